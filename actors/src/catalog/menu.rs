@@ -1,0 +1,85 @@
+use std::iter::once;
+use std::sync::Arc;
+
+use super::{Catalog, builtin};
+use crate::agent::Installed;
+use crate::model::estimate_tokens;
+use crate::policy::denied_by_depth;
+use crate::{Agent, Spec, ToolDefinition};
+
+const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
+    complete answer: only your last message reaches the agent that spawned you.";
+
+/// The prompt and tools of a session. The model is offered exactly these, and a call of anything
+/// else is refused.
+pub(crate) struct Menu {
+    pub(crate) prompt: String,
+    pub(crate) definitions: Vec<ToolDefinition>,
+    /// What the prompt and the definitions add to each request.
+    pub(crate) tokens: u64,
+    handlers: Vec<Handler>,
+    depth: u32,
+    max_spawn_depth: u32,
+}
+
+/// What runs a call.
+#[derive(Clone)]
+pub(crate) enum Handler {
+    Spawn,
+    Yield,
+    Subagents,
+    Tool(Arc<Installed>),
+}
+
+impl Menu {
+    pub(super) fn new(catalog: &Catalog, spec: &Spec) -> Self {
+        let (depth, max_spawn_depth) = (spec.depth, catalog.limits.max_spawn_depth);
+        let agent = catalog.agents.get(&spec.agent);
+        let all_have = |tool: &str| {
+            let mut agents = once(&spec.agent).chain(&spec.lineage).map(|name| catalog.agents.get(name));
+            agents.all(|agent| agent.is_some_and(|agent| has(agent, tool)))
+        };
+        let own = agent.iter().flat_map(|agent| &agent.tools);
+        let (definitions, handlers): (Vec<_>, Vec<_>) = own
+            .map(|tool| (tool.definition.clone(), Handler::Tool(Arc::clone(tool))))
+            .chain(builtin::tools(catalog))
+            .filter(|(tool, _)| {
+                all_have(&tool.name) && denied_by_depth(&tool.name, depth, max_spawn_depth).is_none()
+            })
+            .unzip();
+
+        let mut prompt = agent.map(|agent| agent.prompt.clone()).unwrap_or_default();
+        if depth > 0 {
+            prompt = format!("{prompt}\n\n{SUBAGENT_ROLE}").trim_start().into();
+        }
+        let sizes =
+            definitions.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len() + 100);
+        let tokens = estimate_tokens(prompt.len() + sizes.sum::<usize>());
+        Self { prompt, definitions, tokens, handlers, depth, max_spawn_depth }
+    }
+
+    pub(crate) fn handler(&self, name: &str) -> Option<&Handler> {
+        self.definitions
+            .iter()
+            .zip(&self.handlers)
+            .find(|(tool, _)| tool.name == name)
+            .map(|(_, handler)| handler)
+    }
+
+    /// What the model is told when it calls something that has no handler.
+    pub(crate) fn refusal(&self, name: &str) -> String {
+        let why = denied_by_depth(name, self.depth, self.max_spawn_depth).map(|why| format!(": {why}"));
+        let names: Vec<_> = self.definitions.iter().map(|tool| tool.name.as_str()).collect();
+        let instead = match names.as_slice() {
+            [] => "You have no tools.".into(),
+            names => format!("Your tools are: {}.", names.join(", ")),
+        };
+        format!("The tool `{name}` is not available to you{}. {instead}", why.unwrap_or_default())
+    }
+}
+
+fn has(agent: &Agent, tool: &str) -> bool {
+    let installed =
+        builtin::NAMES.contains(&tool) || agent.tools.iter().any(|own| own.definition.name == tool);
+    installed && agent.policy.permits(tool)
+}

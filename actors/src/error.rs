@@ -1,0 +1,51 @@
+use crate::limits::{MAX_TEXT_BYTES, MAX_UNREAD};
+use crate::store::StoreError;
+
+/// Any error. A string converts with `.into()`.
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why the supervisor refused or failed a request. How a session ended is not an error, but an
+/// [`Outcome`](crate::Outcome).
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// No agent of that name was given to the builder.
+    #[error("there is no agent named `{name}`; the agents are: {}", known.join(", "))]
+    UnknownAgent { name: String, known: Vec<String> },
+    /// The model is unknown, or lacks something such as a key.
+    #[error("cannot use the model `{name}`: {cause}")]
+    UnusableModel { name: String, cause: String },
+    /// No session goes by the target.
+    #[error("no session has the key, id or label `{target}`")]
+    UnknownTarget { target: String },
+    /// Several sessions go by the target.
+    #[error("`{target}` names {count} sessions; use an id: {}", examples.join(", "))]
+    AmbiguousTarget { target: String, count: usize, examples: Vec<String> },
+    /// The session has ended, or is bound to. Nothing was stored.
+    #[error("too late: {key} has ended or is ending")]
+    TooLate { key: String },
+    /// A task, message or steer is over [`MAX_TEXT_BYTES`].
+    #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
+    TooLarge { what: &'static str },
+    /// The session already has [`MAX_UNREAD`] of these waiting.
+    #[error(
+        "the inbox of {key} is at its limit of {MAX_UNREAD} unread; send this again once it has read some"
+    )]
+    InboxFull { key: String },
+    /// Another supervisor, which is alive, drives the tree.
+    #[error("{key} is being run by another process")]
+    OwnedElsewhere { key: String },
+    /// An argument makes no sense.
+    #[error("{0}")]
+    Invalid(String),
+    /// The store failed. After a failed write the supervisor stops, and acknowledges nothing more.
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// The supervisor has been shut down. Its trees go on when one is next started on the store.
+    #[error("the supervisor has shut down")]
+    ShutDown,
+    /// A part of the supervisor panicked. What was asked may or may not have been stored.
+    #[error("the supervisor failed inside: {0}")]
+    Internal(String),
+}

@@ -1,0 +1,53 @@
+//! The kernel of Broodline. Most programs want the `broodline` crate, which re-exports this one
+//! and adds providers, a SQLite store and tools.
+//!
+//! The kernel has no HTTP, SQL, files or subprocesses. It meets the world through three traits:
+//! [`Model`], [`Tool`] and [`store::Store`]. Inside, one rule holds everywhere: the store is the
+//! truth, mailboxes carry hints, and effects follow commits.
+//!
+//! ```
+//! use broodline_actors::testing::ScriptedModel;
+//! use broodline_actors::{Agent, Reply, Supervisor, store::Memory};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), broodline_actors::Error> {
+//! let model = ScriptedModel::new(|turn| async move { Ok(Reply::text(turn.task().to_uppercase())) });
+//! let supervisor = Supervisor::builder(Memory::new()).agent("shout", Agent::new(model)).start().await?;
+//! let outcome = supervisor.spawn("shout", "hello").await?.wait().await?;
+//! assert_eq!(outcome.result.as_deref(), Some("HELLO"));
+//! supervisor.shutdown().await
+//! # }
+//! ```
+
+mod agent;
+mod api;
+mod catalog;
+mod error;
+mod event;
+mod id;
+pub mod limits;
+mod machine;
+mod model;
+mod outcome;
+mod policy;
+mod registry;
+mod runtime;
+mod secrets;
+pub mod store;
+pub mod testing;
+mod time;
+mod tool;
+
+pub use agent::Agent;
+pub use api::{Builder, Events, Handle, Spawn, Supervisor};
+pub use async_trait::async_trait;
+pub use error::{BoxError, Error};
+pub use event::{Event, EventKind};
+pub use id::{CallId, SessionId};
+pub use limits::Limits;
+pub use model::{ErrorClass, Keys, Message, Model, ModelError, Models, Reply, Request, ToolCall, Usage};
+pub use outcome::{EndReason, Failure, FailureKind, Outcome};
+pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
+pub use secrecy::{ExposeSecret, SecretString};
+pub use time::Timestamp;
+pub use tool::{Arguments, Tool, ToolContext, ToolDefinition, ToolStatus};

@@ -1,0 +1,43 @@
+//! Snapshots, so that a long session loads without parsing its whole log.
+//!
+//! This is the only use of bincode. Its encoding cannot evolve and does not notice damage, so a
+//! snapshot is only ever a cache: one that another build wrote, or whose bytes have changed, is
+//! ignored, and the log is replayed.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+
+use super::Machine;
+use crate::Spec;
+
+/// Raise this when `State`, `History` or what `apply` does to them changes.
+const LAYOUT: u32 = 1;
+const MIN_RECORDS: u64 = 256;
+
+impl Machine {
+    /// Whether to write a snapshot, with so many records after the last one. The gap grows with the
+    /// history, so that the bytes written over a session's life stay linear in its length.
+    pub(crate) fn wants_snapshot(&self, records_since: u64) -> bool {
+        records_since >= MIN_RECORDS.max(u64::from(self.state.replies))
+    }
+
+    pub(crate) fn snapshot(&self) -> Option<Vec<u8>> {
+        let mut bytes =
+            bincode::serde::encode_to_vec((&self.state, &self.history), bincode::config::standard()).ok()?;
+        bytes.extend(seal(&bytes));
+        Some(bytes)
+    }
+
+    pub(crate) fn from_snapshot(spec: &Spec, bytes: &[u8]) -> Option<Self> {
+        let (body, _) = bytes.split_last_chunk().filter(|(body, check)| seal(body) == **check)?;
+        let ((state, history), _) =
+            bincode::serde::decode_from_slice(body, bincode::config::standard()).ok()?;
+        Some(Self { spec: Arc::new(spec.clone()), state, history })
+    }
+}
+
+fn seal(body: &[u8]) -> [u8; 8] {
+    let mut hasher = DefaultHasher::new();
+    (LAYOUT, env!("CARGO_PKG_VERSION"), body).hash(&mut hasher);
+    hasher.finish().to_le_bytes()
+}

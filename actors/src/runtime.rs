@@ -1,0 +1,319 @@
+//! The actors, and what they share.
+//!
+//! ```text
+//! Supervisor      activates sessions, restarts what fails, shuts down
+//! ├── Journal     group commit; wakes recipients after a commit
+//! ├── Lane*       hands out slots
+//! ├── AuthPool*   hands out keys, and owns their health
+//! └── Session*    one for each session in memory
+//! ```
+//!
+//! Links are flat, because an actor's exit kills all that is linked below it: who spawned whom is
+//! stored data. Only sessions and callers await the Journal, and it awaits only the store, so no
+//! cycle of waits can form.
+
+mod auth_pool;
+mod budget;
+mod directory;
+mod journal;
+mod lane;
+mod model_call;
+mod probation;
+mod recovery;
+mod session;
+mod subagents;
+mod supervisor;
+pub(crate) mod target;
+mod tool_call;
+mod topics;
+mod tree;
+
+use std::any::Any;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use dashmap::{DashMap, DashSet};
+use parking_lot::RwLock;
+use ractor::ActorRef;
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
+use tokio_util::task::TaskTracker;
+
+use self::directory::Directory;
+use self::journal::{Sequel, Submission};
+pub(crate) use self::lane::LANES;
+use self::lane::Ticket;
+use self::probation::Probation;
+pub(crate) use self::recovery::POLL_INTERVAL;
+use self::session::Hint;
+pub(crate) use self::topics::{Subscription, Topics};
+use self::tree::Tree;
+use crate::catalog::Catalog;
+use crate::limits::check_text;
+use crate::machine::Mail;
+use crate::store::{Post, Query, Receipt, Refusal, Store, Write};
+use crate::{Error, Event, Row, SessionId, Spec};
+
+/// Mailboxes have no bound, so callers from outside wait here once so many writes are under way.
+const MAX_OUTSIDE_WRITES: usize = 1024;
+/// A subscriber that is further behind than this reads the log instead.
+const EVENT_BUFFER: usize = 1024;
+
+pub(crate) struct Runtime {
+    pub(crate) store: Box<dyn Store>,
+    pub(crate) catalog: Catalog,
+    /// By tree.
+    pub(crate) events: Topics<Arc<Published>>,
+    /// By session; told when it goes idle or ends.
+    pub(crate) settled: Topics<()>,
+    options: Options,
+    supervisor: OnceLock<ActorRef<supervisor::Message>>,
+    services: RwLock<Services>,
+    directory: Directory,
+    probation: Probation,
+    /// The trees that this supervisor owns. Only the Journal adds to it, in the order of commits.
+    trees: DashMap<SessionId, Arc<Tree>>,
+    /// The trees that it was told to run, where it does not run all.
+    wanted: DashSet<SessionId>,
+    adopting: tokio::sync::Mutex<()>,
+    sweep_now: Notify,
+    outside_writes: Semaphore,
+    /// Every model and tool call in flight.
+    calls: TaskTracker,
+    life: watch::Sender<Life>,
+    failure: OnceLock<Error>,
+}
+
+pub(crate) struct Options {
+    pub(crate) lanes: HashMap<String, usize>,
+    pub(crate) resting_sessions: usize,
+    pub(crate) restores_all: bool,
+}
+
+/// The actors that restart together, since slots and keys that are out refer to them.
+#[derive(Default)]
+struct Services {
+    journal: Option<ActorRef<journal::Message>>,
+    lanes: HashMap<String, ActorRef<lane::Message>>,
+    pools: HashMap<String, ActorRef<auth_pool::Message>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Life {
+    Running,
+    Stopping,
+    Stopped,
+}
+
+/// An event on its way to subscribers.
+pub(crate) struct Published {
+    pub(crate) event: Event,
+    /// The last stored event that went before it, which places a delta among them.
+    pub(crate) follows: u64,
+}
+
+impl Runtime {
+    pub(crate) async fn start(
+        store: Box<dyn Store>,
+        catalog: Catalog,
+        options: Options,
+    ) -> Result<Arc<Self>, Error> {
+        let runtime = Arc::new(Self {
+            store,
+            catalog,
+            events: Topics::new(EVENT_BUFFER),
+            settled: Topics::new(1),
+            directory: Directory::new(options.resting_sessions),
+            options,
+            supervisor: OnceLock::new(),
+            services: RwLock::default(),
+            probation: Probation::default(),
+            trees: DashMap::new(),
+            wanted: DashSet::new(),
+            adopting: tokio::sync::Mutex::default(),
+            sweep_now: Notify::new(),
+            outside_writes: Semaphore::new(MAX_OUTSIDE_WRITES),
+            calls: TaskTracker::new(),
+            life: watch::Sender::new(Life::Running),
+            failure: OnceLock::new(),
+        });
+        supervisor::start(&runtime).await?;
+        Ok(runtime)
+    }
+
+    pub(crate) async fn row(&self, id: SessionId) -> Result<Row, Error> {
+        let row = self.store.rows(Query::Id(id)).await?.pop();
+        row.ok_or_else(|| Error::UnknownTarget { target: id.to_string() })
+    }
+
+    /// Stores a root, and starts it. `false` if its key is taken.
+    pub(crate) async fn create(&self, spec: &Spec) -> Result<bool, Error> {
+        self.want(spec.id);
+        let created =
+            self.submit_from_outside(Write::Create(Box::new(spec.clone())), Sequel::None).await?.is_ok();
+        if !created {
+            self.wanted.remove(&spec.id);
+        }
+        Ok(created)
+    }
+
+    /// Stores mail. Once this returns, it will take effect whatever becomes of this process.
+    pub(crate) async fn post(&self, to: &Spec, mut mail: Mail) -> Result<(), Error> {
+        if let Mail::Message { text, .. } | Mail::Steer { text } = &mut mail {
+            check_text("message", text)?;
+            self.catalog.secrets.redact(text);
+        }
+        let write = Write::Post(encode_post(to.id, &mail)?);
+        match self.submit_from_outside(write, Sequel::Post { tree: to.tree, mail: Arc::new(mail) }).await? {
+            Ok(_) => Ok(()),
+            Err(refusal) => Err(refused(refusal, to)),
+        }
+    }
+
+    async fn submit_from_outside(
+        &self,
+        write: Write,
+        sequel: Sequel,
+    ) -> Result<Result<Receipt, Refusal>, Error> {
+        let _permit = self.outside_writes.acquire().await;
+        if self.is_stopping() {
+            return Err(self.why_stopped());
+        }
+        self.submit(write, sequel).await
+    }
+
+    async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Receipt, Refusal>, Error> {
+        let (reply, answer) = oneshot::channel();
+        if let Some(journal) = &self.services.read().journal {
+            let _ = journal.cast(journal::Message::Submit(Submission { write, sequel, reply }));
+        } else {
+            drop(reply);
+        }
+        answer.await.map_err(|_| match self.is_stopping() {
+            true => self.why_stopped(),
+            false => Error::Internal("the journal restarted during the write".into()),
+        })
+    }
+
+    /// Hands a hint to a session, bringing it into memory if need be. A hint may be lost: a session
+    /// that restarts, or whose tree changes hands, reads the truth from the store.
+    fn deliver(&self, tree: SessionId, session: SessionId, hint: Hint) {
+        if let Err(hint) = self.directory.cast(session, hint)
+            && self.owns(tree)
+        {
+            self.tell_supervisor(supervisor::Message::Activate { tree, session, hint });
+        }
+    }
+
+    fn request_slot(&self, spec: &Spec) {
+        self.enqueue(self.probation.admit(Ticket::of(spec)));
+    }
+
+    fn enqueue(&self, tickets: impl IntoIterator<Item = Ticket>) {
+        for ticket in tickets {
+            if let Some(lane) = self.services.read().lanes.get(ticket.lane) {
+                let _ = lane.cast(lane::Message::Request(ticket));
+            }
+        }
+    }
+
+    fn tell_supervisor(&self, message: supervisor::Message) {
+        if let Some(supervisor) = self.supervisor.get() {
+            let _ = supervisor.cast(message);
+        }
+    }
+
+    pub(crate) fn owns(&self, tree: SessionId) -> bool {
+        self.trees.contains_key(&tree)
+    }
+
+    /// The number of the last event published for a tree that this supervisor owns.
+    pub(crate) fn published_seq(&self, tree: SessionId) -> Option<u64> {
+        self.trees.get(&tree).map(|tree| tree.seq())
+    }
+
+    /// Forgets a tree that has settled or changed hands, unless it has been claimed again since.
+    fn disown(&self, tree: &Tree) {
+        tree.lost.cancel();
+        if self.trees.remove_if(&tree.id, |_, current| current.fence == tree.fence).is_some() {
+            self.enqueue(self.probation.acquit(|suspect| suspect.tree == tree.id));
+        }
+    }
+
+    /// Has this supervisor run the tree whenever it is unfinished and has no live owner.
+    pub(crate) fn want(&self, tree: SessionId) {
+        if !self.options.restores_all {
+            self.wanted.insert(tree);
+        }
+    }
+
+    fn wants(&self, tree: SessionId) -> bool {
+        self.options.restores_all || self.wanted.contains(&tree)
+    }
+
+    pub(crate) fn resident_sessions(&self) -> usize {
+        self.directory.len()
+    }
+
+    /// Stops admitting work, and has the Supervisor wind everything down.
+    pub(crate) fn begin_shutdown(&self) {
+        let was_running = self.life.send_if_modified(|life| {
+            let was_running = *life == Life::Running;
+            if was_running {
+                *life = Life::Stopping;
+            }
+            was_running
+        });
+        if was_running {
+            self.tell_supervisor(supervisor::Message::Shutdown);
+        }
+    }
+
+    /// Stops for good, because going on could acknowledge what is not stored.
+    fn halt(&self, error: Error) {
+        tracing::debug!(%error, "halting");
+        let _ = self.failure.set(error);
+        self.begin_shutdown();
+        self.trees.iter().for_each(|tree| tree.lost.cancel());
+    }
+
+    fn is_stopping(&self) -> bool {
+        *self.life.borrow() != Life::Running
+    }
+
+    /// Resolves once every call has ended and every tree is released.
+    pub(crate) async fn stopped(&self) {
+        let _ = self.life.subscribe().wait_for(|life| *life == Life::Stopped).await;
+    }
+
+    pub(crate) fn failure(&self) -> Option<&Error> {
+        self.failure.get()
+    }
+
+    pub(crate) fn why_stopped(&self) -> Error {
+        self.failure().cloned().unwrap_or(Error::ShutDown)
+    }
+}
+
+fn encode(value: &impl serde::Serialize) -> Result<String, Error> {
+    serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))
+}
+
+fn encode_post(to: SessionId, mail: &Mail) -> Result<Post, Error> {
+    Ok(Post { to, kind: mail.kind(), body: encode(mail)? })
+}
+
+fn refused(refusal: Refusal, spec: &Spec) -> Error {
+    let key = spec.key.clone();
+    match refusal {
+        Refusal::TooLate => Error::TooLate { key },
+        Refusal::InboxFull => Error::InboxFull { key },
+        Refusal::OwnedElsewhere => Error::OwnedElsewhere { key },
+        Refusal::Unknown => Error::UnknownTarget { target: key },
+        other => Error::Internal(format!("the store answered {other:?} for {key}")),
+    }
+}
+
+fn panic_message(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<&str>().copied();
+    text.or(panic.downcast_ref::<String>().map(String::as_str)).unwrap_or("a panic")
+}

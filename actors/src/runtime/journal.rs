@@ -1,0 +1,172 @@
+//! Group commit. Whatever arrives during one write is the next batch: there is no timer, so a lone
+//! write waits for nothing and a crowd shares one sync.
+//!
+//! What follows from a write (events, wakes, requests for slots) is done here, in the order of the
+//! commits, and whether or not the writer still waits for its answer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::oneshot;
+
+use super::Runtime;
+use super::session::Hint;
+use super::tree::Tree;
+use crate::machine::{Mail, Record};
+use crate::store::{Batch, Commit, Ownership, Receipt, Refusal, StoreError, Write};
+use crate::{SessionId, Status};
+
+/// How often a batch is sent while the store is unavailable, before the supervisor gives up.
+const MAX_SENDS: u32 = 4;
+const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+
+pub(super) enum Message {
+    Submit(Submission),
+    Flush,
+    /// Answered once all that was submitted before it has been written.
+    Drain(oneshot::Sender<()>),
+}
+
+pub(super) struct Submission {
+    pub(super) write: Write,
+    pub(super) sequel: Sequel,
+    pub(super) reply: oneshot::Sender<Result<Receipt, Refusal>>,
+}
+
+/// What the store gets as JSON, in the form that recipients and subscribers need.
+pub(super) enum Sequel {
+    None,
+    Post { tree: SessionId, mail: Arc<Mail> },
+    Step(Step),
+}
+
+pub(super) struct Step {
+    pub(super) tree: Arc<Tree>,
+    pub(super) records: Arc<[Record]>,
+    /// In the order of the commit's posts.
+    pub(super) mail: Vec<Arc<Mail>>,
+    /// What the step takes from the tree's budget.
+    pub(super) tokens: u64,
+}
+
+pub(super) struct Journal(pub(super) Arc<Runtime>);
+
+#[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
+impl Actor for Journal {
+    type Msg = Message;
+    type State = Vec<Submission>;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<Self::State, ActorProcessingErr> {
+        Ok(Vec::new())
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Message>,
+        message: Message,
+        pending: &mut Self::State,
+    ) -> Result<(), ActorProcessingErr> {
+        match message {
+            Message::Submit(submission) => {
+                // The flush joins the mailbox behind everything that has arrived so far.
+                if pending.is_empty() {
+                    let _ = myself.cast(Message::Flush);
+                }
+                pending.push(submission);
+            }
+            Message::Flush => self.flush(std::mem::take(pending)).await,
+            Message::Drain(done) => {
+                self.flush(std::mem::take(pending)).await;
+                let _ = done.send(());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Journal {
+    /// A submission that is dropped unanswered tells its writer that nothing is acknowledged.
+    async fn flush(&self, submissions: Vec<Submission>) {
+        if submissions.is_empty() || self.0.failure().is_some() {
+            return;
+        }
+        let (writes, waiting): (_, Vec<_>) =
+            submissions.into_iter().map(|s| (s.write, (s.sequel, s.reply))).unzip();
+        let batch = Arc::new(Batch::new(writes));
+        let results = match self.write(&batch).await {
+            Ok(results) => results,
+            Err(error) => return self.0.halt(error.into()),
+        };
+        for ((write, result), (sequel, reply)) in batch.writes.iter().zip(results).zip(waiting) {
+            if let Ok(receipt) = &result {
+                self.follow(write, receipt, sequel);
+            }
+            let _ = reply.send(result);
+        }
+    }
+
+    async fn write(&self, batch: &Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+        for sends in 1..MAX_SENDS {
+            match self.0.store.write(Arc::clone(batch)).await {
+                Err(StoreError::Unavailable(cause)) => tracing::debug!(cause, sends, "sending a batch again"),
+                result => return result,
+            }
+            tokio::time::sleep(FIRST_BACKOFF * 2u32.pow(sends - 1)).await;
+        }
+        self.0.store.write(Arc::clone(batch)).await
+    }
+
+    fn follow(&self, write: &Write, receipt: &Receipt, sequel: Sequel) {
+        let runtime = &self.0;
+        match (write, receipt, sequel) {
+            (Write::Create(root), Receipt::Owned(ownership), _) => {
+                self.own(root.id, *ownership);
+                runtime.request_slot(root);
+            }
+            (Write::Claim(tree), Receipt::Owned(ownership), _) => self.own(*tree, *ownership),
+            (Write::Post(post), Receipt::Posted(id), Sequel::Post { tree, mail }) => {
+                if runtime.owns(tree) {
+                    runtime.deliver(tree, post.to, Hint::Mail(*id, mail));
+                } else if runtime.wants(tree) {
+                    runtime.sweep_now.notify_one();
+                }
+            }
+            (Write::Commit(commit), Receipt::Committed { seq, posted }, Sequel::Step(step)) => {
+                self.follow_step(commit, *seq, posted, step);
+            }
+            _ => runtime
+                .halt(StoreError::Failed(format!("the store gave the wrong receipt: {receipt:?}")).into()),
+        }
+    }
+
+    fn own(&self, id: SessionId, ownership: Ownership) {
+        let runtime = &self.0;
+        if runtime.trees.get(&id).is_none_or(|tree| tree.fence != ownership.fence) {
+            let tree = Arc::new(Tree::new(id, ownership, runtime.catalog.limits.max_tokens));
+            runtime.trees.insert(id, tree).inspect(|stale| stale.lost.cancel());
+        }
+    }
+
+    fn follow_step(&self, commit: &Commit, seq: u64, posted: &[Option<u64>], step: Step) {
+        let (runtime, tree) = (&self.0, &step.tree);
+        tree.budget.charge(step.tokens);
+        tree.publish_commit(runtime, commit.session, &step.records, seq, commit.at);
+        for ((post, id), mail) in commit.posts.iter().zip(posted).zip(step.mail) {
+            if let Some(id) = id {
+                runtime.deliver(tree.id, post.to, Hint::Mail(*id, mail));
+            }
+        }
+        commit.children.iter().for_each(|child| runtime.request_slot(child));
+        if commit.status.is_settled() {
+            if commit.session == tree.id {
+                runtime.disown(tree);
+            }
+            if commit.status == Status::Ended {
+                runtime.wanted.remove(&commit.session);
+            }
+            runtime.settled.publish(commit.session, || [()]);
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Taking over unfinished trees, and hearing of mail from other processes.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use super::journal::Sequel;
+use super::lane::Ticket;
+use super::session::Hint;
+use super::{Runtime, refused};
+use crate::store::{Query, StoreError, Write};
+use crate::{Error, Row, SessionId, Spec, Status, Timestamp};
+
+/// How often the store is asked what other processes have written.
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
+const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
+/// A session that has been cut short so often is a suspect on its next attempt.
+const SUSPICIOUS_ATTEMPTS: u32 = 2;
+
+impl Runtime {
+    /// Takes over the trees of these roots. All are claimed before any starts, so that suspects go
+    /// first whichever tree they are in.
+    pub(crate) async fn adopt(self: &Arc<Self>, roots: Vec<Spec>) -> Vec<Result<(), Error>> {
+        let (runtime, count) = (Arc::clone(self), roots.len());
+        // A task, because a caller that gave up half way would leave a tree owned and not running.
+        let adoption = tokio::spawn(async move {
+            let _alone = runtime.adopting.lock().await;
+            let claims = join_all(roots.iter().map(|root| runtime.claim(root))).await;
+            let rows: Vec<&Row> = claims.iter().flatten().flatten().collect();
+            runtime
+                .probation
+                .accuse(rows.iter().filter(|row| is_suspect(row)).map(|row| Ticket::of(&row.spec)));
+            runtime.enqueue(runtime.probation.acquit(|suspect| !runtime.owns(suspect.tree)));
+            rows.into_iter().for_each(|row| runtime.restart(row));
+            claims.into_iter().map(|claim| claim.map(drop)).collect()
+        });
+        adoption.await.unwrap_or_else(|error| vec![Err(Error::Internal(error.to_string())); count])
+    }
+
+    /// Gives the sessions to restart.
+    async fn claim(&self, root: &Spec) -> Result<Vec<Row>, Error> {
+        if self.owns(root.id) {
+            return Ok(Vec::new());
+        }
+        // A missing key or agent is no reason to fail stored work: the tree stays as it is.
+        self.catalog.check(root)?;
+        for row in self.store.rows(Query::Unsettled(root.id)).await? {
+            self.catalog.check(&row.spec)?;
+        }
+        self.want(root.id);
+        let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::None).await?;
+        claimed.map_err(|refusal| refused(refusal, root))?;
+        self.sessions_to_restart(root.id)
+            .await
+            .map_err(Error::from)
+            .inspect_err(|error| self.halt(error.clone()))
+    }
+
+    /// Leaves out what lies below a session that is ending or past its deadline. The kill will wake it on its
+    /// way down, and until then it must not start any work.
+    async fn sessions_to_restart(&self, tree: SessionId) -> Result<Vec<Row>, StoreError> {
+        let ending = self.store.rows(Query::Closed(tree)).await?;
+        let mut doomed: HashSet<_> = ending.iter().map(|row| row.spec.id).collect();
+        let mut rows = self.store.rows(Query::Unsettled(tree)).await?;
+        let now = Timestamp::now();
+        rows.retain(|row| {
+            let is_below_doomed = row.spec.parent.is_some_and(|parent| doomed.contains(&parent));
+            if is_below_doomed || row.progress.deadline.is_some_and(|deadline| deadline <= now) {
+                doomed.insert(row.spec.id);
+            }
+            !is_below_doomed
+        });
+        // These need no slot, so they must not be left to wait for one.
+        ending.iter().for_each(|row| self.deliver(tree, row.spec.id, Hint::Wake));
+        Ok(rows)
+    }
+
+    /// One that never started stays out of memory until it has a slot.
+    fn restart(&self, row: &Row) {
+        if row.seq == 0 {
+            self.request_slot(&row.spec);
+        } else {
+            self.deliver(row.spec.tree, row.spec.id, Hint::Wake);
+        }
+    }
+
+    /// Takes over the wanted trees that have no live owner, and gives those that it cannot run.
+    pub(crate) async fn sweep(self: &Arc<Self>) -> Result<Vec<(SessionId, Error)>, StoreError> {
+        if !self.options.restores_all && self.wanted.iter().all(|tree| self.owns(*tree)) {
+            return Ok(Vec::new());
+        }
+        let orphans = self.store.rows(Query::Orphans).await?.into_iter().map(|row| row.spec);
+        let roots: Vec<_> = orphans.filter(|root| self.wants(root.id)).collect();
+        let ids: Vec<_> = roots.iter().map(|root| root.id).collect();
+        Ok(ids
+            .into_iter()
+            .zip(self.adopt(roots).await)
+            .filter_map(|(id, result)| Some((id, result.err()?)))
+            .collect())
+    }
+
+    pub(super) async fn keep_sweeping(self: Arc<Self>) {
+        loop {
+            let _ = tokio::time::timeout(SWEEP_INTERVAL, self.sweep_now.notified()).await;
+            if let Err(error) = self.sweep().await {
+                self.note_read_failure(error);
+            }
+        }
+    }
+
+    pub(super) async fn keep_polling(self: Arc<Self>) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if !self.trees.is_empty() {
+                match self.store.mailed().await {
+                    Ok(mailed) => {
+                        mailed.into_iter().for_each(|(tree, to)| self.deliver(tree, to, Hint::CheckInbox))
+                    }
+                    Err(error) => self.note_read_failure(error),
+                }
+            }
+        }
+    }
+
+    pub(super) fn note_read_failure(&self, error: StoreError) {
+        match error {
+            StoreError::Unavailable(cause) => tracing::debug!(cause, "the store is unavailable"),
+            error => self.halt(error.into()),
+        }
+    }
+}
+
+fn is_suspect(row: &Row) -> bool {
+    match row.status {
+        Status::Running => row.progress.attempts + 1 >= SUSPICIOUS_ATTEMPTS,
+        Status::Queued => row.progress.attempts >= SUSPICIOUS_ATTEMPTS,
+        _ => false,
+    }
+}

@@ -1,0 +1,183 @@
+//! The actor of one session. Start-up, restart, coming back into memory and takeover are one path:
+//! load, fold, resume.
+
+mod live;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use self::live::Session;
+use super::Runtime;
+use super::budget::Reservation;
+use super::lane::Slot;
+use super::tree::Tree;
+use crate::machine::{Input, Mail, ModelOutcome, ToolOutcome};
+use crate::store::StoreError;
+use crate::{CallId, Error, SessionId, Status};
+
+pub(super) enum Message {
+    Hint(Hint),
+    Report(Report),
+    /// Too many sessions are at rest in memory.
+    Evict,
+    /// The end of the backlog of a session that has left.
+    Exit,
+}
+
+/// News from outside, which is passed on if the session has left memory.
+pub(super) enum Hint {
+    /// Time has passed, or the supervisor is stopping.
+    Wake,
+    Mail(u64, Arc<Mail>),
+    CheckInbox,
+    Slot(Slot),
+}
+
+/// News from a task that this activation started.
+pub(super) enum Report {
+    Model(ModelOutcome, Option<Reservation>),
+    ModelPanicked(String),
+    Tool(CallId, ToolOutcome),
+    BudgetFreed(Option<Reservation>),
+}
+
+/// Why an activation fails.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Exit {
+    #[error("its view of the store is out of date")]
+    Reload,
+    #[error("its model panicked: {0}")]
+    ModelPanicked(String),
+    #[error(transparent)]
+    Runtime(#[from] Error),
+    #[error(transparent)]
+    Read(#[from] StoreError),
+}
+
+/// One stay of a session in memory. The Supervisor keeps it too, to clean up after a failure.
+pub(super) struct Activation {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) tree: Arc<Tree>,
+    pub(super) session: SessionId,
+    pub(super) has_committed: AtomicBool,
+    /// Whether finding the session cut short counts as one of its attempts.
+    blame: bool,
+    calls: TaskTracker,
+    cancel: CancellationToken,
+}
+
+impl Activation {
+    pub(super) fn new(runtime: Arc<Runtime>, tree: Arc<Tree>, session: SessionId, blame: bool) -> Self {
+        let cancel = tree.lost.child_token();
+        Self {
+            runtime,
+            tree,
+            session,
+            has_committed: AtomicBool::new(false),
+            blame,
+            calls: TaskTracker::new(),
+            cancel,
+        }
+    }
+
+    pub(super) async fn end_calls(&self) {
+        self.cancel.cancel();
+        self.calls.close();
+        self.calls.wait().await;
+    }
+}
+
+pub(super) struct SessionActor(pub(super) Arc<Activation>);
+
+pub(super) enum State {
+    /// It loads on its first message, so that a slot which came with that is used at once.
+    Cold,
+    Live(Box<Session>),
+    Left {
+        has_ended: bool,
+    },
+}
+
+#[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
+impl Actor for SessionActor {
+    type Msg = Message;
+    type State = State;
+    type Arguments = ();
+
+    async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<State, ActorProcessingErr> {
+        Ok(State::Cold)
+    }
+
+    async fn handle(
+        &self,
+        myself: ActorRef<Message>,
+        message: Message,
+        state: &mut State,
+    ) -> Result<(), ActorProcessingErr> {
+        let result = self.dispatch(&myself, message, state).await;
+        if let Err(Exit::Read(error)) = &result {
+            self.0.runtime.note_read_failure(error.clone());
+        }
+        Ok(result?)
+    }
+}
+
+impl SessionActor {
+    async fn dispatch(
+        &self,
+        myself: &ActorRef<Message>,
+        message: Message,
+        state: &mut State,
+    ) -> Result<(), Exit> {
+        let Activation { runtime, tree, session: id, blame, .. } = &*self.0;
+        match (&mut *state, message) {
+            (State::Left { has_ended: false }, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
+            (State::Left { .. }, Message::Exit) => myself.stop(None),
+            (State::Left { .. }, _) => {}
+            _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
+            (State::Cold, Message::Hint(hint)) => {
+                match Session::load(Arc::clone(&self.0), myself.clone()).await? {
+                    Some(mut session) => {
+                        session.take_hint(hint).await?;
+                        session.step(&Input::Loaded { blame: *blame }).await?;
+                        *state = State::Live(Box::new(session));
+                    }
+                    None => *state = self.leave(myself, true),
+                }
+            }
+            (State::Live(session), Message::Hint(hint)) => {
+                session.take_hint(hint).await?;
+                session.step(&Input::Changed).await?;
+            }
+            (State::Live(session), Message::Report(report)) => session.take_report(report).await?,
+            (State::Live(session), Message::Evict) if session.is_at_rest() => {
+                *state = self.leave(myself, false)
+            }
+            (State::Cold | State::Live(_), _) => {}
+        }
+        if let State::Live(session) = state {
+            if session.is_done() {
+                *state = self.leave(myself, session.status() == Status::Ended);
+            } else {
+                runtime.directory.set_resting(*id, session.is_at_rest());
+            }
+        }
+        Ok(())
+    }
+
+    /// Unlists the session, and passes on what was already in its mailbox. It writes no more, so
+    /// its next activation need not wait for this one to stop.
+    fn leave(&self, myself: &ActorRef<Message>, has_ended: bool) -> State {
+        let Activation { runtime, session, .. } = &*self.0;
+        runtime.directory.remove(*session);
+        if has_ended {
+            runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *session));
+        }
+        let _ = myself.cast(Message::Exit);
+        State::Left { has_ended }
+    }
+}

@@ -1,0 +1,82 @@
+//! One run of a tool, from its start until nothing of it is left.
+
+use std::fmt::Write;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+
+use super::tree::Tree;
+use super::{Runtime, panic_message, subagents};
+use crate::limits::MAX_RESULT_BYTES;
+use crate::machine::{Job, ToolOutcome};
+use crate::{Arguments, BoxError, EventKind, Spec, ToolCall, ToolContext};
+
+/// `subagents` only reads and posts. Letting it finish keeps its outcome known.
+const SUBAGENTS_GRACE: Duration = Duration::from_secs(5);
+
+pub(super) struct ToolRun {
+    pub(super) runtime: Arc<Runtime>,
+    pub(super) tree: Arc<Tree>,
+    pub(super) spec: Arc<Spec>,
+    pub(super) call: Arc<ToolCall>,
+    pub(super) job: Job,
+    pub(super) cancel: CancellationToken,
+}
+
+impl ToolRun {
+    pub(super) async fn run(self) -> ToolOutcome {
+        if self.cancel.is_cancelled() {
+            return ToolOutcome::NotStarted;
+        }
+        let mut work = std::pin::pin!(AssertUnwindSafe(self.work()).catch_unwind());
+        let grace = match &self.job {
+            Job::Tool(tool) => tool.grace,
+            Job::Subagents => SUBAGENTS_GRACE,
+        };
+        let result = match self.cancel.run_until_cancelled(&mut work).await {
+            None if !grace.is_zero() => tokio::time::timeout(grace, work).await.ok(),
+            result => result,
+        };
+        match result {
+            Some(Ok(Ok(output))) => ToolOutcome::Finished(Ok(self.vet(output))),
+            Some(Ok(Err(error))) if self.cancel.is_cancelled() => {
+                ToolOutcome::Aborted(Some(self.vet(error.to_string())))
+            }
+            Some(Ok(Err(error))) => ToolOutcome::Finished(Err(self.vet(error.to_string()))),
+            Some(Err(panic)) => ToolOutcome::Panicked(self.vet(panic_message(&*panic).into())),
+            None => ToolOutcome::Aborted(None),
+        }
+    }
+
+    async fn work(&self) -> Result<String, BoxError> {
+        let arguments = Arguments(&self.call.arguments);
+        match &self.job {
+            Job::Tool(installed) => installed.tool.call(arguments, &self.context()).await,
+            Job::Subagents => subagents::call(&self.runtime, &self.spec, arguments.parse()?).await,
+        }
+    }
+
+    fn context(&self) -> ToolContext {
+        let (runtime, tree) = (Arc::clone(&self.runtime), Arc::clone(&self.tree));
+        let (session, call) = (self.spec.id, self.call.id);
+        let on_update = Arc::new(move |text: &str| {
+            let event = || EventKind::ToolUpdate { call, text: runtime.catalog.secrets.redacted(text) };
+            tree.publish_passing(&runtime, session, event);
+        });
+        ToolContext { spec: Arc::clone(&self.spec), call, cancel: self.cancel.clone(), on_update }
+    }
+
+    /// Keys go first, so that the cut cannot leave half of one.
+    fn vet(&self, mut text: String) -> String {
+        self.runtime.catalog.secrets.redact(&mut text);
+        let (whole, kept) = (text.len(), text.floor_char_boundary(MAX_RESULT_BYTES));
+        if kept < whole {
+            text.truncate(kept);
+            let _ = write!(text, "\n[Cut: these are the first {kept} of {whole} bytes.]");
+        }
+        text
+    }
+}

@@ -1,0 +1,41 @@
+use parking_lot::RwLock;
+use secrecy::{ExposeSecret, SecretString};
+
+/// Anything shorter is a placeholder such as `none` or `ollama`. Removing it from files and
+/// answers would only garble them.
+const SHORTEST_KEY: usize = 8;
+
+pub(crate) const REDACTED: &str = "[redacted]";
+
+/// Every key that the supervisor knows. All text from outside passes through here on its way to
+/// the store or to a subscriber.
+#[derive(Default)]
+pub(crate) struct Secrets(RwLock<Vec<SecretString>>);
+
+impl Secrets {
+    pub(crate) fn learn(&self, key: &SecretString) {
+        let text = key.expose_secret();
+        let known = |keys: &[SecretString]| keys.iter().any(|other| other.expose_secret() == text);
+        if text.len() < SHORTEST_KEY || known(&self.0.read()) {
+            return;
+        }
+        let mut keys = self.0.write();
+        keys.push(key.clone());
+        // Longest first, since one key may begin with another.
+        keys.sort_by_key(|key| std::cmp::Reverse(key.expose_secret().len()));
+    }
+
+    pub(crate) fn redact(&self, text: &mut String) {
+        for key in self.0.read().iter().map(ExposeSecret::expose_secret) {
+            if text.contains(key) {
+                *text = text.replace(key, REDACTED);
+            }
+        }
+    }
+
+    pub(crate) fn redacted(&self, text: impl Into<String>) -> String {
+        let mut text = text.into();
+        self.redact(&mut text);
+        text
+    }
+}

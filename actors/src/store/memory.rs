@@ -1,0 +1,271 @@
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+
+use async_trait::async_trait;
+use hashlink::LinkedHashMap;
+use parking_lot::Mutex;
+
+use super::{
+    Batch, Commit, Entry, Head, Letter, MailKind, Ownership, Post, Query, Receipt, Refusal, Scope, Store,
+    StoreError, Stored, Write,
+};
+use crate::{Progress, Row, SessionId, Spec};
+
+/// A store that lasts as long as the process, for tests and for work that need not survive it.
+#[derive(Debug, Default)]
+pub struct Memory {
+    data: Arc<Mutex<Data>>,
+    owner: Arc<Owner>,
+}
+
+/// Trees point here weakly, so that a dropped store is a dead owner.
+#[derive(Debug, Default)]
+struct Owner {
+    last_batch: Mutex<(u128, Vec<Result<Receipt, Refusal>>)>,
+    mailed: Mutex<Vec<(SessionId, SessionId)>>,
+}
+
+#[derive(Debug, Default)]
+struct Data {
+    sessions: LinkedHashMap<SessionId, Session>,
+    keys: HashMap<String, SessionId>,
+    trees: HashMap<SessionId, Tree>,
+}
+
+#[derive(Debug)]
+struct Session {
+    spec: Spec,
+    head: Head,
+    progress: Progress,
+    log: Vec<Arc<Entry>>,
+    inbox: BTreeMap<u64, (MailKind, String)>,
+    snapshot: Option<(u64, Vec<u8>)>,
+}
+
+#[derive(Debug, Default)]
+struct Tree {
+    owner: Weak<Owner>,
+    fence: u64,
+    members: Vec<SessionId>,
+    log: Vec<Arc<Entry>>,
+}
+
+impl Memory {
+    /// An empty store.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Opens the same data as another owner, as a second process would.
+    pub fn reopen(&self) -> Self {
+        Self { data: Arc::clone(&self.data), owner: Arc::default() }
+    }
+}
+
+#[async_trait]
+impl Store for Memory {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+        let mut last = self.owner.last_batch.lock();
+        if last.0 != batch.id {
+            let mut data = self.data.lock();
+            *last = (batch.id, batch.writes.iter().map(|write| data.apply(write, &self.owner)).collect());
+        }
+        Ok(last.1.clone())
+    }
+
+    async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
+        Ok(self.data.lock().sessions.get(&session).map(|session| {
+            let (covered, snapshot) = session.snapshot.clone().unzip();
+            Stored {
+                row: session.row(),
+                snapshot,
+                tail: entries(&session.log, covered.unwrap_or(0), usize::MAX),
+                inbox: session.letters(0),
+                last_mail: session.head.last_mail,
+            }
+        }))
+    }
+
+    async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
+        Ok(self.data.lock().sessions.get(&session).map(|session| session.letters(after)).unwrap_or_default())
+    }
+
+    async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        let data = self.data.lock();
+        let log = match scope {
+            Scope::Session(id) => data.sessions.get(&id).map(|session| &session.log),
+            Scope::Tree(id) => data.trees.get(&id).map(|tree| &tree.log),
+        };
+        Ok(log.map(|log| entries(log, after, limit)).unwrap_or_default())
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        Ok(self.data.lock().select(&query).into_iter().map(Session::row).collect())
+    }
+
+    async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        Ok(std::mem::take(&mut self.owner.mailed.lock()))
+    }
+
+    async fn release(&self) -> Result<(), StoreError> {
+        let mut data = self.data.lock();
+        data.trees
+            .values_mut()
+            .filter(|tree| tree.is_owned_by(&self.owner))
+            .for_each(|tree| tree.owner = Weak::new());
+        Ok(())
+    }
+}
+
+impl Data {
+    fn apply(&mut self, write: &Write, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+        match write {
+            Write::Create(spec) if self.keys.contains_key(&spec.key) => Err(Refusal::KeyTaken),
+            Write::Create(spec) => {
+                self.insert(spec);
+                self.claim(spec.id, owner)
+            }
+            Write::Claim(tree) => self.claim(*tree, owner),
+            Write::Post(post) => self.post(post, owner).map(Receipt::Posted),
+            Write::Commit(commit) => self.commit(commit, owner),
+        }
+    }
+
+    fn insert(&mut self, spec: &Spec) {
+        self.keys.insert(spec.key.clone(), spec.id);
+        self.trees.entry(spec.tree).or_default().members.push(spec.id);
+        let session = Session {
+            spec: spec.clone(),
+            head: Head::default(),
+            progress: Progress::default(),
+            log: Vec::new(),
+            inbox: BTreeMap::new(),
+            snapshot: None,
+        };
+        self.sessions.insert(spec.id, session);
+    }
+
+    fn claim(&mut self, root: SessionId, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+        let (tree, root) = self.trees.get_mut(&root).zip(self.sessions.get(&root)).ok_or(Refusal::Unknown)?;
+        if root.head.status.is_settled() {
+            return Err(Refusal::TooLate);
+        }
+        if !tree.is_owned_by(owner) {
+            if tree.owner.strong_count() > 0 {
+                return Err(Refusal::OwnedElsewhere);
+            }
+            tree.owner = Arc::downgrade(owner);
+            tree.fence += 1;
+        }
+        let members = tree.members.iter().filter_map(|id| self.sessions.get(id));
+        Ok(Receipt::Owned(Ownership {
+            fence: tree.fence,
+            seq: tree.seq(),
+            tokens: members.map(|session| session.progress.charged_tokens()).fold(0, u64::saturating_add),
+            agents: u32::try_from(tree.members.len() - 1).unwrap_or(u32::MAX),
+        }))
+    }
+
+    fn post(&mut self, post: &Post, sender: &Arc<Owner>) -> Result<u64, Refusal> {
+        let session = self.sessions.get_mut(&post.to).ok_or(Refusal::Unknown)?;
+        let unread = match post.kind {
+            MailKind::Announcement => 0,
+            _ => session.inbox.values().filter(|(kind, _)| *kind == post.kind).count(),
+        };
+        let id = session.head.accept(post.kind, unread)?;
+        session.inbox.insert(id, (post.kind, post.body.clone()));
+        let owner = self.trees.get(&session.spec.tree).and_then(|tree| tree.owner.upgrade());
+        if let Some(owner) = owner.filter(|owner| !Arc::ptr_eq(owner, sender)) {
+            owner.mailed.lock().push((session.spec.tree, post.to));
+        }
+        Ok(id)
+    }
+
+    fn commit(&mut self, commit: &Commit, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+        let session = self.sessions.get_mut(&commit.session).ok_or(Refusal::Unknown)?;
+        let tree = self.trees.get_mut(&session.spec.tree).ok_or(Refusal::Unknown)?;
+        if !tree.is_owned_by(owner) || tree.fence != commit.fence {
+            return Err(Refusal::Fenced);
+        }
+        let seq = tree.seq() + commit.count;
+        session.head.admit(commit, seq)?;
+
+        let entry =
+            Arc::new(Entry { session: commit.session, seq, at: commit.at, records: commit.records.clone() });
+        session.log.push(Arc::clone(&entry));
+        tree.log.push(entry);
+        session.progress = commit.progress.clone();
+        for id in &commit.consumed {
+            session.inbox.remove(id);
+        }
+        if let Some(spec) = &commit.spec {
+            session.spec = spec.clone();
+        }
+        if commit.status == crate::Status::Ended {
+            session.snapshot = None;
+        } else if let Some(snapshot) = &commit.snapshot {
+            session.snapshot = Some((commit.after, snapshot.clone()));
+        }
+        if session.spec.parent.is_none() && commit.status.is_settled() {
+            tree.owner = Weak::new();
+        }
+        commit.children.iter().for_each(|child| self.insert(child));
+        let posted = commit.posts.iter().map(|post| self.post(post, owner).ok()).collect();
+        Ok(Receipt::Committed { seq, posted })
+    }
+
+    fn select(&self, query: &Query) -> Vec<&Session> {
+        let among_all =
+            |keep: &dyn Fn(&Session) -> bool| self.sessions.values().filter(|s| keep(s)).collect();
+        let in_tree_of = |id: &SessionId, keep: &dyn Fn(&Session) -> bool| {
+            let tree = self.sessions.get(id).and_then(|session| self.trees.get(&session.spec.tree));
+            let members = tree.iter().flat_map(|tree| &tree.members).filter_map(|id| self.sessions.get(id));
+            members.filter(|session| keep(session)).collect()
+        };
+        match query {
+            Query::All => among_all(&|_| true),
+            Query::Id(id) => self.sessions.get(id).into_iter().collect(),
+            Query::Key(key) => self.keys.get(key).and_then(|id| self.sessions.get(id)).into_iter().collect(),
+            Query::Label(label) => among_all(&|s| s.spec.label.as_ref() == Some(label)),
+            Query::IdPrefix(prefix) => among_all(&|s| s.spec.id.to_string().starts_with(prefix)),
+            Query::Children(id) => in_tree_of(id, &|s| s.spec.parent == Some(*id)),
+            Query::Descendants(id) => in_tree_of(id, &|s| {
+                let parent_of =
+                    |id: &SessionId| self.sessions.get(id).and_then(|session| session.spec.parent);
+                std::iter::successors(s.spec.parent, parent_of).any(|ancestor| ancestor == *id)
+            }),
+            Query::Unsettled(tree) => in_tree_of(tree, &|s| !s.head.status.is_settled()),
+            Query::Closed(tree) => in_tree_of(tree, &|s| s.head.closed && !s.head.status.is_settled()),
+            Query::Orphans => among_all(&|s| {
+                let is_unowned_root =
+                    self.trees.get(&s.spec.id).is_some_and(|tree| tree.owner.strong_count() == 0);
+                is_unowned_root && !s.head.status.is_settled()
+            }),
+        }
+    }
+}
+
+impl Session {
+    fn row(&self) -> Row {
+        Row::new(self.spec.clone(), self.head.status, self.progress.clone(), self.head.seq)
+    }
+
+    fn letters(&self, after: u64) -> Vec<Letter> {
+        self.inbox.range(after + 1..).map(|(&id, (_, body))| Letter { id, body: body.clone() }).collect()
+    }
+}
+
+impl Tree {
+    fn is_owned_by(&self, owner: &Arc<Owner>) -> bool {
+        std::ptr::eq(self.owner.as_ptr(), Arc::as_ptr(owner))
+    }
+
+    fn seq(&self) -> u64 {
+        self.log.last().map_or(0, |entry| entry.seq)
+    }
+}
+
+fn entries(log: &[Arc<Entry>], after: u64, limit: usize) -> Vec<Entry> {
+    let first = log.partition_point(|entry| entry.seq <= after);
+    log[first..].iter().take(limit).map(|entry| Entry::clone(entry)).collect()
+}

@@ -1,0 +1,148 @@
+//! A model for testing agents without a provider. Pair it with [`Memory`](crate::store::Memory).
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+
+use crate::{ErrorClass, Keys, Message, Model, ModelError, Reply, Request, SessionId};
+
+type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Send + Sync;
+
+/// A model whose replies come from a function. Like a real provider, it refuses a history in which
+/// calls and results do not pair up. Clones share one list of turns.
+#[derive(Clone)]
+pub struct ScriptedModel {
+    name: String,
+    keys: Option<Keys>,
+    script: Arc<Script>,
+    turns: Arc<Mutex<Vec<Turn>>>,
+}
+
+/// A copy of one request to a [`ScriptedModel`].
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Turn {
+    /// The session that asked.
+    pub session: SessionId,
+    /// The system prompt.
+    pub system: String,
+    /// The history.
+    pub messages: Vec<Message>,
+    /// The names of the tools on offer.
+    pub tools: Vec<String>,
+    /// The cap on the reply.
+    pub max_output_tokens: Option<u64>,
+    /// The key that it carried.
+    pub key: Option<String>,
+}
+
+impl ScriptedModel {
+    /// A model named `scripted`.
+    pub fn new<F>(script: impl Fn(Turn) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
+    {
+        let script = Arc::new(move |turn| Box::pin(script(turn)) as BoxFuture<'static, _>);
+        Self { name: "scripted".into(), keys: None, script, turns: Arc::default() }
+    }
+
+    /// Renames it.
+    pub fn named(self, name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    /// Has it take keys.
+    pub fn with_keys(self, keys: Keys) -> Self {
+        Self { keys: Some(keys), ..self }
+    }
+
+    /// Every request so far.
+    pub fn turns(&self) -> Vec<Turn> {
+        self.turns.lock().clone()
+    }
+}
+
+#[async_trait]
+impl Model for ScriptedModel {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    fn keys(&self) -> Option<&Keys> {
+        self.keys.as_ref()
+    }
+
+    async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
+        if let Some(fault) = history_fault(request.messages) {
+            return Err(ModelError::new(ErrorClass::BadRequest, fault));
+        }
+        let turn = Turn {
+            session: request.session,
+            system: request.system.into(),
+            messages: request.messages.to_vec(),
+            tools: request.tools.iter().map(|tool| tool.name.clone()).collect(),
+            max_output_tokens: request.max_output_tokens,
+            key: request.key.map(|key| key.expose_secret().into()),
+        };
+        self.turns.lock().push(turn.clone());
+        let reply = (self.script)(turn).await?;
+        reply.text.split_inclusive(' ').for_each(|word| request.stream_text(word));
+        Ok(reply)
+    }
+}
+
+impl fmt::Debug for ScriptedModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScriptedModel").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl Turn {
+    /// The first message.
+    pub fn task(&self) -> &str {
+        self.messages.first().map_or("", Message::text)
+    }
+
+    /// The last message.
+    pub fn last(&self) -> &str {
+        self.messages.last().map_or("", Message::text)
+    }
+
+    /// How many replies the history holds.
+    pub fn replies(&self) -> usize {
+        self.messages.iter().filter(|message| matches!(message, Message::Assistant { .. })).count()
+    }
+
+    /// How often `text` occurs in what users, children and tools have told the model.
+    pub fn heard(&self, text: &str) -> usize {
+        let told = self.messages.iter().filter(|message| !matches!(message, Message::Assistant { .. }));
+        told.map(|message| message.text().matches(text).count()).sum()
+    }
+}
+
+/// Why a provider would refuse this history.
+pub(crate) fn history_fault(messages: &[Message]) -> Option<String> {
+    let mut open = VecDeque::new();
+    for message in messages {
+        match message {
+            Message::Tool { call, .. } if open.pop_front() == Some(*call) => {}
+            Message::Tool { call, .. } => return Some(format!("the result for {call} answers no open call")),
+            _ if !open.is_empty() => break,
+            Message::Assistant { text, calls } if text.trim().is_empty() && calls.is_empty() => {
+                return Some("an assistant message is empty".into());
+            }
+            Message::Assistant { calls, .. } => open.extend(calls.iter().map(|call| call.id)),
+            Message::User { .. } => {}
+        }
+    }
+    match (open.front(), messages.last()) {
+        (Some(call), _) => Some(format!("the call {call} has no result")),
+        (None, None | Some(Message::Assistant { .. })) => Some("there is nothing to reply to".into()),
+        (None, Some(_)) => None,
+    }
+}

@@ -1,0 +1,166 @@
+//! The contract between the kernel and a tool.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio_util::sync::CancellationToken;
+
+use crate::outcome::display_as_stored;
+use crate::{BoxError, CallId, Spec};
+
+/// Something that a model can call.
+///
+/// # Contract
+///
+/// - An error is not a fault of the session: its text is the call's result, so word it for a model
+///   to act on. A panic is reported to the model too.
+/// - A call starts only after its start is stored. Unless the tool is
+///   [`replay_safe`](Self::replay_safe) it runs at most once, and after a crash the model is told
+///   that its outcome is unknown.
+/// - On a steer, kill, timeout or shutdown, [`ToolContext::cancelled`] resolves, and the future is
+///   dropped after the tool's [`grace`](Self::grace). Nothing that it started may outlive it.
+/// - It must not block its thread.
+#[async_trait]
+pub trait Tool: Send + Sync + 'static {
+    /// What the model is told about it. Read once, like the two settings below.
+    fn definition(&self) -> ToolDefinition;
+
+    /// Whether a call may run twice without harm. Such calls run together with their neighbours
+    /// in a reply, and again after a crash.
+    fn replay_safe(&self) -> bool {
+        false
+    }
+
+    /// How long a cancelled call may take to finish or clean up. Whoever cancelled it waits.
+    fn grace(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    /// Runs one call.
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError>;
+}
+
+/// A tool as the model sees it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct ToolDefinition {
+    /// Up to 64 letters, digits, `_` and `-`.
+    pub name: String,
+    /// What it does, and when to use it.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub parameters: Value,
+}
+
+impl ToolDefinition {
+    /// Derives the schema from `A`, whose fields' doc comments become descriptions.
+    pub fn of<A: JsonSchema>(name: impl Into<String>, description: impl Into<String>) -> Self {
+        let mut schema = SchemaSettings::draft07()
+            .with(|settings| (settings.meta_schema, settings.inline_subschemas) = (None, true))
+            .with_transform(RecursiveTransform(make_portable))
+            .into_generator()
+            .into_root_schema_for::<A>();
+        schema.remove("title");
+        schema.remove("description");
+        Self::with_schema(name, description, schema.to_value())
+    }
+
+    /// Takes the schema as it is.
+    pub fn with_schema(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        Self { name: name.into(), description: description.into(), parameters }
+    }
+}
+
+/// Drops what some providers refuse and every request would pay for: number formats, and the
+/// `null` that marks a field which is optional anyway.
+fn make_portable(schema: &mut Schema) {
+    if let Some(Value::Array(types)) = schema.get_mut("type") {
+        types.retain(|name| name != "null");
+        if let [only] = types.as_slice() {
+            let only = only.clone();
+            schema.insert("type".into(), only);
+        }
+    }
+    if schema.get("type").is_some_and(|name| name == "integer" || name == "number") {
+        schema.remove("format");
+    }
+}
+
+/// The arguments of a call, as the model wrote them.
+#[derive(Clone, Copy, Debug)]
+pub struct Arguments<'a>(pub(crate) &'a str);
+
+impl Arguments<'_> {
+    /// Reads them as an `A`. The error names the field at fault, for the model to correct.
+    pub fn parse<A: DeserializeOwned>(self) -> Result<A, BoxError> {
+        let object = match self.0.trim() {
+            "" | "null" => serde_json::Map::new(),
+            text => serde_json::from_str(text)
+                .map_err(|error| format!("The arguments must be one JSON object: {error}."))?,
+        };
+        serde_path_to_error::deserialize(Value::Object(object))
+            .map_err(|error| format!("Bad arguments: {error}.").into())
+    }
+}
+
+/// What a running call knows of its session.
+#[derive(Clone)]
+pub struct ToolContext {
+    pub(crate) spec: Arc<Spec>,
+    pub(crate) call: CallId,
+    pub(crate) cancel: CancellationToken,
+    pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+impl ToolContext {
+    /// The session that calls.
+    pub fn session(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// With the session's id, this names the call across restarts: use it as an idempotency key.
+    pub fn call(&self) -> CallId {
+        self.call
+    }
+
+    /// Shows subscribers how the call is going. It is not stored, and never blocks.
+    pub fn update(&self, text: &str) {
+        (self.on_update)(text);
+    }
+
+    /// Resolves when the call is to stop.
+    pub async fn cancelled(&self) {
+        self.cancel.cancelled().await;
+    }
+}
+
+impl fmt::Debug for ToolContext {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ToolContext").field("call", &self.call).finish_non_exhaustive()
+    }
+}
+
+/// How a tool call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolStatus {
+    /// It gave a result.
+    Ok,
+    /// It failed, or was refused.
+    Error,
+    /// It was cancelled before it began.
+    NotStarted,
+    /// It was cut short, and may have done all, part or none of its work.
+    Unknown,
+}
+
+display_as_stored!(ToolStatus);

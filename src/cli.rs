@@ -1,0 +1,63 @@
+//! The command line: answers go to stdout, and everything else to stderr.
+
+mod approval;
+mod arguments;
+mod control;
+mod demo;
+mod follow;
+mod inspect;
+mod live_tree;
+mod resume;
+mod run;
+mod state;
+mod stop;
+mod terminal;
+mod wording;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tracing::Level;
+
+use self::arguments::{Arguments, Command};
+use self::control::Order;
+use self::stop::Stop;
+
+pub(crate) fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let level =
+        std::env::var("BROODLINE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::WARN);
+    log_our_own(level);
+    let result = tokio::runtime::Runtime::new().map_err(Stop::from).and_then(|runtime| {
+        let result = runtime.block_on(dispatch(arguments));
+        // A thread may still be reading a terminal or a slow file that nobody waits for.
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+}
+
+/// Other crates' logs are left out: nothing keeps keys out of them.
+fn log_our_own(level: Level) {
+    use tracing_subscriber::prelude::*;
+    let ours = tracing_subscriber::filter::Targets::new().with_target("broodline", level);
+    let _ = tracing_subscriber::registry()
+        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
+        .with(ours)
+        .try_init();
+}
+
+async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> {
+    stop::survive_file_size_limit()?;
+    match command {
+        Command::Run(options) => run::run(&places, options).await,
+        Command::Resume { target, json } => resume::resume(&places, target.as_deref(), json).await,
+        Command::Tree { json } => inspect::tree(&places, json).await,
+        Command::Log { target, json } => inspect::log(&places, &target, json).await,
+        Command::Steer { target, message } => control::order(&places, &target, Order::Steer(message)).await,
+        Command::Send { target, message } => control::order(&places, &target, Order::Send(message)).await,
+        Command::Kill { target } => control::order(&places, &target, Order::Kill).await,
+        Command::Demo { first_process: None } => demo::direct().await,
+        Command::Demo { first_process: Some(store) } => demo::run_until_killed(&store).await,
+    }
+}

@@ -1,0 +1,28 @@
+//! `steer`, `send` and `kill`, which only store mail. Whoever runs the tree acts on it.
+
+use super::arguments::Places;
+use super::stop::Stop;
+use super::{state, terminal};
+
+pub(super) enum Order {
+    Steer(String),
+    Send(String),
+    Kill,
+}
+
+pub(super) async fn order(places: &Places, target: &str, order: Order) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let session = state::find(&supervisor, target).await?;
+    let tree = session.row().await?.spec.tree;
+    match order {
+        Order::Steer(message) => session.steer(terminal::text_or_stdin(message, "message")?).await?,
+        Order::Send(message) => session.send(terminal::text_or_stdin(message, "message")?).await?,
+        Order::Kill => session.kill().await?,
+    }
+    // It is stored by now, so a failure to look is no failure of the command.
+    if supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree)) {
+        let resume = places.command(&format!("resume {}", tree.short()));
+        terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
+    }
+    Ok(())
+}

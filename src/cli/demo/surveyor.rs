@@ -1,0 +1,177 @@
+//! The demo's model. Like a real one it knows only what is in the request, so all that it reports
+//! after the kill has come through the store.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+use std::time::Duration;
+
+use broodline::{ErrorClass, ExposeSecret, Keys, Message, Model, ModelError, Reply, Request, async_trait};
+use serde_json::{Value, json};
+
+pub(super) const STEER: &str = "Also name your longest file.";
+const LEAD: &str = "Have subagents survey these files, and add up their reports:";
+const SURVEY: &str = "Count the lines of these files:";
+const KEYS: [&str; 2] = ["demo-key-one", "demo-key-two"];
+const SUBAGENTS: usize = 4;
+/// A subagent reads its files over so many replies.
+const ROUNDS: usize = 6;
+const PAUSE: Duration = Duration::from_millis(550);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Act {
+    /// The first key is rate-limited, and no subagent finishes, so the kill always finds work to cut short.
+    BeforeTheKill,
+    AfterTheKill,
+}
+
+pub(super) struct Surveyor {
+    act: Act,
+    keys: Keys,
+}
+
+impl Surveyor {
+    pub(super) fn new(act: Act) -> Self {
+        Self { act, keys: Keys::new("demo", KEYS) }
+    }
+}
+
+pub(super) fn task(files: &[String]) -> String {
+    format!("{LEAD}\n{}", files.join("\n"))
+}
+
+#[async_trait]
+impl Model for Surveyor {
+    fn name(&self) -> &str {
+        "demo/rules"
+    }
+
+    fn keys(&self) -> Option<&Keys> {
+        Some(&self.keys)
+    }
+
+    async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
+        tokio::time::sleep(PAUSE).await;
+        let mut task = request.messages.first().map_or("", Message::text).lines();
+        let (is_lead, files) = (task.next() == Some(LEAD), task.collect::<Vec<_>>());
+        if is_lead {
+            return Ok(if request.messages.len() == 1 { delegate(&files) } else { add_up(request.messages) });
+        }
+        let reply = survey(&files, request.messages);
+        if self.act == Act::BeforeTheKill {
+            if request.key.is_some_and(|key| key.expose_secret() == KEYS[0]) {
+                return Err(ModelError::new(ErrorClass::RateLimit, "too many requests")
+                    .retry_after(Duration::from_secs(60)));
+            }
+            if reply.calls.is_empty() {
+                std::future::pending::<()>().await;
+            }
+        }
+        Ok(reply)
+    }
+}
+
+fn delegate(files: &[&str]) -> Reply {
+    let spawn = |reply: Reply, part: usize| {
+        let share = &files[files.len() * part / SUBAGENTS..files.len() * (part + 1) / SUBAGENTS];
+        let label = format!("part {} ({} files)", part + 1, share.len());
+        reply.and_call(
+            "sessions_spawn",
+            json!({"task": format!("{SURVEY}\n{}", share.join("\n")), "label": label}),
+        )
+    };
+    (0..SUBAGENTS).fold(Reply::default(), spawn).and_call("sessions_yield", json!({"until": "all"}))
+}
+
+/// What the history shows of one file.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    lines: usize,
+    is_done: bool,
+}
+
+fn survey(files: &[&str], history: &[Message]) -> Reply {
+    let readings = readings(history);
+    let reading = |file: &str| readings.get(file).copied().unwrap_or_default();
+    let unread = files.iter().filter(|file| !reading(file).is_done).take(files.len().div_ceil(ROUNDS));
+    let read = |reply: Reply, file: &&str| {
+        reply.and_call("read", json!({"path": file, "offset": reading(file).lines + 1}))
+    };
+    let reads = unread.fold(Reply::default(), read);
+    if !reads.calls.is_empty() {
+        return reads;
+    }
+    let mut report = vec![format!("I read {} files.", files.len())];
+    report.extend(files.iter().map(|file| format!("count {} {file}", reading(file).lines)));
+    let is_steered =
+        history.iter().any(|message| matches!(message, Message::User { text, .. } if text.ends_with(STEER)));
+    if is_steered {
+        let longest = files.iter().max_by_key(|file| reading(file).lines);
+        let longest = longest.map_or("none".into(), |file| format!("{file}, {} lines", reading(file).lines));
+        report.push(format!("longest {longest}"));
+    }
+    Reply::text(report.join("\n"))
+}
+
+fn readings(history: &[Message]) -> HashMap<String, Reading> {
+    let (mut paths, mut readings) = (HashMap::new(), HashMap::<String, Reading>::new());
+    for message in history {
+        match message {
+            Message::Assistant { calls, .. } => paths.extend(calls.iter().filter_map(|call| {
+                Some((
+                    call.id,
+                    serde_json::from_str::<Value>(&call.arguments).ok()?["path"].as_str()?.to_owned(),
+                ))
+            })),
+            Message::Tool { call, text, is_error, .. } => {
+                let reading = readings.entry(paths.remove(call).unwrap_or_default()).or_default();
+                let has_more = text
+                    .lines()
+                    .last()
+                    .is_some_and(|note| note.starts_with("[Line") && note.contains("use offset="));
+                if *is_error {
+                    // A read that the steer cancelled is worth another try; one that failed is not.
+                    reading.is_done =
+                        !text.starts_with("Not started") && !text.starts_with("Outcome unknown");
+                } else {
+                    reading.lines += text.lines().count() - usize::from(has_more);
+                    reading.is_done = !has_more;
+                }
+            }
+            _ => {}
+        }
+    }
+    readings
+}
+
+fn add_up(history: &[Message]) -> Reply {
+    let reports = || {
+        history
+            .iter()
+            .skip(1)
+            .filter(|message| matches!(message, Message::User { .. }))
+            .flat_map(|report| report.text().lines())
+    };
+    let mut kinds = BTreeMap::<String, (usize, usize)>::new();
+    for (lines, file) in reports().filter_map(|line| line.strip_prefix("count ")?.split_once(' ')) {
+        let kind = Path::new(file)
+            .extension()
+            .map_or("(none)".into(), |kind| format!(".{}", kind.to_string_lossy()));
+        let (file_count, line_count) = kinds.entry(kind).or_default();
+        *file_count += 1;
+        *line_count += lines.parse().unwrap_or(0);
+    }
+    let (files, lines) = kinds.values().fold((0, 0), |sum, kind| (sum.0 + kind.0, sum.1 + kind.1));
+    let mut kinds: Vec<_> = kinds.into_iter().collect();
+    kinds.sort_by_key(|(_, (_, lines))| std::cmp::Reverse(*lines));
+
+    let mut answer = vec![format!("Surveyed {files} text files, with {lines} lines.")];
+    answer.extend(
+        kinds
+            .iter()
+            .take(8)
+            .map(|(kind, (files, lines))| format!("  {kind:<8} {files:>4} files {lines:>7} lines")),
+    );
+    let longest = reports().filter_map(|line| line.strip_prefix("longest "));
+    answer.extend(longest.map(|longest| format!("The steered subagent's longest file: {longest}.")));
+    Reply::text(answer.join("\n"))
+}

@@ -1,0 +1,100 @@
+//! `tree` and `log`, which only read.
+
+use broodline::{Event, EventKind, Row, Status};
+use serde_json::{Value, json};
+
+use super::arguments::Places;
+use super::live_tree::LiveTree;
+use super::stop::Stop;
+use super::{state, terminal};
+
+pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let rows = supervisor.sessions().await?;
+    if as_json {
+        return Ok(terminal::print_json(&rows.iter().map(row_json).collect::<Vec<_>>())?);
+    }
+    let mut tree = LiveTree::default();
+    rows.iter().for_each(|row| tree.add(row));
+    tree.all_lines().try_for_each(|line| terminal::print(&line))?;
+    match supervisor.orphans().await?.len() {
+        0 if rows.is_empty() => terminal::note("There are no sessions here."),
+        0 => {}
+        count => terminal::note(&format!(
+            "No process runs {count} unfinished tree(s); `{}` finishes them.",
+            places.command("resume")
+        )),
+    }
+    Ok(())
+}
+
+fn row_json(Row { spec, status, progress, .. }: &Row) -> Value {
+    let outcome = progress.outcome.as_ref();
+    json!({
+        "id": spec.id,
+        "key": spec.key,
+        "parent": spec.parent,
+        "depth": spec.depth,
+        "label": spec.label,
+        "task": spec.task,
+        "agent": spec.agent,
+        "model": spec.model,
+        "status": status,
+        "waiting": progress.waiting,
+        "end_reason": outcome.filter(|_| *status == Status::Ended).map(|outcome| outcome.end_reason),
+        "error": outcome.and_then(|outcome| outcome.error.as_ref()),
+        "result": outcome.and_then(|outcome| outcome.result.as_ref()),
+        "usage": progress.usage,
+        "created_at": spec.created_at,
+        "started_at": progress.started_at,
+        "ended_at": progress.ended_at,
+    })
+}
+
+pub(super) async fn log(places: &Places, target: &str, as_json: bool) -> Result<(), Stop> {
+    let session = state::find(&places.onlooker().await?, target).await?;
+    let events = session.log().await?;
+    if as_json {
+        return Ok(events.iter().try_for_each(terminal::print_json)?);
+    }
+    if !events.iter().any(|event| matches!(event.kind, EventKind::Received { .. })) {
+        terminal::print(&passage("task, not begun", &session.row().await?.spec.task))?;
+    }
+    Ok(events.iter().filter_map(transcribe).try_for_each(|passage| terminal::print(&passage))?)
+}
+
+fn transcribe(event: &Event) -> Option<String> {
+    Some(match &event.kind {
+        EventKind::Received { text, .. } => passage("user", text),
+        EventKind::Steered { text, .. } => passage("steer", text),
+        EventKind::Superseded { text, .. } => passage("steer, superseded", text),
+        EventKind::Cleared { text, .. } => passage("message, cleared", text),
+        EventKind::Nudged { text, .. } => passage("nudge", text),
+        EventKind::MessageEnd { text, calls, .. } => {
+            let calls = calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
+            passage(
+                "assistant",
+                [text.clone()].into_iter().chain(calls).collect::<Vec<_>>().join("\n").trim_start(),
+            )
+        }
+        EventKind::ModelFailed { class, message, .. } => passage(&format!("model failed, {class}"), message),
+        EventKind::ToolEnd { name, status, output, .. } => passage(&format!("{name}, {status}"), output),
+        EventKind::Announced { child, label, outcome, .. } => {
+            let name = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+            passage(
+                &format!("subagent {}{name}, {outcome}", child.short()),
+                outcome.result.as_deref().unwrap_or_default(),
+            )
+        }
+        EventKind::Restarted => passage("restarted", ""),
+        EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),
+        EventKind::Ended(outcome) => passage(&format!("ended, {outcome}"), ""),
+        _ => return None,
+    })
+}
+
+/// The body is indented and the heading is one line, so that no text can pass for a heading.
+fn passage(heading: &str, body: &str) -> String {
+    let heading = format!("[{}]", heading.replace('\n', " "));
+    body.lines().fold(heading, |passage, line| passage + "\n  " + line)
+}

@@ -1,0 +1,80 @@
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use broodline::{Error, Row, Supervisor};
+
+use super::arguments::Places;
+use super::follow::{Follower, Watched};
+use super::stop::Stop;
+use super::{state, terminal};
+use crate::config::Config;
+
+pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) -> Result<(), Stop> {
+    let onlooker = places.onlooker().await?;
+    let mut roots = onlooker.orphans().await?;
+    let mut why_none = "No tree is unfinished, other than any that a live process runs.".to_owned();
+    if let Some(target) = target {
+        let tree = state::find(&onlooker, target).await?.row().await?.spec.tree;
+        roots.retain(|root| root.spec.id == tree);
+        why_none = match onlooker.find(&tree.to_string()).await?.row().await?.status.is_settled() {
+            true => format!(
+                "That tree has finished; `{}` shows it.",
+                places.command(&format!("log {}", tree.short()))
+            ),
+            false => "Another process is running that tree.".into(),
+        };
+    }
+    if roots.is_empty() {
+        terminal::note(&why_none);
+        return Ok(());
+    }
+
+    let mut by_config = BTreeMap::<_, Vec<Row>>::new();
+    for root in roots {
+        by_config.entry(places.config_path(Some(&root))).or_default().push(root);
+    }
+    let mut follower = Follower::new(places, json)?;
+    let mut stops = Vec::new();
+    for (config, roots) in by_config {
+        match finish(places, config, roots, &mut follower, &mut stops).await {
+            Err(stop @ Stop::Interrupted(_)) => return Err(stop),
+            result => stops.extend(result.err()),
+        }
+    }
+    let last = stops.pop();
+    for stop in stops {
+        stop.report();
+    }
+    last.map_or(Ok(()), Err)
+}
+
+/// A tree that cannot be run goes into `stops`, and does not keep the others from finishing.
+async fn finish(
+    places: &Places,
+    config: Option<PathBuf>,
+    roots: Vec<Row>,
+    follower: &mut Follower<'_>,
+    stops: &mut Vec<Stop>,
+) -> Result<(), Stop> {
+    let supervisor = places.runner(&Config::load(config.as_deref())?).await?;
+    let mut watched = Vec::new();
+    for root in &roots {
+        watched.push(watch(&supervisor, root).await?);
+    }
+    let mut resumed = Vec::new();
+    for (result, watched) in supervisor.resume(roots).await.into_iter().zip(watched) {
+        match result {
+            Ok(_) => resumed.push(watched),
+            Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. }) => {}
+            Err(error) => stops.push(error.into()),
+        }
+    }
+    follower.follow(&supervisor, resumed).await
+}
+
+/// Watches a stored tree from where it stands now.
+pub(super) async fn watch(supervisor: &Supervisor, root: &Row) -> Result<Watched, Error> {
+    let handle = supervisor.handle(root.clone());
+    let rows = [vec![root.clone()], handle.descendants().await?].concat();
+    Ok(Watched::new(handle, &rows))
+}

@@ -1,0 +1,82 @@
+//! The state folder, and supervisors on the store in it.
+
+use std::fs::{self, DirBuilder};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use broodline::store::{Memory, Sqlite};
+use broodline::{Error, Handle, Row, Supervisor};
+
+use super::approval::AskAtTerminal;
+use super::arguments::Places;
+use super::stop::Stop;
+use crate::config::{AGENT, CONFIG_SETTING, Config};
+
+impl Places {
+    fn folder(&self) -> &Path {
+        self.state.as_deref().unwrap_or(Path::new(".broodline"))
+    }
+
+    fn store(&self) -> PathBuf {
+        self.folder().join("store.db")
+    }
+
+    /// A supervisor that reads and posts mail, and runs nothing. It needs no config or key, and
+    /// where there is no store it makes none.
+    pub(super) async fn onlooker(&self) -> Result<Supervisor, Stop> {
+        let builder = match self.store().exists() {
+            true => Supervisor::builder(Sqlite::open(self.store())?),
+            false => Supervisor::builder(Memory::new()),
+        };
+        Ok(builder.restore(false).start().await?)
+    }
+
+    /// A supervisor that runs what it is given, and no other tree.
+    pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
+        let cannot = |error| {
+            Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
+        };
+        self.create_folder().map_err(cannot)?;
+        let builder = Supervisor::builder(Sqlite::open(self.store())?).restore(false);
+        Ok(config.configure(builder, &self.store(), AskAtTerminal).start().await?)
+    }
+
+    /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.
+    fn create_folder(&self) -> std::io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.folder())?;
+        if fs::read_dir(self.folder())?.next().is_none() {
+            fs::write(self.folder().join(".gitignore"), "*\n")?;
+        }
+        Ok(())
+    }
+
+    /// The config for a stored tree: the one given, or else the one that it was started with.
+    pub(super) fn config_path(&self, root: Option<&Row>) -> Option<PathBuf> {
+        self.config.clone().or_else(|| root?.spec.settings.get(CONFIG_SETTING).map(PathBuf::from))
+    }
+
+    /// A command to show the user, which finds this store again.
+    pub(super) fn command(&self, rest: &str) -> String {
+        let state =
+            self.state.as_ref().map(|state| format!("--state {} ", shell_word(&state.to_string_lossy())));
+        format!("broodline {}{rest}", state.unwrap_or_default())
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+pub(super) fn session_key(name: &str) -> String {
+    format!("agent:{AGENT}:{name}")
+}
+
+/// Like [`Supervisor::find`], and also by the name that was given to `--session`. A whole name comes
+/// before the start of an id.
+pub(super) async fn find(supervisor: &Supervisor, target: &str) -> Result<Handle, Error> {
+    match supervisor.find(&session_key(target)).await {
+        Err(Error::UnknownTarget { .. }) => supervisor.find(target).await,
+        named => named,
+    }
+}

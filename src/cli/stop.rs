@@ -1,0 +1,92 @@
+//! The ways in which a command stops short, and their exit codes.
+
+use std::io;
+use std::process::ExitCode;
+
+use broodline::Error;
+use broodline::store::StoreError;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use super::terminal;
+
+#[derive(Debug)]
+pub(super) enum Stop {
+    /// Ended otherwise than complete, or refused.
+    Failed(String),
+    /// Bad usage or config.
+    Usage(String),
+    Interrupted(String),
+    /// Whoever read our output has gone, as `head` does.
+    ClosedPipe,
+}
+
+impl Stop {
+    pub(super) fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::Failed(message) => (1, format!("error: {message}")),
+            Self::Usage(message) => (2, format!("error: {message}")),
+            Self::Interrupted(message) => (130, message),
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+        };
+        terminal::note(&message);
+        ExitCode::from(code)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(_) | Error::TooLarge { .. } | Error::UnusableModel { .. } => {
+                Self::Usage(error.to_string())
+            }
+            Error::UnknownTarget { .. } => {
+                Self::Failed(format!("{error}; `broodline tree` lists the sessions"))
+            }
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<crate::config::Error> for Stop {
+    fn from(error: crate::config::Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::ClosedPipe
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}
+
+/// Ctrl-C and SIGTERM, from the moment that this is made.
+pub(super) struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub(super) fn catch() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub(super) async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+/// With the signal caught, a write past the limit fails as on a full disk, and is reported so.
+pub(super) fn survive_file_size_limit() -> io::Result<()> {
+    signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop)
+}

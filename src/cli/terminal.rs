@@ -1,0 +1,127 @@
+//! All that the command prints. Text from models and tools cannot move the cursor or change the
+//! terminal, and nothing is printed into the live tree.
+
+use std::io::{self, IsTerminal, Read, Write};
+
+use broodline::limits::MAX_TEXT_BYTES;
+use console::Term;
+use parking_lot::Mutex;
+
+use super::stop::Stop;
+
+static SCREEN: Mutex<Screen> = Mutex::new(Screen { drawn: 0, held: None });
+
+struct Screen {
+    /// The lines of the live tree that are now at the foot of stderr.
+    drawn: usize,
+    /// Notes kept back while a question is open.
+    held: Option<Vec<String>>,
+}
+
+impl Screen {
+    fn erase(&mut self) {
+        let drawn = std::mem::take(&mut self.drawn);
+        if drawn > 0 {
+            let _ = Term::stderr().clear_last_lines(drawn);
+        }
+    }
+}
+
+/// Spells out control characters other than line ends and tabs, and those that reorder text.
+pub(super) fn harmless(text: &str) -> String {
+    let is_harmful = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}
+
+/// Prints a line on stdout: exactly as it is into a pipe or a file.
+pub(super) fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    if !stdout.is_terminal() {
+        return writeln!(stdout, "{text}");
+    }
+    SCREEN.lock().erase();
+    writeln!(stdout, "{}", harmless(text))
+}
+
+pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    writeln!(io::stdout().lock(), "{}", serde_json::to_string(value)?)
+}
+
+/// Prints a line on stderr.
+pub(super) fn note(text: &str) {
+    let mut screen = SCREEN.lock();
+    screen.erase();
+    match &mut screen.held {
+        Some(held) => held.push(text.into()),
+        None => drop(io::stderr().write_all((harmless(text) + "\n").as_bytes())),
+    }
+}
+
+pub(super) fn can_draw() -> bool {
+    io::stderr().is_terminal() && !console::is_dumb()
+}
+
+/// Replaces the live tree with what `lines` gives for the height there is.
+pub(super) fn draw(lines: impl FnOnce(usize) -> Vec<String>) {
+    let mut screen = SCREEN.lock();
+    if screen.held.is_some() {
+        return;
+    }
+    let terminal = Term::buffered_stderr();
+    let (height, width) = terminal.size();
+    let lines = lines(usize::from(height).saturating_sub(2).max(2));
+    let _ = terminal.clear_last_lines(screen.drawn);
+    for line in &lines {
+        let _ = terminal.write_line(&console::truncate_str(line, usize::from(width).saturating_sub(1), "…"));
+    }
+    let _ = terminal.flush();
+    screen.drawn = lines.len();
+}
+
+/// Leaves the live tree where it is, as ordinary output.
+pub(super) fn keep_drawing() {
+    SCREEN.lock().drawn = 0;
+}
+
+/// A question on stderr. Nothing else is printed there until it is dropped.
+pub(super) struct Question(());
+
+impl Question {
+    pub(super) fn ask(text: &str) -> Self {
+        let mut screen = SCREEN.lock();
+        screen.erase();
+        screen.held = Some(Vec::new());
+        let _ = write!(io::stderr(), "{}", harmless(text));
+        Self(())
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        let held = SCREEN.lock().held.take();
+        note("");
+        held.iter().flatten().for_each(|text| note(text));
+    }
+}
+
+/// The argument itself, or stdin where it is `-`.
+pub(super) fn text_or_stdin(argument: String, what: &'static str) -> Result<String, Stop> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_TEXT_BYTES {
+        return Err(broodline::Error::TooLarge { what }.into());
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into())
+}

@@ -1,0 +1,70 @@
+use std::path::Path;
+
+use broodline::store::Sqlite;
+use broodline::tools::{Approver, Edit, Exec, Read, Workspace, Write};
+use broodline::{Agent, Builder, Limits};
+
+use super::models::Providers;
+use super::{Ask, Backend, Config, FILE_NAME, LanesTable, LimitsTable};
+
+/// The one agent of the command line.
+pub(crate) const AGENT: &str = "main";
+/// The setting in which a tree keeps the path of its config, so that it resumes under the same rules.
+pub(crate) const CONFIG_SETTING: &str = "config";
+
+const PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
+    rather than guess, and give independent parts of a large task to subagents if you can.";
+
+impl Config {
+    /// Gives the builder its agent, models, limits and lanes. `store` is the path of its store.
+    pub(crate) fn configure(&self, builder: Builder, store: &Path, approver: impl Approver) -> Builder {
+        let providers = Providers::new(&self.providers);
+        let builder = providers.secrets().into_iter().fold(builder, Builder::secret);
+        let LanesTable { main, subagent, cron } = self.lanes;
+        let lanes = [("main", main), ("subagent", subagent), ("cron", cron)];
+        let lanes = lanes.into_iter().filter_map(|(name, width)| Some((name, width?.get())));
+        lanes
+            .fold(builder, |builder, (name, width)| builder.lane(name, width))
+            .agent(AGENT, self.agent(store, approver))
+            .models(providers)
+            .limits(self.limits.limits())
+    }
+
+    fn agent(&self, store: &Path, approver: impl Approver) -> Agent {
+        // An agent that could write a config could lift its own limits for the next run.
+        let configs = [self.path.clone(), Some(FILE_NAME.into()), Self::users_file()].into_iter().flatten();
+        let workspace = configs.fold(Workspace::new("."), Workspace::read_only);
+        let workspace = Sqlite::files(store).into_iter().fold(workspace, Workspace::hide);
+
+        let mut exec = Exec::new(workspace.clone()).pass_env(&self.exec.pass_env);
+        if let Some(timeout) = self.exec.timeout.filter(|timeout| !timeout.0.is_zero()) {
+            exec = exec.timeout(timeout.0);
+        }
+        exec = match (
+            self.exec.ask.unwrap_or(Ask::Unsandboxed),
+            self.sandbox.backend.unwrap_or(Backend::Auto),
+        ) {
+            (Ask::Never, _) => exec,
+            (Ask::Always, _) | (Ask::Unsandboxed, Backend::Auto | Backend::None) => exec.ask(approver),
+        };
+        Agent::default()
+            .prompt(PROMPT)
+            .tool(Read::new(workspace.clone()))
+            .tool(Write::new(workspace.clone()))
+            .tool(Edit::new(workspace))
+            .tool(exec)
+            .allow(&self.tools.allow)
+            .deny(&self.tools.deny)
+    }
+}
+
+impl LimitsTable {
+    fn limits(&self) -> Limits {
+        let limits = self.max_spawn_depth.into_iter().fold(Limits::default(), Limits::max_spawn_depth);
+        let limits = self.max_children.into_iter().fold(limits, Limits::max_children);
+        let limits = self.max_agents.into_iter().fold(limits, Limits::max_agents);
+        let limits = self.max_turns.into_iter().map(Into::into).fold(limits, Limits::max_turns);
+        let limits = self.max_tokens.into_iter().map(Into::into).fold(limits, Limits::max_tokens);
+        self.run_timeout.into_iter().map(|span| span.0).fold(limits, Limits::run_timeout)
+    }
+}

@@ -1,0 +1,34 @@
+//! Broodline runs trees of LLM agents the way Erlang runs processes: supervised, steerable, and
+//! whole again after `kill -9`.
+//!
+//! Start with [`Supervisor`]. The kernel is re-exported here, and each adapter that touches the
+//! world is behind a Cargo feature:
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `sqlite` | `store::Sqlite`, the embedded store |
+//! | `providers` | `providers`, models reached over HTTP |
+//! | `tools` | `tools`, for files and commands |
+//! | `cli` (default) | The `broodline` binary, and all of the above |
+
+#[cfg(feature = "providers")]
+pub mod providers;
+pub mod store;
+#[cfg(feature = "tools")]
+pub mod tools;
+
+pub use broodline_actors::{
+    Agent, Arguments, BoxError, Builder, CallId, EndReason, Error, ErrorClass, Event, EventKind, Events,
+    ExposeSecret, Failure, FailureKind, Handle, Keys, Limits, Message, Model, ModelError, Models, Outcome,
+    Progress, Reply, Request, Row, SecretString, SessionId, Settings, Spawn, Spec, Status, Supervisor,
+    Timestamp, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Wait, WaitReason, async_trait,
+    limits, testing,
+};
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;

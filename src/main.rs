@@ -1,0 +1,8 @@
+//! The `broodline` command. It is built on the library's public API alone.
+
+mod cli;
+mod config;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

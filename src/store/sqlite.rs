@@ -1,0 +1,114 @@
+mod fault;
+mod owners;
+mod read;
+mod schema;
+mod write;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rusqlite::Connection;
+use tokio::sync::Mutex;
+
+use self::fault::Fault;
+use self::owners::Owners;
+use self::read::Reader;
+use self::write::Writer;
+use super::{Batch, Entry, Letter, Query, Receipt, Refusal, Scope, Store, StoreError, Stored};
+use crate::{Row, SessionId, async_trait};
+
+/// How long a statement waits for another process's transaction.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A store in one SQLite file, which any number of processes on this machine may share.
+///
+/// Every commit is synced to the disk before it is acknowledged. The file must be on a local disk:
+/// neither SQLite's WAL nor the locks that mark live owners work across a network.
+#[derive(Debug)]
+pub struct Sqlite {
+    path: PathBuf,
+    writer: Arc<Mutex<Writer>>,
+    /// A connection of its own, so that a read never waits for a sync.
+    reader: Arc<Mutex<Reader>>,
+}
+
+impl Sqlite {
+    /// Opens the file, creating or migrating it as needed. One that a newer version wrote, or that
+    /// belongs to another program, is refused and left as it is.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
+        let path = path.as_ref();
+        Self::connect(path).map_err(|fault| fault.explain(path))
+    }
+
+    /// The paths that make up the store at `path`. Keep tools away from them: even reading the
+    /// database from this process would drop SQLite's locks on it.
+    pub fn files(path: impl AsRef<Path>) -> [PathBuf; 4] {
+        ["", "-wal", "-shm", owners::SUFFIX].map(|suffix| beside(path.as_ref(), suffix))
+    }
+
+    fn connect(path: &Path) -> Result<Self, Fault> {
+        let connect = || -> Result<Connection, Fault> {
+            let connection = Connection::open(path)?;
+            connection.busy_timeout(BUSY_TIMEOUT)?;
+            connection.set_prepared_statement_cache_capacity(32);
+            Ok(connection)
+        };
+        let mut writing = connect()?;
+        let owners = Arc::new(Owners::new(&path.canonicalize()?));
+        schema::prepare(&mut writing, &owners)?;
+        Ok(Self {
+            path: path.into(),
+            reader: Arc::new(Mutex::new(Reader::new(connect()?, Arc::clone(&owners))?)),
+            writer: Arc::new(Mutex::new(Writer::new(writing, owners))),
+        })
+    }
+
+    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival.
+    async fn on<C: Send + 'static, T: Send + 'static>(
+        &self,
+        connection: &Arc<Mutex<C>>,
+        job: impl FnOnce(&mut C) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let mut connection = Arc::clone(connection).lock_owned().await;
+        let result = tokio::task::spawn_blocking(move || job(&mut connection)).await;
+        result.unwrap_or_else(|error| Err(Fault::Io(error.into()))).map_err(|fault| fault.explain(&self.path))
+    }
+}
+
+#[async_trait]
+impl Store for Sqlite {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+        self.on(&self.writer, move |writer| writer.write(&batch)).await
+    }
+
+    async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
+        self.on(&self.reader, move |reader| reader.load(session)).await
+    }
+
+    async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
+        self.on(&self.reader, move |reader| reader.inbox(session, after)).await
+    }
+
+    async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.on(&self.reader, move |reader| reader.log(scope, after, limit)).await
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        self.on(&self.reader, move |reader| reader.rows(&query)).await
+    }
+
+    async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        self.on(&self.reader, Reader::mailed).await
+    }
+
+    async fn release(&self) -> Result<(), StoreError> {
+        self.on(&self.writer, Writer::release).await
+    }
+}
+
+fn beside(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,57 @@
+use std::io;
+use std::path::Path;
+
+use rusqlite::ErrorCode;
+
+use super::schema::FORMAT;
+use crate::store::StoreError;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Fault {
+    #[error(transparent)]
+    Sql(#[from] rusqlite::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Id(#[from] crate::Error),
+    #[error("has format {0}, and this version of Broodline reads formats up to {FORMAT}; upgrade Broodline")]
+    Newer(usize),
+    #[error("is another program's database; choose another place for it")]
+    Foreign,
+}
+
+impl Fault {
+    /// Names the cause and the next step.
+    pub(super) fn explain(self, path: &Path) -> StoreError {
+        let store = format!("the store {}", path.display());
+        let code = if let Self::Sql(error) = &self { error.sqlite_error_code() } else { None };
+        let is_full = matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::StorageFull);
+        StoreError::Failed(match (&self, code) {
+            (Self::Newer(_) | Self::Foreign, _) => format!("{store} {self}"),
+            (_, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)) => {
+                return StoreError::Unavailable(format!(
+                    "{store} is locked by another program; close that program, or let it finish"
+                ));
+            }
+            _ if is_full || code == Some(ErrorCode::DiskFull) => {
+                format!("{store} cannot be written: the disk is full; free some space")
+            }
+            (_, Some(ErrorCode::SystemIoFailure)) => {
+                format!(
+                    "{store} cannot be read or written ({self}); check whether the disk is full or failing"
+                )
+            }
+            (Self::Io(_), _)
+            | (_, Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied)) => {
+                format!(
+                    "{store} cannot be used ({self}); check that its folder exists, has room and can be written"
+                )
+            }
+            _ => format!(
+                "{store} is damaged ({self}); restore it from a backup, or move it aside to start afresh"
+            ),
+        })
+    }
+}

@@ -1,0 +1,146 @@
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Params, params};
+
+use super::fault::Fault;
+use super::owners::Owners;
+use crate::store::{Entry, Letter, Query, Scope, Stored};
+use crate::{Row, SessionId, Status, Timestamp};
+
+const ROWS: &str = "SELECT spec, status, progress, heads.seq FROM sessions JOIN heads ON session = no";
+const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
+const UNSETTLED: &str = "status NOT IN ('idle', 'ended')";
+
+#[derive(Debug)]
+pub(super) struct Reader {
+    sql: Connection,
+    owners: Arc<Owners>,
+    last_doorbell: i64,
+}
+
+impl Reader {
+    pub(super) fn new(sql: Connection, owners: Arc<Owners>) -> Result<Self, Fault> {
+        let last_doorbell =
+            sql.query_row("SELECT coalesce(max(no), 0) FROM doorbells", [], |row| row.get(0))?;
+        Ok(Self { sql, owners, last_doorbell })
+    }
+
+    fn select<T>(
+        &self,
+        sql: &str,
+        values: impl Params,
+        read: impl FnMut(&rusqlite::Row<'_>) -> Result<T, Fault>,
+    ) -> Result<Vec<T>, Fault> {
+        self.sql.prepare_cached(sql)?.query_and_then(values, read)?.collect()
+    }
+
+    pub(super) fn load(&self, session: SessionId) -> Result<Option<Stored>, Fault> {
+        let _one_view = self.sql.unchecked_transaction()?;
+        let Some(row) = self.rows(&Query::Id(session))?.pop() else { return Ok(None) };
+        let mut rest = self.sql.prepare_cached(
+            "SELECT last_mail, coalesce(snapshots.seq, 0), bytes
+             FROM sessions JOIN heads ON heads.session = no LEFT JOIN snapshots ON snapshots.session = no WHERE id = ?",
+        )?;
+        let rest = rest.query_row([session.to_string()], |row| row.try_into()).optional()?;
+        let (last_mail, covered, snapshot): (u64, u64, Option<Vec<u8>>) = rest.unwrap_or_default();
+        let tail = if covered < row.seq {
+            self.log(Scope::Session(session), covered, usize::MAX)?
+        } else {
+            Vec::new()
+        };
+        let inbox = if last_mail > 0 { self.inbox(session, 0)? } else { Vec::new() };
+        Ok(Some(Stored { row, snapshot, tail, inbox, last_mail }))
+    }
+
+    pub(super) fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, Fault> {
+        let sql = format!("SELECT id, body FROM mail WHERE session = {NUMBER} AND id > ?2 ORDER BY id");
+        self.select(&sql, params![session.to_string(), stored_number(after)], |row| {
+            Ok(Letter { id: row.get(0)?, body: row.get(1)? })
+        })
+    }
+
+    pub(super) fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, Fault> {
+        let (column, id) = match scope {
+            Scope::Session(id) => ("session", id),
+            Scope::Tree(id) => ("tree", id),
+        };
+        // A bound LIMIT would have SQLite compile the statement anew on each call.
+        let mut statement = self.sql.prepare_cached(&format!(
+            "SELECT id, seq, at, records FROM log JOIN sessions ON no = session
+             WHERE {column} = {NUMBER} AND seq > ?2 ORDER BY seq"
+        ))?;
+        let entries = statement.query_and_then(params![id.to_string(), stored_number(after)], |row| {
+            let (session, at) = (row.get::<_, String>(0)?.parse()?, Timestamp::from_millis(row.get(2)?));
+            Ok(Entry { session, seq: row.get(1)?, at, records: row.get(3)? })
+        })?;
+        entries.take(limit).collect()
+    }
+
+    pub(super) fn rows(&self, query: &Query) -> Result<Vec<Row>, Fault> {
+        let (condition, value) = match query {
+            Query::All => return self.select(&format!("{ROWS} ORDER BY no"), [], read_row),
+            Query::Orphans => return self.orphans(),
+            Query::Id(id) => ("id = ?1".into(), id.to_string()),
+            Query::Key(key) => ("key = ?1".into(), key.clone()),
+            Query::Label(label) => ("label = ?1".into(), label.clone()),
+            // No character of an id sorts after `g`.
+            Query::IdPrefix(prefix) => ("id >= ?1 AND id < ?1 || 'g'".into(), prefix.clone()),
+            Query::Children(id) => (format!("parent = {NUMBER}"), id.to_string()),
+            Query::Descendants(id) => {
+                let below = format!(
+                    "WITH RECURSIVE below (member) AS (
+                         SELECT no FROM sessions WHERE parent = {NUMBER}
+                         UNION ALL SELECT no FROM sessions JOIN below ON parent = member
+                     ) SELECT member FROM below"
+                );
+                (format!("no IN ({below})"), id.to_string())
+            }
+            Query::Unsettled(tree) => (format!("tree = {NUMBER} AND {UNSETTLED}"), tree.to_string()),
+            Query::Closed(tree) => (format!("tree = {NUMBER} AND {UNSETTLED} AND closed"), tree.to_string()),
+        };
+        self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
+    }
+
+    fn orphans(&self) -> Result<Vec<Row>, Fault> {
+        let sql = "SELECT spec, status, progress, heads.seq, owner
+                   FROM trees CROSS JOIN sessions ON no = root CROSS JOIN heads ON session = root
+                   WHERE unfinished AND (owner IS NULL OR owner IS NOT ?) ORDER BY root";
+        let rows =
+            self.select(sql, [self.owners.own_name()], |row| match row.get::<_, Option<String>>(4)? {
+                Some(owner) if self.owners.is_alive(&owner)? => Ok(None),
+                _ => read_row(row).map(Some),
+            })?;
+        Ok(rows.into_iter().flatten().collect())
+    }
+
+    pub(super) fn mailed(&mut self) -> Result<Vec<(SessionId, SessionId)>, Fault> {
+        let sql = "SELECT doorbells.no, owner IS ?2, roots.id, sessions.id
+                   FROM doorbells CROSS JOIN heads USING (session) CROSS JOIN trees ON root = tree
+                   CROSS JOIN sessions ON sessions.no = session CROSS JOIN sessions AS roots ON roots.no = root
+                   WHERE doorbells.no > ?1 ORDER BY doorbells.no";
+        let rung: Vec<(i64, bool, String, String)> =
+            self.select(sql, params![self.last_doorbell, self.owners.own_name()], |row| Ok(row.try_into()?))?;
+        self.last_doorbell = rung.last().map_or(self.last_doorbell, |last| last.0);
+        let ours = rung.iter().filter(|(_, is_ours, ..)| *is_ours);
+        ours.map(|(.., tree, session)| Ok((tree.parse()?, session.parse()?))).collect()
+    }
+}
+
+fn read_row(row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
+    let (spec, progress): (String, String) = (row.get(0)?, row.get(2)?);
+    Ok(Row::new(
+        serde_json::from_str(&spec)?,
+        parse_status(row.get(1)?)?,
+        serde_json::from_str(&progress)?,
+        row.get(3)?,
+    ))
+}
+
+pub(super) fn parse_status(name: String) -> Result<Status, Fault> {
+    Ok(serde_json::from_value(name.into())?)
+}
+
+/// SQLite's integers are signed.
+pub(super) fn stored_number(number: u64) -> i64 {
+    i64::try_from(number).unwrap_or(i64::MAX)
+}

@@ -1,0 +1,69 @@
+use rusqlite::{Connection, TransactionBehavior};
+
+use super::fault::Fault;
+use super::owners::Owners;
+
+/// `MIGRATIONS[n]` takes a store from format `n` to `n + 1`. A released one is never edited.
+const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+pub(super) const FORMAT: usize = MIGRATIONS.len();
+/// "Brdl", in the file's header.
+const APPLICATION_ID: i32 = 0x4272_646C;
+
+pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<(), Fault> {
+    if format_of(connection, FORMAT)? < FORMAT {
+        // Two processes that switch to WAL at once can fail without waiting.
+        let _alone = owners.exclude_others()?;
+        connection.pragma_update(None, "journal_mode", "WAL")?;
+        migrate(connection, &MIGRATIONS)?;
+    }
+    Ok(connection.pragma_update(None, "synchronous", "FULL")?)
+}
+
+fn format_of(connection: &Connection, newest: usize) -> Result<usize, Fault> {
+    let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+               FROM pragma_application_id, pragma_user_version";
+    let found: (i32, usize, usize) = connection.query_row(sql, [], |row| row.try_into())?;
+    match found {
+        (0, 0, 0) => Ok(0),
+        (APPLICATION_ID | 0, format, _) if format > newest => Err(Fault::Newer(format)),
+        (APPLICATION_ID, format, _) => Ok(format),
+        _ => Err(Fault::Foreign),
+    }
+}
+
+/// All the steps are one transaction, so a crash leaves the store in the format that it had.
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Fault> {
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    for migration in &migrations[format_of(&transaction, migrations.len())?..] {
+        transaction.execute_batch(migration)?;
+    }
+    transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+    transaction.pragma_update(None, "user_version", migrations.len())?;
+    Ok(transaction.commit()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FIRST: &str = "CREATE TABLE t (a); INSERT INTO t VALUES (1);";
+
+    #[test]
+    fn only_the_missing_migrations_run_and_the_data_is_kept() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        migrate(&mut connection, &[FIRST]).unwrap();
+        migrate(&mut connection, &[FIRST, "ALTER TABLE t ADD b DEFAULT 2;"]).unwrap();
+        let row: (u8, u8, u8) =
+            connection.query_row("SELECT a, b, count(*) FROM t", [], |row| row.try_into()).unwrap();
+        assert_eq!((row, format_of(&connection, 2).unwrap()), ((1, 2, 1), 2));
+    }
+
+    #[test]
+    fn a_failed_migration_leaves_the_old_format_whole() {
+        let mut connection = Connection::open_in_memory().unwrap();
+        migrate(&mut connection, &[FIRST]).unwrap();
+        migrate(&mut connection, &[FIRST, "DELETE FROM t;", "not SQL"]).unwrap_err();
+        let rows: u8 = connection.query_row("SELECT count(*) FROM t", [], |row| row.get(0)).unwrap();
+        assert_eq!((rows, format_of(&connection, 3).unwrap()), (1, 1));
+    }
+}

@@ -1,0 +1,46 @@
+use std::collections::VecDeque;
+
+const HEAD_BYTES: usize = 15_000;
+const TAIL_BYTES: usize = 35_000;
+/// A longer line is not shown as an update.
+const MAX_LINE_BYTES: usize = 8_192;
+
+/// The start and the end of what a command printed: the first error and the verdict are usually there.
+#[derive(Default)]
+pub(super) struct Output {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    total: usize,
+    open_line: Vec<u8>,
+}
+
+impl Output {
+    /// Gives the lines that these bytes complete. Updates go by whole lines, so that a key which is
+    /// split between two reads is still found and removed.
+    pub(super) fn push(&mut self, bytes: &[u8]) -> Option<String> {
+        self.total += bytes.len();
+        let (for_head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
+        self.head.extend(for_head);
+        self.tail.extend(rest);
+        self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
+
+        self.open_line.extend(bytes);
+        let Some(end) = self.open_line.iter().rposition(|byte| *byte == b'\n') else {
+            if self.open_line.len() > MAX_LINE_BYTES {
+                self.open_line.clear();
+            }
+            return None;
+        };
+        Some(String::from_utf8_lossy(self.open_line.drain(..=end).as_slice()).into_owned())
+    }
+
+    pub(super) fn into_text(self) -> String {
+        let Self { mut head, tail, total, .. } = self;
+        let omitted = total - head.len() - tail.len();
+        if omitted > 0 {
+            head.extend(format!("\n[{omitted} bytes left out]\n").bytes());
+        }
+        head.extend(tail);
+        String::from_utf8_lossy(&head).into_owned()
+    }
+}

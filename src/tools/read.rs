@@ -1,0 +1,104 @@
+use std::io::{BufRead, BufReader, Read as _};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::workspace::{Place, Workspace};
+use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+
+const MAX_LINES: usize = 2_000;
+const MAX_BYTES: usize = 50_000;
+
+/// `read {path, offset, limit}`: a page of a text file, or the names in a folder.
+#[derive(Debug)]
+pub struct Read(Workspace);
+
+#[derive(Deserialize, JsonSchema)]
+struct Parameters {
+    path: String,
+    /// First line, from 1
+    offset: Option<usize>,
+    /// Most lines
+    limit: Option<usize>,
+}
+
+impl Read {
+    /// Reads within this workspace.
+    pub fn new(workspace: Workspace) -> Self {
+        Self(workspace)
+    }
+}
+
+#[async_trait]
+impl Tool for Read {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<Parameters>("read", "Read a text file, or list a folder.")
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let Parameters { path, offset, limit } = arguments.parse()?;
+        let first = offset.unwrap_or(1).max(1);
+        let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
+        self.0
+            .visit(cx, path, move |place| match place.is_folder() {
+                true => page(listing(&place)?.as_bytes(), first, limit),
+                false => page(BufReader::new(place.open()?), first, limit),
+            })
+            .await
+    }
+}
+
+fn listing(place: &Place) -> std::io::Result<String> {
+    let mut names = Vec::new();
+    for entry in place.list()? {
+        let entry = entry?;
+        let mark = if entry.file_type()?.is_dir() { "/" } else { "" };
+        names.push(format!("{}{mark}\n", entry.file_name().to_string_lossy()));
+    }
+    names.sort();
+    Ok(names.concat())
+}
+
+/// Reads no further than the page, so a file of any size costs the same memory.
+fn page(mut text: impl BufRead, first: usize, limit: usize) -> Result<String, BoxError> {
+    if text.fill_buf()?.contains(&0) {
+        return Err("this is not UTF-8 text: it is binary, or UTF-16".into());
+    }
+    for skipped in 1..first {
+        if text.skip_until(b'\n')? == 0 || text.fill_buf()?.is_empty() {
+            return Err(
+                format!("offset {first} is past the end, which comes after at most {skipped} lines").into()
+            );
+        }
+    }
+    let (mut page, mut next) = (Vec::new(), first);
+    let mut note = String::new();
+    while !text.fill_buf()?.is_empty() {
+        let start = page.len();
+        if next - first < limit {
+            (&mut text).take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut page)?;
+        }
+        if page.len() > MAX_BYTES && start == 0 {
+            page.truncate(MAX_BYTES);
+            note = format!(
+                "\n[Line {next} is cut at {MAX_BYTES} bytes. For any later lines, use offset={}.]",
+                next + 1
+            );
+            break;
+        }
+        if page.len() > MAX_BYTES || page.len() == start {
+            page.truncate(start);
+            note = format!("[Lines {first}-{} shown. For more, use offset={next}.]", next - 1);
+            break;
+        }
+        next += 1;
+    }
+    Ok(match String::from_utf8_lossy(&page).trim_start_matches('\u{feff}') {
+        "" => "[Empty.]".into(),
+        text => format!("{text}{note}"),
+    })
+}

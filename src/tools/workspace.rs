@@ -1,0 +1,157 @@
+use std::io::{self, Write as _};
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use cap_std::fs::{Dir, File};
+use parking_lot::Mutex;
+
+use crate::{BoxError, ToolContext};
+
+/// A change on a blocking thread cannot be aborted, so whoever cancels it waits for it.
+pub(super) const CHANGE_GRACE: Duration = Duration::from_secs(30);
+
+/// Held across each change, so that siblings who edit one file cannot undo each other's edits.
+static CHANGING: Mutex<()> = Mutex::new(());
+
+/// The folder that tools work in. File tools reach nothing outside it, through symbolic links either.
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    root: PathBuf,
+    hidden: Vec<PathBuf>,
+    read_only: Vec<PathBuf>,
+}
+
+/// A path that has been checked, with the folder that confines it.
+pub(super) struct Place {
+    /// Opening through this cannot leave the workspace, even if a link changes after the check.
+    folder: Dir,
+    relative: PathBuf,
+    pub(super) absolute: PathBuf,
+}
+
+impl Workspace {
+    /// The name of the [setting](crate::Spawn::setting) that gives a tree a folder of its own.
+    pub const SETTING: &str = "workspace";
+
+    /// The folder of every session that has no [`SETTING`](Self::SETTING).
+    pub fn new(root: impl Into<PathBuf>) -> Self {
+        Self { root: root.into(), hidden: Vec::new(), read_only: Vec::new() }
+    }
+
+    /// Keeps file tools from reading or changing this file or folder.
+    pub fn hide(mut self, path: impl AsRef<Path>) -> Self {
+        self.hidden.push(resolved_or_as_given(path.as_ref()));
+        self
+    }
+
+    /// Keeps file tools from creating or changing this file or folder.
+    pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
+        self.read_only.push(resolved_or_as_given(path.as_ref()));
+        self
+    }
+
+    /// Runs `job` off the async threads. Its errors are given the path, as the model wrote it.
+    pub(super) async fn visit<T: Send + 'static>(
+        &self,
+        cx: &ToolContext,
+        path: String,
+        job: impl FnOnce(Place) -> Result<T, BoxError> + Send + 'static,
+    ) -> Result<T, BoxError> {
+        let mut workspace = self.clone();
+        if let Some(root) = cx.session().settings.get(Self::SETTING) {
+            workspace.root = root.into();
+        }
+        let visit =
+            move || workspace.locate(&path).and_then(job).map_err(|error| format!("{path}: {error}").into());
+        tokio::task::spawn_blocking(visit).await?
+    }
+
+    /// Replaces a file with what `content` makes of the place.
+    pub(super) async fn change(
+        &self,
+        cx: &ToolContext,
+        path: String,
+        content: impl FnOnce(&Place) -> Result<String, BoxError> + Send + 'static,
+    ) -> Result<(), BoxError> {
+        let read_only = self.read_only.clone();
+        self.visit(cx, path, move |place| {
+            if is_among(&read_only, &place.absolute) {
+                return Err("this file is read-only for agents".into());
+            }
+            let _alone = CHANGING.lock();
+            Ok(place.replace(content(&place)?.as_bytes())?)
+        })
+        .await
+    }
+
+    fn locate(&self, path: &str) -> Result<Place, BoxError> {
+        let root = self.root.canonicalize();
+        let root =
+            root.map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))?;
+        let absolute = resolve(&root.join(path))?;
+        let outside = |_| format!("this is outside the workspace, {}", root.display());
+        let relative = Path::new(".").join(absolute.strip_prefix(&root).map_err(outside)?);
+        if is_among(&self.hidden, &absolute) {
+            return Err("this is not open to agents".into());
+        }
+        Ok(Place { folder: Dir::open_ambient_dir(&root, cap_std::ambient_authority())?, relative, absolute })
+    }
+}
+
+impl Place {
+    pub(super) fn is_folder(&self) -> bool {
+        self.folder.is_dir(&self.relative)
+    }
+
+    pub(super) fn list(&self) -> io::Result<cap_std::fs::ReadDir> {
+        self.folder.read_dir(&self.relative)
+    }
+
+    /// Opening a pipe or a device could block for ever.
+    pub(super) fn open(&self) -> io::Result<File> {
+        if !self.folder.metadata(&self.relative)?.is_file() {
+            return Err(io::Error::other("this is not a regular file"));
+        }
+        self.folder.open(&self.relative)
+    }
+
+    /// A reader, or a crash, finds the old content or the new, never a part.
+    fn replace(&self, content: &[u8]) -> io::Result<()> {
+        let old = self.folder.metadata(&self.relative).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
+            return Err(io::Error::other("this is not a regular file that can be written"));
+        }
+        self.relative.parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))?;
+        let draft = self.relative.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let written = self.folder.create(&draft).and_then(|mut file| {
+            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            self.folder.rename(&draft, &self.folder, &self.relative)
+        });
+        written.inspect_err(|_| drop(self.folder.remove_file(&draft)))
+    }
+}
+
+/// Letter case is ignored, since the file system may ignore it.
+fn is_among(list: &[PathBuf], path: &Path) -> bool {
+    let lower = |path: &Path| PathBuf::from(path.as_os_str().to_ascii_lowercase());
+    list.iter().any(|listed| lower(path).starts_with(lower(listed)))
+}
+
+fn resolved_or_as_given(path: &Path) -> PathBuf {
+    std::path::absolute(path).and_then(|path| resolve(&path)).unwrap_or_else(|_| path.into())
+}
+
+/// Follows every link in the part of an absolute path that exists.
+fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(path);
+    let mut resolved = existing.canonicalize()?;
+    for part in path.components().skip(existing.components().count()) {
+        match part {
+            Component::Normal(name) => resolved.push(name),
+            _ => return Err(io::Error::new(io::ErrorKind::NotFound, "a folder before `..` does not exist")),
+        }
+    }
+    Ok(resolved)
+}

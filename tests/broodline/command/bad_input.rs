@@ -1,0 +1,145 @@
+//! Each mistake gets one message that names the cause and the next step.
+
+use std::fs;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use serde_json::json;
+
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::{Project, Running};
+
+#[tokio::test]
+async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
+    let cases: [(&[u8], &[&str]); 9] = [
+        (b"modle = \"a/b\"", &["line 1", "`modle`", "did you mean `model`"]),
+        (b"\r\n[limits]\r\nmax_childs = 3", &["line 3", "did you mean `max_children`"]),
+        (b"[providers.x]\nkey = \"sk-do-not-show\"", &["line 2", "did you mean `keys`"]),
+        (b"[providers.x]\nkeys = [sk-do-not-show]", &["line 2"]),
+        (b"[providers.x]\napi = \"smoke\"", &["line 2", "`smoke`", "openai-chat"]),
+        (b"[lanes]\nsubagent = 0", &["line 2", "positive"]),
+        (b"[limits]\nrun_timeout = \"soon\"", &["line 2", "\"10m\""]),
+        (b"[exec]\nask = \"sometimes\"", &["line 2", "`never`"]),
+        (b"\xFF\xFEm\0", &["broodline.toml", "UTF-8"]),
+    ];
+    for (config, parts) in cases {
+        let project = Project::empty();
+        project.write("broodline.toml", config);
+        let run = project.run(&["run", "task"]).await;
+        run.failed(2, parts);
+        assert!(
+            run.stderr.lines().count() == 1
+                && !run.stderr.contains("sk-do")
+                && !project.path(".broodline").exists()
+        );
+    }
+    Project::empty()
+        .run(&["run", "--config", "gone.toml", "task"])
+        .await
+        .failed(2, &["gone.toml", "No such file"]);
+}
+
+#[tokio::test]
+async fn a_model_that_cannot_be_used_is_refused_before_anything_is_stored() {
+    let project = Project::empty();
+    let cases: [(&[&str], &[&str]); 6] = [
+        (&[], &["no model is set", "--model"]),
+        (&["--model", "gpt"], &["PROVIDER/MODEL"]),
+        (&["--model", "nowhere/m"], &["`nowhere`", "--base-url", "ollama"]),
+        (&["--model", "openai/m"], &["no key", "OPENAI_API_KEY"]),
+        (&["--model", "p/m", "--base-url", "localhost:80"], &["base URL", "http://"]),
+        (&["--model", "p/m", "--base-url", "http://me:pw@127.0.0.1/"], &["cannot hold a password"]),
+    ];
+    for (flags, parts) in cases {
+        project.run(&[&["run", "task"], flags].concat()).await.failed(2, parts);
+    }
+    assert_eq!(project.rows().await.len(), 0);
+}
+
+#[tokio::test]
+async fn a_task_that_is_empty_huge_or_not_text_is_refused() {
+    let server = ModelServer::start(|_| Answer::text("done")).await;
+    let project = Project::new(&server, "");
+    for (input, cause) in
+        [(&b" \n"[..], "task is empty"), (&vec![b'x'; 5 << 20], "over the limit"), (b"caf\xE9", "not UTF-8")]
+    {
+        project.run_with_stdin(&["run", "-"], input).await.failed(2, &[cause]);
+    }
+    assert_eq!(project.run_with_stdin(&["run", "-"], &vec![b'x'; 4 << 20]).await.succeeded(), "done");
+}
+
+#[tokio::test]
+async fn a_server_that_is_down_or_refuses_ends_the_run_with_the_next_step() {
+    // Bound and not listening, so that no other server can have the port.
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let url = format!("http://{}/v1", socket.local_addr().unwrap());
+    let project = Project::empty();
+    project
+        .run(&["run", "--model", "p/m", "--base-url", &url, "task"])
+        .await
+        .failed(1, &["cannot reach", &url, "check the base URL"]);
+    let row = project.rows().await.remove(0);
+    assert_eq!(
+        json!([row["task"], row["end_reason"], row["error"]["kind"]]),
+        json!(["task", "error", "provider"])
+    );
+
+    for (status, step) in [(404, "check the model's name"), (401, "check the key")] {
+        let server = ModelServer::start(move |_| Answer::error(status, "No")).await;
+        Project::new(&server, "").run(&["run", "task"]).await.failed(1, &["local/big", step]);
+    }
+}
+
+#[tokio::test]
+async fn a_damaged_store_is_reported_by_every_command_and_left_as_it_is() {
+    let server = ModelServer::start(|_| Answer::text("done")).await;
+    let project = Project::new(&server, "");
+    project.run(&["run", "--session", "chat", "task"]).await.succeeded();
+    let store = project.path(".broodline/store.db");
+    rusqlite::Connection::open(&store).unwrap().execute_batch("UPDATE log SET records = '[{\"torn'").unwrap();
+    for command in [&["log", "chat"][..], &["run", "--session", "chat", "more"]] {
+        project.run(command).await.failed(1, &["damaged", "backup"]);
+    }
+
+    rusqlite::Connection::open(&store).unwrap().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    let mut bytes = fs::read(&store).unwrap();
+    bytes[4096..].fill(0xA5);
+    fs::write(&store, &bytes).unwrap();
+    for command in [&["tree"][..], &["resume"], &["run", "task"], &["kill", "chat"]] {
+        project.run(command).await.failed(1, &["store.db is damaged", "backup"]);
+    }
+    assert_eq!(fs::read(&store).unwrap(), bytes);
+}
+
+#[tokio::test]
+async fn when_the_store_cannot_grow_the_run_stops_and_nothing_is_lost() {
+    let requests = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&requests);
+    let server = ModelServer::start(move |seen| {
+        counted.fetch_add(1, Ordering::SeqCst);
+        match seen.replies() {
+            step @ 0..20 => Answer::calls(&[("read", json!({"path": "big.txt", "offset": step + 1}))]),
+            _ => Answer::text("done"),
+        }
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.write("big.txt", "a line of text\n".repeat(3_000));
+    let mut limited = project.program("sh");
+    limited.args(["-c", "ulimit -f 1000; exec \"$0\" run task", env!("CARGO_BIN_EXE_broodline")]);
+    Running::from(&mut limited).finish().await.failed(1, &["store.db", "disk is full", "broodline resume"]);
+    assert!((1..20).contains(&requests.load(Ordering::SeqCst)));
+    assert_eq!(project.run(&["resume"]).await.succeeded(), "done");
+    assert!(requests.load(Ordering::SeqCst) <= 22, "more than the one unrecorded call was made again");
+}
+
+#[tokio::test]
+async fn where_there_is_no_store_looking_makes_none() {
+    let project = Project::empty();
+    assert_eq!(project.run(&["tree", "--json"]).await.succeeded(), "[]");
+    assert_eq!(project.run(&["resume"]).await.succeeded(), "");
+    project.run(&["log", "x"]).await.failed(1, &["no session"]);
+    project.run(&["steer", "x"]).await.failed(2, &["MESSAGE"]);
+    assert_eq!(fs::read_dir(project.path("")).unwrap().count(), 0);
+}

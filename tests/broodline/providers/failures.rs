@@ -1,0 +1,163 @@
+//! What each failure is taken for. The wordings here are ours, and only share their sense with real ones.
+
+use std::time::Duration;
+
+use broodline::ErrorClass::{self, *};
+use broodline::EventKind;
+use serde_json::json;
+
+use super::{PATIENT, begin, until};
+use crate::support::assert_contains;
+use crate::support::model_server::{Answer, ModelServer, Piece, delta, event, finish};
+
+async fn first_failure(
+    answer: impl Fn() -> Answer + Send + Sync + 'static,
+    idle_timeout: Duration,
+) -> (ErrorClass, String) {
+    let server = ModelServer::start(move |_| answer()).await;
+    let (_, _root, mut events) = begin(&server, idle_timeout).await;
+    until(&mut events, |kind| {
+        if let EventKind::ModelFailed { class, message, .. } = kind { Some((class, message)) } else { None }
+    })
+    .await
+}
+
+#[tokio::test]
+async fn the_words_of_an_error_outrank_its_status() {
+    let cases = [
+        (429, "Slow down", RateLimit),
+        (429, "Request limit reached: too many tokens for the context of your plan", RateLimit),
+        (429, "Quota of 5 requests per minute used; see billing to buy more credits", RateLimit),
+        (413, "Too big for your 9000 tokens per minute", RateLimit),
+        (402, "Your in-flight requests have used up the credits for now", RateLimit),
+        (402, "Lower max_tokens or pay up", Billing),
+        (402, "You asked for too many tokens and can only afford 12", Billing),
+        (429, "Insufficient account balance", Billing),
+        (403, "The team reached its spending limit", Billing),
+        (500, "账户余额不足", Billing),
+        (401, "Who are you?", Auth),
+        (400, "That is an invalid API key", Auth),
+        (502, "The authentication backend did not answer", Server),
+        (400, "9001 tokens do not fit the context window", ContextOverflow),
+        (500, "The prompt is far too long", ContextOverflow),
+        (413, "Too big", ContextOverflow),
+        (400, "Blocked under our content policy", ContentFilter),
+        (400, "Thinking is not supported by tiny-1", ThinkingUnsupported),
+        (400, "The thinking block has a bad signature", BadRequest),
+        (400, "Unknown model tiny-9", ModelNotFound),
+        (404, "Nothing here", ModelNotFound),
+        (400, "The earlier response was not found", BadRequest),
+        (500, "Tool use requires the --tools flag", BadRequest),
+        (429, "The engine is overloaded", Overloaded),
+        (503, "Later", Overloaded),
+        (504, "Upstream", Timeout),
+        (500, "Oops", Server),
+    ];
+    for (status, message, expected) in cases {
+        let (class, told) = first_failure(move || Answer::error(status, message), PATIENT).await;
+        assert_eq!(class, expected, "{status} {message}");
+        assert_contains(told, &[message, &status.to_string()]);
+    }
+}
+
+#[tokio::test]
+async fn an_error_is_found_in_any_envelope() {
+    let raw = json!({"error": {"message": "context length passed"}}).to_string();
+    let bodies = [
+        (json!({"error": {"message": "No", "code": "insufficient_quota"}}).to_string(), Billing),
+        (json!({"error": "rate limit"}).to_string(), RateLimit),
+        (json!({"detail": "Unauthorized"}).to_string(), Auth),
+        (json!([{"error": {"code": 400, "status": "RESOURCE_EXHAUSTED"}}]).to_string(), RateLimit),
+        (
+            json!({"error": {"message": "Upstream said no", "metadata": {"raw": raw}}}).to_string(),
+            ContextOverflow,
+        ),
+        (
+            json!({"error": {"message": "Bad call", "failed_generation": "rate limit"}}).to_string(),
+            BadRequest,
+        ),
+        ("<html>rate limit authentication</html>".into(), BadRequest),
+        ("model not found".into(), ModelNotFound),
+        (String::new(), BadRequest),
+    ];
+    for (body, expected) in bodies {
+        let sent = body.clone();
+        assert_eq!(
+            first_failure(move || Answer::Status(400, vec![], sent.clone()), PATIENT).await.0,
+            expected,
+            "{body}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_200_can_still_fail() {
+    let half = || delta(json!({"content": "half"}));
+    let streams = [
+        (vec![half(), event(&json!({"error": {"message": "No", "code": 429}}))], RateLimit),
+        (
+            vec![event(
+                &json!({"choices": [{"finish_reason": "error", "error": {"message": "overloaded"}}]}),
+            )],
+            Overloaded,
+        ),
+        (vec![Piece::Bytes("{\n\"error\": {\"message\": \"invalid api key\"}\n}".into())], Auth),
+        ([vec![half()], finish("content_filter").into()].concat(), ContentFilter),
+        (vec![Piece::Bytes("data: {not json\n\n".into())], Server),
+        (vec![Piece::Bytes("<html>a login page</html>".into())], Server),
+    ];
+    for (pieces, expected) in streams {
+        assert_eq!(first_failure(move || Answer::Stream(pieces.clone()), PATIENT).await.0, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_silent_stream_and_one_of_only_keep_alives_time_out() {
+    for piece in
+        [Piece::Hang, Piece::Repeat(": still here\n\n"), Piece::Repeat("data: {\"choices\": []}\n\n")]
+    {
+        let (class, message) =
+            first_failure(move || Answer::Stream(vec![piece.clone()]), Duration::from_millis(100)).await;
+        assert_eq!(class, Timeout);
+        assert_contains(message, &["sent nothing"]);
+    }
+}
+
+#[tokio::test]
+async fn an_endless_reply_is_refused_at_the_limit() {
+    let megabyte = "x".repeat(1 << 20);
+    for piece in [delta(json!({"content": megabyte})), Piece::Bytes(format!("data: {megabyte}").into())] {
+        let (class, message) = first_failure(
+            move || Answer::Stream([vec![piece.clone(); 40], vec![Piece::Hang]].concat()),
+            PATIENT,
+        )
+        .await;
+        assert_eq!(class, BadRequest);
+        assert_contains(message, &["over the limit of 8388608 bytes"]);
+    }
+}
+
+#[tokio::test]
+async fn a_hint_of_when_to_retry_is_read_in_each_of_its_forms() {
+    let in_an_hour = httpdate::fmt_http_date(std::time::SystemTime::now() + Duration::from_secs(3_600));
+    let hints = [
+        (vec![("retry-after-ms", "90500".into())], "", 90_500..=90_500),
+        (vec![("retry-after-ms", "0".into()), ("retry-after", "70.5".into())], "", 70_500..=70_500),
+        (vec![("retry-after", in_an_hour)], "", 3_000_000..=3_600_000),
+        (vec![], "Please try again in 1m2.5s.", 62_500..=62_500),
+        (vec![], "Please retry after 2 minutes", 120_000..=120_000),
+        (vec![], "try again in 64400ms", 64_400..=64_400),
+        (vec![("retry-after", "soon".into())], "try again in a while", 200..=300),
+    ];
+    for (headers, body, expected) in hints {
+        let server = ModelServer::start(move |_| Answer::Status(503, headers.clone(), body.into())).await;
+        let (_, _root, mut events) = begin(&server, PATIENT).await;
+        let waited = loop {
+            let event = events.next().await.unwrap().unwrap();
+            if let EventKind::Waiting(wait) = event.kind {
+                break wait.until.unwrap().since(event.at).as_millis();
+            }
+        };
+        assert!(expected.contains(&waited), "{waited} ms for {body:?}");
+    }
+}

@@ -1,0 +1,47 @@
+use std::fs;
+
+use broodline::store::Sqlite;
+use rusqlite::Connection;
+
+use crate::support::assert_contains;
+
+#[test]
+fn a_file_that_is_not_ours_to_open_is_refused_by_name_and_left_as_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    let [newer, foreign, junk] = ["newer", "foreign", "junk"].map(|name| folder.path().join(name));
+    drop(Sqlite::open(&newer).unwrap());
+    Connection::open(&newer).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE recipes (name)").unwrap();
+    fs::write(&junk, "not a database ".repeat(100)).unwrap();
+    for (path, parts) in [
+        (newer, ["format 99", "upgrade"]),
+        (foreign, ["another program's", "foreign"]),
+        (junk, ["damaged", "backup"]),
+    ] {
+        let before = fs::read(&path).unwrap();
+        assert_contains(Sqlite::open(&path).unwrap_err(), &parts);
+        assert_eq!(fs::read(&path).unwrap(), before);
+    }
+    assert_contains(
+        Sqlite::open(folder.path().join("no/such/folder")).unwrap_err(),
+        &["check that its folder exists"],
+    );
+}
+
+#[test]
+fn many_can_create_one_store_at_once() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    let barrier = std::sync::Barrier::new(8);
+    std::thread::scope(|threads| {
+        for _ in 0..8 {
+            threads.spawn(|| {
+                barrier.wait();
+                Sqlite::open(&path).unwrap()
+            });
+        }
+    });
+    let mode: String =
+        Connection::open(&path).unwrap().query_row("PRAGMA journal_mode", [], |row| row.get(0)).unwrap();
+    assert_eq!(mode, "wal");
+}

@@ -1,0 +1,47 @@
+//! What the tests stand on.
+
+pub(crate) mod faulty_store;
+pub(crate) mod lifeline;
+pub(crate) mod model_server;
+pub(crate) mod project;
+pub(crate) mod pty;
+pub(crate) mod rig;
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+
+/// Holds whoever waits at it, until the test opens it.
+#[derive(Clone, Default)]
+pub(crate) struct Gate(Arc<watch::Sender<bool>>);
+
+impl Gate {
+    pub(crate) fn open(&self) {
+        self.0.send_replace(true);
+    }
+
+    pub(crate) async fn opened(&self) {
+        self.0.subscribe().wait_for(|is_open| *is_open).await.unwrap();
+    }
+}
+
+/// Turns a hang into a failure. No test depends on how long this is.
+pub(crate) async fn eventually<T>(what: &str, future: impl Future<Output = T>) -> T {
+    tokio::time::timeout(Duration::from_secs(120), future)
+        .await
+        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// Says so past the test runner, which hides what a passing test prints.
+pub(crate) fn skip(why: &str) {
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    std::io::stderr().write_all(format!("\nskipped {test}: {why}\n").as_bytes()).unwrap();
+}
+
+#[track_caller]
+pub(crate) fn assert_contains(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    parts.iter().for_each(|part| assert!(text.contains(part), "{part:?} is not in:\n{text}"));
+}

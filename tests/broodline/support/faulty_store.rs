@@ -1,0 +1,96 @@
+//! A store that fails on cue. Once dead it stores nothing, as if its process were gone.
+
+use std::sync::Arc;
+
+use broodline::store::{Batch, Entry, Letter, Query, Receipt, Refusal, Scope, Store, StoreError, Stored};
+use broodline::{Row, SessionId, async_trait};
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fault {
+    FailBefore,
+    DieAfter,
+    LoseAcknowledgement,
+    Panic,
+}
+
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// With the number of writes to let through first.
+    pub(crate) planned: Option<(usize, Fault)>,
+    pub(crate) is_dead: bool,
+    pub(crate) garbles_snapshots: bool,
+    pub(crate) writes: usize,
+    pub(crate) batches: usize,
+    /// For each load, whether it had a snapshot and how many entries followed.
+    pub(crate) loads: Vec<(bool, usize)>,
+}
+
+pub(crate) struct Faulty {
+    pub(crate) inner: Box<dyn Store>,
+    pub(crate) faults: Arc<Mutex<Faults>>,
+}
+
+#[async_trait]
+impl Store for Faulty {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+        let dead = || Err(StoreError::Failed("the test's store is dead".into()));
+        let due = {
+            let faults = &mut *self.faults.lock();
+            if faults.is_dead {
+                return dead();
+            }
+            let before = faults.writes;
+            faults.writes += batch.writes.len();
+            faults.batches += 1;
+            faults
+                .planned
+                .take_if(|(at, _)| *at < faults.writes)
+                .map(|(at, fault)| (at.saturating_sub(before), fault))
+        };
+        // A batch is cut at the write, so that every commit is a point of failure of its own.
+        let kept = match due {
+            None => return self.inner.write(batch).await,
+            Some((_, Fault::Panic)) => panic!("the test's store panics"),
+            Some((_, Fault::LoseAcknowledgement)) => {
+                self.inner.write(batch).await?;
+                return Err(StoreError::Unavailable("the acknowledgement was lost".into()));
+            }
+            Some((index, Fault::FailBefore)) => index,
+            Some((index, Fault::DieAfter)) => index + 1,
+        };
+        self.faults.lock().is_dead = true;
+        self.inner.write(Arc::new(Batch::new(batch.writes[..kept].to_vec()))).await?;
+        dead()
+    }
+
+    async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
+        let mut stored = self.inner.load(session).await?;
+        if let Some(stored) = &mut stored {
+            let mut faults = self.faults.lock();
+            faults.loads.push((stored.snapshot.is_some(), stored.tail.len()));
+            stored.snapshot.iter_mut().filter(|_| faults.garbles_snapshots).for_each(|bytes| bytes.reverse());
+        }
+        Ok(stored)
+    }
+
+    async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
+        self.inner.inbox(session, after).await
+    }
+
+    async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.inner.log(scope, after, limit).await
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        self.inner.rows(query).await
+    }
+
+    async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        self.inner.mailed().await
+    }
+
+    async fn release(&self) -> Result<(), StoreError> {
+        self.inner.release().await
+    }
+}
