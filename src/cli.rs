@@ -2,15 +2,19 @@
 
 mod approval;
 mod arguments;
+mod compact;
 mod control;
 mod demo;
+mod doctor;
 mod follow;
 mod inspect;
 mod live_tree;
+mod models;
 mod resume;
 mod run;
 mod state;
 mod stop;
+mod survey;
 mod terminal;
 mod wording;
 
@@ -57,6 +61,9 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Steer { target, message } => control::order(&places, &target, Order::Steer(message)).await,
         Command::Send { target, message } => control::order(&places, &target, Order::Send(message)).await,
         Command::Kill { target } => control::order(&places, &target, Order::Kill).await,
+        Command::Compact { target } => compact::compact(&places, &target).await,
+        Command::Models { provider, json } => models::models(&places, provider.as_deref(), json).await,
+        Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { first_process: None } => demo::direct().await,
         Command::Demo { first_process: Some(store) } => demo::run_until_killed(&store).await,
     }

@@ -1,31 +1,43 @@
 //! `broodline.toml`: its shape, and the supervisor that it describes.
 
 mod assemble;
+mod keys;
 mod load;
 mod models;
+mod names;
 mod values;
 
 use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::providers::Api;
+use broodline::Thinking;
+use broodline::providers::{Api, ModelOptions};
 use serde::Deserialize;
 
-pub(crate) use self::assemble::{AGENT, CONFIG_SETTING};
-pub(crate) use self::load::{Error, FILE_NAME};
-pub(crate) use self::models::{base_url_setting, split_model};
-use self::values::{KeyList, Span, any_case};
+pub(crate) use self::assemble::AGENT;
+use self::keys::KeyList;
+pub(crate) use self::load::{Error, FILE_NAME, Source};
+pub(crate) use self::models::{Providers, base_url_setting};
+use self::values::{Headers, Span, any_case, one_or_many};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {
-    /// Where it was read from, as an absolute path.
+    /// With an absolute path.
     #[serde(skip)]
-    pub(crate) path: Option<PathBuf>,
+    pub(crate) source: Source,
     pub(crate) model: Option<String>,
-    pub(crate) workspace: Option<PathBuf>,
+    #[serde(deserialize_with = "one_or_many")]
+    fallbacks: Vec<String>,
+    #[serde(deserialize_with = "any_case")]
+    thinking: Option<Thinking>,
+    prefer_key: Option<String>,
+    workspace: Option<PathBuf>,
+    aliases: BTreeMap<String, String>,
     providers: BTreeMap<String, ProviderTable>,
+    models: BTreeMap<String, ModelOptions>,
+    compaction: CompactionTable,
     limits: LimitsTable,
     lanes: LanesTable,
     tools: ToolsTable,
@@ -41,11 +53,23 @@ struct ProviderTable {
     api: Option<Api>,
     base_url: Option<String>,
     keys: Option<KeyList>,
-    context_window: Option<NonZeroU64>,
+    headers: Headers,
+    websocket: bool,
     idle_timeout: Option<Span>,
+    context_window: Option<NonZeroU64>,
+    max_output_tokens: Option<NonZeroU64>,
+    temperature: Option<f64>,
+    params: serde_json::Map<String, serde_json::Value>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct CompactionTable {
+    model: Option<String>,
+    timeout: Option<Span>,
+}
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct LimitsTable {
     max_spawn_depth: Option<u32>,
@@ -56,7 +80,7 @@ struct LimitsTable {
     run_timeout: Option<Span>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct LanesTable {
     main: Option<NonZeroUsize>,
@@ -64,14 +88,14 @@ struct LanesTable {
     cron: Option<NonZeroUsize>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ToolsTable {
     allow: Vec<String>,
     deny: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct ExecTable {
     #[serde(deserialize_with = "any_case")]
@@ -88,7 +112,7 @@ enum Ask {
     Always,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct SandboxTable {
     #[serde(deserialize_with = "any_case")]

@@ -18,11 +18,12 @@ pub mod store;
 pub mod tools;
 
 pub use broodline_actors::{
-    Agent, Arguments, BoxError, Builder, CallId, EndReason, Error, ErrorClass, Event, EventKind, Events,
-    ExposeSecret, Failure, FailureKind, Handle, Keys, Limits, Message, Model, ModelError, Models, Outcome,
-    Progress, Reply, Request, Row, SecretString, SessionId, Settings, Spawn, Spec, Status, Supervisor,
-    Timestamp, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Wait, WaitReason, async_trait,
-    limits, testing,
+    Agent, Arguments, BoxError, Builder, CallId, CompactionCause, CompactionResult, EndReason, Error,
+    ErrorClass, Event, EventKind, Events, ExposeSecret, Failure, FailureKind, Handle, Image, Key, KeyHealth,
+    KeyRest, Keys, Limits, Message, Model, ModelError, Models, Money, NotStarted, Outcome, Price, Progress,
+    Reply, Request, Row, SecretString, SessionId, Settings, Spawn, Spec, Status, Supervisor, Thinking,
+    Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Wait,
+    WaitReason, async_trait, limits, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::policy::Policy;
-use crate::{Model, Tool, ToolDefinition};
+use crate::{Model, Thinking, Tool, ToolDefinition};
 
 /// A kind of session: its model, prompt and tools.
 ///
@@ -13,9 +13,27 @@ use crate::{Model, Tool, ToolDefinition};
 #[derive(Clone, Default)]
 pub struct Agent {
     pub(crate) model: Option<Arc<dyn Model>>,
+    pub(crate) fallbacks: Vec<String>,
+    /// The fallbacks that were given as models, and not by name.
+    pub(crate) spare_models: Vec<Arc<dyn Model>>,
+    pub(crate) thinking: Option<Thinking>,
+    pub(crate) preferred_key: Option<String>,
+    pub(crate) compaction: CompactionSettings,
     pub(crate) prompt: String,
     pub(crate) tools: Vec<Arc<Installed>>,
     pub(crate) policy: Policy,
+}
+
+#[derive(Clone)]
+pub(crate) struct CompactionSettings {
+    pub(crate) model: Option<String>,
+    pub(crate) timeout: Duration,
+}
+
+impl Default for CompactionSettings {
+    fn default() -> Self {
+        Self { model: None, timeout: Duration::from_secs(15 * 60) }
+    }
 }
 
 /// A tool with its settings, read once so that deciding never calls an embedder's code for them.
@@ -30,6 +48,47 @@ impl Agent {
     /// An agent on this model, with no prompt and no tools of its own.
     pub fn new(model: impl Model) -> Self {
         Self { model: Some(Arc::new(model)), ..Self::default() }
+    }
+
+    /// Adds a model to go on with when those before it fail. The session returns to an earlier one
+    /// when that recovers.
+    pub fn fallback(mut self, model: impl Model) -> Self {
+        self.fallbacks.push(model.name().into());
+        self.spare_models.push(Arc::new(model));
+        self
+    }
+
+    /// Adds a fallback by name: another agent's model, or one that the builder's
+    /// [`models`](crate::Builder::models) finds.
+    pub fn fallback_named(mut self, name: impl Into<String>) -> Self {
+        self.fallbacks.push(name.into());
+        self
+    }
+
+    /// Sets how hard it thinks. A child that has no level of its own takes its parent's.
+    pub fn thinking(self, level: Thinking) -> Self {
+        Self { thinking: Some(level), ..self }
+    }
+
+    /// Has its sessions start on the key of this name, where their provider has one and it is healthy.
+    pub fn prefer_key(self, name: impl Into<String>) -> Self {
+        Self { preferred_key: Some(name.into()), ..self }
+    }
+
+    /// Has this model write the summaries when a history is compacted, before its own are tried.
+    pub fn compaction_model(mut self, name: impl Into<String>) -> Self {
+        self.compaction.model = Some(name.into());
+        self
+    }
+
+    /// Sets how long a summary may take, after which the history is cut without one. Default: 15 minutes.
+    pub fn compaction_timeout(mut self, timeout: Duration) -> Self {
+        self.compaction.timeout = timeout;
+        self
+    }
+
+    pub(crate) fn models(&self) -> impl Iterator<Item = &Arc<dyn Model>> {
+        self.model.iter().chain(&self.spare_models)
     }
 
     /// Sets the system prompt.

@@ -11,7 +11,7 @@ use dashmap::DashMap;
 
 pub(crate) use self::menu::{Handler, Menu};
 use crate::secrets::Secrets;
-use crate::{Agent, Error, Limits, Model, Models, Settings, Spec};
+use crate::{Agent, Error, Key, Keys, Limits, Model, Models, Settings, Spec};
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -31,16 +31,20 @@ impl Catalog {
         })
     }
 
-    /// The session's model. Several agents may have a model of one name, so its own are asked first.
-    pub(crate) fn model(&self, spec: &Spec) -> Result<Arc<dyn Model>, Error> {
-        let kin = once(&spec.agent).chain(spec.lineage.iter().rev()).filter_map(|name| self.agents.get(name));
-        let mut own = kin.chain(self.agents.values()).filter_map(|agent| agent.model.as_ref());
-        let model = match own.find(|model| model.name() == spec.model) {
+    /// One of the session's models. Several agents may have one of that name, so its own are asked first.
+    pub(crate) fn model(&self, spec: &Spec, name: &str) -> Result<Arc<dyn Model>, Error> {
+        let mut own = self.kin(spec).chain(self.agents.values()).flat_map(Agent::models);
+        let model = match own.find(|model| model.name() == name) {
             Some(model) => Arc::clone(model),
-            None => self.find_model(&spec.model, &spec.settings)?,
+            None => self.find_model(name, &spec.settings)?,
         };
         self.learn_keys(model.as_ref());
         Ok(model)
+    }
+
+    /// The session's agent, and then its ancestors', nearest first.
+    fn kin<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a Agent> {
+        once(&spec.agent).chain(spec.lineage.iter().rev()).filter_map(|name| self.agents.get(name))
     }
 
     fn find_model(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Model>, Error> {
@@ -48,7 +52,7 @@ impl Catalog {
             Some(Ok(model)) => return Ok(model),
             Some(Err(cause)) => self.secrets.redacted(cause.to_string()),
             None => {
-                let models = self.agents.values().filter_map(|agent| agent.model.as_ref());
+                let models = self.agents.values().flat_map(Agent::models);
                 format!("the models are: {}", models.map(|model| model.name()).collect::<Vec<_>>().join(", "))
             }
         };
@@ -56,13 +60,14 @@ impl Catalog {
     }
 
     pub(crate) fn learn_keys(&self, model: &dyn Model) {
-        model.keys().iter().flat_map(|keys| keys.secrets.iter()).for_each(|key| self.secrets.learn(key));
+        let keys = model.keys().into_iter().flat_map(Keys::as_slice);
+        keys.filter_map(Key::fixed).for_each(|key| self.secrets.learn(key));
     }
 
-    /// Whether this supervisor has what the session needs.
-    pub(crate) fn check(&self, spec: &Spec) -> Result<(), Error> {
+    /// Checks that this supervisor has what the session needs, and gives its model's true name.
+    pub(crate) fn check(&self, spec: &Spec) -> Result<String, Error> {
         self.agent(&spec.agent)?;
-        self.model(spec).map(drop)
+        Ok(self.model(spec, &spec.model)?.name().into())
     }
 
     pub(crate) fn menu(&self, spec: &Spec) -> Arc<Menu> {

@@ -1,7 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, EndReason, ErrorClass, Outcome, SessionId, Timestamp, ToolCall, ToolStatus, Usage, Wait,
+    CallId, CompactionCause, CompactionResult, EndReason, ErrorClass, Outcome, SessionId, Timestamp,
+    ToolCall, ToolStatus, Usage, Wait,
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
@@ -43,20 +44,38 @@ pub enum EventKind {
     /// A piece of the reply's text arrived.
     #[non_exhaustive]
     MessageDelta { text: String },
+    /// A piece of the model's thinking arrived.
+    #[non_exhaustive]
+    ThinkingDelta { text: String },
     /// The whole reply was recorded.
     #[non_exhaustive]
-    MessageEnd { text: String, calls: Vec<ToolCall>, usage: Usage },
+    MessageEnd { model: String, text: String, thinking: String, calls: Vec<ToolCall>, usage: Usage },
     /// The call was held back or cut short, and its deltas are void.
     MessageAborted,
     /// The call failed, and its deltas are void.
     #[non_exhaustive]
-    ModelFailed { class: ErrorClass, message: String },
+    ModelFailed { model: String, class: ErrorClass, message: String },
+    /// A compaction of the history began.
+    #[non_exhaustive]
+    CompactionStart { cause: CompactionCause },
+    /// It is over. The note is what stands for the dropped turns, and the usage is the summary's.
+    #[non_exhaustive]
+    CompactionEnd {
+        result: CompactionResult,
+        tokens_before: u64,
+        tokens_after: u64,
+        note: Option<String>,
+        usage: Usage,
+    },
     /// A tool call began. Its arguments are in the `MessageEnd` before it.
     #[non_exhaustive]
     ToolStart { call: CallId, name: String },
     /// A running call reported progress.
     #[non_exhaustive]
     ToolUpdate { call: CallId, text: String },
+    /// The call was cancelled before it had done anything, and counts as not started.
+    #[non_exhaustive]
+    ToolPostponed { call: CallId },
     /// A call got its one result.
     #[non_exhaustive]
     ToolEnd { call: CallId, name: String, status: ToolStatus, output: String },
@@ -82,7 +101,7 @@ pub enum EventKind {
     Restarted,
     /// The supervisor shut down cleanly.
     Suspended,
-    /// It will end for this reason, once the children that it has killed have ended.
+    /// It will end for this reason, once its calls have stopped and its children have ended.
     #[non_exhaustive]
     Ending { end_reason: EndReason },
     /// It finished a task, and stays open.

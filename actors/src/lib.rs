@@ -22,6 +22,7 @@
 mod agent;
 mod api;
 mod catalog;
+mod compaction;
 mod error;
 mod event;
 mod id;
@@ -41,13 +42,17 @@ mod tool;
 pub use agent::Agent;
 pub use api::{Builder, Events, Handle, Spawn, Supervisor};
 pub use async_trait::async_trait;
+pub use compaction::{CompactionCause, CompactionResult};
 pub use error::{BoxError, Error};
 pub use event::{Event, EventKind};
 pub use id::{CallId, SessionId};
 pub use limits::Limits;
-pub use model::{ErrorClass, Keys, Message, Model, ModelError, Models, Reply, Request, ToolCall, Usage};
+pub use model::{
+    ErrorClass, Image, Key, KeyHealth, KeyRest, Keys, Message, Model, ModelError, Models, Money, Price,
+    Reply, Request, Thinking, Token, TokenSource, ToolCall, Usage,
+};
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use secrecy::{ExposeSecret, SecretString};
 pub use time::Timestamp;
-pub use tool::{Arguments, Tool, ToolContext, ToolDefinition, ToolStatus};
+pub use tool::{Arguments, NotStarted, Tool, ToolContext, ToolDefinition, ToolStatus};

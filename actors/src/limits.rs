@@ -16,6 +16,10 @@ pub const MAX_REPLY_BYTES: usize = 8 << 20;
 pub const MAX_CALLS_PER_REPLY: usize = 10_000;
 /// The most bytes kept of one tool result. The model is told how much was cut.
 pub const MAX_RESULT_BYTES: usize = 1 << 20;
+/// The most bytes in one image.
+pub const MAX_IMAGE_BYTES: usize = 5 << 20;
+/// The most images with one task, or one tool result.
+pub const MAX_IMAGES: usize = 20;
 
 pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), Error> {
     if text.len() > MAX_TEXT_BYTES {

@@ -6,6 +6,7 @@
 //! or draws a random number.
 
 mod calls;
+mod compacting;
 mod draft;
 mod ending;
 mod history;
@@ -14,6 +15,7 @@ mod mail;
 mod properties;
 mod record;
 mod repetition;
+mod routing;
 mod snapshot;
 mod spawn;
 mod state;
@@ -22,14 +24,18 @@ mod turn;
 use std::sync::Arc;
 
 use self::draft::Draft;
-use self::history::History;
+pub(crate) use self::history::History;
 pub(crate) use self::mail::{Inbox, Mail, Setup};
-pub(crate) use self::record::Record;
+pub(crate) use self::record::{Compaction, Record};
+pub(crate) use self::routing::{Circumstances, Remedy, Routing};
 use self::state::State;
 use crate::agent::Installed;
 use crate::catalog::{Catalog, Menu};
 use crate::store::{Entry, StoreError};
-use crate::{CallId, Message, ModelError, Progress, Reply, SessionId, Spec, Status, Timestamp, ToolCall};
+use crate::{
+    CallId, CompactionCause, Image, ModelError, Progress, Reply, SessionId, Spec, Status, Timestamp,
+    ToolCall, WaitReason,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Machine {
@@ -49,22 +55,17 @@ pub(crate) enum Input {
     Changed,
     Model(ModelOutcome),
     Tool(CallId, ToolOutcome),
-    /// The tokens that a held-back call needs are free, or never will be.
-    BudgetFreed,
+    /// What held a call back has passed.
+    Released,
 }
 
+/// How a call for a reply, or a compaction, ended. `assumed` is what it may have cost unreported.
 #[derive(Debug)]
 pub(crate) enum ModelOutcome {
-    Replied(Reply),
-    /// `assumed` is what the attempt may have cost; `keys` is how many there are to try.
-    Failed {
-        error: ModelError,
-        assumed: u64,
-        keys: usize,
-    },
-    Aborted {
-        assumed: u64,
-    },
+    Replied { model: String, reply: Reply },
+    Compacted(Compaction),
+    Failed { model: String, error: ModelError, remedy: Remedy, assumed: u64, window: Option<u64> },
+    Aborted { assumed: u64 },
     NotSent(NotSent),
 }
 
@@ -72,18 +73,20 @@ pub(crate) enum ModelOutcome {
 #[derive(Debug)]
 pub(crate) enum NotSent {
     Cancelled,
-    /// It would fit the budget but for what other calls have reserved.
-    HeldBack,
+    /// By other calls: their reservations, or their probe of a rested key.
+    HeldBack(WaitReason),
     OverBudget(String),
     /// Every key is rate-limited until then.
     Cooling(Timestamp),
-    /// Every key was refused, or the model cannot be found.
+    /// The history is too near this window.
+    NearWindow(u64),
+    /// No model is left that waiting could bring back.
     NoRoute(String),
 }
 
 #[derive(Debug)]
 pub(crate) enum ToolOutcome {
-    Finished(Result<String, String>),
+    Finished(Result<String, String>, Vec<Image>),
     /// Cancelled under way, with whatever the tool had to say about it.
     Aborted(Option<String>),
     Panicked(String),
@@ -128,7 +131,9 @@ pub(crate) enum Effect {
         estimate: u64,
     },
     RunTool(Arc<ToolCall>, Job),
-    AwaitBudget {
+    Compact {
+        cause: CompactionCause,
+        window: Option<u64>,
         estimate: u64,
     },
     /// Cancel the calls in flight. Each still reports back.
@@ -181,15 +186,24 @@ impl Machine {
         &self.state.progress
     }
 
-    pub(crate) fn messages(&self) -> Arc<Vec<Message>> {
-        self.history.messages()
+    pub(crate) fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// The output that a call reserves of a budget, and so is capped at. It grows after a reply that
+    /// was cut off or empty, so that a budget with room to spare does not end a long answer.
+    pub(crate) fn output_allowance(&self) -> u64 {
+        [8_192, 32_768, 65_536][self.state.task.nudges.min(2) as usize]
+    }
+
+    pub(crate) fn routing(&self) -> &Routing {
+        &self.state.routing
     }
 
     /// The next moment at which the passing of time alone changes what it would decide.
     pub(crate) fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
         let progress = self.progress();
-        let deadline =
-            progress.deadline.filter(|_| self.state.ending.is_none() && !self.status().is_settled());
+        let deadline = progress.deadline.filter(|_| self.state.ending.is_none());
         [deadline, progress.waiting.and_then(|wait| wait.until)]
             .into_iter()
             .flatten()

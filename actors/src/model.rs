@@ -1,23 +1,37 @@
 //! The contract between the kernel and a language model.
 
+mod error;
+mod image;
+mod keys;
+mod message;
+mod price;
+
 use std::fmt;
+use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
+use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
+pub use self::error::{ErrorClass, ModelError};
+pub use self::image::Image;
+pub use self::keys::{Key, KeyHealth, KeyRest, Keys, Token, TokenSource};
+pub use self::message::{Message, Reply, ToolCall, Usage};
+pub(crate) use self::message::{estimate_message, estimate_tokens};
+pub use self::price::{Money, Price};
 use crate::outcome::display_as_stored;
-use crate::{BoxError, CallId, SessionId, Settings, ToolDefinition};
+use crate::{BoxError, Error, SessionId, Settings, ToolDefinition};
 
 /// A language model.
 ///
 /// # Contract
 ///
-/// - [`call`](Self::call) makes one attempt. The kernel retries, backs off and rotates keys by the
-///   [`ErrorClass`] of a failure.
+/// - [`call`](Self::call) makes one attempt. The kernel retries, rotates keys, falls back and
+///   compacts by the [`ModelError`].
 /// - A reply is returned whole or not at all: a stream that breaks off is an error.
+/// - The history may hold other models' replies, and must be accepted all the same.
 /// - The future is dropped on a steer, kill, timeout or shutdown, which must end the request.
 /// - A call must not hang: time out a silent server.
 /// - A panic restarts the session, and counts as one of its attempts.
@@ -31,8 +45,13 @@ pub trait Model: Send + Sync + 'static {
         None
     }
 
-    /// The tokens of input and output that fit in one call, where that is known.
+    /// The tokens that fit in one call. Where that is known, a history is compacted before it overflows.
     fn context_window(&self) -> Option<u64> {
+        None
+    }
+
+    /// What it costs. Where that is not known, no cost is shown and it cannot run under `max_cost`.
+    fn price(&self) -> Option<Price> {
         None
     }
 
@@ -42,24 +61,11 @@ pub trait Model: Send + Sync + 'static {
 
 /// Finds models by name, for names that no agent's own model has.
 ///
-/// It is asked at each spawn and each call, so it must be quick and must not block.
+/// It is asked at each spawn and each call, so it must be quick and must not block. It may take
+/// aliases; the model's own [`name`](Model::name) is what is stored, and must find it too.
 pub trait Models: Send + Sync + 'static {
     /// The model, or an error that says what is missing.
     fn find(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Model>, BoxError>;
-}
-
-/// The API keys of one provider, in order of preference.
-#[derive(Clone, Debug)]
-pub struct Keys {
-    pub(crate) pool: String,
-    pub(crate) secrets: Arc<[SecretString]>,
-}
-
-impl Keys {
-    /// Models that name the same `pool` share the health of its keys, and must list the same ones.
-    pub fn new(pool: impl Into<String>, keys: impl IntoIterator<Item = impl Into<SecretString>>) -> Self {
-        Self { pool: pool.into(), secrets: keys.into_iter().map(Into::into).collect() }
-    }
 }
 
 /// One call of a model.
@@ -74,17 +80,40 @@ pub struct Request<'a> {
     pub messages: &'a [Message],
     /// The tools on offer.
     pub tools: &'a [ToolDefinition],
+    /// A high estimate of the tokens in all of those.
+    pub input_tokens: u64,
     /// The cap on the reply that the tree's budget requires, if it has one.
     pub max_output_tokens: Option<u64>,
+    /// How hard to think. `None` leaves it to the provider.
+    pub thinking: Option<Thinking>,
     /// The key to use, if the model has [`Keys`].
     pub key: Option<&'a SecretString>,
-    pub(crate) on_text: &'a (dyn Fn(&str) + Sync),
+    /// Whether that key came from a [`TokenSource`], and so is a bearer token.
+    pub key_is_token: bool,
+    pub(crate) on_delta: &'a (dyn Fn(Delta<'_>) + Sync),
+}
+
+pub(crate) enum Delta<'a> {
+    Began,
+    Text(&'a str),
+    Thinking(&'a str),
 }
 
 impl Request<'_> {
     /// Shows subscribers a piece of the reply's text as it arrives. It never blocks.
     pub fn stream_text(&self, delta: &str) {
-        (self.on_text)(delta);
+        (self.on_delta)(Delta::Text(delta));
+    }
+
+    /// Shows subscribers a piece of the model's thinking.
+    pub fn stream_thinking(&self, delta: &str) {
+        (self.on_delta)(Delta::Thinking(delta));
+    }
+
+    /// Says that the reply has begun, where there is no text to show for it. Sessions that wait to
+    /// see whether a rested key works again then go on, without waiting for the end of this call.
+    pub fn stream_began(&self) {
+        (self.on_delta)(Delta::Began);
     }
 }
 
@@ -94,194 +123,37 @@ impl fmt::Debug for Request<'_> {
     }
 }
 
-/// One message of a history.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How hard a model thinks. A level that a model refuses steps down to the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum Message {
-    /// A task, message, steer, announcement or nudge.
-    #[non_exhaustive]
-    User {
-        /// What the model is told.
-        text: String,
-    },
-    /// A reply of the model, with text, calls or both.
-    #[non_exhaustive]
-    Assistant {
-        /// What it said.
-        text: String,
-        /// What it called. The arguments here are always a JSON object.
-        calls: Vec<ToolCall>,
-    },
-    /// The result of a call.
-    #[non_exhaustive]
-    Tool {
-        /// The call that it answers.
-        call: CallId,
-        /// The tool's name.
-        name: String,
-        /// What the tool gave.
-        text: String,
-        /// Whether the call failed or did not finish.
-        is_error: bool,
-    },
+#[allow(missing_docs, reason = "the levels are in order, and mean what each provider makes of them")]
+pub enum Thinking {
+    Off,
+    Minimal,
+    Low,
+    Medium,
+    High,
+    XHigh,
+    Max,
 }
 
-impl Message {
-    /// Its text, whatever its role.
-    pub fn text(&self) -> &str {
-        let (Self::User { text } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;
-        text
+impl Thinking {
+    /// Below `Off` comes saying nothing, for a model that must think or knows no such setting.
+    pub(crate) fn lowered(self, steps: u8) -> Option<Self> {
+        let ladder = [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
+        Some(ladder[(self as usize).checked_sub(steps.into())?])
     }
 }
 
-/// A model's call of a tool.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ToolCall {
-    /// Assigned by the kernel when it records the reply.
-    pub id: CallId,
-    /// The tool's name.
-    pub name: String,
-    /// The JSON text that the model wrote.
-    pub arguments: String,
-}
+impl FromStr for Thinking {
+    type Err = Error;
 
-/// What a model answered.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Reply {
-    /// What it said.
-    pub text: String,
-    /// What it called.
-    pub calls: Vec<ToolCall>,
-    /// Whether the output limit ended it. None of its calls then runs.
-    pub cut_off: bool,
-    /// What the provider counted. Where it is zero, the kernel's estimate is recorded.
-    pub usage: Usage,
-}
-
-impl Reply {
-    /// A reply that says something.
-    pub fn text(text: impl Into<String>) -> Self {
-        Self { text: text.into(), ..Self::default() }
-    }
-
-    /// A reply that calls a tool. `arguments` prints as JSON: a string or a `serde_json::Value`.
-    pub fn call(name: impl Into<String>, arguments: impl ToString) -> Self {
-        Self::default().and_call(name, arguments)
-    }
-
-    /// Adds a call.
-    pub fn and_call(mut self, name: impl Into<String>, arguments: impl ToString) -> Self {
-        self.calls.push(ToolCall {
-            id: CallId::default(),
-            name: name.into(),
-            arguments: arguments.to_string(),
-        });
-        self
-    }
-
-    /// Sets the tokens that the provider counted.
-    pub fn with_usage(self, input_tokens: u64, output_tokens: u64) -> Self {
-        Self { usage: Usage { input_tokens, output_tokens }, ..self }
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.text.len() + self.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>()
+    fn from_str(text: &str) -> Result<Self, Error> {
+        Self::deserialize(text.trim().to_lowercase().into_deserializer()).map_err(
+            |error: serde::de::value::Error| Error::Invalid(error.to_string().replace("variant", "level")),
+        )
     }
 }
 
-/// A count of tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Usage {
-    /// Tokens sent.
-    pub input_tokens: u64,
-    /// Tokens generated.
-    pub output_tokens: u64,
-}
-
-impl Usage {
-    /// Input and output together.
-    pub fn total(self) -> u64 {
-        self.input_tokens.saturating_add(self.output_tokens)
-    }
-}
-
-impl std::ops::AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
-    }
-}
-
-/// A high estimate of the tokens in so many bytes: prose has about four bytes a token, code fewer.
-pub(crate) fn estimate_tokens(bytes: usize) -> u64 {
-    bytes.div_ceil(3) as u64
-}
-
-/// A failed call of a model.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-#[non_exhaustive]
-pub struct ModelError {
-    /// Decides what the kernel tries next.
-    pub class: ErrorClass,
-    /// The cause, and what a person can do about it. The kernel removes keys from it.
-    pub message: String,
-    /// How long the provider asked us to wait.
-    pub retry_after: Option<Duration>,
-}
-
-impl ModelError {
-    /// A failure with no hint of when to retry.
-    pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        Self { class, message: message.into(), retry_after: None }
-    }
-
-    /// Adds the provider's hint.
-    pub fn retry_after(self, delay: Duration) -> Self {
-        Self { retry_after: Some(delay), ..self }
-    }
-}
-
-/// The classes of [`ModelError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ErrorClass {
-    /// The key must rest, for this model. The next key is tried.
-    RateLimit,
-    /// The key was refused. The next key is tried.
-    Auth,
-    /// The key has no credit. The next key is tried.
-    Billing,
-    /// The provider is too busy. The call is retried.
-    Overloaded,
-    /// The provider or the connection to it failed. The call is retried.
-    Server,
-    /// The provider took too long. The call is retried.
-    Timeout,
-    /// The provider does not know the model.
-    ModelNotFound,
-    /// The request does not fit the model's window.
-    ContextOverflow,
-    /// The model does not take the thinking setting.
-    ThinkingUnsupported,
-    /// The provider refused the content.
-    ContentFilter,
-    /// The provider refused the request for another reason.
-    BadRequest,
-}
-
-impl ErrorClass {
-    pub(crate) fn blames_key(self) -> bool {
-        matches!(self, Self::RateLimit | Self::Auth | Self::Billing)
-    }
-
-    pub(crate) fn is_passing(self) -> bool {
-        matches!(self, Self::Overloaded | Self::Server | Self::Timeout)
-    }
-}
-
-display_as_stored!(ErrorClass);
+display_as_stored!(Thinking);

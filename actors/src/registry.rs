@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::display_as_stored;
-use crate::{Outcome, SessionId, Timestamp, Usage};
+use crate::{Outcome, SessionId, Thinking, Timestamp, Usage};
 
 /// Named values that are stored with a session and inherited by its children, such as the folder
 /// that it works in. Tools and [`Models`](crate::Models) read them. They are no place for keys.
@@ -23,12 +23,14 @@ pub struct Row {
     pub progress: Progress,
     /// The sequence number of its latest event, or 0.
     pub seq: u64,
+    /// Whether it has been killed or has failed, and has yet to end.
+    pub is_ending: bool,
 }
 
 impl Row {
     /// For stores, which keep the parts apart.
-    pub fn new(spec: Spec, status: Status, progress: Progress, seq: u64) -> Self {
-        Self { spec, status, progress, seq }
+    pub fn new(spec: Spec, status: Status, progress: Progress, seq: u64, closed: bool) -> Self {
+        Self { spec, status, progress, seq, is_ending: closed && !status.is_settled() }
     }
 }
 
@@ -58,6 +60,8 @@ pub struct Spec {
     pub(crate) lineage: Vec<String>,
     /// The name of its model.
     pub model: String,
+    /// How hard it thinks, unless that is left to the provider.
+    pub thinking: Option<Thinking>,
     /// What its tools and its model's provider are told about it.
     pub settings: Settings,
     /// The time that a task has, from when it first gets a slot.
@@ -141,6 +145,13 @@ pub struct Wait {
     pub until: Option<Timestamp>,
 }
 
+impl Wait {
+    /// Whether it ends when some other session's call does, which only this process can know.
+    pub(crate) fn is_on_other_calls(self) -> bool {
+        self.until.is_none() && self.reason != WaitReason::Children
+    }
+}
+
 /// The reasons for a [`Wait`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -150,7 +161,7 @@ pub enum WaitReason {
     Children,
     /// To try a failed model call again.
     Backoff,
-    /// For a rate-limited key.
+    /// For a rate-limited key; with no end given, for the call that is trying it again.
     Cooldown,
     /// For other calls in its tree to give back the tokens that they reserved.
     Budget,

@@ -14,12 +14,15 @@
 
 mod auth_pool;
 mod budget;
+mod compaction_call;
+mod deltas;
 mod directory;
 mod journal;
 mod lane;
 mod model_call;
 mod probation;
 mod recovery;
+mod route;
 mod session;
 mod subagents;
 mod supervisor;
@@ -51,7 +54,7 @@ use crate::catalog::Catalog;
 use crate::limits::check_text;
 use crate::machine::Mail;
 use crate::store::{Post, Query, Receipt, Refusal, Store, Write};
-use crate::{Error, Event, Row, SessionId, Spec};
+use crate::{Error, Event, Key, Row, SessionId, Spec};
 
 /// Mailboxes have no bound, so callers from outside wait here once so many writes are under way.
 const MAX_OUTSIDE_WRITES: usize = 1024;
@@ -68,6 +71,8 @@ pub(crate) struct Runtime {
     options: Options,
     supervisor: OnceLock<ActorRef<supervisor::Message>>,
     services: RwLock<Services>,
+    /// The one key of a model that takes none.
+    blank_key: Arc<[Key]>,
     directory: Directory,
     probation: Probation,
     /// The trees that this supervisor owns. Only the Journal adds to it, in the order of commits.
@@ -126,6 +131,7 @@ impl Runtime {
             options,
             supervisor: OnceLock::new(),
             services: RwLock::default(),
+            blank_key: [Key::from("")].into(),
             probation: Probation::default(),
             trees: DashMap::new(),
             wanted: DashSet::new(),
@@ -146,10 +152,13 @@ impl Runtime {
     }
 
     /// Stores a root, and starts it. `false` if its key is taken.
-    pub(crate) async fn create(&self, spec: &Spec) -> Result<bool, Error> {
+    pub(crate) async fn create(&self, spec: &Spec, mail: Option<&Mail>) -> Result<bool, Error> {
+        let posts = mail.into_iter().map(|mail| encode_post(spec.id, mail)).collect::<Result<_, _>>()?;
         self.want(spec.id);
-        let created =
-            self.submit_from_outside(Write::Create(Box::new(spec.clone())), Sequel::None).await?.is_ok();
+        let created = self
+            .submit_from_outside(Write::Create(Box::new(spec.clone()), posts), Sequel::None)
+            .await?
+            .is_ok();
         if !created {
             self.wanted.remove(&spec.id);
         }
@@ -181,14 +190,17 @@ impl Runtime {
         self.submit(write, sequel).await
     }
 
-    async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Receipt, Refusal>, Error> {
+    /// The answer never comes if the write is not acknowledged. The write goes ahead whether or not anyone waits.
+    fn send_to_journal(&self, write: Write, sequel: Sequel) -> oneshot::Receiver<Result<Receipt, Refusal>> {
         let (reply, answer) = oneshot::channel();
         if let Some(journal) = &self.services.read().journal {
             let _ = journal.cast(journal::Message::Submit(Submission { write, sequel, reply }));
-        } else {
-            drop(reply);
         }
-        answer.await.map_err(|_| match self.is_stopping() {
+        answer
+    }
+
+    async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Receipt, Refusal>, Error> {
+        self.send_to_journal(write, sequel).await.map_err(|_| match self.is_stopping() {
             true => self.why_stopped(),
             false => Error::Internal("the journal restarted during the write".into()),
         })

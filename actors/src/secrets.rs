@@ -33,6 +33,19 @@ impl Secrets {
         }
     }
 
+    /// Redacts a stream. Text that may be the start of a key is kept in `held` until more has come.
+    pub(crate) fn redact_delta(&self, held: &mut String, delta: &str) -> String {
+        let mut text = self.redacted(std::mem::take(held) + delta);
+        let keys = self.0.read();
+        let begins_key = |at: &usize| keys.iter().any(|key| key.expose_secret().starts_with(&text[*at..]));
+        let earliest =
+            text.len().saturating_sub(keys.first().map_or(0, |longest| longest.expose_secret().len()));
+        if let Some(at) = (earliest..text.len()).filter(|at| text.is_char_boundary(*at)).find(begins_key) {
+            *held = text.split_off(at);
+        }
+        text
+    }
+
     pub(crate) fn redacted(&self, text: impl Into<String>) -> String {
         let mut text = text.into();
         self.redact(&mut text);

@@ -1,7 +1,7 @@
 //! The contract between the kernel and its storage.
 //!
-//! A store keeps four things: the registry, each session's log, each session's inbox, and who owns
-//! each tree. Records, mail and snapshots are opaque to it. The rules that decide whether a write is
+//! A store keeps the registry, each session's log and inbox, who owns each tree, and a few notes.
+//! Records, mail and snapshots are opaque to it. The rules that decide whether a write is
 //! accepted are in [`Head`], so that every store applies the same ones.
 
 mod head;
@@ -49,6 +49,9 @@ pub trait Store: Send + Sync + 'static {
     /// as `(tree, session)`. It may name more. It is called twenty times a second.
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError>;
 
+    /// What the last [`Write::Note`] of this name said.
+    async fn note(&self, name: &str) -> Result<Option<String>, StoreError>;
+
     /// Gives up every tree that this store owns. It may own others later.
     async fn release(&self) -> Result<(), StoreError>;
 }
@@ -94,8 +97,9 @@ impl Batch {
 /// One change to the store.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// Adds a root and takes its tree. Gives [`Receipt::Owned`] or [`Refusal::KeyTaken`].
-    Create(Box<Spec>),
+    /// Adds a root, with any mail that it starts with, and takes its tree. Gives [`Receipt::Owned`]
+    /// or [`Refusal::KeyTaken`].
+    Create(Box<Spec>, Vec<Post>),
     /// Takes an unfinished tree that has no other live owner. Gives [`Receipt::Owned`], with the
     /// same fence if this store has it already; or [`Refusal::OwnedElsewhere`] or
     /// [`Refusal::TooLate`].
@@ -105,6 +109,13 @@ pub enum Write {
     /// Records a step of a session. Gives [`Receipt::Committed`]; or [`Refusal::Fenced`], or what
     /// [`Head::admit`] refuses.
     Commit(Box<Commit>),
+    /// Sets a small value that belongs to no session, such as a key's health. Gives [`Receipt::Noted`].
+    Note {
+        /// What it is about.
+        name: String,
+        /// JSON.
+        body: String,
+    },
 }
 
 /// A piece of mail on its way to an inbox.
@@ -131,6 +142,10 @@ pub enum MailKind {
     Kill,
     /// How a child ended.
     Announcement,
+    /// The order to compact the history.
+    Compact,
+    /// The images that go with the task.
+    Attachments,
 }
 
 display_as_stored!(MailKind);
@@ -177,6 +192,8 @@ pub enum Receipt {
     Owned(Ownership),
     /// The mail's id.
     Posted(u64),
+    /// The note is stored.
+    Noted,
     /// The step is stored.
     Committed {
         /// The number of its last record.
@@ -286,8 +303,6 @@ pub enum Query {
     Descendants(SessionId),
     /// The sessions of this tree that are not settled.
     Unsettled(SessionId),
-    /// The sessions of this tree that are [`closed`](Head::closed) and have not ended.
-    Closed(SessionId),
     /// The roots of the unfinished trees that have no live owner.
     Orphans,
 }

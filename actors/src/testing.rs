@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
-use crate::{ErrorClass, Keys, Message, Model, ModelError, Reply, Request, SessionId};
+use crate::{ErrorClass, Keys, Message, Model, ModelError, Reply, Request, SessionId, Thinking};
 
 type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Send + Sync;
 
@@ -19,6 +19,7 @@ type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Se
 pub struct ScriptedModel {
     name: String,
     keys: Option<Keys>,
+    window: Option<u64>,
     script: Arc<Script>,
     turns: Arc<Mutex<Vec<Turn>>>,
 }
@@ -37,6 +38,8 @@ pub struct Turn {
     pub tools: Vec<String>,
     /// The cap on the reply.
     pub max_output_tokens: Option<u64>,
+    /// The level of thinking.
+    pub thinking: Option<Thinking>,
     /// The key that it carried.
     pub key: Option<String>,
 }
@@ -48,7 +51,7 @@ impl ScriptedModel {
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
     {
         let script = Arc::new(move |turn| Box::pin(script(turn)) as BoxFuture<'static, _>);
-        Self { name: "scripted".into(), keys: None, script, turns: Arc::default() }
+        Self { name: "scripted".into(), keys: None, window: None, script, turns: Arc::default() }
     }
 
     /// Renames it.
@@ -59,6 +62,11 @@ impl ScriptedModel {
     /// Has it take keys.
     pub fn with_keys(self, keys: Keys) -> Self {
         Self { keys: Some(keys), ..self }
+    }
+
+    /// Gives it a context window.
+    pub fn with_window(self, tokens: u64) -> Self {
+        Self { window: Some(tokens), ..self }
     }
 
     /// Every request so far.
@@ -77,6 +85,10 @@ impl Model for ScriptedModel {
         self.keys.as_ref()
     }
 
+    fn context_window(&self) -> Option<u64> {
+        self.window
+    }
+
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         if let Some(fault) = history_fault(request.messages) {
             return Err(ModelError::new(ErrorClass::BadRequest, fault));
@@ -87,6 +99,7 @@ impl Model for ScriptedModel {
             messages: request.messages.to_vec(),
             tools: request.tools.iter().map(|tool| tool.name.clone()).collect(),
             max_output_tokens: request.max_output_tokens,
+            thinking: request.thinking,
             key: request.key.map(|key| key.expose_secret().into()),
         };
         self.turns.lock().push(turn.clone());
@@ -133,7 +146,7 @@ pub(crate) fn history_fault(messages: &[Message]) -> Option<String> {
             Message::Tool { call, .. } if open.pop_front() == Some(*call) => {}
             Message::Tool { call, .. } => return Some(format!("the result for {call} answers no open call")),
             _ if !open.is_empty() => break,
-            Message::Assistant { text, calls } if text.trim().is_empty() && calls.is_empty() => {
+            Message::Assistant { text, calls, .. } if text.trim().is_empty() && calls.is_empty() => {
                 return Some("an assistant message is empty".into());
             }
             Message::Assistant { calls, .. } => open.extend(calls.iter().map(|call| call.id)),

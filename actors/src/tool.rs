@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -14,7 +15,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::outcome::display_as_stored;
-use crate::{BoxError, CallId, Spec};
+use crate::{BoxError, CallId, Image, Spec};
 
 /// Something that a model can call.
 ///
@@ -117,6 +118,7 @@ pub struct ToolContext {
     pub(crate) spec: Arc<Spec>,
     pub(crate) call: CallId,
     pub(crate) cancel: CancellationToken,
+    pub(crate) images: Arc<Mutex<Vec<Image>>>,
     pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
@@ -136,6 +138,12 @@ impl ToolContext {
         (self.on_update)(text);
     }
 
+    /// Shows the model an image with the call's result, if that is no error. Any past the first
+    /// [`MAX_IMAGES`](crate::limits::MAX_IMAGES) are left out.
+    pub fn attach(&self, image: Image) {
+        self.images.lock().push(image);
+    }
+
     /// Resolves when the call is to stop.
     pub async fn cancelled(&self) {
         self.cancel.cancelled().await;
@@ -147,6 +155,12 @@ impl fmt::Debug for ToolContext {
         f.debug_struct("ToolContext").field("call", &self.call).finish_non_exhaustive()
     }
 }
+
+/// The error for a cancelled call that had done nothing yet, as while it waited for approval. After a
+/// shutdown it then runs as if for the first time, and after a steer the model is told that it did not.
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error("The call did not start.")]
+pub struct NotStarted;
 
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use broodline::Thinking;
 use clap::{Args, Parser, Subcommand};
 
 const AFTER_HELP: &str = "\
@@ -65,6 +66,18 @@ pub(super) enum Command {
     },
     /// End a session and its descendants
     Kill { target: String },
+    /// Shorten the history that a session's model sees; its log stays whole
+    Compact { target: String },
+    /// List the models and the health of each key
+    Models {
+        /// Only this provider, which need not be in the config
+        provider: Option<String>,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Check the config, the store and each provider, and say what to mend
+    Doctor,
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
     Demo {
         /// Be the process that gets killed, on this store
@@ -81,6 +94,12 @@ pub(super) struct RunOptions {
     /// Where the model's provider is, such as http://127.0.0.1:8080/v1
     #[arg(long, value_name = "URL")]
     pub(super) base_url: Option<String>,
+    /// How hard to think: off, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL")]
+    pub(super) thinking: Option<Thinking>,
+    /// A PNG, JPEG, GIF or WebP file to show with the task; may be repeated
+    #[arg(long, value_name = "FILE")]
+    pub(super) image: Vec<PathBuf>,
     /// Start or continue the session of this name, which stays open afterwards
     #[arg(long, value_name = "NAME")]
     pub(super) session: Option<String>,

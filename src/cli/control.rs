@@ -1,5 +1,7 @@
 //! `steer`, `send` and `kill`, which only store mail. Whoever runs the tree acts on it.
 
+use broodline::{SessionId, Supervisor};
+
 use super::arguments::Places;
 use super::stop::Stop;
 use super::{state, terminal};
@@ -12,17 +14,22 @@ pub(super) enum Order {
 
 pub(super) async fn order(places: &Places, target: &str, order: Order) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
-    let session = state::find(&supervisor, target).await?;
-    let tree = session.row().await?.spec.tree;
+    let row = state::find(&supervisor, target).await?.row().await?;
+    let tree = row.spec.tree;
+    let session = places.messenger(&row).await?.handle(row);
     match order {
         Order::Steer(message) => session.steer(terminal::text_or_stdin(message, "message")?).await?,
         Order::Send(message) => session.send(terminal::text_or_stdin(message, "message")?).await?,
         Order::Kill => session.kill().await?,
     }
-    // It is stored by now, so a failure to look is no failure of the command.
+    mention_if_orphaned(places, &supervisor, tree).await;
+    Ok(())
+}
+
+/// The order is stored by now, so a failure to look is no failure of the command.
+pub(super) async fn mention_if_orphaned(places: &Places, supervisor: &Supervisor, tree: SessionId) {
     if supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree)) {
         let resume = places.command(&format!("resume {}", tree.short()));
         terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
     }
-    Ok(())
 }

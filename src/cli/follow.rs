@@ -1,9 +1,12 @@
 //! Seeing trees through to their end: progress while they run, and then their answers.
 
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use broodline::{Error, Event, Events, Handle, Row, Supervisor};
+use broodline::{Error, Event, EventKind, Events, Handle, Outcome, Row, SessionId, Supervisor};
 use futures_util::StreamExt;
+use parking_lot::Mutex;
 
 use super::arguments::Places;
 use super::live_tree::LiveTree;
@@ -11,6 +14,9 @@ use super::stop::{Interrupts, Stop};
 use super::terminal;
 
 const FRAME: Duration = Duration::from_millis(100);
+
+/// How each root settled, as its events told.
+type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
 
 /// A tree, and its events from some point on.
 pub(super) struct Watched {
@@ -48,8 +54,9 @@ impl<'a> Follower<'a> {
         };
         let interrupted =
             || Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here."));
+        let outcomes = Outcomes::default();
         let shown = tokio::select! {
-            shown = show(trees, self.json) => shown,
+            shown = show_apart(trees, self.json, Arc::clone(&outcomes)) => shown,
             () = self.interrupts.next() => Err(interrupted()),
         };
         terminal::keep_drawing();
@@ -65,15 +72,22 @@ impl<'a> Follower<'a> {
             other => other,
         });
         // Those that finished before an interruption will not be resumed, so this is their only chance.
-        let answered = self.print_answers(&roots).await;
+        let answered = self.print_answers(&roots, &outcomes).await;
         shown.and(answered)
     }
 
-    async fn print_answers(&self, roots: &[Handle]) -> Result<(), Stop> {
+    async fn print_answers(&self, roots: &[Handle], outcomes: &Outcomes) -> Result<(), Stop> {
         let mut failures = Vec::new();
         for root in roots {
-            let row = root.row().await?;
-            match row.progress.outcome.filter(|_| row.status.is_settled()) {
+            // The row of a named session may be on to another process's task by now.
+            let heard = outcomes.lock().remove(&root.id());
+            let outcome = match heard {
+                None => Some(root.row().await?)
+                    .filter(|row| row.status.is_settled())
+                    .and_then(|row| row.progress.outcome),
+                heard => heard,
+            };
+            match outcome {
                 Some(outcome) if !outcome.is_complete() => {
                     let log = self.places.command(&format!("log {}", root.id().short()));
                     let how = match outcome.error {
@@ -92,7 +106,22 @@ impl<'a> Follower<'a> {
     }
 }
 
-async fn show(trees: Vec<Watched>, json: bool) -> Result<(), Stop> {
+/// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
+async fn show_apart(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(), Stop> {
+    let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
+    let shown = async move {
+        tokio::select! {
+            biased;
+            _ = dropped => Ok(()),
+            shown = show(trees, json, &outcomes) => shown,
+        }
+    };
+    let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
+    thread.await.map_err(|error| Stop::Failed(error.to_string()))?
+}
+
+async fn show(trees: Vec<Watched>, json: bool, outcomes: &Outcomes) -> Result<(), Stop> {
+    let roots: HashSet<_> = trees.iter().map(|tree| tree.root.id()).collect();
     let mut live = LiveTree::default();
     let mut streams = Vec::new();
     for Watched { root, events, so_far } in trees {
@@ -110,13 +139,19 @@ async fn show(trees: Vec<Watched>, json: bool) -> Result<(), Stop> {
         tokio::select! {
             biased;
             _ = frames.tick(), if draws => terminal::draw(|height| live.lines(height)),
-            event = events.next() => match event.transpose()? {
-                Some(event) if json => terminal::print_json(&event)?,
-                Some(event) => {
+            event = events.next() => {
+                let Some(event) = event.transpose()? else { break };
+                if let EventKind::Idle(outcome) | EventKind::Ended(outcome) = &event.kind
+                    && roots.contains(&event.session)
+                {
+                    outcomes.lock().insert(event.session, outcome.clone());
+                }
+                if json {
+                    terminal::print_json(&event)?;
+                } else {
                     live.apply(&event);
                     live.remark(&event, !draws).inspect(|remark| terminal::note(remark));
                 }
-                None => break,
             }
         }
     }

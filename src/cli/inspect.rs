@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::arguments::Places;
 use super::live_tree::LiveTree;
 use super::stop::Stop;
-use super::{state, terminal};
+use super::{state, terminal, wording};
 
 pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
@@ -29,7 +29,7 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
 }
 
 fn row_json(Row { spec, status, progress, .. }: &Row) -> Value {
-    let outcome = progress.outcome.as_ref();
+    let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
     json!({
         "id": spec.id,
         "key": spec.key,
@@ -39,12 +39,14 @@ fn row_json(Row { spec, status, progress, .. }: &Row) -> Value {
         "task": spec.task,
         "agent": spec.agent,
         "model": spec.model,
+        "thinking": spec.thinking,
         "status": status,
         "waiting": progress.waiting,
         "end_reason": outcome.filter(|_| *status == Status::Ended).map(|outcome| outcome.end_reason),
         "error": outcome.and_then(|outcome| outcome.error.as_ref()),
         "result": outcome.and_then(|outcome| outcome.result.as_ref()),
-        "usage": progress.usage,
+        "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+        "cache": {"read_tokens": usage.cache_read_tokens, "write_tokens": usage.cache_write_tokens},
         "created_at": spec.created_at,
         "started_at": progress.started_at,
         "ended_at": progress.ended_at,
@@ -70,14 +72,20 @@ fn transcribe(event: &Event) -> Option<String> {
         EventKind::Superseded { text, .. } => passage("steer, superseded", text),
         EventKind::Cleared { text, .. } => passage("message, cleared", text),
         EventKind::Nudged { text, .. } => passage("nudge", text),
-        EventKind::MessageEnd { text, calls, .. } => {
+        EventKind::MessageEnd { model, thinking, text, calls, .. } => {
             let calls = calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
-            passage(
-                "assistant",
-                [text.clone()].into_iter().chain(calls).collect::<Vec<_>>().join("\n").trim_start(),
-            )
+            let said = [text.clone()].into_iter().chain(calls).collect::<Vec<_>>().join("\n");
+            let thought = Some(thinking.trim()).filter(|thought| !thought.is_empty());
+            let thought = thought.map(|thought| passage("thinking", thought) + "\n").unwrap_or_default();
+            thought + &passage(&format!("assistant, {model}"), said.trim_start())
         }
-        EventKind::ModelFailed { class, message, .. } => passage(&format!("model failed, {class}"), message),
+        EventKind::ModelFailed { model, class, message, .. } => {
+            passage(&format!("{model} failed, {class}"), message)
+        }
+        EventKind::CompactionEnd { result, tokens_before, tokens_after, note, .. } => passage(
+            &wording::compaction(*result, *tokens_before, *tokens_after),
+            note.as_deref().unwrap_or_default(),
+        ),
         EventKind::ToolEnd { name, status, output, .. } => passage(&format!("{name}, {status}"), output),
         EventKind::Announced { child, label, outcome, .. } => {
             let name = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait};
+use broodline::{
+    CallId, CompactionResult, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait,
+};
 use console::{Alignment, Style, pad_str};
 
 use super::terminal::harmless;
@@ -26,6 +28,7 @@ struct Node {
     waiting: Option<Wait>,
     outcome: Option<Outcome>,
     tools: BTreeMap<CallId, String>,
+    is_compacting: bool,
     tokens: u64,
     started_at: Option<Timestamp>,
     ended_at: Option<Timestamp>,
@@ -67,8 +70,13 @@ impl LiveTree {
     pub(super) fn remark(&self, event: &Event, routine: bool) -> Option<String> {
         let node = self.nodes.get(&event.session)?;
         let what = match &event.kind {
-            EventKind::ModelFailed { class, message, .. } if routine || node.depth > 0 => {
-                format!("{class}: {message}")
+            EventKind::ModelFailed { model, class, message, .. } if routine || node.depth > 0 => {
+                format!("{model}, {class}: {message}")
+            }
+            EventKind::CompactionEnd { result, tokens_before, tokens_after, .. }
+                if *result != CompactionResult::Aborted =>
+            {
+                wording::compaction(*result, *tokens_before, *tokens_after)
             }
             EventKind::Steered { .. } => "steered".into(),
             EventKind::Ended(outcome) if node.depth > 0 && (routine || !outcome.is_complete()) => {
@@ -142,10 +150,16 @@ impl Node {
                 (self.outcome, self.ended_at) = (Some(without_result(outcome)), Some(event.at));
             }
             EventKind::MessageEnd { usage, .. } => self.tokens = self.tokens.saturating_add(usage.total()),
+            EventKind::CompactionStart { .. } => self.is_compacting = true,
+            EventKind::CompactionEnd { usage, .. } => {
+                (self.is_compacting, self.tokens) = (false, self.tokens.saturating_add(usage.total()))
+            }
             EventKind::ToolStart { call, name, .. } => {
                 drop(self.tools.insert(*call, name.replace(char::is_control, " ")))
             }
-            EventKind::ToolEnd { call, .. } => drop(self.tools.remove(call)),
+            EventKind::ToolEnd { call, .. } | EventKind::ToolPostponed { call, .. } => {
+                drop(self.tools.remove(call))
+            }
             _ => {}
         }
     }
@@ -157,6 +171,7 @@ impl Node {
     fn status_text(&self) -> String {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
             Some(tool) => format!("running {}", harmless(tool)),
+            None if self.is_compacting => "compacting".into(),
             None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
         }
     }

@@ -1,13 +1,13 @@
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 
+use broodline::providers::{HttpModel, ListingError};
 use broodline::{Error, Row, Supervisor};
 
 use super::arguments::Places;
 use super::follow::{Follower, Watched};
 use super::stop::Stop;
 use super::{state, terminal};
-use crate::config::Config;
+use crate::config::{Config, Providers, Source};
 
 pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) -> Result<(), Stop> {
     let onlooker = places.onlooker().await?;
@@ -31,7 +31,7 @@ pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) ->
 
     let mut by_config = BTreeMap::<_, Vec<Row>>::new();
     for root in roots {
-        by_config.entry(places.config_path(Some(&root))).or_default().push(root);
+        by_config.entry(places.config_source(Some(&root))).or_default().push(root);
     }
     let mut follower = Follower::new(places, json)?;
     let mut stops = Vec::new();
@@ -51,12 +51,14 @@ pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) ->
 /// A tree that cannot be run goes into `stops`, and does not keep the others from finishing.
 async fn finish(
     places: &Places,
-    config: Option<PathBuf>,
+    config: Source,
     roots: Vec<Row>,
     follower: &mut Follower<'_>,
     stops: &mut Vec<Stop>,
 ) -> Result<(), Stop> {
-    let supervisor = places.runner(&Config::load(config.as_deref())?).await?;
+    let config = Config::load(&config)?;
+    let roots = within_reach(&config, roots, stops).await;
+    let supervisor = places.runner(&config).await?;
     let mut watched = Vec::new();
     for root in &roots {
         watched.push(watch(&supervisor, root).await?);
@@ -70,6 +72,35 @@ async fn finish(
         }
     }
     follower.follow(&supervisor, resumed).await
+}
+
+/// After a reboot `resume` may well come before the model's server is up. A tree would then fail for
+/// good within seconds, so one that can reach none of its models is left as it is.
+async fn within_reach(config: &Config, roots: Vec<Row>, stops: &mut Vec<Stop>) -> Vec<Row> {
+    let (providers, mut faults, mut reachable) = (Providers::new(config), BTreeMap::new(), Vec::new());
+    for root in roots {
+        let names = [&root.spec.model].into_iter().chain(config.fallbacks()).filter(|_| !root.is_ending);
+        let models: Vec<_> =
+            names.filter_map(|name| providers.model(name, &root.spec.settings).ok()).collect();
+        let mut causes = Vec::new();
+        for provider in models.iter().map(HttpModel::provider) {
+            let address = provider.address();
+            if !faults.contains_key(&address) {
+                let listing = provider.list_models(None).await;
+                let fault =
+                    if let Err(ListingError::Unreachable(cause)) = listing { Some(cause) } else { None };
+                faults.insert(address.clone(), fault);
+            }
+            let Some(cause) = &faults[&address] else { break };
+            causes.push(cause.clone());
+        }
+        match causes.first().filter(|_| causes.len() == models.len()) {
+            Some(cause) => stops
+                .push(Stop::Failed(format!("{cause}. The tree {} is left as it is", root.spec.id.short()))),
+            None => reachable.push(root),
+        }
+    }
+    reachable
 }
 
 /// Watches a stored tree from where it stands now.

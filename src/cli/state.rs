@@ -5,30 +5,41 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use broodline::store::{Memory, Sqlite};
-use broodline::{Error, Handle, Row, Supervisor};
+use broodline::{Builder, Error, Handle, Row, Supervisor};
 
 use super::approval::AskAtTerminal;
 use super::arguments::Places;
 use super::stop::Stop;
-use crate::config::{AGENT, CONFIG_SETTING, Config};
+use crate::config::{AGENT, Config, Source};
 
 impl Places {
     fn folder(&self) -> &Path {
         self.state.as_deref().unwrap_or(Path::new(".broodline"))
     }
 
-    fn store(&self) -> PathBuf {
+    pub(super) fn store(&self) -> PathBuf {
         self.folder().join("store.db")
     }
 
     /// A supervisor that reads and posts mail, and runs nothing. It needs no config or key, and
     /// where there is no store it makes none.
     pub(super) async fn onlooker(&self) -> Result<Supervisor, Stop> {
+        Ok(self.onlooking()?.start().await?)
+    }
+
+    /// An onlooker that keeps the keys of this tree's config out of what it posts. A config that cannot
+    /// be read does not stand in the way of an order.
+    pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
+        let secrets = Config::load(&self.config_source(Some(session))).unwrap_or_default().secrets();
+        Ok(secrets.into_iter().fold(self.onlooking()?, Builder::secret).start().await?)
+    }
+
+    fn onlooking(&self) -> Result<Builder, Stop> {
         let builder = match self.store().exists() {
             true => Supervisor::builder(Sqlite::open(self.store())?),
             false => Supervisor::builder(Memory::new()),
         };
-        Ok(builder.restore(false).start().await?)
+        Ok(builder.restore(false))
     }
 
     /// A supervisor that runs what it is given, and no other tree.
@@ -51,8 +62,12 @@ impl Places {
     }
 
     /// The config for a stored tree: the one given, or else the one that it was started with.
-    pub(super) fn config_path(&self, root: Option<&Row>) -> Option<PathBuf> {
-        self.config.clone().or_else(|| root?.spec.settings.get(CONFIG_SETTING).map(PathBuf::from))
+    pub(super) fn config_source(&self, session: Option<&Row>) -> Source {
+        self.config
+            .clone()
+            .map(Source::File)
+            .or_else(|| Source::stored_in(&session?.spec.settings))
+            .unwrap_or_default()
     }
 
     /// A command to show the user, which finds this store again.

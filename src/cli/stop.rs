@@ -9,22 +9,26 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
 pub(super) enum Stop {
     /// Ended otherwise than complete, or refused.
+    #[error("{0}")]
     Failed(String),
     /// Bad usage or config.
+    #[error("{0}")]
     Usage(String),
+    #[error("{0}")]
     Interrupted(String),
     /// Whoever read our output has gone, as `head` does.
+    #[error("the output was closed")]
     ClosedPipe,
 }
 
 impl Stop {
     pub(super) fn report(self) -> ExitCode {
         let (code, message) = match self {
-            Self::Failed(message) => (1, format!("error: {message}")),
-            Self::Usage(message) => (2, format!("error: {message}")),
+            Self::Failed(_) => (1, format!("error: {self}")),
+            Self::Usage(_) => (2, format!("error: {self}")),
             Self::Interrupted(message) => (130, message),
             Self::ClosedPipe => return ExitCode::SUCCESS,
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use broodline::{Outcome, Status, Timestamp, Wait, WaitReason};
+use broodline::{CompactionResult, Outcome, Status, Timestamp, Wait, WaitReason};
 
 pub(super) fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
@@ -22,6 +22,14 @@ fn verdict(outcome: &Outcome) -> String {
         .error
         .as_ref()
         .map_or_else(|| outcome.end_reason.to_string(), |error| format!("error: {}", error.kind))
+}
+
+pub(super) fn compaction(result: CompactionResult, before: u64, after: u64) -> String {
+    match result {
+        CompactionResult::Unchanged => format!("nothing to compact in {} tokens", tokens(before)),
+        CompactionResult::Aborted => "compaction put off".into(),
+        _ => format!("compacted from {} to {} tokens ({result})", tokens(before), tokens(after)),
+    }
 }
 
 pub(super) fn span(span: Duration) -> String {

@@ -2,15 +2,14 @@ use std::path::Path;
 
 use broodline::store::Sqlite;
 use broodline::tools::{Approver, Edit, Exec, Read, Workspace, Write};
-use broodline::{Agent, Builder, Limits};
+use broodline::{Agent, Builder, Limits, Model, Settings};
 
 use super::models::Providers;
+use super::values::Span;
 use super::{Ask, Backend, Config, FILE_NAME, LanesTable, LimitsTable};
 
 /// The one agent of the command line.
 pub(crate) const AGENT: &str = "main";
-/// The setting in which a tree keeps the path of its config, so that it resumes under the same rules.
-pub(crate) const CONFIG_SETTING: &str = "config";
 
 const PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
     rather than guess, and give independent parts of a large task to subagents if you can.";
@@ -18,27 +17,41 @@ const PROMPT: &str = "You are an agent that works in a folder of files. Use your
 impl Config {
     /// Gives the builder its agent, models, limits and lanes. `store` is the path of its store.
     pub(crate) fn configure(&self, builder: Builder, store: &Path, approver: impl Approver) -> Builder {
-        let providers = Providers::new(&self.providers);
-        let builder = providers.secrets().into_iter().fold(builder, Builder::secret);
+        let providers = Providers::new(self);
+        let builder = self.secrets().into_iter().fold(builder, Builder::secret);
         let LanesTable { main, subagent, cron } = self.lanes;
         let lanes = [("main", main), ("subagent", subagent), ("cron", cron)];
         let lanes = lanes.into_iter().filter_map(|(name, width)| Some((name, width?.get())));
         lanes
             .fold(builder, |builder, (name, width)| builder.lane(name, width))
-            .agent(AGENT, self.agent(store, approver))
+            .agent(AGENT, self.with_models(self.agent(store, approver), &providers))
             .models(providers)
             .limits(self.limits.limits())
     }
 
+    fn with_models(&self, agent: Agent, providers: &Providers) -> Agent {
+        // By their true names, so that an alias of a session's own model is not tried as another.
+        let true_name = |name: &String| match providers.model(name, &Settings::new()) {
+            Ok(model) => model.name().to_owned(),
+            Err(_) => name.clone(),
+        };
+        let agent = self.fallbacks().map(true_name).fold(agent, Agent::fallback_named);
+        let agent = self.thinking.into_iter().fold(agent, Agent::thinking);
+        let agent = self.prefer_key.iter().fold(agent, Agent::prefer_key);
+        let agent = self.compaction.model.iter().map(true_name).fold(agent, Agent::compaction_model);
+        self.compaction.timeout.and_then(Span::positive).into_iter().fold(agent, Agent::compaction_timeout)
+    }
+
     fn agent(&self, store: &Path, approver: impl Approver) -> Agent {
         // An agent that could write a config could lift its own limits for the next run.
-        let configs = [self.path.clone(), Some(FILE_NAME.into()), Self::users_file()].into_iter().flatten();
-        let workspace = configs.fold(Workspace::new("."), Workspace::read_only);
-        let workspace = Sqlite::files(store).into_iter().fold(workspace, Workspace::hide);
+        let configs = self.source.file().map(Into::into).into_iter().chain(Self::users_file());
+        let workspace = configs.fold(Workspace::new(".").read_only_name(FILE_NAME), Workspace::read_only);
+        let workspace =
+            Sqlite::files(store).into_iter().chain(self.secret_files()).fold(workspace, Workspace::hide);
 
         let mut exec = Exec::new(workspace.clone()).pass_env(&self.exec.pass_env);
-        if let Some(timeout) = self.exec.timeout.filter(|timeout| !timeout.0.is_zero()) {
-            exec = exec.timeout(timeout.0);
+        if let Some(timeout) = self.exec.timeout.and_then(Span::positive) {
+            exec = exec.timeout(timeout);
         }
         exec = match (
             self.exec.ask.unwrap_or(Ask::Unsandboxed),

@@ -2,6 +2,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use broodline::Settings;
+
 use super::Config;
 
 pub(crate) const FILE_NAME: &str = "broodline.toml";
@@ -16,12 +18,74 @@ pub(crate) enum Error {
     Invalid { path: PathBuf, line: usize, fault: String },
 }
 
+/// Where a config comes from. A tree stores it, so that it resumes under the same rules from any folder.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    File(PathBuf),
+    /// The one in this folder, or else the user's, or none.
+    Folder(PathBuf),
+}
+
+impl Default for Source {
+    fn default() -> Self {
+        Self::Folder(".".into())
+    }
+}
+
+impl Source {
+    const SETTINGS: [&str; 2] = ["config", "config_folder"];
+
+    pub(crate) fn stored_in(settings: &Settings) -> Option<Self> {
+        let [file, folder] = Self::SETTINGS.map(|name| settings.get(name).map(PathBuf::from));
+        file.map(Self::File).or(folder.map(Self::Folder))
+    }
+
+    pub(crate) fn setting(&self) -> (&'static str, &Path) {
+        match self {
+            Self::File(path) => (Self::SETTINGS[0], path),
+            Self::Folder(path) => (Self::SETTINGS[1], path),
+        }
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        if let Self::File(path) = self { Some(path) } else { None }
+    }
+
+    /// What paths in the config are relative to.
+    pub(super) fn folder(&self) -> &Path {
+        match self {
+            Self::File(path) => path.parent().unwrap_or(path),
+            Self::Folder(path) => path,
+        }
+    }
+}
+
 impl Config {
-    /// Reads the given file; or else the one in this folder, or the user's, or none.
-    pub(crate) fn load(given: Option<&Path>) -> Result<Self, Error> {
-        let found =
-            || [Some(FILE_NAME.into()), Self::users_file()].into_iter().flatten().find(|path| path.exists());
-        given.map(PathBuf::from).or_else(found).map_or_else(|| Ok(Self::default()), |path| Self::read(&path))
+    pub(crate) fn load(source: &Source) -> Result<Self, Error> {
+        let folder = match source {
+            Source::File(path) => return Self::read(path),
+            Source::Folder(folder) => folder,
+        };
+        match [Some(folder.join(FILE_NAME)), Self::users_file()]
+            .into_iter()
+            .flatten()
+            .find(|path| path.exists())
+        {
+            Some(path) => Self::read(path.strip_prefix(".").unwrap_or(&path)),
+            None => {
+                let folder = std::path::absolute(folder)
+                    .map_err(|cause| Error::Unreadable { path: folder.clone(), cause })?;
+                Ok(Self { source: Source::Folder(folder), ..Self::default() })
+            }
+        }
+    }
+
+    pub(crate) fn workspace_folder(&self) -> Result<PathBuf, String> {
+        let workspace = self.workspace.as_deref().unwrap_or(Path::new("."));
+        let missing = || {
+            format!("the workspace {} is not a folder; mend `workspace` in the config", workspace.display())
+        };
+        workspace.canonicalize().ok().filter(|found| found.is_dir()).ok_or_else(missing)
     }
 
     pub(super) fn users_file() -> Option<PathBuf> {
@@ -48,10 +112,10 @@ impl Config {
                 fault: explain(error.message()),
             }
         })?;
-        let path = std::path::absolute(path).map_err(unreadable)?;
-        config.workspace =
-            config.workspace.zip(path.parent()).map(|(workspace, folder)| folder.join(workspace));
-        config.path = Some(path);
+        config.source = Source::File(std::path::absolute(path).map_err(unreadable)?);
+        config.workspace = config.workspace.map(|workspace| config.source.folder().join(workspace));
+        config.providers =
+            config.providers.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
         Ok(config)
     }
 }

@@ -1,22 +1,19 @@
 //! From a name such as `local/big` to a model.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use broodline::providers::{Api, KNOWN, Known, Provider};
-use broodline::{BoxError, ExposeSecret, Model, Models, Settings};
+use broodline::providers::{Api, HttpModel, KNOWN, Known, ModelOptions, Provider};
+use broodline::{BoxError, ExposeSecret, Key, Model, Models, Settings};
 use parking_lot::Mutex;
 
-use super::ProviderTable;
-use super::values::expand;
+use super::keys::Profile;
+use super::values::{expand, variable, variables};
+use super::{Config, ProviderTable};
 
-/// Splits `provider/id` at the first slash, since ids may have more.
-pub(crate) fn split_model(name: &str) -> Result<(String, &str), String> {
-    let parts = name.trim().split_once('/').filter(|(provider, id)| !provider.is_empty() && !id.is_empty());
-    let (provider, id) =
-        parts.ok_or("a model is named PROVIDER/MODEL, such as openai/gpt-5.2 or ollama/qwen3")?;
-    Ok((provider.to_lowercase(), id))
-}
+/// A header's value is taken for a secret if its name holds one of these.
+const SECRET_HEADERS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
 
 /// The setting in which a tree keeps the `--base-url` that it was started with.
 pub(crate) fn base_url_setting(provider: &str) -> String {
@@ -24,75 +21,103 @@ pub(crate) fn base_url_setting(provider: &str) -> String {
 }
 
 /// Providers are set up on first use, so a key is needed only for one that is called.
-pub(super) struct Providers {
-    tables: BTreeMap<String, ProviderTable>,
+pub(crate) struct Providers {
+    config: Config,
     /// By name and overriding base URL.
     ready: Mutex<HashMap<(String, Option<String>), Provider>>,
 }
 
 impl Providers {
-    pub(super) fn new(tables: &BTreeMap<String, ProviderTable>) -> Self {
-        let tables = tables.iter().map(|(name, table)| (name.to_lowercase(), table.clone())).collect();
-        Self { tables, ready: Mutex::default() }
+    pub(crate) fn new(config: &Config) -> Self {
+        Self { config: config.clone(), ready: Mutex::default() }
     }
 
-    /// Every key within reach, used or not: a tool could come across any of them.
-    pub(super) fn secrets(&self) -> Vec<String> {
-        let configured = self.tables.values().flat_map(|table| &table.keys).flat_map(|keys| &keys.0);
-        let usual = KNOWN.iter().filter_map(usual_key);
-        configured.filter_map(|key| expand(key.expose_secret()).ok()).chain(usual).collect()
+    pub(crate) fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, BoxError> {
+        let (provider, id) = self.config.split_model(name)?;
+        let server = self.provider(&provider, settings)?;
+        let model = server.model(id);
+        let is_for_it = |name: &str| {
+            let split = self.config.split_model(name);
+            split.is_ok_and(|(its_provider, id)| {
+                its_provider == provider && server.model(id).id() == model.id()
+            })
+        };
+        let options = self.config.models.iter().find(|(name, _)| is_for_it(name));
+        Ok(options.into_iter().map(|(_, options)| options.clone()).fold(model, HttpModel::options))
+    }
+
+    pub(crate) fn provider(&self, name: &str, settings: &Settings) -> Result<Provider, BoxError> {
+        let (key, mut ready) =
+            ((name.to_owned(), settings.get(&base_url_setting(name)).cloned()), self.ready.lock());
+        if let Some(provider) = ready.get(&key) {
+            return Ok(provider.clone());
+        }
+        let provider = self.set_up(name, key.1.as_deref())?;
+        Ok(ready.entry(key).or_insert(provider).clone())
     }
 
     fn set_up(&self, name: &str, overriding_url: Option<&str>) -> Result<Provider, BoxError> {
-        let (table, known) = (self.tables.get(name).cloned().unwrap_or_default(), Known::find(name));
-        let not_set = |variable| {
-            format!("[providers.{name}] needs the environment variable {variable}, which is not set")
-        };
+        let (table, known) =
+            (self.config.providers.get(name).cloned().unwrap_or_default(), Known::find(name));
+        let in_table = |fault| format!("[providers.{name}] {fault}");
         let own_url = match overriding_url {
             Some(url) => Some(url.to_owned()),
-            None => table.base_url.as_deref().map(expand).transpose().map_err(not_set)?,
+            None => table.base_url.as_deref().map(expand).transpose().map_err(in_table)?,
         };
         let base_url =
             own_url.as_deref().or(known.map(|known| known.base_url)).ok_or_else(|| self.unknown(name))?;
-        let api = table.api.or(known.map(|known| known.api)).unwrap_or(Api::OpenAiChat);
-        let mut provider = Provider::new(name, api, base_url)?;
-
-        let keys: Vec<String> = match &table.keys {
-            Some(keys) => keys
-                .0
-                .iter()
-                .map(|key| expand(key.expose_secret()))
-                .collect::<Result<_, _>>()
-                .map_err(not_set)?,
-            None => known.and_then(usual_key).into_iter().collect(),
+        let api = table.api.unwrap_or(match known {
+            // What stands in for OpenAI at another address seldom speaks Responses.
+            Some(known)
+                if known.api != Api::OpenAiResponses || base_url.trim_end_matches('/') == known.base_url =>
+            {
+                known.api
+            }
+            _ => Api::OpenAiChat,
+        });
+        let key_variable = known.and_then(|known| known.key_variable);
+        let keys: Vec<Key> = match &table.keys {
+            Some(keys) => {
+                let key = |profile: &Profile| profile.key(self.config.source.folder());
+                keys.0.iter().map(key).collect::<Result<_, _>>().map_err(in_table)?
+            }
+            None => key_variable
+                .and_then(|name| Some(Key::from(variable(name)?).named(name)))
+                .into_iter()
+                .collect(),
         };
         // A server at an address of the user's own may well need none.
-        if let (Some(variable), None, []) =
-            (known.and_then(|known| known.key_variable), own_url, keys.as_slice())
-        {
+        if let (Some(variable), None, []) = (key_variable, &own_url, keys.as_slice()) {
             return Err(format!(
                 "there is no key for `{name}`; set {variable}, or `keys` in [providers.{name}]"
             )
             .into());
         }
-        if !keys.is_empty() {
-            provider = provider.keys(keys);
+        let mut provider = Provider::new(name, api, base_url)?.keys(keys).options(table.options());
+        for (header, value) in &table.headers.0 {
+            provider = provider.header(header, &expand(value.expose_secret()).map_err(in_table)?)?;
         }
-        if let Some(window) = table.context_window {
-            provider = provider.context_window(window.get());
-        }
-        if let Some(timeout) = table.idle_timeout.filter(|timeout| !timeout.0.is_zero()) {
-            provider = provider.idle_timeout(timeout.0);
-        }
-        Ok(provider)
+        provider = match (table.websocket, api) {
+            (false, _) => provider,
+            (true, Api::OpenAiResponses) => provider.websocket(),
+            (true, _) => {
+                return Err(in_table("has `websocket`, which needs api = \"openai-responses\"".into()).into());
+            }
+        };
+        Ok(table
+            .idle_timeout
+            .and_then(|span| span.positive())
+            .into_iter()
+            .fold(provider, Provider::idle_timeout))
     }
 
     fn unknown(&self, name: &str) -> String {
-        if self.tables.contains_key(name) {
+        let tables = &self.config.providers;
+        if tables.contains_key(name) {
             return format!("[providers.{name}] needs a base_url");
         }
         let names: Vec<_> =
-            self.tables.keys().map(String::as_str).chain(KNOWN.iter().map(|known| known.name)).collect();
+            tables.keys().map(String::as_str).chain(KNOWN.iter().map(|known| known.name)).collect();
         format!(
             "no provider is named `{name}`; give --base-url, add [providers.{name}] to the config, or use one of: {}",
             names.join(", ")
@@ -102,17 +127,42 @@ impl Providers {
 
 impl Models for Providers {
     fn find(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Model>, BoxError> {
-        let (provider, id) = split_model(name)?;
-        let base_url = settings.get(&base_url_setting(&provider)).cloned();
-        let (key, mut ready) = ((provider, base_url), self.ready.lock());
-        if let Some(provider) = ready.get(&key) {
-            return Ok(Arc::new(provider.model(id)));
-        }
-        let provider = self.set_up(&key.0, key.1.as_deref())?;
-        Ok(Arc::new(ready.entry(key).or_insert(provider).model(id)))
+        Ok(Arc::new(self.model(name, settings)?))
     }
 }
 
-fn usual_key(known: &Known) -> Option<String> {
-    expand(&format!("${{{}}}", known.key_variable?)).ok()
+impl ProviderTable {
+    fn options(&self) -> ModelOptions {
+        let mut options = ModelOptions::default();
+        options.context_window = self.context_window.map(Into::into);
+        options.max_output_tokens = self.max_output_tokens.map(Into::into);
+        (options.temperature, options.params) = (self.temperature, self.params.clone());
+        options
+    }
+}
+
+impl Config {
+    /// Every key within reach, used or not: a tool could come across any of them.
+    pub(crate) fn secrets(&self) -> Vec<String> {
+        let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
+        secrets.extend(self.profiles().flat_map(|profile| profile.secrets(self.source.folder())));
+        for (name, value) in self.providers.values().flat_map(|table| &table.headers.0) {
+            if SECRET_HEADERS.iter().any(|word| name.to_lowercase().contains(word)) {
+                let value = value.expose_secret();
+                // What follows a scheme such as `Bearer` is the secret.
+                secrets
+                    .extend(expand(value).ok().and_then(|value| value.rsplit(' ').next().map(String::from)));
+                secrets.extend(variables(value).filter_map(variable));
+            }
+        }
+        secrets
+    }
+
+    pub(super) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.profiles().filter_map(|profile| profile.file(self.source.folder()))
+    }
+
+    fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        self.providers.values().flat_map(|table| &table.keys).flat_map(|keys| &keys.0)
+    }
 }

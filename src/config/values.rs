@@ -36,31 +36,56 @@ impl<'de> Deserialize<'de> for Span {
     }
 }
 
-/// A list of keys, or one alone. Its errors never quote the value.
-#[derive(Clone)]
-pub(super) struct KeyList(pub(super) Vec<SecretString>);
-
-impl<'de> Deserialize<'de> for KeyList {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let items = match Value::deserialize(from)? {
-            Value::Array(items) => items,
-            one => vec![one],
-        };
-        let keys: Option<_> = items.iter().map(|item| item.as_str().map(SecretString::from)).collect();
-        keys.map(Self)
-            .ok_or_else(|| D::Error::custom("expected a list of keys in quotes, such as [\"${MY_KEY}\"]"))
+impl Span {
+    pub(super) fn positive(self) -> Option<Duration> {
+        Some(self.0).filter(|span| !span.is_zero())
     }
 }
 
-/// Replaces each `${NAME}` with that environment variable. The error is the name of one that is not set.
+/// A list of names, or one alone.
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let names: Option<_> = items(from)?.iter().map(|item| item.as_str().map(String::from)).collect();
+    names.ok_or_else(|| D::Error::custom("expected a list of names in quotes"))
+}
+
+pub(super) fn items<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Value>, D::Error> {
+    Ok(match Value::deserialize(from)? {
+        Value::Array(items) => items,
+        one => vec![one],
+    })
+}
+
+/// Its errors never quote a value, which may be a key.
+#[derive(Clone, Default)]
+pub(super) struct Headers(pub(super) Vec<(String, SecretString)>);
+
+impl<'de> Deserialize<'de> for Headers {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let header = |(name, value): (&String, &Value)| Some((name.clone(), value.as_str()?.into()));
+        let headers =
+            Value::deserialize(from)?.as_table().and_then(|table| table.iter().map(header).collect());
+        headers.map(Self).ok_or_else(|| D::Error::custom("expected a table such as { x-team = \"${TEAM}\" }"))
+    }
+}
+
+/// The names in each `${NAME}`.
+pub(super) fn variables(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+}
+
+pub(super) fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// Replaces each `${NAME}` with that environment variable.
 pub(super) fn expand(text: &str) -> Result<String, String> {
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${")
         && let Some((name, after)) = after.split_once('}')
     {
-        let value = std::env::var(name).ok().filter(|value| !value.trim().is_empty());
         expanded += before;
-        expanded += value.ok_or(name)?.trim();
+        expanded +=
+            &variable(name).ok_or(format!("needs the environment variable {name}, which is not set"))?;
         rest = after;
     }
     Ok((expanded + rest).trim().into())

@@ -3,11 +3,10 @@
 //! Statuses mislead: no credit arrives as 400, 403 and 429, and a full window as 500. So the words
 //! and codes of the error are tried first, and the status decides only what they leave open.
 
-use std::time::{Duration, SystemTime};
-
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
+use super::retry_hint;
 use crate::{ErrorClass, ModelError};
 
 const MAX_MESSAGE_CHARS: usize = 600;
@@ -150,14 +149,15 @@ const RULES: &[Rule] = &[
             "not a valid model",
             "supported+model names",
             "model+decommissioned",
+            "not have access to model",
         ],
     ),
     (
         ErrorClass::Overloaded,
         &["overloaded", "high demand", "at capacity", "over capacity", "server is busy", "loading model"],
     ),
-    // A server that was started without what the request needs says so with a 500.
-    (ErrorClass::BadRequest, &["requires+flag", "requires+to be set"]),
+    // A server that was started without what the request needs may say so with a 500.
+    (ErrorClass::BadRequest, &["requires+flag", "requires+to be set", "image+not supported"]),
 ];
 
 /// What an error body says.
@@ -179,7 +179,9 @@ pub(super) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> Model
         Err(_) => Said { message: body.into(), words: body.into(), status: None },
     };
     let mut error = said.into_error(Some(status));
-    error.retry_after = hint_in_headers(headers).or(error.retry_after);
+    error.retry_after = retry_hint::in_headers(headers).or(error.retry_after);
+    let should_retry = headers.get("x-should-retry").and_then(|value| value.to_str().ok()?.parse().ok());
+    error.is_passing = should_retry.unwrap_or(error.is_passing);
     error
 }
 
@@ -188,9 +190,11 @@ pub(super) fn in_stream(json: &Value) -> ModelError {
     Said::from_json(json).into_error(None)
 }
 
-/// An error that came after a 200 as bare JSON, which is no event.
-pub(super) fn in_unframed(text: &str) -> Option<ModelError> {
-    let json: Value = serde_json::from_str(text).ok()?;
+/// An error that came at the end of a stream as bare JSON, which is no event.
+pub(super) fn after_last_event(tail: &str) -> Option<ModelError> {
+    let last_event = tail.rfind("\ndata:").map(|at| at + 1).or(tail.starts_with("data:").then_some(0));
+    let rest = last_event.map_or(Some(tail), |at| Some(tail[at..].split_once('\n')?.1))?;
+    let json: Value = serde_json::from_str(rest).ok()?;
     json.get(0).unwrap_or(&json).get("error").map(in_stream)
 }
 
@@ -218,7 +222,11 @@ impl Said {
                     self.message += if self.message.is_empty() { "" } else { ": " };
                     self.message += text;
                 }
-                self.words += &format!("{} {text} ", if field == "retryDelay" { "retry in" } else { "" });
+                self.words += &match field.to_lowercase().as_str() {
+                    "retrydelay" => format!("retry in {text} "),
+                    "retry-after" => format!("retry in {text}s "),
+                    _ => format!("{text} "),
+                };
             }
             ("code" | "status" | "status_code", Value::Number(number)) => {
                 let status = number.as_u64().and_then(|number| number.try_into().ok());
@@ -253,7 +261,10 @@ impl Said {
         let status = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
         let message = format!("{} ({status}{})", said.trim_end(), next_step(class));
         let mut error = ModelError::new(class, message.trim_start());
-        error.retry_after = hint_in_words(&words);
+        error.retry_after = retry_hint::in_words(&words);
+        error.is_too_large = class == ErrorClass::RateLimit && exceeds_limit_alone(&words);
+        // The server could not parse what the model wrote, and the next sample may be sound.
+        error.is_passing |= words.contains("tool use failed");
         error
     }
 }
@@ -280,44 +291,13 @@ fn next_step(class: ErrorClass) -> &'static str {
     }
 }
 
-/// Only a positive hint counts: some servers send a zero beside the real one.
-fn hint_in_headers(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
-    let millis = header("retry-after-ms").and_then(|text| positive(text.parse::<f64>().ok()? / 1000.0));
-    millis.or_else(|| {
-        let text = header("retry-after")?;
-        let until_date = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-        text.parse().ok().and_then(positive).or_else(until_date)
-    })
-}
-
-/// Reads "try again in 1m2.5s", "retry in 644ms" and "retry after 20 seconds".
-fn hint_in_words(words: &str) -> Option<Duration> {
-    let mut rest =
-        ["try again in ", "retry in ", "retry after "].iter().find_map(|lead| words.split_once(lead))?.1;
-    let mut seconds = 0.0;
-    while let Some((number, after)) =
-        rest.find(|c: char| !c.is_ascii_digit() && c != '.').map(|end| rest.split_at(end))
-        && let Ok(number) = number.parse::<f64>()
-    {
-        let after = after.trim_start();
-        let (unit, after) =
-            after.split_at(after.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(after.len()));
-        seconds += number
-            * match unit.trim_end_matches('s') {
-                "" if unit.is_empty() => break,
-                "m" if unit == "ms" => 0.001,
-                "millisecond" => 0.001,
-                "" | "sec" | "second" => 1.0,
-                "m" | "min" | "minute" => 60.0,
-                "h" | "hour" => 3600.0,
-                _ => break,
-            };
-        rest = after;
-    }
-    positive(seconds)
-}
-
-fn positive(seconds: f64) -> Option<Duration> {
-    Duration::try_from_secs_f64(seconds).ok().filter(|delay| !delay.is_zero())
+/// "Limit 6000, Requested 12328": no minute will ever have room for this request.
+fn exceeds_limit_alone(words: &str) -> bool {
+    let number_after = |lead: &str| {
+        let digits = |(at, _): (usize, &str)| {
+            words[at + lead.len()..].split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok()
+        };
+        words.match_indices(lead).find_map(digits)
+    };
+    number_after("limit ").zip(number_after("requested ")).is_some_and(|(limit, requested)| requested > limit)
 }

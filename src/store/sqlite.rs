@@ -47,6 +47,11 @@ impl Sqlite {
         ["", "-wal", "-shm", owners::SUFFIX].map(|suffix| beside(path.as_ref(), suffix))
     }
 
+    /// Reads the whole file, and fails if any of it is damaged.
+    pub async fn check(&self) -> Result<(), StoreError> {
+        self.on(&self.reader, |reader| reader.check()).await
+    }
+
     fn connect(path: &Path) -> Result<Self, Fault> {
         let connect = || -> Result<Connection, Fault> {
             let connection = Connection::open(path)?;
@@ -100,6 +105,11 @@ impl Store for Sqlite {
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
         self.on(&self.reader, Reader::mailed).await
+    }
+
+    async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
+        let name = name.to_owned();
+        self.on(&self.reader, move |reader| reader.note(&name)).await
     }
 
     async fn release(&self) -> Result<(), StoreError> {

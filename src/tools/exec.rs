@@ -4,7 +4,6 @@ use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 
-use rustix::process::Signal;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::io::AsyncReadExt;
@@ -15,12 +14,12 @@ use tokio::time::timeout;
 use super::output::Output;
 use super::process_group::ProcessGroup;
 use super::workspace::Workspace;
-use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::{Arguments, BoxError, NotStarted, Tool, ToolContext, ToolDefinition, async_trait};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// From SIGTERM to SIGKILL: enough to remove a lock file, and no more.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(200);
-/// A process that left the group may hold the pipe open for ever.
+/// A process that escaped may hold the pipe open for ever.
 const TIME_TO_DRAIN: Duration = Duration::from_millis(500);
 
 /// What a command inherits, with the `LC_*` family. A list of what to keep cannot miss a key, as a
@@ -61,7 +60,7 @@ pub trait Approver: Send + Sync + 'static {
 /// this process.
 ///
 /// The command has a process group of its own, which is killed when it returns, times out or is
-/// cancelled, and when this process dies. A process that leaves the group is not followed.
+/// cancelled, and when this process dies. On Linux that includes processes which left the group.
 pub struct Exec {
     workspace: Workspace,
     timeout: Duration,
@@ -130,7 +129,7 @@ impl Exec {
         command.args(["-c", "--", &parameters.command]).current_dir(folder);
         command.env_clear().envs(inherited).envs(parameters.env.unwrap_or_default());
         command.stdin(Stdio::null()).stdout(printer.try_clone()?).stderr(printer);
-        let group = ProcessGroup::new().await?;
+        let mut group = ProcessGroup::new().await?;
         let mut child = group.spawn(command)?;
 
         let supervise = async {
@@ -140,10 +139,10 @@ impl Exec {
                 () = cx.cancelled() => Ending::Cancelled,
             };
             if !matches!(ending, Ending::Exited(_)) {
-                group.signal(Signal::TERM);
+                group.ask_to_end();
                 let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
             }
-            group.signal(Signal::KILL);
+            group.kill().await;
             let _ = child.kill().await;
             std::io::Result::Ok(ending)
         };
@@ -210,7 +209,7 @@ impl Tool for Exec {
         };
         tokio::select! {
             biased;
-            () = cx.cancelled() => return Err("The command did not start.".into()),
+            () = cx.cancelled() => return Err(NotStarted.into()),
             approval = approval => approval?,
         }
         let ran = self.run(parameters, folder, limit, cx).await;

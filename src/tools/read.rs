@@ -4,12 +4,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::workspace::{Place, Workspace};
-use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::limits::MAX_IMAGE_BYTES;
+use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_LINES: usize = 2_000;
 const MAX_BYTES: usize = 50_000;
 
-/// `read {path, offset, limit}`: a page of a text file, or the names in a folder.
+/// `read {path, offset, limit}`: a page of a text file, an image, or the names in a folder.
 #[derive(Debug)]
 pub struct Read(Workspace);
 
@@ -32,7 +33,7 @@ impl Read {
 #[async_trait]
 impl Tool for Read {
     fn definition(&self) -> ToolDefinition {
-        ToolDefinition::of::<Parameters>("read", "Read a text file, or list a folder.")
+        ToolDefinition::of::<Parameters>("read", "Read a text file or an image, or list a folder.")
     }
 
     fn replay_safe(&self) -> bool {
@@ -43,12 +44,21 @@ impl Tool for Read {
         let Parameters { path, offset, limit } = arguments.parse()?;
         let first = offset.unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
-        self.0
-            .visit(cx, path, move |place| match place.is_folder() {
-                true => page(listing(&place)?.as_bytes(), first, limit),
-                false => page(BufReader::new(place.open()?), first, limit),
-            })
-            .await
+        let read = self.0.visit(cx, path, move |place| {
+            if place.is_folder() {
+                return Ok((page(listing(&place)?.as_bytes(), first, limit)?, None));
+            }
+            let mut file = BufReader::new(place.open()?);
+            let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
+                return Ok((page(file, first, limit)?, None));
+            };
+            let mut bytes = Vec::new();
+            file.take(MAX_IMAGE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Ok((format!("[An image: {media_type}, {} bytes.]", bytes.len()), Some(Image::new(&bytes)?)))
+        });
+        let (text, image) = read.await?;
+        image.into_iter().for_each(|image| cx.attach(image));
+        Ok(text)
     }
 }
 

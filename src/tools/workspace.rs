@@ -19,6 +19,7 @@ pub struct Workspace {
     root: PathBuf,
     hidden: Vec<PathBuf>,
     read_only: Vec<PathBuf>,
+    read_only_names: Vec<String>,
 }
 
 /// A path that has been checked, with the folder that confines it.
@@ -35,7 +36,7 @@ impl Workspace {
 
     /// The folder of every session that has no [`SETTING`](Self::SETTING).
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), hidden: Vec::new(), read_only: Vec::new() }
+        Self { root: root.into(), hidden: Vec::new(), read_only: Vec::new(), read_only_names: Vec::new() }
     }
 
     /// Keeps file tools from reading or changing this file or folder.
@@ -47,6 +48,12 @@ impl Workspace {
     /// Keeps file tools from creating or changing this file or folder.
     pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
         self.read_only.push(resolved_or_as_given(path.as_ref()));
+        self
+    }
+
+    /// Keeps file tools from creating or changing a file of this name, in any folder.
+    pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
+        self.read_only_names.push(name.into());
         self
     }
 
@@ -73,9 +80,11 @@ impl Workspace {
         path: String,
         content: impl FnOnce(&Place) -> Result<String, BoxError> + Send + 'static,
     ) -> Result<(), BoxError> {
-        let read_only = self.read_only.clone();
+        let (read_only, names) = (self.read_only.clone(), self.read_only_names.clone());
         self.visit(cx, path, move |place| {
-            if is_among(&read_only, &place.absolute) {
+            let is_named =
+                |name: &String| place.absolute.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            if is_among(&read_only, &place.absolute) || names.iter().any(is_named) {
                 return Err("this file is read-only for agents".into());
             }
             let _alone = CHANGING.lock();

@@ -39,6 +39,7 @@ for_every_store!(
     an_owner_hears_of_mail_that_others_post,
     a_snapshot_stands_for_the_log_before_it_until_the_session_ends,
     each_query_gives_its_rows_in_order_of_creation,
+    a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value,
 );
 
 fn id(number: u8) -> SessionId {
@@ -55,7 +56,7 @@ fn spec(number: u8, tree: u8, parent: Option<u8>) -> Spec {
 }
 
 fn create(number: u8) -> Write {
-    Write::Create(Box::new(spec(number, number, None)))
+    Write::Create(Box::new(spec(number, number, None)), Vec::new())
 }
 
 fn post(to: u8, kind: MailKind) -> Post {
@@ -119,7 +120,7 @@ async fn a_commit_stores_its_records_children_and_mail_together(open: Opener) {
 
     let store = open();
     let stored = store.load(id(1)).await.unwrap().unwrap();
-    assert_eq!(stored.row, broodline::Row::new(changed, Status::Running, progress, 2));
+    assert_eq!(stored.row, broodline::Row::new(changed, Status::Running, progress, 2, false));
     assert_eq!((stored.inbox, stored.last_mail), (vec![Letter { id: 2, body: "\"message\"".into() }], 2));
     assert_eq!((stored.tail[0].records.as_str(), stored.tail[0].at.as_millis()), ("[1, 0]", 9));
     assert_eq!(
@@ -282,7 +283,7 @@ async fn each_query_gives_its_rows_in_order_of_creation(open: Opener) {
         commit(2, 0, |commit| (commit.status, commit.closes) = (Status::Ended, true)),
     ];
     accept(&*store, writes).await;
-    let cases: [(Query, &[u8]); 11] = [
+    let cases: [(Query, &[u8]); 10] = [
         (Query::All, &[0x1f, 7, 0x14, 2, 3]),
         (Query::Id(id(2)), &[2]),
         (Query::Key("key-7".into()), &[7]),
@@ -293,8 +294,9 @@ async fn each_query_gives_its_rows_in_order_of_creation(open: Opener) {
         (Query::Descendants(id(0x1f)), &[0x14, 2, 3]),
         (Query::Descendants(id(0x14)), &[3]),
         (Query::Unsettled(id(0x1f)), &[0x1f, 0x14, 3]),
-        (Query::Closed(id(0x1f)), &[0x14]),
     ];
+    let ending = store.rows(Query::All).await.unwrap().into_iter().filter(|row| row.is_ending);
+    assert_eq!(ending.map(|row| row.spec.id).collect::<Vec<_>>(), [id(0x14)]);
     for (query, expected) in cases {
         assert_eq!(
             ids(&*store, query.clone()).await,
@@ -302,4 +304,13 @@ async fn each_query_gives_its_rows_in_order_of_creation(open: Opener) {
             "{query:?}"
         );
     }
+}
+
+async fn a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value(open: Opener) {
+    let note = |body: &str| Write::Note { name: "name".into(), body: body.into() };
+    let root = Write::Create(Box::new(spec(1, 1, None)), vec![post(1, MailKind::Attachments)]);
+    accept(&*open(), [root, note("1"), note("2")]).await;
+    let store = open();
+    assert_eq!(store.inbox(id(1), 0).await.unwrap().len(), 1);
+    assert_eq!((store.note("name").await, store.note("other").await), (Ok(Some("2".into())), Ok(None)));
 }

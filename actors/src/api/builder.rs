@@ -76,8 +76,8 @@ impl Builder {
     /// agent or model this supervisor lacks is left as it is, with a warning.
     pub async fn start(self) -> Result<Supervisor, Error> {
         self.validate().map_err(Error::Invalid)?;
-        let models = self.catalog.agents.values().filter_map(|agent| agent.model.as_deref());
-        models.for_each(|model| self.catalog.learn_keys(model));
+        let models = self.catalog.agents.values().flat_map(Agent::models);
+        models.for_each(|model| self.catalog.learn_keys(model.as_ref()));
         let supervisor = Supervisor::new(Runtime::start(self.store, self.catalog, self.options).await?);
         for (tree, error) in supervisor.runtime().sweep().await? {
             match error {

@@ -43,13 +43,20 @@ impl Handle {
 
     /// Adds a message to its next request, aborting nothing. An idle session takes it as a new task.
     pub async fn send(&self, message: impl Into<String>) -> Result<(), Error> {
-        self.runtime().post(&self.spec, Mail::Message { text: message.into(), setup: None }).await
+        self.runtime()
+            .post(&self.spec, Mail::Message { text: message.into(), setup: None, images: Vec::new() })
+            .await
     }
 
     /// Ends it and all its descendants. This returns once the kill is stored; [`wait`](Self::wait)
     /// returns once they are gone.
     pub async fn kill(&self) -> Result<(), Error> {
         self.runtime().post(&self.spec, Mail::Kill).await
+    }
+
+    /// Has it compact its history before its next request, or now if it is idle.
+    pub async fn compact(&self) -> Result<(), Error> {
+        self.runtime().post(&self.spec, Mail::Compact).await
     }
 
     /// Waits until it has ended or is idle.

@@ -2,10 +2,10 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use crate::limits::{check_name, check_text};
+use crate::limits::{MAX_IMAGES, check_name, check_text};
 use crate::machine::{Mail, Setup};
 use crate::store::Query;
-use crate::{Error, Handle, SessionId, Settings, Spec, Supervisor, Timestamp};
+use crate::{Error, Handle, Image, SessionId, Settings, Spec, Supervisor, Thinking, Timestamp};
 
 /// A tree about to be started, from [`Supervisor::spawn`]. Await it for its [`Handle`].
 #[derive(Debug)]
@@ -18,6 +18,8 @@ pub struct Spawn {
     stays_open: bool,
     label: Option<String>,
     model: Option<String>,
+    thinking: Option<Thinking>,
+    images: Vec<Image>,
     settings: Settings,
     timeout: Option<Duration>,
 }
@@ -33,6 +35,8 @@ impl Spawn {
             stays_open: false,
             label: None,
             model: None,
+            thinking: None,
+            images: Vec::new(),
             settings,
             timeout: None,
         }
@@ -60,6 +64,17 @@ impl Spawn {
         Self { model: Some(name.into()), ..self }
     }
 
+    /// Uses this level of thinking instead of the agent's own.
+    pub fn thinking(self, level: Thinking) -> Self {
+        Self { thinking: Some(level), ..self }
+    }
+
+    /// Shows the model an image with the task.
+    pub fn image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
     /// Adds one of the [`Settings`].
     pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
         self.settings.insert(name.into(), value.into());
@@ -73,6 +88,9 @@ impl Spawn {
 
     async fn run(mut self) -> Result<Handle, Error> {
         check_text("task", &self.task)?;
+        if self.images.len() > MAX_IMAGES {
+            return Err(Error::Invalid(format!("a task may have at most {MAX_IMAGES} images")));
+        }
         self.label.iter().try_for_each(|label| check_name("label", label))?;
         self.name.iter().try_for_each(|name| check_name("name or key", name))?;
         let secrets = &self.supervisor.runtime().catalog.secrets;
@@ -89,7 +107,8 @@ impl Spawn {
                 return self.rejoin(row.spec).await;
             }
             let spec = self.root(id, key.clone())?;
-            if runtime.create(&spec).await? {
+            let attached = (!self.images.is_empty()).then(|| Mail::Attachments(self.images.clone()));
+            if runtime.create(&spec, attached.as_ref()).await? {
                 return Ok(Handle::new(self.supervisor, spec));
             }
         }
@@ -97,7 +116,8 @@ impl Spawn {
 
     fn root(&self, id: SessionId, key: String) -> Result<Spec, Error> {
         let catalog = &self.supervisor.runtime().catalog;
-        let own = catalog.agent(&self.agent)?.model.as_ref().map(|model| model.name().to_owned());
+        let agent = catalog.agent(&self.agent)?;
+        let own = agent.model.as_ref().map(|model| model.name().to_owned());
         let no_model =
             || Error::Invalid(format!("the agent `{}` has no model, and none was given", self.agent));
         let mut spec = Spec {
@@ -112,6 +132,7 @@ impl Spawn {
             agent: self.agent.clone(),
             lineage: Vec::new(),
             model: self.model.clone().or(own).ok_or_else(no_model)?,
+            thinking: agent.thinking,
             settings: Settings::new(),
             timeout_ms: None,
             stays_open: self.stays_open,
@@ -129,7 +150,9 @@ impl Spawn {
             spec.timeout_ms = Some(crate::time::millis(timeout)).filter(|ms| *ms > 0);
         }
         spec.settings.extend(self.settings.clone());
-        self.supervisor.runtime().catalog.check(spec)
+        spec.thinking = self.thinking.or(spec.thinking);
+        spec.model = self.supervisor.runtime().catalog.check(spec)?;
+        Ok(())
     }
 
     async fn rejoin(self, mut spec: Spec) -> Result<Handle, Error> {
@@ -145,7 +168,12 @@ impl Spawn {
         }
         runtime.want(spec.id);
         if self.stays_open {
-            runtime.post(&spec, Mail::Message { text: self.task, setup: Some(Setup::of(&spec)) }).await?;
+            runtime
+                .post(
+                    &spec,
+                    Mail::Message { text: self.task, images: self.images, setup: Some(Setup::of(&spec)) },
+                )
+                .await?;
         }
         match runtime.adopt(vec![spec.clone()]).await.pop() {
             Some(Err(

@@ -1,9 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
 
+use futures_util::future::try_join_all;
+
 use crate::runtime::{Runtime, target};
 use crate::store::{Query, Store};
-use crate::{Builder, Error, Handle, Row, Spawn};
+use crate::{Builder, Error, Handle, KeyHealth, Keys, Row, Spawn};
 
 /// Runs trees of agents on one store. Clones are cheap, and share it.
 ///
@@ -72,6 +74,11 @@ impl Supervisor {
     pub async fn resume(&self, roots: Vec<Row>) -> Vec<Result<Handle, Error>> {
         let results = self.runtime().adopt(roots.iter().map(|root| root.spec.clone()).collect()).await;
         roots.into_iter().zip(results).map(|(root, result)| result.map(|()| self.handle(root))).collect()
+    }
+
+    /// What the store has against each of these keys, in order.
+    pub async fn key_health(&self, keys: &Keys) -> Result<Vec<KeyHealth>, Error> {
+        Ok(try_join_all(keys.as_slice().iter().map(|key| self.runtime().key_health(keys, key))).await?)
     }
 
     /// How many sessions are in memory now.

@@ -5,7 +5,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::{Catalog, Handler};
-use crate::ToolDefinition;
+use crate::{Thinking, ToolDefinition};
 
 const SPAWN: &str = "sessions_spawn";
 const YIELD: &str = "sessions_yield";
@@ -45,6 +45,27 @@ pub(crate) struct SpawnArguments {
     pub(crate) model: Option<String>,
     #[serde(alias = "timeoutSeconds")]
     pub(crate) run_timeout_seconds: Option<f64>,
+    #[schemars(skip)]
+    pub(crate) thinking: Option<Thinking>,
+    #[serde(rename = "mode")]
+    #[schemars(skip)]
+    _mode: Option<Mode>,
+    #[serde(rename = "cleanup")]
+    #[schemars(skip)]
+    _cleanup: Option<Cleanup>,
+}
+
+/// Prompts written for OpenClaw spell out these two defaults. Any other value is refused by name.
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Run,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Cleanup {
+    Keep,
 }
 
 #[derive(Deserialize)]

@@ -2,7 +2,7 @@ use std::iter::once;
 use std::sync::Arc;
 
 use super::{Catalog, builtin};
-use crate::agent::Installed;
+use crate::agent::{CompactionSettings, Installed};
 use crate::model::estimate_tokens;
 use crate::policy::denied_by_depth;
 use crate::{Agent, Spec, ToolDefinition};
@@ -10,13 +10,16 @@ use crate::{Agent, Spec, ToolDefinition};
 const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
     complete answer: only your last message reaches the agent that spawned you.";
 
-/// The prompt and tools of a session. The model is offered exactly these, and a call of anything
+/// The prompt, tools and models of a session. The model is offered exactly these tools, and a call of anything
 /// else is refused.
 pub(crate) struct Menu {
     pub(crate) prompt: String,
     pub(crate) definitions: Vec<ToolDefinition>,
     /// What the prompt and the definitions add to each request.
     pub(crate) tokens: u64,
+    pub(crate) preferred_key: Option<String>,
+    pub(crate) compaction: CompactionSettings,
+    fallbacks: Vec<String>,
     handlers: Vec<Handler>,
     depth: u32,
     max_spawn_depth: u32,
@@ -55,7 +58,36 @@ impl Menu {
         let sizes =
             definitions.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len() + 100);
         let tokens = estimate_tokens(prompt.len() + sizes.sum::<usize>());
-        Self { prompt, definitions, tokens, handlers, depth, max_spawn_depth }
+        // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
+        let mut fallbacks = Vec::new();
+        let source = catalog.kin(spec).find(|agent| agent.model.is_some() || !agent.fallbacks.is_empty());
+        if let Some(agent) = source.filter(|agent| !agent.fallbacks.is_empty()) {
+            for name in
+                agent.fallbacks.iter().cloned().chain(agent.model.iter().map(|model| model.name().into()))
+            {
+                if !fallbacks.contains(&name) {
+                    fallbacks.push(name);
+                }
+            }
+        }
+        let preferred_key = catalog.kin(spec).find_map(|agent| agent.preferred_key.clone());
+        let compaction = agent.map(|agent| agent.compaction.clone()).unwrap_or_default();
+        Self {
+            prompt,
+            definitions,
+            tokens,
+            preferred_key,
+            compaction,
+            fallbacks,
+            handlers,
+            depth,
+            max_spawn_depth,
+        }
+    }
+
+    /// The models to try, in order: the session's, its agent's fallbacks, and then its agent's own.
+    pub(crate) fn routes<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a str> {
+        once(&spec.model).chain(self.fallbacks.iter().filter(|name| **name != spec.model)).map(String::as_str)
     }
 
     pub(crate) fn handler(&self, name: &str) -> Option<&Handler> {

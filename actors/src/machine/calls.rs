@@ -87,16 +87,18 @@ impl Draft<'_> {
     pub(super) fn close_call(&mut self, id: CallId, outcome: &ToolOutcome) {
         let Some(OpenCall { call, stage }) = self.state.calls.get(&id).cloned() else { return };
         match outcome {
-            ToolOutcome::Finished(result) => self.finish_call(&call, result.clone()),
+            ToolOutcome::Finished(Ok(output), images) => {
+                let (name, output, images) = (call.name.clone(), output.clone(), images.clone());
+                self.record(Record::ToolEnded { call: id, name, status: ToolStatus::Ok, output, images });
+            }
+            ToolOutcome::Finished(Err(output), _) => self.end_call(&call, ToolStatus::Error, output.clone()),
             ToolOutcome::Panicked(cause) => {
                 let output = format!("Outcome unknown: the tool crashed ({cause}). {MAY_HAVE_RUN}");
                 self.end_call(&call, ToolStatus::Unknown, output);
             }
+            ToolOutcome::NotStarted => self.record(Record::ToolPostponed { call: id }),
             // It stays open: whatever cancelled it closes it, and after a shutdown it runs again.
             _ if stage == (Stage::Started { replay_safe: true }) => {}
-            ToolOutcome::NotStarted => {
-                self.end_call(&call, ToolStatus::NotStarted, "Not started: this call was cancelled.".into());
-            }
             ToolOutcome::Aborted(detail) => {
                 let detail = detail.as_ref().map(|detail| format!("\n{detail}")).unwrap_or_default();
                 let output = format!("Outcome unknown: this call was interrupted. {MAY_HAVE_RUN}{detail}");
@@ -137,6 +139,12 @@ impl Draft<'_> {
     }
 
     fn end_call(&mut self, call: &ToolCall, status: ToolStatus, output: String) {
-        self.record(Record::ToolEnded { call: call.id, name: call.name.clone(), status, output });
+        self.record(Record::ToolEnded {
+            call: call.id,
+            name: call.name.clone(),
+            status,
+            output,
+            images: Vec::new(),
+        });
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::state::{Last, State};
 use super::{Decision, Effect, Inbox, Input, Mail, Record, Situation};
 use crate::store::MailKind;
-use crate::{FailureKind, Spec, Status, Wait, WaitReason};
+use crate::{CompactionCause, FailureKind, Spec, Status, Wait, WaitReason};
 
 /// After this many attempts in a row were cut short, the session ends as `crash_loop`.
 const MAX_ATTEMPTS: u32 = 5;
@@ -27,6 +27,8 @@ pub(super) struct Draft<'a> {
 pub(super) enum Setback {
     Fail(FailureKind, String),
     Wait(Wait),
+    /// With the window to fit, where that is known.
+    Compact(CompactionCause, Option<u64>),
 }
 
 /// Whether another rule may apply, or the session can go no further for now.
@@ -53,7 +55,7 @@ impl<'a> Draft<'a> {
             Input::Loaded { blame } => self.recover(*blame),
             Input::Model(outcome) => self.close_request(outcome),
             Input::Tool(call, outcome) => self.close_call(*call, outcome),
-            Input::BudgetFreed => self.stop_waiting_for_budget(),
+            Input::Released => self.stop_waiting_for_others(),
             Input::Changed => {}
         }
         while self.step() == Flow::Continue {}
@@ -70,20 +72,20 @@ impl<'a> Draft<'a> {
         let is_late = self.state.progress.deadline.is_some_and(|deadline| deadline <= self.situation.now);
         if self.state.status == Status::Ended {
             Flow::Rest
+        } else if killed {
+            self.kill()
+        } else if is_late && self.state.ending.is_none() {
+            let allowed = Duration::from_millis(self.spec.timeout_ms.unwrap_or_default());
+            self.fail(FailureKind::Timeout, format!("it passed its timeout of {allowed:?}"))
         } else if self.situation.busy {
-            if killed || is_late || steered || self.situation.stopping {
+            if self.state.ending.is_some() || steered || self.situation.stopping {
                 self.decision.effects.push(Effect::Abort);
             }
             Flow::Rest
-        } else if killed {
-            self.kill()
         } else if self.state.ending.is_some() {
-            self.outlive_children()
-        } else if self.state.status == Status::Idle {
-            self.reopen()
-        } else if is_late {
-            let allowed = Duration::from_millis(self.spec.timeout_ms.unwrap_or_default());
-            self.fail(FailureKind::Timeout, format!("it passed its timeout of {allowed:?}"))
+            self.finish_ending()
+        } else if let Some(flow) = self.between_tasks() {
+            flow
         } else if self.state.progress.attempts >= MAX_ATTEMPTS {
             let message =
                 format!("a panic or the death of the process cut it short {MAX_ATTEMPTS} times in a row");
@@ -94,6 +96,7 @@ impl<'a> Draft<'a> {
             match setback {
                 Setback::Fail(kind, message) => self.fail(kind, message),
                 Setback::Wait(wait) => self.wait(wait),
+                Setback::Compact(cause, window) => self.compact(cause, window),
             }
         } else if self.state.progress.waiting.is_some_and(|wait| self.must_keep(wait)) {
             Flow::Rest
@@ -105,23 +108,21 @@ impl<'a> Draft<'a> {
     }
 
     fn must_keep(&self, wait: Wait) -> bool {
-        wait.reason == WaitReason::Budget || wait.until.is_some_and(|until| until > self.situation.now)
+        wait.is_on_other_calls() || wait.until.is_some_and(|until| until > self.situation.now)
     }
 
     /// A session that the log shows holding a slot was cut short: had it let go, it would have said so.
     fn recover(&mut self, blame: bool) {
-        if let Some(assumed) = self.state.request {
-            self.record(Record::Abandoned { assumed, spent_turn: false });
-        }
+        self.abandon(self.state.request.unwrap_or_else(|| self.estimate()), false);
         if self.state.status == Status::Running {
             self.record(if blame { Record::Restarted } else { Record::Queued });
         }
-        // Reservations are held in memory, so whatever it waited behind may be gone.
-        self.stop_waiting_for_budget();
+        // Reservations and probes are held in memory, so whatever it waited behind may be gone.
+        self.stop_waiting_for_others();
     }
 
-    fn stop_waiting_for_budget(&mut self) {
-        if self.state.progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Budget) {
+    fn stop_waiting_for_others(&mut self) {
+        if self.state.progress.waiting.is_some_and(Wait::is_on_other_calls) {
             self.record(Record::Queued);
         }
     }
@@ -133,12 +134,20 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn reopen(&mut self) -> Flow {
-        if !self.inbox.has(MailKind::Message) && !self.inbox.has(MailKind::Steer) {
-            return Flow::Rest;
+    /// A session that has finished its task takes the next, or is idle but for a compaction.
+    fn between_tasks(&mut self) -> Option<Flow> {
+        let outcome = self.state.progress.outcome.as_ref()?;
+        if self.inbox.has(MailKind::Message) || self.inbox.has(MailKind::Steer) {
+            self.record(Record::Reopened);
+            return Some(Flow::Continue);
         }
-        self.record(Record::Reopened);
-        Flow::Continue
+        if self.inbox.has(MailKind::Compact) {
+            return None;
+        }
+        if self.state.status != Status::Idle {
+            self.record(Record::Idled(outcome.clone()));
+        }
+        Some(Flow::Rest)
     }
 
     /// Abort, clear, inject. The abort is over by now: nothing is in flight.
@@ -164,7 +173,14 @@ impl<'a> Draft<'a> {
 
     pub(super) fn tell_task(&mut self) {
         if self.state.last == Last::Nothing {
-            self.record(Record::Received { text: self.spec.task.clone() });
+            let attached = self.inbox.of(&[MailKind::Attachments]).pop();
+            let images = if let Some(Mail::Attachments(images)) = attached.as_ref().map(|(_, mail)| &**mail) {
+                images.clone()
+            } else {
+                Vec::new()
+            };
+            self.drop_mail(&[MailKind::Attachments]);
+            self.record(Record::Received { text: self.spec.task.clone(), images });
         }
     }
 
@@ -172,25 +188,21 @@ impl<'a> Draft<'a> {
     pub(super) fn hear(&mut self, kinds: &[MailKind]) {
         for (id, mail) in self.inbox.of(kinds) {
             match Mail::clone(&mail) {
-                Mail::Message { text, .. } => self.consume(id, Record::Received { text }),
+                Mail::Message { text, images, .. } => self.consume(id, Record::Received { text, images }),
                 Mail::Announcement { child, label, outcome } => {
                     self.consume(id, Record::Announced { child, label, outcome });
                 }
-                Mail::Steer { .. } | Mail::Kill => {}
+                _ => {}
             }
         }
     }
 
     /// Takes on the model and settings that waiting messages bring, before a deadline is set by them.
     pub(super) fn reconfigure(&mut self) {
-        let letters = self.inbox.of(&[MailKind::Message]);
-        let latest = letters.iter().rev().find_map(|(_, mail)| match &**mail {
-            Mail::Message { setup, .. } => setup.as_ref(),
-            _ => None,
-        });
-        if let Some(setup) = latest.filter(|setup| **setup != super::Setup::of(&self.spec)) {
+        if let Some(setup) = self.inbox.latest_setup().filter(|setup| *setup != super::Setup::of(&self.spec))
+        {
             setup.apply_to(self.spec.to_mut());
-            self.record(Record::Reconfigured(setup.clone()));
+            self.record(Record::Reconfigured(setup));
         }
     }
 
@@ -199,14 +211,14 @@ impl<'a> Draft<'a> {
         match mail {
             Mail::Message { text, .. } => self.consume(id, Record::Cleared { text: text.clone() }),
             Mail::Steer { text } => self.consume(id, Record::Superseded { text: text.clone() }),
-            Mail::Kill | Mail::Announcement { .. } => {}
+            _ => {}
         }
     }
 
     /// Whether work may start now. If not, the session joins the queue.
     pub(super) fn take_slot(&mut self) -> bool {
         if !self.situation.has_slot || self.situation.stopping {
-            if self.state.status == Status::Waiting {
+            if matches!(self.state.status, Status::Waiting | Status::Idle) {
                 self.record(Record::Queued);
             }
             return false;
@@ -226,9 +238,6 @@ impl<'a> Draft<'a> {
         }
         if self.state.progress.waiting != Some(wait) {
             self.record(Record::Waiting(wait));
-        }
-        if wait.reason == WaitReason::Budget {
-            self.decision.effects.push(Effect::AwaitBudget { estimate: self.estimate() });
         }
         Flow::Rest
     }
@@ -253,7 +262,12 @@ impl<'a> Draft<'a> {
         self.record(record);
     }
 
-    pub(super) fn use_up(&mut self, id: u64) {
+    /// Uses up mail that has no words for the log to keep.
+    pub(super) fn drop_mail(&mut self, kinds: &[MailKind]) {
+        self.inbox.of(kinds).into_iter().for_each(|(id, _)| self.use_up(id));
+    }
+
+    fn use_up(&mut self, id: u64) {
         self.inbox.to_mut().remove(id);
         self.decision.consumed.push(id);
     }

@@ -11,14 +11,12 @@ impl Draft<'_> {
     }
 
     pub(super) fn fail(&mut self, kind: FailureKind, message: String) -> Flow {
-        self.begin_ending(self.outcome(EndReason::Error, Some(Failure { kind, message })), "a failure")
+        self.begin_ending(self.outcome(EndReason::Error, Some(Failure { kind, message })))
     }
 
     pub(super) fn kill(&mut self) -> Flow {
-        for (id, _) in self.inbox.of(&[MailKind::Kill]) {
-            self.use_up(id);
-        }
-        self.begin_ending(self.outcome(EndReason::Killed, None), "a kill")
+        self.drop_mail(&[MailKind::Kill]);
+        self.begin_ending(self.outcome(EndReason::Killed, None))
     }
 
     fn outcome(&self, end_reason: EndReason, error: Option<Failure>) -> Outcome {
@@ -32,18 +30,14 @@ impl Draft<'_> {
         !self.spec.stays_open || outcome.end_reason == EndReason::Killed
     }
 
-    fn begin_ending(&mut self, outcome: Outcome, cause: &str) -> Flow {
+    /// The children are killed at once, while the session's own calls may still be stopping.
+    fn begin_ending(&mut self, outcome: Outcome) -> Flow {
         self.setback = None;
-        self.cancel_calls(cause);
         if self.is_final(&outcome) {
             self.decision.closes = true;
             for (id, mail) in self.inbox.of(&[MailKind::Message, MailKind::Steer]) {
                 self.discard(id, &mail);
             }
-        }
-        self.hear(&[MailKind::Announcement]);
-        if self.state.children.is_empty() {
-            return self.settle(outcome);
         }
         for child in self.state.children.clone() {
             self.post(child, Mail::Kill);
@@ -52,18 +46,19 @@ impl Draft<'_> {
         Flow::Continue
     }
 
-    /// Hears the killed children all at once, when the last of them has ended.
-    pub(super) fn outlive_children(&mut self) -> Flow {
-        match self.state.ending.clone() {
-            Some(outcome) if self.live_children() == 0 => {
-                self.hear(&[MailKind::Announcement]);
-                self.settle(outcome)
-            }
-            _ => self.wait_for_children(),
+    /// Nothing is in flight. The children are heard all at once, when the last of them has ended.
+    pub(super) fn finish_ending(&mut self) -> Flow {
+        let Some(outcome) = self.state.ending.clone() else { return Flow::Rest };
+        self.cancel_calls(if outcome.end_reason == EndReason::Killed { "a kill" } else { "a failure" });
+        if self.live_children() > 0 {
+            return self.wait_for_children();
         }
+        self.hear(&[MailKind::Announcement]);
+        self.settle(outcome)
     }
 
     fn settle(&mut self, outcome: Outcome) -> Flow {
+        self.drop_mail(&[MailKind::Compact, MailKind::Attachments]);
         if let Some(parent) = self.spec.parent {
             let (child, label) = (self.spec.id, self.spec.label.clone());
             self.post(parent, Mail::Announcement { child, label, outcome: outcome.clone() });

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use crate::store::{Letter, MailKind, StoreError};
-use crate::{Outcome, SessionId, Settings, Spec};
+use crate::{Image, Outcome, SessionId, Settings, Spec, Thinking};
 
 /// What one session can be told. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -14,11 +14,15 @@ pub(crate) enum Mail {
         text: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         setup: Option<Setup>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     Steer {
         text: String,
     },
     Kill,
+    Compact,
+    Attachments(Vec<Image>),
     Announcement {
         child: SessionId,
         label: Option<String>,
@@ -30,17 +34,28 @@ pub(crate) enum Mail {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Setup {
     pub(crate) model: String,
+    pub(crate) thinking: Option<Thinking>,
     pub(crate) settings: Settings,
     pub(crate) timeout_ms: Option<u64>,
 }
 
 impl Setup {
     pub(crate) fn of(spec: &Spec) -> Self {
-        Self { model: spec.model.clone(), settings: spec.settings.clone(), timeout_ms: spec.timeout_ms }
+        Self {
+            model: spec.model.clone(),
+            thinking: spec.thinking,
+            settings: spec.settings.clone(),
+            timeout_ms: spec.timeout_ms,
+        }
     }
 
     pub(crate) fn apply_to(&self, spec: &mut Spec) {
-        Self { model: spec.model, settings: spec.settings, timeout_ms: spec.timeout_ms } = self.clone();
+        Self {
+            model: spec.model,
+            thinking: spec.thinking,
+            settings: spec.settings,
+            timeout_ms: spec.timeout_ms,
+        } = self.clone();
     }
 }
 
@@ -50,6 +65,8 @@ impl Mail {
             Self::Message { .. } => MailKind::Message,
             Self::Steer { .. } => MailKind::Steer,
             Self::Kill => MailKind::Kill,
+            Self::Compact => MailKind::Compact,
+            Self::Attachments(_) => MailKind::Attachments,
             Self::Announcement { .. } => MailKind::Announcement,
         }
     }
@@ -59,7 +76,7 @@ impl Mail {
 /// what waits costs the same with ten thousand announcements as with one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inbox {
-    by_kind: [BTreeMap<u64, Arc<Mail>>; 4],
+    by_kind: [BTreeMap<u64, Arc<Mail>>; 6],
     /// The id of the last mail seen, consumed or not.
     pub(crate) seen: u64,
 }
@@ -88,6 +105,14 @@ impl Inbox {
 
     pub(crate) fn has(&self, kind: MailKind) -> bool {
         self.count(kind) > 0
+    }
+
+    /// The model and settings that the latest waiting task brings.
+    pub(crate) fn latest_setup(&self) -> Option<Setup> {
+        self.by_kind[MailKind::Message as usize].values().rev().find_map(|mail| match &**mail {
+            Mail::Message { setup, .. } => setup.clone(),
+            _ => None,
+        })
     }
 
     pub(super) fn last_id(&self, kind: MailKind) -> Option<u64> {

@@ -60,9 +60,13 @@ fn happening() -> impl Strategy<Value = Happening> {
         1 => Just(Said::CutOff),
         10 => prop::collection::vec(prop::sample::select(calls), 1..6).prop_map(Said::Calls),
     ];
-    let class = prop::sample::select(vec![ErrorClass::Server, ErrorClass::RateLimit, ErrorClass::BadRequest]);
-    let mail =
-        prop_oneof![4 => Just(MailKind::Message), 4 => Just(MailKind::Steer), 1 => Just(MailKind::Kill)];
+    let class = prop::sample::select(vec![
+        ErrorClass::Server,
+        ErrorClass::RateLimit,
+        ErrorClass::BadRequest,
+        ErrorClass::ContextOverflow,
+    ]);
+    let mail = prop_oneof![4 => Just(MailKind::Message), 4 => Just(MailKind::Steer), 2 => Just(MailKind::Compact), 1 => Just(MailKind::Kill)];
     prop_oneof![
         25 => any::<usize>().prop_map(Happening::Slot),
         25 => (any::<usize>(), said).prop_map(|(who, said)| Happening::Replies(who, said)),
@@ -227,9 +231,21 @@ impl World {
         let node = &mut self.nodes[index];
         let call = match effect {
             Effect::Abort => return node.is_aborting = true,
-            Effect::AwaitBudget { .. } => return,
+            Effect::Compact { .. } => None,
             Effect::CallModel { .. } => {
-                assert_eq!(history_fault(&node.machine.messages()), None);
+                assert_eq!(history_fault(&node.machine.history.messages), None);
+                let history = &node.machine.history;
+                let pinned: Vec<_> = history
+                    .messages
+                    .iter()
+                    .enumerate()
+                    .filter(|(index, _)| history.is_pinned(*index))
+                    .map(|(_, message)| message.text())
+                    .collect();
+                assert!(
+                    !pinned.is_empty() && pinned.iter().all(|text| *text == "t" || text.contains("text ")),
+                    "the task or the steer was lost"
+                );
                 assert!(node.machine.state.task.turns < MAX_TURNS && node.in_flight.is_empty());
                 assert!(!node.inbox.has(MailKind::Announcement), "a waiting announcement was left out");
                 None
@@ -248,9 +264,19 @@ impl World {
         node.in_flight.push(call);
     }
 
-    fn report_model(&mut self, choice: usize, outcome: ModelOutcome) -> Option<()> {
+    /// Where the call in flight is a compaction, it ends by a real plan, with a goal left to chance.
+    fn report_model(&mut self, choice: usize, outcome: impl FnOnce(&Routing) -> ModelOutcome) -> Option<()> {
         let index = self.pick(choice, |node| node.in_flight == [None])?;
         self.nodes[index].in_flight.clear();
+        let machine = &self.nodes[index].machine;
+        let outcome = if machine.state.compacting.is_some() {
+            let mut edit = crate::compaction::plan(&machine.history, choice as u64 % 900, true).edit;
+            edit.note = (edit.cut > 0).then(|| "a summary".into());
+            let result = crate::CompactionResult::Summarised;
+            ModelOutcome::Compacted(Compaction { result, edit: Some(edit), ..Compaction::aborted(1, 0) })
+        } else {
+            outcome(machine.routing())
+        };
         self.step(index, &Input::Model(outcome));
         Some(())
     }
@@ -301,13 +327,17 @@ impl World {
                         calls.iter().fold(Reply::default(), |reply, call| reply.and_call(call.0, call.1))
                     }
                 };
-                self.report_model(who, ModelOutcome::Replied(reply))?;
+                self.report_model(who, |_| ModelOutcome::Replied {
+                    model: "scripted".into(),
+                    reply: reply.with_usage(9, 1),
+                })?;
             }
             Happening::Fails(who, class) => {
-                self.report_model(
-                    who,
-                    ModelOutcome::Failed { error: ModelError::new(class, text), assumed: 0, keys: 1 },
-                )?;
+                let (model, error) = ("scripted".to_owned(), ModelError::new(class, text));
+                self.report_model(who, |routing| {
+                    let remedy = routing.remedy(&model, &error, Circumstances::default());
+                    ModelOutcome::Failed { model, error, remedy, assumed: 0, window: None }
+                })?;
             }
             Happening::ToolReturns(who, ok) => {
                 let index = self.pick(who, |node| matches!(node.in_flight.first(), Some(Some(_))))?;
@@ -315,13 +345,17 @@ impl World {
                 let call = in_flight.remove(who / 64 % in_flight.len())?;
                 self.step(
                     index,
-                    &Input::Tool(call, ToolOutcome::Finished(if ok { Ok(text) } else { Err("no".into()) })),
+                    &Input::Tool(
+                        call,
+                        ToolOutcome::Finished(if ok { Ok(text) } else { Err("no".into()) }, Vec::new()),
+                    ),
                 );
             }
             Happening::Aborts(who) => self.abort(self.pick(who, |node| node.is_aborting)?),
             Happening::Told(who, kind) => {
                 let mail = match kind {
-                    MailKind::Message => Mail::Message { text, setup: None },
+                    MailKind::Message => Mail::Message { text, setup: None, images: Vec::new() },
+                    MailKind::Compact => Mail::Compact,
                     MailKind::Steer => Mail::Steer { text },
                     _ => Mail::Kill,
                 };
@@ -377,8 +411,8 @@ impl World {
             for record in &records {
                 match record {
                     Record::Announced { child, outcome, .. } => heard.push((*child, Some(outcome.clone()))),
-                    Record::Received { text } if text == "t" => {}
-                    Record::Received { text }
+                    Record::Received { text, .. } if text == "t" => {}
+                    Record::Received { text, .. }
                     | Record::Steered { text }
                     | Record::Cleared { text }
                     | Record::Superseded { text } => {

@@ -2,10 +2,12 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Setup;
+use super::{Remedy, Setup};
+use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
-    CallId, ErrorClass, Event, EventKind, Outcome, SessionId, Timestamp, ToolCall, ToolStatus, Usage, Wait,
+    CallId, CompactionCause, CompactionResult, ErrorClass, Event, EventKind, Image, Outcome, SessionId,
+    Timestamp, ToolCall, ToolStatus, Usage, Wait,
 };
 
 /// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
@@ -22,14 +24,21 @@ pub(crate) enum Record {
     Waiting(Wait),
     Received {
         text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     Nudged(Nudge),
     Requested {
         estimate: u64,
     },
     Replied {
+        model: String,
         text: Arc<str>,
         calls: Vec<Arc<ToolCall>>,
+        #[serde(default, skip_serializing_if = "String::is_empty")]
+        thinking: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        native: Option<String>,
         cut_off: bool,
         usage: Usage,
     },
@@ -39,20 +48,31 @@ pub(crate) enum Record {
         spent_turn: bool,
     },
     ModelFailed {
+        model: String,
         class: ErrorClass,
         message: String,
+        remedy: Remedy,
         assumed: u64,
     },
+    Compacting {
+        cause: CompactionCause,
+    },
+    Compacted(Compaction),
     ToolStarted {
         call: CallId,
         name: String,
         replay_safe: bool,
+    },
+    ToolPostponed {
+        call: CallId,
     },
     ToolEnded {
         call: CallId,
         name: String,
         status: ToolStatus,
         output: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
     },
     Spawned {
         child: SessionId,
@@ -79,6 +99,23 @@ pub(crate) enum Record {
     Idled(Outcome),
     Reopened,
     Ended(Outcome),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Compaction {
+    pub(crate) result: CompactionResult,
+    pub(crate) edit: Option<Edit>,
+    pub(crate) tokens_before: u64,
+    pub(crate) tokens_after: u64,
+    pub(crate) usage: Usage,
+    pub(crate) assumed: u64,
+}
+
+impl Compaction {
+    pub(super) fn aborted(tokens: u64, assumed: u64) -> Self {
+        let (result, usage) = (CompactionResult::Aborted, Usage::default());
+        Self { result, edit: None, tokens_before: tokens, tokens_after: tokens, usage, assumed }
+    }
 }
 
 /// What was wrong with the model's last reply.
@@ -135,18 +172,33 @@ impl From<Record> for EventKind {
             Record::Queued => Self::Queued,
             Record::Running | Record::Started { .. } => Self::Running,
             Record::Waiting(wait) => Self::Waiting(wait),
-            Record::Received { text } => Self::Received { text },
+            Record::Received { text, .. } => Self::Received { text },
             Record::Nudged(nudge) => Self::Nudged { text: nudge.text().into() },
             Record::Requested { .. } => Self::MessageStart,
-            Record::Replied { text, calls, usage, .. } => Self::MessageEnd {
+            Record::Replied { model, text, thinking, calls, usage, .. } => Self::MessageEnd {
+                model,
+                thinking,
                 text: text.to_string(),
                 calls: calls.into_iter().map(Arc::unwrap_or_clone).collect(),
                 usage,
             },
             Record::Abandoned { .. } => Self::MessageAborted,
-            Record::ModelFailed { class, message, .. } => Self::ModelFailed { class, message },
+            Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
+            Record::Compacting { cause } => Self::CompactionStart { cause },
+            Record::Compacted(Compaction { result, edit, tokens_before, tokens_after, usage, .. }) => {
+                Self::CompactionEnd {
+                    result,
+                    tokens_before,
+                    tokens_after,
+                    note: edit.and_then(|edit| edit.note),
+                    usage,
+                }
+            }
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output } => Self::ToolEnd { call, name, status, output },
+            Record::ToolEnded { call, name, status, output, .. } => {
+                Self::ToolEnd { call, name, status, output }
+            }
+            Record::ToolPostponed { call } => Self::ToolPostponed { call },
             Record::Spawned { child, title } => Self::Spawned { child, title },
             Record::Steered { text } => Self::Steered { text },
             Record::Superseded { text } => Self::Superseded { text },

@@ -27,7 +27,7 @@ impl Repetition {
         self.stale_replies += 1;
     }
 
-    pub(super) fn observe(&mut self, call: &ToolCall, output: &str) {
+    pub(super) fn observe(&mut self, call: &ToolCall, output: impl Hash) {
         let mut hasher = DefaultHasher::new();
         (&call.name, &call.arguments, output).hash(&mut hasher);
         let fingerprint = hasher.finish();

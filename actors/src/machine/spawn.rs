@@ -57,7 +57,8 @@ impl Draft<'_> {
         label.iter().try_for_each(|label| check_name("label", label))?;
 
         let agent = given(arguments.agent_id).unwrap_or_else(|| parent.agent.clone());
-        let own_model = catalog.agent(&agent)?.model.as_ref().filter(|_| agent != parent.agent);
+        let other_agent = Some(catalog.agent(&agent)?).filter(|_| agent != parent.agent);
+        let own_model = other_agent.and_then(|agent| agent.model.as_ref());
         let model = given(arguments.model).or(own_model.map(|model| model.name().into()));
         let mut lineage = parent.lineage.clone();
         lineage.push(parent.agent.clone());
@@ -80,12 +81,12 @@ impl Draft<'_> {
             agent,
             lineage,
             model: model.unwrap_or_else(|| parent.model.clone()),
+            thinking: arguments.thinking.or(other_agent.and_then(|agent| agent.thinking)).or(parent.thinking),
             settings: parent.settings.clone(),
             timeout_ms: timeout.into_iter().flatten().min().map(crate::time::millis),
             stays_open: false,
             created_at: self.situation.now,
         };
-        catalog.check(&spec)?;
-        Ok(spec)
+        Ok(Spec { model: catalog.check(&spec)?, ..spec })
     }
 }

@@ -3,11 +3,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Record;
 use super::record::Nudge;
 use super::repetition::Repetition;
-use crate::model::estimate_tokens;
-use crate::{CallId, Outcome, Progress, SessionId, Status, Timestamp, ToolCall, ToolStatus};
+use super::{Compaction, Record, Routing};
+use crate::model::estimate_message;
+use crate::{
+    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, SessionId, Status, Timestamp,
+    ToolCall, ToolStatus, WaitReason,
+};
 
 /// What the log adds up to, without the history. It does not grow with the length of the session,
 /// so a decision can work on a copy.
@@ -23,6 +26,9 @@ pub(super) struct State {
     pub(super) calls: BTreeMap<CallId, OpenCall>,
     /// The estimate of the model call that was started and not closed.
     pub(super) request: Option<u64>,
+    /// The cause of the compaction that was started and not closed.
+    pub(super) compacting: Option<CompactionCause>,
+    pub(super) routing: Routing,
     pub(super) last: Last,
     /// Replies ever recorded.
     pub(super) replies: u32,
@@ -37,9 +43,6 @@ pub(super) struct State {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
     pub(super) turns: u32,
-    /// Failed calls since the last reply, and how many of them were passing faults.
-    pub(super) failures: u32,
-    pub(super) retries: u32,
     /// Empty or cut-off replies since the last good one.
     pub(super) nudges: u32,
     pub(super) repetition: Repetition,
@@ -71,8 +74,6 @@ pub(super) enum Stage {
     Started { replay_safe: bool },
 }
 
-/// What a message costs beyond its text: its role, ids and framing.
-const MESSAGE_OVERHEAD_BYTES: usize = 60;
 const ANNOUNCEMENT_OVERHEAD_BYTES: usize = 400;
 
 impl State {
@@ -88,25 +89,32 @@ impl State {
             Record::Waiting(wait) => {
                 self.enter(Status::Waiting);
                 self.progress.waiting = Some(*wait);
+                if wait.reason == WaitReason::Cooldown {
+                    self.routing.waited();
+                }
             }
-            Record::Received { text } => self.hear_news(text.len()),
+            Record::Received { text, images } => self.hear_news(text.len(), images.len()),
             Record::Steered { text } => {
-                self.hear_news(text.len());
-                (self.task.failures, self.task.retries) = (0, 0);
+                self.hear_news(text.len(), 0);
+                self.routing.start_over();
             }
             Record::Announced { child, outcome, .. } => {
                 self.children.remove(child);
-                self.hear_news(outcome.result.as_ref().map_or(0, String::len) + ANNOUNCEMENT_OVERHEAD_BYTES);
+                self.hear_news(
+                    outcome.result.as_ref().map_or(0, String::len) + ANNOUNCEMENT_OVERHEAD_BYTES,
+                    0,
+                );
             }
             Record::Nudged(nudge) => {
-                self.hear(nudge.text().len());
+                self.hear(nudge.text().len(), 0);
                 match nudge {
                     Nudge::Repeating => self.task.repetition.warned(),
                     Nudge::Empty | Nudge::CutOff => self.task.nudges += 1,
                 }
             }
             Record::Requested { estimate } => self.request = Some(*estimate),
-            Record::Replied { text, calls, cut_off, usage } => {
+            Record::Replied { text, calls, cut_off, usage, .. } => {
+                self.routing.start_over();
                 self.close_request(0);
                 self.progress.usage += *usage;
                 self.progress.attempts = 0;
@@ -117,17 +125,19 @@ impl State {
                 self.close_request(*assumed);
                 self.task.turns += u32::from(*spent_turn);
             }
-            Record::ModelFailed { class, assumed, .. } => {
+            Record::ModelFailed { model, class, message, remedy, assumed } => {
                 self.close_request(*assumed);
-                self.task.failures += 1;
-                self.task.retries += u32::from(class.is_passing());
+                self.routing.failed(model, *class, message, *remedy);
             }
+            Record::Compacting { cause } => self.compacting = Some(*cause),
+            Record::Compacted(compaction) => self.take_compaction(compaction),
             Record::ToolStarted { call, replay_safe, .. } => {
-                if let Some(open) = self.calls.get_mut(call) {
-                    open.stage = Stage::Started { replay_safe: *replay_safe };
-                }
+                self.stage(*call, Stage::Started { replay_safe: *replay_safe })
             }
-            Record::ToolEnded { call, status, output, .. } => self.take_result(*call, *status, output),
+            Record::ToolPostponed { call } => self.stage(*call, Stage::Pending),
+            Record::ToolEnded { call, status, output, images, .. } => {
+                self.take_result(*call, *status, output, images)
+            }
             Record::Spawned { child, .. } => drop(self.children.insert(*child)),
             Record::Superseded { .. } | Record::Cleared { .. } | Record::Reconfigured(_) => {}
             Record::Restarted => {
@@ -156,15 +166,34 @@ impl State {
         self.progress.waiting = None;
     }
 
-    fn hear(&mut self, bytes: usize) {
-        self.last = Last::Prompt;
-        self.context_tokens =
-            self.context_tokens.saturating_add(estimate_tokens(bytes + MESSAGE_OVERHEAD_BYTES));
+    fn stage(&mut self, call: CallId, stage: Stage) {
+        self.calls.entry(call).and_modify(|open| open.stage = stage);
     }
 
-    fn hear_news(&mut self, bytes: usize) {
-        self.hear(bytes);
+    fn hear(&mut self, bytes: usize, images: usize) {
+        self.last = Last::Prompt;
+        self.context_tokens = self.context_tokens.saturating_add(estimate_message(bytes, images));
+    }
+
+    fn hear_news(&mut self, bytes: usize, images: usize) {
+        self.hear(bytes, images);
         self.task.repetition.progressed();
+    }
+
+    fn take_compaction(&mut self, compaction: &Compaction) {
+        let cause = self.compacting.take();
+        self.close_request(compaction.assumed);
+        self.progress.usage += compaction.usage;
+        if compaction.result != CompactionResult::Aborted {
+            self.progress.attempts = 0;
+            // One that was asked for answers no failure, so it uses up none of the tries.
+            if cause != Some(CompactionCause::Requested) {
+                self.routing.compacted(compaction.tokens_after, compaction.edit.is_some());
+            }
+        }
+        if compaction.edit.is_some() {
+            (self.context_tokens, self.context_is_whole) = (compaction.tokens_after, true);
+        }
     }
 
     fn close_request(&mut self, assumed: u64) {
@@ -187,7 +216,6 @@ impl State {
 
         let task = &mut self.task;
         task.turns += 1;
-        (task.failures, task.retries) = (0, 0);
         if !matches!(self.last, Last::Unusable(_)) {
             task.nudges = 0;
         }
@@ -199,10 +227,10 @@ impl State {
         }
     }
 
-    fn take_result(&mut self, call: CallId, status: ToolStatus, output: &str) {
-        self.hear(output.len());
+    fn take_result(&mut self, call: CallId, status: ToolStatus, output: &str, images: &[Image]) {
+        self.hear(output.len(), images.len());
         if let Some(open) = self.calls.remove(&call) {
-            self.task.repetition.observe(&open.call, output);
+            self.task.repetition.observe(&open.call, (output, images));
         }
         if matches!(status, ToolStatus::Ok | ToolStatus::Error) {
             self.progress.attempts = 0;
@@ -213,6 +241,8 @@ impl State {
         self.enter(status);
         self.ending = None;
         self.task = Task::default();
+        self.routing.start_over();
+        (self.progress.deadline, self.progress.attempts) = (None, 0);
         self.progress.outcome = Some(outcome.clone());
         self.progress.ended_at = Some(at);
     }

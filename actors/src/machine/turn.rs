@@ -8,13 +8,14 @@ use super::draft::{Draft, Flow, Setback};
 use super::record::Nudge;
 use super::repetition::STOP_AFTER;
 use super::state::Last;
-use super::{Effect, ModelOutcome, NotSent, Record};
-use crate::model::estimate_tokens;
+use super::{Compaction, Effect, ModelOutcome, NotSent, Record, Remedy};
 use crate::store::MailKind;
-use crate::{CallId, FailureKind, ModelError, Reply, Timestamp, ToolCall, Usage, Wait, WaitReason};
+use crate::{
+    CallId, CompactionCause, ErrorClass, FailureKind, ModelError, Reply, Timestamp, ToolCall, Wait,
+    WaitReason,
+};
 
 const MAX_NUDGES: u32 = 2;
-const MAX_RETRIES: u32 = 3;
 const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(1500);
 const JITTER: f64 = 0.2;
@@ -26,7 +27,11 @@ impl Draft<'_> {
     pub(super) fn take_turn(&mut self) -> Flow {
         let has_news = NEWS.iter().any(|kind| self.inbox.has(*kind));
         let has_children = !self.state.children.is_empty();
+        let is_over = self.state.last == Last::Answer && !has_news && !has_children && !self.spec.stays_open;
         match self.state.last {
+            _ if self.inbox.has(MailKind::Compact) && !is_over => {
+                self.compact(CompactionCause::Requested, None)
+            }
             _ if has_news => self.ask_model(),
             Last::Prompt if self.state.task.repetition.is_loop() => {
                 let message =
@@ -80,22 +85,29 @@ impl Draft<'_> {
 
     pub(super) fn close_request(&mut self, outcome: &ModelOutcome) {
         match outcome {
-            ModelOutcome::Replied(reply) => self.record_reply(reply),
-            ModelOutcome::Failed { error, assumed, keys } => {
+            ModelOutcome::Replied { model, reply } => self.record_reply(model, reply),
+            ModelOutcome::Compacted(compaction) => self.close_compaction(compaction.clone()),
+            ModelOutcome::Failed { model, error, remedy, assumed, window } => {
                 let (class, message) = (error.class, error.message.clone());
-                self.record(Record::ModelFailed { class, message, assumed: *assumed });
-                self.setback = self.after_failure(error, *keys);
+                self.record(Record::ModelFailed {
+                    model: model.clone(),
+                    class,
+                    message,
+                    remedy: *remedy,
+                    assumed: *assumed,
+                });
+                self.setback = self.after_failure(model, error, *remedy, *window);
             }
-            ModelOutcome::Aborted { assumed } => {
-                let spent_turn = self.inbox.has(MailKind::Steer);
-                self.record(Record::Abandoned { assumed: *assumed, spent_turn });
-            }
+            ModelOutcome::Aborted { assumed } => self.abandon(*assumed, self.inbox.has(MailKind::Steer)),
             ModelOutcome::NotSent(why) => {
-                self.record(Record::Abandoned { assumed: 0, spent_turn: false });
+                self.abandon(0, false);
                 self.setback = match why {
                     NotSent::Cancelled => None,
-                    NotSent::HeldBack => Some(wait(WaitReason::Budget, None)),
+                    NotSent::HeldBack(reason) => Some(wait(*reason, None)),
                     NotSent::Cooling(until) => Some(wait(WaitReason::Cooldown, Some(*until))),
+                    NotSent::NearWindow(window) => {
+                        Some(Setback::Compact(CompactionCause::Window, Some(*window)))
+                    }
                     NotSent::OverBudget(message) => Some(Setback::Fail(FailureKind::Budget, message.clone())),
                     NotSent::NoRoute(message) => Some(Setback::Fail(FailureKind::Provider, message.clone())),
                 };
@@ -103,43 +115,66 @@ impl Draft<'_> {
         }
     }
 
-    fn record_reply(&mut self, reply: &Reply) {
+    /// Closes the model call or the compaction that is open, if one is, with nothing to show for it.
+    pub(super) fn abandon(&mut self, assumed: u64, spent_turn: bool) {
+        if self.state.compacting.is_some() {
+            self.close_compaction(Compaction::aborted(self.estimate(), assumed));
+        } else if self.state.request.is_some() {
+            self.record(Record::Abandoned { assumed, spent_turn });
+        }
+    }
+
+    fn record_reply(&mut self, model: &str, reply: &Reply) {
         let number = self.state.replies + 1;
         // A cut-off call may parse and still be the wrong call, so none of them is kept.
         let calls = reply.calls.iter().filter(|_| !reply.cut_off).zip(0..=u16::MAX);
         let calls =
             calls.map(|(call, index)| Arc::new(ToolCall { id: CallId::new(number, index), ..call.clone() }));
-        let usage = match reply.usage.total() {
-            0 => Usage { input_tokens: self.estimate(), output_tokens: estimate_tokens(reply.bytes()) },
-            _ => reply.usage,
-        };
-        let text = reply.text.as_str().into();
-        self.record(Record::Replied { text, calls: calls.collect(), cut_off: reply.cut_off, usage });
+        self.record(Record::Replied {
+            model: model.into(),
+            text: reply.text.as_str().into(),
+            calls: calls.collect(),
+            thinking: reply.thinking.clone(),
+            native: reply.native.clone().filter(|_| !reply.cut_off),
+            cut_off: reply.cut_off,
+            usage: reply.usage,
+        });
     }
 
-    /// `None` means to try again at once: the pool has benched the key, and will offer another.
-    fn after_failure(&self, error: &ModelError, keys: usize) -> Option<Setback> {
-        let task = &self.state.task;
-        let max_failures = (24 + 8 * keys).clamp(32, 160);
-        if error.class.blames_key() && (task.failures as usize) < max_failures {
-            return None;
+    /// `None` means to try again at once, by whatever route is left.
+    fn after_failure(
+        &self,
+        model: &str,
+        error: &ModelError,
+        remedy: Remedy,
+        window: Option<u64>,
+    ) -> Option<Setback> {
+        let routing = &self.state.routing;
+        match remedy {
+            Remedy::Rotate | Remedy::StepDown => None,
+            Remedy::Retry => {
+                let delay = error.retry_after.unwrap_or_else(|| self.backoff(routing.retries(model)));
+                Some(wait(WaitReason::Backoff, Some(self.situation.now + delay)))
+            }
+            Remedy::Compact if error.class == ErrorClass::Timeout => {
+                Some(Setback::Compact(CompactionCause::Timeout, window))
+            }
+            Remedy::Compact => Some(Setback::Compact(CompactionCause::Overflow, window)),
+            Remedy::Stop => Some(Setback::Fail(FailureKind::Provider, routing.given_up(model)?)),
+            Remedy::FallBack => {
+                let routes = self.situation.menu.routes(&self.spec);
+                let tried: Option<Vec<_>> = routes.map(|route| routing.given_up(route)).collect();
+                Some(Setback::Fail(FailureKind::Provider, tried?.join("; then ")))
+            }
         }
-        if error.class.is_passing() && task.retries <= MAX_RETRIES {
-            let delay = error.retry_after.unwrap_or_else(|| self.backoff());
-            return Some(wait(WaitReason::Backoff, Some(self.situation.now + delay)));
-        }
-        let tries = if task.failures > 1 { format!(" {} times", task.failures) } else { String::new() };
-        let message = format!("{} failed{tries} ({}): {}", self.spec.model, error.class, error.message);
-        Some(Setback::Fail(FailureKind::Provider, message))
     }
 
     /// The jitter comes from the session's id, which spreads siblings and keeps deciding pure.
-    fn backoff(&self) -> Duration {
-        let retries = self.state.task.retries;
+    fn backoff(&self, retries: u32) -> Duration {
         let mut hasher = DefaultHasher::new();
         (self.spec.id, self.state.replies, retries).hash(&mut hasher);
         let spread = fastrand::Rng::with_seed(hasher.finish()).f64() * 2.0 - 1.0;
-        (FIRST_BACKOFF * 2u32.pow(retries - 1)).min(LONGEST_BACKOFF).mul_f64(1.0 + JITTER * spread)
+        crate::time::doubled(FIRST_BACKOFF, retries - 1, LONGEST_BACKOFF).mul_f64(1.0 + JITTER * spread)
     }
 }
 

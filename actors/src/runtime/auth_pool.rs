@@ -1,165 +1,312 @@
-//! The health of one provider's keys. The pool knows keys only by their place in the list, so no
-//! key ever sits in a mailbox.
+//! The health of one provider's keys and models: a circuit breaker for each.
+//!
+//! A key that fails rests, for longer each time, and comes back through a single call. A model whose
+//! server fails is passed over in the same way, and its keys are not blamed. Resting is a preference:
+//! a session that has nothing else may insist, and then waits much less.
+
+mod health;
 
 use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime};
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use super::Runtime;
-use crate::machine::NotSent;
-use crate::{ErrorClass, Model, ModelError, Timestamp};
+use self::health::{Outage, Strikes};
+use super::journal::Sequel;
+use super::{Runtime, encode};
+use crate::store::{StoreError, Write};
+use crate::{Key, KeyHealth, Keys, ModelError, SessionId, Timestamp};
 
-/// Where the provider gives no hint. It doubles with each rate limit in a row.
-const FIRST_COOLDOWN: Duration = Duration::from_secs(1);
-const LONGEST_COOLDOWN: Duration = Duration::from_secs(300);
-/// How long a refused or unpaid key is left alone.
-const BENCH_TIME: Duration = Duration::from_secs(60);
+/// A model that answered another session within this time is taken to be up.
+const LATELY: Duration = Duration::from_secs(30);
 
 pub(super) enum Message {
-    Lease { model: String, keys: usize, reply: oneshot::Sender<Result<Lease, NotSent>> },
-    Return { model: String, key: usize, strikes: u32, verdict: Result<(), ModelError> },
+    Lease(Wish, oneshot::Sender<Result<Lease, Unavailable>>),
+    /// The reply to a probe has begun, so the key works.
+    Confirm(Loan),
+    Return(Loan, Verdict),
+}
+
+pub(super) struct Wish {
+    pub(super) session: SessionId,
+    pub(super) model: String,
+    /// Never empty: a model without keys has one blank one, so that its limits are waited out too.
+    pub(super) keys: Arc<[Key]>,
+    pub(super) preferred: Option<usize>,
+    pub(super) insists: bool,
+}
+
+/// How things stood when a key was lent. A verdict counts only if they still stand so: calls that
+/// were in flight together fail as one.
+#[derive(Clone)]
+pub(super) struct Loan {
+    session: SessionId,
+    model: String,
+    fingerprint: String,
+    strikes: Strikes,
+    outages: u32,
+    probes_key: bool,
+    probes_model: bool,
+}
+
+#[derive(Default)]
+pub(super) enum Verdict {
+    #[default]
+    None,
+    Answered,
+    KeyFailed(ModelError),
+    ModelDown,
 }
 
 /// The use of one key for one call. It goes back to the pool when dropped.
 pub(super) struct Lease {
     pool: ActorRef<Message>,
-    model: String,
+    loan: Loan,
+    is_confirmed: AtomicBool,
     pub(super) key: usize,
-    /// The key's strikes when it was lent. Calls that were in flight together fail with the same
-    /// number, and count as one strike.
-    strikes: u32,
-    verdict: Option<Result<(), ModelError>>,
+    pub(super) serves_others: bool,
+    pub(super) verdict: Verdict,
+}
+
+/// Why no key can be lent now.
+#[derive(Default)]
+pub(super) struct Unavailable {
+    /// When the first rate-limited key may be tried.
+    pub(super) until: Option<Timestamp>,
+    /// Each closes when a probe that is under way has its answer.
+    pub(super) probes: Vec<watch::Receiver<()>>,
+    pub(super) refusals: Vec<String>,
 }
 
 impl Lease {
-    /// Only what says something about the key is passed on: a server's own faults never cool it.
-    pub(super) fn judge<T>(mut self, result: &Result<T, ModelError>) {
-        self.verdict = match result {
-            Ok(_) => (self.strikes > 0).then_some(Ok(())),
-            Err(error) => error.class.blames_key().then(|| Err(error.clone())),
-        };
+    pub(super) fn was_down(&self) -> bool {
+        self.loan.outages > 0
+    }
+
+    pub(super) fn confirm(&self) {
+        if self.loan.probes_key && !self.is_confirmed.swap(true, Ordering::Relaxed) {
+            let _ = self.pool.cast(Message::Confirm(self.loan.clone()));
+        }
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(verdict) = self.verdict.take() {
-            let model = std::mem::take(&mut self.model);
-            let _ = self.pool.cast(Message::Return { model, key: self.key, strikes: self.strikes, verdict });
+        let mut loan = self.loan.clone();
+        if *self.is_confirmed.get_mut() {
+            (loan.probes_key, loan.strikes) = (false, Strikes::default());
         }
+        let _ = self.pool.cast(Message::Return(loan, std::mem::take(&mut self.verdict)));
     }
-}
-
-/// A model without keys has one nameless key, so that its rate limits are waited out in the same way.
-pub(super) fn key_count(model: &dyn Model) -> usize {
-    model.keys().map_or(0, |keys| keys.secrets.len()).max(1)
 }
 
 impl Runtime {
-    pub(super) async fn lease_key(&self, model: &dyn Model) -> Result<Lease, NotSent> {
+    /// `None` if the pool is gone, because the supervisor is stopping or restarting.
+    pub(super) async fn lease_key(
+        self: &Arc<Self>,
+        pool: &str,
+        wish: Wish,
+    ) -> Option<Result<Lease, Unavailable>> {
         let (reply, answer) = oneshot::channel();
-        let message = Message::Lease { model: model.name().into(), keys: key_count(model), reply };
-        let _ =
-            self.pool(model.keys().map_or("", |keys| &keys.pool)).ok_or(NotSent::Cancelled)?.cast(message);
-        answer.await.unwrap_or(Err(NotSent::Cancelled))
+        let _ = self.pool(pool)?.cast(Message::Lease(wish, reply));
+        answer.await.ok()
     }
 
-    fn pool(&self, name: &str) -> Option<ActorRef<Message>> {
+    fn pool(self: &Arc<Self>, name: &str) -> Option<ActorRef<Message>> {
         if let Some(pool) = self.services.read().pools.get(name) {
             return Some(pool.clone());
         }
-        let pools = &mut self.services.write().pools;
-        if !pools.contains_key(name) {
-            let supervisor = self.supervisor.get()?.get_cell();
-            pools.insert(
-                name.into(),
-                ActorRuntime::spawn_linked_instant(None, AuthPool, (), supervisor).ok()?.0,
-            );
+        let services = &mut *self.services.write();
+        if services.journal.is_some() && !services.pools.contains_key(name) {
+            let pool = AuthPool { runtime: Arc::clone(self), name: name.into() };
+            let (pool, _) =
+                ActorRuntime::spawn_linked_instant(None, pool, (), self.supervisor.get()?.get_cell()).ok()?;
+            services.pools.insert(name.into(), pool);
         }
-        pools.get(name).cloned()
+        services.pools.get(name).cloned()
+    }
+
+    pub(crate) async fn key_health(&self, keys: &Keys, key: &Key) -> Result<KeyHealth, StoreError> {
+        self.stored_health(&note_name(&keys.pool, &key.fingerprint)).await
+    }
+
+    /// Health is advice: where it cannot be parsed, the key starts afresh.
+    async fn stored_health(&self, note: &str) -> Result<KeyHealth, StoreError> {
+        Ok(self.store.note(note).await?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default())
     }
 }
 
-struct AuthPool;
+fn note_name(pool: &str, fingerprint: &str) -> String {
+    format!("key {fingerprint} of {pool}")
+}
 
-/// By model, since one model's exhausted quota says nothing of another's.
-type Keys = HashMap<String, Vec<Health>>;
+struct AuthPool {
+    runtime: Arc<Runtime>,
+    name: String,
+}
 
-#[derive(Clone, Default)]
-struct Health {
-    strikes: u32,
-    rests_until: Timestamp,
-    /// Why, if it rests because it was refused, which waiting will not mend.
-    refusal: Option<ModelError>,
+#[derive(Default)]
+struct State {
+    /// By fingerprint.
+    keys: HashMap<String, KeyState>,
+    models: HashMap<String, ModelState>,
+}
+
+#[derive(Default)]
+struct KeyState {
+    health: KeyHealth,
+    /// By model.
+    probes: HashMap<String, watch::Sender<()>>,
+}
+
+#[derive(Default)]
+struct ModelState {
+    outage: Outage,
+    is_probed: bool,
+    /// The last answers to two different sessions, latest first.
+    answered: [Option<(SessionId, Timestamp)>; 2],
 }
 
 #[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
 impl Actor for AuthPool {
     type Msg = Message;
-    type State = Keys;
+    type State = State;
     type Arguments = ();
 
-    async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<Keys, ActorProcessingErr> {
-        Ok(Keys::new())
+    async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<State, ActorProcessingErr> {
+        Ok(State::default())
     }
 
     async fn handle(
         &self,
-        pool: ActorRef<Message>,
+        myself: ActorRef<Message>,
         message: Message,
-        state: &mut Keys,
+        state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let now = Timestamp::now();
         match message {
-            Message::Lease { model, keys, reply } => {
-                let health = state.entry(model.clone()).or_default();
-                health.resize(keys, Health::default());
-                let chosen = choose(&model, health, now);
-                let _ = reply.send(chosen.map(|(key, strikes)| Lease {
-                    pool,
-                    model,
-                    key,
-                    strikes,
-                    verdict: None,
-                }));
+            Message::Lease(wish, reply) => {
+                self.load(&wish.keys, state).await;
+                let _ = reply.send(state.lend(myself, wish, Timestamp::now()));
             }
-            Message::Return { model, key, strikes, verdict } => {
-                let health = state.get_mut(&model).and_then(|keys| keys.get_mut(key));
-                if let Some(health) = health.filter(|health| health.strikes == strikes) {
-                    health.record(verdict, now);
-                }
+            Message::Confirm(loan) => self.judge_key(state, &loan, &Verdict::Answered),
+            Message::Return(loan, verdict) => {
+                self.judge_key(state, &loan, &verdict);
+                state.models.entry(loan.model.clone()).or_default().judge(&loan, &verdict, Timestamp::now());
             }
         }
         Ok(())
     }
 }
 
-/// The first healthy key, so that requests stay on one key and its prompt cache for as long as they can.
-fn choose(model: &str, keys: &[Health], now: Timestamp) -> Result<(usize, u32), NotSent> {
-    if let Some((key, health)) = keys.iter().enumerate().find(|(_, health)| health.rests_until <= now) {
-        return Ok((key, health.strikes));
+impl AuthPool {
+    async fn load(&self, keys: &[Key], state: &mut State) {
+        for key in keys {
+            if !state.keys.contains_key(&key.fingerprint) {
+                let stored = self.runtime.stored_health(&note_name(&self.name, &key.fingerprint)).await;
+                let mut health = stored
+                    .inspect_err(|error| self.runtime.note_read_failure(error.clone()))
+                    .unwrap_or_default();
+                // Whoever starts us again may well have paid the bill first.
+                health.refusal.iter_mut().for_each(|refusal| refusal.last_resort_at = Timestamp::default());
+                state.keys.insert(key.fingerprint.clone(), KeyState { health, ..KeyState::default() });
+            }
+        }
     }
-    if let Some(soonest) = keys.iter().filter(|key| key.refusal.is_none()).map(|key| key.rests_until).min() {
-        return Err(NotSent::Cooling(soonest));
+
+    fn judge_key(&self, state: &mut State, loan: &Loan, verdict: &Verdict) {
+        let key = state.keys.entry(loan.fingerprint.clone()).or_default();
+        if loan.probes_key {
+            key.probes.remove(&loan.model);
+        }
+        let has_changed = match verdict {
+            Verdict::Answered => key.health.recover(&loan.model, loan.strikes),
+            Verdict::KeyFailed(error) => {
+                key.health.strike(&loan.model, loan.strikes, error, Timestamp::now())
+            }
+            Verdict::None | Verdict::ModelDown => false,
+        };
+        if has_changed && let Ok(body) = encode(&key.health) {
+            let name = note_name(&self.name, &loan.fingerprint);
+            drop(self.runtime.send_to_journal(Write::Note { name, body }, Sequel::None));
+        }
     }
-    let refusals = keys.iter().filter_map(|key| key.refusal.as_ref()).zip(1..);
-    let refusals = refusals.map(|(error, number)| format!("key {number} ({}): {error}", error.class));
-    Err(NotSent::NoRoute(format!(
-        "{model} has no key left to try; {}",
-        refusals.collect::<Vec<_>>().join("; ")
-    )))
 }
 
-impl Health {
-    fn record(&mut self, verdict: Result<(), ModelError>, now: Timestamp) {
-        let Err(error) = verdict else { return *self = Self::default() };
-        let doubled = FIRST_COOLDOWN.saturating_mul(2u32.saturating_pow(self.strikes)).min(LONGEST_COOLDOWN);
-        self.strikes += 1;
-        (self.rests_until, self.refusal) = match error.class {
-            ErrorClass::RateLimit => (now + error.retry_after.unwrap_or(doubled), None),
-            _ => (now + BENCH_TIME, Some(error)),
-        };
+impl State {
+    fn lend(&mut self, pool: ActorRef<Message>, wish: Wish, now: Timestamp) -> Result<Lease, Unavailable> {
+        let Wish { session, model: name, keys, preferred, insists } = wish;
+        let model = self.models.entry(name.clone()).or_default();
+        let mut unavailable = Unavailable::default();
+        if !insists && (model.outage.until > now || model.is_probed) {
+            return Err(unavailable);
+        }
+        let others = (0..keys.len()).filter(|index| Some(*index) != preferred);
+        for index in preferred.into_iter().chain(others) {
+            let fingerprint = &keys[index].fingerprint;
+            let key = self.keys.entry(fingerprint.clone()).or_default();
+            let ready_at = key.health.ready_at(&name, insists);
+            if let Some(probe) = key.probes.get(&name) {
+                unavailable.probes.push(probe.subscribe());
+            } else if ready_at.is_none_or(|at| at <= now) {
+                let (probes_key, probes_model) = (ready_at.is_some(), model.outage.strikes > 0 && !insists);
+                if probes_key {
+                    key.probes.insert(name.clone(), watch::Sender::new(()));
+                }
+                model.is_probed |= probes_model;
+                let is_recent =
+                    |(other, at): &(SessionId, Timestamp)| *other != session && now.since(*at) < LATELY;
+                let (strikes, outages, fingerprint) =
+                    (key.health.strikes(&name), model.outage.strikes, fingerprint.clone());
+                return Ok(Lease {
+                    pool,
+                    loan: Loan {
+                        session,
+                        model: name,
+                        fingerprint,
+                        strikes,
+                        outages,
+                        probes_key,
+                        probes_model,
+                    },
+                    is_confirmed: false.into(),
+                    key: index,
+                    serves_others: model.answered.iter().flatten().any(is_recent),
+                    verdict: Verdict::None,
+                });
+            } else if let Some(refusal) = &key.health.refusal {
+                let which = Some(keys[index].name())
+                    .filter(|name| !name.is_empty())
+                    .map(|name| format!("key {name}"));
+                unavailable.refusals.push(format!(
+                    "{} ({}): {}",
+                    which.as_deref().unwrap_or("with no key"),
+                    refusal.class,
+                    refusal.message
+                ));
+            } else {
+                unavailable.until = unavailable.until.into_iter().chain(ready_at).min();
+            }
+        }
+        Err(unavailable)
+    }
+}
+
+impl ModelState {
+    fn judge(&mut self, loan: &Loan, verdict: &Verdict, now: Timestamp) {
+        self.is_probed &= !loan.probes_model;
+        match verdict {
+            Verdict::Answered => {
+                self.outage = Outage::default();
+                if self.answered[0].is_some_and(|(session, _)| session != loan.session) {
+                    self.answered[1] = self.answered[0];
+                }
+                self.answered[0] = Some((loan.session, now));
+            }
+            Verdict::ModelDown if self.outage.strikes == loan.outages => self.outage.strike(now),
+            _ => {}
+        }
     }
 }

@@ -5,8 +5,6 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-/// The output that a call reserves, and is capped at, while the budget has room for it.
-const FULL_OUTPUT: u64 = 8_192;
 /// Some providers refuse a smaller cap, and no useful reply fits in one.
 const LEAST_OUTPUT: u64 = 16;
 
@@ -46,10 +44,11 @@ impl Budget {
         ledger.spent = ledger.spent.saturating_add(tokens);
     }
 
-    /// Reserves for a call with `input` tokens. What `held` had set aside is this call's to use.
+    /// Reserves for a call with `input` tokens, and as much of `output` as is left. What `held` had set aside is this call's to use.
     pub(super) fn reserve(
         self: &Arc<Self>,
         input: u64,
+        output: u64,
         mut held: Option<Reservation>,
     ) -> Result<Reservation, Denial> {
         let reservation = |tokens, output_cap| Reservation { budget: Arc::clone(self), tokens, output_cap };
@@ -57,7 +56,7 @@ impl Budget {
         let mut ledger = self.ledger.lock();
         ledger.reserved -= held.as_mut().map_or(0, |held| std::mem::take(&mut held.tokens));
         let left = max_tokens.saturating_sub(ledger.spent);
-        let output = left.saturating_sub(input).min(FULL_OUTPUT);
+        let output = left.saturating_sub(input).min(output);
         if output < LEAST_OUTPUT {
             let message = format!(
                 "its next call needs about {input} tokens of input, and {left} of the tree's max_tokens ({max_tokens}) are left"
@@ -72,11 +71,11 @@ impl Budget {
     }
 
     /// Waits until the call fits, or until it never will.
-    pub(super) async fn room_for(self: &Arc<Self>, input: u64) -> Option<Reservation> {
+    pub(super) async fn room_for(self: &Arc<Self>, input: u64, output: u64) -> Option<Reservation> {
         let _first_in_line = self.line.lock().await;
         loop {
             let freed = self.freed.notified();
-            match self.reserve(input, None) {
+            match self.reserve(input, output, None) {
                 Err(Denial::HeldBack) => freed.await,
                 verdict => return verdict.ok(),
             }

@@ -121,7 +121,8 @@ impl Journal {
     fn follow(&self, write: &Write, receipt: &Receipt, sequel: Sequel) {
         let runtime = &self.0;
         match (write, receipt, sequel) {
-            (Write::Create(root), Receipt::Owned(ownership), _) => {
+            (Write::Note { .. }, Receipt::Noted, _) => {}
+            (Write::Create(root, _), Receipt::Owned(ownership), _) => {
                 self.own(root.id, *ownership);
                 runtime.request_slot(root);
             }

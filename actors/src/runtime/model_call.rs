@@ -1,96 +1,236 @@
-//! One attempt to call a model: reserve tokens, lease a key, call.
+//! One attempt to call a model: choose a route, reserve tokens, call, and tell the pool how it went.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 
 use super::Runtime;
-use super::auth_pool::key_count;
+use super::auth_pool::Verdict;
 use super::budget::{Denial, Reservation};
+use super::deltas::Deltas;
+use super::route::Route;
 use super::tree::Tree;
 use crate::catalog::Menu;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
-use crate::machine::{ModelOutcome, NotSent};
-use crate::model::estimate_tokens;
+use crate::machine::{Circumstances, History, ModelOutcome, NotSent, Remedy, Routing};
+use crate::model::{Delta, estimate_tokens};
 use crate::secrets::REDACTED;
-use crate::{ErrorClass, EventKind, Message, Model, ModelError, Reply, Request, SecretString, Spec};
+use crate::{
+    ErrorClass, Message, ModelError, Reply, Request, SecretString, Spec, Thinking, ToolDefinition, WaitReason,
+};
 
 /// An error's text is stored, and shown to the parent. A proxy's may be a whole web page.
 const MAX_ERROR_BYTES: usize = 2_000;
 /// Error text is not the user's data, so even a short key is removed from it.
 const SHORTEST_KEY_IN_ERRORS: usize = 4;
 
-pub(super) struct ModelCall {
+/// A session, as far as its calls of models need it.
+pub(super) struct Caller {
     pub(super) runtime: Arc<Runtime>,
     pub(super) tree: Arc<Tree>,
     pub(super) spec: Arc<Spec>,
     pub(super) menu: Arc<Menu>,
-    pub(super) messages: Arc<Vec<Message>>,
+    pub(super) history: History,
+    pub(super) routing: Routing,
+    /// The input tokens of the session's next request.
     pub(super) estimate: u64,
+    pub(super) output_allowance: u64,
+    /// The fingerprint of the key that it last used.
+    pub(super) last_key: Arc<Mutex<Option<String>>>,
     pub(super) cancel: CancellationToken,
 }
 
-impl ModelCall {
-    /// The reservation comes back with the outcome, to be held until that is committed and charged.
-    pub(super) async fn run(self, held: Option<Reservation>) -> (ModelOutcome, Option<Reservation>) {
-        let denied = |why| (ModelOutcome::NotSent(why), None);
-        match self.tree.budget.reserve(self.estimate, held) {
-            Ok(reservation) => match self.send(reservation.output_cap).await {
-                Ok(outcome) => (outcome, Some(reservation)),
-                Err(why) => denied(why),
-            },
-            Err(Denial::HeldBack) => denied(NotSent::HeldBack),
-            Err(Denial::Exhausted(message)) => denied(NotSent::OverBudget(message)),
-        }
+pub(super) struct Prompt<'a> {
+    pub(super) system: &'a str,
+    pub(super) messages: &'a [Message],
+    pub(super) tools: &'a [ToolDefinition],
+    pub(super) tokens: u64,
+    pub(super) thinking: Option<Thinking>,
+    /// Whether subscribers see the reply as it comes.
+    pub(super) is_shown: bool,
+}
+
+/// Resolves when a held-back call is worth trying again.
+pub(super) type Release = BoxFuture<'static, Option<Reservation>>;
+
+/// What comes back to the session.
+pub(super) struct Returned {
+    pub(super) outcome: ModelOutcome,
+    /// To be held until the outcome is committed, and so charged.
+    pub(super) reservations: Vec<Reservation>,
+    pub(super) release: Option<Release>,
+}
+
+/// A call that did not leave.
+pub(super) struct Held {
+    pub(super) why: NotSent,
+    release: Option<Release>,
+}
+
+impl Held {
+    pub(super) fn until(
+        reason: WaitReason,
+        release: impl Future<Output = Option<Reservation>> + Send + 'static,
+    ) -> Self {
+        Self { why: NotSent::HeldBack(reason), release: Some(release.boxed()) }
+    }
+}
+
+impl From<NotSent> for Held {
+    fn from(why: NotSent) -> Self {
+        Self { why, release: None }
+    }
+}
+
+impl From<Held> for Returned {
+    fn from(held: Held) -> Self {
+        Self { outcome: ModelOutcome::NotSent(held.why), reservations: Vec::new(), release: held.release }
+    }
+}
+
+impl Caller {
+    /// Asks for the session's next reply. `held` is what it had reserved while it queued.
+    pub(super) async fn ask(self, held: Option<Reservation>) -> Returned {
+        let asked = async {
+            let route = self.route(self.menu.routes(&self.spec), &self.routing).await?;
+            if let Some(window) = route.model.context_window()
+                && self.routing.is_near_window(self.estimate, window)
+            {
+                return Err(Held::from(NotSent::NearWindow(window)));
+            }
+            let reservation = self.reserve(self.estimate, held)?;
+            let prompt = Prompt {
+                system: &self.menu.prompt,
+                messages: &self.history.messages,
+                tools: &self.menu.definitions,
+                tokens: self.estimate,
+                thinking: self.spec.thinking,
+                is_shown: true,
+            };
+            let outcome = self.attempt(route, &self.routing, &prompt, &reservation).await;
+            Ok(Returned { outcome, reservations: vec![reservation], release: None })
+        };
+        asked.await.unwrap_or_else(Returned::from)
     }
 
-    async fn send(&self, output_cap: Option<u64>) -> Result<ModelOutcome, NotSent> {
-        let Self { runtime, spec, .. } = self;
-        let model = runtime.catalog.model(spec).map_err(|error| NotSent::NoRoute(error.to_string()))?;
-        let lease = runtime.lease_key(model.as_ref()).await?;
-        if self.cancel.is_cancelled() {
-            return Err(NotSent::Cancelled);
-        }
-        let streamed = AtomicUsize::new(0);
-        let on_text = |delta: &str| {
-            streamed.fetch_add(delta.len(), Ordering::Relaxed);
-            let event = || EventKind::MessageDelta { text: runtime.catalog.secrets.redacted(delta) };
-            self.tree.publish_passing(runtime, spec.id, event);
-        };
-        let key = model.keys().and_then(|keys| keys.secrets.get(lease.key));
-        let request = Request {
-            session: spec.id,
-            system: &self.menu.prompt,
-            messages: &self.messages,
-            tools: &self.menu.definitions,
-            max_output_tokens: output_cap.map(|cap| self.within_window(cap, model.as_ref())),
-            key,
-            on_text: &on_text,
-        };
-        let result = self.cancel.run_until_cancelled(model.call(request)).await;
-
-        let streamed = streamed.into_inner();
-        let assumed = self.estimate.saturating_add(estimate_tokens(streamed));
-        let Some(result) = result else { return Ok(ModelOutcome::Aborted { assumed }) };
-        let result = result.and_then(|reply| self.vet(reply)).map_err(|error| self.scrub(error, key));
-        lease.judge(&result);
-        Ok(match result {
-            Ok(reply) => ModelOutcome::Replied(reply),
-            // A refusal is free; a reply that broke off is not.
-            Err(error) => ModelOutcome::Failed {
-                error,
-                assumed: if streamed > 0 { assumed } else { 0 },
-                keys: key_count(model.as_ref()),
-            },
+    pub(super) fn reserve(&self, tokens: u64, held: Option<Reservation>) -> Result<Reservation, Held> {
+        let output = self.output_allowance;
+        self.tree.budget.reserve(tokens, output, held).map_err(|denial| match denial {
+            Denial::Exhausted(message) => NotSent::OverBudget(message).into(),
+            Denial::HeldBack => {
+                let budget = Arc::clone(&self.tree.budget);
+                Held::until(WaitReason::Budget, async move { budget.room_for(tokens, output).await })
+            }
         })
     }
 
-    /// Some servers refuse a request whose input and cap together pass the window.
-    fn within_window(&self, cap: u64, model: &dyn Model) -> u64 {
-        let room = model.context_window().and_then(|window| window.checked_sub(self.estimate));
-        room.filter(|room| *room > 0).map_or(cap, |room| cap.min(room))
+    pub(super) async fn attempt(
+        &self,
+        mut route: Route,
+        routing: &Routing,
+        prompt: &Prompt<'_>,
+        reservation: &Reservation,
+    ) -> ModelOutcome {
+        if self.cancel.is_cancelled() {
+            return ModelOutcome::NotSent(NotSent::Cancelled);
+        }
+        let (thinking, window) =
+            (routing.thinking(&route.name, prompt.thinking), route.model.context_window());
+        let streamed = AtomicUsize::new(0);
+        let call = self.call(&route, prompt, thinking, reservation.output_cap, &streamed);
+        let ended = self.cancel.run_until_cancelled(call).await;
+
+        let streamed = streamed.into_inner();
+        let assumed = prompt.tokens.saturating_add(estimate_tokens(streamed));
+        let (error, is_excused) = match ended {
+            None => return ModelOutcome::Aborted { assumed },
+            Some(Ok(mut reply)) => {
+                route.lease.verdict = Verdict::Answered;
+                if reply.usage.total() == 0 {
+                    (reply.usage.input_tokens, reply.usage.output_tokens) =
+                        (prompt.tokens, estimate_tokens(reply.bytes()));
+                }
+                return ModelOutcome::Replied { model: route.model.name().into(), reply };
+            }
+            Some(Err(failure)) => failure,
+        };
+        let facts = Circumstances {
+            keys: route.keys().len().max(1),
+            has_other_model: route.has_other,
+            was_down: route.lease.was_down(),
+            serves_others: route.lease.serves_others,
+            thinking,
+            input_tokens: prompt.tokens,
+            window,
+        };
+        let remedy = routing.remedy(&route.name, &error, facts);
+        let is_outage =
+            (error.is_passing && !facts.serves_others) || error.class == ErrorClass::ModelNotFound;
+        if error.class.blames_key() && !is_excused && !error.is_local {
+            route.lease.verdict = Verdict::KeyFailed(error.clone());
+        } else if remedy == Remedy::FallBack && is_outage {
+            route.lease.verdict = Verdict::ModelDown;
+        }
+        // A refusal is free; a reply that broke off is not.
+        ModelOutcome::Failed {
+            model: route.name,
+            error,
+            remedy,
+            window,
+            assumed: if streamed > 0 { assumed } else { 0 },
+        }
+    }
+
+    /// An error comes with whether a new token may mend it.
+    async fn call(
+        &self,
+        route: &Route,
+        prompt: &Prompt<'_>,
+        thinking: Option<Thinking>,
+        output_cap: Option<u64>,
+        streamed: &AtomicUsize,
+    ) -> Result<Reply, (ModelError, bool)> {
+        let key = route.keys().get(route.lease.key);
+        let drawn = match key {
+            Some(key) => Some(key.draw().await.map_err(|error| (self.scrub(error, None), false))?),
+            None => None,
+        };
+        drawn
+            .iter()
+            .flat_map(|drawn| drawn.all_secrets())
+            .for_each(|secret| self.runtime.catalog.secrets.learn(secret));
+        let deltas = Deltas::new(self, prompt.is_shown);
+        let on_delta = |delta: Delta<'_>| {
+            route.lease.confirm();
+            streamed.fetch_add(deltas.show(&delta), Ordering::Relaxed);
+        };
+        // Some servers refuse a request whose input and cap together pass the window.
+        let room = route
+            .model
+            .context_window()
+            .and_then(|window| window.checked_sub(prompt.tokens))
+            .filter(|room| *room > 0);
+        let request = Request {
+            session: self.spec.id,
+            system: prompt.system,
+            messages: prompt.messages,
+            tools: prompt.tools,
+            input_tokens: prompt.tokens,
+            max_output_tokens: output_cap.map(|cap| cap.min(room.unwrap_or(cap))),
+            thinking,
+            key: drawn.as_ref().map(|drawn| drawn.secret()),
+            key_is_token: key.is_some_and(|key| key.is_token()),
+            on_delta: &on_delta,
+        };
+        let result = route.model.call(request).await.and_then(|reply| self.vet(reply));
+        result.iter().for_each(|_| deltas.flush());
+        let is_excused = drawn.as_ref().is_some_and(|drawn| drawn.excuses(result.as_ref().err()));
+        result.map_err(|error| (self.scrub(error, request.key), is_excused))
     }
 
     fn vet(&self, mut reply: Reply) -> Result<Reply, ModelError> {
@@ -101,7 +241,8 @@ impl ModelCall {
             return Err(ModelError::new(ErrorClass::BadRequest, message));
         }
         let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.name, &mut call.arguments]);
-        calls.chain([&mut reply.text]).for_each(|text| self.runtime.catalog.secrets.redact(text));
+        let texts = calls.chain([&mut reply.text, &mut reply.thinking]).chain(&mut reply.native);
+        texts.for_each(|text| self.runtime.catalog.secrets.redact(text));
         Ok(reply)
     }
 

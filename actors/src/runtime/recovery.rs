@@ -10,6 +10,7 @@ use super::journal::Sequel;
 use super::lane::Ticket;
 use super::session::Hint;
 use super::{Runtime, refused};
+use crate::machine::Inbox;
 use crate::store::{Query, StoreError, Write};
 use crate::{Error, Row, SessionId, Spec, Status, Timestamp};
 
@@ -45,9 +46,8 @@ impl Runtime {
             return Ok(Vec::new());
         }
         // A missing key or agent is no reason to fail stored work: the tree stays as it is.
-        self.catalog.check(root)?;
-        for row in self.store.rows(Query::Unsettled(root.id)).await? {
-            self.catalog.check(&row.spec)?;
+        for row in self.sessions_to_restart(root.id).await?.into_iter().filter(|row| !row.is_ending) {
+            self.catalog.check(&self.with_next_setup(row.spec).await?)?;
         }
         self.want(root.id);
         let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::None).await?;
@@ -58,28 +58,37 @@ impl Runtime {
             .inspect_err(|error| self.halt(error.clone()))
     }
 
-    /// Leaves out what lies below a session that is ending or past its deadline. The kill will wake it on its
-    /// way down, and until then it must not start any work.
+    /// A task that waits in an open session's inbox may bring another model.
+    async fn with_next_setup(&self, mut spec: Spec) -> Result<Spec, StoreError> {
+        if spec.stays_open {
+            let mut inbox = Inbox::default();
+            inbox.read(spec.id, &self.store.inbox(spec.id, 0).await?)?;
+            inbox.latest_setup().inspect(|setup| setup.apply_to(&mut spec));
+        }
+        Ok(spec)
+    }
+
+    /// Leaves out what lies below a session that is ending or past its deadline, unless it is ending
+    /// too. The kill will wake it on its way down, and until then it must not start any work.
     async fn sessions_to_restart(&self, tree: SessionId) -> Result<Vec<Row>, StoreError> {
-        let ending = self.store.rows(Query::Closed(tree)).await?;
-        let mut doomed: HashSet<_> = ending.iter().map(|row| row.spec.id).collect();
         let mut rows = self.store.rows(Query::Unsettled(tree)).await?;
-        let now = Timestamp::now();
+        let (mut doomed, now) = (HashSet::new(), Timestamp::now());
         rows.retain(|row| {
             let is_below_doomed = row.spec.parent.is_some_and(|parent| doomed.contains(&parent));
-            if is_below_doomed || row.progress.deadline.is_some_and(|deadline| deadline <= now) {
+            if is_below_doomed
+                || row.is_ending
+                || row.progress.deadline.is_some_and(|deadline| deadline <= now)
+            {
                 doomed.insert(row.spec.id);
             }
-            !is_below_doomed
+            row.is_ending || !is_below_doomed
         });
-        // These need no slot, so they must not be left to wait for one.
-        ending.iter().for_each(|row| self.deliver(tree, row.spec.id, Hint::Wake));
         Ok(rows)
     }
 
     /// One that never started stays out of memory until it has a slot.
     fn restart(&self, row: &Row) {
-        if row.seq == 0 {
+        if row.seq == 0 && !row.is_ending {
             self.request_slot(&row.spec);
         } else {
             self.deliver(row.spec.tree, row.spec.id, Hint::Wake);

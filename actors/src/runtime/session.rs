@@ -14,8 +14,9 @@ use self::live::Session;
 use super::Runtime;
 use super::budget::Reservation;
 use super::lane::Slot;
+use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Input, Mail, ModelOutcome, ToolOutcome};
+use crate::machine::{Input, Mail, ToolOutcome};
 use crate::store::StoreError;
 use crate::{CallId, Error, SessionId, Status};
 
@@ -39,10 +40,10 @@ pub(super) enum Hint {
 
 /// News from a task that this activation started.
 pub(super) enum Report {
-    Model(ModelOutcome, Option<Reservation>),
+    Model(Box<Returned>),
     ModelPanicked(String),
     Tool(CallId, ToolOutcome),
-    BudgetFreed(Option<Reservation>),
+    Released(Option<Reservation>),
 }
 
 /// Why an activation fails.

@@ -181,7 +181,7 @@ impl Supervisor {
         if !is_blameless && !self.0.is_stopping() {
             tracing::warn!(%session, cause, "restarting a session");
         }
-        let backoff = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(earlier.in_all)).min(LONGEST_BACKOFF);
+        let backoff = crate::time::doubled(FIRST_BACKOFF, earlier.in_all, LONGEST_BACKOFF);
         tokio::spawn(async move {
             activation.end_calls().await;
             let runtime = Arc::downgrade(&activation.runtime);

@@ -10,9 +10,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::tree::Tree;
 use super::{Runtime, panic_message, subagents};
-use crate::limits::MAX_RESULT_BYTES;
+use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
 use crate::machine::{Job, ToolOutcome};
-use crate::{Arguments, BoxError, EventKind, Spec, ToolCall, ToolContext};
+use crate::{Arguments, BoxError, EventKind, NotStarted, Spec, ToolCall, ToolContext};
 
 /// `subagents` only reads and posts. Letting it finish keeps its outcome known.
 const SUBAGENTS_GRACE: Duration = Duration::from_secs(5);
@@ -31,7 +31,8 @@ impl ToolRun {
         if self.cancel.is_cancelled() {
             return ToolOutcome::NotStarted;
         }
-        let mut work = std::pin::pin!(AssertUnwindSafe(self.work()).catch_unwind());
+        let cx = self.context();
+        let mut work = std::pin::pin!(AssertUnwindSafe(self.work(&cx)).catch_unwind());
         let grace = match &self.job {
             Job::Tool(tool) => tool.grace,
             Job::Subagents => SUBAGENTS_GRACE,
@@ -41,20 +42,26 @@ impl ToolRun {
             result => result,
         };
         match result {
-            Some(Ok(Ok(output))) => ToolOutcome::Finished(Ok(self.vet(output))),
+            Some(Ok(Ok(output))) => ToolOutcome::Finished(
+                Ok(self.vet(output)),
+                cx.images.lock().drain(..).take(MAX_IMAGES).collect(),
+            ),
+            Some(Ok(Err(error))) if self.cancel.is_cancelled() && error.is::<NotStarted>() => {
+                ToolOutcome::NotStarted
+            }
             Some(Ok(Err(error))) if self.cancel.is_cancelled() => {
                 ToolOutcome::Aborted(Some(self.vet(error.to_string())))
             }
-            Some(Ok(Err(error))) => ToolOutcome::Finished(Err(self.vet(error.to_string()))),
+            Some(Ok(Err(error))) => ToolOutcome::Finished(Err(self.vet(error.to_string())), Vec::new()),
             Some(Err(panic)) => ToolOutcome::Panicked(self.vet(panic_message(&*panic).into())),
             None => ToolOutcome::Aborted(None),
         }
     }
 
-    async fn work(&self) -> Result<String, BoxError> {
+    async fn work(&self, cx: &ToolContext) -> Result<String, BoxError> {
         let arguments = Arguments(&self.call.arguments);
         match &self.job {
-            Job::Tool(installed) => installed.tool.call(arguments, &self.context()).await,
+            Job::Tool(installed) => installed.tool.call(arguments, cx).await,
             Job::Subagents => subagents::call(&self.runtime, &self.spec, arguments.parse()?).await,
         }
     }
@@ -63,10 +70,16 @@ impl ToolRun {
         let (runtime, tree) = (Arc::clone(&self.runtime), Arc::clone(&self.tree));
         let (session, call) = (self.spec.id, self.call.id);
         let on_update = Arc::new(move |text: &str| {
-            let event = || EventKind::ToolUpdate { call, text: runtime.catalog.secrets.redacted(text) };
+            let event = || Some(EventKind::ToolUpdate { call, text: runtime.catalog.secrets.redacted(text) });
             tree.publish_passing(&runtime, session, event);
         });
-        ToolContext { spec: Arc::clone(&self.spec), call, cancel: self.cancel.clone(), on_update }
+        ToolContext {
+            spec: Arc::clone(&self.spec),
+            call,
+            cancel: self.cancel.clone(),
+            images: Arc::default(),
+            on_update,
+        }
     }
 
     /// Keys go first, so that the cut cannot leave half of one.

@@ -79,11 +79,11 @@ impl Tree {
         &self,
         runtime: &Runtime,
         session: SessionId,
-        kind: impl FnOnce() -> EventKind,
+        kind: impl FnOnce() -> Option<EventKind>,
     ) {
         runtime.events.publish(self.id, || {
-            let event = Event { kind: kind(), session, seq: None, at: Timestamp::now() };
-            [Arc::new(Published { event, follows: self.seq() })]
+            let event = Event { kind: kind()?, session, seq: None, at: Timestamp::now() };
+            Some(Arc::new(Published { event, follows: self.seq() }))
         });
     }
 

@@ -38,12 +38,12 @@ impl Head {
     }
 
     /// Takes a piece of mail, and gives its id. `unread` is how many of its kind the inbox holds;
-    /// it counts only for messages and steers.
+    /// it does not count for kills and announcements.
     pub fn accept(&mut self, kind: MailKind, unread: usize) -> Result<u64, Refusal> {
         if self.status == Status::Ended || (self.closed && kind != MailKind::Announcement) {
             return Err(Refusal::TooLate);
         }
-        if matches!(kind, MailKind::Message | MailKind::Steer) && unread >= MAX_UNREAD {
+        if matches!(kind, MailKind::Message | MailKind::Steer | MailKind::Compact) && unread >= MAX_UNREAD {
             return Err(Refusal::InboxFull);
         }
         self.last_mail += 1;

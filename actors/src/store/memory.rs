@@ -30,6 +30,7 @@ struct Data {
     sessions: LinkedHashMap<SessionId, Session>,
     keys: HashMap<String, SessionId>,
     trees: HashMap<SessionId, Tree>,
+    notes: HashMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -107,6 +108,10 @@ impl Store for Memory {
         Ok(std::mem::take(&mut self.owner.mailed.lock()))
     }
 
+    async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
+        Ok(self.data.lock().notes.get(name).cloned())
+    }
+
     async fn release(&self) -> Result<(), StoreError> {
         let mut data = self.data.lock();
         data.trees
@@ -120,14 +125,21 @@ impl Store for Memory {
 impl Data {
     fn apply(&mut self, write: &Write, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
         match write {
-            Write::Create(spec) if self.keys.contains_key(&spec.key) => Err(Refusal::KeyTaken),
-            Write::Create(spec) => {
+            Write::Create(spec, _) if self.keys.contains_key(&spec.key) => Err(Refusal::KeyTaken),
+            Write::Create(spec, posts) => {
                 self.insert(spec);
+                for post in posts {
+                    let _ = self.post(post, owner);
+                }
                 self.claim(spec.id, owner)
             }
             Write::Claim(tree) => self.claim(*tree, owner),
             Write::Post(post) => self.post(post, owner).map(Receipt::Posted),
             Write::Commit(commit) => self.commit(commit, owner),
+            Write::Note { name, body } => {
+                self.notes.insert(name.clone(), body.clone());
+                Ok(Receipt::Noted)
+            }
         }
     }
 
@@ -235,7 +247,6 @@ impl Data {
                 std::iter::successors(s.spec.parent, parent_of).any(|ancestor| ancestor == *id)
             }),
             Query::Unsettled(tree) => in_tree_of(tree, &|s| !s.head.status.is_settled()),
-            Query::Closed(tree) => in_tree_of(tree, &|s| s.head.closed && !s.head.status.is_settled()),
             Query::Orphans => among_all(&|s| {
                 let is_unowned_root =
                     self.trees.get(&s.spec.id).is_some_and(|tree| tree.owner.strong_count() == 0);
@@ -247,7 +258,7 @@ impl Data {
 
 impl Session {
     fn row(&self) -> Row {
-        Row::new(self.spec.clone(), self.head.status, self.progress.clone(), self.head.seq)
+        Row::new(self.spec.clone(), self.head.status, self.progress.clone(), self.head.seq, self.head.closed)
     }
 
     fn letters(&self, after: u64) -> Vec<Letter> {

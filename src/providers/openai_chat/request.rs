@@ -1,45 +1,50 @@
-use serde::Serialize;
+//! The history and the tools are borrowed, not copied: every request carries all of both.
 
-use crate::providers::HttpModel;
-use crate::{CallId, Message, Request, ToolDefinition};
+use std::borrow::Cow;
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+
+use crate::providers::call::{Call, data_url, effort};
+use crate::providers::known::ThinkingField;
+use crate::{CallId, Image, Message, Thinking, ToolDefinition};
 
 #[derive(Serialize)]
 pub(super) struct Body<'a> {
-    model: &'a str,
     messages: Vec<Turn<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Function<&'a ToolDefinition>>,
-    stream: bool,
-    stream_options: StreamOptions,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_tokens: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    max_completion_tokens: Option<u64>,
-}
-
-#[derive(Serialize)]
-struct StreamOptions {
-    include_usage: bool,
+    #[serde(flatten)]
+    settings: Map<String, Value>,
 }
 
 #[derive(Serialize)]
 #[serde(tag = "role", rename_all = "lowercase")]
 enum Turn<'a> {
     System {
-        content: &'a str,
+        content: Content<'a>,
     },
     User {
-        content: &'a str,
+        content: Content<'a>,
     },
     Assistant {
         content: Option<&'a str>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tool_calls: Vec<Function<Call<'a>>>,
+        tool_calls: Vec<Function<Invocation<'a>>>,
+        #[serde(flatten)]
+        reasoning: Map<String, Value>,
     },
     Tool {
         tool_call_id: CallId,
-        content: &'a str,
+        content: Content<'a>,
     },
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Content<'a> {
+    Text(Cow<'a, str>),
+    Parts(Vec<Value>),
 }
 
 #[derive(Serialize)]
@@ -51,41 +56,131 @@ struct Function<F> {
 }
 
 #[derive(Serialize)]
-struct Call<'a> {
+struct Invocation<'a> {
     name: &'a str,
     arguments: &'a str,
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(model: &'a HttpModel, request: &Request<'a>) -> Self {
-        let system = (!request.system.is_empty()).then_some(Turn::System { content: request.system });
-        // OpenAI's reasoning models refuse the older name, and many other servers ignore the newer.
-        let is_openai = model.provider.transport.host() == "api.openai.com";
-        Self {
-            model: &model.id,
-            messages: system.into_iter().chain(request.messages.iter().map(turn)).collect(),
-            tools: request.tools.iter().map(|function| Function { id: None, function }).collect(),
-            stream: true,
-            stream_options: StreamOptions { include_usage: true },
-            max_tokens: request.max_output_tokens.filter(|_| !is_openai),
-            max_completion_tokens: request.max_output_tokens.filter(|_| is_openai),
+    pub(super) fn new(call: Call<'a>) -> Self {
+        let (model, quirks) = (call.model, call.model.provider.quirks);
+        let mut settings = json!({
+            "model": model.id,
+            "stream": true,
+            "stream_options": {"include_usage": (!quirks.is_strict).then_some(true)},
+            "temperature": model.provider.options.temperature,
+            "prompt_cache_key": call.cache_key(),
+        });
+        settings[if quirks.is_openai { "max_completion_tokens" } else { "max_tokens" }] =
+            call.output_cap().into();
+        let must_not_reason =
+            quirks.is_openai && model.family.reasons_without_tools && !call.request.tools.is_empty();
+        if let Some(level) = if must_not_reason { Some(Thinking::Off) } else { call.thinking() } {
+            ask_to_think(&mut settings, quirks.thinking, level);
         }
+        let mut messages = turns(call);
+        if quirks.takes_cache_marks && model.id.starts_with("anthropic/") {
+            messages.first_mut().into_iter().for_each(Turn::mark_for_cache);
+            messages.last_mut().into_iter().for_each(Turn::mark_for_cache);
+        }
+        let tools = call.request.tools.iter().map(|function| Function { id: None, function }).collect();
+        Self { messages, tools, settings: call.finish_body(settings) }
     }
 }
 
-fn turn(message: &Message) -> Turn<'_> {
-    match message {
-        Message::Assistant { text, calls, .. } => Turn::Assistant {
-            content: Some(text.as_str()).filter(|text| !text.is_empty()),
-            tool_calls: calls
-                .iter()
-                .map(|call| Function {
-                    id: Some(call.id),
-                    function: Call { name: &call.name, arguments: &call.arguments },
-                })
-                .collect(),
-        },
-        Message::Tool { call, text, .. } => Turn::Tool { tool_call_id: *call, content: text },
-        other => Turn::User { content: other.text() },
+fn ask_to_think(settings: &mut Value, field: ThinkingField, level: Thinking) {
+    let is_on = level != Thinking::Off;
+    match field {
+        ThinkingField::Effort => settings["reasoning_effort"] = effort(level).into(),
+        ThinkingField::NestedEffort => settings["reasoning"] = json!({"effort": effort(level)}),
+        ThinkingField::Type | ThinkingField::TypeAndEffort => {
+            settings["thinking"] = json!({"type": if is_on { "enabled" } else { "disabled" }});
+            settings["reasoning_effort"] =
+                (is_on && matches!(field, ThinkingField::TypeAndEffort)).then(|| effort(level)).into();
+        }
+        ThinkingField::Flag => settings["enable_thinking"] = is_on.into(),
+        ThinkingField::TemplateFlag => settings["chat_template_kwargs"] = json!({"enable_thinking": is_on}),
+    }
+}
+
+fn turns(call: Call<'_>) -> Vec<Turn<'_>> {
+    let (request, quirks) = (call.request, call.model.provider.quirks);
+    let system =
+        (!request.system.is_empty()).then(|| Turn::System { content: Content::Text(request.system.into()) });
+    let mut turns: Vec<_> = system.into_iter().collect();
+    let is_result = |message: &Message| matches!(message, Message::Tool { .. });
+    for run in request.messages.chunk_by(|a, b| is_result(a) && is_result(b)) {
+        let user = match &run[0] {
+            Message::Assistant { .. } => {
+                turns.push(assistant(call, &run[0]));
+                continue;
+            }
+            Message::Tool { .. } => {
+                turns.extend(run.iter().filter_map(|result| result_turn(call, result)));
+                // A tool's message is text only, so its images follow the last result.
+                let images: Vec<_> = run.iter().flat_map(|result| call.images(result)).cloned().collect();
+                if images.is_empty() {
+                    continue;
+                }
+                content("The images from those results:", &images)
+            }
+            message => content(message.text(), message.images()),
+        };
+        if quirks.is_strict && matches!(turns.last(), Some(Turn::Tool { .. })) {
+            turns.push(Turn::Assistant {
+                content: Some("I have the results."),
+                tool_calls: Vec::new(),
+                reasoning: Map::new(),
+            });
+        }
+        turns.push(Turn::User { content: user });
+    }
+    turns
+}
+
+fn result_turn<'a>(call: Call<'a>, result: &'a Message) -> Option<Turn<'a>> {
+    let Message::Tool { call: id, .. } = result else { return None };
+    Some(Turn::Tool { tool_call_id: *id, content: Content::Text(call.result_text(result)) })
+}
+
+fn assistant<'a>(call: Call<'a>, reply: &'a Message) -> Turn<'a> {
+    let native = call.native(reply).and_then(|mut parts| parts.pop());
+    let mut reasoning = if let Some(Value::Object(fields)) = native { fields } else { Map::new() };
+    if call.model.provider.quirks.needs_reasoning {
+        reasoning.entry("reasoning_content").or_insert("".into());
+    }
+    let calls = reply.calls().iter();
+    Turn::Assistant {
+        content: Some(reply.text()).filter(|text| !text.is_empty()),
+        tool_calls: calls
+            .map(|call| Function {
+                id: Some(call.id),
+                function: Invocation { name: &call.name, arguments: &call.arguments },
+            })
+            .collect(),
+        reasoning,
+    }
+}
+
+fn content<'a>(text: &'a str, images: &[Image]) -> Content<'a> {
+    if images.is_empty() {
+        return Content::Text(text.into());
+    }
+    let images =
+        images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": data_url(image)}}));
+    Content::Parts([json!({"type": "text", "text": text})].into_iter().chain(images).collect())
+}
+
+impl Turn<'_> {
+    fn mark_for_cache(&mut self) {
+        let (Self::System { content } | Self::User { content } | Self::Tool { content, .. }) = self else {
+            return;
+        };
+        if let Content::Text(text) = content {
+            *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
+        }
+        if let Content::Parts(parts) = content {
+            parts[0]["cache_control"] = json!({"type": "ephemeral"});
+        }
     }
 }

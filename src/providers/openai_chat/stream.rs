@@ -1,15 +1,15 @@
 use serde::Deserialize;
-use serde_json::Value;
+use serde::de::IgnoredAny;
+use serde_json::{Map, Value};
 
-use crate::limits::MAX_CALLS_PER_REPLY;
+use crate::providers::assembly::{Ending, Gathered, Reader, append, count, parse, text};
 use crate::providers::failure;
-use crate::providers::transport::Assembler;
-use crate::{ErrorClass, ModelError, Reply};
+use crate::{ErrorClass, ModelError};
 
 #[derive(Deserialize)]
 struct Chunk {
     choices: Option<Vec<Choice>>,
-    usage: Option<Counts>,
+    usage: Option<Value>,
     error: Option<Value>,
 }
 
@@ -17,16 +17,19 @@ struct Chunk {
 struct Choice {
     delta: Option<Delta>,
     finish_reason: Option<String>,
-    usage: Option<Counts>,
+    usage: Option<Value>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
 struct Delta {
-    content: Option<String>,
+    /// Text, or a list of text and thinking parts.
+    content: Option<Value>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
+    reasoning_text: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
     tool_calls: Option<Vec<CallDelta>>,
 }
 
@@ -44,136 +47,125 @@ struct FunctionDelta {
     arguments: Option<Value>,
 }
 
-#[derive(Deserialize, Clone, Copy, Default)]
-struct Counts {
-    prompt_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-}
-
 #[derive(Default)]
-struct Call {
-    index: Option<i64>,
-    id: Option<String>,
-    name: String,
-    arguments: String,
+pub(super) struct Chunks {
+    /// What the server calls each call of the reply.
+    calls: Vec<(Option<i64>, Option<String>)>,
+    /// The two fields that servers want echoed.
+    reasoning_content: String,
+    reasoning_details: Vec<Value>,
 }
 
-pub(super) struct Chunks<F> {
-    on_text: F,
-    text: String,
-    calls: Vec<Call>,
-    finish_reason: Option<String>,
-    counts: Counts,
-    bytes: usize,
-}
-
-impl<F: Fn(&str)> Chunks<F> {
-    pub(super) fn new(on_text: F) -> Self {
-        Self {
-            on_text,
-            text: String::new(),
-            calls: Vec::new(),
-            finish_reason: None,
-            counts: Counts::default(),
-            bytes: 0,
+impl Chunks {
+    fn take_delta(&mut self, delta: Delta, reply: &mut Gathered<'_>) {
+        // Some servers send the same thinking under two names.
+        let thinking = [&delta.reasoning_content, &delta.reasoning, &delta.reasoning_text];
+        thinking.into_iter().flatten().find(|text| !text.is_empty()).inspect(|text| reply.thinking(text));
+        self.reasoning_content.extend(delta.reasoning_content);
+        delta.reasoning_details.into_iter().flatten().for_each(|detail| self.take_detail(detail, reply));
+        match delta.content {
+            Some(Value::Array(parts)) => {
+                for part in &parts {
+                    part["thinking"]
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .for_each(|thought| reply.thinking(text(&thought["text"])));
+                    reply.text(text(&part["text"]));
+                }
+            }
+            content => content.iter().for_each(|content| reply.text(text(content))),
         }
+        delta.refusal.inspect(|refusal| reply.text(refusal));
+        delta.tool_calls.into_iter().flatten().for_each(|call| self.take_call(call, reply));
     }
 
-    fn take_delta(&mut self, delta: Delta) -> Result<(), ModelError> {
-        for text in [delta.content, delta.refusal].into_iter().flatten().filter(|text| !text.is_empty()) {
-            (self.on_text)(&text);
-            self.bytes += text.len();
-            self.text += &text;
+    /// A block of text comes in fragments, and its signature last.
+    fn take_detail(&mut self, detail: Value, reply: &mut Gathered<'_>) {
+        reply.count(text(&detail["signature"]).len() + text(&detail["data"]).len() + 1);
+        let continues = |last: &&mut Value| {
+            ["type", "index"].iter().all(|field| last[field] == detail[field]) && last.get("data").is_none()
+        };
+        match self.reasoning_details.last_mut().filter(continues) {
+            Some(last) => {
+                let fragments = ["text", "summary", "signature"]
+                    .into_iter()
+                    .filter_map(|field| Some((field, detail[field].as_str()?)));
+                fragments.for_each(|(field, more)| append(last, field, more));
+            }
+            None => self.reasoning_details.push(detail),
         }
-        self.bytes +=
-            [delta.reasoning_content, delta.reasoning].iter().flatten().map(String::len).max().unwrap_or(0);
-        delta.tool_calls.into_iter().flatten().try_for_each(|call| self.take_call(call))
     }
 
     /// Servers number calls properly, number them all 0, or not at all; and omit or repeat their ids.
-    fn take_call(&mut self, delta: CallDelta) -> Result<(), ModelError> {
+    fn take_call(&mut self, delta: CallDelta, reply: &mut Gathered<'_>) {
         let function = delta.function.unwrap_or_default();
-        let (id, name) =
-            (delta.id.filter(|id| !id.is_empty()), function.name.filter(|name| !name.is_empty()));
+        let (id, name) = (delta.id.filter(|id| !id.is_empty()), function.name.unwrap_or_default());
         let arguments = match function.arguments {
             Some(Value::String(fragment)) => fragment,
             whole => whole.map(|whole| whole.to_string()).unwrap_or_default(),
         };
-        let is_same = |call: &Call| {
-            (delta.index.is_none() || call.index == delta.index)
-                && (id.is_none() || call.id.is_none() || call.id == id)
+        let is_same = |(its_index, its_id): &(Option<i64>, Option<String>)| {
+            (delta.index.is_none() || *its_index == delta.index)
+                && (id.is_none() || its_id.is_none() || *its_id == id)
         };
-        let opens_another = |call: &Call| {
-            name.is_some()
-                && arguments.starts_with('{')
-                && serde_json::from_str::<Value>(&call.arguments).is_ok()
-        };
-        let place = self.calls.iter().rposition(is_same).filter(|place| !opens_another(&self.calls[*place]));
-        let place = place.unwrap_or_else(|| {
-            self.calls.push(Call { index: delta.index, ..Call::default() });
-            self.calls.len() - 1
-        });
-        if place == MAX_CALLS_PER_REPLY {
-            let message = format!("the reply is over the limit of {MAX_CALLS_PER_REPLY} calls");
-            return Err(ModelError::new(ErrorClass::BadRequest, message));
+        let is_finished =
+            |place: usize| serde_json::from_str::<IgnoredAny>(&reply.reply.calls[place].arguments).is_ok();
+        let opens_another =
+            |place: usize| !name.is_empty() && arguments.starts_with('{') && is_finished(place);
+        let place =
+            self.calls.iter().rposition(is_same).filter(|place| !opens_another(*place)).unwrap_or_else(
+                || {
+                    self.calls.push((delta.index, None));
+                    reply.call(&name)
+                },
+            );
+        self.calls[place].1 = self.calls[place].1.take().or(id);
+        if reply.reply.calls[place].name.is_empty() {
+            reply.reply.calls[place].name = name;
         }
-        let call = &mut self.calls[place];
-        call.id = call.id.take().or(id);
-        if let Some(name) = name.filter(|_| call.name.is_empty()) {
-            self.bytes += name.len();
-            call.name = name;
-        }
-        self.bytes += arguments.len();
-        call.arguments += &arguments;
-        Ok(())
+        reply.arguments(place, &arguments);
     }
 }
 
-impl<F: Fn(&str)> Assembler for Chunks<F> {
-    fn feed(&mut self, data: &str) -> Result<(), ModelError> {
-        if data.trim() == "[DONE]" {
-            return Ok(());
-        }
-        let chunk: Chunk = serde_json::from_str(data).map_err(|error| {
-            ModelError::new(ErrorClass::Server, format!("the stream holds an unreadable event: {error}"))
-        })?;
+impl Reader for Chunks {
+    fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
+        let chunk: Chunk = parse(data)?;
         let mut choice = chunk.choices.into_iter().flatten().next();
         if let Some(error) = chunk.error.or_else(|| choice.as_mut()?.error.take()) {
             return Err(failure::in_stream(&error));
         }
         // Counts are running totals, so the last stands.
-        self.counts = chunk.usage.or_else(|| choice.as_ref()?.usage).unwrap_or(self.counts);
+        if let Some(counts) = chunk.usage.or_else(|| choice.as_mut()?.usage.take()) {
+            let (usage, details) = (&mut reply.reply.usage, &counts["prompt_tokens_details"]);
+            (usage.input_tokens, usage.output_tokens) =
+                (count(&counts["prompt_tokens"]), count(&counts["completion_tokens"]));
+            usage.cache_read_tokens =
+                count(&details["cached_tokens"]).max(count(&counts["prompt_cache_hit_tokens"]));
+            usage.cache_write_tokens = count(&details["cache_write_tokens"]);
+        }
         let Some(choice) = choice else { return Ok(()) };
+        choice.delta.into_iter().for_each(|delta| self.take_delta(delta, reply));
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
-            self.finish_reason.get_or_insert(reason);
+            reply.ending.get_or_insert(match reason.as_str() {
+                "content_filter" | "sensitive" => Ending::Failed(ErrorClass::ContentFilter, reason),
+                "error" | "network_error" | "abort" | "insufficient_system_resource" => {
+                    Ending::Failed(ErrorClass::Server, reason)
+                }
+                "model_context_window_exceeded" => Ending::Failed(ErrorClass::ContextOverflow, reason),
+                "length" | "model_length" => Ending::CutOff,
+                _ => Ending::Whole,
+            });
         }
-        choice.delta.map_or(Ok(()), |delta| self.take_delta(delta))
+        Ok(())
     }
 
-    fn bytes(&self) -> usize {
-        self.bytes
-    }
-
-    fn is_whole(&self) -> bool {
-        self.finish_reason.is_some()
-    }
-
-    fn finish(self) -> Result<Reply, ModelError> {
-        let reason = self.finish_reason.unwrap_or_default();
-        let failed =
-            |class| Err(ModelError::new(class, format!("the provider ended the reply with `{reason}`")));
-        let mut reply = Reply::text(self.text);
-        match reason.as_str() {
-            "content_filter" => return failed(ErrorClass::ContentFilter),
-            "error" | "network_error" | "abort" | "insufficient_system_resource" => {
-                return failed(ErrorClass::Server);
-            }
-            "length" | "model_length" => reply.cut_off = true,
-            _ => {}
-        }
-        let reply =
-            self.calls.into_iter().fold(reply, |reply, call| reply.and_call(call.name, call.arguments));
-        Ok(reply
-            .with_usage(self.counts.prompt_tokens.unwrap_or(0), self.counts.completion_tokens.unwrap_or(0)))
+    fn native(self) -> Vec<Value> {
+        let content = (!self.reasoning_content.is_empty())
+            .then(|| ("reasoning_content".into(), self.reasoning_content.into()));
+        let details = (!self.reasoning_details.is_empty())
+            .then(|| ("reasoning_details".into(), self.reasoning_details.into()));
+        let fields: Map<_, _> = content.into_iter().chain(details).collect();
+        if fields.is_empty() { Vec::new() } else { vec![fields.into()] }
     }
 }

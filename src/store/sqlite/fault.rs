@@ -20,6 +20,8 @@ pub(super) enum Fault {
     Newer(usize),
     #[error("is another program's database; choose another place for it")]
     Foreign,
+    #[error("{0}")]
+    Damaged(String),
 }
 
 impl Fault {

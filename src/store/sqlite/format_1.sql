@@ -64,3 +64,9 @@ CREATE TABLE snapshots (
     seq     INTEGER NOT NULL,
     bytes   BLOB NOT NULL
 ) STRICT;
+
+-- Small values that belong to no session, such as the health of a key, under a hash of it.
+CREATE TABLE notes (
+    name TEXT PRIMARY KEY,
+    body TEXT NOT NULL
+) STRICT;

@@ -7,7 +7,8 @@ use super::owners::Owners;
 use crate::store::{Entry, Letter, Query, Scope, Stored};
 use crate::{Row, SessionId, Status, Timestamp};
 
-const ROWS: &str = "SELECT spec, status, progress, heads.seq FROM sessions JOIN heads ON session = no";
+const ROWS: &str =
+    "SELECT spec, status, progress, heads.seq, closed FROM sessions JOIN heads ON session = no";
 const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
 const UNSETTLED: &str = "status NOT IN ('idle', 'ended')";
 
@@ -96,17 +97,25 @@ impl Reader {
                 (format!("no IN ({below})"), id.to_string())
             }
             Query::Unsettled(tree) => (format!("tree = {NUMBER} AND {UNSETTLED}"), tree.to_string()),
-            Query::Closed(tree) => (format!("tree = {NUMBER} AND {UNSETTLED} AND closed"), tree.to_string()),
         };
         self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
     }
 
+    pub(super) fn note(&self, name: &str) -> Result<Option<String>, Fault> {
+        Ok(self.select("SELECT body FROM notes WHERE name = ?", [name], |row| Ok(row.get(0)?))?.pop())
+    }
+
+    pub(super) fn check(&self) -> Result<(), Fault> {
+        let verdict: String = self.sql.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict == "ok" { Ok(()) } else { Err(Fault::Damaged(verdict.replace('\n', " "))) }
+    }
+
     fn orphans(&self) -> Result<Vec<Row>, Fault> {
-        let sql = "SELECT spec, status, progress, heads.seq, owner
+        let sql = "SELECT spec, status, progress, heads.seq, closed, owner
                    FROM trees CROSS JOIN sessions ON no = root CROSS JOIN heads ON session = root
                    WHERE unfinished AND (owner IS NULL OR owner IS NOT ?) ORDER BY root";
         let rows =
-            self.select(sql, [self.owners.own_name()], |row| match row.get::<_, Option<String>>(4)? {
+            self.select(sql, [self.owners.own_name()], |row| match row.get::<_, Option<String>>(5)? {
                 Some(owner) if self.owners.is_alive(&owner)? => Ok(None),
                 _ => read_row(row).map(Some),
             })?;
@@ -133,6 +142,7 @@ fn read_row(row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
         parse_status(row.get(1)?)?,
         serde_json::from_str(&progress)?,
         row.get(3)?,
+        row.get(4)?,
     ))
 }
 

@@ -58,7 +58,10 @@ struct Found {
 impl Tables<'_> {
     fn apply(&self, write: &Write) -> Verdict<Receipt> {
         match write {
-            Write::Create(root) => self.create(root),
+            Write::Create(root, posts) => self.create(root, posts),
+            Write::Note { name, body } => {
+                self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]).map(|()| Ok(Receipt::Noted))
+            }
             Write::Claim(tree) => self.claim(*tree),
             Write::Post(post) => Ok(self.post(post)?.map(Receipt::Posted)),
             Write::Commit(commit) => self.commit(commit),
@@ -117,12 +120,13 @@ impl Tables<'_> {
         Ok(no)
     }
 
-    fn create(&self, root: &Spec) -> Verdict<Receipt> {
+    fn create(&self, root: &Spec, posts: &[Post]) -> Verdict<Receipt> {
         let mut taken = self.sql.prepare_cached("SELECT 1 FROM sessions WHERE key = ?")?;
         if taken.query_row([&root.key], |_| Ok(())).optional()?.is_some() {
             return Ok(Err(Refusal::KeyTaken));
         }
         self.run("INSERT INTO trees (root) VALUES (?)", [self.insert(root, None)?])?;
+        posts.iter().try_for_each(|post| self.post(post).map(drop))?;
         self.claim(root.id)
     }
 

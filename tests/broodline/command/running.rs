@@ -46,8 +46,8 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
         project.run(&["tree"]).await.succeeded(),
         &[&format!("{}   reader", &child[..8]), "complete", "36 tok"],
     );
-    let transcript = "[user]\n  reader\n[assistant]\n  -> read {\"path\":\"notes.txt\"}\n[read, ok]\n  blue\n\
-                      [assistant]\n  it says blue\n[ended, complete]";
+    let transcript = "[user]\n  reader\n[assistant, local/big]\n  -> read {\"path\":\"notes.txt\"}\n[read, ok]\n  blue\n\
+                      [assistant, local/big]\n  it says blue\n[ended, complete]";
     assert_eq!(project.run(&["log", "reader"]).await.succeeded(), transcript);
     assert_contains(
         project.run(&["log", &root[..6]]).await.succeeded(),

@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use broodline::testing::Turn;
-use broodline::{EndReason, Error, ErrorClass, EventKind, FailureKind, Handle, ModelError, Reply, Status};
+use broodline::{
+    Agent, EndReason, Error, ErrorClass, EventKind, FailureKind, Handle, ModelError, Reply, Status,
+};
 use serde_json::json;
 
 use crate::support::faulty_store::{Fault, Faults};
@@ -13,7 +15,8 @@ use crate::support::rig::*;
 async fn script(turn: Turn) -> Result<Reply, ModelError> {
     let effect = |name: &str| probe(&format!("{} {name}", turn.task()), 1);
     Ok(match (turn.task(), turn.replies()) {
-        ("root", 0) => spawn(["worker", "steered", "victim", "failing"])
+        ("root", 0) => spawn(["worker", "steered", "victim"])
+            .and_call("sessions_spawn", json!({"task": "failing", "model": "down"}))
             .and_call("sessions_spawn", json!({"task": "late", "label": "late", "runTimeoutSeconds": 3}))
             .and_call("change", effect("first"))
             .and_call("sessions_yield", "{}"),
@@ -69,7 +72,11 @@ impl User {
 
 /// Gives the number of writes of the first process.
 async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: usize) -> usize {
-    let mut rig = Rig::new(script).tuned(move |builder| builder.resting_sessions(resting_sessions));
+    let rig = Rig::new(script);
+    // A model that answers others is given more retries, so the one that fails has its own.
+    let down = Agent::new(rig.model.clone().named("down"));
+    let mut rig =
+        rig.tuned(move |builder| builder.resting_sessions(resting_sessions).agent("other", down.clone()));
     rig.open = open;
     let (mut user, mut recorded_before) = (User::default(), HashSet::new());
     let mut process = rig.try_start(Faults { planned, ..Faults::default() }).await.unwrap();

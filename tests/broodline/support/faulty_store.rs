@@ -90,6 +90,10 @@ impl Store for Faulty {
         self.inner.mailed().await
     }
 
+    async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
+        self.inner.note(name).await
+    }
+
     async fn release(&self) -> Result<(), StoreError> {
         self.inner.release().await
     }

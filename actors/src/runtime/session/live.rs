@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -12,15 +13,15 @@ use tracing::Instrument;
 
 use super::{Activation, Exit, Hint, Message, Report};
 use crate::catalog::Menu;
-use crate::machine::{Decision, Effect, Inbox, Input, Machine, Record, Situation};
+use crate::machine::{Decision, Effect, Inbox, Input, Job, Machine, Record, Situation, ToolOutcome};
 use crate::runtime::budget::Reservation;
 use crate::runtime::journal::{Sequel, Step};
 use crate::runtime::lane::Slot;
-use crate::runtime::model_call::ModelCall;
+use crate::runtime::model_call::{Caller, Release, Returned};
 use crate::runtime::tool_call::ToolRun;
 use crate::runtime::{encode, encode_post, panic_message};
 use crate::store::{Commit, Receipt, Refusal, Scope, Write};
-use crate::{Status, Timestamp, WaitReason};
+use crate::{Status, Timestamp, ToolCall, Wait};
 
 pub(in crate::runtime) struct Session {
     activation: Arc<Activation>,
@@ -36,15 +37,16 @@ pub(in crate::runtime) struct Session {
     in_flight: usize,
     /// Cancels the calls in flight.
     flight: CancellationToken,
-    budget: BudgetClaim,
+    hold: Hold,
+    last_key: Arc<Mutex<Option<String>>>,
     alarm: Option<Timestamp>,
     /// Its last decision knew that the supervisor is stopping.
     is_stopping: bool,
 }
 
-/// Where a call that the budget held back stands.
+/// Where a call stands that other calls held back.
 #[derive(Default)]
-enum BudgetClaim {
+enum Hold {
     #[default]
     None,
     InLine {
@@ -87,7 +89,8 @@ impl Session {
             slot: None,
             is_in_queue: false,
             in_flight: 0,
-            budget: BudgetClaim::None,
+            hold: Hold::None,
+            last_key: Arc::default(),
             alarm: None,
             is_stopping: false,
         }))
@@ -104,9 +107,7 @@ impl Session {
     /// Whether it could leave memory and lose nothing. One with attempts against it stays, so that a
     /// clean shutdown finds it and clears them.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.slot.is_none()
-            && matches!(self.budget, BudgetClaim::None)
-            && self.machine.progress().attempts == 0
+        self.slot.is_none() && matches!(self.hold, Hold::None) && self.machine.progress().attempts == 0
     }
 
     pub(super) async fn take_hint(&mut self, hint: Hint) -> Result<(), Exit> {
@@ -122,10 +123,12 @@ impl Session {
 
     pub(super) async fn take_report(&mut self, report: Report) -> Result<(), Exit> {
         match report {
-            Report::Model(outcome, reservation) => {
+            Report::Model(returned) => {
                 self.in_flight -= 1;
+                let Returned { outcome, reservations, release } = *returned;
                 let effects = self.decide_and_commit(&Input::Model(outcome)).await?;
-                drop(reservation);
+                drop(reservations);
+                release.into_iter().for_each(|release| self.stand_in_line(release));
                 self.act(effects);
                 Ok(())
             }
@@ -134,9 +137,9 @@ impl Session {
                 self.in_flight -= 1;
                 self.step(&Input::Tool(call, outcome)).await
             }
-            Report::BudgetFreed(reservation) => {
-                self.budget = reservation.map(BudgetClaim::Granted).unwrap_or_default();
-                self.step(&Input::BudgetFreed).await
+            Report::Released(reservation) => {
+                self.hold = reservation.map(Hold::Granted).unwrap_or_default();
+                self.step(&Input::Released).await
             }
         }
     }
@@ -250,14 +253,12 @@ impl Session {
 
         let Activation { runtime, session: id, .. } = &*self.activation;
         let (status, progress) = (self.status(), self.machine.progress());
-        let still_needs_budget = match self.budget {
-            BudgetClaim::InLine { .. } => {
-                progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Budget)
-            }
-            BudgetClaim::Granted(_) | BudgetClaim::None => status == Status::Queued,
+        let is_still_held = match self.hold {
+            Hold::InLine { .. } => progress.waiting.is_some_and(Wait::is_on_other_calls),
+            Hold::Granted(_) | Hold::None => status == Status::Queued,
         };
-        if !still_needs_budget {
-            self.budget = BudgetClaim::None;
+        if !is_still_held {
+            self.hold = Hold::None;
         }
         if progress.attempts == 0 || !matches!(status, Status::Queued | Status::Running) {
             runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *id));
@@ -272,44 +273,63 @@ impl Session {
     }
 
     fn start(&mut self, effect: Effect) {
+        match effect {
+            Effect::Abort => self.flight.cancel(),
+            Effect::CallModel { estimate } => self.call_model(estimate, Caller::ask),
+            Effect::Compact { cause, window, estimate } => {
+                self.call_model(estimate, move |caller, held| caller.compact(cause, window, held));
+            }
+            Effect::RunTool(call, job) => self.run_tool(call, job),
+        }
+    }
+
+    fn call_model<F: Future<Output = Returned> + Send + 'static>(
+        &mut self,
+        estimate: u64,
+        call: impl FnOnce(Caller, Option<Reservation>) -> F,
+    ) {
+        let held = match std::mem::take(&mut self.hold) {
+            Hold::Granted(reservation) => Some(reservation),
+            _ => None,
+        };
+        let caller = Caller {
+            runtime: Arc::clone(&self.activation.runtime),
+            tree: Arc::clone(&self.activation.tree),
+            spec: Arc::clone(self.machine.spec()),
+            menu: Arc::clone(&self.menu),
+            history: self.machine.history().clone(),
+            routing: self.machine.routing().clone(),
+            estimate,
+            output_allowance: self.machine.output_allowance(),
+            last_key: Arc::clone(&self.last_key),
+            cancel: self.flight.clone(),
+        };
+        let span = tracing::debug_span!("model", session = %self.activation.session);
+        let report = AssertUnwindSafe(call(caller, held)).catch_unwind().map(|result| match result {
+            Ok(returned) => Report::Model(Box::new(returned)),
+            Err(panic) => Report::ModelPanicked(panic_message(&*panic).into()),
+        });
+        self.fly(report.instrument(span));
+    }
+
+    fn run_tool(&mut self, call: Arc<ToolCall>, job: Job) {
         let (runtime, tree) = (Arc::clone(&self.activation.runtime), Arc::clone(&self.activation.tree));
         let (spec, cancel) = (Arc::clone(self.machine.spec()), self.flight.clone());
-        match effect {
-            Effect::Abort => cancel.cancel(),
-            Effect::CallModel { estimate } => {
-                let held = match std::mem::take(&mut self.budget) {
-                    BudgetClaim::Granted(reservation) => Some(reservation),
-                    _ => None,
-                };
-                let span = tracing::debug_span!("model", session = %spec.id, model = spec.model);
-                let (menu, messages) = (Arc::clone(&self.menu), self.machine.messages());
-                let call = ModelCall { runtime, tree, spec, menu, messages, estimate, cancel };
-                let report = AssertUnwindSafe(call.run(held)).catch_unwind().map(|result| match result {
-                    Ok((outcome, reservation)) => Report::Model(outcome, reservation),
-                    Err(panic) => Report::ModelPanicked(panic_message(&*panic).into()),
-                });
-                self.fly(report.instrument(span));
-            }
-            Effect::RunTool(call, job) => {
-                let (id, span) =
-                    (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
-                // `run` catches a panic in the call; this catches one in dropping a cancelled call.
-                let run =
-                    AssertUnwindSafe(ToolRun { runtime, tree, spec, call, job, cancel }.run()).catch_unwind();
-                let report = run.map(move |result| {
-                    Report::Tool(id, result.unwrap_or(crate::machine::ToolOutcome::Aborted(None)))
-                });
-                self.fly(report.instrument(span));
-            }
-            Effect::AwaitBudget { estimate } => {
-                let myself = self.myself.clone();
-                let waiter = tokio::spawn(async move {
-                    let _ = myself
-                        .cast(Message::Report(Report::BudgetFreed(tree.budget.room_for(estimate).await)));
-                });
-                self.budget = BudgetClaim::InLine { _waiter: AbortOnDropHandle::new(waiter) };
-            }
-        }
+        let (id, span) = (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
+        // `run` catches a panic in the call; this catches one in dropping a cancelled call.
+        let run = AssertUnwindSafe(ToolRun { runtime, tree, spec, call, job, cancel }.run()).catch_unwind();
+        self.fly(
+            run.map(move |result| Report::Tool(id, result.unwrap_or(ToolOutcome::Aborted(None))))
+                .instrument(span),
+        );
+    }
+
+    fn stand_in_line(&mut self, release: Release) {
+        let myself = self.myself.clone();
+        let waiter = tokio::spawn(
+            release.map(move |freed| drop(myself.cast(Message::Report(Report::Released(freed))))),
+        );
+        self.hold = Hold::InLine { _waiter: AbortOnDropHandle::new(waiter) };
     }
 
     /// The call's future is gone by the time it reports, so its report means that it has stopped.

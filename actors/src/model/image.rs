@@ -1,0 +1,59 @@
+use std::fmt;
+use std::sync::Arc;
+
+use base64::Engine;
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::limits::MAX_IMAGE_BYTES;
+
+/// A picture, in one of the formats that every provider takes.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Image {
+    media_type: String,
+    base64: Arc<str>,
+}
+
+impl Image {
+    /// Takes a PNG, JPEG, GIF or WebP file of up to [`MAX_IMAGE_BYTES`].
+    pub fn new(bytes: &[u8]) -> Result<Self, Error> {
+        let media_type = Self::media_type_of(bytes)
+            .ok_or_else(|| Error::Invalid("an image must be PNG, JPEG, GIF or WebP".into()))?;
+        if bytes.len() > MAX_IMAGE_BYTES {
+            return Err(Error::Invalid(format!(
+                "the image is over the limit of {MAX_IMAGE_BYTES} bytes; scale it down"
+            )));
+        }
+        Ok(Self {
+            media_type: media_type.into(),
+            base64: base64::prelude::BASE64_STANDARD.encode(bytes).into(),
+        })
+    }
+
+    /// The media type of a file that starts so, if [`new`](Self::new) takes that format.
+    pub fn media_type_of(start: &[u8]) -> Option<&'static str> {
+        match start {
+            [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
+            [0xFF, 0xD8, 0xFF, ..] => Some("image/jpeg"),
+            [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
+            [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+            _ => None,
+        }
+    }
+
+    /// Such as `image/png`.
+    pub fn media_type(&self) -> &str {
+        &self.media_type
+    }
+
+    /// Its bytes, as providers take them.
+    pub fn base64(&self) -> &str {
+        &self.base64
+    }
+}
+
+impl fmt::Debug for Image {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Image").field("media_type", &self.media_type).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,133 @@
+//! `broodline doctor`. It changes nothing, and asks no model.
+
+use broodline::providers::ListingError;
+use broodline::store::Sqlite;
+use broodline::{Model, Settings, Supervisor};
+use futures_util::future::join_all;
+
+use super::arguments::Places;
+use super::stop::Stop;
+use super::survey::Survey;
+use super::terminal;
+use crate::config::{Config, FILE_NAME, Providers};
+
+enum Finding {
+    Ok(String),
+    Note(String),
+    Problem(String),
+}
+
+pub(super) async fn doctor(places: &Places) -> Result<(), Stop> {
+    let config = Config::load(&places.config_source(None));
+    let mut findings = match &config {
+        Ok(config) => check_config(config),
+        Err(error) => vec![Finding::Problem(error.to_string())],
+    };
+    let store = check_store(places, &mut findings).await;
+    if let Ok(config) = &config {
+        let (providers, names) = (Providers::new(config), config.providers_in_use());
+        let checks = names.iter().map(|name| check_provider(name, config, &providers, store.as_ref()));
+        findings.extend(join_all(checks).await.into_iter().flatten());
+    }
+    for finding in &findings {
+        let (verdict, text) = match finding {
+            Finding::Ok(text) => ("ok", text),
+            Finding::Note(text) => ("note", text),
+            Finding::Problem(text) => ("problem", text),
+        };
+        terminal::print(&format!("{verdict:8}{}", text.replace('\n', " ")))?;
+    }
+    let problems = findings.iter().filter(|finding| matches!(finding, Finding::Problem(_))).count();
+    let summary = format!("{problems} problem(s) to mend");
+    match problems {
+        0 => Ok(()),
+        _ if config.is_err() => Err(Stop::Usage(summary)),
+        _ => Err(Stop::Failed(summary)),
+    }
+}
+
+fn check_config(config: &Config) -> Vec<Finding> {
+    let mut findings = vec![match config.source.file() {
+        Some(path) => Finding::Ok(format!("config {}", path.display())),
+        None => Finding::Note(format!("there is no {FILE_NAME}; the defaults apply")),
+    }];
+    if config.model.is_none() {
+        findings.push(Finding::Note("no `model` is set, so each run needs --model".into()));
+    }
+    findings.extend(config.workspace_folder().err().map(Finding::Problem));
+    let misnamed = config
+        .named_models()
+        .into_iter()
+        .filter_map(|(name, _)| Some((name, config.split_model(name).err()?)));
+    findings.extend(misnamed.map(|(name, cause)| Finding::Problem(format!("model `{name}`: {cause}"))));
+    findings
+}
+
+/// Gives a supervisor on the store, if that is sound.
+async fn check_store(places: &Places, findings: &mut Vec<Finding>) -> Option<Supervisor> {
+    let path = places.store();
+    if !path.exists() {
+        findings.push(Finding::Ok(format!("store {} will be made by the first run", path.display())));
+        return None;
+    }
+    let checked = async {
+        Sqlite::open(&path)?.check().await?;
+        let store = places.onlooker().await?;
+        Ok((store.orphans().await?.len(), store))
+    };
+    let (orphans, store) =
+        checked.await.map_err(|stop: Stop| findings.push(Finding::Problem(stop.to_string()))).ok()?;
+    findings.push(Finding::Ok(format!("store {}", path.display())));
+    if orphans > 0 {
+        let resume = places.command("resume");
+        findings.push(Finding::Note(format!(
+            "no process runs {orphans} unfinished tree(s); `{resume}` finishes them"
+        )));
+    }
+    Some(store)
+}
+
+async fn check_provider(
+    name: &str,
+    config: &Config,
+    providers: &Providers,
+    store: Option<&Supervisor>,
+) -> Vec<Finding> {
+    let survey = match Survey::of(name, providers, store).await {
+        Ok(survey) => survey,
+        Err(error) => return vec![Finding::Problem(error.to_string())],
+    };
+    let mut findings = Vec::new();
+    for key in &survey.keys {
+        let subject =
+            key.name.as_ref().map_or(format!("provider {name}"), |key| format!("provider {name}, key {key}"));
+        findings.push(match &key.listing {
+            Ok(models) => Finding::Ok(format!("{subject}: lists {} model(s)", models.len())),
+            Err(ListingError::Unreachable(cause)) => {
+                return vec![Finding::Problem(format!("provider {name}: {cause}"))];
+            }
+            Err(ListingError::Unsupported) => {
+                Finding::Note(format!("{subject}: it lists no models, so nothing more is checked"))
+            }
+            Err(error) => Finding::Problem(format!("{subject}: {error}")),
+        });
+        findings
+            .extend(key.troubles().into_iter().map(|trouble| Finding::Note(format!("{subject}: {trouble}"))));
+    }
+    // Only a note, since servers answer to more names than they list.
+    let mut ids: Vec<_> = survey.listed().into_iter().flatten().map(|model| model.id.clone()).collect();
+    for (named, _) in config.named_models() {
+        if config.split_model(named).is_ok_and(|(provider, _)| provider == name)
+            && let Ok(model) = providers.model(named, &Settings::new())
+            && !ids.iter().any(|id| id == model.id())
+            && let Some(nearest) = ids.iter().min_by_key(|id| strsim::levenshtein(id, model.id()))
+        {
+            findings.push(Finding::Note(format!(
+                "{} is not in its server's list; the nearest there is {nearest}",
+                model.name()
+            )));
+            ids.push(model.id().into());
+        }
+    }
+    findings
+}

@@ -1,0 +1,129 @@
+//! A provider's `keys`. No error here quotes a value.
+
+use std::path::{Path, PathBuf};
+
+use broodline::providers::{OAuthRefresh, TokenCommand};
+use broodline::{ExposeSecret, Key, SecretString};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use toml::Value;
+
+use super::values::{expand, items, variables};
+
+/// A list of keys, or one alone.
+#[derive(Clone)]
+pub(super) struct KeyList(pub(super) Vec<Profile>);
+
+#[derive(Clone)]
+pub(super) struct Profile {
+    name: Option<String>,
+    kind: Kind,
+}
+
+#[derive(Clone)]
+enum Kind {
+    Fixed(SecretString),
+    Command(SecretString),
+    OAuth { token_url: String, refresh: Refresh, client: Option<(String, Option<SecretString>)> },
+}
+
+#[derive(Clone)]
+enum Refresh {
+    Token(SecretString),
+    File(PathBuf),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ProfileTable {
+    name: Option<String>,
+    key: Option<String>,
+    command: Option<String>,
+    token_url: Option<String>,
+    refresh_token: Option<String>,
+    refresh_token_file: Option<PathBuf>,
+    client_id: Option<String>,
+    client_secret: Option<String>,
+}
+
+impl<'de> Deserialize<'de> for KeyList {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let profiles: Result<_, _> = items(from)?.into_iter().map(Profile::read).collect();
+        profiles.map(Self).map_err(D::Error::custom)
+    }
+}
+
+impl Profile {
+    fn read(item: Value) -> Result<Self, String> {
+        let table = match item {
+            Value::String(key) => ProfileTable { key: Some(key), ..ProfileTable::default() },
+            Value::Table(table) if table.values().all(Value::is_str) => {
+                table.try_into().map_err(|error: toml::de::Error| error.message().to_owned())?
+            }
+            _ => return Err("expected a list of keys in quotes, such as [\"${MY_KEY}\"]".into()),
+        };
+        let client = table.client_id.map(|id| (id, table.client_secret.map(SecretString::from)));
+        let kind = match (
+            table.key,
+            table.command,
+            table.token_url,
+            table.refresh_token,
+            table.refresh_token_file,
+        ) {
+            (Some(key), None, None, None, None) => Kind::Fixed(key.into()),
+            (None, Some(command), None, None, None) => Kind::Command(command.into()),
+            (None, None, Some(token_url), Some(token), None) => {
+                Kind::OAuth { token_url, refresh: Refresh::Token(token.into()), client }
+            }
+            (None, None, Some(token_url), None, Some(file)) => {
+                Kind::OAuth { token_url, refresh: Refresh::File(file), client }
+            }
+            _ => {
+                return Err("a key has `key`, or `command`, or `token_url` with `refresh_token` or `refresh_token_file`".into());
+            }
+        };
+        Ok(Self { name: table.name, kind })
+    }
+
+    /// `folder` is the config's.
+    pub(super) fn key(&self, folder: &Path) -> Result<Key, String> {
+        let reveal = |secret: &SecretString| expand(secret.expose_secret());
+        let (key, name) = match &self.kind {
+            Kind::Fixed(key) => (Key::from(reveal(key)?), variables(key.expose_secret()).next()),
+            Kind::Command(command) => (Key::expiring(TokenCommand::new(command.clone(), folder)), None),
+            Kind::OAuth { token_url, refresh, client } => {
+                let source = match refresh {
+                    Refresh::Token(token) => OAuthRefresh::new(&expand(token_url)?, reveal(token)?),
+                    Refresh::File(file) => OAuthRefresh::in_file(&expand(token_url)?, folder.join(file)),
+                };
+                let mut source = source.map_err(|error| format!("is wrong: {error}"))?;
+                if let Some((id, secret)) = client {
+                    source =
+                        source.client(expand(id)?, secret.as_ref().map(reveal).transpose()?.map(Into::into));
+                }
+                (Key::expiring(source), None)
+            }
+        };
+        Ok(self.name.as_deref().or(name).into_iter().fold(key, Key::named))
+    }
+
+    pub(super) fn file(&self, folder: &Path) -> Option<PathBuf> {
+        let Kind::OAuth { refresh: Refresh::File(file), .. } = &self.kind else { return None };
+        Some(folder.join(file))
+    }
+
+    /// What can be known of its secrets without fetching a token.
+    pub(super) fn secrets(&self, folder: &Path) -> Vec<String> {
+        let written = match &self.kind {
+            Kind::Fixed(key) => vec![key],
+            Kind::Command(_) => Vec::new(),
+            Kind::OAuth { refresh, client, .. } => {
+                let token = if let Refresh::Token(token) = refresh { Some(token) } else { None };
+                token.into_iter().chain(client.iter().flat_map(|(_, secret)| secret)).collect()
+            }
+        };
+        let filed = self.file(folder).and_then(|file| std::fs::read_to_string(file).ok());
+        let filed = filed.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned());
+        written.into_iter().filter_map(|secret| expand(secret.expose_secret()).ok()).chain(filed).collect()
+    }
+}

@@ -1,0 +1,128 @@
+use serde_json::{Map, Value, json};
+
+use crate::providers::call::{Call, arguments, effort, thinking_budget};
+use crate::providers::family::Thinks;
+use crate::{Image, Message, Thinking, ToolCall};
+
+/// The API requires a cap. A larger one would only take more of the rate limit.
+const USUAL_OUTPUT_CAP: u64 = 32_000;
+const OUTPUT_CAP_OF_AN_UNKNOWN_MODEL: u64 = 8_192;
+const LEAST_THINKING_BUDGET: u64 = 1_024;
+
+pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
+    let (model, request) = (call.model, call.request);
+    let usual = model
+        .family
+        .max_output_tokens
+        .map_or(OUTPUT_CAP_OF_AN_UNKNOWN_MODEL, |most| most.min(USUAL_OUTPUT_CAP));
+    let max_tokens = call.output_cap().unwrap_or_else(|| call.within_window(usual));
+    let mut turns = turns(call);
+    let (thinking, effort) = thinking(call, max_tokens, &turns);
+
+    // The tools and the system prompt are the same for siblings. The last turn is written to the
+    // cache for the next request, and the one before it is where the previous request wrote.
+    let tool = |tool: &crate::ToolDefinition| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
+    let mut tools: Vec<_> = request.tools.iter().map(tool).collect();
+    let mut system = text_block(request.system);
+    mark_for_cache(system.as_mut().or(tools.last_mut()));
+    turns
+        .iter_mut()
+        .rev()
+        .filter(|(role, _)| *role == "user")
+        .take(2)
+        .for_each(|(_, blocks)| mark_for_cache(blocks.last_mut()));
+
+    let is_thinking = thinking["type"].as_str().is_some_and(|kind| kind != "disabled");
+    call.finish_body(json!({
+        "model": model.id,
+        "stream": true,
+        "max_tokens": max_tokens,
+        "system": system.as_slice(),
+        "tools": tools,
+        "messages": turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect::<Vec<_>>(),
+        "thinking": thinking,
+        "output_config": {"effort": effort},
+        "temperature": model.provider.options.temperature.filter(|_| !is_thinking),
+    }))
+}
+
+fn mark_for_cache(block: Option<&mut Value>) {
+    block.into_iter().for_each(|block| block["cache_control"] = json!({"type": "ephemeral"}));
+}
+
+fn thinking(call: Call<'_>, max_tokens: u64, turns: &[(&str, Vec<Value>)]) -> (Value, Option<String>) {
+    match call.thinking() {
+        None => (Value::Null, None),
+        Some(Thinking::Off) => (json!({"type": "disabled"}), None),
+        Some(level) if call.model.family.thinks == Thinks::ByLevel => {
+            (json!({"type": "adaptive"}), Some(effort(level.max(Thinking::Low))))
+        }
+        Some(level) => {
+            let budget = thinking_budget(level).min(max_tokens / 4 * 3);
+            let can_think = budget >= LEAST_THINKING_BUDGET && !is_in_unsigned_loop(turns);
+            (if can_think { json!({"type": "enabled", "budget_tokens": budget}) } else { Value::Null }, None)
+        }
+    }
+}
+
+/// With a budget, a tool loop must have begun with signed thinking. One that another model began, or
+/// that a compaction has edited, is finished without.
+fn is_in_unsigned_loop(turns: &[(&str, Vec<Value>)]) -> bool {
+    let is_in_loop =
+        |(role, blocks): &&(&str, Vec<Value>)| *role == "assistant" || blocks[0]["type"] == "tool_result";
+    let first_reply = turns.iter().rev().take_while(is_in_loop).last();
+    first_reply.is_some_and(|(_, blocks)| {
+        !matches!(blocks[0]["type"].as_str(), Some("thinking" | "redacted_thinking"))
+    })
+}
+
+/// Neighbours of one role are one turn. Results come first in theirs, as the history has them.
+fn turns(call: Call<'_>) -> Vec<(&'static str, Vec<Value>)> {
+    let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
+    for message in call.request.messages {
+        let images = call.images(message).iter().map(image_block);
+        let (role, blocks): (_, Vec<_>) = match message {
+            Message::Assistant { .. } => ("assistant", reply_blocks(call, message)),
+            Message::Tool { call: id, is_error, .. } => {
+                let content: Vec<_> =
+                    text_block(&call.result_text(message)).into_iter().chain(images).collect();
+                (
+                    "user",
+                    vec![
+                        json!({"type": "tool_result", "tool_use_id": id, "content": content, "is_error": is_error}),
+                    ],
+                )
+            }
+            _ => ("user", images.chain(text_block(message.text())).collect()),
+        };
+        match turns.last_mut() {
+            Some((last, so_far)) if *last == role => so_far.extend(blocks),
+            _ if blocks.is_empty() => {}
+            _ => turns.push((role, blocks)),
+        }
+    }
+    turns
+}
+
+fn reply_blocks(call: Call<'_>, reply: &Message) -> Vec<Value> {
+    let tool_use = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments(call)});
+    let mut calls = reply.calls().iter().map(tool_use);
+    let Some(native) = call.native(reply) else {
+        return text_block(reply.text()).into_iter().chain(calls).collect();
+    };
+    let restore = |block: Value| match block["type"].as_str() {
+        Some("tool_use") => calls.next(),
+        Some("text") => text_block(block["text"].as_str()?),
+        _ => Some(block),
+    };
+    native.into_iter().filter_map(restore).collect()
+}
+
+/// A blank one would be refused.
+fn text_block(text: &str) -> Option<Value> {
+    (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
+}
+
+fn image_block(image: &Image) -> Value {
+    json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type(), "data": image.base64()}})
+}

@@ -1,0 +1,79 @@
+//! What a model's id says of it. The rules go by family and version, so that a model newer than this
+//! file gets the settings of the newest that it knows.
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) struct Family {
+    pub(super) context_window: Option<u64>,
+    pub(super) max_output_tokens: Option<u64>,
+    pub(super) thinks: Thinks,
+    /// On Chat Completions it takes tools only with reasoning switched off.
+    pub(super) reasons_without_tools: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Thinks {
+    #[default]
+    Unknown,
+    Never,
+    /// Within a number of tokens.
+    ByBudget,
+    ByLevel,
+}
+
+impl Family {
+    /// A router's prefix, such as `anthropic/`, is passed over.
+    pub(super) fn of(id: &str) -> Self {
+        let id = id.rsplit('/').next().unwrap_or(id).to_lowercase();
+        let family = |window, output, thinks| Self {
+            context_window: Some(window),
+            max_output_tokens: Some(output),
+            thinks,
+            reasons_without_tools: false,
+        };
+        let is_small = id.contains("mini") || id.contains("nano");
+        match (id.split('-').next().unwrap_or_default(), version(&id)) {
+            ("claude", version) if version < (3, 7) => family(200_000, 4_096, Thinks::Never),
+            ("claude", (4, 0 | 1)) if id.contains("opus") => family(200_000, 32_000, Thinks::ByBudget),
+            ("claude", version) if version < (4, 6) => family(200_000, 64_000, Thinks::ByBudget),
+            ("claude", _) => family(1_000_000, 128_000, Thinks::ByLevel),
+            ("gemini", version) if version < (2, 5) => family(1_048_576, 8_192, Thinks::Never),
+            ("gemini", (2, _)) => family(1_048_576, 65_536, Thinks::ByBudget),
+            ("gemini", _) => family(1_048_576, 65_536, Thinks::ByLevel),
+            ("gpt", _) if id.starts_with("gpt-oss") => Self::default(),
+            ("gpt", (4, 1)) => family(1_047_576, 32_768, Thinks::Never),
+            ("gpt", _) if id.starts_with("gpt-4o") => family(128_000, 16_384, Thinks::Never),
+            ("gpt", (..=4, _)) => Self { context_window: None, ..family(0, 4_096, Thinks::Never) },
+            ("gpt", _) if id.contains("chat") => family(128_000, 16_384, Thinks::Unknown),
+            ("gpt", version) if version < (5, 4) => family(272_000, 128_000, Thinks::ByLevel),
+            ("gpt", _) => {
+                let window = if is_small { 272_000 } else { 922_000 };
+                Self { reasons_without_tools: true, ..family(window, 128_000, Thinks::ByLevel) }
+            }
+            ("o1" | "o3" | "o4", _) => family(200_000, 100_000, Thinks::ByLevel),
+            ("deepseek", _) if matches!(id.as_str(), "deepseek-chat" | "deepseek-reasoner") => {
+                family(131_072, 8_192, Thinks::Unknown)
+            }
+            ("deepseek", (4.., _)) => family(1_000_000, 393_216, Thinks::Unknown),
+            _ => Self::default(),
+        }
+    }
+}
+
+/// The first one or two small numbers: 4.6 in `claude-opus-4-6-20260205`. An id with none, such as
+/// `gemini-pro-latest`, is newer than all.
+fn version(id: &str) -> (u32, u32) {
+    let mut parts = id.split(['-', '.']).skip_while(|part| !part.contains(|c: char| c.is_ascii_digit()));
+    let major = parts.next().and_then(|part| part.trim_matches(char::is_alphabetic).parse().ok());
+    let minor = parts.next().filter(|part| part.len() == 1).and_then(|part| part.parse().ok());
+    (major.unwrap_or(u32::MAX), minor.unwrap_or(0))
+}
+
+/// The id as its maker spells it.
+pub(super) fn normalise(provider: &str, id: &str) -> String {
+    let id = id.trim();
+    match super::Known::find(provider).map_or("", |known| known.name) {
+        "anthropic" => id.to_lowercase().replace('.', "-"),
+        "gemini" => id.to_lowercase().trim_start_matches("models/").into(),
+        _ => id.into(),
+    }
+}

@@ -1,0 +1,95 @@
+use serde_json::{Value, json};
+
+use crate::providers::assembly::{Ending, Gathered, Reader, count, parse, text};
+use crate::providers::failure;
+use crate::{ErrorClass, ModelError};
+
+#[derive(Default)]
+pub(super) struct Items {
+    /// As they are to be sent back.
+    items: Vec<Value>,
+    /// Whether the message in progress has come as deltas.
+    has_streamed: bool,
+    pub(super) response_id: String,
+    /// What the server calls the calls, in order.
+    pub(super) call_ids: Vec<Value>,
+}
+
+impl Items {
+    /// Deltas may be partial or missing, so a call is taken only from its finished item.
+    fn take(&mut self, item: &Value, reply: &mut Gathered<'_>) {
+        let kept = match text(&item["type"]) {
+            "function_call" => {
+                let call = reply.call(text(&item["name"]));
+                reply.reply.calls[call].arguments = text(&item["arguments"]).into();
+                self.call_ids.push(item["call_id"].clone());
+                item.get("id")
+                    .map_or(json!({"type": "function_call"}), |id| json!({"type": "function_call", "id": id}))
+            }
+            "message" => {
+                let parts = item["content"].as_array().into_iter().flatten().filter(|_| !self.has_streamed);
+                parts.for_each(|part| reply.text(text(part.get("text").unwrap_or(&part["refusal"]))));
+                self.has_streamed = false;
+                item.clone()
+            }
+            "reasoning" if !text(&item["encrypted_content"]).is_empty() => {
+                reply.count(text(&item["encrypted_content"]).len());
+                item.clone()
+            }
+            _ => return reply.count(1),
+        };
+        self.items.push(kept);
+    }
+
+    fn end(&mut self, response: &Value, reply: &mut Gathered<'_>) {
+        if self.items.is_empty() {
+            response["output"].as_array().into_iter().flatten().for_each(|item| self.take(item, reply));
+        }
+        let (counts, usage) = (&response["usage"], &mut reply.reply.usage);
+        (usage.input_tokens, usage.output_tokens) =
+            (count(&counts["input_tokens"]), count(&counts["output_tokens"]));
+        usage.cache_read_tokens = count(&counts["input_tokens_details"]["cached_tokens"]);
+        usage.cache_write_tokens = count(&counts["input_tokens_details"]["cache_write_tokens"]);
+        self.response_id = text(&response["id"]).into();
+        reply.ending = Some(match response["incomplete_details"]["reason"].as_str() {
+            Some(reason @ "content_filter") => Ending::Failed(ErrorClass::ContentFilter, reason.into()),
+            None if response["status"] != "incomplete" => Ending::Whole,
+            _ => Ending::CutOff,
+        });
+    }
+}
+
+impl Reader for Items {
+    fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
+        let event: Value = parse(data)?;
+        let delta = text(&event["delta"]);
+        match text(&event["type"]).trim_start_matches("response.") {
+            "output_text.delta" | "refusal.delta" => {
+                self.has_streamed = true;
+                reply.text(delta);
+            }
+            "reasoning_summary_text.delta" | "reasoning_text.delta" => reply.thinking(delta),
+            "reasoning_summary_part.added" if !reply.reply.thinking.is_empty() => reply.thinking("\n\n"),
+            "function_call_arguments.delta" => reply.count(delta.len()),
+            "output_item.done" => self.take(&event["item"], reply),
+            "completed" | "incomplete" => self.end(&event["response"], reply),
+            "failed" => return Err(failure::in_stream(&event["response"]["error"])),
+            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_stream(&event)),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Reasoning is refused without the item that followed it, and an item's id without its reasoning.
+    fn native(mut self) -> Vec<Value> {
+        let is_reasoning = |item: &Value| item["type"] == "reasoning";
+        while self.items.pop_if(|item| is_reasoning(item)).is_some() {}
+        if !self.items.iter().any(is_reasoning) {
+            if self.items.iter().all(|item| item["phase"].is_null()) {
+                return Vec::new();
+            }
+            self.items.iter_mut().filter_map(Value::as_object_mut).for_each(|item| drop(item.remove("id")));
+        }
+        self.items
+    }
+}

@@ -1,0 +1,206 @@
+//! Sources of tokens that expire.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use reqwest::{Method, Url};
+use serde::Deserialize;
+
+use super::transport::Transport;
+use crate::{Error, ErrorClass, ExposeSecret, ModelError, SecretString, Token, TokenSource, async_trait};
+
+const TIME_TO_FETCH: Duration = Duration::from_secs(60);
+const MAX_ANSWER_BYTES: usize = 64 << 10;
+
+/// An answer of an OAuth token endpoint.
+#[derive(Deserialize)]
+struct Grant {
+    access_token: String,
+    expires_in: Option<u64>,
+    refresh_token: Option<String>,
+}
+
+impl Grant {
+    fn into_token(self) -> Token {
+        let token = Token::new(self.access_token, self.expires_in.map(Duration::from_secs));
+        self.refresh_token.into_iter().fold(token, Token::and_secret)
+    }
+}
+
+/// A shell command that prints a token: alone, or as JSON with `access_token` and `expires_in`.
+#[derive(Debug)]
+pub struct TokenCommand {
+    command: SecretString,
+    folder: PathBuf,
+}
+
+impl TokenCommand {
+    /// It runs in `folder`, with this process's environment.
+    pub fn new(command: impl Into<SecretString>, folder: impl Into<PathBuf>) -> Self {
+        Self { command: command.into(), folder: folder.into() }
+    }
+}
+
+#[async_trait]
+impl TokenSource for TokenCommand {
+    fn identity(&self) -> String {
+        self.command.expose_secret().into()
+    }
+
+    /// What the command printed is never quoted, since it may be a secret that we do not know.
+    async fn fetch(&self) -> Result<Token, ModelError> {
+        let failed = |how: String| {
+            ModelError::new(
+                ErrorClass::Auth,
+                format!("the command for a token {how}; run it yourself to see why"),
+            )
+        };
+        let mut command = tokio::process::Command::new("/bin/sh");
+        command
+            .args(["-c", self.command.expose_secret()])
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .kill_on_drop(true);
+        let output = tokio::time::timeout(TIME_TO_FETCH, command.output())
+            .await
+            .map_err(|_| failed(format!("took over {TIME_TO_FETCH:?}")))?;
+        let output = output.map_err(|error| {
+            ModelError::local(format!("the command for a token could not start: {error}"))
+        })?;
+        let printed = String::from_utf8_lossy(&output.stdout);
+        match (serde_json::from_str::<Grant>(&printed), printed.trim()) {
+            _ if !output.status.success() => Err(failed(format!("ended with {}", output.status))),
+            (Ok(grant), _) => Ok(grant.into_token()),
+            (_, token) if token.is_empty() || token.contains(char::is_whitespace) => {
+                Err(failed("did not print one token".into()))
+            }
+            (_, token) => Ok(Token::new(token, None)),
+        }
+    }
+}
+
+/// An OAuth refresh token, and where to exchange it.
+#[derive(Debug)]
+pub struct OAuthRefresh {
+    endpoint: Transport,
+    client_id: Option<String>,
+    client_secret: Option<SecretString>,
+    kept: Kept,
+}
+
+#[derive(Debug)]
+enum Kept {
+    /// As it was given, and the latest that the server has replaced it with.
+    InMemory(SecretString, Mutex<Option<SecretString>>),
+    InFile(PathBuf),
+}
+
+impl OAuthRefresh {
+    /// If the server replaces the refresh token, the new one lasts only as long as this process.
+    pub fn new(token_url: &str, refresh_token: impl Into<SecretString>) -> Result<Self, Error> {
+        Self::with(token_url, Kept::InMemory(refresh_token.into(), Mutex::default()))
+    }
+
+    /// The refresh token is read from this file each time, and a new one is written back to it.
+    pub fn in_file(token_url: &str, path: impl Into<PathBuf>) -> Result<Self, Error> {
+        Self::with(token_url, Kept::InFile(path.into()))
+    }
+
+    fn with(token_url: &str, kept: Kept) -> Result<Self, Error> {
+        let url = Url::parse(token_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut endpoint = Transport::new(
+            url.ok_or_else(|| Error::Invalid("token_url must look like https://host/token".into()))?,
+        );
+        endpoint.idle_timeout = TIME_TO_FETCH;
+        Ok(Self { endpoint, client_id: None, client_secret: None, kept })
+    }
+
+    /// Sets the client's id, and its secret if it has one.
+    pub fn client(self, id: impl Into<String>, secret: Option<SecretString>) -> Self {
+        Self { client_id: Some(id.into()), client_secret: secret, ..self }
+    }
+
+    async fn exchange(&self, refresh_token: &str) -> Result<Grant, ModelError> {
+        let client_secret = self.client_secret.as_ref().map(ExposeSecret::expose_secret);
+        let form = [
+            ("grant_type", Some("refresh_token")),
+            ("refresh_token", Some(refresh_token)),
+            ("client_id", self.client_id.as_deref()),
+            ("client_secret", client_secret),
+        ];
+        let request = self
+            .endpoint
+            .request(Method::POST, "", "", false)?
+            .header("accept", "application/json")
+            .form(&form);
+        let mut response = self.endpoint.send(request).await?;
+        if response.status().is_success() {
+            let unreadable = |_| {
+                ModelError::new(ErrorClass::Auth, format!("{} gave no access_token", self.endpoint.address()))
+            };
+            return serde_json::from_slice(&self.endpoint.body(&mut response, MAX_ANSWER_BYTES).await)
+                .map_err(unreadable);
+        }
+        let error = self.endpoint.refusal(response).await;
+        let said = [Some(refresh_token), client_secret]
+            .iter()
+            .flatten()
+            .fold(error.message, |said, secret| said.replace(secret, "[redacted]"));
+        Err(match error.is_passing || error.class == ErrorClass::RateLimit {
+            true => ModelError::new(error.class, format!("the token could not be refreshed: {said}")),
+            false => ModelError::new(
+                ErrorClass::Auth,
+                format!("the refresh token was refused: {said}; sign in again"),
+            ),
+        })
+    }
+}
+
+#[async_trait]
+impl TokenSource for OAuthRefresh {
+    fn identity(&self) -> String {
+        match &self.kept {
+            Kept::InMemory(first, _) => first.expose_secret().into(),
+            Kept::InFile(path) => path.display().to_string(),
+        }
+    }
+
+    async fn fetch(&self) -> Result<Token, ModelError> {
+        let unusable = |path: &Path, error| {
+            ModelError::new(ErrorClass::Auth, format!("cannot use {}: {error}", path.display()))
+        };
+        let current: SecretString = match &self.kept {
+            Kept::InMemory(first, latest) => latest.lock().clone().unwrap_or_else(|| first.clone()),
+            Kept::InFile(path) => {
+                let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
+                text.trim_start_matches('\u{feff}').trim().into()
+            }
+        };
+        let grant = self.exchange(current.expose_secret()).await?;
+        match (&self.kept, &grant.refresh_token) {
+            (Kept::InMemory(_, latest), Some(new)) => *latest.lock() = Some(new.as_str().into()),
+            (Kept::InFile(path), Some(new)) => {
+                replace_privately(path, new).map_err(|error| unusable(path, error))?
+            }
+            (_, None) => {}
+        }
+        Ok(self
+            .client_secret
+            .clone()
+            .into_iter()
+            .chain([current])
+            .fold(grant.into_token(), Token::and_secret))
+    }
+}
+
+/// The old token is void by now, so a crash must not leave half of the new one.
+fn replace_privately(path: &Path, token: &str) -> std::io::Result<()> {
+    let path = path.canonicalize()?;
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    writeln!(draft, "{token}")?;
+    draft.as_file().sync_all()?;
+    Ok(draft.persist(path).map(drop)?)
+}
