@@ -1,9 +1,12 @@
 //! The real binary, against a strict model server on loopback.
 
 mod bad_input;
+mod compacting;
 mod control;
 mod demo;
 mod killed;
+mod model_config;
+mod model_health;
 mod real_model;
 mod running;
 mod terminal;

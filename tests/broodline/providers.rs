@@ -1,7 +1,17 @@
 //! Models over HTTP, against a strict server on loopback.
 
+mod caching;
+mod every_api;
 mod failures;
+mod families;
+mod mocks;
+mod moving;
 mod openai_chat;
+mod options;
+mod quirks;
+mod stage;
+mod tokens;
+mod websocket;
 
 use std::time::Duration;
 

@@ -38,9 +38,38 @@ async fn a_real_model_delegates_a_read_and_the_job_survives_sigkill() {
 
     let resumed = project.command(&["resume"]).output().await.unwrap();
     assert!(resumed.status.success(), "{resumed:?}");
-    assert_contains(String::from_utf8_lossy(&resumed.stdout), &["TANGERINE-47"]);
+    let answer = String::from_utf8_lossy(&resumed.stdout);
+    println!("the model answered: {answer}");
+    assert_contains(answer, &["TANGERINE-47"]);
     assert_contains(
         project.run(&["log", child.as_str().unwrap()]).await.succeeded(),
         &["[restarted]", "[read, ok]"],
     );
+}
+
+#[tokio::test]
+async fn a_real_model_calls_a_tool_on_each_of_three_apis() {
+    let Ok(url) = std::env::var("BROODLINE_TEST_MODEL_URL") else {
+        return skip("BROODLINE_TEST_MODEL_URL is not set");
+    };
+    let model = std::env::var("BROODLINE_TEST_MODEL").unwrap_or("model".into());
+    for api in ["openai-chat", "openai-responses", "anthropic"] {
+        let project = Project::empty();
+        project.write("notes.txt", "The launch code is TANGERINE-47.\n");
+        let provider =
+            format!("api = \"{api}\"\nbase_url = \"{url}\"\ntemperature = 0\nmax_output_tokens = 200");
+        let limits = "[tools]\nallow = [\"read\"]\n[limits]\nmax_turns = 4";
+        project.write(
+            "broodline.toml",
+            format!("model = \"local/{model}\"\n[providers.local]\n{provider}\n{limits}"),
+        );
+
+        // A slow machine may take longer than `Project::run` waits.
+        let task = "Read the file notes.txt and tell me the launch code.";
+        let run = project.command(&["run", task]).output().await.unwrap();
+        assert!(run.status.success(), "{api}: {run:?}");
+        let answer = String::from_utf8_lossy(&run.stdout);
+        println!("{api}: the model answered: {answer}");
+        assert_contains(answer, &["TANGERINE-47"]);
+    }
 }

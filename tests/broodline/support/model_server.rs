@@ -1,5 +1,7 @@
 //! A Chat Completions server on loopback. It refuses what a real one refuses, and the test fails
-//! if it ever has to.
+//! if it ever has to. [`strict`] has one for each wire API.
+
+pub(crate) mod strict;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -246,7 +248,7 @@ impl Answer {
         Self::Status(status, Vec::new(), json!({"error": {"message": message}}).to_string())
     }
 
-    fn into_response(self, open: Open) -> Response<Body> {
+    fn into_response(self, open: impl Send + 'static) -> Response<Body> {
         let pieces = match self {
             Self::Stream(pieces) => pieces,
             Self::Status(status, headers, body) => {

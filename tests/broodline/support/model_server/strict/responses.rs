@@ -1,0 +1,144 @@
+//! OpenAI's Responses, with nothing stored.
+
+use serde_json::{Value, json};
+
+use super::checks::{Pairing, fields, filled, image, json_text, list, text, tool};
+use super::script::{Asked, End, Say, fragments};
+
+const OPTIONAL: &str = "instructions tools max_output_tokens temperature top_p reasoning include";
+
+pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
+    if asked.is_by_socket() {
+        fields(body, &format!("type model input store | previous_response_id {OPTIONAL}"))?;
+        require!(body["type"] == "response.create", "no such type of frame");
+    } else {
+        require!(asked.path == "/v1/responses", "no such path");
+        fields(body, &format!("model input store stream | {OPTIONAL}"))?;
+    }
+    (asked.model, asked.cap) = (filled(&body["model"])?, body["max_output_tokens"].as_u64());
+    asked.system = text(&body["instructions"]).into();
+    let reasons = asked.model.starts_with("gpt-5") && body["reasoning"]["effort"] != "none";
+    require!(!reasons || body["temperature"].is_null(), "a temperature cannot go with reasoning");
+    for offered in list(&body["tools"]) {
+        fields(offered, "type name parameters strict | description")?;
+        asked.tools.push(tool(&offered["name"], &offered["parameters"])?);
+    }
+    let (items, mut pairing, mut reasoned) = (list(&body["input"]), Pairing::default(), Vec::new());
+    require!(!items.is_empty(), "there is nothing to reply to");
+    for (place, item) in items.iter().enumerate() {
+        // An id is its kind, its response and its place. Those of a response that reasoned begin with `r`.
+        let response_of = |item: &Value| text(&item["id"]).split('_').nth(1).map(String::from);
+        if item["type"] != "reasoning"
+            && let Some(response) = response_of(item)
+        {
+            let is_parted = response.starts_with('r') && !reasoned.contains(&response);
+            require!(!is_parted, "{} came without its reasoning", item["id"]);
+        }
+        match text(&item["type"]) {
+            "reasoning" => {
+                fields(item, "type id summary encrypted_content")?;
+                asked.verify(&item["encrypted_content"], text(&item["id"]))?;
+                let follower = items.get(place + 1).and_then(response_of);
+                require!(follower == response_of(item), "{} came without its follower", item["id"]);
+                reasoned.extend(follower);
+            }
+            "function_call" => {
+                fields(item, "type call_id name arguments | id status")?;
+                json_text(&item["arguments"])?;
+                pairing.call(&item["call_id"], 64)?;
+            }
+            "function_call_output" => {
+                fields(item, "type call_id output")?;
+                pairing.result(&item["call_id"])?;
+                asked.results.push(content(&item["output"], "input_text", &mut asked.images)?);
+            }
+            "message" if item["role"] == "assistant" => {
+                let is_output = item["content"].is_array();
+                fields(
+                    item,
+                    if is_output {
+                        "type role content id status | phase"
+                    } else {
+                        "type role content | phase"
+                    },
+                )?;
+                asked.said.push(content(&item["content"], "output_text", &mut asked.images)?);
+            }
+            "message" if item["role"] == "user" => {
+                pairing.settled()?;
+                asked.told.push(content(&item["content"], "input_text", &mut asked.images)?);
+            }
+            _ => return Err(format!("this item cannot stand here: {item}")),
+        }
+    }
+    pairing.settled()
+}
+
+fn content(content: &Value, text_kind: &str, images: &mut Vec<String>) -> Result<String, String> {
+    let Some(parts) = content.as_array() else { return filled(content) };
+    let mut said = String::new();
+    for part in parts {
+        match text(&part["type"]) {
+            kind if kind == text_kind => said += &filled(&part["text"])?,
+            "input_image" => images.push(image(text(&part["image_url"]))?),
+            kind => return Err(format!("a part `{kind}` cannot stand here")),
+        }
+    }
+    Ok(said)
+}
+
+pub(super) fn write(asked: &Asked, say: &Say) -> Vec<Value> {
+    let response = format!("{}{}", if say.thinking.is_empty() { "p" } else { "r" }, asked.number);
+    let mut items = Vec::new();
+    if !say.thinking.is_empty() {
+        let id = format!("rs_{response}");
+        let mut item = json!({"type": "reasoning", "id": id, "summary": [{"type": "summary_text", "text": say.thinking}]});
+        if list(&asked.body["include"]).contains(&json!("reasoning.encrypted_content")) {
+            item["encrypted_content"] = asked.sign(&id).into();
+        }
+        items.push((item, "reasoning_summary_text", say.thinking.clone()));
+    }
+    if !say.text.is_empty() {
+        let item = json!({
+            "type": "message", "id": format!("msg_{response}"), "role": "assistant", "status": "completed",
+            "phase": if say.calls.is_empty() { "final_answer" } else { "commentary" },
+            "content": [{"type": "output_text", "text": say.text, "annotations": []}],
+        });
+        items.push((item, "output_text", say.text.clone()));
+    }
+    for (index, (name, arguments)) in say.calls.iter().enumerate() {
+        let item = json!({
+            "type": "function_call", "id": format!("fc_{response}_{index}"), "status": "completed",
+            "call_id": format!("call_{response}_{index}"), "name": name, "arguments": arguments.to_string(),
+        });
+        items.push((item, "function_call_arguments", arguments.to_string()));
+    }
+    let id = format!("resp_{response}");
+    let mut events = vec![json!({"type": "response.created", "response": {"id": id, "error": null}})];
+    for (index, (item, kind, whole)) in items.iter().enumerate() {
+        let partial = json!({"type": item["type"], "id": item["id"]});
+        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": partial}));
+        let delta =
+            |delta| json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta});
+        events.extend(fragments(whole).into_iter().map(delta));
+        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
+    }
+    let (status, reason, error) = match say.end {
+        End::Dropped => return events,
+        End::Whole => ("completed", None, None),
+        End::CutOff => ("incomplete", Some("max_output_tokens"), None),
+        End::Filtered => ("incomplete", Some("content_filter"), None),
+        End::Error(message) => ("failed", None, Some(json!({"message": message}))),
+    };
+    let response = json!({
+        "id": id, "status": status, "error": error,
+        "incomplete_details": reason.map(|reason| json!({"reason": reason})),
+        "output": items.into_iter().map(|(item, ..)| item).collect::<Vec<_>>(),
+        "usage": {
+            "input_tokens": 100, "input_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 25},
+            "output_tokens": 30, "output_tokens_details": {"reasoning_tokens": 10},
+        },
+    });
+    events.push(json!({"type": format!("response.{status}"), "response": response}));
+    events
+}
