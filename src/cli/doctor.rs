@@ -1,6 +1,8 @@
 //! `broodline doctor`. It changes nothing, and asks no model.
 
-use broodline::providers::ListingError;
+use std::collections::BTreeMap;
+
+use broodline::providers::{HttpModel, Listed, ListingError};
 use broodline::store::Sqlite;
 use broodline::{Model, Settings, Supervisor};
 use futures_util::future::join_all;
@@ -114,20 +116,32 @@ async fn check_provider(
         findings
             .extend(key.troubles().into_iter().map(|trouble| Finding::Note(format!("{subject}: {trouble}"))));
     }
-    // Only a note, since servers answer to more names than they list.
-    let mut ids: Vec<_> = survey.listed().into_iter().flatten().map(|model| model.id.clone()).collect();
-    for (named, _) in config.named_models() {
-        if config.split_model(named).is_ok_and(|(provider, _)| provider == name)
-            && let Ok(model) = providers.model(named, &Settings::new())
-            && !ids.iter().any(|id| id == model.id())
-            && let Some(nearest) = ids.iter().min_by_key(|id| strsim::levenshtein(id, model.id()))
-        {
-            findings.push(Finding::Note(format!(
-                "{} is not in its server's list; the nearest there is {nearest}",
-                model.name()
-            )));
-            ids.push(model.id().into());
-        }
-    }
+    let named = config.named_models().into_iter().map(|(named, _)| named);
+    let named = named.filter(|named| config.split_model(named).is_ok_and(|(provider, _)| provider == name));
+    let models = named.filter_map(|named| providers.model(named, &Settings::new()).ok());
+    let models: BTreeMap<_, _> = models.map(|model| (model.id().to_owned(), model)).collect();
+    let listed = survey.listed().unwrap_or_default();
+    findings.extend(models.values().flat_map(|model| check_model(model, listed)));
     findings
+}
+
+/// Only notes, since servers answer to more names than they list.
+fn check_model(model: &HttpModel, listed: &[Listed]) -> Vec<Finding> {
+    let (name, mut notes) = (model.name(), Vec::new());
+    let nearest = listed.iter().min_by_key(|it| strsim::levenshtein(&it.id, model.id()));
+    if let Some(Listed { id, .. }) = nearest.filter(|it| it.id != model.id()) {
+        notes.push(format!("{name} is not in its server's list; the nearest there is {id}"));
+    }
+    let remedy = format!("set context_window in [models.\"{name}\"]");
+    match (model.context_window(), nearest.filter(|it| it.id == model.id()).and_then(|it| it.context_window))
+    {
+        (None, None) => {
+            notes.push(format!("{name} has no known window, so it is compacted only on overflow; {remedy}"))
+        }
+        (ours, Some(reported)) if ours.is_none_or(|ours| ours > reported) => {
+            notes.push(format!("{name} has a window of {reported}, says its server; {remedy}"));
+        }
+        _ => {}
+    }
+    notes.into_iter().map(Finding::Note).collect()
 }

@@ -62,6 +62,12 @@ impl Profile {
             }
             _ => return Err("expected a list of keys in quotes, such as [\"${MY_KEY}\"]".into()),
         };
+        if table.client_secret.is_some() && table.client_id.is_none() {
+            return Err("`client_secret` needs a `client_id`".into());
+        }
+        if table.client_id.is_some() && table.token_url.is_none() {
+            return Err("`client_id` goes only with `token_url`".into());
+        }
         let client = table.client_id.map(|id| (id, table.client_secret.map(SecretString::from)));
         let kind = match (
             table.key,
@@ -87,7 +93,10 @@ impl Profile {
 
     /// `folder` is the config's.
     pub(super) fn key(&self, folder: &Path) -> Result<Key, String> {
-        let reveal = |secret: &SecretString| expand(secret.expose_secret());
+        let reveal = |secret: &SecretString| match expand(secret.expose_secret())? {
+            blank if blank.is_empty() => Err("has a key or a secret that is empty".to_owned()),
+            secret => Ok(secret),
+        };
         let (key, name) = match &self.kind {
             Kind::Fixed(key) => (Key::from(reveal(key)?), variables(key.expose_secret()).next()),
             Kind::Command(command) => (Key::expiring(TokenCommand::new(command.clone(), folder)), None),

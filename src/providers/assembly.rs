@@ -88,8 +88,9 @@ impl<'a, R: Reader> Assembly<'a, R> {
             ending => reply.cut_off = ending != Some(Ending::Whole),
         }
         let native = Native { api: self.call.model.provider.api, parts: self.reader.native() };
+        // The calls of a cut-off reply are dropped, and thinking is refused without what it led to.
         reply.native = Some(native)
-            .filter(|native| !native.parts.is_empty())
+            .filter(|native| !native.parts.is_empty() && !reply.cut_off)
             .and_then(|native| serde_json::to_string(&native).ok());
         Ok(reply)
     }

@@ -14,6 +14,9 @@ use crate::{Image, Message, Model, ModelError, Reply, Request, Thinking, ToolCal
 
 /// What the user's `params` may not replace, since the conversation depends on it.
 const OURS: [&str; 7] = ["model", "messages", "input", "contents", "tools", "stream", "previous_response_id"];
+/// Each place in which some API takes the cap on a reply.
+const CAPS: [&str; 4] =
+    ["/max_tokens", "/max_completion_tokens", "/max_output_tokens", "/generationConfig/maxOutputTokens"];
 
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
@@ -78,9 +81,22 @@ impl<'a> Call<'a> {
         self.request.thinking.filter(|_| self.model.family.thinks != Thinks::Never)
     }
 
+    /// A provider's one setting serves all its models, so it is left out for those that refuse it.
+    pub(super) fn temperature(&self) -> Option<f64> {
+        let (provider, thinks_unasked) = (&self.model.provider, self.model.family.thinks == Thinks::ByLevel);
+        let may_think = self.thinking().map_or(thinks_unasked, |level| level != Thinking::Off);
+        let is_refused = match provider.api {
+            Api::OpenAiChat => may_think && (provider.quirks.is_openai || provider.quirks.needs_reasoning),
+            Api::OpenAiResponses => may_think,
+            Api::Anthropic => may_think || thinks_unasked,
+            Api::Gemini => false,
+        };
+        provider.options.temperature.filter(|_| !is_refused)
+    }
+
     /// The cap that the budget or the config asks for, within what the model can give.
     pub(super) fn output_cap(&self) -> Option<u64> {
-        let configured = self.model.provider.options.max_output_tokens;
+        let configured = self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0);
         let most = configured.or(self.model.family.max_output_tokens).unwrap_or(u64::MAX);
         self.request.max_output_tokens.or(configured).map(|cap| self.within_window(cap.min(most)))
     }
@@ -104,10 +120,21 @@ impl<'a> Call<'a> {
     pub(super) fn finish_body(&self, body: Value) -> Map<String, Value> {
         let Value::Object(mut body) = body else { return Map::new() };
         prune(&mut body);
-        let mut params = self.model.provider.options.params.clone();
-        params.retain(|name, _| !OURS.contains(&name.as_str()));
-        merge(&mut body, params);
+        merge(&mut body, self.params());
         body
+    }
+
+    /// A cap among them is held to the budget like any other.
+    fn params(&self) -> Map<String, Value> {
+        let mut params = Value::Object(self.model.provider.options.params.clone());
+        for place in CAPS {
+            if let (Some(cap), Some(most)) = (params.pointer_mut(place), self.request.max_output_tokens) {
+                *cap = cap.as_u64().filter(|cap| (1..most).contains(cap)).unwrap_or(most).into();
+            }
+        }
+        let Value::Object(mut params) = params else { return Map::new() };
+        params.retain(|name, _| !OURS.contains(&name.as_str()));
+        params
     }
 }
 

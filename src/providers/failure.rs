@@ -3,7 +3,7 @@
 //! Statuses mislead: no credit arrives as 400, 403 and 429, and a full window as 500. So the words
 //! and codes of the error are tried first, and the status decides only what they leave open.
 
-use reqwest::header::HeaderMap;
+use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value;
 
 use super::retry_hint;
@@ -79,7 +79,10 @@ const RULES: &[Rule] = &[
             "input+too long",
             "prompt+exceed+token",
             "input+token+exceed",
+            "prompt+exceed+length",
+            "input length",
             "maximum prompt length",
+            "maximum model length",
             "token limit+exceed",
             "too many tokens",
             "request too large",
@@ -95,6 +98,8 @@ const RULES: &[Rule] = &[
             "content policy",
             "content management policy",
             "usage polic",
+            "policy violation",
+            "bio policy",
             "inappropriate content",
             "data inspection",
             "moderation",
@@ -117,6 +122,9 @@ const RULES: &[Rule] = &[
             "unauthenticated",
             "unauthorized",
             "token+expired",
+            "organization+disabled",
+            "account+deactivated",
+            "account+suspended",
         ],
     ),
     (
@@ -130,6 +138,7 @@ const RULES: &[Rule] = &[
             "effort+unsupported",
             "reasoning effort+invalid",
             "reasoning effort+unrecognized",
+            "thinking level+invalid",
             "reasoning is mandatory",
             "thinking+cannot be disabled",
             "only works in thinking mode",
@@ -160,6 +169,9 @@ const RULES: &[Rule] = &[
     (ErrorClass::BadRequest, &["requires+flag", "requires+to be set", "image+not supported"]),
 ];
 
+/// With no status to go by, these show that the same request would fail again.
+const FAULTS_OF_A_REQUEST: [&str; 5] = ["invalid", "unsupported", "mismatch", "bad request", "image"];
+
 /// What an error body says.
 #[derive(Default)]
 struct Said {
@@ -169,20 +181,19 @@ struct Said {
     words: String,
     /// A status that it carries inside, as errors within a stream do.
     status: Option<u16>,
+    /// On a socket, they too come inside.
+    headers: HeaderMap,
 }
 
 pub(super) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
-    let said = match serde_json::from_str(body) {
+    let mut said = match serde_json::from_str(body) {
         Ok(json) => Said::from_json(&json),
         // A proxy's page says nothing of the request, and any word may be in its markup.
         Err(_) if body.trim_start().starts_with('<') => Said::default(),
-        Err(_) => Said { message: body.into(), words: body.into(), status: None },
+        Err(_) => Said { message: body.into(), words: body.into(), ..Said::default() },
     };
-    let mut error = said.into_error(Some(status));
-    error.retry_after = retry_hint::in_headers(headers).or(error.retry_after);
-    let should_retry = headers.get("x-should-retry").and_then(|value| value.to_str().ok()?.parse().ok());
-    error.is_passing = should_retry.unwrap_or(error.is_passing);
-    error
+    said.headers.extend(headers.clone());
+    said.into_error(Some(status))
 }
 
 /// An error that came as an event, after a 200.
@@ -209,6 +220,12 @@ impl Said {
         match (field, json) {
             // The model's own output, echoed: its words say nothing of the error.
             ("failed_generation" | "input" | "output", _) => {}
+            ("headers", Value::Object(fields)) => {
+                let header = |(name, value): (&String, &Value)| {
+                    Some((HeaderName::try_from(name).ok()?, value.as_str()?.parse().ok()?))
+                };
+                self.headers.extend(fields.iter().filter_map(header));
+            }
             (_, Value::Object(fields)) => fields.iter().for_each(|(field, value)| self.gather(field, value)),
             (_, Value::Array(items)) => items.iter().for_each(|item| self.gather(field, item)),
             // A router passes on the real provider's error as a string.
@@ -216,7 +233,7 @@ impl Said {
                 self.gather("error", &inner)
             }
             (_, Value::String(text)) => {
-                if matches!(field, "message" | "error" | "detail" | "msg" | "raw")
+                if matches!(field, "message" | "error" | "error_description" | "detail" | "msg" | "raw")
                     && !self.message.contains(text)
                 {
                     self.message += if self.message.is_empty() { "" } else { ": " };
@@ -243,13 +260,15 @@ impl Said {
         let class = match (by_words, http_status.or(self.status)) {
             // Waiting is the only sense that a 429 makes, unless it is about money or load.
             (Some(class @ (ErrorClass::Billing | ErrorClass::Overloaded)), Some(429)) => class,
-            (_, Some(429)) => ErrorClass::RateLimit,
+            (_, Some(429)) | (Some(ErrorClass::RateLimit), _) => ErrorClass::RateLimit,
+            // It may well advise a shorter request, but no compaction pays the bill.
+            (_, Some(402)) => ErrorClass::Billing,
             // A gateway that cannot reach its own authentication service has refused no key.
             (Some(ErrorClass::Auth), Some(500..)) => ErrorClass::Server,
             (Some(class), _) => class,
             (None, Some(status)) => by_status(status),
             (None, None) if words.contains("timeout") || words.contains("timed out") => ErrorClass::Timeout,
-            (None, None) if words.contains("invalid") => ErrorClass::BadRequest,
+            (None, None) if FAULTS_OF_A_REQUEST.iter().any(shows) => ErrorClass::BadRequest,
             (None, None) => ErrorClass::Server,
         };
         let said = if self.message.is_empty() { &self.words } else { &self.message };
@@ -261,10 +280,12 @@ impl Said {
         let status = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
         let message = format!("{} ({status}{})", said.trim_end(), next_step(class));
         let mut error = ModelError::new(class, message.trim_start());
-        error.retry_after = retry_hint::in_words(&words);
+        error.retry_after = retry_hint::in_headers(&self.headers).or_else(|| retry_hint::in_words(&words));
         error.is_too_large = class == ErrorClass::RateLimit && exceeds_limit_alone(&words);
         // The server could not parse what the model wrote, and the next sample may be sound.
         error.is_passing |= words.contains("tool use failed");
+        let should_retry = self.headers.get("x-should-retry").and_then(|it| it.to_str().ok()?.parse().ok());
+        error.is_passing = should_retry.unwrap_or(error.is_passing);
         error
     }
 }
@@ -272,7 +293,6 @@ impl Said {
 fn by_status(status: u16) -> ErrorClass {
     match status {
         401 | 403 => ErrorClass::Auth,
-        402 => ErrorClass::Billing,
         404 => ErrorClass::ModelNotFound,
         408 | 499 | 504 | 522 | 524 => ErrorClass::Timeout,
         413 => ErrorClass::ContextOverflow,

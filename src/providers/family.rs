@@ -1,6 +1,8 @@
 //! What a model's id says of it. The rules go by family and version, so that a model newer than this
 //! file gets the settings of the newest that it knows.
 
+use super::{Api, Known};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Family {
     pub(super) context_window: Option<u64>,
@@ -21,9 +23,10 @@ pub(super) enum Thinks {
 }
 
 impl Family {
-    /// A router's prefix, such as `anthropic/`, is passed over.
+    /// A router's prefix, such as `anthropic/`, is passed over, as is a suffix such as `:online`.
     pub(super) fn of(id: &str) -> Self {
         let id = id.rsplit('/').next().unwrap_or(id).to_lowercase();
+        let id = id.split([':', '@']).next().unwrap_or_default();
         let family = |window, output, thinks| Self {
             context_window: Some(window),
             max_output_tokens: Some(output),
@@ -31,7 +34,7 @@ impl Family {
             reasons_without_tools: false,
         };
         let is_small = id.contains("mini") || id.contains("nano");
-        match (id.split('-').next().unwrap_or_default(), version(&id)) {
+        match (id.split('-').next().unwrap_or_default(), version(id)) {
             ("claude", version) if version < (3, 7) => family(200_000, 4_096, Thinks::Never),
             ("claude", (4, 0 | 1)) if id.contains("opus") => family(200_000, 32_000, Thinks::ByBudget),
             ("claude", version) if version < (4, 6) => family(200_000, 64_000, Thinks::ByBudget),
@@ -42,7 +45,8 @@ impl Family {
             ("gpt", _) if id.starts_with("gpt-oss") => Self::default(),
             ("gpt", (4, 1)) => family(1_047_576, 32_768, Thinks::Never),
             ("gpt", _) if id.starts_with("gpt-4o") => family(128_000, 16_384, Thinks::Never),
-            ("gpt", (..=4, _)) => Self { context_window: None, ..family(0, 4_096, Thinks::Never) },
+            // One host writes 3.5 as 35.
+            ("gpt", (..=4 | 35, _)) => Self { context_window: None, ..family(0, 4_096, Thinks::Never) },
             ("gpt", _) if id.contains("chat") => family(128_000, 16_384, Thinks::Unknown),
             ("gpt", version) if version < (5, 4) => family(272_000, 128_000, Thinks::ByLevel),
             ("gpt", _) => {
@@ -50,10 +54,13 @@ impl Family {
                 Self { reasons_without_tools: true, ..family(window, 128_000, Thinks::ByLevel) }
             }
             ("o1" | "o3" | "o4", _) => family(200_000, 100_000, Thinks::ByLevel),
-            ("deepseek", _) if matches!(id.as_str(), "deepseek-chat" | "deepseek-reasoner") => {
+            ("deepseek", _) if matches!(id, "deepseek-chat" | "deepseek-reasoner") => {
                 family(131_072, 8_192, Thinks::Unknown)
             }
-            ("deepseek", (4.., _)) => family(1_000_000, 393_216, Thinks::Unknown),
+            // Without the `v`, the number is a size.
+            ("deepseek", (4.., _)) if id.starts_with("deepseek-v") => {
+                family(1_000_000, 393_216, Thinks::Unknown)
+            }
             _ => Self::default(),
         }
     }
@@ -64,16 +71,17 @@ impl Family {
 fn version(id: &str) -> (u32, u32) {
     let mut parts = id.split(['-', '.']).skip_while(|part| !part.contains(|c: char| c.is_ascii_digit()));
     let major = parts.next().and_then(|part| part.trim_matches(char::is_alphabetic).parse().ok());
-    let minor = parts.next().filter(|part| part.len() == 1).and_then(|part| part.parse().ok());
+    let minor = parts.next().filter(|part| part.len() <= 2).and_then(|part| part.parse().ok());
     (major.unwrap_or(u32::MAX), minor.unwrap_or(0))
 }
 
 /// The id as its maker spells it.
-pub(super) fn normalise(provider: &str, id: &str) -> String {
+pub(super) fn normalise(provider: &str, api: Api, id: &str) -> String {
     let id = id.trim();
-    match super::Known::find(provider).map_or("", |known| known.name) {
+    match Known::find(provider).map_or("", |known| known.name) {
         "anthropic" => id.to_lowercase().replace('.', "-"),
         "gemini" => id.to_lowercase().trim_start_matches("models/").into(),
+        _ if api == Api::Gemini => id.trim_start_matches("models/").into(),
         _ => id.into(),
     }
 }

@@ -110,7 +110,7 @@ const OTHER_NAMES: [(&str, &str); 5] = [
 ];
 
 /// How the ids of a provider's own models begin.
-const MAKERS: [(&str, &str); 9] = [
+const MAKERS: [(&str, &str); 11] = [
     ("claude-", "anthropic"),
     ("deepseek-", "deepseek"),
     ("gemini-", "gemini"),
@@ -119,7 +119,9 @@ const MAKERS: [(&str, &str); 9] = [
     ("grok-", "xai"),
     ("kimi-", "moonshot"),
     ("mistral-", "mistral"),
+    ("o1", "openai"),
     ("o3", "openai"),
+    ("o4", "openai"),
 ];
 
 impl Known {

@@ -25,7 +25,7 @@ pub struct ModelOptions {
     pub context_window: Option<u64>,
     /// The cap on a reply.
     pub max_output_tokens: Option<u64>,
-    /// Left out where the provider refuses it beside thinking.
+    /// Left out where the provider refuses it, as most do beside thinking.
     pub temperature: Option<f64>,
     /// More fields for the body of each request, merged into it.
     pub params: Map<String, Value>,
@@ -35,7 +35,7 @@ pub struct ModelOptions {
 
 impl HttpModel {
     pub(super) fn new(provider: Provider, id: &str) -> Self {
-        let id = normalise(&provider.name, id);
+        let id = normalise(&provider.name, provider.api, id);
         Self { name: format!("{}/{id}", provider.name), family: Family::of(&id), id, provider }
     }
 

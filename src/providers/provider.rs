@@ -13,6 +13,8 @@ use crate::{Error, ErrorClass, ExposeSecret, Key, Keys, ModelError, SecretString
 
 /// Still served, and the one that compatible servers implement.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
+/// Anything shorter would be found in ordinary words.
+const SHORTEST_SECRET: usize = 4;
 
 /// A wire format.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -180,16 +182,10 @@ impl Provider {
             _ => "",
         };
         let headers = self.headers(secret.as_ref(), key.is_some_and(Key::is_token))?;
-        let listing =
-            self.transport.get_json("models", page_size, headers).await.map_err(|error| {
-                match (error, &secret) {
-                    (ListingError::Failed(mut error), Some(secret)) => {
-                        error.message = error.message.replace(secret.expose_secret(), "[redacted]");
-                        error.into()
-                    }
-                    (error, _) => error,
-                }
-            })?;
+        let listing = match self.transport.get_json("models", page_size, headers.clone()).await {
+            Err(ListingError::Failed(error)) => return Err(without_secrets(error, &headers).into()),
+            listing => listing?,
+        };
         let models = listing["data"].as_array().or(listing["models"].as_array()).or(listing.as_array());
         Ok(models.ok_or(ListingError::Unsupported)?.iter().filter_map(listed).collect())
     }
@@ -218,7 +214,19 @@ impl Provider {
 fn listed(model: &Value) -> Option<Listed> {
     let id = model["id"].as_str().or_else(|| Some(model["name"].as_str()?.trim_start_matches("models/")))?;
     let fields = ["context_length", "context_window", "max_model_len", "max_input_tokens", "inputTokenLimit"];
-    Some(Listed { id: id.into(), context_window: fields.iter().find_map(|field| model[field].as_u64()) })
+    let window = fields.iter().find_map(|field| model[field].as_u64()).or(model["meta"]["n_ctx"].as_u64());
+    Some(Listed { id: id.into(), context_window: window })
+}
+
+/// No supervisor sees a listing, so none removes the keys that its error quotes.
+fn without_secrets(mut error: ModelError, headers: &HeaderMap) -> ModelError {
+    let values = headers.values().filter(|value| value.is_sensitive());
+    // What follows a scheme such as `Bearer` is the secret.
+    let secrets = values.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
+    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+        error.message = error.message.replace(secret, "[redacted]");
+    }
+    error
 }
 
 /// Marked so that no log shows it.

@@ -1,5 +1,6 @@
 //! Sources of tokens that expire.
 
+use std::fs::{File, TryLockError};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
@@ -8,24 +9,36 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use reqwest::{Method, Url};
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::transport::Transport;
 use crate::{Error, ErrorClass, ExposeSecret, ModelError, SecretString, Token, TokenSource, async_trait};
 
 const TIME_TO_FETCH: Duration = Duration::from_secs(60);
+const TIME_BETWEEN_TRIES: Duration = Duration::from_millis(20);
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
 /// An answer of an OAuth token endpoint.
 #[derive(Deserialize)]
 struct Grant {
     access_token: String,
-    expires_in: Option<u64>,
+    /// Seconds, as a number or as text.
+    #[serde(default)]
+    expires_in: Value,
     refresh_token: Option<String>,
 }
 
 impl Grant {
+    fn read(json: &[u8]) -> Option<Self> {
+        let mut grant: Self = serde_json::from_slice(json).ok()?;
+        grant.refresh_token.take_if(|token| token.trim().is_empty());
+        (!grant.access_token.trim().is_empty()).then_some(grant)
+    }
+
     fn into_token(self) -> Token {
-        let token = Token::new(self.access_token, self.expires_in.map(Duration::from_secs));
+        let seconds = self.expires_in.as_f64().or_else(|| self.expires_in.as_str()?.trim().parse().ok());
+        let lifetime = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        let token = Token::new(self.access_token, lifetime);
         self.refresh_token.into_iter().fold(token, Token::and_secret)
     }
 }
@@ -71,10 +84,12 @@ impl TokenSource for TokenCommand {
             ModelError::local(format!("the command for a token could not start: {error}"))
         })?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        match (serde_json::from_str::<Grant>(&printed), printed.trim()) {
+        match (Grant::read(&output.stdout), printed.trim()) {
             _ if !output.status.success() => Err(failed(format!("ended with {}", output.status))),
-            (Ok(grant), _) => Ok(grant.into_token()),
-            (_, token) if token.is_empty() || token.contains(char::is_whitespace) => {
+            (Some(grant), _) => Ok(grant.into_token()),
+            (_, token)
+                if token.is_empty() || token.starts_with('{') || token.contains(char::is_whitespace) =>
+            {
                 Err(failed("did not print one token".into()))
             }
             (_, token) => Ok(Token::new(token, None)),
@@ -138,24 +153,25 @@ impl OAuthRefresh {
             .form(&form);
         let mut response = self.endpoint.send(request).await?;
         if response.status().is_success() {
-            let unreadable = |_| {
+            let unreadable = || {
                 ModelError::new(ErrorClass::Auth, format!("{} gave no access_token", self.endpoint.address()))
             };
-            return serde_json::from_slice(&self.endpoint.body(&mut response, MAX_ANSWER_BYTES).await)
-                .map_err(unreadable);
+            return Grant::read(&self.endpoint.body(&mut response, MAX_ANSWER_BYTES).await)
+                .ok_or_else(unreadable);
         }
-        let error = self.endpoint.refusal(response).await;
+        let mut error = self.endpoint.refusal(response).await;
         let said = [Some(refresh_token), client_secret]
             .iter()
             .flatten()
             .fold(error.message, |said, secret| said.replace(secret, "[redacted]"));
-        Err(match error.is_passing || error.class == ErrorClass::RateLimit {
-            true => ModelError::new(error.class, format!("the token could not be refreshed: {said}")),
-            false => ModelError::new(
-                ErrorClass::Auth,
-                format!("the refresh token was refused: {said}; sign in again"),
-            ),
-        })
+        if error.is_passing || error.class == ErrorClass::RateLimit {
+            error.message = format!("the token could not be refreshed: {said}");
+            return Err(error);
+        }
+        Err(ModelError::new(
+            ErrorClass::Auth,
+            format!("the refresh token was refused: {said}; sign in again"),
+        ))
     }
 }
 
@@ -172,6 +188,7 @@ impl TokenSource for OAuthRefresh {
         let unusable = |path: &Path, error| {
             ModelError::new(ErrorClass::Auth, format!("cannot use {}: {error}", path.display()))
         };
+        let _turn = if let Kept::InFile(path) = &self.kept { take_turn(path).await } else { None };
         let current: SecretString = match &self.kept {
             Kept::InMemory(first, latest) => latest.lock().clone().unwrap_or_else(|| first.clone()),
             Kept::InFile(path) => {
@@ -179,6 +196,9 @@ impl TokenSource for OAuthRefresh {
                 text.trim_start_matches('\u{feff}').trim().into()
             }
         };
+        if current.expose_secret().is_empty() {
+            return Err(ModelError::new(ErrorClass::Auth, "the refresh token is empty; sign in again"));
+        }
         let grant = self.exchange(current.expose_secret()).await?;
         match (&self.kept, &grant.refresh_token) {
             (Kept::InMemory(_, latest), Some(new)) => *latest.lock() = Some(new.as_str().into()),
@@ -194,6 +214,18 @@ impl TokenSource for OAuthRefresh {
             .chain([current])
             .fold(grant.into_token(), Token::and_secret))
     }
+}
+
+/// Two processes must not spend one refresh token, for which a server may revoke them all. The folder
+/// is locked, since the file gets replaced. Where no lock can be had, the refresh goes ahead without.
+async fn take_turn(path: &Path) -> Option<File> {
+    let folder = File::open(path.canonicalize().ok()?.parent()?).ok()?;
+    let locked = async {
+        while let Err(TryLockError::WouldBlock) = folder.try_lock() {
+            tokio::time::sleep(TIME_BETWEEN_TRIES).await;
+        }
+    };
+    tokio::time::timeout(TIME_TO_FETCH, locked).await.ok().map(|()| folder)
 }
 
 /// The old token is void by now, so a crash must not leave half of the new one.

@@ -32,7 +32,6 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
         .take(2)
         .for_each(|(_, blocks)| mark_for_cache(blocks.last_mut()));
 
-    let is_thinking = thinking["type"].as_str().is_some_and(|kind| kind != "disabled");
     call.finish_body(json!({
         "model": model.id,
         "stream": true,
@@ -42,7 +41,7 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
         "messages": turns.into_iter().map(|(role, content)| json!({"role": role, "content": content})).collect::<Vec<_>>(),
         "thinking": thinking,
         "output_config": {"effort": effort},
-        "temperature": model.provider.options.temperature.filter(|_| !is_thinking),
+        "temperature": call.temperature(),
     }))
 }
 
@@ -55,7 +54,8 @@ fn thinking(call: Call<'_>, max_tokens: u64, turns: &[(&str, Vec<Value>)]) -> (V
         None => (Value::Null, None),
         Some(Thinking::Off) => (json!({"type": "disabled"}), None),
         Some(level) if call.model.family.thinks == Thinks::ByLevel => {
-            (json!({"type": "adaptive"}), Some(effort(level.max(Thinking::Low))))
+            // Unasked, the newer of these models send a signature and no text.
+            (json!({"type": "adaptive", "display": "summarized"}), Some(effort(level.max(Thinking::Low))))
         }
         Some(level) => {
             let budget = thinking_budget(level).min(max_tokens / 4 * 3);

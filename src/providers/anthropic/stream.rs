@@ -90,6 +90,8 @@ impl Reader for Blocks {
                 reply.ending.get_or_insert(match reason.as_str() {
                     "refusal" => Ending::Failed(ErrorClass::ContentFilter, reason),
                     "model_context_window_exceeded" => Ending::Failed(ErrorClass::ContextOverflow, reason),
+                    // The next sample may well be sound.
+                    "schema_enforcement_failed" => Ending::Failed(ErrorClass::Server, reason),
                     "max_tokens" | "pause_turn" => Ending::CutOff,
                     _ => Ending::Whole,
                 });

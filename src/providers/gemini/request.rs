@@ -14,7 +14,7 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
     let thinking = call.thinking().map(|level| {
         let shown = level != Thinking::Off;
         if is_third_or_later(call) {
-            json!({"includeThoughts": shown, "thinkingLevel": level.clamp(Thinking::Minimal, Thinking::High).to_string().to_uppercase()})
+            json!({"includeThoughts": shown, "thinkingLevel": level.clamp(Thinking::Minimal, Thinking::XHigh).to_string().to_uppercase()})
         } else {
             json!({"includeThoughts": shown, "thinkingBudget": thinking_budget(level)})
         }
@@ -25,7 +25,7 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
         "tools": (!declarations.is_empty()).then(|| json!([{"functionDeclarations": declarations}])),
         "generationConfig": {
             "maxOutputTokens": call.output_cap(),
-            "temperature": call.model.provider.options.temperature,
+            "temperature": call.temperature(),
             "thinkingConfig": thinking,
         },
     }))

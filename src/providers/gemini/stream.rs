@@ -60,18 +60,18 @@ impl Reader for Parts {
             .into_iter()
             .flatten()
             .for_each(|part| self.take(part, reply));
-        if let Some(reason) = event["promptFeedback"]["blockReason"].as_str() {
+        if let Some(reason) = given(&event["promptFeedback"]["blockReason"]) {
             reply.ending = Some(Ending::Failed(ErrorClass::ContentFilter, reason.into()));
         }
-        if let Some(reason) =
-            candidate["finishReason"].as_str().filter(|reason| *reason != "FINISH_REASON_UNSPECIFIED")
-        {
+        if let Some(reason) = given(&candidate["finishReason"]) {
             reply.ending.get_or_insert(match reason.trim_start_matches("IMAGE_") {
                 "STOP" => Ending::Whole,
-                "MAX_TOKENS" => Ending::CutOff,
-                "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" => {
-                    Ending::Failed(ErrorClass::ContentFilter, reason.into())
-                }
+                "MAX_TOKENS" | "CONTINUATION" => Ending::CutOff,
+                "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE"
+                | "ESCALATION" | "MODEL_ARMOR" => Ending::Failed(ErrorClass::ContentFilter, reason.into()),
+                // The account is barred.
+                "PUP_LIMITED_DISABLED" => Ending::Failed(ErrorClass::Auth, reason.into()),
+                "MISSING_THOUGHT_SIGNATURE" => Ending::Failed(ErrorClass::BadRequest, reason.into()),
                 // Such as a malformed call, which the next sample may get right.
                 _ => Ending::Failed(ErrorClass::Server, reason.into()),
             });
@@ -79,11 +79,20 @@ impl Reader for Parts {
         Ok(())
     }
 
-    fn native(self) -> Vec<Value> {
+    fn native(mut self) -> Vec<Value> {
+        self.parts.retain(|part| {
+            part.get("thoughtSignature").is_some()
+                || part["text"].as_str().is_none_or(|said| !said.trim().is_empty())
+        });
         let is_needed = self
             .parts
             .iter()
             .any(|part| part.get("thoughtSignature").or(part["functionCall"].get("id")).is_some());
         if is_needed { self.parts } else { Vec::new() }
     }
+}
+
+/// Each of Gemini's lists of reasons has one that means none.
+fn given(reason: &Value) -> Option<&str> {
+    reason.as_str().filter(|reason| !reason.ends_with("_UNSPECIFIED"))
 }

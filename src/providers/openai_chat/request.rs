@@ -68,11 +68,13 @@ impl<'a> Body<'a> {
             "model": model.id,
             "stream": true,
             "stream_options": {"include_usage": (!quirks.is_strict).then_some(true)},
-            "temperature": model.provider.options.temperature,
+            "temperature": call.temperature(),
             "prompt_cache_key": call.cache_key(),
         });
-        settings[if quirks.is_openai { "max_completion_tokens" } else { "max_tokens" }] =
-            call.output_cap().into();
+        // A server that wants the newer name refuses the older one beside it.
+        let is_newer =
+            quirks.is_openai || model.provider.options.params.contains_key("max_completion_tokens");
+        settings[if is_newer { "max_completion_tokens" } else { "max_tokens" }] = call.output_cap().into();
         let must_not_reason =
             quirks.is_openai && model.family.reasons_without_tools && !call.request.tools.is_empty();
         if let Some(level) = if must_not_reason { Some(Thinking::Off) } else { call.thinking() } {
@@ -151,7 +153,7 @@ fn assistant<'a>(call: Call<'a>, reply: &'a Message) -> Turn<'a> {
     }
     let calls = reply.calls().iter();
     Turn::Assistant {
-        content: Some(reply.text()).filter(|text| !text.is_empty()),
+        content: Some(reply.text()).filter(|text| !text.trim().is_empty()),
         tool_calls: calls
             .map(|call| Function {
                 id: Some(call.id),
@@ -182,5 +184,48 @@ impl Turn<'_> {
         if let Content::Parts(parts) = content {
             parts[0]["cache_control"] = json!({"type": "ephemeral"});
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::providers::{Api, HttpModel, ModelOptions, Provider};
+    use crate::store::Memory;
+    use crate::{Agent, Model, ModelError, Reply, Request, Supervisor, async_trait};
+
+    /// Sends nothing, and answers with the settings that it would have sent.
+    struct Echo(HttpModel);
+
+    #[async_trait]
+    impl Model for Echo {
+        fn name(&self) -> &str {
+            "echo"
+        }
+
+        async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
+            let call =
+                Call { model: &self.0, request: &request, replays_native: true, shows_tool_images: true };
+            Ok(Reply::text(Value::from(Body::new(call).settings).to_string()))
+        }
+    }
+
+    /// These quirks go by the host, so no mock can show them.
+    #[tokio::test]
+    async fn only_openai_itself_gets_a_cache_key_the_newer_cap_and_no_reasoning_beside_tools() {
+        let options = ModelOptions { max_output_tokens: Some(300), ..ModelOptions::default() };
+        let mut sent = Vec::new();
+        for url in ["https://api.openai.com/v1", "https://api.openai.com/v1", "https://proxy.invalid/v1"] {
+            let model = Provider::new("openai", Api::OpenAiChat, url).unwrap().model("gpt-5.6");
+            let agent = Agent::new(Echo(model.options(options.clone()))).thinking(Thinking::High);
+            let supervisor = Supervisor::builder(Memory::new()).agent("main", agent).start().await.unwrap();
+            let outcome = supervisor.spawn("main", "task").await.unwrap().wait().await.unwrap();
+            let settings: Value = serde_json::from_str(&outcome.result.unwrap()).unwrap();
+            let names = ["prompt_cache_key", "max_completion_tokens", "max_tokens", "reasoning_effort"];
+            sent.push(json!(names.map(|name| &settings[name])));
+        }
+        let key = sent[0][0].as_str().unwrap();
+        let own = json!([key, 300, null, "none"]);
+        assert_eq!(sent, [own.clone(), own, json!([null, null, 300, "high"])]);
     }
 }

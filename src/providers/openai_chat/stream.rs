@@ -11,6 +11,8 @@ struct Chunk {
     choices: Option<Vec<Choice>>,
     usage: Option<Value>,
     error: Option<Value>,
+    /// Some servers send an error with no envelope.
+    message: Option<Value>,
 }
 
 #[derive(Deserialize)]
@@ -131,6 +133,10 @@ impl Chunks {
 impl Reader for Chunks {
     fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
         let chunk: Chunk = parse(data)?;
+        if chunk.choices.is_none() && chunk.usage.is_none() && chunk.message.is_some_and(|it| it.is_string())
+        {
+            return Err(failure::in_stream(&parse(data)?));
+        }
         let mut choice = chunk.choices.into_iter().flatten().next();
         if let Some(error) = chunk.error.or_else(|| choice.as_mut()?.error.take()) {
             return Err(failure::in_stream(&error));

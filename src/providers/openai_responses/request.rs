@@ -15,7 +15,7 @@ pub(super) fn body(call: Call<'_>, input: Vec<Value>) -> Map<String, Value> {
         "input": input,
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
         "max_output_tokens": call.output_cap(),
-        "temperature": model.provider.options.temperature.filter(|_| !is_thinking),
+        "temperature": call.temperature(),
         "reasoning": {"effort": call.thinking().map(effort), "summary": is_thinking.then_some("auto")},
         // With nothing stored, this is the only way for reasoning to last from one call to the next.
         "include": (model.family.thinks != Thinks::Never).then_some(["reasoning.encrypted_content"]),
@@ -45,7 +45,7 @@ fn reply_items(call: Call<'_>, reply: &Message) -> Vec<Value> {
     let mut calls = reply.calls().iter().map(function_call);
     let Some(native) = call.native(reply) else {
         let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
-        let message = |text| json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text, "annotations": []}]});
+        let message = |text| json!({"type": "message", "role": "assistant", "content": text});
         return text.map(message).into_iter().chain(calls).collect();
     };
     let restore = |item: Value| {

@@ -27,8 +27,7 @@ impl Items {
                     .map_or(json!({"type": "function_call"}), |id| json!({"type": "function_call", "id": id}))
             }
             "message" => {
-                let parts = item["content"].as_array().into_iter().flatten().filter(|_| !self.has_streamed);
-                parts.for_each(|part| reply.text(text(part.get("text").unwrap_or(&part["refusal"]))));
+                texts(item).filter(|_| !self.has_streamed).for_each(|said| reply.text(said));
                 self.has_streamed = false;
                 item.clone()
             }
@@ -88,8 +87,23 @@ impl Reader for Items {
             if self.items.iter().all(|item| item["phase"].is_null()) {
                 return Vec::new();
             }
-            self.items.iter_mut().filter_map(Value::as_object_mut).for_each(|item| drop(item.remove("id")));
+            return self.items.iter().filter_map(without_id).collect();
         }
         self.items
     }
+}
+
+/// Only a message with an id may have parts of output, so one without is plain text.
+fn without_id(item: &Value) -> Option<Value> {
+    if item["type"] != "message" {
+        return Some(json!({"type": item["type"]}));
+    }
+    let said: String = texts(item).collect();
+    (!said.trim().is_empty())
+        .then(|| json!({"type": "message", "role": "assistant", "content": said, "phase": item["phase"]}))
+}
+
+fn texts(message: &Value) -> impl Iterator<Item = &str> {
+    let parts = message["content"].as_array().into_iter().flatten();
+    parts.map(|part| text(part.get("text").unwrap_or(&part["refusal"])))
 }

@@ -83,6 +83,23 @@ async fn doctor_passes_a_sound_setup_on_every_api_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn doctor_points_out_a_window_that_is_unknown_or_larger_than_the_servers() {
+    let mock = Mock::start(Wire::Chat, |_| Say::default()).await;
+    let cases = [
+        ("own", "", Some("p/own has no known window")),
+        ("big", "", Some("p/big has a window of 4000")),
+        ("big", "context_window = 4001", Some("p/big has a window of 4000")),
+        ("big", "context_window = 4000", None),
+    ];
+    for (id, window, note) in cases {
+        let project = project(&[&format!("model = \"p/{id}\"\n"), &mock.table("p"), KEYED, window]);
+        let doctor = project.run(&["doctor"]).await;
+        assert_eq!(doctor.succeeded().contains("set context_window"), note.is_some(), "{doctor:?}");
+        assert_contains(&doctor.stdout, note.as_slice());
+    }
+}
+
+#[tokio::test]
 async fn doctor_names_every_problem_at_once() {
     let (down, _port) = unreachable("down");
     let top = "model = \"bare\"\nfallbacks = \"nobody/m\"\nworkspace = \"gone\"\n";

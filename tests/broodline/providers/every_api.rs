@@ -220,10 +220,11 @@ async fn a_hint_in_a_refusal_is_obeyed(wire: Wire) {
     let supervisor = supervisor.agent("main", agent(mock.model())).start().await.unwrap();
     let root = supervisor.spawn("main", "task").await.unwrap();
     root.wait().await.unwrap();
-    for event in root.log().await.unwrap() {
-        if let EventKind::Waiting(wait) = event.kind {
-            assert!(wait.until.unwrap().since(event.at) < Duration::from_millis(100), "{wait:?}");
-        }
-    }
+    let wait = |event: broodline::Event| match event.kind {
+        EventKind::Waiting(wait) => Some(wait.until?.since(event.at)),
+        _ => None,
+    };
+    let waits: Vec<_> = root.log().await.unwrap().into_iter().filter_map(wait).collect();
+    assert!(matches!(waits[..], [wait] if wait < Duration::from_millis(100)), "{waits:?}");
     assert_eq!(mock.requests().len(), 2);
 }

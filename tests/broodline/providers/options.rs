@@ -104,6 +104,22 @@ async fn a_temperature_is_left_out_where_thinking_would_have_it_refused() {
 }
 
 #[tokio::test]
+async fn a_newer_claude_is_sent_no_temperature_even_with_thinking_off() {
+    let mock = Mock::start(Wire::Anthropic, |_| Say::text("done")).await;
+    let model = mock.provider("p").model("claude-opus-5").options(options(json!({"temperature": 0.25})));
+    play(agent(model).thinking(Thinking::Off)).await.answer();
+    assert_eq!(temperature(&mock.last()), None);
+}
+
+#[tokio::test]
+async fn a_cap_in_params_under_its_newer_name_replaces_the_older() {
+    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let set = json!({"max_output_tokens": 900, "params": {"max_completion_tokens": 300}});
+    play(agent(mock.model().options(options(set)))).await.answer();
+    assert_eq!((mock.last().cap, mock.last().body.get("max_tokens")), (Some(300), None));
+}
+
+#[tokio::test]
 async fn each_api_lists_its_models_with_their_windows() {
     for wire in Wire::ALL {
         let mock = Mock::start(wire, |_| Say::default()).await;

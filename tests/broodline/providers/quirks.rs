@@ -133,6 +133,9 @@ async fn each_of_geminis_reasons_to_stop_has_its_meaning() {
         (stop("IMAGE_SAFETY"), vec![ErrorClass::ContentFilter], 1),
         (stop("MODEL_ARMOR"), vec![ErrorClass::ContentFilter], 1),
         (stop("ESCALATION"), vec![ErrorClass::ContentFilter], 1),
+        (stop("LANGUAGE"), vec![ErrorClass::ContentFilter], 1),
+        (stop("PUP_LIMITED_DISABLED"), vec![ErrorClass::Auth], 1),
+        (stop("MISSING_THOUGHT_SIGNATURE"), vec![ErrorClass::BadRequest], 1),
         (stop("MALFORMED_FUNCTION_CALL"), vec![ErrorClass::Server], 2),
         (stop("CONTINUATION"), vec![], 2),
     ];
@@ -145,6 +148,29 @@ async fn each_of_geminis_reasons_to_stop_has_its_meaning() {
         .await;
         let played = play(agent(mock.model())).await;
         assert_eq!((played.failures(), mock.requests().len()), (failures, requests), "{first}");
+    }
+}
+
+#[tokio::test]
+async fn each_of_anthropics_rarer_reasons_to_stop_has_its_meaning() {
+    let cases = [
+        ("stop_sequence", vec![], 1),
+        ("pause_turn", vec![], 2),
+        ("schema_enforcement_failed", vec![ErrorClass::Server], 2),
+    ];
+    for (reason, failures, requests) in cases {
+        let first = [
+            json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "so far"}}),
+            json!({"type": "message_delta", "delta": {"stop_reason": reason}}),
+            json!({"type": "message_stop"}),
+        ];
+        let mock = Mock::start(Wire::Anthropic, move |asked| match asked.number {
+            0 => Act::Raw(Answer::Stream(first.iter().map(event).collect())),
+            _ => Say::text("done").into(),
+        })
+        .await;
+        let played = play(agent(mock.model())).await;
+        assert_eq!((played.failures(), mock.requests().len()), (failures, requests), "{reason}");
     }
 }
 

@@ -2,45 +2,18 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::sync::Arc;
 
-use axum::http::StatusCode;
 use broodline::providers::{OAuthRefresh, TokenCommand};
 use broodline::store::Memory;
 use broodline::{ErrorClass, ExposeSecret, Key, Supervisor};
 use futures_util::future::join_all;
-use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::stage::{agent, play};
 use crate::support::assert_contains;
+use crate::support::model_server::oauth::{endpoint, rotating};
 use crate::support::model_server::strict::{Act, Mock, Say, Wire};
 use crate::support::rig::answer;
-
-/// A token endpoint, and the forms that it was sent. `grant` takes the number of the request, from 1.
-async fn endpoint(
-    grant: impl Fn(usize) -> (u16, Value) + Clone + Send + Sync + 'static,
-) -> (String, Arc<Mutex<Vec<String>>>) {
-    let forms = Arc::new(Mutex::new(Vec::new()));
-    let seen = Arc::clone(&forms);
-    let handler = async move |form: String| {
-        seen.lock().push(form);
-        let (status, body) = grant(seen.lock().len());
-        (StatusCode::from_u16(status).unwrap(), body.to_string())
-    };
-    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let url = format!("http://{}/token", listener.local_addr().unwrap());
-    let routes = axum::Router::new().route("/token", axum::routing::post(handler));
-    tokio::spawn(async { axum::serve(listener, routes).await.unwrap() });
-    (url, forms)
-}
-
-fn rotating(number: usize) -> (u16, Value) {
-    (
-        200,
-        json!({"access_token": format!("access-{number}"), "refresh_token": format!("refresh-{number}"), "expires_in": 3_600}),
-    )
-}
 
 /// Twenty sessions at once, on a server that takes only the second token.
 async fn crowd(key: Key) {
@@ -74,6 +47,17 @@ async fn a_refresh_token_is_spent_once_however_many_sessions_wait_and_its_succes
     assert_eq!(*forms.lock(), [form(0), form(1)]);
     assert_eq!(fs::read_to_string(&file).unwrap(), "refresh-2\n");
     assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o600);
+}
+
+#[tokio::test]
+async fn sources_that_share_a_file_never_spend_the_same_refresh_token() {
+    let ((url, forms), folder) = (endpoint(rotating).await, tempfile::tempdir().unwrap());
+    let file = folder.path().join("refresh");
+    fs::write(&file, "refresh-0").unwrap();
+    let fetch = async |_| Key::expiring(OAuthRefresh::in_file(&url, &file).unwrap()).secret().await.unwrap();
+    join_all((0..3).map(fetch)).await;
+    let form = |number| format!("grant_type=refresh_token&refresh_token=refresh-{number}");
+    assert_eq!(*forms.lock(), [0, 1, 2].map(form));
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! A Chat Completions server on loopback. It refuses what a real one refuses, and the test fails
 //! if it ever has to. [`strict`] has one for each wire API.
 
+pub(crate) mod oauth;
 pub(crate) mod strict;
 
 use std::collections::HashSet;

@@ -10,9 +10,11 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
     fields(
         body,
         "model messages stream | stream_options tools max_tokens temperature top_p reasoning_effort \
-         reasoning thinking enable_thinking chat_template_kwargs",
+         max_completion_tokens reasoning thinking enable_thinking chat_template_kwargs",
     )?;
-    (asked.model, asked.cap) = (filled(&body["model"])?, body["max_tokens"].as_u64());
+    let caps = [body["max_tokens"].as_u64(), body["max_completion_tokens"].as_u64()];
+    require!(caps.contains(&None), "there are two caps");
+    (asked.model, asked.cap) = (filled(&body["model"])?, caps[0].or(caps[1]));
     require!(body["tools"] != json!([]), "the list of tools is empty");
     for offered in list(&body["tools"]) {
         fields(offered, "type function")?;

@@ -50,7 +50,7 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
             "function_call_output" => {
                 fields(item, "type call_id output")?;
                 pairing.result(&item["call_id"])?;
-                asked.results.push(content(&item["output"], "input_text", &mut asked.images)?);
+                asked.results.push(content(&item["output"], &mut asked.images)?);
             }
             "message" if item["role"] == "assistant" => {
                 let is_output = item["content"].is_array();
@@ -62,11 +62,17 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
                         "type role content | phase"
                     },
                 )?;
-                asked.said.push(content(&item["content"], "output_text", &mut asked.images)?);
+                // Its own output comes back as it went out, even blank, or its reasoning would lack a follower.
+                asked.said.push(match is_output {
+                    true => list(&item["content"]).iter().map(|part| text(&part["text"])).collect(),
+                    false => filled(&item["content"])?,
+                });
+                let is_output_text = |part: &Value| part["type"] == "output_text";
+                require!(list(&item["content"]).iter().all(is_output_text), "a part cannot stand here");
             }
             "message" if item["role"] == "user" => {
                 pairing.settled()?;
-                asked.told.push(content(&item["content"], "input_text", &mut asked.images)?);
+                asked.told.push(content(&item["content"], &mut asked.images)?);
             }
             _ => return Err(format!("this item cannot stand here: {item}")),
         }
@@ -74,12 +80,12 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
     pairing.settled()
 }
 
-fn content(content: &Value, text_kind: &str, images: &mut Vec<String>) -> Result<String, String> {
+fn content(content: &Value, images: &mut Vec<String>) -> Result<String, String> {
     let Some(parts) = content.as_array() else { return filled(content) };
     let mut said = String::new();
     for part in parts {
         match text(&part["type"]) {
-            kind if kind == text_kind => said += &filled(&part["text"])?,
+            "input_text" => said += &filled(&part["text"])?,
             "input_image" => images.push(image(text(&part["image_url"]))?),
             kind => return Err(format!("a part `{kind}` cannot stand here")),
         }
