@@ -1,10 +1,12 @@
 //! What the config and the options of `run` do to a request.
 
+use broodline::providers::{Api, KNOWN};
 use serde_json::json;
 
 use crate::support::assert_contains;
+use crate::support::model_server::oauth::{endpoint, rotating};
 use crate::support::model_server::strict::{Act, Mock, Say, Wire};
-use crate::support::project::{KEY, Project};
+use crate::support::project::{KEY, Project, Running};
 
 pub(super) const KEYED: &str = "keys = \"${TEST_KEY}\"\n";
 
@@ -87,11 +89,68 @@ async fn keys_may_be_tables_and_the_preferred_one_goes_first() {
 }
 
 #[tokio::test]
+async fn a_refresh_token_in_a_file_lasts_from_run_to_run_and_no_token_is_stored() {
+    let (url, forms) = endpoint(rotating).await;
+    let mock = Mock::start(Wire::Chat, |asked| Say::text(&format!("I was sent {}", asked.key))).await;
+    let keys =
+        format!("keys = [{{ token_url = \"{url}\", refresh_token_file = \"token\", client_id = \"app\" }}]");
+    let project = project(&["model = \"p/m\"\n", &mock.table("p"), &keys]);
+    project.write("token", "refresh-0\n");
+    for run in 1..=2 {
+        assert_eq!(project.run(&["run", "task"]).await.succeeded(), "I was sent [redacted]");
+        assert_eq!(
+            [mock.last().key, project.read("token")],
+            [format!("access-{run}"), format!("refresh-{run}\n")]
+        );
+    }
+    assert_eq!(forms.lock()[1], "grant_type=refresh_token&refresh_token=refresh-1&client_id=app");
+    for file in std::fs::read_dir(project.path(".broodline")).unwrap() {
+        let stored = std::fs::read(file.unwrap().path()).unwrap_or_default();
+        let stored = String::from_utf8_lossy(&stored);
+        assert!(!stored.contains("access-") && !stored.contains("refresh-"));
+    }
+}
+
+#[tokio::test]
+async fn each_known_provider_needs_no_config_but_its_key_variable() {
+    let project = Project::empty();
+    for known in KNOWN {
+        // At another address, `openai` is taken for a compatible server.
+        let wire = match known.api {
+            Api::Anthropic => Wire::Anthropic,
+            Api::Gemini => Wire::Gemini,
+            _ => Wire::Chat,
+        };
+        let Some(variable) = known.key_variable else { continue };
+        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let model = format!("{}/m", known.name);
+        let mut run = project.command(&["run", "--model", &model, "--base-url", &mock.url, "task"]);
+        assert_eq!(Running::from(run.env(variable, KEY)).finish().await.succeeded(), "done");
+        assert_eq!(mock.last().key, KEY, "{model}");
+    }
+}
+
+#[tokio::test]
+async fn the_manual_lists_each_known_provider_and_its_examples_make_a_valid_config() {
+    let page = include_str!("../../../docs/providers.md");
+    for known in KNOWN {
+        let variable = known.key_variable.map_or("None".into(), |name| format!("`{name}`"));
+        let api = json!(known.api).to_string().replace('"', "`");
+        assert_contains(page, &[&format!("| `{}` | {api} | {variable} |", known.name)]);
+    }
+    let examples: Vec<_> = page.split("```").filter_map(|block| block.strip_prefix("toml")).collect();
+    assert!(!examples.is_empty());
+    // An unknown provider is refused only after the config has been read, and calls nobody.
+    project(&examples).run(&["run", "--model", "nobody/m", "task"]).await.failed(2, &["is named `nobody`"]);
+}
+
+#[tokio::test]
 async fn a_wrong_table_is_refused_without_quoting_a_secret() {
     let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
     let cases = [
         ("keys = [{ key = \"hunter2\", command = \"x\" }]", "a key has `key`, or `command`"),
-        ("keys = [{ kye = \"hunter2\" }]", "did you mean `key`"),
+        ("keys = [{ kye = \"hunter2\" }]", "unknown key `kye`"),
+        ("keys = [{ comand = \"hunter2\" }]", "did you mean `command`"),
         ("keys = [{ key = [\"hunter2\"] }]", "expected a list of keys"),
         ("keys = [{ key = \"hunter2\", client_id = \"app\" }]", "`client_id`"),
         ("keys = [{ token_url = \"x\", refresh_token = \"y\", client_secret = \"hunter2\" }]", "`client_id`"),
