@@ -8,14 +8,20 @@ mod demo;
 mod doctor;
 mod follow;
 mod inspect;
+mod launch;
 mod live_tree;
+mod map;
 mod models;
+mod questions;
 mod resume;
+mod retry;
 mod run;
 mod state;
 mod stop;
 mod survey;
 mod terminal;
+mod tidy;
+mod totals;
 mod wording;
 
 use std::process::ExitCode;
@@ -58,9 +64,17 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Resume { target, json } => resume::resume(&places, target.as_deref(), json).await,
         Command::Tree { json } => inspect::tree(&places, json).await,
         Command::Log { target, json } => inspect::log(&places, &target, json).await,
-        Command::Steer { target, message } => control::order(&places, &target, Order::Steer(message)).await,
-        Command::Send { target, message } => control::order(&places, &target, Order::Send(message)).await,
-        Command::Kill { target } => control::order(&places, &target, Order::Kill).await,
+        Command::Export { target } => inspect::export(&places, &target).await,
+        Command::Map(options) => map::map(&places, options).await,
+        Command::Retry(options) => retry::retry(&places, options).await,
+        Command::Steer(words) => control::tell(&places, Order::Steer, words).await,
+        Command::Send(words) => control::tell(&places, Order::Send, words).await,
+        Command::Answer(words) => control::tell(&places, Order::Answer, words).await,
+        Command::Receipt { target, number } => control::receipt(&places, &target, number).await,
+        Command::Kill { target } => control::kill(&places, &target).await,
+        Command::Reset { target } => tidy::end(&places, &target, tidy::How::Reset).await,
+        Command::Delete { target } => tidy::end(&places, &target, tidy::How::Delete).await,
+        Command::Gc { older_than, dry_run } => tidy::collect(&places, older_than.0, dry_run).await,
         Command::Compact { target } => compact::compact(&places, &target).await,
         Command::Models { provider, json } => models::models(&places, provider.as_deref(), json).await,
         Command::Doctor => doctor::doctor(&places).await,

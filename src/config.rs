@@ -1,5 +1,6 @@
 //! `broodline.toml`: its shape, and the supervisor that it describes.
 
+mod agents;
 mod assemble;
 mod keys;
 mod load;
@@ -11,15 +12,17 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::Thinking;
 use broodline::providers::{Api, ModelOptions};
+use broodline::{Money, Thinking, Visibility};
 use serde::Deserialize;
 
-pub(crate) use self::assemble::AGENT;
+pub(crate) use self::agents::AGENT;
+use self::agents::AgentTable;
 use self::keys::KeyList;
 pub(crate) use self::load::{Error, FILE_NAME, Source};
 pub(crate) use self::models::{Providers, base_url_setting};
-use self::values::{Headers, Span, any_case, one_or_many};
+pub(crate) use self::values::Span;
+use self::values::{Headers, any_case, one_or_many};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -28,18 +31,22 @@ pub(crate) struct Config {
     #[serde(skip)]
     pub(crate) source: Source,
     pub(crate) model: Option<String>,
+    subagent_model: Option<String>,
     #[serde(deserialize_with = "one_or_many")]
     fallbacks: Vec<String>,
     #[serde(deserialize_with = "any_case")]
     thinking: Option<Thinking>,
     prefer_key: Option<String>,
+    #[serde(deserialize_with = "any_case")]
+    visibility: Option<Visibility>,
     workspace: Option<PathBuf>,
+    agents: BTreeMap<String, AgentTable>,
     aliases: BTreeMap<String, String>,
     providers: BTreeMap<String, ProviderTable>,
     models: BTreeMap<String, ModelOptions>,
     compaction: CompactionTable,
     limits: LimitsTable,
-    lanes: LanesTable,
+    lanes: BTreeMap<String, NonZeroUsize>,
     tools: ToolsTable,
     exec: ExecTable,
     sandbox: SandboxTable,
@@ -77,15 +84,8 @@ struct LimitsTable {
     max_agents: Option<u32>,
     max_turns: Option<NonZeroU32>,
     max_tokens: Option<NonZeroU64>,
+    max_cost: Option<Money>,
     run_timeout: Option<Span>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct LanesTable {
-    main: Option<NonZeroUsize>,
-    subagent: Option<NonZeroUsize>,
-    cron: Option<NonZeroUsize>,
 }
 
 #[derive(Clone, Default, Deserialize)]

@@ -8,7 +8,8 @@
 //! |---|---|
 //! | `sqlite` | `store::Sqlite`, the embedded store |
 //! | `providers` | `providers`, models reached over HTTP |
-//! | `tools` | `tools`, for files and commands |
+//! | `tools` | `tools`, for files, commands and git worktrees |
+//! | `schema` | Checking answers against a JSON Schema |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
 
 #[cfg(feature = "providers")]
@@ -18,12 +19,13 @@ pub mod store;
 pub mod tools;
 
 pub use broodline_actors::{
-    Agent, Arguments, BoxError, Builder, CallId, CompactionCause, CompactionResult, EndReason, Error,
-    ErrorClass, Event, EventKind, Events, ExposeSecret, Failure, FailureKind, Handle, Image, Key, KeyHealth,
-    KeyRest, Keys, Limits, Message, Model, ModelError, Models, Money, NotStarted, Outcome, Price, Progress,
-    Reply, Request, Row, SecretString, SessionId, Settings, Spawn, Spec, Status, Supervisor, Thinking,
-    Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Wait,
-    WaitReason, async_trait, limits, testing,
+    Agent, Arguments, BoxError, Budget, Builder, CallId, CompactionCause, CompactionResult, Context,
+    Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events, ExposeSecret, Failure, FailureKind,
+    FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Limits, Message, Model, ModelError, Models, Money,
+    NotStarted, OnFailure, Outcome, Price, Progress, Receipt, Refused, Reply, Request, Restarts, Retry, Row,
+    SecretString, SessionId, Settings, Spawn, Spec, Spend, Status, Supervisor, Thinking, Timestamp, Token,
+    TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Visibility, Wait,
+    WaitReason, Worktree, Worktrees, async_trait, limits, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -2,6 +2,7 @@
 
 mod edit;
 mod exec;
+mod git_worktrees;
 mod output;
 mod process_group;
 mod read;
@@ -10,6 +11,7 @@ mod write;
 
 pub use self::edit::Edit;
 pub use self::exec::{Approver, Exec};
+pub use self::git_worktrees::GitWorktrees;
 pub use self::read::Read;
 pub use self::workspace::Workspace;
 pub use self::write::Write;

@@ -7,8 +7,8 @@ use crate::{Model, Thinking, Tool, ToolDefinition};
 
 /// A kind of session: its model, prompt and tools.
 ///
-/// Besides the tools given here it has `sessions_spawn`, `sessions_yield` and `subagents`, unless
-/// they are denied or it is a leaf. [`Agent::default`] has no model of its own: as a child it takes
+/// Besides the tools given here it has the kernel's own, such as `sessions_spawn` and `ask`, unless
+/// they are denied to it or to its depth. [`Agent::default`] has no model of its own: as a child it takes
 /// its parent's, and as a root it needs [`Spawn::model`](crate::Spawn::model).
 #[derive(Clone, Default)]
 pub struct Agent {
@@ -22,6 +22,30 @@ pub struct Agent {
     pub(crate) prompt: String,
     pub(crate) tools: Vec<Arc<Installed>>,
     pub(crate) policy: Policy,
+    pub(crate) description: String,
+    pub(crate) lane: Option<String>,
+    pub(crate) subagent_model: Option<String>,
+    pub(crate) spawns: Option<Vec<String>>,
+    pub(crate) visibility: Visibility,
+    /// Its model, where that was given by name.
+    model_name: Option<String>,
+}
+
+/// The sessions that an agent's tools can list, read and send to. A child sees no more than its ancestors.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Visibility {
+    /// Only itself.
+    #[serde(rename = "self")]
+    Own,
+    /// Those of its tree.
+    #[default]
+    Tree,
+    /// Also those of its agent in other trees.
+    Agent,
+    /// Every session in the store.
+    All,
 }
 
 #[derive(Clone)]
@@ -48,6 +72,42 @@ impl Agent {
     /// An agent on this model, with no prompt and no tools of its own.
     pub fn new(model: impl Model) -> Self {
         Self { model: Some(Arc::new(model)), ..Self::default() }
+    }
+
+    /// Sets its model by name: another agent's, or one that the builder's
+    /// [`models`](crate::Builder::models) finds.
+    pub fn model_named(self, name: impl Into<String>) -> Self {
+        Self { model_name: Some(name.into()), ..self }
+    }
+
+    pub(crate) fn own_model(&self) -> Option<&str> {
+        self.model_name.as_deref().or(self.model.as_ref().map(|model| model.name()))
+    }
+
+    /// Sets the model of its children, where neither the spawn nor another agent gives one.
+    pub fn subagent_model(self, name: impl Into<String>) -> Self {
+        Self { subagent_model: Some(name.into()), ..self }
+    }
+
+    /// Says what it is good for, to agents that may spawn it.
+    pub fn description(self, description: impl Into<String>) -> Self {
+        Self { description: description.into(), ..self }
+    }
+
+    /// Lets it spawn only these agents and workers, where `*` is every agent. By default it may spawn
+    /// every agent, and no worker.
+    pub fn spawns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { spawns: Some(names.into_iter().map(Into::into).collect()), ..self }
+    }
+
+    /// Has its sessions work in this [lane](crate::Builder::lane), at any depth.
+    pub fn lane(self, name: impl Into<String>) -> Self {
+        Self { lane: Some(name.into()), ..self }
+    }
+
+    /// Sets which sessions it sees.
+    pub fn visibility(self, visibility: Visibility) -> Self {
+        Self { visibility, ..self }
     }
 
     /// Adds a model to go on with when those before it fail. The session returns to an earlier one
@@ -87,6 +147,10 @@ impl Agent {
         self
     }
 
+    pub(crate) fn permitted(&self, tool: &str) -> Option<&Arc<Installed>> {
+        self.tools.iter().find(|own| own.definition.name == tool).filter(|_| self.policy.permits(tool))
+    }
+
     pub(crate) fn models(&self) -> impl Iterator<Item = &Arc<dyn Model>> {
         self.model.iter().chain(&self.spare_models)
     }
@@ -104,9 +168,9 @@ impl Agent {
     }
 
     /// Keeps only the tools that match one of these names, in which `*` matches anything and
-    /// letter case does not count. An empty list keeps all.
+    /// letter case does not count. An empty list keeps all, and a second list narrows the first.
     pub fn allow(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.policy.allow.extend(patterns.into_iter().map(Into::into));
+        self.policy.allow.push(patterns.into_iter().map(Into::into).collect());
         self
     }
 
@@ -119,7 +183,9 @@ impl Agent {
 
 impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let model = self.model.as_ref().map(|model| model.name());
-        f.debug_struct("Agent").field("model", &model).field("policy", &self.policy).finish_non_exhaustive()
+        f.debug_struct("Agent")
+            .field("model", &self.own_model())
+            .field("policy", &self.policy)
+            .finish_non_exhaustive()
     }
 }

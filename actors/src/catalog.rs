@@ -2,6 +2,7 @@
 
 pub(crate) mod builtin;
 mod menu;
+mod terms;
 
 use std::collections::BTreeMap;
 use std::iter::once;
@@ -10,24 +11,39 @@ use std::sync::Arc;
 use dashmap::DashMap;
 
 pub(crate) use self::menu::{Handler, Menu};
+pub(crate) use self::terms::Terms;
+use crate::agent::Installed;
 use crate::secrets::Secrets;
-use crate::{Agent, Error, Key, Keys, Limits, Model, Models, Settings, Spec};
+use crate::worker::Worker;
+use crate::{Agent, Error, Key, Keys, Limits, Model, Models, Settings, Spec, Visibility, Worktrees};
+
+/// The tool that runs a check, so that a check is under the same policy as any command.
+const EXEC: &str = "exec";
+/// The lanes that always exist, with their default widths.
+pub(crate) const LANES: [(&str, usize); 2] = [("main", 4), ("subagent", 8)];
 
 #[derive(Default)]
 pub(crate) struct Catalog {
     pub(crate) limits: Limits,
     pub(crate) agents: BTreeMap<String, Agent>,
+    pub(crate) workers: BTreeMap<String, Worker>,
+    /// With their widths.
+    pub(crate) lanes: BTreeMap<String, usize>,
     pub(crate) models: Option<Box<dyn Models>>,
+    pub(crate) worktrees: Option<Box<dyn Worktrees>>,
     pub(crate) secrets: Secrets,
-    /// By agent, lineage and depth, so that siblings share one prompt and one list of tools.
-    menus: DashMap<(String, Vec<String>, u32), Arc<Menu>>,
+    /// Siblings share one prompt and one list of tools.
+    menus: DashMap<MenuKey, Arc<Menu>>,
 }
+
+/// The agent, its lineage, its depth and what its spawn narrowed its tools to.
+type MenuKey = (String, Vec<String>, u32, Option<Vec<String>>);
 
 impl Catalog {
     pub(crate) fn agent(&self, name: &str) -> Result<&Agent, Error> {
         self.agents.get(name).ok_or_else(|| Error::UnknownAgent {
             name: name.into(),
-            known: self.agents.keys().cloned().collect(),
+            known: self.agents.keys().chain(self.workers.keys()).cloned().collect(),
         })
     }
 
@@ -66,12 +82,66 @@ impl Catalog {
 
     /// Checks that this supervisor has what the session needs, and gives its model's true name.
     pub(crate) fn check(&self, spec: &Spec) -> Result<String, Error> {
+        if spec.worktree && self.worktrees.is_none() {
+            return Err(Error::Invalid("worktrees are not available here".into()));
+        }
+        if spec.is_worker && self.workers.contains_key(&spec.agent) {
+            return Ok(spec.model.clone());
+        }
         self.agent(&spec.agent)?;
         Ok(self.model(spec, &spec.model)?.name().into())
     }
 
+    /// The agents and workers that a model of this agent may spawn, with what each is good for.
+    pub(crate) fn spawnable(&self, spawner: &str) -> impl Iterator<Item = (&str, &str)> {
+        let list = self.agents.get(spawner).and_then(|agent| agent.spawns.as_ref());
+        let names = move |name: &str| list.is_some_and(|list| list.iter().any(|listed| listed == name));
+        let agents = self.agents.iter().filter(move |(name, _)| list.is_none() || names("*") || names(name));
+        let workers = self.workers.keys().filter(move |name| names(name));
+        agents
+            .map(|(name, agent)| (name.as_str(), agent.description.as_str()))
+            .chain(workers.map(|name| (name.as_str(), "a function, whose task is its input as JSON")))
+    }
+
+    pub(crate) fn may_spawn(&self, spawner: &str, name: &str) -> Result<(), Error> {
+        if self.spawnable(spawner).any(|(allowed, _)| allowed == name) {
+            return Ok(());
+        }
+        let known: Vec<_> = self.spawnable(spawner).map(|(name, _)| name.to_owned()).collect();
+        Err(if self.agents.contains_key(name) {
+            Error::Forbidden(format!(
+                "You may not spawn `{name}`. The agentId must be one of: {}.",
+                known.join(", ")
+            ))
+        } else {
+            Error::UnknownAgent { name: name.into(), known }
+        })
+    }
+
+    /// A model may give a worker that takes a string the bare text.
+    pub(crate) fn input_from_model(&self, name: &str, task: String) -> String {
+        let Some(worker) = self.workers.get(name).filter(|worker| (worker.vet)(&task).is_err()) else {
+            return task;
+        };
+        Some(serde_json::Value::from(task.as_str()).to_string())
+            .filter(|text| (worker.vet)(text).is_ok())
+            .unwrap_or(task)
+    }
+
+    /// The `exec` of the agent that asked for the check, which the session itself need not have.
+    pub(crate) fn checker(&self, spec: &Spec) -> Option<Arc<Installed>> {
+        let askers = if spec.lineage.is_empty() { std::slice::from_ref(&spec.agent) } else { &spec.lineage };
+        let execs: Option<Vec<_>> =
+            askers.iter().map(|name| self.agents.get(name)?.permitted(EXEC)).collect();
+        execs?.pop().cloned()
+    }
+
+    pub(crate) fn visibility(&self, spec: &Spec) -> Visibility {
+        self.kin(spec).map(|agent| agent.visibility).min().unwrap_or_default()
+    }
+
     pub(crate) fn menu(&self, spec: &Spec) -> Arc<Menu> {
-        let key = (spec.agent.clone(), spec.lineage.clone(), spec.depth);
+        let key = (spec.agent.clone(), spec.lineage.clone(), spec.depth, spec.tools.clone());
         Arc::clone(&self.menus.entry(key).or_insert_with(|| Arc::new(Menu::new(self, spec))))
     }
 }

@@ -1,3 +1,4 @@
+use crate::Outcome;
 use crate::limits::{MAX_TEXT_BYTES, MAX_UNREAD};
 use crate::store::StoreError;
 
@@ -11,7 +12,7 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
 pub enum Error {
     /// No agent of that name was given to the builder.
-    #[error("there is no agent named `{name}`; the agents are: {}", known.join(", "))]
+    #[error("there is no agent or worker named `{name}`; the agents are: {}", known.join(", "))]
     UnknownAgent { name: String, known: Vec<String> },
     /// The model is unknown, or lacks something such as a key.
     #[error("cannot use the model `{name}`: {cause}")]
@@ -25,6 +26,9 @@ pub enum Error {
     /// The session has ended, or is bound to. Nothing was stored.
     #[error("too late: {key} has ended or is ending")]
     TooLate { key: String },
+    /// What was asked is only for a session that has ended.
+    #[error("{key} has not ended")]
+    Unfinished { key: String },
     /// A task, message or steer is over [`MAX_TEXT_BYTES`].
     #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
     TooLarge { what: &'static str },
@@ -36,6 +40,12 @@ pub enum Error {
     /// Another supervisor, which is alive, drives the tree.
     #[error("{key} is being run by another process")]
     OwnedElsewhere { key: String },
+    /// A limit or a policy stands against it. The message names which.
+    #[error("{0}")]
+    Forbidden(String),
+    /// The session's output was asked for, and it ended without one.
+    #[error("the session ended as {0}")]
+    Incomplete(Box<Outcome>),
     /// An argument makes no sense.
     #[error("{0}")]
     Invalid(String),

@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CompactionCause, CompactionResult, EndReason, ErrorClass, Outcome, SessionId, Timestamp,
-    ToolCall, ToolStatus, Usage, Wait,
+    CallId, CompactionCause, CompactionResult, EndReason, ErrorClass, Image, Money, Outcome, SessionId,
+    Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree,
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
@@ -14,7 +14,7 @@ pub struct Event {
     pub kind: EventKind,
     /// Where it happened.
     pub session: SessionId,
-    /// Its place among the stored events of its tree, counted from 1 with no gaps. Deltas and
+    /// Its place among the stored events of its tree, counted from 1, with gaps only where sessions were deleted. Deltas and
     /// updates have none: they are not stored, and a subscriber that falls behind misses them.
     pub seq: Option<u64>,
     /// When it happened.
@@ -35,8 +35,16 @@ pub enum EventKind {
     Waiting(Wait),
     /// Its task or a message entered its history.
     #[non_exhaustive]
-    Received { text: String },
-    /// The runtime told the model that its reply was empty, cut off or repeated.
+    Received {
+        text: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+        receipt: Option<u64>,
+    },
+    /// It began with so many messages of its parent's history.
+    #[non_exhaustive]
+    Forked { messages: usize },
+    /// The runtime told the model that its reply was of no use, or that its time or turns run out.
     #[non_exhaustive]
     Nudged { text: String },
     /// A model call began. It closes with `MessageEnd`, `MessageAborted` or `ModelFailed`.
@@ -47,9 +55,16 @@ pub enum EventKind {
     /// A piece of the model's thinking arrived.
     #[non_exhaustive]
     ThinkingDelta { text: String },
-    /// The whole reply was recorded.
+    /// The whole reply was recorded. It has no cost where the price is unknown.
     #[non_exhaustive]
-    MessageEnd { model: String, text: String, thinking: String, calls: Vec<ToolCall>, usage: Usage },
+    MessageEnd {
+        model: String,
+        text: String,
+        thinking: String,
+        calls: Vec<ToolCall>,
+        usage: Usage,
+        cost: Option<Money>,
+    },
     /// The call was held back or cut short, and its deltas are void.
     MessageAborted,
     /// The call failed, and its deltas are void.
@@ -66,6 +81,7 @@ pub enum EventKind {
         tokens_after: u64,
         note: Option<String>,
         usage: Usage,
+        cost: Option<Money>,
     },
     /// A tool call began. Its arguments are in the `MessageEnd` before it.
     #[non_exhaustive]
@@ -78,22 +94,71 @@ pub enum EventKind {
     ToolPostponed { call: CallId },
     /// A call got its one result.
     #[non_exhaustive]
-    ToolEnd { call: CallId, name: String, status: ToolStatus, output: String },
+    ToolEnd {
+        call: CallId,
+        name: String,
+        status: ToolStatus,
+        output: String,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Image>,
+    },
     /// The session spawned `child`. The title is the child's label, or the start of its task.
     #[non_exhaustive]
     Spawned { child: SessionId, title: String },
     /// A steer took effect.
     #[non_exhaustive]
-    Steered { text: String },
-    /// A later steer, a kill or a failure overtook this steer.
+    Steered { text: String, receipt: u64 },
+    /// A later steer overtook this one; or the session's end did, so that it came too late.
     #[non_exhaustive]
-    Superseded { text: String },
-    /// A steer, a kill or a failure removed this message before the model saw it.
+    Superseded { text: String, receipt: u64, too_late: bool },
+    /// A steer removed this message before the model saw it; or the session's end did.
     #[non_exhaustive]
-    Cleared { text: String },
+    Cleared { text: String, receipt: u64, too_late: bool },
     /// The session heard how `child` ended.
     #[non_exhaustive]
     Announced { child: SessionId, label: Option<String>, outcome: Outcome },
+    /// A child that had settled is at work again.
+    #[non_exhaustive]
+    Recalled { child: SessionId },
+    /// A join had what it waited for, and killed the children that were left.
+    Dismissed,
+    /// The session asked its parent, or its user.
+    #[non_exhaustive]
+    Asked { question: String },
+    /// It got its answer.
+    #[non_exhaustive]
+    Answered { text: String, receipt: u64 },
+    /// It heard a child's question.
+    #[non_exhaustive]
+    QuestionHeard { child: SessionId, question: String },
+    /// It answered that child.
+    #[non_exhaustive]
+    AnswerSent { child: SessionId, text: String },
+    /// Its answer is being held to its schema and its check.
+    CheckStart,
+    /// That passed, or failed for this reason.
+    #[non_exhaustive]
+    CheckEnd { failure: Option<String> },
+    /// A worker stored this JSON.
+    #[non_exhaustive]
+    Checkpointed { value: String },
+    /// A worker's function returned this JSON.
+    #[non_exhaustive]
+    Returned { output: String },
+    /// It has a worktree, which these settings name.
+    #[non_exhaustive]
+    WorktreeOpened { settings: Settings },
+    /// Its worktree was removed, or is kept as it holds changes.
+    #[non_exhaustive]
+    WorktreeClosed { kept: Option<Worktree> },
+    /// It will start over, once its calls have stopped and its children have ended.
+    #[non_exhaustive]
+    Restarting { cause: String },
+    /// It has started over.
+    StartedOver,
+    /// The failure of `child` has the other children start over.
+    #[non_exhaustive]
+    RestartedAll { child: SessionId },
     /// A new task changed its model or its settings.
     #[non_exhaustive]
     Reconfigured { model: String },
@@ -106,7 +171,7 @@ pub enum EventKind {
     Ending { end_reason: EndReason },
     /// It finished a task, and stays open.
     Idle(Outcome),
-    /// It got a new task while idle.
+    /// It had settled, and has work again: a new task, a retry, or a child that was continued.
     Reopened,
     /// It ended.
     Ended(Outcome),

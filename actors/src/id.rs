@@ -15,8 +15,8 @@ impl SessionId {
     }
 
     /// Derived, not drawn, so that deciding the same spawn twice gives the same child.
-    pub(crate) fn child(self, call: CallId) -> Self {
-        Self(Uuid::new_v5(&self.0, call.to_string().as_bytes()))
+    pub(crate) fn child(self, name: &str) -> Self {
+        Self(Uuid::new_v5(&self.0, name.as_bytes()))
     }
 
     /// The first eight digits, which are enough to name a target.

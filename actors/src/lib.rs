@@ -21,6 +21,7 @@
 
 mod agent;
 mod api;
+mod budget;
 mod catalog;
 mod compaction;
 mod error;
@@ -33,15 +34,20 @@ mod outcome;
 mod policy;
 mod registry;
 mod runtime;
+mod schema;
 mod secrets;
 pub mod store;
+mod supervision;
 pub mod testing;
 mod time;
 mod tool;
+mod worker;
+mod worktree;
 
-pub use agent::Agent;
-pub use api::{Builder, Events, Handle, Spawn, Supervisor};
+pub use agent::{Agent, Visibility};
+pub use api::{Builder, Context, Delivery, Events, Handle, Receipt, Retry, Spawn, Supervisor};
 pub use async_trait::async_trait;
+pub use budget::{Budget, Spend};
 pub use compaction::{CompactionCause, CompactionResult};
 pub use error::{BoxError, Error};
 pub use event::{Event, EventKind};
@@ -54,5 +60,12 @@ pub use model::{
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use secrecy::{ExposeSecret, SecretString};
+pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;
-pub use tool::{Arguments, NotStarted, Tool, ToolContext, ToolDefinition, ToolStatus};
+pub use tool::{Arguments, FnTool, NotStarted, Refused, Tool, ToolContext, ToolDefinition, ToolStatus};
+pub use worktree::{Worktree, Worktrees};
+
+/// For fields that are left out of the stored JSON while they have nothing to say.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::Error;
+use crate::{Budget, Error, Money};
 
-/// The most bytes in a task, a message or a steer.
+/// The most bytes in a task, a message or a steer, and in a worker's output or checkpoint.
 pub const MAX_TEXT_BYTES: usize = 4 << 20;
 /// The most characters in a label or a session's name.
 pub const MAX_NAME_CHARS: usize = 200;
@@ -20,6 +20,10 @@ pub const MAX_RESULT_BYTES: usize = 1 << 20;
 pub const MAX_IMAGE_BYTES: usize = 5 << 20;
 /// The most images with one task, or one tool result.
 pub const MAX_IMAGES: usize = 20;
+/// The most bytes in a schema, as JSON, and in a check's command.
+pub const MAX_SCHEMA_BYTES: usize = 100_000;
+/// The most attachments of one spawn.
+pub const MAX_ATTACHMENTS: usize = 50;
 
 pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), Error> {
     if text.len() > MAX_TEXT_BYTES {
@@ -45,7 +49,8 @@ pub struct Limits {
     pub(crate) max_children: u32,
     pub(crate) max_agents: u32,
     pub(crate) max_turns: u32,
-    pub(crate) max_tokens: Option<u64>,
+    /// Its tokens and its money.
+    pub(crate) budget: Budget,
     pub(crate) run_timeout: Option<Duration>,
 }
 
@@ -56,13 +61,20 @@ impl Default for Limits {
             max_children: 5,
             max_agents: 200,
             max_turns: 200,
-            max_tokens: None,
+            budget: Budget::default(),
             run_timeout: None,
         }
     }
 }
 
 impl Limits {
+    pub(crate) fn too_many_children(&self) -> Error {
+        Error::Forbidden(format!(
+            "There are max_children ({}) live subagents already. Wait for one to end.",
+            self.max_children
+        ))
+    }
+
     /// The depth at which a session is a leaf and cannot spawn. A root has depth 0. Default: 1.
     pub fn max_spawn_depth(self, max_spawn_depth: u32) -> Self {
         Self { max_spawn_depth, ..self }
@@ -86,7 +98,12 @@ impl Limits {
 
     /// The input and output tokens of one tree. Default: no limit.
     pub fn max_tokens(self, max_tokens: u64) -> Self {
-        Self { max_tokens: Some(max_tokens), ..self }
+        Self { budget: self.budget.tokens(max_tokens), ..self }
+    }
+
+    /// The money of one tree. A model with no price cannot run under it. Default: no limit.
+    pub fn max_cost(self, max_cost: impl Into<Money>) -> Self {
+        Self { budget: self.budget.cost(max_cost), ..self }
     }
 
     /// The time that each subagent has, from when it first gets a slot. Zero, the default, is none.

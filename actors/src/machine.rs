@@ -6,35 +6,45 @@
 //! or draws a random number.
 
 mod calls;
+mod checking;
 mod compacting;
 mod draft;
 mod ending;
+mod family;
+mod hearing;
 mod history;
+mod joining;
 mod mail;
 #[cfg(test)]
 mod properties;
+mod questions;
 mod record;
+mod reopening;
 mod repetition;
+mod restarting;
 mod routing;
 mod snapshot;
 mod spawn;
 mod state;
 mod turn;
+mod working;
 
 use std::sync::Arc;
 
 use self::draft::Draft;
-pub(crate) use self::history::History;
-pub(crate) use self::mail::{Inbox, Mail, Setup};
+pub(crate) use self::history::{History, fenced};
+pub(crate) use self::mail::{Announcement, Attachments, Fork, Inbox, Mail, Setup};
 pub(crate) use self::record::{Compaction, Record};
 pub(crate) use self::routing::{Circumstances, Remedy, Routing};
 use self::state::State;
 use crate::agent::Installed;
+use crate::catalog::builtin::Builtin;
 use crate::catalog::{Catalog, Menu};
 use crate::store::{Entry, StoreError};
+use crate::tool::Extras;
 use crate::{
-    CallId, CompactionCause, Image, ModelError, Progress, Reply, SessionId, Spec, Status, Timestamp,
-    ToolCall, WaitReason,
+    CallId, CompactionCause, Error, ModelError, Money, Progress, Reply, SessionId, Settings, Spec, Spend,
+    Status, Timestamp, ToolCall, WaitReason, Worktree,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,15 +67,45 @@ pub(crate) enum Input {
     Tool(CallId, ToolOutcome),
     /// What held a call back has passed.
     Released,
+    Verdict(Verdict),
+    WorktreeOpened(Result<Settings, String>),
+    WorktreeClosed(Option<Worktree>),
+    Worker(Errand),
+}
+
+/// How the checking of an answer ended.
+#[derive(Debug)]
+pub(crate) enum Verdict {
+    /// With the answer as it is to be kept.
+    Passed(String),
+    Failed(String),
+    /// The check may not run, so another answer would do no better.
+    Refused(String),
+    Aborted,
+}
+
+/// What a worker's function has done, or wants done.
+#[derive(Debug)]
+pub(crate) enum Errand {
+    Checkpoint(Arc<str>),
+    Spawn(Vec<Birth>),
+    Return(Result<String, String>),
+}
+
+/// A session that is ready to be stored.
+#[derive(Clone, Debug)]
+pub(crate) struct Birth {
+    pub(crate) spec: Spec,
+    pub(crate) attachments: Attachments,
 }
 
 /// How a call for a reply, or a compaction, ended. `assumed` is what it may have cost unreported.
 #[derive(Debug)]
 pub(crate) enum ModelOutcome {
-    Replied { model: String, reply: Reply },
+    Replied { model: String, reply: Reply, cost: Option<Money> },
     Compacted(Compaction),
-    Failed { model: String, error: ModelError, remedy: Remedy, assumed: u64, window: Option<u64> },
-    Aborted { assumed: u64 },
+    Failed { model: String, error: ModelError, remedy: Remedy, assumed: Spend, window: Option<u64> },
+    Aborted { assumed: Spend },
     NotSent(NotSent),
 }
 
@@ -86,7 +126,10 @@ pub(crate) enum NotSent {
 
 #[derive(Debug)]
 pub(crate) enum ToolOutcome {
-    Finished(Result<String, String>, Vec<Image>),
+    Finished(String, Extras),
+    Failed(String),
+    /// By a person or a policy.
+    Refused(String),
     /// Cancelled under way, with whatever the tool had to say about it.
     Aborted(Option<String>),
     Panicked(String),
@@ -105,8 +148,20 @@ pub(crate) struct Situation<'a> {
     pub(crate) busy: bool,
     /// The supervisor is shutting down.
     pub(crate) stopping: bool,
-    /// The subagents that the tree has ever started.
-    pub(crate) agents: u32,
+    /// Its function does nothing but wait for children.
+    pub(crate) is_parked: bool,
+    pub(crate) census: Census,
+}
+
+/// How many subagents there have been, and may yet be.
+#[derive(Clone, Copy)]
+pub(crate) struct Census {
+    /// In the whole tree.
+    pub(crate) started: u32,
+    /// What is left under the tightest `max_agents` that holds for this session.
+    pub(crate) room: u32,
+    pub(crate) limit: u32,
+    pub(crate) is_tree_limit: bool,
 }
 
 /// One commit, and what follows it.
@@ -116,7 +171,10 @@ pub(crate) struct Decision {
     pub(crate) consumed: Vec<u64>,
     pub(crate) mail: Vec<(SessionId, Arc<Mail>)>,
     pub(crate) children: Vec<Spec>,
+    pub(crate) deletes: Vec<SessionId>,
     pub(crate) effects: Vec<Effect>,
+    /// One for each birth of an [`Errand::Spawn`], or none if the function is to stop.
+    pub(crate) verdicts: Vec<Result<(), Error>>,
     /// The session's row once the records are applied.
     pub(crate) status: Status,
     pub(crate) progress: Progress,
@@ -136,29 +194,38 @@ pub(crate) enum Effect {
         window: Option<u64>,
         estimate: u64,
     },
+    Check(Arc<str>),
+    OpenWorktree,
+    CloseWorktree,
+    RunWorker {
+        checkpoint: Option<Arc<str>>,
+        instruction: Option<Arc<str>>,
+    },
     /// Cancel the calls in flight. Each still reports back.
     Abort,
 }
 
 pub(crate) enum Job {
     Tool(Arc<Installed>),
-    Subagents,
+    Builtin(Builtin),
 }
 
 impl Machine {
     pub(crate) fn new(spec: Spec) -> Self {
-        Self { spec: Arc::new(spec), state: State::default(), history: History::default() }
+        Self { state: State::new(&spec), spec: Arc::new(spec), history: History::default() }
     }
 
     pub(crate) fn decide(&self, input: &Input, situation: Situation<'_>) -> Decision {
-        Draft::new(&self.spec, &self.state, situation).decide(input)
+        Draft::new(self, situation).decide(input)
     }
 
     pub(crate) fn apply(&mut self, record: &Record, at: Timestamp) {
-        if let Record::Reconfigured(setup) = record {
-            setup.apply_to(Arc::make_mut(&mut self.spec));
+        if record.changes_spec() {
+            record.apply_to(Arc::make_mut(&mut self.spec));
         }
-        self.history.apply(record);
+        if !self.spec.is_worker {
+            self.history.apply(record);
+        }
         self.state.apply(record, at);
     }
 
@@ -196,6 +263,12 @@ impl Machine {
         [8_192, 32_768, 65_536][self.state.task.nudges.min(2) as usize]
     }
 
+    /// How many more children it may have just now.
+    pub(crate) fn room_for_children(&self, inbox: &Inbox, catalog: &Catalog) -> usize {
+        let live = self.state.family.owed().saturating_sub(inbox.count(crate::store::MailKind::Announcement));
+        (catalog.limits.max_children as usize).saturating_sub(live)
+    }
+
     pub(crate) fn routing(&self) -> &Routing {
         &self.state.routing
     }
@@ -204,7 +277,7 @@ impl Machine {
     pub(crate) fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
         let progress = self.progress();
         let deadline = progress.deadline.filter(|_| self.state.ending.is_none());
-        [deadline, progress.waiting.and_then(|wait| wait.until)]
+        [deadline, self.state.time_to_warn(&self.spec), progress.waiting.and_then(|wait| wait.until)]
             .into_iter()
             .flatten()
             .filter(|at| *at > now)

@@ -1,6 +1,9 @@
 use std::fmt;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::{Error, Worktree, is_default};
 
 /// How a session's task ended. The runtime assigns it, never the model's wording.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,11 +13,30 @@ pub struct Outcome {
     pub end_reason: EndReason,
     /// What went wrong, when the reason is [`EndReason::Error`].
     pub error: Option<Failure>,
-    /// The answer. Unless the task is complete, this is only the last thing that the model said.
+    /// The answer. Unless the task is complete it is partial: the last thing that the model said, and
+    /// what its children had reported.
     pub result: Option<String>,
+    /// Whether the result matched the session's schema and passed its check, where it has either.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checked: bool,
+    /// Its worktree, if it had one and left changes there.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: Option<Box<Worktree>>,
 }
 
 impl Outcome {
+    pub(crate) fn new(end_reason: EndReason, error: Option<Failure>, result: Option<String>) -> Self {
+        Self { end_reason, error, result, checked: false, worktree: None }
+    }
+
+    /// Reads a complete result as JSON: a worker's output, or an answer that has a schema.
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        let result = self.result.as_deref().filter(|_| self.is_complete());
+        serde_json::from_str(result.ok_or_else(|| Error::Incomplete(Box::new(self.clone())))?).map_err(
+            |error| Error::Invalid(format!("the result is not a {}: {error}", std::any::type_name::<T>())),
+        )
+    }
+
     /// Whether the model gave a whole answer, after all its children had ended.
     pub fn is_complete(&self) -> bool {
         self.end_reason == EndReason::Complete
@@ -41,6 +63,20 @@ pub enum EndReason {
     Error,
     /// It was killed, or an ancestor was killed or failed.
     Killed,
+    /// It or an ancestor was reset.
+    SessionReset,
+    /// It or an ancestor was deleted.
+    SessionDelete,
+}
+
+impl EndReason {
+    /// How the live children of a session end that ends so.
+    pub(crate) fn for_children(self) -> Self {
+        match self {
+            Self::SessionReset | Self::SessionDelete => self,
+            Self::Complete | Self::Error | Self::Killed => Self::Killed,
+        }
+    }
 }
 
 /// What ended a session in error.
@@ -60,7 +96,7 @@ pub struct Failure {
 pub enum FailureKind {
     /// Its deadline passed.
     Timeout,
-    /// Its next model call did not fit in the tree's `max_tokens`.
+    /// Its next model call did not fit one of its budgets.
     Budget,
     /// It needed more than `max_turns` model calls.
     TurnLimit,
@@ -72,6 +108,14 @@ pub enum FailureKind {
     Provider,
     /// A panic or the death of the process cut it short again and again.
     CrashLoop,
+    /// Its answers did not match its schema, or did not pass its check.
+    CheckFailed,
+    /// A child failed that was spawned to [fail fast](crate::OnFailure::FailFast).
+    ChildFailed,
+    /// A worker's function returned an error.
+    Worker,
+    /// Its worktree could not be made.
+    Worktree,
 }
 
 /// Prints these enums by the names under which they are stored.

@@ -21,14 +21,16 @@ const DENIED_TO_LEAVES: [&str; 5] =
 /// An agent's own allow and deny lists.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Policy {
-    pub(crate) allow: Vec<String>,
+    /// A tool must match each of these lists.
+    pub(crate) allow: Vec<Vec<String>>,
     pub(crate) deny: Vec<String>,
 }
 
 impl Policy {
     pub(crate) fn permits(&self, tool: &str) -> bool {
         let matches = |pattern: &String| WildMatch::new_case_insensitive(pattern).matches(tool);
-        (self.allow.is_empty() || self.allow.iter().any(matches)) && !self.deny.iter().any(matches)
+        self.allow.iter().all(|list| list.is_empty() || list.iter().any(matches))
+            && !self.deny.iter().any(matches)
     }
 }
 

@@ -1,11 +1,13 @@
 //! The rows of the stored table of sessions.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::outcome::display_as_stored;
-use crate::{Outcome, SessionId, Thinking, Timestamp, Usage};
+use crate::{Budget, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage, is_default};
 
 /// Named values that are stored with a session and inherited by its children, such as the folder
 /// that it works in. Tools and [`Models`](crate::Models) read them. They are no place for keys.
@@ -32,6 +34,13 @@ impl Row {
     pub fn new(spec: Spec, status: Status, progress: Progress, seq: u64, closed: bool) -> Self {
         Self { spec, status, progress, seq, is_ending: closed && !status.is_settled() }
     }
+
+    /// How long it has waited for a slot in its lane, up to now.
+    pub fn time_queued(&self) -> Duration {
+        let since = if self.seq == 0 { Some(self.spec.created_at) } else { self.progress.queued_at };
+        Duration::from_millis(self.progress.queued_ms)
+            + since.map(|at| Timestamp::now().since(at)).unwrap_or_default()
+    }
 }
 
 /// What a session was spawned as. Execution and status both read this one value.
@@ -50,33 +59,109 @@ pub struct Spec {
     pub depth: u32,
     /// Its place in its tree's order of spawning; 0 for a root.
     pub ordinal: u32,
-    /// A short name for people, which need not be unique.
-    pub label: Option<String>,
-    /// What it was first asked to do.
-    pub task: String,
-    /// The name of its agent.
-    pub agent: String,
-    /// The other agents among its ancestors. It has only the tools that all of them have.
-    pub(crate) lineage: Vec<String>,
-    /// The name of its model.
-    pub model: String,
-    /// How hard it thinks, unless that is left to the provider.
-    pub thinking: Option<Thinking>,
-    /// What its tools and its model's provider are told about it.
-    pub settings: Settings,
-    /// The time that a task has, from when it first gets a slot.
-    pub timeout_ms: Option<u64>,
-    /// Whether it goes idle after a task, instead of ending.
-    pub stays_open: bool,
     /// When it was spawned.
     pub created_at: Timestamp,
+    /// What it was first asked to do. A worker's is its input, as JSON.
+    pub task: String,
+    /// The name of its agent or worker.
+    pub agent: String,
+    /// The name of its model. A worker's is only for its children to inherit, and may be empty.
+    pub model: String,
+    /// A short name for people, which need not be unique.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    /// Whether its body is a function, and not a model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_worker: bool,
+    /// The agents among its ancestors, nearest last. It has only the tools that all of them have.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lineage: Vec<String>,
+    /// The only tools that it may have, where its spawn or an ancestor's narrowed them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tools: Option<Vec<String>>,
+    /// How hard it thinks, unless that is left to the provider.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub thinking: Option<Thinking>,
+    /// What its tools and its model's provider are told about it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub settings: Settings,
+    /// Its lane, where that is not the usual one for its depth.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) lane: Option<String>,
+    /// The time that a task has, from when it first gets a slot.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub timeout_ms: Option<u64>,
+    /// What it and its descendants may spend.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub budget: Budget,
+    /// Its ancestors below the root that have budgets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) budgeted_ancestors: Vec<SessionId>,
+    /// The name of the budget that its tree shares with others.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub shared_budget: Option<String>,
+    /// The JSON Schema that its answer must match.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub output_schema: Option<Value>,
+    /// The command that must pass before it is complete.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub check: Option<String>,
+    /// Whether it works in a [worktree](crate::Worktrees) of its own.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub worktree: bool,
+    /// What its failure sets off.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub on_failure: OnFailure,
+    /// Whether it goes idle after a task, instead of ending.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub stays_open: bool,
+    /// Whether anyone answers its questions.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_attended: bool,
+    /// Whether its parent hears of its success without being woken, and without the result.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_quiet: bool,
+    /// Whether it is deleted once its parent has finished its task.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_disposable: bool,
+    /// How often its parent had started over when it last started this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) round: u32,
 }
 
 impl Spec {
     /// The label, or else the start of the task, on one line.
     pub fn title(&self) -> String {
         let text = self.label.as_deref().unwrap_or(&self.task).trim_start();
-        text.chars().take(80).map(|c| if c.is_control() { ' ' } else { c }).collect()
+        let worker = Some(format!("{} ", self.agent)).filter(|_| self.is_worker && self.label.is_none());
+        let chars = worker.iter().flat_map(|name| name.chars()).chain(text.chars());
+        chars.take(80).map(|c| if c.is_control() { ' ' } else { c }).collect()
+    }
+
+    /// The name of its lane.
+    pub fn lane(&self) -> &str {
+        self.lane.as_deref().unwrap_or(self.usual_lane())
+    }
+
+    pub(crate) fn usual_lane(&self) -> &'static str {
+        if self.parent.is_none() { "main" } else { "subagent" }
+    }
+
+    /// The sessions below the root whose budgets it spends, itself among them.
+    pub(crate) fn subtree_accounts(&self) -> impl Iterator<Item = SessionId> {
+        let own = (self.parent.is_some() && !is_default(&self.budget)).then_some(self.id);
+        self.budgeted_ancestors.iter().copied().chain(own)
+    }
+
+    /// A task as the model is told it, with what its answer will be held to.
+    pub(crate) fn brief(&self, task: &str) -> String {
+        let schema = self.output_schema.iter().map(|schema| {
+            format!("\n\n[Runtime] Your final answer must be JSON that matches this schema, and nothing else:\n{schema}")
+        });
+        let check = self.check.iter().map(|command| {
+            format!("\n\n[Runtime] Your work is accepted only if this command then passes:\n{command}")
+        });
+        [task.to_owned()].into_iter().chain(schema).chain(check).collect()
     }
 }
 
@@ -111,27 +196,64 @@ impl Status {
 #[non_exhaustive]
 pub struct Progress {
     /// What it waits for, while its status is [`Status::Waiting`].
+    #[serde(skip_serializing_if = "is_default")]
     pub waiting: Option<Wait>,
+    /// What it has asked its parent or its user, until that is answered.
+    #[serde(skip_serializing_if = "is_default")]
+    pub question: Option<String>,
     /// How its last task ended, once it has.
+    #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
     /// The tokens of its own replies, without its children's.
+    #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
-    /// The estimated tokens of calls that were cut short, for which no provider reported any.
-    pub assumed_tokens: u64,
+    /// What those of them cost whose price is known.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) cost: Money,
+    /// Whether the price of any is unknown.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) is_unpriced: bool,
+    /// The estimate for calls that were cut short, for which no provider reported anything.
+    #[serde(skip_serializing_if = "is_default")]
+    pub assumed: Spend,
     /// How many times in a row a panic or the death of the process has cut its work short.
+    #[serde(skip_serializing_if = "is_default")]
     pub attempts: u32,
+    /// How often it has started over by a policy or been retried.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restarts: u32,
+    /// Since when it has been queued, if it is.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) queued_at: Option<Timestamp>,
+    /// Its earlier time in the queue.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) queued_ms: u64,
     /// When its task first got a slot.
+    #[serde(skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
     /// When its task times out.
+    #[serde(skip_serializing_if = "is_default")]
     pub deadline: Option<Timestamp>,
     /// When its task ended.
+    #[serde(skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
 }
 
 impl Progress {
-    /// What the session has taken of its tree's budget.
-    pub fn charged_tokens(&self) -> u64 {
-        self.usage.total().saturating_add(self.assumed_tokens)
+    /// What its own replies cost, unless the price of one is unknown.
+    pub fn cost(&self) -> Option<Money> {
+        (!self.is_unpriced).then_some(self.cost)
+    }
+
+    /// What its own calls have taken of its budgets.
+    pub(crate) fn charged(&self) -> Spend {
+        Spend::new(self.usage.total(), self.cost, 0) + self.assumed
+    }
+
+    pub(crate) fn bill(&mut self, usage: Usage, cost: Option<Money>) {
+        self.usage += usage;
+        self.cost += cost.unwrap_or_default();
+        self.is_unpriced |= cost.is_none() && usage.total() > 0;
     }
 }
 
@@ -148,7 +270,7 @@ pub struct Wait {
 impl Wait {
     /// Whether it ends when some other session's call does, which only this process can know.
     pub(crate) fn is_on_other_calls(self) -> bool {
-        self.until.is_none() && self.reason != WaitReason::Children
+        self.until.is_none() && matches!(self.reason, WaitReason::Cooldown | WaitReason::Budget)
     }
 }
 
@@ -159,12 +281,16 @@ impl Wait {
 pub enum WaitReason {
     /// For children to end.
     Children,
-    /// To try a failed model call again.
+    /// To try a failed model call again, or to start over after a failure.
     Backoff,
     /// For a rate-limited key; with no end given, for the call that is trying it again.
     Cooldown,
-    /// For other calls in its tree to give back the tokens that they reserved.
+    /// For other calls to give back what they reserved of its budgets.
     Budget,
+    /// For the answer to its question.
+    Answer,
+    /// For its worktree to be put in order, before it ends.
+    Worktree,
 }
 
 display_as_stored!(Status, WaitReason);

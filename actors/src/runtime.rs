@@ -13,17 +13,22 @@
 //! cycle of waits can form.
 
 mod auth_pool;
-mod budget;
+mod checking;
 mod compaction_call;
 mod deltas;
+mod desk;
 mod directory;
 mod journal;
 mod lane;
+mod ledger;
+mod messenger;
 mod model_call;
 mod probation;
 mod recovery;
 mod route;
 mod session;
+mod sessions;
+mod shared_budget;
 mod subagents;
 mod supervisor;
 pub(crate) mod target;
@@ -41,9 +46,9 @@ use ractor::ActorRef;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tokio_util::task::TaskTracker;
 
+pub(crate) use self::desk::Desk;
 use self::directory::Directory;
 use self::journal::{Sequel, Submission};
-pub(crate) use self::lane::LANES;
 use self::lane::Ticket;
 use self::probation::Probation;
 pub(crate) use self::recovery::POLL_INTERVAL;
@@ -51,10 +56,9 @@ use self::session::Hint;
 pub(crate) use self::topics::{Subscription, Topics};
 use self::tree::Tree;
 use crate::catalog::Catalog;
-use crate::limits::check_text;
 use crate::machine::Mail;
-use crate::store::{Post, Query, Receipt, Refusal, Store, Write};
-use crate::{Error, Event, Key, Row, SessionId, Spec};
+use crate::store::{Ack, Post, Query, Refusal, Store, Write};
+use crate::{Error, Event, Key, Outcome, Row, SessionId, Spec};
 
 /// Mailboxes have no bound, so callers from outside wait here once so many writes are under way.
 const MAX_OUTSIDE_WRITES: usize = 1024;
@@ -67,7 +71,7 @@ pub(crate) struct Runtime {
     /// By tree.
     pub(crate) events: Topics<Arc<Published>>,
     /// By session; told when it goes idle or ends.
-    pub(crate) settled: Topics<()>,
+    pub(crate) settled: Topics<Arc<Outcome>>,
     options: Options,
     supervisor: OnceLock<ActorRef<supervisor::Message>>,
     services: RwLock<Services>,
@@ -89,7 +93,6 @@ pub(crate) struct Runtime {
 }
 
 pub(crate) struct Options {
-    pub(crate) lanes: HashMap<String, usize>,
     pub(crate) resting_sessions: usize,
     pub(crate) restores_all: bool,
 }
@@ -98,7 +101,7 @@ pub(crate) struct Options {
 #[derive(Default)]
 struct Services {
     journal: Option<ActorRef<journal::Message>>,
-    lanes: HashMap<String, ActorRef<lane::Message>>,
+    lanes: Vec<ActorRef<lane::Message>>,
     pools: HashMap<String, ActorRef<auth_pool::Message>>,
 }
 
@@ -165,24 +168,15 @@ impl Runtime {
         Ok(created)
     }
 
-    /// Stores mail. Once this returns, it will take effect whatever becomes of this process.
-    pub(crate) async fn post(&self, to: &Spec, mut mail: Mail) -> Result<(), Error> {
-        if let Mail::Message { text, .. } | Mail::Steer { text } = &mut mail {
-            check_text("message", text)?;
-            self.catalog.secrets.redact(text);
-        }
-        let write = Write::Post(encode_post(to.id, &mail)?);
-        match self.submit_from_outside(write, Sequel::Post { tree: to.tree, mail: Arc::new(mail) }).await? {
-            Ok(_) => Ok(()),
-            Err(refusal) => Err(refused(refusal, to)),
-        }
+    /// Removes an ended session with its descendants, or gives it another key.
+    pub(crate) async fn tidy(&self, spec: &Spec, write: Write) -> Result<(), Error> {
+        self.submit_from_outside(write, Sequel::None)
+            .await?
+            .map(drop)
+            .map_err(|refusal| refused(refusal, spec))
     }
 
-    async fn submit_from_outside(
-        &self,
-        write: Write,
-        sequel: Sequel,
-    ) -> Result<Result<Receipt, Refusal>, Error> {
+    async fn submit_from_outside(&self, write: Write, sequel: Sequel) -> Result<Result<Ack, Refusal>, Error> {
         let _permit = self.outside_writes.acquire().await;
         if self.is_stopping() {
             return Err(self.why_stopped());
@@ -191,7 +185,7 @@ impl Runtime {
     }
 
     /// The answer never comes if the write is not acknowledged. The write goes ahead whether or not anyone waits.
-    fn send_to_journal(&self, write: Write, sequel: Sequel) -> oneshot::Receiver<Result<Receipt, Refusal>> {
+    fn send_to_journal(&self, write: Write, sequel: Sequel) -> oneshot::Receiver<Result<Ack, Refusal>> {
         let (reply, answer) = oneshot::channel();
         if let Some(journal) = &self.services.read().journal {
             let _ = journal.cast(journal::Message::Submit(Submission { write, sequel, reply }));
@@ -199,7 +193,7 @@ impl Runtime {
         answer
     }
 
-    async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Receipt, Refusal>, Error> {
+    async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Ack, Refusal>, Error> {
         self.send_to_journal(write, sequel).await.map_err(|_| match self.is_stopping() {
             true => self.why_stopped(),
             false => Error::Internal("the journal restarted during the write".into()),
@@ -217,7 +211,7 @@ impl Runtime {
     }
 
     fn request_slot(&self, spec: &Spec) {
-        self.enqueue(self.probation.admit(Ticket::of(spec)));
+        self.enqueue(self.probation.admit(self.ticket(spec)));
     }
 
     fn enqueue(&self, tickets: impl IntoIterator<Item = Ticket>) {
@@ -248,6 +242,18 @@ impl Runtime {
         tree.lost.cancel();
         if self.trees.remove_if(&tree.id, |_, current| current.fence == tree.fence).is_some() {
             self.enqueue(self.probation.acquit(|suspect| suspect.tree == tree.id));
+        }
+    }
+
+    /// Runs the tree from now on, if it is unfinished and no other process does.
+    pub(crate) async fn drive(self: &Arc<Self>, tree: SessionId) -> Result<(), Error> {
+        let root = match self.store.rows(Query::Id(tree)).await?.pop() {
+            Some(root) if !root.status.is_settled() => root.spec,
+            _ => return Ok(()),
+        };
+        match self.adopt(vec![root]).await.pop() {
+            Some(Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. }) | Ok(())) | None => Ok(()),
+            Some(Err(error)) => Err(error),
         }
     }
 
@@ -311,7 +317,7 @@ fn encode(value: &impl serde::Serialize) -> Result<String, Error> {
 }
 
 fn encode_post(to: SessionId, mail: &Mail) -> Result<Post, Error> {
-    Ok(Post { to, kind: mail.kind(), body: encode(mail)? })
+    Ok(Post { to, kind: mail.kind_as_sent(), body: encode(mail)? })
 }
 
 fn refused(refusal: Refusal, spec: &Spec) -> Error {
@@ -320,6 +326,7 @@ fn refused(refusal: Refusal, spec: &Spec) -> Error {
         Refusal::TooLate => Error::TooLate { key },
         Refusal::InboxFull => Error::InboxFull { key },
         Refusal::OwnedElsewhere => Error::OwnedElsewhere { key },
+        Refusal::Unfinished => Error::Unfinished { key },
         Refusal::Unknown => Error::UnknownTarget { target: key },
         other => Error::Internal(format!("the store answered {other:?} for {key}")),
     }

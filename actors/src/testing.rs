@@ -9,7 +9,7 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
-use crate::{ErrorClass, Keys, Message, Model, ModelError, Reply, Request, SessionId, Thinking};
+use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, SessionId, Thinking};
 
 type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Send + Sync;
 
@@ -20,6 +20,7 @@ pub struct ScriptedModel {
     name: String,
     keys: Option<Keys>,
     window: Option<u64>,
+    price: Option<Price>,
     script: Arc<Script>,
     turns: Arc<Mutex<Vec<Turn>>>,
 }
@@ -30,6 +31,8 @@ pub struct ScriptedModel {
 pub struct Turn {
     /// The session that asked.
     pub session: SessionId,
+    /// The name of the model that was asked.
+    pub model: String,
     /// The system prompt.
     pub system: String,
     /// The history.
@@ -51,7 +54,7 @@ impl ScriptedModel {
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
     {
         let script = Arc::new(move |turn| Box::pin(script(turn)) as BoxFuture<'static, _>);
-        Self { name: "scripted".into(), keys: None, window: None, script, turns: Arc::default() }
+        Self { name: "scripted".into(), keys: None, window: None, price: None, script, turns: Arc::default() }
     }
 
     /// Renames it.
@@ -67,6 +70,11 @@ impl ScriptedModel {
     /// Gives it a context window.
     pub fn with_window(self, tokens: u64) -> Self {
         Self { window: Some(tokens), ..self }
+    }
+
+    /// Gives it a price.
+    pub fn with_price(self, price: Price) -> Self {
+        Self { price: Some(price), ..self }
     }
 
     /// Every request so far.
@@ -89,12 +97,17 @@ impl Model for ScriptedModel {
         self.window
     }
 
+    fn price(&self) -> Option<Price> {
+        self.price
+    }
+
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         if let Some(fault) = history_fault(request.messages) {
             return Err(ModelError::new(ErrorClass::BadRequest, fault));
         }
         let turn = Turn {
             session: request.session,
+            model: self.name.clone(),
             system: request.system.into(),
             messages: request.messages.to_vec(),
             tools: request.tools.iter().map(|tool| tool.name.clone()).collect(),

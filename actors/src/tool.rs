@@ -1,5 +1,8 @@
 //! The contract between the kernel and a tool.
 
+mod function;
+
+use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
+pub use self::function::FnTool;
 use crate::outcome::display_as_stored;
 use crate::{BoxError, CallId, Image, Spec};
 
@@ -90,6 +94,9 @@ fn make_portable(schema: &mut Schema) {
             schema.insert("type".into(), only);
         }
     }
+    if let Some(Value::Array(values)) = schema.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
     if schema.get("type").is_some_and(|name| name == "integer" || name == "number") {
         schema.remove("format");
     }
@@ -118,8 +125,19 @@ pub struct ToolContext {
     pub(crate) spec: Arc<Spec>,
     pub(crate) call: CallId,
     pub(crate) cancel: CancellationToken,
-    pub(crate) images: Arc<Mutex<Vec<Image>>>,
+    /// What the session's earlier calls left to be remembered.
+    pub(crate) memos: Arc<HashMap<String, String>>,
+    pub(crate) extras: Arc<Mutex<Extras>>,
     pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
+}
+
+/// What a call gives besides its text.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) images: Vec<Image>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) memos: BTreeMap<String, String>,
 }
 
 impl ToolContext {
@@ -141,7 +159,17 @@ impl ToolContext {
     /// Shows the model an image with the call's result, if that is no error. Any past the first
     /// [`MAX_IMAGES`](crate::limits::MAX_IMAGES) are left out.
     pub fn attach(&self, image: Image) {
-        self.images.lock().push(image);
+        self.extras.lock().images.push(image);
+    }
+
+    /// Stores a small value with the call's result, if that is no error. The model does not see it.
+    pub fn remember(&self, name: impl Into<String>, value: impl Into<String>) {
+        self.extras.lock().memos.insert(name.into(), value.into());
+    }
+
+    /// What an earlier call of this session last [remembered](Self::remember) under the name.
+    pub fn recall(&self, name: &str) -> Option<&str> {
+        self.memos.get(name).map(String::as_str)
     }
 
     /// Resolves when the call is to stop.
@@ -161,6 +189,11 @@ impl fmt::Debug for ToolContext {
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("The call did not start.")]
 pub struct NotStarted;
+
+/// The error for a call that a person or a policy has refused. A check that gets it is not tried again.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
 
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,7 +1,10 @@
+use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::Thinking;
+use broodline::{Budget, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
+
+use crate::config::{AGENT, Span};
 
 const AFTER_HELP: &str = "\
 A TARGET is a session's key, id, label or name, or the start of its id.
@@ -31,6 +34,10 @@ pub(super) struct Places {
 pub(super) enum Command {
     /// Run a task until its tree settles, and print the answer
     Run(RunOptions),
+    /// Run one agent for each item of a list, and print a line of JSON for each
+    Map(MapOptions),
+    /// Continue a session that has ended, with its history kept
+    Retry(RetryOptions),
     /// Finish unfinished trees
     Resume {
         /// Only the tree of this session
@@ -52,20 +59,31 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Print a session and its descendants with all their events, one JSON object a line
+    Export { target: String },
     /// Abort what a session is doing, and give it a new instruction
-    Steer {
-        target: String,
-        /// The instruction, or - to read it from stdin
-        message: String,
-    },
+    Steer(Words),
     /// Add a message to a session's next request
-    Send {
-        target: String,
-        /// The message, or - to read it from stdin
-        message: String,
-    },
+    Send(Words),
+    /// Answer a session's question
+    Answer(Words),
+    /// Say what became of a steer, a message or an answer
+    Receipt { target: String, number: u64 },
     /// End a session and its descendants
     Kill { target: String },
+    /// End a session and its descendants, and free its name for a fresh one
+    Reset { target: String },
+    /// End a session and its descendants, and remove them from the store
+    Delete { target: String },
+    /// Remove the trees that ended long ago
+    Gc {
+        /// How long ago, such as 12h or 7d
+        #[arg(long, value_name = "TIME", default_value = "30d")]
+        older_than: Span,
+        /// Only list them
+        #[arg(long)]
+        dry_run: bool,
+    },
     /// Shorten the history that a session's model sees; its log stays whole
     Compact { target: String },
     /// List the models and the health of each key
@@ -87,7 +105,21 @@ pub(super) enum Command {
 }
 
 #[derive(Args)]
-pub(super) struct RunOptions {
+pub(super) struct Words {
+    pub(super) target: String,
+    /// The text, or - to read it from stdin
+    pub(super) message: String,
+    /// Wait until it has been applied, and fail if it never is
+    #[arg(long)]
+    pub(super) wait: bool,
+}
+
+/// What `run` and `map` both take.
+#[derive(Args)]
+pub(super) struct TaskOptions {
+    /// One of the config's agents
+    #[arg(long, value_name = "NAME", default_value = AGENT, value_parser = |name: &str| Ok::<_, String>(name.to_lowercase()))]
+    pub(super) agent: String,
     /// The model, such as openai/gpt-5.2 or ollama/qwen3
     #[arg(long, value_name = "PROVIDER/MODEL")]
     pub(super) model: Option<String>,
@@ -97,6 +129,30 @@ pub(super) struct RunOptions {
     /// How hard to think: off, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     pub(super) thinking: Option<Thinking>,
+    /// A JSON Schema that the answer must match: a file, or the JSON itself
+    #[arg(long, value_name = "FILE")]
+    pub(super) schema: Option<String>,
+    /// A command that must pass before the answer is accepted
+    #[arg(long, value_name = "COMMAND")]
+    pub(super) check: Option<String>,
+    #[command(flatten)]
+    pub(super) budget: BudgetOptions,
+}
+
+#[derive(Args)]
+pub(super) struct BudgetOptions {
+    /// The most tokens to spend in all
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<NonZeroU64>,
+    /// The most money to spend in all, by the prices in the config
+    #[arg(long, value_name = "AMOUNT", value_parser = amount)]
+    max_cost: Option<Money>,
+}
+
+#[derive(Args)]
+pub(super) struct RunOptions {
+    #[command(flatten)]
+    pub(super) terms: TaskOptions,
     /// A PNG, JPEG, GIF or WebP file to show with the task; may be repeated
     #[arg(long, value_name = "FILE")]
     pub(super) image: Vec<PathBuf>,
@@ -108,4 +164,61 @@ pub(super) struct RunOptions {
     pub(super) json: bool,
     /// What to do, or - to read it from stdin
     pub(super) task: String,
+}
+
+#[derive(Args)]
+pub(super) struct MapOptions {
+    /// The task, in which {} stands for the item, and {NAME} for a field of a JSONL row
+    pub(super) template: String,
+    /// Take the files of the workspace that match, such as 'src/**/*.rs'
+    #[arg(long, value_name = "GLOB", conflicts_with = "from")]
+    pub(super) each: Vec<String>,
+    /// Take the lines of this file, or its rows if it is JSONL [default: stdin]
+    #[arg(long, value_name = "FILE")]
+    pub(super) from: Option<PathBuf>,
+    /// How many items to work on at once
+    #[arg(long, short, value_name = "N", default_value = "8")]
+    pub(super) jobs: NonZeroUsize,
+    /// Then have an agent do this with all the results
+    #[arg(long, value_name = "PROMPT")]
+    pub(super) reduce: Option<String>,
+    /// Continue the items that failed in an earlier run
+    #[arg(long)]
+    pub(super) retry_failed: bool,
+    /// The name of the batch; a new name starts afresh [default: one made from the command]
+    #[arg(long)]
+    pub(super) name: Option<String>,
+    #[command(flatten)]
+    pub(super) terms: TaskOptions,
+}
+
+#[derive(Args)]
+pub(super) struct RetryOptions {
+    pub(super) target: String,
+    /// How to go on, or - to read that from stdin
+    pub(super) message: Option<String>,
+    /// Go on with another model
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    pub(super) model: Option<String>,
+    /// The time that it gets, such as 10m; 0 is no limit
+    #[arg(long, value_name = "TIME")]
+    pub(super) timeout: Option<Span>,
+    #[command(flatten)]
+    pub(super) budget: BudgetOptions,
+    /// Print events, one JSON object a line, instead of the answer
+    #[arg(long)]
+    pub(super) json: bool,
+}
+
+impl BudgetOptions {
+    /// `earlier`, with the limits that were given in place of its own.
+    pub(super) fn over(&self, earlier: Budget) -> Budget {
+        let budget = self.max_tokens.into_iter().map(Into::into).fold(earlier, Budget::tokens);
+        self.max_cost.into_iter().fold(budget, Budget::cost)
+    }
+}
+
+fn amount(text: &str) -> Result<Money, &'static str> {
+    let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
+    amount.map(Money::from).ok_or("expected a number above 0, such as 2.50")
 }

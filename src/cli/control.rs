@@ -1,35 +1,60 @@
-//! `steer`, `send` and `kill`, which only store mail. Whoever runs the tree acts on it.
+//! `steer`, `send`, `answer` and `kill`, which only store mail. Whoever runs the tree acts on it.
 
-use broodline::{SessionId, Supervisor};
+use broodline::{Delivery, SessionId, Supervisor};
 
-use super::arguments::Places;
+use super::arguments::{Places, Words};
 use super::stop::Stop;
 use super::{state, terminal};
 
 pub(super) enum Order {
-    Steer(String),
-    Send(String),
-    Kill,
+    Steer,
+    Send,
+    Answer,
 }
 
-pub(super) async fn order(places: &Places, target: &str, order: Order) -> Result<(), Stop> {
-    let supervisor = places.onlooker().await?;
-    let row = state::find(&supervisor, target).await?.row().await?;
-    let tree = row.spec.tree;
-    let session = places.messenger(&row).await?.handle(row);
-    match order {
-        Order::Steer(message) => session.steer(terminal::text_or_stdin(message, "message")?).await?,
-        Order::Send(message) => session.send(terminal::text_or_stdin(message, "message")?).await?,
-        Order::Kill => session.kill().await?,
+pub(super) async fn tell(places: &Places, order: Order, words: Words) -> Result<(), Stop> {
+    let row = state::find(&places.onlooker().await?, &words.target).await?.row().await?;
+    let (supervisor, tree) = (places.messenger(&row).await?, row.spec.tree);
+    let (session, text) = (supervisor.handle(row), terminal::text_or_stdin(words.message, "message")?);
+    let receipt = match order {
+        Order::Steer => session.steer(text).await?,
+        Order::Send => session.send(text).await?,
+        Order::Answer => session.answer(text).await?,
+    };
+    let is_orphaned = mention_if_orphaned(places, &supervisor, tree).await;
+    let delivery = if words.wait && !is_orphaned { receipt.wait().await? } else { Delivery::Stored };
+    show(receipt.id(), delivery)?;
+    match delivery {
+        Delivery::Applied => Ok(()),
+        _ if words.wait => Err(Stop::Failed("it has not been applied".into())),
+        _ => Ok(()),
     }
+}
+
+pub(super) async fn receipt(places: &Places, target: &str, number: u64) -> Result<(), Stop> {
+    show(number, state::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await?)
+}
+
+fn show(number: u64, delivery: Delivery) -> Result<(), Stop> {
+    Ok(terminal::print(&format!("receipt {number}: {}", delivery.to_string().replace('_', " ")))?)
+}
+
+pub(super) async fn kill(places: &Places, target: &str) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let session = state::find(&supervisor, target).await?;
+    let tree = session.row().await?.spec.tree;
+    session.kill().await?;
     mention_if_orphaned(places, &supervisor, tree).await;
     Ok(())
 }
 
 /// The order is stored by now, so a failure to look is no failure of the command.
-pub(super) async fn mention_if_orphaned(places: &Places, supervisor: &Supervisor, tree: SessionId) {
-    if supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree)) {
+pub(super) async fn mention_if_orphaned(places: &Places, supervisor: &Supervisor, tree: SessionId) -> bool {
+    let is_orphaned =
+        supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree));
+    if is_orphaned {
         let resume = places.command(&format!("resume {}", tree.short()));
         terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
     }
+    is_orphaned
 }

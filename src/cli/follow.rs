@@ -4,14 +4,15 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use broodline::{Error, Event, EventKind, Events, Handle, Outcome, Row, SessionId, Supervisor};
+use broodline::{EndReason, Error, Event, EventKind, Events, Handle, Outcome, Row, SessionId, Supervisor};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
+use tokio::task::JoinSet;
 
 use super::arguments::Places;
 use super::live_tree::LiveTree;
 use super::stop::{Interrupts, Stop};
-use super::terminal;
+use super::{questions, terminal};
 
 const FRAME: Duration = Duration::from_millis(100);
 
@@ -56,7 +57,7 @@ impl<'a> Follower<'a> {
             || Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here."));
         let outcomes = Outcomes::default();
         let shown = tokio::select! {
-            shown = show_apart(trees, self.json, Arc::clone(&outcomes)) => shown,
+            shown = apart(show(trees, self.json, Arc::clone(&outcomes))) => shown,
             () = self.interrupts.next() => Err(interrupted()),
         };
         terminal::keep_drawing();
@@ -69,6 +70,11 @@ impl<'a> Follower<'a> {
                 Stop::Failed(format!("{cause}. What was stored is kept: `{resume}` goes on from there"))
             }
             Stop::ClosedPipe => interrupted(),
+            Stop::Asked(root, question) => {
+                let answer = self.places.command(&format!("answer {} ANSWER", root.short()));
+                let question = question.replace('\n', "\n    ");
+                Stop::Asked(root, format!("The agent asks:\n    {question}\nThere is no terminal to ask at. Run `{answer}`, and then `{resume}`."))
+            }
             other => other,
         });
         // Those that finished before an interruption will not be resumed, so this is their only chance.
@@ -82,19 +88,27 @@ impl<'a> Follower<'a> {
             // The row of a named session may be on to another process's task by now.
             let heard = outcomes.lock().remove(&root.id());
             let outcome = match heard {
-                None => Some(root.row().await?)
-                    .filter(|row| row.status.is_settled())
-                    .and_then(|row| row.progress.outcome),
+                None => match root.row().await {
+                    Err(Error::UnknownTarget { .. }) => Some(root.wait().await?),
+                    row => {
+                        Some(row?).filter(|row| row.status.is_settled()).and_then(|row| row.progress.outcome)
+                    }
+                },
                 heard => heard,
             };
             match outcome {
                 Some(outcome) if !outcome.is_complete() => {
-                    let log = self.places.command(&format!("log {}", root.id().short()));
-                    let how = match outcome.error {
-                        Some(error) => format!("ended as {}: {}", error.kind, error.message),
-                        None => format!("was {}", outcome.end_reason),
-                    };
-                    failures.push(format!("the run {how}\n`{log}` shows how far it came."));
+                    let [log, retry] = ["log", "retry"]
+                        .map(|verb| self.places.command(&format!("{verb} {}", root.id().short())));
+                    if let Some(partial) = outcome.result.filter(|_| !self.json) {
+                        terminal::note(&format!("Its partial result:\n{}\n", partial.trim_end()));
+                    }
+                    failures.push(match (outcome.error, outcome.end_reason) {
+                        (Some(error), _) => format!("the run ended as {}: {}\n`{log}` shows how far it came, and `{retry}` continues it.", error.kind, error.message),
+                        (_, EndReason::SessionDelete) => "the run was deleted".into(),
+                        (_, EndReason::SessionReset) => format!("the run was reset\n`{log}` shows how far it came."),
+                        (_, reason) => format!("the run was {reason}\n`{log}` shows how far it came."),
+                    });
                 }
                 Some(outcome) if !self.json => {
                     terminal::print(outcome.result.unwrap_or_default().trim_end())?
@@ -107,21 +121,22 @@ impl<'a> Follower<'a> {
 }
 
 /// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
-async fn show_apart(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(), Stop> {
+pub(super) async fn apart(work: impl Future<Output = Result<(), Stop>> + Send + 'static) -> Result<(), Stop> {
     let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
     let shown = async move {
         tokio::select! {
             biased;
             _ = dropped => Ok(()),
-            shown = show(trees, json, &outcomes) => shown,
+            shown = work => shown,
         }
     };
     let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
     thread.await.map_err(|error| Stop::Failed(error.to_string()))?
 }
 
-async fn show(trees: Vec<Watched>, json: bool, outcomes: &Outcomes) -> Result<(), Stop> {
-    let roots: HashSet<_> = trees.iter().map(|tree| tree.root.id()).collect();
+async fn show(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(), Stop> {
+    let roots: HashMap<_, _> = trees.iter().map(|tree| (tree.root.id(), tree.root.clone())).collect();
+    let mut prompts = Prompts::default();
     let mut live = LiveTree::default();
     let mut streams = Vec::new();
     for Watched { root, events, so_far } in trees {
@@ -129,28 +144,33 @@ async fn show(trees: Vec<Watched>, json: bool, outcomes: &Outcomes) -> Result<()
             live.add_root(&root.row().await?.spec);
         }
         so_far.iter().for_each(|row| live.add(row));
+        if so_far.first().is_some_and(|row| row.progress.question.is_some()) {
+            prompts.put(&root).await?;
+        }
         streams.push(Box::pin(futures_util::stream::try_unfold(events, next_event)));
     }
     let mut events = futures_util::stream::select_all(streams);
     let draws = terminal::can_draw() && !json;
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    loop {
+    // The other trees are seen through, even where one is stuck.
+    while prompts.stuck.is_empty() || prompts.stuck.len() + outcomes.lock().len() < roots.len() {
         tokio::select! {
             biased;
             _ = frames.tick(), if draws => terminal::draw(|height| live.lines(height)),
             event = events.next() => {
                 let Some(event) = event.transpose()? else { break };
-                if let EventKind::Idle(outcome) | EventKind::Ended(outcome) = &event.kind
-                    && roots.contains(&event.session)
-                {
-                    outcomes.lock().insert(event.session, outcome.clone());
-                }
                 if json {
                     terminal::print_json(&event)?;
                 } else {
                     live.apply(&event);
                     live.remark(&event, !draws).inspect(|remark| terminal::note(remark));
+                }
+                match (roots.get(&event.session), event.kind) {
+                    (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
+                    (Some(root), EventKind::Asked { .. }) => prompts.put(root).await?,
+                    (Some(_), EventKind::ToolEnd { .. }) => drop(prompts.open.remove(&event.session)),
+                    _ => {}
                 }
             }
         }
@@ -158,7 +178,32 @@ async fn show(trees: Vec<Watched>, json: bool, outcomes: &Outcomes) -> Result<()
     if draws {
         terminal::draw(|height| live.lines(height));
     }
-    Ok(())
+    prompts.unanswerable.map_or(Ok(()), Err)
+}
+
+/// The roots' questions. A set that is dropped withdraws its own, as when another terminal has answered.
+#[derive(Default)]
+struct Prompts {
+    open: HashMap<SessionId, JoinSet<()>>,
+    /// The roots that wait for an answer which cannot come from here.
+    stuck: HashSet<SessionId>,
+    unanswerable: Option<Stop>,
+}
+
+impl Prompts {
+    async fn put(&mut self, root: &Handle) -> Result<(), Error> {
+        match root.question().await? {
+            Some(question) if questions::can_ask() => {
+                self.open.entry(root.id()).or_default().spawn(questions::relay(root.clone(), question));
+            }
+            Some(question) => {
+                self.stuck.insert(root.id());
+                self.unanswerable.get_or_insert(Stop::Asked(root.id(), question));
+            }
+            None => {}
+        }
+        Ok(())
+    }
 }
 
 async fn next_event(mut events: Events) -> Result<Option<(Event, Events)>, Error> {

@@ -1,4 +1,4 @@
-//! `tree` and `log`, which only read.
+//! `tree`, `log` and `export`, which only read.
 
 use broodline::{Event, EventKind, Row, Status};
 use serde_json::{Value, json};
@@ -6,17 +6,27 @@ use serde_json::{Value, json};
 use super::arguments::Places;
 use super::live_tree::LiveTree;
 use super::stop::Stop;
+use super::totals::Total;
 use super::{state, terminal, wording};
 
 pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
     let rows = supervisor.sessions().await?;
     if as_json {
-        return Ok(terminal::print_json(&rows.iter().map(row_json).collect::<Vec<_>>())?);
+        let totals = Total::rolled_up(&rows);
+        return Ok(terminal::print_json(
+            &rows.iter().map(|row| row_json(row, totals[&row.spec.id])).collect::<Vec<_>>(),
+        )?);
     }
     let mut tree = LiveTree::default();
     rows.iter().for_each(|row| tree.add(row));
     tree.all_lines().try_for_each(|line| terminal::print(&line))?;
+    for row in rows.iter().filter(|row| row.spec.parent.is_none()) {
+        if let Some(question) = &row.progress.question {
+            let answer = places.command(&format!("answer {} ANSWER", row.spec.id.short()));
+            terminal::note(&passage(&format!("`{answer}` answers this"), question));
+        }
+    }
     match supervisor.orphans().await?.len() {
         0 if rows.is_empty() => terminal::note("There are no sessions here."),
         0 => {}
@@ -28,7 +38,8 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     Ok(())
 }
 
-fn row_json(Row { spec, status, progress, .. }: &Row) -> Value {
+fn row_json(row: &Row, total: Total) -> Value {
+    let Row { spec, status, progress, .. } = row;
     let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
     json!({
         "id": spec.id,
@@ -45,12 +56,35 @@ fn row_json(Row { spec, status, progress, .. }: &Row) -> Value {
         "end_reason": outcome.filter(|_| *status == Status::Ended).map(|outcome| outcome.end_reason),
         "error": outcome.and_then(|outcome| outcome.error.as_ref()),
         "result": outcome.and_then(|outcome| outcome.result.as_ref()),
-        "usage": {"input_tokens": usage.input_tokens, "output_tokens": usage.output_tokens},
+        "checked": outcome.is_some_and(|outcome| outcome.checked),
+        "worktree": outcome.and_then(|outcome| outcome.worktree.as_ref()),
+        "question": progress.question,
+        "usage": Total::of(row).usage_json(),
+        "cost": progress.cost(),
+        "total": {"usage": total.usage_json(), "cost": total.cost()},
+        "budget": spec.budget,
+        "lane": spec.lane(),
+        "queued_ms": row.time_queued().as_millis(),
+        "restarts": progress.restarts,
         "cache": {"read_tokens": usage.cache_read_tokens, "write_tokens": usage.cache_write_tokens},
         "created_at": spec.created_at,
         "started_at": progress.started_at,
         "ended_at": progress.ended_at,
     })
+}
+
+pub(super) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let top = state::find(&supervisor, target).await?;
+    let rows = [vec![top.row().await?], top.descendants().await?].concat();
+    let totals = Total::rolled_up(&rows);
+    for row in rows {
+        let mut heading = row_json(&row, totals[&row.spec.id]);
+        (heading["type"], heading["session"]) = (json!("session"), json!(row.spec.id));
+        terminal::print_json(&heading)?;
+        supervisor.handle(row).log().await?.iter().try_for_each(terminal::print_json)?;
+    }
+    Ok(())
 }
 
 pub(super) async fn log(places: &Places, target: &str, as_json: bool) -> Result<(), Stop> {
@@ -94,6 +128,21 @@ fn transcribe(event: &Event) -> Option<String> {
                 outcome.result.as_deref().unwrap_or_default(),
             )
         }
+        EventKind::Forked { messages, .. } => {
+            passage(&format!("forked, with {messages} messages of its parent"), "")
+        }
+        EventKind::QuestionHeard { child, question, .. } => {
+            passage(&format!("subagent {} asks", child.short()), question)
+        }
+        EventKind::AnswerSent { child, text, .. } => passage(&format!("answer to {}", child.short()), text),
+        EventKind::CheckEnd { failure: Some(reason), .. } => passage("check failed", reason),
+        EventKind::CheckEnd { .. } => passage("check passed", ""),
+        EventKind::Checkpointed { value, .. } => passage("checkpoint", value),
+        EventKind::Returned { output, .. } => passage("output", output),
+        EventKind::WorktreeClosed { kept: Some(kept), .. } => {
+            passage(&format!("changes on {}", kept.branch), &kept.folder)
+        }
+        EventKind::Restarting { cause, .. } => passage("starting over", cause),
         EventKind::Restarted => passage("restarted", ""),
         EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),
         EventKind::Ended(outcome) => passage(&format!("ended, {outcome}"), ""),

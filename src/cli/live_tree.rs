@@ -1,6 +1,8 @@
 //! Trees of sessions as lines of text, kept current from their events.
 
 use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::time::Duration;
 
 use broodline::{
     CallId, CompactionResult, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait,
@@ -8,10 +10,13 @@ use broodline::{
 use console::{Alignment, Style, pad_str};
 
 use super::terminal::harmless;
+use super::totals::Total;
 use super::wording;
 
 const NAME_WIDTH: usize = 30;
 const STATUS_WIDTH: usize = 21;
+/// A shorter time in the queue is not worth a mention.
+const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct LiveTree {
@@ -28,8 +33,14 @@ struct Node {
     waiting: Option<Wait>,
     outcome: Option<Outcome>,
     tools: BTreeMap<CallId, String>,
-    is_compacting: bool,
-    tokens: u64,
+    parent: Option<SessionId>,
+    /// What it does besides calling models and tools.
+    chore: Option<&'static str>,
+    own: Total,
+    with_descendants: Total,
+    lane: Option<String>,
+    queued_before: Duration,
+    queued_since: Option<Timestamp>,
     started_at: Option<Timestamp>,
     ended_at: Option<Timestamp>,
 }
@@ -39,9 +50,20 @@ impl LiveTree {
     pub(super) fn add(&mut self, row: &Row) {
         let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title());
         let progress = &row.progress;
-        (node.status, node.waiting, node.tokens) = (row.status, progress.waiting, progress.usage.total());
+        node.enter(row.status, progress.waiting, Timestamp::now());
+        (node.lane, node.queued_before) = (Some(row.spec.lane().into()), row.time_queued());
         (node.started_at, node.ended_at) = (progress.started_at, progress.ended_at);
         node.outcome = progress.outcome.as_ref().map(without_result);
+        self.charge(row.spec.id, Total::of(row));
+    }
+
+    fn charge(&mut self, id: SessionId, amount: Total) {
+        self.nodes.entry(id).and_modify(|node| node.own += amount);
+        let mut next = Some(id);
+        while let Some(node) = next.and_then(|id| self.nodes.get_mut(&id)) {
+            node.with_descendants += amount;
+            next = node.parent;
+        }
     }
 
     /// Adds a root whose events are all still to come.
@@ -55,13 +77,19 @@ impl LiveTree {
             None => (&mut self.roots, 0),
         };
         siblings.push(id);
-        self.nodes.entry(id).or_insert(Node { title: harmless(title), depth, ..Node::default() })
+        self.nodes.entry(id).or_insert(Node { title: harmless(title), depth, parent, ..Node::default() })
     }
 
     pub(super) fn apply(&mut self, event: &Event) {
         if let EventKind::Spawned { child, title, .. } = &event.kind {
-            self.insert(*child, Some(event.session), title);
-        } else if let Some(node) = self.nodes.get_mut(&event.session) {
+            self.insert(*child, Some(event.session), title).queued_since = Some(event.at);
+        }
+        if let EventKind::MessageEnd { usage, cost, .. } | EventKind::CompactionEnd { usage, cost, .. } =
+            &event.kind
+        {
+            self.charge(event.session, Total::new(*usage, *cost));
+        }
+        if let Some(node) = self.nodes.get_mut(&event.session) {
             node.apply(event);
         }
     }
@@ -79,6 +107,13 @@ impl LiveTree {
                 wording::compaction(*result, *tokens_before, *tokens_after)
             }
             EventKind::Steered { .. } => "steered".into(),
+            EventKind::CheckEnd { failure: Some(reason), .. } => {
+                format!("answer not accepted: {}", reason.lines().take(4).collect::<Vec<_>>().join(" "))
+            }
+            EventKind::Restarting { cause, .. } => format!("starting over: {cause}"),
+            EventKind::WorktreeClosed { kept: Some(kept), .. } => {
+                format!("left changes on the branch {}", kept.branch)
+            }
             EventKind::Ended(outcome) if node.depth > 0 && (routine || !outcome.is_complete()) => {
                 outcome.to_string()
             }
@@ -110,10 +145,12 @@ impl LiveTree {
             .map(|status| (count(status), status));
         let counts =
             counts.iter().filter(|(count, _)| *count > 0).map(|(count, status)| format!("{count} {status}"));
-        let tokens =
-            wording::tokens(self.nodes.values().map(|node| node.tokens).fold(0, u64::saturating_add));
+        let mut total = Total::default();
+        self.roots.iter().filter_map(|id| self.nodes.get(id)).for_each(|root| total += root.with_descendants);
+        let tokens = wording::tokens(total.usage.total());
         let hidden = (all > shown.len()).then(|| format!("{} not shown", all - shown.len()));
-        let summary: Vec<_> = counts.chain([format!("{tokens} tokens")]).chain(hidden).collect();
+        let summary: Vec<_> =
+            counts.chain([format!("{tokens} tokens{}", total.cost_text())]).chain(hidden).collect();
         let summary = Style::new().for_stderr().dim().apply_to(summary.join(", ")).to_string();
         shown.into_iter().map(|(_, (id, node))| node.line(id, &node.style())).chain([summary]).collect()
     }
@@ -132,27 +169,28 @@ impl LiveTree {
 impl Node {
     fn apply(&mut self, event: &Event) {
         match &event.kind {
-            EventKind::Queued | EventKind::Restarted => self.enter(Status::Queued, None),
+            EventKind::Queued | EventKind::Restarted => self.enter(Status::Queued, None, event.at),
             EventKind::Running => {
-                self.enter(Status::Running, None);
+                self.enter(Status::Running, None, event.at);
                 self.started_at.get_or_insert(event.at);
             }
-            EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait)),
+            EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait), event.at),
             EventKind::Reopened => {
-                self.enter(Status::Queued, None);
+                self.enter(Status::Queued, None, event.at);
                 (self.outcome, self.started_at, self.ended_at) = (None, None, None);
             }
             EventKind::Idle(outcome) | EventKind::Ended(outcome) => {
                 self.enter(
                     if matches!(event.kind, EventKind::Idle(_)) { Status::Idle } else { Status::Ended },
                     None,
+                    event.at,
                 );
                 (self.outcome, self.ended_at) = (Some(without_result(outcome)), Some(event.at));
             }
-            EventKind::MessageEnd { usage, .. } => self.tokens = self.tokens.saturating_add(usage.total()),
-            EventKind::CompactionStart { .. } => self.is_compacting = true,
-            EventKind::CompactionEnd { usage, .. } => {
-                (self.is_compacting, self.tokens) = (false, self.tokens.saturating_add(usage.total()))
+            EventKind::CompactionStart { .. } => self.chore = Some("compacting"),
+            EventKind::CheckStart => self.chore = Some("checking"),
+            EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart => {
+                self.chore = None
             }
             EventKind::ToolStart { call, name, .. } => {
                 drop(self.tools.insert(*call, name.replace(char::is_control, " ")))
@@ -164,14 +202,16 @@ impl Node {
         }
     }
 
-    fn enter(&mut self, status: Status, waiting: Option<Wait>) {
-        (self.status, self.waiting) = (status, waiting);
+    fn enter(&mut self, status: Status, waiting: Option<Wait>, at: Timestamp) {
+        self.queued_before += self.queued_since.map(|since| at.since(since)).unwrap_or_default();
+        self.queued_since = (status == Status::Queued).then_some(at);
+        (self.status, self.waiting, self.chore) = (status, waiting, None);
     }
 
     fn status_text(&self) -> String {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
             Some(tool) => format!("running {}", harmless(tool)),
-            None if self.is_compacting => "compacting".into(),
+            None if let Some(chore) = self.chore => chore.into(),
             None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
         }
     }
@@ -208,12 +248,20 @@ impl Node {
         let time = self
             .started_at
             .map(|start| wording::span(self.ended_at.unwrap_or_else(Timestamp::now).since(start)));
-        format!(
-            "{} {name} {status} {:>6} {:>6} tok",
-            id.short(),
-            time.unwrap_or_default(),
-            wording::tokens(self.tokens)
-        )
+        let (time, tokens) = (time.unwrap_or_default(), wording::tokens(self.own.usage.total()));
+        let mut line =
+            format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
+        if !self.children.is_empty() {
+            let all = self.with_descendants;
+            let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
+        }
+        let queued =
+            self.queued_before + self.queued_since.map(|at| Timestamp::now().since(at)).unwrap_or_default();
+        if queued >= NOTABLE_WAIT {
+            let lane = self.lane.as_ref().map(|lane| format!(" in {}", harmless(lane))).unwrap_or_default();
+            let _ = write!(line, "; queued {}{lane}", wording::span(queued));
+        }
+        line
     }
 }
 

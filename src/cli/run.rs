@@ -3,28 +3,25 @@ use std::io::Read;
 use std::path::Path;
 
 use broodline::limits::MAX_IMAGE_BYTES;
-use broodline::tools::Workspace;
-use broodline::{BoxError, Error, Image, Row, Settings, Spawn, Status};
+use broodline::{BoxError, EndReason, Error, Image, Row, Spawn, Status};
 
 use super::arguments::{Places, RunOptions};
 use super::follow::{Follower, Watched};
-use super::state::session_key;
+use super::launch::Launch;
+use super::state::{session_key, shell_word};
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{AGENT, Config, FILE_NAME, Providers, base_url_setting};
+use crate::config::Config;
 
 pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop> {
-    let task = terminal::text_or_stdin(options.task.clone(), "task")?;
+    let (terms, task) = (options.terms, terminal::text_or_stdin(options.task, "task")?);
     let images = options.image.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
     let earlier = match &options.session {
-        Some(name) => earlier_session(places, name).await?,
+        Some(name) => earlier_session(places, &terms.agent, name).await?,
         None => None,
     };
     let config = Config::load(&places.config_source(earlier.as_ref()))?;
-    let stored_model = earlier.as_ref().map(|row| row.spec.model.clone());
-    let model = options.model.clone().or(stored_model).or(config.model.clone()).ok_or_else(|| {
-        Stop::Usage(format!("no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"))
-    })?;
+    let launch = Launch::new(&config, &terms, earlier.as_ref())?;
 
     let mut follower = Follower::new(places, options.json)?;
     let supervisor = places.runner(&config).await?;
@@ -38,56 +35,29 @@ pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop
         ));
     }
 
-    let (model, settings) = locate_model(&config, model, options.base_url)?;
-    warn_of_unusable_fallbacks(&config, &model, &settings);
-    let (source, path) = config.source.setting();
-    let spawn = supervisor.spawn(AGENT, task).model(model).setting(source, as_text(path)?);
-    let spawn = settings.into_iter().fold(spawn, |spawn, (name, value)| spawn.setting(name, value));
-    let spawn = options.thinking.into_iter().fold(spawn, Spawn::thinking);
-    let mut spawn = images.into_iter().fold(spawn, Spawn::image);
-    if earlier.is_none() {
-        spawn = spawn.setting(Workspace::SETTING, as_text(&config.workspace_folder().map_err(Stop::Usage)?)?);
-    }
+    let budget = terms.budget.over(earlier.as_ref().map(|row| row.spec.budget).unwrap_or_default());
+    let spawn = launch.spawn(&supervisor, task).attended().budget(budget);
+    let spawn = launch.schema.into_iter().fold(spawn, Spawn::schema);
+    let spawn = terms.check.into_iter().fold(spawn, Spawn::check);
+    let spawn = images.into_iter().fold(spawn, Spawn::image);
     let root = options.session.into_iter().fold(spawn, Spawn::session).await?;
     let watched = Watched::new(root, earlier.as_slice());
     follower.follow(&supervisor, vec![watched]).await
 }
 
-async fn earlier_session(places: &Places, name: &str) -> Result<Option<Row>, Stop> {
-    let row = match places.onlooker().await?.find(&session_key(name)).await {
+async fn earlier_session(places: &Places, agent: &str, name: &str) -> Result<Option<Row>, Stop> {
+    let row = match places.onlooker().await?.find(&session_key(agent, name)).await {
         Err(Error::UnknownTarget { .. }) => return Ok(None),
         found => found?.row().await?,
     };
-    if row.status == Status::Ended {
-        return Err(Stop::Failed(format!("too late: the session `{name}` was killed; choose another name")));
-    }
-    Ok(Some(row))
-}
-
-/// The model's name, and the setting that `--base-url` comes to.
-fn locate_model(
-    config: &Config,
-    model: String,
-    base_url: Option<String>,
-) -> Result<(String, Settings), Stop> {
-    let Some(base_url) = base_url else { return Ok((model, Settings::new())) };
-    if base_url.contains(['@', '?']) {
-        let fault = "--base-url is stored with the tree, so it cannot hold a password or a query; put that URL in the config";
-        return Err(Stop::Usage(fault.into()));
-    }
-    // A bare id at an address of the user's own must not take its maker's key there.
-    let model =
-        if model.contains('/') || config.is_alias(&model) { model } else { format!("custom/{model}") };
-    let (provider, _) = config.split_model(&model).map_err(Stop::Usage)?;
-    Ok((model, [(base_url_setting(&provider), base_url)].into()))
-}
-
-/// Now, and not on the bad day when one is needed.
-fn warn_of_unusable_fallbacks(config: &Config, model: &str, settings: &Settings) {
-    let providers = Providers::new(config);
-    for name in config.fallbacks().filter(|name| *name != model) {
-        if let Err(cause) = providers.model(name, settings) {
-            terminal::note(&format!("warning: cannot fall back to `{name}`: {cause}"));
+    match row.progress.outcome.as_ref().filter(|_| row.status == Status::Ended) {
+        None => Ok(Some(row)),
+        Some(outcome) if outcome.end_reason == EndReason::SessionReset => Ok(None),
+        Some(_) => {
+            let reset = places.command(&format!("reset {}", shell_word(name)));
+            Err(Stop::Failed(format!(
+                "too late: the session `{name}` was killed; choose another name, or free this one with `{reset}`"
+            )))
         }
     }
 }
@@ -99,8 +69,4 @@ fn read_image(path: &Path) -> Result<Image, Stop> {
         Ok(Image::new(&bytes)?)
     };
     read().map_err(|cause| Stop::Usage(format!("cannot use {}: {cause}", path.display())))
-}
-
-fn as_text(path: &Path) -> Result<&str, Stop> {
-    path.to_str().ok_or_else(|| Stop::Usage(format!("the path {} is not UTF-8; rename it", path.display())))
 }

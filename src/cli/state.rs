@@ -5,6 +5,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use broodline::store::{Memory, Sqlite};
+use broodline::tools::GitWorktrees;
 use broodline::{Builder, Error, Handle, Row, Supervisor};
 
 use super::approval::AskAtTerminal;
@@ -27,11 +28,16 @@ impl Places {
         Ok(self.onlooking()?.start().await?)
     }
 
-    /// An onlooker that keeps the keys of this tree's config out of what it posts. A config that cannot
+    /// An onlooker that holds what it posts to the limits of this tree's config, and keeps its keys out. A config that cannot
     /// be read does not stand in the way of an order.
     pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
-        let secrets = Config::load(&self.config_source(Some(session))).unwrap_or_default().secrets();
-        Ok(secrets.into_iter().fold(self.onlooking()?, Builder::secret).start().await?)
+        let config = Config::load(&self.config_source(Some(session))).unwrap_or_default();
+        let builder = self.onlooking()?.limits(config.limits()).worktrees(self.worktrees());
+        Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
+    }
+
+    fn worktrees(&self) -> GitWorktrees {
+        GitWorktrees::new(".", self.folder().join("worktrees"))
     }
 
     fn onlooking(&self) -> Result<Builder, Stop> {
@@ -44,12 +50,17 @@ impl Places {
 
     /// A supervisor that runs what it is given, and no other tree.
     pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
+        Ok(self.running(config)?.start().await?)
+    }
+
+    pub(super) fn running(&self, config: &Config) -> Result<Builder, Stop> {
         let cannot = |error| {
             Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
         };
         self.create_folder().map_err(cannot)?;
-        let builder = Supervisor::builder(Sqlite::open(self.store())?).restore(false);
-        Ok(config.configure(builder, &self.store(), AskAtTerminal).start().await?)
+        let builder =
+            Supervisor::builder(Sqlite::open(self.store())?).restore(false).worktrees(self.worktrees());
+        Ok(config.configure(builder, &self.store(), AskAtTerminal))
     }
 
     /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.
@@ -78,20 +89,30 @@ impl Places {
     }
 }
 
-fn shell_word(text: &str) -> String {
-    let is_plain = text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+pub(super) fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-pub(super) fn session_key(name: &str) -> String {
-    format!("agent:{AGENT}:{name}")
+pub(super) fn session_key(agent: &str, name: &str) -> String {
+    format!("agent:{agent}:{name}")
 }
 
-/// Like [`Supervisor::find`], and also by the name that was given to `--session`. A whole name comes
-/// before the start of an id.
+/// Like [`Supervisor::find`], and also by the name that was given to `--session`. The main agent's
+/// names come before the start of an id, and other agents' after.
 pub(super) async fn find(supervisor: &Supervisor, target: &str) -> Result<Handle, Error> {
-    match supervisor.find(&session_key(target)).await {
-        Err(Error::UnknownTarget { .. }) => supervisor.find(target).await,
-        named => named,
+    for key in [&session_key(AGENT, target), target] {
+        match supervisor.find(key).await {
+            Err(Error::UnknownTarget { .. }) => {}
+            found => return found,
+        }
+    }
+    let mut named = supervisor.roots().await?;
+    named.retain(|root| root.spec.key == session_key(&root.spec.agent, target));
+    let (target, examples) = (target.into(), named.iter().map(|root| root.spec.key.clone()).collect());
+    match (named.pop(), named.len()) {
+        (None, _) => Err(Error::UnknownTarget { target }),
+        (Some(root), 0) => Ok(supervisor.handle(root)),
+        (_, others) => Err(Error::AmbiguousTarget { target, count: others + 1, examples }),
     }
 }

@@ -19,6 +19,9 @@ pub(super) enum Stop {
     Usage(String),
     #[error("{0}")]
     Interrupted(String),
+    /// A root waits for an answer, and there is no terminal to ask at.
+    #[error("{1}")]
+    Asked(broodline::SessionId, String),
     /// Whoever read our output has gone, as `head` does.
     #[error("the output was closed")]
     ClosedPipe,
@@ -29,7 +32,7 @@ impl Stop {
         let (code, message) = match self {
             Self::Failed(_) => (1, format!("error: {self}")),
             Self::Usage(_) => (2, format!("error: {self}")),
-            Self::Interrupted(message) => (130, message),
+            Self::Interrupted(message) | Self::Asked(_, message) => (130, message),
             Self::ClosedPipe => return ExitCode::SUCCESS,
         };
         terminal::note(&message);
@@ -40,9 +43,10 @@ impl Stop {
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
         match error {
-            Error::Invalid(_) | Error::TooLarge { .. } | Error::UnusableModel { .. } => {
-                Self::Usage(error.to_string())
-            }
+            Error::Invalid(_)
+            | Error::TooLarge { .. }
+            | Error::UnknownAgent { .. }
+            | Error::UnusableModel { .. } => Self::Usage(error.to_string()),
             Error::UnknownTarget { .. } => {
                 Self::Failed(format!("{error}; `broodline tree` lists the sessions"))
             }

@@ -54,6 +54,11 @@ pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
     writeln!(io::stdout().lock(), "{}", serde_json::to_string(value)?)
 }
 
+/// Likewise, where something is being drawn.
+pub(super) fn print_row(row: &serde_json::Value) -> io::Result<()> {
+    print(&row.to_string())
+}
+
 /// Prints a line on stderr.
 pub(super) fn note(text: &str) {
     let mut screen = SCREEN.lock();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use broodline::{CompactionResult, Outcome, Status, Timestamp, Wait, WaitReason};
+use broodline::{CompactionResult, Money, Outcome, Status, Timestamp, Wait, WaitReason};
 
 pub(super) fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
@@ -46,4 +46,18 @@ pub(super) fn tokens(count: u64) -> String {
         10_000..1_000_000 => format!("{:.1}k", count as f64 / 1e3),
         _ => format!("{:.2}M", count as f64 / 1e6),
     }
+}
+
+pub(super) fn money(money: Money) -> String {
+    let amount = f64::from(money);
+    format!(
+        "{amount:.*}",
+        if amount >= 1.0 {
+            2
+        } else if amount >= 0.001 {
+            4
+        } else {
+            6
+        }
+    )
 }

@@ -2,53 +2,52 @@ use std::path::Path;
 
 use broodline::store::Sqlite;
 use broodline::tools::{Approver, Edit, Exec, Read, Workspace, Write};
-use broodline::{Agent, Builder, Limits, Model, Settings};
+use broodline::{Agent, Builder, Limits};
 
+use super::agents::AgentTable;
 use super::models::Providers;
 use super::values::Span;
-use super::{Ask, Backend, Config, FILE_NAME, LanesTable, LimitsTable};
-
-/// The one agent of the command line.
-pub(crate) const AGENT: &str = "main";
+use super::{Ask, Backend, Config, FILE_NAME};
 
 const PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
     rather than guess, and give independent parts of a large task to subagents if you can.";
 
 impl Config {
-    /// Gives the builder its agent, models, limits and lanes. `store` is the path of its store.
-    pub(crate) fn configure(&self, builder: Builder, store: &Path, approver: impl Approver) -> Builder {
-        let providers = Providers::new(self);
+    /// Gives the builder its agents, models, limits and lanes. `store` is the path of its store.
+    pub(crate) fn configure(
+        &self,
+        builder: Builder,
+        store: &Path,
+        approver: impl Approver + Clone,
+    ) -> Builder {
+        let (providers, workspace) = (Providers::new(self), self.guarded_workspace(store));
         let builder = self.secrets().into_iter().fold(builder, Builder::secret);
-        let LanesTable { main, subagent, cron } = self.lanes;
-        let lanes = [("main", main), ("subagent", subagent), ("cron", cron)];
-        let lanes = lanes.into_iter().filter_map(|(name, width)| Some((name, width?.get())));
-        lanes
-            .fold(builder, |builder, (name, width)| builder.lane(name, width))
-            .agent(AGENT, self.with_models(self.agent(store, approver), &providers))
-            .models(providers)
-            .limits(self.limits.limits())
+        let builder =
+            self.lanes.iter().fold(builder, |builder, (name, width)| builder.lane(name, width.get()));
+        let builder = self.agent_tables().fold(builder, |builder, (name, table)| {
+            builder.agent(
+                name,
+                self.equip(self.describe(&table, &providers), &table, &workspace, approver.clone()),
+            )
+        });
+        builder.models(providers).limits(self.limits())
     }
 
-    fn with_models(&self, agent: Agent, providers: &Providers) -> Agent {
-        // By their true names, so that an alias of a session's own model is not tried as another.
-        let true_name = |name: &String| match providers.model(name, &Settings::new()) {
-            Ok(model) => model.name().to_owned(),
-            Err(_) => name.clone(),
-        };
-        let agent = self.fallbacks().map(true_name).fold(agent, Agent::fallback_named);
-        let agent = self.thinking.into_iter().fold(agent, Agent::thinking);
-        let agent = self.prefer_key.iter().fold(agent, Agent::prefer_key);
-        let agent = self.compaction.model.iter().map(true_name).fold(agent, Agent::compaction_model);
-        self.compaction.timeout.and_then(Span::positive).into_iter().fold(agent, Agent::compaction_timeout)
-    }
-
-    fn agent(&self, store: &Path, approver: impl Approver) -> Agent {
-        // An agent that could write a config could lift its own limits for the next run.
+    /// An agent that could write a config, or git's, could lift its own limits or have a command run unasked.
+    fn guarded_workspace(&self, store: &Path) -> Workspace {
         let configs = self.source.file().map(Into::into).into_iter().chain(Self::users_file());
-        let workspace = configs.fold(Workspace::new(".").read_only_name(FILE_NAME), Workspace::read_only);
-        let workspace =
-            Sqlite::files(store).into_iter().chain(self.secret_files()).fold(workspace, Workspace::hide);
+        let workspace = Workspace::new(".").read_only_name(FILE_NAME).read_only_name(".git");
+        let workspace = configs.fold(workspace, Workspace::read_only);
+        Sqlite::files(store).into_iter().chain(self.secret_files()).fold(workspace, Workspace::hide)
+    }
 
+    fn equip(
+        &self,
+        agent: Agent,
+        table: &AgentTable,
+        workspace: &Workspace,
+        approver: impl Approver,
+    ) -> Agent {
         let mut exec = Exec::new(workspace.clone()).pass_env(&self.exec.pass_env);
         if let Some(timeout) = self.exec.timeout.and_then(Span::positive) {
             exec = exec.timeout(timeout);
@@ -60,24 +59,25 @@ impl Config {
             (Ask::Never, _) => exec,
             (Ask::Always, _) | (Ask::Unsandboxed, Backend::Auto | Backend::None) => exec.ask(approver),
         };
-        Agent::default()
-            .prompt(PROMPT)
+        let agent = agent
+            .prompt(format!("{PROMPT}\n\n{}", table.prompt.replace("\r\n", "\n").trim()).trim_end())
             .tool(Read::new(workspace.clone()))
             .tool(Write::new(workspace.clone()))
-            .tool(Edit::new(workspace))
-            .tool(exec)
-            .allow(&self.tools.allow)
-            .deny(&self.tools.deny)
+            .tool(Edit::new(workspace.clone()))
+            .tool(exec);
+        [&self.tools, &table.tools]
+            .into_iter()
+            .fold(agent, |agent, tools| agent.allow(&tools.allow).deny(&tools.deny))
     }
-}
 
-impl LimitsTable {
-    fn limits(&self) -> Limits {
-        let limits = self.max_spawn_depth.into_iter().fold(Limits::default(), Limits::max_spawn_depth);
-        let limits = self.max_children.into_iter().fold(limits, Limits::max_children);
-        let limits = self.max_agents.into_iter().fold(limits, Limits::max_agents);
-        let limits = self.max_turns.into_iter().map(Into::into).fold(limits, Limits::max_turns);
-        let limits = self.max_tokens.into_iter().map(Into::into).fold(limits, Limits::max_tokens);
-        self.run_timeout.into_iter().map(|span| span.0).fold(limits, Limits::run_timeout)
+    pub(crate) fn limits(&self) -> Limits {
+        let table = &self.limits;
+        let limits = table.max_spawn_depth.into_iter().fold(Limits::default(), Limits::max_spawn_depth);
+        let limits = table.max_children.into_iter().fold(limits, Limits::max_children);
+        let limits = table.max_agents.into_iter().fold(limits, Limits::max_agents);
+        let limits = table.max_turns.into_iter().map(Into::into).fold(limits, Limits::max_turns);
+        let limits = table.max_tokens.into_iter().map(Into::into).fold(limits, Limits::max_tokens);
+        let limits = table.max_cost.into_iter().fold(limits, Limits::max_cost);
+        table.run_timeout.into_iter().map(|span| span.0).fold(limits, Limits::run_timeout)
     }
 }

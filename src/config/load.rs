@@ -116,6 +116,16 @@ impl Config {
         config.workspace = config.workspace.map(|workspace| config.source.folder().join(workspace));
         config.providers =
             config.providers.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
+        config.agents = config.agents.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
+        if let Some((lane, used)) = config.unused_lane() {
+            let is_its_line = |line: &str| line.split(['=', '{', ',', '.']).any(|word| word.trim() == lane);
+            let fault = format!("{} No agent has this as its `lane`", unknown_key(lane, &used));
+            return Err(Error::Invalid {
+                path: path.into(),
+                line: text.lines().position(is_its_line).unwrap_or(0) + 1,
+                fault,
+            });
+        }
         Ok(config)
     }
 }
@@ -126,8 +136,15 @@ fn explain(message: &str) -> String {
     let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
         return message.replacen("unknown variant", "unknown value", 1).replace("a nonzero", "a positive");
     };
-    let valid: Vec<_> = names.collect();
-    let likeness = |name: &str| strsim::jaro_winkler(&unknown.to_lowercase(), name);
-    let nearest = valid.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or(&"");
-    format!("unknown key `{unknown}`; did you mean `{nearest}`? The keys here are: {}", valid.join(", "))
+    unknown_key(unknown, &names.collect::<Vec<_>>())
+}
+
+fn unknown_key(unknown: &str, valid: &[&str]) -> String {
+    // The first measure is good at slips of the fingers, and the second at names cut short.
+    let lower = unknown.to_lowercase();
+    let likeness = |name: &str| {
+        (strsim::damerau_levenshtein(&lower, name) <= 1, (strsim::jaro_winkler(&lower, name) * 1e6) as u32)
+    };
+    let nearest = valid.iter().max_by_key(|name| likeness(name)).unwrap_or(&"");
+    format!("unknown key `{unknown}`; did you mean `{nearest}`? The keys here are: {}.", valid.join(", "))
 }

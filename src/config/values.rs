@@ -16,23 +16,33 @@ pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
 
 /// A length of time: `"10m"`, `"1h 30m"`, or a number of seconds.
 #[derive(Clone, Copy)]
-pub(super) struct Span(pub(super) Duration);
+pub(crate) struct Span(pub(crate) Duration);
+
+impl std::str::FromStr for Span {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        // In lower case, since the parser would take `10M` for ten months.
+        let span = text
+            .trim()
+            .parse()
+            .map(Duration::from_secs)
+            .or_else(|_| humantime::parse_duration(&text.to_lowercase()));
+        span.map(Self).map_err(|_| NO_SPAN)
+    }
+}
+
+const NO_SPAN: &str = "expected a length of time such as \"90s\" or \"10m\"";
 
 impl<'de> Deserialize<'de> for Span {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let span = match Value::deserialize(from)? {
             Value::Integer(seconds) => u64::try_from(seconds).ok().map(Duration::from_secs),
             Value::Float(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            // In lower case, since the parser would take `10M` for ten months.
-            Value::String(text) => text
-                .trim()
-                .parse()
-                .map(Duration::from_secs)
-                .or_else(|_| humantime::parse_duration(&text.to_lowercase()))
-                .ok(),
+            Value::String(text) => text.parse().ok().map(|Self(span)| span),
             _ => None,
         };
-        span.map(Self).ok_or_else(|| D::Error::custom("expected a length of time such as \"90s\" or \"10m\""))
+        span.map(Self).ok_or_else(|| D::Error::custom(NO_SPAN))
     }
 }
 

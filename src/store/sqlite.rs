@@ -1,3 +1,4 @@
+mod accounts;
 mod fault;
 mod owners;
 mod read;
@@ -15,7 +16,7 @@ use self::fault::Fault;
 use self::owners::Owners;
 use self::read::Reader;
 use self::write::Writer;
-use super::{Batch, Entry, Letter, Query, Receipt, Refusal, Scope, Store, StoreError, Stored};
+use super::{Account, Ack, Batch, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored};
 use crate::{Row, SessionId, async_trait};
 
 /// How long a statement waits for another process's transaction.
@@ -56,7 +57,7 @@ impl Sqlite {
         let connect = || -> Result<Connection, Fault> {
             let connection = Connection::open(path)?;
             connection.busy_timeout(BUSY_TIMEOUT)?;
-            connection.set_prepared_statement_cache_capacity(32);
+            connection.set_prepared_statement_cache_capacity(48);
             Ok(connection)
         };
         let mut writing = connect()?;
@@ -83,7 +84,7 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         self.on(&self.writer, move |writer| writer.write(&batch)).await
     }
 
@@ -105,6 +106,11 @@ impl Store for Sqlite {
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
         self.on(&self.reader, Reader::mailed).await
+    }
+
+    async fn account(&self, name: &str) -> Result<Account, StoreError> {
+        let name = name.to_owned();
+        self.on(&self.reader, move |reader| reader.account(&name)).await
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {

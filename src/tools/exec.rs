@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::output::Output;
 use super::process_group::ProcessGroup;
 use super::workspace::Workspace;
-use crate::{Arguments, BoxError, NotStarted, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::{Arguments, BoxError, NotStarted, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// From SIGTERM to SIGKILL: enough to remove a lock file, and no more.
@@ -210,7 +210,7 @@ impl Tool for Exec {
         tokio::select! {
             biased;
             () = cx.cancelled() => return Err(NotStarted.into()),
-            approval = approval => approval?,
+            approval = approval => approval.map_err(|why| Refused(why.to_string()))?,
         }
         let ran = self.run(parameters, folder, limit, cx).await;
         let (ending, output) = ran.map_err(|error| format!("The command could not be run: {error}"))?;

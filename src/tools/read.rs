@@ -44,11 +44,14 @@ impl Tool for Read {
         let Parameters { path, offset, limit } = arguments.parse()?;
         let first = offset.unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
+        let caller = cx.clone();
         let read = self.0.visit(cx, path, move |place| {
             if place.is_folder() {
                 return Ok((page(listing(&place)?.as_bytes(), first, limit)?, None));
             }
-            let mut file = BufReader::new(place.open()?);
+            let file = place.open()?;
+            place.note_as_seen(&file, &caller)?;
+            let mut file = BufReader::new(file);
             let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
                 return Ok((page(file, first, limit)?, None));
             };

@@ -1,17 +1,17 @@
-use std::io::{self, Write as _};
+use std::io::{self, Read as _, Seek, Write as _};
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use cap_std::fs::{Dir, File};
-use parking_lot::Mutex;
 
 use crate::{BoxError, ToolContext};
 
 /// A change on a blocking thread cannot be aborted, so whoever cancels it waits for it.
 pub(super) const CHANGE_GRACE: Duration = Duration::from_secs(30);
 
-/// Held across each change, so that siblings who edit one file cannot undo each other's edits.
-static CHANGING: Mutex<()> = Mutex::new(());
+/// A larger file is told from its earlier self by its length and its time, and not by its content.
+const MAX_HASHED_BYTES: u64 = 32 << 20;
+const HAS_CHANGED: &str = "this file has changed since you read it, so nothing was written; read it again, and make your change to what it holds now";
 
 /// The folder that tools work in. File tools reach nothing outside it, through symbolic links either.
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ impl Workspace {
         self
     }
 
-    /// Keeps file tools from creating or changing a file of this name, in any folder.
+    /// Keeps file tools from creating or changing a file or folder of this name, wherever it is.
     pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
         self.read_only_names.push(name.into());
         self
@@ -73,22 +73,30 @@ impl Workspace {
         tokio::task::spawn_blocking(visit).await?
     }
 
-    /// Replaces a file with what `content` makes of the place.
+    /// Replaces a file with what `content` makes of the place, unless it is no longer as the session last saw it.
     pub(super) async fn change(
         &self,
         cx: &ToolContext,
         path: String,
         content: impl FnOnce(&Place) -> Result<String, BoxError> + Send + 'static,
     ) -> Result<(), BoxError> {
-        let (read_only, names) = (self.read_only.clone(), self.read_only_names.clone());
+        let (read_only, names, caller) = (self.read_only.clone(), self.read_only_names.clone(), cx.clone());
         self.visit(cx, path, move |place| {
-            let is_named =
-                |name: &String| place.absolute.file_name().is_some_and(|own| own.eq_ignore_ascii_case(name));
+            let is_named = |name: &String| place.relative.iter().any(|part| part.eq_ignore_ascii_case(name));
             if is_among(&read_only, &place.absolute) || names.iter().any(is_named) {
                 return Err("this file is read-only for agents".into());
             }
-            let _alone = CHANGING.lock();
-            Ok(place.replace(content(&place)?.as_bytes())?)
+            let _alone = place.lock_folder()?;
+            if let (Some(seen), Ok(file)) = (caller.recall(&place.memo()), place.open())
+                && stamp(&file)? != seen
+            {
+                return Err(HAS_CHANGED.into());
+            }
+            place.replace(content(&place)?.as_bytes())?;
+            if let Ok(file) = place.open() {
+                place.note_as_seen(&file, &caller)?;
+            }
+            Ok(())
         })
         .await
     }
@@ -124,6 +132,22 @@ impl Place {
         self.folder.open(&self.relative)
     }
 
+    fn memo(&self) -> String {
+        format!("file {}", self.absolute.display())
+    }
+
+    /// Has the session remember the file as it is now.
+    pub(super) fn note_as_seen(&self, file: &File, cx: &ToolContext) -> io::Result<()> {
+        stamp(file).map(|stamp| cx.remember(self.memo(), stamp))
+    }
+
+    /// Held from the look at a file to its replacement, against siblings in any process. The file itself cannot
+    /// carry the lock, since it is replaced.
+    fn lock_folder(&self) -> io::Result<Option<std::fs::File>> {
+        let folder = self.relative.parent().and_then(|parent| self.folder.open(parent).ok());
+        folder.map(File::into_std).map(|folder| folder.lock().map(|()| folder)).transpose()
+    }
+
     /// A reader, or a crash, finds the old content or the new, never a part.
     fn replace(&self, content: &[u8]) -> io::Result<()> {
         let old = self.folder.metadata(&self.relative).ok();
@@ -140,6 +164,17 @@ impl Place {
         });
         written.inspect_err(|_| drop(self.folder.remove_file(&draft)))
     }
+}
+
+fn stamp(mut file: &File) -> io::Result<String> {
+    let metadata = file.metadata()?;
+    if metadata.len() > MAX_HASHED_BYTES {
+        return Ok(format!("{} {:?}", metadata.len(), metadata.modified()?));
+    }
+    let mut content = Vec::new();
+    file.take(MAX_HASHED_BYTES).read_to_end(&mut content)?;
+    file.rewind()?;
+    Ok(sha1_smol::Sha1::from(content).hexdigest())
 }
 
 /// Letter case is ignored, since the file system may ignore it.

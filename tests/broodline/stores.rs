@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use broodline::limits::MAX_UNREAD;
 use broodline::store::{
-    Batch, Commit, Letter, MailKind, Ownership, Post, Query, Receipt, Refusal, Scope, Store, Write,
+    Ack, Batch, Commit, Letter, MailKind, Ownership, Post, Posted, Query, Refusal, Scope, Store, Write,
 };
-use broodline::{Progress, SessionId, Spec, Status, Timestamp};
+use broodline::{Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
 use serde_json::json;
 
 use crate::support::rig::Opener;
@@ -78,6 +78,10 @@ fn commit(session: u8, after: u64, change: impl FnOnce(&mut Commit)) -> Write {
         children: Vec::new(),
         status: Status::Running,
         progress: Progress::default(),
+        charge: Spend::default(),
+        accounts: Vec::new(),
+        releases_hold: false,
+        deletes: Vec::new(),
         closes: false,
         spec: None,
         snapshot: None,
@@ -86,7 +90,7 @@ fn commit(session: u8, after: u64, change: impl FnOnce(&mut Commit)) -> Write {
     Write::Commit(Box::new(commit))
 }
 
-async fn write<const N: usize>(store: &dyn Store, writes: [Write; N]) -> [Result<Receipt, Refusal>; N] {
+async fn write<const N: usize>(store: &dyn Store, writes: [Write; N]) -> [Result<Ack, Refusal>; N] {
     store.write(Arc::new(Batch::new(writes.into()))).await.unwrap().try_into().unwrap()
 }
 
@@ -111,12 +115,16 @@ async fn a_commit_stores_its_records_children_and_mail_together(open: Opener) {
         (commit.children, commit.posts) =
             (vec![spec(2, 1, Some(1))], vec![post(2, MailKind::Message), post(9, MailKind::Kill)]);
         (commit.progress, commit.spec, commit.consumed) = (progress.clone(), Some(changed.clone()), vec![1]);
+        commit.charge = Spend::new(40, Money::default(), 1);
     });
     let message = || Write::Post(post(1, MailKind::Message));
     let [.., parent, child] =
         write(&*open(), [create(1), message(), message(), step, commit(2, 0, |_| {})]).await;
-    assert_eq!(parent, Ok(Receipt::Committed { seq: 2, posted: vec![Some(1), None] }));
-    assert_eq!(child, Ok(Receipt::Committed { seq: 4, posted: vec![] }));
+    assert_eq!(
+        parent,
+        Ok(Ack::Committed { seq: 2, posted: vec![Some(Posted { id: 1, notified: vec![] }), None] })
+    );
+    assert_eq!(child, Ok(Ack::Committed { seq: 4, posted: vec![] }));
 
     let store = open();
     let stored = store.load(id(1)).await.unwrap().unwrap();
@@ -139,8 +147,8 @@ async fn a_commit_stores_its_records_children_and_mail_together(open: Opener) {
             expected
         );
     }
-    let ownership = Ownership { fence: 2, seq: 4, tokens: 40, agents: 1 };
-    assert_eq!(write(&*store, [Write::Claim(id(1))]).await, [Ok(Receipt::Owned(ownership))]);
+    let ownership = Ownership { fence: 2, seq: 4, spent: Spend::new(40, Money::default(), 1) };
+    assert_eq!(write(&*store, [Write::Claim(id(1))]).await, [Ok(Ack::Owned(ownership))]);
     assert_eq!(store.load(id(9)).await.unwrap(), None);
 }
 
@@ -215,7 +223,7 @@ async fn mail_is_refused_once_it_could_never_be_heard_or_the_inbox_is_full(open:
 async fn a_tree_has_one_live_owner_and_the_fence_shuts_out_the_last(open: Opener) {
     let (first, second) = (open(), open());
     let fence = async |store: &dyn Store| match write(store, [Write::Claim(id(1))]).await {
-        [Ok(Receipt::Owned(ownership))] => Ok(ownership.fence),
+        [Ok(Ack::Owned(ownership))] => Ok(ownership.fence),
         [other] => Err(other.unwrap_err()),
     };
     accept(&*first, [create(1)]).await;

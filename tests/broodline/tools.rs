@@ -225,11 +225,9 @@ async fn a_command_that_ignores_sigterm_dies_with_its_children_on_a_steer_a_kill
                 .await;
         lifeline.started().await;
         let expected = match ending {
-            "steer" => session
-                .steer("stop")
-                .await
-                .map(|()| (EndReason::Complete, None, ToolStatus::Unknown))
-                .unwrap(),
+            "steer" => {
+                session.steer("stop").await.map(|_| (EndReason::Complete, None, ToolStatus::Unknown)).unwrap()
+            }
             "kill" => session.kill().await.map(|()| (EndReason::Killed, None, ToolStatus::Unknown)).unwrap(),
             "deadline" => (EndReason::Error, Some(FailureKind::Timeout), ToolStatus::Unknown),
             "timeout" => (EndReason::Complete, None, ToolStatus::Error),

@@ -2,11 +2,15 @@ use std::collections::HashSet;
 use std::fmt;
 
 use secrecy::SecretString;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
-use crate::catalog::{Catalog, builtin};
-use crate::runtime::{LANES, Options, Runtime};
+use crate::catalog::builtin::Builtin;
+use crate::catalog::{Catalog, LANES};
+use crate::runtime::{Options, Runtime};
 use crate::store::Store;
-use crate::{Agent, Error, Limits, Models, Supervisor};
+use crate::worker::Worker;
+use crate::{Agent, BoxError, Context, Error, Limits, Models, Supervisor, Worktrees};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
@@ -20,14 +24,40 @@ pub struct Builder {
 
 impl Builder {
     pub(super) fn new(store: Box<dyn Store>) -> Self {
-        let lanes = LANES.map(|(name, width)| (name.to_owned(), width)).into();
-        let options = Options { lanes, resting_sessions: DEFAULT_RESTING_SESSIONS, restores_all: true };
-        Self { store, catalog: Catalog::default(), options }
+        let mut catalog = Catalog::default();
+        catalog.lanes = LANES.map(|(name, width)| (name.to_owned(), width)).into();
+        Self {
+            store,
+            catalog,
+            options: Options { resting_sessions: DEFAULT_RESTING_SESSIONS, restores_all: true },
+        }
     }
 
     /// Adds an agent. Its name has up to 64 lower-case letters, digits, `_` and `-`.
     pub fn agent(mut self, name: impl Into<String>, agent: Agent) -> Self {
         self.catalog.agents.insert(name.into(), agent);
+        self
+    }
+
+    /// Adds a worker: a kind of session whose body is this function. It is named as an agent is, and its input
+    /// and output are stored as JSON. [`Context`] says what it can do, and what it must allow for.
+    pub fn worker<I, O, F>(
+        mut self,
+        name: impl Into<String>,
+        function: impl Fn(Context, I) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: DeserializeOwned,
+        O: Serialize,
+        F: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        self.catalog.workers.insert(name.into(), Worker::new(function));
+        self
+    }
+
+    /// Lets a spawn ask for a [worktree](crate::Spawn::worktree).
+    pub fn worktrees(mut self, worktrees: impl Worktrees) -> Self {
+        self.catalog.worktrees = Some(Box::new(worktrees));
         self
     }
 
@@ -38,9 +68,10 @@ impl Builder {
     }
 
     /// Sets how many sessions work at once in a lane. Roots work in `main` (default 4), and
-    /// subagents in `subagent` (default 8).
+    /// subagents in `subagent` (default 8), unless their [agent](Agent::lane) or their [spawn](crate::Spawn::lane)
+    /// names another.
     pub fn lane(mut self, name: impl Into<String>, width: usize) -> Self {
-        self.options.lanes.insert(name.into(), width);
+        self.catalog.lanes.insert(name.into(), width);
         self
     }
 
@@ -90,19 +121,38 @@ impl Builder {
     }
 
     fn validate(&self) -> Result<(), String> {
-        if let Some((name, _)) = self.options.lanes.iter().find(|(_, width)| **width == 0) {
+        if let Some((name, _)) = self.catalog.lanes.iter().find(|(_, width)| **width == 0) {
             return Err(format!("the lane `{name}` must have a width of at least 1"));
         }
         if self.catalog.limits.max_turns == 0 {
             return Err("max_turns must be at least 1".into());
         }
-        for (name, agent) in &self.catalog.agents {
-            if !is_identifier(name) || name.contains(char::is_uppercase) {
+        let Catalog { agents, workers, lanes, .. } = &self.catalog;
+        if let Some(name) = agents
+            .keys()
+            .chain(workers.keys())
+            .find(|name| !is_identifier(name) || name.contains(char::is_uppercase))
+        {
+            return Err(format!(
+                "the name `{name}` must have 1 to 64 lower-case letters, digits, `_` and `-`"
+            ));
+        }
+        for (name, agent) in agents {
+            if workers.contains_key(name) {
+                return Err(format!("`{name}` is the name of both an agent and a worker"));
+            }
+            if let Some(lane) = agent.lane.as_ref().filter(|lane| !lanes.contains_key(*lane)) {
                 return Err(format!(
-                    "the agent name `{name}` must have 1 to 64 lower-case letters, digits, `_` and `-`"
+                    "the agent `{name}` is in the lane `{lane}`, which has not been given a width"
                 ));
             }
-            let mut taken = HashSet::from(builtin::NAMES);
+            let is_unknown = |other: &&String| {
+                *other != "*" && !agents.contains_key(*other) && !workers.contains_key(*other)
+            };
+            if let Some(other) = agent.spawns.iter().flatten().find(is_unknown) {
+                return Err(format!("the agent `{name}` may spawn `{other}`, but there is no such agent"));
+            }
+            let mut taken = HashSet::from(Builtin::ALL.map(Builtin::name));
             for tool in agent.tools.iter().map(|tool| tool.definition.name.as_str()) {
                 if !is_identifier(tool) {
                     return Err(format!(

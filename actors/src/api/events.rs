@@ -43,7 +43,7 @@ impl Events {
         Self { handle, live, ready, cursor: after, read_to: after, source, subtree: None, has_stopped: false }
     }
 
-    /// The next event, or `None` once the session has ended or is idle. If the supervisor stops
+    /// The next event, or `None` once the session has ended, is idle or has been deleted. If the supervisor stops
     /// first, the error says why. Cancelling this future loses nothing.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
         if self.subtree.is_none() && self.handle.spec.parent.is_some() {
@@ -66,7 +66,13 @@ impl Events {
     async fn read_log(&mut self, until: u64) -> Result<(), Error> {
         let (runtime, tree) = (self.handle.runtime(), self.handle.spec.tree);
         // A session settles after its descendants, so its last event is the last of interest.
-        let row = self.handle.row().await?;
+        let row = match self.handle.row().await {
+            Err(Error::UnknownTarget { .. }) => {
+                self.source = Source::Exhausted;
+                return Ok(());
+            }
+            row => row?,
+        };
         let last = row.status.is_settled().then_some(row.seq);
         let until = last.map_or(until, |last| last.min(until));
         let page = match self.cursor < until {

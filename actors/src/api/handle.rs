@@ -1,27 +1,33 @@
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::machine::{Mail, Record};
-use crate::runtime::{POLL_INTERVAL, Runtime};
-use crate::store::{Query, Scope};
-use crate::{Error, Event, Events, Outcome, Row, SessionId, Spec, Supervisor};
+use serde::de::DeserializeOwned;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::machine::{Inbox, Mail, Record};
+use crate::runtime::{Desk, POLL_INTERVAL, Runtime};
+use crate::store::{MailKind, Query, Scope, Write};
+use crate::{EndReason, Error, Event, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Supervisor};
 
 /// How often a waiter checks that its tree has not changed hands.
 const OWNERSHIP_CHECK: Duration = Duration::from_secs(1);
 
 /// A session, whichever process runs it. Dropping a handle stops nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Handle {
     supervisor: Supervisor,
     pub(super) spec: Arc<Spec>,
+    /// Of the worker that spawned it, if that is who holds this.
+    pub(super) desk: Option<Arc<Desk>>,
 }
 
 impl Handle {
     pub(super) fn new(supervisor: Supervisor, spec: Spec) -> Self {
-        Self { supervisor, spec: Arc::new(spec) }
+        Self { supervisor, spec: Arc::new(spec), desk: None }
     }
 
-    pub(super) fn runtime(&self) -> &Runtime {
+    pub(super) fn runtime(&self) -> &Arc<Runtime> {
         self.supervisor.runtime()
     }
 
@@ -35,44 +41,143 @@ impl Handle {
         self.runtime().row(self.id()).await
     }
 
+    /// Whether this supervisor is running its tree just now.
+    pub fn is_local(&self) -> bool {
+        self.runtime().owns(self.spec.tree)
+    }
+
     /// Aborts its calls in flight, clears the messages that it has not yet read, and gives it this
     /// instruction, with its history kept. Once this returns, it starts no more of the old work.
-    pub async fn steer(&self, instruction: impl Into<String>) -> Result<(), Error> {
-        self.runtime().post(&self.spec, Mail::Steer { text: instruction.into() }).await
+    pub async fn steer(&self, instruction: impl Into<String>) -> Result<Receipt, Error> {
+        self.tell(Mail::Steer { text: instruction.into() }).await
     }
 
     /// Adds a message to its next request, aborting nothing. An idle session takes it as a new task.
-    pub async fn send(&self, message: impl Into<String>) -> Result<(), Error> {
-        self.runtime()
-            .post(&self.spec, Mail::Message { text: message.into(), setup: None, images: Vec::new() })
-            .await
+    pub async fn send(&self, message: impl Into<String>) -> Result<Receipt, Error> {
+        self.tell(Mail::message(message)).await
+    }
+
+    /// What it has asked, if it waits for an answer and none is on its way.
+    pub async fn question(&self) -> Result<Option<String>, Error> {
+        let mut inbox = Inbox::default();
+        inbox.read(self.id(), &self.runtime().store.inbox(self.id(), 0).await?)?;
+        let is_settled =
+            [MailKind::Message, MailKind::Steer, MailKind::Kill].into_iter().any(|kind| inbox.has(kind));
+        Ok(self.row().await?.progress.question.filter(|_| !is_settled))
+    }
+
+    /// Answers its [question](Self::question).
+    pub async fn answer(&self, answer: impl Into<String>) -> Result<Receipt, Error> {
+        if self.question().await?.is_none() {
+            return Err(Error::Invalid(format!("{} is not waiting for an answer", self.spec.key)));
+        }
+        self.tell(Mail::Answer { text: answer.into() }).await
+    }
+
+    async fn tell(&self, mail: Mail) -> Result<Receipt, Error> {
+        Ok(self.receipt(self.runtime().post(&self.spec, mail).await?))
+    }
+
+    /// Its receipt of this number.
+    pub fn receipt(&self, id: u64) -> Receipt {
+        Receipt { handle: self.clone(), id }
     }
 
     /// Ends it and all its descendants. This returns once the kill is stored; [`wait`](Self::wait)
     /// returns once they are gone.
     pub async fn kill(&self) -> Result<(), Error> {
-        self.runtime().post(&self.spec, Mail::Kill).await
+        self.tell(Mail::Kill(EndReason::Killed)).await.map(drop)
+    }
+
+    /// Continues it after its end, with its history kept and its time and turns renewed. Ancestors that have
+    /// ended are reopened to hear how that goes.
+    pub fn retry(&self) -> Retry {
+        Retry::new(self.clone())
+    }
+
+    /// Ends it and its descendants as [`EndReason::SessionReset`], and returns once they have ended. Its log
+    /// stays, and a root's name or key is free for a fresh session.
+    pub async fn reset(&self) -> Result<(), Error> {
+        match (self.end_as(EndReason::SessionReset).await?, self.spec.parent) {
+            (_, None) => self.free_key().await,
+            (true, Some(_)) => Ok(()),
+            (false, Some(_)) => Err(Error::TooLate { key: self.spec.key.clone() }),
+        }
+    }
+
+    pub(super) async fn free_key(&self) -> Result<(), Error> {
+        let mut spec = self.row().await?.spec;
+        spec.key = format!("agent:{}:{}", spec.agent, spec.id);
+        self.runtime().tidy(&self.spec, Write::Rekey(Box::new(spec))).await
+    }
+
+    /// Ends it and its descendants as [`EndReason::SessionDelete`], unless they have ended, and removes them
+    /// from the store. What they spent still counts against their ancestors' budgets.
+    pub async fn delete(&self) -> Result<(), Error> {
+        self.end_as(EndReason::SessionDelete).await?;
+        match self.runtime().tidy(&self.spec, Write::Delete(self.id())).await {
+            Err(Error::UnknownTarget { .. }) => Ok(()),
+            deleted => deleted,
+        }
+    }
+
+    /// Waits until it has ended, and says whether that was for this reason.
+    async fn end_as(&self, reason: EndReason) -> Result<bool, Error> {
+        let is_in_time = match self.tell(Mail::Kill(reason)).await {
+            Err(Error::TooLate { .. }) => false,
+            told => told.map(|_| true)?,
+        };
+        if !self.row().await.is_ok_and(|row| row.status.is_settled()) {
+            self.runtime().drive(self.spec.tree).await?;
+            self.wait().await?;
+        }
+        Ok(is_in_time)
     }
 
     /// Has it compact its history before its next request, or now if it is idle.
     pub async fn compact(&self) -> Result<(), Error> {
-        self.runtime().post(&self.spec, Mail::Compact).await
+        self.tell(Mail::Compact).await.map(drop)
     }
 
-    /// Waits until it has ended or is idle.
+    /// Waits until it has ended or is idle. A worker that waits for its child holds no slot.
     pub async fn wait(&self) -> Result<Outcome, Error> {
+        let handle = self.clone();
+        self.without_slot(async move { handle.outcome().await }).await
+    }
+
+    /// Waits for a complete result, and reads it as JSON: a worker's output, or an answer that has a schema.
+    pub async fn output<T: DeserializeOwned>(&self) -> Result<T, Error> {
+        self.wait().await?.parse()
+    }
+
+    /// For a worker the wait is a task apart, so that only its end wakes the function.
+    pub(super) async fn without_slot<T: Send + 'static>(
+        &self,
+        wait: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let Some(desk) = &self.desk else { return wait.await };
+        let _waiting = desk.waiting();
+        AbortOnDropHandle::new(tokio::spawn(wait))
+            .await
+            .map_err(|error| Error::Internal(error.to_string()))?
+    }
+
+    async fn outcome(&self) -> Result<Outcome, Error> {
         let runtime = self.runtime();
         let mut settled = runtime.settled.subscribe(self.id());
-        let mut has_stopped = false;
+        let (mut has_stopped, mut heard) = (false, None::<Arc<Outcome>>);
         loop {
-            let row = self.row().await?;
+            let Some(row) = runtime.store.rows(Query::Id(self.id())).await?.pop() else {
+                let deleted = || Outcome::new(EndReason::SessionDelete, None, None);
+                return Ok(heard.map_or_else(deleted, Arc::unwrap_or_clone));
+            };
             match row.progress.outcome.filter(|_| row.status.is_settled()) {
                 Some(outcome) => return Ok(outcome),
                 None if has_stopped => return Err(runtime.why_stopped()),
                 None => {}
             }
             tokio::select! {
-                _ = settled.receiver.recv() => {}
+                outcome = settled.receiver.recv() => heard = outcome.ok(),
                 () = self.due_to_poll() => {}
                 () = runtime.stopped() => has_stopped = true,
             }
@@ -114,5 +219,11 @@ impl Handle {
             events.extend(Record::events(&Record::decode(&entry)?, entry.session, entry.seq, entry.at));
         }
         Ok(events)
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle").field("key", &self.spec.key).finish_non_exhaustive()
     }
 }

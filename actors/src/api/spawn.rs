@@ -1,186 +1,164 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::Serialize;
+use serde_json::Value;
 
-use crate::limits::{MAX_IMAGES, check_name, check_text};
-use crate::machine::{Mail, Setup};
+use crate::catalog::Terms;
+use crate::machine::{Attachments, Birth, Mail, Setup};
 use crate::store::Query;
-use crate::{Error, Handle, Image, SessionId, Settings, Spec, Supervisor, Thinking, Timestamp};
+use crate::{
+    Budget, Context, EndReason, Error, Handle, Image, OnFailure, Row, SessionId, Status, Supervisor,
+    Thinking, Timestamp,
+};
 
-/// A tree about to be started, from [`Supervisor::spawn`]. Await it for its [`Handle`].
+/// A session about to be started, by a [`Supervisor`] as a root or by a worker's [`Context`] as its child.
+/// Await it for its [`Handle`].
 #[derive(Debug)]
 #[must_use = "nothing is spawned until this is awaited"]
 pub struct Spawn {
-    supervisor: Supervisor,
-    agent: String,
-    task: String,
-    name: Option<String>,
-    stays_open: bool,
-    label: Option<String>,
-    model: Option<String>,
-    thinking: Option<Thinking>,
-    images: Vec<Image>,
-    settings: Settings,
-    timeout: Option<Duration>,
+    origin: Origin,
+    terms: Terms,
+    /// The first thing that was wrong with what it was given.
+    fault: Option<Error>,
+}
+
+#[derive(Debug)]
+pub(super) enum Origin {
+    Root(Supervisor),
+    Child(Context),
 }
 
 impl Spawn {
-    pub(super) fn new(supervisor: Supervisor, agent: String, task: String) -> Self {
-        let settings = Settings::new();
-        Self {
-            supervisor,
-            agent,
-            task,
-            name: None,
-            stays_open: false,
-            label: None,
-            model: None,
-            thinking: None,
-            images: Vec::new(),
-            settings,
-            timeout: None,
-        }
+    pub(super) fn new(origin: Origin, agent: String, task: Result<String, Error>) -> Self {
+        let fault = task.as_ref().err().cloned();
+        Self { origin, terms: Terms { agent, task: task.unwrap_or_default(), ..Terms::default() }, fault }
     }
 
-    /// Makes the spawn idempotent: if this agent has a root with this key, running or ended, that
-    /// is the result and nothing new starts.
+    pub(super) fn of_worker(origin: Origin, worker: String, input: &impl Serialize) -> Self {
+        // Through a value, whose keys are sorted, so that equal inputs are equal text and find the same child.
+        let input = serde_json::to_value(input).map(|mut input| {
+            input.sort_all_objects();
+            input.to_string()
+        });
+        Self::new(
+            origin,
+            worker,
+            input.map_err(|error| Error::Invalid(format!("the input is not JSON: {error}"))),
+        )
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+        change(&mut self.terms);
+        self
+    }
+
+    /// Makes the spawn idempotent: if this agent has a root with this key, or this worker a child, running or
+    /// ended, that is the result and nothing new starts.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { name: Some(key.into()), stays_open: false, ..self }
+        self.with(|terms| (terms.name, terms.stays_open) = (Some(key.into()), false))
     }
 
-    /// Names a session that goes idle after each task, instead of ending. If it exists, the task
-    /// continues it, on the model and settings that it has except where this spawn gives others.
+    /// Names a session that goes idle after each task, instead of ending. If such a root exists, the task
+    /// continues it, on the model and settings that it has except where this spawn gives others. A child gets
+    /// its further tasks by [`Handle::send`], and closes with its parent.
     pub fn session(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), stays_open: true, ..self }
+        self.with(|terms| (terms.name, terms.stays_open) = (Some(name.into()), true))
     }
 
-    /// Gives a new root a label, by which it can be found.
+    /// Gives a new session a label, by which it can be found.
     pub fn label(self, label: impl Into<String>) -> Self {
-        Self { label: Some(label.into()), ..self }
+        self.with(|terms| terms.label = Some(label.into()))
     }
 
     /// Uses this model instead of the agent's own.
     pub fn model(self, name: impl Into<String>) -> Self {
-        Self { model: Some(name.into()), ..self }
+        self.with(|terms| terms.model = Some(name.into()))
     }
 
     /// Uses this level of thinking instead of the agent's own.
     pub fn thinking(self, level: Thinking) -> Self {
-        Self { thinking: Some(level), ..self }
+        self.with(|terms| terms.thinking = Some(level))
     }
 
     /// Shows the model an image with the task.
-    pub fn image(mut self, image: Image) -> Self {
-        self.images.push(image);
+    pub fn image(self, image: Image) -> Self {
+        self.with(|terms| terms.attachments.images.push(image))
+    }
+
+    /// Shows the model a file with the task: UTF-8 text, or an image.
+    pub fn attachment(mut self, name: &str, content: impl Into<Vec<u8>>) -> Self {
+        self.fault = self.fault.or(self.terms.attachments.add(name, content.into()).err());
         self
     }
 
-    /// Adds one of the [`Settings`].
-    pub fn setting(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.settings.insert(name.into(), value.into());
-        self
+    /// Adds one of the [`Settings`](crate::Settings).
+    pub fn setting(self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.with(|terms| drop(terms.settings.insert(name.into(), value.into())))
     }
 
-    /// Gives the root this long, from when it first gets a slot. Zero is no limit.
+    /// Gives it this long, from when it first gets a slot. Zero is no limit.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: Some(timeout), ..self }
+        self.with(|terms| terms.timeout = Some(timeout))
     }
 
-    async fn run(mut self) -> Result<Handle, Error> {
-        check_text("task", &self.task)?;
-        if self.images.len() > MAX_IMAGES {
-            return Err(Error::Invalid(format!("a task may have at most {MAX_IMAGES} images")));
-        }
-        self.label.iter().try_for_each(|label| check_name("label", label))?;
-        self.name.iter().try_for_each(|name| check_name("name or key", name))?;
-        let secrets = &self.supervisor.runtime().catalog.secrets;
-        let texts = self.settings.values_mut().chain(&mut self.label).chain([&mut self.task]);
-        texts.for_each(|text| secrets.redact(text));
-
-        let (runtime, id) = (self.supervisor.runtime(), SessionId::random());
-        let key = format!("agent:{}:{}", self.agent, self.name.clone().unwrap_or_else(|| id.to_string()));
-        // Twice at most: whoever takes the key between the look and the write is found the second time.
-        loop {
-            if self.name.is_some()
-                && let Some(row) = runtime.store.rows(Query::Key(key.clone())).await?.pop()
-            {
-                return self.rejoin(row.spec).await;
-            }
-            let spec = self.root(id, key.clone())?;
-            let attached = (!self.images.is_empty()).then(|| Mail::Attachments(self.images.clone()));
-            if runtime.create(&spec, attached.as_ref()).await? {
-                return Ok(Handle::new(self.supervisor, spec));
-            }
-        }
+    /// Leaves it and its descendants only the tools that match these names, in which `*` matches anything.
+    pub fn tools(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(|terms| terms.tools = Some(patterns.into_iter().map(Into::into).collect()))
     }
 
-    fn root(&self, id: SessionId, key: String) -> Result<Spec, Error> {
-        let catalog = &self.supervisor.runtime().catalog;
-        let agent = catalog.agent(&self.agent)?;
-        let own = agent.model.as_ref().map(|model| model.name().to_owned());
-        let no_model =
-            || Error::Invalid(format!("the agent `{}` has no model, and none was given", self.agent));
-        let mut spec = Spec {
-            id,
-            key,
-            tree: id,
-            parent: None,
-            depth: 0,
-            ordinal: 0,
-            label: self.label.clone(),
-            task: self.task.clone(),
-            agent: self.agent.clone(),
-            lineage: Vec::new(),
-            model: self.model.clone().or(own).ok_or_else(no_model)?,
-            thinking: agent.thinking,
-            settings: Settings::new(),
-            timeout_ms: None,
-            stays_open: self.stays_open,
-            created_at: Timestamp::now(),
-        };
-        self.configure(&mut spec)?;
-        Ok(spec)
+    /// Has it work in this [lane](crate::Builder::lane).
+    pub fn lane(self, name: impl Into<String>) -> Self {
+        self.with(|terms| terms.lane = Some(name.into()))
     }
 
-    fn configure(&self, spec: &mut Spec) -> Result<(), Error> {
-        if let Some(model) = &self.model {
-            spec.model.clone_from(model);
-        }
-        if let Some(timeout) = self.timeout {
-            spec.timeout_ms = Some(crate::time::millis(timeout)).filter(|ms| *ms > 0);
-        }
-        spec.settings.extend(self.settings.clone());
-        spec.thinking = self.thinking.or(spec.thinking);
-        spec.model = self.supervisor.runtime().catalog.check(spec)?;
-        Ok(())
+    /// Limits what it and its descendants spend, within the limits that hold already.
+    pub fn budget(self, budget: Budget) -> Self {
+        self.with(|terms| terms.budget = Some(budget))
     }
 
-    async fn rejoin(self, mut spec: Spec) -> Result<Handle, Error> {
-        let runtime = self.supervisor.runtime();
-        if spec.parent.is_some() || spec.stays_open != self.stays_open {
-            return Err(Error::Invalid(format!(
-                "{} is taken by another kind of session; choose another name",
-                spec.key
-            )));
-        }
-        if self.stays_open {
-            self.configure(&mut spec)?;
-        }
-        runtime.want(spec.id);
-        if self.stays_open {
-            runtime
-                .post(
-                    &spec,
-                    Mail::Message { text: self.task, images: self.images, setup: Some(Setup::of(&spec)) },
-                )
-                .await?;
-        }
-        match runtime.adopt(vec![spec.clone()]).await.pop() {
-            Some(Err(
-                error @ (Error::Store(_) | Error::UnknownAgent { .. } | Error::UnusableModel { .. }),
-            )) if !runtime.row(spec.id).await?.status.is_settled() => Err(error),
-            _ => Ok(Handle::new(self.supervisor, spec)),
-        }
+    /// Has a new tree spend a budget that [was set](Supervisor::set_shared_budget) for several.
+    pub fn shared_budget(self, name: impl Into<String>) -> Self {
+        self.with(|terms| terms.shared_budget = Some(name.into()))
+    }
+
+    /// Accepts only an answer that matches this JSON Schema. It needs the Cargo feature `schema`.
+    pub fn schema(self, schema: Value) -> Self {
+        self.with(|terms| terms.output_schema = Some(schema))
+    }
+
+    /// Accepts only an answer that matches the schema of `T`, for [`Handle::output`] to read.
+    pub fn returning<T: JsonSchema>(self) -> Self {
+        let settings = SchemaSettings::draft2020_12().with(|settings| settings.meta_schema = None);
+        self.schema(settings.into_generator().into_root_schema_for::<T>().to_value())
+    }
+
+    /// Accepts an answer only if this command then passes. It is run by the tool `exec` of the nearest agent
+    /// above the session, or of its own where there is none, and it may run again after a crash.
+    pub fn check(self, command: impl Into<String>) -> Self {
+        self.with(|terms| terms.check = Some(command.into()))
+    }
+
+    /// Gives it a folder of its own, from the builder's [`Worktrees`](crate::Worktrees).
+    pub fn worktree(self) -> Self {
+        self.with(|terms| terms.worktree = true)
+    }
+
+    /// Sets what its failure sets off.
+    pub fn on_failure(self, policy: OnFailure) -> Self {
+        self.with(|terms| terms.on_failure = policy)
+    }
+
+    /// Says that someone will [answer](Handle::answer) its questions. Otherwise it is told at once that nobody does.
+    pub fn attended(self) -> Self {
+        self.with(|terms| terms.is_attended = true)
+    }
+
+    /// Has a child deleted once its parent has finished.
+    pub fn disposable(self) -> Self {
+        self.with(|terms| terms.is_disposable = true)
     }
 }
 
@@ -189,6 +167,79 @@ impl IntoFuture for Spawn {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(self.run())
+        Box::pin(async move {
+            self.fault.map_or(Ok(()), Err)?;
+            match self.origin {
+                Origin::Root(supervisor) => start_root(supervisor, self.terms).await,
+                Origin::Child(cx) => start_child(cx, self.terms).await,
+            }
+        })
     }
+}
+
+async fn start_child(cx: Context, terms: Terms) -> Result<Handle, Error> {
+    let id = cx.spec.id.child(&match &terms.name {
+        Some(key) => format!("key {key}"),
+        None => format!("{} {:?} {}", terms.agent, terms.label, terms.task),
+    });
+    let birth = cx.supervisor.runtime().catalog.resolve(terms, id, Some(&cx.spec), Timestamp::now())?;
+    let mut handle = Handle::new(cx.supervisor, cx.desk.spawn(birth).await?);
+    handle.desk = Some(cx.desk);
+    Ok(handle)
+}
+
+async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, Error> {
+    let runtime = supervisor.runtime();
+    runtime.catalog.vet(&mut terms, None)?;
+    if let Some(name) = &terms.shared_budget
+        && runtime.shared_budget(name).await?.is_none()
+    {
+        return Err(Error::Invalid(format!("no shared budget named `{name}` has been set")));
+    }
+    // Whoever takes the key between the look and the write is found the second time.
+    loop {
+        if let Some(name) = &terms.name
+            && let Some(row) =
+                runtime.store.rows(Query::Key(format!("agent:{}:{name}", terms.agent))).await?.pop()
+        {
+            let reason = row.progress.outcome.as_ref().map(|outcome| outcome.end_reason);
+            if row.status != Status::Ended
+                || reason != Some(EndReason::SessionReset)
+                || row.spec.parent.is_some()
+            {
+                return rejoin(supervisor, row, terms).await;
+            }
+            // Its reset was cut short.
+            supervisor.handle(row).free_key().await?;
+        }
+        let Birth { spec, attachments } =
+            runtime.catalog.resolve(terms.clone(), SessionId::random(), None, Timestamp::now())?;
+        let attached = (attachments != Attachments::default()).then_some(Mail::Attachments(attachments));
+        if runtime.create(&spec, attached.as_ref()).await? {
+            return Ok(Handle::new(supervisor, spec));
+        }
+    }
+}
+
+async fn rejoin(
+    supervisor: Supervisor,
+    Row { mut spec, status, .. }: Row,
+    terms: Terms,
+) -> Result<Handle, Error> {
+    let runtime = supervisor.runtime();
+    if spec.parent.is_some() || spec.stays_open != terms.stays_open {
+        return Err(Error::Invalid(format!(
+            "{} is taken by another kind of session; choose another name",
+            spec.key
+        )));
+    }
+    if spec.stays_open {
+        runtime.catalog.amend(&mut spec, &terms)?;
+        let (text, images) = (terms.task + &terms.attachments.text, terms.attachments.images);
+        runtime.post(&spec, Mail::Message { text, images, setup: Some(Setup::of(&spec)) }).await?;
+    }
+    if spec.stays_open || !status.is_settled() {
+        runtime.drive(spec.id).await?;
+    }
+    Ok(Handle::new(supervisor, spec))
 }

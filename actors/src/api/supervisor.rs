@@ -2,17 +2,24 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::future::try_join_all;
+use serde::Serialize;
 
+use super::spawn::Origin;
+use crate::limits::check_name;
 use crate::runtime::{Runtime, target};
 use crate::store::{Query, Store};
-use crate::{Builder, Error, Handle, KeyHealth, Keys, Row, Spawn};
+use crate::{Budget, Builder, Error, Handle, KeyHealth, Keys, Row, Spawn, Spend};
 
 /// Runs trees of agents on one store. Clones are cheap, and share it.
 ///
 /// It shuts down when [`shutdown`](Self::shutdown) is called, or in the background once it, its
 /// clones and all its handles have been dropped.
 #[derive(Clone)]
-pub struct Supervisor(Arc<ShutdownGuard>);
+pub struct Supervisor {
+    runtime: Arc<Runtime>,
+    /// A worker's has none, or it would keep alive the supervisor that runs it.
+    _guard: Option<Arc<ShutdownGuard>>,
+}
 
 /// Running actors keep themselves alive, so dropping our references alone would stop nothing.
 struct ShutdownGuard(Arc<Runtime>);
@@ -30,16 +37,42 @@ impl Supervisor {
     }
 
     pub(super) fn new(runtime: Arc<Runtime>) -> Self {
-        Self(Arc::new(ShutdownGuard(runtime)))
+        Self { _guard: Some(Arc::new(ShutdownGuard(Arc::clone(&runtime)))), runtime }
+    }
+
+    pub(super) fn from_within(runtime: Arc<Runtime>) -> Self {
+        Self { runtime, _guard: None }
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
-        &self.0.0
+        &self.runtime
     }
 
     /// Starts a tree. Await the result: once that returns, the task survives a crash.
     pub fn spawn(&self, agent: impl Into<String>, task: impl Into<String>) -> Spawn {
-        Spawn::new(self.clone(), agent.into(), task.into())
+        Spawn::new(Origin::Root(self.clone()), agent.into(), Ok(task.into()))
+    }
+
+    /// Starts a tree whose root is a worker.
+    pub fn spawn_worker(&self, worker: impl Into<String>, input: impl Serialize) -> Spawn {
+        Spawn::of_worker(Origin::Root(self.clone()), worker.into(), &input)
+    }
+
+    /// Stores the tokens and money that trees may spend together, in any process, if they are spawned
+    /// [under](Spawn::shared_budget) this name. Setting it again changes the limits and keeps what is spent.
+    pub async fn set_shared_budget(&self, name: &str, budget: Budget) -> Result<(), Error> {
+        check_name("name of a budget", name)?;
+        if budget.max_agents.is_some() {
+            return Err(Error::Invalid(
+                "a shared budget limits tokens and money; limit agents for each tree".into(),
+            ));
+        }
+        self.runtime().share_budget(name, budget).await
+    }
+
+    /// The shared budget of this name, if it has been set, and what has been spent of it.
+    pub async fn shared_budget(&self, name: &str) -> Result<Option<(Budget, Spend)>, Error> {
+        Ok(self.runtime().shared_budget(name).await?.map(|(budget, account)| (budget, account.spent)))
     }
 
     /// The session with this key, id or label, or whose id begins so. Where several bear the label
@@ -62,6 +95,11 @@ impl Supervisor {
     /// Every session in the store, parents before their children.
     pub async fn sessions(&self) -> Result<Vec<Row>, Error> {
         Ok(self.runtime().store.rows(Query::All).await?)
+    }
+
+    /// The root of every tree in the store, oldest first.
+    pub async fn roots(&self) -> Result<Vec<Row>, Error> {
+        Ok(self.runtime().store.rows(Query::Roots).await?)
     }
 
     /// The roots of the unfinished trees that no live supervisor runs.

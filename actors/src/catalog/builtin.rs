@@ -1,37 +1,109 @@
 //! The names and parameters of the tools that the kernel runs itself.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-use super::{Catalog, Handler};
-use crate::{Thinking, ToolDefinition};
+use crate::{Money, OnFailure, Restarts, Thinking, ToolDefinition};
 
-const SPAWN: &str = "sessions_spawn";
-const YIELD: &str = "sessions_yield";
-const SUBAGENTS: &str = "subagents";
-pub(crate) const NAMES: [&str; 3] = [SPAWN, YIELD, SUBAGENTS];
+/// How often a child starts over whose spawn asks for restarts by a word.
+const RESTARTS: u32 = 3;
 
-pub(super) fn tools(catalog: &Catalog) -> [(ToolDefinition, Handler); 3] {
-    let mut spawn = String::from(
-        "Start a subagent on a task. It works in parallel, and its result is sent to you when it ends.",
-    );
-    if catalog.agents.len() > 1 {
-        spawn += &format!(" Agents: {}.", catalog.agents.keys().cloned().collect::<Vec<_>>().join(", "));
-    }
-    let until = json!({
-        "type": "object",
-        "properties": {"until": {"type": "string", "description": "\"all\" (default), \"any\", or a number of results"}},
-    });
-    let wait = "Wait for your subagents' results. It may follow the spawns in the same reply.";
-    let control = "List, steer or kill your subagents. Do not poll: results are sent to you.";
-    [
-        (ToolDefinition::of::<SpawnArguments>(SPAWN, spawn), Handler::Spawn),
-        (ToolDefinition::with_schema(YIELD, wait, until), Handler::Yield),
-        (ToolDefinition::of::<SubagentsArguments>(SUBAGENTS, control), Handler::Subagents),
-    ]
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Builtin {
+    Spawn,
+    Yield,
+    Subagents,
+    Ask,
+    AgentsList,
+    SessionStatus,
+    SessionsList,
+    SessionsHistory,
+    SessionsSend,
 }
 
+impl Builtin {
+    pub(crate) const ALL: [Self; 9] = [
+        Self::Spawn,
+        Self::Yield,
+        Self::Subagents,
+        Self::Ask,
+        Self::AgentsList,
+        Self::SessionStatus,
+        Self::SessionsList,
+        Self::SessionsHistory,
+        Self::SessionsSend,
+    ];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Spawn => "sessions_spawn",
+            Self::Yield => "sessions_yield",
+            Self::Subagents => "subagents",
+            Self::Ask => "ask",
+            Self::AgentsList => "agents_list",
+            Self::SessionStatus => "session_status",
+            Self::SessionsList => "sessions_list",
+            Self::SessionsHistory => "sessions_history",
+            Self::SessionsSend => "sessions_send",
+        }
+    }
+
+    pub(crate) fn only_reads(self) -> bool {
+        matches!(self, Self::AgentsList | Self::SessionStatus | Self::SessionsList | Self::SessionsHistory)
+    }
+
+    pub(super) fn definition(self) -> ToolDefinition {
+        let name = self.name();
+        match self {
+            Self::Spawn => ToolDefinition::of::<SpawnArguments>(
+                name,
+                "Start a subagent on a task. It works in parallel, and its result is sent to you when it ends.",
+            ),
+            Self::Yield => ToolDefinition::of::<YieldArguments>(
+                name,
+                "Wait for your subagents' results. It may follow the spawns in the same reply.",
+            ),
+            Self::Subagents => ToolDefinition::of::<SubagentsArguments>(
+                name,
+                "Control your subagents. Do not poll: results are sent to you. steer aborts its work; send does not; \
+                 answer replies to its question; retry continues one that has ended; result pages through a long one.",
+            ),
+            Self::Ask => ToolDefinition::of::<AskArguments>(
+                name,
+                "Ask whoever gave you the task, and wait. Only for what you cannot find out or decide.",
+            ),
+            Self::AgentsList => ToolDefinition::with_schema(
+                name,
+                "List the agents that you may spawn.",
+                json!({"type": "object", "properties": {}}),
+            ),
+            Self::SessionStatus => {
+                ToolDefinition::of::<StatusArguments>(name, "Show a session's model, status and usage.")
+            }
+            Self::SessionsList => {
+                ToolDefinition::of::<ListArguments>(name, "List the sessions that you can see.")
+            }
+            Self::SessionsHistory => {
+                ToolDefinition::of::<HistoryArguments>(name, "Read the end of a session's transcript.")
+            }
+            Self::SessionsSend => {
+                ToolDefinition::of::<SendArguments>(name, "Send a message to another session.")
+            }
+        }
+    }
+}
+
+/// Zero is none.
+pub(crate) fn seconds(name: &str, seconds: Option<f64>) -> Result<Option<Duration>, String> {
+    let span = Duration::try_from_secs_f64(seconds.unwrap_or(0.0))
+        .map_err(|_| format!("{name} must be a number of seconds, or 0 for none."))?;
+    Ok(Some(span).filter(|span| !span.is_zero()))
+}
+
+/// What the schema skips is taken all the same. Every request would pay for listing it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct SpawnArguments {
@@ -41,37 +113,120 @@ pub(crate) struct SpawnArguments {
     pub(crate) label: Option<String>,
     /// Default: your own
     pub(crate) agent_id: Option<String>,
-    /// Default: the agent's
     pub(crate) model: Option<String>,
+    #[schemars(with = "Option<String>")]
+    pub(crate) thinking: Option<Thinking>,
     #[serde(alias = "timeoutSeconds")]
     pub(crate) run_timeout_seconds: Option<f64>,
+    /// session stays open for follow-ups
+    pub(crate) mode: Option<Mode>,
     #[schemars(skip)]
-    pub(crate) thinking: Option<Thinking>,
-    #[serde(rename = "mode")]
+    pub(crate) thread: Option<bool>,
+    pub(crate) cleanup: Option<Cleanup>,
     #[schemars(skip)]
-    _mode: Option<Mode>,
-    #[serde(rename = "cleanup")]
+    pub(crate) expects_completion_message: Option<bool>,
+    /// fork gives it this conversation
+    pub(crate) context: Option<Origin>,
+    pub(crate) attachments: Option<Vec<Attachment>>,
+    /// Only these of your tools
+    pub(crate) tools: Option<Vec<String>>,
+    /// For it and its descendants
+    pub(crate) max_tokens: Option<u64>,
     #[schemars(skip)]
-    _cleanup: Option<Cleanup>,
+    pub(crate) max_cost: Option<Money>,
+    #[schemars(skip)]
+    pub(crate) max_agents: Option<u32>,
+    /// A JSON Schema that its answer must match
+    #[schemars(with = "Option<Map<String, Value>>")]
+    pub(crate) output_schema: Option<OutputSchema>,
+    /// A command that must pass before it is done
+    pub(crate) check: Option<String>,
+    /// Give it a git worktree and branch of its own
+    pub(crate) worktree: Option<bool>,
+    pub(crate) on_failure: Option<Policy>,
 }
 
-/// Prompts written for OpenClaw spell out these two defaults. Any other value is refused by name.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-enum Mode {
+pub(crate) enum Mode {
     Run,
+    Session,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Cleanup {
+    Keep,
+    Delete,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Origin {
+    Isolated,
+    Fork,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Attachment {
+    pub(crate) name: String,
+    pub(crate) content: String,
+    #[schemars(skip)]
+    pub(crate) encoding: Option<Encoding>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Cleanup {
-    Keep,
+pub(crate) enum Encoding {
+    Utf8,
+    Base64,
 }
 
 #[derive(Deserialize)]
+pub(crate) struct OutputSchema(Value);
+
+impl OutputSchema {
+    /// Some models write a nested object as a string.
+    pub(crate) fn into_value(self) -> Option<Value> {
+        match self.0 {
+            Value::String(text) if text.trim().is_empty() => None,
+            Value::String(text) => Some(serde_json::from_str(&text).unwrap_or(Value::String(text))),
+            Value::Object(fields) if fields.is_empty() => None,
+            schema => Some(schema),
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Policy {
+    Report,
+    Restart,
+    RestartAll,
+    FailFast,
+}
+
+impl From<Policy> for OnFailure {
+    fn from(policy: Policy) -> Self {
+        match policy {
+            Policy::Report => Self::Report,
+            Policy::Restart => Self::Restart(Restarts::up_to(RESTARTS)),
+            Policy::RestartAll => Self::RestartAll(Restarts::up_to(RESTARTS)),
+            Policy::FailFast => Self::FailFast,
+        }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct YieldArguments {
+    /// "all" (default), "any", or a number of results
     #[serde(default)]
+    #[schemars(with = "Option<String>")]
     pub(crate) until: Until,
+    pub(crate) timeout_seconds: Option<f64>,
+    /// Then kill those still running
+    pub(crate) kill_rest: Option<bool>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -97,18 +252,70 @@ impl<'de> Deserialize<'de> for Until {
 }
 
 #[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub(crate) struct SubagentsArguments {
     pub(crate) action: Action,
     /// An id or a label; for kill also "all"
     pub(crate) target: Option<String>,
-    /// For steer: the new instruction, which aborts its current work
     pub(crate) message: Option<String>,
+    /// For result
+    pub(crate) offset: Option<usize>,
+    /// For retry
+    pub(crate) run_timeout_seconds: Option<f64>,
+    /// For retry: the new total
+    pub(crate) max_tokens: Option<u64>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Action {
     List,
     Steer,
     Kill,
+    Send,
+    Answer,
+    Retry,
+    Result,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct AskArguments {
+    pub(crate) question: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct StatusArguments {
+    /// Default: your own
+    pub(crate) session_key: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct ListArguments {
+    pub(crate) limit: Option<usize>,
+    pub(crate) label: Option<String>,
+    pub(crate) agent_id: Option<String>,
+    #[schemars(skip)]
+    pub(crate) active_minutes: Option<u64>,
+    #[schemars(skip)]
+    pub(crate) search: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct HistoryArguments {
+    /// A key, id or label
+    pub(crate) session_key: String,
+    pub(crate) limit: Option<usize>,
+    pub(crate) include_tools: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct SendArguments {
+    /// A key, id or label
+    #[serde(alias = "label")]
+    pub(crate) session_key: String,
+    pub(crate) message: String,
 }

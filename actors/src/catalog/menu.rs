@@ -1,7 +1,8 @@
 use std::iter::once;
 use std::sync::Arc;
 
-use super::{Catalog, builtin};
+use super::builtin::Builtin;
+use super::{Catalog, EXEC};
 use crate::agent::{CompactionSettings, Installed};
 use crate::model::estimate_tokens;
 use crate::policy::denied_by_depth;
@@ -28,9 +29,7 @@ pub(crate) struct Menu {
 /// What runs a call.
 #[derive(Clone)]
 pub(crate) enum Handler {
-    Spawn,
-    Yield,
-    Subagents,
+    Builtin(Builtin),
     Tool(Arc<Installed>),
 }
 
@@ -38,17 +37,22 @@ impl Menu {
     pub(super) fn new(catalog: &Catalog, spec: &Spec) -> Self {
         let (depth, max_spawn_depth) = (spec.depth, catalog.limits.max_spawn_depth);
         let agent = catalog.agents.get(&spec.agent);
-        let all_have = |tool: &str| {
+        let is_offered = |tool: &str| {
             let mut agents = once(&spec.agent).chain(&spec.lineage).map(|name| catalog.agents.get(name));
             agents.all(|agent| agent.is_some_and(|agent| has(agent, tool)))
+                && spec.tools.as_ref().is_none_or(|tools| tools.iter().any(|name| name == tool))
+                && denied_by_depth(tool, depth, max_spawn_depth).is_none()
         };
-        let own = agent.iter().flat_map(|agent| &agent.tools);
+        let own =
+            agent.iter().flat_map(|agent| &agent.tools).filter(|tool| is_offered(&tool.definition.name));
+        let builtins = Builtin::ALL.into_iter().filter(|builtin| is_offered(builtin.name()));
+        let define = |builtin: Builtin| match builtin {
+            Builtin::Spawn => spawn_definition(catalog, spec, is_offered(EXEC)),
+            _ => builtin.definition(),
+        };
         let (definitions, handlers): (Vec<_>, Vec<_>) = own
             .map(|tool| (tool.definition.clone(), Handler::Tool(Arc::clone(tool))))
-            .chain(builtin::tools(catalog))
-            .filter(|(tool, _)| {
-                all_have(&tool.name) && denied_by_depth(&tool.name, depth, max_spawn_depth).is_none()
-            })
+            .chain(builtins.map(|builtin| (define(builtin), Handler::Builtin(builtin))))
             .unzip();
 
         let mut prompt = agent.map(|agent| agent.prompt.clone()).unwrap_or_default();
@@ -60,11 +64,10 @@ impl Menu {
         let tokens = estimate_tokens(prompt.len() + sizes.sum::<usize>());
         // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
         let mut fallbacks = Vec::new();
-        let source = catalog.kin(spec).find(|agent| agent.model.is_some() || !agent.fallbacks.is_empty());
+        let source =
+            catalog.kin(spec).find(|agent| agent.own_model().is_some() || !agent.fallbacks.is_empty());
         if let Some(agent) = source.filter(|agent| !agent.fallbacks.is_empty()) {
-            for name in
-                agent.fallbacks.iter().cloned().chain(agent.model.iter().map(|model| model.name().into()))
-            {
+            for name in agent.fallbacks.iter().cloned().chain(agent.own_model().map(Into::into)) {
                 if !fallbacks.contains(&name) {
                     fallbacks.push(name);
                 }
@@ -98,6 +101,15 @@ impl Menu {
             .map(|(_, handler)| handler)
     }
 
+    pub(crate) fn builtin(&self, name: &str) -> Option<Builtin> {
+        if let Handler::Builtin(builtin) = self.handler(name)? { Some(*builtin) } else { None }
+    }
+
+    /// Whether its children's questions can be answered.
+    pub(crate) fn can_answer(&self) -> bool {
+        self.builtin(Builtin::Subagents.name()).is_some()
+    }
+
     /// What the model is told when it calls something that has no handler.
     pub(crate) fn refusal(&self, name: &str) -> String {
         let why = denied_by_depth(name, self.depth, self.max_spawn_depth).map(|why| format!(": {why}"));
@@ -110,8 +122,32 @@ impl Menu {
     }
 }
 
-fn has(agent: &Agent, tool: &str) -> bool {
-    let installed =
-        builtin::NAMES.contains(&tool) || agent.tools.iter().any(|own| own.definition.name == tool);
-    installed && agent.policy.permits(tool)
+pub(super) fn has(agent: &Agent, tool: &str) -> bool {
+    let is_builtin = Builtin::ALL.iter().any(|builtin| builtin.name() == tool);
+    agent.permitted(tool).is_some() || (is_builtin && agent.policy.permits(tool))
+}
+
+/// It offers only what this session could get.
+fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefinition {
+    let mut tool = Builtin::Spawn.definition();
+    let agents: Vec<_> = catalog.spawnable(&spec.agent).collect();
+    let has_choice = agents.iter().any(|(name, _)| *name != spec.agent);
+    if has_choice {
+        let entry = |(name, about): &(&str, &str)| {
+            if about.is_empty() { (*name).into() } else { format!("{name} ({about})") }
+        };
+        tool.description +=
+            &format!(" Agents: {}.", agents.iter().map(entry).collect::<Vec<String>>().join(", "));
+    }
+    if let Some(properties) = tool.parameters.get_mut("properties").and_then(|fields| fields.as_object_mut())
+    {
+        properties.retain(|name, _| match name.as_str() {
+            "agentId" => has_choice,
+            "check" => has_exec,
+            "worktree" => catalog.worktrees.is_some(),
+            "outputSchema" => cfg!(feature = "schema"),
+            _ => true,
+        });
+    }
+    tool
 }

@@ -1,69 +1,140 @@
 //! How a session ends: after its children, and in one commit with its announcement.
 
 use super::draft::{Draft, Flow};
-use super::{Mail, Record};
+use super::state::{Ending, Folder, Last};
+use super::{Announcement, Effect, Mail, Record};
 use crate::store::MailKind;
-use crate::{EndReason, Failure, FailureKind, Outcome};
+use crate::{EndReason, Failure, FailureKind, Outcome, Wait, WaitReason};
 
 impl Draft<'_> {
     pub(super) fn complete(&mut self) -> Flow {
-        self.settle(self.outcome(EndReason::Complete, None))
+        let checked = self.state.last == Last::Accepted;
+        let (outcome, is_final) =
+            (Outcome { checked, ..self.outcome(EndReason::Complete, None) }, !self.spec.stays_open);
+        if self.spec.worktree || (is_final && !self.state.family.idle.is_empty()) {
+            self.begin_ending(outcome, is_final)
+        } else {
+            self.settle(outcome, is_final)
+        }
     }
 
+    /// A session that stays open survives a failure, and its unread mail becomes its next task.
     pub(super) fn fail(&mut self, kind: FailureKind, message: String) -> Flow {
-        self.begin_ending(self.outcome(EndReason::Error, Some(Failure { kind, message })))
+        let outcome = self.outcome(EndReason::Error, Some(Failure { kind, message }));
+        self.restart_after(&outcome).unwrap_or_else(|| self.begin_ending(outcome, !self.spec.stays_open))
     }
 
-    pub(super) fn kill(&mut self) -> Flow {
-        self.drop_mail(&[MailKind::Kill]);
-        self.begin_ending(self.outcome(EndReason::Killed, None))
+    pub(super) fn kill(&mut self) -> Option<Flow> {
+        let (id, mail) = self.inbox.first(MailKind::Kill)?;
+        let Mail::Kill(reason) = *mail else { return None };
+        self.use_up(id);
+        let outcome = match &self.state.progress.outcome {
+            Some(kept) if reason == EndReason::Complete => kept.clone(),
+            _ => self.outcome(reason.for_children(), None),
+        };
+        Some(self.begin_ending(outcome, true))
     }
 
     fn outcome(&self, end_reason: EndReason, error: Option<Failure>) -> Outcome {
         // An idle session that is killed keeps its last answer.
         let earlier = self.state.progress.outcome.as_ref().and_then(|outcome| outcome.result.clone());
-        Outcome { end_reason, error, result: self.state.task.said.as_deref().map(Into::into).or(earlier) }
-    }
-
-    /// A session that stays open survives a failure, and its unread mail becomes its next task.
-    fn is_final(&self, outcome: &Outcome) -> bool {
-        !self.spec.stays_open || outcome.end_reason == EndReason::Killed
+        Outcome::new(end_reason, error, self.state.task.said.as_deref().map(Into::into).or(earlier))
     }
 
     /// The children are killed at once, while the session's own calls may still be stopping.
-    fn begin_ending(&mut self, outcome: Outcome) -> Flow {
+    pub(super) fn begin_ending(&mut self, outcome: Outcome, is_final: bool) -> Flow {
         self.setback = None;
-        if self.is_final(&outcome) {
+        self.kill_children(outcome.end_reason.for_children());
+        if is_final {
             self.decision.closes = true;
             for (id, mail) in self.inbox.of(&[MailKind::Message, MailKind::Steer]) {
-                self.discard(id, &mail);
+                self.discard(id, &mail, true);
             }
         }
-        for child in self.state.children.clone() {
-            self.post(child, Mail::Kill);
-        }
-        self.record(Record::Ending(outcome));
+        self.record(Record::Ending { outcome, is_final });
         Flow::Continue
+    }
+
+    pub(super) fn kill_children(&mut self, reason: EndReason) {
+        for child in self.state.family.owing().collect::<Vec<_>>() {
+            self.post(child, Mail::Kill(reason));
+        }
     }
 
     /// Nothing is in flight. The children are heard all at once, when the last of them has ended.
     pub(super) fn finish_ending(&mut self) -> Flow {
-        let Some(outcome) = self.state.ending.clone() else { return Flow::Rest };
-        self.cancel_calls(if outcome.end_reason == EndReason::Killed { "a kill" } else { "a failure" });
+        let Some(ending) = self.state.ending.clone() else { return Flow::Rest };
+        let has_failed = !matches!(&ending, Ending::Settle { outcome, .. } if outcome.error.is_none());
+        self.cancel_calls(if has_failed { "a failure" } else { "a kill" });
         if self.live_children() > 0 {
-            return self.wait_for_children();
+            return self.wait(Wait { reason: WaitReason::Children, until: None });
         }
         self.hear(&[MailKind::Announcement]);
-        self.settle(outcome)
+        match ending {
+            Ending::StartOver { cause, not_before } => self.start_over(cause, not_before),
+            Ending::Settle { outcome, is_final: true } if !self.state.family.idle.is_empty() => {
+                self.close_idle_children(outcome.end_reason)
+            }
+            Ending::Settle { .. }
+                if self.spec.worktree && !matches!(self.state.worktree, Folder::Closed(_)) =>
+            {
+                if !self.situation.stopping {
+                    self.decision.effects.push(Effect::CloseWorktree);
+                }
+                self.wait(Wait { reason: WaitReason::Worktree, until: None })
+            }
+            Ending::Settle { mut outcome, is_final } => {
+                if has_failed && !self.state.task.reports.is_empty() {
+                    let partial = outcome.result.unwrap_or_default() + &self.state.task.reports;
+                    outcome.result = Some(partial.trim_start().into());
+                }
+                self.settle(outcome, is_final)
+            }
+        }
     }
 
-    fn settle(&mut self, outcome: Outcome) -> Flow {
-        self.drop_mail(&[MailKind::Compact, MailKind::Attachments]);
-        if let Some(parent) = self.spec.parent {
-            let (child, label) = (self.spec.id, self.spec.label.clone());
-            self.post(parent, Mail::Announcement { child, label, outcome: outcome.clone() });
+    /// The store answers each kill with a notice, in this same commit, and those bring the session back here.
+    fn close_idle_children(&mut self, own: EndReason) -> Flow {
+        let reason = if own.for_children() == EndReason::Killed { EndReason::Complete } else { own };
+        for child in self.state.family.idle.clone() {
+            self.post(child, Mail::Kill(reason));
         }
-        self.record(if self.is_final(&outcome) { Record::Ended(outcome) } else { Record::Idled(outcome) });
+        self.record(Record::Waiting(Wait { reason: WaitReason::Children, until: None }));
+        Flow::Rest
+    }
+
+    pub(super) fn settle(&mut self, mut outcome: Outcome, is_final: bool) -> Flow {
+        use MailKind::{Attachments, Compact, Escalation, Question, Restart};
+        if self.inbox.has(Attachments) {
+            self.tell_task();
+        }
+        self.drop_mail(&[Compact, Escalation, Question, Restart]);
+        if let Folder::Closed(kept) = &self.state.worktree {
+            outcome.worktree = kept.clone().map(Box::new);
+        }
+        self.announce(&outcome, is_final);
+        self.decision.deletes.extend(self.state.family.disposable.iter());
+        if outcome.end_reason == EndReason::SessionDelete {
+            self.decision.deletes.push(self.spec.id);
+        }
+        self.record(if is_final { Record::Ended(outcome) } else { Record::Idled(outcome) });
         Flow::Continue
+    }
+
+    fn announce(&mut self, outcome: &Outcome, is_final: bool) {
+        let Some(parent) = self.spec.parent else { return };
+        let (child, label) = (self.spec.id, self.spec.label.clone());
+        let had_no_task = self.state.progress.outcome.is_some();
+        // It goes straight on to its next task, so the store never sees it settled and sends no notice.
+        if !self.inbox.is_empty() {
+            self.post(parent, Mail::Reopened(child));
+        }
+        if !had_no_task {
+            self.escalate(parent, outcome);
+        }
+        let is_quiet = had_no_task || (self.spec.is_quiet && outcome.is_complete());
+        let announcement =
+            Announcement { child, label, outcome: outcome.clone(), is_idle: !is_final, is_quiet };
+        self.post(parent, Mail::Announcement(announcement));
     }
 }

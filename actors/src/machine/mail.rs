@@ -2,9 +2,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::store::{Letter, MailKind, StoreError};
-use crate::{Image, Outcome, SessionId, Settings, Spec, Thinking};
+use crate::{Budget, EndReason, Image, Message, Outcome, SessionId, Settings, Spec, Thinking, is_default};
 
 /// What one session can be told. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,41 +13,115 @@ use crate::{Image, Outcome, SessionId, Settings, Spec, Thinking};
 pub(crate) enum Mail {
     Message {
         text: String,
-        #[serde(default, skip_serializing_if = "Option::is_none")]
-        setup: Option<Setup>,
-        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        #[serde(default, skip_serializing_if = "is_default")]
+        setup: Option<Box<Setup>>,
+        #[serde(default, skip_serializing_if = "is_default")]
         images: Vec<Image>,
+    },
+    Answer {
+        text: String,
     },
     Steer {
         text: String,
     },
-    Kill,
+    /// [`EndReason::Complete`] closes an idle session, which keeps its outcome.
+    Kill(EndReason),
     Compact,
-    Attachments(Vec<Image>),
-    Announcement {
+    Attachments(Attachments),
+    Announcement(Announcement),
+    Question {
         child: SessionId,
         label: Option<String>,
-        outcome: Outcome,
+        question: String,
     },
+    Retry {
+        text: Option<String>,
+        setup: Box<Setup>,
+    },
+    Restart {
+        cause: String,
+    },
+    Escalation {
+        child: SessionId,
+        cause: String,
+        /// Otherwise the siblings start over.
+        fails_parent: bool,
+    },
+    /// This child owes one more announcement. Stores write it too: see [`Post::notice`](crate::store::Post::notice).
+    Reopened(SessionId),
 }
 
-/// The part of a spec that a new task may change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Announcement {
+    pub(crate) child: SessionId,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) label: Option<String>,
+    pub(crate) outcome: Outcome,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_idle: bool,
+    /// It calls for no turn of the parent's model.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) is_quiet: bool,
+}
+
+/// What goes with a task.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Attachments {
+    /// Files, as they are appended to the task.
+    pub(crate) text: String,
+    pub(crate) images: Vec<Image>,
+    pub(crate) fork: Option<Fork>,
+}
+
+/// A parent's history, for its child to begin with.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Fork {
+    pub(crate) messages: Vec<Message>,
+    /// The child numbers its replies on from here, so that no two calls in its history share an id.
+    pub(crate) replies: u32,
+}
+
+/// The part of a spec that a new task or a retry may change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(crate) struct Setup {
     pub(crate) model: String,
-    pub(crate) thinking: Option<Thinking>,
-    pub(crate) settings: Settings,
-    pub(crate) timeout_ms: Option<u64>,
+    thinking: Option<Thinking>,
+    settings: Settings,
+    timeout_ms: Option<u64>,
+    budget: Budget,
+    output_schema: Option<Value>,
+    check: Option<String>,
+    is_attended: bool,
+    round: u32,
 }
 
 impl Setup {
-    pub(crate) fn of(spec: &Spec) -> Self {
-        Self {
-            model: spec.model.clone(),
-            thinking: spec.thinking,
-            settings: spec.settings.clone(),
-            timeout_ms: spec.timeout_ms,
-        }
+    pub(crate) fn of(spec: &Spec) -> Box<Self> {
+        let Spec {
+            model,
+            thinking,
+            settings,
+            timeout_ms,
+            budget,
+            output_schema,
+            check,
+            is_attended,
+            round,
+            ..
+        } = spec.clone();
+        Box::new(Self {
+            model,
+            thinking,
+            settings,
+            timeout_ms,
+            budget,
+            output_schema,
+            check,
+            is_attended,
+            round,
+        })
     }
 
     pub(crate) fn apply_to(&self, spec: &mut Spec) {
@@ -55,20 +130,43 @@ impl Setup {
             thinking: spec.thinking,
             settings: spec.settings,
             timeout_ms: spec.timeout_ms,
+            budget: spec.budget,
+            output_schema: spec.output_schema,
+            check: spec.check,
+            is_attended: spec.is_attended,
+            round: spec.round,
         } = self.clone();
     }
 }
 
 impl Mail {
+    pub(crate) fn message(text: impl Into<String>) -> Self {
+        Self::Message { text: text.into(), setup: None, images: Vec::new() }
+    }
+
     pub(crate) fn kind(&self) -> MailKind {
         match self {
-            Self::Message { .. } => MailKind::Message,
+            Self::Message { .. } | Self::Answer { .. } => MailKind::Message,
             Self::Steer { .. } => MailKind::Steer,
-            Self::Kill => MailKind::Kill,
+            Self::Kill(_) => MailKind::Kill,
             Self::Compact => MailKind::Compact,
             Self::Attachments(_) => MailKind::Attachments,
-            Self::Announcement { .. } => MailKind::Announcement,
+            Self::Announcement(_) => MailKind::Announcement,
+            Self::Question { .. } => MailKind::Question,
+            Self::Retry { .. } => MailKind::Retry,
+            Self::Restart { .. } => MailKind::Restart,
+            Self::Escalation { .. } => MailKind::Escalation,
+            Self::Reopened(_) => MailKind::Reopened,
         }
+    }
+
+    /// A child's own notice goes with an announcement, so no parent may refuse it.
+    pub(crate) fn kind_as_sent(&self) -> MailKind {
+        if matches!(self, Self::Reopened(_)) { MailKind::Closing } else { self.kind() }
+    }
+
+    fn is_quiet(&self) -> bool {
+        matches!(self, Self::Announcement(Announcement { is_quiet: true, .. }))
     }
 }
 
@@ -76,7 +174,8 @@ impl Mail {
 /// what waits costs the same with ten thousand announcements as with one.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inbox {
-    by_kind: [BTreeMap<u64, Arc<Mail>>; 6],
+    by_kind: [BTreeMap<u64, Arc<Mail>>; MailKind::Reopened as usize + 1],
+    quiet: usize,
     /// The id of the last mail seen, consumed or not.
     pub(crate) seen: u64,
 }
@@ -84,6 +183,7 @@ pub(crate) struct Inbox {
 impl Inbox {
     pub(crate) fn push(&mut self, id: u64, mail: Arc<Mail>) {
         self.seen = self.seen.max(id);
+        self.quiet += usize::from(mail.is_quiet());
         self.by_kind[mail.kind() as usize].insert(id, mail);
     }
 
@@ -96,7 +196,8 @@ impl Inbox {
     }
 
     pub(crate) fn remove(&mut self, id: u64) {
-        self.by_kind.iter_mut().find_map(|letters| letters.remove(&id));
+        let removed = self.by_kind.iter_mut().find_map(|letters| letters.remove(&id));
+        self.quiet -= usize::from(removed.is_some_and(|mail| mail.is_quiet()));
     }
 
     pub(crate) fn count(&self, kind: MailKind) -> usize {
@@ -107,12 +208,34 @@ impl Inbox {
         self.count(kind) > 0
     }
 
-    /// The model and settings that the latest waiting task brings.
-    pub(crate) fn latest_setup(&self) -> Option<Setup> {
-        self.by_kind[MailKind::Message as usize].values().rev().find_map(|mail| match &**mail {
-            Mail::Message { setup, .. } => setup.clone(),
+    pub(super) fn is_empty(&self) -> bool {
+        self.by_kind.iter().all(BTreeMap::is_empty)
+    }
+
+    /// Whether a child has said something that calls for a turn.
+    pub(super) fn has_word_from_children(&self) -> bool {
+        self.count(MailKind::Announcement) > self.quiet || self.has(MailKind::Question)
+    }
+
+    pub(super) fn announcements(&self) -> impl Iterator<Item = &Announcement> {
+        self.by_kind[MailKind::Announcement as usize].values().filter_map(|mail| match &**mail {
+            Mail::Announcement(announcement) => Some(announcement),
             _ => None,
         })
+    }
+
+    /// The model and settings that the latest waiting task or retry brings.
+    pub(crate) fn latest_setup(&self) -> Option<Box<Setup>> {
+        let letters = [MailKind::Retry, MailKind::Message].map(|kind| self.by_kind[kind as usize].values());
+        letters.into_iter().flatten().rev().find_map(|mail| match &**mail {
+            Mail::Message { setup, .. } => setup.clone(),
+            Mail::Retry { setup, .. } => Some(setup.clone()),
+            _ => None,
+        })
+    }
+
+    pub(super) fn first(&self, kind: MailKind) -> Option<(u64, Arc<Mail>)> {
+        self.by_kind[kind as usize].first_key_value().map(|(id, mail)| (*id, Arc::clone(mail)))
     }
 
     pub(super) fn last_id(&self, kind: MailKind) -> Option<u64> {

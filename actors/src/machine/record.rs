@@ -1,13 +1,14 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Remedy, Setup};
+use super::{Announcement, Fork, Remedy, Setup};
 use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
-    CallId, CompactionCause, CompactionResult, ErrorClass, Event, EventKind, Image, Outcome, SessionId,
-    Timestamp, ToolCall, ToolStatus, Usage, Wait,
+    CallId, CompactionCause, CompactionResult, ErrorClass, Event, EventKind, Image, Money, Outcome,
+    SessionId, Settings, Spec, Spend, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree, is_default,
 };
 
 /// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
@@ -26,7 +27,10 @@ pub(crate) enum Record {
         text: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        receipt: Option<u64>,
     },
+    Forked(Fork),
     Nudged(Nudge),
     Requested {
         estimate: u64,
@@ -39,12 +43,15 @@ pub(crate) enum Record {
         thinking: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
         cut_off: bool,
         usage: Usage,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cost: Option<Money>,
     },
     /// `spent_turn` is false where the same call will be made again.
     Abandoned {
-        assumed: u64,
+        assumed: Spend,
         spent_turn: bool,
     },
     ModelFailed {
@@ -52,7 +59,7 @@ pub(crate) enum Record {
         class: ErrorClass,
         message: String,
         remedy: Remedy,
-        assumed: u64,
+        assumed: Spend,
     },
     Compacting {
         cause: CompactionCause,
@@ -73,31 +80,100 @@ pub(crate) enum Record {
         output: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        memos: BTreeMap<String, String>,
     },
     Spawned {
         child: SessionId,
         title: String,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_disposable: bool,
     },
     Steered {
         text: String,
+        receipt: u64,
     },
     Superseded {
         text: String,
+        receipt: u64,
+        too_late: bool,
     },
     Cleared {
         text: String,
+        receipt: u64,
+        too_late: bool,
     },
     Announced {
+        #[serde(flatten)]
+        announcement: Announcement,
+        /// The bytes of the result that the model is shown, where that is not all.
+        #[serde(default, skip_serializing_if = "is_default")]
+        excerpt: Option<usize>,
+    },
+    Recalled {
+        child: SessionId,
+    },
+    Dismissed,
+    Asked {
+        question: String,
+    },
+    Answered {
+        text: String,
+        receipt: u64,
+    },
+    QuestionHeard {
         child: SessionId,
         label: Option<String>,
-        outcome: Outcome,
+        question: String,
     },
-    Reconfigured(Setup),
+    AnswerSent {
+        child: SessionId,
+        text: String,
+    },
+    Checking,
+    /// The answer, without any fence around its JSON.
+    Accepted {
+        answer: Arc<str>,
+    },
+    Rejected {
+        reason: String,
+    },
+    Checkpointed {
+        value: Arc<str>,
+    },
+    Returned {
+        output: Arc<str>,
+    },
+    WorktreeOpened {
+        settings: Settings,
+    },
+    WorktreeClosed {
+        kept: Option<Worktree>,
+    },
+    Restarting {
+        cause: String,
+        not_before: Timestamp,
+        /// The earlier restarts that still count against it, if this one does: a sibling's failure does not.
+        earlier: Option<u32>,
+    },
+    StartedOver {
+        cause: String,
+    },
+    RestartedAll {
+        child: SessionId,
+    },
+    Reconfigured(Box<Setup>),
     Restarted,
     Suspended,
-    Ending(Outcome),
+    Ending {
+        outcome: Outcome,
+        is_final: bool,
+    },
     Idled(Outcome),
-    Reopened,
+    /// Without a new task, the old one goes on.
+    Reopened {
+        new_task: bool,
+    },
     Ended(Outcome),
 }
 
@@ -108,37 +184,39 @@ pub(crate) struct Compaction {
     pub(crate) tokens_before: u64,
     pub(crate) tokens_after: u64,
     pub(crate) usage: Usage,
-    pub(crate) assumed: u64,
+    pub(crate) cost: Option<Money>,
+    pub(crate) assumed: Spend,
 }
 
 impl Compaction {
-    pub(super) fn aborted(tokens: u64, assumed: u64) -> Self {
+    pub(super) fn aborted(tokens: u64, assumed: Spend) -> Self {
         let (result, usage) = (CompactionResult::Aborted, Usage::default());
-        Self { result, edit: None, tokens_before: tokens, tokens_after: tokens, usage, assumed }
+        Self { result, edit: None, tokens_before: tokens, tokens_after: tokens, usage, cost: None, assumed }
     }
 }
 
-/// What was wrong with the model's last reply.
+/// What was wrong with the model's last reply, or what it is running out of.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Nudge {
     Empty,
     CutOff,
     Repeating,
+    SecondsLeft(u64),
+    TurnsLeft(u32),
 }
 
 impl Nudge {
-    pub(super) fn text(self) -> &'static str {
+    pub(super) fn text(self) -> String {
+        const WRAP_UP: &str = "Finish now: give your answer with what you have, and say what is left undone.";
         match self {
-            Self::Empty => "[Runtime] Your reply was empty. Call a tool, or give your answer now.",
-            Self::CutOff => {
-                "[Runtime] Your reply was cut off by the output limit, and no tool call in it ran. \
-                 Give it again, whole but shorter, or work in smaller steps."
-            }
-            Self::Repeating => {
-                "[Runtime] You are repeating calls that give the same results. Try something else, \
-                 wait with sessions_yield if you have subagents, or answer. If this goes on you will be stopped."
-            }
+            Self::Empty => "[Runtime] Your reply was empty. Call a tool, or give your answer now.".into(),
+            Self::CutOff => "[Runtime] Your reply was cut off by the output limit, and no tool call in it ran. \
+                 Give it again, whole but shorter, or work in smaller steps.".into(),
+            Self::Repeating => "[Runtime] You are repeating calls that give the same results. Try something else, \
+                 wait with sessions_yield if you have subagents, or answer. If this goes on you will be stopped.".into(),
+            Self::SecondsLeft(seconds) => format!("[Runtime] You will be stopped in {seconds} s. {WRAP_UP}"),
+            Self::TurnsLeft(turns) => format!("[Runtime] You have {turns} turn(s) left. {WRAP_UP}"),
         }
     }
 }
@@ -147,6 +225,26 @@ impl Record {
     pub(crate) fn decode(entry: &Entry) -> Result<Vec<Self>, StoreError> {
         serde_json::from_str(&entry.records)
             .map_err(|cause| StoreError::damaged("log", entry.session, &cause))
+    }
+
+    pub(super) fn changes_spec(&self) -> bool {
+        matches!(self, Self::Reconfigured(_) | Self::WorktreeOpened { .. })
+    }
+
+    pub(super) fn apply_to(&self, spec: &mut Spec) {
+        match self {
+            Self::Reconfigured(setup) => setup.apply_to(spec),
+            Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
+            _ => {}
+        }
+    }
+
+    /// Whether a model call or a compaction is over with it.
+    pub(crate) fn closes_call(&self) -> bool {
+        matches!(
+            self,
+            Self::Replied { .. } | Self::Abandoned { .. } | Self::ModelFailed { .. } | Self::Compacted(_)
+        )
     }
 
     /// The events of one commit, whose last record is numbered `seq`.
@@ -172,10 +270,12 @@ impl From<Record> for EventKind {
             Record::Queued => Self::Queued,
             Record::Running | Record::Started { .. } => Self::Running,
             Record::Waiting(wait) => Self::Waiting(wait),
-            Record::Received { text, .. } => Self::Received { text },
-            Record::Nudged(nudge) => Self::Nudged { text: nudge.text().into() },
+            Record::Received { text, images, receipt } => Self::Received { text, images, receipt },
+            Record::Forked(fork) => Self::Forked { messages: fork.messages.len() },
+            Record::Nudged(nudge) => Self::Nudged { text: nudge.text() },
             Record::Requested { .. } => Self::MessageStart,
-            Record::Replied { model, text, thinking, calls, usage, .. } => Self::MessageEnd {
+            Record::Replied { model, text, thinking, calls, usage, cost, .. } => Self::MessageEnd {
+                cost,
                 model,
                 thinking,
                 text: text.to_string(),
@@ -185,31 +285,50 @@ impl From<Record> for EventKind {
             Record::Abandoned { .. } => Self::MessageAborted,
             Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
             Record::Compacting { cause } => Self::CompactionStart { cause },
-            Record::Compacted(Compaction { result, edit, tokens_before, tokens_after, usage, .. }) => {
-                Self::CompactionEnd {
-                    result,
-                    tokens_before,
-                    tokens_after,
-                    note: edit.and_then(|edit| edit.note),
-                    usage,
-                }
-            }
+            Record::Compacted(Compaction {
+                result, edit, tokens_before, tokens_after, usage, cost, ..
+            }) => Self::CompactionEnd {
+                cost,
+                result,
+                tokens_before,
+                tokens_after,
+                note: edit.and_then(|edit| edit.note),
+                usage,
+            },
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output, .. } => {
-                Self::ToolEnd { call, name, status, output }
+            Record::ToolEnded { call, name, status, output, images, .. } => {
+                Self::ToolEnd { call, name, status, output, images }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
-            Record::Spawned { child, title } => Self::Spawned { child, title },
-            Record::Steered { text } => Self::Steered { text },
-            Record::Superseded { text } => Self::Superseded { text },
-            Record::Cleared { text } => Self::Cleared { text },
-            Record::Announced { child, label, outcome } => Self::Announced { child, label, outcome },
+            Record::Spawned { child, title, .. } => Self::Spawned { child, title },
+            Record::Steered { text, receipt } => Self::Steered { text, receipt },
+            Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },
+            Record::Cleared { text, receipt, too_late } => Self::Cleared { text, receipt, too_late },
+            Record::Announced { announcement: Announcement { child, label, outcome, .. }, .. } => {
+                Self::Announced { child, label, outcome }
+            }
+            Record::Recalled { child } => Self::Recalled { child },
+            Record::Dismissed => Self::Dismissed,
+            Record::Asked { question } => Self::Asked { question },
+            Record::Answered { text, receipt } => Self::Answered { text, receipt },
+            Record::QuestionHeard { child, question, .. } => Self::QuestionHeard { child, question },
+            Record::AnswerSent { child, text } => Self::AnswerSent { child, text },
+            Record::Checking => Self::CheckStart,
+            Record::Accepted { .. } => Self::CheckEnd { failure: None },
+            Record::Rejected { reason } => Self::CheckEnd { failure: Some(reason) },
+            Record::Checkpointed { value } => Self::Checkpointed { value: value.to_string() },
+            Record::Returned { output } => Self::Returned { output: output.to_string() },
+            Record::WorktreeOpened { settings } => Self::WorktreeOpened { settings },
+            Record::WorktreeClosed { kept } => Self::WorktreeClosed { kept },
+            Record::Restarting { cause, .. } => Self::Restarting { cause },
+            Record::StartedOver { .. } => Self::StartedOver,
+            Record::RestartedAll { child } => Self::RestartedAll { child },
             Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
             Record::Restarted => Self::Restarted,
             Record::Suspended => Self::Suspended,
-            Record::Ending(outcome) => Self::Ending { end_reason: outcome.end_reason },
+            Record::Ending { outcome, .. } => Self::Ending { end_reason: outcome.end_reason },
             Record::Idled(outcome) => Self::Idle(outcome),
-            Record::Reopened => Self::Reopened,
+            Record::Reopened { .. } => Self::Reopened,
             Record::Ended(outcome) => Self::Ended(outcome),
         }
     }

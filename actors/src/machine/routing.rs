@@ -16,7 +16,7 @@ const MAX_COMPACTIONS: u32 = 5;
 const MAX_COMPACTIONS_FOR_TIMEOUTS: u32 = 2;
 /// A timeout may come of the prompt's size if that is over this share of the window.
 const LARGE_PROMPT_PERCENT: u64 = 65;
-const ASSUMED_WINDOW: u64 = 200_000;
+pub(super) const ASSUMED_WINDOW: u64 = 200_000;
 /// The room kept free for the reply, or a quarter of the window if that is less.
 const RESERVE_TOKENS: u64 = 20_000;
 

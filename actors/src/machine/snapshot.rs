@@ -11,7 +11,7 @@ use super::Machine;
 use crate::Spec;
 
 /// Raise this when `State`, `History` or what `apply` does to them changes.
-const LAYOUT: u32 = 1;
+const LAYOUT: u32 = 2;
 const MIN_RECORDS: u64 = 256;
 
 impl Machine {
@@ -22,17 +22,19 @@ impl Machine {
     }
 
     pub(crate) fn snapshot(&self) -> Option<Vec<u8>> {
+        // The state is small, and shares the log's optional fields, which bincode cannot read back.
+        let state = serde_json::to_string(&self.state).ok()?;
         let mut bytes =
-            bincode::serde::encode_to_vec((&self.state, &self.history), bincode::config::standard()).ok()?;
+            bincode::serde::encode_to_vec((state, &self.history), bincode::config::standard()).ok()?;
         bytes.extend(seal(&bytes));
         Some(bytes)
     }
 
     pub(crate) fn from_snapshot(spec: &Spec, bytes: &[u8]) -> Option<Self> {
         let (body, _) = bytes.split_last_chunk().filter(|(body, check)| seal(body) == **check)?;
-        let ((state, history), _) =
+        let ((state, history), _): ((String, _), _) =
             bincode::serde::decode_from_slice(body, bincode::config::standard()).ok()?;
-        Some(Self { spec: Arc::new(spec.clone()), state, history })
+        Some(Self { spec: Arc::new(spec.clone()), state: serde_json::from_str(&state).ok()?, history })
     }
 }
 

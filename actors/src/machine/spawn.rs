@@ -1,92 +1,152 @@
-//! `sessions_spawn`: the one path by which a child comes to be, and so the one place for its limits.
+//! The one path by which a child comes to be, and so the one place for the limits on their number.
 
-use std::time::Duration;
-
+use base64::Engine;
 use serde_json::json;
 
-use super::Record;
 use super::draft::Draft;
-use crate::catalog::builtin::SpawnArguments;
-use crate::limits::{check_name, check_text};
-use crate::{Arguments, BoxError, Spec, ToolCall};
+use super::{Attachments, Birth, Fork, Mail, Record, fenced};
+use crate::catalog::Terms;
+use crate::catalog::builtin::{Attachment, Cleanup, Encoding, Mode, Origin, SpawnArguments, seconds};
+use crate::limits::{MAX_ATTACHMENTS, check_name};
+use crate::{Arguments, BoxError, Budget, Error, Image, Message, Money, ToolCall};
+
+/// A fork pays for all of this at each of its turns.
+const MAX_FORK_TOKENS: u64 = 100_000;
 
 impl Draft<'_> {
-    /// The child's row commits with this result, so a crash cannot leave one without the other.
-    /// Depth needs no check here: a leaf's menu has no spawn.
+    /// `sessions_spawn`. The child's row commits with this result, so a crash cannot leave one without the other.
     pub(super) fn spawn(&mut self, call: &ToolCall) -> Result<String, String> {
-        let refused = |status, error: String| json!({"status": status, "error": error}).to_string();
-        let child = self.child_spec(call).map_err(|error| refused("error", error.to_string()))?;
-        if let Some(limit) = self.limit_reached() {
-            return Err(refused("forbidden", limit));
+        let born = self.conceive(call).and_then(|birth| {
+            let accepted =
+                json!({"status": "accepted", "runId": birth.spec.id, "childSessionKey": birth.spec.key});
+            self.bear(birth)?;
+            Ok(accepted.to_string())
+        });
+        born.map_err(|error| {
+            let status =
+                if matches!(error.downcast_ref(), Some(Error::Forbidden(_))) { "forbidden" } else { "error" };
+            json!({"status": status, "error": error.to_string()}).to_string()
+        })
+    }
+
+    pub(super) fn bear(&mut self, Birth { mut spec, attachments }: Birth) -> Result<(), Error> {
+        let (limits, census) = (&self.situation.catalog.limits, self.situation.census);
+        let born = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
+        if born >= census.room {
+            let (whose, most) = (if census.is_tree_limit { "tree" } else { "subtree" }, census.limit);
+            return Err(Error::Forbidden(format!(
+                "This {whose} has started max_agents ({most}) subagents. Do the rest yourself."
+            )));
         }
-        let accepted = json!({"status": "accepted", "runId": child.id, "childSessionKey": child.key});
-        self.record(Record::Spawned { child: child.id, title: child.title() });
-        self.decision.children.push(child);
-        Ok(accepted.to_string())
-    }
-
-    fn agents_started(&self) -> u32 {
-        self.situation.agents.saturating_add(u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX))
-    }
-
-    fn limit_reached(&self) -> Option<String> {
-        let limits = &self.situation.catalog.limits;
-        if self.agents_started() >= limits.max_agents {
-            Some(format!(
-                "This tree has started max_agents ({}) subagents. Do the rest yourself.",
-                limits.max_agents
-            ))
-        } else if self.live_children() >= limits.max_children as usize {
-            Some(format!(
-                "You have max_children ({}) live subagents. Wait for one to end.",
-                limits.max_children
-            ))
-        } else {
-            None
+        if self.live_children() >= limits.max_children as usize {
+            return Err(limits.too_many_children());
         }
+        spec.ordinal = census.started.saturating_add(born + 1);
+        spec.round = self.state.progress.restarts;
+        self.record(Record::Spawned {
+            child: spec.id,
+            title: spec.title(),
+            is_disposable: spec.is_disposable,
+        });
+        if attachments != Attachments::default() {
+            self.post(spec.id, Mail::Attachments(attachments));
+        }
+        self.decision.children.push(spec);
+        Ok(())
     }
 
-    fn child_spec(&self, call: &ToolCall) -> Result<Spec, BoxError> {
+    fn conceive(&self, call: &ToolCall) -> Result<Birth, BoxError> {
         let (parent, catalog) = (&*self.spec, self.situation.catalog);
         let arguments: SpawnArguments = Arguments(&call.arguments).parse()?;
-        // Models often fill an optional field with an empty string.
+        // Models often fill an optional field with an empty string, an empty list or zero.
         let given =
             |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let label = given(arguments.label);
-        check_text("task", &arguments.task)?;
-        label.iter().try_for_each(|label| check_name("label", label))?;
-
         let agent = given(arguments.agent_id).unwrap_or_else(|| parent.agent.clone());
-        let other_agent = Some(catalog.agent(&agent)?).filter(|_| agent != parent.agent);
-        let own_model = other_agent.and_then(|agent| agent.model.as_ref());
-        let model = given(arguments.model).or(own_model.map(|model| model.name().into()));
-        let mut lineage = parent.lineage.clone();
-        lineage.push(parent.agent.clone());
-        lineage.retain(|ancestor| *ancestor != agent);
-
-        let asked = Duration::try_from_secs_f64(arguments.run_timeout_seconds.unwrap_or(0.0))
-            .map_err(|_| "runTimeoutSeconds must be a number of seconds, or 0 for none.")?;
-        let timeout = [Some(asked).filter(|asked| !asked.is_zero()), catalog.limits.run_timeout];
-
-        let id = parent.id.child(call.id);
-        let spec = Spec {
-            id,
-            key: format!("agent:{agent}:subagent:{id}"),
-            tree: parent.tree,
-            parent: Some(parent.id),
-            depth: parent.depth + 1,
-            ordinal: self.agents_started().saturating_add(1),
-            label,
-            task: arguments.task,
+        catalog.may_spawn(&parent.agent, &agent)?;
+        let stays_open = arguments.mode == Some(Mode::Session) || arguments.thread == Some(true);
+        let mut attachments = attach(arguments.attachments.unwrap_or_default())?;
+        if arguments.context == Some(Origin::Fork) {
+            attachments.fork = Some(self.fork(&agent)?);
+        }
+        let terms = Terms {
+            task: catalog.input_from_model(&agent, arguments.task),
             agent,
-            lineage,
-            model: model.unwrap_or_else(|| parent.model.clone()),
-            thinking: arguments.thinking.or(other_agent.and_then(|agent| agent.thinking)).or(parent.thinking),
-            settings: parent.settings.clone(),
-            timeout_ms: timeout.into_iter().flatten().min().map(crate::time::millis),
-            stays_open: false,
-            created_at: self.situation.now,
+            label: given(arguments.label),
+            model: given(arguments.model),
+            thinking: arguments.thinking,
+            timeout: seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?,
+            tools: arguments.tools.filter(|tools| !tools.is_empty()),
+            budget: Some(Budget {
+                max_tokens: arguments.max_tokens.filter(|most| *most > 0),
+                max_cost: arguments.max_cost.filter(|most| *most > Money::default()),
+                max_agents: arguments.max_agents,
+            }),
+            output_schema: arguments.output_schema.and_then(|schema| schema.into_value()),
+            check: given(arguments.check),
+            worktree: arguments.worktree == Some(true),
+            on_failure: arguments.on_failure.map(Into::into).unwrap_or_default(),
+            stays_open,
+            is_attended: self.situation.menu.can_answer(),
+            is_quiet: arguments.expects_completion_message == Some(false),
+            is_disposable: arguments.cleanup == Some(Cleanup::Delete) && !stays_open,
+            attachments,
+            ..Terms::default()
         };
-        Ok(Spec { model: catalog.check(&spec)?, ..spec })
+        Ok(catalog.resolve(terms, parent.id.child(&call.id.to_string()), Some(parent), self.situation.now)?)
+    }
+
+    /// The history up to the reply that spawns, whose calls are still open. Signed thinking is bound to the
+    /// prompt and tools that it was made with, so none goes along.
+    fn fork(&self, agent: &str) -> Result<Fork, BoxError> {
+        if agent != self.spec.agent {
+            return Err("A fork must be of your own agent: leave out agentId.".into());
+        }
+        let mut messages = Vec::clone(&self.history.messages);
+        if !self.decision.records.iter().any(|record| matches!(record, Record::Replied { .. })) {
+            messages.truncate(messages.iter().rposition(|message| !message.calls().is_empty()).unwrap_or(0));
+        }
+        if messages.iter().map(Message::tokens).sum::<u64>() > MAX_FORK_TOKENS {
+            return Err(format!("Your history is over the limit of {MAX_FORK_TOKENS} tokens for a fork. Put what it needs in the task.").into());
+        }
+        for message in &mut messages {
+            if let Message::Assistant { native, .. } = message {
+                *native = None;
+            }
+        }
+        Ok(Fork { messages, replies: self.state.replies })
+    }
+}
+
+fn attach(files: Vec<Attachment>) -> Result<Attachments, BoxError> {
+    if files.len() > MAX_ATTACHMENTS {
+        return Err(format!("A spawn may have at most {MAX_ATTACHMENTS} attachments.").into());
+    }
+    let mut attachments = Attachments::default();
+    for Attachment { name, content, encoding } in files {
+        let bytes = match encoding {
+            Some(Encoding::Base64) => base64::prelude::BASE64_STANDARD
+                .decode(content.trim())
+                .map_err(|error| format!("The attachment {name:?} is not base64: {error}"))?,
+            _ => content.into_bytes(),
+        };
+        attachments.add(&name, bytes)?;
+    }
+    Ok(attachments)
+}
+
+impl Attachments {
+    /// Adds a text or an image.
+    pub(crate) fn add(&mut self, name: &str, bytes: Vec<u8>) -> Result<(), Error> {
+        check_name("name of an attachment", name)?;
+        if Image::media_type_of(&bytes).is_some() {
+            self.images.push(Image::new(&bytes)?);
+            self.text += &format!("\n\n[The image {name:?} is attached.]");
+        } else {
+            let text = String::from_utf8(bytes).map_err(|_| {
+                Error::Invalid(format!("the attachment {name:?} is neither UTF-8 text nor an image"))
+            })?;
+            self.text += &format!("\n\n[The file {name:?} is attached.]\n{}", fenced("attachment", &text));
+        }
+        Ok(())
     }
 }

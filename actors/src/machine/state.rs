@@ -1,15 +1,17 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::family::Family;
 use super::record::Nudge;
 use super::repetition::Repetition;
-use super::{Compaction, Record, Routing};
+use super::{Announcement, Compaction, Record, Routing};
 use crate::model::estimate_message;
+use crate::time::millis;
 use crate::{
-    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, SessionId, Status, Timestamp,
-    ToolCall, ToolStatus, WaitReason,
+    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, Spec, Spend, Status, Timestamp,
+    ToolCall, ToolStatus, WaitReason, Worktree,
 };
 
 /// What the log adds up to, without the history. It does not grow with the length of the session,
@@ -18,10 +20,8 @@ use crate::{
 pub(super) struct State {
     pub(super) status: Status,
     pub(super) progress: Progress,
-    /// The outcome that it will have, once its children are gone.
-    pub(super) ending: Option<Outcome>,
-    /// Children whose announcement it has not heard.
-    pub(super) children: BTreeSet<SessionId>,
+    pub(super) ending: Option<Ending>,
+    pub(super) family: Family,
     /// The calls of the last reply that have no result.
     pub(super) calls: BTreeMap<CallId, OpenCall>,
     /// The estimate of the model call that was started and not closed.
@@ -36,7 +36,36 @@ pub(super) struct State {
     pub(super) context_tokens: u64,
     /// Whether those come from a reply's usage, and so include the prompt and tools.
     pub(super) context_is_whole: bool,
+    /// The tokens of what a restart would keep of the history, at most.
+    kept_tokens: u64,
     pub(super) task: Task,
+    /// When it began the restarts that count against its policy.
+    pub(super) restarts: VecDeque<Timestamp>,
+    pub(super) worktree: Folder,
+    /// A worker's last checkpoint.
+    pub(super) checkpoint: Option<Arc<str>>,
+    /// A worker's latest steer.
+    pub(super) instruction: Option<Arc<str>>,
+    /// Whether it ended when it last settled.
+    pub(super) has_ended: bool,
+    is_worker: bool,
+}
+
+/// What follows once its calls have stopped and its children are gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) enum Ending {
+    Settle { outcome: Outcome, is_final: bool },
+    StartOver { cause: String, not_before: Timestamp },
+}
+
+/// Where its worktree stands, if it is to have one.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) enum Folder {
+    /// A crash may have left it half made.
+    #[default]
+    Unknown,
+    Open,
+    Closed(Option<Worktree>),
 }
 
 /// What starts afresh with each task of a session that stays open.
@@ -48,6 +77,13 @@ pub(super) struct Task {
     pub(super) repetition: Repetition,
     /// The last thing that the model said.
     pub(super) said: Option<Arc<str>>,
+    /// What its children have reported, to be handed over if it fails.
+    pub(super) reports: Arc<String>,
+    pub(super) rejections: u32,
+    pub(super) knows_time_is_short: bool,
+    pub(super) knows_turns_are_few: bool,
+    /// The join that is open has killed the rest.
+    pub(super) has_dismissed: bool,
 }
 
 /// How the history ends.
@@ -59,6 +95,8 @@ pub(super) enum Last {
     /// With something that the model has not replied to.
     Prompt,
     Answer,
+    /// With an answer that has passed its schema and its check.
+    Accepted,
     Unusable(Nudge),
 }
 
@@ -71,52 +109,61 @@ pub(super) struct OpenCall {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Stage {
     Pending,
-    Started { replay_safe: bool },
+    Started { replay_safe: bool, at: Timestamp },
 }
 
 const ANNOUNCEMENT_OVERHEAD_BYTES: usize = 400;
+/// Past this, further reports are only in the children's rows.
+const MAX_REPORTS_BYTES: usize = 64 << 10;
 
 impl State {
+    pub(super) fn new(spec: &Spec) -> Self {
+        let progress = Progress { queued_at: Some(spec.created_at), ..Progress::default() };
+        Self { progress, is_worker: spec.is_worker, ..Self::default() }
+    }
+
     pub(super) fn apply(&mut self, record: &Record, at: Timestamp) {
         match record {
-            Record::Queued => self.enter(Status::Queued),
-            Record::Running => self.enter(Status::Running),
+            Record::Queued => self.enter(Status::Queued, at),
+            Record::Running => self.enter(Status::Running, at),
             Record::Started { deadline } => {
-                self.enter(Status::Running);
+                self.enter(Status::Running, at);
                 self.progress.started_at = Some(at);
                 self.progress.deadline = *deadline;
             }
             Record::Waiting(wait) => {
-                self.enter(Status::Waiting);
+                self.enter(Status::Waiting, at);
                 self.progress.waiting = Some(*wait);
                 if wait.reason == WaitReason::Cooldown {
                     self.routing.waited();
                 }
             }
-            Record::Received { text, images } => self.hear_news(text.len(), images.len()),
-            Record::Steered { text } => {
-                self.hear_news(text.len(), 0);
+            Record::Received { text, images, .. } => self.take_orders(text, images.len()),
+            Record::Forked(fork) => {
+                self.replies = fork.replies;
+                self.context_tokens = fork.messages.iter().map(crate::Message::tokens).sum();
+                self.kept_tokens = self.context_tokens;
+            }
+            Record::Steered { text, .. } => {
+                self.take_orders(text, 0);
                 self.routing.start_over();
+                self.instruction = self.is_worker.then(|| text.as_str().into());
             }
-            Record::Announced { child, outcome, .. } => {
-                self.children.remove(child);
-                self.hear_news(
-                    outcome.result.as_ref().map_or(0, String::len) + ANNOUNCEMENT_OVERHEAD_BYTES,
-                    0,
-                );
-            }
+            Record::Announced { announcement, excerpt } => self.take_announcement(announcement, *excerpt),
             Record::Nudged(nudge) => {
                 self.hear(nudge.text().len(), 0);
                 match nudge {
                     Nudge::Repeating => self.task.repetition.warned(),
                     Nudge::Empty | Nudge::CutOff => self.task.nudges += 1,
+                    Nudge::SecondsLeft(_) => self.task.knows_time_is_short = true,
+                    Nudge::TurnsLeft(_) => self.task.knows_turns_are_few = true,
                 }
             }
             Record::Requested { estimate } => self.request = Some(*estimate),
-            Record::Replied { text, calls, cut_off, usage, .. } => {
+            Record::Replied { text, calls, cut_off, usage, cost, .. } => {
                 self.routing.start_over();
-                self.close_request(0);
-                self.progress.usage += *usage;
+                self.close_request(Spend::default());
+                self.progress.bill(*usage, *cost);
                 self.progress.attempts = 0;
                 (self.context_tokens, self.context_is_whole) = (usage.total(), true);
                 self.take_reply(text, calls, *cut_off);
@@ -132,38 +179,138 @@ impl State {
             Record::Compacting { cause } => self.compacting = Some(*cause),
             Record::Compacted(compaction) => self.take_compaction(compaction),
             Record::ToolStarted { call, replay_safe, .. } => {
-                self.stage(*call, Stage::Started { replay_safe: *replay_safe })
+                self.stage(*call, Stage::Started { replay_safe: *replay_safe, at })
             }
             Record::ToolPostponed { call } => self.stage(*call, Stage::Pending),
             Record::ToolEnded { call, status, output, images, .. } => {
                 self.take_result(*call, *status, output, images)
             }
-            Record::Spawned { child, .. } => drop(self.children.insert(*child)),
-            Record::Superseded { .. } | Record::Cleared { .. } | Record::Reconfigured(_) => {}
+            Record::Spawned { child, is_disposable, .. } => {
+                self.family.expect(*child);
+                self.progress.attempts = 0;
+                if *is_disposable {
+                    Arc::make_mut(&mut self.family.disposable).push(*child);
+                }
+            }
+            Record::Recalled { child } => self.family.expect(*child),
+            Record::Dismissed => self.task.has_dismissed = true,
+            Record::Asked { question } => self.progress.question = Some(question.clone()),
+            Record::QuestionHeard { .. } if self.is_worker => {}
+            Record::QuestionHeard { child, label, question } => {
+                self.family.asking.insert(*child, label.clone());
+                self.hear_news(question.len() + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
+            }
+            Record::AnswerSent { child, .. } => drop(self.family.asking.remove(child)),
+            Record::Accepted { answer } => {
+                (self.last, self.task.said) = (Last::Accepted, Some(Arc::clone(answer)))
+            }
+            Record::Rejected { reason } => {
+                self.hear_news(reason.len(), 0);
+                self.task.rejections += 1;
+            }
+            // Storing the same again is no progress, or a worker could panic after it for ever.
+            Record::Checkpointed { value } if self.checkpoint.as_ref() == Some(value) => {}
+            Record::Checkpointed { value } => {
+                (self.checkpoint, self.progress.attempts) = (Some(Arc::clone(value)), 0);
+            }
+            Record::Returned { output } => {
+                (self.last, self.task.said, self.progress.attempts) =
+                    (Last::Answer, Some(Arc::clone(output)), 0);
+            }
+            Record::WorktreeOpened { .. } => self.worktree = Folder::Open,
+            Record::WorktreeClosed { kept } => self.worktree = Folder::Closed(kept.clone()),
+            Record::Restarting { cause, not_before, earlier } => {
+                self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
+                if let Some(earlier) = earlier {
+                    self.restarts.push_front(at);
+                    self.restarts.truncate(*earlier as usize + 1);
+                }
+            }
+            Record::StartedOver { cause } => {
+                self.begin_again(at);
+                self.progress.restarts += 1;
+                self.context_tokens =
+                    self.context_tokens.min(self.kept_tokens) + estimate_message(cause.len(), 0);
+                self.context_is_whole = false;
+            }
             Record::Restarted => {
-                self.enter(Status::Queued);
+                self.enter(Status::Queued, at);
                 self.progress.attempts += 1;
             }
             Record::Suspended => {
                 if self.status == Status::Running {
-                    self.enter(Status::Queued);
+                    self.enter(Status::Queued, at);
                 }
                 self.progress.attempts = 0;
             }
-            Record::Ending(outcome) => self.ending = Some(outcome.clone()),
+            Record::Ending { outcome, is_final } => {
+                self.ending = Some(Ending::Settle { outcome: outcome.clone(), is_final: *is_final })
+            }
             Record::Idled(outcome) => self.settle(Status::Idle, outcome, at),
             Record::Ended(outcome) => self.settle(Status::Ended, outcome, at),
-            Record::Reopened => {
-                self.enter(Status::Queued);
-                let Progress { usage, assumed_tokens, .. } = self.progress;
-                self.progress = Progress { usage, assumed_tokens, ..Progress::default() };
+            Record::Reopened { new_task } => {
+                self.begin_again(at);
+                self.progress.restarts += u32::from(!new_task);
+                self.worktree = Folder::Unknown;
+                self.restarts.clear();
+                if *new_task {
+                    self.kept_tokens = self.context_tokens;
+                }
             }
+            Record::Superseded { .. }
+            | Record::Cleared { .. }
+            | Record::Answered { .. }
+            | Record::Checking
+            | Record::RestartedAll { .. }
+            | Record::Reconfigured(_) => {}
         }
     }
 
-    fn enter(&mut self, status: Status) {
-        self.status = status;
-        self.progress.waiting = None;
+    /// When an agent is told that its time runs out: with a fifth of it left.
+    pub(super) fn time_to_warn(&self, spec: &Spec) -> Option<Timestamp> {
+        let is_unwarned = !self.task.knows_time_is_short && !self.is_worker && self.ending.is_none();
+        let deadline = self.progress.deadline.filter(|_| is_unwarned)?;
+        Some(Timestamp::from_millis(deadline.as_millis().saturating_sub(spec.timeout_ms? / 5)))
+    }
+
+    fn enter(&mut self, status: Status, at: Timestamp) {
+        let progress = &mut self.progress;
+        progress.queued_ms += progress.queued_at.map_or(0, |since| millis(at.since(since)));
+        progress.queued_at = (status == Status::Queued).then_some(at);
+        (self.status, progress.waiting) = (status, None);
+    }
+
+    fn begin_again(&mut self, at: Timestamp) {
+        self.leave_task(Status::Queued, at);
+        (self.progress.outcome, self.progress.started_at, self.progress.ended_at) = (None, None, None);
+        if self.last != Last::Nothing {
+            self.last = Last::Prompt;
+        }
+    }
+
+    fn take_orders(&mut self, text: &str, images: usize) {
+        self.hear_news(text.len(), images);
+        self.kept_tokens = self.kept_tokens.saturating_add(estimate_message(text.len(), images));
+    }
+
+    fn take_announcement(&mut self, announcement: &Announcement, excerpt: Option<usize>) {
+        self.family.hear(announcement);
+        if self.is_worker {
+            return;
+        }
+        if announcement.is_quiet {
+            self.context_tokens =
+                self.context_tokens.saturating_add(estimate_message(ANNOUNCEMENT_OVERHEAD_BYTES, 0));
+            return;
+        }
+        let shown = announcement.shown(excerpt);
+        self.hear_news(shown.map_or(0, str::len) + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
+        if let Some(shown) = shown.filter(|_| self.task.reports.len() < MAX_REPORTS_BYTES) {
+            let name = announcement.label.clone().unwrap_or_else(|| announcement.child.short());
+            let reason = announcement.outcome.end_reason;
+            *Arc::make_mut(&mut self.task.reports) +=
+                &format!("\n\n[From the subagent {name} ({reason})]\n{shown}");
+        }
     }
 
     fn stage(&mut self, call: CallId, stage: Stage) {
@@ -183,7 +330,7 @@ impl State {
     fn take_compaction(&mut self, compaction: &Compaction) {
         let cause = self.compacting.take();
         self.close_request(compaction.assumed);
-        self.progress.usage += compaction.usage;
+        self.progress.bill(compaction.usage, compaction.cost);
         if compaction.result != CompactionResult::Aborted {
             self.progress.attempts = 0;
             // One that was asked for answers no failure, so it uses up none of the tries.
@@ -196,9 +343,9 @@ impl State {
         }
     }
 
-    fn close_request(&mut self, assumed: u64) {
+    fn close_request(&mut self, assumed: Spend) {
         self.request = None;
-        self.progress.assumed_tokens = self.progress.assumed_tokens.saturating_add(assumed);
+        self.progress.assumed += assumed;
     }
 
     fn take_reply(&mut self, text: &Arc<str>, calls: &[Arc<ToolCall>], cut_off: bool) {
@@ -229,6 +376,7 @@ impl State {
 
     fn take_result(&mut self, call: CallId, status: ToolStatus, output: &str, images: &[Image]) {
         self.hear(output.len(), images.len());
+        (self.progress.question, self.task.has_dismissed) = (None, false);
         if let Some(open) = self.calls.remove(&call) {
             self.task.repetition.observe(&open.call, (output, images));
         }
@@ -238,12 +386,16 @@ impl State {
     }
 
     fn settle(&mut self, status: Status, outcome: &Outcome, at: Timestamp) {
-        self.enter(status);
-        self.ending = None;
-        self.task = Task::default();
+        self.leave_task(status, at);
+        (self.family.disposable, self.has_ended) = (Arc::default(), status == Status::Ended);
+        self.progress.outcome = Some(outcome.clone());
+        self.progress.ended_at.get_or_insert(at);
+    }
+
+    fn leave_task(&mut self, status: Status, at: Timestamp) {
+        self.enter(status, at);
+        (self.ending, self.task) = (None, Task::default());
         self.routing.start_over();
         (self.progress.deadline, self.progress.attempts) = (None, 0);
-        self.progress.outcome = Some(outcome.clone());
-        self.progress.ended_at = Some(at);
     }
 }

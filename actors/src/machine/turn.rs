@@ -7,12 +7,12 @@ use std::time::Duration;
 use super::draft::{Draft, Flow, Setback};
 use super::record::Nudge;
 use super::repetition::STOP_AFTER;
-use super::state::Last;
+use super::state::{Folder, Last};
 use super::{Compaction, Effect, ModelOutcome, NotSent, Record, Remedy};
 use crate::store::MailKind;
 use crate::{
-    CallId, CompactionCause, ErrorClass, FailureKind, ModelError, Reply, Timestamp, ToolCall, Wait,
-    WaitReason,
+    CallId, CompactionCause, ErrorClass, FailureKind, ModelError, Money, Reply, Settings, Spend, Timestamp,
+    ToolCall, Wait, WaitReason,
 };
 
 const MAX_NUDGES: u32 = 2;
@@ -20,14 +20,17 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const LONGEST_BACKOFF: Duration = Duration::from_millis(1500);
 const JITTER: f64 = 0.2;
 
-const NEWS: [MailKind; 2] = [MailKind::Message, MailKind::Announcement];
+const NEWS: [MailKind; 3] = [MailKind::Message, MailKind::Announcement, MailKind::Question];
 
 impl Draft<'_> {
     /// No call is open: ask the model if it has anything to reply to, else judge its last reply.
     pub(super) fn take_turn(&mut self) -> Flow {
-        let has_news = NEWS.iter().any(|kind| self.inbox.has(*kind));
-        let has_children = !self.state.children.is_empty();
-        let is_over = self.state.last == Last::Answer && !has_news && !has_children && !self.spec.stays_open;
+        let has_children = self.live_children() > 0;
+        let has_news = self.inbox.has(MailKind::Message)
+            || self.inbox.has_word_from_children()
+            || (has_children && self.time_warning().is_some());
+        let has_answered = matches!(self.state.last, Last::Answer | Last::Accepted);
+        let is_over = has_answered && !has_news && !has_children && !self.spec.stays_open;
         match self.state.last {
             _ if self.inbox.has(MailKind::Compact) && !is_over => {
                 self.compact(CompactionCause::Requested, None)
@@ -39,8 +42,10 @@ impl Draft<'_> {
                 self.fail(FailureKind::Loop, message)
             }
             Last::Nothing | Last::Prompt => self.ask_model(),
-            Last::Answer | Last::Unusable(Nudge::Empty) if has_children => self.wait_for_children(),
-            Last::Answer => self.complete(),
+            Last::Answer | Last::Accepted | Last::Unusable(Nudge::Empty) if has_children => {
+                self.wait_for_children()
+            }
+            Last::Answer | Last::Accepted => self.conclude(),
             Last::Unusable(nudge) if self.state.task.nudges < MAX_NUDGES => {
                 self.record(Record::Nudged(nudge));
                 Flow::Continue
@@ -64,9 +69,11 @@ impl Draft<'_> {
             );
         }
         self.reconfigure();
-        if self.take_slot() {
-            self.tell_task();
+        if self.get_ready() {
             self.hear(&NEWS);
+            for warning in [self.time_warning(), self.turns_warning()].into_iter().flatten() {
+                self.record(Record::Nudged(warning));
+            }
             if self.state.task.repetition.needs_warning() {
                 self.record(Record::Nudged(Nudge::Repeating));
             }
@@ -77,6 +84,39 @@ impl Draft<'_> {
         Flow::Rest
     }
 
+    /// Whether it has a slot, its worktree and its task. If not, it is on its way to them.
+    pub(super) fn get_ready(&mut self) -> bool {
+        if !self.take_slot() {
+            return false;
+        }
+        if self.spec.worktree && self.state.worktree != Folder::Open {
+            self.decision.effects.push(Effect::OpenWorktree);
+            return false;
+        }
+        self.tell_task();
+        true
+    }
+
+    pub(super) fn take_worktree(&mut self, opened: &Result<Settings, String>) {
+        match opened {
+            Ok(settings) => self.record(Record::WorktreeOpened { settings: settings.clone() }),
+            Err(cause) => self.setback = Some(Setback::Fail(FailureKind::Worktree, cause.clone())),
+        }
+    }
+
+    pub(super) fn time_warning(&self) -> Option<Nudge> {
+        let now = self.situation.now;
+        self.state.time_to_warn(&self.spec).filter(|at| *at <= now)?;
+        Some(Nudge::SecondsLeft(self.state.progress.deadline?.since(now).as_secs()))
+    }
+
+    fn turns_warning(&self) -> Option<Nudge> {
+        let (most, task) = (self.situation.catalog.limits.max_turns, &self.state.task);
+        let left = most - task.turns;
+        (task.turns > 0 && left <= (most / 10).clamp(1, 3) && !task.knows_turns_are_few)
+            .then_some(Nudge::TurnsLeft(left))
+    }
+
     /// The input tokens of the next request.
     pub(super) fn estimate(&self) -> u64 {
         let menu = if self.state.context_is_whole { 0 } else { self.situation.menu.tokens };
@@ -85,7 +125,7 @@ impl Draft<'_> {
 
     pub(super) fn close_request(&mut self, outcome: &ModelOutcome) {
         match outcome {
-            ModelOutcome::Replied { model, reply } => self.record_reply(model, reply),
+            ModelOutcome::Replied { model, reply, cost } => self.record_reply(model, reply, *cost),
             ModelOutcome::Compacted(compaction) => self.close_compaction(compaction.clone()),
             ModelOutcome::Failed { model, error, remedy, assumed, window } => {
                 let (class, message) = (error.class, error.message.clone());
@@ -100,7 +140,7 @@ impl Draft<'_> {
             }
             ModelOutcome::Aborted { assumed } => self.abandon(*assumed, self.inbox.has(MailKind::Steer)),
             ModelOutcome::NotSent(why) => {
-                self.abandon(0, false);
+                self.abandon(Spend::default(), false);
                 self.setback = match why {
                     NotSent::Cancelled => None,
                     NotSent::HeldBack(reason) => Some(wait(*reason, None)),
@@ -116,7 +156,7 @@ impl Draft<'_> {
     }
 
     /// Closes the model call or the compaction that is open, if one is, with nothing to show for it.
-    pub(super) fn abandon(&mut self, assumed: u64, spent_turn: bool) {
+    pub(super) fn abandon(&mut self, assumed: Spend, spent_turn: bool) {
         if self.state.compacting.is_some() {
             self.close_compaction(Compaction::aborted(self.estimate(), assumed));
         } else if self.state.request.is_some() {
@@ -124,7 +164,7 @@ impl Draft<'_> {
         }
     }
 
-    fn record_reply(&mut self, model: &str, reply: &Reply) {
+    fn record_reply(&mut self, model: &str, reply: &Reply, cost: Option<Money>) {
         let number = self.state.replies + 1;
         // A cut-off call may parse and still be the wrong call, so none of them is kept.
         let calls = reply.calls.iter().filter(|_| !reply.cut_off).zip(0..=u16::MAX);
@@ -138,6 +178,7 @@ impl Draft<'_> {
             native: reply.native.clone().filter(|_| !reply.cut_off),
             cut_off: reply.cut_off,
             usage: reply.usage,
+            cost,
         });
     }
 

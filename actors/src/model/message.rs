@@ -53,6 +53,11 @@ impl Message {
         Self::User { text: text.into(), images: Vec::new() }
     }
 
+    pub(crate) fn tokens(&self) -> u64 {
+        let calls: usize = self.calls().iter().map(|call| call.name.len() + call.arguments.len()).sum();
+        estimate_message(self.text().len() + calls, self.images().len())
+    }
+
     /// Its text, whatever its role.
     pub fn text(&self) -> &str {
         let (Self::User { text, .. } | Self::Assistant { text, .. } | Self::Tool { text, .. }) = self;

@@ -1,5 +1,5 @@
 use std::fmt;
-use std::ops::{Add, AddAssign};
+use std::ops::{Add, AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
 
@@ -26,7 +26,7 @@ pub struct Price {
 /// and is a plain number in JSON.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(into = "f64", try_from = "Amount")]
-pub struct Money(pub(crate) u64);
+pub struct Money(u64);
 
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -49,6 +49,22 @@ impl Price {
 }
 
 impl Money {
+    /// The amount of so many billionths.
+    pub fn from_billionths(billionths: u64) -> Self {
+        Self(billionths)
+    }
+
+    /// The amount, exactly.
+    pub fn billionths(self) -> u64 {
+        self.0
+    }
+
+    /// Takes this as the price of a million tokens, and says how many `money` buys.
+    pub(crate) fn tokens_for(self, money: Self) -> u64 {
+        let tokens = (u128::from(money.0) * 1_000_000).checked_div(self.0.into());
+        tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX)
+    }
+
     /// Takes this as the price of a million tokens.
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         Self((u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
@@ -91,6 +107,15 @@ impl Add for Money {
 impl AddAssign for Money {
     fn add_assign(&mut self, other: Self) {
         *self = *self + other;
+    }
+}
+
+/// It stops at zero.
+impl Sub for Money {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
     }
 }
 

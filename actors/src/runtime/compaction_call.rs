@@ -1,12 +1,12 @@
 //! Carrying out a compaction: plan the edit, and get a summary for what it drops.
 
-use super::budget::Reservation;
+use super::ledger::Reservation;
 use super::model_call::{Caller, Held, Prompt, Returned};
 use crate::compaction::{self, Edit, Plan, SUMMARISER};
 use crate::machine::{Compaction, ModelOutcome, NotSent, Remedy, Routing};
 use crate::model::estimate_message;
 use crate::store::Query;
-use crate::{CompactionCause, CompactionResult, ErrorClass, Message, Usage};
+use crate::{CompactionCause, CompactionResult, ErrorClass, Message, Money, Spend, Usage};
 
 /// Calls for one summary. After that, plain truncation is better than more delay.
 const MAX_SUMMARY_CALLS: usize = 4;
@@ -15,7 +15,8 @@ const MAX_SUMMARY_CALLS: usize = 4;
 #[derive(Default)]
 struct Cost {
     usage: Usage,
-    assumed: u64,
+    money: Option<Money>,
+    assumed: Spend,
     reservations: Vec<Reservation>,
 }
 
@@ -68,9 +69,9 @@ impl Caller {
         let edit =
             Some(edit).filter(|_| !matches!(result, CompactionResult::Unchanged | CompactionResult::Aborted));
         let tokens_after = if edit.is_some() { (after as f64 * scale) as u64 } else { self.estimate };
-        let Cost { usage, assumed, reservations } = cost;
+        let Cost { usage, money: cost, assumed, reservations } = cost;
         let compaction =
-            Compaction { result, edit, tokens_before: self.estimate, tokens_after, usage, assumed };
+            Compaction { result, edit, tokens_before: self.estimate, tokens_after, usage, cost, assumed };
         Returned { outcome: ModelOutcome::Compacted(compaction), reservations, release: None }
     }
 
@@ -99,21 +100,23 @@ impl Caller {
                 is_shown: false,
             };
             let names = settings.model.as_deref().into_iter().chain(self.menu.routes(&self.spec));
-            let ready = self
-                .route(names, &routing)
-                .await
-                .and_then(|route| Ok((route, self.reserve(tokens, held.take())?)));
-            let (route, reservation) = match ready {
+            let ready = async {
+                let route = self.route(names, &routing).await?;
+                let reservation = self.reserve(self.want(&route, tokens), held.take()).await?;
+                Ok((route, reservation))
+            };
+            let (route, reservation) = match ready.await {
                 Err(Held { why: NotSent::NoRoute(_) | NotSent::OverBudget(_), .. }) => break,
                 ready => ready?,
             };
+            let price = route.model.price();
             let outcome = tokio::select! {
                 outcome = self.attempt(route, &routing, &prompt, &reservation) => outcome,
-                () = &mut deadline => ModelOutcome::Aborted { assumed: tokens },
+                () = &mut deadline => ModelOutcome::Aborted { assumed: Spend::assumed(tokens, 0, price) },
             };
             match outcome {
-                ModelOutcome::Replied { reply, .. } => {
-                    cost.usage += reply.usage;
+                ModelOutcome::Replied { reply, cost: money, .. } => {
+                    (cost.usage, cost.money) = (reply.usage, money);
                     cost.reservations.push(reservation);
                     return Ok(Some(compaction::clip(reply.text.trim(), bytes))
                         .filter(|summary| !summary.is_empty()));
@@ -124,7 +127,7 @@ impl Caller {
                     if remedy == Remedy::Compact || error.class == ErrorClass::ContextOverflow {
                         readable = readable.min(messages[0].text().len()) / 2;
                     }
-                    if assumed > 0 {
+                    if assumed != Spend::default() {
                         cost.assumed += assumed;
                         cost.reservations.push(reservation);
                         break;

@@ -14,8 +14,8 @@ use super::Runtime;
 use super::session::Hint;
 use super::tree::Tree;
 use crate::machine::{Mail, Record};
-use crate::store::{Batch, Commit, Ownership, Receipt, Refusal, StoreError, Write};
-use crate::{SessionId, Status};
+use crate::store::{Ack, Batch, Commit, Ownership, Posted, Refusal, StoreError, Write};
+use crate::{Budget, SessionId, Spec, Status};
 
 /// How often a batch is sent while the store is unavailable, before the supervisor gives up.
 const MAX_SENDS: u32 = 4;
@@ -31,13 +31,18 @@ pub(super) enum Message {
 pub(super) struct Submission {
     pub(super) write: Write,
     pub(super) sequel: Sequel,
-    pub(super) reply: oneshot::Sender<Result<Receipt, Refusal>>,
+    pub(super) reply: oneshot::Sender<Result<Ack, Refusal>>,
 }
 
 /// What the store gets as JSON, in the form that recipients and subscribers need.
 pub(super) enum Sequel {
     None,
-    Post { tree: SessionId, mail: Arc<Mail> },
+    /// With the root's budget.
+    Claim(Budget),
+    Post {
+        tree: SessionId,
+        mail: Arc<Mail>,
+    },
     Step(Step),
 }
 
@@ -46,8 +51,7 @@ pub(super) struct Step {
     pub(super) records: Arc<[Record]>,
     /// In the order of the commit's posts.
     pub(super) mail: Vec<Arc<Mail>>,
-    /// What the step takes from the tree's budget.
-    pub(super) tokens: u64,
+    pub(super) spec: Arc<Spec>,
 }
 
 pub(super) struct Journal(pub(super) Arc<Runtime>);
@@ -107,7 +111,7 @@ impl Journal {
         }
     }
 
-    async fn write(&self, batch: &Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+    async fn write(&self, batch: &Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         for sends in 1..MAX_SENDS {
             match self.0.store.write(Arc::clone(batch)).await {
                 Err(StoreError::Unavailable(cause)) => tracing::debug!(cause, sends, "sending a batch again"),
@@ -118,23 +122,25 @@ impl Journal {
         self.0.store.write(Arc::clone(batch)).await
     }
 
-    fn follow(&self, write: &Write, receipt: &Receipt, sequel: Sequel) {
+    fn follow(&self, write: &Write, receipt: &Ack, sequel: Sequel) {
         let runtime = &self.0;
         match (write, receipt, sequel) {
-            (Write::Note { .. }, Receipt::Noted, _) => {}
-            (Write::Create(root, _), Receipt::Owned(ownership), _) => {
-                self.own(root.id, *ownership);
+            (Write::Note { .. } | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_), Ack::Done, _) => {}
+            (Write::Create(root, _), Ack::Owned(ownership), _) => {
+                self.own(root.id, *ownership, root.budget);
                 runtime.request_slot(root);
             }
-            (Write::Claim(tree), Receipt::Owned(ownership), _) => self.own(*tree, *ownership),
-            (Write::Post(post), Receipt::Posted(id), Sequel::Post { tree, mail }) => {
+            (Write::Claim(tree), Ack::Owned(ownership), Sequel::Claim(budget)) => {
+                self.own(*tree, *ownership, budget)
+            }
+            (Write::Post(post), Ack::Posted(posted), Sequel::Post { tree, mail }) => {
                 if runtime.owns(tree) {
-                    runtime.deliver(tree, post.to, Hint::Mail(*id, mail));
+                    self.hand_over(tree, post.to, posted, mail);
                 } else if runtime.wants(tree) {
                     runtime.sweep_now.notify_one();
                 }
             }
-            (Write::Commit(commit), Receipt::Committed { seq, posted }, Sequel::Step(step)) => {
+            (Write::Commit(commit), Ack::Committed { seq, posted }, Sequel::Step(step)) => {
                 self.follow_step(commit, *seq, posted, step);
             }
             _ => runtime
@@ -142,21 +148,29 @@ impl Journal {
         }
     }
 
-    fn own(&self, id: SessionId, ownership: Ownership) {
+    fn own(&self, id: SessionId, ownership: Ownership, budget: Budget) {
         let runtime = &self.0;
         if runtime.trees.get(&id).is_none_or(|tree| tree.fence != ownership.fence) {
-            let tree = Arc::new(Tree::new(id, ownership, runtime.catalog.limits.max_tokens));
+            let tree = Arc::new(Tree::new(id, ownership, &runtime.catalog.limits, budget));
             runtime.trees.insert(id, tree).inspect(|stale| stale.lost.cancel());
         }
     }
 
-    fn follow_step(&self, commit: &Commit, seq: u64, posted: &[Option<u64>], step: Step) {
+    fn hand_over(&self, tree: SessionId, to: SessionId, posted: &Posted, mail: Arc<Mail>) {
+        // A child reads its attachments with its task, and stays out of memory until then.
+        if !matches!(*mail, Mail::Attachments(_)) {
+            self.0.deliver(tree, to, Hint::Mail(posted.id, mail));
+        }
+        posted.notified.iter().for_each(|ancestor| self.0.deliver(tree, *ancestor, Hint::CheckInbox));
+    }
+
+    fn follow_step(&self, commit: &Commit, seq: u64, posted: &[Option<Posted>], step: Step) {
         let (runtime, tree) = (&self.0, &step.tree);
-        tree.budget.charge(step.tokens);
+        tree.ledger.charge(&step.spec, commit);
         tree.publish_commit(runtime, commit.session, &step.records, seq, commit.at);
-        for ((post, id), mail) in commit.posts.iter().zip(posted).zip(step.mail) {
-            if let Some(id) = id {
-                runtime.deliver(tree.id, post.to, Hint::Mail(*id, mail));
+        for ((post, posted), mail) in commit.posts.iter().zip(posted).zip(step.mail) {
+            if let Some(posted) = posted {
+                self.hand_over(tree.id, post.to, posted, mail);
             }
         }
         commit.children.iter().for_each(|child| runtime.request_slot(child));
@@ -167,7 +181,8 @@ impl Journal {
             if commit.status == Status::Ended {
                 runtime.wanted.remove(&commit.session);
             }
-            runtime.settled.publish(commit.session, || [()]);
+            let outcome = || commit.progress.outcome.clone().map(Arc::new);
+            runtime.settled.publish(commit.session, outcome);
         }
     }
 }

@@ -11,11 +11,6 @@ use super::Runtime;
 use super::session::Hint;
 use crate::{SessionId, Spec};
 
-const MAIN_LANE: &str = "main";
-const SUBAGENT_LANE: &str = "subagent";
-/// The lanes that always exist, with their default widths.
-pub(crate) const LANES: [(&str, usize); 2] = [(MAIN_LANE, 4), (SUBAGENT_LANE, 8)];
-
 pub(super) enum Message {
     Request(Ticket),
     Release,
@@ -24,16 +19,19 @@ pub(super) enum Message {
 /// A place in the queue. It is only an id, so a queued session need not be in memory.
 #[derive(Clone, Copy)]
 pub(super) struct Ticket {
-    pub(super) lane: &'static str,
+    /// Its place in the catalog.
+    pub(super) lane: usize,
     pub(super) tree: SessionId,
     pub(super) session: SessionId,
     ordinal: u32,
 }
 
-impl Ticket {
-    pub(super) fn of(spec: &Spec) -> Self {
-        let lane = if spec.parent.is_none() { MAIN_LANE } else { SUBAGENT_LANE };
-        Self { lane, tree: spec.tree, session: spec.id, ordinal: spec.ordinal }
+impl Runtime {
+    /// A session whose lane is no longer set up goes to the usual one.
+    pub(super) fn ticket(&self, spec: &Spec) -> Ticket {
+        let place = |name: &str| self.catalog.lanes.keys().position(|lane| lane == name);
+        let lane = place(spec.lane()).or_else(|| place(spec.usual_lane())).unwrap_or_default();
+        Ticket { lane, tree: spec.tree, session: spec.id, ordinal: spec.ordinal }
     }
 }
 

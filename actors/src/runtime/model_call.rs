@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Runtime;
 use super::auth_pool::Verdict;
-use super::budget::{Denial, Reservation};
 use super::deltas::Deltas;
+use super::ledger::{Reservation, Want};
 use super::route::Route;
 use super::tree::Tree;
 use crate::catalog::Menu;
@@ -21,7 +21,8 @@ use crate::machine::{Circumstances, History, ModelOutcome, NotSent, Remedy, Rout
 use crate::model::{Delta, estimate_tokens};
 use crate::secrets::REDACTED;
 use crate::{
-    ErrorClass, Message, ModelError, Reply, Request, SecretString, Spec, Thinking, ToolDefinition, WaitReason,
+    ErrorClass, Message, ModelError, Reply, Request, SecretString, Spec, Spend, Thinking, ToolDefinition,
+    WaitReason,
 };
 
 /// An error's text is stored, and shown to the parent. A proxy's may be a whole web page.
@@ -103,7 +104,7 @@ impl Caller {
             {
                 return Err(Held::from(NotSent::NearWindow(window)));
             }
-            let reservation = self.reserve(self.estimate, held)?;
+            let reservation = self.reserve(self.want(&route, self.estimate), held).await?;
             let prompt = Prompt {
                 system: &self.menu.prompt,
                 messages: &self.history.messages,
@@ -118,15 +119,8 @@ impl Caller {
         asked.await.unwrap_or_else(Returned::from)
     }
 
-    pub(super) fn reserve(&self, tokens: u64, held: Option<Reservation>) -> Result<Reservation, Held> {
-        let output = self.output_allowance;
-        self.tree.budget.reserve(tokens, output, held).map_err(|denial| match denial {
-            Denial::Exhausted(message) => NotSent::OverBudget(message).into(),
-            Denial::HeldBack => {
-                let budget = Arc::clone(&self.tree.budget);
-                Held::until(WaitReason::Budget, async move { budget.room_for(tokens, output).await })
-            }
-        })
+    pub(super) fn want(&self, route: &Route, input: u64) -> Want {
+        Want { input, output: self.output_allowance, price: route.model.price() }
     }
 
     pub(super) async fn attempt(
@@ -146,7 +140,8 @@ impl Caller {
         let ended = self.cancel.run_until_cancelled(call).await;
 
         let streamed = streamed.into_inner();
-        let assumed = prompt.tokens.saturating_add(estimate_tokens(streamed));
+        let price = route.model.price();
+        let assumed = Spend::assumed(prompt.tokens, estimate_tokens(streamed), price);
         let (error, is_excused) = match ended {
             None => return ModelOutcome::Aborted { assumed },
             Some(Ok(mut reply)) => {
@@ -155,7 +150,8 @@ impl Caller {
                     (reply.usage.input_tokens, reply.usage.output_tokens) =
                         (prompt.tokens, estimate_tokens(reply.bytes()));
                 }
-                return ModelOutcome::Replied { model: route.model.name().into(), reply };
+                let cost = price.map(|price| price.of(reply.usage));
+                return ModelOutcome::Replied { model: route.model.name().into(), reply, cost };
             }
             Some(Err(failure)) => failure,
         };
@@ -182,7 +178,7 @@ impl Caller {
             error,
             remedy,
             window,
-            assumed: if streamed > 0 { assumed } else { 0 },
+            assumed: if streamed > 0 { assumed } else { Spend::default() },
         }
     }
 

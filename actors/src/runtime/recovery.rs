@@ -7,11 +7,10 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::journal::Sequel;
-use super::lane::Ticket;
 use super::session::Hint;
 use super::{Runtime, refused};
 use crate::machine::Inbox;
-use crate::store::{Query, StoreError, Write};
+use crate::store::{Query, Refusal, StoreError, Write};
 use crate::{Error, Row, SessionId, Spec, Status, Timestamp};
 
 /// How often the store is asked what other processes have written.
@@ -32,7 +31,7 @@ impl Runtime {
             let rows: Vec<&Row> = claims.iter().flatten().flatten().collect();
             runtime
                 .probation
-                .accuse(rows.iter().filter(|row| is_suspect(row)).map(|row| Ticket::of(&row.spec)));
+                .accuse(rows.iter().filter(|row| is_suspect(row)).map(|row| runtime.ticket(&row.spec)));
             runtime.enqueue(runtime.probation.acquit(|suspect| !runtime.owns(suspect.tree)));
             rows.into_iter().for_each(|row| runtime.restart(row));
             claims.into_iter().map(|claim| claim.map(drop)).collect()
@@ -46,11 +45,17 @@ impl Runtime {
             return Ok(Vec::new());
         }
         // A missing key or agent is no reason to fail stored work: the tree stays as it is.
-        for row in self.sessions_to_restart(root.id).await?.into_iter().filter(|row| !row.is_ending) {
-            self.catalog.check(&self.with_next_setup(row.spec).await?)?;
+        let rows = self.sessions_to_restart(root.id).await?;
+        let budget = rows.first().ok_or_else(|| refused(Refusal::TooLate, root))?.spec.budget;
+        // One that has an outcome and is woken only to see a child out calls no model.
+        let is_ending = rows.iter().any(|row| row.is_ending);
+        for row in
+            rows.into_iter().filter(|row| !(row.is_ending || is_ending && row.progress.outcome.is_some()))
+        {
+            self.catalog.check(&self.with_next_setup(row).await?)?;
         }
         self.want(root.id);
-        let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::None).await?;
+        let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::Claim(budget)).await?;
         claimed.map_err(|refusal| refused(refusal, root))?;
         self.sessions_to_restart(root.id)
             .await
@@ -58,9 +63,9 @@ impl Runtime {
             .inspect_err(|error| self.halt(error.clone()))
     }
 
-    /// A task that waits in an open session's inbox may bring another model.
-    async fn with_next_setup(&self, mut spec: Spec) -> Result<Spec, StoreError> {
-        if spec.stays_open {
+    /// A task or a retry that waits in the inbox may bring another model.
+    async fn with_next_setup(&self, Row { mut spec, progress, .. }: Row) -> Result<Spec, StoreError> {
+        if spec.stays_open || progress.outcome.is_some() {
             let mut inbox = Inbox::default();
             inbox.read(spec.id, &self.store.inbox(spec.id, 0).await?)?;
             inbox.latest_setup().inspect(|setup| setup.apply_to(&mut spec));

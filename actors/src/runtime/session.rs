@@ -1,7 +1,9 @@
 //! The actor of one session. Start-up, restart, coming back into memory and takeover are one path:
 //! load, fold, resume.
 
+mod effects;
 mod live;
+mod worker;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -12,13 +14,14 @@ use tokio_util::task::TaskTracker;
 
 use self::live::Session;
 use super::Runtime;
-use super::budget::Reservation;
+use super::desk::{Desk, Request};
 use super::lane::Slot;
+use super::ledger::Reservation;
 use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Input, Mail, ToolOutcome};
+use crate::machine::{Input, Mail};
 use crate::store::StoreError;
-use crate::{CallId, Error, SessionId, Status};
+use crate::{Error, SessionId};
 
 pub(super) enum Message {
     Hint(Hint),
@@ -41,8 +44,11 @@ pub(super) enum Hint {
 /// News from a task that this activation started.
 pub(super) enum Report {
     Model(Box<Returned>),
-    ModelPanicked(String),
-    Tool(CallId, ToolOutcome),
+    /// In a model, or in a worker's function.
+    Panicked(String),
+    /// Any other call has ended.
+    Landed(Input),
+    Desk(Arc<Desk>, Request),
     Released(Option<Reservation>),
 }
 
@@ -51,8 +57,8 @@ pub(super) enum Report {
 pub(super) enum Exit {
     #[error("its view of the store is out of date")]
     Reload,
-    #[error("its model panicked: {0}")]
-    ModelPanicked(String),
+    #[error("it panicked: {0}")]
+    Panicked(String),
     #[error(transparent)]
     Runtime(#[from] Error),
     #[error(transparent)]
@@ -99,7 +105,7 @@ pub(super) enum State {
     Cold,
     Live(Box<Session>),
     Left {
-        has_ended: bool,
+        has_settled: bool,
     },
 }
 
@@ -136,7 +142,9 @@ impl SessionActor {
     ) -> Result<(), Exit> {
         let Activation { runtime, tree, session: id, blame, .. } = &*self.0;
         match (&mut *state, message) {
-            (State::Left { has_ended: false }, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
+            // Mail may have woken a session that had settled. Its old alarms and slots are void.
+            (State::Left { has_settled: true }, Message::Hint(Hint::Wake | Hint::Slot(_))) => {}
+            (State::Left { .. }, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
             (State::Left { .. }, Message::Exit) => myself.stop(None),
             (State::Left { .. }, _) => {}
             _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
@@ -161,8 +169,9 @@ impl SessionActor {
             (State::Cold | State::Live(_), _) => {}
         }
         if let State::Live(session) = state {
+            session.take_orders().await?;
             if session.is_done() {
-                *state = self.leave(myself, session.status() == Status::Ended);
+                *state = self.leave(myself, session.status().is_settled());
             } else {
                 runtime.directory.set_resting(*id, session.is_at_rest());
             }
@@ -172,13 +181,13 @@ impl SessionActor {
 
     /// Unlists the session, and passes on what was already in its mailbox. It writes no more, so
     /// its next activation need not wait for this one to stop.
-    fn leave(&self, myself: &ActorRef<Message>, has_ended: bool) -> State {
+    fn leave(&self, myself: &ActorRef<Message>, has_settled: bool) -> State {
         let Activation { runtime, session, .. } = &*self.0;
         runtime.directory.remove(*session);
-        if has_ended {
+        if has_settled {
             runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *session));
         }
         let _ = myself.cast(Message::Exit);
-        State::Left { has_ended }
+        State::Left { has_settled }
     }
 }

@@ -4,12 +4,14 @@ use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Runtime, target};
-use crate::catalog::builtin::{Action, SubagentsArguments};
-use crate::machine::Mail;
+use crate::catalog::Terms;
+use crate::catalog::builtin::{Action, SubagentsArguments, seconds};
+use crate::machine::{Mail, fenced};
 use crate::store::Query;
-use crate::{BoxError, Error, Row, Spec};
+use crate::{BoxError, EndReason, Error, Row, Spec};
 
 const MAX_LISTED: usize = 100;
+const LARGEST_PAGE_BYTES: usize = 40_000;
 
 pub(super) async fn call(
     runtime: &Runtime,
@@ -17,13 +19,11 @@ pub(super) async fn call(
     arguments: SubagentsArguments,
 ) -> Result<String, BoxError> {
     let descendants = runtime.store.rows(Query::Descendants(caller.id)).await?;
-    let mail = match arguments.action {
-        Action::List => return Ok(list(&descendants).to_string()),
-        Action::Steer => Mail::Steer { text: arguments.message.ok_or("A steer needs a `message`.")? },
-        Action::Kill => Mail::Kill,
-    };
+    if arguments.action == Action::List {
+        return Ok(list(&descendants).to_string());
+    }
     let target = arguments.target.ok_or("This action needs a `target`: an id or a label.")?;
-    if mail == Mail::Kill && matches!(target.as_str(), "all" | "*") {
+    if arguments.action == Action::Kill && matches!(target.as_str(), "all" | "*") {
         return kill_all(runtime, caller, &descendants).await;
     }
     let row = target::choose(&target, descendants).map_err(|error| match error {
@@ -32,8 +32,41 @@ pub(super) async fn call(
         }
         other => BoxError::from(other),
     })?;
-    runtime.post(&row.spec, mail).await?;
-    Ok(json!({"status": "accepted", "runId": row.spec.id}).to_string())
+    let (id, message) = (row.spec.id, arguments.message.filter(|text| !text.trim().is_empty()));
+    let text = || message.clone().ok_or("This action needs a `message`.");
+    let posted = match arguments.action {
+        Action::Result => return page(runtime, caller, &row, arguments.offset.unwrap_or_default()),
+        Action::Steer => runtime.post(&row.spec, Mail::Steer { text: text()? }).await,
+        Action::Send => runtime.post(&row.spec, Mail::message(text()?)).await,
+        Action::Kill => runtime.post(&row.spec, Mail::Kill(EndReason::Killed)).await,
+        Action::Retry => {
+            let budget =
+                arguments.max_tokens.filter(|most| *most > 0).map(|most| row.spec.budget.tokens(most));
+            let timeout = seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?;
+            runtime.retry(row, message, Terms { budget, timeout, ..Terms::default() }).await
+        }
+        Action::List | Action::Answer => return Err("This action takes no such target.".into()),
+    };
+    match posted {
+        Err(error @ Error::TooLate { .. }) if arguments.action == Action::Send => {
+            Err(format!("{error}. To continue it, use the action `retry`.").into())
+        }
+        posted => Ok(posted.map(|_| json!({"status": "accepted", "runId": id}))?.to_string()),
+    }
+}
+
+/// A page takes about an eighth of the caller's window.
+fn page(runtime: &Runtime, caller: &Spec, row: &Row, offset: usize) -> Result<String, BoxError> {
+    let result = row.progress.outcome.as_ref().and_then(|outcome| outcome.result.as_deref());
+    let result = result.ok_or("It has no result.")?;
+    let window = runtime.catalog.model(caller, &caller.model)?.context_window();
+    let bytes = window.and_then(|tokens| usize::try_from(tokens / 8 * 3).ok()).unwrap_or(usize::MAX);
+    let start = result.floor_char_boundary(offset);
+    let end = result.ceil_char_boundary((start + bytes.clamp(1, LARGEST_PAGE_BYTES)).min(result.len()));
+    let next =
+        if end < result.len() { format!("Go on with offset {end}.") } else { "That is the end.".into() };
+    let text = fenced("subagent_result", &result[start..end]);
+    Ok(format!("{text}\n[Bytes {start} to {end} of {}. {next}]", result.len()))
 }
 
 /// Live ones first, then the latest. Times and tokens are left out, so that a model which polls gets
@@ -50,12 +83,13 @@ fn list(descendants: &[Row]) -> Value {
 
 /// Each child kills its own.
 async fn kill_all(runtime: &Runtime, caller: &Spec, descendants: &[Row]) -> Result<String, BoxError> {
-    let live =
-        descendants.iter().filter(|row| row.spec.parent == Some(caller.id) && !row.status.is_settled());
+    let live = descendants
+        .iter()
+        .filter(|row| row.spec.parent == Some(caller.id) && row.status != crate::Status::Ended);
     let mut killed = 0;
-    for result in join_all(live.map(|row| runtime.post(&row.spec, Mail::Kill))).await {
+    for result in join_all(live.map(|row| runtime.post(&row.spec, Mail::Kill(EndReason::Killed)))).await {
         match result {
-            Ok(()) => killed += 1,
+            Ok(_) => killed += 1,
             Err(Error::TooLate { .. }) => {}
             Err(error) => return Err(error.into()),
         }

@@ -69,9 +69,9 @@ pub(super) async fn start(runtime: &Arc<Runtime>) -> Result<(), Error> {
 
 async fn start_services(runtime: &Arc<Runtime>, supervisor: &ActorRef<Message>) -> Result<(), SpawnErr> {
     let (journal, _) = supervisor.spawn_linked(None, Journal(Arc::clone(runtime)), ()).await?;
-    let mut lanes = HashMap::new();
-    for (name, width) in &runtime.options.lanes {
-        lanes.insert(name.clone(), supervisor.spawn_linked(None, Lane(Arc::clone(runtime)), *width).await?.0);
+    let mut lanes = Vec::new();
+    for width in runtime.catalog.lanes.values() {
+        lanes.push(supervisor.spawn_linked(None, Lane(Arc::clone(runtime)), *width).await?.0);
     }
     *runtime.services.write() = Services { journal: Some(journal), lanes, pools: HashMap::new() };
     // Through the mailbox, so that slots of the old lanes are discarded before any tree is back.
@@ -196,7 +196,7 @@ impl Supervisor {
     fn is_service(&self, actor: ActorId) -> bool {
         let Services { journal, lanes, pools } = &*self.0.services.read();
         let ids = journal.iter().map(|journal| journal.get_id());
-        let ids = ids.chain(lanes.values().map(|lane| lane.get_id()));
+        let ids = ids.chain(lanes.iter().map(|lane| lane.get_id()));
         ids.chain(pools.values().map(|pool| pool.get_id())).any(|id| id == actor)
     }
 

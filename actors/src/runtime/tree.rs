@@ -6,54 +6,50 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::budget::Budget;
+use super::ledger::Ledger;
 use super::session::Hint;
 use super::{Published, Runtime};
-use crate::machine::{Decision, Record};
-use crate::store::Ownership;
-use crate::{Event, EventKind, SessionId, Timestamp};
+use crate::machine::Record;
+use crate::store::{Ownership, Query, StoreError};
+use crate::{Budget, Event, EventKind, Limits, SessionId, Spec, Timestamp};
 
 /// What the sessions of an owned tree share. One process owns a tree at a time, so its counts can
-/// live in memory; a claim reads them back from the registry.
+/// live in memory; a claim reads them back from the store.
 pub(super) struct Tree {
     pub(super) id: SessionId,
     pub(super) fence: u64,
-    pub(super) budget: Arc<Budget>,
+    pub(super) ledger: Arc<Ledger>,
     /// Cancelled when this supervisor stops owning the tree. Every call's token descends from it.
     pub(super) lost: CancellationToken,
-    agents: Mutex<u32>,
+
     seq: AtomicU64,
     /// Kept here, so that a deadline fires for a session that has left memory.
     alarms: Mutex<HashMap<SessionId, AbortOnDropHandle<()>>>,
 }
 
-/// Children that are counted against `max_agents` while their commit is under way, so that two
-/// parents cannot both take the last place. They are given back unless it succeeds.
-pub(super) struct Births<'a> {
-    tree: &'a Tree,
-    count: u32,
-}
-
 impl Tree {
-    pub(super) fn new(id: SessionId, ownership: Ownership, max_tokens: Option<u64>) -> Self {
+    pub(super) fn new(id: SessionId, ownership: Ownership, limits: &Limits, budget: Budget) -> Self {
         Self {
             id,
             fence: ownership.fence,
-            budget: Arc::new(Budget::new(max_tokens, ownership.tokens)),
+            ledger: Arc::new(Ledger::new(id, limits, budget, ownership.spent)),
             lost: CancellationToken::new(),
-            agents: Mutex::new(ownership.agents),
             seq: AtomicU64::new(ownership.seq),
             alarms: Mutex::default(),
         }
     }
 
-    /// Decides with the tree's count of agents held still.
-    pub(super) fn decide(&self, decide: impl FnOnce(u32) -> Decision) -> (Decision, Births<'_>) {
-        let mut agents = self.agents.lock();
-        let decision = decide(*agents);
-        let count = u32::try_from(decision.children.len()).unwrap_or(u32::MAX);
-        *agents += count;
-        (decision, Births { tree: self, count })
+    /// Reads in the accounts of the subtrees that this session is in.
+    pub(super) async fn open_accounts(&self, runtime: &Runtime, spec: &Spec) -> Result<(), StoreError> {
+        for top in spec.subtree_accounts().filter(|top| !self.ledger.is_open(*top)) {
+            let budget = runtime.store.rows(Query::Id(top)).await?.pop().map(|row| row.spec.budget);
+            self.ledger.open(
+                top,
+                budget.unwrap_or_default(),
+                runtime.store.account(&top.to_string()).await?.spent,
+            );
+        }
+        Ok(())
     }
 
     pub(super) fn seq(&self) -> u64 {
@@ -97,19 +93,5 @@ impl Tree {
             }
         });
         self.alarms.lock().insert(session, AbortOnDropHandle::new(alarm));
-    }
-}
-
-impl Births<'_> {
-    pub(super) fn keep(mut self) {
-        self.count = 0;
-    }
-}
-
-impl Drop for Births<'_> {
-    fn drop(&mut self) {
-        if self.count > 0 {
-            *self.tree.agents.lock() -= self.count;
-        }
     }
 }

@@ -12,7 +12,7 @@ pub struct Head {
     pub seq: u64,
     /// The id of the last mail posted to it.
     pub last_mail: u64,
-    /// The id of the last steer or kill posted to it.
+    /// The id of the last mail that no step may pass, such as a steer or a kill.
     pub last_command: u64,
     /// Whether it is bound to end, so that a message would never be heard.
     pub closed: bool,
@@ -37,23 +37,34 @@ impl Head {
         Ok(())
     }
 
-    /// Takes a piece of mail, and gives its id. `unread` is how many of its kind the inbox holds;
-    /// it does not count for kills and announcements.
+    /// Takes a piece of mail, and gives its id. `unread` is how many of its kind the inbox holds, which
+    /// matters only for a [limited](MailKind::is_limited) kind. A settled session becomes queued.
     pub fn accept(&mut self, kind: MailKind, unread: usize) -> Result<u64, Refusal> {
-        if self.status == Status::Ended || (self.closed && kind != MailKind::Announcement) {
-            return Err(Refusal::TooLate);
-        }
-        if matches!(kind, MailKind::Message | MailKind::Steer | MailKind::Compact) && unread >= MAX_UNREAD {
-            return Err(Refusal::InboxFull);
+        use MailKind::{Announcement, Closing, Kill, Reopened, Restart, Retry, Steer};
+        match (self.status, kind) {
+            (Status::Ended | Status::Idle, Retry | Reopened | Closing) => {}
+            (Status::Ended, _) | (Status::Idle, Restart) => return Err(Refusal::TooLate),
+            (_, Retry) => return Err(Refusal::Unfinished),
+            (_, Announcement | Closing) => {}
+            _ if self.closed => return Err(Refusal::TooLate),
+            _ if kind.is_limited() && unread >= MAX_UNREAD => return Err(Refusal::InboxFull),
+            _ => {}
         }
         self.last_mail += 1;
-        if matches!(kind, MailKind::Steer | MailKind::Kill) {
+        if matches!(kind, Steer | Kill | Restart | Reopened | Closing) {
             self.last_command = self.last_mail;
         }
-        self.closed |= kind == MailKind::Kill;
-        if self.status == Status::Idle {
-            self.status = Status::Queued;
+        if self.status.is_settled() {
+            (self.status, self.closed) = (Status::Queued, false);
         }
+        self.closed |= kind == Kill;
         Ok(self.last_mail)
+    }
+}
+
+impl MailKind {
+    /// Whether an inbox holds only so many of this kind.
+    pub fn is_limited(self) -> bool {
+        matches!(self, Self::Message | Self::Steer | Self::Compact)
     }
 }

@@ -6,10 +6,10 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
 use super::{
-    Batch, Commit, Entry, Head, Letter, MailKind, Ownership, Post, Query, Receipt, Refusal, Scope, Store,
-    StoreError, Stored, Write,
+    Account, Ack, Batch, Commit, Entry, Head, Hold, Letter, MailKind, Ownership, Post, Posted, Query,
+    Refusal, Scope, Store, StoreError, Stored, Write,
 };
-use crate::{Progress, Row, SessionId, Spec};
+use crate::{Progress, Row, SessionId, Spec, Spend, Status};
 
 /// A store that lasts as long as the process, for tests and for work that need not survive it.
 #[derive(Debug, Default)]
@@ -21,7 +21,7 @@ pub struct Memory {
 /// Trees point here weakly, so that a dropped store is a dead owner.
 #[derive(Debug, Default)]
 struct Owner {
-    last_batch: Mutex<(u128, Vec<Result<Receipt, Refusal>>)>,
+    last_batch: Mutex<(u128, Vec<Result<Ack, Refusal>>)>,
     mailed: Mutex<Vec<(SessionId, SessionId)>>,
 }
 
@@ -30,6 +30,8 @@ struct Data {
     sessions: LinkedHashMap<SessionId, Session>,
     keys: HashMap<String, SessionId>,
     trees: HashMap<SessionId, Tree>,
+    accounts: HashMap<String, Spend>,
+    holds: HashMap<SessionId, Hold>,
     notes: HashMap<String, String>,
 }
 
@@ -47,6 +49,7 @@ struct Session {
 struct Tree {
     owner: Weak<Owner>,
     fence: u64,
+    seq: u64,
     members: Vec<SessionId>,
     log: Vec<Arc<Entry>>,
 }
@@ -65,7 +68,7 @@ impl Memory {
 
 #[async_trait]
 impl Store for Memory {
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         let mut last = self.owner.last_batch.lock();
         if last.0 != batch.id {
             let mut data = self.data.lock();
@@ -108,6 +111,10 @@ impl Store for Memory {
         Ok(std::mem::take(&mut self.owner.mailed.lock()))
     }
 
+    async fn account(&self, name: &str) -> Result<Account, StoreError> {
+        Ok(self.data.lock().account(name))
+    }
+
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
         Ok(self.data.lock().notes.get(name).cloned())
     }
@@ -123,7 +130,7 @@ impl Store for Memory {
 }
 
 impl Data {
-    fn apply(&mut self, write: &Write, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+    fn apply(&mut self, write: &Write, owner: &Arc<Owner>) -> Result<Ack, Refusal> {
         match write {
             Write::Create(spec, _) if self.keys.contains_key(&spec.key) => Err(Refusal::KeyTaken),
             Write::Create(spec, posts) => {
@@ -134,13 +141,61 @@ impl Data {
                 self.claim(spec.id, owner)
             }
             Write::Claim(tree) => self.claim(*tree, owner),
-            Write::Post(post) => self.post(post, owner).map(Receipt::Posted),
+            Write::Post(post) => self.post(post, owner).map(Ack::Posted),
             Write::Commit(commit) => self.commit(commit, owner),
+            Write::Hold(hold) => self.hold(hold),
+            Write::Delete(session) => self.delete(*session),
+            Write::Rekey(spec) => {
+                let old = std::mem::replace(&mut self.ended(spec.id)?.spec, Spec::clone(spec));
+                self.keys.remove(&old.key);
+                self.keys.insert(spec.key.clone(), spec.id);
+                Ok(Ack::Done)
+            }
             Write::Note { name, body } => {
                 self.notes.insert(name.clone(), body.clone());
-                Ok(Receipt::Noted)
+                Ok(Ack::Done)
             }
         }
+    }
+
+    fn ended(&mut self, id: SessionId) -> Result<&mut Session, Refusal> {
+        let session = self.sessions.get_mut(&id).ok_or(Refusal::Unknown)?;
+        if session.head.status == Status::Ended { Ok(session) } else { Err(Refusal::Unfinished) }
+    }
+
+    fn delete(&mut self, id: SessionId) -> Result<Ack, Refusal> {
+        let tree = self.ended(id)?.spec.tree;
+        let below = self.select(&Query::Descendants(id)).into_iter().map(|session| session.spec.id);
+        for id in below.chain([id]).collect::<Vec<_>>() {
+            self.sessions.remove(&id).inspect(|session| _ = self.keys.remove(&session.spec.key));
+            self.accounts.remove(&id.to_string());
+            self.trees.remove(&id);
+        }
+        if let Some(tree) = self.trees.get_mut(&tree) {
+            tree.members.retain(|id| self.sessions.contains_key(id));
+            tree.log.retain(|entry| self.sessions.contains_key(&entry.session));
+        }
+        Ok(Ack::Done)
+    }
+
+    fn account(&self, name: &str) -> Account {
+        let is_live = |hold: &&Hold| {
+            let tree =
+                self.sessions.get(&hold.session).and_then(|session| self.trees.get(&session.spec.tree));
+            hold.account == name && tree.is_some_and(|tree| tree.owner.strong_count() > 0)
+        };
+        let held = self.holds.values().filter(is_live).fold(Spend::default(), |sum, hold| sum + hold.amount);
+        Account { spent: self.accounts.get(name).copied().unwrap_or_default(), held }
+    }
+
+    fn hold(&mut self, hold: &Hold) -> Result<Ack, Refusal> {
+        let Account { spent, held } = self.account(&hold.account);
+        let own = self.holds.get(&hold.session).map(|own| own.amount).unwrap_or_default();
+        if !hold.budget.covers(spent + (held - own) + hold.amount) {
+            return Err(Refusal::OverBudget);
+        }
+        self.holds.insert(hold.session, hold.clone());
+        Ok(Ack::Done)
     }
 
     fn insert(&mut self, spec: &Spec) {
@@ -157,7 +212,7 @@ impl Data {
         self.sessions.insert(spec.id, session);
     }
 
-    fn claim(&mut self, root: SessionId, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+    fn claim(&mut self, root: SessionId, owner: &Arc<Owner>) -> Result<Ack, Refusal> {
         let (tree, root) = self.trees.get_mut(&root).zip(self.sessions.get(&root)).ok_or(Refusal::Unknown)?;
         if root.head.status.is_settled() {
             return Err(Refusal::TooLate);
@@ -169,38 +224,38 @@ impl Data {
             tree.owner = Arc::downgrade(owner);
             tree.fence += 1;
         }
-        let members = tree.members.iter().filter_map(|id| self.sessions.get(id));
-        Ok(Receipt::Owned(Ownership {
-            fence: tree.fence,
-            seq: tree.seq(),
-            tokens: members.map(|session| session.progress.charged_tokens()).fold(0, u64::saturating_add),
-            agents: u32::try_from(tree.members.len() - 1).unwrap_or(u32::MAX),
-        }))
+        let spent = self.accounts.get(&root.spec.id.to_string()).copied().unwrap_or_default();
+        Ok(Ack::Owned(Ownership { fence: tree.fence, seq: tree.seq, spent }))
     }
 
-    fn post(&mut self, post: &Post, sender: &Arc<Owner>) -> Result<u64, Refusal> {
-        let session = self.sessions.get_mut(&post.to).ok_or(Refusal::Unknown)?;
-        let unread = match post.kind {
-            MailKind::Announcement => 0,
-            _ => session.inbox.values().filter(|(kind, _)| *kind == post.kind).count(),
-        };
-        let id = session.head.accept(post.kind, unread)?;
-        session.inbox.insert(id, (post.kind, post.body.clone()));
-        let owner = self.trees.get(&session.spec.tree).and_then(|tree| tree.owner.upgrade());
-        if let Some(owner) = owner.filter(|owner| !Arc::ptr_eq(owner, sender)) {
-            owner.mailed.lock().push((session.spec.tree, post.to));
+    fn post(&mut self, post: &Post, sender: &Arc<Owner>) -> Result<Posted, Refusal> {
+        let session = self.sessions.get(&post.to).ok_or(Refusal::Unknown)?;
+        let unread = session.inbox.values().take_while(|_| post.kind.is_limited());
+        let (mut head, tree, mut notified) = (session.head, session.spec.tree, Vec::new());
+        let id = head.accept(post.kind, unread.filter(|(kind, _)| *kind == post.kind).count())?;
+        if let Some(parent) = session.spec.parent.filter(|_| session.head.status.is_settled()) {
+            notified = self.post(&post.notice(parent), sender)?.notified;
+            notified.push(parent);
         }
-        Ok(id)
+        let session = self.sessions.get_mut(&post.to).ok_or(Refusal::Unknown)?;
+        session.head = head;
+        session.inbox.insert(id, (post.kind, post.body.clone()));
+        let owner = self.trees.get(&tree).and_then(|tree| tree.owner.upgrade());
+        if let Some(owner) = owner.filter(|owner| !Arc::ptr_eq(owner, sender)) {
+            owner.mailed.lock().push((tree, post.to));
+        }
+        Ok(Posted { id, notified })
     }
 
-    fn commit(&mut self, commit: &Commit, owner: &Arc<Owner>) -> Result<Receipt, Refusal> {
+    fn commit(&mut self, commit: &Commit, owner: &Arc<Owner>) -> Result<Ack, Refusal> {
         let session = self.sessions.get_mut(&commit.session).ok_or(Refusal::Unknown)?;
         let tree = self.trees.get_mut(&session.spec.tree).ok_or(Refusal::Unknown)?;
         if !tree.is_owned_by(owner) || tree.fence != commit.fence {
             return Err(Refusal::Fenced);
         }
-        let seq = tree.seq() + commit.count;
+        let seq = tree.seq + commit.count;
         session.head.admit(commit, seq)?;
+        tree.seq = seq;
 
         let entry =
             Arc::new(Entry { session: commit.session, seq, at: commit.at, records: commit.records.clone() });
@@ -213,7 +268,7 @@ impl Data {
         if let Some(spec) = &commit.spec {
             session.spec = spec.clone();
         }
-        if commit.status == crate::Status::Ended {
+        if commit.status == Status::Ended {
             session.snapshot = None;
         } else if let Some(snapshot) = &commit.snapshot {
             session.snapshot = Some((commit.after, snapshot.clone()));
@@ -221,9 +276,16 @@ impl Data {
         if session.spec.parent.is_none() && commit.status.is_settled() {
             tree.owner = Weak::new();
         }
+        for account in commit.accounts.iter().cloned().chain([session.spec.tree.to_string()]) {
+            *self.accounts.entry(account).or_default() += commit.charge;
+        }
+        if commit.releases_hold {
+            self.holds.remove(&commit.session);
+        }
         commit.children.iter().for_each(|child| self.insert(child));
         let posted = commit.posts.iter().map(|post| self.post(post, owner).ok()).collect();
-        Ok(Receipt::Committed { seq, posted })
+        commit.deletes.iter().for_each(|id| _ = self.delete(*id));
+        Ok(Ack::Committed { seq, posted })
     }
 
     fn select(&self, query: &Query) -> Vec<&Session> {
@@ -236,6 +298,7 @@ impl Data {
         };
         match query {
             Query::All => among_all(&|_| true),
+            Query::Roots => among_all(&|s| s.spec.parent.is_none()),
             Query::Id(id) => self.sessions.get(id).into_iter().collect(),
             Query::Key(key) => self.keys.get(key).and_then(|id| self.sessions.get(id)).into_iter().collect(),
             Query::Label(label) => among_all(&|s| s.spec.label.as_ref() == Some(label)),
@@ -269,10 +332,6 @@ impl Session {
 impl Tree {
     fn is_owned_by(&self, owner: &Arc<Owner>) -> bool {
         std::ptr::eq(self.owner.as_ptr(), Arc::as_ptr(owner))
-    }
-
-    fn seq(&self) -> u64 {
-        self.log.last().map_or(0, |entry| entry.seq)
     }
 }
 

@@ -19,7 +19,6 @@ CREATE TABLE heads (
     last_mail    INTEGER NOT NULL DEFAULT 0,
     last_command INTEGER NOT NULL DEFAULT 0,
     closed       INTEGER NOT NULL DEFAULT 0,
-    tokens       INTEGER NOT NULL DEFAULT 0,
     progress     TEXT NOT NULL DEFAULT '{}'
 ) STRICT;
 CREATE INDEX heads_by_tree ON heads (tree);
@@ -63,6 +62,22 @@ CREATE TABLE snapshots (
     session INTEGER PRIMARY KEY,
     seq     INTEGER NOT NULL,
     bytes   BLOB NOT NULL
+) STRICT;
+
+-- What a tree, a subtree or a batch of trees has spent. `cost` is in billionths.
+CREATE TABLE accounts (
+    name   TEXT PRIMARY KEY,
+    tokens INTEGER NOT NULL,
+    cost   INTEGER NOT NULL,
+    agents INTEGER NOT NULL
+) STRICT, WITHOUT ROWID;
+
+-- What calls in flight have set aside of an account that several processes spend.
+CREATE TABLE holds (
+    session INTEGER PRIMARY KEY,
+    account TEXT NOT NULL,
+    tokens  INTEGER NOT NULL,
+    cost    INTEGER NOT NULL
 ) STRICT;
 
 -- Small values that belong to no session, such as the health of a key, under a hash of it.

@@ -2,9 +2,10 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
+use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
-use crate::store::{Entry, Letter, Query, Scope, Stored};
+use crate::store::{Account, Entry, Letter, Query, Scope, Stored};
 use crate::{Row, SessionId, Status, Timestamp};
 
 const ROWS: &str =
@@ -80,6 +81,9 @@ impl Reader {
     pub(super) fn rows(&self, query: &Query) -> Result<Vec<Row>, Fault> {
         let (condition, value) = match query {
             Query::All => return self.select(&format!("{ROWS} ORDER BY no"), [], read_row),
+            Query::Roots => {
+                return self.select(&format!("{ROWS} WHERE parent IS NULL ORDER BY no"), [], read_row);
+            }
             Query::Orphans => return self.orphans(),
             Query::Id(id) => ("id = ?1".into(), id.to_string()),
             Query::Key(key) => ("key = ?1".into(), key.clone()),
@@ -99,6 +103,11 @@ impl Reader {
             Query::Unsettled(tree) => (format!("tree = {NUMBER} AND {UNSETTLED}"), tree.to_string()),
         };
         self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
+    }
+
+    pub(super) fn account(&self, name: &str) -> Result<Account, Fault> {
+        let _one_view = self.sql.unchecked_transaction()?;
+        accounts::read(&self.sql, &self.owners, name, 0)
     }
 
     pub(super) fn note(&self, name: &str) -> Result<Option<String>, Fault> {

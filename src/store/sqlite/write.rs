@@ -2,11 +2,12 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
+use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
 use super::read::{parse_status, stored_number};
-use crate::store::{Batch, Commit, Head, MailKind, Ownership, Post, Receipt, Refusal, Write};
-use crate::{SessionId, Spec, Status};
+use crate::store::{Account, Ack, Batch, Commit, Head, Hold, Ownership, Post, Posted, Refusal, Write};
+use crate::{SessionId, Spec, Spend, Status};
 
 type Verdict<T> = Result<Result<T, Refusal>, Fault>;
 
@@ -14,7 +15,7 @@ type Verdict<T> = Result<Result<T, Refusal>, Fault>;
 pub(super) struct Writer {
     connection: Connection,
     owners: Arc<Owners>,
-    last_batch: (u128, Vec<Result<Receipt, Refusal>>),
+    last_batch: (u128, Vec<Result<Ack, Refusal>>),
 }
 
 impl Writer {
@@ -22,7 +23,7 @@ impl Writer {
         Self { connection, owners, last_batch: Default::default() }
     }
 
-    pub(super) fn write(&mut self, batch: &Batch) -> Result<Vec<Result<Receipt, Refusal>>, Fault> {
+    pub(super) fn write(&mut self, batch: &Batch) -> Result<Vec<Result<Ack, Refusal>>, Fault> {
         if self.last_batch.0 != batch.id {
             let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let tables = Tables { sql: &transaction, owners: &self.owners };
@@ -56,16 +57,59 @@ struct Found {
 }
 
 impl Tables<'_> {
-    fn apply(&self, write: &Write) -> Verdict<Receipt> {
+    fn apply(&self, write: &Write) -> Verdict<Ack> {
         match write {
             Write::Create(root, posts) => self.create(root, posts),
             Write::Note { name, body } => {
-                self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]).map(|()| Ok(Receipt::Noted))
+                self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]).map(|()| Ok(Ack::Done))
             }
             Write::Claim(tree) => self.claim(*tree),
-            Write::Post(post) => Ok(self.post(post)?.map(Receipt::Posted)),
+            Write::Post(post) => Ok(self.post(post)?.map(Ack::Posted)),
             Write::Commit(commit) => self.commit(commit),
+            Write::Hold(hold) => self.hold(hold),
+            Write::Delete(session) => self.once_ended(*session, |no| self.delete(no)),
+            Write::Rekey(spec) => self.once_ended(spec.id, |no| {
+                let values = params![spec.key, serde_json::to_string(spec)?, no];
+                self.run("UPDATE sessions SET key = ?, spec = ? WHERE no = ?", values)
+            }),
         }
+    }
+
+    fn once_ended(&self, session: SessionId, change: impl FnOnce(i64) -> Result<(), Fault>) -> Verdict<Ack> {
+        Ok(match self.find(session)? {
+            Some(found) if found.head.status == Status::Ended => Ok(change(found.no).map(|()| Ack::Done)?),
+            Some(_) => Err(Refusal::Unfinished),
+            None => Err(Refusal::Unknown),
+        })
+    }
+
+    fn delete(&self, top: i64) -> Result<(), Fault> {
+        let mut doomed = vec![top];
+        while let Some(no) = doomed.pop() {
+            let mut children = self.sql.prepare_cached("SELECT no FROM sessions WHERE parent = ?")?;
+            doomed.extend(children.query_map([no], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?);
+            self.run("DELETE FROM accounts WHERE name = (SELECT id FROM sessions WHERE no = ?)", [no])?;
+            for table in ["log", "mail", "doorbells", "snapshots", "holds", "heads"] {
+                self.run(&format!("DELETE FROM {table} WHERE session = ?"), [no])?;
+            }
+            self.run("DELETE FROM sessions WHERE no = ?", [no])?;
+        }
+        self.run("DELETE FROM trees WHERE root = ?", [top])
+    }
+
+    fn hold(&self, Hold { account, session, amount, budget }: &Hold) -> Verdict<Ack> {
+        let Some(found) = self.find(*session)? else { return Ok(Err(Refusal::Unknown)) };
+        let Account { spent, held } = accounts::read(self.sql, self.owners, account, found.no)?;
+        if !budget.covers(spent + held + *amount) {
+            return Ok(Err(Refusal::OverBudget));
+        }
+        let values =
+            params![found.no, account, stored_number(amount.tokens), stored_number(amount.cost.billionths())];
+        self.run("REPLACE INTO holds VALUES (?, ?, ?, ?)", values).map(|()| Ok(Ack::Done))
+    }
+
+    fn id_of(&self, sql: &str, no: i64) -> Result<String, Fault> {
+        Ok(self.sql.prepare_cached(sql)?.query_row([no], |row| row.get(0))?)
     }
 
     fn run(&self, sql: &str, values: impl rusqlite::Params) -> Result<(), Fault> {
@@ -120,7 +164,7 @@ impl Tables<'_> {
         Ok(no)
     }
 
-    fn create(&self, root: &Spec, posts: &[Post]) -> Verdict<Receipt> {
+    fn create(&self, root: &Spec, posts: &[Post]) -> Verdict<Ack> {
         let mut taken = self.sql.prepare_cached("SELECT 1 FROM sessions WHERE key = ?")?;
         if taken.query_row([&root.key], |_| Ok(())).optional()?.is_some() {
             return Ok(Err(Refusal::KeyTaken));
@@ -130,7 +174,7 @@ impl Tables<'_> {
         self.claim(root.id)
     }
 
-    fn claim(&self, root: SessionId) -> Verdict<Receipt> {
+    fn claim(&self, root: SessionId) -> Verdict<Ack> {
         let Some(mut found) = self.find(root)?.filter(|found| found.no == found.tree) else {
             return Ok(Err(Refusal::Unknown));
         };
@@ -145,43 +189,47 @@ impl Tables<'_> {
             let values = params![self.owners.enlist()?, found.fence, found.tree];
             self.run("UPDATE trees SET owner = ?, fence = ? WHERE root = ?", values)?;
         }
-        // `total`, because `sum` fails on overflow.
-        let sql = "SELECT CAST(total(tokens) AS INTEGER), count(*) - 1 FROM heads WHERE tree = ?";
-        let (tokens, agents) = self.sql.prepare_cached(sql)?.query_row([found.tree], |row| row.try_into())?;
-        Ok(Ok(Receipt::Owned(Ownership { fence: found.fence, seq: found.tree_seq, tokens, agents })))
+        let spent = accounts::spent(self.sql, &root.to_string())?;
+        Ok(Ok(Ack::Owned(Ownership { fence: found.fence, seq: found.tree_seq, spent })))
     }
 
-    fn post(&self, post: &Post) -> Verdict<u64> {
+    fn post(&self, post: &Post) -> Verdict<Posted> {
         let Some(mut found) = self.find(post.to)? else { return Ok(Err(Refusal::Unknown)) };
-        let (kind, was_idle) = (post.kind.to_string(), found.head.status == Status::Idle);
-        let unread = match post.kind {
-            MailKind::Announcement => 0,
-            _ => {
-                let mut count =
-                    self.sql.prepare_cached("SELECT count(*) FROM mail WHERE session = ? AND kind = ?")?;
-                count.query_row(params![found.no, kind], |row| row.get(0))?
+        let (kind, was_settled) = (post.kind.to_string(), found.head.status.is_settled());
+        let mut count =
+            self.sql.prepare_cached("SELECT count(*) FROM mail WHERE session = ? AND kind = ?")?;
+        let unread = if post.kind.is_limited() {
+            count.query_row(params![found.no, kind], |row| row.get(0))?
+        } else {
+            0
+        };
+        let mut posted = match found.head.accept(post.kind, unread) {
+            Ok(id) => Posted { id, notified: Vec::new() },
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        if was_settled && found.no == found.tree {
+            self.run("UPDATE trees SET unfinished = 1 WHERE root = ?", [found.tree])?;
+        } else if was_settled {
+            let sql = "SELECT id FROM sessions WHERE no = (SELECT parent FROM sessions WHERE no = ?)";
+            let parent = self.id_of(sql, found.no)?.parse()?;
+            match self.post(&post.notice(parent))? {
+                Ok(notice) => posted.notified = [notice.notified, vec![parent]].concat(),
+                refused => return Ok(refused),
             }
-        };
-        let id = match found.head.accept(post.kind, unread) {
-            Ok(id) => id,
-            refused => return Ok(refused),
-        };
+        }
         let Head { status, last_mail, last_command, closed, .. } = found.head;
         self.run(
             "UPDATE heads SET status = ?, last_mail = ?, last_command = ?, closed = ? WHERE session = ?",
             params![status.to_string(), last_mail, last_command, closed, found.no],
         )?;
-        self.run("INSERT INTO mail VALUES (?, ?, ?, ?)", params![found.no, id, kind, post.body])?;
-        if was_idle {
-            self.run("UPDATE trees SET unfinished = 1 WHERE root = ?", [found.tree])?;
-        }
+        self.run("INSERT INTO mail VALUES (?, ?, ?, ?)", params![found.no, posted.id, kind, post.body])?;
         if found.owner.is_some() && !self.is_ours(&found) {
             self.run("REPLACE INTO doorbells (session) VALUES (?)", [found.no])?;
         }
-        Ok(Ok(id))
+        Ok(Ok(posted))
     }
 
-    fn commit(&self, commit: &Commit) -> Verdict<Receipt> {
+    fn commit(&self, commit: &Commit) -> Verdict<Ack> {
         let Some(mut found) = self.find(commit.session)? else { return Ok(Err(Refusal::Unknown)) };
         if !self.is_ours(&found) || found.fence != commit.fence {
             return Ok(Err(Refusal::Fenced));
@@ -190,17 +238,10 @@ impl Tables<'_> {
         if let Err(refusal) = found.head.admit(commit, seq) {
             return Ok(Err(refusal));
         }
-        let (status, tokens) = (found.head.status, stored_number(commit.progress.charged_tokens()));
+        let status = found.head.status;
         self.run(
-            "UPDATE heads SET status = ?, seq = ?, closed = ?, tokens = ?, progress = ? WHERE session = ?",
-            params![
-                status.to_string(),
-                seq,
-                found.head.closed,
-                tokens,
-                serde_json::to_string(&commit.progress)?,
-                no
-            ],
+            "UPDATE heads SET status = ?, seq = ?, closed = ?, progress = ? WHERE session = ?",
+            params![status.to_string(), seq, found.head.closed, serde_json::to_string(&commit.progress)?, no],
         )?;
         self.run(
             "INSERT INTO log VALUES (?, ?, ?, ?, ?)",
@@ -209,6 +250,15 @@ impl Tables<'_> {
         self.run("UPDATE trees SET seq = ? WHERE root = ?", params![seq, tree])?;
         if no == tree && status.is_settled() {
             self.run("UPDATE trees SET owner = NULL, unfinished = 0 WHERE root = ?", [tree])?;
+        }
+        if commit.charge != Spend::default() {
+            let root = self.id_of("SELECT id FROM sessions WHERE no = ?", tree)?;
+            for account in commit.accounts.iter().chain([&root]) {
+                accounts::charge(self.sql, account, commit.charge)?;
+            }
+        }
+        if commit.releases_hold {
+            self.run("DELETE FROM holds WHERE session = ?", [no])?;
         }
         for id in &commit.consumed {
             self.run("DELETE FROM mail WHERE session = ? AND id = ?", params![no, id])?;
@@ -226,6 +276,9 @@ impl Tables<'_> {
         }
         let posted =
             commit.posts.iter().map(|post| self.post(post).map(Result::ok)).collect::<Result<_, _>>()?;
-        Ok(Ok(Receipt::Committed { seq, posted }))
+        for session in &commit.deletes {
+            let _ = self.once_ended(*session, |no| self.delete(no))?;
+        }
+        Ok(Ok(Ack::Committed { seq, posted }))
     }
 }

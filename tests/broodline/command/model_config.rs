@@ -149,7 +149,7 @@ async fn a_wrong_table_is_refused_without_quoting_a_secret() {
     let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
     let cases = [
         ("keys = [{ key = \"hunter2\", command = \"x\" }]", "a key has `key`, or `command`"),
-        ("keys = [{ kye = \"hunter2\" }]", "unknown key `kye`"),
+        ("keys = [{ kye = \"hunter2\" }]", "did you mean `key`"),
         ("keys = [{ comand = \"hunter2\" }]", "did you mean `command`"),
         ("keys = [{ key = [\"hunter2\"] }]", "expected a list of keys"),
         ("keys = [{ key = \"hunter2\", client_id = \"app\" }]", "`client_id`"),

@@ -26,7 +26,21 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
     assert_eq!(project.run(&["run", "root"]).await.stdout, "heard 1 times\n");
     assert_eq!(
         server.requests()[0].tools(),
-        ["read", "write", "edit", "exec", "sessions_spawn", "sessions_yield", "subagents"]
+        [
+            "read",
+            "write",
+            "edit",
+            "exec",
+            "sessions_spawn",
+            "sessions_yield",
+            "subagents",
+            "ask",
+            "agents_list",
+            "session_status",
+            "sessions_list",
+            "sessions_history",
+            "sessions_send"
+        ]
     );
     assert_eq!(project.read(".broodline/.gitignore"), "*\n");
 
@@ -121,7 +135,7 @@ async fn a_task_on_stdin_and_a_config_give_the_same_however_they_were_saved() {
         ModelServer::start(|seen| Answer::text(&format!("{:?} {:?}", seen.task(), seen.tools()))).await;
     let project = Project::new(
         &server,
-        "[tools]\nallow = [\"read\", \"sessions_*\"]\ndeny = [\"*_yield\"]\n[exec]\nask = \"never\"\n",
+        "[tools]\nallow = [\"read\", \"sessions_*\"]\ndeny = [\"*_yield\", \"*_list\", \"*y\", \"*_send\"]\n[exec]\nask = \"never\"\n",
     );
     let expected = r#""one\ntwo" ["read", "sessions_spawn"]"#;
     assert_eq!(project.run_with_stdin(&["run", "-"], b"one\ntwo").await.succeeded(), expected);

@@ -124,7 +124,7 @@ async fn a_builder_that_makes_no_sense_is_refused() {
     let cases: [(Builder, &str); 5] = [
         (builder().lane("main", 0), "lane `main`"),
         (builder().limits(Limits::default().max_turns(0)), "max_turns"),
-        (builder().agent("a:b", Agent::default()), "agent name `a:b`"),
+        (builder().agent("a:b", Agent::default()), "the name `a:b`"),
         (builder().agent("a", rig.agent().tool(rig.probe("look", true))), "two tools named `look`"),
         (builder().agent("a", Agent::default().tool(rig.probe("two words", true))), "tool name `two words`"),
     ];

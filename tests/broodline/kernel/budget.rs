@@ -64,7 +64,7 @@ async fn aborted_calls_use_up_the_budget_too() {
     }
     assert_eq!(kind(&ended(&root).await), Some(FailureKind::Budget));
     let progress = root.row().await.unwrap().progress;
-    assert!(progress.usage.total() == 0 && (4_000..=5_000).contains(&progress.assumed_tokens));
+    assert!(progress.usage.total() == 0 && (4_000..=5_000).contains(&progress.assumed.tokens));
 }
 
 #[tokio::test(start_paused = true)]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use broodline::{EndReason, Error, EventKind, Reply, Status, ToolStatus};
+use broodline::{Delivery, EndReason, Error, EventKind, Receipt, Reply, Status, ToolStatus};
 use serde_json::json;
 
 use crate::support::assert_contains;
@@ -19,7 +19,7 @@ async fn a_steer_that_races_the_last_reply_is_heard_or_is_refused() {
             tokio::task::yield_now().await;
         }
         let sent = if round % 2 == 0 { root.steer("turn left").await } else { root.send("turn left").await };
-        assert!(matches!(sent, Ok(()) | Err(Error::TooLate { .. })));
+        assert!(matches!(sent, Ok(_) | Err(Error::TooLate { .. })));
         assert_eq!(answer(&root).await, format!("heard {}", u8::from(sent.is_ok())));
         seen[usize::from(sent.is_ok())] += 1;
     }
@@ -94,8 +94,14 @@ async fn a_steer_clears_earlier_messages_and_steers_but_spares_children_and_thei
         root.steer("second steer"),
         root.send("new message")
     );
-    assert_eq!(sent, (Ok(()), Ok(()), Ok(()), Ok(())));
     pass(1).await;
+    let receipts = <[_; 4]>::from(sent).map(Result::unwrap);
+    let deliveries =
+        futures_util::future::try_join_all(receipts.iter().map(Receipt::delivery)).await.unwrap();
+    assert_eq!(
+        deliveries,
+        [Delivery::Superseded, Delivery::Superseded, Delivery::Applied, Delivery::Applied]
+    );
 
     let turn = rig.last_turn("root");
     let texts = ["old message", "first steer", "second steer", "new message", "quick result"];
@@ -129,7 +135,7 @@ async fn a_kill_outranks_a_steer_and_shuts_out_later_mail() {
     let (_process, root) = rig.begin().await;
     pass(1).await;
     let (steered, killed, sent) = tokio::join!(root.steer("go on"), root.kill(), root.send("hello"));
-    assert!(matches!((steered, killed, sent), (Ok(()), Ok(()), Err(Error::TooLate { .. }))));
+    assert!(matches!((steered, killed, sent), (Ok(_), Ok(()), Err(Error::TooLate { .. }))));
     assert_eq!((ended(&root).await.end_reason, rig.turns("root").len()), (EndReason::Killed, 1));
     assert!(matches!(root.kill().await, Err(Error::TooLate { .. })));
 }

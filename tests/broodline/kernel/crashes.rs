@@ -54,9 +54,9 @@ impl User {
                 found => found?,
             };
             let result = match self.orders_given {
-                0 => target.send("to be cleared").await,
+                0 => target.send("to be cleared").await.map(drop),
                 1 => target.kill().await,
-                _ => target.steer("new course").await,
+                _ => target.steer("new course").await.map(drop),
             };
             match result {
                 Ok(()) | Err(Error::TooLate { .. }) => self.orders_given += 1,

@@ -84,9 +84,8 @@ async fn a_limited_or_refused_key_gives_way_to_the_next_at_once() {
 #[tokio::test(start_paused = true)]
 async fn with_every_key_limited_a_session_waits_without_a_slot_and_goes_on() {
     let (rig, _) = with_keys(|_, request| match request {
-        1 | 2 => {
-            Err(ModelError::new(ErrorClass::RateLimit, "slow down").retry_after(Duration::from_secs(90)))
-        }
+        1 | 2 => Err(ModelError::new(ErrorClass::RateLimit, "slow down")
+            .retry_after(Duration::from_secs(90 * request as u64))),
         _ => Ok(Reply::text("done")),
     });
     let (_process, root) = rig.begin().await;

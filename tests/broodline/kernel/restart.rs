@@ -207,7 +207,7 @@ async fn a_failed_write_stops_the_supervisor_and_acknowledges_nothing() {
     pass(1).await;
     process.faults.lock().is_dead = true;
     let failure = Error::Store(StoreError::Failed("the test's store is dead".into()));
-    assert_eq!(root.send("hello").await, Err(failure.clone()));
+    assert_eq!(root.send("hello").await.map(drop), Err(failure.clone()));
     assert_eq!(root.wait().await, Err(failure.clone()));
     assert_eq!(process.spawn("main", "more").await.unwrap_err(), failure);
     assert_eq!(process.shutdown().await, Err(failure));
@@ -240,7 +240,7 @@ async fn a_supervisor_that_lacks_a_trees_agent_leaves_it_as_it_is() {
         Supervisor::builder(store.reopen()).agent("other", Agent::default()).start().await.unwrap();
     pass(10).await;
     let refused = stranger.resume(stranger.orphans().await.unwrap()).await.pop().unwrap();
-    assert_contains(refused.unwrap_err(), &["no agent named `main`", "other"]);
+    assert_contains(refused.unwrap_err(), &["no agent or worker named `main`", "other"]);
     let second = Supervisor::builder(store).agent("main", rig.agent()).start().await.unwrap();
     assert_eq!(answer(&second.find(&id).await.unwrap()).await, "done");
 }

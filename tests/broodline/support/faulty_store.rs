@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use broodline::store::{Batch, Entry, Letter, Query, Receipt, Refusal, Scope, Store, StoreError, Stored};
+use broodline::store::{
+    Account, Ack, Batch, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored,
+};
 use broodline::{Row, SessionId, async_trait};
 use parking_lot::Mutex;
 
@@ -33,7 +35,7 @@ pub(crate) struct Faulty {
 
 #[async_trait]
 impl Store for Faulty {
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Receipt, Refusal>>, StoreError> {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         let dead = || Err(StoreError::Failed("the test's store is dead".into()));
         let due = {
             let faults = &mut *self.faults.lock();
@@ -88,6 +90,10 @@ impl Store for Faulty {
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
         self.inner.mailed().await
+    }
+
+    async fn account(&self, name: &str) -> Result<Account, StoreError> {
+        self.inner.account(name).await
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {

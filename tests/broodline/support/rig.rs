@@ -35,6 +35,7 @@ pub(crate) struct Rig {
     pub(crate) limits: Limits,
     ledger: Arc<Mutex<Vec<String>>>,
     tune: Box<dyn Fn(Builder) -> Builder + Send + Sync>,
+    shape: Box<dyn Fn(Agent) -> Agent + Send + Sync>,
 }
 
 /// One life of a supervisor.
@@ -49,7 +50,14 @@ impl Rig {
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
     {
         let (model, limits) = (ScriptedModel::new(script), Limits::default().max_spawn_depth(2));
-        Self { open: in_memory(), model, limits, ledger: Arc::default(), tune: Box::new(|builder| builder) }
+        Self {
+            open: in_memory(),
+            model,
+            limits,
+            ledger: Arc::default(),
+            tune: Box::new(|builder| builder),
+            shape: Box::new(|agent| agent),
+        }
     }
 
     /// A model that takes so many seconds over each reply.
@@ -71,9 +79,16 @@ impl Rig {
         Self { tune: Box::new(tune), ..self }
     }
 
+    /// Changes the agent `main`.
+    pub(crate) fn shaped(self, shape: impl Fn(Agent) -> Agent + Send + Sync + 'static) -> Self {
+        Self { shape: Box::new(shape), ..self }
+    }
+
     /// It has `look`, which is replay-safe, and `change`, which is not.
     pub(crate) fn agent(&self) -> Agent {
-        Agent::new(self.model.clone()).tool(self.probe("look", true)).tool(self.probe("change", false))
+        (self.shape)(
+            Agent::new(self.model.clone()).tool(self.probe("look", true)).tool(self.probe("change", false)),
+        )
     }
 
     pub(crate) fn probe(&self, name: &'static str, replay_safe: bool) -> Probe {

@@ -1,6 +1,5 @@
 //! A session in memory: decide, commit, apply, then start the effects.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -9,36 +8,38 @@ use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
 
+use super::worker::Function;
 use super::{Activation, Exit, Hint, Message, Report};
 use crate::catalog::Menu;
-use crate::machine::{Decision, Effect, Inbox, Input, Job, Machine, Record, Situation, ToolOutcome};
-use crate::runtime::budget::Reservation;
+use crate::machine::{Census, Decision, Effect, Inbox, Input, Machine, Record, Situation};
 use crate::runtime::journal::{Sequel, Step};
 use crate::runtime::lane::Slot;
-use crate::runtime::model_call::{Caller, Release, Returned};
-use crate::runtime::tool_call::ToolRun;
-use crate::runtime::{encode, encode_post, panic_message};
-use crate::store::{Commit, Receipt, Refusal, Scope, Write};
-use crate::{Status, Timestamp, ToolCall, Wait};
+use crate::runtime::ledger::Reservation;
+use crate::runtime::model_call::{Release, Returned};
+use crate::runtime::shared_budget::account_of;
+use crate::runtime::{encode, encode_post};
+use crate::store::{Ack, Commit, Refusal, Scope, Write};
+use crate::{Error, Spend, Status, Timestamp, Wait};
 
 pub(in crate::runtime) struct Session {
-    activation: Arc<Activation>,
-    myself: ActorRef<Message>,
-    machine: Machine,
-    menu: Arc<Menu>,
-    inbox: Inbox,
+    pub(super) activation: Arc<Activation>,
+    pub(super) myself: ActorRef<Message>,
+    pub(super) machine: Machine,
+    pub(super) menu: Arc<Menu>,
+    pub(super) inbox: Inbox,
     /// The number of its last record.
     seq: u64,
     records_since_snapshot: u64,
     slot: Option<Slot>,
     is_in_queue: bool,
-    in_flight: usize,
+    pub(super) in_flight: usize,
     /// Cancels the calls in flight.
-    flight: CancellationToken,
+    pub(super) flight: CancellationToken,
     hold: Hold,
-    last_key: Arc<Mutex<Option<String>>>,
+    pub(super) last_key: Arc<Mutex<Option<String>>>,
+    /// A worker's, while it runs.
+    pub(super) function: Option<Function>,
     alarm: Option<Timestamp>,
     /// Its last decision knew that the supervisor is stopping.
     is_stopping: bool,
@@ -57,17 +58,18 @@ enum Hold {
 }
 
 impl Session {
-    /// `None` if it has ended.
+    /// `None` if it has settled.
     pub(super) async fn load(
         activation: Arc<Activation>,
         myself: ActorRef<Message>,
     ) -> Result<Option<Self>, Exit> {
-        let Activation { runtime, session: id, .. } = &*activation;
-        let Some(stored) = runtime.store.load(*id).await?.filter(|stored| stored.row.status != Status::Ended)
+        let Activation { runtime, tree, session: id, .. } = &*activation;
+        let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
         else {
             return Ok(None);
         };
         let spec = stored.row.spec;
+        tree.open_accounts(runtime, &spec).await?;
         let (mut machine, log) = match stored.snapshot.map(|bytes| Machine::from_snapshot(&spec, &bytes)) {
             Some(Some(machine)) => (machine, stored.tail),
             Some(None) => (Machine::new(spec), runtime.store.log(Scope::Session(*id), 0, usize::MAX).await?),
@@ -91,6 +93,7 @@ impl Session {
             in_flight: 0,
             hold: Hold::None,
             last_key: Arc::default(),
+            function: None,
             alarm: None,
             is_stopping: false,
         }))
@@ -107,7 +110,10 @@ impl Session {
     /// Whether it could leave memory and lose nothing. One with attempts against it stays, so that a
     /// clean shutdown finds it and clears them.
     pub(super) fn is_at_rest(&self) -> bool {
-        self.slot.is_none() && matches!(self.hold, Hold::None) && self.machine.progress().attempts == 0
+        self.slot.is_none()
+            && self.in_flight == 0
+            && matches!(self.hold, Hold::None)
+            && self.machine.progress().attempts == 0
     }
 
     pub(super) async fn take_hint(&mut self, hint: Hint) -> Result<(), Exit> {
@@ -126,17 +132,18 @@ impl Session {
             Report::Model(returned) => {
                 self.in_flight -= 1;
                 let Returned { outcome, reservations, release } = *returned;
-                let effects = self.decide_and_commit(&Input::Model(outcome)).await?;
+                let (effects, _) = self.decide_and_commit(&Input::Model(outcome)).await?;
                 drop(reservations);
                 release.into_iter().for_each(|release| self.stand_in_line(release));
                 self.act(effects);
                 Ok(())
             }
-            Report::ModelPanicked(cause) => Err(Exit::ModelPanicked(cause)),
-            Report::Tool(call, outcome) => {
-                self.in_flight -= 1;
-                self.step(&Input::Tool(call, outcome)).await
+            Report::Panicked(cause) => Err(Exit::Panicked(cause)),
+            Report::Landed(input) => {
+                (self.in_flight, self.function) = (self.in_flight - 1, None);
+                self.step(&input).await
             }
+            Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
                 self.hold = reservation.map(Hold::Granted).unwrap_or_default();
                 self.step(&Input::Released).await
@@ -145,31 +152,38 @@ impl Session {
     }
 
     pub(super) async fn step(&mut self, input: &Input) -> Result<(), Exit> {
-        let effects = self.decide_and_commit(input).await?;
-        self.act(effects);
-        Ok(())
+        self.step_for_verdicts(input).await.map(drop)
     }
 
-    async fn read_inbox(&mut self) -> Result<(), Exit> {
+    pub(super) async fn step_for_verdicts(&mut self, input: &Input) -> Result<Vec<Result<(), Error>>, Exit> {
+        let (effects, verdicts) = self.decide_and_commit(input).await?;
+        self.act(effects);
+        Ok(verdicts)
+    }
+
+    pub(super) async fn read_inbox(&mut self) -> Result<(), Exit> {
         let Activation { runtime, session: id, .. } = &*self.activation;
         Ok(self.inbox.read(*id, &runtime.store.inbox(*id, self.inbox.seen).await?)?)
     }
 
     /// If mail wins the race to the store, the same input is decided again with that mail in view.
-    async fn decide_and_commit(&mut self, input: &Input) -> Result<Vec<Effect>, Exit> {
-        let activation = Arc::clone(&self.activation);
+    async fn decide_and_commit(
+        &mut self,
+        input: &Input,
+    ) -> Result<(Vec<Effect>, Vec<Result<(), Error>>), Exit> {
+        let (activation, spec) = (Arc::clone(&self.activation), Arc::clone(self.machine.spec()));
         let Activation { runtime, tree, .. } = &*activation;
         loop {
             let now = Timestamp::now();
             self.is_stopping = runtime.is_stopping();
             let (mut decision, births) =
-                tree.decide(|agents| self.machine.decide(input, self.situation(now, agents)));
-            let effects = std::mem::take(&mut decision.effects);
+                tree.ledger.decide(&spec, |census| self.machine.decide(input, self.situation(now, census)));
+            let sequel = (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.verdicts));
             match self.commit(decision, now).await? {
                 Ok(()) => {
                     births.keep();
                     self.set_alarm(self.machine.alarm(now));
-                    return Ok(effects);
+                    return Ok(sequel);
                 }
                 Err(Refusal::Unread) => self.read_inbox().await?,
                 Err(refusal) => {
@@ -182,7 +196,7 @@ impl Session {
         }
     }
 
-    fn situation(&self, now: Timestamp, agents: u32) -> Situation<'_> {
+    fn situation(&self, now: Timestamp, census: Census) -> Situation<'_> {
         Situation {
             now,
             inbox: &self.inbox,
@@ -191,7 +205,8 @@ impl Session {
             has_slot: self.slot.is_some(),
             busy: self.in_flight > 0,
             stopping: self.is_stopping,
-            agents,
+            is_parked: self.function.as_ref().is_some_and(|function| function.is_parked),
+            census,
         }
     }
 
@@ -201,7 +216,13 @@ impl Session {
         }
         let Activation { runtime, tree, session, has_committed, .. } = &*self.activation;
         let records: Arc<[Record]> = decision.records.into();
-        let tokens = decision.progress.charged_tokens() - self.machine.progress().charged_tokens();
+        let (spec, agents) =
+            (Arc::clone(self.machine.spec()), u32::try_from(decision.children.len()).unwrap_or(u32::MAX));
+        let charge = Spend { agents, ..decision.progress.charged() - self.machine.progress().charged() };
+        let accounts = spec
+            .subtree_accounts()
+            .map(|top| top.to_string())
+            .chain(spec.shared_budget.as_deref().map(account_of));
         let is_due =
             decision.status != Status::Ended && self.machine.wants_snapshot(self.records_since_snapshot);
         let commit = Commit {
@@ -217,14 +238,18 @@ impl Session {
             children: decision.children,
             status: decision.status,
             progress: decision.progress,
+            charge,
+            accounts: accounts.filter(|_| charge != Spend::default()).collect(),
+            releases_hold: spec.shared_budget.is_some() && records.iter().any(Record::closes_call),
+            deletes: decision.deletes,
             closes: decision.closes,
             spec: decision.spec,
             snapshot: is_due.then(|| self.machine.snapshot()).flatten(),
         };
         let mail = decision.mail.into_iter().map(|(_, mail)| mail).collect();
-        let step = Step { tree: Arc::clone(tree), records: Arc::clone(&records), mail, tokens };
+        let step = Step { tree: Arc::clone(tree), records: Arc::clone(&records), mail, spec };
         self.seq = match runtime.submit(Write::Commit(Box::new(commit)), Sequel::Step(step)).await? {
-            Ok(Receipt::Committed { seq, .. }) => seq,
+            Ok(Ack::Committed { seq, .. }) => seq,
             Ok(_) => return Err(runtime.why_stopped().into()),
             Err(refusal) => return Ok(Err(refusal)),
         };
@@ -265,6 +290,8 @@ impl Session {
         }
         if status != Status::Running {
             self.slot = None;
+        } else if let Some(function) = &mut self.function {
+            function.resume();
         }
         if status == Status::Queued && !self.is_in_queue && !self.is_stopping {
             self.is_in_queue = true;
@@ -272,56 +299,9 @@ impl Session {
         }
     }
 
-    fn start(&mut self, effect: Effect) {
-        match effect {
-            Effect::Abort => self.flight.cancel(),
-            Effect::CallModel { estimate } => self.call_model(estimate, Caller::ask),
-            Effect::Compact { cause, window, estimate } => {
-                self.call_model(estimate, move |caller, held| caller.compact(cause, window, held));
-            }
-            Effect::RunTool(call, job) => self.run_tool(call, job),
-        }
-    }
-
-    fn call_model<F: Future<Output = Returned> + Send + 'static>(
-        &mut self,
-        estimate: u64,
-        call: impl FnOnce(Caller, Option<Reservation>) -> F,
-    ) {
-        let held = match std::mem::take(&mut self.hold) {
-            Hold::Granted(reservation) => Some(reservation),
-            _ => None,
-        };
-        let caller = Caller {
-            runtime: Arc::clone(&self.activation.runtime),
-            tree: Arc::clone(&self.activation.tree),
-            spec: Arc::clone(self.machine.spec()),
-            menu: Arc::clone(&self.menu),
-            history: self.machine.history().clone(),
-            routing: self.machine.routing().clone(),
-            estimate,
-            output_allowance: self.machine.output_allowance(),
-            last_key: Arc::clone(&self.last_key),
-            cancel: self.flight.clone(),
-        };
-        let span = tracing::debug_span!("model", session = %self.activation.session);
-        let report = AssertUnwindSafe(call(caller, held)).catch_unwind().map(|result| match result {
-            Ok(returned) => Report::Model(Box::new(returned)),
-            Err(panic) => Report::ModelPanicked(panic_message(&*panic).into()),
-        });
-        self.fly(report.instrument(span));
-    }
-
-    fn run_tool(&mut self, call: Arc<ToolCall>, job: Job) {
-        let (runtime, tree) = (Arc::clone(&self.activation.runtime), Arc::clone(&self.activation.tree));
-        let (spec, cancel) = (Arc::clone(self.machine.spec()), self.flight.clone());
-        let (id, span) = (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
-        // `run` catches a panic in the call; this catches one in dropping a cancelled call.
-        let run = AssertUnwindSafe(ToolRun { runtime, tree, spec, call, job, cancel }.run()).catch_unwind();
-        self.fly(
-            run.map(move |result| Report::Tool(id, result.unwrap_or(ToolOutcome::Aborted(None))))
-                .instrument(span),
-        );
+    /// What it had reserved while it queued.
+    pub(super) fn take_reservation(&mut self) -> Option<Reservation> {
+        if let Hold::Granted(reservation) = std::mem::take(&mut self.hold) { Some(reservation) } else { None }
     }
 
     fn stand_in_line(&mut self, release: Release) {
@@ -330,15 +310,5 @@ impl Session {
             release.map(move |freed| drop(myself.cast(Message::Report(Report::Released(freed))))),
         );
         self.hold = Hold::InLine { _waiter: AbortOnDropHandle::new(waiter) };
-    }
-
-    /// The call's future is gone by the time it reports, so its report means that it has stopped.
-    fn fly(&mut self, call: impl Future<Output = Report> + Send + 'static) {
-        self.in_flight += 1;
-        let myself = self.myself.clone();
-        self.activation.runtime.calls.spawn(self.activation.calls.track_future(async move {
-            let report = call.await;
-            let _ = myself.cast(Message::Report(report));
-        }));
     }
 }

@@ -1,0 +1,75 @@
+use serde::Serialize;
+
+use crate::outcome::display_as_stored;
+use crate::runtime::POLL_INTERVAL;
+use crate::{Error, EventKind, Handle};
+
+/// Proof that a steer, a message or an answer is stored, and the way to learn what became of it.
+#[derive(Clone, Debug)]
+pub struct Receipt {
+    pub(super) handle: Handle,
+    pub(super) id: u64,
+}
+
+/// What has become of a steer, a message or an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Delivery {
+    /// It waits in the inbox.
+    Stored,
+    /// It is in the session's history.
+    Applied,
+    /// A later steer took its place.
+    Superseded,
+    /// The session ended, or its question was settled, before it was read.
+    TooLate,
+}
+
+display_as_stored!(Delivery);
+
+impl Receipt {
+    /// Its number in its session, which the events carry and [`Handle::receipt`] takes.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// What has become of it so far.
+    pub async fn delivery(&self) -> Result<Delivery, Error> {
+        let waiting = self.handle.runtime().store.inbox(self.handle.id(), self.id.saturating_sub(1)).await?;
+        if waiting.first().is_some_and(|letter| letter.id == self.id) {
+            return Ok(Delivery::Stored);
+        }
+        let fates = self.handle.log().await?.into_iter().rev().filter_map(|event| match event.kind {
+            EventKind::Received { receipt: Some(receipt), .. }
+            | EventKind::Steered { receipt, .. }
+            | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
+            EventKind::Superseded { receipt, too_late, .. }
+            | EventKind::Cleared { receipt, too_late, .. } => {
+                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))
+            }
+            _ => None,
+        });
+        let fate = fates.into_iter().find(|(receipt, _)| *receipt == self.id).map(|(_, fate)| fate);
+        fate.ok_or_else(|| Error::Invalid(format!("{} has no receipt {}", self.handle.spec.key, self.id)))
+    }
+
+    /// Waits until it has left the inbox.
+    pub async fn wait(&self) -> Result<Delivery, Error> {
+        let receipt = self.clone();
+        self.handle
+            .without_slot(async move {
+                let runtime = receipt.handle.runtime();
+                loop {
+                    match receipt.delivery().await? {
+                        Delivery::Stored => tokio::select! {
+                            () = tokio::time::sleep(POLL_INTERVAL) => {}
+                            () = runtime.stopped() => return Err(runtime.why_stopped()),
+                        },
+                        fate => return Ok(fate),
+                    }
+                }
+            })
+            .await
+    }
+}

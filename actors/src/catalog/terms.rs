@@ -1,0 +1,229 @@
+//! From what a spawn asks for to the spec that is stored. A model, a worker and an embedder all come this way.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use wildmatch::WildMatch;
+
+use super::builtin::Builtin;
+use super::{Catalog, EXEC, menu};
+use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, check_text};
+use crate::machine::{Attachments, Birth};
+use crate::time::millis;
+use crate::{Budget, Error, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
+
+/// What a spawn asks for. What it leaves out comes from the agent, the parent or the limits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Terms {
+    pub(crate) agent: String,
+    pub(crate) task: String,
+    /// The last part of a root's key.
+    pub(crate) name: Option<String>,
+    pub(crate) label: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) thinking: Option<Thinking>,
+    pub(crate) settings: Settings,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) lane: Option<String>,
+    pub(crate) budget: Option<Budget>,
+    pub(crate) shared_budget: Option<String>,
+    pub(crate) output_schema: Option<Value>,
+    pub(crate) check: Option<String>,
+    pub(crate) worktree: bool,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) stays_open: bool,
+    pub(crate) is_attended: bool,
+    pub(crate) is_quiet: bool,
+    pub(crate) is_disposable: bool,
+    pub(crate) attachments: Attachments,
+}
+
+impl Catalog {
+    pub(crate) fn resolve(
+        &self,
+        mut terms: Terms,
+        id: SessionId,
+        parent: Option<&Spec>,
+        now: Timestamp,
+    ) -> Result<Birth, Error> {
+        self.vet(&mut terms, parent)?;
+        let is_worker = self.workers.contains_key(&terms.agent);
+        let agent = if is_worker { None } else { Some(self.agent(&terms.agent)?) };
+        let mut lineage = parent.map(|parent| parent.lineage.clone()).unwrap_or_default();
+        if let Some(parent) = parent.filter(|parent| !parent.is_worker) {
+            lineage.retain(|ancestor| *ancestor != parent.agent);
+            lineage.push(parent.agent.clone());
+        }
+        // A child of its parent's own agent takes after its parent, which may have been given another model.
+        let other = agent.filter(|_| parent.is_none_or(|parent| parent.agent != terms.agent));
+        let for_children =
+            || lineage.iter().rev().find_map(|name| self.agents.get(name)?.subagent_model.as_deref());
+        let model = other
+            .and_then(|agent| agent.own_model())
+            .or_else(for_children)
+            .or(parent.map(|parent| parent.model.as_str()));
+
+        let mut spec = Spec {
+            id,
+            key: match (parent, &terms.name) {
+                (Some(_), _) => format!("agent:{}:subagent:{id}", terms.agent),
+                (None, Some(name)) => format!("agent:{}:{name}", terms.agent),
+                (None, None) => format!("agent:{}:{id}", terms.agent),
+            },
+            tree: parent.map_or(id, |parent| parent.tree),
+            parent: parent.map(|parent| parent.id),
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            ordinal: 0,
+            created_at: now,
+            task: std::mem::take(&mut terms.task),
+            agent: terms.agent.clone(),
+            model: model.unwrap_or_default().into(),
+            label: terms.label.take(),
+            is_worker,
+            lineage,
+            tools: parent.and_then(|parent| parent.tools.clone()),
+            thinking: other.and_then(|agent| agent.thinking).or(parent.and_then(|parent| parent.thinking)),
+            settings: parent.map(|parent| parent.settings.clone()).unwrap_or_default(),
+            lane: terms.lane.take().or_else(|| agent?.lane.clone()),
+            timeout_ms: None,
+            budget: Budget::default(),
+            budgeted_ancestors: parent.into_iter().flat_map(Spec::subtree_accounts).collect(),
+            shared_budget: parent.map_or(terms.shared_budget.take(), |parent| parent.shared_budget.clone()),
+            output_schema: None,
+            check: None,
+            worktree: terms.worktree,
+            on_failure: terms.on_failure,
+            stays_open: terms.stays_open,
+            is_attended: false,
+            is_quiet: terms.is_quiet,
+            is_disposable: terms.is_disposable,
+            round: 0,
+        };
+        if let Some(patterns) = &terms.tools {
+            spec.tools = Some(self.narrow(&spec, patterns)?);
+        }
+        self.amend(&mut spec, &terms)?;
+        let is_narrowed_away = parent
+            .and_then(|parent| parent.tools.as_ref())
+            .is_some_and(|tools| !tools.iter().any(|tool| tool == EXEC));
+        if spec.check.is_some() && is_narrowed_away {
+            return Err(no_exec());
+        }
+        Ok(Birth { spec, attachments: terms.attachments })
+    }
+
+    /// Refuses what is too large or makes no sense, and takes keys out of the rest.
+    pub(crate) fn vet(&self, terms: &mut Terms, parent: Option<&Spec>) -> Result<(), Error> {
+        let invalid = |message: String| Err(Error::Invalid(message));
+        let most = self.limits.max_spawn_depth;
+        if let Some(depth) = parent.map(|parent| parent.depth).filter(|depth| *depth >= most) {
+            return Err(Error::Forbidden(format!(
+                "a session at depth {depth} cannot spawn: max_spawn_depth is {most}"
+            )));
+        }
+        check_text("task", &terms.task)?;
+        if terms.task.len() + terms.attachments.text.len() > MAX_TEXT_BYTES {
+            return Err(Error::TooLarge { what: "task with its attachments" });
+        }
+        if terms.attachments.images.len() > MAX_IMAGES {
+            return invalid(format!("a task may have at most {MAX_IMAGES} images"));
+        }
+        terms.label.iter().try_for_each(|label| check_name("label", label))?;
+        terms.name.iter().chain(&terms.shared_budget).try_for_each(|name| check_name("name or key", name))?;
+        if let Some(lane) = terms.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
+            return invalid(format!(
+                "there is no lane `{lane}`; the lanes are: {:?}",
+                self.lanes.keys().collect::<Vec<_>>()
+            ));
+        }
+        if parent.is_some() && terms.shared_budget.is_some() {
+            return invalid("only a root can be given a shared budget; its descendants spend it too".into());
+        }
+        let sizes = terms
+            .output_schema
+            .iter()
+            .map(|schema| schema.to_string().len())
+            .chain(terms.check.iter().map(String::len));
+        if sizes.max() > Some(MAX_SCHEMA_BYTES) {
+            return invalid(format!("a schema or a check may have at most {MAX_SCHEMA_BYTES} bytes"));
+        }
+        terms.check.iter().try_for_each(|check| check_text("check", check))?;
+        terms.output_schema.iter().try_for_each(schema::vet).map_err(Error::Invalid)?;
+        if let Some(worker) = self.workers.get(&terms.agent) {
+            (worker.vet)(&terms.task).map_err(Error::Invalid)?;
+            if terms.stays_open || terms.attachments != Attachments::default() {
+                return invalid(format!(
+                    "`{}` is a worker, which takes one input and no follow-ups or attachments",
+                    terms.agent
+                ));
+            }
+        }
+        let texts = terms.settings.values_mut().chain(&mut terms.label).chain(&mut terms.check);
+        texts
+            .chain([&mut terms.task, &mut terms.attachments.text])
+            .for_each(|text| self.secrets.redact(text));
+        Ok(())
+    }
+
+    /// Applies the terms that a later task or a retry may change too.
+    pub(crate) fn amend(&self, spec: &mut Spec, terms: &Terms) -> Result<(), Error> {
+        let terms = terms.clone();
+        spec.model = terms.model.unwrap_or_else(|| spec.model.clone());
+        spec.thinking = terms.thinking.or(spec.thinking);
+        spec.settings.extend(terms.settings);
+        spec.budget = terms.budget.unwrap_or(spec.budget);
+        (spec.output_schema, spec.check, spec.is_attended) =
+            (terms.output_schema, terms.check, terms.is_attended);
+        let asked = terms.timeout.map(millis).or(spec.timeout_ms).filter(|ms| *ms > 0);
+        spec.timeout_ms = asked.into_iter().chain(spec.parent.and(self.limits.run_timeout).map(millis)).min();
+
+        if spec.model.is_empty() && !spec.is_worker {
+            return Err(Error::Invalid(format!(
+                "the agent `{}` has no model, and none was given",
+                spec.agent
+            )));
+        }
+        spec.model = self.check(spec)?;
+        if spec.check.is_some() && self.checker(spec).is_none() {
+            return Err(no_exec());
+        }
+        let has_max_cost = spec.budget.max_cost.or(self.limits.budget.max_cost).is_some();
+        if has_max_cost && !spec.is_worker && self.model(spec, &spec.model)?.price().is_none() {
+            return Err(Error::UnusableModel {
+                name: spec.model.clone(),
+                cause: crate::budget::NO_PRICE.into(),
+            });
+        }
+        Ok(())
+    }
+
+    /// The tools that the patterns pick from those that the session would have had.
+    fn narrow(&self, spec: &Spec, patterns: &[String]) -> Result<Vec<String>, Error> {
+        let mut names: Vec<&str> =
+            self.kin(spec).flat_map(|agent| &agent.tools).map(|tool| tool.definition.name.as_str()).collect();
+        names.extend(Builtin::ALL.map(Builtin::name));
+        names.sort_unstable();
+        names.dedup();
+        names.retain(|name| {
+            self.kin(spec).all(|agent| menu::has(agent, name))
+                && spec.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == name))
+        });
+        let matches =
+            |pattern: &str, name: &str| WildMatch::new_case_insensitive(pattern.trim()).matches(name);
+        if let Some(pattern) =
+            patterns.iter().find(|pattern| !names.iter().any(|name| matches(pattern, name)))
+        {
+            return Err(Error::Forbidden(format!(
+                "`tools` can only narrow, and `{pattern}` is none of: {}",
+                names.join(", ")
+            )));
+        }
+        names.retain(|name| patterns.iter().any(|pattern| matches(pattern, name)));
+        Ok(names.into_iter().map(Into::into).collect())
+    }
+}
+
+fn no_exec() -> Error {
+    Error::Forbidden(format!("a check is a command, and whoever asks for one must have the tool `{EXEC}`"))
+}

@@ -1,0 +1,113 @@
+//! Starting what a decision calls for. Each call is a task that reports back when nothing of it is left.
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use tracing::Instrument;
+
+use super::live::Session;
+use super::{Message, Report};
+use crate::ToolCall;
+use crate::machine::{Effect, Input, Job, ToolOutcome, Verdict};
+use crate::runtime::ledger::Reservation;
+use crate::runtime::model_call::{Caller, Returned};
+use crate::runtime::tool_call::ToolRun;
+use crate::runtime::{checking, panic_message};
+
+impl Session {
+    pub(super) fn start(&mut self, effect: Effect) {
+        let (runtime, spec) = (Arc::clone(&self.activation.runtime), Arc::clone(self.machine.spec()));
+        match effect {
+            Effect::Abort => self.flight.cancel(),
+            Effect::CallModel { estimate } => self.call_model(estimate, Caller::ask),
+            Effect::Compact { cause, window, estimate } => {
+                self.call_model(estimate, move |caller, held| caller.compact(cause, window, held));
+            }
+            Effect::RunTool(call, job) => {
+                let (id, span) =
+                    (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
+                let run = self.tool_run()(call, job).run().map(move |outcome| Input::Tool(id, outcome));
+                // `run` catches a panic in the call; this is for one in dropping a cancelled call.
+                self.fly_or(run.instrument(span), move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
+            }
+            Effect::Check(answer) => {
+                let run = self.tool_run();
+                let check =
+                    async move { Input::Verdict(checking::check(&runtime, &spec, &answer, run).await) };
+                self.fly_or(check, |cause| {
+                    Input::Verdict(Verdict::Refused(format!("the check crashed: {cause}")))
+                });
+            }
+            Effect::OpenWorktree => {
+                let open = async move {
+                    let worktrees =
+                        runtime.catalog.worktrees.as_ref().ok_or("worktrees are not available here")?;
+                    worktrees
+                        .open(&spec)
+                        .await
+                        .map_err(|error| runtime.catalog.secrets.redacted(error.to_string()))
+                };
+                self.fly_or(open.map(Input::WorktreeOpened), |cause| Input::WorktreeOpened(Err(cause)));
+            }
+            Effect::CloseWorktree => {
+                let close = async move { runtime.catalog.worktrees.as_ref()?.close(&spec).await };
+                self.fly_or(close.map(Input::WorktreeClosed), |_| Input::WorktreeClosed(None));
+            }
+            Effect::RunWorker { checkpoint, instruction } => self.run_function(checkpoint, instruction),
+        }
+    }
+
+    fn call_model<F: Future<Output = Returned> + Send + 'static>(
+        &mut self,
+        estimate: u64,
+        call: impl FnOnce(Caller, Option<Reservation>) -> F,
+    ) {
+        let caller = Caller {
+            runtime: Arc::clone(&self.activation.runtime),
+            tree: Arc::clone(&self.activation.tree),
+            spec: Arc::clone(self.machine.spec()),
+            menu: Arc::clone(&self.menu),
+            history: self.machine.history().clone(),
+            routing: self.machine.routing().clone(),
+            estimate,
+            output_allowance: self.machine.output_allowance(),
+            last_key: Arc::clone(&self.last_key),
+            cancel: self.flight.clone(),
+        };
+        let span = tracing::debug_span!("model", session = %self.activation.session);
+        let call = call(caller, self.take_reservation()).map(|returned| Report::Model(Box::new(returned)));
+        self.fly(call.instrument(span), Report::Panicked);
+    }
+
+    fn tool_run(&self) -> impl FnOnce(Arc<ToolCall>, Job) -> ToolRun + use<> {
+        let (runtime, tree) = (Arc::clone(&self.activation.runtime), Arc::clone(&self.activation.tree));
+        let (spec, cancel) = (Arc::clone(self.machine.spec()), self.flight.clone());
+        let memos = Arc::clone(&self.machine.history().memos);
+        move |call, job| ToolRun { runtime, tree, spec, call, job, memos, cancel }
+    }
+
+    fn fly_or(
+        &mut self,
+        call: impl Future<Output = Input> + Send + 'static,
+        on_panic: impl FnOnce(String) -> Input + Send + 'static,
+    ) {
+        self.fly(call.map(Report::Landed), |cause| Report::Landed(on_panic(cause)));
+    }
+
+    /// The call's future is gone by the time it reports, so its report means that it has stopped.
+    pub(super) fn fly(
+        &mut self,
+        call: impl Future<Output = Report> + Send + 'static,
+        on_panic: impl FnOnce(String) -> Report + Send + 'static,
+    ) {
+        self.in_flight += 1;
+        let myself = self.myself.clone();
+        self.activation.runtime.calls.spawn(self.activation.calls.track_future(async move {
+            let report = AssertUnwindSafe(call).catch_unwind().await;
+            let _ = myself.cast(Message::Report(
+                report.unwrap_or_else(|panic| on_panic(panic_message(&*panic).into())),
+            ));
+        }));
+    }
+}

@@ -1,0 +1,92 @@
+use std::fmt;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::{Arguments, Tool, ToolContext, ToolDefinition};
+use crate::BoxError;
+
+type Function =
+    dyn Fn(Arguments<'_>, ToolContext) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
+
+/// A tool made of a struct and a function.
+///
+/// ```
+/// use broodline_actors::{Agent, FnTool};
+///
+/// #[derive(serde::Deserialize, schemars::JsonSchema)]
+/// struct Sum {
+///     /// The numbers to add
+///     terms: Vec<f64>,
+/// }
+///
+/// let add = FnTool::new("add", "Add numbers.", |_cx, sum: Sum| async move { Ok(sum.terms.iter().sum::<f64>()) });
+/// let agent = Agent::default().tool(add.safe_to_replay());
+/// ```
+pub struct FnTool {
+    definition: ToolDefinition,
+    replay_safe: bool,
+    function: Box<Function>,
+}
+
+impl FnTool {
+    /// The schema is derived from `A`. The model is shown the output as JSON, or as it is if it is a string.
+    pub fn new<A, O, F>(
+        name: impl Into<String>,
+        description: impl Into<String>,
+        function: impl Fn(ToolContext, A) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        A: DeserializeOwned + JsonSchema,
+        O: Serialize,
+        F: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        let function = move |arguments: Arguments<'_>, cx| {
+            let call = arguments.parse().map(|arguments| function(cx, arguments));
+            async move {
+                let output = call?.await?;
+                Ok(match serde_json::to_value(output)? {
+                    Value::String(text) => text,
+                    other => other.to_string(),
+                })
+            }
+            .boxed()
+        };
+        Self {
+            definition: ToolDefinition::of::<A>(name, description),
+            replay_safe: false,
+            function: Box::new(function),
+        }
+    }
+
+    /// Says that a call [may run twice](Tool::replay_safe) without harm.
+    pub fn safe_to_replay(self) -> Self {
+        Self { replay_safe: true, ..self }
+    }
+}
+
+#[async_trait]
+impl Tool for FnTool {
+    fn definition(&self) -> ToolDefinition {
+        self.definition.clone()
+    }
+
+    fn replay_safe(&self) -> bool {
+        self.replay_safe
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        (self.function)(arguments, cx.clone()).await
+    }
+}
+
+impl fmt::Debug for FnTool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FnTool").field("name", &self.definition.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,111 @@
+//! From the flags and the config to the spawn of a root.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use broodline::limits::MAX_SCHEMA_BYTES;
+use broodline::tools::Workspace;
+use broodline::{BoxError, Model, Row, Settings, Spawn, Supervisor, Thinking};
+use serde_json::Value;
+
+use super::arguments::TaskOptions;
+use super::stop::Stop;
+use super::terminal;
+use crate::config::{Config, FILE_NAME, Providers, base_url_setting};
+
+pub(super) struct Launch {
+    pub(super) agent: String,
+    pub(super) model: String,
+    pub(super) settings: Settings,
+    pub(super) schema: Option<Value>,
+    pub(super) is_priced: bool,
+    thinking: Option<Thinking>,
+}
+
+impl Launch {
+    /// A session that is continued keeps its workspace, and its model unless another is given.
+    pub(super) fn new(config: &Config, options: &TaskOptions, earlier: Option<&Row>) -> Result<Self, Stop> {
+        let stored_model = earlier.map(|row| row.spec.model.clone());
+        let model = options.model.clone().or(stored_model).or(config.model_of(&options.agent)).ok_or_else(|| {
+            Stop::Usage(format!("no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"))
+        })?;
+        let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;
+        warn_of_unusable_fallbacks(config, &model, &settings);
+        let (source, path) = config.source.setting();
+        settings.insert(source.into(), as_text(path)?.into());
+        if earlier.is_none() {
+            settings.insert(
+                Workspace::SETTING.into(),
+                as_text(&config.workspace_folder().map_err(Stop::Usage)?)?.into(),
+            );
+        }
+        let schema = options.schema.as_deref().map(read_schema).transpose()?;
+        let is_priced =
+            Providers::new(config).model(&model, &settings).ok().is_none_or(|model| model.price().is_some());
+        Ok(Self {
+            is_priced,
+            agent: options.agent.clone(),
+            model,
+            settings,
+            schema,
+            thinking: options.thinking,
+        })
+    }
+
+    /// Without the schema, which is not for every root.
+    pub(super) fn spawn(&self, supervisor: &Supervisor, task: String) -> Spawn {
+        let spawn = supervisor.spawn(&self.agent, task).model(&self.model);
+        let spawn = self.settings.iter().fold(spawn, |spawn, (name, value)| spawn.setting(name, value));
+        self.thinking.into_iter().fold(spawn, Spawn::thinking)
+    }
+}
+
+fn read_schema(given: &str) -> Result<Value, Stop> {
+    let is_inline = given.trim_start().starts_with('{');
+    let read = || -> Result<Value, BoxError> {
+        // Room for a file's indentation, which the kernel's limit does not count.
+        let most = 10 * MAX_SCHEMA_BYTES as u64;
+        let text =
+            if is_inline { given.into() } else { io::read_to_string(File::open(given)?.take(most + 1))? };
+        if text.len() as u64 > most {
+            return Err(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes").into());
+        }
+        Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
+    };
+    read().map_err(|cause| {
+        Stop::Usage(format!("cannot use the schema {}: {cause}", if is_inline { "given" } else { given }))
+    })
+}
+
+/// The model's name, and the setting that `--base-url` comes to.
+fn locate_model(
+    config: &Config,
+    model: String,
+    base_url: Option<String>,
+) -> Result<(String, Settings), Stop> {
+    let Some(base_url) = base_url else { return Ok((model, Settings::new())) };
+    if base_url.contains(['@', '?']) {
+        let fault = "--base-url is stored with the tree, so it cannot hold a password or a query; put that URL in the config";
+        return Err(Stop::Usage(fault.into()));
+    }
+    // A bare id at an address of the user's own must not take its maker's key there.
+    let model =
+        if model.contains('/') || config.is_alias(&model) { model } else { format!("custom/{model}") };
+    let (provider, _) = config.split_model(&model).map_err(Stop::Usage)?;
+    Ok((model, [(base_url_setting(&provider), base_url)].into()))
+}
+
+/// Now, and not on the bad day when one is needed.
+fn warn_of_unusable_fallbacks(config: &Config, model: &str, settings: &Settings) {
+    let providers = Providers::new(config);
+    for name in config.fallbacks().filter(|name| *name != model) {
+        if let Err(cause) = providers.model(name, settings) {
+            terminal::note(&format!("warning: cannot fall back to `{name}`: {cause}"));
+        }
+    }
+}
+
+fn as_text(path: &Path) -> Result<&str, Stop> {
+    path.to_str().ok_or_else(|| Stop::Usage(format!("the path {} is not UTF-8; rename it", path.display())))
+}

@@ -1,0 +1,181 @@
+//! Seeing one item through, whoever runs it and however far it had come.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use broodline::{Error, FailureKind, Handle, Outcome, Spawn, Supervisor, Timestamp};
+use serde_json::{Value, json};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::items::{Item, Source};
+use super::progress::Progress;
+use super::template;
+use crate::cli::arguments::MapOptions;
+use crate::cli::launch::Launch;
+use crate::cli::stop::Stop;
+use crate::cli::terminal;
+use crate::cli::totals::Total;
+
+pub(super) const LANE: &str = "map";
+
+pub(super) struct Batch {
+    /// Of its budget, and the start of its trees' keys.
+    pub(super) name: String,
+    pub(super) options: MapOptions,
+    pub(super) progress: Progress,
+    supervisor: Supervisor,
+    launch: Launch,
+    started_at: Timestamp,
+    jobs: Semaphore,
+    is_out_of_budget: AtomicBool,
+}
+
+pub(super) struct Finished {
+    pub(super) row: Value,
+    /// What the reducing agent is told of it.
+    pub(super) report: Value,
+}
+
+impl Batch {
+    pub(super) async fn open(
+        supervisor: Supervisor,
+        launch: Launch,
+        source: &Source,
+        options: MapOptions,
+        total: Option<usize>,
+    ) -> Result<Self, Stop> {
+        let command =
+            json!([options.template, source.identity(), launch.agent, launch.model, launch.settings]);
+        let name =
+            format!("map-{}", &digest(&options.name.as_ref().map_or(command, |name| json!(name)))[..12]);
+        let earlier = supervisor.shared_budget(&name).await?.map(|(budget, _)| budget);
+        let budget = options.terms.budget.over(earlier.unwrap_or_default());
+        if budget.max_cost.is_some() && !launch.is_priced {
+            return Err(Stop::Usage(format!(
+                "--max-cost needs a `price` for {} in the config",
+                launch.model
+            )));
+        }
+        if earlier != Some(budget) {
+            supervisor.set_shared_budget(&name, budget).await?;
+        }
+        let (jobs, progress) = (Semaphore::new(options.jobs.get()), Progress::new(total));
+        Ok(Self {
+            name,
+            options,
+            progress,
+            supervisor,
+            launch,
+            started_at: Timestamp::now(),
+            jobs,
+            is_out_of_budget: false.into(),
+        })
+    }
+
+    pub(super) fn is_out_of_budget(&self) -> bool {
+        self.is_out_of_budget.load(Ordering::Relaxed)
+    }
+
+    /// `None` if the budget ran out before its turn.
+    pub(super) async fn finish(
+        &self,
+        index: usize,
+        Item { line, value }: Item,
+    ) -> Result<Option<Finished>, Stop> {
+        let job = self.jobs.acquire().await.ok();
+        if self.is_out_of_budget() {
+            return Ok(None);
+        }
+        let item = value.clone().unwrap_or_default();
+        let spawned = match value.and_then(|item| template::task(&self.options.template, &item)) {
+            Ok(task) => match self.spawn_item(task, &item).await {
+                Err(error @ Error::TooLarge { .. }) => Err(error.to_string()),
+                spawned => Ok(spawned?),
+            },
+            Err(fault) => Err(fault),
+        };
+        let mut row = match spawned {
+            Ok(tree) => {
+                let (row, is_earlier) = self.see_through(&tree, job, self.launch.schema.is_some()).await?;
+                self.progress.count(row["end_reason"] == "complete", is_earlier);
+                row
+            }
+            Err(fault) => {
+                let message = line.map(|line| format!("line {line}: ")).unwrap_or_default() + &fault;
+                terminal::note(&format!("warning: {message}"));
+                self.progress.count(false, false);
+                json!({"end_reason": "error", "error": {"kind": "bad_row", "message": message}, "result": null})
+            }
+        };
+        let report = match row["end_reason"] == "complete" {
+            true => json!({"item": item, "result": row["result"]}),
+            false => json!({"item": item, "failed": row["error"].get("kind").unwrap_or(&row["end_reason"])}),
+        };
+        (row["index"], row["item"]) = (json!(index), item);
+        Ok(Some(Finished { row, report }))
+    }
+
+    fn spawn_item(&self, task: String, item: &Value) -> Spawn {
+        let check = self.options.terms.check.as_ref().map(|command| template::check(command, item));
+        let spawn = self.spawn(&json!([task, item, check, self.launch.schema]), task.clone());
+        check.into_iter().fold(self.launch.schema.iter().cloned().fold(spawn, Spawn::schema), Spawn::check)
+    }
+
+    /// `identity` is all that would make another tree's result a different one.
+    pub(super) fn spawn(&self, identity: &Value, task: String) -> Spawn {
+        let key = format!("{}-{}", self.name, digest(identity));
+        self.launch.spawn(&self.supervisor, task).key(key).shared_budget(&self.name).lane(LANE)
+    }
+
+    /// Gives its row, and whether that is from an earlier run.
+    pub(super) async fn see_through(
+        &self,
+        tree: &Handle,
+        job: Option<SemaphorePermit<'_>>,
+        is_json: bool,
+    ) -> Result<(Value, bool), Error> {
+        let progress = tree.row().await?.progress;
+        let mut earlier =
+            progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.started_at));
+        if earlier
+            .take_if(|outcome| {
+                !outcome.is_complete() && (self.options.retry_failed || lacked_budget(outcome))
+            })
+            .is_some()
+        {
+            match tree.retry().model(&self.launch.model).await {
+                // Another process, or the same item further up the list, was first.
+                Err(Error::Unfinished { .. }) => {}
+                retried => retried?,
+            }
+        }
+        let _job = job.filter(|_| tree.is_local());
+        let outcome = tree.wait().await?;
+        self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
+
+        let mut total = Total::default();
+        tree.descendants().await?.iter().chain(&tree.row().await).for_each(|row| total += Total::of(row));
+        let parsed = Some(&outcome).filter(|_| is_json).and_then(|outcome| outcome.parse::<Value>().ok());
+        let row = json!({
+            "session": tree.id(),
+            "end_reason": outcome.end_reason,
+            "error": outcome.error,
+            "result": parsed.unwrap_or_else(|| json!(outcome.result)),
+            "checked": outcome.checked,
+            "usage": total.usage_json(),
+            "cost": total.cost(),
+        });
+        Ok((row, earlier.is_some()))
+    }
+}
+
+/// Whether it was the batch's budget that ended it, and not its own tree's.
+fn lacked_budget(outcome: &Outcome) -> bool {
+    outcome
+        .error
+        .as_ref()
+        .is_some_and(|error| error.kind == FailureKind::Budget && error.message.contains("the shared"))
+}
+
+fn digest(value: &Value) -> String {
+    sha1_smol::Sha1::from(value.to_string()).hexdigest()
+}

@@ -1,0 +1,25 @@
+use broodline::Retry;
+
+use super::arguments::{Places, RetryOptions};
+use super::follow::Follower;
+use super::resume::watch;
+use super::stop::Stop;
+use super::{state, terminal};
+use crate::config::Config;
+
+/// Then follows the whole tree, since it is the root's answer that the retry is for.
+pub(super) async fn retry(places: &Places, options: RetryOptions) -> Result<(), Stop> {
+    let message = options.message.map(|message| terminal::text_or_stdin(message, "message")).transpose()?;
+    let onlooker = places.onlooker().await?;
+    let row = state::find(&onlooker, &options.target).await?.row().await?;
+    let root = onlooker.find(&row.spec.tree.to_string()).await?.row().await?;
+
+    let mut follower = Follower::new(places, options.json)?;
+    let supervisor = places.runner(&Config::load(&places.config_source(Some(&root)))?).await?;
+    let watched = watch(&supervisor, &root).await?;
+    let budget = options.budget.over(row.spec.budget);
+    let retry = message.into_iter().fold(supervisor.handle(row).retry().budget(budget), Retry::message);
+    let retry = options.model.into_iter().fold(retry, Retry::model);
+    options.timeout.into_iter().map(|span| span.0).fold(retry, Retry::timeout).await?;
+    follower.follow(&supervisor, vec![watched]).await
+}

@@ -1,0 +1,64 @@
+//! What sessions have used, alone and rolled up.
+
+use std::collections::HashMap;
+use std::ops::AddAssign;
+
+use broodline::{Money, Row, SessionId, Usage};
+use serde_json::{Value, json};
+
+use super::wording;
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Total {
+    pub(super) usage: Usage,
+    known_cost: Money,
+    is_unpriced: bool,
+}
+
+impl Total {
+    pub(super) fn new(usage: Usage, cost: Option<Money>) -> Self {
+        Self { usage, known_cost: cost.unwrap_or_default(), is_unpriced: cost.is_none() && usage.total() > 0 }
+    }
+
+    pub(super) fn of(row: &Row) -> Self {
+        Self::new(row.progress.usage, row.progress.cost())
+    }
+
+    /// For each session, its own and its descendants'. Parents come before their children.
+    pub(super) fn rolled_up(rows: &[Row]) -> HashMap<SessionId, Self> {
+        let mut totals = HashMap::<_, Self>::new();
+        for row in rows.iter().rev() {
+            let total = totals.entry(row.spec.id).or_default();
+            *total += Self::of(row);
+            let total = *total;
+            row.spec.parent.into_iter().for_each(|parent| *totals.entry(parent).or_default() += total);
+        }
+        totals
+    }
+
+    /// `None` if any price is unknown.
+    pub(super) fn cost(self) -> Option<Money> {
+        (!self.is_unpriced).then_some(self.known_cost)
+    }
+
+    pub(super) fn usage_json(self) -> Value {
+        json!({"input_tokens": self.usage.input_tokens, "output_tokens": self.usage.output_tokens})
+    }
+
+    /// Nothing where no price is known, so that unknown never reads as free.
+    pub(super) fn cost_text(self) -> String {
+        match (self.known_cost == Money::default(), self.is_unpriced) {
+            (true, _) => String::new(),
+            (false, false) => format!(", cost {}", wording::money(self.known_cost)),
+            (false, true) => format!(", cost over {}", wording::money(self.known_cost)),
+        }
+    }
+}
+
+impl AddAssign for Total {
+    fn add_assign(&mut self, other: Self) {
+        self.usage += other.usage;
+        self.known_cost += other.known_cost;
+        self.is_unpriced |= other.is_unpriced;
+    }
+}

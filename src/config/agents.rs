@@ -1,0 +1,115 @@
+//! `[agents.NAME]`. What a table leaves out comes from the top of the config.
+
+use broodline::{Agent, Model, Settings, Thinking, Visibility};
+use serde::de::{Error as _, MapAccess, SeqAccess, Visitor, value};
+use serde::{Deserialize, Deserializer};
+
+use super::values::{Span, any_case, one_or_many};
+use super::{Config, Providers, ToolsTable};
+
+/// The agent that there always is.
+pub(crate) const AGENT: &str = "main";
+/// The lanes that something uses without an agent naming them.
+const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct AgentTable {
+    description: String,
+    pub(super) prompt: String,
+    model: Option<String>,
+    subagent_model: Option<String>,
+    #[serde(deserialize_with = "some_names")]
+    fallbacks: Option<Vec<String>>,
+    #[serde(deserialize_with = "any_case")]
+    thinking: Option<Thinking>,
+    prefer_key: Option<String>,
+    #[serde(deserialize_with = "list_or_table")]
+    pub(super) tools: ToolsTable,
+    #[serde(deserialize_with = "some_names")]
+    spawns: Option<Vec<String>>,
+    lane: Option<String>,
+    #[serde(deserialize_with = "any_case")]
+    visibility: Option<Visibility>,
+}
+
+impl Config {
+    pub(super) fn agent_tables(&self) -> impl Iterator<Item = (&str, AgentTable)> {
+        let main = (!self.agents.contains_key(AGENT)).then(|| (AGENT, AgentTable::default()));
+        self.agents.iter().map(|(name, table)| (name.as_str(), table.clone())).chain(main)
+    }
+
+    /// The model of a root of this agent.
+    pub(crate) fn model_of(&self, agent: &str) -> Option<String> {
+        self.agents.get(agent).and_then(|table| table.model.clone()).or_else(|| self.model.clone())
+    }
+
+    /// A lane may have any name, so a misspelt one shows only by nothing using it.
+    pub(super) fn unused_lane(&self) -> Option<(&str, Vec<&str>)> {
+        let mut used: Vec<_> = BUILT_IN_LANES.into();
+        used.extend(self.agents.values().filter_map(|table| table.lane.as_deref()));
+        self.lanes.keys().find(|lane| !used.contains(&lane.as_str())).map(|lane| (lane.as_str(), used))
+    }
+
+    /// All but its prompt and its tools.
+    pub(super) fn describe(&self, table: &AgentTable, providers: &Providers) -> Agent {
+        // By their true names, so that an alias of a session's own model is not tried as another.
+        let true_name = |name: &String| match providers.model(name, &Settings::new()) {
+            Ok(model) => model.name().to_owned(),
+            Err(_) => name.clone(),
+        };
+        let fallbacks = table.fallbacks.clone().unwrap_or_else(|| self.fallbacks().cloned().collect());
+        let agent = Agent::default().description(&table.description);
+        let agent = table.model.iter().map(true_name).fold(agent, Agent::model_named);
+        let agent = table
+            .subagent_model
+            .as_ref()
+            .or(self.subagent_model.as_ref())
+            .into_iter()
+            .fold(agent, Agent::subagent_model);
+        let agent = fallbacks.iter().map(true_name).fold(agent, Agent::fallback_named);
+        let agent = table.thinking.or(self.thinking).into_iter().fold(agent, Agent::thinking);
+        let agent =
+            table.prefer_key.as_ref().or(self.prefer_key.as_ref()).into_iter().fold(agent, Agent::prefer_key);
+        let agent = table
+            .spawns
+            .iter()
+            .fold(agent, |agent, names| agent.spawns(names.iter().map(|name| name.to_lowercase())));
+        let agent = table.lane.iter().fold(agent, Agent::lane);
+        let agent = table.visibility.or(self.visibility).into_iter().fold(agent, Agent::visibility);
+        let agent = self.compaction.model.iter().map(true_name).fold(agent, Agent::compaction_model);
+        self.compaction.timeout.and_then(Span::positive).into_iter().fold(agent, Agent::compaction_timeout)
+    }
+}
+
+fn some_names<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<String>>, D::Error> {
+    one_or_many(from).map(Some)
+}
+
+/// A bare list is what to allow.
+fn list_or_table<'de, D: Deserializer<'de>>(from: D) -> Result<ToolsTable, D::Error> {
+    struct Either;
+
+    impl<'de> Visitor<'de> for Either {
+        type Value = ToolsTable;
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("a list of tools, or a table with `allow` and `deny`")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<ToolsTable, A::Error> {
+            let allow = Vec::<String>::deserialize(value::SeqAccessDeserializer::new(list))?;
+            if allow.is_empty() {
+                return Err(A::Error::custom(
+                    "an empty list is ambiguous; for no tools, write { deny = [\"*\"] }",
+                ));
+            }
+            Ok(ToolsTable { allow, ..ToolsTable::default() })
+        }
+
+        fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ToolsTable, A::Error> {
+            ToolsTable::deserialize(value::MapAccessDeserializer::new(table))
+        }
+    }
+    from.deserialize_any(Either)
+}

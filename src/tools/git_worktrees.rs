@@ -1,0 +1,179 @@
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::Command;
+use tokio::sync::Mutex;
+
+use super::Workspace;
+use crate::{BoxError, Settings, Spec, Worktree, Worktrees, async_trait};
+
+const TIMEOUT: Duration = Duration::from_secs(300);
+/// An agent has written to the folder, so git runs no program that the folder or the repository names as a hook.
+const OPTIONS: [&str; 5] = [
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "commit.gpgSign=false",
+    "user.name=Broodline",
+    "user.email=broodline@localhost",
+];
+
+/// Descendants inherit the settings, so the first says whose worktree the others are about.
+const OWNER: &str = "worktree.owner";
+const ORIGIN: &str = "worktree.origin";
+const BASE: &str = "worktree.base";
+
+/// Gives a session a git worktree and a branch, from the last commit of the repository that its
+/// [workspace](Workspace::SETTING) is in.
+///
+/// When the session settles, its changes are committed to the branch and the worktree stays. One with no change,
+/// no commit and no ignored file is removed with its branch.
+#[derive(Debug)]
+pub struct GitWorktrees {
+    workspace: PathBuf,
+    home: PathBuf,
+    /// Git fails where two commands want one of its locks.
+    turn: Mutex<()>,
+}
+
+impl GitWorktrees {
+    /// `workspace` is for sessions that have no setting for it. The worktrees are made in the folder `home`.
+    pub fn new(workspace: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
+        Self { workspace: workspace.into(), home: home.into(), turn: Mutex::default() }
+    }
+
+    fn folder(&self, session: &Spec) -> std::io::Result<PathBuf> {
+        std::path::absolute(self.home.join(session.id.to_string()))
+    }
+
+    fn origin(&self, session: &Spec) -> PathBuf {
+        let setting = own_setting(session, ORIGIN).or(session.settings.get(Workspace::SETTING));
+        setting.map_or_else(|| self.workspace.clone(), PathBuf::from)
+    }
+
+    async fn remove(&self, session: &Spec, folder: &Path) -> Result<(), BoxError> {
+        let origin = self.origin(session);
+        // Twice, for one that git had locked while making it.
+        git(
+            &origin,
+            ["worktree", "remove", "--force", "--force"]
+                .map(OsStr::new)
+                .into_iter()
+                .chain([folder.as_os_str()]),
+        )
+        .await?;
+        git(&origin, ["branch", "-D", &branch(session)]).await.map(drop)
+    }
+
+    /// Whether the folder holds anything of the session's.
+    async fn save(&self, session: &Spec, folder: &Path, base: &str) -> Result<bool, BoxError> {
+        // Were its `.git` gone, git would take the repository around it for its own.
+        if Path::new(&git(folder, ["rev-parse", "--show-toplevel"]).await?) != folder.canonicalize()? {
+            return Ok(true);
+        }
+        if !git(folder, ["status", "--porcelain", "--untracked-files=all"]).await?.is_empty() {
+            git(folder, ["add", "--all"]).await?;
+            git(folder, ["commit", "--quiet", "--message", &session.title()]).await?;
+        }
+        let tips = git(folder, ["rev-parse", "HEAD", &branch(session)]).await?;
+        let rest = git(folder, ["status", "--porcelain", "--ignored", "--untracked-files=normal"]).await?;
+        Ok(tips.lines().any(|tip| tip != base) || !rest.is_empty())
+    }
+}
+
+#[async_trait]
+impl Worktrees for GitWorktrees {
+    async fn open(&self, session: &Spec) -> Result<Settings, BoxError> {
+        let _turn = self.turn.lock().await;
+        let (origin, folder, branch) =
+            (std::path::absolute(self.origin(session))?, self.folder(session)?, branch(session));
+        let head = git(&origin, ["rev-parse", "--verify", "HEAD"]).await.map_err(|cause| {
+            format!(
+                "a worktree needs a git repository with a commit, and {} is in none ({cause})",
+                origin.display()
+            )
+        })?;
+        // The session never had it, so a crash left it.
+        if own_setting(session, BASE).is_none() && folder.exists() {
+            self.remove(session, &folder).await?;
+        }
+        let mut base = own_setting(session, BASE).cloned().unwrap_or(head.clone());
+        if !folder.exists() {
+            let has_branch =
+                git(&origin, ["rev-parse", "--verify", &format!("refs/heads/{branch}")]).await.is_ok();
+            if !has_branch {
+                git(&origin, ["branch", &branch, &head]).await?;
+                base = head;
+            }
+            git(
+                &origin,
+                ["worktree", "add", "--force", "--quiet"]
+                    .map(OsStr::new)
+                    .into_iter()
+                    .chain([folder.as_os_str(), branch.as_ref()]),
+            )
+            .await?;
+        }
+        let workspace = folder.join(git(&origin, ["rev-parse", "--show-prefix"]).await?);
+        std::fs::create_dir_all(&workspace)?;
+        let text =
+            |path: &Path| path.to_str().map(String::from).ok_or("the path of the worktree is not UTF-8");
+        let settings = [
+            (Workspace::SETTING, text(&workspace)?),
+            (OWNER, session.id.to_string()),
+            (ORIGIN, text(&origin)?),
+            (BASE, base),
+        ];
+        Ok(settings.map(|(name, value)| (name.to_owned(), value)).into())
+    }
+
+    async fn close(&self, session: &Spec) -> Option<Worktree> {
+        let _turn = self.turn.lock().await;
+        let folder = self.folder(session).ok().filter(|folder| folder.exists())?;
+        let closed = async {
+            let holds_work = match own_setting(session, BASE) {
+                Some(base) => self.save(session, &folder, base).await?,
+                None => false,
+            };
+            if !holds_work {
+                self.remove(session, &folder).await?;
+            }
+            Ok::<_, BoxError>(())
+        };
+        if let Err(error) = closed.await {
+            tracing::warn!(folder = %folder.display(), %error, "leaving a worktree as it is");
+        }
+        folder.exists().then(|| Worktree::new(folder.to_string_lossy(), branch(session)))
+    }
+}
+
+fn own_setting<'a>(session: &'a Spec, name: &str) -> Option<&'a String> {
+    session.settings.get(name).filter(|_| session.settings.get(OWNER) == Some(&session.id.to_string()))
+}
+
+fn branch(session: &Spec) -> String {
+    let words = session.label.iter().flat_map(|label| label.split(|c: char| !c.is_ascii_alphanumeric()));
+    let slug: String =
+        words.filter(|word| !word.is_empty()).flat_map(|word| word.chars().chain(['-'])).take(40).collect();
+    format!("broodline/{}{}", slug.to_lowercase(), session.id.short())
+}
+
+async fn git(
+    folder: &Path,
+    arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
+) -> Result<String, BoxError> {
+    let mut command = Command::new("git");
+    command.current_dir(folder).args(OPTIONS.iter().flat_map(|option| ["-c", option])).args(arguments);
+    // Neither keys nor a `GIT_DIR` that points elsewhere.
+    let kept = ["PATH", "HOME", "XDG_CONFIG_HOME"]
+        .into_iter()
+        .filter_map(|name| Some((name, std::env::var_os(name)?)));
+    command.env_clear().envs(kept).stdin(Stdio::null()).kill_on_drop(true);
+    let output = tokio::time::timeout(TIMEOUT, command.output()).await.map_err(|_| "git timed out")?;
+    let output = output.map_err(|error| format!("git cannot be run: {error}"))?;
+    match output.status.success() {
+        true => Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').into()),
+        false => Err(String::from_utf8_lossy(&output.stderr).trim().into()),
+    }
+}
