@@ -6,9 +6,10 @@ use std::sync::Arc;
 
 use broodline::limits::MAX_UNREAD;
 use broodline::store::{
-    Ack, Batch, Commit, Letter, MailKind, Ownership, Post, Posted, Query, Refusal, Scope, Store, Write,
+    Account, Ack, Batch, Commit, Hold, Letter, MailKind, Ownership, Post, Posted, Query, Refusal, Scope,
+    Store, Write,
 };
-use broodline::{Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
+use broodline::{Budget, Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
 use serde_json::json;
 
 use crate::support::rig::Opener;
@@ -40,6 +41,9 @@ for_every_store!(
     a_snapshot_stands_for_the_log_before_it_until_the_session_ends,
     each_query_gives_its_rows_in_order_of_creation,
     a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value,
+    mail_that_wakes_a_settled_child_is_stored_only_with_a_notice_to_each_ancestor,
+    a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death,
+    only_an_ended_session_is_deleted_or_rekeyed_and_its_descendants_go_with_it,
 );
 
 fn id(number: u8) -> SessionId {
@@ -321,4 +325,80 @@ async fn a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value(open: O
     let store = open();
     assert_eq!(store.inbox(id(1), 0).await.unwrap().len(), 1);
     assert_eq!((store.note("name").await, store.note("other").await), (Ok(Some("2".into())), Ok(None)));
+}
+
+/// 1 has the child 2, which has the child 3. The last two have ended.
+fn three_levels() -> [Write; 4] {
+    [
+        create(1),
+        commit(1, 0, |commit| commit.children = vec![spec(2, 1, Some(1))]),
+        commit(2, 0, |commit| (commit.children, commit.status) = (vec![spec(3, 1, Some(2))], Status::Ended)),
+        commit(3, 0, |commit| commit.status = Status::Ended),
+    ]
+}
+
+async fn mail_that_wakes_a_settled_child_is_stored_only_with_a_notice_to_each_ancestor(open: Opener) {
+    let (store, retry) = (open(), |to| Write::Post(post(to, MailKind::Retry)));
+    accept(&*store, three_levels()).await;
+    let writes = [retry(1), commit(1, 2, |commit| commit.closes = true), retry(3)];
+    assert_eq!(refusals(&*store, writes).await, [Some(Refusal::Unfinished), None, Some(Refusal::TooLate)]);
+    assert_eq!(ids(&*store, Query::Unsettled(id(1))).await, [id(1)]);
+
+    let [_, posted] = write(&*store, [commit(1, 8, |commit| commit.status = Status::Ended), retry(3)]).await;
+    assert_eq!(posted, Ok(Ack::Posted(Posted { id: 1, notified: vec![id(1), id(2)] })));
+    assert_eq!(
+        (ids(&*store, Query::Unsettled(id(1))).await.len(), ids(&*store, Query::Orphans).await),
+        (3, vec![id(1)])
+    );
+    assert!(store.inbox(id(2), 0).await.unwrap()[0].body.contains(&id(3).to_string()));
+}
+
+async fn a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death(open: Opener) {
+    let tokens = |count| Spend::new(count, Money::default(), 0);
+    let hold = |session, count| {
+        Write::Hold(Hold {
+            account: "batch".into(),
+            session: id(session),
+            amount: tokens(count),
+            budget: Budget::default().tokens(100),
+        })
+    };
+    let (first, second) = (open(), open());
+    accept(&*first, [create(1), hold(1, 70), hold(1, 60)]).await;
+    assert_eq!(
+        refusals(&*second, [create(2), hold(2, 41), hold(2, 40)]).await,
+        [None, Some(Refusal::OverBudget), None]
+    );
+    let charged = commit(1, 0, |commit| {
+        (commit.charge, commit.accounts, commit.releases_hold) = (tokens(25), vec!["batch".into()], true)
+    });
+    accept(&*first, [charged]).await;
+    assert_eq!(first.account("batch").await, Ok(Account { spent: tokens(25), held: tokens(40) }));
+    drop(second);
+    assert_eq!(first.account("batch").await, Ok(Account { spent: tokens(25), held: tokens(0) }));
+}
+
+async fn only_an_ended_session_is_deleted_or_rekeyed_and_its_descendants_go_with_it(open: Opener) {
+    let (store, mut renamed) = (open(), Box::new(spec(1, 1, None)));
+    renamed.key = "free".into();
+    accept(&*store, three_levels()).await;
+    let writes =
+        [Write::Delete(id(1)), Write::Rekey(renamed.clone()), Write::Delete(id(2)), Write::Delete(id(3))];
+    assert_eq!(
+        refusals(&*store, writes).await,
+        [Some(Refusal::Unfinished), Some(Refusal::Unfinished), None, Some(Refusal::Unknown)]
+    );
+    assert_eq!(store.log(Scope::Tree(id(1)), 0, 9).await.unwrap().len(), 1);
+
+    accept(&*store, [commit(1, 2, |commit| commit.status = Status::Ended), Write::Rekey(renamed), create(4)])
+        .await;
+    assert_eq!(
+        (ids(&*store, Query::Key("free".into())).await, ids(&*store, Query::Key("key-1".into())).await),
+        (vec![id(1)], vec![])
+    );
+    accept(&*store, [Write::Delete(id(1))]).await;
+    assert_eq!(
+        (ids(&*store, Query::Roots).await, ids(&*store, Query::All).await),
+        (vec![id(4)], vec![id(4)])
+    );
 }

@@ -1,7 +1,8 @@
-//! A tree's `max_tokens`.
+//! Tokens, money and agents, for a tree, a subtree and several trees.
 
 use broodline::testing::Turn;
-use broodline::{EventKind, FailureKind, Reply, WaitReason};
+use broodline::{Budget, EventKind, FailureKind, Money, Price, Reply, WaitReason};
+use serde_json::json;
 
 use crate::support::assert_contains;
 use crate::support::rig::*;
@@ -73,4 +74,83 @@ async fn without_a_budget_the_output_has_no_cap() {
     let (process, root) = rig.begin().await;
     answer(&root).await;
     assert_eq!((rig.last_turn("root").max_output_tokens, spent(&process).await), (None, 10));
+}
+
+fn spendthrift(turn: &Turn) -> (u64, Reply) {
+    let reply = Reply::text("so far").and_call("look", probe(&turn.replies().to_string(), 0));
+    (2, billed(turn, reply, 2_000))
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results() {
+    let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
+        ("root", 0) => (0, spawn_with("middle", json!({"maxTokens": 40_000, "maxAgents": 3})).and_join()),
+        ("root", _) => (0, Reply::text(turn.last())),
+        ("middle", 0) => (0, billed(turn, spawn_and_join(["quick", "a", "b", "one too many"]), 100)),
+        ("quick", _) => (0, billed(turn, Reply::text("EARLY FINDING"), 10)),
+        _ => spendthrift(turn),
+    });
+    let (process, _) = rig.begin().await;
+    pass(5).await;
+    process.crash().await;
+    let process = rig.start().await;
+    let heard = answer(&process.session("root").await).await;
+    assert_contains(heard, &["(budget)", "subtree's max_tokens (40000)", "This is partial", "EARLY FINDING"]);
+    let middle = process.session("middle").await;
+    assert_contains(&outputs(&middle).await[3], &["subtree has started max_agents (3)"]);
+    let rows = process.sessions().await.unwrap();
+    let spent: u64 =
+        rows[1..].iter().map(|row| row.progress.usage.total() + row.progress.assumed.tokens).sum();
+    assert!((30_000..=40_000).contains(&spent), "{spent} were spent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it() {
+    let script = |turn: &Turn| match (name(turn), turn.replies()) {
+        ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
+        _ => spendthrift(turn),
+    };
+    let mut rig = Rig::timed(script).limits(|limits| limits.max_cost(0.5));
+    assert_contains(rig.start().await.spawn("main", "root").await.unwrap_err(), &["no price", "max_cost"]);
+    rig.model = rig.model.with_price(Price::new(3.0, 15.0));
+    let (process, root) = rig.begin().await;
+    assert_contains(ended(&root).await, &["(budget)", "max_cost"]);
+    let rows = process.sessions().await.unwrap();
+    let cost = rows.iter().fold(Money::default(), |sum, row| sum + row.progress.cost().unwrap());
+    assert!((Money::from(0.45)..=Money::from(0.5)).contains(&cost), "{cost} was spent");
+}
+
+#[tokio::test(start_paused = true)]
+async fn trees_in_two_processes_cannot_overshoot_a_shared_budget_and_a_dead_one_holds_none_of_it() {
+    for open in [in_memory, on_disk] {
+        let mut rig = Rig::timed(spendthrift).tuned(|builder| builder.restore(false));
+        rig.open = open();
+        let (first, second, doomed) = (rig.start().await, rig.start().await, rig.start().await);
+        first.set_shared_budget("batch", Budget::default().tokens(40_000)).await.unwrap();
+        let mut trees = Vec::new();
+        for process in [&doomed, &first, &second, &first, &second] {
+            trees.push(process.spawn("main", "item").shared_budget("batch").await.unwrap());
+        }
+        pass(1).await;
+        doomed.crash().await;
+        for tree in &trees[1..] {
+            assert_contains(ended(tree).await, &["(budget)", "the shared max_tokens"]);
+        }
+        let (_, charged) = second.shared_budget("batch").await.unwrap().unwrap();
+        assert!(
+            (37_000..=40_000).contains(&charged.tokens) && charged.tokens == spent(&first).await,
+            "{charged:?}"
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_roomy_budget_a_long_answer_gets_a_higher_cap() {
+    let rig = Rig::timed(|turn| {
+        let mut reply = Reply::text("long");
+        reply.cut_off = turn.max_output_tokens < Some(40_000);
+        (0, reply)
+    });
+    let rig = rig.limits(|limits| limits.max_tokens(1_000_000));
+    assert_eq!(answer(&rig.begin().await.1).await, "long");
 }

@@ -1,4 +1,6 @@
-//! One scenario with every kind of record in it, crashed at each of its commits in three ways.
+//! Scenarios that have every kind of record between them, crashed at each of their commits in three ways.
+
+mod orchestration;
 
 use std::collections::HashSet;
 

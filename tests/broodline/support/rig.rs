@@ -129,7 +129,7 @@ impl Rig {
 
     /// The requests of the session with this task.
     pub(crate) fn turns(&self, task: &str) -> Vec<Turn> {
-        self.model.turns().into_iter().filter(|turn| turn.task() == task).collect()
+        self.model.turns().into_iter().filter(|turn| name(turn) == task).collect()
     }
 
     pub(crate) fn last_turn(&self, task: &str) -> Turn {
@@ -240,6 +240,41 @@ pub(crate) fn spawn<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Reply 
 
 pub(crate) fn spawn_and_join<S: AsRef<str>>(names: impl IntoIterator<Item = S>) -> Reply {
     spawn(names).and_call("sessions_yield", json!({"until": "all"}))
+}
+
+/// The first line of the task, without what the runtime adds to it.
+pub(crate) fn name(turn: &Turn) -> &str {
+    turn.task().lines().next().unwrap_or_default()
+}
+
+/// Spawns a child of this name with these further arguments.
+pub(crate) fn spawn_with(name: &str, arguments: Value) -> Reply {
+    Reply::default().and_spawn(name, arguments)
+}
+
+pub(crate) trait Orchestrating {
+    fn and_spawn(self, name: &str, arguments: Value) -> Self;
+    fn and_join(self) -> Self;
+    fn and_order(self, action: &str, target: &str, message: &str) -> Self;
+}
+
+impl Orchestrating for Reply {
+    fn and_spawn(self, name: &str, mut arguments: Value) -> Self {
+        (arguments["task"], arguments["label"]) = (json!(name), json!(name));
+        self.and_call("sessions_spawn", arguments)
+    }
+
+    fn and_join(self) -> Self {
+        self.and_call("sessions_yield", "{}")
+    }
+
+    fn and_order(self, action: &str, target: &str, message: &str) -> Self {
+        self.and_call("subagents", json!({"action": action, "target": target, "message": message}))
+    }
+}
+
+pub(crate) async fn outputs(session: &Handle) -> Vec<String> {
+    results(session).await.into_iter().map(|(_, output)| output).collect()
 }
 
 pub(crate) async fn kinds(session: &Handle) -> Vec<EventKind> {
