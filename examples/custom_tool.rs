@@ -5,12 +5,8 @@
 
 use broodline::store::Memory;
 use broodline::testing::{ScriptedModel, Turn};
-use broodline::{
-    Agent, Arguments, BoxError, EventKind, Reply, Supervisor, Tool, ToolContext, ToolDefinition, async_trait,
-};
+use broodline::{Agent, BoxError, EventKind, FnTool, Reply, Supervisor, ToolContext};
 use serde_json::json;
-
-struct Stock;
 
 #[derive(serde::Deserialize, schemars::JsonSchema)]
 struct Item {
@@ -18,23 +14,11 @@ struct Item {
     name: String,
 }
 
-#[async_trait]
-impl Tool for Stock {
-    fn definition(&self) -> ToolDefinition {
-        ToolDefinition::of::<Item>("stock", "Count the stock of an item.")
-    }
-
-    // It only reads, so it may run again after a crash.
-    fn replay_safe(&self) -> bool {
-        true
-    }
-
-    async fn call(&self, arguments: Arguments<'_>, _: &ToolContext) -> Result<String, BoxError> {
-        match arguments.parse::<Item>()?.name.as_str() {
-            "bolts" => Ok("in stock: 120 bolts".into()),
-            "nuts" => Ok("in stock: 75 nuts".into()),
-            other => Err(format!("There is no item named {other}.").into()),
-        }
+async fn count_stock(_: ToolContext, item: Item) -> Result<&'static str, BoxError> {
+    match item.name.as_str() {
+        "bolts" => Ok("in stock: 120 bolts"),
+        "nuts" => Ok("in stock: 75 nuts"),
+        other => Err(format!("There is no item named {other}.").into()),
     }
 }
 
@@ -57,7 +41,9 @@ fn script(turn: &Turn) -> Reply {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     let model = ScriptedModel::new(|turn| async move { Ok(script(&turn)) });
-    let clerk = Agent::new(model).prompt("You keep the stockroom.").tool(Stock);
+    // It only reads, so it may run again after a crash.
+    let stock = FnTool::new("stock", "Count the stock of an item.", count_stock).safe_to_replay();
+    let clerk = Agent::new(model).prompt("You keep the stockroom.").tool(stock);
     let supervisor = Supervisor::builder(Memory::new()).agent("clerk", clerk).start().await?;
 
     let run = supervisor.spawn("clerk", "How many bolts and nuts do we have?").await?;
@@ -73,6 +59,6 @@ async fn main() -> Result<(), BoxError> {
     }
     let outcome = run.wait().await?;
     println!("{outcome}: {}", outcome.result.as_deref().unwrap_or_default());
-    assert!(outcome.is_complete());
+    assert!(matches!(outcome.result.as_deref(), Some("120 bolts and 75 nuts" | "75 nuts and 120 bolts")));
     Ok(supervisor.shutdown().await?)
 }
