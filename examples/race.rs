@@ -12,9 +12,8 @@ use tokio::time::sleep;
 
 fn lead(turn: &Turn) -> Reply {
     if turn.replies() > 0 {
-        let is_answer = |line: &&str| serde_json::from_str::<[u32; 2]>(line).is_ok();
-        let mut heard = turn.messages.iter().flat_map(|message| message.text().lines());
-        return Reply::text(heard.find(is_answer).unwrap_or_default());
+        let is_answer = |result: &&str| serde_json::from_str::<[u32; 2]>(result).is_ok();
+        return Reply::text(turn.results().into_iter().find(is_answer).unwrap_or_default());
     }
     let two_factors = json!({"type": "array", "items": {"type": "integer"}, "minItems": 2});
     let spawn = |way: &str| {

@@ -51,7 +51,7 @@ async fn main() -> Result<(), BoxError> {
         .start()
         .await?;
 
-    let budget = Budget::default().tokens(100_000);
+    let budget = Budget::default().max_tokens(100_000);
     let run = supervisor.spawn_worker("timeline", ["Elixir", "Erlang", "Prolog"]).budget(budget).await?;
     let findings: Vec<Finding> = run.output().await?;
     for Finding { language, year } in &findings {

@@ -23,7 +23,7 @@ fn read(book: usize, page: usize) -> Result<&'static str, BoxError> {
 }
 
 async fn count_book(cx: Context, book: usize) -> Result<usize, BoxError> {
-    let (first_page, mut words) = cx.restore()?.unwrap_or((0, 0));
+    let (first_page, mut words) = cx.last_checkpoint()?.unwrap_or((0, 0));
     for page in first_page..BOOKS[book].len() {
         words += read(book, page)?.split(' ').count();
         cx.checkpoint(&(page + 1, words)).await?;

@@ -6,6 +6,7 @@ mod keys;
 mod load;
 mod models;
 mod names;
+mod references;
 mod values;
 
 use std::collections::BTreeMap;

@@ -25,7 +25,7 @@ pub use broodline_actors::{
     NotStarted, OnFailure, Outcome, Price, Progress, Receipt, Refused, Reply, Request, Restarts, Retry, Row,
     SecretString, SessionId, Settings, Spawn, Spec, Spend, Status, Supervisor, Thinking, Timestamp, Token,
     TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Visibility, Wait,
-    WaitReason, Worktree, Worktrees, async_trait, limits, testing,
+    WaitReason, Worktree, Worktrees, async_trait, limits, schemars, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -49,17 +49,17 @@ pub(crate) struct Quote {
 
 impl Budget {
     /// Limits the tokens.
-    pub fn tokens(self, max_tokens: u64) -> Self {
+    pub fn max_tokens(self, max_tokens: u64) -> Self {
         Self { max_tokens: Some(max_tokens), ..self }
     }
 
     /// Limits the money.
-    pub fn cost(self, max_cost: impl Into<Money>) -> Self {
+    pub fn max_cost(self, max_cost: impl Into<Money>) -> Self {
         Self { max_cost: Some(max_cost.into()), ..self }
     }
 
     /// Limits the descendants.
-    pub fn agents(self, max_agents: u32) -> Self {
+    pub fn max_agents(self, max_agents: u32) -> Self {
         Self { max_agents: Some(max_agents), ..self }
     }
 
@@ -67,6 +67,15 @@ impl Budget {
     pub fn covers(self, spend: Spend) -> bool {
         self.max_tokens.is_none_or(|most| spend.tokens <= most)
             && self.max_cost.is_none_or(|most| spend.cost <= most)
+    }
+
+    /// With the limits of `other` where it has none of its own.
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            max_tokens: self.max_tokens.or(other.max_tokens),
+            max_cost: self.max_cost.or(other.max_cost),
+            max_agents: self.max_agents.or(other.max_agents),
+        }
     }
 
     pub(crate) fn limits_calls(self) -> bool {

@@ -1,6 +1,6 @@
-use crate::Outcome;
 use crate::limits::{MAX_TEXT_BYTES, MAX_UNREAD};
 use crate::store::StoreError;
+use crate::{Outcome, SessionId};
 
 /// Any error. A string converts with `.into()`.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
@@ -44,8 +44,8 @@ pub enum Error {
     #[error("{0}")]
     Forbidden(String),
     /// The session's output was asked for, and it ended without one.
-    #[error("the session ended as {0}")]
-    Incomplete(Box<Outcome>),
+    #[error("session {} ended as {outcome}", session.short())]
+    Incomplete { session: SessionId, outcome: Box<Outcome> },
     /// An argument makes no sense.
     #[error("{0}")]
     Invalid(String),
@@ -58,4 +58,14 @@ pub enum Error {
     /// A part of the supervisor panicked. What was asked may or may not have been stored.
     #[error("the supervisor failed inside: {0}")]
     Internal(String),
+}
+
+/// An error with its causes, which many leave out of their own text.
+pub(crate) fn with_causes(error: &BoxError) -> String {
+    let causes =
+        std::iter::successors(error.source(), |cause| cause.source()).take(8).map(ToString::to_string);
+    causes.fold(
+        error.to_string(),
+        |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
+    )
 }

@@ -162,8 +162,9 @@ pub enum EventKind {
     /// A new task changed its model or its settings.
     #[non_exhaustive]
     Reconfigured { model: String },
-    /// It was found cut short while it held a slot, and goes on.
-    Restarted,
+    /// It was cut short while it held a slot, by this panic or by the death of the process, and goes on.
+    #[non_exhaustive]
+    Recovered { panic: Option<String> },
     /// The supervisor shut down cleanly.
     Suspended,
     /// It will end for this reason, once its calls have stopped and its children have ended.

@@ -59,6 +59,7 @@ pub use model::{
 };
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
+pub use schemars;
 pub use secrecy::{ExposeSecret, SecretString};
 pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;

@@ -98,12 +98,12 @@ impl Limits {
 
     /// The input and output tokens of one tree. Default: no limit.
     pub fn max_tokens(self, max_tokens: u64) -> Self {
-        Self { budget: self.budget.tokens(max_tokens), ..self }
+        Self { budget: self.budget.max_tokens(max_tokens), ..self }
     }
 
     /// The money of one tree. A model with no price cannot run under it. Default: no limit.
     pub fn max_cost(self, max_cost: impl Into<Money>) -> Self {
-        Self { budget: self.budget.cost(max_cost), ..self }
+        Self { budget: self.budget.max_cost(max_cost), ..self }
     }
 
     /// The time that each subagent has, from when it first gets a slot. Zero, the default, is none.

@@ -43,8 +43,8 @@ use crate::catalog::{Catalog, Menu};
 use crate::store::{Entry, StoreError};
 use crate::tool::Extras;
 use crate::{
-    CallId, CompactionCause, Error, ModelError, Money, Progress, Reply, SessionId, Settings, Spec, Spend,
-    Status, Timestamp, ToolCall, WaitReason, Worktree,
+    CallId, CompactionCause, Error, FailureKind, ModelError, Money, Progress, Reply, SessionId, Settings,
+    Spec, Spend, Status, Timestamp, ToolCall, WaitReason, Worktree,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -57,10 +57,8 @@ pub(crate) struct Machine {
 /// What has just happened. Whatever it is, the machine then goes as far as the situation allows.
 #[derive(Debug)]
 pub(crate) enum Input {
-    /// The session was read from the store. `blame` is false only if it left memory on purpose.
-    Loaded {
-        blame: bool,
-    },
+    /// The session was read from the store.
+    Loaded(Departure),
     /// Something in the [`Situation`] changed.
     Changed,
     Model(ModelOutcome),
@@ -71,6 +69,17 @@ pub(crate) enum Input {
     WorktreeOpened(Result<Settings, String>),
     WorktreeClosed(Option<Worktree>),
     Worker(Errand),
+}
+
+/// How a session last left memory, which matters if its log shows it at work.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum Departure {
+    /// With its process, for all that is known.
+    #[default]
+    Unknown,
+    Panicked(String),
+    /// On purpose, to read the store afresh.
+    Reloaded,
 }
 
 /// How the checking of an answer ended.
@@ -89,7 +98,7 @@ pub(crate) enum Verdict {
 pub(crate) enum Errand {
     Checkpoint(Arc<str>),
     Spawn(Vec<Birth>),
-    Return(Result<String, String>),
+    Return(Result<String, (FailureKind, String)>),
 }
 
 /// A session that is ready to be stored.

@@ -1,9 +1,8 @@
 use std::fmt;
 
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Worktree, is_default};
+use crate::{Worktree, is_default};
 
 /// How a session's task ended. The runtime assigns it, never the model's wording.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,14 +26,6 @@ pub struct Outcome {
 impl Outcome {
     pub(crate) fn new(end_reason: EndReason, error: Option<Failure>, result: Option<String>) -> Self {
         Self { end_reason, error, result, checked: false, worktree: None }
-    }
-
-    /// Reads a complete result as JSON: a worker's output, or an answer that has a schema.
-    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        let result = self.result.as_deref().filter(|_| self.is_complete());
-        serde_json::from_str(result.ok_or_else(|| Error::Incomplete(Box::new(self.clone())))?).map_err(
-            |error| Error::Invalid(format!("the result is not a {}: {error}", std::any::type_name::<T>())),
-        )
     }
 
     /// Whether the model gave a whole answer, after all its children had ended.

@@ -12,10 +12,44 @@ pub(crate) fn conform(schema: &Value, answer: &str) -> Result<String, String> {
     let (text, value) = parse(answer)
         .or_else(|error| fenced().map_or(Err(error), parse))
         .map_err(|error| format!("The answer must be JSON and nothing else: {error}."))?;
+    let mut plain = value.clone();
+    make_whole(&mut plain);
     match faults(schema, &value)?.as_slice() {
-        [] => Ok(text),
+        [] => Ok(if plain == value { text } else { plain.to_string() }),
         faults => Err(format!("The answer does not match the schema:\n{}", faults.join("\n"))),
     }
+}
+
+/// A schema takes `7.0` for an integer, and those who read the answer may not.
+fn make_whole(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(make_whole),
+        Value::Object(fields) => fields.values_mut().for_each(make_whole),
+        _ => {
+            let exact = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(53));
+            exact.into_iter().for_each(|number| *value = (number as i64).into());
+        }
+    }
+}
+
+/// The schema of a type, with the bounds of the integers that schemars gives only as a format.
+#[cfg(feature = "schema")]
+pub(crate) fn of<T: schemars::JsonSchema>() -> Value {
+    let bound = |schema: &mut schemars::Schema| {
+        let (least, most): (Value, Value) = match schema.get("format").and_then(Value::as_str) {
+            Some("int32") => (i32::MIN.into(), i32::MAX.into()),
+            Some("uint32") => (0.into(), u32::MAX.into()),
+            Some("int64" | "int") => (i64::MIN.into(), i64::MAX.into()),
+            Some("uint64" | "uint") => (0.into(), u64::MAX.into()),
+            _ => return,
+        };
+        schema.ensure_object().entry("minimum").or_insert(least);
+        schema.ensure_object().entry("maximum").or_insert(most);
+    };
+    let settings =
+        schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.meta_schema = None);
+    let settings = settings.with_transform(schemars::transform::RecursiveTransform(bound));
+    settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
 /// Whether answers can be checked against this.

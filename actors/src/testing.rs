@@ -144,6 +144,13 @@ impl Turn {
         self.messages.iter().filter(|message| matches!(message, Message::Assistant { .. })).count()
     }
 
+    /// The results of children that the history holds, in the order in which they were heard.
+    pub fn results(&self) -> Vec<&str> {
+        let told = self.messages.iter().filter(|message| matches!(message, Message::User { .. }));
+        let fenced = told.filter_map(|message| message.text().split_once("<subagent_result>\n"));
+        fenced.filter_map(|(_, rest)| Some(rest.split_once("\n</subagent_result>")?.0)).collect()
+    }
+
     /// How often `text` occurs in what users, children and tools have told the model.
     pub fn heard(&self, text: &str) -> usize {
         let told = self.messages.iter().filter(|message| !matches!(message, Message::Assistant { .. }));

@@ -132,7 +132,7 @@ pub(super) struct TaskOptions {
     /// A JSON Schema that the answer must match: a file, or the JSON itself
     #[arg(long, value_name = "FILE")]
     pub(super) schema: Option<String>,
-    /// A command that must pass before the answer is accepted
+    /// A command that must pass before the answer is accepted; for map, {} and $ITEM are the item
     #[arg(long, value_name = "COMMAND")]
     pub(super) check: Option<String>,
     #[command(flatten)]
@@ -142,7 +142,7 @@ pub(super) struct TaskOptions {
 #[derive(Args)]
 pub(super) struct BudgetOptions {
     /// The most tokens to spend in all
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", value_parser = count)]
     max_tokens: Option<NonZeroU64>,
     /// The most money to spend in all, by the prices in the config
     #[arg(long, value_name = "AMOUNT", value_parser = amount)]
@@ -213,9 +213,13 @@ pub(super) struct RetryOptions {
 impl BudgetOptions {
     /// `earlier`, with the limits that were given in place of its own.
     pub(super) fn over(&self, earlier: Budget) -> Budget {
-        let budget = self.max_tokens.into_iter().map(Into::into).fold(earlier, Budget::tokens);
-        self.max_cost.into_iter().fold(budget, Budget::cost)
+        let budget = self.max_tokens.into_iter().map(Into::into).fold(earlier, Budget::max_tokens);
+        self.max_cost.into_iter().fold(budget, Budget::max_cost)
     }
+}
+
+fn count(text: &str) -> Result<NonZeroU64, &'static str> {
+    text.replace('_', "").parse().map_err(|_| "expected a whole number above 0, such as 500_000")
 }
 
 fn amount(text: &str) -> Result<Money, &'static str> {

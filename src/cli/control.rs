@@ -1,10 +1,14 @@
 //! `steer`, `send`, `answer` and `kill`, which only store mail. Whoever runs the tree acts on it.
 
-use broodline::{Delivery, SessionId, Supervisor};
+use std::time::Duration;
+
+use broodline::{Delivery, Error, SessionId, Supervisor};
 
 use super::arguments::{Places, Words};
 use super::stop::Stop;
 use super::{state, terminal};
+
+const OWNER_CHECK: Duration = Duration::from_millis(500);
 
 pub(super) enum Order {
     Steer,
@@ -19,10 +23,18 @@ pub(super) async fn tell(places: &Places, order: Order, words: Words) -> Result<
     let receipt = match order {
         Order::Steer => session.steer(text).await?,
         Order::Send => session.send(text).await?,
+        Order::Answer if session.question().await?.is_none() => {
+            return Err(Stop::Failed(format!("`{}` is not waiting for an answer", words.target)));
+        }
         Order::Answer => session.answer(text).await?,
     };
-    let is_orphaned = mention_if_orphaned(places, &supervisor, tree).await;
-    let delivery = if words.wait && !is_orphaned { receipt.wait().await? } else { Delivery::Stored };
+    let delivery = if words.wait {
+        while_run(places, &supervisor, tree, receipt.wait()).await.transpose()?
+    } else {
+        mention_if_orphaned(places, &supervisor, tree).await;
+        None
+    };
+    let delivery = delivery.unwrap_or(Delivery::Stored);
     show(receipt.id(), delivery)?;
     match delivery {
         Delivery::Applied => Ok(()),
@@ -32,7 +44,10 @@ pub(super) async fn tell(places: &Places, order: Order, words: Words) -> Result<
 }
 
 pub(super) async fn receipt(places: &Places, target: &str, number: u64) -> Result<(), Stop> {
-    show(number, state::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await?)
+    match state::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await {
+        Err(Error::Invalid(unknown)) => Err(Stop::Failed(unknown)),
+        delivery => show(number, delivery?),
+    }
 }
 
 fn show(number: u64, delivery: Delivery) -> Result<(), Stop> {
@@ -46,6 +61,25 @@ pub(super) async fn kill(places: &Places, target: &str) -> Result<(), Stop> {
     session.kill().await?;
     mention_if_orphaned(places, &supervisor, tree).await;
     Ok(())
+}
+
+/// Waits for what the tree's owner will do, but only for as long as it has one.
+pub(super) async fn while_run<T>(
+    places: &Places,
+    supervisor: &Supervisor,
+    tree: SessionId,
+    effect: impl Future<Output = T>,
+) -> Option<T> {
+    let orphaned = async {
+        while !mention_if_orphaned(places, supervisor, tree).await {
+            tokio::time::sleep(OWNER_CHECK).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        effect = effect => Some(effect),
+        () = orphaned => None,
+    }
 }
 
 /// The order is stored by now, so a failure to look is no failure of the command.

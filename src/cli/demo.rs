@@ -145,7 +145,7 @@ async fn tally(root: &Handle, kill_seq: u64) -> Result<String, Error> {
     while let Some(event) = events.next().await? {
         match event.kind {
             EventKind::MessageEnd { .. } if event.seq <= Some(kill_seq) => kept += 1,
-            EventKind::Restarted => restarted += 1,
+            EventKind::Recovered { .. } => restarted += 1,
             EventKind::Announced { .. } => announced += 1,
             EventKind::ToolEnd { name, status: ToolStatus::Ok, .. } if name == "read" => reads += 1,
             _ => {}

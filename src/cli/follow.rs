@@ -4,7 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use broodline::{EndReason, Error, Event, EventKind, Events, Handle, Outcome, Row, SessionId, Supervisor};
+use broodline::{
+    EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, Row, SessionId, Supervisor,
+};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
@@ -104,6 +106,7 @@ impl<'a> Follower<'a> {
                         terminal::note(&format!("Its partial result:\n{}\n", partial.trim_end()));
                     }
                     failures.push(match (outcome.error, outcome.end_reason) {
+                        (Some(error), _) if error.kind == FailureKind::Budget => format!("the run ended as budget: {}\n`{log}` shows how far it came. Raise the limit, by --max-tokens or --max-cost or in the config that set it, and `{retry}` continues it.", error.message),
                         (Some(error), _) => format!("the run ended as {}: {}\n`{log}` shows how far it came, and `{retry}` continues it.", error.kind, error.message),
                         (_, EndReason::SessionDelete) => "the run was deleted".into(),
                         (_, EndReason::SessionReset) => format!("the run was reset\n`{log}` shows how far it came."),

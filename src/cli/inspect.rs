@@ -143,7 +143,7 @@ fn transcribe(event: &Event) -> Option<String> {
             passage(&format!("changes on {}", kept.branch), &kept.folder)
         }
         EventKind::Restarting { cause, .. } => passage("starting over", cause),
-        EventKind::Restarted => passage("restarted", ""),
+        EventKind::Recovered { panic, .. } => passage("recovered", panic.as_deref().unwrap_or_default()),
         EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),
         EventKind::Ended(outcome) => passage(&format!("ended, {outcome}"), ""),
         _ => return None,

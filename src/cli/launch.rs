@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::arguments::TaskOptions;
 use super::stop::Stop;
-use super::terminal;
+use super::{questions, terminal};
 use crate::config::{Config, FILE_NAME, Providers, base_url_setting};
 
 pub(super) struct Launch {
@@ -31,7 +31,14 @@ impl Launch {
             Stop::Usage(format!("no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"))
         })?;
         let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;
-        warn_of_unusable_fallbacks(config, &model, &settings);
+        warn_of_unusable_models(config, &options.agent, &model, &settings);
+        config.misspelt_tools().for_each(|fault| terminal::note(&format!("warning: {fault}")));
+        // Otherwise all the work would be paid for before the check was refused.
+        if options.check.is_some() && config.asks_before_commands() && !questions::can_ask() {
+            return Err(Stop::Failed(format!(
+                "--check is a command, commands need approval, and there is no terminal to ask at; to run them unasked, set `[exec] ask = \"never\"` in {FILE_NAME}"
+            )));
+        }
         let (source, path) = config.source.setting();
         settings.insert(source.into(), as_text(path)?.into());
         if earlier.is_none() {
@@ -97,12 +104,17 @@ fn locate_model(
 }
 
 /// Now, and not on the bad day when one is needed.
-fn warn_of_unusable_fallbacks(config: &Config, model: &str, settings: &Settings) {
+fn warn_of_unusable_models(config: &Config, agent: &str, model: &str, settings: &Settings) {
     let providers = Providers::new(config);
     for name in config.fallbacks().filter(|name| *name != model) {
         if let Err(cause) = providers.model(name, settings) {
             terminal::note(&format!("warning: cannot fall back to `{name}`: {cause}"));
         }
+    }
+    if let Some(name) = config.subagent_model_of(agent)
+        && let Err(cause) = providers.model(name, settings)
+    {
+        terminal::note(&format!("warning: subagents cannot use `{name}`: {cause}"));
     }
 }
 

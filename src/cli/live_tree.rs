@@ -120,7 +120,7 @@ impl LiveTree {
             EventKind::Spawned { child, title, .. } if routine => {
                 format!("spawned {} ({title})", child.short())
             }
-            EventKind::Restarted if routine => "restarted".into(),
+            EventKind::Recovered { .. } if routine => "recovered".into(),
             EventKind::Waiting(wait) if routine && wait.until.is_some() => node.status_text(),
             _ => return None,
         };
@@ -169,7 +169,7 @@ impl LiveTree {
 impl Node {
     fn apply(&mut self, event: &Event) {
         match &event.kind {
-            EventKind::Queued | EventKind::Restarted => self.enter(Status::Queued, None, event.at),
+            EventKind::Queued | EventKind::Recovered { .. } => self.enter(Status::Queued, None, event.at),
             EventKind::Running => {
                 self.enter(Status::Running, None, event.at);
                 self.started_at.get_or_insert(event.at);
@@ -245,9 +245,13 @@ impl Node {
         let cell = |text: &str, width| pad_str(text, width, Alignment::Left, Some("…")).into_owned();
         let name = cell(&format!("{}{}", "  ".repeat(self.depth.min(NAME_WIDTH)), self.title), NAME_WIDTH);
         let status = style.apply_to(cell(&self.status_text(), STATUS_WIDTH));
+        let queued =
+            self.queued_before + self.queued_since.map(|at| Timestamp::now().since(at)).unwrap_or_default();
+        // The end of the line may be off the screen, so one that has not begun shows its wait here.
         let time = self
             .started_at
-            .map(|start| wording::span(self.ended_at.unwrap_or_else(Timestamp::now).since(start)));
+            .map(|start| wording::span(self.ended_at.unwrap_or_else(Timestamp::now).since(start)))
+            .or_else(|| self.queued_since.map(|_| wording::span(queued)));
         let (time, tokens) = (time.unwrap_or_default(), wording::tokens(self.own.usage.total()));
         let mut line =
             format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
@@ -255,8 +259,6 @@ impl Node {
             let all = self.with_descendants;
             let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
         }
-        let queued =
-            self.queued_before + self.queued_since.map(|at| Timestamp::now().since(at)).unwrap_or_default();
         if queued >= NOTABLE_WAIT {
             let lane = self.lane.as_ref().map(|lane| format!(" in {}", harmless(lane))).unwrap_or_default();
             let _ = write!(line, "; queued {}{lane}", wording::span(queued));

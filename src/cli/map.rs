@@ -12,8 +12,11 @@ mod template;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use serde_json::Value;
+use tokio::task::JoinError;
 
-use self::batch::{Batch, Finished, LANE};
+use self::batch::{BAD_ROW, Batch, LANE};
 use self::items::Source;
 use self::reduce::Reducer;
 use super::arguments::{MapOptions, Places};
@@ -54,39 +57,55 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
         () = batch.progress.keep_drawing(&supervisor, &batch.name) => Ok(()),
         () = interrupts.next() => Err(interrupted()),
     };
-    terminal::note(&batch.progress.summary(&supervisor, &batch.name).await);
+    let worked = worked.map_err(|stop| if matches!(stop, Stop::ClosedPipe) { interrupted() } else { stop });
+    if !matches!(worked, Err(Stop::Usage(_))) {
+        terminal::note(&batch.progress.summary(&supervisor, &batch.name).await);
+    }
     tokio::select! {
         _ = supervisor.shutdown() => worked,
         () = interrupts.next() => Err(interrupted()),
     }
 }
 
+/// Each item is a task, since this stream is not polled while a row is printed or reduced, and an item that
+/// stood still in the line for the store would hold up every agent.
+fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<Value, Stop>, JoinError>> {
+    let window = WINDOW.max(2 * batch.options.jobs.get());
+    let start = (Arc::clone(batch), source.stream().enumerate().boxed());
+    let tasks = futures_util::stream::unfold(start, |(batch, mut items)| async move {
+        let (place, item) = items.next().await?;
+        let job = batch.next_job().await;
+        batch.check_budget().ok()?;
+        let own = Arc::clone(&batch);
+        Some((tokio::spawn(async move { own.finish(place + 1, item?, job).await }), (batch, items)))
+    });
+    tasks.buffered(window).boxed()
+}
+
 async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
-    let items = source
-        .stream()
-        .take_while(|_| std::future::ready(!batch.is_out_of_budget()))
-        .zip(futures_util::stream::iter(1..));
-    let rows = items.map(async |(item, index)| batch.finish(index, item?).await);
-    let mut rows = std::pin::pin!(rows.buffered(WINDOW.max(2 * batch.options.jobs.get())));
+    let mut rows = rows(&batch, source);
     let mut reducer = batch.options.reduce.as_deref().map(|prompt| Reducer::new(&batch, prompt));
-    while let Some(finished) = rows.next().await {
-        let Some(Finished { row, report }) = finished? else { continue };
+    let mut bad_rows = 0;
+    while let Some(row) = rows.next().await {
+        let row = row.map_err(|error| Stop::Failed(error.to_string()))??;
+        if row["error"]["kind"] == BAD_ROW {
+            bad_rows += 1;
+            terminal::note(&format!("warning: {}", template::text_of(&row["error"]["message"])));
+        }
         terminal::print_row(&row)?;
         if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget()) {
-            reducer.take(report).await?;
+            reducer.take(&row).await?;
         }
     }
-    if batch.is_out_of_budget() {
-        return Err(Stop::Failed("the batch is out of budget; the same command with a higher --max-tokens or --max-cost goes on from here".into()));
-    }
+    batch.check_budget()?;
     let (done, failed) = batch.progress.counts();
     if let Some(reducer) = reducer.filter(|_| done > failed) {
         terminal::print_row(&reducer.finish().await?)?;
     }
-    match failed {
-        0 => Ok(()),
-        _ => Err(Stop::Failed(format!(
-            "{failed} of {done} item(s) failed; the same command with --retry-failed continues those that ran"
-        ))),
-    }
+    let remedy = match failed {
+        0 => return Ok(()),
+        _ if failed == bad_rows => "mend the rows, and the same command runs only those",
+        _ => "the same command with --retry-failed continues those that ran",
+    };
+    Err(Stop::Failed(format!("{failed} of {done} item(s) failed; {remedy}")))
 }

@@ -1,4 +1,4 @@
-use broodline::Retry;
+use broodline::{Budget, Retry};
 
 use super::arguments::{Places, RetryOptions};
 use super::follow::Follower;
@@ -17,7 +17,7 @@ pub(super) async fn retry(places: &Places, options: RetryOptions) -> Result<(), 
     let mut follower = Follower::new(places, options.json)?;
     let supervisor = places.runner(&Config::load(&places.config_source(Some(&root)))?).await?;
     let watched = watch(&supervisor, &root).await?;
-    let budget = options.budget.over(row.spec.budget);
+    let budget = options.budget.over(Budget::default());
     let retry = message.into_iter().fold(supervisor.handle(row).retry().budget(budget), Retry::message);
     let retry = options.model.into_iter().fold(retry, Retry::model);
     options.timeout.into_iter().map(|span| span.0).fold(retry, Retry::timeout).await?;

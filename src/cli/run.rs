@@ -3,7 +3,7 @@ use std::io::Read;
 use std::path::Path;
 
 use broodline::limits::MAX_IMAGE_BYTES;
-use broodline::{BoxError, EndReason, Error, Image, Row, Spawn, Status};
+use broodline::{BoxError, Budget, EndReason, Error, Image, Row, Spawn, Status};
 
 use super::arguments::{Places, RunOptions};
 use super::follow::{Follower, Watched};
@@ -35,7 +35,7 @@ pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop
         ));
     }
 
-    let budget = terms.budget.over(earlier.as_ref().map(|row| row.spec.budget).unwrap_or_default());
+    let budget = terms.budget.over(Budget::default());
     let spawn = launch.spawn(&supervisor, task).attended().budget(budget);
     let spawn = launch.schema.into_iter().fold(spawn, Spawn::schema);
     let spawn = terms.check.into_iter().fold(spawn, Spawn::check);

@@ -28,7 +28,14 @@ pub(super) async fn end(places: &Places, target: &str, how: How) -> Result<(), S
     match ended {
         // A messenger can see sessions out, but has no agents for a tree that has other work.
         Err(Error::UnknownAgent { .. }) => {
-            control::mention_if_orphaned(places, &supervisor, tree).await;
+            let ended = control::while_run(places, &supervisor, tree, session.wait()).await.transpose()?;
+            if ended.is_some() && matches!(how, How::Delete) {
+                match session.delete().await {
+                    // Its tree's owner was first.
+                    Err(Error::UnknownTarget { .. }) => {}
+                    deleted => deleted?,
+                }
+            }
         }
         ended => ended?,
     }

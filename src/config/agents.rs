@@ -9,8 +9,6 @@ use super::{Config, Providers, ToolsTable};
 
 /// The agent that there always is.
 pub(crate) const AGENT: &str = "main";
-/// The lanes that something uses without an agent naming them.
-const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -27,8 +25,8 @@ pub(super) struct AgentTable {
     #[serde(deserialize_with = "list_or_table")]
     pub(super) tools: ToolsTable,
     #[serde(deserialize_with = "some_names")]
-    spawns: Option<Vec<String>>,
-    lane: Option<String>,
+    pub(super) spawns: Option<Vec<String>>,
+    pub(super) lane: Option<String>,
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
 }
@@ -44,11 +42,20 @@ impl Config {
         self.agents.get(agent).and_then(|table| table.model.clone()).or_else(|| self.model.clone())
     }
 
-    /// A lane may have any name, so a misspelt one shows only by nothing using it.
-    pub(super) fn unused_lane(&self) -> Option<(&str, Vec<&str>)> {
-        let mut used: Vec<_> = BUILT_IN_LANES.into();
-        used.extend(self.agents.values().filter_map(|table| table.lane.as_deref()));
-        self.lanes.keys().find(|lane| !used.contains(&lane.as_str())).map(|lane| (lane.as_str(), used))
+    pub(crate) fn subagent_model_of(&self, agent: &str) -> Option<&String> {
+        self.agents
+            .get(agent)
+            .and_then(|table| table.subagent_model.as_ref())
+            .or(self.subagent_model.as_ref())
+    }
+
+    /// Each model that an agent's table names, with what it is named as.
+    pub(super) fn models_of_agents(&self) -> impl Iterator<Item = (&str, String)> {
+        self.agents.iter().flat_map(|(agent, table)| {
+            let names =
+                table.model.iter().chain(&table.subagent_model).chain(table.fallbacks.iter().flatten());
+            names.map(move |name| (name.as_str(), format!("agent {agent}")))
+        })
     }
 
     /// All but its prompt and its tools.

@@ -52,13 +52,9 @@ impl Config {
         if let Some(timeout) = self.exec.timeout.and_then(Span::positive) {
             exec = exec.timeout(timeout);
         }
-        exec = match (
-            self.exec.ask.unwrap_or(Ask::Unsandboxed),
-            self.sandbox.backend.unwrap_or(Backend::Auto),
-        ) {
-            (Ask::Never, _) => exec,
-            (Ask::Always, _) | (Ask::Unsandboxed, Backend::Auto | Backend::None) => exec.ask(approver),
-        };
+        if self.asks_before_commands() {
+            exec = exec.ask(approver);
+        }
         let agent = agent
             .prompt(format!("{PROMPT}\n\n{}", table.prompt.replace("\r\n", "\n").trim()).trim_end())
             .tool(Read::new(workspace.clone()))
@@ -68,6 +64,13 @@ impl Config {
         [&self.tools, &table.tools]
             .into_iter()
             .fold(agent, |agent, tools| agent.allow(&tools.allow).deny(&tools.deny))
+    }
+
+    pub(crate) fn asks_before_commands(&self) -> bool {
+        match (self.exec.ask.unwrap_or(Ask::Unsandboxed), self.sandbox.backend.unwrap_or(Backend::Auto)) {
+            (Ask::Never, _) => false,
+            (Ask::Always, _) | (Ask::Unsandboxed, Backend::Auto | Backend::None) => true,
+        }
     }
 
     pub(crate) fn limits(&self) -> Limits {

@@ -3,6 +3,7 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use broodline::Settings;
+use toml::de::DeTable;
 
 use super::Config;
 
@@ -104,42 +105,55 @@ impl Config {
         if text.len() as u64 > MAX_BYTES {
             return Err(unreadable(io::Error::other(format!("it is over the limit of {MAX_BYTES} bytes"))));
         }
-        let mut config: Self = toml::from_str(&text).map_err(|error| {
-            let before = error.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
-            Error::Invalid {
-                path: path.into(),
-                line: before.matches('\n').count() + 1,
-                fault: explain(error.message()),
-            }
-        })?;
+        let invalid = |offset: usize, fault| {
+            let line = text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+            Error::Invalid { path: path.into(), line, fault }
+        };
+        let mut config: Self = toml::from_str(&text)
+            .map_err(|error| invalid(error.span().unwrap_or_default().start, explain(error.message())))?;
+        config
+            .check_references()
+            .map_err(|(keys, fault)| invalid(offset_of(&text, &keys).unwrap_or(0), fault))?;
         config.source = Source::File(std::path::absolute(path).map_err(unreadable)?);
         config.workspace = config.workspace.map(|workspace| config.source.folder().join(workspace));
         config.providers =
             config.providers.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
         config.agents = config.agents.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
-        if let Some((lane, used)) = config.unused_lane() {
-            let is_its_line = |line: &str| line.split(['=', '{', ',', '.']).any(|word| word.trim() == lane);
-            let fault = format!("{} No agent has this as its `lane`", unknown_key(lane, &used));
-            return Err(Error::Invalid {
-                path: path.into(),
-                line: text.lines().position(is_its_line).unwrap_or(0) + 1,
-                fault,
-            });
-        }
         Ok(config)
     }
+}
+
+/// Where the last of these nested keys stands.
+fn offset_of(text: &str, keys: &[&str]) -> Option<usize> {
+    let document = DeTable::parse(text).ok()?;
+    let (mut table, mut offset) = (Some(document.get_ref()), None);
+    for name in keys {
+        let (key, value) = table?.iter().find(|(key, _)| key.get_ref() == name)?;
+        (table, offset) = (value.get_ref().as_table(), Some(key.span().start));
+    }
+    offset
 }
 
 /// Serde names an unknown key and then the valid ones, each in backticks.
 fn explain(message: &str) -> String {
     let mut names = message.split('`').skip(1).step_by(2);
     let Some(unknown) = names.next().filter(|_| message.starts_with("unknown field")) else {
-        return message.replacen("unknown variant", "unknown value", 1).replace("a nonzero", "a positive");
+        let plain = [
+            ("unknown variant", "unknown value"),
+            ("a nonzero usize", "a positive whole number"),
+            ("a nonzero u32", "a positive whole number"),
+            ("a nonzero u64", "a positive whole number"),
+            ("expected u32", "expected a whole number"),
+            ("expected f64", "expected a number"),
+        ];
+        return plain
+            .iter()
+            .fold(message.into(), |message: String, (rust, plain)| message.replace(rust, plain));
     };
     unknown_key(unknown, &names.collect::<Vec<_>>())
 }
 
-fn unknown_key(unknown: &str, valid: &[&str]) -> String {
+pub(super) fn unknown_key(unknown: &str, valid: &[&str]) -> String {
     // The first measure is good at slips of the fingers, and the second at names cut short.
     let lower = unknown.to_lowercase();
     let likeness = |name: &str| {

@@ -52,6 +52,7 @@ impl Config {
     pub(crate) fn named_models(&self) -> Vec<(&str, String)> {
         let roles = [
             ("default", self.model.as_slice()),
+            ("subagents", self.subagent_model.as_slice()),
             ("fallback", &self.fallbacks),
             ("compaction", self.compaction.model.as_slice()),
         ];
@@ -59,7 +60,11 @@ impl Config {
             .into_iter()
             .flat_map(|(role, names)| names.iter().map(move |name| (name.as_str(), role.into())));
         let aliases = self.aliases.iter().map(|(alias, name)| (name.as_str(), format!("alias {alias}")));
-        roles.chain(aliases).chain(self.models.keys().map(|name| (name.as_str(), String::new()))).collect()
+        roles
+            .chain(self.models_of_agents())
+            .chain(aliases)
+            .chain(self.models.keys().map(|name| (name.as_str(), String::new())))
+            .collect()
     }
 
     /// The providers that the config names, and the known ones whose key is set.

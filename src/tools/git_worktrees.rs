@@ -52,18 +52,18 @@ impl GitWorktrees {
         setting.map_or_else(|| self.workspace.clone(), PathBuf::from)
     }
 
+    /// Each step may have been done already. The folder goes at one stroke, since half of one would pass for changes.
     async fn remove(&self, session: &Spec, folder: &Path) -> Result<(), BoxError> {
-        let origin = self.origin(session);
+        let (origin, trash) = (self.origin(session), folder.with_extension("gone"));
+        if folder.exists() {
+            std::fs::rename(folder, &trash)?;
+        }
+        let _ = tokio::task::spawn_blocking(|| std::fs::remove_dir_all(trash)).await;
         // Twice, for one that git had locked while making it.
-        git(
-            &origin,
-            ["worktree", "remove", "--force", "--force"]
-                .map(OsStr::new)
-                .into_iter()
-                .chain([folder.as_os_str()]),
-        )
-        .await?;
-        git(&origin, ["branch", "-D", &branch(session)]).await.map(drop)
+        let forget = ["worktree", "remove", "--force", "--force"].map(OsStr::new);
+        let _ = git(&origin, forget.into_iter().chain([folder.as_os_str()])).await;
+        let _ = git(&origin, ["branch", "-D", &branch(session)]).await;
+        Ok(())
     }
 
     /// Whether the folder holds anything of the session's.
@@ -95,7 +95,7 @@ impl Worktrees for GitWorktrees {
             )
         })?;
         // The session never had it, so a crash left it.
-        if own_setting(session, BASE).is_none() && folder.exists() {
+        if own_setting(session, BASE).is_none() {
             self.remove(session, &folder).await?;
         }
         let mut base = own_setting(session, BASE).cloned().unwrap_or(head.clone());
@@ -130,10 +130,13 @@ impl Worktrees for GitWorktrees {
 
     async fn close(&self, session: &Spec) -> Option<Worktree> {
         let _turn = self.turn.lock().await;
-        let folder = self.folder(session).ok().filter(|folder| folder.exists())?;
+        let folder = self.folder(session).ok()?;
         let closed = async {
             let holds_work = match own_setting(session, BASE) {
-                Some(base) => self.save(session, &folder, base).await?,
+                Some(base) if folder.exists() => self.save(session, &folder, base).await?,
+                Some(base) => git(&self.origin(session), ["rev-parse", &branch(session)])
+                    .await
+                    .is_ok_and(|tip| tip != *base),
                 None => false,
             };
             if !holds_work {

@@ -1,17 +1,31 @@
 //! The real binary, against a strict model server on loopback.
 
+mod agents;
 mod bad_input;
 mod compacting;
 mod control;
 mod demo;
 mod killed;
+mod map;
+mod map_resumed;
 mod model_config;
 mod model_health;
+mod questions;
 mod real_model;
 mod running;
 mod terminal;
+mod terms;
+mod tidying;
 
 use serde_json::{Value, json};
+
+/// Makes one call of the model server cost 0.018.
+const PRICED: &str = "[models.\"local/big\"]\nprice = { input = 1000, output = 1000 }\n";
+
+/// One field of each row, as an array.
+fn column(rows: &[Value], field: &str) -> Value {
+    rows.iter().map(|row| row.pointer(&format!("/{field}")).cloned().unwrap_or_default()).collect()
+}
 
 fn spawn(name: &str) -> (&'static str, Value) {
     ("sessions_spawn", json!({"task": name, "label": name}))

@@ -23,4 +23,5 @@ mod spawn_options;
 mod spawning;
 mod supervision;
 mod tidying;
+mod worker_children;
 mod workers;

@@ -360,7 +360,7 @@ async fn a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death(o
             account: "batch".into(),
             session: id(session),
             amount: tokens(count),
-            budget: Budget::default().tokens(100),
+            budget: Budget::default().max_tokens(100),
         })
     };
     let (first, second) = (open(), open());

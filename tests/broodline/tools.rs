@@ -1,5 +1,8 @@
 //! `read`, `write`, `edit` and `exec`, as a model calls them.
 
+mod trampling;
+mod worktrees;
+
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
@@ -210,6 +213,19 @@ async fn exec_gives_the_output_and_the_verdict_within_bounds() {
             .unwrap();
     assert!(flood.starts_with("first\n") && flood.ends_with("last\n") && flood.chars().count() < 51_000);
     assert_contains(flood, &["[2950011 bytes left out]"]);
+}
+
+#[tokio::test]
+async fn a_process_that_leaves_its_group_dies_too() {
+    let project = Project::empty();
+    project.write("work/ledger", "");
+    let mut lifeline = Lifeline::new(&project.path("work"));
+    let command = json!({"command": "setsid sh -c \"$SCRIPT\" & sleep 600", "env": {"SCRIPT": STUBBORN}});
+    let session = begin(&project, "exec", command, Duration::ZERO).await;
+    lifeline.started().await;
+    session.kill().await.unwrap();
+    assert_eq!(session.wait().await.unwrap().end_reason, EndReason::Killed);
+    lifeline.all_gone().await;
 }
 
 #[tokio::test]

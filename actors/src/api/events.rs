@@ -95,6 +95,7 @@ impl Events {
     }
 
     async fn listen(&mut self) {
+        let _waiting = self.handle.desk.as_ref().map(|desk| desk.waiting());
         let received = tokio::select! {
             biased;
             received = self.live.receiver.recv() => received.ok(),

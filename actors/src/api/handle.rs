@@ -8,7 +8,9 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::machine::{Inbox, Mail, Record};
 use crate::runtime::{Desk, POLL_INTERVAL, Runtime};
 use crate::store::{MailKind, Query, Scope, Write};
-use crate::{EndReason, Error, Event, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Supervisor};
+use crate::{
+    EndReason, Error, Event, EventKind, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Supervisor,
+};
 
 /// How often a waiter checks that its tree has not changed hands.
 const OWNERSHIP_CHECK: Duration = Duration::from_secs(1);
@@ -64,6 +66,24 @@ impl Handle {
         let is_settled =
             [MailKind::Message, MailKind::Steer, MailKind::Kill].into_iter().any(|kind| inbox.has(kind));
         Ok(self.row().await?.progress.question.filter(|_| !is_settled))
+    }
+
+    /// Waits until it has an open [question](Self::question), or gives `None` once it has settled.
+    pub async fn next_question(&self) -> Result<Option<String>, Error> {
+        let handle = Self { desk: None, ..self.clone() };
+        self.without_slot(async move {
+            let mut events = handle.events(handle.row().await?.seq);
+            let mut question = handle.question().await?;
+            while question.is_none()
+                && let Some(event) = events.next().await?
+            {
+                if event.session == handle.id() && matches!(event.kind, EventKind::Asked { .. }) {
+                    question = handle.question().await?;
+                }
+            }
+            Ok(question)
+        })
+        .await
     }
 
     /// Answers its [question](Self::question).
@@ -147,7 +167,17 @@ impl Handle {
 
     /// Waits for a complete result, and reads it as JSON: a worker's output, or an answer that has a schema.
     pub async fn output<T: DeserializeOwned>(&self) -> Result<T, Error> {
-        self.wait().await?.parse()
+        serde_json::from_str(&self.text().await?).map_err(|error| {
+            Error::Invalid(format!("the result is not a {}: {error}", std::any::type_name::<T>()))
+        })
+    }
+
+    /// Waits for a complete result, and gives it as it is.
+    pub async fn text(&self) -> Result<String, Error> {
+        match self.wait().await? {
+            outcome if outcome.is_complete() => Ok(outcome.result.unwrap_or_default()),
+            outcome => Err(Error::Incomplete { session: self.id(), outcome: Box::new(outcome) }),
+        }
     }
 
     /// For a worker the wait is a task apart, so that only its end wakes the function.

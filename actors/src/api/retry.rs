@@ -36,9 +36,9 @@ impl Retry {
         self
     }
 
-    /// Replaces its budget. What it has spent of the old one still counts.
+    /// Replaces those of its limits that this budget has. What it has spent still counts.
     pub fn budget(mut self, budget: Budget) -> Self {
-        self.terms.budget = Some(budget);
+        self.terms.budget = budget;
         self
     }
 }

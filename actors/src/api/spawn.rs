@@ -1,12 +1,9 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::Serialize;
-use serde_json::Value;
 
-use crate::catalog::Terms;
+use crate::catalog::{Catalog, Terms};
 use crate::machine::{Attachments, Birth, Mail, Setup};
 use crate::store::Query;
 use crate::{
@@ -31,10 +28,19 @@ pub(super) enum Origin {
     Child(Context),
 }
 
+impl Origin {
+    fn catalog(&self) -> &Catalog {
+        let (Self::Root(supervisor) | Self::Child(Context { supervisor, .. })) = self;
+        &supervisor.runtime().catalog
+    }
+}
+
 impl Spawn {
-    pub(super) fn new(origin: Origin, agent: String, task: Result<String, Error>) -> Self {
-        let fault = task.as_ref().err().cloned();
-        Self { origin, terms: Terms { agent, task: task.unwrap_or_default(), ..Terms::default() }, fault }
+    pub(super) fn new(origin: Origin, agent: String, task: String) -> Self {
+        let is_worker = origin.catalog().workers.contains_key(&agent);
+        let fault =
+            is_worker.then(|| Error::Invalid(format!("`{agent}` is a worker; start it with `spawn_worker`")));
+        Self { origin, terms: Terms { agent, task, ..Terms::default() }, fault }
     }
 
     pub(super) fn of_worker(origin: Origin, worker: String, input: &impl Serialize) -> Self {
@@ -43,11 +49,18 @@ impl Spawn {
             input.sort_all_objects();
             input.to_string()
         });
-        Self::new(
+        let (task, fault) = match input {
+            _ if origin.catalog().agents.contains_key(&worker) => {
+                (String::new(), Some(format!("`{worker}` is an agent; start it with `spawn`")))
+            }
+            Ok(task) => (task, None),
+            Err(error) => (String::new(), Some(format!("the input is not JSON: {error}"))),
+        };
+        Self {
             origin,
-            worker,
-            input.map_err(|error| Error::Invalid(format!("the input is not JSON: {error}"))),
-        )
+            terms: Terms { agent: worker, task, ..Terms::default() },
+            fault: fault.map(Error::Invalid),
+        }
     }
 
     fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
@@ -116,7 +129,7 @@ impl Spawn {
 
     /// Limits what it and its descendants spend, within the limits that hold already.
     pub fn budget(self, budget: Budget) -> Self {
-        self.with(|terms| terms.budget = Some(budget))
+        self.with(|terms| terms.budget = budget)
     }
 
     /// Has a new tree spend a budget that [was set](Supervisor::set_shared_budget) for several.
@@ -124,15 +137,16 @@ impl Spawn {
         self.with(|terms| terms.shared_budget = Some(name.into()))
     }
 
-    /// Accepts only an answer that matches this JSON Schema. It needs the Cargo feature `schema`.
-    pub fn schema(self, schema: Value) -> Self {
+    /// Accepts only an answer that matches this JSON Schema.
+    #[cfg(feature = "schema")]
+    pub fn schema(self, schema: serde_json::Value) -> Self {
         self.with(|terms| terms.output_schema = Some(schema))
     }
 
     /// Accepts only an answer that matches the schema of `T`, for [`Handle::output`] to read.
-    pub fn returning<T: JsonSchema>(self) -> Self {
-        let settings = SchemaSettings::draft2020_12().with(|settings| settings.meta_schema = None);
-        self.schema(settings.into_generator().into_root_schema_for::<T>().to_value())
+    #[cfg(feature = "schema")]
+    pub fn returning<T: schemars::JsonSchema>(self) -> Self {
+        self.schema(crate::schema::of::<T>())
     }
 
     /// Accepts an answer only if this command then passes. It is run by the tool `exec` of the nearest agent
@@ -180,10 +194,22 @@ impl IntoFuture for Spawn {
 async fn start_child(cx: Context, terms: Terms) -> Result<Handle, Error> {
     let id = cx.spec.id.child(&match &terms.name {
         Some(key) => format!("key {key}"),
-        None => format!("{} {:?} {}", terms.agent, terms.label, terms.task),
+        None => serde_json::json!([terms.agent, terms.label, terms.model, terms.task]).to_string(),
     });
+    let name = terms.name.clone();
     let birth = cx.supervisor.runtime().catalog.resolve(terms, id, Some(&cx.spec), Timestamp::now())?;
-    let mut handle = Handle::new(cx.supervisor, cx.desk.spawn(birth).await?);
+    let task = birth.spec.stays_open.then(|| birth.spec.task.clone());
+    let spec = cx.desk.spawn(birth).await?;
+    match name {
+        None => cx.refuse_repeat(&spec)?,
+        Some(name) if task.is_some_and(|task| task != spec.task) => {
+            return Err(Error::Invalid(format!(
+                "the session `{name}` exists; give it its next task with `send`"
+            )));
+        }
+        Some(_) => {}
+    }
+    let mut handle = Handle::new(cx.supervisor, spec);
     handle.desk = Some(cx.desk);
     Ok(handle)
 }

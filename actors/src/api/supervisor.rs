@@ -50,7 +50,7 @@ impl Supervisor {
 
     /// Starts a tree. Await the result: once that returns, the task survives a crash.
     pub fn spawn(&self, agent: impl Into<String>, task: impl Into<String>) -> Spawn {
-        Spawn::new(Origin::Root(self.clone()), agent.into(), Ok(task.into()))
+        Spawn::new(Origin::Root(self.clone()), agent.into(), task.into())
     }
 
     /// Starts a tree whose root is a worker.
@@ -75,10 +75,15 @@ impl Supervisor {
         Ok(self.runtime().shared_budget(name).await?.map(|(budget, account)| (budget, account.spent)))
     }
 
-    /// The session with this key, id or label, or whose id begins so. Where several bear the label
+    /// The session with this key, id or label, or whose id begins so, or the root that one of this
+    /// supervisor's agents or workers [has under it](Spawn::key). Where several bear the label
     /// and only one has not ended, it is that one.
     pub async fn find(&self, target: &str) -> Result<Handle, Error> {
         let mut rows = self.runtime().store.rows(Query::Key(target.into())).await?;
+        let catalog = &self.runtime().catalog;
+        for agent in catalog.agents.keys().chain(catalog.workers.keys()) {
+            rows.extend(self.runtime().store.rows(Query::Key(format!("agent:{agent}:{target}"))).await?);
+        }
         if rows.is_empty() && !target.is_empty() {
             rows = self.runtime().store.rows(Query::Label(target.into())).await?;
             let prefixed = self.runtime().store.rows(Query::IdPrefix(target.to_ascii_lowercase())).await?;

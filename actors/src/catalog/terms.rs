@@ -26,7 +26,7 @@ pub(crate) struct Terms {
     pub(crate) timeout: Option<Duration>,
     pub(crate) tools: Option<Vec<String>>,
     pub(crate) lane: Option<String>,
-    pub(crate) budget: Option<Budget>,
+    pub(crate) budget: Budget,
     pub(crate) shared_budget: Option<String>,
     pub(crate) output_schema: Option<Value>,
     pub(crate) check: Option<String>,
@@ -140,6 +140,9 @@ impl Catalog {
         if parent.is_some() && terms.shared_budget.is_some() {
             return invalid("only a root can be given a shared budget; its descendants spend it too".into());
         }
+        if parent.is_none() && terms.is_disposable {
+            return invalid("only a child can be disposable; delete a root when you have its result".into());
+        }
         let sizes = terms
             .output_schema
             .iter()
@@ -172,7 +175,7 @@ impl Catalog {
         spec.model = terms.model.unwrap_or_else(|| spec.model.clone());
         spec.thinking = terms.thinking.or(spec.thinking);
         spec.settings.extend(terms.settings);
-        spec.budget = terms.budget.unwrap_or(spec.budget);
+        spec.budget = terms.budget.or(spec.budget);
         (spec.output_schema, spec.check, spec.is_attended) =
             (terms.output_schema, terms.check, terms.is_attended);
         let asked = terms.timeout.map(millis).or(spec.timeout_ms).filter(|ms| *ms > 0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::State;
-use super::{Decision, Effect, History, Inbox, Input, Machine, Mail, Record, Situation};
+use super::{Decision, Departure, Effect, History, Inbox, Input, Machine, Mail, Record, Situation};
 use crate::store::MailKind;
 use crate::{CompactionCause, FailureKind, SessionId, Spec, Spend, Status, Wait, WaitReason};
 
@@ -55,7 +55,7 @@ impl<'a> Draft<'a> {
 
     pub(super) fn decide(mut self, input: &Input) -> Decision {
         match input {
-            Input::Loaded { blame } => self.recover(*blame),
+            Input::Loaded(departure) => self.recover(departure),
             Input::Model(outcome) => self.close_request(outcome),
             Input::Tool(call, outcome) => self.close_call(*call, outcome),
             Input::Released => self.stop_waiting_for_others(),
@@ -98,9 +98,11 @@ impl<'a> Draft<'a> {
         } else if let Some(flow) = self.between_tasks() {
             flow
         } else if self.state.progress.attempts >= MAX_ATTEMPTS {
-            let message =
-                format!("a panic or the death of the process cut it short {MAX_ATTEMPTS} times in a row");
-            self.fail(FailureKind::CrashLoop, message)
+            let last = self.state.task.last_panic.as_deref().unwrap_or("its process died");
+            self.fail(
+                FailureKind::CrashLoop,
+                format!("it was cut short {MAX_ATTEMPTS} times in a row; the last time, {last}"),
+            )
         } else if steered {
             self.steer()
         } else if let Some(setback) = self.setback.take() {
@@ -137,7 +139,7 @@ impl<'a> Draft<'a> {
     }
 
     /// A session that the log shows holding a slot was cut short: had it let go, it would have said so.
-    fn recover(&mut self, blame: bool) {
+    fn recover(&mut self, departure: &Departure) {
         if self.state.request.is_some() || self.state.compacting.is_some() {
             let price = self
                 .situation
@@ -151,7 +153,11 @@ impl<'a> Draft<'a> {
             );
         }
         if self.state.status == Status::Running {
-            self.record(if blame { Record::Restarted } else { Record::Queued });
+            self.record(match departure {
+                Departure::Unknown => Record::Recovered { panic: None },
+                Departure::Panicked(cause) => Record::Recovered { panic: Some(cause.clone()) },
+                Departure::Reloaded => Record::Queued,
+            });
         }
         // Reservations and probes are held in memory, so whatever it waited behind may be gone.
         self.stop_waiting_for_others();

@@ -95,7 +95,10 @@ impl Draft<'_> {
 
     /// Takes on the model and settings that waiting mail brings, before a deadline is set by them.
     pub(super) fn reconfigure(&mut self) {
-        if let Some(setup) = self.inbox.latest_setup().filter(|setup| *setup != Setup::of(&self.spec)) {
+        let Some(mut setup) = self.inbox.latest_setup() else { return };
+        // The mail may be from before the worktree was made.
+        setup.settings.extend(self.state.worktree_settings.clone());
+        if setup != Setup::of(&self.spec) {
             self.record(Record::Reconfigured(setup));
         }
     }

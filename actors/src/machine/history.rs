@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::record::Reopening;
 use super::{Announcement, Compaction, Record};
 use crate::compaction::Edit;
 use crate::{Message, SessionId, ToolCall, ToolStatus};
@@ -38,7 +39,7 @@ impl History {
             Record::Received { text, images, .. } => Arc::make_mut(&mut self.messages)
                 .push(Message::User { text: text.clone(), images: images.clone() }),
             Record::Forked(fork) => (self.messages, self.awaits_task) = (Arc::new(fork.messages.clone()), true),
-            Record::Reopened { new_task } => self.awaits_task = *new_task,
+            Record::Reopened(why) => self.awaits_task = *why == Reopening::Task,
             Record::StartedOver { cause } => self.start_over(cause),
             Record::Compacted(Compaction { edit: Some(edit), .. }) => *self = self.edited(edit),
             Record::Nudged(nudge) => self.tell(nudge.text()),

@@ -88,7 +88,7 @@ pub(crate) struct Fork {
 pub(crate) struct Setup {
     pub(crate) model: String,
     thinking: Option<Thinking>,
-    settings: Settings,
+    pub(super) settings: Settings,
     timeout_ms: Option<u64>,
     budget: Budget,
     output_schema: Option<Value>,

@@ -163,17 +163,17 @@ pub(crate) enum Record {
         child: SessionId,
     },
     Reconfigured(Box<Setup>),
-    Restarted,
+    Recovered {
+        #[serde(default, skip_serializing_if = "is_default")]
+        panic: Option<String>,
+    },
     Suspended,
     Ending {
         outcome: Outcome,
         is_final: bool,
     },
     Idled(Outcome),
-    /// Without a new task, the old one goes on.
-    Reopened {
-        new_task: bool,
-    },
+    Reopened(Reopening),
     Ended(Outcome),
 }
 
@@ -193,6 +193,16 @@ impl Compaction {
         let (result, usage) = (CompactionResult::Aborted, Usage::default());
         Self { result, edit: None, tokens_before: tokens, tokens_after: tokens, usage, cost: None, assumed }
     }
+}
+
+/// Why a settled session has work again.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Reopening {
+    Task,
+    Retry,
+    /// To hear a child that was continued.
+    Child,
 }
 
 /// What was wrong with the model's last reply, or what it is running out of.
@@ -324,11 +334,11 @@ impl From<Record> for EventKind {
             Record::StartedOver { .. } => Self::StartedOver,
             Record::RestartedAll { child } => Self::RestartedAll { child },
             Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
-            Record::Restarted => Self::Restarted,
+            Record::Recovered { panic } => Self::Recovered { panic },
             Record::Suspended => Self::Suspended,
             Record::Ending { outcome, .. } => Self::Ending { end_reason: outcome.end_reason },
             Record::Idled(outcome) => Self::Idle(outcome),
-            Record::Reopened { .. } => Self::Reopened,
+            Record::Reopened(_) => Self::Reopened,
             Record::Ended(outcome) => Self::Ended(outcome),
         }
     }

@@ -4,6 +4,7 @@
 //! So a session that was woken always announces again, if only quietly and with the outcome that it had.
 
 use super::draft::{Draft, Flow};
+use super::record::Reopening;
 use super::state::Ending;
 use super::{Mail, Record};
 use crate::store::MailKind;
@@ -38,7 +39,7 @@ impl Draft<'_> {
         let earlier = self.state.progress.outcome.as_ref().map(Outcome::to_string).unwrap_or_default();
         self.reconfigure();
         self.use_up(receipt);
-        self.record(Record::Reopened { new_task: false });
+        self.record(Record::Reopened(Reopening::Retry));
         self.tell_task();
         match text {
             Some(text) if self.spec.is_worker => self.record(Record::Steered { text, receipt }),
@@ -60,7 +61,7 @@ impl Draft<'_> {
         let is_told = self.inbox.has(MailKind::Message) || self.inbox.has(MailKind::Steer);
         if is_told || self.inbox.has_word_from_children() {
             self.tell_task();
-            self.record(Record::Reopened { new_task: is_told });
+            self.record(Record::Reopened(if is_told { Reopening::Task } else { Reopening::Child }));
             Some(Flow::Continue)
         } else if self.inbox.has(MailKind::Compact) && self.spec.stays_open && !self.state.has_ended {
             None

@@ -34,9 +34,7 @@ impl Draft<'_> {
         let born = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
         if born >= census.room {
             let (whose, most) = (if census.is_tree_limit { "tree" } else { "subtree" }, census.limit);
-            return Err(Error::Forbidden(format!(
-                "This {whose} has started max_agents ({most}) subagents. Do the rest yourself."
-            )));
+            return Err(Error::Forbidden(format!("This {whose} has started max_agents ({most}) subagents.")));
         }
         if self.live_children() >= limits.max_children as usize {
             return Err(limits.too_many_children());
@@ -76,11 +74,11 @@ impl Draft<'_> {
             thinking: arguments.thinking,
             timeout: seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?,
             tools: arguments.tools.filter(|tools| !tools.is_empty()),
-            budget: Some(Budget {
+            budget: Budget {
                 max_tokens: arguments.max_tokens.filter(|most| *most > 0),
                 max_cost: arguments.max_cost.filter(|most| *most > Money::default()),
                 max_agents: arguments.max_agents,
-            }),
+            },
             output_schema: arguments.output_schema.and_then(|schema| schema.into_value()),
             check: given(arguments.check),
             worktree: arguments.worktree == Some(true),

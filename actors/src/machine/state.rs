@@ -4,14 +4,14 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::family::Family;
-use super::record::Nudge;
+use super::record::{Nudge, Reopening};
 use super::repetition::Repetition;
 use super::{Announcement, Compaction, Record, Routing};
 use crate::model::estimate_message;
 use crate::time::millis;
 use crate::{
-    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, Spec, Spend, Status, Timestamp,
-    ToolCall, ToolStatus, WaitReason, Worktree,
+    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, Settings, Spec, Spend, Status,
+    Timestamp, ToolCall, ToolStatus, WaitReason, Worktree,
 };
 
 /// What the log adds up to, without the history. It does not grow with the length of the session,
@@ -42,6 +42,7 @@ pub(super) struct State {
     /// When it began the restarts that count against its policy.
     pub(super) restarts: VecDeque<Timestamp>,
     pub(super) worktree: Folder,
+    pub(super) worktree_settings: Settings,
     /// A worker's last checkpoint.
     pub(super) checkpoint: Option<Arc<str>>,
     /// A worker's latest steer.
@@ -80,6 +81,7 @@ pub(super) struct Task {
     /// What its children have reported, to be handed over if it fails.
     pub(super) reports: Arc<String>,
     pub(super) rejections: u32,
+    pub(super) last_panic: Option<String>,
     pub(super) knows_time_is_short: bool,
     pub(super) knows_turns_are_few: bool,
     /// The join that is open has killed the rest.
@@ -217,7 +219,9 @@ impl State {
                 (self.last, self.task.said, self.progress.attempts) =
                     (Last::Answer, Some(Arc::clone(output)), 0);
             }
-            Record::WorktreeOpened { .. } => self.worktree = Folder::Open,
+            Record::WorktreeOpened { settings } => {
+                (self.worktree, self.worktree_settings) = (Folder::Open, settings.clone())
+            }
             Record::WorktreeClosed { kept } => self.worktree = Folder::Closed(kept.clone()),
             Record::Restarting { cause, not_before, earlier } => {
                 self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
@@ -233,7 +237,8 @@ impl State {
                     self.context_tokens.min(self.kept_tokens) + estimate_message(cause.len(), 0);
                 self.context_is_whole = false;
             }
-            Record::Restarted => {
+            Record::Recovered { panic } => {
+                self.task.last_panic.clone_from(panic);
                 self.enter(Status::Queued, at);
                 self.progress.attempts += 1;
             }
@@ -248,12 +253,12 @@ impl State {
             }
             Record::Idled(outcome) => self.settle(Status::Idle, outcome, at),
             Record::Ended(outcome) => self.settle(Status::Ended, outcome, at),
-            Record::Reopened { new_task } => {
+            Record::Reopened(why) => {
                 self.begin_again(at);
-                self.progress.restarts += u32::from(!new_task);
+                self.progress.restarts += u32::from(*why == Reopening::Retry);
                 self.worktree = Folder::Unknown;
                 self.restarts.clear();
-                if *new_task {
+                if *why == Reopening::Task {
                     self.kept_tokens = self.context_tokens;
                 }
             }

@@ -3,7 +3,6 @@
 use super::draft::{Draft, Flow, Setback};
 use super::state::Last;
 use super::{Effect, Errand, Record};
-use crate::FailureKind;
 use crate::store::MailKind;
 
 /// A function reads its children's rows, so their announcements need no commit each.
@@ -52,9 +51,7 @@ impl Draft<'_> {
                 }
             }
             Errand::Return(Ok(output)) => self.record(Record::Returned { output: output.as_str().into() }),
-            Errand::Return(Err(error)) => {
-                self.setback = Some(Setback::Fail(FailureKind::Worker, error.clone()))
-            }
+            Errand::Return(Err((kind, error))) => self.setback = Some(Setback::Fail(*kind, error.clone())),
         }
     }
 }

@@ -75,7 +75,7 @@ impl Want {
 
 impl Ledger {
     pub(super) fn new(tree: SessionId, limits: &Limits, budget: Budget, spent: Spend) -> Self {
-        let (limits, accounts) = (limits.budget.agents(limits.max_agents), Mutex::default());
+        let (limits, accounts) = (limits.budget.max_agents(limits.max_agents), Mutex::default());
         let ledger =
             Self { tree, limits, accounts, freed: Notify::new(), line: tokio::sync::Mutex::default() };
         ledger.open(tree, budget, spent);

@@ -19,7 +19,7 @@ use super::lane::Slot;
 use super::ledger::Reservation;
 use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Input, Mail};
+use crate::machine::{Departure, Input, Mail};
 use crate::store::StoreError;
 use crate::{Error, SessionId};
 
@@ -71,21 +71,25 @@ pub(super) struct Activation {
     pub(super) tree: Arc<Tree>,
     pub(super) session: SessionId,
     pub(super) has_committed: AtomicBool,
-    /// Whether finding the session cut short counts as one of its attempts.
-    blame: bool,
+    departure: Departure,
     calls: TaskTracker,
     cancel: CancellationToken,
 }
 
 impl Activation {
-    pub(super) fn new(runtime: Arc<Runtime>, tree: Arc<Tree>, session: SessionId, blame: bool) -> Self {
+    pub(super) fn new(
+        runtime: Arc<Runtime>,
+        tree: Arc<Tree>,
+        session: SessionId,
+        departure: Departure,
+    ) -> Self {
         let cancel = tree.lost.child_token();
         Self {
             runtime,
             tree,
             session,
             has_committed: AtomicBool::new(false),
-            blame,
+            departure,
             calls: TaskTracker::new(),
             cancel,
         }
@@ -140,7 +144,7 @@ impl SessionActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), Exit> {
-        let Activation { runtime, tree, session: id, blame, .. } = &*self.0;
+        let Activation { runtime, tree, session: id, departure, .. } = &*self.0;
         match (&mut *state, message) {
             // Mail may have woken a session that had settled. Its old alarms and slots are void.
             (State::Left { has_settled: true }, Message::Hint(Hint::Wake | Hint::Slot(_))) => {}
@@ -152,7 +156,7 @@ impl SessionActor {
                 match Session::load(Arc::clone(&self.0), myself.clone()).await? {
                     Some(mut session) => {
                         session.take_hint(hint).await?;
-                        session.step(&Input::Loaded { blame: *blame }).await?;
+                        session.step(&Input::Loaded(departure.clone())).await?;
                         *state = State::Live(Box::new(session));
                     }
                     None => *state = self.leave(myself, true),

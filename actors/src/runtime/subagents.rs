@@ -8,7 +8,7 @@ use crate::catalog::Terms;
 use crate::catalog::builtin::{Action, SubagentsArguments, seconds};
 use crate::machine::{Mail, fenced};
 use crate::store::Query;
-use crate::{BoxError, EndReason, Error, Row, Spec};
+use crate::{BoxError, Budget, EndReason, Error, Row, Spec};
 
 const MAX_LISTED: usize = 100;
 const LARGEST_PAGE_BYTES: usize = 40_000;
@@ -41,7 +41,7 @@ pub(super) async fn call(
         Action::Kill => runtime.post(&row.spec, Mail::Kill(EndReason::Killed)).await,
         Action::Retry => {
             let budget =
-                arguments.max_tokens.filter(|most| *most > 0).map(|most| row.spec.budget.tokens(most));
+                Budget { max_tokens: arguments.max_tokens.filter(|most| *most > 0), ..Budget::default() };
             let timeout = seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?;
             runtime.retry(row, message, Terms { budget, timeout, ..Terms::default() }).await
         }

@@ -14,10 +14,13 @@ use super::journal::{self, Journal};
 use super::lane::Lane;
 use super::session::{self, Activation, Exit, Hint, SessionActor};
 use super::{Life, Runtime, Services};
+use crate::compaction::clip;
+use crate::machine::Departure;
 use crate::{Error, SessionId};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_CAUSE_BYTES: usize = 2_000;
 /// A session that fails so often in a row without storing anything cannot count its own attempts.
 const MAX_FRUITLESS_STARTS: u32 = 10;
 /// More restarts of the Journal, lanes and pools than this within the period stop the supervisor.
@@ -43,12 +46,11 @@ pub(super) enum Message {
 }
 
 /// How the earlier activations of a session went.
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(super) struct Failures {
     in_all: u32,
     fruitless: u32,
-    /// The last one left on purpose, to read the store afresh.
-    is_blameless: bool,
+    departure: Departure,
 }
 
 struct Supervisor(Arc<Runtime>);
@@ -155,7 +157,7 @@ impl Supervisor {
             return;
         }
         let activation =
-            Arc::new(Activation::new(Arc::clone(runtime), tree, session, !failures.is_blameless));
+            Arc::new(Activation::new(Arc::clone(runtime), tree, session, failures.departure.clone()));
         match myself.spawn_linked(None, SessionActor(Arc::clone(&activation)), ()).await {
             Ok((actor, _)) => {
                 state.sessions.insert(actor.get_id(), (activation, failures));
@@ -173,8 +175,9 @@ impl Supervisor {
         let is_blameless = matches!(error.downcast_ref(), Some(Exit::Reload));
         let fruitless =
             if activation.has_committed.load(Ordering::Relaxed) { 0 } else { earlier.fruitless + 1 };
-        let failures = Failures { in_all: earlier.in_all + 1, fruitless, is_blameless };
-        let cause = self.0.catalog.secrets.redacted(error.to_string());
+        let cause = clip(&self.0.catalog.secrets.redacted(error.to_string()), MAX_CAUSE_BYTES);
+        let departure = if is_blameless { Departure::Reloaded } else { Departure::Panicked(cause.clone()) };
+        let failures = Failures { in_all: earlier.in_all + 1, fruitless, departure };
         if fruitless >= MAX_FRUITLESS_STARTS {
             return self.0.halt(Error::Internal(format!("session {session} cannot be started: {cause}")));
         }
@@ -187,9 +190,9 @@ impl Supervisor {
             let runtime = Arc::downgrade(&activation.runtime);
             drop(activation);
             tokio::time::sleep(backoff).await;
-            runtime
-                .upgrade()
-                .inspect(|runtime| runtime.tell_supervisor(Message::Restart { tree, session, failures }));
+            if let Some(runtime) = runtime.upgrade() {
+                runtime.tell_supervisor(Message::Restart { tree, session, failures });
+            }
         });
     }
 
@@ -233,7 +236,10 @@ impl Supervisor {
         }
         let (done, drained) = oneshot::channel();
         let journal = runtime.services.read().journal.clone();
-        drop(journal.map(|journal| journal.cast(journal::Message::Drain(done))));
+        journal
+            .into_iter()
+            .zip([done])
+            .for_each(|(journal, done)| drop(journal.cast(journal::Message::Drain(done))));
         let _ = drained.await;
         self.tear_down(myself, state).await;
         runtime.life.send_replace(Life::Stopped);

@@ -4,12 +4,16 @@ use crate::{Error, Row};
 
 const MAX_EXAMPLES: usize = 5;
 
-/// A key or an id names one session. Failing those the target is a label, and failing that the start
+/// A key, a root's name or an id comes first. Failing those the target is a label, and failing that the start
 /// of an id. Labels come round again from run to run, so one that only a single unended session
 /// bears means that one.
 pub(crate) fn choose(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
     let id = target.to_ascii_lowercase();
-    let is_exact = |row: &Row| row.spec.key == target || row.spec.id.to_string() == id;
+    let is_exact = |Row { spec, .. }: &Row| {
+        spec.key == target
+            || spec.id.to_string() == id
+            || spec.key == format!("agent:{}:{target}", spec.agent)
+    };
     let is_labelled = |row: &Row| row.spec.label.as_deref() == Some(target);
     if rows.iter().any(is_exact) {
         rows.retain(is_exact);

@@ -13,6 +13,7 @@ use super::sessions::Viewer;
 use super::tree::Tree;
 use super::{Runtime, panic_message, subagents};
 use crate::catalog::builtin::Builtin;
+use crate::error::with_causes;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
 use crate::machine::{Job, ToolOutcome};
 use crate::{Arguments, BoxError, EventKind, NotStarted, Refused, Spec, ToolCall, ToolContext};
@@ -56,12 +57,12 @@ impl ToolRun {
                 ToolOutcome::NotStarted
             }
             Some(Ok(Err(error))) if self.cancel.is_cancelled() => {
-                ToolOutcome::Aborted(Some(self.vet(error.to_string())))
+                ToolOutcome::Aborted(Some(self.vet(with_causes(&error))))
             }
             Some(Ok(Err(error))) if error.is::<Refused>() => {
-                ToolOutcome::Refused(self.vet(error.to_string()))
+                ToolOutcome::Refused(self.vet(with_causes(&error)))
             }
-            Some(Ok(Err(error))) => ToolOutcome::Failed(self.vet(error.to_string())),
+            Some(Ok(Err(error))) => ToolOutcome::Failed(self.vet(with_causes(&error))),
             Some(Err(panic)) => ToolOutcome::Panicked(self.vet(panic_message(&*panic).into())),
             None => ToolOutcome::Aborted(None),
         }

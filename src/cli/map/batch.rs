@@ -1,10 +1,11 @@
 //! Seeing one item through, whoever runs it and however far it had come.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use broodline::{Error, FailureKind, Handle, Outcome, Spawn, Supervisor, Timestamp};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::items::{Item, Source};
 use super::progress::Progress;
@@ -12,10 +13,14 @@ use super::template;
 use crate::cli::arguments::MapOptions;
 use crate::cli::launch::Launch;
 use crate::cli::stop::Stop;
-use crate::cli::terminal;
 use crate::cli::totals::Total;
 
 pub(super) const LANE: &str = "map";
+/// The kind of error of an item for which no agent could start.
+pub(super) const BAD_ROW: &str = "bad_row";
+
+/// One of the `--jobs`.
+type Job = Option<OwnedSemaphorePermit>;
 
 pub(super) struct Batch {
     /// Of its budget, and the start of its trees' keys.
@@ -25,14 +30,8 @@ pub(super) struct Batch {
     supervisor: Supervisor,
     launch: Launch,
     started_at: Timestamp,
-    jobs: Semaphore,
+    jobs: Arc<Semaphore>,
     is_out_of_budget: AtomicBool,
-}
-
-pub(super) struct Finished {
-    pub(super) row: Value,
-    /// What the reducing agent is told of it.
-    pub(super) report: Value,
 }
 
 impl Batch {
@@ -58,7 +57,7 @@ impl Batch {
         if earlier != Some(budget) {
             supervisor.set_shared_budget(&name, budget).await?;
         }
-        let (jobs, progress) = (Semaphore::new(options.jobs.get()), Progress::new(total));
+        let (jobs, progress) = (Arc::new(Semaphore::new(options.jobs.get())), Progress::new(total));
         Ok(Self {
             name,
             options,
@@ -75,49 +74,57 @@ impl Batch {
         self.is_out_of_budget.load(Ordering::Relaxed)
     }
 
-    /// `None` if the budget ran out before its turn.
+    pub(super) fn check_budget(&self) -> Result<(), Stop> {
+        let advice = "the batch is out of budget; the same command with a higher --max-tokens or --max-cost goes on from here";
+        if self.is_out_of_budget() { Err(Stop::Failed(advice.into())) } else { Ok(()) }
+    }
+
+    pub(super) async fn next_job(&self) -> Job {
+        Arc::clone(&self.jobs).acquire_owned().await.ok()
+    }
+
+    /// Gives its row.
     pub(super) async fn finish(
         &self,
         index: usize,
         Item { line, value }: Item,
-    ) -> Result<Option<Finished>, Stop> {
-        let job = self.jobs.acquire().await.ok();
-        if self.is_out_of_budget() {
-            return Ok(None);
-        }
+        job: Job,
+    ) -> Result<Value, Stop> {
         let item = value.clone().unwrap_or_default();
-        let spawned = match value.and_then(|item| template::task(&self.options.template, &item)) {
-            Ok(task) => match self.spawn_item(task, &item).await {
-                Err(error @ Error::TooLarge { .. }) => Err(error.to_string()),
-                spawned => Ok(spawned?),
-            },
-            Err(fault) => Err(fault),
-        };
-        let mut row = match spawned {
-            Ok(tree) => {
-                let (row, is_earlier) = self.see_through(&tree, job, self.launch.schema.is_some()).await?;
+        let mut row = match value.and_then(|item| self.spawn_item(&item)) {
+            Ok(spawn) => {
+                let (row, is_earlier) =
+                    self.see_through(&spawn.await?, job, self.launch.schema.is_some()).await?;
                 self.progress.count(row["end_reason"] == "complete", is_earlier);
                 row
             }
             Err(fault) => {
                 let message = line.map(|line| format!("line {line}: ")).unwrap_or_default() + &fault;
-                terminal::note(&format!("warning: {message}"));
                 self.progress.count(false, false);
-                json!({"end_reason": "error", "error": {"kind": "bad_row", "message": message}, "result": null})
+                json!({
+                    "session": null,
+                    "end_reason": "error",
+                    "error": {"kind": BAD_ROW, "message": message},
+                    "result": null,
+                    "checked": false,
+                    "usage": Total::default().usage_json(),
+                    "cost": Total::default().cost(),
+                })
             }
         };
-        let report = match row["end_reason"] == "complete" {
-            true => json!({"item": item, "result": row["result"]}),
-            false => json!({"item": item, "failed": row["error"].get("kind").unwrap_or(&row["end_reason"])}),
-        };
         (row["index"], row["item"]) = (json!(index), item);
-        Ok(Some(Finished { row, report }))
+        Ok(row)
     }
 
-    fn spawn_item(&self, task: String, item: &Value) -> Spawn {
-        let check = self.options.terms.check.as_ref().map(|command| template::check(command, item));
+    /// An error is what is wrong with this item alone.
+    fn spawn_item(&self, item: &Value) -> Result<Spawn, String> {
+        let task = template::task(&self.options.template, item)?;
+        let check =
+            self.options.terms.check.as_ref().map(|command| template::check(command, item)).transpose()?;
         let spawn = self.spawn(&json!([task, item, check, self.launch.schema]), task.clone());
-        check.into_iter().fold(self.launch.schema.iter().cloned().fold(spawn, Spawn::schema), Spawn::check)
+        Ok(check
+            .into_iter()
+            .fold(self.launch.schema.iter().cloned().fold(spawn, Spawn::schema), Spawn::check))
     }
 
     /// `identity` is all that would make another tree's result a different one.
@@ -130,7 +137,7 @@ impl Batch {
     pub(super) async fn see_through(
         &self,
         tree: &Handle,
-        job: Option<SemaphorePermit<'_>>,
+        job: Job,
         is_json: bool,
     ) -> Result<(Value, bool), Error> {
         let progress = tree.row().await?.progress;
@@ -153,8 +160,13 @@ impl Batch {
         self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
 
         let mut total = Total::default();
-        tree.descendants().await?.iter().chain(&tree.row().await).for_each(|row| total += Total::of(row));
-        let parsed = Some(&outcome).filter(|_| is_json).and_then(|outcome| outcome.parse::<Value>().ok());
+        let root = match tree.row().await {
+            Err(Error::UnknownTarget { .. }) => None,
+            row => Some(row?),
+        };
+        tree.descendants().await?.iter().chain(&root).for_each(|row| total += Total::of(row));
+        let parsed = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
+        let parsed = parsed.and_then(|json| serde_json::from_str::<Value>(json).ok());
         let row = json!({
             "session": tree.id(),
             "end_reason": outcome.end_reason,

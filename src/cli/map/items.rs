@@ -34,6 +34,12 @@ impl Source {
     pub(super) fn new(options: &MapOptions, workspace: PathBuf) -> Result<Self, Stop> {
         let compile = |glob: &String| {
             let within = Path::new(glob).strip_prefix(&workspace).ok().and_then(Path::to_str).unwrap_or(glob);
+            if within.starts_with('/') || within.split('/').any(|part| part == "..") {
+                return Err(Stop::Usage(format!(
+                    "--each takes files within the workspace, {}, and `{glob}` leaves it",
+                    workspace.display()
+                )));
+            }
             let built = GlobBuilder::new(within.trim_start_matches("./")).literal_separator(true).build();
             built.map(|glob| glob.compile_matcher()).map_err(|error| Stop::Usage(error.to_string()))
         };

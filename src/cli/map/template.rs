@@ -1,5 +1,6 @@
 //! Putting an item into the task and into the check. What is put in is never read again, so it stays text.
 
+use broodline::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
 use serde_json::Value;
 
 use crate::cli::state::shell_word;
@@ -8,49 +9,89 @@ pub(super) fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-/// `{}` is the item, and `{name}` a field of a row that has fields. With neither, the item follows the task.
-pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
-    let (mut task, mut rest, mut is_placed) = (String::new(), template, false);
-    while let Some((before, after)) = rest.split_once('{') {
-        task += before;
-        let is_name = |name: &str| name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-        match after.split_once('}').filter(|(name, _)| name.is_empty() || (item.is_object() && is_name(name)))
-        {
-            Some((name, after)) => {
-                let value = if name.is_empty() { Some(item) } else { item.get(name) };
-                task += &text_of(value.ok_or_else(|| format!("the row has no field `{name}`"))?);
-                (rest, is_placed) = (after, true);
-            }
-            None => (task, rest) = (task + "{", after),
-        }
-    }
-    task += rest;
-    Ok(if is_placed { task } else { format!("{task}\n\n{}", text_of(item)) })
+/// If `text` begins with `{}`, or with `{name}` and the item has fields: the name, and what follows.
+fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
+    let inside = text.strip_prefix('{')?;
+    let (name, rest) = inside.split_at(inside.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))?);
+    Some((name, rest.strip_prefix('}')?)).filter(|_| name.is_empty() || item.is_object())
 }
 
-/// The item goes in the variable `ITEM`, and `{}` becomes that variable. Between single quotes it is left
-/// alone, since what stands there is often code for another shell.
-pub(super) fn check(command: &str, item: &Value) -> String {
-    if !command.contains("{}") && !command.contains("ITEM") {
-        return command.into();
+fn field(item: &Value, name: &str) -> Result<String, String> {
+    let value = if name.is_empty() { Some(item) } else { item.get(name) };
+    value.map(text_of).ok_or_else(|| format!("the row has no field `{name}`"))
+}
+
+/// With no placeholder, the item follows the task.
+pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
+    let (mut task, mut rest, mut is_placed) = (String::new(), template, false);
+    while let Some(c) = rest.chars().next() {
+        if let Some((name, after)) = placeholder(rest, item) {
+            task += &field(item, name)?;
+            (rest, is_placed) = (after, true);
+        } else {
+            task.push(c);
+            rest = &rest[c.len_utf8()..];
+        }
     }
-    let mut check = format!("export ITEM={}; ", shell_word(&text_of(item)));
-    let (mut chars, mut quote) = (command.chars().peekable(), None);
-    while let Some(c) = chars.next() {
-        match (c, quote) {
-            ('{', None | Some('"')) if chars.next_if_eq(&'}').is_some() => {
-                check += if quote.is_some() { "${ITEM}" } else { "\"$ITEM\"" };
-                continue;
+    if !is_placed {
+        task = format!("{task}\n\n{}", text_of(item));
+    }
+    match task.len() {
+        _ if task.trim().is_empty() => Err("the row makes an empty task".into()),
+        ..=MAX_TEXT_BYTES => Ok(task),
+        _ => Err(format!("the row makes a task over the limit of {MAX_TEXT_BYTES} bytes")),
+    }
+}
+
+/// A placeholder becomes a variable that holds its text, so a mistake here about the shell's quoting can split
+/// that text but never run it. Among other words in single quotes it is left alone, since what stands there is
+/// often code for another shell.
+pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
+    let (mut check, mut rest, mut fields) = (String::new(), command, Vec::new());
+    // The quotes and brackets that are open.
+    let mut open = Vec::new();
+    while let Some(c) = rest.chars().next() {
+        let (within, mut length) = (open.last().copied(), c.len_utf8());
+        let found = match (c, within) {
+            (_, Some('\'')) => None,
+            ('\'', None | Some('(')) => placeholder(&rest[1..], item)
+                .and_then(|(name, after)| Some((name, after.strip_prefix('\'')?))),
+            _ => placeholder(rest, item),
+        };
+        if let Some((name, after)) = found {
+            let mut variable = "ITEM".to_owned();
+            if !name.is_empty() {
+                variable += &format!("_{}", fields.len() + 1);
+                fields.push(format!("{variable}={}; ", shell_word(&field(item, name)?)));
             }
-            ('\\', None | Some('"')) => {
-                check.extend([c].into_iter().chain(chars.next()));
-                continue;
+            check +=
+                &if within == Some('"') { format!("${{{variable}}}") } else { format!("\"${variable}\"") };
+            rest = after;
+            continue;
+        }
+        let next = rest[length..].chars().next();
+        match (c, within) {
+            ('\'', Some('\'')) | ('"', Some('"')) | (')', Some('(')) => drop(open.pop()),
+            (_, Some('\'')) => {}
+            ('\\', _) => length += next.map_or(0, char::len_utf8),
+            ('$', _) if next == Some('{') => length += 1,
+            ('$', _) if next == Some('(') => {
+                open.push('(');
+                length += 1;
             }
-            ('\'' | '"', None) => quote = Some(c),
-            _ if quote == Some(c) => quote = None,
+            ('\'' | '"' | '(', None | Some('(')) => open.push(c),
             _ => {}
         }
-        check.push(c);
+        check += &rest[..length];
+        rest = &rest[length..];
     }
-    check
+    if !check.contains("ITEM") {
+        return Ok(check);
+    }
+    let check = format!("export ITEM={}; {}{check}", shell_word(&text_of(item)), fields.concat());
+    match check.len() {
+        _ if check.contains('\0') => Err("the row has a NUL, which a command cannot take".into()),
+        ..=MAX_SCHEMA_BYTES => Ok(check),
+        _ => Err(format!("the row makes a check over the limit of {MAX_SCHEMA_BYTES} bytes")),
+    }
 }

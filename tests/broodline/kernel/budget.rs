@@ -126,7 +126,7 @@ async fn trees_in_two_processes_cannot_overshoot_a_shared_budget_and_a_dead_one_
         let mut rig = Rig::timed(spendthrift).tuned(|builder| builder.restore(false));
         rig.open = open();
         let (first, second, doomed) = (rig.start().await, rig.start().await, rig.start().await);
-        first.set_shared_budget("batch", Budget::default().tokens(40_000)).await.unwrap();
+        first.set_shared_budget("batch", Budget::default().max_tokens(40_000)).await.unwrap();
         let mut trees = Vec::new();
         for process in [&doomed, &first, &second, &first, &second] {
             trees.push(process.spawn("main", "item").shared_budget("batch").await.unwrap());

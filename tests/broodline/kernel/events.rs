@@ -125,3 +125,30 @@ async fn a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_superviso
     };
     assert_eq!((last, error), (Some(EventKind::Suspended), broodline::Error::ShutDown));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_key_that_streams_in_pieces_reaches_no_delta() {
+    let rig = Rig::timed(|_| (1, Reply::default()));
+    struct Leaky;
+    #[broodline::async_trait]
+    impl broodline::Model for Leaky {
+        fn name(&self) -> &str {
+            "leaky"
+        }
+
+        async fn call(&self, request: broodline::Request<'_>) -> Result<Reply, broodline::ModelError> {
+            pass(1).await;
+            ["a sk-1", "234", "5678 b sk-1"].into_iter().for_each(|piece| request.stream_text(piece));
+            Ok(Reply::text("a sk-12345678 b sk-1"))
+        }
+    }
+    let rig = rig.tuned(|builder| builder.secret("sk-12345678").agent("leaky", broodline::Agent::new(Leaky)));
+    let (mut events, mut shown) =
+        (rig.start().await.spawn("leaky", "task").await.unwrap().events(0), String::new());
+    while let Some(event) = events.next().await.unwrap() {
+        if let EventKind::MessageDelta { text, .. } = event.kind {
+            shown += &text;
+        }
+    }
+    assert_eq!(shown, "a [redacted] b sk-1");
+}

@@ -35,8 +35,8 @@ async fn a_child_gets_its_agents_model_prompt_and_deny_list_and_only_listed_agen
     let root = process.session("root").await;
     answer(&root).await;
     let told = outputs(&root).await;
-    assert!(told[0].contains("reviews") && !told[0].contains("admin"));
-    assert_contains(&told[1], &["forbidden", "critic, main"]);
+    assert!(told.iter().any(|listed| listed.contains("reviews") && !listed.contains("admin")));
+    assert_contains(told.iter().find(|told| told.contains("forbidden")).unwrap(), &["critic, main"]);
     let review = rig.last_turn("review");
     assert!(review.system.starts_with("Find faults.") && review.last().contains("not available"));
     assert_eq!(

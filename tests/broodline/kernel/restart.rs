@@ -291,3 +291,43 @@ async fn a_long_session_loads_from_its_snapshot_and_an_unreadable_one_is_rebuilt
         assert_eq!(rig.turns("root").len(), 154);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_a_shutdown_found_waiting_for_approval_runs_after_the_next_start() {
+    struct Gated(bool);
+    #[broodline::async_trait]
+    impl broodline::Tool for Gated {
+        fn definition(&self) -> broodline::ToolDefinition {
+            broodline::ToolDefinition::with_schema(
+                "gated",
+                "Waits the first time.",
+                serde_json::json!({"type": "object"}),
+            )
+        }
+
+        fn grace(&self) -> std::time::Duration {
+            std::time::Duration::from_secs(1)
+        }
+
+        async fn call(
+            &self,
+            _: broodline::Arguments<'_>,
+            cx: &broodline::ToolContext,
+        ) -> Result<String, broodline::BoxError> {
+            if self.0 {
+                return Ok("ran".into());
+            }
+            cx.cancelled().await;
+            Err(broodline::NotStarted.into())
+        }
+    }
+    let rig = Rig::timed(|turn| {
+        (0, if turn.replies() == 0 { Reply::call("gated", "{}") } else { Reply::text(turn.last()) })
+    });
+    let rig = rig.shaped(|agent| agent.tool(Gated(false)));
+    let (process, _) = rig.begin().await;
+    pass(1).await;
+    process.shutdown().await.unwrap();
+    let rig = rig.shaped(|agent| agent.tool(Gated(true)));
+    assert_eq!(answer(&rig.start().await.session("root").await).await, "ran");
+}

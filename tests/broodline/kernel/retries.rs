@@ -91,10 +91,10 @@ async fn a_retry_passes_neither_a_budget_nor_max_children() {
     pass(1).await;
     assert_contains(process.session("first").await.retry().await.unwrap_err(), &["max_children"]);
 
-    let poor = process.spawn("main", "poor").budget(Budget::default().tokens(5_000)).await.unwrap();
+    let poor = process.spawn("main", "poor").budget(Budget::default().max_tokens(5_000)).await.unwrap();
     assert_eq!(kind(&ended(&poor).await), Some(FailureKind::Budget));
     poor.retry().await.unwrap();
     assert_eq!((kind(&ended(&poor).await), rig.turns("poor").len()), (Some(FailureKind::Budget), 2));
-    poor.retry().budget(Budget::default().tokens(50_000)).await.unwrap();
+    poor.retry().budget(Budget::default().max_tokens(50_000)).await.unwrap();
     assert_eq!((answer(&poor).await.as_str(), rig.turns("poor").len()), ("done", 6));
 }

@@ -147,3 +147,26 @@ async fn cleanup_deletes_a_child_only_once_its_parent_is_done_with_it() {
     }
     assert_eq!(count, kinds(&root).await.len() + kinds(&process.session("kept").await).await.len());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_task_that_was_sent_before_the_worktree_was_made_does_not_lead_out_of_it() {
+    struct Slow;
+    #[broodline::async_trait]
+    impl broodline::Worktrees for Slow {
+        async fn open(&self, _: &broodline::Spec) -> Result<broodline::Settings, broodline::BoxError> {
+            pass(5).await;
+            Ok([("workspace".into(), "own".into())].into())
+        }
+
+        async fn close(&self, _: &broodline::Spec) -> Option<broodline::Worktree> {
+            None
+        }
+    }
+    let process =
+        Rig::timed(|_| (1, Reply::text("done"))).tuned(|builder| builder.worktrees(Slow)).start().await;
+    let task = |text| process.spawn("main", text).session("s").setting("workspace", "shared").worktree();
+    task("first").await.unwrap();
+    let root = task("second").await.unwrap();
+    answer(&root).await;
+    assert_eq!(root.row().await.unwrap().spec.settings["workspace"], "own");
+}

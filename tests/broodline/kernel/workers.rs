@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use broodline::store::Memory;
 use broodline::{Context, EndReason, Error, FailureKind, Reply, Supervisor};
-use futures_util::future::{select_all, try_join_all};
+use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use serde_json::json;
 
@@ -24,7 +24,7 @@ async fn after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_childr
         builder.worker("chain", move |cx: Context, words: Vec<String>| {
             let seen = Arc::clone(&seen);
             async move {
-                let mut done: Vec<String> = cx.restore()?.unwrap_or_default();
+                let mut done: Vec<String> = cx.last_checkpoint()?.unwrap_or_default();
                 for word in &words[done.len()..] {
                     seen.lock().push(word.clone());
                     done.extend(cx.spawn("main", word).model("scripted").await?.wait().await?.result);
@@ -86,7 +86,7 @@ async fn a_steer_runs_a_worker_again_with_the_instruction_and_a_kill_drops_it_an
     steered.steer("stop now").await.unwrap();
     killed.kill().await.unwrap();
     assert_eq!(steered.output::<String>().await.unwrap(), "stop now");
-    assert!(matches!(killed.output::<String>().await, Err(Error::Incomplete(_))));
+    assert!(matches!(killed.output::<String>().await, Err(Error::Incomplete { .. })));
     for (worker, reason) in [(steered, EndReason::Complete), (killed, EndReason::Killed)] {
         assert_eq!(
             announcements(&worker).await.iter().map(|end| end.end_reason).collect::<Vec<_>>(),
@@ -101,11 +101,9 @@ async fn a_worker_can_race_its_children_and_kill_the_losers() {
         builder.worker("race", async |cx: Context, (): ()| {
             let runners =
                 try_join_all(["30", "10", "20"].map(|task| cx.spawn("main", task).into_future())).await?;
-            let (first, winner, _) = select_all(runners.iter().map(|runner| Box::pin(runner.wait()))).await;
-            for (_, loser) in runners.iter().enumerate().filter(|(index, _)| *index != winner) {
-                loser.kill().await?;
-            }
-            Ok(first?.result)
+            let winners = cx.first_complete(1, &runners).await?;
+            cx.kill_children().await?;
+            Ok(winners[0].text().await?)
         })
     });
     let root = rig.start().await.spawn_worker("race", ()).await.unwrap();
@@ -146,11 +144,12 @@ async fn an_error_ends_a_worker_and_a_panic_restarts_it_until_it_is_a_crash_loop
         })
     });
     let process = rig.start().await;
-    for (panics, expected) in [(false, FailureKind::Worker), (true, FailureKind::CrashLoop)] {
-        assert_eq!(
-            kind(&ended(&process.spawn_worker("faulty", panics).await.unwrap()).await),
-            Some(expected)
-        );
+    for (panics, expected, cause) in
+        [(false, FailureKind::Worker, "no luck"), (true, FailureKind::CrashLoop, "panics on request")]
+    {
+        let outcome = ended(&process.spawn_worker("faulty", panics).await.unwrap()).await;
+        assert_eq!(kind(&outcome), Some(expected));
+        assert_contains(outcome, &[cause]);
     }
 }
 

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-use super::eventually;
+use super::{Gate, eventually};
 
 pub(crate) struct ModelServer {
     pub(crate) url: String,
@@ -94,6 +94,25 @@ impl ModelServer {
         Self { url, log, task: tokio::spawn(async { axum::serve(listener, routes).await.unwrap() }) }
     }
 
+    /// The answer to a request that `is_held` picks waits for the gate.
+    pub(crate) async fn gated(
+        is_held: impl Fn(&Seen) -> bool + Send + Sync + 'static,
+        script: impl Fn(&Seen) -> Answer + Send + Sync + 'static,
+    ) -> (Self, Gate) {
+        let gate = Gate::default();
+        let shared = gate.clone();
+        let server = Self::start_async(move |seen| {
+            let (gate, answer) = (is_held(&seen).then(|| shared.clone()), script(&seen));
+            Box::pin(async move {
+                if let Some(gate) = gate {
+                    gate.opened().await;
+                }
+                answer
+            })
+        });
+        (server.await, gate)
+    }
+
     pub(crate) fn requests(&self) -> Vec<Seen> {
         self.log.borrow().requests.clone()
     }
@@ -106,6 +125,14 @@ impl ModelServer {
     pub(crate) async fn asked(&self, task: &str, count: usize) {
         let is_enough = |log: &Log| log.requests.iter().filter(|seen| seen.task() == task).count() >= count;
         eventually(&format!("request {count} of {task}"), self.log.subscribe().wait_for(is_enough))
+            .await
+            .unwrap();
+    }
+
+    /// Waits until there have been so many requests in all.
+    pub(crate) async fn asked_in_all(&self, count: usize) {
+        let mut log = self.log.subscribe();
+        eventually(&format!("request {count}"), log.wait_for(|log| log.requests.len() >= count))
             .await
             .unwrap();
     }

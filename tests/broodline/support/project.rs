@@ -140,6 +140,14 @@ impl Finished {
         assert_contains(&self.stderr, parts);
     }
 
+    /// The lines of JSON on stdout, of a command that exited so and said these things.
+    #[track_caller]
+    pub(crate) fn printed(&self, code: i32, parts: &[&str]) -> Vec<Value> {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        assert_contains(&self.stderr, parts);
+        self.events()
+    }
+
     pub(crate) fn events(&self) -> Vec<Value> {
         self.stdout.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }

@@ -22,6 +22,14 @@ impl Terminal {
         let flags = rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY | rustix::fs::OFlags::CLOEXEC;
         let slave = rustix::fs::open(ptsname(&master, Vec::new()).unwrap(), flags, rustix::fs::Mode::empty())
             .unwrap();
+        let mut stty = std::process::Command::new("stty");
+        assert!(
+            stty.args(["rows", "40", "cols", "160"])
+                .stdin(slave.try_clone().unwrap())
+                .status()
+                .unwrap()
+                .success()
+        );
         command.env("TERM", "xterm").stdin(slave.try_clone().unwrap()).stderr(slave);
 
         let (keyboard, (shown, screen)) = (File::from(master), watch::channel(Vec::new()));

@@ -248,7 +248,9 @@ fn landing(flight: Flight, ok: bool, text: String) -> Input {
         Flight::Check => Input::Verdict(result.map_or_else(Verdict::Failed, Verdict::Passed)),
         Flight::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
         Flight::Closing => Input::WorktreeClosed(None),
-        Flight::Function => Input::Worker(Errand::Return(result)),
+        Flight::Function => {
+            Input::Worker(Errand::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))
+        }
         Flight::Model => unreachable!("a model replies or fails"),
     }
 }

@@ -246,7 +246,7 @@ impl World {
                 assert_eq!(restored, replayed);
             }
             (node.in_flight, node.has_slot, node.is_aborting) = (Vec::new(), false, false);
-            self.step(index, &Input::Loaded { blame: true });
+            self.step(index, &Input::Loaded(crate::machine::Departure::Unknown));
         }
     }
 }

@@ -8,11 +8,12 @@ use tracing::Instrument;
 
 use super::live::Session;
 use super::{Exit, Report};
+use crate::error::with_causes;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::{Errand, Input, Mail, Setup};
 use crate::runtime::desk::{Desk, Order, Request, Waiting};
 use crate::store::Query;
-use crate::{Context, EndReason, Error, Row, Spec};
+use crate::{BoxError, Context, EndReason, Error, FailureKind, Row, Spec};
 
 const MAX_BIRTHS_PER_COMMIT: usize = 256;
 
@@ -48,11 +49,11 @@ impl Session {
             let secrets = &runtime.catalog.secrets;
             let returned = match cancel.run_until_cancelled(work).await {
                 Some(Ok(output)) if output.len() > MAX_TEXT_BYTES => {
-                    Err(Error::TooLarge { what: "output" }.to_string())
+                    Err((FailureKind::Worker, Error::TooLarge { what: "output" }.to_string()))
                 }
                 Some(Ok(output)) => Ok(secrets.redacted(output)),
                 Some(Err(error)) if !cancel.is_cancelled() && !runtime.is_stopping() => {
-                    Err(secrets.redacted(error.to_string()))
+                    Err((kind_of(&error), secrets.redacted(with_causes(&error))))
                 }
                 // It was stopped, or has failed of being stopped.
                 _ => return Report::Landed(Input::Changed),
@@ -158,4 +159,11 @@ fn is_to_be_retried(child: &Row, round: u32) -> bool {
     child.status.is_settled()
         && child.spec.round < round
         && child.progress.outcome.as_ref().is_some_and(|outcome| has_failed(outcome.end_reason))
+}
+
+/// A function that hands on a child's lack of budget has the same lack, which no restart would mend.
+fn kind_of(error: &BoxError) -> FailureKind {
+    let Some(Error::Incomplete { outcome, .. }) = error.downcast_ref() else { return FailureKind::Worker };
+    let kind = outcome.error.as_ref().map(|failure| failure.kind);
+    kind.filter(|kind| *kind == FailureKind::Budget).unwrap_or(FailureKind::Worker)
 }

@@ -83,7 +83,7 @@ impl Worktrees for Folders {
 }
 
 async fn sum(cx: Context, last: u32) -> Result<u32, BoxError> {
-    let (done, mut sum) = cx.restore()?.unwrap_or((0, 0));
+    let (done, mut sum) = cx.last_checkpoint()?.unwrap_or((0, 0));
     for n in done + 1..=last {
         sum += cx.spawn_worker("square", n).await?.output::<u32>().await?;
         cx.checkpoint(&(n, sum)).await?;
@@ -93,7 +93,7 @@ async fn sum(cx: Context, last: u32) -> Result<u32, BoxError> {
 
 /// The user runs the tree, and then retries one leaf of it.
 async fn see_through(process: &Process) -> Result<Handle, Error> {
-    process.set_shared_budget("all", Budget::default().tokens(10_000_000)).await?;
+    process.set_shared_budget("all", Budget::default().max_tokens(10_000_000)).await?;
     let root = process.spawn("main", "root").key("job").shared_budget("all").await?;
     for _ in 0..2 {
         tokio::time::timeout(Duration::from_secs(600), root.wait()).await.expect("the tree stalled")?;

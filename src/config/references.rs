@@ -1,0 +1,84 @@
+//! Names in a config that must stand for something: agents, lanes and tools.
+
+use super::load::unknown_key;
+use super::{AGENT, Config};
+
+/// The lanes that something uses without an agent naming them.
+const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
+const LANES_WITH_A_WIDTH: [&str; 2] = ["main", "subagent"];
+const TOOLS: [&str; 13] = [
+    "read",
+    "write",
+    "edit",
+    "exec",
+    "sessions_spawn",
+    "sessions_yield",
+    "subagents",
+    "ask",
+    "agents_list",
+    "session_status",
+    "sessions_list",
+    "sessions_history",
+    "sessions_send",
+];
+
+impl Config {
+    /// An error has the nested keys at which the fault is.
+    pub(super) fn check_references(&self) -> Result<(), (Vec<&str>, String)> {
+        let mut agents: Vec<_> = self.agents.keys().map(|name| name.to_lowercase()).collect();
+        if !agents.iter().any(|name| name == AGENT) {
+            agents.push(AGENT.into());
+        }
+        // A lane may have any name, so a misspelt one shows only by nothing using it.
+        let mut used: Vec<_> = BUILT_IN_LANES.into();
+        used.extend(self.agents.values().filter_map(|table| table.lane.as_deref()));
+        if let Some(lane) = self.lanes.keys().find(|lane| !used.contains(&lane.as_str())) {
+            return Err((
+                vec!["lanes", lane],
+                format!("{} No agent has this as its `lane`", unknown_key(lane, &used)),
+            ));
+        }
+        for (name, table) in &self.agents {
+            if !(1..=64).contains(&name.len())
+                || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+            {
+                return Err((
+                    vec!["agents", name],
+                    "an agent's name has 1 to 64 letters, digits, `_` and `-`".into(),
+                ));
+            }
+            if agents.iter().filter(|other| other.eq_ignore_ascii_case(name)).count() > 1 {
+                return Err((
+                    vec!["agents", name],
+                    format!("two agents are named `{name}`, but for letter case"),
+                ));
+            }
+            let has_width = |lane: &&String| {
+                LANES_WITH_A_WIDTH.contains(&lane.as_str()) || self.lanes.contains_key(*lane)
+            };
+            if let Some(lane) = table.lane.iter().find(|lane| !has_width(lane)) {
+                return Err((
+                    vec!["agents", name, "lane"],
+                    format!("the lane `{lane}` has no width; give it one under [lanes]"),
+                ));
+            }
+            let is_known = |other: &&String| *other == "*" || agents.contains(&other.to_lowercase());
+            if let Some(other) = table.spawns.iter().flatten().find(|other| !is_known(other)) {
+                let fault = format!("there is no agent `{other}`; the agents are: {}", agents.join(", "));
+                return Err((vec!["agents", name, "spawns"], fault));
+            }
+        }
+        Ok(())
+    }
+
+    /// Only near misses, since a list may well name a tool that only OpenClaw has.
+    pub(crate) fn misspelt_tools(&self) -> impl Iterator<Item = String> {
+        let tables = self.agents.values().map(|table| &table.tools).chain([&self.tools]);
+        let names = tables.flat_map(|tools| tools.allow.iter().chain(&tools.deny));
+        names.filter(|name| !name.contains(['*', '?'])).filter_map(|name| {
+            let meant =
+                TOOLS.iter().find(|tool| strsim::damerau_levenshtein(&name.to_lowercase(), tool) == 1)?;
+            Some(format!("the config names the tool `{name}`, and there is none; did you mean `{meant}`?"))
+        })
+    }
+}

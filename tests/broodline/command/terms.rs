@@ -1,0 +1,71 @@
+//! What `run` holds an answer to, and `retry`.
+
+use serde_json::json;
+
+use super::{PRICED, column, exec, join};
+use crate::support::assert_contains;
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::{Project, UNATTENDED};
+
+#[tokio::test]
+async fn an_answer_goes_back_until_it_matches_the_schema_and_passes_the_check() {
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::text("prose"),
+        2 => Answer::calls(&[exec("touch made")]),
+        _ => Answer::text("```json\n[1]\n```"),
+    })
+    .await;
+    let project = Project::new(&server, UNATTENDED);
+    project.write("schema.json", "\u{feff}{\"type\": \"array\"}\r\n");
+    let run = project.run(&["run", "--schema", "schema.json", "--check", "cat made", "task"]).await;
+    assert_eq!(run.succeeded(), "[1]");
+    assert_contains(server.requests()[2].last(), &["The check failed", "No such file"]);
+    assert_eq!(project.rows().await[0]["checked"], true);
+
+    project.run(&["run", "--check", "false", "task"]).await.failed(1, &["ended as check_failed"]);
+    project.run(&["run", "--schema", "missing", "task"]).await.failed(2, &["cannot use the schema missing"]);
+}
+
+#[tokio::test]
+async fn a_check_needs_the_approval_that_a_command_needs() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => {
+            Answer::calls(&[("sessions_spawn", json!({"task": "child", "check": "touch ran"})), join()])
+        }
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.run(&["run", "--check", "touch ran", "root"]).await.failed(1, &["[exec] ask"]);
+    assert!(server.requests().is_empty());
+    assert_contains(project.run(&["run", "root"]).await.succeeded(), &["check_failed", "[exec] ask"]);
+    assert!(!project.path("ran").exists());
+}
+
+#[tokio::test]
+async fn a_run_that_is_out_of_budget_goes_on_with_more() {
+    for (flag, low, high) in [("--max-tokens", "10", "100_000"), ("--max-cost", "0.01", "100")] {
+        let server = ModelServer::start(|seen| Answer::text(&seen.heard("be brief").to_string())).await;
+        let project = Project::new(&server, PRICED);
+        project.run(&["run", flag, low, "task"]).await.failed(1, &["ended as budget", "broodline retry"]);
+        let id = project.rows().await[0]["id"].as_str().unwrap().to_owned();
+        project.run(&["retry", &id]).await.failed(1, &["ended as budget"]);
+        assert!(server.requests().is_empty());
+        assert_eq!(project.run(&["retry", &id, "be brief", flag, high]).await.succeeded(), "1");
+    }
+}
+
+#[tokio::test]
+async fn the_retry_of_a_child_reopens_the_root_and_prints_its_new_answer() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => Answer::calls(&[super::spawn("child"), join()]),
+        ("root", _) => Answer::text(&seen.heard("MENDED").to_string()),
+        _ if seen.heard("again") > 0 => Answer::text("MENDED"),
+        _ => Answer::error(400, "no"),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    assert_eq!(project.run(&["run", "root"]).await.succeeded(), "0");
+    assert_eq!(project.run(&["retry", "child", "again"]).await.succeeded(), "1");
+    assert_eq!(column(&project.rows().await, "end_reason"), json!(["complete", "complete"]));
+}
