@@ -1,0 +1,54 @@
+"""The peers' pinned versions, and how each is installed."""
+
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+SOURCES = Path(__file__).resolve().parent
+
+PYTHON_HTTP = ["openai[aiohttp]==3.76.1", "uvloop==0.24.0"]
+LANGGRAPH = ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2", "langchain==1.7.1", "langchain-openai==1.8.11"]
+OPENAI_AGENTS = ["openai-agents==0.28.0"]
+PI = ["@mariozechner/pi-agent-core@0.73.1", "@mariozechner/pi-ai@0.73.1"]
+
+Command = list[str | Path]
+
+
+def install(home: Path, version: list[str], *commands: Command) -> None:
+    """Run the commands in `home`, unless that has already been done for this version."""
+    stamp = home / "installed"
+    if stamp.exists() and stamp.read_text() == repr(version):
+        return
+    print(f"installing {home.name}", file=sys.stderr, flush=True)
+    home.mkdir(parents=True, exist_ok=True)
+    for command in commands:
+        subprocess.run(command, cwd=home, stdout=sys.stderr, check=True, timeout=1800)
+    stamp.write_text(repr(version))
+
+
+def python_peer(home: Path, script: str, pins: list[str]) -> Command:
+    python, pins = home / "bin/python", pins + PYTHON_HTTP
+    install(home, pins, [sys.executable, "-m", "venv", home], [python, "-m", "pip", "install", "-q", *pins])
+    return [python, SOURCES / script]
+
+
+def pi_peer(home: Path) -> Command:
+    install(home, PI, ["npm", "install", "--prefix", home, "--ignore-scripts", "--no-audit", "--no-fund", *PI])
+    return ["node", shutil.copy(SOURCES / "pi_peer.mjs", home)]
+
+
+def rig_peer(home: Path) -> Command:
+    shutil.copytree(SOURCES / "rig", home, copy_function=shutil.copy, dirs_exist_ok=True)
+    sources = [(home / name).read_text() for name in ("Cargo.toml", "src/main.rs")]
+    install(home, sources, ["nice", "cargo", "build", "--release", "--target-dir", "target"])
+    return [home / "target/release/rig-peer"]
+
+
+PEERS: dict[str, Callable[[Path], Command]] = {  # each installs into the directory; its command takes URL JOB
+    "langgraph": lambda home: python_peer(home, "langgraph_peer.py", LANGGRAPH),
+    "openai-agents": lambda home: python_peer(home, "openai_agents_peer.py", OPENAI_AGENTS),
+    "pi": pi_peer,
+    "rig": rig_peer,
+}

@@ -1,0 +1,64 @@
+// The fan-out workload on pi-agent-core, in memory. Usage: node pi_peer.mjs URL JOB
+import { readFileSync } from "node:fs";
+import { Agent } from "@mariozechner/pi-agent-core";
+import { streamSimple, Type } from "@mariozechner/pi-ai";
+
+const [baseUrl, job] = process.argv.slice(2);
+
+const model = {
+  id: "scripted",
+  name: "scripted",
+  api: "openai-completions",
+  provider: "scripted",
+  baseUrl,
+  reasoning: false,
+  input: ["text"],
+  cost: { input: 0, output: 0, cacheRead: 0, cacheWrite: 0 },
+  contextWindow: 1_000_000,
+  maxTokens: 4096,
+};
+
+/**
+ * A tool with one string parameter.
+ * @param {string} name
+ * @param {string} description
+ * @param {string} parameter
+ * @param {(argument: string) => string | Promise<string>} call
+ */
+const tool = (name, description, parameter, call) => ({
+  name,
+  label: name,
+  description,
+  parameters: Type.Object({ [parameter]: Type.String() }),
+  /** @type {(id: string, args: Record<string, string>) => Promise<object>} */
+  execute: async (_id, args) => ({ content: [{ type: "text", text: await call(args[parameter]) }], details: {} }),
+});
+
+const tools = [
+  tool("read", "Read a file.", "path", (path) => readFileSync(path, "utf8")),
+  tool("sessions_spawn", "Run a child agent on a task and return its answer.", "task", run),
+];
+
+/**
+ * @param {string} task
+ * @returns {Promise<string>}
+ */
+async function run(task) {
+  const agent = new Agent({
+    initialState: { systemPrompt: "Do the task.", model, tools },
+    toolExecution: "parallel",
+    /** @type {(model: object, context: object, options?: object) => unknown} */
+    streamFn: (model, context, options) => streamSimple(model, context, { ...options, apiKey: "unused", maxRetries: 0 }),
+  });
+  await agent.prompt(task);
+  /** @type {{ errorMessage?: string, content: { text?: string }[] }} */
+  const answer = agent.state.messages.at(-1);
+  if (answer.errorMessage) {
+    // A thrown error would become a tool result, and the job would carry on without this child.
+    console.error(`${task} ${answer.errorMessage}`);
+    process.exit(1);
+  }
+  return answer.content.map((part) => part.text ?? "").join("");
+}
+
+console.log(await run(job));
