@@ -31,7 +31,7 @@ pub(crate) struct Catalog {
     pub(crate) lanes: BTreeMap<String, usize>,
     pub(crate) models: Option<Box<dyn Models>>,
     pub(crate) worktrees: Option<Box<dyn Worktrees>>,
-    pub(crate) secrets: Secrets,
+    pub(crate) secrets: Arc<Secrets>,
     /// Siblings share one prompt and one list of tools.
     menus: DashMap<MenuKey, Arc<Menu>>,
 }

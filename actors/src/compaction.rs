@@ -47,7 +47,7 @@ pub enum CompactionResult {
     Summarised,
     /// Earlier turns were dropped, as no summary could be had.
     Truncated,
-    /// There was nothing that could go.
+    /// There was nothing that could go, or one that was asked for could get no summary.
     Unchanged,
     /// It was held back or cut short, and changed nothing.
     Aborted,

@@ -73,10 +73,12 @@ pub enum EventKind {
     /// A compaction of the history began.
     #[non_exhaustive]
     CompactionStart { cause: CompactionCause },
-    /// It is over. The note is what stands for the dropped turns, and the usage is the summary's.
+    /// It is over. The note is what stands for the dropped turns, the usage is the summary's, and the
+    /// failure says why there is no summary.
     #[non_exhaustive]
     CompactionEnd {
         result: CompactionResult,
+        failure: Option<String>,
         tokens_before: u64,
         tokens_after: u64,
         note: Option<String>,

@@ -5,6 +5,17 @@ use secrecy::{ExposeSecret, SecretString};
 /// answers would only garble them.
 const SHORTEST_KEY: usize = 8;
 
+/// Longer ones, which local servers' manuals tell people to set.
+const PLACEHOLDERS: [&str; 7] = [
+    "lm-studio",
+    "lmstudio",
+    "not-needed",
+    "no-key-required",
+    "sk-no-key-required",
+    "placeholder",
+    "anything",
+];
+
 pub(crate) const REDACTED: &str = "[redacted]";
 
 /// Every key that the supervisor knows. All text from outside passes through here on its way to
@@ -16,7 +27,7 @@ impl Secrets {
     pub(crate) fn learn(&self, key: &SecretString) {
         let text = key.expose_secret();
         let known = |keys: &[SecretString]| keys.iter().any(|other| other.expose_secret() == text);
-        if text.len() < SHORTEST_KEY || known(&self.0.read()) {
+        if text.len() < SHORTEST_KEY || PLACEHOLDERS.contains(&text) || known(&self.0.read()) {
             return;
         }
         let mut keys = self.0.write();

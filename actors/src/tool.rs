@@ -19,6 +19,7 @@ use tokio_util::sync::CancellationToken;
 
 pub use self::function::FnTool;
 use crate::outcome::display_as_stored;
+use crate::secrets::Secrets;
 use crate::{BoxError, CallId, Image, Spec};
 
 /// Something that a model can call.
@@ -129,6 +130,7 @@ pub struct ToolContext {
     pub(crate) memos: Arc<HashMap<String, String>>,
     pub(crate) extras: Arc<Mutex<Extras>>,
     pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
+    pub(crate) secrets: Arc<Secrets>,
 }
 
 /// What a call gives besides its text.
@@ -170,6 +172,11 @@ impl ToolContext {
     /// What an earlier call of this session last [remembered](Self::remember) under the name.
     pub fn recall(&self, name: &str) -> Option<&str> {
         self.memos.get(name).map(String::as_str)
+    }
+
+    /// The text as the model would be shown it, with `[redacted]` for each key.
+    pub fn redacted(&self, text: &str) -> String {
+        self.secrets.redacted(text)
     }
 
     /// Resolves when the call is to stop.

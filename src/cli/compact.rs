@@ -1,7 +1,7 @@
-use broodline::{CompactionResult, EventKind, Status};
+use broodline::{CompactionResult, EventKind, Events, Status};
 
 use super::arguments::Places;
-use super::stop::Stop;
+use super::stop::{Interrupts, Stop};
 use super::{control, state, terminal, wording};
 use crate::config::Config;
 
@@ -17,22 +17,38 @@ pub(super) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {
         return Ok(());
     }
 
+    let mut interrupts = Interrupts::catch()?;
     let supervisor = places.runner(&Config::load(&places.config_source(Some(&row)))?).await?;
     let session = supervisor.handle(row.clone());
     session.compact().await?;
-    let mut events = session.events(row.seq);
+    let events = session.events(row.seq);
     match supervisor.resume(vec![row]).await.pop() {
         Some(Err(broodline::Error::OwnedElsewhere { .. } | broodline::Error::TooLate { .. }) | Ok(_))
         | None => {}
         Some(Err(error)) => return Err(error.into()),
     }
+    let compacted = tokio::select! {
+        compacted = see_through(events) => compacted,
+        () = interrupts.next() => {
+            Err(Stop::Interrupted(format!("Interrupted. `{}` finishes the compaction.", places.command("resume"))))
+        }
+    };
+    supervisor.shutdown().await?;
+    compacted
+}
+
+async fn see_through(mut events: Events) -> Result<(), Stop> {
     while let Some(event) = events.next().await? {
-        if let EventKind::CompactionEnd { result, tokens_before, tokens_after, .. } = event.kind
-            && result != CompactionResult::Aborted
-        {
-            terminal::print(&wording::compaction(result, tokens_before, tokens_after))?;
-            break;
+        match event.kind {
+            EventKind::Waiting(wait) => terminal::note(&wording::status(Status::Waiting, Some(wait), None)),
+            EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }
+                if result != CompactionResult::Aborted =>
+            {
+                let told = wording::compaction(result, tokens_before, tokens_after, failure.as_deref());
+                return if failure.is_some() { Err(Stop::Failed(told)) } else { Ok(terminal::print(&told)?) };
+            }
+            _ => {}
         }
     }
-    Ok(supervisor.shutdown().await?)
+    Ok(())
 }

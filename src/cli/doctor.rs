@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use broodline::providers::{HttpModel, Listed, ListingError};
 use broodline::store::Sqlite;
-use broodline::{Model, Settings, Supervisor};
+use broodline::{Model, Settings, Supervisor, Timestamp};
 use futures_util::future::join_all;
 
 use super::arguments::Places;
@@ -114,8 +114,9 @@ async fn check_provider(
             }
             Err(error) => Finding::Problem(format!("{subject}: {error}")),
         });
-        findings
-            .extend(key.troubles().into_iter().map(|trouble| Finding::Note(format!("{subject}: {trouble}"))));
+        let is_refused = key.health.refusal.as_ref().is_some_and(|rest| rest.until > Timestamp::now());
+        let finding = if is_refused { Finding::Problem } else { Finding::Note };
+        findings.extend(key.troubles().into_iter().map(|trouble| finding(format!("{subject}: {trouble}"))));
     }
     let named = config.named_models().into_iter().map(|(named, _)| named);
     let named = named.filter(|named| config.split_model(named).is_ok_and(|(provider, _)| provider == name));

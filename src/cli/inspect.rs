@@ -116,8 +116,8 @@ fn transcribe(event: &Event) -> Option<String> {
         EventKind::ModelFailed { model, class, message, .. } => {
             passage(&format!("{model} failed, {class}"), message)
         }
-        EventKind::CompactionEnd { result, tokens_before, tokens_after, note, .. } => passage(
-            &wording::compaction(*result, *tokens_before, *tokens_after),
+        EventKind::CompactionEnd { result, tokens_before, tokens_after, note, failure, .. } => passage(
+            &wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref()),
             note.as_deref().unwrap_or_default(),
         ),
         EventKind::ToolEnd { name, status, output, .. } => passage(&format!("{name}, {status}"), output),

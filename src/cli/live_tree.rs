@@ -101,10 +101,10 @@ impl LiveTree {
             EventKind::ModelFailed { model, class, message, .. } if routine || node.depth > 0 => {
                 format!("{model}, {class}: {message}")
             }
-            EventKind::CompactionEnd { result, tokens_before, tokens_after, .. }
+            EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }
                 if *result != CompactionResult::Aborted =>
             {
-                wording::compaction(*result, *tokens_before, *tokens_after)
+                wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref())
             }
             EventKind::Steered { .. } => "steered".into(),
             EventKind::CheckEnd { failure: Some(reason), .. } => {

@@ -24,11 +24,13 @@ fn verdict(outcome: &Outcome) -> String {
         .map_or_else(|| outcome.end_reason.to_string(), |error| format!("error: {}", error.kind))
 }
 
-pub(super) fn compaction(result: CompactionResult, before: u64, after: u64) -> String {
+pub(super) fn compaction(result: CompactionResult, before: u64, after: u64, failure: Option<&str>) -> String {
+    let why = failure.map(|cause| format!(", as there is no summary: {cause}")).unwrap_or_default();
     match result {
+        CompactionResult::Unchanged if failure.is_some() => format!("not compacted{why}"),
         CompactionResult::Unchanged => format!("nothing to compact in {} tokens", tokens(before)),
         CompactionResult::Aborted => "compaction put off".into(),
-        _ => format!("compacted from {} to {} tokens ({result})", tokens(before), tokens(after)),
+        _ => format!("compacted from {} to {} tokens ({result}{why})", tokens(before), tokens(after)),
     }
 }
 

@@ -80,7 +80,12 @@ impl<'a, R: Reader> Assembly<'a, R> {
     pub(super) fn finish(mut self) -> Result<Reply, ModelError> {
         let gathered = &mut self.gathered;
         gathered.tags.finish(|span| take_span(&mut gathered.reply, gathered.request, span));
-        let Gathered { mut reply, ending, .. } = self.gathered;
+        let Gathered { mut reply, ending, tags, .. } = self.gathered;
+        if let Some((tag, bytes)) = tags.unclosed() {
+            let said =
+                reply.thinking.split_off(reply.thinking.floor_char_boundary(reply.thinking.len() - bytes));
+            reply.text += &format!("{tag}{said}");
+        }
         match ending {
             Some(Ending::Failed(class, reason)) => {
                 return Err(ModelError::new(class, format!("the provider ended the reply with `{reason}`")));

@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::assembly::{Assembly, Reader};
 use super::family::Thinks;
 use super::{Api, HttpModel};
-use crate::{Image, Message, Model, ModelError, Reply, Request, Thinking, ToolCall};
+use crate::{ErrorClass, Image, Message, Model, ModelError, Reply, Request, Thinking, ToolCall};
 
 /// What the user's `params` may not replace, since the conversation depends on it.
 const OURS: [&str; 7] = ["model", "messages", "input", "contents", "tools", "stream", "previous_response_id"];
@@ -18,12 +18,17 @@ const OURS: [&str; 7] = ["model", "messages", "input", "contents", "tools", "str
 const CAPS: [&str; 4] =
     ["/max_tokens", "/max_completion_tokens", "/max_output_tokens", "/generationConfig/maxOutputTokens"];
 
+/// With less room than this, a shorter history or another key serves better.
+const LEAST_LOWERED_CAP: u64 = 1_024;
+
 #[derive(Clone, Copy)]
 pub(super) struct Call<'a> {
     pub(super) model: &'a HttpModel,
     pub(super) request: &'a Request<'a>,
     pub(super) replays_native: bool,
     pub(super) shows_tool_images: bool,
+    /// Set once the provider has refused a higher cap.
+    pub(super) lowered_cap: Option<u64>,
 }
 
 /// A reply as its provider sent it, with a stub in the place of each call.
@@ -34,6 +39,25 @@ pub(super) struct Native {
 }
 
 impl<'a> Call<'a> {
+    pub(super) fn new(model: &'a HttpModel, request: &'a Request<'a>) -> Self {
+        Self { model, request, replays_native: true, shows_tool_images: true, lowered_cap: None }
+    }
+
+    /// A cap that may pass where the error blames this one: for lack of credit, or of room in the window.
+    pub(super) fn lower_cap(&self, error: &ModelError) -> Option<u64> {
+        let numbers = |text: &str| -> Vec<u64> {
+            text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+        };
+        let lower = match (error.class, error.message.split_once("can only afford")) {
+            (ErrorClass::Billing, Some((_, rest))) => *numbers(rest).first()?,
+            (ErrorClass::ContextOverflow, _) => {
+                self.output_cap().filter(|cap| numbers(&error.message).contains(cap))? / 2
+            }
+            _ => return None,
+        };
+        (LEAST_LOWERED_CAP..self.output_cap().unwrap_or(u64::MAX)).contains(&lower).then_some(lower)
+    }
+
     pub(super) fn headers(&self) -> Result<HeaderMap, ModelError> {
         self.model.provider.headers(self.request.key, self.request.key_is_token)
     }
@@ -98,7 +122,8 @@ impl<'a> Call<'a> {
     pub(super) fn output_cap(&self) -> Option<u64> {
         let configured = self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0);
         let most = configured.or(self.model.family.max_output_tokens).unwrap_or(u64::MAX);
-        self.request.max_output_tokens.or(configured).map(|cap| self.within_window(cap.min(most)))
+        let cap = self.request.max_output_tokens.or(configured).into_iter().chain(self.lowered_cap).min();
+        cap.map(|cap| self.within_window(cap.min(most)))
     }
 
     /// A request whose input and cap together pass the window is refused, though its input fits.

@@ -91,11 +91,15 @@ impl Model for HttpModel {
 
     /// Two things in a history can get every later request refused: signed thinking that no longer
     /// verifies, as after a change of prompt or key, and a tool's image sent to a model that takes
-    /// none. The request is then sent again without them.
+    /// none. The request is then sent again without them, and likewise with a lower cap if that is refused.
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-        let mut call = Call { model: self, request: &request, replays_native: true, shows_tool_images: true };
+        let mut call = Call::new(self, &request);
         loop {
             let error = match self.send(call).await {
+                Err(error) if let Some(cap) = call.lower_cap(&error) => {
+                    call.lowered_cap = Some(cap);
+                    continue;
+                }
                 Err(error) if matches!(error.class, ErrorClass::BadRequest | ErrorClass::ModelNotFound) => {
                     error
                 }

@@ -18,6 +18,8 @@ pub(super) struct ThinkTags {
     within: Within,
     has_spoken: bool,
     has_thought: bool,
+    /// The bytes of the latest span of thinking.
+    thought: usize,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -41,7 +43,7 @@ impl ThinkTags {
             let Some((length, next)) = self.step(&held[at..]) else { break at };
             if matches!(self.within, Within::Thinking(_)) != matches!(next, Within::Thinking(_)) {
                 self.emit(&held[unsent..at], &mut emit);
-                (unsent, self.has_thought) = (at + length, true);
+                (unsent, self.has_thought, self.thought) = (at + length, true, 0);
             }
             (at, self.within) = (at + length, next);
         };
@@ -53,6 +55,14 @@ impl ThinkTags {
     pub(super) fn finish(&mut self, mut emit: impl FnMut(Span<'_>)) {
         let held = std::mem::take(&mut self.held);
         self.emit(&held, &mut emit);
+    }
+
+    /// A tag that came in mid-speech and was never closed was only a word: that tag, and the bytes after it.
+    pub(super) fn unclosed(&self) -> Option<(&'static str, usize)> {
+        let (open, _) = TAGS
+            .iter()
+            .find(|(_, close)| matches!(self.within, Within::Thinking(until) if until == *close))?;
+        self.has_spoken.then_some((open, self.thought))
     }
 
     /// How much of `rest` is one token, and where that leads. `None` if only more text can tell.
@@ -82,7 +92,10 @@ impl ThinkTags {
 
     fn emit(&mut self, text: &str, emit: &mut impl FnMut(Span<'_>)) {
         let span = match self.within {
-            Within::Thinking(_) => Span::Thinking(text),
+            Within::Thinking(_) => {
+                self.thought += text.len();
+                Span::Thinking(text)
+            }
             // The blank lines between the thinking and the answer are part of neither.
             _ if self.has_thought && !self.has_spoken => Span::Text(text.trim_start()),
             _ => Span::Text(text),

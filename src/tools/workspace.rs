@@ -13,6 +13,9 @@ pub(super) const CHANGE_GRACE: Duration = Duration::from_secs(30);
 const MAX_HASHED_BYTES: u64 = 32 << 20;
 const HAS_CHANGED: &str = "this file has changed since you read it, so nothing was written; read it again, and make your change to what it holds now";
 
+const REDACTED: &str = "[redacted]";
+const HOLDS_KEY: &str = "this file holds a key, which you were shown as [redacted], and that word would replace it, so nothing was written; use edit on the other parts";
+
 /// The folder that tools work in. File tools reach nothing outside it, through symbolic links either.
 #[derive(Clone, Debug)]
 pub struct Workspace {
@@ -92,7 +95,11 @@ impl Workspace {
             {
                 return Err(HAS_CHANGED.into());
             }
-            place.replace(content(&place)?.as_bytes())?;
+            let content = content(&place)?;
+            if place.would_lose_key(&content, &caller) {
+                return Err(HOLDS_KEY.into());
+            }
+            place.replace(content.as_bytes())?;
             if let Ok(file) = place.open() {
                 place.note_as_seen(&file, &caller)?;
             }
@@ -130,6 +137,14 @@ impl Place {
             return Err(io::Error::other("this is not a regular file"));
         }
         self.folder.open(&self.relative)
+    }
+
+    fn would_lose_key(&self, content: &str, cx: &ToolContext) -> bool {
+        let (marks, old) = (
+            |text: &str| text.matches(REDACTED).count(),
+            || io::read_to_string(self.open()?.take(MAX_HASHED_BYTES)),
+        );
+        marks(content) > 0 && old().is_ok_and(|old| marks(content) > marks(&old) && cx.redacted(&old) != old)
     }
 
     fn memo(&self) -> String {

@@ -1,6 +1,7 @@
 //! The real binary, against a strict model server on loopback.
 
 mod agents;
+mod bad_days;
 mod bad_input;
 mod compacting;
 mod control;

@@ -124,7 +124,9 @@ impl<'a> Draft<'a> {
 
     fn must_keep(&self, wait: Wait) -> bool {
         let is_early = wait.until.is_some_and(|until| until > self.situation.now);
-        wait.is_on_other_calls() || (is_early && wait.reason != WaitReason::Children)
+        let has_other_model =
+            || self.inbox.latest_setup().is_some_and(|setup| setup.model != self.spec.model);
+        wait.is_on_other_calls() || (is_early && wait.reason != WaitReason::Children && !has_other_model())
     }
 
     fn is_late(&self) -> bool {
@@ -159,7 +161,11 @@ impl<'a> Draft<'a> {
                 Departure::Reloaded => Record::Queued,
             });
         }
-        // Reservations and probes are held in memory, so whatever it waited behind may be gone.
+        // There may be other keys or models by now. If not, the pool has it wait again.
+        if self.state.progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Cooldown) {
+            self.record(Record::Queued);
+        }
+        // Reservations are held in memory, so whatever it waited behind may be gone.
         self.stop_waiting_for_others();
     }
 

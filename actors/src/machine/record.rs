@@ -180,6 +180,8 @@ pub(crate) enum Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
     pub(crate) result: CompactionResult,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) failure: Option<String>,
     pub(crate) edit: Option<Edit>,
     pub(crate) tokens_before: u64,
     pub(crate) tokens_after: u64,
@@ -191,7 +193,16 @@ pub(crate) struct Compaction {
 impl Compaction {
     pub(super) fn aborted(tokens: u64, assumed: Spend) -> Self {
         let (result, usage) = (CompactionResult::Aborted, Usage::default());
-        Self { result, edit: None, tokens_before: tokens, tokens_after: tokens, usage, cost: None, assumed }
+        Self {
+            result,
+            failure: None,
+            edit: None,
+            tokens_before: tokens,
+            tokens_after: tokens,
+            usage,
+            cost: None,
+            assumed,
+        }
     }
 }
 
@@ -296,8 +307,16 @@ impl From<Record> for EventKind {
             Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
             Record::Compacting { cause } => Self::CompactionStart { cause },
             Record::Compacted(Compaction {
-                result, edit, tokens_before, tokens_after, usage, cost, ..
+                result,
+                failure,
+                edit,
+                tokens_before,
+                tokens_after,
+                usage,
+                cost,
+                ..
             }) => Self::CompactionEnd {
+                failure,
                 cost,
                 result,
                 tokens_before,

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{ErrorClass, ModelError, Thinking};
 
 const MAX_RETRIES: u32 = 3;
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_millis(1500);
 /// A provider that asks for longer than this is left for another model, if there is one.
 const LONGEST_WAIT_WITH_A_CHOICE: Duration = Duration::from_secs(60);
 /// Compactions with no reply between them. Each aims at half, so they reach a thirty-second.
@@ -136,12 +138,20 @@ impl Routing {
         self.tried.get(model).map_or(0, |tried| tried.retries)
     }
 
+    /// The wait after its latest failure, before any jitter.
+    pub(crate) fn backoff(&self, model: &str) -> Duration {
+        crate::time::doubled(FIRST_BACKOFF, self.retries(model).saturating_sub(1), LONGEST_BACKOFF)
+    }
+
     /// Why the session has given this model up, if it has.
     pub(crate) fn given_up(&self, model: &str) -> Option<String> {
         let Tried { failures, given_up, .. } = self.tried.get(model)?;
         let (class, message) = given_up.as_ref()?;
         let times = if *failures > 1 { format!(" {failures} times") } else { String::new() };
-        Some(format!("{model} failed{times} ({class}): {message}"))
+        let is_too_long = *class == ErrorClass::ContextOverflow;
+        let advice =
+            if is_too_long { " (shorten the task, or use a model with a larger window)" } else { "" };
+        Some(format!("{model} failed{times} ({class}): {message}{advice}"))
     }
 }
 

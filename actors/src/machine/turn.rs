@@ -16,8 +16,6 @@ use crate::{
 };
 
 const MAX_NUDGES: u32 = 2;
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_millis(1500);
 const JITTER: f64 = 0.2;
 
 const NEWS: [MailKind; 3] = [MailKind::Message, MailKind::Announcement, MailKind::Question];
@@ -194,7 +192,7 @@ impl Draft<'_> {
         match remedy {
             Remedy::Rotate | Remedy::StepDown => None,
             Remedy::Retry => {
-                let delay = error.retry_after.unwrap_or_else(|| self.backoff(routing.retries(model)));
+                let delay = error.retry_after.unwrap_or_else(|| self.backoff(model));
                 Some(wait(WaitReason::Backoff, Some(self.situation.now + delay)))
             }
             Remedy::Compact if error.class == ErrorClass::Timeout => {
@@ -211,11 +209,11 @@ impl Draft<'_> {
     }
 
     /// The jitter comes from the session's id, which spreads siblings and keeps deciding pure.
-    fn backoff(&self, retries: u32) -> Duration {
+    fn backoff(&self, model: &str) -> Duration {
         let mut hasher = DefaultHasher::new();
-        (self.spec.id, self.state.replies, retries).hash(&mut hasher);
+        (self.spec.id, self.state.replies, self.state.routing.retries(model)).hash(&mut hasher);
         let spread = fastrand::Rng::with_seed(hasher.finish()).f64() * 2.0 - 1.0;
-        crate::time::doubled(FIRST_BACKOFF, retries - 1, LONGEST_BACKOFF).mul_f64(1.0 + JITTER * spread)
+        self.state.routing.backoff(model).mul_f64(1.0 + JITTER * spread)
     }
 }
 

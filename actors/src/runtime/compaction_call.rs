@@ -1,15 +1,19 @@
 //! Carrying out a compaction: plan the edit, and get a summary for what it drops.
 
+use std::time::Duration;
+
 use super::ledger::Reservation;
 use super::model_call::{Caller, Held, Prompt, Returned};
 use crate::compaction::{self, Edit, Plan, SUMMARISER};
 use crate::machine::{Compaction, ModelOutcome, NotSent, Remedy, Routing};
 use crate::model::estimate_message;
 use crate::store::Query;
-use crate::{CompactionCause, CompactionResult, ErrorClass, Message, Money, Spend, Usage};
+use crate::{CompactionCause, CompactionResult, ErrorClass, Message, Money, Spend, Timestamp, Usage};
 
 /// Calls for one summary. After that, plain truncation is better than more delay.
-const MAX_SUMMARY_CALLS: usize = 4;
+const MAX_SUMMARY_CALLS: usize = 6;
+/// A retry waits with its slot, so not for long.
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 /// What the calls for a summary have taken of the budget.
 #[derive(Default)]
@@ -42,25 +46,36 @@ impl Caller {
             cause == CompactionCause::Requested,
         );
 
-        let (mut cost, mut result) = (Cost::default(), CompactionResult::Trimmed);
+        let (mut cost, mut result, mut failure) = (Cost::default(), CompactionResult::Trimmed, None);
         if edit.cut > 0 {
             // Prose has more than three bytes a token, so this much fits where `room` tokens do.
             let readable = usize::try_from(room * if was_refused { 3 } else { 4 }).unwrap_or(usize::MAX);
+            let is_optional = cause == CompactionCause::Requested;
             let summary = match self.summarise(&edit, readable, note_bytes, held, &mut cost).await {
+                Err(Held { why: NotSent::Cooling(until), .. })
+                    if is_optional && until > Timestamp::now() + self.menu.compaction.timeout =>
+                {
+                    Err("every key is rate-limited for longer than a summary may take".into())
+                }
                 Err(held) if cost.reservations.is_empty() => return held.into(),
-                summary => summary.ok().flatten(),
+                Err(_) => Err("its keys or its budget were taken up".into()),
+                Ok(summary) => summary,
             };
             let children = self.runtime.store.rows(Query::Children(self.spec.id)).await;
             let children = children.inspect_err(|error| self.runtime.note_read_failure(error.clone()));
             result = match &summary {
-                _ if self.cancel.is_cancelled() && summary.is_none() || children.is_err() => {
+                _ if self.cancel.is_cancelled() && summary.is_err() || children.is_err() => {
                     CompactionResult::Aborted
                 }
-                Some(_) => CompactionResult::Summarised,
-                None => CompactionResult::Truncated,
+                Ok(_) => CompactionResult::Summarised,
+                // The history fits as it is, so nothing is dropped for want of a summary.
+                Err(_) if is_optional => CompactionResult::Unchanged,
+                Err(_) => CompactionResult::Truncated,
             };
             let roster = compaction::roster(&children.unwrap_or_default(), note_bytes);
-            edit.note = Some(compaction::note(summary.as_deref(), &roster));
+            let dropped = &self.history.messages[..edit.cut];
+            edit.note = Some(compaction::note(summary.as_deref().ok(), dropped, &roster, note_bytes));
+            failure = summary.err().filter(|_| result != CompactionResult::Aborted);
         }
         let after = edit.tokens(&self.history) + self.menu.tokens;
         if after >= before && result != CompactionResult::Aborted {
@@ -70,12 +85,20 @@ impl Caller {
             Some(edit).filter(|_| !matches!(result, CompactionResult::Unchanged | CompactionResult::Aborted));
         let tokens_after = if edit.is_some() { (after as f64 * scale) as u64 } else { self.estimate };
         let Cost { usage, money: cost, assumed, reservations } = cost;
-        let compaction =
-            Compaction { result, edit, tokens_before: self.estimate, tokens_after, usage, cost, assumed };
+        let compaction = Compaction {
+            result,
+            failure,
+            edit,
+            tokens_before: self.estimate,
+            tokens_after,
+            usage,
+            cost,
+            assumed,
+        };
         Returned { outcome: ModelOutcome::Compacted(compaction), reservations, release: None }
     }
 
-    /// `None` if no model would give one in time. An error if it is worth waiting for one.
+    /// The summary, or why no model gave one in time. [`Held`] if it is worth waiting for one.
     async fn summarise(
         &self,
         edit: &Edit,
@@ -83,10 +106,11 @@ impl Caller {
         bytes: usize,
         mut held: Option<Reservation>,
         cost: &mut Cost,
-    ) -> Result<Option<String>, Held> {
+    ) -> Result<Result<String, String>, Held> {
         let settings = &self.menu.compaction;
         let deadline = tokio::time::sleep(settings.timeout);
         let (mut deadline, mut routing) = (std::pin::pin!(deadline), Routing::default());
+        let (mut failure, late) = (String::new(), || Ok(Err(format!("it took over {:?}", settings.timeout))));
         for _ in 0..MAX_SUMMARY_CALLS {
             let messages =
                 [Message::user(compaction::transcript(&self.history.messages[..edit.cut], readable, bytes))];
@@ -101,12 +125,14 @@ impl Caller {
             };
             let names = settings.model.as_deref().into_iter().chain(self.menu.routes(&self.spec));
             let ready = async {
-                let route = self.route(names, &routing).await?;
+                let route = self.route(names, &routing, tokens).await?;
                 let reservation = self.reserve(self.want(&route, tokens), held.take()).await?;
                 Ok((route, reservation))
             };
             let (route, reservation) = match ready.await {
-                Err(Held { why: NotSent::NoRoute(_) | NotSent::OverBudget(_), .. }) => break,
+                Err(Held { why: NotSent::NoRoute(why) | NotSent::OverBudget(why), .. }) => {
+                    return Ok(Err(why));
+                }
                 ready => ready?,
             };
             let price = route.model.price();
@@ -116,31 +142,43 @@ impl Caller {
             };
             match outcome {
                 ModelOutcome::Replied { reply, cost: money, .. } => {
-                    (cost.usage, cost.money) = (reply.usage, money);
+                    cost.money = money
+                        .filter(|_| cost.usage.total() == 0)
+                        .or(money.zip(cost.money).map(|(a, b)| a + b));
+                    cost.usage += reply.usage;
                     cost.reservations.push(reservation);
-                    return Ok(Some(compaction::clip(reply.text.trim(), bytes))
-                        .filter(|summary| !summary.is_empty()));
+                    let summary = reply.text.trim();
+                    // One that is cut off will do only if it is too long to keep whole anyway.
+                    if summary.len() > if reply.cut_off { bytes } else { 0 } {
+                        return Ok(Ok(compaction::clip(summary, bytes)));
+                    }
+                    failure = "the summary was empty or cut off".into();
                 }
                 ModelOutcome::Failed { model, error, remedy, assumed, .. } => {
-                    tracing::debug!(session = %self.spec.id, model, %error, "a call for a summary failed");
                     routing.failed(&model, error.class, &error.message, remedy);
+                    failure = format!("{model} failed ({}): {error}", error.class);
                     if remedy == Remedy::Compact || error.class == ErrorClass::ContextOverflow {
                         readable = readable.min(messages[0].text().len()) / 2;
                     }
-                    if assumed != Spend::default() {
-                        cost.assumed += assumed;
-                        cost.reservations.push(reservation);
-                        break;
+                    cost.assumed += assumed;
+                    cost.reservations.extend(Some(reservation).filter(|_| assumed != Spend::default()));
+                    if remedy == Remedy::Retry {
+                        let pause =
+                            error.retry_after.unwrap_or_else(|| routing.backoff(&model)).min(LONGEST_PAUSE);
+                        tokio::select! {
+                            _ = self.cancel.run_until_cancelled(tokio::time::sleep(pause)) => {}
+                            () = &mut deadline => return late(),
+                        }
                     }
                 }
                 ModelOutcome::Aborted { assumed } => {
                     cost.assumed += assumed;
                     cost.reservations.push(reservation);
-                    break;
+                    return late();
                 }
                 ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => break,
             }
         }
-        Ok(None)
+        Ok(Err(failure))
     }
 }

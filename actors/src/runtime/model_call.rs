@@ -98,7 +98,7 @@ impl Caller {
     /// Asks for the session's next reply. `held` is what it had reserved while it queued.
     pub(super) async fn ask(self, held: Option<Reservation>) -> Returned {
         let asked = async {
-            let route = self.route(self.menu.routes(&self.spec), &self.routing).await?;
+            let route = self.route(self.menu.routes(&self.spec), &self.routing, self.estimate).await?;
             if let Some(window) = route.model.context_window()
                 && self.routing.is_near_window(self.estimate, window)
             {

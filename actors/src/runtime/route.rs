@@ -1,6 +1,7 @@
 //! Choosing the model and the key for one attempt.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
@@ -8,7 +9,9 @@ use futures_util::future::{BoxFuture, select_all};
 use super::auth_pool::{Lease, Unavailable, Wish};
 use super::model_call::{Caller, Held};
 use crate::machine::{NotSent, Routing};
-use crate::{Key, Model, WaitReason};
+use crate::{Key, Model, Timestamp, WaitReason};
+
+const SHORT_WAIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Route {
     /// As the session's list of models has it, which may be an alias.
@@ -31,6 +34,7 @@ impl Caller {
         &self,
         names: impl Iterator<Item = &'a str>,
         routing: &Routing,
+        input_tokens: u64,
     ) -> Result<Route, Held> {
         let (mut open, mut closed) = (Vec::new(), Vec::new());
         for name in names {
@@ -43,7 +47,14 @@ impl Caller {
         let mut waits = Unavailable::default();
         for insists in [false, true] {
             let mut unrefused = open.len();
-            for (name, model) in &open {
+            for (place, (name, model)) in open.iter().enumerate() {
+                // A compaction to fit a small fallback is for good, so a short wait for an earlier model is better.
+                let is_small =
+                    model.context_window().is_some_and(|window| routing.is_near_window(input_tokens, window));
+                let is_near = waits.until.is_some_and(|until| until <= Timestamp::now() + SHORT_WAIT);
+                if place > 0 && is_small && (!insists || is_near || !waits.probes.is_empty()) {
+                    continue;
+                }
                 match self.lease(model.as_ref(), insists).await.ok_or(Held::from(NotSent::Cancelled))? {
                     Ok(lease) => {
                         let route = Route {

@@ -101,6 +101,7 @@ impl ToolRun {
             memos: Arc::clone(&self.memos),
             extras: Arc::default(),
             on_update,
+            secrets: Arc::clone(&self.runtime.catalog.secrets),
         }
     }
 

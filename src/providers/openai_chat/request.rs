@@ -204,8 +204,7 @@ mod tests {
         }
 
         async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-            let call =
-                Call { model: &self.0, request: &request, replays_native: true, shows_tool_images: true };
+            let call = Call::new(&self.0, &request);
             Ok(Reply::text(Value::from(Body::new(call).settings).to_string()))
         }
     }
