@@ -12,6 +12,7 @@ mod launch;
 mod live_tree;
 mod map;
 mod models;
+mod open_files;
 mod questions;
 mod resume;
 mod retry;
@@ -38,7 +39,9 @@ pub(crate) fn main() -> ExitCode {
     let level =
         std::env::var("BROODLINE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::WARN);
     log_our_own(level);
-    let result = tokio::runtime::Runtime::new().map_err(Stop::from).and_then(|runtime| {
+    // The work is waiting for models. One thread keeps up with thousands of them, and wakes no other to do so.
+    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(32).enable_all().build();
+    let result = runtime.map_err(Stop::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(arguments));
         // A thread may still be reading a terminal or a slow file that nobody waits for.
         runtime.shutdown_background();

@@ -70,6 +70,8 @@ pub(crate) struct Runtime {
     pub(crate) catalog: Catalog,
     /// By tree.
     pub(crate) events: Topics<Arc<Published>>,
+    /// Likewise, for those who want no deltas.
+    pub(crate) stored_events: Topics<Arc<Published>>,
     /// By session; told when it goes idle or ends.
     pub(crate) settled: Topics<Arc<Outcome>>,
     options: Options,
@@ -88,6 +90,8 @@ pub(crate) struct Runtime {
     outside_writes: Semaphore,
     /// Every model and tool call in flight.
     calls: TaskTracker,
+    /// Counts the requests that are out at a model.
+    model_calls: TaskTracker,
     life: watch::Sender<Life>,
     failure: OnceLock<Error>,
 }
@@ -129,6 +133,7 @@ impl Runtime {
             store,
             catalog,
             events: Topics::new(EVENT_BUFFER),
+            stored_events: Topics::new(EVENT_BUFFER),
             settled: Topics::new(1),
             directory: Directory::new(options.resting_sessions),
             options,
@@ -142,6 +147,7 @@ impl Runtime {
             sweep_now: Notify::new(),
             outside_writes: Semaphore::new(MAX_OUTSIDE_WRITES),
             calls: TaskTracker::new(),
+            model_calls: TaskTracker::new(),
             life: watch::Sender::new(Life::Running),
             failure: OnceLock::new(),
         });

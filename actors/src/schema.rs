@@ -65,7 +65,11 @@ fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, String> {
     let validator = jsonschema::options()
         .with_pattern_options(jsonschema::PatternOptions::regex())
         .build(schema)
-        .map_err(|error| format!("the schema is not valid: {error}"))?;
+        .map_err(|error| {
+            let is_pattern = error.to_string().contains("regex");
+            let note = if is_pattern { " (a pattern cannot look around or refer back)" } else { "" };
+            format!("the schema is not valid: {error}{note}")
+        })?;
     let fault = |error: jsonschema::ValidationError<'_>| {
         format!(
             "- at `{}`: {}",

@@ -43,6 +43,9 @@ pub trait Store: Send + Sync + 'static {
     /// Up to `limit` entries that hold a record numbered above `after`, in order.
     async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError>;
 
+    /// The number of the tree's last record, or 0.
+    async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError>;
+
     /// The rows that match, in the order in which they were created.
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError>;
 

@@ -15,6 +15,7 @@ use schemars::{JsonSchema, Schema};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
 use tokio_util::sync::CancellationToken;
 
 pub use self::function::FnTool;
@@ -55,15 +56,15 @@ pub trait Tool: Send + Sync + 'static {
 }
 
 /// A tool as the model sees it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ToolDefinition {
     /// Up to 64 letters, digits, `_` and `-`.
     pub name: String,
     /// What it does, and when to use it.
     pub description: String,
-    /// The JSON Schema of its arguments.
-    pub parameters: Value,
+    /// The JSON Schema of its arguments, as text, since every request carries it.
+    pub parameters: Box<RawValue>,
 }
 
 impl ToolDefinition {
@@ -81,6 +82,7 @@ impl ToolDefinition {
 
     /// Takes the schema as it is.
     pub fn with_schema(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
+        let parameters = to_raw_value(&parameters).unwrap_or_default();
         Self { name: name.into(), description: description.into(), parameters }
     }
 }

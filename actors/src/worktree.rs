@@ -28,11 +28,14 @@ pub struct Worktree {
     pub folder: String,
     /// Its branch.
     pub branch: String,
+    /// Whether some changes are only in the folder.
+    #[serde(default, skip_serializing_if = "crate::is_default")]
+    pub has_uncommitted: bool,
 }
 
 impl Worktree {
     /// For implementers of [`Worktrees`].
     pub fn new(folder: impl Into<String>, branch: impl Into<String>) -> Self {
-        Self { folder: folder.into(), branch: branch.into() }
+        Self { folder: folder.into(), branch: branch.into(), has_uncommitted: false }
     }
 }

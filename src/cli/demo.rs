@@ -20,8 +20,7 @@ use tokio::process::{Child, Command};
 
 use self::surveyor::{Act, STEER, Surveyor};
 use super::arguments::Places;
-use super::follow::Follower;
-use super::resume::watch;
+use super::follow::{Follower, Watched};
 use super::stop::{Interrupts, Stop};
 use super::terminal::{note, print};
 
@@ -80,7 +79,7 @@ async fn tell_story(state: &Path) -> Result<(), Stop> {
 
     note(&format!("5. Process {} takes the tree from the store, and goes on.\n", std::process::id()));
     let row = root.row().await?;
-    let watched = watch(&supervisor, &row).await?;
+    let watched = Watched::from_now(root.clone()).await?;
     supervisor.resume(vec![row]).await.into_iter().try_for_each(|resumed| resumed.map(drop))?;
     Follower::new(&Places { config: None, state: Some(state.into()) }, false)?
         .follow(&supervisor, vec![watched])

@@ -5,11 +5,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broodline::{
-    EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, Row, SessionId, Supervisor,
+    EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, SessionId, Supervisor,
 };
 use futures_util::StreamExt;
+use futures_util::future::join;
+use futures_util::stream::{select_all, try_unfold};
 use parking_lot::Mutex;
-use tokio::task::JoinSet;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, coop};
 
 use super::arguments::Places;
 use super::live_tree::LiveTree;
@@ -17,6 +20,7 @@ use super::stop::{Interrupts, Stop};
 use super::{questions, terminal};
 
 const FRAME: Duration = Duration::from_millis(100);
+const EVENTS_AT_ONCE: usize = 256;
 
 /// How each root settled, as its events told.
 type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
@@ -25,14 +29,17 @@ type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
 pub(super) struct Watched {
     root: Handle,
     events: Events,
-    so_far: Vec<Row>,
+    is_fresh: bool,
 }
 
 impl Watched {
-    /// `so_far` is its sessions as they stood, parents first. Only later events are followed.
-    pub(super) fn new(root: Handle, so_far: &[Row]) -> Self {
-        let events = root.events(so_far.iter().map(|row| row.seq).max().unwrap_or(0));
-        Self { root, events, so_far: so_far.into() }
+    /// From after the event `seq`, which is 0 for a new tree.
+    pub(super) fn new(root: Handle, seq: u64) -> Self {
+        Self { events: root.events(seq), root, is_fresh: seq == 0 }
+    }
+
+    pub(super) async fn from_now(root: Handle) -> Result<Self, Error> {
+        Ok(Self::new(root.clone(), root.last_seq().await?))
     }
 }
 
@@ -57,9 +64,15 @@ impl<'a> Follower<'a> {
         };
         let interrupted =
             || Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here."));
-        let outcomes = Outcomes::default();
+        let (outcomes, (sender, events)) = (Outcomes::default(), mpsc::channel(1));
+        let (trees, streams): (Vec<_>, Vec<_>) = trees
+            .into_iter()
+            .map(|Watched { root, events, is_fresh }| {
+                ((root, is_fresh), if self.json { events } else { events.stored_only() })
+            })
+            .unzip();
         let shown = tokio::select! {
-            shown = apart(show(trees, self.json, Arc::clone(&outcomes))) => shown,
+            (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
             () = self.interrupts.next() => Err(interrupted()),
         };
         terminal::keep_drawing();
@@ -137,22 +150,40 @@ pub(super) async fn apart(work: impl Future<Output = Result<(), Stop>> + Send + 
     thread.await.map_err(|error| Stop::Failed(error.to_string()))?
 }
 
-async fn show(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(), Stop> {
-    let roots: HashMap<_, _> = trees.iter().map(|tree| (tree.root.id(), tree.root.clone())).collect();
-    let mut prompts = Prompts::default();
-    let mut live = LiveTree::default();
-    let mut streams = Vec::new();
-    for Watched { root, events, so_far } in trees {
-        if so_far.is_empty() {
-            live.add_root(&root.row().await?.spec);
+/// Hands over whatever events are ready at one go, so that the other thread is woken seldom.
+async fn gather(streams: Vec<Events>, sender: mpsc::Sender<Vec<Result<Event, Error>>>) {
+    let streams = streams.into_iter().map(|events| Box::pin(try_unfold(events, next_event)));
+    let mut chunks = select_all(streams).ready_chunks(EVENTS_AT_ONCE);
+    let hand_over = async {
+        while let Some(chunk) = chunks.next().await
+            && sender.send(chunk).await.is_ok()
+        {}
+    };
+    tokio::select! {
+        () = coop::unconstrained(hand_over) => {}
+        () = sender.closed() => {}
+    }
+}
+
+/// Each root comes with whether all its events are still to come.
+async fn show(
+    trees: Vec<(Handle, bool)>,
+    mut events: mpsc::Receiver<Vec<Result<Event, Error>>>,
+    json: bool,
+    outcomes: Outcomes,
+) -> Result<(), Stop> {
+    let (mut roots, mut prompts, mut live) = (HashMap::new(), Prompts::default(), LiveTree::default());
+    for (root, is_fresh) in trees {
+        match root.row().await {
+            Err(Error::UnknownTarget { .. }) => {}
+            row if is_fresh || json => live.add_root(&row?.spec),
+            row => [row?].iter().chain(&root.descendants().await?).for_each(|row| live.add(row)),
         }
-        so_far.iter().for_each(|row| live.add(row));
-        if so_far.first().is_some_and(|row| row.progress.question.is_some()) {
+        if !is_fresh {
             prompts.put(&root).await?;
         }
-        streams.push(Box::pin(futures_util::stream::try_unfold(events, next_event)));
+        roots.insert(root.id(), root);
     }
-    let mut events = futures_util::stream::select_all(streams);
     let draws = terminal::can_draw() && !json;
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
@@ -161,19 +192,23 @@ async fn show(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(),
         tokio::select! {
             biased;
             _ = frames.tick(), if draws => terminal::draw(|height| live.lines(height)),
-            event = events.next() => {
-                let Some(event) = event.transpose()? else { break };
-                if json {
-                    terminal::print_json(&event)?;
-                } else {
-                    live.apply(&event);
-                    live.remark(&event, !draws).inspect(|remark| terminal::note(remark));
-                }
-                match (roots.get(&event.session), event.kind) {
-                    (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
-                    (Some(root), EventKind::Asked { .. }) => prompts.put(root).await?,
-                    (Some(_), EventKind::ToolEnd { .. }) => drop(prompts.open.remove(&event.session)),
-                    _ => {}
+            chunk = events.recv() => {
+                let Some(chunk) = chunk else { break };
+                let mut remarks = Remarks::default();
+                for event in chunk {
+                    let event = event?;
+                    if json {
+                        terminal::print_json(&event)?;
+                    } else {
+                        live.apply(&event);
+                        remarks.0.extend(live.remark(&event, !draws));
+                    }
+                    match (roots.get(&event.session), event.kind) {
+                        (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
+                        (Some(root), EventKind::Asked { .. }) => prompts.put(root).await?,
+                        (Some(_), EventKind::ToolEnd { .. }) => drop(prompts.open.remove(&event.session)),
+                        _ => {}
+                    }
                 }
             }
         }
@@ -182,6 +217,18 @@ async fn show(trees: Vec<Watched>, json: bool, outcomes: Outcomes) -> Result<(),
         terminal::draw(|height| live.lines(height));
     }
     prompts.unanswerable.map_or(Ok(()), Err)
+}
+
+/// Printed together when dropped.
+#[derive(Default)]
+struct Remarks(Vec<String>);
+
+impl Drop for Remarks {
+    fn drop(&mut self) {
+        if !self.0.is_empty() {
+            terminal::note(&self.0.join("\n"));
+        }
+    }
 }
 
 /// The roots' questions. A set that is dropped withdraws its own, as when another terminal has answered.
@@ -196,6 +243,7 @@ struct Prompts {
 impl Prompts {
     async fn put(&mut self, root: &Handle) -> Result<(), Error> {
         match root.question().await? {
+            Some(_) if self.open.contains_key(&root.id()) => {}
             Some(question) if questions::can_ask() => {
                 self.open.entry(root.id()).or_default().spawn(questions::relay(root.clone(), question));
             }

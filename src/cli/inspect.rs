@@ -1,6 +1,9 @@
 //! `tree`, `log` and `export`, which only read.
 
+use std::io::{self, BufWriter, Write};
+
 use broodline::{Event, EventKind, Row, Status};
+use serde::Serializer;
 use serde_json::{Value, json};
 
 use super::arguments::Places;
@@ -14,9 +17,11 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     let rows = supervisor.sessions().await?;
     if as_json {
         let totals = Total::rolled_up(&rows);
-        return Ok(terminal::print_json(
-            &rows.iter().map(|row| row_json(row, totals[&row.spec.id])).collect::<Vec<_>>(),
-        )?);
+        let mut stdout = serde_json::Serializer::new(BufWriter::new(io::stdout().lock()));
+        stdout
+            .collect_seq(rows.iter().map(|row| row_json(row, totals[&row.spec.id])))
+            .map_err(io::Error::from)?;
+        return Ok(writeln!(stdout.into_inner().into_inner().map_err(io::Error::from)?)?);
     }
     let mut tree = LiveTree::default();
     rows.iter().for_each(|row| tree.add(row));

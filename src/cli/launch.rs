@@ -20,6 +20,7 @@ pub(super) struct Launch {
     pub(super) settings: Settings,
     pub(super) schema: Option<Value>,
     pub(super) is_priced: bool,
+    pub(super) window: Option<u64>,
     thinking: Option<Thinking>,
 }
 
@@ -48,10 +49,10 @@ impl Launch {
             );
         }
         let schema = options.schema.as_deref().map(read_schema).transpose()?;
-        let is_priced =
-            Providers::new(config).model(&model, &settings).ok().is_none_or(|model| model.price().is_some());
+        let found = Providers::new(config).model(&model, &settings).ok();
         Ok(Self {
-            is_priced,
+            is_priced: found.as_ref().is_none_or(|model| model.price().is_some()),
+            window: found.and_then(|model| model.context_window()),
             agent: options.agent.clone(),
             model,
             settings,

@@ -20,13 +20,15 @@ const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct LiveTree {
-    nodes: HashMap<SessionId, Node>,
+    nodes: HashMap<SessionId, Box<Node>>,
     roots: Vec<SessionId>,
 }
 
 #[derive(Default)]
 struct Node {
     title: String,
+    /// Its events up to this one were in its row.
+    seq: u64,
     depth: usize,
     children: Vec<SessionId>,
     status: Status,
@@ -50,6 +52,7 @@ impl LiveTree {
     pub(super) fn add(&mut self, row: &Row) {
         let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title());
         let progress = &row.progress;
+        node.seq = row.seq;
         node.enter(row.status, progress.waiting, Timestamp::now());
         (node.lane, node.queued_before) = (Some(row.spec.lane().into()), row.time_queued());
         (node.started_at, node.ended_at) = (progress.started_at, progress.ended_at);
@@ -77,11 +80,21 @@ impl LiveTree {
             None => (&mut self.roots, 0),
         };
         siblings.push(id);
-        self.nodes.entry(id).or_insert(Node { title: harmless(title), depth, parent, ..Node::default() })
+        self.nodes.entry(id).or_insert(Box::new(Node {
+            title: harmless(title),
+            depth,
+            parent,
+            ..Node::default()
+        }))
     }
 
     pub(super) fn apply(&mut self, event: &Event) {
-        if let EventKind::Spawned { child, title, .. } = &event.kind {
+        if self.nodes.get(&event.session).is_none_or(|node| event.seq <= Some(node.seq)) {
+            return;
+        }
+        if let EventKind::Spawned { child, title, .. } = &event.kind
+            && !self.nodes.contains_key(child)
+        {
             self.insert(*child, Some(event.session), title).queued_since = Some(event.at);
         }
         if let EventKind::MessageEnd { usage, cost, .. } | EventKind::CompactionEnd { usage, cost, .. } =
@@ -159,7 +172,7 @@ impl LiveTree {
         let mut next: Vec<_> = self.roots.iter().rev().collect();
         let mut ordered = Vec::new();
         while let Some((id, node)) = next.pop().and_then(|id| self.nodes.get_key_value(id)) {
-            ordered.push((*id, node));
+            ordered.push((*id, &**node));
             next.extend(node.children.iter().rev());
         }
         ordered

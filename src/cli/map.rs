@@ -42,13 +42,21 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     {
         return Err(Stop::Usage("the task is empty".into()));
     }
+    if options
+        .terms
+        .check
+        .iter()
+        .any(|check| template::check(check, &"item".into()) == Err(template::QUOTED.into()))
+    {
+        return Err(Stop::Usage(template::QUOTED.into()));
+    }
     let config = Config::load(&places.config_source(None))?;
     let launch = Launch::new(&config, &options.terms, None)?;
     let source = Source::new(&options, config.workspace_folder().map_err(Stop::Usage)?)?;
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.running(&config)?.lane(LANE, jobs).start().await?;
+    let supervisor = places.running(&config, Some((LANE.into(), jobs)))?.start().await?;
     let batch = Arc::new(Batch::open(supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());

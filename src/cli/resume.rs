@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 
 use broodline::providers::{HttpModel, ListingError};
-use broodline::{Error, Row, Supervisor};
+use broodline::{Error, Row};
 
 use super::arguments::Places;
 use super::follow::{Follower, Watched};
@@ -61,7 +61,7 @@ async fn finish(
     let supervisor = places.runner(&config).await?;
     let mut watched = Vec::new();
     for root in &roots {
-        watched.push(watch(&supervisor, root).await?);
+        watched.push(Watched::from_now(supervisor.handle(root.clone())).await?);
     }
     let mut resumed = Vec::new();
     for (result, watched) in supervisor.resume(roots).await.into_iter().zip(watched) {
@@ -101,11 +101,4 @@ async fn within_reach(config: &Config, roots: Vec<Row>, stops: &mut Vec<Stop>) -
         }
     }
     reachable
-}
-
-/// Watches a stored tree from where it stands now.
-pub(super) async fn watch(supervisor: &Supervisor, root: &Row) -> Result<Watched, Error> {
-    let handle = supervisor.handle(root.clone());
-    let rows = [vec![root.clone()], handle.descendants().await?].concat();
-    Ok(Watched::new(handle, &rows))
 }

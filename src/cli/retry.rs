@@ -1,8 +1,7 @@
-use broodline::{Budget, Retry};
+use broodline::{Budget, FailureKind, Retry};
 
 use super::arguments::{Places, RetryOptions};
-use super::follow::Follower;
-use super::resume::watch;
+use super::follow::{Follower, Watched};
 use super::stop::Stop;
 use super::{state, terminal};
 use crate::config::Config;
@@ -14,9 +13,22 @@ pub(super) async fn retry(places: &Places, options: RetryOptions) -> Result<(), 
     let row = state::find(&onlooker, &options.target).await?.row().await?;
     let root = onlooker.find(&row.spec.tree.to_string()).await?.row().await?;
 
+    let is_spent = root
+        .progress
+        .outcome
+        .iter()
+        .flat_map(|outcome| &outcome.error)
+        .any(|error| error.kind == FailureKind::Budget);
+    if is_spent && row.spec.parent.is_some() && root.spec.budget != Budget::default() {
+        let retry = places.command(&format!("retry {}", root.spec.id.short()));
+        return Err(Stop::Failed(format!(
+            "its tree is out of budget; first run `{retry}` with a higher --max-tokens or --max-cost"
+        )));
+    }
+
     let mut follower = Follower::new(places, options.json)?;
     let supervisor = places.runner(&Config::load(&places.config_source(Some(&root)))?).await?;
-    let watched = watch(&supervisor, &root).await?;
+    let watched = Watched::from_now(supervisor.handle(root)).await?;
     let budget = options.budget.over(Budget::default());
     let retry = message.into_iter().fold(supervisor.handle(row).retry().budget(budget), Retry::message);
     let retry = options.model.into_iter().fold(retry, Retry::model);

@@ -50,16 +50,19 @@ impl Places {
 
     /// A supervisor that runs what it is given, and no other tree.
     pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
-        Ok(self.running(config)?.start().await?)
+        Ok(self.running(config, None)?.start().await?)
     }
 
-    pub(super) fn running(&self, config: &Config) -> Result<Builder, Stop> {
+    pub(super) fn running(&self, config: &Config, lane: Option<(String, usize)>) -> Result<Builder, Stop> {
         let cannot = |error| {
             Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
         };
         self.create_folder().map_err(cannot)?;
         let builder =
             Supervisor::builder(Sqlite::open(self.store())?).restore(false).worktrees(self.worktrees());
+        let mut lanes: Vec<_> = config.lanes().chain(lane).collect();
+        super::open_files::fit(&mut lanes);
+        let builder = lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width));
         Ok(config.configure(builder, &self.store(), AskAtTerminal))
     }
 

@@ -13,7 +13,7 @@ const PROMPT: &str = "You are an agent that works in a folder of files. Use your
     rather than guess, and give independent parts of a large task to subagents if you can.";
 
 impl Config {
-    /// Gives the builder its agents, models, limits and lanes. `store` is the path of its store.
+    /// Gives the builder its agents, models and limits. `store` is the path of its store.
     pub(crate) fn configure(
         &self,
         builder: Builder,
@@ -22,8 +22,6 @@ impl Config {
     ) -> Builder {
         let (providers, workspace) = (Providers::new(self), self.guarded_workspace(store));
         let builder = self.secrets().into_iter().fold(builder, Builder::secret);
-        let builder =
-            self.lanes.iter().fold(builder, |builder, (name, width)| builder.lane(name, width.get()));
         let builder = self.agent_tables().fold(builder, |builder, (name, table)| {
             builder.agent(
                 name,
@@ -31,6 +29,10 @@ impl Config {
             )
         });
         builder.models(providers).limits(self.limits())
+    }
+
+    pub(crate) fn lanes(&self) -> impl Iterator<Item = (String, usize)> {
+        self.lanes.iter().map(|(name, width)| (name.clone(), width.get()))
     }
 
     /// An agent that could write a config, or git's, could lift its own limits or have a command run unasked.

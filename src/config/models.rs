@@ -1,6 +1,7 @@
 //! From a name such as `local/big` to a model.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -15,9 +16,11 @@ use super::{Config, ProviderTable};
 /// A header's value is taken for a secret if its name holds one of these.
 const SECRET_HEADERS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
 
+const BASE_URL: &str = "base_url.";
+
 /// The setting in which a tree keeps the `--base-url` that it was started with.
 pub(crate) fn base_url_setting(provider: &str) -> String {
-    format!("base_url.{provider}")
+    format!("{BASE_URL}{provider}")
 }
 
 /// Providers are set up on first use, so a key is needed only for one that is called.
@@ -25,11 +28,16 @@ pub(crate) struct Providers {
     config: Config,
     /// By name and overriding base URL.
     ready: Mutex<HashMap<(String, Option<String>), Provider>>,
+    /// The kernel asks at each spawn and each call.
+    found: Mutex<HashMap<Asked, Arc<HttpModel>>>,
 }
+
+/// A model's name, and the base URLs that a tree overrides.
+type Asked = (String, Settings);
 
 impl Providers {
     pub(crate) fn new(config: &Config) -> Self {
-        Self { config: config.clone(), ready: Mutex::default() }
+        Self { config: config.clone(), ready: Mutex::default(), found: Mutex::default() }
     }
 
     pub(crate) fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, BoxError> {
@@ -127,7 +135,13 @@ impl Providers {
 
 impl Models for Providers {
     fn find(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Model>, BoxError> {
-        Ok(Arc::new(self.model(name, settings)?))
+        let overrides = settings.iter().filter(|(setting, _)| setting.starts_with(BASE_URL));
+        let asked =
+            (name.to_owned(), overrides.map(|(setting, url)| (setting.clone(), url.clone())).collect());
+        Ok(match self.found.lock().entry(asked) {
+            Entry::Occupied(found) => found.get().clone(),
+            Entry::Vacant(place) => place.insert(Arc::new(self.model(name, settings)?)).clone(),
+        })
     }
 }
 

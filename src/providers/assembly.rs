@@ -1,6 +1,6 @@
 //! A reply in the making, whatever its wire format.
 
-use serde::de::DeserializeOwned;
+use serde::Deserialize;
 use serde_json::Value;
 
 use super::call::{Call, Native};
@@ -145,7 +145,7 @@ fn take_span(reply: &mut Reply, request: &Request<'_>, span: Span<'_>) {
     }
 }
 
-pub(super) fn parse<T: DeserializeOwned>(data: &str) -> Result<T, ModelError> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, ModelError> {
     serde_json::from_str(data).map_err(|error| {
         ModelError::new(ErrorClass::Server, format!("the stream holds an unreadable event: {error}"))
     })

@@ -127,11 +127,12 @@ const MAKERS: [(&str, &str); 11] = [
 impl Known {
     /// The provider of this name. Letter case and punctuation do not count, so `Z.AI` finds `zai`.
     pub fn find(name: &str) -> Option<&'static Self> {
-        let letters = |name: &str| name.to_lowercase().replace(['.', '-', '_', ' '], "");
-        let name = letters(name);
-        let name =
-            OTHER_NAMES.iter().find(|(other, _)| *other == name).map_or(name.as_str(), |(_, usual)| usual);
-        KNOWN.iter().find(|known| letters(known.name) == name)
+        fn letters(name: &str) -> impl Iterator<Item = u8> {
+            name.bytes().filter(|byte| !b".-_ ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+        }
+        let other = OTHER_NAMES.iter().find(|(other, _)| letters(other).eq(letters(name)));
+        let name = other.map_or(name, |(_, usual)| usual);
+        KNOWN.iter().find(|known| letters(known.name).eq(letters(name)))
     }
 
     /// The provider that makes a model, by its id: `claude-sonnet-5` is Anthropic's.

@@ -62,10 +62,11 @@ impl HttpModel {
 
     async fn send(&self, call: Call<'_>) -> Result<Reply, ModelError> {
         match self.provider.api {
-            Api::OpenAiChat => openai_chat::send(call).await,
-            Api::OpenAiResponses => openai_responses::send(call).await,
-            Api::Anthropic => anthropic::send(call).await,
-            Api::Gemini => gemini::send(call).await,
+            // Boxed, or every call would hold room for the largest.
+            Api::OpenAiChat => Box::pin(openai_chat::send(call)).await,
+            Api::OpenAiResponses => Box::pin(openai_responses::send(call)).await,
+            Api::Anthropic => Box::pin(anthropic::send(call)).await,
+            Api::Gemini => Box::pin(gemini::send(call)).await,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! OpenAI's Chat Completions, as OpenAI and the many compatible servers speak it.
 
+mod envelope;
 mod request;
 mod stream;
 

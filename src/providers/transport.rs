@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, TryStreamExt};
+use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
@@ -28,6 +28,7 @@ const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 /// Escaping can make one event larger than the reply in it.
 pub(super) const MAX_EVENT_BYTES: usize = 4 * MAX_REPLY_BYTES;
 const MAX_ERROR_BYTES: usize = 64 << 10;
+const USUAL_BODY_BYTES: usize = 16 << 10;
 const TAIL_BYTES: usize = 4 << 10;
 /// ENOMEM, ENFILE and EMFILE, which every Unix numbers alike.
 const LOCAL_SHORTAGES: [i32; 3] = [12, 23, 24];
@@ -92,12 +93,15 @@ impl Transport {
         headers: HeaderMap,
         body: impl serde::Serialize,
     ) -> Result<RequestBuilder, ModelError> {
-        let body = serde_json::to_vec(&body).map_err(|error| ModelError::local(error.to_string()))?;
+        let mut bytes = Vec::with_capacity(USUAL_BODY_BYTES);
+        serde_json::to_writer(&mut bytes, &body).map_err(|error| ModelError::local(error.to_string()))?;
+        // The client holds it until the reply begins.
+        bytes.shrink_to_fit();
         Ok(self
             .request(Method::POST, path, query, false)?
             .header(CONTENT_TYPE, "application/json")
             .headers(headers)
-            .body(body))
+            .body(bytes))
     }
 
     fn connect(&self, is_upgrade: bool) -> reqwest::Result<Client> {
@@ -205,11 +209,16 @@ impl Transport {
         linger: Duration,
     ) -> Result<Option<ModelError>, ModelError> {
         let patience = self.idle_timeout.saturating_mul(KEEP_ALIVE_FACTOR);
-        let (mut events, mut progressed_at) = (std::pin::pin!(events), Instant::now());
+        // `None` while events that bring progress follow each other with no wait, which needs no clock.
+        let (mut events, mut progressed_at) = (std::pin::pin!(events), None);
         loop {
-            let left =
-                if assembly.is_whole() { linger } else { patience }.saturating_sub(progressed_at.elapsed());
-            let event = if left.is_zero() { None } else { timeout(left, events.next()).await.ok() };
+            let mut event = progressed_at.is_none().then(|| events.next().now_or_never()).flatten();
+            if event.is_none() {
+                let since = *progressed_at.get_or_insert_with(Instant::now);
+                let left =
+                    if assembly.is_whole() { linger } else { patience }.saturating_sub(since.elapsed());
+                event = if left.is_zero() { None } else { timeout(left, events.next()).await.ok() };
+            }
             match event {
                 None => {
                     let message = format!("{} sent nothing but keep-alives for {patience:?}", self.address());
@@ -217,11 +226,9 @@ impl Transport {
                 }
                 Some(None) => return Ok(None),
                 Some(Some(Err(error))) => return Ok(Some(error)),
-                Some(Some(Ok(data))) if matches!(data.trim(), "" | "[DONE]") => {}
                 Some(Some(Ok(data))) => {
-                    if assembly.feed(&data)? {
-                        progressed_at = Instant::now();
-                    }
+                    let is_progress = !matches!(data.trim(), "" | "[DONE]") && assembly.feed(&data)?;
+                    progressed_at = (!is_progress).then(|| progressed_at.unwrap_or_else(Instant::now));
                 }
             }
         }

@@ -28,10 +28,16 @@ const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
 /// neither SQLite's WAL nor the locks that mark live owners work across a network.
 #[derive(Debug)]
 pub struct Sqlite {
+    /// As it was given, for messages.
     path: PathBuf,
+    file: PathBuf,
     writer: Arc<Mutex<Writer>>,
-    /// A connection of its own, so that a read never waits for a sync.
-    reader: Arc<Mutex<Reader>>,
+    /// For reads of one session, which never wait for a sync or a scan. They take some microseconds, less than
+    /// handing them to a thread would, so they run in place.
+    finder: Mutex<Reader>,
+    /// For reads that may be long. It connects on first use.
+    scanner: Arc<Mutex<Option<Reader>>>,
+    owners: Arc<Owners>,
 }
 
 impl Sqlite {
@@ -50,24 +56,38 @@ impl Sqlite {
 
     /// Reads the whole file, and fails if any of it is damaged.
     pub async fn check(&self) -> Result<(), StoreError> {
-        self.on(&self.reader, |reader| reader.check()).await
+        self.scan(Reader::check).await
     }
 
     fn connect(path: &Path) -> Result<Self, Fault> {
-        let connect = || -> Result<Connection, Fault> {
-            let connection = Connection::open(path)?;
-            connection.busy_timeout(BUSY_TIMEOUT)?;
-            connection.set_prepared_statement_cache_capacity(48);
-            Ok(connection)
-        };
-        let mut writing = connect()?;
-        let owners = Arc::new(Owners::new(&path.canonicalize()?));
+        let mut writing = connect(path)?;
+        let file = path.canonicalize()?;
+        let owners = Arc::new(Owners::new(&file));
         schema::prepare(&mut writing, &owners)?;
         Ok(Self {
             path: path.into(),
-            reader: Arc::new(Mutex::new(Reader::new(connect()?, Arc::clone(&owners))?)),
-            writer: Arc::new(Mutex::new(Writer::new(writing, owners))),
+            finder: Mutex::new(Reader::new(connect(&file)?, Arc::clone(&owners))?),
+            scanner: Arc::default(),
+            writer: Arc::new(Mutex::new(Writer::new(writing, Arc::clone(&owners)))),
+            file,
+            owners,
         })
+    }
+
+    async fn find<T>(&self, job: impl FnOnce(&mut Reader) -> Result<T, Fault>) -> Result<T, StoreError> {
+        job(&mut *self.finder.lock().await).map_err(|fault| fault.explain(&self.path))
+    }
+
+    async fn scan<T: Send + 'static>(
+        &self,
+        job: impl FnOnce(&Reader) -> Result<T, Fault> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (file, owners) = (self.file.clone(), Arc::clone(&self.owners));
+        self.on(&self.scanner, move |scanner| match scanner {
+            Some(reader) => job(reader),
+            None => job(scanner.insert(Reader::new(connect(&file)?, owners)?)),
+        })
+        .await
     }
 
     /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival.
@@ -89,38 +109,50 @@ impl Store for Sqlite {
     }
 
     async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
-        self.on(&self.reader, move |reader| reader.load(session)).await
+        self.find(|reader| reader.load(session)).await
     }
 
     async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
-        self.on(&self.reader, move |reader| reader.inbox(session, after)).await
+        self.find(|reader| reader.inbox(session, after)).await
     }
 
     async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
-        self.on(&self.reader, move |reader| reader.log(scope, after, limit)).await
+        self.scan(move |reader| reader.log(scope, after, limit)).await
     }
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        self.on(&self.reader, move |reader| reader.rows(&query)).await
+        match query {
+            Query::Id(_) | Query::Key(_) | Query::Orphans => self.find(|reader| reader.rows(&query)).await,
+            _ => self.scan(move |reader| reader.rows(&query)).await,
+        }
+    }
+
+    async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
+        self.find(|reader| reader.last_seq(tree)).await
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
-        self.on(&self.reader, Reader::mailed).await
+        self.find(Reader::mailed).await
     }
 
     async fn account(&self, name: &str) -> Result<Account, StoreError> {
-        let name = name.to_owned();
-        self.on(&self.reader, move |reader| reader.account(&name)).await
+        self.find(|reader| reader.account(name)).await
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
-        let name = name.to_owned();
-        self.on(&self.reader, move |reader| reader.note(&name)).await
+        self.find(|reader| reader.note(name)).await
     }
 
     async fn release(&self) -> Result<(), StoreError> {
         self.on(&self.writer, Writer::release).await
     }
+}
+
+fn connect(path: &Path) -> Result<Connection, Fault> {
+    let connection = Connection::open(path)?;
+    connection.busy_timeout(BUSY_TIMEOUT)?;
+    connection.set_prepared_statement_cache_capacity(48);
+    Ok(connection)
 }
 
 fn beside(path: &Path, suffix: &str) -> PathBuf {

@@ -66,19 +66,27 @@ impl GitWorktrees {
         Ok(())
     }
 
-    /// Whether the folder holds anything of the session's.
-    async fn save(&self, session: &Spec, folder: &Path, base: &str) -> Result<bool, BoxError> {
+    /// The branch with the session's work, if the folder holds anything of the session's.
+    async fn save(&self, session: &Spec, folder: &Path, base: &str) -> Result<Option<String>, BoxError> {
         // Were its `.git` gone, git would take the repository around it for its own.
         if Path::new(&git(folder, ["rev-parse", "--show-toplevel"]).await?) != folder.canonicalize()? {
-            return Ok(true);
+            return Err("it is no longer a worktree".into());
         }
         if !git(folder, ["status", "--porcelain", "--untracked-files=all"]).await?.is_empty() {
             git(folder, ["add", "--all"]).await?;
             git(folder, ["commit", "--quiet", "--message", &session.title()]).await?;
         }
-        let tips = git(folder, ["rev-parse", "HEAD", &branch(session)]).await?;
+        let (mut branch, head) = (branch(session), git(folder, ["rev-parse", "HEAD"]).await?);
+        let tip = git(folder, ["rev-parse", &branch]).await.ok();
+        // The session may have left its branch, for another or for none.
+        if tip.as_ref() != Some(&head) && head != base {
+            if tip.is_some() && git(folder, ["merge-base", "--is-ancestor", &branch, &head]).await.is_err() {
+                branch += &format!("-{}", &head[..8]);
+            }
+            git(folder, ["branch", "--force", &branch, &head]).await?;
+        }
         let rest = git(folder, ["status", "--porcelain", "--ignored", "--untracked-files=normal"]).await?;
-        Ok(tips.lines().any(|tip| tip != base) || !rest.is_empty())
+        Ok((head != base || tip.is_some_and(|tip| tip != base) || !rest.is_empty()).then_some(branch))
     }
 }
 
@@ -132,22 +140,28 @@ impl Worktrees for GitWorktrees {
         let _turn = self.turn.lock().await;
         let folder = self.folder(session).ok()?;
         let closed = async {
-            let holds_work = match own_setting(session, BASE) {
+            let work = match own_setting(session, BASE) {
                 Some(base) if folder.exists() => self.save(session, &folder, base).await?,
-                Some(base) => git(&self.origin(session), ["rev-parse", &branch(session)])
-                    .await
-                    .is_ok_and(|tip| tip != *base),
-                None => false,
+                Some(base) => {
+                    let tip = git(&self.origin(session), ["rev-parse", &branch(session)]).await;
+                    tip.is_ok_and(|tip| tip != *base).then(|| branch(session))
+                }
+                None => None,
             };
-            if !holds_work {
+            if work.is_none() {
                 self.remove(session, &folder).await?;
             }
-            Ok::<_, BoxError>(())
+            Ok::<_, BoxError>(work)
         };
-        if let Err(error) = closed.await {
-            tracing::warn!(folder = %folder.display(), %error, "leaving a worktree as it is");
+        match closed.await {
+            Ok(work) => work.map(|branch| Worktree::new(folder.to_string_lossy(), branch)),
+            Err(error) => {
+                tracing::warn!(folder = %folder.display(), %error, "leaving a worktree as it is");
+                let mut kept = Worktree::new(folder.to_string_lossy(), branch(session));
+                kept.has_uncommitted = true;
+                Some(kept)
+            }
         }
-        folder.exists().then(|| Worktree::new(folder.to_string_lossy(), branch(session)))
     }
 }
 

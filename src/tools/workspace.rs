@@ -112,7 +112,11 @@ impl Workspace {
         let root = self.root.canonicalize();
         let root =
             root.map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))?;
-        let absolute = resolve(&root.join(path))?;
+        let absolute = if is_plain(&root, path) {
+            root.join(path).components().collect()
+        } else {
+            resolve(&root.join(path))?
+        };
         let outside = |_| format!("this is outside the workspace, {}", root.display());
         let relative = Path::new(".").join(absolute.strip_prefix(&root).map_err(outside)?);
         if is_among(&self.hidden, &absolute) {
@@ -186,7 +190,7 @@ fn stamp(mut file: &File) -> io::Result<String> {
     if metadata.len() > MAX_HASHED_BYTES {
         return Ok(format!("{} {:?}", metadata.len(), metadata.modified()?));
     }
-    let mut content = Vec::new();
+    let mut content = Vec::with_capacity(metadata.len() as usize + 1);
     file.take(MAX_HASHED_BYTES).read_to_end(&mut content)?;
     file.rewind()?;
     Ok(sha1_smol::Sha1::from(content).hexdigest())
@@ -194,12 +198,20 @@ fn stamp(mut file: &File) -> io::Result<String> {
 
 /// Letter case is ignored, since the file system may ignore it.
 fn is_among(list: &[PathBuf], path: &Path) -> bool {
-    let lower = |path: &Path| PathBuf::from(path.as_os_str().to_ascii_lowercase());
-    list.iter().any(|listed| lower(path).starts_with(lower(listed)))
+    path.ancestors().any(|above| list.iter().any(|listed| above.as_os_str().eq_ignore_ascii_case(listed)))
 }
 
 fn resolved_or_as_given(path: &Path) -> PathBuf {
     std::path::absolute(path).and_then(|path| resolve(&path)).unwrap_or_else(|_| path.into())
+}
+
+/// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
+fn is_plain(root: &Path, path: &str) -> bool {
+    let mut reached = root.to_owned();
+    Path::new(path).components().all(|part| {
+        reached.push(part);
+        matches!(part, Component::Normal(_)) && reached.symlink_metadata().is_ok_and(|it| !it.is_symlink())
+    })
 }
 
 /// Follows every link in the part of an absolute path that exists.

@@ -7,6 +7,7 @@ mod checks;
 mod clock;
 mod compaction;
 mod control;
+mod cost;
 mod crashes;
 mod delivery;
 mod events;

@@ -43,6 +43,13 @@ impl Events {
         Self { handle, live, ready, cursor: after, read_to: after, source, subtree: None, has_stopped: false }
     }
 
+    /// Leaves out deltas and updates, which then cost nothing.
+    pub fn stored_only(mut self) -> Self {
+        self.live = self.handle.runtime().stored_events.subscribe(self.handle.spec.tree);
+        self.source = Source::Log(published(&self.handle));
+        self
+    }
+
     /// The next event, or `None` once the session has ended, is idle or has been deleted. If the supervisor stops
     /// first, the error says why. Cancelling this future loses nothing.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {

@@ -72,7 +72,7 @@ impl Handle {
     pub async fn next_question(&self) -> Result<Option<String>, Error> {
         let handle = Self { desk: None, ..self.clone() };
         self.without_slot(async move {
-            let mut events = handle.events(handle.row().await?.seq);
+            let mut events = handle.events(handle.row().await?.seq).stored_only();
             let mut question = handle.question().await?;
             while question.is_none()
                 && let Some(event) = events.next().await?
@@ -240,6 +240,11 @@ impl Handle {
     /// ended or is idle. Pass 0 for everything.
     pub fn events(&self, after: u64) -> Events {
         Events::new(self.clone(), after)
+    }
+
+    /// The number of the last stored event of its tree. Give it to [`events`](Self::events) to follow from now on.
+    pub async fn last_seq(&self) -> Result<u64, Error> {
+        Ok(self.runtime().store.last_seq(self.spec.tree).await?)
     }
 
     /// Its own stored events so far.

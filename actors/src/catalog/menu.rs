@@ -59,8 +59,7 @@ impl Menu {
         if depth > 0 {
             prompt = format!("{prompt}\n\n{SUBAGENT_ROLE}").trim_start().into();
         }
-        let sizes =
-            definitions.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len() + 100);
+        let sizes = definitions.iter().map(|tool| tool.description.len() + tool.parameters.get().len() + 100);
         let tokens = estimate_tokens(prompt.len() + sizes.sum::<usize>());
         // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
         let mut fallbacks = Vec::new();
@@ -139,8 +138,8 @@ fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefin
         tool.description +=
             &format!(" Agents: {}.", agents.iter().map(entry).collect::<Vec<String>>().join(", "));
     }
-    if let Some(properties) = tool.parameters.get_mut("properties").and_then(|fields| fields.as_object_mut())
-    {
+    let mut schema = serde_json::to_value(&tool.parameters).unwrap_or_default();
+    if let Some(properties) = schema.get_mut("properties").and_then(|fields| fields.as_object_mut()) {
         properties.retain(|name, _| match name.as_str() {
             "agentId" => has_choice,
             "check" => has_exec,
@@ -149,5 +148,5 @@ fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefin
             _ => true,
         });
     }
-    tool
+    ToolDefinition::with_schema(tool.name, tool.description, schema)
 }

@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
@@ -17,6 +17,8 @@ pub(crate) struct History {
     pub(crate) messages: Arc<Vec<Message>>,
     /// What its tools have remembered.
     pub(crate) memos: Arc<HashMap<String, String>>,
+    /// The values that the calls of the last reply have replaced, in order.
+    replaced: Vec<(String, Option<String>)>,
     /// Where the current task and its latest steer are. No compaction touches those.
     task: usize,
     steer: Option<usize>,
@@ -38,7 +40,10 @@ impl History {
         match record {
             Record::Received { text, images, .. } => Arc::make_mut(&mut self.messages)
                 .push(Message::User { text: text.clone(), images: images.clone() }),
-            Record::Forked(fork) => (self.messages, self.awaits_task) = (Arc::new(fork.messages.clone()), true),
+            Record::Forked(fork) => {
+                (self.messages, self.awaits_task) = (Arc::new(fork.messages.clone()), true);
+                self.memos = Arc::new(fork.memos.clone().into_iter().collect());
+            }
             Record::Reopened(why) => self.awaits_task = *why == Reopening::Task,
             Record::StartedOver { cause } => self.start_over(cause),
             Record::Compacted(Compaction { edit: Some(edit), .. }) => *self = self.edited(edit),
@@ -62,6 +67,7 @@ impl History {
             // Providers refuse an empty turn.
             Record::Replied { text, calls, .. } if calls.is_empty() && text.trim().is_empty() => {}
             Record::Replied { model, text, calls, native, .. } => {
+                self.replaced.clear();
                 let calls = calls.iter().map(|call| replayable(call)).collect();
                 Arc::make_mut(&mut self.messages).push(Message::Assistant {
                     text: text.to_string(),
@@ -71,8 +77,8 @@ impl History {
                 });
             }
             Record::ToolEnded { call, name, status, output, images, memos } => {
-                if !memos.is_empty() {
-                    Arc::make_mut(&mut self.memos).extend(memos.clone());
+                for (name, value) in memos.clone() {
+                    self.replaced.push((name.clone(), Arc::make_mut(&mut self.memos).insert(name, value)));
                 }
                 // Calls finish in any order, and some providers pair results by position.
                 let messages = Arc::make_mut(&mut self.messages);
@@ -93,6 +99,18 @@ impl History {
             }
             _ => {}
         }
+    }
+
+    /// The memos as they were before the last reply's calls.
+    pub(super) fn earlier_memos(&self) -> BTreeMap<String, String> {
+        let mut memos: BTreeMap<_, _> = HashMap::clone(&self.memos).into_iter().collect();
+        for (name, value) in self.replaced.iter().rev().cloned() {
+            match value {
+                Some(value) => memos.insert(name, value),
+                None => memos.remove(&name),
+            };
+        }
+        memos
     }
 
     fn tell(&mut self, text: String) {
@@ -171,6 +189,9 @@ impl Announcement {
         }
         if let Some(worktree) = &outcome.worktree {
             let _ = write!(text, "\nchanges: on the branch {}, in {}", worktree.branch, worktree.folder);
+            if worktree.has_uncommitted {
+                text += "\nSome could not be committed, and are only in that folder.";
+            }
         }
         if let Some((shown, whole)) = self.shown(excerpt).zip(outcome.result.as_ref()) {
             let caveat = if outcome.is_complete() { "" } else { "\nIt did not finish. This is partial:" };

@@ -55,7 +55,10 @@ impl Draft<'_> {
         Ok(match self.state.task.has_dismissed {
             true if live > 0 => Join::WaitUntil(None),
             true => {
-                Join::Over(format!("{ended} subagent(s) ended, the last of them killed. Any results follow."))
+                let note = if has_timed_out && !has_enough { "The wait timed out. " } else { "" };
+                Join::Over(format!(
+                    "{note}{ended} subagent(s) ended, the last of them killed. Any results follow."
+                ))
             }
             false if live == 0 || has_enough || has_timed_out || is_called_away => {
                 let note = if has_timed_out && live > 0 { "The wait timed out. " } else { "" };

@@ -80,6 +80,9 @@ pub(crate) struct Fork {
     pub(crate) messages: Vec<Message>,
     /// The child numbers its replies on from here, so that no two calls in its history share an id.
     pub(crate) replies: u32,
+    /// What the parent's tools remembered of those messages.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) memos: BTreeMap<String, String>,
 }
 
 /// The part of a spec that a new task or a retry may change.

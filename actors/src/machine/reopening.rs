@@ -46,8 +46,13 @@ impl Draft<'_> {
             None if self.spec.is_worker => {}
             text => {
                 let orders = text.as_deref().unwrap_or("Go on from where you stopped.");
+                let children = if self.situation.menu.can_answer() {
+                    " Subagents that had not finished stay ended unless you retry them."
+                } else {
+                    ""
+                };
                 let text = format!(
-                    "[Runtime] You had ended as {earlier}. You have more time and turns now.\n{orders}"
+                    "[Runtime] You had ended as {earlier}. You have more time and turns now.{children}\n{orders}"
                 );
                 self.record(Record::Received { text, images: Vec::new(), receipt: Some(receipt) });
             }

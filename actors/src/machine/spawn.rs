@@ -59,7 +59,8 @@ impl Draft<'_> {
         // Models often fill an optional field with an empty string, an empty list or zero.
         let given =
             |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let agent = given(arguments.agent_id).unwrap_or_else(|| parent.agent.clone());
+        let agent =
+            given(arguments.agent_id).map_or_else(|| parent.agent.clone(), |name| name.to_lowercase());
         catalog.may_spawn(&parent.agent, &agent)?;
         let stays_open = arguments.mode == Some(Mode::Session) || arguments.thread == Some(true);
         let mut attachments = attach(arguments.attachments.unwrap_or_default())?;
@@ -100,7 +101,10 @@ impl Draft<'_> {
             return Err("A fork must be of your own agent: leave out agentId.".into());
         }
         let mut messages = Vec::clone(&self.history.messages);
+        let mut memos =
+            self.history.memos.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
         if !self.decision.records.iter().any(|record| matches!(record, Record::Replied { .. })) {
+            memos = self.history.earlier_memos();
             messages.truncate(messages.iter().rposition(|message| !message.calls().is_empty()).unwrap_or(0));
         }
         if messages.iter().map(Message::tokens).sum::<u64>() > MAX_FORK_TOKENS {
@@ -111,7 +115,7 @@ impl Draft<'_> {
                 *native = None;
             }
         }
-        Ok(Fork { messages, replies: self.state.replies })
+        Ok(Fork { messages, memos, replies: self.state.replies })
     }
 }
 

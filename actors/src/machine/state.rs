@@ -76,7 +76,7 @@ pub(super) struct Task {
     /// Empty or cut-off replies since the last good one.
     pub(super) nudges: u32,
     pub(super) repetition: Repetition,
-    /// The last thing that the model said.
+    /// The last thing that the model said, or until then the result that a retry set out from.
     pub(super) said: Option<Arc<str>>,
     /// What its children have reported, to be handed over if it fails.
     pub(super) reports: Arc<String>,
@@ -254,7 +254,9 @@ impl State {
             Record::Idled(outcome) => self.settle(Status::Idle, outcome, at),
             Record::Ended(outcome) => self.settle(Status::Ended, outcome, at),
             Record::Reopened(why) => {
+                let earlier = self.progress.outcome.take().and_then(|outcome| outcome.result);
                 self.begin_again(at);
+                self.task.said = earlier.filter(|_| *why != Reopening::Task).map(Into::into);
                 self.progress.restarts += u32::from(*why == Reopening::Retry);
                 self.worktree = Folder::Unknown;
                 self.restarts.clear();

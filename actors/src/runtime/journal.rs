@@ -1,5 +1,6 @@
-//! Group commit. Whatever arrives during one write is the next batch: there is no timer, so a lone
-//! write waits for nothing and a crowd shares one sync.
+//! Group commit. Whatever arrives during one write is the next batch, so a lone write waits for nothing and
+//! a crowd shares one sync. While many sessions are out at a model, whose replies trickle in, ordinary steps
+//! wait a moment for each other, since a batch costs far more than a step in it.
 //!
 //! What follows from a write (events, wakes, requests for slots) is done here, in the order of the
 //! commits, and whether or not the writer still waits for its answer.
@@ -7,8 +8,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
 use tokio::sync::oneshot;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::Runtime;
 use super::session::Hint;
@@ -20,6 +23,11 @@ use crate::{Budget, SessionId, Spec, Status};
 /// How often a batch is sent while the store is unavailable, before the supervisor gives up.
 const MAX_SENDS: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
+
+/// The longest that a step waits for others.
+const GATHERING: Duration = Duration::from_millis(10);
+/// With fewer model calls in flight, no step waits.
+const CROWD: usize = 16;
 
 pub(super) enum Message {
     Submit(Submission),
@@ -56,14 +64,31 @@ pub(super) struct Step {
 
 pub(super) struct Journal(pub(super) Arc<Runtime>);
 
+#[derive(Default)]
+pub(super) struct Pending {
+    submissions: Vec<Submission>,
+    /// A flush is in the mailbox.
+    is_due: bool,
+    timer: Option<AbortOnDropHandle<()>>,
+}
+
+impl Submission {
+    /// Orders from outside, and the steps that carry them out, never wait.
+    fn may_wait(&self) -> bool {
+        let is_ordered = |record: &Record| matches!(record, Record::Steered { .. } | Record::Ending { .. });
+        let is_ordinary = |step: &Step| !step.spec.is_worker && !step.records.iter().any(is_ordered);
+        matches!(&self.sequel, Sequel::Step(step) if is_ordinary(step))
+    }
+}
+
 #[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
 impl Actor for Journal {
     type Msg = Message;
-    type State = Vec<Submission>;
+    type State = Pending;
     type Arguments = ();
 
     async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<Self::State, ActorProcessingErr> {
-        Ok(Vec::new())
+        Ok(Pending::default())
     }
 
     async fn handle(
@@ -74,15 +99,23 @@ impl Actor for Journal {
     ) -> Result<(), ActorProcessingErr> {
         match message {
             Message::Submit(submission) => {
-                // The flush joins the mailbox behind everything that has arrived so far.
-                if pending.is_empty() {
+                let in_flight = self.0.model_calls.len();
+                let may_wait = submission.may_wait() && in_flight >= CROWD.max(pending.submissions.len());
+                pending.submissions.push(submission);
+                if may_wait {
+                    pending.timer.get_or_insert_with(|| {
+                        let flush =
+                            tokio::time::sleep(GATHERING).map(move |()| drop(myself.cast(Message::Flush)));
+                        AbortOnDropHandle::new(tokio::spawn(flush))
+                    });
+                } else if !std::mem::replace(&mut pending.is_due, true) {
+                    // It joins the mailbox behind everything that has arrived so far.
                     let _ = myself.cast(Message::Flush);
                 }
-                pending.push(submission);
             }
-            Message::Flush => self.flush(std::mem::take(pending)).await,
+            Message::Flush => self.flush(std::mem::take(pending).submissions).await,
             Message::Drain(done) => {
-                self.flush(std::mem::take(pending)).await;
+                self.flush(std::mem::take(pending).submissions).await;
                 let _ = done.send(());
             }
         }

@@ -223,6 +223,7 @@ impl Caller {
             key_is_token: key.is_some_and(|key| key.is_token()),
             on_delta: &on_delta,
         };
+        let _counted = self.runtime.model_calls.token();
         let result = route.model.call(request).await.and_then(|reply| self.vet(reply));
         result.iter().for_each(|_| deltas.flush());
         let is_excused = drawn.as_ref().is_some_and(|drawn| drawn.excuses(result.as_ref().err()));

@@ -47,9 +47,16 @@ pub(super) enum Report {
     /// In a model, or in a worker's function.
     Panicked(String),
     /// Any other call has ended.
-    Landed(Input),
+    Landed(Box<Input>),
     Desk(Arc<Desk>, Request),
-    Released(Option<Reservation>),
+    Released(Option<Box<Reservation>>),
+}
+
+impl Report {
+    /// A mailbox sets aside room for dozens of messages, so none may be large.
+    fn landed(input: Input) -> Self {
+        Self::Landed(Box::new(input))
+    }
 }
 
 /// Why an activation fails.
@@ -129,7 +136,8 @@ impl Actor for SessionActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        let result = self.dispatch(&myself, message, state).await;
+        // Boxed, so that a session at rest holds no room for it.
+        let result = Box::pin(self.dispatch(&myself, message, state)).await;
         if let Err(Exit::Read(error)) = &result {
             self.0.runtime.note_read_failure(error.clone());
         }

@@ -67,7 +67,9 @@ impl Tree {
         // In this order, a new subscriber finds each event in the channel or at or below `seq`.
         self.seq.store(seq, Ordering::SeqCst);
         let publish = |event| Arc::new(Published { event, follows: seq });
-        runtime.events.publish(self.id, || Record::events(records, session, seq, at).map(publish));
+        for topics in [&runtime.events, &runtime.stored_events] {
+            topics.publish(self.id, || Record::events(records, session, seq, at).map(publish));
+        }
     }
 
     /// Publishes a delta or an update, which is built only if someone listens.

@@ -103,6 +103,10 @@ impl Store for Memory {
         Ok(log.map(|log| entries(log, after, limit)).unwrap_or_default())
     }
 
+    async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
+        Ok(self.data.lock().trees.get(&tree).map_or(0, |tree| tree.seq))
+    }
+
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         Ok(self.data.lock().select(&query).into_iter().map(Session::row).collect())
     }

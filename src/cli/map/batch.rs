@@ -28,7 +28,7 @@ pub(super) struct Batch {
     pub(super) options: MapOptions,
     pub(super) progress: Progress,
     supervisor: Supervisor,
-    launch: Launch,
+    pub(super) launch: Launch,
     started_at: Timestamp,
     jobs: Arc<Semaphore>,
     is_out_of_budget: AtomicBool,

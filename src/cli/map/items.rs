@@ -1,5 +1,6 @@
 //! Reading the list, an item at a time.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
@@ -8,6 +9,7 @@ use broodline::limits::MAX_TEXT_BYTES;
 use futures_util::Stream;
 use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::cli::arguments::MapOptions;
 use crate::cli::stop::Stop;
@@ -180,7 +182,7 @@ impl<R: BufRead> Rows<R> {
         let explain = |error: serde_json::Error| {
             format!("the row is not JSON: {}", error.to_string().replace("line 1 ", ""))
         };
-        Some(if is_jsonl { serde_json::from_str(text).map_err(explain) } else { Ok(text.into()) })
+        Some(if is_jsonl { read_row(text).map_err(explain) } else { Ok(text.into()) })
     }
 }
 
@@ -199,6 +201,17 @@ impl<R: BufRead> Iterator for Rows<R> {
             }
         }
     }
+}
+
+/// A field whose number would not be spelt the same again, such as a long id, is kept as its text.
+fn read_row(text: &str) -> serde_json::Result<Value> {
+    let mut row: Value = serde_json::from_str(text)?;
+    for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text).unwrap_or_default() {
+        if row[&name].is_f64() && super::template::text_of(&row[&name]) != raw.get() {
+            row[name] = raw.get().into();
+        }
+    }
+    Ok(row)
 }
 
 fn unreadable(name: &str, cause: &io::Error) -> Stop {

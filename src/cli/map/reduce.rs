@@ -5,20 +5,27 @@ use serde_json::{Value, json};
 use super::batch::Batch;
 use crate::cli::stop::Stop;
 
-/// About 20,000 tokens, which leaves room in a small window.
+/// About 20,000 tokens. In a small window a part is half of that window.
 const PART_BYTES: usize = 60_000;
 const PARTIAL: &str = " These are only some of the results. Your answer will be combined with others, so keep all that the final answer needs.";
 
 pub(super) struct Reducer<'a> {
     batch: &'a Batch,
     prompt: &'a str,
+    part_bytes: usize,
     /// What waits at each level, as lines of JSON: the items' results first, then answers for parts, and so on.
     levels: Vec<Vec<String>>,
 }
 
 impl<'a> Reducer<'a> {
     pub(super) fn new(batch: &'a Batch, prompt: &'a str) -> Self {
-        Self { batch, prompt, levels: Vec::new() }
+        let half = batch.launch.window.and_then(|tokens| usize::try_from(tokens / 2 * 3).ok());
+        Self {
+            batch,
+            prompt,
+            part_bytes: half.unwrap_or(PART_BYTES).clamp(1_000, PART_BYTES),
+            levels: Vec::new(),
+        }
     }
 
     pub(super) async fn take(&mut self, row: &Value) -> Result<(), Stop> {
@@ -28,7 +35,16 @@ impl<'a> Reducer<'a> {
                 json!({"item": row["item"], "failed": row["error"].get("kind").unwrap_or(&row["end_reason"])})
             }
         };
-        self.add(0, report.to_string()).await
+        let (report, most) = (report.to_string(), self.part_bytes / 2);
+        // Two lines must fit in a part, so a long one goes in pieces.
+        let mut rest = report.as_str();
+        while !rest.is_empty() {
+            let (piece, after) = rest.split_at(rest.floor_char_boundary(most));
+            let mark = if rest.len() < report.len() { "[a long line goes on] " } else { "" };
+            self.add(0, format!("{mark}{piece}")).await?;
+            rest = after;
+        }
+        Ok(())
     }
 
     async fn add(&mut self, mut level: usize, mut line: String) -> Result<(), Stop> {
@@ -36,7 +52,7 @@ impl<'a> Reducer<'a> {
             self.levels.resize_with(self.levels.len().max(level + 1), Vec::new);
             let waiting = &mut self.levels[level];
             // A part has at least two lines, so that each level is smaller than the last.
-            if waiting.len() < 2 || bytes(waiting) + line.len() <= PART_BYTES {
+            if waiting.len() < 2 || bytes(waiting) + line.len() <= self.part_bytes {
                 waiting.push(line);
                 return Ok(());
             }

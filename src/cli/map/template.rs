@@ -5,29 +5,37 @@ use serde_json::Value;
 
 use crate::cli::state::shell_word;
 
+pub(super) const QUOTED: &str = "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell";
+
 pub(super) fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-/// If `text` begins with `{}`, or with `{name}` and the item has fields: the name, and what follows.
-fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
+/// If `text` begins with `{}` or `{name}`: the name, and what follows.
+fn placeholder(text: &str) -> Option<(&str, &str)> {
     let inside = text.strip_prefix('{')?;
     let (name, rest) = inside.split_at(inside.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))?);
-    Some((name, rest.strip_prefix('}')?)).filter(|_| name.is_empty() || item.is_object())
+    Some((name, rest.strip_prefix('}')?))
 }
 
 fn field(item: &Value, name: &str) -> Result<String, String> {
     let value = if name.is_empty() { Some(item) } else { item.get(name) };
-    value.map(text_of).ok_or_else(|| format!("the row has no field `{name}`"))
+    value.map(text_of).ok_or_else(|| format!("the row has no field `{name}`; for a brace itself, write \\{{"))
 }
 
 /// With no placeholder, the item follows the task.
 pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
     let (mut task, mut rest, mut is_placed) = (String::new(), template, false);
     while let Some(c) = rest.chars().next() {
-        if let Some((name, after)) = placeholder(rest, item) {
+        // Beside `{}`, a word in braces is only text if the item has no fields.
+        let is_meant =
+            |(name, _): &(&str, &str)| name.is_empty() || item.is_object() || !template.contains("{}");
+        if let Some((name, after)) = placeholder(rest).filter(is_meant) {
             task += &field(item, name)?;
             (rest, is_placed) = (after, true);
+        } else if rest.starts_with("\\{") || rest.starts_with("\\}") {
+            task += &rest[1..2];
+            rest = &rest[2..];
         } else {
             task.push(c);
             rest = &rest[c.len_utf8()..];
@@ -44,7 +52,7 @@ pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
 }
 
 /// A placeholder becomes a variable that holds its text, so a mistake here about the shell's quoting can split
-/// that text but never run it. Among other words in single quotes it is left alone, since what stands there is
+/// that text but never run it. Among other words in single quotes it is refused, since what stands there is
 /// often code for another shell.
 pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
     let (mut check, mut rest, mut fields) = (String::new(), command, Vec::new());
@@ -53,10 +61,14 @@ pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
     while let Some(c) = rest.chars().next() {
         let (within, mut length) = (open.last().copied(), c.len_utf8());
         let found = match (c, within) {
+            (_, Some('\'')) if placeholder(rest).is_some_and(|(name, _)| field(item, name).is_ok()) => {
+                return Err(QUOTED.into());
+            }
             (_, Some('\'')) => None,
-            ('\'', None | Some('(')) => placeholder(&rest[1..], item)
-                .and_then(|(name, after)| Some((name, after.strip_prefix('\'')?))),
-            _ => placeholder(rest, item),
+            ('\'', None | Some('(')) => {
+                placeholder(&rest[1..]).and_then(|(name, after)| Some((name, after.strip_prefix('\'')?)))
+            }
+            _ => placeholder(rest),
         };
         if let Some((name, after)) = found {
             let mut variable = "ITEM".to_owned();

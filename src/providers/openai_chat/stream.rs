@@ -1,14 +1,17 @@
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::envelope::Envelope;
 use crate::providers::assembly::{Ending, Gathered, Reader, append, count, parse, text};
 use crate::providers::failure;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Deserialize)]
-struct Chunk {
-    choices: Option<Vec<Choice>>,
+struct Chunk<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
     usage: Option<Value>,
     error: Option<Value>,
     /// Some servers send an error with no envelope.
@@ -16,17 +19,19 @@ struct Chunk {
 }
 
 #[derive(Deserialize)]
-struct Choice {
-    delta: Option<Delta>,
+struct Choice<'a> {
+    #[serde(borrow)]
+    delta: Option<Delta<'a>>,
     finish_reason: Option<String>,
     usage: Option<Value>,
     error: Option<Value>,
 }
 
 #[derive(Deserialize)]
-struct Delta {
+struct Delta<'a> {
     /// Text, or a list of text and thinking parts.
-    content: Option<Value>,
+    #[serde(borrow)]
+    content: Option<&'a RawValue>,
     refusal: Option<String>,
     reasoning_content: Option<String>,
     reasoning: Option<String>,
@@ -56,16 +61,41 @@ pub(super) struct Chunks {
     /// The two fields that servers want echoed.
     reasoning_content: String,
     reasoning_details: Vec<Value>,
+    envelope: Envelope,
+}
+
+impl Chunk<'_> {
+    /// Its text as JSON, if it has nothing else to say.
+    fn only_text(&self) -> Option<&str> {
+        let Self { choices: Some(choices), usage: None, error: None, .. } = self else { return None };
+        let Choice { delta: Some(delta), finish_reason: None, usage: None, error: None } = choices.first()?
+        else {
+            return None;
+        };
+        let Delta {
+            content,
+            refusal: None,
+            reasoning_content: None,
+            reasoning: None,
+            reasoning_text: None,
+            reasoning_details: None,
+            tool_calls: None,
+        } = delta
+        else {
+            return None;
+        };
+        content.map(RawValue::get)
+    }
 }
 
 impl Chunks {
-    fn take_delta(&mut self, delta: Delta, reply: &mut Gathered<'_>) {
+    fn take_delta(&mut self, delta: Delta<'_>, reply: &mut Gathered<'_>) {
         // Some servers send the same thinking under two names.
         let thinking = [&delta.reasoning_content, &delta.reasoning, &delta.reasoning_text];
         thinking.into_iter().flatten().find(|text| !text.is_empty()).inspect(|text| reply.thinking(text));
         self.reasoning_content.extend(delta.reasoning_content);
         delta.reasoning_details.into_iter().flatten().for_each(|detail| self.take_detail(detail, reply));
-        match delta.content {
+        match delta.content.and_then(|content| serde_json::from_str(content.get()).ok()) {
             Some(Value::Array(parts)) => {
                 for part in &parts {
                     part["thinking"]
@@ -132,7 +162,14 @@ impl Chunks {
 
 impl Reader for Chunks {
     fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
-        let chunk: Chunk = parse(data)?;
+        if let Some(said) = self.envelope.open(data) {
+            reply.text(&said);
+            return Ok(());
+        }
+        let chunk: Chunk<'_> = parse(data)?;
+        if let Some(content) = chunk.only_text() {
+            self.envelope.learn(data, content);
+        }
         if chunk.choices.is_none() && chunk.usage.is_none() && chunk.message.is_some_and(|it| it.is_string())
         {
             return Err(failure::in_stream(&parse(data)?));

@@ -2,11 +2,13 @@
 CREATE TABLE sessions (
     no     INTEGER PRIMARY KEY,
     id     TEXT NOT NULL UNIQUE,
-    key    TEXT NOT NULL UNIQUE,
+    -- Null where it ends with the id, which then finds it.
+    key    TEXT,
     parent INTEGER,
     label  TEXT,
     spec   TEXT NOT NULL
 ) STRICT;
+CREATE UNIQUE INDEX sessions_by_key ON sessions (key) WHERE key IS NOT NULL;
 CREATE INDEX sessions_by_parent ON sessions (parent) WHERE parent IS NOT NULL;
 CREATE INDEX sessions_by_label ON sessions (label) WHERE label IS NOT NULL;
 
@@ -14,6 +16,8 @@ CREATE INDEX sessions_by_label ON sessions (label) WHERE label IS NOT NULL;
 CREATE TABLE heads (
     session      INTEGER PRIMARY KEY,
     tree         INTEGER NOT NULL,
+    -- Follows from the status, and is set only when it changes, which spares its index.
+    settled      INTEGER NOT NULL DEFAULT 0,
     status       TEXT NOT NULL DEFAULT 'queued',
     seq          INTEGER NOT NULL DEFAULT 0,
     last_mail    INTEGER NOT NULL DEFAULT 0,
@@ -21,7 +25,7 @@ CREATE TABLE heads (
     closed       INTEGER NOT NULL DEFAULT 0,
     progress     TEXT NOT NULL DEFAULT '{}'
 ) STRICT;
-CREATE INDEX heads_by_tree ON heads (tree);
+CREATE INDEX unsettled_heads ON heads (tree) WHERE NOT settled;
 
 CREATE TABLE trees (
     root       INTEGER PRIMARY KEY,
@@ -30,7 +34,7 @@ CREATE TABLE trees (
     seq        INTEGER NOT NULL DEFAULT 0,
     unfinished INTEGER NOT NULL DEFAULT 1
 ) STRICT;
-CREATE INDEX unfinished_trees ON trees (root) WHERE unfinished;
+CREATE INDEX unfinished_trees ON trees (owner) WHERE unfinished;
 
 -- A row for each commit. `seq` is the number of its last record.
 CREATE TABLE log (

@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, Params, params};
+use serde::Deserialize;
+use serde::de::value::StrDeserializer;
 
 use super::accounts;
 use super::fault::Fault;
@@ -11,7 +14,7 @@ use crate::{Row, SessionId, Status, Timestamp};
 const ROWS: &str =
     "SELECT spec, status, progress, heads.seq, closed FROM sessions JOIN heads ON session = no";
 const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
-const UNSETTLED: &str = "status NOT IN ('idle', 'ended')";
+pub(super) const HAS_KEY: &str = "(key = ?1 OR (id = substr(?1, -36) AND spec ->> 'key' = ?1))";
 
 #[derive(Debug)]
 pub(super) struct Reader {
@@ -37,14 +40,15 @@ impl Reader {
     }
 
     pub(super) fn load(&self, session: SessionId) -> Result<Option<Stored>, Fault> {
-        let _one_view = self.sql.unchecked_transaction()?;
-        let Some(row) = self.rows(&Query::Id(session))?.pop() else { return Ok(None) };
-        let mut rest = self.sql.prepare_cached(
-            "SELECT last_mail, coalesce(snapshots.seq, 0), bytes
+        let mut statement = self.sql.prepare_cached(
+            "SELECT spec, status, progress, heads.seq, closed, last_mail, coalesce(snapshots.seq, 0), bytes
              FROM sessions JOIN heads ON heads.session = no LEFT JOIN snapshots ON snapshots.session = no WHERE id = ?",
         )?;
-        let rest = rest.query_row([session.to_string()], |row| row.try_into()).optional()?;
-        let (last_mail, covered, snapshot): (u64, u64, Option<Vec<u8>>) = rest.unwrap_or_default();
+        // While this statement is open, the reads below have the same view.
+        let mut found = statement.query([session.to_string()])?;
+        let Some(found) = found.next()? else { return Ok(None) };
+        let (row, last_mail, covered, snapshot) =
+            (read_row(found)?, found.get(5)?, found.get(6)?, found.get(7)?);
         let tail = if covered < row.seq {
             self.log(Scope::Session(session), covered, usize::MAX)?
         } else {
@@ -86,7 +90,7 @@ impl Reader {
             }
             Query::Orphans => return self.orphans(),
             Query::Id(id) => ("id = ?1".into(), id.to_string()),
-            Query::Key(key) => ("key = ?1".into(), key.clone()),
+            Query::Key(key) => (HAS_KEY.into(), key.clone()),
             Query::Label(label) => ("label = ?1".into(), label.clone()),
             // No character of an id sorts after `g`.
             Query::IdPrefix(prefix) => ("id >= ?1 AND id < ?1 || 'g'".into(), prefix.clone()),
@@ -100,9 +104,14 @@ impl Reader {
                 );
                 (format!("no IN ({below})"), id.to_string())
             }
-            Query::Unsettled(tree) => (format!("tree = {NUMBER} AND {UNSETTLED}"), tree.to_string()),
+            Query::Unsettled(tree) => (format!("tree = {NUMBER} AND NOT settled"), tree.to_string()),
         };
         self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
+    }
+
+    pub(super) fn last_seq(&self, tree: SessionId) -> Result<u64, Fault> {
+        let sql = format!("SELECT seq FROM trees WHERE root = {NUMBER}");
+        Ok(self.select(&sql, [tree.to_string()], |row| Ok(row.get(0)?))?.pop().unwrap_or(0))
     }
 
     pub(super) fn account(&self, name: &str) -> Result<Account, Fault> {
@@ -119,16 +128,27 @@ impl Reader {
         if verdict == "ok" { Ok(()) } else { Err(Fault::Damaged(verdict.replace('\n', " "))) }
     }
 
+    /// It goes from owner to owner, so a live one's trees cost nothing, however many they are.
     fn orphans(&self) -> Result<Vec<Row>, Fault> {
-        let sql = "SELECT spec, status, progress, heads.seq, closed, owner
+        let _one_view = self.sql.unchecked_transaction()?;
+        let next = "SELECT min(owner) FROM trees WHERE unfinished AND owner > ?";
+        let (mut absent, mut after) = (vec![None], String::new());
+        while let Some(Some(owner)) =
+            self.select(next, [&after], |row| Ok(row.get::<_, Option<String>>(0)?))?.pop()
+        {
+            if !self.owners.is_alive(&owner)? {
+                absent.push(Some(owner.clone()));
+            }
+            after = owner;
+        }
+        let sql = "SELECT spec, status, progress, heads.seq, closed, root
                    FROM trees CROSS JOIN sessions ON no = root CROSS JOIN heads ON session = root
-                   WHERE unfinished AND (owner IS NULL OR owner IS NOT ?) ORDER BY root";
-        let rows =
-            self.select(sql, [self.owners.own_name()], |row| match row.get::<_, Option<String>>(5)? {
-                Some(owner) if self.owners.is_alive(&owner)? => Ok(None),
-                _ => read_row(row).map(Some),
-            })?;
-        Ok(rows.into_iter().flatten().collect())
+                   WHERE unfinished AND owner IS ?";
+        let mut rows = BTreeMap::<i64, _>::new();
+        for owner in absent {
+            rows.extend(self.select(sql, [owner], |row| Ok((row.get::<_, i64>(5)?, read_row(row)?)))?);
+        }
+        Ok(rows.into_values().collect())
     }
 
     pub(super) fn mailed(&mut self) -> Result<Vec<(SessionId, SessionId)>, Fault> {
@@ -148,15 +168,16 @@ fn read_row(row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
     let (spec, progress): (String, String) = (row.get(0)?, row.get(2)?);
     Ok(Row::new(
         serde_json::from_str(&spec)?,
-        parse_status(row.get(1)?)?,
+        parse_status(row, 1)?,
         serde_json::from_str(&progress)?,
         row.get(3)?,
         row.get(4)?,
     ))
 }
 
-pub(super) fn parse_status(name: String) -> Result<Status, Fault> {
-    Ok(serde_json::from_value(name.into())?)
+pub(super) fn parse_status(row: &rusqlite::Row<'_>, column: usize) -> Result<Status, Fault> {
+    let name = row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?;
+    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(name))?)
 }
 
 /// SQLite's integers are signed.

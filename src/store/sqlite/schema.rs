@@ -13,7 +13,13 @@ pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<()
     if format_of(connection, FORMAT)? < FORMAT {
         // Two processes that switch to WAL at once can fail without waiting.
         let _alone = owners.exclude_others()?;
-        connection.pragma_update(None, "journal_mode", "WAL")?;
+        if connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
+            // The file is empty, so the switch needs no journal on disk, which would cost three syncs.
+            connection.pragma_update(None, "journal_mode", "MEMORY")?;
+            connection.pragma_update(None, "journal_mode", "WAL")?;
+        }
+        // The first commit that is acknowledged syncs this one too.
+        connection.pragma_update(None, "synchronous", "NORMAL")?;
         migrate(connection, &MIGRATIONS)?;
     }
     Ok(connection.pragma_update(None, "synchronous", "FULL")?)

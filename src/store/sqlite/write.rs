@@ -1,3 +1,5 @@
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
@@ -5,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
-use super::read::{parse_status, stored_number};
+use super::read::{HAS_KEY, parse_status, stored_number};
 use crate::store::{Account, Ack, Batch, Commit, Head, Hold, Ownership, Post, Posted, Refusal, Write};
 use crate::{SessionId, Spec, Spend, Status};
 
@@ -26,8 +28,9 @@ impl Writer {
     pub(super) fn write(&mut self, batch: &Batch) -> Result<Vec<Result<Ack, Refusal>>, Fault> {
         if self.last_batch.0 != batch.id {
             let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            let tables = Tables { sql: &transaction, owners: &self.owners };
+            let tables = Tables { sql: &transaction, owners: &self.owners, grown: RefCell::default() };
             let results = batch.writes.iter().map(|write| tables.apply(write)).collect::<Result<_, _>>()?;
+            tables.write_trees()?;
             transaction.commit()?;
             self.last_batch = (batch.id, results);
         }
@@ -44,6 +47,8 @@ impl Writer {
 struct Tables<'a> {
     sql: &'a Connection,
     owners: &'a Owners,
+    /// Each tree's last number and new charges, which are written once for the batch.
+    grown: RefCell<HashMap<i64, (u64, Spend)>>,
 }
 
 /// A session's head, and its tree's.
@@ -69,10 +74,24 @@ impl Tables<'_> {
             Write::Hold(hold) => self.hold(hold),
             Write::Delete(session) => self.once_ended(*session, |no| self.delete(no)),
             Write::Rekey(spec) => self.once_ended(spec.id, |no| {
-                let values = params![spec.key, serde_json::to_string(spec)?, no];
+                let values = params![own_key(spec), serde_json::to_string(spec)?, no];
                 self.run("UPDATE sessions SET key = ?, spec = ? WHERE no = ?", values)
             }),
         }
+    }
+
+    fn write_trees(&self) -> Result<(), Fault> {
+        for (tree, (seq, charge)) in self.grown.take() {
+            self.run("UPDATE trees SET seq = ? WHERE root = ?", params![seq, tree])?;
+            if charge != Spend::default() {
+                accounts::charge(
+                    self.sql,
+                    &self.id_of("SELECT id FROM sessions WHERE no = ?", tree)?,
+                    charge,
+                )?;
+            }
+        }
+        Ok(())
     }
 
     fn once_ended(&self, session: SessionId, change: impl FnOnce(i64) -> Result<(), Fault>) -> Verdict<Ack> {
@@ -84,6 +103,7 @@ impl Tables<'_> {
     }
 
     fn delete(&self, top: i64) -> Result<(), Fault> {
+        self.write_trees()?;
         let mut doomed = vec![top];
         while let Some(no) = doomed.pop() {
             let mut children = self.sql.prepare_cached("SELECT no FROM sessions WHERE parent = ?")?;
@@ -125,7 +145,7 @@ impl Tables<'_> {
         let mut rows = statement.query([session.to_string()])?;
         let Some(row) = rows.next()? else { return Ok(None) };
         let head = Head {
-            status: parse_status(row.get(1)?)?,
+            status: parse_status(row, 1)?,
             seq: row.get(2)?,
             last_mail: row.get(3)?,
             last_command: row.get(4)?,
@@ -150,7 +170,7 @@ impl Tables<'_> {
             "INSERT INTO sessions (id, key, parent, label, spec) VALUES (?, ?, ?, ?, ?)",
             params![
                 spec.id.to_string(),
-                spec.key,
+                own_key(spec),
                 parent.map(|parent| parent.no),
                 spec.label,
                 serde_json::to_string(spec)?
@@ -165,7 +185,7 @@ impl Tables<'_> {
     }
 
     fn create(&self, root: &Spec, posts: &[Post]) -> Verdict<Ack> {
-        let mut taken = self.sql.prepare_cached("SELECT 1 FROM sessions WHERE key = ?")?;
+        let mut taken = self.sql.prepare_cached(&format!("SELECT 1 FROM sessions WHERE {HAS_KEY}"))?;
         if taken.query_row([&root.key], |_| Ok(())).optional()?.is_some() {
             return Ok(Err(Refusal::KeyTaken));
         }
@@ -175,6 +195,7 @@ impl Tables<'_> {
     }
 
     fn claim(&self, root: SessionId) -> Verdict<Ack> {
+        self.write_trees()?;
         let Some(mut found) = self.find(root)?.filter(|found| found.no == found.tree) else {
             return Ok(Err(Refusal::Unknown));
         };
@@ -217,6 +238,9 @@ impl Tables<'_> {
                 refused => return Ok(refused),
             }
         }
+        if was_settled {
+            self.run("UPDATE heads SET settled = 0 WHERE session = ?", [found.no])?;
+        }
         let Head { status, last_mail, last_command, closed, .. } = found.head;
         self.run(
             "UPDATE heads SET status = ?, last_mail = ?, last_command = ?, closed = ? WHERE session = ?",
@@ -234,7 +258,10 @@ impl Tables<'_> {
         if !self.is_ours(&found) || found.fence != commit.fence {
             return Ok(Err(Refusal::Fenced));
         }
-        let (no, tree, seq) = (found.no, found.tree, found.tree_seq + commit.count);
+        let (no, tree, was_settled) = (found.no, found.tree, found.head.status.is_settled());
+        let (last, charged) =
+            self.grown.borrow().get(&tree).copied().unwrap_or((found.tree_seq, Spend::default()));
+        let seq = last + commit.count;
         if let Err(refusal) = found.head.admit(commit, seq) {
             return Ok(Err(refusal));
         }
@@ -247,15 +274,15 @@ impl Tables<'_> {
             "INSERT INTO log VALUES (?, ?, ?, ?, ?)",
             params![no, tree, seq, commit.at.as_millis(), commit.records],
         )?;
-        self.run("UPDATE trees SET seq = ? WHERE root = ?", params![seq, tree])?;
+        self.grown.borrow_mut().insert(tree, (seq, charged + commit.charge));
+        if status.is_settled() != was_settled {
+            self.run("UPDATE heads SET settled = ? WHERE session = ?", params![!was_settled, no])?;
+        }
         if no == tree && status.is_settled() {
             self.run("UPDATE trees SET owner = NULL, unfinished = 0 WHERE root = ?", [tree])?;
         }
-        if commit.charge != Spend::default() {
-            let root = self.id_of("SELECT id FROM sessions WHERE no = ?", tree)?;
-            for account in commit.accounts.iter().chain([&root]) {
-                accounts::charge(self.sql, account, commit.charge)?;
-            }
+        for account in &commit.accounts {
+            accounts::charge(self.sql, account, commit.charge)?;
         }
         if commit.releases_hold {
             self.run("DELETE FROM holds WHERE session = ?", [no])?;
@@ -281,4 +308,9 @@ impl Tables<'_> {
         }
         Ok(Ok(Ack::Committed { seq, posted }))
     }
+}
+
+/// Most keys end with the id, and need no second index of random values.
+fn own_key(spec: &Spec) -> Option<&str> {
+    Some(spec.key.as_str()).filter(|key| !key.ends_with(&spec.id.to_string()))
 }

@@ -86,9 +86,9 @@ async fn in_a_check_an_item_is_one_word_of_text_however_it_is_quoted() {
     let server = echo().await;
     let project = Project::new(&server, UNATTENDED);
     let item = r#"it's  "$(touch ran)" `touch ran`; touch ran \ * {}"#;
-    let check = r#"printf '%s\n' {} "<{}>" '{}' "$ITEM" "$(printf %s {})" 'a {}' "${TEST_KEY}" >seen"#;
+    let check = r#"printf '%s\n' {} "<{}>" '{}' "$ITEM" "$(printf %s {})" "${TEST_KEY}" >seen"#;
     project.run_with_stdin(&["map", "Do", "--check", check], item.as_bytes()).await.succeeded();
-    assert_eq!(project.read("seen"), format!("{item}\n<{item}>\n{item}\n{item}\n{item}\na {{}}\n\n"));
+    assert_eq!(project.read("seen"), format!("{item}\n<{item}>\n{item}\n{item}\n{item}\n\n"));
 
     let row = json!({"a-b": item, "n": 1}).to_string();
     let check = r#"printf '%s\n' {a-b} "{n}${n}" >seen"#;
@@ -158,4 +158,31 @@ async fn at_a_terminal_a_bar_shows_the_cost_and_the_time_left_while_jobs_hold_th
     gate.open();
     assert_eq!(column(&run.finish().await.printed(0, &[]), "item"), json!(["a", "b", "c", "d"]));
     terminal.shows(&["4/4 done, 72 tokens, cost 0.0720."]).await;
+}
+
+#[tokio::test]
+async fn a_placeholder_is_filled_in_exactly_or_refused_and_never_left_standing() {
+    let server = echo().await;
+    let project = Project::new(&server, UNATTENDED);
+    let quoted = project.run_with_stdin(&["map", "Do", "--check", "! grep TODO 'out/{}'"], b"a").await;
+    quoted.failed(2, &["single quotes"]);
+    let malformed = project.run_with_stdin(&["map", "Do {file}"], b"{file: 1}").await;
+    malformed.printed(1, &["line 1: the row has no field `file`"]);
+    assert!(server.requests().is_empty());
+    let row = br#"{"id": 12345678901234567890123, "v": 1.10}"#;
+    let rows = project.run_with_stdin(&["map", r"\{id\} {id} {v}"], row).await.printed(0, &[]);
+    assert_eq!(rows[0]["result"], "{id} 12345678901234567890123 1.10");
+}
+
+#[tokio::test]
+async fn reduce_takes_results_that_are_longer_than_the_window_in_pieces() {
+    let server = ModelServer::start(|seen| match seen.task() {
+        task if task.len() > 14_000 => Answer::error(400, "the prompt is too long"),
+        task if task.starts_with("Count") => Answer::text(&format!("<{}>", "#".repeat(seen.heard("#")))),
+        _ => Answer::text(&format!("#{}#", "x".repeat(50_000))),
+    })
+    .await;
+    let project = Project::new(&server, "context_window = 8000");
+    let rows = project.run_with_stdin(&["map", "{}", "--reduce", "Count"], b"a\nb").await.printed(0, &[]);
+    assert_eq!(rows[2]["result"], "<####>");
 }

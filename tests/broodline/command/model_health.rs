@@ -62,7 +62,14 @@ async fn the_health_of_each_key_is_shown_after_a_failure_and_no_key_is() {
     assert_eq!(listed[0]["keys"][0]["refusal"]["class"], "billing");
     assert_eq!(listed[0]["keys"][1]["limits"]["p/extra"]["strikes"], 1);
     let doctor = project.run(&["doctor"]).await;
-    assert_contains(&doctor.stdout, &["note    provider p, key 1: rests", "problem provider p, key 4"]);
+    assert_contains(
+        &doctor.stdout,
+        &[
+            "problem provider p, key 1: rests",
+            "note    provider p, key 2: rests",
+            "problem provider p, key 4",
+        ],
+    );
     assert_eq!(doctor.code, Some(1));
     for shown in [text, json, doctor] {
         assert!(!format!("{shown:?}").contains("sk-"), "{shown:?}");

@@ -43,7 +43,7 @@ async fn a_real_model_delegates_a_read_and_the_job_survives_sigkill() {
     assert_contains(answer, &["TANGERINE-47"]);
     assert_contains(
         project.run(&["log", child.as_str().unwrap()]).await.succeeded(),
-        &["[restarted]", "[read, ok]"],
+        &["[recovered]", "[read, ok]"],
     );
 }
 

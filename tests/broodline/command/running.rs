@@ -230,3 +230,22 @@ async fn a_tree_of_1110_subagents_finishes() {
     assert_eq!(project.run(&["run", "r"]).await.succeeded(), "RESULT-10");
     assert_eq!((project.rows().await.len(), server.requests().len()), (1111, 1111 + 111));
 }
+
+#[tokio::test]
+async fn a_wide_lane_raises_the_limit_on_open_files_or_is_narrowed_to_fit_it() {
+    for (flag, at_once, warns) in [("-Sn", 150, false), ("-n", 12, true)] {
+        let (server, gate) = ModelServer::gated(|_| true, |_| Answer::text("ok")).await;
+        let project = Project::new(&server, "");
+        project.write("list", (0..150).map(|number| format!("{number}\n")).collect::<String>());
+        let script = format!("ulimit {flag} 100; exec \"$0\" map x --from list --jobs 150");
+        let run = crate::support::project::Running::from(project.program("sh").args([
+            "-c",
+            &script,
+            env!("CARGO_BIN_EXE_broodline"),
+        ]));
+        server.asked_in_all(at_once).await;
+        gate.open();
+        let finished = run.finish().await;
+        assert_eq!((finished.printed(0, &[]).len(), finished.stderr.contains("narrowed")), (150, warns));
+    }
+}

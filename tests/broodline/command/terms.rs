@@ -69,3 +69,16 @@ async fn the_retry_of_a_child_reopens_the_root_and_prints_its_new_answer() {
     assert_eq!(project.run(&["retry", "child", "again"]).await.succeeded(), "1");
     assert_eq!(column(&project.rows().await, "end_reason"), json!(["complete", "complete"]));
 }
+
+#[tokio::test]
+async fn a_retry_that_fails_keeps_the_earlier_result() {
+    let server =
+        ModelServer::start(
+            |seen| if seen.replies() == 0 { Answer::text("good") } else { Answer::error(400, "no") },
+        )
+        .await;
+    let project = Project::new(&server, "");
+    project.run(&["run", "task"]).await.succeeded();
+    let id = project.rows().await[0]["id"].take();
+    project.run(&["retry", id.as_str().unwrap()]).await.failed(1, &["Its partial result:\ngood"]);
+}

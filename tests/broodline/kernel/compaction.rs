@@ -159,8 +159,8 @@ async fn after_a_compaction_a_parent_still_knows_each_live_child() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_summary_has_its_own_model_and_timeout_and_plain_truncation_stands_behind_it() {
-    for (seconds, expected) in [(1, CompactionResult::Summarised), (FOR_EVER, CompactionResult::Truncated)] {
+async fn a_summary_has_its_own_model_and_timeout() {
+    for (seconds, expected) in [(1, CompactionResult::Summarised), (FOR_EVER, CompactionResult::Unchanged)] {
         let rig = Rig::timed(move |turn| (if is_summary(turn) { seconds } else { 0 }, plod(turn, 8, 3_000)));
         let cheap = Agent::new(rig.model.clone().named("cheap"));
         let rig = rig
@@ -174,6 +174,25 @@ async fn a_summary_has_its_own_model_and_timeout_and_plain_truncation_stands_beh
         assert_eq!(rig.model.turns().pop().unwrap().model, "cheap");
         assert_eq!(chat.row().await.unwrap().status, Status::Idle);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn plain_truncation_stands_behind_a_summary_that_is_needed_and_keeps_the_one_before() {
+    let mut rig = Rig::timed(|turn| {
+        let is_later = is_summary(turn) && turn.heard("THE SUMMARY") > 0;
+        (if is_later { FOR_EVER } else { 0 }, plod(turn, 40, 3_000))
+    });
+    rig.model = rig.model.with_window(12_000);
+    let rig = rig.shaped(|agent| agent.compaction_timeout(Duration::from_secs(30)));
+    let (_process, root) = rig.begin().await;
+    assert_eq!(answer(&root).await, "done");
+    let results: Vec<_> = compactions(&root).await.into_iter().map(|(_, result)| result).collect();
+    assert_eq!(
+        results[..3],
+        [CompactionResult::Summarised, CompactionResult::Truncated, CompactionResult::Truncated]
+    );
+    let last = rig.last_turn("root");
+    assert_eq!((last.heard("THE SUMMARY"), last.heard("have been dropped")), (1, 1));
 }
 
 #[tokio::test(start_paused = true)]

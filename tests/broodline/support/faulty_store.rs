@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use broodline::store::{
-    Account, Ack, Batch, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored,
+    Account, Ack, Batch, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored, Write,
 };
 use broodline::{Row, SessionId, async_trait};
 use parking_lot::Mutex;
@@ -24,6 +24,8 @@ pub(crate) struct Faults {
     pub(crate) garbles_snapshots: bool,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
+    /// Of the records, mail and snapshots in commits.
+    pub(crate) bytes: usize,
     /// For each load, whether it had a snapshot and how many entries followed.
     pub(crate) loads: Vec<(bool, usize)>,
 }
@@ -45,6 +47,7 @@ impl Store for Faulty {
             let before = faults.writes;
             faults.writes += batch.writes.len();
             faults.batches += 1;
+            faults.bytes += batch.writes.iter().map(bytes_of).sum::<usize>();
             faults
                 .planned
                 .take_if(|(at, _)| *at < faults.writes)
@@ -84,6 +87,10 @@ impl Store for Faulty {
         self.inner.log(scope, after, limit).await
     }
 
+    async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
+        self.inner.last_seq(tree).await
+    }
+
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         self.inner.rows(query).await
     }
@@ -103,4 +110,10 @@ impl Store for Faulty {
     async fn release(&self) -> Result<(), StoreError> {
         self.inner.release().await
     }
+}
+
+fn bytes_of(write: &Write) -> usize {
+    let Write::Commit(commit) = write else { return 0 };
+    let mail: usize = commit.posts.iter().map(|post| post.body.len()).sum();
+    commit.records.len() + mail + commit.snapshot.as_ref().map_or(0, Vec::len)
 }

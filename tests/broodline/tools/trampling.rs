@@ -32,3 +32,22 @@ async fn a_file_that_changed_since_it_was_read_is_refused_in_a_later_process_unt
     assert_eq!(project.read("file"), "edited");
     assert_contains(ask("hook").await, &["read-only"]);
 }
+
+#[tokio::test]
+async fn a_fork_cannot_write_from_its_parents_stale_reading() {
+    let write = |content: &str| ("write", json!({"path": "file", "content": content}));
+    let server = ModelServer::start(move |seen| match (seen.heard("forked task"), seen.replies()) {
+        (0, 0) => Answer::calls(&[("read", json!({"path": "file"}))]),
+        (0, 1) => {
+            let fork = ("sessions_spawn", json!({"task": "forked task", "context": "fork"}));
+            Answer::calls(&[write("parent's"), fork, ("sessions_yield", json!({}))])
+        }
+        (1, 1) => Answer::calls(&[write("fork's")]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.write("file", "first");
+    assert_contains(project.run(&["run", "task"]).await.succeeded(), &["changed since"]);
+    assert_eq!(project.read("file"), "parent's");
+}

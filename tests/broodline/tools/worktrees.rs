@@ -61,3 +61,28 @@ async fn outside_a_repository_the_child_says_so_and_changes_nothing() {
     );
     assert!(!project.path("file").exists());
 }
+
+#[tokio::test]
+async fn the_branch_that_is_named_holds_the_work_wherever_the_child_went_or_the_parent_is_told() {
+    let server = ModelServer::start(|seen| match (seen.task().strip_prefix("root "), seen.replies()) {
+        (Some(task), 0) => Answer::calls(&[
+            ("sessions_spawn", json!({"task": task, "worktree": true})),
+            ("sessions_yield", json!({})),
+        ]),
+        (None, 0) => {
+            Answer::calls(&[("exec", json!({"command": format!("git {}; echo work >new", seen.task())}))])
+        }
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, UNATTENDED);
+    for command in ["init -q", "commit -qm First --allow-empty"] {
+        git(&project, command).await;
+    }
+    for command in ["checkout -b mine", "checkout --detach", "checkout --orphan apart"] {
+        project.run(&["run", &format!("root {command}")]).await.succeeded();
+        let branch = project.rows().await.pop().unwrap()["worktree"]["branch"].take();
+        assert_eq!(git(&project, &format!("show {}:new", branch.as_str().unwrap())).await, "work");
+    }
+    assert_contains(project.run(&["run", "root init inner"]).await.succeeded(), &["could not be committed"]);
+}

@@ -27,7 +27,8 @@ impl Session {
             Effect::RunTool(call, job) => {
                 let (id, span) =
                     (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
-                let run = self.tool_run()(call, job).run().map(move |outcome| Input::Tool(id, outcome));
+                let run =
+                    self.tool_run()(call, job).run().boxed().map(move |outcome| Input::Tool(id, outcome));
                 // `run` catches a panic in the call; this is for one in dropping a cancelled call.
                 self.fly_or(run.instrument(span), move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
             }
@@ -76,7 +77,8 @@ impl Session {
             cancel: self.flight.clone(),
         };
         let span = tracing::debug_span!("model", session = %self.activation.session);
-        let call = call(caller, self.take_reservation()).map(|returned| Report::Model(Box::new(returned)));
+        let call =
+            call(caller, self.take_reservation()).boxed().map(|returned| Report::Model(Box::new(returned)));
         self.fly(call.instrument(span), Report::Panicked);
     }
 
@@ -92,7 +94,7 @@ impl Session {
         call: impl Future<Output = Input> + Send + 'static,
         on_panic: impl FnOnce(String) -> Input + Send + 'static,
     ) {
-        self.fly(call.map(Report::Landed), |cause| Report::Landed(on_panic(cause)));
+        self.fly(call.map(Report::landed), |cause| Report::landed(on_panic(cause)));
     }
 
     /// The call's future is gone by the time it reports, so its report means that it has stopped.
@@ -103,11 +105,11 @@ impl Session {
     ) {
         self.in_flight += 1;
         let myself = self.myself.clone();
-        self.activation.runtime.calls.spawn(self.activation.calls.track_future(async move {
-            let report = AssertUnwindSafe(call).catch_unwind().await;
-            let _ = myself.cast(Message::Report(
-                report.unwrap_or_else(|panic| on_panic(panic_message(&*panic).into())),
-            ));
-        }));
+        // Unlike an async block, this holds the call once. It drops the call in place before it reports.
+        let landed = AssertUnwindSafe(call).catch_unwind().map(move |report| {
+            let report = report.unwrap_or_else(|panic| on_panic(panic_message(&*panic).into()));
+            let _ = myself.cast(Message::Report(report));
+        });
+        self.activation.runtime.calls.spawn(self.activation.calls.track_future(landed));
     }
 }

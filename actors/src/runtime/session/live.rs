@@ -145,7 +145,7 @@ impl Session {
             }
             Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
-                self.hold = reservation.map(Hold::Granted).unwrap_or_default();
+                self.hold = reservation.map(|granted| Hold::Granted(*granted)).unwrap_or_default();
                 self.step(&Input::Released).await
             }
         }
@@ -307,7 +307,8 @@ impl Session {
     fn stand_in_line(&mut self, release: Release) {
         let myself = self.myself.clone();
         let waiter = tokio::spawn(
-            release.map(move |freed| drop(myself.cast(Message::Report(Report::Released(freed))))),
+            release
+                .map(move |freed| drop(myself.cast(Message::Report(Report::Released(freed.map(Box::new)))))),
         );
         self.hold = Hold::InLine { _waiter: AbortOnDropHandle::new(waiter) };
     }

@@ -56,11 +56,11 @@ impl Session {
                     Err((kind_of(&error), secrets.redacted(with_causes(&error))))
                 }
                 // It was stopped, or has failed of being stopped.
-                _ => return Report::Landed(Input::Changed),
+                _ => return Report::landed(Input::Changed),
             };
-            Report::Landed(Input::Worker(Errand::Return(returned)))
+            Report::landed(Input::Worker(Errand::Return(returned)))
         };
-        self.fly(run.instrument(span), Report::Panicked);
+        self.fly(Box::pin(run).instrument(span), Report::Panicked);
     }
 
     pub(super) async fn take_request(&mut self, desk: &Arc<Desk>, request: Request) -> Result<(), Exit> {

@@ -1,0 +1,36 @@
+//! Each measurement works in the current folder, and prints one JSON object.
+
+mod floor;
+mod gauges;
+mod idle;
+mod model;
+mod restart;
+mod steer;
+mod turns;
+mod workers;
+
+use broodline::BoxError;
+
+/// Where the command line looks for it.
+const STORE: &str = ".broodline/store.db";
+
+#[tokio::main]
+async fn main() -> Result<(), BoxError> {
+    std::fs::create_dir_all(".broodline")?;
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let figures = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["commits", count] => serde_json::json!({"median_ms": floor::commit_ms(count.parse()?)?}),
+        ["exchanges", url, count, at_once, bytes] => {
+            floor::exchange(url, count.parse()?, at_once.parse()?, bytes.parse()?).await?
+        }
+        ["idle"] => idle::measure().await?,
+        ["leave-unfinished", ended] => restart::leave_unfinished(ended.parse()?).await?,
+        ["steer", binary] => steer::measure(binary).await?,
+        ["turns", count] => turns::measure(count.parse()?).await?,
+        ["workers", count] => workers::measure(count.parse()?).await?,
+        _ => return Err("benches/run.py runs this program".into()),
+    };
+    println!("{figures}");
+    // With no shutdown, so that a store is left as a crash leaves it.
+    std::process::exit(0)
+}

@@ -1,0 +1,41 @@
+//! One long session. Its model does not read the history, so what is left is all but the sending of it.
+
+use std::time::Instant;
+
+use broodline::store::Sqlite;
+use broodline::{Agent, BoxError, FnTool, Limits, Reply, Supervisor};
+use serde_json::{Map, Value, json};
+
+use crate::gauges::percentile_ms;
+use crate::model::model;
+
+pub(crate) async fn measure(turns: u32) -> Result<Value, BoxError> {
+    let (asked, times) = std::sync::mpsc::channel();
+    let looper = model(move |request| {
+        let (turn, _) = (request.messages.len() / 2 + 1, asked.send(Instant::now()));
+        Box::pin(async move {
+            if turn < turns as usize {
+                Reply::call("look", json!({"turn": turn}))
+            } else {
+                Reply::text("done")
+            }
+        })
+    });
+    let look = FnTool::new("look", "Looks.", |_, _: Map<String, Value>| async { Ok("word ".repeat(200)) });
+    let supervisor = Supervisor::builder(Sqlite::open(crate::STORE)?)
+        .limits(Limits::default().max_turns(2 * turns))
+        .agent("main", Agent::new(looper).tool(look))
+        .start()
+        .await?;
+    // It stays open, so that its snapshot is still there to be counted.
+    supervisor.spawn("main", "task").session("long").await?.text().await?;
+
+    let size = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size";
+    let bytes: i64 = rusqlite::Connection::open(crate::STORE)?.query_row(size, [], |row| row.get(0))?;
+    let times: Vec<_> = times.try_iter().collect();
+    let spans: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    let fifth = spans.len() / 5;
+    // The second fifth, since in the first the write-ahead log is still growing, which makes a sync slower.
+    let (early, late) = (&spans[fifth..2 * fifth], &spans[4 * fifth..]);
+    Ok(json!({"bytes": bytes, "early_ms": percentile_ms(early, 50), "late_ms": percentile_ms(late, 50)}))
+}

@@ -1,0 +1,199 @@
+#!/usr/bin/env python3
+"""Build Broodline, and measure it against each target of docs/performance.md. The exit status is 1 on a miss."""
+
+import argparse
+import json
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import compare
+import plot
+from compare import CACHE, ENV, Setup, peer_command
+from peers import PEERS
+
+PROJECT = Path(__file__).resolve().parent.parent
+BINARY, EMBEDDED = (shlex.quote(str(PROJECT / "target/release" / name)) for name in ("broodline", "broodline-bench"))
+RUN = f"exec {BINARY} run --model local/m --base-url {{url}} {{job}}"
+FAN_OUT = "JOB r 10 10 10;"
+
+
+@dataclass(frozen=True)
+class Row:
+    what: str
+    figures: str
+    value: float
+    most: float | None  # the target, where there is one
+
+    def is_missed(self) -> bool:
+        return self.most is not None and self.value > self.most
+
+    def cells(self) -> list[str]:
+        target = "" if self.most is None else f"{self.most:g}" + (", **missed**" if self.is_missed() else "")
+        return [self.what, self.figures, f"{self.value:.3g}", target]
+
+
+def ratio(what: str, ours: float, theirs: float, unit: str, most: float | None) -> Row:
+    return Row(what, f"{ours:.3g} / {theirs:.3g} {unit}", ours / theirs, most)
+
+
+def job(task: str, lane: int = 64, latency: float = 0.0) -> Setup:
+    """With only the limits raised that the task needs."""
+    widths = [int(width) for width in task.removesuffix(";").split()[2:]]
+    agents = 0
+    for width in reversed(widths):
+        agents = width * (1 + agents)
+    limits = f"max_spawn_depth = {len(widths)}\nmax_children = {max(widths)}\nmax_agents = {agents}"
+    return Setup(task, latency, files={"broodline.toml": f"[limits]\n{limits}\n[lanes]\nsubagent = {lane}\n"})
+
+
+def embedded(arguments: str, folder: Path | None = None) -> dict[str, float]:
+    """Its figures, with the CPU time of the whole process."""
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, tempfile.TemporaryFile("w+") as output:
+        command = f"exec {EMBEDDED} {arguments}"
+        code, _, usage = compare.execute(command, 3600, cwd=folder or scratch, env=ENV, stdout=output)
+        if code:
+            raise RuntimeError(f"`{arguments}` exited with {code}")
+        output.seek(0)
+        return {"cpu_s": usage.ru_utime + usage.ru_stime, **json.load(output)}
+
+
+def bare_exchanges(run: compare.Run, at_once: int, latency: float) -> dict[str, float]:
+    """As many requests as the run made, and as large, from an HTTP client and nothing else."""
+    count = int(run["requests"])
+    with compare.model_server(latency) as (url, _):
+        return embedded(f"exchanges {url} {count} {at_once} {int(run['stats']['request_bytes']) // count}")
+
+
+def fan_out(runs: int) -> Iterator[Row]:
+    figures = compare.compare({"broodline": RUN} | {name: peer_command(name) for name in PEERS}, job(FAN_OUT), runs)
+    (PROJECT / "target/performance.svg").write_text(plot.bars(figures))
+    ours, rig = figures["broodline"], figures["rig"]
+    yield ratio("Fan-out: CPU against rig", ours["cpu_s"], rig["cpu_s"], "s", 0.25)
+    yield ratio("Fan-out: memory against rig", ours["rss_mib"], rig["rss_mib"], "MiB", 0.15)
+    yield ratio("Fan-out: job time against rig", ours["job_s"], rig["job_s"], "s", 0.75)
+    yield ratio("Fan-out: CPU against LangGraph", ours["cpu_s"], figures["langgraph"]["cpu_s"], "s", 0.03)
+    yield ratio("Fan-out: job time against the server's CPU", ours["job_s"], ours["server_cpu_s"], "s", None)
+
+
+def floor(runs: int) -> Iterator[Row]:
+    ours, bare = [], []
+    for _ in range(runs):
+        run = compare.measure(RUN, job(FAN_OUT))
+        count = int(run["requests"])
+        exchanges = bare_exchanges(run, at_once=64, latency=0.0)
+        ours.append(1e3 * run["cpu_s"] / count)
+        bare.append((1e3 * exchanges["cpu_s"] / count, 1e3 * embedded(f"commits {count}")["cpu_s"] / count))
+    exchange, commit = map(statistics.median, zip(*bare, strict=True))
+    call = statistics.median(ours)
+    figures = f"{call:.3g} / ({exchange:.3g} + {commit:.3g}) ms"
+    yield Row(
+        "CPU of a model call against a bare exchange and a bare commit", figures, call / (exchange + commit), None
+    )
+
+
+def growth(runs: int) -> Iterator[Row]:
+    large, small = (compare.compare({"": RUN}, job(task), runs)[""] for task in ("JOB r 100 100;", "JOB r 10 100;"))
+    yield ratio("Ten times the agents: CPU", large["cpu_s"], small["cpu_s"], "s", 12)
+    yield ratio("Ten times the agents: memory", large["rss_mib"], small["rss_mib"], "MiB", 2)
+
+
+def in_flight(_: int) -> Iterator[Row]:
+    setup = job("JOB r 5000;", lane=5000, latency=2.0)
+    templates = f"ulimit -Sn 1024; {RUN}", peer_command("rig")
+    ours, rig = runs = [compare.measure(template, setup) for template in templates]
+    if errors := [run["error"] for run in runs if "error" in run]:
+        raise RuntimeError(errors)
+    most = " and ".join(f"{run['stats']['most_at_once']:,.0f}" for run in runs)
+    yield ratio(f"5,000 agents at once ({most} seen): memory against rig", ours["rss_mib"], rig["rss_mib"], "MiB", 0.25)
+    bare = bare_exchanges(ours, at_once=5000, latency=2.0)
+    yield ratio("5,000 bare exchanges at once: memory against rig", bare["peak_mib"], rig["rss_mib"], "MiB", None)
+
+
+def workers(_: int) -> Iterator[Row]:
+    tree = embedded("workers 1000000")
+    what = f"{tree['counted']:,.0f} workers in {tree['seconds']:.0f} s: peak memory against that of the first 100,000"
+    yield ratio(what, tree["peak_mib"], tree["early_mib"], "MiB", 1.1)
+
+
+def turns(_: int) -> Iterator[Row]:
+    long, short = embedded("turns 2000"), embedded("turns 500")
+    yield ratio("2,000 turns: bytes a turn against 500 turns", long["bytes"] / 2e6, short["bytes"] / 5e5, "kB", 1.25)
+    yield ratio("2,000 turns: time of a late turn against an early one", long["late_ms"], long["early_ms"], "ms", 1.25)
+
+
+def resume_ms(state: Path) -> float:
+    with tempfile.TemporaryDirectory(dir=CACHE) as scratch, compare.model_server(0.0) as (url, _):
+        shutil.copytree(state / ".broodline", Path(scratch, ".broodline"))
+        config = f'[providers.local]\nbase_url = "{url}"\n[lanes]\nsubagent = 64\n'
+        Path(scratch, "broodline.toml").write_text(config)
+        subprocess.run(["sync", "-f", scratch], check=True)
+        start = time.time()
+        subprocess.run([*shlex.split(BINARY), "resume"], cwd=scratch, env=ENV, capture_output=True, check=True)
+        return 1e3 * (compare.server_stats(url)["first_request_at"] - start)
+
+
+def restart(runs: int) -> Iterator[Row]:
+    with tempfile.TemporaryDirectory(dir=CACHE) as old, tempfile.TemporaryDirectory(dir=CACHE) as new:
+        embedded("leave-unfinished 100000", Path(old))
+        embedded("leave-unfinished 0", Path(new))
+        times = [(resume_ms(Path(old)), resume_ms(Path(new))) for _ in range(3 * runs)]
+    after, without = map(statistics.median, zip(*times, strict=True))
+    yield ratio("First request after a restart: 100,000 ended sessions against none", after, without, "ms", 2)
+
+
+def steer(_: int) -> Iterator[Row]:
+    times = embedded(f"steer {BINARY}")
+    yield ratio("Steer in process: p99 against a bare commit", times["inside_p99_ms"], times["commit_ms"], "ms", 20)
+    yield Row("Steer from another process: p99, in ms", "", times["outside_p99_ms"], 100)
+
+
+def idle(_: int) -> Iterator[Row]:
+    yield Row("10,000 waiting sessions: per cent of a core", "", embedded("idle")["core_percent"], 1)
+
+
+def start(runs: int) -> Iterator[Row]:
+    figures = compare.compare({"broodline": RUN, "rig": peer_command("rig")}, Setup("JOB r 1;"), 5 * runs)
+    versions = [compare.execute(f"exec {BINARY} --version", 60, stdout=subprocess.DEVNULL)[1] for _ in range(5 * runs)]
+    rig, first = 1e3 * figures["rig"]["wall_s"], 1e3 * figures["broodline"]["first_request_s"]
+    yield ratio("`--version` against rig's whole `JOB r 1;`", 1e3 * statistics.median(versions), rig, "ms", 3)
+    yield ratio("`run` up to its first request, against the same", first, rig, "ms", 3)
+
+
+MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
+    measure.__name__: measure
+    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start)
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; default: all")
+    parser.add_argument("--runs", type=int, default=3, help="for each median")
+    parser.add_argument("--no-build", action="store_true", help="use the binaries in target/release as they are")
+    args = parser.parse_args()
+    if unknown := set(args.names) - set(MEASURES):
+        parser.error(f"unknown measures: {', '.join(sorted(unknown))}")
+    if not args.no_build:
+        subprocess.run(
+            ["cargo", "build", "--release", "--workspace", "--target-dir", "target"], cwd=PROJECT, check=True
+        )
+    compare.prepare()
+    rows = []
+    for name in args.names or MEASURES:
+        for row in MEASURES[name](args.runs):
+            compare.log(" | ".join(row.cells()))
+            rows.append(row)
+    print(compare.table(["Measure", "Figures", "Result", "Target, at most"], [row.cells() for row in rows]))
+    return int(any(row.is_missed() for row in rows))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
