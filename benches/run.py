@@ -54,6 +54,13 @@ def job(task: str, lane: int = 64, latency: float = 0.0) -> Setup:
     return Setup(task, latency, files={"broodline.toml": f"[limits]\n{limits}\n[lanes]\nsubagent = {lane}\n"})
 
 
+def checked(template: str, setup: Setup) -> compare.Run:
+    run = compare.measure(template, setup)
+    if "error" in run:
+        raise RuntimeError(f"{setup.job} {run['error']}\n{run['stderr']}")
+    return run
+
+
 def embedded(arguments: str, folder: Path | None = None) -> dict[str, float]:
     """Its figures, with the CPU time of the whole process."""
     with tempfile.TemporaryDirectory(dir=CACHE) as scratch, tempfile.TemporaryFile("w+") as output:
@@ -86,7 +93,7 @@ def fan_out(runs: int) -> Iterator[Row]:
 def floor(runs: int) -> Iterator[Row]:
     ours, bare = [], []
     for _ in range(runs):
-        run = compare.measure(RUN, job(FAN_OUT))
+        run = checked(RUN, job(FAN_OUT))
         count = int(run["requests"])
         exchanges = bare_exchanges(run, at_once=64, latency=0.0)
         ours.append(1e3 * run["cpu_s"] / count)
@@ -100,7 +107,8 @@ def floor(runs: int) -> Iterator[Row]:
 
 
 def growth(runs: int) -> Iterator[Row]:
-    large, small = (compare.compare({"": RUN}, job(task), runs)[""] for task in ("JOB r 100 100;", "JOB r 10 100;"))
+    pairs = [[checked(RUN, job(task)) for task in ("JOB r 100 100;", "JOB r 10 100;")] for _ in range(runs)]
+    large, small = (compare.median(list(own), ["cpu_s", "rss_mib"]) for own in zip(*pairs, strict=True))
     yield ratio("Ten times the agents: CPU", large["cpu_s"], small["cpu_s"], "s", 12)
     yield ratio("Ten times the agents: memory", large["rss_mib"], small["rss_mib"], "MiB", 2)
 
@@ -108,9 +116,7 @@ def growth(runs: int) -> Iterator[Row]:
 def in_flight(_: int) -> Iterator[Row]:
     setup = job("JOB r 5000;", lane=5000, latency=2.0)
     templates = f"ulimit -Sn 1024; {RUN}", peer_command("rig")
-    ours, rig = runs = [compare.measure(template, setup) for template in templates]
-    if errors := [run["error"] for run in runs if "error" in run]:
-        raise RuntimeError(errors)
+    ours, rig = runs = [checked(template, setup) for template in templates]
     most = " and ".join(f"{run['stats']['most_at_once']:,.0f}" for run in runs)
     yield ratio(f"5,000 agents at once ({most} seen): memory against rig", ours["rss_mib"], rig["rss_mib"], "MiB", 0.25)
     bare = bare_exchanges(ours, at_once=5000, latency=2.0)

@@ -14,6 +14,7 @@ mod map;
 mod models;
 mod open_files;
 mod questions;
+mod remarks;
 mod resume;
 mod retry;
 mod run;

@@ -56,13 +56,13 @@ use self::session::Hint;
 pub(crate) use self::topics::{Subscription, Topics};
 use self::tree::Tree;
 use crate::catalog::Catalog;
-use crate::machine::Mail;
+use crate::machine::{Mail, Record};
 use crate::store::{Ack, Post, Query, Refusal, Store, Write};
-use crate::{Error, Event, Key, Outcome, Row, SessionId, Spec};
+use crate::{Error, Event, Key, Outcome, Row, SessionId, Spec, Timestamp};
 
 /// Mailboxes have no bound, so callers from outside wait here once so many writes are under way.
 const MAX_OUTSIDE_WRITES: usize = 1024;
-/// A subscriber that is further behind than this reads the log instead.
+/// A subscriber that is more commits and deltas behind than this reads the log instead.
 const EVENT_BUFFER: usize = 1024;
 
 pub(crate) struct Runtime {
@@ -116,11 +116,12 @@ enum Life {
     Stopped,
 }
 
-/// An event on its way to subscribers.
-pub(crate) struct Published {
-    pub(crate) event: Event,
-    /// The last stored event that went before it, which places a delta among them.
-    pub(crate) follows: u64,
+/// On its way to subscribers.
+pub(crate) enum Published {
+    /// `seq` is the number of its last record.
+    Commit { session: SessionId, records: Arc<[Record]>, seq: u64, at: Timestamp },
+    /// A delta or an update, with the last stored event that went before it.
+    Passing { event: Event, follows: u64 },
 }
 
 impl Runtime {

@@ -16,6 +16,7 @@ use tokio::task::{JoinSet, coop};
 
 use super::arguments::Places;
 use super::live_tree::LiveTree;
+use super::remarks::{Remarks, remark};
 use super::stop::{Interrupts, Stop};
 use super::{questions, terminal};
 
@@ -173,10 +174,12 @@ async fn show(
     outcomes: Outcomes,
 ) -> Result<(), Stop> {
     let (mut roots, mut prompts, mut live) = (HashMap::new(), Prompts::default(), LiveTree::default());
+    let draws = terminal::can_draw() && !json;
     for (root, is_fresh) in trees {
         match root.row().await {
             Err(Error::UnknownTarget { .. }) => {}
-            row if is_fresh || json => live.add_root(&row?.spec),
+            _ if !draws => {}
+            row if is_fresh => live.add_root(&row?.spec),
             row => [row?].iter().chain(&root.descendants().await?).for_each(|row| live.add(row)),
         }
         if !is_fresh {
@@ -184,7 +187,6 @@ async fn show(
         }
         roots.insert(root.id(), root);
     }
-    let draws = terminal::can_draw() && !json;
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     // The other trees are seen through, even where one is stuck.
@@ -201,7 +203,7 @@ async fn show(
                         terminal::print_json(&event)?;
                     } else {
                         live.apply(&event);
-                        remarks.0.extend(live.remark(&event, !draws));
+                        remarks.0.extend(remark(&event, roots.contains_key(&event.session), !draws));
                     }
                     match (roots.get(&event.session), event.kind) {
                         (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
@@ -217,18 +219,6 @@ async fn show(
         terminal::draw(|height| live.lines(height));
     }
     prompts.unanswerable.map_or(Ok(()), Err)
-}
-
-/// Printed together when dropped.
-#[derive(Default)]
-struct Remarks(Vec<String>);
-
-impl Drop for Remarks {
-    fn drop(&mut self) {
-        if !self.0.is_empty() {
-            terminal::note(&self.0.join("\n"));
-        }
-    }
 }
 
 /// The roots' questions. A set that is dropped withdraws its own, as when another terminal has answered.

@@ -4,9 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::time::Duration;
 
-use broodline::{
-    CallId, CompactionResult, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait,
-};
+use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait};
 use console::{Alignment, Style, pad_str};
 
 use super::terminal::harmless;
@@ -88,6 +86,7 @@ impl LiveTree {
         }))
     }
 
+    /// Events of sessions that it does not have are passed over.
     pub(super) fn apply(&mut self, event: &Event) {
         if self.nodes.get(&event.session).is_none_or(|node| event.seq <= Some(node.seq)) {
             return;
@@ -105,39 +104,6 @@ impl LiveTree {
         if let Some(node) = self.nodes.get_mut(&event.session) {
             node.apply(event);
         }
-    }
-
-    /// A line about the event, if it is worth one. `routine` adds what the drawn tree would show anyway.
-    pub(super) fn remark(&self, event: &Event, routine: bool) -> Option<String> {
-        let node = self.nodes.get(&event.session)?;
-        let what = match &event.kind {
-            EventKind::ModelFailed { model, class, message, .. } if routine || node.depth > 0 => {
-                format!("{model}, {class}: {message}")
-            }
-            EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }
-                if *result != CompactionResult::Aborted =>
-            {
-                wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref())
-            }
-            EventKind::Steered { .. } => "steered".into(),
-            EventKind::CheckEnd { failure: Some(reason), .. } => {
-                format!("answer not accepted: {}", reason.lines().take(4).collect::<Vec<_>>().join(" "))
-            }
-            EventKind::Restarting { cause, .. } => format!("starting over: {cause}"),
-            EventKind::WorktreeClosed { kept: Some(kept), .. } => {
-                format!("left changes on the branch {}", kept.branch)
-            }
-            EventKind::Ended(outcome) if node.depth > 0 && (routine || !outcome.is_complete()) => {
-                outcome.to_string()
-            }
-            EventKind::Spawned { child, title, .. } if routine => {
-                format!("spawned {} ({title})", child.short())
-            }
-            EventKind::Recovered { .. } if routine => "recovered".into(),
-            EventKind::Waiting(wait) if routine && wait.until.is_some() => node.status_text(),
-            _ => return None,
-        };
-        Some(format!("[{}] {what}", event.session.short()))
     }
 
     /// Every session, as plain text.

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use crate::machine::Record;
 use crate::runtime::{Published, Subscription};
-use crate::store::Scope;
-use crate::{Error, Event, EventKind, Handle, SessionId};
+use crate::store::{Entry, Scope};
+use crate::{Error, Event, EventKind, Handle, SessionId, Timestamp};
 
 /// The entries read from the log at a time.
-const PAGE: usize = 256;
+const PAGE: usize = 64;
 
 /// The events of a session and its descendants, from [`Handle::events`].
 ///
@@ -18,6 +18,8 @@ pub struct Events {
     handle: Handle,
     live: Subscription<Arc<Published>>,
     ready: VecDeque<Event>,
+    /// Read from the log, and decoded one at a time, since one may hold thousands of events.
+    page: VecDeque<Entry>,
     /// The last stored event that has been taken in.
     cursor: u64,
     /// The last one that came from the log. Deltas from before it are stale.
@@ -40,7 +42,17 @@ impl Events {
     pub(super) fn new(handle: Handle, after: u64) -> Self {
         let live = handle.runtime().events.subscribe(handle.spec.tree);
         let (ready, source) = (VecDeque::new(), Source::Log(published(&handle)));
-        Self { handle, live, ready, cursor: after, read_to: after, source, subtree: None, has_stopped: false }
+        Self {
+            handle,
+            live,
+            ready,
+            page: VecDeque::new(),
+            cursor: after,
+            read_to: after,
+            source,
+            subtree: None,
+            has_stopped: false,
+        }
     }
 
     /// Leaves out deltas and updates, which then cost nothing.
@@ -60,6 +72,11 @@ impl Events {
         loop {
             if let Some(event) = self.ready.pop_front() {
                 return Ok(Some(event));
+            }
+            if let Some(entry) = self.page.pop_front() {
+                self.take_commit(&Record::decode(&entry)?, entry.session, entry.seq, entry.at);
+                self.read_to = self.cursor;
+                continue;
             }
             match self.source {
                 Source::Log(until) => self.read_log(until).await?,
@@ -82,23 +99,22 @@ impl Events {
         };
         let last = row.status.is_settled().then_some(row.seq);
         let until = last.map_or(until, |last| last.min(until));
-        let page = match self.cursor < until {
-            true => runtime.store.log(Scope::Tree(tree), self.cursor, PAGE).await?,
-            false => Vec::new(),
-        };
-        if page.is_empty() {
+        if self.cursor < until {
+            let page = runtime.store.log(Scope::Tree(tree), self.cursor, PAGE).await?;
+            self.page = page.into_iter().take_while(|entry| entry.seq <= until).collect();
+        }
+        if self.page.is_empty() {
             let is_over = last.is_some_and(|last| last <= self.cursor);
             self.source = if is_over { Source::Exhausted } else { Source::Channel };
         }
-        for entry in page {
-            for event in Record::events(&Record::decode(&entry)?, entry.session, entry.seq, entry.at) {
-                if let Some(seq) = event.seq.filter(|seq| (self.cursor + 1..=until).contains(seq)) {
-                    (self.cursor, self.read_to) = (seq, seq);
-                    self.admit(event);
-                }
-            }
-        }
         Ok(())
+    }
+
+    fn take_commit(&mut self, records: &[Record], session: SessionId, seq: u64, at: Timestamp) {
+        let after = Some(std::mem::replace(&mut self.cursor, seq));
+        Record::events(records, session, seq, at)
+            .filter(|event| event.seq > after)
+            .for_each(|event| self.admit(event));
     }
 
     async fn listen(&mut self) {
@@ -113,20 +129,20 @@ impl Events {
             }
         };
         match received.as_deref() {
-            Some(Published { event, follows }) if event.seq.is_none() => {
+            Some(Published::Passing { event, follows }) => {
                 if *follows >= self.read_to {
                     self.admit(event.clone());
                 }
             }
-            Some(Published { event, .. }) if event.seq <= Some(self.cursor) => {}
-            Some(Published { event, .. }) if event.seq == Some(self.cursor + 1) => {
-                self.cursor += 1;
-                if event.session == self.handle.id()
-                    && matches!(event.kind, EventKind::Ended(_) | EventKind::Idle(_))
-                {
+            Some(Published::Commit { seq, .. }) if *seq <= self.cursor => {}
+            Some(Published::Commit { session, records, seq, at })
+                if *seq <= self.cursor + records.len() as u64 =>
+            {
+                self.take_commit(records, *session, *seq, *at);
+                let settles = |record: &Record| matches!(record, Record::Ended(_) | Record::Idled(_));
+                if *session == self.handle.id() && records.iter().any(settles) {
                     self.source = Source::Log(self.cursor);
                 }
-                self.admit(event.clone());
             }
             // It fell behind, or another process has been running the tree.
             _ => {

@@ -60,15 +60,16 @@ impl Tree {
         &self,
         runtime: &Runtime,
         session: SessionId,
-        records: &[Record],
+        records: &Arc<[Record]>,
         seq: u64,
         at: Timestamp,
     ) {
         // In this order, a new subscriber finds each event in the channel or at or below `seq`.
         self.seq.store(seq, Ordering::SeqCst);
-        let publish = |event| Arc::new(Published { event, follows: seq });
         for topics in [&runtime.events, &runtime.stored_events] {
-            topics.publish(self.id, || Record::events(records, session, seq, at).map(publish));
+            topics.publish(self.id, || {
+                [Arc::new(Published::Commit { session, records: Arc::clone(records), seq, at })]
+            });
         }
     }
 
@@ -81,7 +82,7 @@ impl Tree {
     ) {
         runtime.events.publish(self.id, || {
             let event = Event { kind: kind()?, session, seq: None, at: Timestamp::now() };
-            Some(Arc::new(Published { event, follows: self.seq() }))
+            Some(Arc::new(Published::Passing { event, follows: self.seq() }))
         });
     }
 
