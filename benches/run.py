@@ -117,6 +117,8 @@ def in_flight(_: int) -> Iterator[Row]:
     setup = job("JOB r 5000;", lane=5000, latency=2.0)
     templates = f"ulimit -Sn 1024; {RUN}", peer_command("rig")
     ours, rig = runs = [checked(template, setup) for template in templates]
+    if ours["stats"]["most_at_once"] < rig["stats"]["most_at_once"]:
+        raise RuntimeError("Broodline had fewer calls in flight than rig, so their memory cannot be compared")
     most = " and ".join(f"{run['stats']['most_at_once']:,.0f}" for run in runs)
     yield ratio(f"5,000 agents at once ({most} seen): memory against rig", ours["rss_mib"], rig["rss_mib"], "MiB", 0.25)
     bare = bare_exchanges(ours, at_once=5000, latency=2.0)
@@ -129,9 +131,11 @@ def workers(_: int) -> Iterator[Row]:
     yield ratio(what, tree["peak_mib"], tree["early_mib"], "MiB", 1.1)
 
 
-def turns(_: int) -> Iterator[Row]:
-    long, short = embedded("turns 2000"), embedded("turns 500")
-    yield ratio("2,000 turns: bytes a turn against 500 turns", long["bytes"] / 2e6, short["bytes"] / 5e5, "kB", 1.25)
+def turns(runs: int) -> Iterator[Row]:
+    keys = ["bytes", "written", "early_ms", "late_ms"]
+    long, short = (compare.median([embedded(f"turns {count}") for _ in range(runs)], keys) for count in (2000, 500))
+    for key, what in {"bytes": "stored", "written": "written"}.items():
+        yield ratio(f"2,000 turns: bytes {what} a turn against 500", long[key] / 2e6, short[key] / 5e5, "kB", 1.25)
     yield ratio("2,000 turns: time of a late turn against an early one", long["late_ms"], long["early_ms"], "ms", 1.25)
 
 

@@ -41,13 +41,14 @@ pub(crate) fn main() -> ExitCode {
         std::env::var("BROODLINE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::WARN);
     log_our_own(level);
     // The work is waiting for models. One thread keeps up with thousands of them, and wakes no other to do so.
-    let runtime = tokio::runtime::Builder::new_current_thread().max_blocking_threads(32).enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Stop::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(arguments));
         // A thread may still be reading a terminal or a slow file that nobody waits for.
         runtime.shutdown_background();
         result
     });
+    terminal::close_question();
     result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
 }
 

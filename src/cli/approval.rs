@@ -15,9 +15,9 @@ impl Approver for AskAtTerminal {
     async fn approve(&self, command: &str, cx: &ToolContext) -> Result<(), BoxError> {
         if !questions::can_ask() {
             static TOLD: std::sync::Once = std::sync::Once::new();
-            TOLD.call_once(|| {
-                terminal::note("A command was refused: there is no terminal to ask at. See `[exec] ask`.")
-            });
+            let tell =
+                || terminal::note("A command was refused: there is no terminal to ask at. See `[exec] ask`.");
+            TOLD.call_once(|| drop(tokio::task::spawn_blocking(tell)));
             return Err(NO_TERMINAL.into());
         }
         let (session, command) = (cx.session(), command.replace('\n', "\n    "));

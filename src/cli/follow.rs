@@ -18,6 +18,7 @@ use super::arguments::Places;
 use super::live_tree::LiveTree;
 use super::remarks::{Remarks, remark};
 use super::stop::{Interrupts, Stop};
+use super::terminal::apart;
 use super::{questions, terminal};
 
 const FRAME: Duration = Duration::from_millis(100);
@@ -135,20 +136,6 @@ impl<'a> Follower<'a> {
         }
         if failures.is_empty() { Ok(()) } else { Err(Stop::Failed(failures.join("\nerror: "))) }
     }
-}
-
-/// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
-pub(super) async fn apart(work: impl Future<Output = Result<(), Stop>> + Send + 'static) -> Result<(), Stop> {
-    let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
-    let shown = async move {
-        tokio::select! {
-            biased;
-            _ = dropped => Ok(()),
-            shown = work => shown,
-        }
-    };
-    let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
-    thread.await.map_err(|error| Stop::Failed(error.to_string()))?
 }
 
 /// Hands over whatever events are ready at one go, so that the other thread is woken seldom.

@@ -11,8 +11,8 @@ mod template;
 
 use std::sync::Arc;
 
-use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::task::JoinError;
 
@@ -20,10 +20,9 @@ use self::batch::{BAD_ROW, Batch, LANE};
 use self::items::Source;
 use self::reduce::Reducer;
 use super::arguments::{MapOptions, Places};
-use super::follow::apart;
 use super::launch::Launch;
 use super::stop::{Interrupts, Stop};
-use super::terminal;
+use super::terminal::{self, apart};
 use crate::config::Config;
 
 /// Rows are printed in the order of the list. Work goes on so far ahead of a slow item, and no further.
@@ -60,9 +59,11 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     let batch = Arc::new(Batch::open(supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
+    let (shown, store) = (Arc::clone(&batch), supervisor.clone());
+    let drawing = async move { shown.progress.keep_drawing(&store, &shown.name).map(Ok).await };
     let worked = tokio::select! {
         worked = apart(work(Arc::clone(&batch), source)) => worked,
-        () = batch.progress.keep_drawing(&supervisor, &batch.name) => Ok(()),
+        drawn = apart(drawing) => drawn,
         () = interrupts.next() => Err(interrupted()),
     };
     let worked = worked.map_err(|stop| if matches!(stop, Stop::ClosedPipe) { interrupted() } else { stop });

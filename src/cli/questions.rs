@@ -17,11 +17,14 @@ pub(super) fn can_ask() -> bool {
 /// The line that is typed, or `None` if the input is closed. Dropping the future withdraws the question.
 pub(super) async fn ask(question: String) -> Option<String> {
     let mut typed = TYPED.lock().await;
-    let typed = typed.get_or_insert_with(read_lines);
-    // What was typed for a question that has been withdrawn must not answer this one.
-    while typed.try_recv().is_ok() {}
-    let _open = Question::ask(&question);
-    typed.recv().await
+    let asked = terminal::apart(async move {
+        let typed = typed.get_or_insert_with(read_lines);
+        // What was typed for a question that has been withdrawn must not answer this one.
+        while typed.try_recv().is_ok() {}
+        let _open = Question::ask(&question);
+        Ok(typed.recv().await)
+    });
+    asked.await.ok().flatten()
 }
 
 pub(super) async fn relay(root: Handle, question: String) {

@@ -110,10 +110,14 @@ impl Question {
 
 impl Drop for Question {
     fn drop(&mut self) {
-        let held = SCREEN.lock().held.take();
-        note("");
-        held.iter().flatten().for_each(|text| note(text));
+        close_question();
     }
+}
+
+/// Prints what an open question has kept back.
+pub(super) fn close_question() {
+    let held = SCREEN.lock().held.take();
+    held.into_iter().flat_map(|held| [String::new()].into_iter().chain(held)).for_each(|text| note(&text));
 }
 
 /// The argument itself, or stdin where it is `-`.
@@ -129,4 +133,20 @@ pub(super) fn text_or_stdin(argument: String, what: &'static str) -> Result<Stri
     let text = String::from_utf8(bytes)
         .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into())
+}
+
+/// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
+pub(super) async fn apart<T: Default + Send + 'static>(
+    work: impl Future<Output = Result<T, Stop>> + Send + 'static,
+) -> Result<T, Stop> {
+    let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
+    let shown = async move {
+        tokio::select! {
+            biased;
+            _ = dropped => Ok(T::default()),
+            shown = work => shown,
+        }
+    };
+    let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
+    thread.await.map_err(|error| Stop::Failed(error.to_string()))?
 }

@@ -34,7 +34,7 @@ pub struct Sqlite {
     writer: Arc<Mutex<Writer>>,
     /// For reads of one session, which never wait for a sync or a scan. They take some microseconds, less than
     /// handing them to a thread would, so they run in place.
-    finder: Mutex<Reader>,
+    finder: parking_lot::Mutex<Reader>,
     /// For reads that may be long. It connects on first use.
     scanner: Arc<Mutex<Option<Reader>>>,
     owners: Arc<Owners>,
@@ -66,7 +66,7 @@ impl Sqlite {
         schema::prepare(&mut writing, &owners)?;
         Ok(Self {
             path: path.into(),
-            finder: Mutex::new(Reader::new(connect(&file)?, Arc::clone(&owners))?),
+            finder: parking_lot::Mutex::new(Reader::new(connect(&file)?, Arc::clone(&owners))?),
             scanner: Arc::default(),
             writer: Arc::new(Mutex::new(Writer::new(writing, Arc::clone(&owners)))),
             file,
@@ -75,7 +75,8 @@ impl Sqlite {
     }
 
     async fn find<T>(&self, job: impl FnOnce(&mut Reader) -> Result<T, Fault>) -> Result<T, StoreError> {
-        job(&mut *self.finder.lock().await).map_err(|fault| fault.explain(&self.path))
+        tokio::task::coop::consume_budget().await;
+        job(&mut self.finder.lock()).map_err(|fault| fault.explain(&self.path))
     }
 
     async fn scan<T: Send + 'static>(
@@ -90,14 +91,19 @@ impl Sqlite {
         .await
     }
 
-    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival.
+    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task takes
+    /// it, since a caller that is not being polled would keep it from everyone.
     async fn on<C: Send + 'static, T: Send + 'static>(
         &self,
         connection: &Arc<Mutex<C>>,
         job: impl FnOnce(&mut C) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let mut connection = Arc::clone(connection).lock_owned().await;
-        let result = tokio::task::spawn_blocking(move || job(&mut connection)).await;
+        let locking = Arc::clone(connection).lock_owned();
+        let result = tokio::spawn(async {
+            let mut connection = locking.await;
+            tokio::task::spawn_blocking(move || job(&mut connection)).await
+        });
+        let result = result.await.flatten();
         result.unwrap_or_else(|error| Err(Fault::Io(error.into()))).map_err(|fault| fault.explain(&self.path))
     }
 }
@@ -122,7 +128,7 @@ impl Store for Sqlite {
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         match query {
-            Query::Id(_) | Query::Key(_) | Query::Orphans => self.find(|reader| reader.rows(&query)).await,
+            Query::Id(_) | Query::Key(_) => self.find(|reader| reader.rows(&query)).await,
             _ => self.scan(move |reader| reader.rows(&query)).await,
         }
     }

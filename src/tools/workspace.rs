@@ -1,13 +1,18 @@
 use std::io::{self, Read as _, Seek, Write as _};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use cap_std::fs::{Dir, File};
+use tokio::sync::Semaphore;
 
-use crate::{BoxError, ToolContext};
+use crate::{BoxError, NotStarted, ToolContext};
 
 /// A change on a blocking thread cannot be aborted, so whoever cancels it waits for it.
 pub(super) const CHANGE_GRACE: Duration = Duration::from_secs(30);
+
+/// So that a wide lane, or a slow disk, leaves threads for the store.
+const MAX_THREADS: usize = 32;
 
 /// A larger file is told from its earlier self by its length and its time, and not by its content.
 const MAX_HASHED_BYTES: u64 = 32 << 20;
@@ -23,6 +28,7 @@ pub struct Workspace {
     hidden: Vec<PathBuf>,
     read_only: Vec<PathBuf>,
     read_only_names: Vec<String>,
+    threads: Arc<Semaphore>,
 }
 
 /// A path that has been checked, with the folder that confines it.
@@ -39,7 +45,14 @@ impl Workspace {
 
     /// The folder of every session that has no [`SETTING`](Self::SETTING).
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        Self { root: root.into(), hidden: Vec::new(), read_only: Vec::new(), read_only_names: Vec::new() }
+        let threads = Arc::new(Semaphore::new(MAX_THREADS));
+        Self {
+            root: root.into(),
+            threads,
+            hidden: Vec::new(),
+            read_only: Vec::new(),
+            read_only_names: Vec::new(),
+        }
     }
 
     /// Keeps file tools from reading or changing this file or folder.
@@ -71,8 +84,15 @@ impl Workspace {
         if let Some(root) = cx.session().settings.get(Self::SETTING) {
             workspace.root = root.into();
         }
-        let visit =
-            move || workspace.locate(&path).and_then(job).map_err(|error| format!("{path}: {error}").into());
+        let thread = tokio::select! {
+            biased;
+            thread = Arc::clone(&self.threads).acquire_owned() => thread?,
+            () = cx.cancelled() => return Err(NotStarted.into()),
+        };
+        let visit = move || {
+            let _held = thread;
+            workspace.locate(&path).and_then(job).map_err(|error| format!("{path}: {error}").into())
+        };
         tokio::task::spawn_blocking(visit).await?
     }
 
@@ -208,10 +228,13 @@ fn resolved_or_as_given(path: &Path) -> PathBuf {
 /// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
 fn is_plain(root: &Path, path: &str) -> bool {
     let mut reached = root.to_owned();
-    Path::new(path).components().all(|part| {
-        reached.push(part);
-        matches!(part, Component::Normal(_)) && reached.symlink_metadata().is_ok_and(|it| !it.is_symlink())
-    })
+    // A file system may take other letters for the same, and only resolving spells them one way.
+    path.is_ascii()
+        && Path::new(path).components().all(|part| {
+            reached.push(part);
+            matches!(part, Component::Normal(_))
+                && reached.symlink_metadata().is_ok_and(|it| !it.is_symlink())
+        })
 }
 
 /// Follows every link in the part of an absolute path that exists.

@@ -10,6 +10,11 @@ pub(crate) fn peak_mib() -> Result<f64, BoxError> {
     Ok(line.trim().trim_end_matches(" kB").parse::<f64>()? / 1024.0)
 }
 
+pub(crate) fn bytes_written() -> Result<u64, BoxError> {
+    let counts = fs::read_to_string("/proc/self/io")?;
+    Ok(counts.lines().find_map(|line| line.strip_prefix("wchar: ")).ok_or("no wchar")?.parse()?)
+}
+
 /// Of all threads, living or not. Linux counts it in hundredths of a second.
 pub(crate) fn cpu_seconds() -> Result<f64, BoxError> {
     let stat = fs::read_to_string("/proc/self/stat")?;

@@ -14,7 +14,8 @@ use broodline::BoxError;
 /// Where the command line looks for it.
 const STORE: &str = ".broodline/store.db";
 
-#[tokio::main]
+/// On one thread, as the command line runs.
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
     std::fs::create_dir_all(".broodline")?;
     let arguments: Vec<_> = std::env::args().skip(1).collect();

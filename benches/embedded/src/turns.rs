@@ -1,12 +1,12 @@
 //! One long session. Its model does not read the history, so what is left is all but the sending of it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use broodline::store::Sqlite;
 use broodline::{Agent, BoxError, FnTool, Limits, Reply, Supervisor};
 use serde_json::{Map, Value, json};
 
-use crate::gauges::percentile_ms;
+use crate::gauges::bytes_written;
 use crate::model::model;
 
 pub(crate) async fn measure(turns: u32) -> Result<Value, BoxError> {
@@ -37,5 +37,9 @@ pub(crate) async fn measure(turns: u32) -> Result<Value, BoxError> {
     let fifth = spans.len() / 5;
     // The second fifth, since in the first the write-ahead log is still growing, which makes a sync slower.
     let (early, late) = (&spans[fifth..2 * fifth], &spans[4 * fifth..]);
-    Ok(json!({"bytes": bytes, "early_ms": percentile_ms(early, 50), "late_ms": percentile_ms(late, 50)}))
+    let mean_ms =
+        |spans: &[Duration]| 1e3 * spans.iter().sum::<Duration>().as_secs_f64() / spans.len() as f64;
+    Ok(
+        json!({"bytes": bytes, "written": bytes_written()?, "early_ms": mean_ms(early), "late_ms": mean_ms(late)}),
+    )
 }

@@ -89,13 +89,13 @@ impl Chunk<'_> {
 }
 
 impl Chunks {
-    fn take_delta(&mut self, delta: Delta<'_>, reply: &mut Gathered<'_>) {
+    fn take_delta(&mut self, delta: Delta<'_>, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
         // Some servers send the same thinking under two names.
         let thinking = [&delta.reasoning_content, &delta.reasoning, &delta.reasoning_text];
         thinking.into_iter().flatten().find(|text| !text.is_empty()).inspect(|text| reply.thinking(text));
         self.reasoning_content.extend(delta.reasoning_content);
         delta.reasoning_details.into_iter().flatten().for_each(|detail| self.take_detail(detail, reply));
-        match delta.content.and_then(|content| serde_json::from_str(content.get()).ok()) {
+        match delta.content.map(|content| parse(content.get())).transpose()? {
             Some(Value::Array(parts)) => {
                 for part in &parts {
                     part["thinking"]
@@ -110,6 +110,7 @@ impl Chunks {
         }
         delta.refusal.inspect(|refusal| reply.text(refusal));
         delta.tool_calls.into_iter().flatten().for_each(|call| self.take_call(call, reply));
+        Ok(())
     }
 
     /// A block of text comes in fragments, and its signature last.
@@ -188,7 +189,7 @@ impl Reader for Chunks {
             usage.cache_write_tokens = count(&details["cache_write_tokens"]);
         }
         let Some(choice) = choice else { return Ok(()) };
-        choice.delta.into_iter().for_each(|delta| self.take_delta(delta, reply));
+        choice.delta.into_iter().try_for_each(|delta| self.take_delta(delta, reply))?;
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
             reply.ending.get_or_insert(match reason.as_str() {
                 "content_filter" | "sensitive" => Ending::Failed(ErrorClass::ContentFilter, reason),

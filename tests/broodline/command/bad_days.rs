@@ -126,3 +126,21 @@ async fn a_file_does_not_lose_a_key_that_the_model_was_not_shown() {
     assert_eq!(project.run(&["run", "task"]).await.succeeded(), "1");
     assert_eq!(project.read(".env"), format!("KEY={KEY}\nDEBUG=2\n"));
 }
+
+#[tokio::test]
+async fn text_that_cannot_be_read_fails_the_call_and_is_not_left_out() {
+    let asked = AtomicUsize::new(0);
+    let server = ModelServer::start(move |_| {
+        let torn =
+            br#"data: {"choices":[{"delta":{"content":"NOT \ud83d"},"finish_reason":null,"index":0}]}"#;
+        let torn = [Piece::Bytes([&torn[..], b"\n\n"].concat())]
+            .into_iter()
+            .filter(|_| asked.fetch_add(1, Ordering::SeqCst) == 0);
+        Answer::Stream(
+            [delta(json!({"content": "Do "}))].into_iter().chain(torn).chain(finish("stop")).collect(),
+        )
+    })
+    .await;
+    Project::new(&server, "").run(&["run", "task"]).await.succeeded();
+    assert_eq!(server.requests().len(), 2);
+}

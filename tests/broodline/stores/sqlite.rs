@@ -1,9 +1,10 @@
 use std::fs;
 
-use broodline::store::Sqlite;
+use broodline::store::{Query, Sqlite, Store};
+use futures_util::FutureExt;
 use rusqlite::Connection;
 
-use crate::support::assert_contains;
+use crate::support::{assert_contains, eventually};
 
 #[test]
 fn a_file_that_is_not_ours_to_open_is_refused_by_name_and_left_as_it_is() {
@@ -44,4 +45,13 @@ fn many_can_create_one_store_at_once() {
     let mode: String =
         Connection::open(&path).unwrap().query_row("PRAGMA journal_mode", [], |row| row.get(0)).unwrap();
     assert_eq!(mode, "wal");
+}
+
+#[tokio::test]
+async fn a_reader_that_is_not_being_polled_holds_up_no_other() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(folder.path().join("store.db")).unwrap();
+    let mut stalled = [store.rows(Query::All), store.rows(Query::All)];
+    stalled.iter_mut().for_each(|read| drop(read.now_or_never()));
+    assert_eq!(eventually("the read", store.rows(Query::Roots)).await, Ok(Vec::new()));
 }
