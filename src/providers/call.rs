@@ -135,17 +135,21 @@ impl<'a> Call<'a> {
 
     /// The same for siblings, whose requests begin alike, so that they reach the same cache.
     pub(super) fn cache_key(&self) -> Option<String> {
-        let mut hasher = DefaultHasher::new();
-        self.request.system.hash(&mut hasher);
-        self.request.tools.iter().for_each(|tool| tool.name.hash(&mut hasher));
-        self.model.provider.quirks.is_openai.then(|| format!("broodline-{:x}", hasher.finish()))
+        self.model.provider.quirks.is_openai.then(|| {
+            let mut hasher = DefaultHasher::new();
+            self.request.system.hash(&mut hasher);
+            self.request.tools.iter().for_each(|tool| tool.name.hash(&mut hasher));
+            format!("broodline-{:x}", hasher.finish())
+        })
     }
 
     /// Drops the fields that are null or empty, and merges the user's `params` in.
     pub(super) fn finish_body(&self, body: Value) -> Map<String, Value> {
         let Value::Object(mut body) = body else { return Map::new() };
         prune(&mut body);
-        merge(&mut body, self.params());
+        if !self.model.provider.options.params.is_empty() {
+            merge(&mut body, self.params());
+        }
         body
     }
 

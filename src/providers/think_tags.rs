@@ -34,6 +34,9 @@ enum Within {
 
 impl ThinkTags {
     pub(super) fn push(&mut self, delta: &str, mut emit: impl FnMut(Span<'_>)) {
+        if self.held.is_empty() && !delta.bytes().any(|byte| matches!(byte, b'<' | b'`' | b'\n')) {
+            return self.emit(delta, &mut emit);
+        }
         let mut held = std::mem::take(&mut self.held);
         held += delta;
         let (mut unsent, mut at) = (0, 0);
@@ -101,7 +104,7 @@ impl ThinkTags {
             _ => Span::Text(text),
         };
         if !matches!(span, Span::Text("") | Span::Thinking("")) {
-            self.has_spoken |= matches!(span, Span::Text(text) if !text.trim().is_empty());
+            self.has_spoken = self.has_spoken || matches!(span, Span::Text(text) if !text.trim().is_empty());
             emit(span);
         }
     }

@@ -46,10 +46,12 @@ impl Tool for Read {
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
         let caller = cx.clone();
         let read = self.0.visit(cx, path, move |place| {
-            if place.is_folder() {
-                return Ok((page(listing(&place)?.as_bytes(), first, limit)?, None));
-            }
-            let file = place.open()?;
+            let file = match place.open() {
+                Err(_) if place.is_folder() => {
+                    return Ok((page(listing(&place)?.as_bytes(), first, limit)?, None));
+                }
+                file => file?,
+            };
             place.note_as_seen(&file, &caller)?;
             let mut file = BufReader::new(file);
             let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {

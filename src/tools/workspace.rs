@@ -25,7 +25,7 @@ const HOLDS_KEY: &str = "this file holds a key, which you were shown as [redacte
 #[derive(Clone, Debug)]
 pub struct Workspace {
     root: PathBuf,
-    hidden: Vec<PathBuf>,
+    hidden: Arc<Vec<PathBuf>>,
     read_only: Vec<PathBuf>,
     read_only_names: Vec<String>,
     threads: Arc<Semaphore>,
@@ -49,7 +49,7 @@ impl Workspace {
         Self {
             root: root.into(),
             threads,
-            hidden: Vec::new(),
+            hidden: Arc::default(),
             read_only: Vec::new(),
             read_only_names: Vec::new(),
         }
@@ -57,7 +57,7 @@ impl Workspace {
 
     /// Keeps file tools from reading or changing this file or folder.
     pub fn hide(mut self, path: impl AsRef<Path>) -> Self {
-        self.hidden.push(resolved_or_as_given(path.as_ref()));
+        Arc::make_mut(&mut self.hidden).push(resolved_or_as_given(path.as_ref()));
         self
     }
 
@@ -80,10 +80,8 @@ impl Workspace {
         path: String,
         job: impl FnOnce(Place) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        let mut workspace = self.clone();
-        if let Some(root) = cx.session().settings.get(Self::SETTING) {
-            workspace.root = root.into();
-        }
+        let root = cx.session().settings.get(Self::SETTING).map_or_else(|| self.root.clone(), PathBuf::from);
+        let hidden = Arc::clone(&self.hidden);
         let thread = tokio::select! {
             biased;
             thread = Arc::clone(&self.threads).acquire_owned() => thread?,
@@ -91,7 +89,7 @@ impl Workspace {
         };
         let visit = move || {
             let _held = thread;
-            workspace.locate(&path).and_then(job).map_err(|error| format!("{path}: {error}").into())
+            locate(&root, &hidden, &path).and_then(job).map_err(|error| format!("{path}: {error}").into())
         };
         tokio::task::spawn_blocking(visit).await?
     }
@@ -127,23 +125,23 @@ impl Workspace {
         })
         .await
     }
+}
 
-    fn locate(&self, path: &str) -> Result<Place, BoxError> {
-        let root = self.root.canonicalize();
-        let root =
-            root.map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))?;
-        let absolute = if is_plain(&root, path) {
-            root.join(path).components().collect()
-        } else {
-            resolve(&root.join(path))?
-        };
-        let outside = |_| format!("this is outside the workspace, {}", root.display());
-        let relative = Path::new(".").join(absolute.strip_prefix(&root).map_err(outside)?);
-        if is_among(&self.hidden, &absolute) {
-            return Err("this is not open to agents".into());
-        }
-        Ok(Place { folder: Dir::open_ambient_dir(&root, cap_std::ambient_authority())?, relative, absolute })
+fn locate(given: &Path, hidden: &[PathBuf], path: &str) -> Result<Place, BoxError> {
+    let root = given.canonicalize();
+    let root =
+        root.map_err(|error| format!("the workspace {} cannot be opened: {error}", given.display()))?;
+    let absolute = if is_plain(&root, path) {
+        root.join(path).components().collect()
+    } else {
+        resolve(&root.join(path))?
+    };
+    let outside = |_| format!("this is outside the workspace, {}", root.display());
+    let relative = Path::new(".").join(absolute.strip_prefix(&root).map_err(outside)?);
+    if is_among(hidden, &absolute) {
+        return Err("this is not open to agents".into());
     }
+    Ok(Place { folder: Dir::open_ambient_dir(&root, cap_std::ambient_authority())?, relative, absolute })
 }
 
 impl Place {

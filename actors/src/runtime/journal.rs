@@ -25,7 +25,7 @@ const MAX_SENDS: u32 = 4;
 const FIRST_BACKOFF: Duration = Duration::from_millis(50);
 
 /// The longest that a step waits for others.
-const GATHERING: Duration = Duration::from_millis(10);
+const GATHERING: Duration = Duration::from_millis(20);
 /// With fewer model calls in flight, no step waits.
 const CROWD: usize = 16;
 

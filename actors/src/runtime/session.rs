@@ -136,7 +136,7 @@ impl Actor for SessionActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
-        // Boxed, so that a session at rest holds no room for it.
+        // Boxed, like its rarer parts, so that a session holds no room for what it is not doing.
         let result = Box::pin(self.dispatch(&myself, message, state)).await;
         if let Err(Exit::Read(error)) = &result {
             self.0.runtime.note_read_failure(error.clone());
@@ -161,11 +161,11 @@ impl SessionActor {
             (State::Left { .. }, _) => {}
             _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
             (State::Cold, Message::Hint(hint)) => {
-                match Session::load(Arc::clone(&self.0), myself.clone()).await? {
+                match Box::pin(Session::load(Arc::clone(&self.0), myself.clone())).await? {
                     Some(mut session) => {
                         session.take_hint(hint).await?;
                         session.step(&Input::Loaded(departure.clone())).await?;
-                        *state = State::Live(Box::new(session));
+                        *state = State::Live(session);
                     }
                     None => *state = self.leave(myself, true),
                 }
@@ -181,7 +181,9 @@ impl SessionActor {
             (State::Cold | State::Live(_), _) => {}
         }
         if let State::Live(session) = state {
-            session.take_orders().await?;
+            if session.function.is_some() {
+                Box::pin(session.take_orders()).await?;
+            }
             if session.is_done() {
                 *state = self.leave(myself, session.status().is_settled());
             } else {

@@ -8,9 +8,12 @@ use crate::SessionId;
 /// Broadcast channels by session, each of which exists only while someone listens. Publishing never
 /// waits, and costs one look-up where nobody does.
 pub(crate) struct Topics<T> {
-    channels: Arc<DashMap<SessionId, broadcast::Sender<T>>>,
+    channels: Arc<Channels<T>>,
     capacity: usize,
 }
+
+/// It is asked for each delta, and ids are random, so the hash is a quick one.
+type Channels<T> = DashMap<SessionId, broadcast::Sender<T>, hashlink::DefaultHashBuilder>;
 
 pub(crate) struct Subscription<T> {
     pub(crate) receiver: broadcast::Receiver<T>,
@@ -19,7 +22,7 @@ pub(crate) struct Subscription<T> {
 }
 
 struct Cleanup<T> {
-    channels: Arc<DashMap<SessionId, broadcast::Sender<T>>>,
+    channels: Arc<Channels<T>>,
     topic: SessionId,
 }
 

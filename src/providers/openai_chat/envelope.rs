@@ -1,5 +1,10 @@
 //! Each token comes in some two hundred bytes of JSON, which seldom change from one to the next.
 
+use std::borrow::Cow;
+
+#[derive(serde::Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
 /// What stood before and after the text in the last chunk that had only text. A chunk that has the same around
 /// one JSON string is that chunk with another text, and needs no parsing.
 #[derive(Default)]
@@ -16,9 +21,9 @@ impl Envelope {
         self.around.extend([&chunk[..self.split], &chunk[self.split + content.len()..]]);
     }
 
-    pub(super) fn open(&self, chunk: &str) -> Option<String> {
+    pub(super) fn open<'a>(&self, chunk: &'a str) -> Option<Cow<'a, str>> {
         let (before, after) = Some(self.around.split_at(self.split)).filter(|_| self.split > 0)?;
-        serde_json::from_str(chunk.strip_prefix(before)?.strip_suffix(after)?).ok()
+        serde_json::from_str(chunk.strip_prefix(before)?.strip_suffix(after)?).ok().map(|Text(text)| text)
     }
 }
 

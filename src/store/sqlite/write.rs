@@ -217,9 +217,9 @@ impl Tables<'_> {
     fn post(&self, post: &Post) -> Verdict<Posted> {
         let Some(mut found) = self.find(post.to)? else { return Ok(Err(Refusal::Unknown)) };
         let (kind, was_settled) = (post.kind.to_string(), found.head.status.is_settled());
-        let mut count =
-            self.sql.prepare_cached("SELECT count(*) FROM mail WHERE session = ? AND kind = ?")?;
         let unread = if post.kind.is_limited() {
+            let mut count =
+                self.sql.prepare_cached("SELECT count(*) FROM mail WHERE session = ? AND kind = ?")?;
             count.query_row(params![found.no, kind], |row| row.get(0))?
         } else {
             0

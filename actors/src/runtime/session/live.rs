@@ -62,7 +62,7 @@ impl Session {
     pub(super) async fn load(
         activation: Arc<Activation>,
         myself: ActorRef<Message>,
-    ) -> Result<Option<Self>, Exit> {
+    ) -> Result<Option<Box<Self>>, Exit> {
         let Activation { runtime, tree, session: id, .. } = &*activation;
         let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
         else {
@@ -79,7 +79,7 @@ impl Session {
         let mut inbox = Inbox::default();
         inbox.read(*id, &stored.inbox)?;
         inbox.seen = stored.last_mail;
-        Ok(Some(Self {
+        Ok(Some(Box::new(Self {
             menu: runtime.catalog.menu(machine.spec()),
             flight: activation.cancel.child_token(),
             activation,
@@ -96,7 +96,7 @@ impl Session {
             function: None,
             alarm: None,
             is_stopping: false,
-        }))
+        })))
     }
 
     pub(super) fn status(&self) -> Status {
@@ -176,10 +176,15 @@ impl Session {
         loop {
             let now = Timestamp::now();
             self.is_stopping = runtime.is_stopping();
-            let (mut decision, births) =
-                tree.ledger.decide(&spec, |census| self.machine.decide(input, self.situation(now, census)));
-            let sequel = (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.verdicts));
-            match self.commit(decision, now).await? {
+            // In a block, so that the decision, which is large, is not held while the commit is awaited.
+            let (sequel, births, prepared) = {
+                let (mut decision, births) = tree
+                    .ledger
+                    .decide(&spec, |census| self.machine.decide(input, self.situation(now, census)));
+                let sequel = (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.verdicts));
+                (sequel, births, self.prepare(decision, now)?)
+            };
+            match self.commit(prepared).await? {
                 Ok(()) => {
                     births.keep();
                     self.set_alarm(self.machine.alarm(now));
@@ -210,11 +215,12 @@ impl Session {
         }
     }
 
-    async fn commit(&mut self, decision: Decision, at: Timestamp) -> Result<Result<(), Refusal>, Exit> {
+    /// `None` if there is nothing to store.
+    fn prepare(&self, decision: Decision, at: Timestamp) -> Result<Option<(Box<Commit>, Step)>, Error> {
         if decision.records.is_empty() {
-            return Ok(Ok(()));
+            return Ok(None);
         }
-        let Activation { runtime, tree, session, has_committed, .. } = &*self.activation;
+        let Activation { tree, session, .. } = &*self.activation;
         let records: Arc<[Record]> = decision.records.into();
         let (spec, agents) =
             (Arc::clone(self.machine.spec()), u32::try_from(decision.children.len()).unwrap_or(u32::MAX));
@@ -233,7 +239,7 @@ impl Session {
             at,
             records: encode(&records)?,
             count: records.len() as u64,
-            consumed: decision.consumed.clone(),
+            consumed: decision.consumed,
             posts: decision.mail.iter().map(|(to, mail)| encode_post(*to, mail)).collect::<Result<_, _>>()?,
             children: decision.children,
             status: decision.status,
@@ -247,17 +253,24 @@ impl Session {
             snapshot: is_due.then(|| self.machine.snapshot()).flatten(),
         };
         let mail = decision.mail.into_iter().map(|(_, mail)| mail).collect();
-        let step = Step { tree: Arc::clone(tree), records: Arc::clone(&records), mail, spec };
-        self.seq = match runtime.submit(Write::Commit(Box::new(commit)), Sequel::Step(step)).await? {
+        Ok(Some((Box::new(commit), Step { tree: Arc::clone(tree), records, mail, spec })))
+    }
+
+    async fn commit(&mut self, prepared: Option<(Box<Commit>, Step)>) -> Result<Result<(), Refusal>, Exit> {
+        let Some((commit, step)) = prepared else { return Ok(Ok(())) };
+        let Activation { runtime, has_committed, .. } = &*self.activation;
+        let (records, consumed) = (Arc::clone(&step.records), commit.consumed.clone());
+        let (at, has_snapshot) = (commit.at, commit.snapshot.is_some());
+        self.seq = match runtime.submit(Write::Commit(commit), Sequel::Step(step)).await? {
             Ok(Ack::Committed { seq, .. }) => seq,
             Ok(_) => return Err(runtime.why_stopped().into()),
             Err(refusal) => return Ok(Err(refusal)),
         };
         has_committed.store(true, Ordering::Relaxed);
         records.iter().for_each(|record| self.machine.apply(record, at));
-        decision.consumed.into_iter().for_each(|id| self.inbox.remove(id));
+        consumed.into_iter().for_each(|id| self.inbox.remove(id));
         self.records_since_snapshot =
-            records.len() as u64 + if is_due { 0 } else { self.records_since_snapshot };
+            records.len() as u64 + if has_snapshot { 0 } else { self.records_since_snapshot };
         Ok(Ok(()))
     }
 
