@@ -56,7 +56,10 @@ impl Runtime {
         }
         self.want(root.id);
         let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::Claim(budget)).await?;
-        claimed.map_err(|refusal| refused(refusal, root))?;
+        // One that has been deleted meanwhile is as finished as one that has ended.
+        claimed.map_err(|refusal| {
+            refused(if refusal == Refusal::Unknown { Refusal::TooLate } else { refusal }, root)
+        })?;
         self.sessions_to_restart(root.id)
             .await
             .map_err(Error::from)
