@@ -76,8 +76,7 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     }
 }
 
-/// Each item is a task, since this stream is not polled while a row is printed or reduced, and an item that
-/// stood still in the line for the store would hold up every agent.
+/// Each item is a task, so it goes on while a row is printed or reduced and this stream is not polled.
 fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<Value, Stop>, JoinError>> {
     let window = WINDOW.max(2 * batch.options.jobs.get());
     let start = (Arc::clone(batch), source.stream().enumerate().boxed());

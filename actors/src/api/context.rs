@@ -26,7 +26,8 @@ const UNKEYED_REMEMBERED: usize = 1_000;
 ///
 /// To stop it, its future is dropped, so it must not block its thread, and nothing that it started may
 /// outlive it. An error ends the session as [`FailureKind::Worker`](crate::FailureKind::Worker), or as
-/// `Budget` if it is the [`Error::Incomplete`] of a child that ended so. If it returns while children live, the session waits for them.
+/// `Budget` if it is the [`Error::Incomplete`] of a child that ended so. If it returns while children live,
+/// the session waits for them.
 ///
 /// ```
 /// use broodline_actors::{Context, Supervisor, store::Memory};

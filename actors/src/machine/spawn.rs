@@ -101,12 +101,12 @@ impl Draft<'_> {
             return Err("A fork must be of your own agent: leave out agentId.".into());
         }
         let mut messages = Vec::clone(&self.history.messages);
-        let mut memos =
-            self.history.memos.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-        if !self.decision.records.iter().any(|record| matches!(record, Record::Replied { .. })) {
-            memos = self.history.earlier_memos();
+        let memos = if self.decision.records.iter().any(|record| matches!(record, Record::Replied { .. })) {
+            self.history.memos.iter().map(|(name, value)| (name.clone(), value.clone())).collect()
+        } else {
             messages.truncate(messages.iter().rposition(|message| !message.calls().is_empty()).unwrap_or(0));
-        }
+            self.history.earlier_memos()
+        };
         if messages.iter().map(Message::tokens).sum::<u64>() > MAX_FORK_TOKENS {
             return Err(format!("Your history is over the limit of {MAX_FORK_TOKENS} tokens for a fork. Put what it needs in the task.").into());
         }

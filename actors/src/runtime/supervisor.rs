@@ -234,13 +234,12 @@ impl Supervisor {
         for session in sessions {
             let _ = session.wait(None).await;
         }
-        let (done, drained) = oneshot::channel();
         let journal = runtime.services.read().journal.clone();
-        journal
-            .into_iter()
-            .zip([done])
-            .for_each(|(journal, done)| drop(journal.cast(journal::Message::Drain(done))));
-        let _ = drained.await;
+        if let Some(journal) = journal {
+            let (done, drained) = oneshot::channel();
+            drop(journal.cast(journal::Message::Drain(done)));
+            let _ = drained.await;
+        }
         self.tear_down(myself, state).await;
         runtime.life.send_replace(Life::Stopped);
         myself.stop(None);
