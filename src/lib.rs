@@ -21,11 +21,11 @@ pub mod tools;
 pub use broodline_actors::{
     Agent, Arguments, BoxError, Budget, Builder, CallId, CompactionCause, CompactionResult, Context,
     Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events, ExposeSecret, Failure, FailureKind,
-    FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Limits, Message, Model, ModelError, Models, Money,
-    NotStarted, OnFailure, Outcome, Price, Progress, Receipt, Refused, Reply, Request, Restarts, Retry, Row,
-    SecretString, SessionId, Settings, Spawn, Spec, Spend, Status, Supervisor, Thinking, Timestamp, Token,
-    TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage, Visibility, Wait,
-    WaitReason, Worktree, Worktrees, async_trait, limits, schemars, testing,
+    FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Lease, Limits, Message, Model, ModelError, Models,
+    Money, NotStarted, OnFailure, Outcome, Price, Progress, Receipt, Refused, Reply, Request, Restarts,
+    Retry, Row, SecretString, SessionId, Settings, Spawn, Spec, Spend, Status, Supervisor, Term, Thinking,
+    Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage,
+    Visibility, Wait, WaitReason, Worktree, Worktrees, async_trait, limits, schemars, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -63,7 +63,9 @@ pub use schemars;
 pub use secrecy::{ExposeSecret, SecretString};
 pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;
-pub use tool::{Arguments, FnTool, NotStarted, Refused, Tool, ToolContext, ToolDefinition, ToolStatus};
+pub use tool::{
+    Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolContext, ToolDefinition, ToolStatus,
+};
 pub use worktree::{Worktree, Worktrees};
 
 /// For fields that are left out of the stored JSON while they have nothing to say.

@@ -1,6 +1,7 @@
 //! The contract between the kernel and a tool.
 
 mod function;
+mod lease;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -19,6 +20,8 @@ use serde_json::value::{RawValue, to_raw_value};
 use tokio_util::sync::CancellationToken;
 
 pub use self::function::FnTool;
+pub(crate) use self::lease::Leases;
+pub use self::lease::{Lease, Term};
 use crate::outcome::display_as_stored;
 use crate::secrets::Secrets;
 use crate::{BoxError, CallId, Image, Spec};
@@ -33,7 +36,8 @@ use crate::{BoxError, CallId, Image, Spec};
 ///   [`replay_safe`](Self::replay_safe) it runs at most once, and after a crash the model is told
 ///   that its outcome is unknown.
 /// - On a steer, kill, timeout or shutdown, [`ToolContext::cancelled`] resolves, and the future is
-///   dropped after the tool's [`grace`](Self::grace). Nothing that it started may outlive it.
+///   dropped after the tool's [`grace`](Self::grace). Nothing that it started may outlive it, unless
+///   it takes a [`lease`](ToolContext::lease).
 /// - It must not block its thread.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
@@ -133,6 +137,7 @@ pub struct ToolContext {
     pub(crate) extras: Arc<Mutex<Extras>>,
     pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
     pub(crate) secrets: Arc<Secrets>,
+    pub(crate) leases: Arc<Leases>,
 }
 
 /// What a call gives besides its text.
@@ -179,6 +184,11 @@ impl ToolContext {
     /// The text as the model would be shown it, with `[redacted]` for each key.
     pub fn redacted(&self, text: &str) -> String {
         self.secrets.redacted(text)
+    }
+
+    /// Lets the tool keep something for this session after the call.
+    pub fn lease(&self, term: Term) -> Lease {
+        self.leases.grant(self.spec.id, term)
     }
 
     /// Resolves when the call is to stop.

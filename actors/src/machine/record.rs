@@ -8,7 +8,8 @@ use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
     CallId, CompactionCause, CompactionResult, ErrorClass, Event, EventKind, Image, Money, Outcome,
-    SessionId, Settings, Spec, Spend, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree, is_default,
+    SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait, WaitReason,
+    Worktree, is_default,
 };
 
 /// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
@@ -266,6 +267,19 @@ impl Record {
             self,
             Self::Replied { .. } | Self::Abandoned { .. } | Self::ModelFailed { .. } | Self::Compacted(_)
         )
+    }
+
+    /// The leases that must be back before it is stored.
+    pub(crate) fn ends_term(&self) -> Option<Term> {
+        match self {
+            Self::Steered { .. } | Self::Restarting { .. } | Self::Ending { .. } => Some(Term::Work),
+            // A call that was still stopping may have taken one since.
+            Self::StartedOver { .. } | Self::Waiting(Wait { reason: WaitReason::Worktree, .. }) => {
+                Some(Term::Work)
+            }
+            Self::Idled(_) | Self::Ended(_) => Some(Term::Task),
+            _ => None,
+        }
     }
 
     /// The events of one commit, whose last record is numbered `seq`.

@@ -184,7 +184,7 @@ impl Journal {
     fn own(&self, id: SessionId, ownership: Ownership, budget: Budget) {
         let runtime = &self.0;
         if runtime.trees.get(&id).is_none_or(|tree| tree.fence != ownership.fence) {
-            let tree = Arc::new(Tree::new(id, ownership, &runtime.catalog.limits, budget));
+            let tree = Arc::new(Tree::new(id, ownership, runtime, budget));
             runtime.trees.insert(id, tree).inspect(|stale| stale.lost.cancel());
         }
     }

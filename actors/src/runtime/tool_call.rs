@@ -102,6 +102,7 @@ impl ToolRun {
             extras: Arc::default(),
             on_update,
             secrets: Arc::clone(&self.runtime.catalog.secrets),
+            leases: Arc::clone(&self.tree.leases),
         }
     }
 

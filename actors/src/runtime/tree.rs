@@ -11,7 +11,8 @@ use super::session::Hint;
 use super::{Published, Runtime};
 use crate::machine::Record;
 use crate::store::{Ownership, Query, StoreError};
-use crate::{Budget, Event, EventKind, Limits, SessionId, Spec, Timestamp};
+use crate::tool::Leases;
+use crate::{Budget, Event, EventKind, SessionId, Spec, Timestamp};
 
 /// What the sessions of an owned tree share. One process owns a tree at a time, so its counts can
 /// live in memory; a claim reads them back from the store.
@@ -21,19 +22,21 @@ pub(super) struct Tree {
     pub(super) ledger: Arc<Ledger>,
     /// Cancelled when this supervisor stops owning the tree. Every call's token descends from it.
     pub(super) lost: CancellationToken,
-
+    pub(super) leases: Arc<Leases>,
     seq: AtomicU64,
     /// Kept here, so that a deadline fires for a session that has left memory.
     alarms: Mutex<HashMap<SessionId, AbortOnDropHandle<()>>>,
 }
 
 impl Tree {
-    pub(super) fn new(id: SessionId, ownership: Ownership, limits: &Limits, budget: Budget) -> Self {
+    pub(super) fn new(id: SessionId, ownership: Ownership, runtime: &Runtime, budget: Budget) -> Self {
+        let lost = CancellationToken::new();
         Self {
             id,
             fence: ownership.fence,
-            ledger: Arc::new(Ledger::new(id, limits, budget, ownership.spent)),
-            lost: CancellationToken::new(),
+            ledger: Arc::new(Ledger::new(id, &runtime.catalog.limits, budget, ownership.spent)),
+            leases: Arc::new(Leases::new(lost.clone(), runtime.calls.clone())),
+            lost,
             seq: AtomicU64::new(ownership.seq),
             alarms: Mutex::default(),
         }

@@ -258,7 +258,10 @@ impl Session {
 
     async fn commit(&mut self, prepared: Option<(Box<Commit>, Step)>) -> Result<Result<(), Refusal>, Exit> {
         let Some((commit, step)) = prepared else { return Ok(Ok(())) };
-        let Activation { runtime, has_committed, .. } = &*self.activation;
+        let Activation { runtime, tree, session, has_committed, .. } = &*self.activation;
+        if let Some(term) = step.records.iter().filter_map(Record::ends_term).max() {
+            tree.leases.revoke(*session, term).await;
+        }
         let (records, consumed) = (Arc::clone(&step.records), commit.consumed.clone());
         let (at, has_snapshot) = (commit.at, commit.snapshot.is_some());
         self.seq = match runtime.submit(Write::Commit(commit), Sequel::Step(step)).await? {
