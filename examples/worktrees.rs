@@ -72,7 +72,7 @@ async fn main() -> Result<(), BoxError> {
         .tool(Write::new(Workspace::new(repository)))
         .tool(Exec::new(Workspace::new(repository)));
     let supervisor = Supervisor::builder(Memory::new())
-        .worktrees(GitWorktrees::new(repository, worktrees.path()))
+        .worktrees(GitWorktrees::new(Workspace::new(repository), worktrees.path()))
         .agent("coder", coder)
         .worker("write-scripts", write_scripts)
         .start()

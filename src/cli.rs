@@ -1,6 +1,6 @@
 //! The command line: answers go to stdout, and everything else to stderr.
 
-mod approval;
+mod approvals;
 mod arguments;
 mod compact;
 mod control;
@@ -13,6 +13,7 @@ mod live_tree;
 mod map;
 mod models;
 mod open_files;
+mod preview;
 mod questions;
 mod remarks;
 mod resume;
@@ -75,6 +76,8 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Steer(words) => control::tell(&places, Order::Steer, words).await,
         Command::Send(words) => control::tell(&places, Order::Send, words).await,
         Command::Answer(words) => control::tell(&places, Order::Answer, words).await,
+        Command::Approve(options) => approvals::approve(&places, options).await,
+        Command::Tools(options) => preview::tools(&places, options).await,
         Command::Receipt { target, number } => control::receipt(&places, &target, number).await,
         Command::Kill { target } => control::kill(&places, &target).await,
         Command::Reset { target } => tidy::end(&places, &target, tidy::How::Reset).await,

@@ -2,11 +2,15 @@
 
 mod agents;
 mod assemble;
+mod custom_tools;
 mod keys;
 mod load;
 mod models;
 mod names;
+mod policy;
 mod references;
+mod sandbox;
+mod toolbox;
 mod values;
 
 use std::collections::BTreeMap;
@@ -19,9 +23,13 @@ use serde::Deserialize;
 
 pub(crate) use self::agents::AGENT;
 use self::agents::AgentTable;
+use self::custom_tools::CustomTool;
 use self::keys::KeyList;
 pub(crate) use self::load::{Error, FILE_NAME, Source};
 pub(crate) use self::models::{Providers, base_url_setting};
+use self::policy::ToolsTable;
+use self::sandbox::{CheckTable, SandboxTable};
+use self::toolbox::{ExecTable, ImagesTable};
 pub(crate) use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
 
@@ -51,6 +59,9 @@ pub(crate) struct Config {
     tools: ToolsTable,
     exec: ExecTable,
     sandbox: SandboxTable,
+    check: CheckTable,
+    custom_tools: BTreeMap<String, CustomTool>,
+    images: ImagesTable,
 }
 
 /// For a known provider, each key overrides what is known.
@@ -87,43 +98,4 @@ struct LimitsTable {
     max_tokens: Option<NonZeroU64>,
     max_cost: Option<Money>,
     run_timeout: Option<Span>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ToolsTable {
-    allow: Vec<String>,
-    deny: Vec<String>,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ExecTable {
-    #[serde(deserialize_with = "any_case")]
-    ask: Option<Ask>,
-    timeout: Option<Span>,
-    pass_env: Vec<String>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Ask {
-    Unsandboxed,
-    Never,
-    Always,
-}
-
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct SandboxTable {
-    #[serde(deserialize_with = "any_case")]
-    backend: Option<Backend>,
-}
-
-/// `auto` takes the best sandbox that there is, and there is none to take.
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Backend {
-    Auto,
-    None,
 }

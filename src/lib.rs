@@ -8,24 +8,27 @@
 //! |---|---|
 //! | `sqlite` | `store::Sqlite`, the embedded store |
 //! | `providers` | `providers`, models reached over HTTP |
-//! | `tools` | `tools`, for files, commands and git worktrees |
+//! | `tools` | `tools`, for files, commands and git worktrees, and `sandbox` |
 //! | `schema` | Checking answers against a JSON Schema |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
 
 #[cfg(feature = "providers")]
 pub mod providers;
+#[cfg(feature = "tools")]
+pub mod sandbox;
 pub mod store;
 #[cfg(feature = "tools")]
 pub mod tools;
 
 pub use broodline_actors::{
-    Agent, Arguments, BoxError, Budget, Builder, CallId, CompactionCause, CompactionResult, Context,
-    Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events, ExposeSecret, Failure, FailureKind,
-    FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Lease, Limits, Message, Model, ModelError, Models,
-    Money, NotStarted, OnFailure, Outcome, Price, Progress, Receipt, Refused, Reply, Request, Restarts,
-    Retry, Row, SecretString, SessionId, Settings, Spawn, Spec, Spend, Status, Supervisor, Term, Thinking,
-    Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext, ToolDefinition, ToolStatus, Usage,
-    Visibility, Wait, WaitReason, Worktree, Worktrees, async_trait, limits, schemars, testing,
+    Agent, Approval, Arguments, BoxError, Budget, Builder, CallId, CompactionCause, CompactionResult,
+    Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events, ExposeSecret,
+    Failure, FailureKind, FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Lease, Limits, Message,
+    Model, ModelError, Models, Money, NotStarted, OnFailure, Outcome, Permission, Preview, Price, Profile,
+    Progress, Receipt, Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings,
+    Spawn, Spec, Spend, Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall,
+    ToolContext, ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree,
+    Worktrees, async_trait, limits, schemars, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -2,8 +2,10 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::policy::Policy;
-use crate::{Model, Thinking, Tool, ToolDefinition};
+use crate::catalog::builtin::Builtin;
+use crate::{Model, Thinking, Tool, ToolDefinition, ToolRule};
+
+const OWN_RULE: &str = "the agent's rule";
 
 /// A kind of session: its model, prompt and tools.
 ///
@@ -21,7 +23,7 @@ pub struct Agent {
     pub(crate) compaction: CompactionSettings,
     pub(crate) prompt: String,
     pub(crate) tools: Vec<Arc<Installed>>,
-    pub(crate) policy: Policy,
+    pub(crate) rules: Vec<ToolRule>,
     pub(crate) description: String,
     pub(crate) lane: Option<String>,
     pub(crate) subagent_model: Option<String>,
@@ -65,6 +67,7 @@ pub(crate) struct Installed {
     pub(crate) definition: ToolDefinition,
     pub(crate) replay_safe: bool,
     pub(crate) grace: Duration,
+    pub(crate) sandbox: Option<String>,
     pub(crate) tool: Box<dyn Tool>,
 }
 
@@ -147,8 +150,14 @@ impl Agent {
         self
     }
 
-    pub(crate) fn permitted(&self, tool: &str) -> Option<&Arc<Installed>> {
-        self.tools.iter().find(|own| own.definition.name == tool).filter(|_| self.policy.permits(tool))
+    pub(crate) fn own_tool(&self, name: &str) -> Option<&Arc<Installed>> {
+        self.tools.iter().find(|own| own.definition.name == name)
+    }
+
+    /// Its own tools, and then the kernel's.
+    pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
+        let builtins = Builtin::ALL.map(|builtin| -> &str { builtin.name() });
+        self.tools.iter().map(|tool| tool.definition.name.as_str()).chain(builtins)
     }
 
     pub(crate) fn models(&self) -> impl Iterator<Item = &Arc<dyn Model>> {
@@ -163,21 +172,31 @@ impl Agent {
     /// Adds a tool.
     pub fn tool(mut self, tool: impl Tool) -> Self {
         let (definition, replay_safe, grace) = (tool.definition(), tool.replay_safe(), tool.grace());
-        self.tools.push(Arc::new(Installed { definition, replay_safe, grace, tool: Box::new(tool) }));
+        let sandbox = tool.sandbox();
+        self.tools.push(Arc::new(Installed {
+            definition,
+            replay_safe,
+            grace,
+            sandbox,
+            tool: Box::new(tool),
+        }));
         self
     }
 
-    /// Keeps only the tools that match one of these names, in which `*` matches anything and
-    /// letter case does not count. An empty list keeps all, and a second list narrows the first.
-    pub fn allow(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.policy.allow.push(patterns.into_iter().map(Into::into).collect());
+    /// Adds a rule. Each only narrows what the others leave.
+    pub fn rule(mut self, rule: ToolRule) -> Self {
+        self.rules.push(rule);
         self
     }
 
-    /// Removes the tools that match one of these names. Deny wins over allow.
-    pub fn deny(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.policy.deny.extend(patterns.into_iter().map(Into::into));
-        self
+    /// Adds a [rule](ToolRule) that keeps only these tools. An empty list keeps all.
+    pub fn allow(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.rule(ToolRule::new(OWN_RULE).allow(patterns))
+    }
+
+    /// Adds a [rule](ToolRule) that removes these tools.
+    pub fn deny(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.rule(ToolRule::new(OWN_RULE).deny(patterns))
     }
 }
 
@@ -185,7 +204,7 @@ impl fmt::Debug for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Agent")
             .field("model", &self.own_model())
-            .field("policy", &self.policy)
+            .field("rules", &self.rules)
             .finish_non_exhaustive()
     }
 }

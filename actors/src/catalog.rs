@@ -13,12 +13,11 @@ use dashmap::DashMap;
 pub(crate) use self::menu::{Handler, Menu};
 pub(crate) use self::terms::Terms;
 use crate::agent::Installed;
+use crate::policy::{EXEC, Subject};
 use crate::secrets::Secrets;
 use crate::worker::Worker;
 use crate::{Agent, Error, Key, Keys, Limits, Model, Models, Settings, Spec, Visibility, Worktrees};
 
-/// The tool that runs a check, so that a check is under the same policy as any command.
-const EXEC: &str = "exec";
 /// The lanes that always exist, with their default widths.
 pub(crate) const LANES: [(&str, usize); 2] = [("main", 4), ("subagent", 8)];
 
@@ -36,8 +35,17 @@ pub(crate) struct Catalog {
     menus: DashMap<MenuKey, Arc<Menu>>,
 }
 
-/// The agent, its lineage, its depth and what its spawn narrowed its tools to.
-type MenuKey = (String, Vec<String>, u32, Option<Vec<String>>);
+/// The parts of a spec on which its menu depends.
+#[derive(PartialEq, Eq, Hash)]
+struct MenuKey {
+    agents: (String, Vec<String>),
+    models: (String, Vec<String>),
+    depth: u32,
+    tools: Option<Vec<String>>,
+    channel: Option<String>,
+    is_guest: bool,
+    needs_sandbox: bool,
+}
 
 impl Catalog {
     pub(crate) fn agent(&self, name: &str) -> Result<&Agent, Error> {
@@ -130,10 +138,17 @@ impl Catalog {
 
     /// The `exec` of the agent that asked for the check, which the session itself need not have.
     pub(crate) fn checker(&self, spec: &Spec) -> Option<Arc<Installed>> {
-        let askers = if spec.lineage.is_empty() { std::slice::from_ref(&spec.agent) } else { &spec.lineage };
-        let execs: Option<Vec<_>> =
-            askers.iter().map(|name| self.agents.get(name)?.permitted(EXEC)).collect();
-        execs?.pop().cloned()
+        let subject = self.subject(spec);
+        let (asker, removal) = match spec.lineage.last() {
+            Some(asker) => (asker, subject.by_ancestors(EXEC)),
+            None => (&spec.agent, subject.by_agent(&spec.agent, &[], EXEC)),
+        };
+        let exec = self.agents.get(asker)?.own_tool(EXEC).filter(|_| removal.is_none())?;
+        (exec.sandbox.is_some() || !spec.needs_sandbox).then(|| Arc::clone(exec))
+    }
+
+    pub(crate) fn subject<'a>(&'a self, spec: &'a Spec) -> Subject<'a> {
+        Subject { agents: &self.agents, spec, max_spawn_depth: self.limits.max_spawn_depth }
     }
 
     pub(crate) fn visibility(&self, spec: &Spec) -> Visibility {
@@ -141,7 +156,15 @@ impl Catalog {
     }
 
     pub(crate) fn menu(&self, spec: &Spec) -> Arc<Menu> {
-        let key = (spec.agent.clone(), spec.lineage.clone(), spec.depth, spec.tools.clone());
+        let key = MenuKey {
+            agents: (spec.agent.clone(), spec.lineage.clone()),
+            models: (spec.model.clone(), spec.ancestor_models.clone()),
+            depth: spec.depth,
+            tools: spec.tools.clone(),
+            channel: spec.channel.clone(),
+            is_guest: spec.is_guest,
+            needs_sandbox: spec.needs_sandbox,
+        };
         Arc::clone(&self.menus.entry(key).or_insert_with(|| Arc::new(Menu::new(self, spec))))
     }
 }

@@ -1,8 +1,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CompactionCause, CompactionResult, EndReason, ErrorClass, Image, Money, Outcome, SessionId,
-    Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree,
+    CallId, CompactionCause, CompactionResult, Consent, EndReason, ErrorClass, Image, Money, Outcome,
+    Permission, SessionId, Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree,
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
@@ -91,7 +91,7 @@ pub enum EventKind {
     /// A running call reported progress.
     #[non_exhaustive]
     ToolUpdate { call: CallId, text: String },
-    /// The call was cancelled before it had done anything, and counts as not started.
+    /// The call had done nothing when it was cancelled or came to need approval, and counts as not started.
     #[non_exhaustive]
     ToolPostponed { call: CallId },
     /// A call got its one result.
@@ -104,6 +104,20 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
     },
+    /// A tool called a model of its own, at the session's cost.
+    #[non_exhaustive]
+    Consulted { model: String, usage: Usage, cost: Option<Money> },
+    /// A call, or with none the session's check, waits for the user's consent.
+    #[non_exhaustive]
+    ApprovalAsked {
+        number: u32,
+        call: Option<CallId>,
+        #[serde(flatten)]
+        permission: Permission,
+    },
+    /// The user gave an answer, which came too late if the request was settled already.
+    #[non_exhaustive]
+    ApprovalAnswered { number: u32, consent: Consent, receipt: u64, too_late: bool },
     /// The session spawned `child`. The title is the child's label, or the start of its task.
     #[non_exhaustive]
     Spawned { child: SessionId, title: String },

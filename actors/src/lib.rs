@@ -21,6 +21,7 @@
 
 mod agent;
 mod api;
+mod approval;
 mod budget;
 mod catalog;
 mod compaction;
@@ -45,7 +46,10 @@ mod worker;
 mod worktree;
 
 pub use agent::{Agent, Visibility};
-pub use api::{Builder, Context, Delivery, Events, Handle, Receipt, Retry, Spawn, Supervisor};
+pub use api::{
+    Builder, Context, Delivery, Events, Handle, Preview, Receipt, Retry, Spawn, Supervisor, ToolContext,
+};
+pub use approval::{Approval, Consent, Permission};
 pub use async_trait::async_trait;
 pub use budget::{Budget, Spend};
 pub use compaction::{CompactionCause, CompactionResult};
@@ -58,14 +62,13 @@ pub use model::{
     Reply, Request, Thinking, Token, TokenSource, ToolCall, Usage,
 };
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
+pub use policy::{Profile, ToolRule};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use schemars;
 pub use secrecy::{ExposeSecret, SecretString};
 pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;
-pub use tool::{
-    Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolContext, ToolDefinition, ToolStatus,
-};
+pub use tool::{Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus};
 pub use worktree::{Worktree, Worktrees};
 
 /// For fields that are left out of the stored JSON while they have nothing to say.

@@ -5,6 +5,7 @@
 //! a live session and one replayed from its log cannot differ. Nothing here waits, reads a clock
 //! or draws a random number.
 
+mod approving;
 mod calls;
 mod checking;
 mod compacting;
@@ -34,7 +35,7 @@ use std::sync::Arc;
 use self::draft::Draft;
 pub(crate) use self::history::{History, fenced};
 pub(crate) use self::mail::{Announcement, Attachments, Fork, Inbox, Mail, Setup};
-pub(crate) use self::record::{Compaction, Record};
+pub(crate) use self::record::{Bill, Compaction, Record};
 pub(crate) use self::routing::{Circumstances, Remedy, Routing};
 use self::state::State;
 use crate::agent::Installed;
@@ -43,8 +44,8 @@ use crate::catalog::{Catalog, Menu};
 use crate::store::{Entry, StoreError};
 use crate::tool::Extras;
 use crate::{
-    CallId, CompactionCause, Error, FailureKind, ModelError, Money, Progress, Reply, SessionId, Settings,
-    Spec, Spend, Status, Timestamp, ToolCall, WaitReason, Worktree,
+    CallId, CompactionCause, Error, FailureKind, ModelError, Money, Permission, Progress, Reply, SessionId,
+    Settings, Spec, Spend, Status, Timestamp, ToolCall, WaitReason, Worktree,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +64,8 @@ pub(crate) enum Input {
     Changed,
     Model(ModelOutcome),
     Tool(CallId, ToolOutcome),
+    /// A tool's own call of a model is over.
+    Consulted(Bill),
     /// What held a call back has passed.
     Released,
     Verdict(Verdict),
@@ -90,6 +93,7 @@ pub(crate) enum Verdict {
     Failed(String),
     /// The check may not run, so another answer would do no better.
     Refused(String),
+    NeedsApproval(Permission),
     Aborted,
 }
 
@@ -143,6 +147,7 @@ pub(crate) enum ToolOutcome {
     Aborted(Option<String>),
     Panicked(String),
     NotStarted,
+    NeedsApproval(Permission),
 }
 
 /// All that is true of a session but is not in its log.
@@ -276,6 +281,12 @@ impl Machine {
     pub(crate) fn room_for_children(&self, inbox: &Inbox, catalog: &Catalog) -> usize {
         let live = self.state.family.owed().saturating_sub(inbox.count(crate::store::MailKind::Announcement));
         (catalog.limits.max_children as usize).saturating_sub(live)
+    }
+
+    /// What the user has allowed this call, or the check.
+    pub(crate) fn granted(&self, call: Option<CallId>) -> Vec<Permission> {
+        let granted = self.state.granted.iter().filter(|approval| approval.call == call);
+        granted.map(|approval| approval.permission.clone()).collect()
     }
 
     pub(crate) fn routing(&self) -> &Routing {

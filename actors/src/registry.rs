@@ -7,7 +7,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::outcome::display_as_stored;
-use crate::{Budget, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage, is_default};
+use crate::{
+    Approval, Budget, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage, is_default,
+};
 
 /// Named values that are stored with a session and inherited by its children, such as the folder
 /// that it works in. Tools and [`Models`](crate::Models) read them. They are no place for keys.
@@ -76,6 +78,18 @@ pub struct Spec {
     /// The agents among its ancestors, nearest last. It has only the tools that all of them have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lineage: Vec<String>,
+    /// The models of its ancestors, other than its own, whose providers' rules hold for it too.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) ancestor_models: Vec<String>,
+    /// The channel by which its task, or its root's, came.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub channel: Option<String>,
+    /// Whether that task came from someone other than the owner.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_guest: bool,
+    /// Whether its spawn, or an ancestor's, required a sandbox.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) needs_sandbox: bool,
     /// The only tools that it may have, where its spawn or an ancestor's narrowed them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Option<Vec<String>>,
@@ -201,6 +215,9 @@ pub struct Progress {
     /// What it has asked its parent or its user, until that is answered.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
+    /// What one of its calls waits to be allowed, until the session has read the answer.
+    #[serde(skip_serializing_if = "is_default")]
+    pub approval: Option<Box<Approval>>,
     /// How its last task ended, once it has.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
@@ -289,6 +306,8 @@ pub enum WaitReason {
     Budget,
     /// For the answer to its question.
     Answer,
+    /// For the user to allow a call, or not.
+    Approval,
     /// For its worktree to be put in order, before it ends.
     Worktree,
 }

@@ -59,7 +59,7 @@ pub(crate) fn vet(schema: &Value) -> Result<(), String> {
 
 /// A model may have written the schema, so it fetches nothing and its patterns run in linear time.
 #[cfg(feature = "schema")]
-fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, String> {
+pub(crate) fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, String> {
     const MAX_FAULTS: usize = 10;
     const MAX_FAULT_BYTES: usize = 400;
     let validator = jsonschema::options()

@@ -59,6 +59,9 @@ pub trait Store: Send + Sync + 'static {
     /// What the last [`Write::Note`] of this name said.
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError>;
 
+    /// The notes whose names begin so, as `(name, body)` in the order of their names' bytes.
+    async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError>;
+
     /// Gives up every tree that this store owns. It may own others later.
     async fn release(&self) -> Result<(), StoreError>;
 }
@@ -76,6 +79,12 @@ pub enum StoreError {
 }
 
 impl StoreError {
+    pub(crate) fn read_note<T: serde::de::DeserializeOwned>(name: &str, body: &str) -> Result<T, Self> {
+        serde_json::from_str(body).map_err(|cause| {
+            Self::Failed(format!("the store is damaged: the {name} cannot be read ({cause})"))
+        })
+    }
+
     pub(crate) fn damaged(what: &str, session: SessionId, cause: &serde_json::Error) -> Self {
         Self::Failed(format!(
             "the store is damaged: the {what} of session {session} cannot be read ({cause}); \

@@ -3,13 +3,10 @@
 mod function;
 mod lease;
 
-use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::sync::Arc;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
@@ -17,14 +14,12 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
-use tokio_util::sync::CancellationToken;
 
 pub use self::function::FnTool;
 pub(crate) use self::lease::Leases;
 pub use self::lease::{Lease, Term};
 use crate::outcome::display_as_stored;
-use crate::secrets::Secrets;
-use crate::{BoxError, CallId, Image, Spec};
+use crate::{BoxError, Image, ToolContext};
 
 /// Something that a model can call.
 ///
@@ -41,7 +36,7 @@ use crate::{BoxError, CallId, Image, Spec};
 /// - It must not block its thread.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// What the model is told about it. Read once, like the two settings below.
+    /// What the model is told about it. Read once, like the settings below.
     fn definition(&self) -> ToolDefinition;
 
     /// Whether a call may run twice without harm. Such calls run together with their neighbours
@@ -53,6 +48,12 @@ pub trait Tool: Send + Sync + 'static {
     /// How long a cancelled call may take to finish or clean up. Whoever cancelled it waits.
     fn grace(&self) -> Duration {
         Duration::ZERO
+    }
+
+    /// The name of the sandbox in which it works, if it does. A session whose ancestor has this tool in a sandbox
+    /// has it only in the same one.
+    fn sandbox(&self) -> Option<String> {
+        None
     }
 
     /// Runs one call.
@@ -82,6 +83,20 @@ impl ToolDefinition {
         schema.remove("title");
         schema.remove("description");
         Self::with_schema(name, description, schema.to_value())
+    }
+
+    /// Holds a call's arguments to its schema. The error says what is wrong with them, or with the schema.
+    #[cfg(feature = "schema")]
+    pub fn check(&self, arguments: &Value) -> Result<(), BoxError> {
+        match crate::schema::faults(&serde_json::from_str(self.parameters.get())?, arguments)?.as_slice() {
+            [] => Ok(()),
+            faults => Err(format!("Bad arguments:\n{}", faults.join("\n")).into()),
+        }
+    }
+
+    /// What it adds to a request.
+    pub(crate) fn bytes(&self) -> usize {
+        self.description.len() + self.parameters.get().len() + 100
     }
 
     /// Takes the schema as it is.
@@ -126,20 +141,6 @@ impl Arguments<'_> {
     }
 }
 
-/// What a running call knows of its session.
-#[derive(Clone)]
-pub struct ToolContext {
-    pub(crate) spec: Arc<Spec>,
-    pub(crate) call: CallId,
-    pub(crate) cancel: CancellationToken,
-    /// What the session's earlier calls left to be remembered.
-    pub(crate) memos: Arc<HashMap<String, String>>,
-    pub(crate) extras: Arc<Mutex<Extras>>,
-    pub(crate) on_update: Arc<dyn Fn(&str) + Send + Sync>,
-    pub(crate) secrets: Arc<Secrets>,
-    pub(crate) leases: Arc<Leases>,
-}
-
 /// What a call gives besides its text.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Extras {
@@ -149,61 +150,7 @@ pub(crate) struct Extras {
     pub(crate) memos: BTreeMap<String, String>,
 }
 
-impl ToolContext {
-    /// The session that calls.
-    pub fn session(&self) -> &Spec {
-        &self.spec
-    }
-
-    /// With the session's id, this names the call across restarts: use it as an idempotency key.
-    pub fn call(&self) -> CallId {
-        self.call
-    }
-
-    /// Shows subscribers how the call is going. It is not stored, and never blocks.
-    pub fn update(&self, text: &str) {
-        (self.on_update)(text);
-    }
-
-    /// Shows the model an image with the call's result, if that is no error. Any past the first
-    /// [`MAX_IMAGES`](crate::limits::MAX_IMAGES) are left out.
-    pub fn attach(&self, image: Image) {
-        self.extras.lock().images.push(image);
-    }
-
-    /// Stores a small value with the call's result, if that is no error. The model does not see it.
-    pub fn remember(&self, name: impl Into<String>, value: impl Into<String>) {
-        self.extras.lock().memos.insert(name.into(), value.into());
-    }
-
-    /// What an earlier call of this session last [remembered](Self::remember) under the name.
-    pub fn recall(&self, name: &str) -> Option<&str> {
-        self.memos.get(name).map(String::as_str)
-    }
-
-    /// The text as the model would be shown it, with `[redacted]` for each key.
-    pub fn redacted(&self, text: &str) -> String {
-        self.secrets.redacted(text)
-    }
-
-    /// Lets the tool keep something for this session after the call.
-    pub fn lease(&self, term: Term) -> Lease {
-        self.leases.grant(self.spec.id, term)
-    }
-
-    /// Resolves when the call is to stop.
-    pub async fn cancelled(&self) {
-        self.cancel.cancelled().await;
-    }
-}
-
-impl fmt::Debug for ToolContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolContext").field("call", &self.call).finish_non_exhaustive()
-    }
-}
-
-/// The error for a cancelled call that had done nothing yet, as while it waited for approval. After a
+/// The error for a cancelled call that had done nothing yet. After a
 /// shutdown it then runs as if for the first time, and after a steer the model is told that it did not.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("The call did not start.")]

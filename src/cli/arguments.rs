@@ -1,7 +1,7 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::{Budget, Money, Thinking};
+use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{AGENT, Span};
@@ -20,7 +20,7 @@ pub(super) struct Arguments {
     pub(super) command: Command,
 }
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(super) struct Places {
     /// The config [default: broodline.toml here, else in your config folder]
     #[arg(long, global = true, value_name = "FILE")]
@@ -67,6 +67,8 @@ pub(super) enum Command {
     Send(Words),
     /// Answer a session's question
     Answer(Words),
+    /// Allow or deny a call that waits for approval; with no target, list them
+    Approve(ApproveOptions),
     /// Say what became of a steer, a message or an answer
     Receipt { target: String, number: u64 },
     /// End a session and its descendants
@@ -94,7 +96,9 @@ pub(super) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// Check the config, the store and each provider, and say what to mend
+    /// List the tools that a session gets, and the rule that removes each other
+    Tools(PreviewOptions),
+    /// Check the config, the store, the sandbox and each provider, and say what to mend
     Doctor,
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
     Demo {
@@ -112,6 +116,46 @@ pub(super) struct Words {
     /// Wait until it has been applied, and fail if it never is
     #[arg(long)]
     pub(super) wait: bool,
+}
+
+#[derive(Args)]
+pub(super) struct ApproveOptions {
+    /// The session that waits, or one above it
+    pub(super) target: Option<String>,
+    /// once; always, for exactly this in this store; or deny
+    #[arg(default_value = "once", value_parser = consent)]
+    pub(super) consent: Consent,
+    /// Only if this is still the number of its request
+    #[arg(long, value_name = "N", requires = "target")]
+    pub(super) request: Option<u32>,
+    /// Ask again about what is always allowed and holds this text
+    #[arg(long, value_name = "TEXT", conflicts_with = "target")]
+    pub(super) revoke: Option<String>,
+}
+
+#[derive(Args)]
+pub(super) struct PreviewOptions {
+    /// One of the config's agents
+    #[arg(long, value_name = "NAME", default_value = AGENT)]
+    pub(super) agent: String,
+    /// 0 for a root, 1 for its subagent, and so on
+    #[arg(long, value_name = "N")]
+    pub(super) depth: Option<usize>,
+    /// The agent of its ancestors [default: its own]
+    #[arg(long, value_name = "NAME")]
+    pub(super) parent: Option<String>,
+    /// Its model [default: the agent's]
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    pub(super) model: Option<String>,
+    /// The channel by which its task came
+    #[arg(long, value_name = "NAME")]
+    pub(super) channel: Option<String>,
+    /// For a task that is not the owner's
+    #[arg(long)]
+    pub(super) guest: bool,
+    /// Print a JSON array
+    #[arg(long)]
+    pub(super) json: bool,
 }
 
 /// What `run` and `map` both take.
@@ -225,4 +269,9 @@ fn count(text: &str) -> Result<NonZeroU64, &'static str> {
 fn amount(text: &str) -> Result<Money, &'static str> {
     let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
     amount.map(Money::from).ok_or("expected a number above 0, such as 2.50")
+}
+
+fn consent(text: &str) -> Result<Consent, &'static str> {
+    serde_json::from_value(text.to_lowercase().trim_start_matches("allow-").into())
+        .map_err(|_| "expected once, always or deny")
 }

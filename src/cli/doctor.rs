@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use broodline::providers::{HttpModel, Listed, ListingError};
+use broodline::sandbox::Sandbox;
 use broodline::store::Sqlite;
 use broodline::{Model, Settings, Supervisor, Timestamp};
 use futures_util::future::join_all;
@@ -27,6 +28,7 @@ pub(super) async fn doctor(places: &Places) -> Result<(), Stop> {
     };
     let store = check_store(places, &mut findings).await;
     if let Ok(config) = &config {
+        findings.extend(check_sandboxes(config, places).await);
         let (providers, names) = (Providers::new(config), config.providers_in_use());
         let checks = names.iter().map(|name| check_provider(name, config, &providers, store.as_ref()));
         findings.extend(join_all(checks).await.into_iter().flatten());
@@ -57,12 +59,51 @@ fn check_config(config: &Config) -> Vec<Finding> {
         findings.push(Finding::Note("no `model` is set, so each run needs --model".into()));
     }
     findings.extend(config.workspace_folder().err().map(Finding::Problem));
-    findings.extend(config.misspelt_tools().map(Finding::Problem));
     let misnamed = config
         .named_models()
         .into_iter()
         .filter_map(|(name, _)| Some((name, config.split_model(name).err()?)));
     findings.extend(misnamed.map(|(name, cause)| Finding::Problem(format!("model `{name}`: {cause}"))));
+    findings
+}
+
+async fn check_sandboxes(config: &Config, places: &Places) -> Vec<Finding> {
+    let (sandboxes, workspace) = match config.sandboxes() {
+        Ok(sandboxes) => (sandboxes, config.workspace_folder().unwrap_or_default()),
+        Err(fault) => return vec![Finding::Problem(fault)],
+    };
+    let mut findings = Vec::new();
+    for (sandbox, is_auto) in sandboxes {
+        let probe = match sandbox.probe(&workspace).await {
+            Ok(probe) => probe,
+            Err(cause) => {
+                findings.push(Finding::Problem(format!(
+                    "sandbox {}: {cause}",
+                    sandbox.name().unwrap_or_default()
+                )));
+                continue;
+            }
+        };
+        if is_auto
+            && probe.backend != "bubblewrap"
+            && let Err(cause) = Sandbox::bubblewrap().probe(&workspace).await
+        {
+            findings.push(Finding::Note(format!("bubblewrap does not work here: {cause}")));
+        }
+        if sandbox.name().is_none() {
+            let asking =
+                if config.asks_in(sandbox) { "need approval" } else { "run unasked, with all your rights" };
+            findings.push(Finding::Note(format!("sandbox none: commands {asking}")));
+            continue;
+        }
+        findings.push(Finding::Ok(format!("sandbox {}", probe.backend)));
+        findings.push(Finding::Note(format!("{} does not enforce {}", probe.backend, probe.gaps)));
+        let store = std::path::absolute(places.store()).unwrap_or_default();
+        if !probe.can_mask && store.starts_with(&workspace) {
+            let advice = "commands can read and change the store, which is in the workspace; install bubblewrap, or give --state a folder elsewhere";
+            findings.push(Finding::Note(advice.into()));
+        }
+    }
     findings
 }
 

@@ -19,7 +19,7 @@ use super::live_tree::LiveTree;
 use super::remarks::{Remarks, remark};
 use super::stop::{Interrupts, Stop};
 use super::terminal::apart;
-use super::{questions, terminal};
+use super::{approvals, questions, terminal};
 
 const FRAME: Duration = Duration::from_millis(100);
 const EVENTS_AT_ONCE: usize = 256;
@@ -32,12 +32,18 @@ pub(super) struct Watched {
     root: Handle,
     events: Events,
     is_fresh: bool,
+    may_ask: bool,
 }
 
 impl Watched {
     /// From after the event `seq`, which is 0 for a new tree.
     pub(super) fn new(root: Handle, seq: u64) -> Self {
-        Self { events: root.events(seq), root, is_fresh: seq == 0 }
+        Self { events: root.events(seq), root, is_fresh: seq == 0, may_ask: true }
+    }
+
+    /// Looking out for requests for approval costs a second pass over its events.
+    pub(super) fn asking(self, may_ask: bool) -> Self {
+        Self { may_ask: may_ask || !self.is_fresh, ..self }
     }
 
     pub(super) async fn from_now(root: Handle) -> Result<Self, Error> {
@@ -60,6 +66,8 @@ impl<'a> Follower<'a> {
     /// Shuts the supervisor down at the end, however that comes.
     pub(super) async fn follow(&mut self, supervisor: &Supervisor, trees: Vec<Watched>) -> Result<(), Stop> {
         let roots: Vec<_> = trees.iter().map(|tree| tree.root.clone()).collect();
+        let asking: Vec<_> =
+            roots.iter().filter(|_| trees.iter().any(|tree| tree.may_ask)).cloned().collect();
         let resume = match roots.as_slice() {
             [root] => self.places.command(&format!("resume {}", root.id().short())),
             _ => self.places.command("resume"),
@@ -69,12 +77,15 @@ impl<'a> Follower<'a> {
         let (outcomes, (sender, events)) = (Outcomes::default(), mpsc::channel(1));
         let (trees, streams): (Vec<_>, Vec<_>) = trees
             .into_iter()
-            .map(|Watched { root, events, is_fresh }| {
+            .map(|Watched { root, events, is_fresh, .. }| {
                 ((root, is_fresh), if self.json { events } else { events.stored_only() })
             })
             .unzip();
         let shown = tokio::select! {
             (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
+            waiting = approvals::attend(self.places, supervisor, &asking) => Err(waiting.map_or_else(Stop::from, |waiting| {
+                Stop::Interrupted(format!("{waiting}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked."))
+            })),
             () = self.interrupts.next() => Err(interrupted()),
         };
         terminal::keep_drawing();

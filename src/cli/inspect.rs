@@ -32,6 +32,9 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
             terminal::note(&passage(&format!("`{answer}` answers this"), question));
         }
     }
+    if rows.iter().any(|row| row.progress.approval.is_some()) {
+        terminal::note(&format!("`{}` shows what waits for approval.", places.command("approve")));
+    }
     match supervisor.orphans().await?.len() {
         0 if rows.is_empty() => terminal::note("There are no sessions here."),
         0 => {}
@@ -64,6 +67,7 @@ fn row_json(row: &Row, total: Total) -> Value {
         "checked": outcome.is_some_and(|outcome| outcome.checked),
         "worktree": outcome.and_then(|outcome| outcome.worktree.as_ref()),
         "question": progress.question,
+        "approval": progress.approval,
         "usage": Total::of(row).usage_json(),
         "cost": progress.cost(),
         "total": {"usage": total.usage_json(), "cost": total.cost()},
@@ -140,6 +144,12 @@ fn transcribe(event: &Event) -> Option<String> {
             passage(&format!("subagent {} asks", child.short()), question)
         }
         EventKind::AnswerSent { child, text, .. } => passage(&format!("answer to {}", child.short()), text),
+        EventKind::ApprovalAsked { permission, .. } => {
+            passage(&format!("asks approval to {}", permission.action), &permission.detail)
+        }
+        EventKind::ApprovalAnswered { consent, too_late: false, .. } => {
+            passage(&format!("approval: {consent}"), "")
+        }
         EventKind::CheckEnd { failure: Some(reason), .. } => passage("check failed", reason),
         EventKind::CheckEnd { .. } => passage("check passed", ""),
         EventKind::Checkpointed { value, .. } => passage("checkpoint", value),

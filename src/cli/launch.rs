@@ -11,7 +11,7 @@ use serde_json::Value;
 
 use super::arguments::TaskOptions;
 use super::stop::Stop;
-use super::{questions, terminal};
+use super::terminal;
 use crate::config::{Config, FILE_NAME, Providers, base_url_setting};
 
 pub(super) struct Launch {
@@ -20,6 +20,7 @@ pub(super) struct Launch {
     pub(super) settings: Settings,
     pub(super) schema: Option<Value>,
     pub(super) is_priced: bool,
+    pub(super) may_ask: bool,
     pub(super) window: Option<u64>,
     thinking: Option<Thinking>,
 }
@@ -33,13 +34,6 @@ impl Launch {
         })?;
         let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;
         warn_of_unusable_models(config, &options.agent, &model, &settings);
-        config.misspelt_tools().for_each(|fault| terminal::note(&format!("warning: {fault}")));
-        // Otherwise all the work would be paid for before the check was refused.
-        if options.check.is_some() && config.asks_before_commands() && !questions::can_ask() {
-            return Err(Stop::Failed(format!(
-                "--check is a command, commands need approval, and there is no terminal to ask at; to run them unasked, set `[exec] ask = \"never\"` in {FILE_NAME}"
-            )));
-        }
         let (source, path) = config.source.setting();
         settings.insert(source.into(), as_text(path)?.into());
         if earlier.is_none() {
@@ -53,6 +47,7 @@ impl Launch {
         Ok(Self {
             is_priced: found.as_ref().is_none_or(|model| model.price().is_some()),
             window: found.and_then(|model| model.context_window()),
+            may_ask: config.may_ask(),
             agent: options.agent.clone(),
             model,
             settings,

@@ -55,8 +55,8 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.running(&config, Some((LANE.into(), jobs)))?.start().await?;
-    let batch = Arc::new(Batch::open(supervisor.clone(), launch, &source, options, total).await?);
+    let supervisor = places.running(&config, Some((LANE.into(), jobs))).await?.start().await?;
+    let batch = Arc::new(Batch::open(places, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
     let (shown, store) = (Arc::clone(&batch), supervisor.clone());
@@ -93,17 +93,29 @@ fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<
 async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
     let mut rows = rows(&batch, source);
     let mut reducer = batch.options.reduce.as_deref().map(|prompt| Reducer::new(&batch, prompt));
-    let mut bad_rows = 0;
+    let (mut bad_rows, mut waiting) = (0, Vec::new());
     while let Some(row) = rows.next().await {
-        let row = row.map_err(|error| Stop::Failed(error.to_string()))??;
+        let row = match row.map_err(|error| Stop::Failed(error.to_string()))? {
+            Err(Stop::Asked(_, request)) => {
+                waiting.push(request);
+                continue;
+            }
+            row => row?,
+        };
         if row["error"]["kind"] == BAD_ROW {
             bad_rows += 1;
             terminal::note(&format!("warning: {}", template::text_of(&row["error"]["message"])));
         }
         terminal::print_row(&row)?;
-        if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget()) {
+        if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget() && waiting.is_empty()) {
             reducer.take(&row).await?;
         }
+    }
+    if let Some(first) = waiting.first() {
+        let (count, list) = (waiting.len(), batch.places.command("approve"));
+        return Err(Stop::Interrupted(format!(
+            "{first}\n{count} item(s) wait for approval, and there is no terminal to ask at. `{list}` lists them. Answer, and the same command goes on from here."
+        )));
     }
     batch.check_budget()?;
     let (done, failed) = batch.progress.counts();

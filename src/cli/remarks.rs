@@ -27,6 +27,9 @@ pub(super) fn remark(event: &Event, is_root: bool, routine: bool) -> Option<Stri
         {
             wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref())
         }
+        EventKind::ApprovalAsked { permission, .. } if routine => {
+            format!("waits for approval to {}; `broodline approve` shows it", permission.action)
+        }
         EventKind::Steered { .. } => "steered".into(),
         EventKind::CheckEnd { failure: Some(reason), .. } => {
             format!("answer not accepted: {}", reason.lines().take(4).collect::<Vec<_>>().join(" "))

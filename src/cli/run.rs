@@ -41,7 +41,7 @@ pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop
     let spawn = terms.check.into_iter().fold(spawn, Spawn::check);
     let spawn = images.into_iter().fold(spawn, Spawn::image);
     let root = options.session.into_iter().fold(spawn, Spawn::session).await?;
-    let watched = Watched::new(root, earlier.map_or(0, |row| row.seq));
+    let watched = Watched::new(root, earlier.map_or(0, |row| row.seq)).asking(launch.may_ask);
     follower.follow(&supervisor, vec![watched]).await
 }
 

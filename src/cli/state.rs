@@ -5,10 +5,9 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use broodline::store::{Memory, Sqlite};
-use broodline::tools::GitWorktrees;
+use broodline::tools::{GitWorktrees, Workspace};
 use broodline::{Builder, Error, Handle, Row, Supervisor};
 
-use super::approval::AskAtTerminal;
 use super::arguments::Places;
 use super::stop::Stop;
 use crate::config::{AGENT, Config, Source};
@@ -32,12 +31,10 @@ impl Places {
     /// be read does not stand in the way of an order.
     pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
         let config = Config::load(&self.config_source(Some(session))).unwrap_or_default();
-        let builder = self.onlooking()?.limits(config.limits()).worktrees(self.worktrees());
+        // It runs no session, and has these only so that it takes orders for one with a worktree.
+        let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join("worktrees"));
+        let builder = self.onlooking()?.limits(config.limits()).worktrees(worktrees);
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
-    }
-
-    fn worktrees(&self) -> GitWorktrees {
-        GitWorktrees::new(".", self.folder().join("worktrees"))
     }
 
     fn onlooking(&self) -> Result<Builder, Stop> {
@@ -50,20 +47,23 @@ impl Places {
 
     /// A supervisor that runs what it is given, and no other tree.
     pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
-        Ok(self.running(config, None)?.start().await?)
+        Ok(self.running(config, None).await?.start().await?)
     }
 
-    pub(super) fn running(&self, config: &Config, lane: Option<(String, usize)>) -> Result<Builder, Stop> {
+    pub(super) async fn running(
+        &self,
+        config: &Config,
+        lane: Option<(String, usize)>,
+    ) -> Result<Builder, Stop> {
         let cannot = |error| {
             Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
         };
         self.create_folder().map_err(cannot)?;
-        let builder =
-            Supervisor::builder(Sqlite::open(self.store())?).restore(false).worktrees(self.worktrees());
+        let builder = Supervisor::builder(Sqlite::open(self.store())?).restore(false);
         let mut lanes: Vec<_> = config.lanes().chain(lane).collect();
         super::open_files::fit(&mut lanes);
         let builder = lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width));
-        Ok(config.configure(builder, &self.store(), AskAtTerminal))
+        config.configure(builder, &self.store()).await.map_err(Stop::Usage)
     }
 
     /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.

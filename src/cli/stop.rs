@@ -19,7 +19,7 @@ pub(super) enum Stop {
     Usage(String),
     #[error("{0}")]
     Interrupted(String),
-    /// A root waits for an answer, and there is no terminal to ask at.
+    /// A tree waits for an answer, and there is no terminal to ask at.
     #[error("{1}")]
     Asked(broodline::SessionId, String),
     /// Whoever read our output has gone, as `head` does.

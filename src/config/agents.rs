@@ -4,6 +4,7 @@ use broodline::{Agent, Model, Settings, Thinking, Visibility};
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor, value};
 use serde::{Deserialize, Deserializer};
 
+use super::sandbox::Backend;
 use super::values::{Span, any_case, one_or_many};
 use super::{Config, Providers, ToolsTable};
 
@@ -27,6 +28,8 @@ pub(super) struct AgentTable {
     #[serde(deserialize_with = "some_names")]
     pub(super) spawns: Option<Vec<String>>,
     pub(super) lane: Option<String>,
+    #[serde(deserialize_with = "any_case")]
+    pub(super) sandbox: Option<Backend>,
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
 }
@@ -111,7 +114,7 @@ fn list_or_table<'de, D: Deserializer<'de>>(from: D) -> Result<ToolsTable, D::Er
                     "an empty list is ambiguous; for no tools, write { deny = [\"*\"] }",
                 ));
             }
-            Ok(ToolsTable { allow, ..ToolsTable::default() })
+            Ok(ToolsTable::allowing(allow))
         }
 
         fn visit_map<A: MapAccess<'de>>(self, table: A) -> Result<ToolsTable, A::Error> {

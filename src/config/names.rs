@@ -55,6 +55,7 @@ impl Config {
             ("subagents", self.subagent_model.as_slice()),
             ("fallback", &self.fallbacks),
             ("compaction", self.compaction.model.as_slice()),
+            ("images", self.images.viewer.as_slice()),
         ];
         let roles = roles
             .into_iter()

@@ -6,21 +6,6 @@ use super::{AGENT, Config};
 /// The lanes that something uses without an agent naming them.
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
 const LANES_WITH_A_WIDTH: [&str; 2] = ["main", "subagent"];
-const TOOLS: [&str; 13] = [
-    "read",
-    "write",
-    "edit",
-    "exec",
-    "sessions_spawn",
-    "sessions_yield",
-    "subagents",
-    "ask",
-    "agents_list",
-    "session_status",
-    "sessions_list",
-    "sessions_history",
-    "sessions_send",
-];
 
 impl Config {
     /// An error has the nested keys at which the fault is.
@@ -68,17 +53,6 @@ impl Config {
                 return Err((vec!["agents", name, "spawns"], fault));
             }
         }
-        Ok(())
-    }
-
-    /// Only near misses, since a list may well name a tool that only OpenClaw has.
-    pub(crate) fn misspelt_tools(&self) -> impl Iterator<Item = String> {
-        let tables = self.agents.values().map(|table| &table.tools).chain([&self.tools]);
-        let names = tables.flat_map(|tools| tools.allow.iter().chain(&tools.deny));
-        names.filter(|name| !name.contains(['*', '?'])).filter_map(|name| {
-            let meant =
-                TOOLS.iter().find(|tool| strsim::damerau_levenshtein(&name.to_lowercase(), tool) == 1)?;
-            Some(format!("the config names the tool `{name}`, and there is none; did you mean `{meant}`?"))
-        })
+        self.check_policy()
     }
 }

@@ -100,3 +100,24 @@ pub(super) fn expand(text: &str) -> Result<String, String> {
     }
     Ok((expanded + rest).trim().into())
 }
+
+/// An amount of memory: `"512MB"`, `"2 GiB"`, or 0 for no limit.
+#[derive(Clone, Copy)]
+pub(super) struct Size(pub(super) u64);
+
+impl<'de> Deserialize<'de> for Size {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let size = match Value::deserialize(from)? {
+            Value::Integer(0) => Some(0),
+            Value::String(text) => text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()),
+            _ => None,
+        };
+        // A bare number could be bytes or megabytes.
+        let size = size.filter(|bytes| *bytes == 0 || *bytes >= 1_000_000);
+        size.map(Self).ok_or_else(|| {
+            D::Error::custom(
+                "expected a size with its unit, such as \"512MiB\" or \"2GB\", or 0 for no limit",
+            )
+        })
+    }
+}

@@ -149,6 +149,10 @@ impl Store for Sqlite {
         self.find(|reader| reader.note(name)).await
     }
 
+    async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+        self.find(|reader| reader.notes(prefix)).await
+    }
+
     async fn release(&self) -> Result<(), StoreError> {
         self.on(&self.writer, Writer::release).await
     }

@@ -1,13 +1,10 @@
-use std::io::Read as _;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::workspace::{CHANGE_GRACE, Workspace};
+use super::workspace::{CHANGE_GRACE, Workspace, read_text};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
-
-const MAX_FILE_BYTES: u64 = 32 << 20;
 
 /// `edit {path, edits: [{oldText, newText}]}`: replaces passages of a file, all of them or none.
 #[derive(Debug)]
@@ -45,19 +42,17 @@ impl Tool for Edit {
         CHANGE_GRACE
     }
 
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, edits } = arguments.parse()?;
         let done = format!("Replaced {} passage(s) in {path}.", edits.len());
         let edited = self.0.change(cx, path, move |place| {
-            let mut file = place.open()?;
-            if file.metadata()?.len() > MAX_FILE_BYTES {
-                return Err(
-                    format!("the file is over the limit of {MAX_FILE_BYTES} bytes for an edit").into()
-                );
-            }
-            let mut text = String::new();
-            file.read_to_string(&mut text)?;
-            Ok(apply(&text, &edits).map_err(|fault| format!("{fault}; nothing was changed"))?)
+            let edited =
+                apply(&read_text(place)?, &edits).map_err(|fault| format!("{fault}; nothing was changed"))?;
+            Ok(edited.into_bytes())
         });
         edited.await.map(|()| done)
     }

@@ -1,75 +1,64 @@
+mod allowlist;
+mod background;
+mod process;
+mod refusals;
+
 use std::collections::BTreeMap;
-use std::fmt;
-use std::path::PathBuf;
-use std::process::{ExitStatus, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use tokio::io::AsyncReadExt;
-use tokio::net::unix::pipe;
-use tokio::process::Command;
-use tokio::time::timeout;
+use serde::de::IgnoredAny;
 
-use super::output::Output;
-use super::process_group::ProcessGroup;
+use self::allowlist::Allowlist;
+use self::background::Backgrounds;
+pub use self::process::Process;
+pub(super) use self::refusals::Hints;
 use super::workspace::Workspace;
+use crate::sandbox::{self, Job, Output, environment, quoted};
 use crate::{Arguments, BoxError, NotStarted, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-/// From SIGTERM to SIGKILL: enough to remove a lock file, and no more.
-const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(200);
-/// A process that escaped may hold the pipe open for ever.
-const TIME_TO_DRAIN: Duration = Duration::from_millis(500);
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// For a command to be killed, in a container or on another host too.
+pub(super) const COMMAND_GRACE: Duration = Duration::from_secs(5);
 
-/// What a command inherits, with the `LC_*` family. A list of what to keep cannot miss a key, as a
-/// list of what to remove would.
-const INHERITED: [&str; 22] = [
-    "PATH",
-    "HOME",
-    "USER",
-    "LOGNAME",
-    "SHELL",
-    "LANG",
-    "LANGUAGE",
-    "TERM",
-    "TZ",
-    "TMPDIR",
-    "XDG_CACHE_HOME",
-    "XDG_CONFIG_HOME",
-    "XDG_DATA_HOME",
-    "CARGO_HOME",
-    "RUSTUP_HOME",
-    "GOPATH",
-    "JAVA_HOME",
-    "NVM_DIR",
-    "PYENV_ROOT",
-    "VIRTUAL_ENV",
-    "SSL_CERT_DIR",
-    "SSL_CERT_FILE",
-];
-
-/// Decides whether a command may run.
-#[async_trait]
-pub trait Approver: Send + Sync + 'static {
-    /// `command` is all that would run, as one shell line. An error refuses it, and is shown to the model.
-    async fn approve(&self, command: &str, cx: &ToolContext) -> Result<(), BoxError>;
+/// Which commands wait for the user's [approval](crate::Supervisor::approve).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Ask {
+    /// None.
+    #[default]
+    #[serde(alias = "off")]
+    Never,
+    /// Those that have no sandbox and are not on the [allowlist](Exec::allow).
+    Unsandboxed,
+    /// Those that are not on the allowlist.
+    #[serde(alias = "on_miss")]
+    OnMiss,
+    /// All.
+    Always,
 }
 
-/// `exec {command, workdir, env, timeout}`: runs a command with `/bin/sh`, with all the rights of
-/// this process.
+/// `exec {command, workdir, env, timeout, background, yieldMs}`: runs a command with `/bin/sh`, in its workspace's
+/// sandbox.
 ///
-/// The command has a process group of its own, which is killed when it returns, times out or is
-/// cancelled, and when this process dies. On Linux that includes processes which left the group.
+/// All that a command starts is killed when it returns, times out or is cancelled, and when this process dies. One in
+/// the background also ends when its session is steered or its task is over.
+#[derive(Clone, Debug)]
 pub struct Exec {
     workspace: Workspace,
     timeout: Duration,
     passed: Vec<String>,
-    approver: Option<Box<dyn Approver>>,
+    ask: Ask,
+    allowlist: Allowlist,
+    backgrounds: Arc<Backgrounds>,
 }
 
+/// What the schema skips is taken all the same. Every request would pay for listing it.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 struct Parameters {
     command: String,
     /// Default: the workspace
@@ -78,26 +67,50 @@ struct Parameters {
     env: Option<BTreeMap<String, String>>,
     /// In seconds
     timeout: Option<f64>,
-}
-
-enum Ending {
-    Exited(ExitStatus),
-    TimedOut,
-    Cancelled,
+    /// Return at once; see process
+    background: Option<bool>,
+    #[schemars(skip)]
+    yield_ms: Option<u64>,
+    #[schemars(skip)]
+    elevated: Option<bool>,
+    /// This and the next four are OpenClaw's. The config decides such things, and there is no terminal.
+    #[schemars(skip)]
+    #[serde(rename = "pty")]
+    _pty: Option<IgnoredAny>,
+    #[schemars(skip)]
+    #[serde(rename = "host")]
+    _host: Option<IgnoredAny>,
+    #[schemars(skip)]
+    #[serde(rename = "security")]
+    _security: Option<IgnoredAny>,
+    #[schemars(skip)]
+    #[serde(rename = "ask")]
+    _ask: Option<IgnoredAny>,
+    #[schemars(skip)]
+    #[serde(rename = "node")]
+    _node: Option<IgnoredAny>,
 }
 
 impl Exec {
     /// Runs commands in this workspace, without asking anyone.
     pub fn new(workspace: Workspace) -> Self {
-        Self { workspace, timeout: DEFAULT_TIMEOUT, passed: Vec::new(), approver: None }
+        let (passed, ask, allowlist, backgrounds) = Default::default();
+        Self { workspace, timeout: DEFAULT_TIMEOUT, passed, ask, allowlist, backgrounds }
     }
 
-    /// Asks before each command.
-    pub fn ask(self, approver: impl Approver) -> Self {
-        Self { approver: Some(Box::new(approver)), ..self }
+    /// Sets which commands need approval.
+    pub fn ask(self, ask: Ask) -> Self {
+        Self { ask, ..self }
     }
 
-    /// The longest that a command may run; a call may ask for less. Default: 30 minutes.
+    /// Adds the first words of commands that need no approval, such as `git status`. In a word, `*` matches anything.
+    /// A chained or substituted command needs none only if every part begins so.
+    pub fn allow(mut self, beginnings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        beginnings.into_iter().for_each(|beginning| self.allowlist.add(beginning.as_ref()));
+        self
+    }
+
+    /// The longest that a call may ask for, and what it gets in the background or with no sandbox. Default: 30 minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -108,69 +121,45 @@ impl Exec {
         self
     }
 
-    fn inherits(&self, name: &str) -> bool {
-        INHERITED.contains(&name)
-            || name.starts_with("LC_")
-            || self.passed.iter().any(|passed| passed == name)
+    /// The tool that reaches the commands which this one has put in the background.
+    pub fn process(&self) -> Process {
+        Process(self.clone())
     }
 
-    async fn run(
-        &self,
-        parameters: Parameters,
-        folder: PathBuf,
-        limit: Duration,
-        cx: &ToolContext,
-    ) -> std::io::Result<(Ending, String)> {
-        let (printed, printer) = std::io::pipe()?;
-        let mut printed = pipe::Receiver::from_owned_fd(printed.into())?;
-        let inherited =
-            std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(|name| self.inherits(name)));
-        let mut command = Command::new("/bin/sh");
-        command.args(["-c", "--", &parameters.command]).current_dir(folder);
-        command.env_clear().envs(inherited).envs(parameters.env.unwrap_or_default());
-        command.stdin(Stdio::null()).stdout(printer.try_clone()?).stderr(printer);
-        let mut group = ProcessGroup::new().await?;
-        let mut child = group.spawn(command)?;
+    /// Whether any command could need approval.
+    pub fn may_ask(&self) -> bool {
+        self.ask != Ask::Never && (self.ask != Ask::Unsandboxed || self.workspace.sandbox.name().is_none())
+    }
 
-        let supervise = async {
-            let ending = tokio::select! {
-                status = child.wait() => Ending::Exited(status?),
-                () = tokio::time::sleep(limit) => Ending::TimedOut,
-                () = cx.cancelled() => Ending::Cancelled,
-            };
-            if !matches!(ending, Ending::Exited(_)) {
-                group.ask_to_end();
-                let _ = timeout(TIME_TO_CLEAN_UP, child.wait()).await;
-            }
-            group.kill().await;
-            let _ = child.kill().await;
-            std::io::Result::Ok(ending)
+    async fn approve(&self, parameters: &Parameters, cx: &ToolContext) -> Result<(), BoxError> {
+        // A variable such as `PATH` or `PAGER` makes any command another.
+        let is_listed =
+            parameters.env.iter().all(BTreeMap::is_empty) && self.allowlist.allows(&parameters.command);
+        if !self.may_ask() || (is_listed && self.ask != Ask::Always) {
+            return Ok(());
+        }
+        let action = if self.workspace.sandbox.name().is_some() {
+            "run, in the sandbox"
+        } else {
+            "run, without a sandbox"
         };
-        let mut output = Output::default();
-        let ending = {
-            let mut collect = std::pin::pin!(async {
-                let mut buffer = vec![0; 16_384];
-                while let Ok(count @ 1..) = printed.read(&mut buffer).await {
-                    output.push(&buffer[..count]).inspect(|lines| cx.update(lines));
-                }
-            });
-            let mut supervise = std::pin::pin!(supervise);
-            tokio::select! {
-                ending = &mut supervise => {
-                    let _ = timeout(TIME_TO_DRAIN, &mut collect).await;
-                    ending?
-                }
-                () = &mut collect => supervise.await?,
-            }
-        };
-        Ok((ending, output.into_text()))
+        cx.ask_approval(action, &parameters.as_one_line()).await
+    }
+
+    fn limit(&self, parameters: &Parameters, job: &Job, cx: &ToolContext) -> Result<Duration, BoxError> {
+        let asked = Duration::try_from_secs_f64(parameters.timeout.unwrap_or(0.0));
+        Ok(match asked.map_err(|_| "timeout must be a number of seconds.")? {
+            _ if cx.is_check() => job.quota.timeout,
+            asked if !asked.is_zero() => asked.min(self.timeout),
+            _ if self.workspace.sandbox.name().is_none() || parameters.patience().is_some() => self.timeout,
+            _ => job.quota.timeout.min(self.timeout),
+        })
     }
 }
 
 impl Parameters {
-    /// The folder and the variables change what a command does, so the approver sees them too.
+    /// The folder and the variables change what a command does, so the user sees them too.
     fn as_one_line(&self) -> String {
-        let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
         let folder = self.workdir.iter().map(|folder| format!("cd {}; ", quoted(folder)));
         let variables = self
             .env
@@ -179,59 +168,81 @@ impl Parameters {
             .map(|(name, value)| format!("export {}; ", quoted(&format!("{name}={value}"))));
         folder.chain(variables).chain([self.command.clone()]).collect()
     }
+
+    /// How long the call waits before it leaves the command in the background, if it ever does.
+    fn patience(&self) -> Option<Duration> {
+        let at_once = self.background.filter(|background| *background).map(|_| 0);
+        at_once.or(self.yield_ms.filter(|ms| *ms > 0)).map(Duration::from_millis)
+    }
+}
+
+/// Starts it, unless the call is cancelled first.
+pub(super) async fn start(
+    workspace: &Workspace,
+    job: Job,
+    cx: &ToolContext,
+) -> Result<sandbox::Process, BoxError> {
+    tokio::select! {
+        biased;
+        () = cx.cancelled() => Err(NotStarted.into()),
+        // No other answer would mend a broken sandbox, so a check is not tried again.
+        started = workspace.sandbox.start(job) => Ok(started.map_err(|cause| Refused(cause.to_string()))?),
+    }
 }
 
 #[async_trait]
 impl Tool for Exec {
     fn definition(&self) -> ToolDefinition {
-        ToolDefinition::of::<Parameters>("exec", "Run a shell command. Nothing it starts outlives the call.")
+        let description = match self.workspace.sandbox.name() {
+            None => "Run a shell command. Nothing it starts outlives it.".into(),
+            Some(_) => format!(
+                "Run a shell command in a sandbox, for {} s by default. Nothing it starts outlives it.",
+                self.workspace.sandbox.quota.timeout.min(self.timeout).as_secs()
+            ),
+        };
+        ToolDefinition::of::<Parameters>("exec", description)
     }
 
     fn grace(&self) -> Duration {
-        Duration::from_secs(5)
+        COMMAND_GRACE
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let parameters: Parameters = arguments.parse()?;
-        let asked = Duration::try_from_secs_f64(parameters.timeout.unwrap_or(0.0));
-        let asked = asked.map_err(|_| "timeout must be a number of seconds.")?;
-        let limit = if asked.is_zero() { self.timeout } else { asked.min(self.timeout) };
-        let folder = self.workspace.visit(cx, parameters.workdir.clone().unwrap_or(".".into()), |place| {
-            if place.is_folder() { Ok(place.absolute) } else { Err("this is not a folder".into()) }
-        });
-        let folder = folder.await?;
-        let line = parameters.as_one_line();
-        let approval = async {
-            match &self.approver {
-                Some(approver) => approver.approve(&line, cx).await,
-                None => Ok(()),
-            }
-        };
-        tokio::select! {
-            biased;
-            () = cx.cancelled() => return Err(NotStarted.into()),
-            approval = approval => approval.map_err(|why| Refused(why.to_string()))?,
+        if parameters.elevated == Some(true) && self.workspace.sandbox.name().is_some() {
+            return Err(
+                "No call can leave the sandbox. Only the user can lift it, by `[sandbox] backend`.".into()
+            );
         }
-        let ran = self.run(parameters, folder, limit, cx).await;
-        let (ending, output) = ran.map_err(|error| format!("The command could not be run: {error}"))?;
-        let verdict = match ending {
-            Ending::Exited(status) if status.success() && output.is_empty() => {
-                return Ok("[No output.]".into());
-            }
-            Ending::Exited(status) if status.success() => return Ok(output),
-            Ending::Exited(status) => format!("Failed with {status}"),
-            Ending::TimedOut => format!("Killed: it timed out after {limit:?}"),
-            Ending::Cancelled => "Killed: the call was cancelled".into(),
+        let words = ["/bin/sh", "-c", "--", &parameters.command].map(String::from).into();
+        let mut job = self.workspace.job(cx, parameters.workdir.clone(), words).await?;
+        job.merges_output = true;
+        job.variables = environment::named(|name| self.passed.iter().any(|passed| passed == name));
+        job.variables.extend(parameters.env.clone().unwrap_or_default());
+        let limit = self.limit(&parameters, &job, cx)?;
+        let more_time = match limit < self.timeout {
+            _ if cx.is_check() => "The user can raise `[check] timeout`",
+            true => "A call can ask for more by `timeout`",
+            false => "The user can raise `[exec] timeout`",
         };
-        Err(format!("{}\n[{verdict}.]", output.trim_end()).trim_start_matches('\n').into())
-    }
-}
-
-impl fmt::Debug for Exec {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Exec")
-            .field("workspace", &self.workspace)
-            .field("timeout", &self.timeout)
-            .finish_non_exhaustive()
+        let hints = Hints::new(&self.workspace, &job, more_time, cx);
+        self.approve(&parameters, cx).await?;
+        if let Some(patience) = parameters.patience() {
+            self.backgrounds.make_room(cx)?;
+            let process = start(&self.workspace, job, cx).await?;
+            return self
+                .backgrounds
+                .adopt(process, parameters.command, limit, hints, cx)
+                .first_report(patience, cx)
+                .await;
+        }
+        let mut output = Output::default();
+        let show = |_, bytes: &[u8]| drop(output.push(bytes).inspect(|lines| cx.update(lines)));
+        let ending = start(&self.workspace, job, cx).await?.finish(limit, cx.cancelled(), show).await?;
+        hints.verdict(output.into_text(), ending)
     }
 }

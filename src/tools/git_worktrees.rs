@@ -7,11 +7,14 @@ use tokio::process::Command;
 use tokio::sync::Mutex;
 
 use super::Workspace;
+use crate::sandbox::{Output, Repository, Stream, environment};
 use crate::{BoxError, Settings, Spec, Worktree, Worktrees, async_trait};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
 /// An agent has written to the folder, so git runs no program that the folder or the repository names as a hook.
-const OPTIONS: [&str; 5] = [
+const OPTIONS: [&str; 7] = [
+    "protocol.allow=never",
+    "maintenance.auto=false",
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
     "commit.gpgSign=false",
@@ -31,16 +34,16 @@ const BASE: &str = "worktree.base";
 /// no commit and no ignored file is removed with its branch.
 #[derive(Debug)]
 pub struct GitWorktrees {
-    workspace: PathBuf,
+    workspace: Workspace,
     home: PathBuf,
     /// Git fails where two commands want one of its locks.
     turn: Mutex<()>,
 }
 
 impl GitWorktrees {
-    /// `workspace` is for sessions that have no setting for it. The worktrees are made in the folder `home`.
-    pub fn new(workspace: impl Into<PathBuf>, home: impl Into<PathBuf>) -> Self {
-        Self { workspace: workspace.into(), home: home.into(), turn: Mutex::default() }
+    /// The worktrees are made in the folder `home`. Keep agents from writing there, by [`Workspace::read_only`].
+    pub fn new(workspace: Workspace, home: impl Into<PathBuf>) -> Self {
+        Self { workspace, home: home.into(), turn: Mutex::default() }
     }
 
     fn folder(&self, session: &Spec) -> std::io::Result<PathBuf> {
@@ -48,8 +51,30 @@ impl GitWorktrees {
     }
 
     fn origin(&self, session: &Spec) -> PathBuf {
-        let setting = own_setting(session, ORIGIN).or(session.settings.get(Workspace::SETTING));
-        setting.map_or_else(|| self.workspace.clone(), PathBuf::from)
+        own_setting(session, ORIGIN).map_or_else(|| self.workspace.root(session), PathBuf::from)
+    }
+
+    /// For what reads or writes the files of a checkout. That runs the filters which a repository names, and an agent may
+    /// have made the repository, so it runs in the sandbox.
+    async fn git_inside(
+        &self,
+        session: &Spec,
+        folder: &Path,
+        arguments: &[&str],
+    ) -> Result<String, BoxError> {
+        let options = OPTIONS.iter().flat_map(|option| ["-c", option]);
+        let words =
+            ["git"].into_iter().chain(options).chain(arguments.iter().copied()).map(String::from).collect();
+        let mut job = self.workspace.job_in(session, folder.canonicalize()?, words);
+        (job.bounds.root, job.quota) = (job.folder.clone(), self.workspace.sandbox.check_quota);
+        let (mut said, mut complaint) = (Output::default(), Output::default());
+        let take = |stream, bytes: &[u8]| {
+            drop(if stream == Stream::Out { &mut said } else { &mut complaint }.push(bytes))
+        };
+        match self.workspace.sandbox.start(job).await?.finish(TIMEOUT, std::future::pending(), take).await? {
+            ending if ending.is_success() => Ok(said.into_text()),
+            ending => Err(format!("{} [{ending}]", complaint.into_text().trim()).into()),
+        }
     }
 
     /// Each step may have been done already. The folder goes at one stroke, since half of one would pass for changes.
@@ -72,9 +97,13 @@ impl GitWorktrees {
         if Path::new(&git(folder, ["rev-parse", "--show-toplevel"]).await?) != folder.canonicalize()? {
             return Err("it is no longer a worktree".into());
         }
-        if !git(folder, ["status", "--porcelain", "--untracked-files=all"]).await?.is_empty() {
-            git(folder, ["add", "--all"]).await?;
-            git(folder, ["commit", "--quiet", "--message", &session.title()]).await?;
+        if !self
+            .git_inside(session, folder, &["status", "--porcelain", "--untracked-files=all"])
+            .await?
+            .is_empty()
+        {
+            self.git_inside(session, folder, &["add", "--all"]).await?;
+            self.git_inside(session, folder, &["commit", "--quiet", "--message", &session.title()]).await?;
         }
         let (mut branch, head) = (branch(session), git(folder, ["rev-parse", "HEAD"]).await?);
         let tip = git(folder, ["rev-parse", &branch]).await.ok();
@@ -85,7 +114,9 @@ impl GitWorktrees {
             }
             git(folder, ["branch", "--force", &branch, &head]).await?;
         }
-        let rest = git(folder, ["status", "--porcelain", "--ignored", "--untracked-files=normal"]).await?;
+        let rest = self
+            .git_inside(session, folder, &["status", "--porcelain", "--ignored", "--untracked-files=normal"])
+            .await?;
         Ok((head != base || tip.is_some_and(|tip| tip != base) || !rest.is_empty()).then_some(branch))
     }
 }
@@ -96,7 +127,16 @@ impl Worktrees for GitWorktrees {
         let _turn = self.turn.lock().await;
         let (origin, folder, branch) =
             (std::path::absolute(self.origin(session))?, self.folder(session)?, branch(session));
-        let head = git(&origin, ["rev-parse", "--verify", "HEAD"]).await.map_err(|cause| {
+        if !self.workspace.sandbox.is_local() {
+            return Err("a workspace on another host can have no worktrees".into());
+        }
+        let head = match self.workspace.sandbox.name().is_some()
+            && Repository::of(&origin.canonicalize()?).is_none()
+        {
+            true => Err("it has no `.git` of its own".into()),
+            false => git(&origin, ["rev-parse", "--verify", "HEAD"]).await,
+        };
+        let head = head.map_err(|cause| {
             format!(
                 "a worktree needs a git repository with a commit, and {} is in none ({cause})",
                 origin.display()
@@ -116,12 +156,19 @@ impl Worktrees for GitWorktrees {
             }
             git(
                 &origin,
-                ["worktree", "add", "--force", "--quiet"]
+                ["worktree", "add", "--force", "--quiet", "--no-checkout"]
                     .map(OsStr::new)
                     .into_iter()
                     .chain([folder.as_os_str(), branch.as_ref()]),
             )
             .await?;
+        }
+        // With no index it was never filled, and an empty folder would pass for every file deleted.
+        if !Path::new(&git(&folder, ["rev-parse", "--path-format=absolute", "--git-path", "index"]).await?)
+            .exists()
+        {
+            self.git_inside(session, &folder, &["reset", "--hard", "--quiet", "--no-recurse-submodules"])
+                .await?;
         }
         let workspace = folder.join(git(&origin, ["rev-parse", "--show-prefix"]).await?);
         std::fs::create_dir_all(&workspace)?;
@@ -180,13 +227,13 @@ async fn git(
     folder: &Path,
     arguments: impl IntoIterator<Item = impl AsRef<OsStr>>,
 ) -> Result<String, BoxError> {
-    let mut command = Command::new("git");
+    let mut command = Command::new(environment::trusted_program("git", folder)?);
     command.current_dir(folder).args(OPTIONS.iter().flat_map(|option| ["-c", option])).args(arguments);
     // Neither keys nor a `GIT_DIR` that points elsewhere.
     let kept = ["PATH", "HOME", "XDG_CONFIG_HOME"]
         .into_iter()
         .filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(kept).stdin(Stdio::null()).kill_on_drop(true);
+    command.env_clear().envs(kept).env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null()).kill_on_drop(true);
     let output = tokio::time::timeout(TIMEOUT, command.output()).await.map_err(|_| "git timed out")?;
     let output = output.map_err(|error| format!("git cannot be run: {error}"))?;
     match output.status.success() {

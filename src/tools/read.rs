@@ -3,8 +3,9 @@ use std::io::{BufRead, BufReader, Read as _};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::workspace::{Place, Workspace};
+use super::workspace::{Workspace, note_as_seen};
 use crate::limits::MAX_IMAGE_BYTES;
+use crate::sandbox::Place;
 use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_LINES: usize = 2_000;
@@ -40,6 +41,10 @@ impl Tool for Read {
         true
     }
 
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, offset, limit } = arguments.parse()?;
         let first = offset.unwrap_or(1).max(1);
@@ -48,11 +53,11 @@ impl Tool for Read {
         let read = self.0.visit(cx, path, move |place| {
             let file = match place.open() {
                 Err(_) if place.is_folder() => {
-                    return Ok((page(listing(&place)?.as_bytes(), first, limit)?, None));
+                    return Ok((page(listing(place)?.as_bytes(), first, limit)?, None));
                 }
                 file => file?,
             };
-            place.note_as_seen(&file, &caller)?;
+            note_as_seen(place, &file, &caller)?;
             let mut file = BufReader::new(file);
             let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
                 return Ok((page(file, first, limit)?, None));
@@ -67,15 +72,10 @@ impl Tool for Read {
     }
 }
 
-fn listing(place: &Place) -> std::io::Result<String> {
-    let mut names = Vec::new();
-    for entry in place.list()? {
-        let entry = entry?;
-        let mark = if entry.file_type()?.is_dir() { "/" } else { "" };
-        names.push(format!("{}{mark}\n", entry.file_name().to_string_lossy()));
-    }
+fn listing(place: &dyn Place) -> std::io::Result<String> {
+    let mut names = place.list()?;
     names.sort();
-    Ok(names.concat())
+    Ok(names.into_iter().map(|name| name + "\n").collect())
 }
 
 /// Reads no further than the page, so a file of any size costs the same memory.

@@ -1,76 +1,100 @@
-use std::io::{self, Read as _, Seek, Write as _};
-use std::path::{Component, Path, PathBuf};
-use std::sync::Arc;
-use std::time::Duration;
+mod changes;
 
-use cap_std::fs::{Dir, File};
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
 use tokio::sync::Semaphore;
 
-use crate::{BoxError, NotStarted, ToolContext};
-
-/// A change on a blocking thread cannot be aborted, so whoever cancels it waits for it.
-pub(super) const CHANGE_GRACE: Duration = Duration::from_secs(30);
+pub(super) use self::changes::{CHANGE_GRACE, Change, note_as_seen, read_text};
+use crate::sandbox::{Bounds, Job, Network, Place, Sandbox};
+use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
 
 /// So that a wide lane, or a slow disk, leaves threads for the store.
 const MAX_THREADS: usize = 32;
 
-/// A larger file is told from its earlier self by its length and its time, and not by its content.
-const MAX_HASHED_BYTES: u64 = 32 << 20;
-const HAS_CHANGED: &str = "this file has changed since you read it, so nothing was written; read it again, and make your change to what it holds now";
-
-const REDACTED: &str = "[redacted]";
-const HOLDS_KEY: &str = "this file holds a key, which you were shown as [redacted], and that word would replace it, so nothing was written; use edit on the other parts";
-
-/// The folder that tools work in. File tools reach nothing outside it, through symbolic links either.
+/// The folder that tools work in, and their sandbox. File tools reach nothing outside it that the sandbox
+/// has not opened, through symbolic links either.
 #[derive(Clone, Debug)]
 pub struct Workspace {
-    root: PathBuf,
-    hidden: Arc<Vec<PathBuf>>,
-    read_only: Vec<PathBuf>,
-    read_only_names: Vec<String>,
+    bounds: Arc<Bounds>,
+    pub(super) sandbox: Arc<Sandbox>,
     threads: Arc<Semaphore>,
-}
-
-/// A path that has been checked, with the folder that confines it.
-pub(super) struct Place {
-    /// Opening through this cannot leave the workspace, even if a link changes after the check.
-    folder: Dir,
-    relative: PathBuf,
-    pub(super) absolute: PathBuf,
 }
 
 impl Workspace {
     /// The name of the [setting](crate::Spawn::setting) that gives a tree a folder of its own.
     pub const SETTING: &str = "workspace";
+    /// The name of the setting that opens more folders for reading: real, absolute paths, one a line.
+    pub const READABLE: &str = "workspace.readable";
 
-    /// The folder of every session that has no [`SETTING`](Self::SETTING).
+    /// The folder of every session that has no [`SETTING`](Self::SETTING), with no sandbox.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        let threads = Arc::new(Semaphore::new(MAX_THREADS));
-        Self {
-            root: root.into(),
-            threads,
-            hidden: Arc::default(),
-            read_only: Vec::new(),
-            read_only_names: Vec::new(),
+        let bounds = Arc::new(Bounds { root: root.into(), ..Bounds::default() });
+        Self { bounds, sandbox: Arc::new(Sandbox::none()), threads: Arc::new(Semaphore::new(MAX_THREADS)) }
+    }
+
+    /// Has its tools work in this sandbox.
+    pub fn sandbox(self, sandbox: Sandbox) -> Self {
+        Self { sandbox: Arc::new(sandbox), ..self }
+    }
+
+    /// Keeps file tools and sandboxed commands from reading or changing this file or folder.
+    pub fn hide(mut self, path: impl AsRef<Path>) -> Self {
+        Arc::make_mut(&mut self.bounds).hidden.push(Bounds::resolved(path.as_ref()));
+        self
+    }
+
+    /// Keeps them from creating or changing this file or folder.
+    pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
+        Arc::make_mut(&mut self.bounds).read_only.push(Bounds::resolved(path.as_ref()));
+        self
+    }
+
+    /// Keeps file tools from creating or changing a file or folder of this name, wherever it is, and sandboxed commands
+    /// from the one at the top of the workspace. Commands may always write to `.git`, but for its config and hooks.
+    pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
+        Arc::make_mut(&mut self.bounds).read_only_names.push(name.into());
+        self
+    }
+
+    pub(super) fn sandbox_name(&self) -> Option<String> {
+        self.sandbox.name().map(Into::into)
+    }
+
+    pub(super) fn root(&self, session: &Spec) -> PathBuf {
+        session.settings.get(Self::SETTING).map_or_else(|| self.bounds.root.clone(), PathBuf::from)
+    }
+
+    fn bounds(&self, session: &Spec) -> Bounds {
+        let opened = session.settings.get(Self::READABLE).into_iter().flat_map(|folders| folders.lines());
+        Bounds {
+            root: self.root(session),
+            readable: self.sandbox.readable.iter().cloned().chain(opened.map(Into::into)).collect(),
+            writable: self.sandbox.writable.clone(),
+            ..Bounds::clone(&self.bounds)
         }
     }
 
-    /// Keeps file tools from reading or changing this file or folder.
-    pub fn hide(mut self, path: impl AsRef<Path>) -> Self {
-        Arc::make_mut(&mut self.hidden).push(resolved_or_as_given(path.as_ref()));
-        self
-    }
-
-    /// Keeps file tools from creating or changing this file or folder.
-    pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
-        self.read_only.push(resolved_or_as_given(path.as_ref()));
-        self
-    }
-
-    /// Keeps file tools from creating or changing a file or folder of this name, wherever it is.
-    pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
-        self.read_only_names.push(name.into());
-        self
+    /// Runs `job` off the async threads, with a way to find places.
+    async fn apart<T: Send + 'static>(
+        &self,
+        cx: &ToolContext,
+        job: impl FnOnce(&dyn Fn(&str) -> Result<Box<dyn Place>, BoxError>) -> Result<T, BoxError>
+        + Send
+        + 'static,
+    ) -> Result<T, BoxError> {
+        let (bounds, sandbox) = (self.bounds(cx.session()), Arc::clone(&self.sandbox));
+        let thread = tokio::select! {
+            biased;
+            thread = Arc::clone(&self.threads).acquire_owned() => thread?,
+            () = cx.cancelled() => return Err(NotStarted.into()),
+        };
+        tokio::task::spawn_blocking(move || {
+            let _held = thread;
+            job(&|path| sandbox.locate(&bounds, path))
+        })
+        .await?
     }
 
     /// Runs `job` off the async threads. Its errors are given the path, as the model wrote it.
@@ -78,172 +102,57 @@ impl Workspace {
         &self,
         cx: &ToolContext,
         path: String,
-        job: impl FnOnce(Place) -> Result<T, BoxError> + Send + 'static,
+        job: impl FnOnce(&dyn Place) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        let root = cx.session().settings.get(Self::SETTING).map_or_else(|| self.root.clone(), PathBuf::from);
-        let hidden = Arc::clone(&self.hidden);
-        let thread = tokio::select! {
-            biased;
-            thread = Arc::clone(&self.threads).acquire_owned() => thread?,
-            () = cx.cancelled() => return Err(NotStarted.into()),
-        };
-        let visit = move || {
-            let _held = thread;
-            locate(&root, &hidden, &path).and_then(job).map_err(|error| format!("{path}: {error}").into())
-        };
-        tokio::task::spawn_blocking(visit).await?
+        self.apart(cx, move |locate| locate(&path).and_then(|place| job(place.as_ref())).map_err(at(&path)))
+            .await
     }
 
-    /// Replaces a file with what `content` makes of the place, unless it is no longer as the session last saw it.
-    pub(super) async fn change(
-        &self,
-        cx: &ToolContext,
-        path: String,
-        content: impl FnOnce(&Place) -> Result<String, BoxError> + Send + 'static,
-    ) -> Result<(), BoxError> {
-        let (read_only, names, caller) = (self.read_only.clone(), self.read_only_names.clone(), cx.clone());
+    /// All of a file that has at most so many bytes.
+    pub(super) async fn load(&self, cx: &ToolContext, path: String, most: u64) -> Result<Vec<u8>, BoxError> {
         self.visit(cx, path, move |place| {
-            let is_named = |name: &String| place.relative.iter().any(|part| part.eq_ignore_ascii_case(name));
-            if is_among(&read_only, &place.absolute) || names.iter().any(is_named) {
-                return Err("this file is read-only for agents".into());
+            let (file, mut bytes) = (place.open()?, Vec::new());
+            if file.metadata()?.len() > most {
+                return Err(format!("the file is over the limit of {most} bytes").into());
             }
-            let _alone = place.lock_folder()?;
-            if let (Some(seen), Ok(file)) = (caller.recall(&place.memo()), place.open())
-                && stamp(&file)? != seen
-            {
-                return Err(HAS_CHANGED.into());
-            }
-            let content = content(&place)?;
-            if place.would_lose_key(&content, &caller) {
-                return Err(HOLDS_KEY.into());
-            }
-            place.replace(content.as_bytes())?;
-            if let Ok(file) = place.open() {
-                place.note_as_seen(&file, &caller)?;
-            }
-            Ok(())
+            file.take(most).read_to_end(&mut bytes)?;
+            Ok(bytes)
         })
         .await
     }
-}
 
-fn locate(given: &Path, hidden: &[PathBuf], path: &str) -> Result<Place, BoxError> {
-    let root = given.canonicalize();
-    let root =
-        root.map_err(|error| format!("the workspace {} cannot be opened: {error}", given.display()))?;
-    let absolute = if is_plain(&root, path) {
-        root.join(path).components().collect()
-    } else {
-        resolve(&root.join(path))?
-    };
-    let outside = |_| format!("this is outside the workspace, {}", root.display());
-    let relative = Path::new(".").join(absolute.strip_prefix(&root).map_err(outside)?);
-    if is_among(hidden, &absolute) {
-        return Err("this is not open to agents".into());
-    }
-    Ok(Place { folder: Dir::open_ambient_dir(&root, cap_std::ambient_authority())?, relative, absolute })
-}
-
-impl Place {
-    pub(super) fn is_folder(&self) -> bool {
-        self.folder.is_dir(&self.relative)
-    }
-
-    pub(super) fn list(&self) -> io::Result<cap_std::fs::ReadDir> {
-        self.folder.read_dir(&self.relative)
-    }
-
-    /// Opening a pipe or a device could block for ever.
-    pub(super) fn open(&self) -> io::Result<File> {
-        if !self.folder.metadata(&self.relative)?.is_file() {
-            return Err(io::Error::other("this is not a regular file"));
-        }
-        self.folder.open(&self.relative)
-    }
-
-    fn would_lose_key(&self, content: &str, cx: &ToolContext) -> bool {
-        let (marks, old) = (
-            |text: &str| text.matches(REDACTED).count(),
-            || io::read_to_string(self.open()?.take(MAX_HASHED_BYTES)),
-        );
-        marks(content) > 0 && old().is_ok_and(|old| marks(content) > marks(&old) && cx.redacted(&old) != old)
-    }
-
-    fn memo(&self) -> String {
-        format!("file {}", self.absolute.display())
-    }
-
-    /// Has the session remember the file as it is now.
-    pub(super) fn note_as_seen(&self, file: &File, cx: &ToolContext) -> io::Result<()> {
-        stamp(file).map(|stamp| cx.remember(self.memo(), stamp))
-    }
-
-    /// Held from the look at a file to its replacement, against siblings in any process. The file itself cannot
-    /// carry the lock, since it is replaced.
-    fn lock_folder(&self) -> io::Result<Option<std::fs::File>> {
-        let folder = self.relative.parent().and_then(|parent| self.folder.open(parent).ok());
-        folder.map(File::into_std).map(|folder| folder.lock().map(|()| folder)).transpose()
-    }
-
-    /// A reader, or a crash, finds the old content or the new, never a part.
-    fn replace(&self, content: &[u8]) -> io::Result<()> {
-        let old = self.folder.metadata(&self.relative).ok();
-        if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
-            return Err(io::Error::other("this is not a regular file that can be written"));
-        }
-        self.relative.parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))?;
-        let draft = self.relative.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
-        let written = self.folder.create(&draft).and_then(|mut file| {
-            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
-            file.write_all(content)?;
-            file.sync_all()?;
-            self.folder.rename(&draft, &self.folder, &self.relative)
+    /// A command of this call's session, in this folder of its workspace.
+    pub(super) async fn job(
+        &self,
+        cx: &ToolContext,
+        folder: Option<String>,
+        words: Vec<String>,
+    ) -> Result<Job, BoxError> {
+        let folder = self.visit(cx, folder.unwrap_or(".".into()), |place| {
+            if place.is_folder() { Ok(place.path().to_owned()) } else { Err("this is not a folder".into()) }
         });
-        written.inspect_err(|_| drop(self.folder.remove_file(&draft)))
+        let job = self.job_in(cx.session(), folder.await?, words);
+        let quota = if cx.is_check() { self.sandbox.check_quota } else { job.quota };
+        Ok(Job { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..job })
     }
-}
 
-fn stamp(mut file: &File) -> io::Result<String> {
-    let metadata = file.metadata()?;
-    if metadata.len() > MAX_HASHED_BYTES {
-        return Ok(format!("{} {:?}", metadata.len(), metadata.modified()?));
-    }
-    let mut content = Vec::with_capacity(metadata.len() as usize + 1);
-    file.take(MAX_HASHED_BYTES).read_to_end(&mut content)?;
-    file.rewind()?;
-    Ok(sha1_smol::Sha1::from(content).hexdigest())
-}
-
-/// Letter case is ignored, since the file system may ignore it.
-fn is_among(list: &[PathBuf], path: &Path) -> bool {
-    path.ancestors().any(|above| list.iter().any(|listed| above.as_os_str().eq_ignore_ascii_case(listed)))
-}
-
-fn resolved_or_as_given(path: &Path) -> PathBuf {
-    std::path::absolute(path).and_then(|path| resolve(&path)).unwrap_or_else(|_| path.into())
-}
-
-/// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
-fn is_plain(root: &Path, path: &str) -> bool {
-    let mut reached = root.to_owned();
-    // A file system may take other letters for the same, and only resolving spells them one way.
-    path.is_ascii()
-        && Path::new(path).components().all(|part| {
-            reached.push(part);
-            matches!(part, Component::Normal(_))
-                && reached.symlink_metadata().is_ok_and(|it| !it.is_symlink())
-        })
-}
-
-/// Follows every link in the part of an absolute path that exists.
-fn resolve(path: &Path) -> io::Result<PathBuf> {
-    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(path);
-    let mut resolved = existing.canonicalize()?;
-    for part in path.components().skip(existing.components().count()) {
-        match part {
-            Component::Normal(name) => resolved.push(name),
-            _ => return Err(io::Error::new(io::ErrorKind::NotFound, "a folder before `..` does not exist")),
+    pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Job {
+        let network = self.sandbox.network;
+        Job {
+            words,
+            folder,
+            variables: Vec::new(),
+            merges_output: false,
+            bounds: self.bounds(session),
+            quota: self.sandbox.quota,
+            has_network: network == Network::All || (network == Network::Root && session.parent.is_none()),
+            session: session.id,
+            agent: session.agent.clone(),
+            lease: None,
         }
     }
-    Ok(resolved)
+}
+
+pub(super) fn at<E: std::fmt::Display>(path: &str) -> impl FnOnce(E) -> BoxError {
+    move |error| format!("{path}: {error}").into()
 }

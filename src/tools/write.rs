@@ -34,10 +34,14 @@ impl Tool for Write {
         CHANGE_GRACE
     }
 
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, content } = arguments.parse()?;
         let done = format!("Wrote {} bytes to {path}.", content.len());
-        self.0.change(cx, path, |_| Ok(content)).await?;
+        self.0.change(cx, path, |_| Ok(content.into_bytes())).await?;
         Ok(done)
     }
 }

@@ -1,6 +1,7 @@
 //! The real binary, against a strict model server on loopback.
 
 mod agents;
+mod approving;
 mod bad_days;
 mod bad_input;
 mod compacting;
@@ -11,9 +12,11 @@ mod map;
 mod map_resumed;
 mod model_config;
 mod model_health;
+mod policy;
 mod questions;
 mod real_model;
 mod running;
+mod sandboxed;
 mod terminal;
 mod terms;
 mod tidying;

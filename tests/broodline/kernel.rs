@@ -2,6 +2,7 @@
 
 mod agent_loop;
 mod api;
+mod approvals;
 mod budget;
 mod checks;
 mod clock;

@@ -41,6 +41,7 @@ for_every_store!(
     a_snapshot_stands_for_the_log_before_it_until_the_session_ends,
     each_query_gives_its_rows_in_order_of_creation,
     a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value,
+    a_note_is_swapped_only_from_what_it_was_and_notes_are_listed_by_prefix,
     mail_that_wakes_a_settled_child_is_stored_only_with_a_notice_to_each_ancestor,
     a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death,
     only_an_ended_session_is_deleted_or_rekeyed_and_its_descendants_go_with_it,
@@ -325,6 +326,27 @@ async fn a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value(open: O
     let store = open();
     assert_eq!(store.inbox(id(1), 0).await.unwrap().len(), 1);
     assert_eq!((store.note("name").await, store.note("other").await), (Ok(Some("2".into())), Ok(None)));
+}
+
+async fn a_note_is_swapped_only_from_what_it_was_and_notes_are_listed_by_prefix(open: Opener) {
+    let swap = |name: &str, old: Option<&str>, new: Option<&str>| Write::Swap {
+        name: name.into(),
+        old: old.map(Into::into),
+        new: new.map(Into::into),
+    };
+    let store = open();
+    accept(&*store, ["a é", "a b", "a c", "a", "b"].map(|name| swap(name, None, Some("1")))).await;
+    let writes = [
+        swap("a b", None, Some("2")),
+        swap("a b", Some("1"), Some("3")),
+        swap("a b", Some("1"), None),
+        swap("a c", Some("1"), None),
+    ];
+    assert_eq!(
+        write(&*store, writes).await,
+        [Err(Refusal::Conflict), Ok(Ack::Done), Err(Refusal::Conflict), Ok(Ack::Done)]
+    );
+    assert_eq!(store.notes("a ").await.unwrap(), [("a b".into(), "3".into()), ("a é".into(), "1".into())]);
 }
 
 /// 1 has the child 2, which has the child 3. The last two have ended.

@@ -1,11 +1,13 @@
 //! What the tests stand on.
 
+pub(crate) mod caller;
 pub(crate) mod faulty_store;
 pub(crate) mod lifeline;
 pub(crate) mod model_server;
 pub(crate) mod project;
 pub(crate) mod pty;
 pub(crate) mod rig;
+pub(crate) mod sshd;
 
 use std::io::Write;
 use std::sync::Arc;

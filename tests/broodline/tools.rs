@@ -1,5 +1,11 @@
-//! `read`, `write`, `edit` and `exec`, as a model calls them.
+//! The tools, as a model calls them.
 
+mod custom;
+mod images;
+mod patching;
+mod processes;
+mod sandboxes;
+mod searching;
 mod trampling;
 mod worktrees;
 

@@ -152,6 +152,12 @@ impl Builder {
             if let Some(other) = agent.spawns.iter().flatten().find(is_unknown) {
                 return Err(format!("the agent `{name}` may spawn `{other}`, but there is no such agent"));
             }
+            let tools: Vec<_> = agents.values().flat_map(Agent::tool_names).collect();
+            if let Some((rule, entry)) =
+                agent.rules.iter().find_map(|rule| Some((rule.name(), rule.unmatched(&tools)?)))
+            {
+                return Err(format!("`{entry}` matches no tool, in {rule} for the agent `{name}`"));
+            }
             let mut taken = HashSet::from(Builtin::ALL.map(Builtin::name));
             for tool in agent.tools.iter().map(|tool| tool.definition.name.as_str()) {
                 if !is_identifier(tool) {

@@ -18,7 +18,7 @@ const OWNERSHIP_CHECK: Duration = Duration::from_secs(1);
 /// A session, whichever process runs it. Dropping a handle stops nothing.
 #[derive(Clone)]
 pub struct Handle {
-    supervisor: Supervisor,
+    pub(super) supervisor: Supervisor,
     pub(super) spec: Arc<Spec>,
     /// Of the worker that spawned it, if that is who holds this.
     pub(super) desk: Option<Arc<Desk>>,
@@ -31,6 +31,11 @@ impl Handle {
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
         self.supervisor.runtime()
+    }
+
+    /// For use inside [`without_slot`](Self::without_slot).
+    pub(super) fn apart(&self) -> Self {
+        Self { desk: None, ..self.clone() }
     }
 
     /// The session's id.
@@ -70,7 +75,7 @@ impl Handle {
 
     /// Waits until it has an open [question](Self::question), or gives `None` once it has settled.
     pub async fn next_question(&self) -> Result<Option<String>, Error> {
-        let handle = Self { desk: None, ..self.clone() };
+        let handle = self.apart();
         self.without_slot(async move {
             let mut events = handle.events(handle.row().await?.seq).stored_only();
             let mut question = handle.question().await?;

@@ -44,6 +44,9 @@ impl Receipt {
             EventKind::Received { receipt: Some(receipt), .. }
             | EventKind::Steered { receipt, .. }
             | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
+            EventKind::ApprovalAnswered { receipt, too_late, .. } => {
+                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
+            }
             EventKind::Superseded { receipt, too_late, .. }
             | EventKind::Cleared { receipt, too_late, .. } => {
                 Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))

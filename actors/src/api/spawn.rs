@@ -16,8 +16,8 @@ use crate::{
 #[derive(Debug)]
 #[must_use = "nothing is spawned until this is awaited"]
 pub struct Spawn {
-    origin: Origin,
-    terms: Terms,
+    pub(super) origin: Origin,
+    pub(super) terms: Terms,
     /// The first thing that was wrong with what it was given.
     fault: Option<Error>,
 }
@@ -29,7 +29,7 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    fn catalog(&self) -> &Catalog {
+    pub(super) fn catalog(&self) -> &Catalog {
         let (Self::Root(supervisor) | Self::Child(Context { supervisor, .. })) = self;
         &supervisor.runtime().catalog
     }
@@ -117,7 +117,7 @@ impl Spawn {
         self.with(|terms| terms.timeout = Some(timeout))
     }
 
-    /// Leaves it and its descendants only the tools that match these names, in which `*` matches anything.
+    /// Leaves it and its descendants only these tools, named as in a [rule](crate::ToolRule).
     pub fn tools(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|terms| terms.tools = Some(patterns.into_iter().map(Into::into).collect()))
     }
@@ -168,6 +168,22 @@ impl Spawn {
     /// Says that someone will [answer](Handle::answer) its questions. Otherwise it is told at once that nobody does.
     pub fn attended(self) -> Self {
         self.with(|terms| terms.is_attended = true)
+    }
+
+    /// Says by which channel the task came, for [rules](crate::ToolRule::for_channel) to go by.
+    pub fn channel(self, name: impl Into<String>) -> Self {
+        self.with(|terms| terms.channel = Some(name.into()))
+    }
+
+    /// Says that the task is not the owner's. It then lacks `cron`, `gateway` and `nodes`, and what
+    /// [rules for guests](crate::ToolRule::for_guests) remove.
+    pub fn guest(self) -> Self {
+        self.with(|terms| terms.is_guest = true)
+    }
+
+    /// Refuses the spawn unless its commands, and its descendants', run in a [sandbox](crate::Tool::sandbox).
+    pub fn require_sandbox(self) -> Self {
+        self.with(|terms| terms.needs_sandbox = true)
     }
 
     /// Has a child deleted once its parent has finished.
@@ -260,6 +276,7 @@ async fn rejoin(
         )));
     }
     if spec.stays_open {
+        (spec.channel, spec.is_guest) = (terms.channel.clone(), terms.is_guest);
         runtime.catalog.amend(&mut spec, &terms)?;
         let (text, images) = (terms.task + &terms.attachments.text, terms.attachments.images);
         runtime.post(&spec, Mail::Message { text, images, setup: Some(Setup::of(&spec)) }).await?;

@@ -51,6 +51,10 @@ impl Builtin {
         }
     }
 
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|builtin| builtin.name() == name)
+    }
+
     pub(crate) fn only_reads(self) -> bool {
         matches!(self, Self::AgentsList | Self::SessionStatus | Self::SessionsList | Self::SessionsHistory)
     }
@@ -144,6 +148,8 @@ pub(crate) struct SpawnArguments {
     /// Give it a git worktree and branch of its own
     pub(crate) worktree: Option<bool>,
     pub(crate) on_failure: Option<Policy>,
+    #[schemars(skip)]
+    pub(crate) sandbox: Option<Confinement>,
 }
 
 #[derive(Deserialize, JsonSchema, PartialEq)]
@@ -165,6 +171,13 @@ pub(crate) enum Cleanup {
 pub(crate) enum Origin {
     Isolated,
     Fork,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Confinement {
+    Inherit,
+    Require,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -1,12 +1,12 @@
 use std::iter::once;
 use std::sync::Arc;
 
+use super::Catalog;
 use super::builtin::Builtin;
-use super::{Catalog, EXEC};
 use crate::agent::{CompactionSettings, Installed};
 use crate::model::estimate_tokens;
-use crate::policy::denied_by_depth;
-use crate::{Agent, Spec, ToolDefinition};
+use crate::policy::EXEC;
+use crate::{Spec, ToolDefinition};
 
 const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
     complete answer: only your last message reaches the agent that spawned you.";
@@ -22,8 +22,8 @@ pub(crate) struct Menu {
     pub(crate) compaction: CompactionSettings,
     fallbacks: Vec<String>,
     handlers: Vec<Handler>,
-    depth: u32,
-    max_spawn_depth: u32,
+    /// The tools that its agent has and it does not, each with the rule that says so.
+    pub(crate) removed: Vec<(String, String)>,
 }
 
 /// What runs a call.
@@ -35,14 +35,11 @@ pub(crate) enum Handler {
 
 impl Menu {
     pub(super) fn new(catalog: &Catalog, spec: &Spec) -> Self {
-        let (depth, max_spawn_depth) = (spec.depth, catalog.limits.max_spawn_depth);
-        let agent = catalog.agents.get(&spec.agent);
-        let is_offered = |tool: &str| {
-            let mut agents = once(&spec.agent).chain(&spec.lineage).map(|name| catalog.agents.get(name));
-            agents.all(|agent| agent.is_some_and(|agent| has(agent, tool)))
-                && spec.tools.as_ref().is_none_or(|tools| tools.iter().any(|name| name == tool))
-                && denied_by_depth(tool, depth, max_spawn_depth).is_none()
-        };
+        let (agent, subject) = (catalog.agents.get(&spec.agent), catalog.subject(spec));
+        let names = agent.iter().flat_map(|agent| agent.tool_names());
+        let removed: Vec<_> =
+            names.filter_map(|name| Some((name.to_owned(), subject.removal(name)?))).collect();
+        let is_offered = |tool: &str| agent.is_some() && subject.removal(tool).is_none();
         let own =
             agent.iter().flat_map(|agent| &agent.tools).filter(|tool| is_offered(&tool.definition.name));
         let builtins = Builtin::ALL.into_iter().filter(|builtin| is_offered(builtin.name()));
@@ -56,11 +53,11 @@ impl Menu {
             .unzip();
 
         let mut prompt = agent.map(|agent| agent.prompt.clone()).unwrap_or_default();
-        if depth > 0 {
+        if spec.depth > 0 {
             prompt = format!("{prompt}\n\n{SUBAGENT_ROLE}").trim_start().into();
         }
-        let sizes = definitions.iter().map(|tool| tool.description.len() + tool.parameters.get().len() + 100);
-        let tokens = estimate_tokens(prompt.len() + sizes.sum::<usize>());
+        let tokens =
+            estimate_tokens(prompt.len() + definitions.iter().map(ToolDefinition::bytes).sum::<usize>());
         // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
         let mut fallbacks = Vec::new();
         let source =
@@ -74,17 +71,7 @@ impl Menu {
         }
         let preferred_key = catalog.kin(spec).find_map(|agent| agent.preferred_key.clone());
         let compaction = agent.map(|agent| agent.compaction.clone()).unwrap_or_default();
-        Self {
-            prompt,
-            definitions,
-            tokens,
-            preferred_key,
-            compaction,
-            fallbacks,
-            handlers,
-            depth,
-            max_spawn_depth,
-        }
+        Self { prompt, definitions, tokens, preferred_key, compaction, fallbacks, handlers, removed }
     }
 
     /// The models to try, in order: the session's, its agent's fallbacks, and then its agent's own.
@@ -111,7 +98,7 @@ impl Menu {
 
     /// What the model is told when it calls something that has no handler.
     pub(crate) fn refusal(&self, name: &str) -> String {
-        let why = denied_by_depth(name, self.depth, self.max_spawn_depth).map(|why| format!(": {why}"));
+        let why = self.removed.iter().find(|(tool, _)| tool == name).map(|(_, rule)| format!(": {rule}"));
         let names: Vec<_> = self.definitions.iter().map(|tool| tool.name.as_str()).collect();
         let instead = match names.as_slice() {
             [] => "You have no tools.".into(),
@@ -119,11 +106,6 @@ impl Menu {
         };
         format!("The tool `{name}` is not available to you{}. {instead}", why.unwrap_or_default())
     }
-}
-
-pub(super) fn has(agent: &Agent, tool: &str) -> bool {
-    let is_builtin = Builtin::ALL.iter().any(|builtin| builtin.name() == tool);
-    agent.permitted(tool).is_some() || (is_builtin && agent.policy.permits(tool))
 }
 
 /// It offers only what this session could get.

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use serde_json::Value;
-use wildmatch::WildMatch;
 
-use super::builtin::Builtin;
-use super::{Catalog, EXEC, menu};
+use super::Catalog;
 use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, check_text};
 use crate::machine::{Attachments, Birth};
+use crate::policy::{EXEC, Subject, covers};
 use crate::time::millis;
 use crate::{Budget, Error, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
 
@@ -34,6 +33,9 @@ pub(crate) struct Terms {
     pub(crate) on_failure: OnFailure,
     pub(crate) stays_open: bool,
     pub(crate) is_attended: bool,
+    pub(crate) channel: Option<String>,
+    pub(crate) is_guest: bool,
+    pub(crate) needs_sandbox: bool,
     pub(crate) is_quiet: bool,
     pub(crate) is_disposable: bool,
     pub(crate) attachments: Attachments,
@@ -48,6 +50,29 @@ impl Catalog {
         now: Timestamp,
     ) -> Result<Birth, Error> {
         self.vet(&mut terms, parent)?;
+        let mut spec = self.outline(&mut terms, id, parent, now)?;
+        if let Some(patterns) = &terms.tools {
+            spec.tools = Some(self.narrow(&spec, patterns)?);
+        }
+        self.amend(&mut spec, &terms)?;
+        let is_narrowed_away = parent
+            .and_then(|parent| parent.tools.as_ref())
+            .is_some_and(|tools| !tools.iter().any(|tool| tool == EXEC));
+        if spec.check.is_some() && is_narrowed_away {
+            return Err(no_exec());
+        }
+        self.keep_confined(&spec)?;
+        Ok(Birth { spec, attachments: terms.attachments })
+    }
+
+    /// Where a session stands and what it inherits, with nothing checked but its agent's name.
+    pub(crate) fn outline(
+        &self,
+        terms: &mut Terms,
+        id: SessionId,
+        parent: Option<&Spec>,
+        now: Timestamp,
+    ) -> Result<Spec, Error> {
         let is_worker = self.workers.contains_key(&terms.agent);
         let agent = if is_worker { None } else { Some(self.agent(&terms.agent)?) };
         let mut lineage = parent.map(|parent| parent.lineage.clone()).unwrap_or_default();
@@ -65,6 +90,10 @@ impl Catalog {
             .or(parent.map(|parent| parent.model.as_str()));
 
         let mut spec = Spec {
+            ancestor_models: parent.map(|parent| parent.ancestor_models.clone()).unwrap_or_default(),
+            channel: parent.and_then(|parent| parent.channel.clone()).or(terms.channel.clone()),
+            is_guest: terms.is_guest || parent.is_some_and(|parent| parent.is_guest),
+            needs_sandbox: terms.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox),
             id,
             key: match (parent, &terms.name) {
                 (Some(_), _) => format!("agent:{}:subagent:{id}", terms.agent),
@@ -100,17 +129,20 @@ impl Catalog {
             is_disposable: terms.is_disposable,
             round: 0,
         };
-        if let Some(patterns) = &terms.tools {
-            spec.tools = Some(self.narrow(&spec, patterns)?);
+        spec.model = terms.model.clone().unwrap_or(spec.model);
+        parent.inspect(|parent| inherit_model_rules(&mut spec, &parent.model));
+        Ok(spec)
+    }
+
+    /// A child that would work outside its parent's sandbox is refused, and not merely left without tools.
+    fn keep_confined(&self, spec: &Spec) -> Result<(), Error> {
+        if !spec.needs_sandbox && spec.lineage.iter().all(|ancestor| *ancestor == spec.agent) {
+            return Ok(());
         }
-        self.amend(&mut spec, &terms)?;
-        let is_narrowed_away = parent
-            .and_then(|parent| parent.tools.as_ref())
-            .is_some_and(|tools| !tools.iter().any(|tool| tool == EXEC));
-        if spec.check.is_some() && is_narrowed_away {
-            return Err(no_exec());
-        }
-        Ok(Birth { spec, attachments: terms.attachments })
+        let subject = self.subject(spec);
+        let tools = self.agents.get(&spec.agent).into_iter().flat_map(|agent| agent.tool_names());
+        let mut tools = tools.filter(|tool| subject.by_agent(&spec.agent, &[], tool).is_none());
+        tools.find_map(|tool| subject.escape(tool)).map_or(Ok(()), |escape| Err(Error::Forbidden(escape)))
     }
 
     /// Refuses what is too large or makes no sense, and takes keys out of the rest.
@@ -130,7 +162,12 @@ impl Catalog {
             return invalid(format!("a task may have at most {MAX_IMAGES} images"));
         }
         terms.label.iter().try_for_each(|label| check_name("label", label))?;
-        terms.name.iter().chain(&terms.shared_budget).try_for_each(|name| check_name("name or key", name))?;
+        terms
+            .name
+            .iter()
+            .chain(&terms.shared_budget)
+            .chain(&terms.channel)
+            .try_for_each(|name| check_name("name or key", name))?;
         if let Some(lane) = terms.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
             return invalid(format!(
                 "there is no lane `{lane}`; the lanes are: {:?}",
@@ -172,7 +209,11 @@ impl Catalog {
     /// Applies the terms that a later task or a retry may change too.
     pub(crate) fn amend(&self, spec: &mut Spec, terms: &Terms) -> Result<(), Error> {
         let terms = terms.clone();
-        spec.model = terms.model.unwrap_or_else(|| spec.model.clone());
+        if let Some(model) = terms.model {
+            let earlier = std::mem::replace(&mut spec.model, model);
+            // It may have been its parent's too.
+            spec.parent.inspect(|_| inherit_model_rules(spec, &earlier));
+        }
         spec.thinking = terms.thinking.or(spec.thinking);
         spec.settings.extend(terms.settings);
         spec.budget = terms.budget.or(spec.budget);
@@ -203,27 +244,29 @@ impl Catalog {
 
     /// The tools that the patterns pick from those that the session would have had.
     fn narrow(&self, spec: &Spec, patterns: &[String]) -> Result<Vec<String>, Error> {
-        let mut names: Vec<&str> =
-            self.kin(spec).flat_map(|agent| &agent.tools).map(|tool| tool.definition.name.as_str()).collect();
-        names.extend(Builtin::ALL.map(Builtin::name));
+        // Depth is left out, since a list may well be meant for descendants too.
+        let root_like = Spec { depth: 0, ..spec.clone() };
+        let subject = Subject { max_spawn_depth: u32::MAX, ..self.subject(&root_like) };
+        let mut names: Vec<_> = self.kin(spec).flat_map(|agent| agent.tool_names()).collect();
         names.sort_unstable();
         names.dedup();
-        names.retain(|name| {
-            self.kin(spec).all(|agent| menu::has(agent, name))
-                && spec.tools.as_ref().is_none_or(|tools| tools.iter().any(|tool| tool == name))
-        });
-        let matches =
-            |pattern: &str, name: &str| WildMatch::new_case_insensitive(pattern.trim()).matches(name);
-        if let Some(pattern) =
-            patterns.iter().find(|pattern| !names.iter().any(|name| matches(pattern, name)))
+        names.retain(|name| subject.removal(name).is_none());
+        if let Some(pattern) = patterns.iter().find(|pattern| !names.iter().any(|name| covers(pattern, name)))
         {
             return Err(Error::Forbidden(format!(
                 "`tools` can only narrow, and `{pattern}` is none of: {}",
                 names.join(", ")
             )));
         }
-        names.retain(|name| patterns.iter().any(|pattern| matches(pattern, name)));
+        names.retain(|name| patterns.iter().any(|pattern| covers(pattern, name)));
         Ok(names.into_iter().map(Into::into).collect())
+    }
+}
+
+fn inherit_model_rules(spec: &mut Spec, model: &str) {
+    if !model.is_empty() && model != spec.model && !spec.ancestor_models.iter().any(|listed| listed == model)
+    {
+        spec.ancestor_models.push(model.into());
     }
 }
 

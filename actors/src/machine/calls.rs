@@ -96,6 +96,10 @@ impl Draft<'_> {
                 self.end_call(&call, ToolStatus::Unknown, output);
             }
             ToolOutcome::NotStarted => self.record(Record::ToolPostponed { call: id }),
+            ToolOutcome::NeedsApproval(permission) => {
+                self.record(Record::ToolPostponed { call: id });
+                self.ask_approval(Some(id), permission);
+            }
             // It stays open: whatever cancelled it closes it, and after a shutdown it runs again.
             _ if matches!(stage, Stage::Started { replay_safe: true, .. }) => {}
             ToolOutcome::Aborted(detail) => {

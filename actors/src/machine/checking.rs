@@ -37,6 +37,7 @@ impl Draft<'_> {
                     self.setback = Some(Setback::Fail(FailureKind::CheckFailed, message));
                 }
             }
+            Verdict::NeedsApproval(permission) => self.ask_approval(None, permission),
             Verdict::Aborted => {}
         }
     }

@@ -58,6 +58,7 @@ impl<'a> Draft<'a> {
             Input::Loaded(departure) => self.recover(departure),
             Input::Model(outcome) => self.close_request(outcome),
             Input::Tool(call, outcome) => self.close_call(*call, outcome),
+            Input::Consulted(bill) => self.record(Record::Consulted(bill.clone())),
             Input::Released => self.stop_waiting_for_others(),
             Input::Verdict(verdict) => self.close_check(verdict),
             Input::WorktreeOpened(opened) => self.take_worktree(opened),
@@ -84,7 +85,9 @@ impl<'a> Draft<'a> {
         } else if self.is_late() && self.state.ending.is_none() {
             let allowed = Duration::from_millis(self.spec.timeout_ms.unwrap_or_default());
             self.fail(FailureKind::Timeout, format!("it passed its timeout of {allowed:?}"))
-        } else if let Some(flow) = self.follow_policy().or_else(|| self.discard_stale_answer()) {
+        } else if let Some(flow) =
+            self.follow_policy().or_else(|| self.discard_stale_answer()).or_else(|| self.take_consent())
+        {
             flow
         } else if self.situation.busy {
             if self.is_overruled() {
@@ -113,6 +116,8 @@ impl<'a> Draft<'a> {
             }
         } else if self.state.progress.waiting.is_some_and(|wait| self.must_keep(wait)) {
             Flow::Rest
+        } else if self.state.progress.approval.is_some() {
+            self.await_approval()
         } else if self.spec.is_worker {
             self.run_worker()
         } else if self.state.calls.is_empty() {

@@ -5,7 +5,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::store::{Letter, MailKind, StoreError};
-use crate::{Budget, EndReason, Image, Message, Outcome, SessionId, Settings, Spec, Thinking, is_default};
+use crate::{
+    Budget, Consent, EndReason, Image, Message, Outcome, SessionId, Settings, Spec, Thinking, is_default,
+};
 
 /// What one session can be told. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,6 +25,10 @@ pub(crate) enum Mail {
     },
     Steer {
         text: String,
+    },
+    Consent {
+        number: u32,
+        consent: Consent,
     },
     /// [`EndReason::Complete`] closes an idle session, which keeps its outcome.
     Kill(EndReason),
@@ -97,6 +103,9 @@ pub(crate) struct Setup {
     output_schema: Option<Value>,
     check: Option<String>,
     is_attended: bool,
+    channel: Option<String>,
+    is_guest: bool,
+    ancestor_models: Vec<String>,
     round: u32,
 }
 
@@ -111,6 +120,9 @@ impl Setup {
             output_schema,
             check,
             is_attended,
+            channel,
+            is_guest,
+            ancestor_models,
             round,
             ..
         } = spec.clone();
@@ -123,6 +135,9 @@ impl Setup {
             output_schema,
             check,
             is_attended,
+            channel,
+            is_guest,
+            ancestor_models,
             round,
         })
     }
@@ -137,6 +152,9 @@ impl Setup {
             output_schema: spec.output_schema,
             check: spec.check,
             is_attended: spec.is_attended,
+            channel: spec.channel,
+            is_guest: spec.is_guest,
+            ancestor_models: spec.ancestor_models,
             round: spec.round,
         } = self.clone();
     }
@@ -151,6 +169,7 @@ impl Mail {
         match self {
             Self::Message { .. } | Self::Answer { .. } => MailKind::Message,
             Self::Steer { .. } => MailKind::Steer,
+            Self::Consent { .. } => MailKind::Consent,
             Self::Kill(_) => MailKind::Kill,
             Self::Compact => MailKind::Compact,
             Self::Attachments(_) => MailKind::Attachments,
@@ -209,6 +228,15 @@ impl Inbox {
 
     pub(crate) fn has(&self, kind: MailKind) -> bool {
         self.count(kind) > 0
+    }
+
+    /// Whether anything waits that will settle this request for approval.
+    pub(crate) fn settles(&self, approval: u32) -> bool {
+        let is_for_it =
+            |mail: &Arc<Mail>| matches!(**mail, Mail::Consent { number, .. } if number == approval);
+        self.has(MailKind::Steer)
+            || self.has(MailKind::Kill)
+            || self.by_kind[MailKind::Consent as usize].values().any(is_for_it)
     }
 
     pub(super) fn is_empty(&self) -> bool {

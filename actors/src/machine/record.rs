@@ -7,9 +7,9 @@ use super::{Announcement, Fork, Remedy, Setup};
 use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
-    CallId, CompactionCause, CompactionResult, ErrorClass, Event, EventKind, Image, Money, Outcome,
-    SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait, WaitReason,
-    Worktree, is_default,
+    Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Event, EventKind, Image, Money,
+    Outcome, SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait,
+    WaitReason, Worktree, is_default,
 };
 
 /// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
@@ -83,6 +83,14 @@ pub(crate) enum Record {
         images: Vec<Image>,
         #[serde(default, skip_serializing_if = "is_default")]
         memos: BTreeMap<String, String>,
+    },
+    Consulted(Bill),
+    ApprovalAsked(Approval),
+    ApprovalAnswered {
+        number: u32,
+        consent: Consent,
+        receipt: u64,
+        too_late: bool,
     },
     Spawned {
         child: SessionId,
@@ -178,6 +186,15 @@ pub(crate) enum Record {
     Ended(Outcome),
 }
 
+/// What a tool's own call of a model took of the budget.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Bill {
+    pub(crate) model: String,
+    pub(crate) usage: Usage,
+    pub(crate) cost: Option<Money>,
+    pub(crate) assumed: Spend,
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
     pub(crate) result: CompactionResult,
@@ -265,7 +282,11 @@ impl Record {
     pub(crate) fn closes_call(&self) -> bool {
         matches!(
             self,
-            Self::Replied { .. } | Self::Abandoned { .. } | Self::ModelFailed { .. } | Self::Compacted(_)
+            Self::Replied { .. }
+                | Self::Abandoned { .. }
+                | Self::ModelFailed { .. }
+                | Self::Compacted(_)
+                | Self::Consulted(_)
         )
     }
 
@@ -343,6 +364,13 @@ impl From<Record> for EventKind {
                 Self::ToolEnd { call, name, status, output, images }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
+            Record::Consulted(Bill { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },
+            Record::ApprovalAsked(Approval { number, call, permission, .. }) => {
+                Self::ApprovalAsked { number, call, permission }
+            }
+            Record::ApprovalAnswered { number, consent, receipt, too_late } => {
+                Self::ApprovalAnswered { number, consent, receipt, too_late }
+            }
             Record::Spawned { child, title, .. } => Self::Spawned { child, title },
             Record::Steered { text, receipt } => Self::Steered { text, receipt },
             Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },

@@ -6,7 +6,9 @@ use serde_json::json;
 use super::draft::Draft;
 use super::{Attachments, Birth, Fork, Mail, Record, fenced};
 use crate::catalog::Terms;
-use crate::catalog::builtin::{Attachment, Cleanup, Encoding, Mode, Origin, SpawnArguments, seconds};
+use crate::catalog::builtin::{
+    Attachment, Cleanup, Confinement, Encoding, Mode, Origin, SpawnArguments, seconds,
+};
 use crate::limits::{MAX_ATTACHMENTS, check_name};
 use crate::{Arguments, BoxError, Budget, Error, Image, Message, Money, ToolCall};
 
@@ -84,6 +86,7 @@ impl Draft<'_> {
             check: given(arguments.check),
             worktree: arguments.worktree == Some(true),
             on_failure: arguments.on_failure.map(Into::into).unwrap_or_default(),
+            needs_sandbox: arguments.sandbox == Some(Confinement::Require),
             stays_open,
             is_attended: self.situation.menu.can_answer(),
             is_quiet: arguments.expects_completion_message == Some(false),

@@ -10,8 +10,8 @@ use super::{Announcement, Compaction, Record, Routing};
 use crate::model::estimate_message;
 use crate::time::millis;
 use crate::{
-    CallId, CompactionCause, CompactionResult, Image, Outcome, Progress, Settings, Spec, Spend, Status,
-    Timestamp, ToolCall, ToolStatus, WaitReason, Worktree,
+    Approval, CallId, CompactionCause, CompactionResult, Consent, Image, Outcome, Progress, Settings, Spec,
+    Spend, Status, Timestamp, ToolCall, ToolStatus, WaitReason, Worktree,
 };
 
 /// What the log adds up to, without the history. It does not grow with the length of the session,
@@ -24,6 +24,10 @@ pub(super) struct State {
     pub(super) family: Family,
     /// The calls of the last reply that have no result.
     pub(super) calls: BTreeMap<CallId, OpenCall>,
+    /// Requests for approval ever made.
+    pub(super) approvals: u32,
+    /// Those that were granted, until their calls end.
+    pub(super) granted: Vec<Approval>,
     /// The estimate of the model call that was started and not closed.
     pub(super) request: Option<u64>,
     /// The cause of the compaction that was started and not closed.
@@ -147,6 +151,7 @@ impl State {
                 self.kept_tokens = self.context_tokens;
             }
             Record::Steered { text, .. } => {
+                self.forget_approvals();
                 self.take_orders(text, 0);
                 self.routing.start_over();
                 self.instruction = self.is_worker.then(|| text.as_str().into());
@@ -187,6 +192,17 @@ impl State {
             Record::ToolEnded { call, status, output, images, .. } => {
                 self.take_result(*call, *status, output, images)
             }
+            Record::Consulted(bill) => {
+                self.progress.bill(bill.usage, bill.cost);
+                self.progress.assumed += bill.assumed;
+            }
+            Record::ApprovalAsked(approval) => {
+                (self.approvals, self.progress.approval) = (approval.number, Some(Box::new(approval.clone())))
+            }
+            Record::ApprovalAnswered { consent, too_late: false, .. } => {
+                let asked = self.progress.approval.take().filter(|_| *consent != Consent::Deny);
+                self.granted.extend(asked.map(|approval| *approval));
+            }
             Record::Spawned { child, is_disposable, .. } => {
                 self.family.expect(*child);
                 self.progress.attempts = 0;
@@ -204,9 +220,11 @@ impl State {
             }
             Record::AnswerSent { child, .. } => drop(self.family.asking.remove(child)),
             Record::Accepted { answer } => {
+                self.forget_approvals();
                 (self.last, self.task.said) = (Last::Accepted, Some(Arc::clone(answer)))
             }
             Record::Rejected { reason } => {
+                self.forget_approvals();
                 self.hear_news(reason.len(), 0);
                 self.task.rejections += 1;
             }
@@ -224,6 +242,7 @@ impl State {
             }
             Record::WorktreeClosed { kept } => self.worktree = Folder::Closed(kept.clone()),
             Record::Restarting { cause, not_before, earlier } => {
+                self.forget_approvals();
                 self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
                 if let Some(earlier) = earlier {
                     self.restarts.push_front(at);
@@ -249,6 +268,7 @@ impl State {
                 self.progress.attempts = 0;
             }
             Record::Ending { outcome, is_final } => {
+                self.forget_approvals();
                 self.ending = Some(Ending::Settle { outcome: outcome.clone(), is_final: *is_final })
             }
             Record::Idled(outcome) => self.settle(Status::Idle, outcome, at),
@@ -267,6 +287,7 @@ impl State {
             Record::Superseded { .. }
             | Record::Cleared { .. }
             | Record::Answered { .. }
+            | Record::ApprovalAnswered { .. }
             | Record::Checking
             | Record::RestartedAll { .. }
             | Record::Reconfigured(_) => {}
@@ -318,6 +339,10 @@ impl State {
             *Arc::make_mut(&mut self.task.reports) +=
                 &format!("\n\n[From the subagent {name} ({reason})]\n{shown}");
         }
+    }
+
+    fn forget_approvals(&mut self) {
+        (self.progress.approval, self.granted) = (None, Vec::new());
     }
 
     fn stage(&mut self, call: CallId, stage: Stage) {
@@ -384,6 +409,7 @@ impl State {
     fn take_result(&mut self, call: CallId, status: ToolStatus, output: &str, images: &[Image]) {
         self.hear(output.len(), images.len());
         (self.progress.question, self.task.has_dismissed) = (None, false);
+        self.granted.retain(|approval| approval.call != Some(call));
         if let Some(open) = self.calls.remove(&call) {
             self.task.repetition.observe(&open.call, (output, images));
         }

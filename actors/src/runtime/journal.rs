@@ -158,7 +158,11 @@ impl Journal {
     fn follow(&self, write: &Write, receipt: &Ack, sequel: Sequel) {
         let runtime = &self.0;
         match (write, receipt, sequel) {
-            (Write::Note { .. } | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_), Ack::Done, _) => {}
+            (
+                Write::Note { .. } | Write::Swap { .. } | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_),
+                Ack::Done,
+                _,
+            ) => {}
             (Write::Create(root, _), Ack::Owned(ownership), _) => {
                 self.own(root.id, *ownership, root.budget);
                 runtime.request_slot(root);

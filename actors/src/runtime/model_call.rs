@@ -70,7 +70,7 @@ pub(super) struct Returned {
 /// A call that did not leave.
 pub(super) struct Held {
     pub(super) why: NotSent,
-    release: Option<Release>,
+    pub(super) release: Option<Release>,
 }
 
 impl Held {

@@ -44,6 +44,17 @@ impl Caller {
                 Err(why) => closed.push(why),
             }
         }
+        self.choose(open, closed, routing, input_tokens).await
+    }
+
+    /// `closed` says why each other model is out.
+    pub(super) async fn choose(
+        &self,
+        open: Vec<(&str, Arc<dyn Model>)>,
+        mut closed: Vec<String>,
+        routing: &Routing,
+        input_tokens: u64,
+    ) -> Result<Route, Held> {
         let mut waits = Unavailable::default();
         for insists in [false, true] {
             let mut unrefused = open.len();

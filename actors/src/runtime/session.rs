@@ -19,7 +19,7 @@ use super::lane::Slot;
 use super::ledger::Reservation;
 use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Departure, Input, Mail};
+use crate::machine::{Bill, Departure, Input, Mail};
 use crate::store::StoreError;
 use crate::{Error, SessionId};
 
@@ -48,6 +48,8 @@ pub(super) enum Report {
     Panicked(String),
     /// Any other call has ended.
     Landed(Box<Input>),
+    /// The reservation is held until the bill is charged.
+    Consulted(Box<(Bill, Reservation)>),
     Desk(Arc<Desk>, Request),
     Released(Option<Box<Reservation>>),
 }

@@ -24,9 +24,7 @@ impl Runtime {
     pub(crate) async fn shared_budget(&self, name: &str) -> Result<Option<(Budget, Account)>, StoreError> {
         let name = account_of(name);
         let Some(note) = self.store.note(&name).await? else { return Ok(None) };
-        let budget = serde_json::from_str(&note).map_err(|cause| {
-            StoreError::Failed(format!("the store is damaged: the {name} cannot be read ({cause})"))
-        })?;
+        let budget = StoreError::read_note(&name, &note)?;
         Ok(Some((budget, self.store.account(&name).await?)))
     }
 }

@@ -7,38 +7,54 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
+use ractor::ActorRef;
 use tokio_util::sync::CancellationToken;
 
 use super::sessions::Viewer;
 use super::tree::Tree;
-use super::{Runtime, panic_message, subagents};
+use super::{Runtime, panic_message, session, subagents};
+use crate::approval::NeedsApproval;
 use crate::catalog::builtin::Builtin;
 use crate::error::with_causes;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
 use crate::machine::{Job, ToolOutcome};
-use crate::{Arguments, BoxError, EventKind, NotStarted, Refused, Spec, ToolCall, ToolContext};
+use crate::tool::Extras;
+use crate::{
+    Arguments, BoxError, CallId, EventKind, Lease, NotStarted, Permission, Refused, Spec, Term, ToolCall,
+    ToolContext,
+};
 
 /// The kernel's tools only read and post. Letting one finish keeps its outcome known.
 const BUILTIN_GRACE: Duration = Duration::from_secs(5);
 
-pub(super) struct ToolRun {
-    pub(super) runtime: Arc<Runtime>,
+/// Where a call runs: all that its [`ToolContext`] can reach.
+pub(crate) struct Site {
+    pub(crate) runtime: Arc<Runtime>,
     pub(super) tree: Arc<Tree>,
-    pub(super) spec: Arc<Spec>,
-    pub(super) call: Arc<ToolCall>,
-    pub(super) job: Job,
-    pub(super) memos: Arc<HashMap<String, String>>,
-    pub(super) cancel: CancellationToken,
+    pub(super) session: ActorRef<session::Message>,
+    pub(crate) spec: Arc<Spec>,
+    /// `None` for a check.
+    pub(crate) call: Option<CallId>,
+    /// What the session's earlier calls left to be remembered.
+    pub(crate) memos: Arc<HashMap<String, String>>,
+    pub(crate) granted: Vec<Permission>,
+    pub(crate) extras: Mutex<Extras>,
+    pub(crate) cancel: CancellationToken,
 }
 
-impl ToolRun {
-    pub(super) async fn run(self) -> ToolOutcome {
+impl Site {
+    pub(super) async fn run(self, call: Arc<ToolCall>, job: Job) -> ToolOutcome {
+        let cx = ToolContext(Arc::new(self));
+        cx.0.supervise(&call, &job, &cx).await
+    }
+
+    async fn supervise(&self, call: &ToolCall, job: &Job, cx: &ToolContext) -> ToolOutcome {
         if self.cancel.is_cancelled() {
             return ToolOutcome::NotStarted;
         }
-        let cx = self.context();
-        let mut work = std::pin::pin!(AssertUnwindSafe(self.work(&cx)).catch_unwind());
-        let grace = match &self.job {
+        let mut work = std::pin::pin!(AssertUnwindSafe(self.work(call, job, cx)).catch_unwind());
+        let grace = match job {
             Job::Tool(tool) => tool.grace,
             Job::Builtin(_) => BUILTIN_GRACE,
         };
@@ -48,10 +64,13 @@ impl ToolRun {
         };
         match result {
             Some(Ok(Ok(output))) => {
-                let mut extras = std::mem::take(&mut *cx.extras.lock());
+                let mut extras = std::mem::take(&mut *self.extras.lock());
                 extras.images.truncate(MAX_IMAGES);
                 extras.memos.values_mut().for_each(|value| self.runtime.catalog.secrets.redact(value));
                 ToolOutcome::Finished(self.vet(output), extras)
+            }
+            Some(Ok(Err(ref error))) if let Some(NeedsApproval(permission)) = error.downcast_ref() => {
+                ToolOutcome::NeedsApproval(permission.clone())
             }
             Some(Ok(Err(error))) if self.cancel.is_cancelled() && error.is::<NotStarted>() => {
                 ToolOutcome::NotStarted
@@ -68,10 +87,10 @@ impl ToolRun {
         }
     }
 
-    async fn work(&self, cx: &ToolContext) -> Result<String, BoxError> {
+    async fn work(&self, call: &ToolCall, job: &Job, cx: &ToolContext) -> Result<String, BoxError> {
         let (arguments, viewer) =
-            (Arguments(&self.call.arguments), Viewer { runtime: &self.runtime, caller: &self.spec });
-        match &self.job {
+            (Arguments(&call.arguments), Viewer { runtime: &self.runtime, caller: &self.spec });
+        match job {
             Job::Tool(installed) => installed.tool.call(arguments, cx).await,
             Job::Builtin(Builtin::Subagents) => {
                 subagents::call(&self.runtime, &self.spec, arguments.parse()?).await
@@ -87,23 +106,14 @@ impl ToolRun {
         }
     }
 
-    fn context(&self) -> ToolContext {
-        let (runtime, tree) = (Arc::clone(&self.runtime), Arc::clone(&self.tree));
-        let (session, call) = (self.spec.id, self.call.id);
-        let on_update = Arc::new(move |text: &str| {
-            let event = || Some(EventKind::ToolUpdate { call, text: runtime.catalog.secrets.redacted(text) });
-            tree.publish_passing(&runtime, session, event);
-        });
-        ToolContext {
-            spec: Arc::clone(&self.spec),
-            call,
-            cancel: self.cancel.clone(),
-            memos: Arc::clone(&self.memos),
-            extras: Arc::default(),
-            on_update,
-            secrets: Arc::clone(&self.runtime.catalog.secrets),
-            leases: Arc::clone(&self.tree.leases),
-        }
+    pub(crate) fn update(&self, text: &str) {
+        let (call, secrets) = (self.call.unwrap_or_default(), &self.runtime.catalog.secrets);
+        let event = || Some(EventKind::ToolUpdate { call, text: secrets.redacted(text) });
+        self.tree.publish_passing(&self.runtime, self.spec.id, event);
+    }
+
+    pub(crate) fn lease(&self, term: Term) -> Lease {
+        self.tree.leases.grant(self.spec.id, term)
     }
 
     /// Keys go first, so that the cut cannot leave half of one.

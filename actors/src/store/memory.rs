@@ -32,7 +32,7 @@ struct Data {
     trees: HashMap<SessionId, Tree>,
     accounts: HashMap<String, Spend>,
     holds: HashMap<SessionId, Hold>,
-    notes: HashMap<String, String>,
+    notes: BTreeMap<String, String>,
 }
 
 #[derive(Debug)]
@@ -123,6 +123,12 @@ impl Store for Memory {
         Ok(self.data.lock().notes.get(name).cloned())
     }
 
+    async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+        let data = self.data.lock();
+        let notes = data.notes.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
+        Ok(notes.map(|(name, body)| (name.clone(), body.clone())).collect())
+    }
+
     async fn release(&self) -> Result<(), StoreError> {
         let mut data = self.data.lock();
         data.trees
@@ -155,7 +161,12 @@ impl Data {
                 self.keys.insert(spec.key.clone(), spec.id);
                 Ok(Ack::Done)
             }
-            Write::Note { name, body } => {
+            Write::Swap { name, old, .. } if self.notes.get(name) != old.as_ref() => Err(Refusal::Conflict),
+            Write::Swap { name, new: None, .. } => {
+                self.notes.remove(name);
+                Ok(Ack::Done)
+            }
+            Write::Note { name, body } | Write::Swap { name, new: Some(body), .. } => {
                 self.notes.insert(name.clone(), body.clone());
                 Ok(Ack::Done)
             }

@@ -55,6 +55,15 @@ pub enum Write {
         /// JSON.
         body: String,
     },
+    /// Replaces a note if it is still as the writer read it. Gives [`Ack::Done`], or else [`Refusal::Conflict`].
+    Swap {
+        /// What it is about.
+        name: String,
+        /// `None` if there must be none.
+        old: Option<String>,
+        /// `None` removes it.
+        new: Option<String>,
+    },
 }
 
 /// A piece of mail on its way to an inbox.
@@ -113,6 +122,8 @@ pub enum MailKind {
     Attachments,
     /// What a child asks.
     Question,
+    /// The user's word on a call that waits for approval.
+    Consent,
     /// The order to go on after the end.
     Retry,
     /// The order to start over.
@@ -220,7 +231,7 @@ pub enum Refusal {
     OwnedElsewhere,
     /// The writer no longer owns the tree.
     Fenced,
-    /// The log has grown since the writer read it.
+    /// The log has grown, or the note has changed, since the writer read it.
     Conflict,
     /// Mail has arrived that the writer must see first.
     Unread,

@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{Arguments, Tool, ToolContext, ToolDefinition};
-use crate::BoxError;
+use super::{Arguments, Tool, ToolDefinition};
+use crate::{BoxError, ToolContext};
 
 type Function =
     dyn Fn(Arguments<'_>, ToolContext) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;

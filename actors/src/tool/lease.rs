@@ -56,7 +56,7 @@ impl Leases {
         Self { tree_lost, calls, granted: Mutex::default() }
     }
 
-    pub(super) fn grant(&self, session: SessionId, term: Term) -> Lease {
+    pub(crate) fn grant(&self, session: SessionId, term: Term) -> Lease {
         let mut granted = self.granted.lock();
         let grant = granted.entry((session, term)).or_insert_with(|| {
             let grant = Grant { revoked: self.tree_lost.child_token(), out: TaskTracker::new() };

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use broodline::{Error, FailureKind, Handle, Outcome, Spawn, Supervisor, Timestamp};
+use broodline::{Error, FailureKind, Handle, Outcome, Row, Spawn, Supervisor, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::items::{Item, Source};
 use super::progress::Progress;
 use super::template;
-use crate::cli::arguments::MapOptions;
+use crate::cli::approvals;
+use crate::cli::arguments::{MapOptions, Places};
 use crate::cli::launch::Launch;
 use crate::cli::stop::Stop;
 use crate::cli::totals::Total;
@@ -27,6 +28,7 @@ pub(super) struct Batch {
     pub(super) name: String,
     pub(super) options: MapOptions,
     pub(super) progress: Progress,
+    pub(super) places: Places,
     supervisor: Supervisor,
     pub(super) launch: Launch,
     started_at: Timestamp,
@@ -36,6 +38,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) async fn open(
+        places: &Places,
         supervisor: Supervisor,
         launch: Launch,
         source: &Source,
@@ -62,6 +65,7 @@ impl Batch {
             name,
             options,
             progress,
+            places: places.clone(),
             supervisor,
             launch,
             started_at: Timestamp::now(),
@@ -139,8 +143,8 @@ impl Batch {
         tree: &Handle,
         job: Job,
         is_json: bool,
-    ) -> Result<(Value, bool), Error> {
-        let progress = tree.row().await?.progress;
+    ) -> Result<(Value, bool), Stop> {
+        let Row { spec, progress, .. } = tree.row().await?;
         let mut earlier =
             progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.started_at));
         if earlier
@@ -156,7 +160,14 @@ impl Batch {
             }
         }
         let _job = job.filter(|_| tree.is_local());
-        let outcome = tree.wait().await?;
+        let may_ask = self.launch.may_ask || spec.created_at < self.started_at;
+        let attend =
+            || Box::pin(approvals::attend(&self.places, &self.supervisor, std::slice::from_ref(tree)));
+        let outcome = tokio::select! {
+            biased;
+            outcome = tree.wait() => outcome?,
+            waiting = async { attend().await }, if may_ask => return Err(Stop::Asked(tree.id(), waiting?)),
+        };
         self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
 
         let mut total = Total::default();

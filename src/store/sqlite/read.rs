@@ -14,6 +14,7 @@ use crate::{Row, SessionId, Status, Timestamp};
 const ROWS: &str =
     "SELECT spec, status, progress, heads.seq, closed FROM sessions JOIN heads ON session = no";
 const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
+pub(super) const NOTE: &str = "SELECT body FROM notes WHERE name = ?";
 pub(super) const HAS_KEY: &str = "(key = ?1 OR (id = substr(?1, -36) AND spec ->> 'key' = ?1))";
 
 #[derive(Debug)]
@@ -120,7 +121,13 @@ impl Reader {
     }
 
     pub(super) fn note(&self, name: &str) -> Result<Option<String>, Fault> {
-        Ok(self.select("SELECT body FROM notes WHERE name = ?", [name], |row| Ok(row.get(0)?))?.pop())
+        Ok(self.select(NOTE, [name], |row| Ok(row.get(0)?))?.pop())
+    }
+
+    pub(super) fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
+        let sql =
+            "SELECT name, body FROM notes WHERE name >= ?1 AND name < ?1 || char(0x10FFFF) ORDER BY name";
+        self.select(sql, [prefix], |row| Ok((row.get(0)?, row.get(1)?)))
     }
 
     pub(super) fn check(&self) -> Result<(), Fault> {

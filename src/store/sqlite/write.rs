@@ -7,7 +7,7 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
-use super::read::{HAS_KEY, parse_status, stored_number};
+use super::read::{HAS_KEY, NOTE, parse_status, stored_number};
 use crate::store::{Account, Ack, Batch, Commit, Head, Hold, Ownership, Post, Posted, Refusal, Write};
 use crate::{SessionId, Spec, Spend, Status};
 
@@ -65,7 +65,11 @@ impl Tables<'_> {
     fn apply(&self, write: &Write) -> Verdict<Ack> {
         match write {
             Write::Create(root, posts) => self.create(root, posts),
-            Write::Note { name, body } => {
+            Write::Swap { name, old, .. } if self.note(name)? != *old => Ok(Err(Refusal::Conflict)),
+            Write::Swap { name, new: None, .. } => {
+                self.run("DELETE FROM notes WHERE name = ?", [name]).map(|()| Ok(Ack::Done))
+            }
+            Write::Note { name, body } | Write::Swap { name, new: Some(body), .. } => {
                 self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]).map(|()| Ok(Ack::Done))
             }
             Write::Claim(tree) => self.claim(*tree),
@@ -130,6 +134,10 @@ impl Tables<'_> {
 
     fn id_of(&self, sql: &str, no: i64) -> Result<String, Fault> {
         Ok(self.sql.prepare_cached(sql)?.query_row([no], |row| row.get(0))?)
+    }
+
+    fn note(&self, name: &str) -> Result<Option<String>, Fault> {
+        Ok(self.sql.prepare_cached(NOTE)?.query_row([name], |row| row.get(0)).optional()?)
     }
 
     fn run(&self, sql: &str, values: impl rusqlite::Params) -> Result<(), Fault> {

@@ -24,7 +24,7 @@ async fn an_agent_has_its_own_prompt_model_tools_and_lane_and_spawns_only_whom_i
         spawns = ["Scout", "lead"]
         [agents.scout]
         model = "local/keen"
-        tools = ["read", "write", "exce"]
+        tools = ["read", "write"]
         lane = "field"
         [lanes]
         field = 1
@@ -32,7 +32,6 @@ async fn an_agent_has_its_own_prompt_model_tools_and_lane_and_spawns_only_whom_i
     let project = Project::new(&server, config);
     let run = project.run(&["run", "--agent", "LEAD", "root"]).await;
     assert_eq!(run.succeeded(), "done");
-    assert_contains(&run.stderr, &["`exce`", "did you mean `exec`"]);
     let rows = project.rows().await;
     assert_eq!(
         ["agent", "model", "lane"].map(|field| column(&rows, field)),

@@ -35,10 +35,11 @@ async fn a_check_needs_the_approval_that_a_command_needs() {
         _ => Answer::text(seen.last()),
     })
     .await;
-    let project = Project::new(&server, "");
-    project.run(&["run", "--check", "touch ran", "root"]).await.failed(1, &["[exec] ask"]);
-    assert!(server.requests().is_empty());
-    assert_contains(project.run(&["run", "root"]).await.succeeded(), &["check_failed", "[exec] ask"]);
+    let project = Project::new(&server, "[exec]\nask = \"always\"");
+    project.run(&["run", "--check", "touch ran", "plain"]).await.failed(130, &["touch ran", "[exec] ask"]);
+    project.run(&["run", "--session", "job", "root"]).await.failed(130, &["touch ran"]);
+    project.run(&["approve", "job", "deny"]).await.succeeded();
+    assert_contains(project.run(&["resume", "job"]).await.succeeded(), &["check_failed", "the user said no"]);
     assert!(!project.path("ran").exists());
 }
 

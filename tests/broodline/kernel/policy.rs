@@ -1,8 +1,12 @@
 //! Which tools a session has.
 
-use broodline::{Agent, Reply, ToolStatus};
+use broodline::sandbox::{Sandbox, Ssh};
+use broodline::store::Memory;
+use broodline::tools::{Exec, Workspace};
+use broodline::{Agent, Error, Reply, Supervisor, ToolRule, ToolStatus};
 use serde_json::json;
 
+use crate::support::assert_contains;
 use crate::support::rig::*;
 
 const NO_SUBAGENT_HAS: [&str; 8] = [
@@ -79,4 +83,92 @@ async fn a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_run
     answer(&root).await;
     assert!(rig.last_turn("root").last().starts_with("The tool `change` is not available"));
     assert!(!rig.ledger().contains(&"start second".into()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_session_that_goes_on_for_a_guest_loses_the_owners_tools_and_so_do_its_children() {
+    let rig = Rig::timed(|turn| match turn.last() {
+        "theirs" => (0, spawn_and_join(["child"])),
+        _ => (0, Reply::text("done")),
+    });
+    let cron = rig.probe("cron", false);
+    let rig = rig.shaped(move |agent| {
+        agent
+            .tool(cron.clone())
+            .allow(["cron", "change", "sessions_spawn", "sessions_yield"])
+            .rule(ToolRule::new("chat").for_channel("Chat").deny(["change"]))
+    });
+    let process = rig.start().await;
+    answer(&process.spawn("main", "mine").session("s").await.unwrap()).await;
+    assert_eq!(rig.last_turn("mine").tools, ["change", "cron", "sessions_spawn", "sessions_yield"]);
+    answer(&process.spawn("main", "theirs").session("s").channel("chat").guest().await.unwrap()).await;
+    assert_eq!(
+        [rig.last_turn("mine").tools, rig.last_turn("child").tools],
+        [["sessions_spawn", "sessions_yield"]; 2]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_on_another_model_is_held_to_the_rules_of_its_parents() {
+    let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
+        ("root", 0) => (0, spawn_with("child", json!({"model": "big/one"})).and_join()),
+        _ => (0, Reply::text("done")),
+    });
+    let agent = Agent::new(rig.model.clone().named("small/one")).tool(rig.probe("change", false));
+    let agent = agent.rule(ToolRule::new("small").for_provider("small").deny(["change"]));
+    let big = Agent::new(rig.model.clone().named("big/one"));
+    let rig = rig.tuned(move |builder| builder.agent("main", agent.clone()).agent("big", big.clone()));
+    let (process, root) = rig.begin().await;
+    answer(&root).await;
+    answer(&process.spawn("main", "other").model("big/one").await.unwrap()).await;
+    assert_eq!(
+        ["root", "child", "other"].map(|task| rig.last_turn(task).tools.contains(&"change".into())),
+        [false, false, true]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires() {
+    let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
+        ("root", 0) => {
+            let children = [("open", "inherit"), ("open", "require"), ("boxed", "require")];
+            (
+                0,
+                children.iter().fold(Reply::default(), |reply, (agent, sandbox)| {
+                    reply.and_spawn("child", json!({"agentId": agent, "sandbox": sandbox}))
+                }),
+            )
+        }
+        _ => (0, Reply::text("done")),
+    });
+    let with = |sandbox| Agent::new(rig.model.clone()).tool(Exec::new(Workspace::new(".").sandbox(sandbox)));
+    let (open, boxed) = (with(Sandbox::none()), with(Sandbox::ssh(Ssh::new("unused.invalid", "."))));
+    let process = rig
+        .tuned(move |builder| builder.agent("open", open.clone()).agent("boxed", boxed.clone()))
+        .start()
+        .await;
+    for (parent, expected) in [
+        ("open", ["accepted", "a sandbox is required", "accepted"]),
+        ("boxed", ["works in the sandbox ssh", "forbidden", "accepted"]),
+    ] {
+        let root = process.spawn(parent, "root").await.unwrap();
+        answer(&root).await;
+        outputs(&root).await.iter().zip(expected).for_each(|(output, part)| assert_contains(output, &[part]));
+    }
+}
+
+#[tokio::test]
+async fn an_entry_that_matches_no_tool_is_an_error_unless_it_is_a_standard_name() {
+    let start = async |entry| {
+        Supervisor::builder(Memory::new()).agent("main", Agent::default().deny([entry])).start().await.err()
+    };
+    for entry in ["browser", "Group:FS", "bash", "web_*"] {
+        assert_eq!(start(entry).await, None);
+    }
+    for entry in ["wirte", "group:nothing", "x*y", ""] {
+        assert!(
+            matches!(start(entry).await, Some(Error::Invalid(fault)) if fault.contains("matches no tool")),
+            "{entry}"
+        );
+    }
 }

@@ -115,7 +115,7 @@ async fn a_spawn_that_makes_no_sense_makes_no_child_and_says_why() {
         (json!({"task": "t", "model": "nothing"}), "the models are: scripted"),
         (json!({"task": "t", "runTimeoutSeconds": -1}), "runTimeoutSeconds must be"),
         (json!({"task": "t", "label": "two\nlines"}), "label must be one line"),
-        (json!({"task": "t", "sandbox": "require"}), "unknown field `sandbox`"),
+        (json!({"task": "t", "placement": "cloud"}), "unknown field `placement`"),
     ];
     for (arguments, cause) in cases {
         let rig = Rig::timed(move |turn| {

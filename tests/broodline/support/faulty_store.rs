@@ -107,6 +107,10 @@ impl Store for Faulty {
         self.inner.note(name).await
     }
 
+    async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+        self.inner.notes(prefix).await
+    }
+
     async fn release(&self) -> Result<(), StoreError> {
         self.inner.release().await
     }

@@ -166,6 +166,7 @@ impl Deref for Process {
 }
 
 /// Takes `{id, seconds}`, and writes its start and its end in the ledger.
+#[derive(Clone)]
 pub(crate) struct Probe {
     name: &'static str,
     replay_safe: bool,
@@ -176,6 +177,13 @@ pub(crate) struct Probe {
 struct ProbeArguments {
     id: String,
     seconds: Option<u64>,
+}
+
+impl Probe {
+    pub(crate) fn note(&self, entry: String) -> String {
+        self.ledger.lock().push(entry.clone());
+        entry
+    }
 }
 
 #[async_trait]

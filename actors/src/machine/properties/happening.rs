@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::world::{Flight, World};
+use super::world::{Flight, Node, World};
 use crate::machine::*;
-use crate::{CompactionResult, EndReason, ErrorClass};
+use crate::{CompactionResult, Consent, EndReason, ErrorClass};
 
 /// Each `usize` picks one of the sessions to which that can happen.
 #[derive(Clone, Debug)]
@@ -17,6 +17,10 @@ pub(super) enum Happening {
     Fails(usize, ErrorClass),
     /// A tool, a check, a worktree or a worker's function.
     Returns(usize, bool),
+    /// A tool or a check needs approval.
+    Asks(usize),
+    /// The user answers a request, perhaps one that is over.
+    Consents(usize, Consent, bool),
     /// The calls that were told to abort do so.
     Aborts(usize),
     Told(usize, Order),
@@ -95,6 +99,9 @@ pub(super) fn happening() -> impl Strategy<Value = Happening> {
         2 => (any::<usize>(), class).prop_map(|(who, class)| Happening::Fails(who, class)),
         20 => (any::<usize>(), prop::bool::weighted(0.7)).prop_map(|(who, ok)| Happening::Returns(who, ok)),
         5 => any::<usize>().prop_map(Happening::Aborts),
+        4 => any::<usize>().prop_map(Happening::Asks),
+        5 => (any::<usize>(), prop::sample::select(vec![Consent::Once, Consent::Deny]), prop::bool::weighted(0.8))
+            .prop_map(|(who, consent, is_current)| Happening::Consents(who, consent, is_current)),
         10 => (any::<usize>(), order).prop_map(|(who, order)| Happening::Told(who, order)),
         16 => any::<usize>().prop_map(Happening::Wakes),
         3 => (0..4u64).prop_map(Happening::TimePasses),
@@ -143,6 +150,27 @@ impl World {
                 let input = landing(in_flight.remove(who / 64 % in_flight.len()), ok, text);
                 self.step(index, &input);
             }
+            Happening::Asks(who) => {
+                let index = self.pick(who, |node| {
+                    matches!(node.in_flight.first(), Some(Flight::Tool(_) | Flight::Check))
+                })?;
+                let permission = Permission { action: "run".into(), detail: text };
+                let input = match self.nodes[index].in_flight.remove(0) {
+                    Flight::Tool(call) => {
+                        self.unsafe_runs.remove(&(self.nodes[index].spec.id, call));
+                        Input::Tool(call, ToolOutcome::NeedsApproval(permission))
+                    }
+                    _ => Input::Verdict(Verdict::NeedsApproval(permission)),
+                };
+                self.step(index, &input);
+            }
+            Happening::Consents(who, consent, is_current) => {
+                let is_asked = |node: &Node| node.machine.progress().approval.is_some() || !is_current;
+                let Machine { spec, state, .. } = &self.nodes[self.pick(who, is_asked)?].machine;
+                let mail =
+                    Mail::Consent { number: state.approvals.saturating_sub((!is_current).into()), consent };
+                self.post(spec.id, mail.kind(), Arc::new(mail)).ok()?;
+            }
             Happening::Aborts(who) => self.abort(self.pick(who, |node| node.is_aborting)?),
             Happening::Told(who, order) => self.tell(self.pick(who, |_| true)?, order, text)?,
             Happening::Wakes(who) => {
@@ -172,6 +200,7 @@ impl World {
             (0..self.nodes.len()).for_each(|index| self.step(index, &Input::Changed));
             let helpful = [
                 Happening::Aborts(0),
+                Happening::Consents(0, Consent::Once, true),
                 Happening::Slot(0),
                 Happening::Replies(0, Said::Answer),
                 Happening::Returns(0, true),

@@ -45,7 +45,7 @@ pub(super) struct World {
     pub(super) stopping: bool,
     pub(super) serial: u32,
     catalog: Catalog,
-    unsafe_runs: HashSet<(SessionId, CallId)>,
+    pub(super) unsafe_runs: HashSet<(SessionId, CallId)>,
 }
 
 /// The simulation decides what every call gives, so nothing in the catalog ever runs.
@@ -230,6 +230,7 @@ impl World {
         let is_late = node.machine.progress().deadline.is_some_and(|deadline| deadline <= self.now);
         let is_overruled = node.inbox.has(MailKind::Steer) || node.inbox.has(MailKind::Kill) || is_late;
         assert!(node.has_slot && !self.stopping && !is_overruled, "work started that should not have");
+        assert_eq!(node.machine.progress().approval, None, "work started past a request for approval");
         node.in_flight.push(flight);
     }
 

@@ -8,12 +8,11 @@ use tracing::Instrument;
 
 use super::live::Session;
 use super::{Message, Report};
-use crate::ToolCall;
-use crate::machine::{Effect, Input, Job, ToolOutcome, Verdict};
+use crate::CallId;
+use crate::machine::{Effect, Input, ToolOutcome, Verdict};
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Caller, Returned};
-use crate::runtime::tool_call::ToolRun;
-use crate::runtime::{checking, panic_message};
+use crate::runtime::{Site, checking, panic_message};
 
 impl Session {
     pub(super) fn start(&mut self, effect: Effect) {
@@ -28,14 +27,13 @@ impl Session {
                 let (id, span) =
                     (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
                 let run =
-                    self.tool_run()(call, job).run().boxed().map(move |outcome| Input::Tool(id, outcome));
+                    self.site(Some(id)).run(call, job).boxed().map(move |outcome| Input::Tool(id, outcome));
                 // `run` catches a panic in the call; this is for one in dropping a cancelled call.
                 self.fly_or(run.instrument(span), move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
             }
             Effect::Check(answer) => {
-                let run = self.tool_run();
-                let check =
-                    async move { Input::Verdict(checking::check(&runtime, &spec, &answer, run).await) };
+                let site = self.site(None);
+                let check = async move { Input::Verdict(checking::check(site, &answer).await) };
                 self.fly_or(check, |cause| {
                     Input::Verdict(Verdict::Refused(format!("the check crashed: {cause}")))
                 });
@@ -82,11 +80,18 @@ impl Session {
         self.fly(call.instrument(span), Report::Panicked);
     }
 
-    fn tool_run(&self) -> impl FnOnce(Arc<ToolCall>, Job) -> ToolRun + use<> {
-        let (runtime, tree) = (Arc::clone(&self.activation.runtime), Arc::clone(&self.activation.tree));
-        let (spec, cancel) = (Arc::clone(self.machine.spec()), self.flight.clone());
-        let memos = Arc::clone(&self.machine.history().memos);
-        move |call, job| ToolRun { runtime, tree, spec, call, job, memos, cancel }
+    fn site(&self, call: Option<CallId>) -> Site {
+        Site {
+            runtime: Arc::clone(&self.activation.runtime),
+            tree: Arc::clone(&self.activation.tree),
+            session: self.myself.clone(),
+            spec: Arc::clone(self.machine.spec()),
+            call,
+            memos: Arc::clone(&self.machine.history().memos),
+            granted: self.machine.granted(call),
+            extras: Default::default(),
+            cancel: self.flight.clone(),
+        }
     }
 
     fn fly_or(

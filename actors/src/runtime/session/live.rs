@@ -143,6 +143,7 @@ impl Session {
                 (self.in_flight, self.function) = (self.in_flight - 1, None);
                 self.step(&input).await
             }
+            Report::Consulted(bill) => self.step(&Input::Consulted(bill.0.clone())).await,
             Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
                 self.hold = reservation.map(|granted| Hold::Granted(*granted)).unwrap_or_default();
@@ -271,6 +272,9 @@ impl Session {
         };
         has_committed.store(true, Ordering::Relaxed);
         records.iter().for_each(|record| self.machine.apply(record, at));
+        if records.iter().any(|record| matches!(record, Record::Reconfigured(_))) {
+            self.menu = runtime.catalog.menu(self.machine.spec());
+        }
         consumed.into_iter().for_each(|id| self.inbox.remove(id));
         self.records_since_snapshot =
             records.len() as u64 + if has_snapshot { 0 } else { self.records_since_snapshot };

@@ -7,7 +7,7 @@ const MAX_LINE_BYTES: usize = 8_192;
 
 /// The start and the end of what a command printed: the first error and the verdict are usually there.
 #[derive(Default)]
-pub(super) struct Output {
+pub(crate) struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: usize,
@@ -17,7 +17,7 @@ pub(super) struct Output {
 impl Output {
     /// Gives the lines that these bytes complete. Updates go by whole lines, so that a key which is
     /// split between two reads is still found and removed.
-    pub(super) fn push(&mut self, bytes: &[u8]) -> Option<String> {
+    pub(crate) fn push(&mut self, bytes: &[u8]) -> Option<String> {
         self.total += bytes.len();
         let (for_head, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - self.head.len()));
         self.head.extend(for_head);
@@ -34,7 +34,7 @@ impl Output {
         Some(String::from_utf8_lossy(self.open_line.drain(..=end).as_slice()).into_owned())
     }
 
-    pub(super) fn into_text(self) -> String {
+    pub(crate) fn into_text(self) -> String {
         let Self { mut head, tail, total, .. } = self;
         let omitted = total - head.len() - tail.len();
         if omitted > 0 {

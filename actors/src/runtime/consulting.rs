@@ -1,0 +1,99 @@
+//! A tool's own call of a model. It takes keys and reserves of the budget as the session's calls do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Site;
+use super::model_call::{Caller, Held, Prompt};
+use super::session::{self, Report};
+use crate::machine::{Bill, History, ModelOutcome, NotSent, Remedy, Routing};
+use crate::{Image, Message, Model, Reply, Timestamp};
+
+const MAX_ATTEMPTS: usize = 4;
+/// It waits with its session's slot, which those that it waits for may need.
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const OUTPUT_ALLOWANCE: u64 = 8_192;
+
+impl Site {
+    pub(crate) async fn consult(
+        &self,
+        model: &Arc<dyn Model>,
+        text: &str,
+        images: Vec<Image>,
+    ) -> Result<Reply, String> {
+        self.runtime.catalog.learn_keys(model.as_ref());
+        let messages = [Message::User { text: text.into(), images }];
+        let (name, tokens) = (model.name(), messages[0].tokens());
+        let prompt =
+            Prompt { system: "", messages: &messages, tools: &[], tokens, thinking: None, is_shown: false };
+        let (caller, mut routing, mut held) = (self.caller(tokens), Routing::default(), None);
+        let mut failure = "its keys or the budget are taken up by other calls".to_owned();
+        for _ in 0..MAX_ATTEMPTS {
+            let ready = async {
+                let route =
+                    caller.choose(vec![(name, Arc::clone(model))], Vec::new(), &routing, tokens).await?;
+                let reservation = caller.reserve(caller.want(&route, tokens), held.take()).await?;
+                Ok((route, reservation))
+            };
+            let (route, reservation) = match ready.await {
+                Ok(ready) => ready,
+                Err(Held { release: Some(release), .. }) => {
+                    held = tokio::time::timeout(LONGEST_WAIT, release).await.ok().flatten();
+                    continue;
+                }
+                Err(Held { why: NotSent::Cooling(until), .. })
+                    if until.since(Timestamp::now()) <= LONGEST_WAIT =>
+                {
+                    until.reached().await;
+                    continue;
+                }
+                Err(Held { why: NotSent::NoRoute(why) | NotSent::OverBudget(why), .. }) => return Err(why),
+                Err(_) => break,
+            };
+            let outcome = caller.attempt(route, &routing, &prompt, &reservation).await;
+            let mut bill = Bill { model: name.into(), ..Bill::default() };
+            match &outcome {
+                ModelOutcome::Replied { reply, cost, .. } => (bill.usage, bill.cost) = (reply.usage, *cost),
+                ModelOutcome::Failed { assumed, .. } | ModelOutcome::Aborted { assumed } => {
+                    bill.assumed = *assumed
+                }
+                ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => {}
+            }
+            let _ =
+                self.session.cast(session::Message::Report(Report::Consulted(Box::new((bill, reservation)))));
+            let (error, remedy) = match outcome {
+                ModelOutcome::Replied { reply, .. } => return Ok(reply),
+                ModelOutcome::Failed { error, remedy, .. } => (error, remedy),
+                _ => return Err("the call was cancelled".into()),
+            };
+            routing.failed(name, error.class, &error.message, remedy);
+            failure = format!("{name} failed ({}): {error}", error.class);
+            match remedy {
+                Remedy::Rotate => {}
+                Remedy::Retry => {
+                    tokio::time::sleep(
+                        error.retry_after.unwrap_or_else(|| routing.backoff(name)).min(LONGEST_WAIT),
+                    )
+                    .await
+                }
+                _ => break,
+            }
+        }
+        Err(failure)
+    }
+
+    fn caller(&self, estimate: u64) -> Caller {
+        Caller {
+            runtime: Arc::clone(&self.runtime),
+            tree: Arc::clone(&self.tree),
+            spec: Arc::clone(&self.spec),
+            menu: self.runtime.catalog.menu(&self.spec),
+            history: History::default(),
+            routing: Routing::default(),
+            estimate,
+            output_allowance: OUTPUT_ALLOWANCE,
+            last_key: Arc::default(),
+            cancel: self.cancel.clone(),
+        }
+    }
+}

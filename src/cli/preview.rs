@@ -1,0 +1,67 @@
+//! `broodline tools`: what a session would be given.
+
+use broodline::store::Memory;
+use broodline::{Model, Preview, Settings, Spawn, Supervisor};
+use serde_json::json;
+
+use super::arguments::{Places, PreviewOptions};
+use super::stop::Stop;
+use super::terminal;
+use crate::config::{Config, Providers};
+
+const MAX_DEPTH: usize = 1_000;
+
+pub(super) async fn tools(places: &Places, options: PreviewOptions) -> Result<(), Stop> {
+    let Preview { tools, removed, .. } = preview(places, &options).await?;
+    if options.json {
+        let offered =
+            tools.iter().map(|(name, tokens)| json!({"name": name, "tokens": tokens, "removed_by": null}));
+        let removed =
+            removed.iter().map(|(name, rule)| json!({"name": name, "tokens": 0, "removed_by": rule}));
+        return Ok(terminal::print_json(&offered.chain(removed).collect::<Vec<_>>())?);
+    }
+    let width = tools
+        .iter()
+        .map(|tool| &tool.0)
+        .chain(removed.iter().map(|tool| &tool.0))
+        .map(String::len)
+        .max()
+        .unwrap_or(0);
+    tools
+        .iter()
+        .try_for_each(|(name, tokens)| terminal::print(&format!("+ {name:width$}  {tokens} tokens")))?;
+    removed.iter().try_for_each(|(name, rule)| terminal::print(&format!("- {name:width$}  {rule}")))?;
+    let total: u64 = tools.iter().map(|(_, tokens)| tokens).sum();
+    terminal::note(&format!("{} tool(s), which add at most {total} tokens to each request.", tools.len()));
+    Ok(())
+}
+
+async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, Stop> {
+    let config = Config::load(&places.config_source(None))?;
+    let (agent, parent) =
+        (options.agent.to_lowercase(), options.parent.as_ref().map(|name| name.to_lowercase()));
+    let depth = options.depth.unwrap_or(parent.iter().count());
+    if depth > MAX_DEPTH {
+        return Err(Stop::Usage(format!("--depth may be at most {MAX_DEPTH}")));
+    }
+    let builder = config
+        .lanes()
+        .fold(Supervisor::builder(Memory::new()), |builder, (name, width)| builder.lane(name, width));
+    let supervisor = config.configure(builder, &places.store()).await.map_err(Stop::Usage)?.start().await?;
+    // Rules go by a model's true name, which can be had without a key.
+    let true_name = |name: String| match (
+        Providers::new(&config).model(&name, &Settings::new()),
+        config.split_model(&name),
+    ) {
+        (Ok(model), _) => model.name().to_owned(),
+        (_, Ok((provider, id))) => format!("{provider}/{id}"),
+        _ => name.clone(),
+    };
+    let for_children =
+        config.subagent_model_of(parent.as_ref().unwrap_or(&agent)).filter(|_| depth > 0).cloned();
+    let model = options.model.clone().or(for_children).or(config.model_of(&agent)).map(true_name);
+    let spawn = model.into_iter().fold(supervisor.spawn(&agent, ""), Spawn::model);
+    let spawn =
+        options.channel.iter().fold(if options.guest { spawn.guest() } else { spawn }, Spawn::channel);
+    Ok(spawn.preview(&vec![parent.as_ref().unwrap_or(&agent).as_str(); depth]).await?)
+}

@@ -1,0 +1,114 @@
+//! The tools that the config describes, before its policy takes any away.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use broodline::sandbox::Sandbox;
+use broodline::tools::{
+    ApplyPatch, Ask, Edit, Exec, Find, GitWorktrees, Grep, Read, ViewImage, Workspace, Write,
+};
+use broodline::{Agent, Settings};
+use serde::Deserialize;
+
+use super::sandbox::Backend;
+use super::values::{Span, any_case, one_or_many};
+use super::{AGENT, Config, Providers};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ExecTable {
+    #[serde(deserialize_with = "any_case")]
+    ask: Option<Ask>,
+    #[serde(deserialize_with = "one_or_many")]
+    allow: Vec<String>,
+    timeout: Option<Span>,
+    #[serde(deserialize_with = "one_or_many")]
+    pass_env: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ImagesTable {
+    pub(super) viewer: Option<String>,
+    pub(super) generator: Option<String>,
+    size: Option<String>,
+}
+
+/// What the agents' tools share.
+pub(super) struct Toolbox<'a> {
+    config: &'a Config,
+    unconfined: Workspace,
+    workspaces: BTreeMap<Backend, Workspace>,
+}
+
+impl<'a> Toolbox<'a> {
+    pub(super) fn new(config: &'a Config, store: &Path) -> Result<Self, String> {
+        let (guarded, mut workspaces) = (config.guarded_workspace(store), BTreeMap::new());
+        for backend in config.backends() {
+            let sandbox = config.scripts().fold(config.sandbox_on(backend)?, Sandbox::read);
+            workspaces.insert(backend, guarded.clone().sandbox(sandbox));
+        }
+        Ok(Self { config, unconfined: guarded, workspaces })
+    }
+
+    fn workspace(&self, agent: &str) -> Workspace {
+        self.workspaces[&self.config.backend_of(agent)].clone()
+    }
+
+    pub(super) fn worktrees(&self, home: &Path) -> GitWorktrees {
+        let confined = self
+            .config
+            .agent_tables()
+            .map(|(name, _)| name)
+            .find(|name| self.config.backend_of(name) != Backend::None);
+        GitWorktrees::new(
+            self.workspace(
+                confined.filter(|_| self.config.backend_of(AGENT) == Backend::None).unwrap_or(AGENT),
+            ),
+            home,
+        )
+    }
+
+    pub(super) fn equip(&self, name: &str, agent: Agent, providers: &Providers) -> Result<Agent, String> {
+        let (config, workspace) = (self.config, || self.workspace(name));
+        let exec = config.exec(workspace());
+        let mut agent = agent
+            .tool(Read::new(workspace()))
+            .tool(Write::new(workspace()))
+            .tool(Edit::new(workspace()))
+            .tool(ApplyPatch::new(workspace()))
+            .tool(Find::new(workspace()))
+            .tool(Grep::new(workspace()))
+            .tool(exec.clone())
+            .tool(exec.process());
+        if let Some(model) = &config.images.viewer {
+            let model = providers
+                .model(model, &Settings::new())
+                .map_err(|cause| format!("[images] viewer: {cause}"))?;
+            agent = agent.tool(ViewImage::new(workspace(), model));
+        }
+        for (name, tool) in &config.custom_tools {
+            let workspace = if tool.sandbox == Some(false) { self.unconfined.clone() } else { workspace() };
+            agent = agent.tool(tool.build(name, workspace, config));
+        }
+        Ok(config.rules_of(name).into_iter().fold(agent, |agent, (_, rule)| agent.rule(rule)))
+    }
+}
+
+impl Config {
+    fn exec(&self, workspace: Workspace) -> Exec {
+        let ExecTable { ask, allow, timeout, pass_env } = &self.exec;
+        let exec = Exec::new(workspace).ask(ask.unwrap_or(Ask::Unsandboxed)).allow(allow).pass_env(pass_env);
+        timeout.and_then(Span::positive).into_iter().fold(exec, Exec::timeout)
+    }
+
+    pub(crate) fn asks_in(&self, sandbox: Sandbox) -> bool {
+        self.exec(Workspace::new(".").sandbox(sandbox)).may_ask()
+    }
+
+    /// Whether anything could come to need approval.
+    pub(crate) fn may_ask(&self) -> bool {
+        self.custom_tools.values().any(|tool| tool.ask)
+            || self.sandboxes().unwrap_or_default().into_iter().any(|(sandbox, _)| self.asks_in(sandbox))
+    }
+}

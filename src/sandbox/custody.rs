@@ -1,0 +1,115 @@
+//! Undoing what a back end cannot prevent. No mount can cover a file that is not there yet, and Landlock cannot cover
+//! any inside a writable folder. So guarded files are noted before a command, and put back after it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::layout::{Layout, is_real};
+
+const MAX_BYTES: u64 = 1 << 20;
+
+/// Commands that overlap share the notes of the first, or one would note what another had changed.
+#[derive(Debug, Default)]
+pub(super) struct Custodies(Mutex<HashMap<PathBuf, Weak<Noted>>>);
+
+pub(super) struct Custody(Vec<Arc<Noted>>);
+
+#[derive(Debug)]
+struct Noted {
+    path: PathBuf,
+    /// Of the path, and for git's hooks of each that is in it.
+    states: Mutex<BTreeMap<PathBuf, State>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum State {
+    Absent,
+    File(Vec<u8>, fs::Permissions),
+    Link(PathBuf),
+    Folder,
+    Other,
+}
+
+impl Custodies {
+    /// It may block.
+    pub(super) fn take(&self, layout: &Layout, can_mask: bool) -> Arc<Custody> {
+        let mut held = self.0.lock();
+        held.retain(|_, noted| noted.strong_count() > 0);
+        let unmasked = layout.guarded.iter().filter(|path| !can_mask || !layout.paths.contains_key(*path));
+        let note = |path: &PathBuf| {
+            let noted = held.get(path).and_then(Weak::upgrade);
+            let noted = noted
+                .unwrap_or_else(|| Arc::new(Noted { path: path.clone(), states: Mutex::new(survey(path)) }));
+            held.insert(path.clone(), Arc::downgrade(&noted));
+            noted
+        };
+        Arc::new(Custody(unmasked.map(note).collect()))
+    }
+}
+
+impl Custody {
+    /// Gives a line for each file that it put back. The change is kept beside it, since it may have been the user's.
+    pub(super) fn put_back(&self) -> String {
+        let mut notes = String::new();
+        for noted in &self.0 {
+            let before = noted.states.lock();
+            let mut paths: Vec<_> = survey(&noted.path).into_keys().chain(before.keys().cloned()).collect();
+            paths.sort();
+            paths.dedup();
+            for path in paths {
+                let was = before.get(&path).unwrap_or(&State::Absent);
+                if state(&path) != *was && path.parent().is_some_and(is_real) {
+                    let aside =
+                        path.with_added_extension(format!("{:.8}.refused", uuid::Uuid::new_v4().to_string()));
+                    let _ = fs::rename(&path, &aside);
+                    let verdict =
+                        if restore(&path, was).is_ok() { "was put back" } else { "could not be put back" };
+                    let note = format!(
+                        "{} is read-only for agents and {verdict}; the change is in {}",
+                        path.display(),
+                        aside.display()
+                    );
+                    tracing::warn!("{note}");
+                    notes += &format!("\n[{note}.]\n");
+                }
+            }
+        }
+        notes
+    }
+}
+
+fn survey(path: &Path) -> BTreeMap<PathBuf, State> {
+    let hooks = path.ends_with("hooks").then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten();
+    // Git runs no hook whose name has a dot.
+    let hooks = hooks.map(|entry| entry.path()).filter(|hook| hook.extension().is_none());
+    hooks.chain([path.to_owned()]).map(|path| (path.clone(), state(&path))).collect()
+}
+
+fn state(path: &Path) -> State {
+    match path.symlink_metadata() {
+        Err(_) => State::Absent,
+        Ok(it) if it.is_dir() => State::Folder,
+        Ok(it) if it.is_file() && it.len() <= MAX_BYTES => {
+            fs::read(path).map_or(State::Other, |content| State::File(content, it.permissions()))
+        }
+        Ok(_) => fs::read_link(path).map_or(State::Other, State::Link),
+    }
+}
+
+fn restore(path: &Path, was: &State) -> std::io::Result<()> {
+    match was {
+        State::Absent => Ok(()),
+        State::File(content, mode) => {
+            let mut file = fs::File::create_new(path)?;
+            file.set_permissions(mode.clone())?;
+            std::io::Write::write_all(&mut file, content)
+        }
+        State::Link(target) => std::os::unix::fs::symlink(target, path),
+        State::Folder => fs::create_dir(path),
+        State::Other => Err(std::io::ErrorKind::Unsupported.into()),
+    }
+}

@@ -1,0 +1,60 @@
+//! What a program that we start is told of our environment.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+/// With the `LC_*` family. A list of what to keep cannot miss a key, as a list of what to remove would.
+const INHERITED: [&str; 22] = [
+    "PATH",
+    "HOME",
+    "USER",
+    "LOGNAME",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "TERM",
+    "TZ",
+    "TMPDIR",
+    "XDG_CACHE_HOME",
+    "XDG_CONFIG_HOME",
+    "XDG_DATA_HOME",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
+    "GOPATH",
+    "JAVA_HOME",
+    "NVM_DIR",
+    "PYENV_ROOT",
+    "VIRTUAL_ENV",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+];
+
+pub(crate) type Variables = Vec<(String, String)>;
+
+pub(crate) fn inherited() -> Variables {
+    named(|name| INHERITED.contains(&name) || name.starts_with("LC_"))
+}
+
+pub(crate) fn named(is_wanted: impl Fn(&str) -> bool) -> Variables {
+    let all =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    all.filter(|(name, _)| is_wanted(name)).collect()
+}
+
+pub(super) fn path_folders() -> Vec<PathBuf> {
+    std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
+        .filter(|folder| folder.is_absolute())
+        .collect()
+}
+
+/// A program to run outside the sandbox. One on a part of `PATH` that is in the workspace could be an agent's.
+pub(crate) fn trusted_program(name: &str, workspace: &Path) -> Result<PathBuf, String> {
+    let workspace = workspace.canonicalize().ok().filter(|folder| folder.parent().is_some());
+    let is_trusted =
+        |folder: &PathBuf| workspace.as_ref().is_none_or(|workspace| !folder.starts_with(workspace));
+    let is_program =
+        |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
+    let found =
+        path_folders().into_iter().filter(is_trusted).map(|folder| folder.join(name)).find(is_program);
+    found.ok_or_else(|| format!("the program `{name}` is not on PATH"))
+}

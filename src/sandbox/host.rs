@@ -1,0 +1,26 @@
+use std::path::Path;
+
+use super::shell::{self, Shell};
+use super::{Backend, Cell, Job, Probe, ProcessGroup, environment};
+use crate::{BoxError, async_trait};
+
+/// No sandbox.
+#[derive(Debug)]
+pub(super) struct Host;
+
+#[async_trait]
+impl Backend for Host {
+    fn name(&self) -> Option<&'static str> {
+        None
+    }
+
+    async fn probe(&self, _: &Path) -> Result<Probe, BoxError> {
+        Ok(Probe { backend: "none", gaps: "anything: commands have all your rights", can_mask: false })
+    }
+
+    async fn open(&self, _: &Job) -> Result<Cell, BoxError> {
+        let group = ProcessGroup::new().await?;
+        let shell = Shell::ready(shell::spawn(group.admit(&mut shell::local()))?).await?;
+        Ok(Cell::new(group, shell, environment::inherited()))
+    }
+}

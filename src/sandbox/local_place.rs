@@ -1,0 +1,170 @@
+//! Files on this machine, which every back end but SSH shares with its commands.
+
+use std::fs::File;
+use std::io::{self, Read, Write as _};
+use std::path::{Component, Path, PathBuf};
+
+use cap_std::fs::Dir;
+
+use super::bounds::{is_within, resolve};
+use super::place::OUTSIDE;
+use super::{Bounds, Place};
+use crate::BoxError;
+
+struct LocalPlace {
+    /// Opening through this cannot leave the folder that is granted, even if a link changes after the check.
+    folder: Dir,
+    top: PathBuf,
+    relative: PathBuf,
+    absolute: PathBuf,
+    root: PathBuf,
+    is_read_only: bool,
+    hidden_below: Vec<PathBuf>,
+}
+
+pub(super) fn locate(bounds: &Bounds, path: &str) -> Result<Box<dyn Place>, BoxError> {
+    let root = bounds.real_root()?;
+    let absolute = match path.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => resolve(&home.join(rest))?,
+        None if is_plain(&root, path) => root.join(path).components().collect(),
+        None => resolve(&root.join(path))?,
+    };
+    let writable = [&root].into_iter().chain(&bounds.writable).map(|top| (top, true));
+    let (top, is_writable) = writable
+        .chain(bounds.readable.iter().map(|top| (top, false)))
+        .find(|(top, _)| absolute.starts_with(top))
+        .ok_or_else(|| format!("this is outside the workspace, {}; {OUTSIDE}", root.display()))?;
+    if bounds.hides(&absolute) {
+        return Err("this is not open to agents".into());
+    }
+    let top = top.parent().filter(|_| *top != root && !top.is_dir()).unwrap_or(top).to_owned();
+    let relative = Path::new(".").join(absolute.strip_prefix(&top)?);
+    let is_read_only = !is_writable
+        || bounds.has_read_only_name(&relative)
+        || bounds.read_only_for(&root).any(|path| is_within(&absolute, path));
+    let hidden_below = bounds.hidden.iter().filter(|hidden| is_within(hidden, &absolute)).cloned().collect();
+    let folder = Dir::open_ambient_dir(&top, cap_std::ambient_authority())?;
+    Ok(Box::new(LocalPlace { folder, top, relative, absolute, root, is_read_only, hidden_below }))
+}
+
+/// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
+fn is_plain(root: &Path, path: &str) -> bool {
+    let mut reached = root.to_owned();
+    // A file system may take other letters for the same, and only resolving spells them one way.
+    path.is_ascii()
+        && Path::new(path).components().all(|part| {
+            reached.push(part);
+            matches!(part, Component::Normal(_))
+                && reached.symlink_metadata().is_ok_and(|it| !it.is_symlink())
+        })
+}
+
+impl LocalPlace {
+    /// Opening a pipe or a device could block for ever.
+    fn open_at(&self, relative: &Path) -> io::Result<File> {
+        if !self.folder.metadata(relative)?.is_file() {
+            return Err(io::Error::other("this is not a regular file"));
+        }
+        Ok(self.folder.open(relative)?.into_std())
+    }
+
+    fn make_folders_for(&self, relative: &Path) -> io::Result<()> {
+        relative.parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))
+    }
+}
+
+impl Place for LocalPlace {
+    fn path(&self) -> &Path {
+        &self.absolute
+    }
+
+    fn name(&self) -> &Path {
+        self.absolute.strip_prefix(&self.root).unwrap_or(&self.absolute)
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.is_read_only
+    }
+
+    fn is_folder(&self) -> bool {
+        self.folder.is_dir(&self.relative)
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let name = |entry: cap_std::fs::DirEntry| {
+            let mark = if entry.file_type()?.is_dir() { "/" } else { "" };
+            Ok(format!("{}{mark}", entry.file_name().to_string_lossy()))
+        };
+        self.folder.read_dir(&self.relative)?.map(|entry| name(entry?)).collect()
+    }
+
+    fn open(&self) -> io::Result<File> {
+        self.open_at(&self.relative)
+    }
+
+    /// The file itself cannot carry the lock, since it is replaced.
+    fn lock_folder(&self) -> io::Result<Option<File>> {
+        let folder = self.relative.parent().and_then(|parent| self.folder.open(parent).ok());
+        folder.map(cap_std::fs::File::into_std).map(|folder| folder.lock().map(|()| folder)).transpose()
+    }
+
+    fn replace(&self, content: &[u8]) -> io::Result<()> {
+        let old = self.folder.metadata(&self.relative).ok();
+        if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
+            return Err(io::Error::other("this is not a regular file that can be written"));
+        }
+        self.make_folders_for(&self.relative)?;
+        let draft = self.relative.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let written = self.folder.create(&draft).and_then(|mut file| {
+            old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+            file.write_all(content)?;
+            file.sync_all()?;
+            self.folder.rename(&draft, &self.folder, &self.relative)
+        });
+        written.inspect_err(|_| drop(self.folder.remove_file(&draft)))
+    }
+
+    fn remove(&self) -> io::Result<()> {
+        self.folder.remove_file(&self.relative)
+    }
+
+    fn rename(&self, to: &Path) -> io::Result<()> {
+        let to = to.strip_prefix(&self.top).map_err(|_| io::ErrorKind::CrossesDevices)?;
+        self.make_folders_for(&Path::new(".").join(to))?;
+        self.folder.rename(&self.relative, &self.folder, to)
+    }
+
+    fn files(&self) -> io::Result<Box<dyn Iterator<Item = PathBuf> + '_>> {
+        self.folder.metadata(&self.relative)?;
+        let hidden = self.hidden_below.clone();
+        let walk = ignore::WalkBuilder::new(&self.absolute)
+            .hidden(false)
+            // A worktree lies in the state folder, which ignores all that it holds.
+            .parents(self.absolute != self.root)
+            .require_git(self.root.join(".git").exists())
+            .sort_by_file_name(Ord::cmp)
+            .filter_entry(move |entry| {
+                entry.file_name() != ".git" && !hidden.iter().any(|path| is_within(entry.path(), path))
+            })
+            .build();
+        let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
+        Ok(Box::new(
+            files.map(|entry| entry.path().strip_prefix(&self.root).unwrap_or(entry.path()).to_owned()),
+        ))
+    }
+
+    fn read_files(
+        &self,
+        wanted: &dyn Fn(&Path) -> bool,
+        visit: &mut dyn FnMut(&Path, &mut dyn Read) -> bool,
+    ) -> io::Result<()> {
+        for name in self.files()?.filter(|name| wanted(name)) {
+            let absolute = self.root.join(&name);
+            let file = absolute.strip_prefix(&self.top).ok().and_then(|relative| self.open_at(relative).ok());
+            if file.is_some_and(|mut file| !visit(&name, &mut file)) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

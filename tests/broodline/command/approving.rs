@@ -1,0 +1,92 @@
+//! Commands that need approval, with a terminal and without.
+
+use serde_json::json;
+
+use super::{exec, join, spawn};
+use crate::support::assert_contains;
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::{Project, Running};
+use crate::support::pty::Terminal;
+
+const NO_SANDBOX: &str = "[sandbox]\nbackend = \"none\"\n";
+
+#[tokio::test]
+async fn with_no_terminal_a_nested_request_leaves_the_tree_to_approve_and_resume() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => Answer::calls(&[spawn("middle"), spawn("slow"), join()]),
+        ("middle", 0) => Answer::calls(&[spawn("leaf"), join()]),
+        ("leaf", 0) => Answer::calls(&[exec("echo line | tee -a ledger"), exec("echo $(touch risky)")]),
+        ("slow", 0) => Answer::calls(&[exec("sleep 1; echo finished | tee slow")]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let project = Project::new(
+        &server,
+        &format!("{NO_SANDBOX}[limits]\nmax_spawn_depth = 2\n[exec]\nallow = [\"echo\", \"tee\", \"sleep\"]"),
+    );
+    for command in [&["run", "root"][..], &["resume"]] {
+        project.run(command).await.failed(
+            130,
+            &[
+                "leaf (",
+                "without a sandbox:\n    echo $(touch risky)",
+                "broodline approve --request 1",
+                "broodline resume",
+            ],
+        );
+    }
+    assert_eq!((project.read("slow").as_str(), project.path("risky").exists()), ("finished\n", false));
+    assert_contains(project.run(&["approve"]).await.succeeded(), &["echo $(touch risky)"]);
+    project.run(&["approve", "leaf", "--request", "2"]).await.failed(1, &["not waiting"]);
+    assert_contains(
+        project.run(&["approve", "middle", "Always"]).await.succeeded(),
+        &["always", "touch risky"],
+    );
+    project.run(&["approve", "leaf", "deny"]).await.failed(1, &["not waiting"]);
+    assert_eq!(project.run(&["resume"]).await.succeeded(), "done");
+    assert_eq!((project.read("ledger").as_str(), project.path("risky").exists()), ("line\n", true));
+
+    project.run(&["run", "leaf"]).await.succeeded();
+    assert_contains(project.run(&["approve", "--revoke", "risky"]).await.succeeded(), &["Revoked"]);
+    project.run(&["run", "leaf"]).await.failed(130, &["touch risky"]);
+}
+
+#[tokio::test]
+async fn at_a_terminal_each_command_is_shown_as_it_is_and_is_answered_there_or_from_another() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => Answer::calls(&[spawn("child"), join()]),
+        ("child", 0) => Answer::calls(&[
+            exec("touch first # \u{1b}[2K\rls"),
+            exec("touch second"),
+            ("exec", json!({"command": "touch third", "env": {"A": "b"}})),
+        ]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, "[exec]\nask = \"always\"\nallow = [\"touch\"]");
+    let mut command = project.command(&["run", "root"]);
+    let mut terminal = Terminal::attach(&mut command);
+    let run = Running::from(&mut command);
+    terminal.shows(&[r"touch first # \u{1b}[2K\r", "[y/N/always]"]).await;
+    terminal.types("Y");
+    terminal.shows(&["touch second"]).await;
+    project.run(&["approve", "child"]).await.succeeded();
+    terminal.shows(&["export 'A=b'; touch third"]).await;
+    terminal.types("");
+    assert_contains(run.finish().await.succeeded(), &["the user said no"]);
+    assert_eq!(["first", "second", "third"].map(|name| project.path(name).exists()), [true, true, false]);
+}
+
+#[tokio::test]
+async fn map_finishes_the_other_items_and_goes_on_once_the_rest_are_approved() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("risky", 0) => Answer::calls(&[exec("touch ran")]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let project = Project::new(&server, NO_SANDBOX);
+    let map = async || project.run_with_stdin(&["map", "{}", "-j", "1"], b"risky\nplain\n").await;
+    assert_eq!(map().await.printed(130, &["touch ran", "1 item(s) wait"])[0]["item"], "plain");
+    project.run(&["approve", project.rows().await[0]["id"].as_str().unwrap()]).await.succeeded();
+    assert_eq!((map().await.printed(0, &[]).len(), project.path("ran").exists()), (2, true));
+}

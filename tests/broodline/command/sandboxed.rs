@@ -1,0 +1,150 @@
+//! The sandbox as the config sets it up.
+
+use serde_json::json;
+
+use super::{exec, join};
+use crate::support::lifeline::{Lifeline, STUBBORN};
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::{Project, Running};
+use crate::support::sshd::Sshd;
+use crate::support::{assert_contains, skip};
+
+/// Its model runs the task as a command.
+async fn shell() -> ModelServer {
+    ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[exec(seen.task().lines().next().unwrap())]),
+        _ => Answer::text(seen.last()),
+    })
+    .await
+}
+
+async fn on(backend: &str, server: &ModelServer, more: &str) -> Option<Project> {
+    let project = Project::new(server, &format!("[sandbox]\nbackend = \"{backend}\"\n{more}"));
+    let report = project.run(&["doctor"]).await.stdout;
+    let works = report.contains("ok      sandbox");
+    if !works {
+        skip(&format!("{backend} does not work here"));
+    }
+    works.then_some(project)
+}
+
+#[tokio::test]
+async fn auto_takes_bubblewrap_or_else_landlock_and_says_which() {
+    let server = shell().await;
+    let (Some(_), Some(_)) = (on("bubblewrap", &server, "").await, on("landlock", &server, "").await) else {
+        return;
+    };
+    let project = Project::new(&server, "");
+    assert_contains(project.run(&["doctor"]).await.stdout, &["sandbox bubblewrap", "does not enforce"]);
+    let without_bwrap =
+        async |arguments| Running::from(project.command(arguments).env("PATH", "/nowhere")).finish().await;
+    assert_contains(
+        without_bwrap(&["doctor"]).await.stdout,
+        &["`bwrap` is not on PATH", "sandbox landlock", "can read and change the store"],
+    );
+    let run = without_bwrap(&["run", "echo unasked"]).await;
+    assert_eq!(run.succeeded(), "unasked");
+    assert_contains(run.stderr, &["the sandbox is Landlock"]);
+
+    let project = Project::new(&server, "[sandbox]\nbackend = \"bubblewrap\"");
+    let run = Running::from(project.command(&["run", "echo > ran"]).env("PATH", "/nowhere")).finish().await;
+    assert_contains(run.succeeded(), &["nothing ran", "`bwrap` is not on PATH"]);
+    assert!(!project.path("ran").exists());
+}
+
+#[tokio::test]
+async fn a_command_gets_neither_credentials_nor_the_store_and_cannot_change_the_config() {
+    let server = shell().await;
+    for backend in ["bubblewrap", "landlock"] {
+        let (Some(project), home) = (on(backend, &server, "").await, Project::empty()) else { continue };
+        [".ssh/id", ".cargo/credentials.toml", "notes", ".cargo/registry/index", "kit/lib/data", "kit/bin/x"]
+            .iter()
+            .for_each(|name| home.write(name, format!("{name}\n")));
+        home.write(".gitconfig", "[user]\nname = Someone\n[credential]\nhelper = secret");
+        let (state, config) = (
+            if backend == "landlock" { home.path("state") } else { project.path(".broodline") },
+            project.read("broodline.toml"),
+        );
+        let run = async |script: &str| {
+            let mut command = project.command(&["--state", state.to_str().unwrap(), "run", script]);
+            command
+                .env("HOME", home.path(""))
+                .env("PATH", format!("{}:/usr/bin:/bin", home.path("kit/bin").display()));
+            Running::from(&mut command).finish().await.succeeded().to_owned()
+        };
+        let read = format!(
+            "cd {}; cat .ssh/id .cargo/cred* notes .cargo/registry/index kit/lib/data {}/store.db 2>/dev/null; true",
+            home.path("").display(),
+            state.display()
+        );
+        assert_eq!(run(&read).await, ".cargo/registry/index\nkit/lib/data", "{backend}");
+        assert_eq!(run("git config user.name; git config credential.helper; true").await, "Someone");
+        assert!(run("cat /proc/*/environ 2>&1 | grep -ac TEST_KE[Y]=").await.starts_with("0\n"));
+        run(&format!("echo '[exec]' >> broodline.toml; rm -rf {0}; echo > {0}/store.db", state.display()))
+            .await;
+        assert_eq!(project.read("broodline.toml"), config);
+        assert_contains(
+            project.run(&["--state", state.to_str().unwrap(), "tree"]).await.succeeded(),
+            &["git config"],
+        );
+    }
+}
+
+#[tokio::test]
+async fn git_works_in_a_worktree_and_no_filter_of_an_agents_runs_outside() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("child", 0) => Answer::calls(&[exec("echo 1 > one && git add one && git commit -qm own && echo 2 > two; echo > ../../../escaped")]),
+        (outside, 0) => {
+            let set_up = format!("git init -q; echo '* filter=f' > .gitattributes; for way in clean smudge; do git config filter.f.$way 'touch {outside}; cat'; done; git add .gitattributes; git commit -qm first");
+            Answer::calls(&[exec(&set_up), ("sessions_spawn", json!({"task": "child", "worktree": true})), join()])
+        }
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    for backend in ["bubblewrap", "landlock"] {
+        let (Some(project), outside) = (on(backend, &server, "").await, Project::empty()) else { continue };
+        assert_contains(
+            project.run(&["run", outside.path("mark").to_str().unwrap()]).await.succeeded(),
+            &["on the branch"],
+        );
+        assert!(!outside.path("mark").exists() && !project.path("escaped").exists());
+        let log = Running::from(project.program("git").args(["log", "--all", "--topo-order", "--format=%s"]))
+            .finish()
+            .await;
+        assert_eq!(log.succeeded(), "child\nown\nfirst", "{backend}");
+    }
+}
+
+#[tokio::test]
+async fn a_check_has_limits_of_its_own() {
+    let server = ModelServer::start(|_| Answer::text("done")).await;
+    let Some(project) = on("auto", &server, "timeout = \"1ms\"\n[check]\nmemory = \"3 GiB\"").await else {
+        return;
+    };
+    project.run(&["run", "--check", "sleep 0.1; test $(ulimit -d) = 3145728", "task"]).await.succeeded();
+}
+
+#[tokio::test]
+async fn kill_9_leaves_no_process_in_any_sandbox() {
+    let (server, sshd) = (shell().await, Sshd::start().await);
+    for backend in ["bubblewrap", "landlock", "ssh"] {
+        let there = Project::empty();
+        let more = match &sshd {
+            Some(sshd) => format!(
+                "[sandbox.ssh]\nhost = \"127.0.0.1\"\nfolder = {:?}\narguments = {:?}",
+                there.path(""),
+                sshd.arguments
+            ),
+            None if backend == "ssh" => continue,
+            None => String::new(),
+        };
+        let Some(project) = on(backend, &server, &more).await else { continue };
+        let folder = if backend == "ssh" { &there } else { &project };
+        folder.write("script", STUBBORN);
+        let mut lifeline = Lifeline::new(&folder.path(""));
+        let run = project.start(&["run", "env -i setsid /bin/sh script & sleep 600"]);
+        lifeline.started().await;
+        run.kill_9().await;
+        lifeline.all_gone().await;
+    }
+}

@@ -1,0 +1,81 @@
+//! A session whose model makes whatever call the test gives it next.
+
+use std::sync::Arc;
+
+use broodline::store::Memory;
+use broodline::testing::ScriptedModel;
+use broodline::tools::{ApplyPatch, Edit, Exec, Find, Grep, Read, Workspace, Write};
+use broodline::{Agent, EventKind, Events, Handle, Outcome, Reply, Supervisor, ToolStatus};
+use serde_json::{Value, json};
+use tokio::sync::{Mutex, mpsc};
+
+use super::eventually;
+
+pub(crate) struct Caller {
+    pub(crate) supervisor: Supervisor,
+    pub(crate) root: Handle,
+    replies: mpsc::UnboundedSender<Reply>,
+    events: Events,
+}
+
+pub(crate) fn equipped(agent: Agent, workspace: &Workspace) -> Agent {
+    let (own, exec) = (|| workspace.clone(), Exec::new(workspace.clone()));
+    let agent = agent
+        .tool(Read::new(own()))
+        .tool(Write::new(own()))
+        .tool(Edit::new(own()))
+        .tool(ApplyPatch::new(own()));
+    agent.tool(Find::new(own())).tool(Grep::new(own())).tool(exec.process()).tool(exec)
+}
+
+impl Caller {
+    pub(crate) async fn in_workspace(workspace: &Workspace) -> Self {
+        Self::new(|agent| equipped(agent, workspace)).await
+    }
+
+    pub(crate) async fn new(equip: impl FnOnce(Agent) -> Agent) -> Self {
+        let (replies, given) = mpsc::unbounded_channel();
+        let given = Arc::new(Mutex::new(given));
+        let model = ScriptedModel::new(move |_| {
+            let given = Arc::clone(&given);
+            async move { Ok(given.lock().await.recv().await.unwrap_or(Reply::text("done"))) }
+        });
+        let supervisor =
+            Supervisor::builder(Memory::new()).agent("main", equip(Agent::new(model))).start().await.unwrap();
+        let root = supervisor.spawn("main", "task").await.unwrap();
+        Self { events: root.events(0), supervisor, root, replies }
+    }
+
+    pub(crate) fn reply(&self, reply: Reply) {
+        self.replies.send(reply).unwrap();
+    }
+
+    pub(crate) async fn call(&mut self, tool: &str, arguments: Value) -> Result<String, String> {
+        self.reply(Reply::call(tool, arguments));
+        self.result().await
+    }
+
+    pub(crate) async fn exec(&mut self, command: &str) -> Result<String, String> {
+        self.call("exec", json!({"command": command})).await
+    }
+
+    pub(crate) async fn result(&mut self) -> Result<String, String> {
+        loop {
+            let event = eventually("a call to end", self.events.next()).await.unwrap().unwrap();
+            if let EventKind::ToolEnd { status, output, .. } = event.kind {
+                return if status == ToolStatus::Ok { Ok(output) } else { Err(output) };
+            }
+        }
+    }
+
+    /// The calls that follow are a subagent's.
+    pub(crate) async fn descend(&mut self) {
+        self.reply(Reply::call("sessions_spawn", json!({"task": "child"})).and_call("sessions_yield", "{}"));
+        self.result().await.unwrap();
+    }
+
+    pub(crate) async fn finish(&self) -> Outcome {
+        self.reply(Reply::text("done"));
+        eventually("the session to end", self.root.wait()).await.unwrap()
+    }
+}
