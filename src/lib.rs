@@ -21,14 +21,15 @@ pub mod store;
 pub mod tools;
 
 pub use broodline_actors::{
-    Agent, Approval, Arguments, BoxError, Budget, Builder, CallId, CompactionCause, CompactionResult,
-    Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events, ExposeSecret,
-    Failure, FailureKind, FnTool, Handle, Image, Key, KeyHealth, KeyRest, Keys, Lease, Limits, Message,
-    Model, ModelError, Models, Money, NotStarted, OnFailure, Outcome, Permission, Preview, Price, Profile,
-    Progress, Receipt, Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings,
-    Spawn, Spec, Spend, Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall,
-    ToolContext, ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree,
-    Worktrees, async_trait, limits, schemars, testing,
+    Advice, Agent, Approval, Arguments, Assignment, BoxError, Budget, Builder, CallId, CompactionCause,
+    CompactionResult, Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events,
+    ExposeSecret, Failure, FailureKind, FnTool, Handle, Hook, HookContext, HookPoint, Image, Key, KeyHealth,
+    KeyRest, Keys, Lease, Limits, Message, Model, ModelError, Models, Moment, Money, NotStarted, NoteSwap,
+    OnFailure, Outcome, OutsideAgent, Permission, Preview, Price, Profile, Progress, PromptPart, Receipt,
+    Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings, Spawn, Spec, Spend,
+    Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext,
+    ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree, Worktrees,
+    async_trait, limits, schemars, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::catalog::builtin::Builtin;
-use crate::{Model, Thinking, Tool, ToolDefinition, ToolRule};
+use crate::{Model, OutsideAgent, Thinking, Tool, ToolDefinition, ToolRule};
 
 const OWN_RULE: &str = "the agent's rule";
 
@@ -15,6 +15,7 @@ const OWN_RULE: &str = "the agent's rule";
 #[derive(Clone, Default)]
 pub struct Agent {
     pub(crate) model: Option<Arc<dyn Model>>,
+    pub(crate) outside: Option<Arc<dyn OutsideAgent>>,
     pub(crate) fallbacks: Vec<String>,
     /// The fallbacks that were given as models, and not by name.
     pub(crate) spare_models: Vec<Arc<dyn Model>>,
@@ -77,6 +78,13 @@ impl Agent {
         Self { model: Some(Arc::new(model)), ..Self::default() }
     }
 
+    /// An agent that another program runs, with tools and keys of its own and none of ours. A model may spawn it only
+    /// if its agent's [`spawns`](Self::spawns) names it.
+    pub fn outside(outside: impl OutsideAgent) -> Self {
+        Self { outside: Some(Arc::new(outside)), ..Self::default() }
+            .rule(ToolRule::new("an outside agent").deny(["*"]))
+    }
+
     /// Sets its model by name: another agent's, or one that the builder's
     /// [`models`](crate::Builder::models) finds.
     pub fn model_named(self, name: impl Into<String>) -> Self {
@@ -98,7 +106,7 @@ impl Agent {
     }
 
     /// Lets it spawn only these agents and workers, where `*` is every agent. By default it may spawn
-    /// every agent, and no worker.
+    /// every agent, and no worker or [outside](Self::outside) agent.
     pub fn spawns(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { spawns: Some(names.into_iter().map(Into::into).collect()), ..self }
     }

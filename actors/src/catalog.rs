@@ -13,13 +13,19 @@ use dashmap::DashMap;
 pub(crate) use self::menu::{Handler, Menu};
 pub(crate) use self::terms::Terms;
 use crate::agent::Installed;
+use crate::hook::Hooks;
 use crate::policy::{EXEC, Subject};
 use crate::secrets::Secrets;
 use crate::worker::Worker;
-use crate::{Agent, Error, Key, Keys, Limits, Model, Models, Settings, Spec, Visibility, Worktrees};
+use crate::{
+    Agent, Error, HookPoint, Key, Keys, Limits, Model, Models, OutsideAgent, PromptPart, Settings, Spec,
+    Visibility, Worktrees,
+};
 
 /// The lanes that always exist, with their default widths.
-pub(crate) const LANES: [(&str, usize); 2] = [("main", 4), ("subagent", 8)];
+pub(crate) const LANES: [(&str, usize); 3] = [("main", 4), ("subagent", 8), ("cron", 1)];
+/// Each version of a prompt makes more, and a session keeps its own.
+const MAX_MENUS: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -30,6 +36,7 @@ pub(crate) struct Catalog {
     pub(crate) lanes: BTreeMap<String, usize>,
     pub(crate) models: Option<Box<dyn Models>>,
     pub(crate) worktrees: Option<Box<dyn Worktrees>>,
+    pub(crate) hooks: Hooks,
     pub(crate) secrets: Arc<Secrets>,
     /// Siblings share one prompt and one list of tools.
     menus: DashMap<MenuKey, Arc<Menu>>,
@@ -42,6 +49,7 @@ struct MenuKey {
     models: (String, Vec<String>),
     depth: u32,
     tools: Option<Vec<String>>,
+    briefing: Option<String>,
     channel: Option<String>,
     is_guest: bool,
     needs_sandbox: bool,
@@ -96,7 +104,9 @@ impl Catalog {
         if spec.is_worker && self.workers.contains_key(&spec.agent) {
             return Ok(spec.model.clone());
         }
-        self.agent(&spec.agent)?;
+        if self.agent(&spec.agent)?.outside.is_some() {
+            return Ok(spec.agent.clone());
+        }
         Ok(self.model(spec, &spec.model)?.name().into())
     }
 
@@ -104,7 +114,9 @@ impl Catalog {
     pub(crate) fn spawnable(&self, spawner: &str) -> impl Iterator<Item = (&str, &str)> {
         let list = self.agents.get(spawner).and_then(|agent| agent.spawns.as_ref());
         let names = move |name: &str| list.is_some_and(|list| list.iter().any(|listed| listed == name));
-        let agents = self.agents.iter().filter(move |(name, _)| list.is_none() || names("*") || names(name));
+        let agents = self.agents.iter().filter(move |(name, agent)| {
+            names(name) || (agent.outside.is_none() && (list.is_none() || names("*")))
+        });
         let workers = self.workers.keys().filter(move |name| names(name));
         agents
             .map(|(name, agent)| (name.as_str(), agent.description.as_str()))
@@ -155,16 +167,49 @@ impl Catalog {
         self.kin(spec).map(|agent| agent.visibility).min().unwrap_or_default()
     }
 
-    pub(crate) fn menu(&self, spec: &Spec) -> Arc<Menu> {
-        let key = MenuKey {
+    pub(crate) fn outside(&self, spec: &Spec) -> Option<&Arc<dyn OutsideAgent>> {
+        self.agents.get(&spec.agent)?.outside.as_ref()
+    }
+
+    /// The points with guards that the start of this session's task passes, in order.
+    pub(crate) fn briefing_points(&self, spec: &Spec) -> impl Iterator<Item = HookPoint> + use<'_> {
+        let points = [
+            (HookPoint::BeforeModelResolve, !spec.is_worker && self.outside(spec).is_none()),
+            (HookPoint::BeforeSnapshot, spec.parent.is_none()),
+            (HookPoint::BeforePromptBuild, !spec.is_worker),
+        ];
+        points
+            .into_iter()
+            .filter(|(point, applies)| *applies && self.hooks.has(*point))
+            .map(|(point, _)| point)
+    }
+
+    pub(crate) fn known_menu(&self, spec: &Spec) -> Option<Arc<Menu>> {
+        self.menus.get(&MenuKey::of(spec)).map(|menu| Arc::clone(&menu))
+    }
+
+    /// `parts` are those of the spec's briefing.
+    pub(crate) fn menu(&self, spec: &Spec, parts: &[PromptPart]) -> Arc<Menu> {
+        if self.menus.len() > MAX_MENUS {
+            self.menus.clear();
+        }
+        Arc::clone(
+            &self.menus.entry(MenuKey::of(spec)).or_insert_with(|| Arc::new(Menu::new(self, spec, parts))),
+        )
+    }
+}
+
+impl MenuKey {
+    fn of(spec: &Spec) -> Self {
+        Self {
             agents: (spec.agent.clone(), spec.lineage.clone()),
             models: (spec.model.clone(), spec.ancestor_models.clone()),
             depth: spec.depth,
             tools: spec.tools.clone(),
+            briefing: spec.briefing.clone(),
             channel: spec.channel.clone(),
             is_guest: spec.is_guest,
             needs_sandbox: spec.needs_sandbox,
-        };
-        Arc::clone(&self.menus.entry(key).or_insert_with(|| Arc::new(Menu::new(self, spec))))
+        }
     }
 }

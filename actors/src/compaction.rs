@@ -8,7 +8,7 @@ mod notes;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::notes::{SUMMARISER, note, roster, transcript};
+pub(crate) use self::notes::{SUMMARISER, note, roster, summary_request, transcript};
 use crate::Message;
 use crate::machine::History;
 use crate::model::{estimate_message, estimate_tokens};

@@ -40,6 +40,9 @@ pub enum Error {
     /// Another supervisor, which is alive, drives the tree.
     #[error("{key} is being run by another process")]
     OwnedElsewhere { key: String },
+    /// The note of a spawn's [swap](crate::Spawn::with_swap) had changed. Nothing was stored.
+    #[error("the note has changed since it was read")]
+    Conflict,
     /// A limit or a policy stands against it. The message names which.
     #[error("{0}")]
     Forbidden(String),

@@ -40,7 +40,21 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
         receipt: Option<u64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        trigger: Option<String>,
     },
+    /// Its hooks have set the version of its prompt for this task, and perhaps another model.
+    #[non_exhaustive]
+    Briefed { version: Option<String>, model: Option<String> },
+    /// A hook's context entered its history.
+    #[non_exhaustive]
+    Informed { text: String },
+    /// The guards let a call through, with these arguments if they changed them.
+    #[non_exhaustive]
+    Vetted { call: CallId, arguments: Option<String> },
+    /// An outside agent took up the work, in a session of its own.
+    #[non_exhaustive]
+    Attached { outside_session: String },
     /// It began with so many messages of its parent's history.
     #[non_exhaustive]
     Forked { messages: usize },
@@ -104,7 +118,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
     },
-    /// A tool called a model of its own, at the session's cost.
+    /// A tool, a hook or an outside agent used a model, at the session's cost.
     #[non_exhaustive]
     Consulted { model: String, usage: Usage, cost: Option<Money> },
     /// A call, or with none the session's check, waits for the user's consent.

@@ -1,8 +1,8 @@
 //! The kernel of Broodline. Most programs want the `broodline` crate, which re-exports this one
 //! and adds providers, a SQLite store and tools.
 //!
-//! The kernel has no HTTP, SQL, files or subprocesses. It meets the world through three traits:
-//! [`Model`], [`Tool`] and [`store::Store`]. Inside, one rule holds everywhere: the store is the
+//! The kernel has no HTTP, SQL, files or subprocesses. It meets the world through traits:
+//! [`Model`], [`Tool`], [`Hook`] and [`store::Store`] above all. Inside, one rule holds everywhere: the store is the
 //! truth, mailboxes carry hints, and effects follow commits.
 //!
 //! ```
@@ -27,11 +27,13 @@ mod catalog;
 mod compaction;
 mod error;
 mod event;
+mod hook;
 mod id;
 pub mod limits;
 mod machine;
 mod model;
 mod outcome;
+mod outside;
 mod policy;
 mod registry;
 mod runtime;
@@ -47,7 +49,8 @@ mod worktree;
 
 pub use agent::{Agent, Visibility};
 pub use api::{
-    Builder, Context, Delivery, Events, Handle, Preview, Receipt, Retry, Spawn, Supervisor, ToolContext,
+    Builder, Context, Delivery, Events, Handle, HookContext, Preview, Receipt, Retry, Spawn, Supervisor,
+    ToolContext,
 };
 pub use approval::{Approval, Consent, Permission};
 pub use async_trait::async_trait;
@@ -55,6 +58,7 @@ pub use budget::{Budget, Spend};
 pub use compaction::{CompactionCause, CompactionResult};
 pub use error::{BoxError, Error};
 pub use event::{Event, EventKind};
+pub use hook::{Advice, Hook, HookPoint, Moment, PromptPart};
 pub use id::{CallId, SessionId};
 pub use limits::Limits;
 pub use model::{
@@ -62,10 +66,12 @@ pub use model::{
     Reply, Request, Thinking, Token, TokenSource, ToolCall, Usage,
 };
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
+pub use outside::{Assignment, OutsideAgent};
 pub use policy::{Profile, ToolRule};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use schemars;
 pub use secrecy::{ExposeSecret, SecretString};
+pub use store::NoteSwap;
 pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;
 pub use tool::{Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus};

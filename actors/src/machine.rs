@@ -12,6 +12,7 @@ mod compacting;
 mod draft;
 mod ending;
 mod family;
+mod guarding;
 mod hearing;
 mod history;
 mod joining;
@@ -33,6 +34,7 @@ mod working;
 use std::sync::Arc;
 
 use self::draft::Draft;
+pub(crate) use self::guarding::Briefing;
 pub(crate) use self::history::{History, fenced};
 pub(crate) use self::mail::{Announcement, Attachments, Fork, Inbox, Mail, Setup};
 pub(crate) use self::record::{Bill, Compaction, Record};
@@ -64,8 +66,13 @@ pub(crate) enum Input {
     Changed,
     Model(ModelOutcome),
     Tool(CallId, ToolOutcome),
-    /// A tool's own call of a model is over.
+    /// Something in flight has used a model, and goes on.
     Consulted(Bill),
+    /// An outside agent has been given the history so far, in its session of this id.
+    Attached(String),
+    /// The guards' verdict on a task, or on a call with any other arguments for it.
+    Briefed(Result<Briefing, String>),
+    Vetted(CallId, Result<Option<String>, String>),
     /// What held a call back has passed.
     Released,
     Verdict(Verdict),
@@ -209,6 +216,9 @@ pub(crate) enum Effect {
         estimate: u64,
     },
     Check(Arc<str>),
+    /// With the task.
+    Brief(String),
+    Vet(Arc<ToolCall>),
     OpenWorktree,
     CloseWorktree,
     RunWorker {
@@ -287,6 +297,10 @@ impl Machine {
     pub(crate) fn granted(&self, call: Option<CallId>) -> Vec<Permission> {
         let granted = self.state.granted.iter().filter(|approval| approval.call == call);
         granted.map(|approval| approval.permission.clone()).collect()
+    }
+
+    pub(crate) fn open_calls(&self) -> impl Iterator<Item = &Arc<ToolCall>> {
+        self.state.calls.values().map(|open| &open.call)
     }
 
     pub(crate) fn routing(&self) -> &Routing {

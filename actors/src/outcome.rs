@@ -107,6 +107,8 @@ pub enum FailureKind {
     Worker,
     /// Its worktree could not be made.
     Worktree,
+    /// A guard refused its task, or failed.
+    Hook,
 }
 
 /// Prints these enums by the names under which they are stored.

@@ -81,6 +81,12 @@ pub struct Spec {
     /// The models of its ancestors, other than its own, whose providers' rules hold for it too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ancestor_models: Vec<String>,
+    /// What set its latest task off, where that was not a person or a parent.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub trigger: Option<String>,
+    /// The version of what hooks have added to its prompt, which is stored once for all who share it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub briefing: Option<String>,
     /// The channel by which its task, or its root's, came.
     #[serde(default, skip_serializing_if = "is_default")]
     pub channel: Option<String>,
@@ -155,6 +161,23 @@ impl Spec {
     /// The name of its lane.
     pub fn lane(&self) -> &str {
         self.lane.as_deref().unwrap_or(self.usual_lane())
+    }
+
+    /// The old one may have been its parent's too.
+    pub(crate) fn switch_model(&mut self, model: String) {
+        let earlier = std::mem::replace(&mut self.model, model);
+        if self.parent.is_some() {
+            self.inherit_rules_of(&earlier);
+        }
+    }
+
+    pub(crate) fn inherit_rules_of(&mut self, model: &str) {
+        if !model.is_empty()
+            && model != self.model
+            && !self.ancestor_models.iter().any(|listed| listed == model)
+        {
+            self.ancestor_models.push(model.into());
+        }
     }
 
     pub(crate) fn usual_lane(&self) -> &'static str {

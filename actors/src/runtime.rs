@@ -13,17 +13,20 @@
 //! cycle of waits can form.
 
 mod auth_pool;
+mod briefing;
 mod checking;
 mod compaction_call;
 mod consulting;
 mod deltas;
 mod desk;
 mod directory;
+mod hooks;
 mod journal;
 mod lane;
 mod ledger;
 mod messenger;
 mod model_call;
+pub(crate) mod outside_call;
 mod probation;
 mod recovery;
 mod route;
@@ -60,7 +63,7 @@ pub(crate) use self::topics::{Subscription, Topics};
 use self::tree::Tree;
 use crate::catalog::Catalog;
 use crate::machine::{Mail, Record};
-use crate::store::{Ack, Post, Query, Refusal, Store, Write};
+use crate::store::{Ack, NoteSwap, Post, Query, Refusal, Store, Write};
 use crate::{Error, Event, Key, Outcome, Row, SessionId, Spec, Timestamp};
 
 /// Mailboxes have no bound, so callers from outside wait here once so many writes are under way.
@@ -91,6 +94,7 @@ pub(crate) struct Runtime {
     adopting: tokio::sync::Mutex<()>,
     sweep_now: Notify,
     outside_writes: Semaphore,
+    observers: Semaphore,
     /// Every model and tool call in flight.
     calls: TaskTracker,
     /// Counts the requests that are out at a model.
@@ -150,6 +154,7 @@ impl Runtime {
             adopting: tokio::sync::Mutex::default(),
             sweep_now: Notify::new(),
             outside_writes: Semaphore::new(MAX_OUTSIDE_WRITES),
+            observers: Semaphore::new(hooks::MAX_OBSERVERS),
             calls: TaskTracker::new(),
             model_calls: TaskTracker::new(),
             life: watch::Sender::new(Life::Running),
@@ -165,17 +170,22 @@ impl Runtime {
     }
 
     /// Stores a root, and starts it. `false` if its key is taken.
-    pub(crate) async fn create(&self, spec: &Spec, mail: Option<&Mail>) -> Result<bool, Error> {
+    pub(crate) async fn create(
+        &self,
+        spec: &Spec,
+        mail: Option<&Mail>,
+        swap: Option<NoteSwap>,
+    ) -> Result<bool, Error> {
         let posts = mail.into_iter().map(|mail| encode_post(spec.id, mail)).collect::<Result<_, _>>()?;
         self.want(spec.id);
-        let created = self
-            .submit_from_outside(Write::Create(Box::new(spec.clone()), posts), Sequel::None)
-            .await?
-            .is_ok();
-        if !created {
-            self.wanted.remove(&spec.id);
-        }
-        Ok(created)
+        let write = with_swap(Write::Create(Box::new(spec.clone()), posts), swap);
+        let Err(refusal) = self.submit_from_outside(write, Sequel::None).await? else { return Ok(true) };
+        self.wanted.remove(&spec.id);
+        if refusal == Refusal::KeyTaken { Ok(false) } else { Err(refused(refusal, spec)) }
+    }
+
+    pub(crate) async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
+        Ok(self.submit_from_outside(Write::Swap(swap, None), Sequel::None).await?.is_ok())
     }
 
     /// Removes an ended session with its descendants, or gives it another key.
@@ -330,10 +340,18 @@ fn encode_post(to: SessionId, mail: &Mail) -> Result<Post, Error> {
     Ok(Post { to, kind: mail.kind_as_sent(), body: encode(mail)? })
 }
 
+fn with_swap(write: Write, swap: Option<NoteSwap>) -> Write {
+    match swap {
+        Some(swap) => Write::Swap(swap, Some(Box::new(write))),
+        None => write,
+    }
+}
+
 fn refused(refusal: Refusal, spec: &Spec) -> Error {
     let key = spec.key.clone();
     match refusal {
         Refusal::TooLate => Error::TooLate { key },
+        Refusal::Conflict => Error::Conflict,
         Refusal::InboxFull => Error::InboxFull { key },
         Refusal::OwnedElsewhere => Error::OwnedElsewhere { key },
         Refusal::Unfinished => Error::Unfinished { key },

@@ -15,7 +15,9 @@ use async_trait::async_trait;
 
 pub use self::head::Head;
 pub use self::memory::Memory;
-pub use self::write::{Ack, Batch, Commit, Hold, MailKind, Ownership, Post, Posted, Refusal, Write};
+pub use self::write::{
+    Ack, Batch, Commit, Hold, MailKind, NoteSwap, Ownership, Post, Posted, Refusal, Write,
+};
 use crate::{Row, SessionId, Spend, Timestamp};
 
 /// Storage for one supervisor. Several may be open on the same data, each a separate owner.

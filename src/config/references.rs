@@ -3,9 +3,7 @@
 use super::load::unknown_key;
 use super::{AGENT, Config};
 
-/// The lanes that something uses without an agent naming them.
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
-const LANES_WITH_A_WIDTH: [&str; 2] = ["main", "subagent"];
 
 impl Config {
     /// An error has the nested keys at which the fault is.
@@ -38,9 +36,8 @@ impl Config {
                     format!("two agents are named `{name}`, but for letter case"),
                 ));
             }
-            let has_width = |lane: &&String| {
-                LANES_WITH_A_WIDTH.contains(&lane.as_str()) || self.lanes.contains_key(*lane)
-            };
+            let has_width =
+                |lane: &&String| BUILT_IN_LANES.contains(&lane.as_str()) || self.lanes.contains_key(*lane);
             if let Some(lane) = table.lane.iter().find(|lane| !has_width(lane)) {
                 return Err((
                     vec!["agents", name, "lane"],

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use broodline::limits::MAX_UNREAD;
 use broodline::store::{
-    Account, Ack, Batch, Commit, Hold, Letter, MailKind, Ownership, Post, Posted, Query, Refusal, Scope,
-    Store, Write,
+    Account, Ack, Batch, Commit, Hold, Letter, MailKind, NoteSwap, Ownership, Post, Posted, Query, Refusal,
+    Scope, Store, Write,
 };
 use broodline::{Budget, Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
 use serde_json::json;
@@ -329,11 +329,10 @@ async fn a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value(open: O
 }
 
 async fn a_note_is_swapped_only_from_what_it_was_and_notes_are_listed_by_prefix(open: Opener) {
-    let swap = |name: &str, old: Option<&str>, new: Option<&str>| Write::Swap {
-        name: name.into(),
-        old: old.map(Into::into),
-        new: new.map(Into::into),
+    let note = |name: &str, old: Option<&str>, new: Option<&str>| {
+        NoteSwap::new(name, old.map(Into::into), new.map(Into::into))
     };
+    let swap = |name, old, new| Write::Swap(note(name, old, new), None);
     let store = open();
     accept(&*store, ["a é", "a b", "a c", "a", "b"].map(|name| swap(name, None, Some("1")))).await;
     let writes = [
@@ -347,6 +346,20 @@ async fn a_note_is_swapped_only_from_what_it_was_and_notes_are_listed_by_prefix(
         [Err(Refusal::Conflict), Ok(Ack::Done), Err(Refusal::Conflict), Ok(Ack::Done)]
     );
     assert_eq!(store.notes("a ").await.unwrap(), [("a b".into(), "3".into()), ("a é".into(), "1".into())]);
+
+    let with_root = |number, old, new| {
+        Write::Swap(
+            note("b", Some(old), Some(new)),
+            Some(Box::new(Write::Create(Box::new(spec(number, number, None)), vec![]))),
+        )
+    };
+    let results =
+        write(&*store, [with_root(1, "1", "2"), with_root(2, "1", "3"), with_root(1, "2", "4")]).await;
+    assert!(matches!(results[..], [Ok(Ack::Owned(_)), Err(Refusal::Conflict), Err(Refusal::KeyTaken)]));
+    assert_eq!(
+        (store.note("b").await, store.rows(Query::All).await.unwrap().len()),
+        (Ok(Some("2".into())), 1)
+    );
 }
 
 /// 1 has the child 2, which has the child 3. The last two have ended.

@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, LANES};
 use crate::runtime::{Options, Runtime};
 use crate::store::Store;
 use crate::worker::Worker;
-use crate::{Agent, BoxError, Context, Error, Limits, Models, Supervisor, Worktrees};
+use crate::{Agent, BoxError, Context, Error, Hook, Limits, Models, Supervisor, Worktrees};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
@@ -55,6 +55,12 @@ impl Builder {
         self
     }
 
+    /// Adds a hook, for every session.
+    pub fn hook(mut self, hook: impl Hook) -> Self {
+        self.catalog.hooks.add(hook);
+        self
+    }
+
     /// Lets a spawn ask for a [worktree](crate::Spawn::worktree).
     pub fn worktrees(mut self, worktrees: impl Worktrees) -> Self {
         self.catalog.worktrees = Some(Box::new(worktrees));
@@ -69,7 +75,7 @@ impl Builder {
 
     /// Sets how many sessions work at once in a lane. Roots work in `main` (default 4), and
     /// subagents in `subagent` (default 8), unless their [agent](Agent::lane) or their [spawn](crate::Spawn::lane)
-    /// names another.
+    /// names another. Scheduled jobs have `cron` (default 1).
     pub fn lane(mut self, name: impl Into<String>, width: usize) -> Self {
         self.catalog.lanes.insert(name.into(), width);
         self

@@ -1,11 +1,17 @@
+use std::sync::Arc;
+
 use crate::catalog::Terms;
 use crate::model::estimate_tokens;
-use crate::{Error, SessionId, Spawn, Timestamp};
+use crate::{Error, HookContext, PromptPart, SessionId, Spawn, Spec, Timestamp};
 
 /// What a session would be given, from [`Spawn::preview`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Preview {
+    /// The system prompt.
+    pub prompt: String,
+    /// The names of its parts, each with a high estimate of its tokens.
+    pub parts: Vec<(String, u64)>,
     /// The tools on offer, each with a high estimate of the tokens that it adds to every request.
     pub tools: Vec<(String, u64)>,
     /// The tools that its agent has and it would not, each with the rule that says so.
@@ -14,18 +20,37 @@ pub struct Preview {
 
 impl Spawn {
     /// Spawns nothing, and says what the session would be given below these agents, the root first. It needs
-    /// no model or key.
+    /// no key, and calls the guards that a task begins with.
     pub async fn preview(self, ancestors: &[&str]) -> Result<Preview, Error> {
-        let (catalog, mut terms, mut parent) = (self.origin.catalog(), self.terms, None);
-        let mut outline = |terms: &mut Terms| {
-            let spec = catalog.outline(terms, SessionId::random(), parent.as_ref(), Timestamp::now())?;
-            Ok::<_, Error>(parent.insert(spec).clone())
+        let runtime = self.origin.runtime();
+        let (mut parent, mut parts) = (None::<Arc<Spec>>, Vec::<PromptPart>::new());
+        let mut brief = async |agent: &str| {
+            let mut terms = Terms { agent: agent.into(), ..self.terms.clone() };
+            let spec = Arc::new(runtime.catalog.outline(
+                &mut terms,
+                SessionId::random(),
+                parent.as_deref(),
+                Timestamp::now(),
+            )?);
+            parts.retain(|part| part.depth.is_none());
+            let hooks = HookContext { runtime: Arc::clone(runtime), spec: Arc::clone(&spec), site: None };
+            let briefed =
+                hooks.gather(self.terms.task.clone(), parts.clone()).await.map_err(Error::Forbidden)?;
+            briefed.briefing.apply_to(Arc::make_mut(parent.insert(spec)));
+            parts = briefed.parts;
+            Ok::<_, Error>(briefed.menu)
         };
         for agent in ancestors {
-            outline(&mut Terms { agent: (*agent).into(), ..terms.clone() })?;
+            brief(agent).await?;
         }
-        let menu = catalog.menu(&outline(&mut terms)?);
-        let tools = menu.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes())));
-        Ok(Preview { tools: tools.collect(), removed: menu.removed.clone() })
+        let menu = brief(&self.terms.agent).await?;
+        let tools =
+            menu.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes()))).collect();
+        Ok(Preview {
+            prompt: menu.prompt.clone(),
+            parts: menu.parts.clone(),
+            tools,
+            removed: menu.removed.clone(),
+        })
     }
 }

@@ -1,14 +1,16 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use crate::catalog::{Catalog, Terms};
+use crate::catalog::Terms;
 use crate::machine::{Attachments, Birth, Mail, Setup};
+use crate::runtime::Runtime;
 use crate::store::Query;
 use crate::{
-    Budget, Context, EndReason, Error, Handle, Image, OnFailure, Row, SessionId, Status, Supervisor,
-    Thinking, Timestamp,
+    Budget, Context, EndReason, Error, Handle, Image, NoteSwap, OnFailure, Row, SessionId, Status,
+    Supervisor, Thinking, Timestamp,
 };
 
 /// A session about to be started, by a [`Supervisor`] as a root or by a worker's [`Context`] as its child.
@@ -29,15 +31,15 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    pub(super) fn catalog(&self) -> &Catalog {
+    pub(super) fn runtime(&self) -> &Arc<Runtime> {
         let (Self::Root(supervisor) | Self::Child(Context { supervisor, .. })) = self;
-        &supervisor.runtime().catalog
+        supervisor.runtime()
     }
 }
 
 impl Spawn {
     pub(super) fn new(origin: Origin, agent: String, task: String) -> Self {
-        let is_worker = origin.catalog().workers.contains_key(&agent);
+        let is_worker = origin.runtime().catalog.workers.contains_key(&agent);
         let fault =
             is_worker.then(|| Error::Invalid(format!("`{agent}` is a worker; start it with `spawn_worker`")));
         Self { origin, terms: Terms { agent, task, ..Terms::default() }, fault }
@@ -50,7 +52,7 @@ impl Spawn {
             input.to_string()
         });
         let (task, fault) = match input {
-            _ if origin.catalog().agents.contains_key(&worker) => {
+            _ if origin.runtime().catalog.agents.contains_key(&worker) => {
                 (String::new(), Some(format!("`{worker}` is an agent; start it with `spawn`")))
             }
             Ok(task) => (task, None),
@@ -186,6 +188,21 @@ impl Spawn {
         self.with(|terms| terms.needs_sandbox = true)
     }
 
+    /// Records what set the task off, where that was not a person.
+    pub fn trigger(self, trigger: impl Into<String>) -> Self {
+        self.with(|terms| terms.trigger = Some(trigger.into()))
+    }
+
+    /// Stores a root, or a named root's next task, in one transaction with this change to a [note](Supervisor::notes).
+    /// If the note has changed the error is [`Error::Conflict`]. A [key](Self::key) that is found swaps nothing.
+    pub fn with_swap(mut self, swap: NoteSwap) -> Self {
+        match super::notes::as_stored(swap) {
+            Ok(swap) => self.terms.swap = Some(swap),
+            Err(fault) => self.fault = self.fault.or(Some(fault)),
+        }
+        self
+    }
+
     /// Has a child deleted once its parent has finished.
     pub fn disposable(self) -> Self {
         self.with(|terms| terms.is_disposable = true)
@@ -214,6 +231,7 @@ async fn start_child(cx: Context, terms: Terms) -> Result<Handle, Error> {
     });
     let name = terms.name.clone();
     let birth = cx.supervisor.runtime().catalog.resolve(terms, id, Some(&cx.spec), Timestamp::now())?;
+    cx.supervisor.runtime().vet_birth(&cx.spec, &birth.spec).await?;
     let task = birth.spec.stays_open.then(|| birth.spec.task.clone());
     let spec = cx.desk.spawn(birth).await?;
     match name {
@@ -257,7 +275,7 @@ async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, 
         let Birth { spec, attachments } =
             runtime.catalog.resolve(terms.clone(), SessionId::random(), None, Timestamp::now())?;
         let attached = (attachments != Attachments::default()).then_some(Mail::Attachments(attachments));
-        if runtime.create(&spec, attached.as_ref()).await? {
+        if runtime.create(&spec, attached.as_ref(), terms.swap.clone()).await? {
             return Ok(Handle::new(supervisor, spec));
         }
     }
@@ -276,10 +294,13 @@ async fn rejoin(
         )));
     }
     if spec.stays_open {
-        (spec.channel, spec.is_guest) = (terms.channel.clone(), terms.is_guest);
+        (spec.channel, spec.is_guest, spec.trigger) =
+            (terms.channel.clone(), terms.is_guest, terms.trigger.clone());
         runtime.catalog.amend(&mut spec, &terms)?;
         let (text, images) = (terms.task + &terms.attachments.text, terms.attachments.images);
-        runtime.post(&spec, Mail::Message { text, images, setup: Some(Setup::of(&spec)) }).await?;
+        runtime
+            .post_with(&spec, Mail::Message { text, images, setup: Some(Setup::of(&spec)) }, terms.swap)
+            .await?;
     }
     if spec.stays_open || !status.is_settled() {
         runtime.drive(spec.id).await?;

@@ -124,6 +124,11 @@ impl Supervisor {
         Ok(try_join_all(keys.as_slice().iter().map(|key| self.runtime().key_health(keys, key))).await?)
     }
 
+    /// Removes the stored prompts that no session has any longer, and gives how many there were.
+    pub async fn forget_unused_prompts(&self) -> Result<usize, Error> {
+        self.runtime().forget_unused_prompts().await
+    }
+
     /// How many sessions are in memory now.
     pub fn resident_sessions(&self) -> usize {
         self.runtime().resident_sessions()

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use crate::approval::NeedsApproval;
 use crate::runtime::Site;
-use crate::{BoxError, CallId, Image, Lease, Model, Permission, Reply, Spec, Term};
+use crate::{BoxError, CallId, Image, Lease, Model, Permission, Reply, Spec, Supervisor, Term};
 
 /// What a running call knows of its session, and can ask of it.
 #[derive(Clone)]
@@ -13,6 +13,11 @@ impl ToolContext {
     /// The session that calls.
     pub fn session(&self) -> &Spec {
         &self.0.spec
+    }
+
+    /// The supervisor. A call that waits for another session keeps its own session's slot meanwhile.
+    pub fn supervisor(&self) -> Supervisor {
+        Supervisor::from_within(Arc::clone(&self.0.runtime))
     }
 
     /// With the session's id, this names the call across restarts: use it as an idempotency key.

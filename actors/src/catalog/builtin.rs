@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Map, Value, json};
 
-use crate::{Money, OnFailure, Restarts, Thinking, ToolDefinition};
+use crate::{Money, OnFailure, Restarts, Spec, Thinking, ToolDefinition};
 
 /// How often a child starts over whose spawn asks for restarts by a word.
 const RESTARTS: u32 = 3;
@@ -150,6 +150,13 @@ pub(crate) struct SpawnArguments {
     pub(crate) on_failure: Option<Policy>,
     #[schemars(skip)]
     pub(crate) sandbox: Option<Confinement>,
+}
+
+impl SpawnArguments {
+    pub(crate) fn agent(&self, parent: &Spec) -> String {
+        let named = self.agent_id.as_deref().map(str::trim).filter(|name| !name.is_empty());
+        named.map_or_else(|| parent.agent.clone(), str::to_lowercase)
+    }
 }
 
 #[derive(Deserialize, JsonSchema, PartialEq)]

@@ -6,7 +6,7 @@ use super::builtin::Builtin;
 use crate::agent::{CompactionSettings, Installed};
 use crate::model::estimate_tokens;
 use crate::policy::EXEC;
-use crate::{Spec, ToolDefinition};
+use crate::{PromptPart, Spec, ToolDefinition};
 
 const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
     complete answer: only your last message reaches the agent that spawned you.";
@@ -15,6 +15,8 @@ const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as 
 /// else is refused.
 pub(crate) struct Menu {
     pub(crate) prompt: String,
+    /// The names of the prompt's parts, with their tokens.
+    pub(crate) parts: Vec<(String, u64)>,
     pub(crate) definitions: Vec<ToolDefinition>,
     /// What the prompt and the definitions add to each request.
     pub(crate) tokens: u64,
@@ -34,7 +36,7 @@ pub(crate) enum Handler {
 }
 
 impl Menu {
-    pub(super) fn new(catalog: &Catalog, spec: &Spec) -> Self {
+    pub(super) fn new(catalog: &Catalog, spec: &Spec, parts: &[PromptPart]) -> Self {
         let (agent, subject) = (catalog.agents.get(&spec.agent), catalog.subject(spec));
         let names = agent.iter().flat_map(|agent| agent.tool_names());
         let removed: Vec<_> =
@@ -52,10 +54,15 @@ impl Menu {
             .chain(builtins.map(|builtin| (define(builtin), Handler::Builtin(builtin))))
             .unzip();
 
-        let mut prompt = agent.map(|agent| agent.prompt.clone()).unwrap_or_default();
-        if spec.depth > 0 {
-            prompt = format!("{prompt}\n\n{SUBAGENT_ROLE}").trim_start().into();
-        }
+        let own = PromptPart::new("agent", agent.map_or("", |agent| &agent.prompt));
+        // An outside agent reads the workspace's files by itself.
+        let is_inside = agent.is_some_and(|agent| agent.outside.is_none());
+        let added = parts.iter().filter(|part| is_inside && part.is_for(spec, is_offered));
+        let role = PromptPart::new("subagent", if spec.depth > 0 { SUBAGENT_ROLE } else { "" });
+        let parts: Vec<_> =
+            once(&own).chain(added).chain([&role]).filter(|part| !part.text.is_empty()).collect();
+        let prompt = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join("\n\n");
+        let parts = parts.iter().map(|part| (part.name.clone(), estimate_tokens(part.text.len()))).collect();
         let tokens =
             estimate_tokens(prompt.len() + definitions.iter().map(ToolDefinition::bytes).sum::<usize>());
         // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
@@ -71,7 +78,7 @@ impl Menu {
         }
         let preferred_key = catalog.kin(spec).find_map(|agent| agent.preferred_key.clone());
         let compaction = agent.map(|agent| agent.compaction.clone()).unwrap_or_default();
-        Self { prompt, definitions, tokens, preferred_key, compaction, fallbacks, handlers, removed }
+        Self { prompt, parts, definitions, tokens, preferred_key, compaction, fallbacks, handlers, removed }
     }
 
     /// The models to try, in order: the session's, its agent's fallbacks, and then its agent's own.
@@ -89,6 +96,14 @@ impl Menu {
 
     pub(crate) fn builtin(&self, name: &str) -> Option<Builtin> {
         if let Handler::Builtin(builtin) = self.handler(name)? { Some(*builtin) } else { None }
+    }
+
+    pub(crate) fn is_replay_safe(&self, name: &str) -> bool {
+        match self.handler(name) {
+            Some(Handler::Tool(tool)) => tool.replay_safe,
+            Some(Handler::Builtin(builtin)) => builtin.only_reads() || *builtin == Builtin::Spawn,
+            None => true,
+        }
     }
 
     /// Whether its children's questions can be answered.

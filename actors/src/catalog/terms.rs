@@ -9,7 +9,7 @@ use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, ch
 use crate::machine::{Attachments, Birth};
 use crate::policy::{EXEC, Subject, covers};
 use crate::time::millis;
-use crate::{Budget, Error, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
+use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
 
 /// What a spawn asks for. What it leaves out comes from the agent, the parent or the limits.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +33,8 @@ pub(crate) struct Terms {
     pub(crate) on_failure: OnFailure,
     pub(crate) stays_open: bool,
     pub(crate) is_attended: bool,
+    pub(crate) trigger: Option<String>,
+    pub(crate) swap: Option<NoteSwap>,
     pub(crate) channel: Option<String>,
     pub(crate) is_guest: bool,
     pub(crate) needs_sandbox: bool,
@@ -92,6 +94,8 @@ impl Catalog {
         let mut spec = Spec {
             ancestor_models: parent.map(|parent| parent.ancestor_models.clone()).unwrap_or_default(),
             channel: parent.and_then(|parent| parent.channel.clone()).or(terms.channel.clone()),
+            trigger: terms.trigger.clone(),
+            briefing: parent.and_then(|parent| parent.briefing.clone()),
             is_guest: terms.is_guest || parent.is_some_and(|parent| parent.is_guest),
             needs_sandbox: terms.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox),
             id,
@@ -130,7 +134,7 @@ impl Catalog {
             round: 0,
         };
         spec.model = terms.model.clone().unwrap_or(spec.model);
-        parent.inspect(|parent| inherit_model_rules(&mut spec, &parent.model));
+        parent.inspect(|parent| spec.inherit_rules_of(&parent.model));
         Ok(spec)
     }
 
@@ -167,6 +171,7 @@ impl Catalog {
             .iter()
             .chain(&terms.shared_budget)
             .chain(&terms.channel)
+            .chain(&terms.trigger)
             .try_for_each(|name| check_name("name or key", name))?;
         if let Some(lane) = terms.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
             return invalid(format!(
@@ -176,6 +181,27 @@ impl Catalog {
         }
         if parent.is_some() && terms.shared_budget.is_some() {
             return invalid("only a root can be given a shared budget; its descendants spend it too".into());
+        }
+        if parent.is_some() && terms.swap.is_some() {
+            return invalid("only a root can be stored with a swap".into());
+        }
+        if self.agents.get(&terms.agent).is_some_and(|agent| agent.outside.is_some()) {
+            if terms.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox) {
+                return Err(Error::Forbidden(format!(
+                    "a sandbox is required, and `{}` is an outside agent",
+                    terms.agent
+                )));
+            }
+            if terms.tools.is_some()
+                || !terms.attachments.images.is_empty()
+                || terms.attachments.fork.is_some()
+            {
+                return invalid(format!(
+                    "`{}` is an outside agent, which takes no `tools`, images or fork",
+                    terms.agent
+                ));
+            }
+            terms.model = Some(terms.agent.clone());
         }
         if parent.is_none() && terms.is_disposable {
             return invalid("only a child can be disposable; delete a root when you have its result".into());
@@ -209,11 +235,7 @@ impl Catalog {
     /// Applies the terms that a later task or a retry may change too.
     pub(crate) fn amend(&self, spec: &mut Spec, terms: &Terms) -> Result<(), Error> {
         let terms = terms.clone();
-        if let Some(model) = terms.model {
-            let earlier = std::mem::replace(&mut spec.model, model);
-            // It may have been its parent's too.
-            spec.parent.inspect(|_| inherit_model_rules(spec, &earlier));
-        }
+        terms.model.into_iter().for_each(|model| spec.switch_model(model));
         spec.thinking = terms.thinking.or(spec.thinking);
         spec.settings.extend(terms.settings);
         spec.budget = terms.budget.or(spec.budget);
@@ -233,7 +255,11 @@ impl Catalog {
             return Err(no_exec());
         }
         let has_max_cost = spec.budget.max_cost.or(self.limits.budget.max_cost).is_some();
-        if has_max_cost && !spec.is_worker && self.model(spec, &spec.model)?.price().is_none() {
+        let is_priced = || match self.outside(spec) {
+            Some(outside) => Ok(outside.reports_cost()),
+            None => self.model(spec, &spec.model).map(|model| model.price().is_some()),
+        };
+        if has_max_cost && !spec.is_worker && !is_priced()? {
             return Err(Error::UnusableModel {
                 name: spec.model.clone(),
                 cause: crate::budget::NO_PRICE.into(),
@@ -260,13 +286,6 @@ impl Catalog {
         }
         names.retain(|name| patterns.iter().any(|pattern| covers(pattern, name)));
         Ok(names.into_iter().map(Into::into).collect())
-    }
-}
-
-fn inherit_model_rules(spec: &mut Spec, model: &str) {
-    if !model.is_empty() && model != spec.model && !spec.ancestor_models.iter().any(|listed| listed == model)
-    {
-        spec.ancestor_models.push(model.into());
     }
 }
 

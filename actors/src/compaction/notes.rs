@@ -19,7 +19,7 @@ const TASK_EXCERPT_CHARS: usize = 160;
 
 /// The messages as one text of about `bytes` at most. Long ones are cut first, and what tools gave
 /// before what people and earlier summaries said.
-pub(crate) fn transcript(messages: &[Message], bytes: usize, summary_bytes: usize) -> String {
+pub(crate) fn transcript(messages: &[Message], bytes: usize) -> String {
     let render = |most: usize| {
         let mut text = String::new();
         for message in messages {
@@ -36,12 +36,16 @@ pub(crate) fn transcript(messages: &[Message], bytes: usize, summary_bytes: usiz
         text
     };
     let mut most = bytes;
-    let text = loop {
+    loop {
         match render(most) {
-            text if text.len() <= bytes || most <= LEAST_MESSAGE_BYTES => break clip(&text, bytes),
+            text if text.len() <= bytes || most <= LEAST_MESSAGE_BYTES => return clip(&text, bytes),
             _ => most /= 2,
         }
-    };
+    }
+}
+
+pub(crate) fn summary_request(messages: &[Message], bytes: usize, summary_bytes: usize) -> String {
+    let text = transcript(messages, bytes);
     format!(
         "Summarise this conversation in at most {} words.\n\n<conversation>\n{text}</conversation>",
         summary_bytes / 8

@@ -23,6 +23,17 @@ impl Draft<'_> {
         let (yields, others): (Vec<_>, Vec<_>) =
             self.state.calls.values().cloned().partition(|open| is(open, Builtin::Yield));
         match (others.first(), yields.first()) {
+            (Some(first), _) | (None, Some(first)) if self.needs_vetting(first) => {
+                if self.take_slot() {
+                    // A call that may not run beside others is judged only when those before it have run.
+                    let is_together =
+                        |open: &&OpenCall| self.needs_vetting(open) && menu.is_replay_safe(&open.call.name);
+                    let count = others.iter().take(MAX_TOGETHER).take_while(is_together).count();
+                    let calls = [first].into_iter().chain(others.iter().take(count).skip(1));
+                    self.decision.effects.extend(calls.map(|open| Effect::Vet(Arc::clone(&open.call))));
+                }
+                return Flow::Rest;
+            }
             (None, Some(first)) => return self.run_yield(first),
             (Some(first), _) if is(first, Builtin::Ask) => return self.run_ask(first),
             _ => {}
@@ -31,7 +42,11 @@ impl Draft<'_> {
             return Flow::Rest;
         }
         let mut started = 0;
-        for OpenCall { call, stage } in others {
+        for open in others {
+            if self.needs_vetting(&open) {
+                break;
+            }
+            let OpenCall { call, stage, .. } = open;
             let (job, replay_safe) = match menu.handler(&call.name) {
                 Some(Handler::Tool(tool)) => (Some(Job::Tool(Arc::clone(tool))), tool.replay_safe),
                 Some(Handler::Builtin(Builtin::Ask)) => break,
@@ -74,7 +89,7 @@ impl Draft<'_> {
     }
 
     pub(super) fn close_call(&mut self, id: CallId, outcome: &ToolOutcome) {
-        let Some(OpenCall { call, stage }) = self.state.calls.get(&id).cloned() else { return };
+        let Some(OpenCall { call, stage, .. }) = self.state.calls.get(&id).cloned() else { return };
         match outcome {
             ToolOutcome::Finished(output, extras) => {
                 let (name, output, Extras { images, memos }) =
@@ -112,7 +127,7 @@ impl Draft<'_> {
 
     /// Gives every open call its result, so that the history stays valid.
     pub(super) fn cancel_calls(&mut self, cause: &str) {
-        for OpenCall { call, stage } in self.state.calls.clone().into_values() {
+        for OpenCall { call, stage, .. } in self.state.calls.clone().into_values() {
             let is_wait =
                 matches!(self.situation.menu.builtin(&call.name), Some(Builtin::Yield | Builtin::Ask));
             let (status, output) = match stage {

@@ -46,7 +46,7 @@ impl Draft<'_> {
         fork.into_iter().for_each(|fork| self.record(Record::Forked(fork)));
         let task = self.spec.task.clone() + &text;
         let text = if self.spec.is_worker { task } else { self.spec.brief(&task) };
-        self.record(Record::Received { text, images, receipt: None });
+        self.record(Record::Received { text, images, receipt: None, trigger: self.spec.trigger.clone() });
     }
 
     /// Moves mail of these kinds into the history.
@@ -56,7 +56,12 @@ impl Draft<'_> {
             let record = match Mail::clone(&mail) {
                 Mail::Message { text, images, setup } => {
                     let text = if setup.is_some() { self.spec.brief(&text) } else { text };
-                    Record::Received { text, images, receipt: Some(id) }
+                    Record::Received {
+                        text,
+                        images,
+                        receipt: Some(id),
+                        trigger: setup.and_then(|setup| setup.trigger),
+                    }
                 }
                 Mail::Announcement(announcement) => {
                     let is_longer =
@@ -96,8 +101,12 @@ impl Draft<'_> {
     /// Takes on the model and settings that waiting mail brings, before a deadline is set by them.
     pub(super) fn reconfigure(&mut self) {
         let Some(mut setup) = self.inbox.latest_setup() else { return };
-        // The mail may be from before the worktree was made.
+        // The mail may be from before the worktree was made, or the guards had their say.
         setup.settings.extend(self.state.worktree_settings.clone());
+        if let Some(briefing) = &self.state.task.briefing {
+            setup.settings.extend(briefing.settings.clone());
+            setup.model = briefing.model.clone().unwrap_or(setup.model);
+        }
         if setup != Setup::of(&self.spec) {
             self.record(Record::Reconfigured(setup));
         }

@@ -22,6 +22,8 @@ pub(crate) struct History {
     /// Where the current task and its latest steer are. No compaction touches those.
     task: usize,
     steer: Option<usize>,
+    /// An outside agent's own session, and how many messages it has been given.
+    pub(crate) attached: Option<(String, usize)>,
     /// The next message or steer is a new task.
     awaits_task: bool,
 }
@@ -47,6 +49,8 @@ impl History {
             Record::Reopened(why) => self.awaits_task = *why == Reopening::Task,
             Record::StartedOver { cause } => self.start_over(cause),
             Record::Compacted(Compaction { edit: Some(edit), .. }) => *self = self.edited(edit),
+            Record::Informed { text } => self.tell(text.clone()),
+            Record::Attached { session } => self.attached = Some((session.clone(), self.messages.len())),
             Record::Nudged(nudge) => self.tell(nudge.text()),
             Record::Steered { text, .. } => {
                 self.steer = Some(self.messages.len());
@@ -118,6 +122,7 @@ impl History {
     }
 
     fn start_over(&mut self, cause: &str) {
+        self.attached = None;
         if self.task < self.messages.len() {
             let steer = self
                 .steer
@@ -144,7 +149,13 @@ impl History {
             steer = steer.or((Some(index) == self.steer).then_some(messages.len()));
             messages.extend((index < self.messages.len()).then(|| edit.rewrite(self, index)).flatten());
         }
-        Self { messages: Arc::new(messages), task: task.unwrap_or_default(), steer, ..self.clone() }
+        Self {
+            messages: Arc::new(messages),
+            task: task.unwrap_or_default(),
+            steer,
+            attached: None,
+            ..self.clone()
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::store::MailKind;
 use crate::{Arguments, BoxError, EndReason, Timestamp, ToolCall, Wait, WaitReason};
 
 impl Draft<'_> {
-    pub(super) fn run_yield(&mut self, OpenCall { call, stage }: &OpenCall) -> Flow {
+    pub(super) fn run_yield(&mut self, OpenCall { call, stage, .. }: &OpenCall) -> Flow {
         let since = match stage {
             Stage::Started { at, .. } => *at,
             Stage::Pending => {

@@ -16,8 +16,8 @@ proptest! {
     #![proptest_config(Config { cases: 400, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn whatever_happens_the_promises_hold(stays_open: bool, happenings in prop::collection::vec(happening(), 0..300)) {
-        let mut world = World::new(stays_open);
+    fn whatever_happens_the_promises_hold(stays_open: bool, has_guards: bool, happenings in prop::collection::vec(happening(), 0..300)) {
+        let mut world = World::new(stays_open, has_guards);
         for happening in happenings {
             world.happen(happening);
         }
@@ -27,7 +27,7 @@ proptest! {
 
     #[test]
     fn a_snapshot_with_any_byte_changed_is_not_used(place: prop::sample::Index, flip in 1..=u8::MAX) {
-        let mut world = World::new(false);
+        let mut world = World::new(false, true);
         world.finish();
         let node = &world.nodes[0];
         let mut bytes = node.machine.snapshot().unwrap();

@@ -13,7 +13,7 @@ use crate::{Arguments, BoxError, SessionId, ToolCall, Wait, WaitReason};
 const USE_JUDGMENT: &str = "Use your own judgment, and say what you assumed.";
 
 impl Draft<'_> {
-    pub(super) fn run_ask(&mut self, OpenCall { call, stage }: &OpenCall) -> Flow {
+    pub(super) fn run_ask(&mut self, OpenCall { call, stage, .. }: &OpenCall) -> Flow {
         if *stage == Stage::Pending {
             self.start_call(call, true);
             if let Err(why_not) = self.put_question(call) {

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Announcement, Fork, Remedy, Setup};
+use super::{Announcement, Briefing, Fork, Remedy, Setup};
 use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
@@ -30,6 +30,20 @@ pub(crate) enum Record {
         images: Vec<Image>,
         #[serde(default, skip_serializing_if = "is_default")]
         receipt: Option<u64>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        trigger: Option<String>,
+    },
+    Briefed(Briefing),
+    Informed {
+        text: String,
+    },
+    Vetted {
+        call: CallId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        arguments: Option<String>,
+    },
+    Attached {
+        session: String,
     },
     Forked(Fork),
     Nudged(Nudge),
@@ -267,12 +281,13 @@ impl Record {
     }
 
     pub(super) fn changes_spec(&self) -> bool {
-        matches!(self, Self::Reconfigured(_) | Self::WorktreeOpened { .. })
+        matches!(self, Self::Reconfigured(_) | Self::WorktreeOpened { .. } | Self::Briefed(_))
     }
 
     pub(super) fn apply_to(&self, spec: &mut Spec) {
         match self {
             Self::Reconfigured(setup) => setup.apply_to(spec),
+            Self::Briefed(briefing) => briefing.apply_to(spec),
             Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
             _ => {}
         }
@@ -326,7 +341,13 @@ impl From<Record> for EventKind {
             Record::Queued => Self::Queued,
             Record::Running | Record::Started { .. } => Self::Running,
             Record::Waiting(wait) => Self::Waiting(wait),
-            Record::Received { text, images, receipt } => Self::Received { text, images, receipt },
+            Record::Received { text, images, receipt, trigger } => {
+                Self::Received { text, images, receipt, trigger }
+            }
+            Record::Briefed(Briefing { version, model, .. }) => Self::Briefed { version, model },
+            Record::Informed { text } => Self::Informed { text },
+            Record::Vetted { call, arguments } => Self::Vetted { call, arguments },
+            Record::Attached { session } => Self::Attached { outside_session: session },
             Record::Forked(fork) => Self::Forked { messages: fork.messages.len() },
             Record::Nudged(nudge) => Self::Nudged { text: nudge.text() },
             Record::Requested { .. } => Self::MessageStart,

@@ -54,7 +54,12 @@ impl Draft<'_> {
                 let text = format!(
                     "[Runtime] You had ended as {earlier}. You have more time and turns now.{children}\n{orders}"
                 );
-                self.record(Record::Received { text, images: Vec::new(), receipt: Some(receipt) });
+                self.record(Record::Received {
+                    text,
+                    images: Vec::new(),
+                    receipt: Some(receipt),
+                    trigger: None,
+                });
             }
         }
         Some(Flow::Continue)

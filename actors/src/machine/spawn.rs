@@ -61,8 +61,7 @@ impl Draft<'_> {
         // Models often fill an optional field with an empty string, an empty list or zero.
         let given =
             |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
-        let agent =
-            given(arguments.agent_id).map_or_else(|| parent.agent.clone(), |name| name.to_lowercase());
+        let agent = arguments.agent(parent);
         catalog.may_spawn(&parent.agent, &agent)?;
         let stays_open = arguments.mode == Some(Mode::Session) || arguments.thread == Some(true);
         let mut attachments = attach(arguments.attachments.unwrap_or_default())?;

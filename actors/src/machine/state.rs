@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::family::Family;
 use super::record::{Nudge, Reopening};
 use super::repetition::Repetition;
-use super::{Announcement, Compaction, Record, Routing};
+use super::{Announcement, Briefing, Compaction, Record, Routing};
 use crate::model::estimate_message;
 use crate::time::millis;
 use crate::{
@@ -77,6 +77,8 @@ pub(super) enum Folder {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
     pub(super) turns: u32,
+    /// Without its context, once that has been told.
+    pub(super) briefing: Option<Arc<Briefing>>,
     /// Empty or cut-off replies since the last good one.
     pub(super) nudges: u32,
     pub(super) repetition: Repetition,
@@ -110,6 +112,7 @@ pub(super) enum Last {
 pub(super) struct OpenCall {
     pub(super) call: Arc<ToolCall>,
     pub(super) stage: Stage,
+    pub(super) is_vetted: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -191,6 +194,19 @@ impl State {
             Record::ToolPostponed { call } => self.stage(*call, Stage::Pending),
             Record::ToolEnded { call, status, output, images, .. } => {
                 self.take_result(*call, *status, output, images)
+            }
+            Record::Briefed(briefing) => self.task.briefing = Some(Arc::new(briefing.clone())),
+            Record::Informed { text } => {
+                self.hear(text.len(), 0);
+                self.task.briefing.iter_mut().for_each(|briefing| Arc::make_mut(briefing).context.clear());
+            }
+            Record::Vetted { call, arguments } => {
+                if let Some(open) = self.calls.get_mut(call) {
+                    open.is_vetted = true;
+                    arguments
+                        .iter()
+                        .for_each(|arguments| Arc::make_mut(&mut open.call).arguments.clone_from(arguments));
+                }
             }
             Record::Consulted(bill) => {
                 self.progress.bill(bill.usage, bill.cost);
@@ -288,6 +304,7 @@ impl State {
             | Record::Cleared { .. }
             | Record::Answered { .. }
             | Record::ApprovalAnswered { .. }
+            | Record::Attached { .. }
             | Record::Checking
             | Record::RestartedAll { .. }
             | Record::Reconfigured(_) => {}
@@ -389,8 +406,9 @@ impl State {
             (.., true) => Last::Unusable(Nudge::Empty),
             _ => Last::Answer,
         };
-        let open =
-            |call: &Arc<ToolCall>| (call.id, OpenCall { call: Arc::clone(call), stage: Stage::Pending });
+        let open = |call: &Arc<ToolCall>| {
+            (call.id, OpenCall { call: Arc::clone(call), stage: Stage::Pending, is_vetted: false })
+        };
         self.calls = calls.iter().map(open).collect();
 
         let task = &mut self.task;

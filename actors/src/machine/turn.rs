@@ -69,6 +69,7 @@ impl Draft<'_> {
         self.reconfigure();
         if self.get_ready() {
             self.hear(&NEWS);
+            self.tell_context();
             for warning in [self.time_warning(), self.turns_warning()].into_iter().flatten() {
                 self.record(Record::Nudged(warning));
             }
@@ -82,13 +83,16 @@ impl Draft<'_> {
         Flow::Rest
     }
 
-    /// Whether it has a slot, its worktree and its task. If not, it is on its way to them.
+    /// Whether it has a slot, its worktree, its prompt and its task. If not, it is on its way to them.
     pub(super) fn get_ready(&mut self) -> bool {
         if !self.take_slot() {
             return false;
         }
         if self.spec.worktree && self.state.worktree != Folder::Open {
             self.decision.effects.push(Effect::OpenWorktree);
+            return false;
+        }
+        if !self.is_briefed() {
             return false;
         }
         self.tell_task();

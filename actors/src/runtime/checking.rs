@@ -7,13 +7,13 @@ use serde_json::json;
 use super::Site;
 use crate::compaction::clip;
 use crate::machine::{Job, ToolOutcome, Verdict, fenced};
-use crate::{CallId, ToolCall, schema};
+use crate::{CallId, HookContext, ToolCall, schema};
 
 /// What the model is shown of a failed check's output.
 const MAX_OUTPUT_BYTES: usize = 8_000;
 
 /// The command is a call in the session's name, so that it runs in its folder and stops with it.
-pub(super) async fn check(site: Site, answer: &str) -> Verdict {
+pub(super) async fn check(site: Site, hooks: HookContext, answer: &str) -> Verdict {
     let spec = Arc::clone(&site.spec);
     let answer = match spec.output_schema.as_ref().map(|schema| schema::conform(schema, answer)) {
         Some(Err(faults)) => return Verdict::Failed(faults),
@@ -27,7 +27,14 @@ pub(super) async fn check(site: Site, answer: &str) -> Verdict {
         );
     };
     let (name, arguments) = (exec.definition.name.clone(), json!({"command": command}).to_string());
-    match site.run(Arc::new(ToolCall { id: CallId::default(), name, arguments }), Job::Tool(exec)).await {
+    let mut call = ToolCall { id: CallId::default(), name, arguments };
+    // A check must be no way round a guard on commands.
+    match site.cancel.run_until_cancelled(hooks.vet_call(&call)).await {
+        Some(Ok(changed)) => call.arguments = changed.unwrap_or(call.arguments),
+        Some(Err(why)) => return Verdict::Refused(format!("the check may not run: {why}")),
+        None => return Verdict::Aborted,
+    }
+    match site.run(Arc::new(call), Job::Tool(exec)).await {
         ToolOutcome::NeedsApproval(permission) => Verdict::NeedsApproval(permission),
         ToolOutcome::Finished(..) => Verdict::Passed(answer),
         ToolOutcome::Failed(output) | ToolOutcome::Panicked(output) => Verdict::Failed(format!(

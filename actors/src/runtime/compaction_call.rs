@@ -8,7 +8,10 @@ use crate::compaction::{self, Edit, Plan, SUMMARISER};
 use crate::machine::{Compaction, ModelOutcome, NotSent, Remedy, Routing};
 use crate::model::estimate_message;
 use crate::store::Query;
-use crate::{CompactionCause, CompactionResult, ErrorClass, Message, Money, Spend, Timestamp, Usage};
+use crate::{
+    CompactionCause, CompactionResult, ErrorClass, HookContext, HookPoint, Message, Moment, Money, Spend,
+    Timestamp, Usage,
+};
 
 /// Calls for one summary. After that, plain truncation is better than more delay.
 const MAX_SUMMARY_CALLS: usize = 6;
@@ -29,7 +32,8 @@ impl Caller {
         self,
         cause: CompactionCause,
         window: Option<u64>,
-        held: Option<Reservation>,
+        mut held: Option<Reservation>,
+        hooks: HookContext,
     ) -> Returned {
         let window = window
             .or_else(|| self.runtime.catalog.model(&self.spec, &self.spec.model).ok()?.context_window());
@@ -50,6 +54,14 @@ impl Caller {
         if edit.cut > 0 {
             // Prose has more than three bytes a token, so this much fits where `room` tokens do.
             let readable = usize::try_from(room * if was_refused { 3 } else { 4 }).unwrap_or(usize::MAX);
+            if self.runtime.catalog.hooks.has(HookPoint::BeforeCompaction) {
+                // A hook may want of the budget what this holds.
+                held = None;
+                let transcript = compaction::transcript(&self.history.messages[..edit.cut], readable);
+                self.cancel
+                    .run_until_cancelled(hooks.notify(&Moment::BeforeCompaction { cause, transcript }))
+                    .await;
+            }
             let is_optional = cause == CompactionCause::Requested;
             let summary = match self.summarise(&edit, readable, note_bytes, held, &mut cost).await {
                 Err(Held { why: NotSent::Cooling(until), .. })
@@ -112,8 +124,11 @@ impl Caller {
         let (mut deadline, mut routing) = (std::pin::pin!(deadline), Routing::default());
         let (mut failure, late) = (String::new(), || Ok(Err(format!("it took over {:?}", settings.timeout))));
         for _ in 0..MAX_SUMMARY_CALLS {
-            let messages =
-                [Message::user(compaction::transcript(&self.history.messages[..edit.cut], readable, bytes))];
+            let messages = [Message::user(compaction::summary_request(
+                &self.history.messages[..edit.cut],
+                readable,
+                bytes,
+            ))];
             let tokens = estimate_message(SUMMARISER.len() + messages[0].text().len(), 0);
             let prompt = Prompt {
                 system: SUMMARISER,

@@ -1,12 +1,11 @@
-//! A tool's own call of a model. It takes keys and reserves of the budget as the session's calls do.
+//! A tool's or a hook's own call of a model. It takes keys and reserves of the budget as the session's calls do.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Site;
 use super::model_call::{Caller, Held, Prompt};
-use super::session::{self, Report};
-use crate::machine::{Bill, History, ModelOutcome, NotSent, Remedy, Routing};
+use crate::machine::{Bill, History, Input, ModelOutcome, NotSent, Remedy, Routing};
 use crate::{Image, Message, Model, Reply, Timestamp};
 
 const MAX_ATTEMPTS: usize = 4;
@@ -59,8 +58,7 @@ impl Site {
                 }
                 ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => {}
             }
-            let _ =
-                self.session.cast(session::Message::Report(Report::Consulted(Box::new((bill, reservation)))));
+            self.commit(Input::Consulted(bill), Some(reservation)).await;
             let (error, remedy) = match outcome {
                 ModelOutcome::Replied { reply, .. } => return Ok(reply),
                 ModelOutcome::Failed { error, remedy, .. } => (error, remedy),
@@ -87,7 +85,7 @@ impl Site {
             runtime: Arc::clone(&self.runtime),
             tree: Arc::clone(&self.tree),
             spec: Arc::clone(&self.spec),
-            menu: self.runtime.catalog.menu(&self.spec),
+            menu: Arc::clone(&self.menu),
             history: History::default(),
             routing: Routing::default(),
             estimate,

@@ -1,23 +1,35 @@
+use std::sync::Arc;
+
 use parking_lot::Mutex;
 
+use super::Runtime;
 use super::model_call::Caller;
-use crate::EventKind;
+use super::tree::Tree;
 use crate::model::Delta;
+use crate::{EventKind, SessionId};
 
 const EVENTS: [fn(String) -> EventKind; 2] =
     [|text| EventKind::MessageDelta { text }, |text| EventKind::ThinkingDelta { text }];
 
 /// Shows subscribers a reply as it arrives, without a key even where that comes in pieces.
-pub(super) struct Deltas<'a> {
-    caller: &'a Caller,
+pub(super) struct Deltas {
+    runtime: Arc<Runtime>,
+    tree: Arc<Tree>,
+    session: SessionId,
     is_shown: bool,
     /// Of the text, and of the thinking.
     held: [Mutex<String>; 2],
 }
 
-impl<'a> Deltas<'a> {
-    pub(super) fn new(caller: &'a Caller, is_shown: bool) -> Self {
-        Self { caller, is_shown, held: Default::default() }
+impl Deltas {
+    pub(super) fn new(caller: &Caller, is_shown: bool) -> Self {
+        Self {
+            runtime: Arc::clone(&caller.runtime),
+            tree: Arc::clone(&caller.tree),
+            session: caller.spec.id,
+            is_shown,
+            held: Default::default(),
+        }
     }
 
     /// Gives the bytes that the delta stands for.
@@ -27,7 +39,7 @@ impl<'a> Deltas<'a> {
             Delta::Text(text) => (0, text),
             Delta::Thinking(text) => (1, text),
         };
-        self.publish(stream, |held| self.caller.runtime.catalog.secrets.redact_delta(held, text));
+        self.publish(stream, |held| self.runtime.catalog.secrets.redact_delta(held, text));
         text.len()
     }
 
@@ -41,7 +53,7 @@ impl<'a> Deltas<'a> {
             let event = || {
                 Some(text(&mut self.held[stream].lock())).filter(|text| !text.is_empty()).map(EVENTS[stream])
             };
-            self.caller.tree.publish_passing(&self.caller.runtime, self.caller.spec.id, event);
+            self.tree.publish_passing(&self.runtime, self.session, event);
         }
     }
 }

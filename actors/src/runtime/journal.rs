@@ -158,8 +158,9 @@ impl Journal {
     fn follow(&self, write: &Write, receipt: &Ack, sequel: Sequel) {
         let runtime = &self.0;
         match (write, receipt, sequel) {
+            (Write::Swap(_, Some(other)), _, sequel) => self.follow(other, receipt, sequel),
             (
-                Write::Note { .. } | Write::Swap { .. } | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_),
+                Write::Note { .. } | Write::Swap(..) | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_),
                 Ack::Done,
                 _,
             ) => {}

@@ -3,16 +3,25 @@
 use std::sync::Arc;
 
 use super::journal::Sequel;
-use super::{Runtime, encode_post, refused};
+use super::{Runtime, encode_post, refused, with_swap};
 use crate::catalog::Terms;
 use crate::limits::check_text;
 use crate::machine::{Mail, Setup};
-use crate::store::{Ack, Query, Write};
+use crate::store::{Ack, NoteSwap, Query, Write};
 use crate::{EndReason, Error, Row, Spec};
 
 impl Runtime {
     /// Stores mail, and gives its id. Once this returns, it will take effect whatever becomes of this process.
-    pub(crate) async fn post(&self, to: &Spec, mut mail: Mail) -> Result<u64, Error> {
+    pub(crate) async fn post(&self, to: &Spec, mail: Mail) -> Result<u64, Error> {
+        self.post_with(to, mail, None).await
+    }
+
+    pub(crate) async fn post_with(
+        &self,
+        to: &Spec,
+        mut mail: Mail,
+        swap: Option<NoteSwap>,
+    ) -> Result<u64, Error> {
         if let Mail::Message { text, .. }
         | Mail::Answer { text }
         | Mail::Steer { text }
@@ -32,11 +41,16 @@ impl Runtime {
             Mail::Retry { .. } => self.check_room(to).await?,
             _ => {}
         }
-        self.store_mail(to, mail).await
+        self.store_mail(to, mail, swap).await
     }
 
-    pub(super) async fn store_mail(&self, to: &Spec, mail: Mail) -> Result<u64, Error> {
-        let write = Write::Post(encode_post(to.id, &mail)?);
+    pub(super) async fn store_mail(
+        &self,
+        to: &Spec,
+        mail: Mail,
+        swap: Option<NoteSwap>,
+    ) -> Result<u64, Error> {
+        let write = with_swap(Write::Post(encode_post(to.id, &mail)?), swap);
         match self.submit_from_outside(write, Sequel::Post { tree: to.tree, mail: Arc::new(mail) }).await? {
             Ok(Ack::Posted(posted)) => Ok(posted.id),
             Ok(_) => Err(self.why_stopped()),

@@ -9,17 +9,19 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef};
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use self::live::Session;
 use super::Runtime;
+use super::briefing::Briefed;
 use super::desk::{Desk, Request};
 use super::lane::Slot;
 use super::ledger::Reservation;
 use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Bill, Departure, Input, Mail};
+use crate::machine::{Departure, Input, Mail};
 use crate::store::StoreError;
 use crate::{Error, SessionId};
 
@@ -48,8 +50,10 @@ pub(super) enum Report {
     Panicked(String),
     /// Any other call has ended.
     Landed(Box<Input>),
-    /// The reservation is held until the bill is charged.
-    Consulted(Box<(Bill, Reservation)>),
+    /// From a call that goes on, and is told once this is stored.
+    Interim(Box<(Input, Option<Reservation>)>, oneshot::Sender<()>),
+    /// With the menu that follows from it.
+    Briefed(Box<Briefed>),
     Desk(Arc<Desk>, Request),
     Released(Option<Box<Reservation>>),
 }

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use super::journal::Sequel;
 use super::{Runtime, encode};
-use crate::store::{StoreError, Write};
+use crate::store::{NoteSwap, StoreError, Write};
 use crate::{Error, Permission};
 
 const PREFIX: &str = "approval ";
@@ -28,9 +28,7 @@ impl Runtime {
 
     pub(crate) async fn revoke_approval(&self, permission: &Permission) -> Result<(), Error> {
         let (name, body) = note(permission)?;
-        self.submit_from_outside(Write::Swap { name, old: Some(body), new: None }, Sequel::None)
-            .await
-            .map(drop)
+        self.swap_note(NoteSwap::new(name, Some(body), None)).await.map(drop)
     }
 
     pub(crate) async fn standing_approvals(&self) -> Result<Vec<Permission>, Error> {

@@ -9,16 +9,20 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use ractor::ActorRef;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use super::ledger::Reservation;
+use super::session::Report;
 use super::sessions::Viewer;
 use super::tree::Tree;
 use super::{Runtime, panic_message, session, subagents};
 use crate::approval::NeedsApproval;
+use crate::catalog::Menu;
 use crate::catalog::builtin::Builtin;
 use crate::error::with_causes;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
-use crate::machine::{Job, ToolOutcome};
+use crate::machine::{Input, Job, ToolOutcome};
 use crate::tool::Extras;
 use crate::{
     Arguments, BoxError, CallId, EventKind, Lease, NotStarted, Permission, Refused, Spec, Term, ToolCall,
@@ -34,6 +38,7 @@ pub(crate) struct Site {
     pub(super) tree: Arc<Tree>,
     pub(super) session: ActorRef<session::Message>,
     pub(crate) spec: Arc<Spec>,
+    pub(crate) menu: Arc<Menu>,
     /// `None` for a check.
     pub(crate) call: Option<CallId>,
     /// What the session's earlier calls left to be remembered.
@@ -110,6 +115,15 @@ impl Site {
         let (call, secrets) = (self.call.unwrap_or_default(), &self.runtime.catalog.secrets);
         let event = || Some(EventKind::ToolUpdate { call, text: secrets.redacted(text) });
         self.tree.publish_passing(&self.runtime, self.spec.id, event);
+    }
+
+    /// Has the session store something while this goes on. The reservation is held until then.
+    pub(super) async fn commit(&self, input: Input, reservation: Option<Reservation>) {
+        let (done, stored) = oneshot::channel();
+        let _ = self
+            .session
+            .cast(session::Message::Report(Report::Interim(Box::new((input, reservation)), done)));
+        let _ = stored.await;
     }
 
     pub(crate) fn lease(&self, term: Term) -> Lease {

@@ -161,12 +161,16 @@ impl Data {
                 self.keys.insert(spec.key.clone(), spec.id);
                 Ok(Ack::Done)
             }
-            Write::Swap { name, old, .. } if self.notes.get(name) != old.as_ref() => Err(Refusal::Conflict),
-            Write::Swap { name, new: None, .. } => {
-                self.notes.remove(name);
-                Ok(Ack::Done)
+            Write::Swap(swap, _) if self.notes.get(&swap.name) != swap.old.as_ref() => Err(Refusal::Conflict),
+            Write::Swap(swap, other) => {
+                let ack = other.as_ref().map_or(Ok(Ack::Done), |other| self.apply(other, owner))?;
+                match &swap.new {
+                    Some(body) => self.notes.insert(swap.name.clone(), body.clone()),
+                    None => self.notes.remove(&swap.name),
+                };
+                Ok(ack)
             }
-            Write::Note { name, body } | Write::Swap { name, new: Some(body), .. } => {
+            Write::Note { name, body } => {
                 self.notes.insert(name.clone(), body.clone());
                 Ok(Ack::Done)
             }

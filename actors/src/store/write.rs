@@ -55,15 +55,28 @@ pub enum Write {
         /// JSON.
         body: String,
     },
-    /// Replaces a note if it is still as the writer read it. Gives [`Ack::Done`], or else [`Refusal::Conflict`].
-    Swap {
-        /// What it is about.
-        name: String,
-        /// `None` if there must be none.
-        old: Option<String>,
-        /// `None` removes it.
-        new: Option<String>,
-    },
+    /// Replaces a note if it is still as the writer read it, or else gives [`Refusal::Conflict`]. With another write, it
+    /// gives what that does, and either both are applied or neither. With none it gives [`Ack::Done`].
+    Swap(NoteSwap, Option<Box<Write>>),
+}
+
+/// A change to a note that holds only if nobody else has changed it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NoteSwap {
+    /// What the note is about.
+    pub name: String,
+    /// `None` if there must be none.
+    pub old: Option<String>,
+    /// `None` removes it.
+    pub new: Option<String>,
+}
+
+impl NoteSwap {
+    /// From `old` to `new`, where `None` is no note.
+    pub fn new(name: impl Into<String>, old: Option<String>, new: Option<String>) -> Self {
+        Self { name: name.into(), old, new }
+    }
 }
 
 /// A piece of mail on its way to an inbox.

@@ -65,13 +65,14 @@ impl Tables<'_> {
     fn apply(&self, write: &Write) -> Verdict<Ack> {
         match write {
             Write::Create(root, posts) => self.create(root, posts),
-            Write::Swap { name, old, .. } if self.note(name)? != *old => Ok(Err(Refusal::Conflict)),
-            Write::Swap { name, new: None, .. } => {
-                self.run("DELETE FROM notes WHERE name = ?", [name]).map(|()| Ok(Ack::Done))
+            Write::Swap(swap, _) if self.note(&swap.name)? != swap.old => Ok(Err(Refusal::Conflict)),
+            Write::Swap(swap, other) => {
+                match other.as_ref().map_or(Ok(Ok(Ack::Done)), |other| self.apply(other))? {
+                    Ok(ack) => self.set_note(&swap.name, swap.new.as_deref()).map(|()| Ok(ack)),
+                    refused => Ok(refused),
+                }
             }
-            Write::Note { name, body } | Write::Swap { name, new: Some(body), .. } => {
-                self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]).map(|()| Ok(Ack::Done))
-            }
+            Write::Note { name, body } => self.set_note(name, Some(body)).map(|()| Ok(Ack::Done)),
             Write::Claim(tree) => self.claim(*tree),
             Write::Post(post) => Ok(self.post(post)?.map(Ack::Posted)),
             Write::Commit(commit) => self.commit(commit),
@@ -138,6 +139,13 @@ impl Tables<'_> {
 
     fn note(&self, name: &str) -> Result<Option<String>, Fault> {
         Ok(self.sql.prepare_cached(NOTE)?.query_row([name], |row| row.get(0)).optional()?)
+    }
+
+    fn set_note(&self, name: &str, body: Option<&str>) -> Result<(), Fault> {
+        match body {
+            Some(body) => self.run("REPLACE INTO notes VALUES (?, ?)", [name, body]),
+            None => self.run("DELETE FROM notes WHERE name = ?", [name]),
+        }
     }
 
     fn run(&self, sql: &str, values: impl rusqlite::Params) -> Result<(), Fault> {

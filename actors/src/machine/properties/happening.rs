@@ -259,7 +259,7 @@ impl World {
                 Flight::Tool(call) => Input::Tool(call, ToolOutcome::Aborted(None)),
                 Flight::Model => Input::Model(ModelOutcome::Aborted { assumed: Spend::default() }),
                 Flight::Check => Input::Verdict(Verdict::Aborted),
-                Flight::Function => Input::Changed,
+                Flight::Function | Flight::Briefing | Flight::Vetting(_) => Input::Changed,
                 never_cancelled => landing(never_cancelled, true, String::new()),
             };
             self.step(index, &input);
@@ -276,6 +276,10 @@ fn landing(flight: Flight, ok: bool, text: String) -> Input {
         ),
         Flight::Check => Input::Verdict(result.map_or_else(Verdict::Failed, Verdict::Passed)),
         Flight::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
+        Flight::Briefing => {
+            Input::Briefed(result.map(|text| Briefing { context: vec![text], ..Briefing::default() }))
+        }
+        Flight::Vetting(call) => Input::Vetted(call, result.map(|_| None)),
         Flight::Closing => Input::WorktreeClosed(None),
         Flight::Function => {
             Input::Worker(Errand::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))

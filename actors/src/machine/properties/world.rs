@@ -8,7 +8,7 @@ use crate::machine::*;
 use crate::store::{Head, MailKind, Post, Refusal};
 use crate::testing::{ScriptedModel, history_fault};
 use crate::worker::Worker;
-use crate::{Agent, BoxError, FnTool, Limits, Worktrees};
+use crate::{Advice, Agent, BoxError, FnTool, Hook, HookContext, HookPoint, Limits, Moment, Worktrees};
 
 const MAX_DEPTH: u32 = 2;
 const MAX_CHILDREN: u32 = 3;
@@ -23,6 +23,8 @@ pub(super) enum Flight {
     Opening,
     Closing,
     Function,
+    Briefing,
+    Vetting(CallId),
 }
 
 pub(super) struct Node {
@@ -62,8 +64,23 @@ impl Worktrees for Unused {
     }
 }
 
+#[crate::async_trait]
+impl Hook for Unused {
+    fn name(&self) -> String {
+        String::new()
+    }
+
+    fn points(&self) -> Vec<HookPoint> {
+        vec![HookPoint::BeforePromptBuild, HookPoint::BeforeToolCall]
+    }
+
+    async fn call(&self, _: &Moment, _: &HookContext) -> Result<Advice, BoxError> {
+        unreachable!()
+    }
+}
+
 impl World {
-    pub(super) fn new(stays_open: bool) -> Self {
+    pub(super) fn new(stays_open: bool, has_guards: bool) -> Self {
         let tool = |name| FnTool::new(name, "", |_, (): ()| async { Ok(()) });
         let agent = Agent::new(ScriptedModel::new(|_| async { Ok(Reply::default()) })).spawns(["a", "w"]);
         let mut catalog = Catalog::default();
@@ -72,6 +89,7 @@ impl World {
             agent.tool(tool("look").safe_to_replay()).tool(tool("change")).tool(tool("exec")),
         );
         catalog.workers.insert("w".into(), Worker::new(|_, _: String| async { Ok(()) }));
+        has_guards.then(|| catalog.hooks.add(Unused));
         catalog.worktrees = Some(Box::new(Unused));
         catalog.limits =
             Limits::default().max_spawn_depth(MAX_DEPTH).max_children(MAX_CHILDREN).max_turns(MAX_TURNS);
@@ -152,7 +170,7 @@ impl World {
             now: self.now,
             inbox: &node.inbox,
             catalog: &self.catalog,
-            menu: &self.catalog.menu(&node.spec),
+            menu: &self.catalog.menu(&node.spec, &[]),
             has_slot: node.has_slot,
             busy: !node.in_flight.is_empty(),
             stopping: self.stopping,
@@ -202,6 +220,8 @@ impl World {
             Effect::CloseWorktree => return node.in_flight.push(Flight::Closing),
             Effect::OpenWorktree => Flight::Opening,
             Effect::Check(_) => Flight::Check,
+            Effect::Brief(_) => Flight::Briefing,
+            Effect::Vet(call) => Flight::Vetting(call.id),
             Effect::RunWorker { .. } => Flight::Function,
             Effect::Compact { .. } => Flight::Model,
             Effect::CallModel { .. } => {
@@ -220,6 +240,11 @@ impl World {
                 Flight::Model
             }
             Effect::RunTool(call, _) => {
+                let is_guarded = self.catalog.hooks.has(HookPoint::BeforeToolCall);
+                assert_eq!(
+                    node.machine.state.calls[&call.id].is_vetted, is_guarded,
+                    "a call got past its guard"
+                );
                 if call.name == "change" {
                     assert!(node.in_flight.is_empty(), "an unsafe call runs beside another");
                     assert!(self.unsafe_runs.insert((node.spec.id, call.id)), "an unsafe call ran twice");

@@ -8,20 +8,25 @@ use tracing::Instrument;
 
 use super::live::Session;
 use super::{Message, Report};
-use crate::CallId;
 use crate::machine::{Effect, Input, ToolOutcome, Verdict};
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Caller, Returned};
 use crate::runtime::{Site, checking, panic_message};
+use crate::{CallId, HookContext};
 
 impl Session {
     pub(super) fn start(&mut self, effect: Effect) {
         let (runtime, spec) = (Arc::clone(&self.activation.runtime), Arc::clone(self.machine.spec()));
         match effect {
             Effect::Abort => self.flight.cancel(),
+            Effect::CallModel { estimate } if let Some(agent) = runtime.catalog.outside(&spec).cloned() => {
+                let site = self.site(None);
+                self.call_model(estimate, move |caller, held| caller.delegate(agent, site, held));
+            }
             Effect::CallModel { estimate } => self.call_model(estimate, Caller::ask),
             Effect::Compact { cause, window, estimate } => {
-                self.call_model(estimate, move |caller, held| caller.compact(cause, window, held));
+                let hooks = HookContext::at(self.site(None));
+                self.call_model(estimate, move |caller, held| caller.compact(cause, window, held, hooks));
             }
             Effect::RunTool(call, job) => {
                 let (id, span) =
@@ -32,11 +37,33 @@ impl Session {
                 self.fly_or(run.instrument(span), move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
             }
             Effect::Check(answer) => {
-                let site = self.site(None);
-                let check = async move { Input::Verdict(checking::check(site, &answer).await) };
+                let (site, hooks) = (self.site(None), HookContext::at(self.site(None)));
+                let check = async move { Input::Verdict(checking::check(site, hooks, &answer).await) };
                 self.fly_or(check, |cause| {
                     Input::Verdict(Verdict::Refused(format!("the check crashed: {cause}")))
                 });
+            }
+            Effect::Brief(task) => {
+                let briefed = self
+                    .flight
+                    .clone()
+                    .run_until_cancelled_owned(HookContext::at(self.site(None)).brief(task).boxed());
+                let report = briefed.map(|briefed| match briefed {
+                    Some(Ok(briefed)) => Report::Briefed(Box::new(briefed)),
+                    Some(Err(refusal)) => Report::landed(Input::Briefed(Err(refusal))),
+                    None => Report::landed(Input::Changed),
+                });
+                self.fly(report, |cause| Report::landed(Input::Briefed(Err(cause))));
+            }
+            Effect::Vet(call) => {
+                let (id, hooks) = (call.id, HookContext::at(self.site(Some(call.id))));
+                let verdict = self
+                    .flight
+                    .clone()
+                    .run_until_cancelled_owned(async move { hooks.vet_call(&call).await }.boxed());
+                let input = verdict
+                    .map(move |verdict| verdict.map_or(Input::Changed, |verdict| Input::Vetted(id, verdict)));
+                self.fly_or(input, move |cause| Input::Vetted(id, Err(cause)));
             }
             Effect::OpenWorktree => {
                 let open = async move {
@@ -86,6 +113,7 @@ impl Session {
             tree: Arc::clone(&self.activation.tree),
             session: self.myself.clone(),
             spec: Arc::clone(self.machine.spec()),
+            menu: Arc::clone(&self.menu),
             call,
             memos: Arc::clone(&self.machine.history().memos),
             granted: self.machine.granted(call),

@@ -41,6 +41,8 @@ pub(in crate::runtime) struct Session {
     /// A worker's, while it runs.
     pub(super) function: Option<Function>,
     alarm: Option<Timestamp>,
+    /// The observers of its latest commit, for whom those of the next wait.
+    observing: Option<tokio::task::JoinHandle<()>>,
     /// Its last decision knew that the supervisor is stopping.
     is_stopping: bool,
 }
@@ -80,7 +82,8 @@ impl Session {
         inbox.read(*id, &stored.inbox)?;
         inbox.seen = stored.last_mail;
         Ok(Some(Box::new(Self {
-            menu: runtime.catalog.menu(machine.spec()),
+            menu: runtime.menu(machine.spec()).await?,
+            observing: None,
             flight: activation.cancel.child_token(),
             activation,
             myself,
@@ -143,7 +146,15 @@ impl Session {
                 (self.in_flight, self.function) = (self.in_flight - 1, None);
                 self.step(&input).await
             }
-            Report::Consulted(bill) => self.step(&Input::Consulted(bill.0.clone())).await,
+            Report::Interim(interim, done) => {
+                self.step(&interim.0).await?;
+                drop((interim, done));
+                Ok(())
+            }
+            Report::Briefed(briefed) => {
+                (self.in_flight, self.menu) = (self.in_flight - 1, briefed.menu);
+                self.step(&Input::Briefed(Ok(briefed.briefing))).await
+            }
             Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
                 self.hold = reservation.map(|granted| Hold::Granted(*granted)).unwrap_or_default();
@@ -264,16 +275,19 @@ impl Session {
             tree.leases.revoke(*session, term).await;
         }
         let (records, consumed) = (Arc::clone(&step.records), commit.consumed.clone());
-        let (at, has_snapshot) = (commit.at, commit.snapshot.is_some());
+        let (at, has_snapshot, is_first) = (commit.at, commit.snapshot.is_some(), self.seq == 0);
         self.seq = match runtime.submit(Write::Commit(commit), Sequel::Step(step)).await? {
             Ok(Ack::Committed { seq, .. }) => seq,
             Ok(_) => return Err(runtime.why_stopped().into()),
             Err(refusal) => return Ok(Err(refusal)),
         };
         has_committed.store(true, Ordering::Relaxed);
+        if runtime.catalog.hooks.has_observers() {
+            runtime.observe(&self.machine, &records, is_first, &mut self.observing);
+        }
         records.iter().for_each(|record| self.machine.apply(record, at));
         if records.iter().any(|record| matches!(record, Record::Reconfigured(_))) {
-            self.menu = runtime.catalog.menu(self.machine.spec());
+            self.menu = Box::pin(runtime.menu(self.machine.spec())).await?;
         }
         consumed.into_iter().for_each(|id| self.inbox.remove(id));
         self.records_since_snapshot =

@@ -141,7 +141,7 @@ impl Session {
         match self
             .activation
             .runtime
-            .store_mail(&spec, Mail::Retry { text: None, setup: Setup::of(&spec) })
+            .store_mail(&spec, Mail::Retry { text: None, setup: Setup::of(&spec) }, None)
             .await
         {
             Ok(_) | Err(Error::Unfinished { .. }) => drop(order.reply.send(Ok(spec))),

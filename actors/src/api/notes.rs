@@ -1,0 +1,26 @@
+//! Small values of the embedder's own, kept in the store beside the sessions.
+
+use crate::limits::check_text;
+use crate::{Error, NoteSwap, Supervisor};
+
+/// So that no name can reach one of the kernel's own notes.
+const PREFIX: &str = "own ";
+
+impl Supervisor {
+    /// The notes whose names begin so, as `(name, body)` in the order of their names.
+    pub async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Error> {
+        let notes = self.runtime().store.notes(&format!("{PREFIX}{prefix}")).await?;
+        Ok(notes.into_iter().map(|(mut name, body)| (name.split_off(PREFIX.len()), body)).collect())
+    }
+
+    /// Changes a note, unless another writer, in any process, was first. Notes are no place for keys.
+    pub async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
+        self.runtime().swap_note(as_stored(swap)?).await
+    }
+}
+
+pub(super) fn as_stored(mut swap: NoteSwap) -> Result<NoteSwap, Error> {
+    swap.new.iter().try_for_each(|body| check_text("note", body))?;
+    swap.name.insert_str(0, PREFIX);
+    Ok(swap)
+}

@@ -1,0 +1,141 @@
+//! What hooks add to a prompt at the start of a task. It is stored once under the hash of its content, and a spec holds
+//! only that, so a prompt stays the same from turn to turn and across restarts, and children share their root's.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use uuid::Uuid;
+
+use super::journal::Sequel;
+use super::{Runtime, encode};
+use crate::catalog::Menu;
+use crate::limits::MAX_TEXT_BYTES;
+use crate::machine::Briefing;
+use crate::store::{NoteSwap, Query, StoreError, Write};
+use crate::{Advice, Error, HookContext, HookPoint, Moment, PromptPart, Spec};
+
+const PREFIX: &str = "prompt ";
+
+impl Runtime {
+    pub(super) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
+        match self.catalog.known_menu(spec) {
+            Some(menu) => Ok(menu),
+            None => Ok(self.catalog.menu(spec, &Box::pin(self.parts(spec)).await?)),
+        }
+    }
+
+    async fn parts(&self, spec: &Spec) -> Result<Vec<PromptPart>, StoreError> {
+        let Some(name) = spec.briefing.as_ref().map(|version| format!("{PREFIX}{version}")) else {
+            return Ok(Vec::new());
+        };
+        let note = self.store.note(&name).await?;
+        note.map_or(Ok(Vec::new()), |note| StoreError::read_note(&name, &note))
+    }
+
+    /// Gives how many it removed.
+    pub(crate) async fn forget_unused_prompts(&self) -> Result<usize, Error> {
+        let notes = self.store.notes(PREFIX).await?;
+        let rows = self.store.rows(Query::All).await?;
+        let used: HashSet<_> =
+            rows.iter().filter_map(|row| Some(format!("{PREFIX}{}", row.spec.briefing.as_ref()?))).collect();
+        let mut removed = 0;
+        for (name, body) in notes.into_iter().filter(|(name, _)| !used.contains(name)) {
+            removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+        }
+        Ok(removed)
+    }
+}
+
+/// What the guards at the start of a task came to.
+pub(crate) struct Briefed {
+    pub(crate) briefing: Briefing,
+    pub(crate) parts: Vec<PromptPart>,
+    pub(crate) menu: Arc<Menu>,
+}
+
+impl HookContext {
+    /// It stores nothing but the parts.
+    pub(super) async fn brief(self, task: String) -> Result<Briefed, String> {
+        let runtime = Arc::clone(&self.runtime);
+        let mut inherited = match self.spec.parent {
+            Some(_) => runtime.parts(&self.spec).await.map_err(|error| error.to_string())?,
+            None => Vec::new(),
+        };
+        inherited.retain(|part| part.depth.is_none());
+        let briefed = self.gather(task, inherited).await?;
+        let store = async {
+            let Some(name) = briefed.briefing.version.as_ref().map(|version| format!("{PREFIX}{version}"))
+            else {
+                return Ok(());
+            };
+            if runtime.store.note(&name).await?.is_none() {
+                drop(
+                    runtime.submit(Write::Note { name, body: encode(&briefed.parts)? }, Sequel::None).await?,
+                );
+            }
+            Ok::<_, Error>(())
+        };
+        store.await.map_err(|error| error.to_string()).map(|()| briefed)
+    }
+
+    pub(crate) async fn gather(
+        mut self,
+        task: String,
+        mut parts: Vec<PromptPart>,
+    ) -> Result<Briefed, String> {
+        let (runtime, mut briefing) = (Arc::clone(&self.runtime), Briefing::default());
+        let catalog = &runtime.catalog;
+        for point in catalog.briefing_points(&self.spec) {
+            for hooked in catalog.hooks.at(point) {
+                let (task, spec) = (task.clone(), &*self.spec);
+                let moment = match point {
+                    HookPoint::BeforeModelResolve => {
+                        Moment::BeforeModelResolve { task, model: spec.model.clone() }
+                    }
+                    HookPoint::BeforeSnapshot => Moment::BeforeSnapshot { task },
+                    _ => {
+                        let tools =
+                            catalog.agents.get(&spec.agent).into_iter().flat_map(|agent| agent.tool_names());
+                        let tools = tools.filter(|tool| catalog.subject(spec).removal(tool).is_none());
+                        Moment::BeforePromptBuild { task, tools: tools.map(Into::into).collect() }
+                    }
+                };
+                let Advice { model, parts: more, context, settings, .. } = self.ask(hooked, &moment).await?;
+                if let Some(model) = model.filter(|_| point == HookPoint::BeforeModelResolve) {
+                    let model = catalog
+                        .model(spec, &model)
+                        .map_err(|error| format!("the hook `{}` failed: {error}", hooked.name))?;
+                    briefing.model = Some(model.name().into());
+                }
+                let depth = (point != HookPoint::BeforeSnapshot).then_some(spec.depth);
+                parts.extend(more.into_iter().map(|mut part| {
+                    part.depth = depth.or(part.depth);
+                    part
+                }));
+                briefing.context.extend(context);
+                briefing.settings.extend(settings);
+                briefing.apply_to(Arc::make_mut(&mut self.spec));
+            }
+        }
+        parts.retain(|part| !part.text.trim().is_empty());
+        let texts = parts
+            .iter_mut()
+            .map(|part| &mut part.text)
+            .chain(&mut briefing.context)
+            .chain(briefing.settings.values_mut());
+        let redacted_bytes = |text: &mut String| {
+            catalog.secrets.redact(text);
+            text.len()
+        };
+        if texts.map(redacted_bytes).sum::<usize>() > MAX_TEXT_BYTES {
+            return Err(format!(
+                "what the hooks add to the prompt is over the limit of {MAX_TEXT_BYTES} bytes"
+            ));
+        }
+        let content = encode(&parts).map_err(|error| error.to_string())?;
+        briefing.version =
+            (!parts.is_empty()).then(|| Uuid::new_v5(&Uuid::nil(), content.as_bytes()).simple().to_string());
+        briefing.apply_to(Arc::make_mut(&mut self.spec));
+        Ok(Briefed { menu: catalog.menu(&self.spec, &parts), briefing, parts })
+    }
+}
