@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::known::{KNOWN, Known, PLAIN, Quirks};
 use super::openai_responses::Sockets;
 use super::transport::Transport;
-use super::{HttpModel, ModelOptions};
+use super::{HttpModel, ImageModel, ModelOptions};
 use crate::{Error, ErrorClass, ExposeSecret, Key, Keys, ModelError, SecretString};
 
 /// Still served, and the one that compatible servers implement.
@@ -160,6 +160,12 @@ impl Provider {
         HttpModel::new(self.clone(), id.as_ref())
     }
 
+    /// The model with this id, which draws. `size` is in pixels, as `1536x1024`. Gemini takes only
+    /// the shape from that, and also knows `16:9` and `2K`.
+    pub fn image_model(&self, id: impl AsRef<str>, size: Option<&str>) -> ImageModel {
+        ImageModel::new(self.clone(), id.as_ref(), size)
+    }
+
     /// Its base URL, without any password or query.
     pub fn address(&self) -> String {
         self.transport.address()
@@ -218,8 +224,8 @@ fn listed(model: &Value) -> Option<Listed> {
     Some(Listed { id: id.into(), context_window: window })
 }
 
-/// No supervisor sees a listing, so none removes the keys that its error quotes.
-fn without_secrets(mut error: ModelError, headers: &HeaderMap) -> ModelError {
+/// For a request that no supervisor sees, so that none removes the keys that its error quotes.
+pub(super) fn without_secrets(mut error: ModelError, headers: &HeaderMap) -> ModelError {
     let values = headers.values().filter(|value| value.is_sensitive());
     // What follows a scheme such as `Bearer` is the secret.
     let secrets = values.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());

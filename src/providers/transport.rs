@@ -149,6 +149,29 @@ impl Transport {
         }
     }
 
+    /// For an answer that comes in one piece.
+    pub(super) async fn post_json(
+        &self,
+        path: &str,
+        headers: HeaderMap,
+        body: impl serde::Serialize,
+    ) -> Result<Value, ModelError> {
+        let mut response = self.send(self.post(path, "", headers, body)?).await?;
+        if !response.status().is_success() {
+            return Err(self.refusal(response).await);
+        }
+        let body = self.body(&mut response, MAX_EVENT_BYTES).await;
+        match serde_json::from_slice::<Value>(&body) {
+            Ok(answer) if answer["error"].is_null() => Ok(answer),
+            Ok(answer) => Err(failure::in_stream(&answer["error"])),
+            Err(_) if body.len() >= MAX_EVENT_BYTES => Err(too_large()),
+            Err(error) => {
+                let message = format!("{} sent an unreadable answer: {error}", self.address());
+                Err(ModelError::new(ErrorClass::Server, message))
+            }
+        }
+    }
+
     pub(super) async fn stream(
         &self,
         request: RequestBuilder,

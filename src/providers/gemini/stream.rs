@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::providers::assembly::{Ending, Gathered, Reader, append, count, parse, text};
 use crate::providers::failure;
-use crate::{ErrorClass, ModelError};
+use crate::{ErrorClass, ModelError, Usage};
 
 #[derive(Default)]
 pub(super) struct Parts {
@@ -47,35 +47,14 @@ impl Reader for Parts {
         if !event["error"].is_null() {
             return Err(failure::in_stream(&event["error"]));
         }
-        if let Some(counts) = event.get("usageMetadata") {
-            let usage = &mut reply.reply.usage;
-            usage.input_tokens = count(&counts["promptTokenCount"]);
-            usage.output_tokens =
-                count(&counts["candidatesTokenCount"]).saturating_add(count(&counts["thoughtsTokenCount"]));
-            usage.cache_read_tokens = count(&counts["cachedContentTokenCount"]);
-        }
+        reply.reply.usage = event.get("usageMetadata").map_or(reply.reply.usage, usage);
         let candidate = &event["candidates"][0];
         candidate["content"]["parts"]
             .as_array()
             .into_iter()
             .flatten()
             .for_each(|part| self.take(part, reply));
-        if let Some(reason) = given(&event["promptFeedback"]["blockReason"]) {
-            reply.ending = Some(Ending::Failed(ErrorClass::ContentFilter, reason.into()));
-        }
-        if let Some(reason) = given(&candidate["finishReason"]) {
-            reply.ending.get_or_insert(match reason.trim_start_matches("IMAGE_") {
-                "STOP" => Ending::Whole,
-                "MAX_TOKENS" | "CONTINUATION" => Ending::CutOff,
-                "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE"
-                | "ESCALATION" | "MODEL_ARMOR" => Ending::Failed(ErrorClass::ContentFilter, reason.into()),
-                // The account is barred.
-                "PUP_LIMITED_DISABLED" => Ending::Failed(ErrorClass::Auth, reason.into()),
-                "MISSING_THOUGHT_SIGNATURE" => Ending::Failed(ErrorClass::BadRequest, reason.into()),
-                // Such as a malformed call, which the next sample may get right.
-                _ => Ending::Failed(ErrorClass::Server, reason.into()),
-            });
-        }
+        reply.ending = blocked(&event).or(reply.ending.take()).or_else(|| ending(candidate));
         Ok(())
     }
 
@@ -90,6 +69,35 @@ impl Reader for Parts {
             .any(|part| part.get("thoughtSignature").or(part["functionCall"].get("id")).is_some());
         if is_needed { self.parts } else { Vec::new() }
     }
+}
+
+pub(super) fn usage(counts: &Value) -> Usage {
+    let mut usage = Usage::default();
+    usage.input_tokens = count(&counts["promptTokenCount"]);
+    usage.output_tokens =
+        count(&counts["candidatesTokenCount"]).saturating_add(count(&counts["thoughtsTokenCount"]));
+    usage.cache_read_tokens = count(&counts["cachedContentTokenCount"]);
+    usage
+}
+
+pub(super) fn blocked(event: &Value) -> Option<Ending> {
+    let reason = given(&event["promptFeedback"]["blockReason"])?;
+    Some(Ending::Failed(ErrorClass::ContentFilter, reason.into()))
+}
+
+pub(super) fn ending(candidate: &Value) -> Option<Ending> {
+    let reason = given(&candidate["finishReason"])?;
+    Some(match reason.trim_start_matches("IMAGE_") {
+        "STOP" => Ending::Whole,
+        "MAX_TOKENS" | "CONTINUATION" => Ending::CutOff,
+        "SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII" | "LANGUAGE" | "ESCALATION"
+        | "MODEL_ARMOR" => Ending::Failed(ErrorClass::ContentFilter, reason.into()),
+        // The account is barred.
+        "PUP_LIMITED_DISABLED" => Ending::Failed(ErrorClass::Auth, reason.into()),
+        "MISSING_THOUGHT_SIGNATURE" => Ending::Failed(ErrorClass::BadRequest, reason.into()),
+        // Such as a malformed call, which the next sample may get right.
+        _ => Ending::Failed(ErrorClass::Server, reason.into()),
+    })
 }
 
 /// Each of Gemini's lists of reasons has one that means none.
