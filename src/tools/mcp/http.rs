@@ -1,0 +1,98 @@
+//! A server that is reached over streamable HTTP.
+
+use std::error::Error;
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::{HeaderName, HeaderValue};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Url};
+use rmcp::transport::common::client_side_sse::FixedInterval;
+use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfig, StreamableHttpError};
+use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
+
+use super::settings::Settings;
+use crate::{BoxError, ExposeSecret};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+const MAX_CALLS_AT_ONCE: usize = 256;
+const MAX_REDIRECTS: usize = 3;
+/// A stream that breaks is asked for the rest of its answer so often, a second apart. The call
+/// itself is not sent again.
+const MAX_RESUMPTIONS: usize = 3;
+
+pub(super) fn transport(
+    url: &str,
+    settings: &Settings,
+) -> Result<StreamableHttpClientTransport<Client>, BoxError> {
+    let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("its URL must look like https://host/mcp")?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .max_concurrent_requests(MAX_CALLS_AT_ONCE);
+    for (name, value) in &settings.headers {
+        let header =
+            HeaderName::try_from(name).ok().zip(HeaderValue::from_str(value.expose_secret().trim()).ok());
+        let (name, mut value) =
+            header.ok_or(format!("the header `{name}` holds a character that cannot be sent"))?;
+        value.set_sensitive(true);
+        config.custom_headers.insert(name, value);
+    }
+    let mut resumption = FixedInterval::default();
+    resumption.max_times = Some(MAX_RESUMPTIONS);
+    config.retry_config = Arc::new(resumption);
+    Ok(StreamableHttpClientTransport::with_client(client(&url)?, config))
+}
+
+fn client(url: &Url) -> reqwest::Result<Client> {
+    // Many servers send `/mcp` on to `/mcp/`, but the headers must reach no other.
+    let origin = url.origin();
+    let redirects = Policy::custom(move |to| {
+        if to.url().origin() == origin && to.previous().len() <= MAX_REDIRECTS {
+            to.follow()
+        } else {
+            to.stop()
+        }
+    });
+    // A call that fails on a stale connection could not be told from one that ran.
+    let mut client = Client::builder()
+        .user_agent(concat!("broodline/", env!("CARGO_PKG_VERSION")))
+        .connect_timeout(CONNECT_TIMEOUT)
+        .pool_max_idle_per_host(0)
+        .redirect(redirects);
+    let host = url.host_str().unwrap_or_default();
+    if host == "localhost"
+        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    {
+        client = client.no_proxy();
+        if url.scheme() == "http" {
+            client = client.tls_certs_only([]);
+        }
+    }
+    client.build()
+}
+
+/// What went wrong with a request.
+pub(super) struct Fault {
+    /// Without the URL, which may hold a key.
+    pub(super) cause: String,
+    pub(super) may_have_run: bool,
+}
+
+impl From<&DynamicTransportError> for Fault {
+    fn from(error: &DynamicTransportError) -> Self {
+        let (cause, may_have_run) = match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
+            Some(StreamableHttpError::Client(error)) => {
+                let first = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+                let cause =
+                    first.map(ToString::to_string).or(error.status().map(|status| status.to_string()));
+                (cause.unwrap_or("the request failed".into()), !error.is_connect())
+            }
+            Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
+                ("it refused access; check the key in its `headers`".into(), false)
+            }
+            _ => (error.error.to_string(), true),
+        };
+        Self { cause, may_have_run }
+    }
+}

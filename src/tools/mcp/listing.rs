@@ -1,0 +1,103 @@
+//! A server's list of tools: asking for it, and keeping it in a file.
+
+use std::fs::{self, File};
+use std::io::{self, Read as _, Write as _};
+use std::path::Path;
+
+use rmcp::model::{JsonObject, PaginatedRequestParams};
+use rmcp::{Peer, RoleClient};
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use super::settings::Settings;
+use crate::BoxError;
+
+const MAX_TOOLS: usize = 500;
+const MAX_PAGES: usize = 500;
+const MAX_LISTING_BYTES: usize = 1 << 20;
+const MAX_DESCRIPTION_BYTES: usize = 4_000;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Listed {
+    pub(super) name: String,
+    pub(super) description: String,
+    pub(super) schema: JsonObject,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Remembered {
+    /// Their hash.
+    settings: String,
+    tools: Vec<Listed>,
+}
+
+impl From<rmcp::model::Tool> for Listed {
+    fn from(tool: rmcp::model::Tool) -> Self {
+        let mut description = tool.description.map(String::from).or(tool.title).unwrap_or_default();
+        if description.len() > MAX_DESCRIPTION_BYTES {
+            description.replace_range(description.floor_char_boundary(MAX_DESCRIPTION_BYTES).., " [Cut.]");
+        }
+        // Providers refuse a whole request for one schema that lacks these two.
+        let mut schema = JsonObject::clone(&tool.input_schema);
+        schema.insert("type".into(), "object".into());
+        schema.entry("properties").or_insert(JsonObject::new().into());
+        schema.remove("$schema");
+        Self { name: tool.name.into(), description, schema }
+    }
+}
+
+pub(super) async fn ask(server: &Peer<RoleClient>) -> Result<Vec<Listed>, BoxError> {
+    let (mut listing, mut bytes, mut cursor) = (Vec::<Listed>::new(), 0, None);
+    for _ in 0..MAX_PAGES {
+        let page = server.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+        for tool in page.tools.into_iter().map(Listed::from) {
+            if listing.iter().all(|other| other.name != tool.name) {
+                bytes += serde_json::to_vec(&tool)?.len();
+                listing.push(tool);
+            }
+            if listing.len() > MAX_TOOLS || bytes > MAX_LISTING_BYTES {
+                return Err(format!(
+                    "its list is over the limit of {MAX_TOOLS} tools or {MAX_LISTING_BYTES} bytes"
+                )
+                .into());
+            }
+        }
+        cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+        if cursor.is_none() {
+            return Ok(listing);
+        }
+    }
+    Err(format!("its list of tools does not end within {MAX_PAGES} pages").into())
+}
+
+pub(super) async fn recall(settings: &Settings) -> Option<Vec<Listed>> {
+    let path = settings.file.clone()?;
+    let read = move || io::read_to_string(File::open(path)?.take(2 * MAX_LISTING_BYTES as u64));
+    let remembered: Remembered = serde_json::from_str(&spawn_blocking(read).await.ok()?.ok()?).ok()?;
+    (remembered.settings == settings.hash()).then_some(remembered.tools)
+}
+
+/// The file only saves a start, so the server is of use without it.
+pub(super) async fn remember(settings: &Settings, listing: &[Listed]) {
+    let Some(path) = settings.file.clone() else { return };
+    let written = async {
+        let text = serde_json::to_string(&Remembered { settings: settings.hash(), tools: listing.into() })?;
+        if settings.redacted(&text) != text {
+            let _ = spawn_blocking(move || fs::remove_file(path)).await;
+            return Err(io::Error::other("they quote one of its variables or headers"));
+        }
+        spawn_blocking(move || replace(&path, &text)).await?
+    };
+    if let Err(error) = written.await {
+        tracing::warn!("the tools of the MCP server `{}` cannot be remembered: {error}", settings.name);
+    }
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let path = std::path::absolute(path)?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    draft.write_all(text.as_bytes())?;
+    Ok(draft.persist(&path).map(drop)?)
+}

@@ -1,0 +1,50 @@
+//! Names that every provider takes, and that no two tools share.
+
+use super::listing::Listed;
+
+const MAX_NAME_CHARS: usize = 64;
+const MAX_PREFIX_CHARS: usize = 32;
+const HASH_CHARS: usize = 8;
+
+/// A name does not depend on the order of the listing, since policies and histories refer to it.
+pub(super) fn for_menu(server: &str, listing: &[Listed]) -> Vec<String> {
+    let prefix = prefix(server);
+    let plain: Vec<_> = listing.iter().map(|tool| format!("{prefix}__{}", valid(&tool.name, '_'))).collect();
+    let settle = |(name, tool): (&String, &Listed)| {
+        let gives_way =
+            !tool.name.chars().all(is_valid) && plain.iter().filter(|other| *other == name).count() > 1;
+        if gives_way || name.len() > MAX_NAME_CHARS {
+            marked(name, &tool.name, MAX_NAME_CHARS)
+        } else {
+            name.clone()
+        }
+    };
+    plain.iter().zip(listing).map(settle).collect()
+}
+
+/// The first `__` of a name always ends its prefix, so the names of two servers never meet. Gemini
+/// wants a letter first.
+fn prefix(server: &str) -> String {
+    let is_fit = server.len() <= MAX_PREFIX_CHARS
+        && server.chars().all(is_valid)
+        && server.starts_with(char::is_alphabetic)
+        && !format!("{server}_").contains("__");
+    if is_fit {
+        return server.into();
+    }
+    marked(&format!("mcp-{}", valid(server, '-').replace('_', "-")), server, MAX_PREFIX_CHARS)
+}
+
+fn is_valid(c: char) -> bool {
+    c.is_ascii_alphanumeric() || matches!(c, '_' | '-')
+}
+
+fn valid(name: &str, filler: char) -> String {
+    name.chars().map(|c| if is_valid(c) { c } else { filler }).collect()
+}
+
+/// Ends `name` with a hash of what it was made from.
+fn marked(name: &str, original: &str, most: usize) -> String {
+    let hash = sha1_smol::Sha1::from(original).hexdigest();
+    format!("{name:.room$}-{hash:.HASH_CHARS$}", room = most - HASH_CHARS - 1)
+}
