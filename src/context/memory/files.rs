@@ -1,0 +1,160 @@
+//! The notes on disk.
+//!
+//! A sandboxed agent may write here, so no link is followed: it could lead out of the workspace, or to a
+//! file within it that is hidden from agents. Each name is opened from its folder's handle, which holds
+//! even if a link appears in mid-walk.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat};
+
+use super::Skipped;
+use super::error::Fault;
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_TOTAL_BYTES: u64 = 512 << 20;
+const MAX_ENTRIES: usize = 100_000;
+const MAX_DEPTH: usize = 16;
+
+/// Within this time of a write, the coarsest file system may give another write the same stamp.
+const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+
+/// Changes whenever the file does.
+pub(super) type Stamp = i64;
+
+/// A workspace.
+pub(super) struct Folder {
+    path: PathBuf,
+    handle: File,
+}
+
+#[derive(Default)]
+pub(super) struct Listing {
+    /// By path within the workspace.
+    pub(super) notes: HashMap<String, Stamp>,
+    pub(super) skipped: Vec<Skipped>,
+    entries: usize,
+    bytes: u64,
+}
+
+pub(super) struct Note {
+    /// None if it cannot be trusted to show the next change.
+    pub(super) stamp: Option<Stamp>,
+    /// With no BOM and no CRLF.
+    pub(super) text: io::Result<String>,
+}
+
+impl Folder {
+    pub(super) fn open(path: &Path) -> Result<Self, Fault> {
+        let path = path.canonicalize().map_err(Fault::Workspace)?;
+        // The dot fails anything but a folder.
+        Ok(Self { handle: File::open(path.join(".")).map_err(Fault::Workspace)?, path })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(super) fn list(&self) -> Result<Listing, Fault> {
+        let mut listing = Listing::default();
+        listing.walk(&self.handle, "", 0).map_err(Fault::Workspace)?;
+        if listing.is_too_large() {
+            let excess = format!("there are over {MAX_ENTRIES} files or {} MiB", MAX_TOTAL_BYTES >> 20);
+            return Err(Fault::Workspace(io::Error::other(excess)));
+        }
+        listing.skipped.sort_by(|a, b| a.file.cmp(&b.file));
+        Ok(listing)
+    }
+
+    /// `path` is one that a listing gave.
+    pub(super) fn read(&self, path: &str) -> io::Result<Note> {
+        let root = self.handle.try_clone()?.into();
+        let file = File::from(path.split('/').try_fold(root, |folder, name| open(&folder, name))?);
+        let (stat, metadata, now) = (fstat(&file)?, file.metadata()?, SystemTime::now());
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a regular file"));
+        }
+        let age = now.duration_since(metadata.modified()?).unwrap_or_else(|ahead| ahead.duration());
+        let mut bytes = Vec::with_capacity(metadata.len().min(MAX_FILE_BYTES) as usize + 1);
+        file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        let text = if bytes.contains(&0) {
+            Err(io::Error::other("it is not UTF-8 text, but binary or UTF-16"))
+        } else {
+            Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+        };
+        Ok(Note { stamp: (age > CLOCK_GRAIN).then(|| stamp(&stat)), text })
+    }
+}
+
+impl Listing {
+    fn is_too_large(&self) -> bool {
+        self.entries > MAX_ENTRIES || self.bytes > MAX_TOTAL_BYTES
+    }
+
+    fn walk(&mut self, folder: &impl AsFd, prefix: &str, depth: usize) -> io::Result<()> {
+        for entry in Dir::read_from(folder)? {
+            let entry = entry?;
+            let name = entry.file_name().to_string_lossy();
+            let is_wanted = match depth {
+                0 => name.eq_ignore_ascii_case("MEMORY.md") || name.eq_ignore_ascii_case("memory"),
+                _ => name != "." && name != "..",
+            };
+            if !is_wanted {
+                continue;
+            }
+            self.entries += 1;
+            if self.is_too_large() {
+                break;
+            }
+            let file = format!("{prefix}{name}");
+            match self.visit(folder, &name, &file, depth) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => {
+                    self.skipped.push(Skipped { file, reason: error.to_string() });
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn visit(&mut self, folder: &impl AsFd, name: &str, path: &str, depth: usize) -> io::Result<()> {
+        let stat = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+        let is_markdown = name.rsplit_once('.').is_some_and(|(_, end)| end.eq_ignore_ascii_case("md"));
+        let refusal = match FileType::from_raw_mode(stat.st_mode) {
+            FileType::Symlink => "it is a link, and links are not followed".into(),
+            FileType::Directory if depth == 0 && is_markdown => return Ok(()),
+            FileType::Directory if depth == MAX_DEPTH => format!("it is over {MAX_DEPTH} folders deep"),
+            FileType::Directory => return self.walk(&open(folder, name)?, &format!("{path}/"), depth + 1),
+            _ if !is_markdown => return Ok(()),
+            FileType::RegularFile if stat.st_size as u64 > MAX_FILE_BYTES => {
+                format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)
+            }
+            FileType::RegularFile => {
+                self.bytes += stat.st_size as u64;
+                self.notes.insert(path.into(), stamp(&stat));
+                return Ok(());
+            }
+            _ => "it is not a regular file".into(),
+        };
+        Err(io::Error::other(refusal))
+    }
+}
+
+/// Without blocking, in case it has become a pipe.
+fn open(folder: &impl AsFd, name: &str) -> io::Result<OwnedFd> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    Ok(openat(folder, name, flags, Mode::empty())?)
+}
+
+fn stamp(stat: &Stat) -> Stamp {
+    let mut hasher = DefaultHasher::new();
+    (stat.st_ino, stat.st_size, stat.st_mtime, stat.st_mtime_nsec, stat.st_ctime, stat.st_ctime_nsec)
+        .hash(&mut hasher);
+    hasher.finish().cast_signed()
+}

@@ -1,0 +1,130 @@
+//! What a search takes, and what it gives.
+
+use std::fmt;
+use std::time::Duration;
+
+pub(super) const MIN_SCORE: f32 = 0.35;
+const MAX_RESULTS: usize = 25;
+const MAX_SKIPPED_SHOWN: usize = 3;
+
+/// The options of a search.
+#[derive(Clone, Copy, Debug)]
+pub struct Search {
+    pub(super) max_results: usize,
+    pub(super) min_score: f32,
+    pub(super) embed_for: Duration,
+}
+
+impl Default for Search {
+    fn default() -> Self {
+        Self { max_results: 6, min_score: MIN_SCORE, embed_for: Duration::from_secs(30) }
+    }
+}
+
+impl Search {
+    /// Default 6, and held between 1 and 25.
+    pub fn max_results(self, count: usize) -> Self {
+        Self { max_results: count.clamp(1, MAX_RESULTS), ..self }
+    }
+
+    /// Default 0.35, which a passage reaches by holding just one rare word of the query. Anything higher asks
+    /// for more than that.
+    pub fn min_score(self, min_score: f32) -> Self {
+        Self { min_score, ..self }
+    }
+
+    /// After this long it starts no further batch of new passages, and answers by keyword. The next search goes
+    /// on from there. Default 30 s.
+    pub fn embed_for(self, embed_for: Duration) -> Self {
+        Self { embed_for, ..self }
+    }
+}
+
+/// The result of a search. It displays as `memory_search` shows it to a model.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Found {
+    /// The best first.
+    pub hits: Vec<Hit>,
+    /// How many more passages reached the minimum score.
+    pub omitted: usize,
+    /// Why meaning played no part, if it did not.
+    pub keyword_only: Option<KeywordOnly>,
+    /// What lies among the notes and was not searched.
+    pub skipped: Vec<Skipped>,
+}
+
+/// A passage of a note.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Hit {
+    /// Its path within the workspace.
+    pub file: String,
+    /// Counted from 1.
+    pub first_line: usize,
+    /// Inclusive.
+    pub last_line: usize,
+    /// From 0 to 1.
+    pub score: f32,
+    /// Whole lines, but for a part of a very long one.
+    pub text: String,
+}
+
+/// Why a search was by keyword alone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum KeywordOnly {
+    /// There is no embedder.
+    NoEmbedder,
+    /// The embedder failed, with this error.
+    Failed(String),
+    /// This many passages were still to be embedded after [`Search::embed_for`].
+    Unfinished(usize),
+}
+
+/// A file or folder that was not searched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skipped {
+    /// Its path within the workspace.
+    pub file: String,
+    /// Why not.
+    pub reason: String,
+}
+
+impl fmt::Display for Found {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut parts: Vec<_> = self.hits.iter().map(Hit::to_string).collect();
+        if parts.is_empty() {
+            parts.push("No notes match.".into());
+        }
+        if self.omitted > 0 {
+            parts.push(format!("[{} more match.]", self.omitted));
+        }
+        parts.extend(self.keyword_only.iter().map(|reason| format!("[Keyword search only: {reason}.]")));
+        for Skipped { file, reason } in self.skipped.iter().take(MAX_SKIPPED_SHOWN) {
+            parts.push(format!("[{file} was not searched: {reason}.]"));
+        }
+        if self.skipped.len() > MAX_SKIPPED_SHOWN {
+            parts.push(format!("[Nor were {} more.]", self.skipped.len() - MAX_SKIPPED_SHOWN));
+        }
+        f.write_str(&parts.join("\n\n"))
+    }
+}
+
+impl fmt::Display for Hit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, first_line, last_line, score, text } = self;
+        write!(f, "[{file}, lines {first_line}-{last_line}, score {score:.2}]\n{text}")
+    }
+}
+
+impl fmt::Display for KeywordOnly {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NoEmbedder => f.write_str("no embedding model is set"),
+            Self::Failed(error) => write!(f, "the embedding model failed: {}", error.trim_end_matches('.')),
+            Self::Unfinished(left) => write!(f, "{left} passages are still to be embedded"),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+use std::path::Path;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::files::Folder;
+use super::{Notes, Search};
+use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+
+const MAX_LINES: usize = 2_000;
+const MAX_BYTES: usize = 50_000;
+
+/// `memory_search {query, maxResults, minScore}`: the passages of the session's notes that best match.
+#[derive(Debug)]
+pub struct MemorySearch(Notes);
+
+/// `memory_get {path, from, lines}`: a page of one of the session's notes, and of no other file.
+#[derive(Debug)]
+pub struct MemoryGet(Notes);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct SearchParameters {
+    query: String,
+    max_results: Option<usize>,
+    /// 0 to 1; default 0.35
+    min_score: Option<f32>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct GetParameters {
+    path: String,
+    /// First line, from 1
+    from: Option<usize>,
+    /// Most lines
+    lines: Option<usize>,
+}
+
+impl MemorySearch {
+    /// Searches these notes.
+    pub fn new(notes: Notes) -> Self {
+        Self(notes)
+    }
+}
+
+impl MemoryGet {
+    /// Reads these notes.
+    pub fn new(notes: Notes) -> Self {
+        Self(notes)
+    }
+}
+
+#[async_trait]
+impl Tool for MemorySearch {
+    fn definition(&self) -> ToolDefinition {
+        let description = "Search MEMORY.md and memory/ for earlier work, decisions and preferences.";
+        ToolDefinition::of::<SearchParameters>("memory_search", description)
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let SearchParameters { query, max_results, min_score } = arguments.parse()?;
+        if min_score.is_some_and(|score| !(0.0..=1.0).contains(&score)) {
+            return Err("minScore must be between 0 and 1".into());
+        }
+        let usual = Search::default();
+        let options = usual
+            .max_results(max_results.filter(|count| *count > 0).unwrap_or(usual.max_results))
+            .min_score(min_score.unwrap_or(usual.min_score));
+        Ok(self.0.search(self.0.workspace_of(cx.session()), &query, options).await?.to_string())
+    }
+}
+
+#[async_trait]
+impl Tool for MemoryGet {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<GetParameters>("memory_get", "Read lines of MEMORY.md or a note in memory/.")
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let GetParameters { path, from, lines } = arguments.parse()?;
+        let first = from.unwrap_or(1).max(1);
+        let count = lines.filter(|lines| *lines > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
+        let workspace = self.0.workspace_of(cx.session()).to_owned();
+        let get = move || {
+            let page = read(&workspace, &path).and_then(|note| page(&note, first, count));
+            page.map_err(|error| format!("{path}: {error}").into())
+        };
+        tokio::task::spawn_blocking(get).await?
+    }
+}
+
+/// The path only picks from the listing, so it can reach nothing that a search cannot.
+fn read(workspace: &Path, path: &str) -> Result<String, BoxError> {
+    let folder =
+        Folder::open(workspace).map_err(|error| format!("the workspace cannot be opened: {error}"))?;
+    let listing = folder.list()?;
+    let within = [folder.path(), workspace, Path::new(".")].map(|root| Path::new(path).strip_prefix(root));
+    let path = within.into_iter().flatten().find_map(Path::to_str).unwrap_or(path);
+    let alike = listing.notes.keys().filter(|note| note.eq_ignore_ascii_case(path));
+    if let Some(note) = alike.max_by_key(|note| *note == path) {
+        return Ok(folder.read(note)?.text?);
+    }
+    Err(match listing.skipped.iter().find(|skipped| Path::new(path).starts_with(&skipped.file)) {
+        Some(skipped) => format!("{} cannot be read: {}", skipped.file, skipped.reason).into(),
+        None => "there is no such note; notes are MEMORY.md and the .md files under memory/".into(),
+    })
+}
+
+fn page(note: &str, first: usize, count: usize) -> Result<String, BoxError> {
+    let total = note.lines().count();
+    if total == 0 {
+        return Ok("[Empty.]".into());
+    }
+    if first > total {
+        return Err(format!("from={first} is past the end, which comes after {total} lines").into());
+    }
+    let (mut page, mut next) = (String::new(), first);
+    for line in note.split_inclusive('\n').skip(first - 1).take(count) {
+        if page.is_empty() && line.len() > MAX_BYTES {
+            let start = &line[..line.floor_char_boundary(MAX_BYTES)];
+            let later = next + 1;
+            return Ok(format!(
+                "{start}\n[Line {next} is cut at {MAX_BYTES} bytes. For any later lines, use from={later}.]"
+            ));
+        }
+        if page.len() + line.len() > MAX_BYTES {
+            break;
+        }
+        page.push_str(line);
+        next += 1;
+    }
+    if next <= total {
+        page += &format!("[Lines {first}-{} of {total}. For more, use from={next}.]", next - 1);
+    }
+    Ok(page)
+}

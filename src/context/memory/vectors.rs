@@ -1,0 +1,93 @@
+//! Vectors at one byte a dimension. A search compares the query with every one, so its time is that of
+//! reading them from memory, and the rounding moves a cosine by about 0.001.
+
+use super::error::Fault;
+use super::index::Passage;
+
+pub(super) const MAX_DIMENSIONS: usize = 8_192;
+/// Vectors are padded to a multiple of this, which lets the compiler use SIMD on any processor.
+const BLOCK: usize = 32;
+
+pub(super) struct Vector {
+    numbers: Vec<i8>,
+    /// One over the length of `numbers`.
+    scale: f32,
+}
+
+/// The vectors of one embedder.
+#[derive(Default)]
+pub(super) struct Matrix {
+    /// Each row's passage, in order of id, and its scale. Some may be of deleted passages.
+    rows: Vec<(i64, f32)>,
+    numbers: Vec<u8>,
+    width: usize,
+}
+
+impl Vector {
+    pub(super) fn new(exact: &[f32]) -> Self {
+        let largest = exact.iter().fold(f32::MIN_POSITIVE, |largest, number| largest.max(number.abs()));
+        let numbers: Vec<_> = exact.iter().map(|number| (number / largest * 127.0).round() as i8).collect();
+        let square: i32 = numbers.iter().map(|number| i32::from(*number).pow(2)).sum();
+        Self { numbers, scale: (square.max(1) as f32).sqrt().recip() }
+    }
+
+    pub(super) fn dimensions(&self) -> usize {
+        self.numbers.len()
+    }
+
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        let numbers = self.numbers.iter().map(|number| number.cast_unsigned());
+        self.scale.to_le_bytes().into_iter().chain(numbers).collect()
+    }
+}
+
+impl Matrix {
+    pub(super) fn push(&mut self, passage: i64, bytes: &[u8]) -> Result<(), Fault> {
+        let (scale, numbers) = bytes.split_first_chunk().ok_or(Fault::Unreadable)?;
+        let width = numbers.len().next_multiple_of(BLOCK);
+        if width == 0 || (width != self.width && !self.rows.is_empty()) {
+            return Err(Fault::Unreadable);
+        }
+        self.width = width;
+        self.rows.push((passage, f32::from_le_bytes(*scale)));
+        self.numbers.extend_from_slice(numbers);
+        self.numbers.resize(self.rows.len() * width, 0);
+        Ok(())
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub(super) fn drop_from(&mut self, passage: i64) {
+        self.rows.truncate(self.rows.partition_point(|(id, _)| *id < passage));
+        self.numbers.truncate(self.rows.len() * self.width);
+    }
+
+    /// The row of each passage, if it has one.
+    pub(super) fn rows_of(&self, passages: &[Passage]) -> impl Iterator<Item = Option<usize>> {
+        let mut row = 0;
+        passages.iter().map(move |passage| {
+            row += self.rows[row..].iter().take_while(|(id, _)| *id < passage.id).count();
+            self.rows.get(row).is_some_and(|(id, _)| *id == passage.id).then_some(row)
+        })
+    }
+
+    /// Of each passage with `query`, or 0 if it has no vector.
+    pub(super) fn cosines(&self, passages: &[Passage], query: &Vector) -> impl Iterator<Item = f32> {
+        let mut wide: Vec<_> = query.numbers.iter().map(|number| i16::from(*number)).collect();
+        wide.resize(self.width, 0);
+        let cosine = move |row: usize| {
+            let numbers = &self.numbers[row * self.width..][..self.width];
+            dot(numbers, &wide) as f32 * self.rows[row].1 * query.scale
+        };
+        self.rows_of(passages).map(move |row| row.map_or(0.0, &cosine))
+    }
+}
+
+fn dot(row: &[u8], query: &[i16]) -> i32 {
+    let block = |(row, query): (&[u8; BLOCK], &[i16; BLOCK])| {
+        (0..BLOCK).map(|at| i32::from(row[at].cast_signed()) * i32::from(query[at])).sum::<i32>()
+    };
+    row.as_chunks().0.iter().zip(query.as_chunks().0).map(block).sum()
+}
