@@ -1,0 +1,57 @@
+//! The skills that come with the library. An agent reads skills as files, so these are written out.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use super::manifest::Manifest;
+use super::{Candidate, SkillSource};
+use crate::BoxError;
+use crate::context::reading::{self, Warning};
+
+const FILE: &str = "SKILL.md";
+const SKILLS: [(&str, &str); 1] = [("writing-skills", include_str!("../bundled/writing-skills/SKILL.md"))];
+
+/// A skill that is not allowed costs no system call.
+pub(super) fn provide(
+    root: &Path,
+    allowed: &BTreeSet<String>,
+    warnings: &mut Vec<Warning>,
+) -> Vec<Candidate> {
+    for unknown in allowed.iter().filter(|name| SKILLS.iter().all(|(known, _)| known != name)) {
+        let known = SKILLS.map(|(name, _)| name).join(", ");
+        warnings
+            .push(Warning::new(root, format!("allow_bundled names {unknown}, which is not among: {known}")));
+    }
+    let mut candidates = Vec::new();
+    for (name, text) in SKILLS {
+        let folder = root.join(name);
+        let mut candidate = || -> Result<_, BoxError> {
+            let location = if allowed.contains(name) { write_out(&folder, text)? } else { folder.join(FILE) };
+            let manifest = Some(Manifest::parse(text, &location, warnings)?);
+            Ok(Candidate { source: SkillSource::Bundled, location, manifest })
+        };
+        match candidate() {
+            Ok(candidate) => candidates.push(candidate),
+            Err(cause) => warnings.push(Warning::new(folder, cause)),
+        }
+    }
+    candidates
+}
+
+fn write_out(folder: &Path, text: &str) -> io::Result<PathBuf> {
+    // The state folder may lie in a workspace, where an agent could turn the write elsewhere.
+    if folder.ancestors().take(2).any(Path::is_symlink) {
+        return Err(io::Error::other("a link stands in the place of this folder, or of the one above"));
+    }
+    let old = reading::open(folder, FILE.as_ref())
+        .and_then(|it| io::read_to_string(it.take(text.len() as u64 + 1)));
+    if !old.is_ok_and(|old| old == text) {
+        fs::create_dir_all(folder)?;
+        let draft = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, folder.join(FILE)));
+        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+    }
+    Ok(folder.canonicalize()?.join(FILE))
+}

@@ -1,0 +1,104 @@
+//! The block at the top of a `SKILL.md`.
+//!
+//! It is meant to be YAML, but many that work elsewhere are not: `description: Use when: ...` and
+//! `argument-hint: [a] [b]` are both errors. So where the block does not parse, each field is read alone, and one that
+//! still does not is taken as it is written.
+
+use serde_json::{Map, Value};
+
+/// The JSON5 parser recurses without a bound of its own.
+const MAX_JSON5_BRACKETS: usize = 200;
+
+#[derive(Default)]
+pub(super) struct Frontmatter<'a> {
+    block: &'a str,
+    parsed: Option<Map<String, Value>>,
+}
+
+impl<'a> Frontmatter<'a> {
+    /// The frontmatter, which may be empty, and the body.
+    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), &'static str> {
+        let is_fence = |line: &str| line.starts_with("---") && line.trim_end().bytes().all(|it| it == b'-');
+        let Some((_, rest)) = text.trim_start().split_once('\n').filter(|(first, _)| is_fence(first)) else {
+            return Ok((Self::default(), text));
+        };
+        let lines = rest.split_inclusive('\n').take_while(|line| !is_fence(line) && line.trim_end() != "...");
+        let (block, rest) = rest.split_at(lines.map(str::len).sum());
+        if rest.is_empty() {
+            return Err("its frontmatter has no closing `---`");
+        }
+        Ok((Self { block, parsed: yaml(block).ok() }, rest.split_once('\n').map_or("", |(_, body)| body)))
+    }
+
+    pub(super) fn text(&self, key: &str) -> Option<String> {
+        match self.value(key) {
+            Ok(Value::Null) => None,
+            Ok(Value::String(text)) => Some(text),
+            Ok(Value::Bool(flag)) => Some(flag.to_string()),
+            _ => self.written(key).map(|written| unwrapped(&written).into()),
+        }
+    }
+
+    /// Like `text`, except that the ` #` of "fixes issue #12" starts no comment.
+    pub(super) fn prose(&self, key: &str) -> Option<String> {
+        let is_plain = |written: &String| written.trim_start().starts_with(char::is_alphanumeric);
+        self.text(key).map(|text| self.written(key).filter(is_plain).unwrap_or(text))
+    }
+
+    /// A field in YAML, in JSON5, or in a string that holds JSON5.
+    pub(super) fn structure(&self, key: &str) -> Result<Value, String> {
+        if let Some(value) =
+            self.written(key).and_then(|written| json5(&written).ok()).filter(Value::is_object)
+        {
+            return Ok(value);
+        }
+        match self.value(key)? {
+            Value::String(text) => json5(&text),
+            value => Ok(value),
+        }
+    }
+
+    /// All that follows `key:`, up to the next field.
+    pub(super) fn written(&self, key: &str) -> Option<String> {
+        let mut lines = self.block.lines().filter(|line| !line.starts_with('#'));
+        let (_, first) =
+            lines.find_map(|line| field(line).filter(|(name, _)| name.eq_ignore_ascii_case(key)))?;
+        let rest = lines.take_while(|line| field(line).is_none());
+        Some([first].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn value(&self, key: &str) -> Result<Value, String> {
+        if let Some(value) = self.parsed.as_ref().and_then(|fields| fields.get(key)) {
+            return Ok(value.clone());
+        }
+        let Some(written) = self.written(key) else { return Ok(Value::Null) };
+        Ok(yaml(&format!("{key}: {written}\n"))?.remove(key).unwrap_or_default())
+    }
+}
+
+/// The name and the rest of a line that starts a field.
+fn field(line: &str) -> Option<(&str, &str)> {
+    let (name, rest) = line.split_once(':')?;
+    let name = name.trim_end();
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    is_name.then_some((name, rest))
+}
+
+/// Without the quotes around it, or the mark of a block before it.
+fn unwrapped(written: &str) -> &str {
+    let text = written.trim();
+    let quoted = ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
+    quoted.or_else(|| Some(text.strip_prefix(['>', '|'])?.trim_start_matches(['-', '+']))).unwrap_or(text)
+}
+
+fn yaml(text: &str) -> Result<Map<String, Value>, String> {
+    let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+}
+
+fn json5(text: &str) -> Result<Value, String> {
+    if text.matches(['{', '[']).count() > MAX_JSON5_BRACKETS {
+        return Err(format!("it has over {MAX_JSON5_BRACKETS} brackets"));
+    }
+    json5::from_str(text).map_err(|error| error.to_string())
+}

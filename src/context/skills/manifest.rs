@@ -1,0 +1,135 @@
+//! What a `SKILL.md` says of its skill.
+
+use std::io::Read;
+use std::path::Path;
+
+use serde_json::Value;
+use sha1_smol::{Digest, Sha1};
+
+use super::eligibility::Needs;
+use super::frontmatter::Frontmatter;
+use crate::BoxError;
+use crate::context::reading::{self, Warning, one_line};
+
+const MAX_NAME_CHARS: usize = 128;
+/// As in Claude Code. One skill cannot then crowd out the descriptions of the rest.
+const MAX_DESCRIPTION_CHARS: usize = 1_536;
+/// Each program costs a search of the `PATH`.
+const MAX_NEEDS: usize = 100;
+/// OpenClaw's key in `metadata`, and its earlier one.
+const GATE_KEYS: [&str; 2] = ["openclaw", "clawdbot"];
+
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub(super) name: String,
+    pub(super) description: String,
+    /// Another name by which config may disable it.
+    pub(super) key: Option<String>,
+    pub(super) needs: Needs,
+    pub(super) is_for_users_only: bool,
+    pub(super) digest: Digest,
+}
+
+impl Manifest {
+    /// `None` for a file of over `max_bytes`.
+    pub(super) fn load(
+        location: &Path,
+        max_bytes: usize,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Option<Self>, BoxError> {
+        if location.to_str().is_none_or(|path| path.contains(char::is_control)) {
+            return Err("its path is not plain UTF-8 text, so a model could not name it".into());
+        }
+        let (folder, name) = location.parent().zip(location.file_name()).ok_or("this is not a file")?;
+        let mut bytes = Vec::new();
+        reading::open(folder, name.as_ref())?
+            .take((max_bytes as u64).saturating_add(1))
+            .read_to_end(&mut bytes)?;
+        if bytes.len() > max_bytes {
+            return Ok(None);
+        }
+        Self::parse(&reading::decode(&bytes)?, location, warnings).map(Some)
+    }
+
+    pub(super) fn parse(text: &str, location: &Path, warnings: &mut Vec<Warning>) -> Result<Self, BoxError> {
+        let (fields, body) = Frontmatter::split(text)?;
+        let given = |text: Option<String>| text.filter(|text| !one_line(text, 1).is_empty());
+        let description = given(fields.prose("description")).or_else(|| given(first_paragraph(body)));
+        let description = description.ok_or("it has no description, and no text to take one from")?;
+        let occasion = fields.prose("when_to_use").unwrap_or_default();
+        let gates = gates(&fields).unwrap_or_else(|cause| {
+            let cause = format!("what it requires is not checked, as its metadata cannot be read: {cause}");
+            warnings.push(Warning::new(location, cause));
+            Value::Null
+        });
+        Ok(Self {
+            name: given(fields.text("name"))
+                .map_or_else(|| folder_name(location), |it| one_line(&it, MAX_NAME_CHARS)),
+            description: one_line(&format!("{description} {occasion}"), MAX_DESCRIPTION_CHARS),
+            key: gates["skillKey"].as_str().map(String::from),
+            needs: needs(&gates),
+            is_for_users_only: fields.text("disable-model-invocation").is_some_and(|text| is_yes(&text)),
+            digest: Sha1::from(text).digest(),
+        })
+    }
+
+    /// What is known of a skill without its file.
+    pub(super) fn unread(location: &Path) -> Self {
+        Self { name: folder_name(location), ..Self::default() }
+    }
+}
+
+fn folder_name(location: &Path) -> String {
+    one_line(
+        &location.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy(),
+        MAX_NAME_CHARS,
+    )
+}
+
+/// Claude Code takes it for a missing description. A heading serves only where there is nothing else.
+fn first_paragraph(body: &str) -> Option<String> {
+    let is_prose = |line: &&str| line.contains(char::is_alphanumeric) && !line.starts_with('#');
+    let lines: Vec<_> = body.lines().skip_while(|line| !is_prose(line)).take_while(is_prose).collect();
+    match lines.is_empty() {
+        true => body.lines().find_map(|line| Some(line.strip_prefix('#')?.trim_start_matches('#').into())),
+        false => Some(lines.join(" ")),
+    }
+}
+
+/// Metadata that is meant for other programs may be in any state.
+fn gates(fields: &Frontmatter<'_>) -> Result<Value, String> {
+    let is_ours =
+        || fields.written("metadata").is_some_and(|text| GATE_KEYS.iter().any(|key| text.contains(key)));
+    match fields.structure("metadata") {
+        Ok(metadata) => Ok(GATE_KEYS
+            .iter()
+            .map(|key| &metadata[key])
+            .find(|it| it.is_object())
+            .cloned()
+            .unwrap_or_default()),
+        Err(cause) if is_ours() => Err(cause),
+        Err(_) => Ok(Value::Null),
+    }
+}
+
+fn needs(gates: &Value) -> Needs {
+    let requires = if gates["always"] == true { &Value::Null } else { &gates["requires"] };
+    Needs {
+        systems: names(&gates["os"]),
+        programs: names(&requires["bins"]),
+        any_program: names(&requires["anyBins"]),
+        variables: names(&requires["env"]),
+        config_paths: names(&requires["config"]),
+    }
+}
+
+/// A list, or one string with commas.
+fn names(value: &Value) -> Vec<String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let names = items.iter().filter_map(Value::as_str).flat_map(|item| item.split(','));
+    names.map(|name| one_line(name, MAX_NAME_CHARS)).filter(|name| !name.is_empty()).take(MAX_NEEDS).collect()
+}
+
+fn is_yes(text: &str) -> bool {
+    ["true", "yes", "on", "1"].iter().any(|yes| text.trim().eq_ignore_ascii_case(yes))
+}

@@ -1,0 +1,61 @@
+//! The text that tells a model which skills there are.
+
+use super::survey::{Skill, SkillLimit, Standing};
+use crate::context::reading::Warning;
+
+const OPENING: &str = "If a skill below clearly fits the task, read the file at its location and follow it. \
+Read at most one up front. A skill's relative paths, {baseDir} and ${CLAUDE_SKILL_DIR} refer to that file's folder.
+<available_skills>\n";
+const CLOSING: &str = "</available_skills>";
+
+/// Where the menu is too long, first its descriptions go, and then its last skills, whose standing says so.
+pub(super) fn compose(
+    skills: &mut [Skill],
+    max_skills: usize,
+    max_chars: usize,
+    warnings: &mut Vec<Warning>,
+) -> String {
+    let mut eligible: Vec<_> = skills.iter_mut().filter(|skill| skill.standing == Standing::InMenu).collect();
+    let (total, by_count) = (eligible.len(), eligible.len().min(max_skills));
+    let mut entries: Vec<_> = eligible[..by_count].iter().map(|skill| entry(skill, true)).collect();
+    let fits = |entries: &[String]| frame(entries, total).chars().count() <= max_chars;
+    if !fits(&entries) {
+        entries = eligible[..by_count].iter().map(|skill| entry(skill, false)).collect();
+        while !fits(&entries) {
+            entries.pop();
+        }
+        let limit = SkillLimit::MenuChars(max_chars);
+        let cause =
+            format!("the menu shows no descriptions, to stay within {limit}; this skill's is the longest");
+        let longest = eligible[..by_count].iter().max_by_key(|skill| skill.description.len());
+        warnings.extend(longest.map(|skill| Warning::new(&skill.location, cause)));
+    }
+    for (place, skill) in eligible.iter_mut().enumerate().skip(entries.len()) {
+        let limit =
+            if place < by_count { SkillLimit::MenuChars(max_chars) } else { SkillLimit::InMenu(max_skills) };
+        skill.standing = Standing::OverLimit(limit);
+        if place == entries.len() {
+            warnings
+                .push(Warning::new(&skill.location, format!("from this skill on, the menu is over {limit}")));
+        }
+    }
+    frame(&entries, total)
+}
+
+fn frame(entries: &[String], total: usize) -> String {
+    match total - entries.len() {
+        _ if entries.is_empty() => String::new(),
+        0 => format!("{OPENING}{}{CLOSING}", entries.concat()),
+        more => format!("{OPENING}{}{CLOSING}\n[{more} more did not fit.]", entries.concat()),
+    }
+}
+
+fn entry(skill: &Skill, is_described: bool) -> String {
+    let name = element("name", &skill.name);
+    let description = if is_described { element("description", &skill.description) } else { String::new() };
+    format!("<skill>{name}{description}{}</skill>\n", element("location", &skill.location.to_string_lossy()))
+}
+
+fn element(tag: &str, text: &str) -> String {
+    format!("<{tag}>{}</{tag}>", text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"))
+}

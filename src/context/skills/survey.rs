@@ -1,0 +1,170 @@
+//! What a survey reports.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use sha1_smol::{Digest, Sha1};
+
+use super::manifest::Manifest;
+use crate::context::reading::Warning;
+
+/// The skills of one workspace at one moment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Survey {
+    /// Every skill found: the highest source first, and by name within one.
+    pub skills: Vec<Skill>,
+    /// Files that are not skills though they look it, and limits that were reached.
+    pub warnings: Vec<Warning>,
+    /// The text for the prompt. It is empty where no skill is in it.
+    pub menu: String,
+    /// The folders of the skills in the menu, which an agent must be able to read.
+    ///
+    /// They went through no link when surveyed. Compare resolved paths with them, but never resolve them again: an
+    /// agent may since have put a link in the place of one.
+    pub readable: Vec<PathBuf>,
+    /// A hash of the menu and of the text of each `SKILL.md` in it.
+    pub version: String,
+}
+
+/// A skill, in the menu or out of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Skill {
+    /// From its frontmatter, or else its folder.
+    pub name: String,
+    /// On one line. From its frontmatter, or else its first paragraph.
+    pub description: String,
+    /// Its `SKILL.md`, with links resolved. A bundled skill is there only once it is allowed.
+    pub location: PathBuf,
+    /// Where it was found.
+    pub source: SkillSource,
+    /// Whether it is in the menu, or why not.
+    pub standing: Standing,
+    digest: Digest,
+}
+
+/// Where a skill was found. Of two with one name, the greater source wins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum SkillSource {
+    /// One of the [extra folders](super::Skills::extra_folders).
+    Extra,
+    /// This library.
+    Bundled,
+    /// The state folder's `skills`.
+    State,
+    /// The home folder's `.agents/skills`.
+    Personal,
+    /// The workspace's `.agents/skills`.
+    Project,
+    /// The workspace's `skills`.
+    Workspace,
+}
+
+/// Whether a skill is in the menu, or the first reason why not.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Standing {
+    /// Agents are told of it.
+    InMenu,
+    /// The skill at this location has its name, and outranks it.
+    Shadowed(PathBuf),
+    /// It is [disabled](super::Skills::disable).
+    Disabled,
+    /// It is bundled, and not [allowed](super::Skills::allow_bundled).
+    NotAllowed,
+    /// It is only for these systems.
+    WrongOs(Vec<String>),
+    /// It needs all of these programs.
+    MissingPrograms(Vec<String>),
+    /// It needs any one of these programs.
+    MissingAnyProgram(Vec<String>),
+    /// It needs these environment variables.
+    MissingVariables(Vec<String>),
+    /// It needs these config paths.
+    MissingConfig(Vec<String>),
+    /// Its frontmatter says `disable-model-invocation`.
+    ModelInvocationDisabled,
+    /// There is no room for it.
+    OverLimit(SkillLimit),
+}
+
+/// A limit that keeps a skill out, with its value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SkillLimit {
+    /// [`Skills::max_per_source`](super::Skills::max_per_source).
+    PerSource(usize),
+    /// [`Skills::max_in_menu`](super::Skills::max_in_menu).
+    InMenu(usize),
+    /// [`Skills::max_menu_chars`](super::Skills::max_menu_chars).
+    MenuChars(usize),
+    /// [`Skills::max_file_bytes`](super::Skills::max_file_bytes).
+    FileBytes(usize),
+}
+
+impl Survey {
+    pub(super) fn new(skills: Vec<Skill>, warnings: Vec<Warning>, menu: String) -> Self {
+        let (mut hash, mut readable) = (Sha1::from(&menu), Vec::new());
+        for skill in skills.iter().filter(|skill| skill.standing == Standing::InMenu) {
+            hash.update(&skill.digest.bytes());
+            readable.extend(skill.location.parent().map(Path::to_owned));
+        }
+        Self { skills, warnings, menu, readable, version: hash.hexdigest() }
+    }
+}
+
+impl Skill {
+    pub(super) fn new(
+        manifest: Manifest,
+        location: PathBuf,
+        source: SkillSource,
+        standing: Standing,
+    ) -> Self {
+        let Manifest { name, description, digest, .. } = manifest;
+        Self { name, description, location, source, standing, digest }
+    }
+}
+
+impl fmt::Display for SkillSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Extra => "extra",
+            Self::Bundled => "bundled",
+            Self::State => "state",
+            Self::Personal => "personal",
+            Self::Project => "project",
+            Self::Workspace => "workspace",
+        })
+    }
+}
+
+impl fmt::Display for Standing {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::InMenu => write!(f, "in the menu"),
+            Self::Shadowed(by) => write!(f, "shadowed by {}", by.display()),
+            Self::Disabled => write!(f, "disabled"),
+            Self::NotAllowed => write!(f, "not named in allow_bundled"),
+            Self::WrongOs(systems) => write!(f, "only for {}", systems.join(" or ")),
+            Self::MissingPrograms(all) => write!(f, "needs {} on the PATH", all.join(" and ")),
+            Self::MissingAnyProgram(any) => write!(f, "needs {} on the PATH", any.join(" or ")),
+            Self::MissingVariables(all) => write!(f, "needs {} in the environment", all.join(" and ")),
+            Self::MissingConfig(all) => write!(f, "needs {} in the config", all.join(" and ")),
+            Self::ModelInvocationDisabled => write!(f, "its frontmatter says disable-model-invocation"),
+            Self::OverLimit(limit) => write!(f, "over {limit}"),
+        }
+    }
+}
+
+impl fmt::Display for SkillLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::PerSource(most) => write!(f, "max_per_source ({most})"),
+            Self::InMenu(most) => write!(f, "max_in_menu ({most})"),
+            Self::MenuChars(most) => write!(f, "max_menu_chars ({most})"),
+            Self::FileBytes(most) => write!(f, "max_file_bytes ({most})"),
+        }
+    }
+}
