@@ -1,0 +1,199 @@
+//! Installing skills. What is fetched is only ever copied, never run.
+//!
+//! All the work is done in a hidden folder beside the skills, so that the last step is a rename.
+
+mod allowance;
+mod archive;
+mod clawhub;
+mod copy;
+mod git;
+mod placing;
+mod source;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use self::source::Source;
+use crate::context::reading::{Warning, one_line};
+
+/// For a clone, or for one request.
+const TIMEOUT: Duration = Duration::from_secs(300);
+
+/// How to [`install`].
+#[derive(Clone, Debug)]
+pub struct InstallOptions {
+    force: bool,
+    allow_suspicious: bool,
+    only: Option<String>,
+    registry: String,
+    github_archives: String,
+    max_files: u64,
+    max_bytes: u64,
+}
+
+/// What [`install`] did.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Installed {
+    /// At least one, by name.
+    pub skills: Vec<InstalledSkill>,
+    /// The registry's version, or the commit. A folder has none.
+    pub version: Option<String>,
+    /// The skills and links that were left out.
+    pub warnings: Vec<Warning>,
+}
+
+/// One skill in its new place.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct InstalledSkill {
+    /// As a survey will give it.
+    pub name: String,
+    /// Its own folder.
+    pub folder: PathBuf,
+    /// Whether it took the place of an earlier one.
+    pub replaced: bool,
+}
+
+/// Why nothing was installed.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum InstallError {
+    /// The source is not a folder, a git URL or a name.
+    #[error("{0:?} is not a folder, a git URL, or a ClawHub name such as NAME, NAME@1.2.0 or @OWNER/NAME")]
+    UnknownSource(String),
+    /// Git or the registry failed, or refused.
+    #[error("{0}")]
+    Fetch(String),
+    /// The registry suspects the skill. See [`InstallOptions::allow_suspicious`].
+    #[error(
+        "the registry flags {0} as suspicious; read it, and install it with allow_suspicious if it is sound"
+    )]
+    Suspicious(String),
+    /// The source holds no valid skill, or something that must not be unpacked.
+    #[error("{0}")]
+    Invalid(String),
+    /// The source is over [`InstallOptions::max_files`].
+    #[error("the source is over max_files ({0})")]
+    TooManyFiles(u64),
+    /// The source is over [`InstallOptions::max_bytes`].
+    #[error("the source is over max_bytes ({0})")]
+    TooManyBytes(u64),
+    /// A skill is there already. See [`InstallOptions::force`].
+    #[error("{} is installed already; use force to replace it", .0.display())]
+    Exists(PathBuf),
+    /// A file or folder could not be read or written.
+    #[error("{0}")]
+    Disk(Warning),
+}
+
+impl Default for InstallOptions {
+    fn default() -> Self {
+        Self {
+            force: false,
+            allow_suspicious: false,
+            only: None,
+            registry: "https://clawhub.ai".into(),
+            github_archives: "https://codeload.github.com".into(),
+            max_files: 10_000,
+            max_bytes: 100_000_000,
+        }
+    }
+}
+
+impl InstallOptions {
+    /// Replaces a skill that is there already.
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
+    /// Installs a skill that the registry flags as suspicious. One flagged as malware is never installed.
+    pub fn allow_suspicious(mut self, allow: bool) -> Self {
+        self.allow_suspicious = allow;
+        self
+    }
+
+    /// Installs only the skill of this name, of a source that holds several.
+    pub fn only(mut self, name: impl Into<String>) -> Self {
+        self.only = Some(name.into());
+        self
+    }
+
+    /// The URL of a registry to use in place of ClawHub.
+    pub fn registry(mut self, url: impl Into<String>) -> Self {
+        self.registry = url.into();
+        self
+    }
+
+    /// The URL that serves `OWNER/REPO/zip/COMMIT`, for skills that the registry lists but GitHub holds.
+    pub fn github_archives(mut self, url: impl Into<String>) -> Self {
+        self.github_archives = url.into();
+        self
+    }
+
+    /// The most files and folders to unpack or copy: 10,000 unless set.
+    pub fn max_files(mut self, most: u64) -> Self {
+        self.max_files = most;
+        self
+    }
+
+    /// The most bytes to download, and the most to unpack or copy: 100,000,000 unless set.
+    pub fn max_bytes(mut self, most: u64) -> Self {
+        self.max_bytes = most;
+        self
+    }
+}
+
+/// A zip file of skills, as git and the registry give them.
+struct Download {
+    zip: Vec<u8>,
+    /// The one folder that is wanted, below the folder that wraps the archive's files.
+    part: Option<PathBuf>,
+    /// For a skill at the top that does not name itself.
+    name: String,
+    version: String,
+}
+
+/// Installs the skills of `source`, each as a folder of its name in `into`. On an error, those there are untouched.
+///
+/// `source` is a folder, a git URL with an optional `#BRANCH` or `#TAG`, or a ClawHub name as
+/// `[@OWNER/]NAME[@VERSION]`. It may hold one skill at its top, or several below. Dropping the future ends a download.
+pub async fn install(source: &str, into: &Path, options: InstallOptions) -> Result<Installed, InstallError> {
+    let (source, into) = (source.to_owned(), into.to_owned());
+    let (source, stage) = apart(move || Ok((Source::parse(&source)?, placing::Stage::new(&into)?))).await?;
+    let download = match source {
+        Source::Folder(folder) => return apart(move || stage.install(&folder, &options)).await,
+        Source::Git(repository) => repository.download(&stage.path("clone"), &options).await,
+        Source::ClawHub(listing) => listing.download(&options).await,
+    };
+    // Even after a failure, since dropping the stage deletes files.
+    apart(move || {
+        let download = download?;
+        let top = stage.path("unpacked").join(placing::folder_name(&download.name));
+        archive::unpack(&download, &top, &options)?;
+        Ok(Installed { version: Some(one_line(&download.version, 100)), ..stage.install(&top, &options)? })
+    })
+    .await
+}
+
+async fn apart<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T, InstallError> + Send + 'static,
+) -> Result<T, InstallError> {
+    tokio::task::spawn_blocking(job).await.map_err(InstallError::fetch)?
+}
+
+impl InstallError {
+    fn fetch(cause: impl ToString) -> Self {
+        Self::Fetch(one_line(&cause.to_string(), 1_000))
+    }
+
+    fn invalid(cause: impl ToString) -> Self {
+        Self::Invalid(one_line(&cause.to_string(), 1_000))
+    }
+
+    fn at(path: &Path) -> impl Fn(io::Error) -> Self {
+        move |error| Self::Disk(Warning::new(path, error))
+    }
+}
