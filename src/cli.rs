@@ -19,6 +19,7 @@ mod remarks;
 mod resume;
 mod retry;
 mod run;
+mod skills;
 mod state;
 mod stop;
 mod survey;
@@ -78,6 +79,8 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Answer(words) => control::tell(&places, Order::Answer, words).await,
         Command::Approve(options) => approvals::approve(&places, options).await,
         Command::Tools(options) => preview::tools(&places, options).await,
+        Command::Prompt(options) => preview::prompt(&places, options).await,
+        Command::Skills(command) => skills::skills(&places, command).await,
         Command::Receipt { target, number } => control::receipt(&places, &target, number).await,
         Command::Kill { target } => control::kill(&places, &target).await,
         Command::Reset { target } => tidy::end(&places, &target, tidy::How::Reset).await,

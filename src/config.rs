@@ -2,12 +2,17 @@
 
 mod agents;
 mod assemble;
+mod context;
 mod custom_tools;
+mod hooks;
 mod keys;
 mod load;
+mod mcp;
+mod memory;
 mod models;
 mod names;
 mod policy;
+mod program;
 mod references;
 mod sandbox;
 mod toolbox;
@@ -23,13 +28,17 @@ use serde::Deserialize;
 
 pub(crate) use self::agents::AGENT;
 use self::agents::AgentTable;
+use self::context::{PromptTable, SkillsTable};
 use self::custom_tools::CustomTool;
+use self::hooks::HookTable;
 use self::keys::KeyList;
 pub(crate) use self::load::{Error, FILE_NAME, Source};
+use self::mcp::McpTable;
+use self::memory::MemoryTable;
 pub(crate) use self::models::{Providers, base_url_setting};
 use self::policy::ToolsTable;
 use self::sandbox::{CheckTable, SandboxTable};
-use self::toolbox::{ExecTable, ImagesTable};
+use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub(crate) use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
 
@@ -62,6 +71,13 @@ pub(crate) struct Config {
     check: CheckTable,
     custom_tools: BTreeMap<String, CustomTool>,
     images: ImagesTable,
+    web: WebTable,
+    browser: Option<BrowserTable>,
+    mcp: BTreeMap<String, McpTable>,
+    prompt: PromptTable,
+    pub(crate) skills: SkillsTable,
+    memory: Option<MemoryTable>,
+    hooks: Vec<HookTable>,
 }
 
 /// For a known provider, each key overrides what is known.

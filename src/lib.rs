@@ -8,10 +8,18 @@
 //! |---|---|
 //! | `sqlite` | `store::Sqlite`, the embedded store |
 //! | `providers` | `providers`, models reached over HTTP |
-//! | `tools` | `tools`, for files, commands and git worktrees, and `sandbox` |
+//! | `tools` | `tools`, for files, commands and git worktrees; `sandbox`; and `hooks` |
+//! | `web`, `browser`, `pdf`, `mcp` | More of `tools` |
+//! | `context`, `install` | `context`: prompts from bootstrap files and skills, and installing skills |
+//! | `memory` | `context::memory`, search over notes |
 //! | `schema` | Checking answers against a JSON Schema |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
+//! | `local-embeddings` | An embedding model in this process, for `memory` |
 
+#[cfg(feature = "context")]
+pub mod context;
+#[cfg(feature = "tools")]
+pub mod hooks;
 #[cfg(feature = "providers")]
 pub mod providers;
 #[cfg(feature = "tools")]

@@ -13,9 +13,11 @@
 mod anthropic;
 mod assembly;
 mod call;
+mod embeddings;
 mod failure;
 mod family;
 mod gemini;
+mod image_model;
 mod known;
 mod model;
 mod openai_chat;
@@ -26,6 +28,7 @@ mod think_tags;
 mod tokens;
 mod transport;
 
+pub use self::image_model::ImageModel;
 pub use self::known::{KNOWN, Known};
 pub use self::model::{HttpModel, ModelOptions};
 pub use self::provider::{Api, Listed, ListingError, Provider};

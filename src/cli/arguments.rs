@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
+use super::skills::SkillsCommand;
 use crate::config::{AGENT, Span};
 
 const AFTER_HELP: &str = "\
@@ -98,6 +99,11 @@ pub(super) enum Command {
     },
     /// List the tools that a session gets, and the rule that removes each other
     Tools(PreviewOptions),
+    /// Print a session's system prompt, with the tokens that each part costs
+    Prompt(PreviewOptions),
+    /// List or install skills
+    #[command(subcommand)]
+    Skills(SkillsCommand),
     /// Check the config, the store, the sandbox and each provider, and say what to mend
     Doctor,
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
@@ -153,7 +159,7 @@ pub(super) struct PreviewOptions {
     /// For a task that is not the owner's
     #[arg(long)]
     pub(super) guest: bool,
-    /// Print a JSON array
+    /// Print JSON
     #[arg(long)]
     pub(super) json: bool,
 }

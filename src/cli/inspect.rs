@@ -68,6 +68,7 @@ fn row_json(row: &Row, total: Total) -> Value {
         "worktree": outcome.and_then(|outcome| outcome.worktree.as_ref()),
         "question": progress.question,
         "approval": progress.approval,
+        "trigger": spec.trigger,
         "usage": Total::of(row).usage_json(),
         "cost": progress.cost(),
         "total": {"usage": total.usage_json(), "cost": total.cost()},
@@ -110,7 +111,11 @@ pub(super) async fn log(places: &Places, target: &str, as_json: bool) -> Result<
 
 fn transcribe(event: &Event) -> Option<String> {
     Some(match &event.kind {
-        EventKind::Received { text, .. } => passage("user", text),
+        EventKind::Received { text, trigger, .. } => passage(trigger.as_deref().unwrap_or("user"), text),
+        EventKind::Informed { text, .. } => passage("from a hook", text),
+        EventKind::Vetted { arguments: Some(arguments), .. } => {
+            passage("arguments, changed by a hook", arguments)
+        }
         EventKind::Steered { text, .. } => passage("steer", text),
         EventKind::Superseded { text, .. } => passage("steer, superseded", text),
         EventKind::Cleared { text, .. } => passage("message, cleared", text),

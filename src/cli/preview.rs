@@ -1,6 +1,7 @@
-//! `broodline tools`: what a session would be given.
+//! `broodline tools` and `prompt`: what a session would be given.
 
 use broodline::store::Memory;
+use broodline::tools::Workspace;
 use broodline::{Model, Preview, Settings, Spawn, Supervisor};
 use serde_json::json;
 
@@ -36,6 +37,19 @@ pub(super) async fn tools(places: &Places, options: PreviewOptions) -> Result<()
     Ok(())
 }
 
+pub(super) async fn prompt(places: &Places, options: PreviewOptions) -> Result<(), Stop> {
+    let Preview { prompt, mut parts, tools, .. } = preview(places, &options).await?;
+    parts.push((format!("{} tool(s)", tools.len()), tools.iter().map(|(_, tokens)| tokens).sum()));
+    if options.json {
+        let parts: Vec<_> =
+            parts.iter().map(|(name, tokens)| json!({"name": name, "tokens": tokens})).collect();
+        return Ok(terminal::print_json(&json!({"prompt": prompt, "parts": parts}))?);
+    }
+    parts.push(("in each request, at most".into(), parts.iter().map(|(_, tokens)| tokens).sum()));
+    terminal::print(&format!("{prompt}\n\n tokens  part"))?;
+    Ok(parts.iter().try_for_each(|(name, tokens)| terminal::print(&format!("{tokens:7}  {name}")))?)
+}
+
 async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, Stop> {
     let config = Config::load(&places.config_source(None))?;
     let (agent, parent) =
@@ -60,7 +74,9 @@ async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, S
     let for_children =
         config.subagent_model_of(parent.as_ref().unwrap_or(&agent)).filter(|_| depth > 0).cloned();
     let model = options.model.clone().or(for_children).or(config.model_of(&agent)).map(true_name);
-    let spawn = model.into_iter().fold(supervisor.spawn(&agent, ""), Spawn::model);
+    let workspace = config.workspace_folder().map_err(Stop::Usage)?;
+    let spawn = supervisor.spawn(&agent, "").setting(Workspace::SETTING, workspace.to_string_lossy());
+    let spawn = model.into_iter().fold(spawn, Spawn::model);
     let spawn =
         options.channel.iter().fold(if options.guest { spawn.guest() } else { spawn }, Spawn::channel);
     Ok(spawn.preview(&vec![parent.as_ref().unwrap_or(&agent).as_str(); depth]).await?)

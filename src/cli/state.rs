@@ -13,7 +13,7 @@ use super::stop::Stop;
 use crate::config::{AGENT, Config, Source};
 
 impl Places {
-    fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         self.state.as_deref().unwrap_or(Path::new(".broodline"))
     }
 
@@ -67,7 +67,7 @@ impl Places {
     }
 
     /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.
-    fn create_folder(&self) -> std::io::Result<()> {
+    pub(super) fn create_folder(&self) -> std::io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(self.folder())?;
         if fs::read_dir(self.folder())?.next().is_none() {
             fs::write(self.folder().join(".gitignore"), "*\n")?;

@@ -59,6 +59,7 @@ pub(super) async fn collect(places: &Places, older_than: Duration, dry_run: bool
     } else {
         let trees = futures_util::stream::iter(roots).map(|root| Ok(supervisor.handle(root)));
         trees.try_for_each_concurrent(DELETED_TOGETHER, async |tree| tree.delete().await).await?;
+        supervisor.forget_unused_prompts().await?;
     }
     terminal::note(&format!("{} {count} tree(s).", if dry_run { "This would remove" } else { "Removed" }));
     Ok(())

@@ -16,6 +16,7 @@ pub(crate) const AGENT: &str = "main";
 pub(super) struct AgentTable {
     description: String,
     pub(super) prompt: String,
+    pub(super) folder: Option<String>,
     model: Option<String>,
     subagent_model: Option<String>,
     #[serde(deserialize_with = "some_names")]

@@ -12,13 +12,17 @@ const PROMPT: &str = "You are an agent that works in a folder of files. Use your
 impl Config {
     /// Gives the builder its agents, models and limits. `store` is the path of its store.
     pub(crate) async fn configure(&self, builder: Builder, store: &Path) -> Result<Builder, String> {
-        let (providers, toolbox) = (Providers::new(self), Toolbox::new(self, store)?);
+        let providers = Providers::new(self);
+        let toolbox = Toolbox::new(self, store, &providers).await?;
         let mut builder = self.secrets().into_iter().fold(builder, Builder::secret);
         for (name, table) in self.agent_tables() {
             let prompt = format!("{PROMPT}\n\n{}", table.prompt.replace("\r\n", "\n").trim());
             let agent = self.describe(&table, &providers).prompt(prompt.trim_end());
             builder = builder.agent(name, toolbox.equip(name, agent, &providers)?);
         }
+        let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);
+        let builder = toolbox.notes.iter().fold(builder, |builder, notes| self.hook_notes(builder, notes));
+        let builder = self.hooks.iter().map(|table| table.build(self)).fold(builder, Builder::hook);
         let worktrees = toolbox.worktrees(&store.with_file_name("worktrees"));
         Ok(builder.worktrees(worktrees).models(providers).limits(self.limits()))
     }

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use broodline::providers::{Api, HttpModel, KNOWN, Known, ModelOptions, Provider};
+use broodline::providers::{Api, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
 use broodline::{BoxError, ExposeSecret, Key, Model, Models, Settings};
 use parking_lot::Mutex;
 
@@ -13,8 +13,8 @@ use super::keys::Profile;
 use super::values::{expand, variable, variables};
 use super::{Config, ProviderTable};
 
-/// A header's value is taken for a secret if its name holds one of these.
-const SECRET_HEADERS: [&str; 5] = ["auth", "key", "token", "secret", "cookie"];
+/// A header's or a variable's value is taken for a secret if its name holds one of these.
+const SECRET_HEADERS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "password"];
 
 const BASE_URL: &str = "base_url.";
 
@@ -52,6 +52,16 @@ impl Providers {
         };
         let options = self.config.models.iter().find(|(name, _)| is_for_it(name));
         Ok(options.into_iter().map(|(_, options)| options.clone()).fold(model, HttpModel::options))
+    }
+
+    pub(super) fn image_model(&self, name: &str, size: Option<&str>) -> Result<ImageModel, BoxError> {
+        let (provider, id) = self.config.split_model(name)?;
+        let is_for_it =
+            |name: &str| self.config.split_model(name).is_ok_and(|split| split == (provider.clone(), id));
+        let options =
+            self.config.models.iter().filter(|(name, _)| is_for_it(name)).map(|(_, options)| options.clone());
+        Ok(options
+            .fold(self.provider(&provider, &Settings::new())?.image_model(id, size), ImageModel::options))
     }
 
     pub(crate) fn provider(&self, name: &str, settings: &Settings) -> Result<Provider, BoxError> {
@@ -160,7 +170,8 @@ impl Config {
     pub(crate) fn secrets(&self) -> Vec<String> {
         let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
         secrets.extend(self.profiles().flat_map(|profile| profile.secrets(self.source.folder())));
-        for (name, value) in self.providers.values().flat_map(|table| &table.headers.0) {
+        let of_servers = self.mcp.values().flat_map(|table| table.headers.0.iter().chain(&table.env.0));
+        for (name, value) in self.providers.values().flat_map(|table| &table.headers.0).chain(of_servers) {
             if SECRET_HEADERS.iter().any(|word| name.to_lowercase().contains(word)) {
                 let value = value.expose_secret();
                 // What follows a scheme such as `Bearer` is the secret.

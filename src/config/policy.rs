@@ -75,10 +75,17 @@ impl Config {
     /// A misspelt name would leave a tool that was meant to go, or a rule that never holds.
     pub(super) fn check_policy(&self) -> Result<(), (Vec<&str>, String)> {
         let own: Vec<_> = self.custom_tools.keys().map(String::as_str).collect();
-        for (keys, rule) in
-            self.agents.keys().map(String::as_str).chain([""]).flat_map(|agent| self.rules_of(agent))
+        let of_hooks = self.hooks.iter().map(|hook| (vec!["hooks"], ToolRule::new("").allow(&hook.tools)));
+        for (keys, rule) in self
+            .agents
+            .keys()
+            .map(String::as_str)
+            .chain([""])
+            .flat_map(|agent| self.rules_of(agent))
+            .chain(of_hooks)
         {
-            if let Some(entry) = rule.unmatched(&own) {
+            // The supervisor checks the rest, once it has the servers' lists.
+            if let Some(entry) = rule.unmatched(&own).filter(|entry| !self.may_be_of_mcp(entry)) {
                 let names =
                     ToolRule::standard_names().map(|name| -> &str { name }).chain(own.iter().copied());
                 let nearest =

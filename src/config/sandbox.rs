@@ -153,6 +153,7 @@ impl Config {
         let hidden = Sqlite::files(store)
             .into_iter()
             .chain(self.secret_files())
+            .chain(store.parent().map(super::memory::index_folder))
             .chain(configs.iter().filter(holds_key).cloned());
         let hidden =
             hidden.chain(credentials.filter(|path| !opened.iter().any(|open| open.starts_with(path))));

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use broodline::context::CountingSkills;
+use broodline::context::memory::{MemoryGet, MemorySearch, Notes};
 use broodline::sandbox::Sandbox;
 use broodline::tools::{
-    ApplyPatch, Ask, Edit, Exec, Find, GitWorktrees, Grep, Read, ViewImage, Workspace, Write,
+    AddressRule, ApplyPatch, Ask, Browser, Edit, Exec, Find, GenerateImage, GitWorktrees, Grep, McpTool, Pdf,
+    Read, ViewImage, WebFetch, Workspace, Write,
 };
 use broodline::{Agent, Settings};
 use serde::Deserialize;
@@ -23,14 +26,28 @@ pub(super) struct ExecTable {
     allow: Vec<String>,
     timeout: Option<Span>,
     #[serde(deserialize_with = "one_or_many")]
-    pass_env: Vec<String>,
+    pub(super) pass_env: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct WebTable {
+    #[serde(deserialize_with = "one_or_many")]
+    allow: Vec<String>,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct BrowserTable {
+    enabled: Option<bool>,
+    program: Option<String>,
 }
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ImagesTable {
     pub(super) viewer: Option<String>,
-    pub(super) generator: Option<String>,
+    generator: Option<String>,
     size: Option<String>,
 }
 
@@ -39,16 +56,32 @@ pub(super) struct Toolbox<'a> {
     config: &'a Config,
     unconfined: Workspace,
     workspaces: BTreeMap<Backend, Workspace>,
+    addresses: AddressRule,
+    browser: Option<Browser>,
+    of_servers: Vec<McpTool>,
+    pub(super) notes: Option<Notes>,
 }
 
 impl<'a> Toolbox<'a> {
-    pub(super) fn new(config: &'a Config, store: &Path) -> Result<Self, String> {
+    pub(super) async fn new(config: &'a Config, store: &Path, providers: &Providers) -> Result<Self, String> {
         let (guarded, mut workspaces) = (config.guarded_workspace(store), BTreeMap::new());
         for backend in config.backends() {
             let sandbox = config.scripts().fold(config.sandbox_on(backend)?, Sandbox::read);
             workspaces.insert(backend, guarded.clone().sandbox(sandbox));
         }
-        Ok(Self { config, unconfined: guarded, workspaces })
+        let addresses =
+            config.web.allow.iter().try_fold(AddressRule::default(), |rule, entry| rule.allow(entry));
+        let addresses = addresses.map_err(|fault| format!("[web] allow: {fault}"))?;
+        let browser = config.browser.as_ref().filter(|table| table.enabled != Some(false)).map(|table| {
+            let program = table
+                .program
+                .iter()
+                .map(|name| if name.contains('/') { config.path(name) } else { name.into() });
+            program.fold(Browser::new(addresses.clone()), Browser::program)
+        });
+        let state = store.parent().unwrap_or(store);
+        let (of_servers, notes) = (config.mcp_tools(state).await?, config.notes(state, providers)?);
+        Ok(Self { config, unconfined: guarded, workspaces, addresses, browser, of_servers, notes })
     }
 
     fn workspace(&self, agent: &str) -> Workspace {
@@ -73,14 +106,26 @@ impl<'a> Toolbox<'a> {
         let (config, workspace) = (self.config, || self.workspace(name));
         let exec = config.exec(workspace());
         let mut agent = agent
-            .tool(Read::new(workspace()))
+            .tool(CountingSkills(Read::new(workspace())))
             .tool(Write::new(workspace()))
             .tool(Edit::new(workspace()))
             .tool(ApplyPatch::new(workspace()))
             .tool(Find::new(workspace()))
             .tool(Grep::new(workspace()))
             .tool(exec.clone())
-            .tool(exec.process());
+            .tool(exec.process())
+            .tool(WebFetch::new(self.addresses.clone()))
+            .tool(Pdf::new(workspace()));
+        agent = self.browser.iter().cloned().fold(agent, Agent::tool);
+        if let Some(notes) = &self.notes {
+            agent = agent.tool(MemorySearch::new(notes.clone())).tool(MemoryGet::new(notes.clone()));
+        }
+        if let Some(model) = &config.images.generator {
+            let model = providers
+                .image_model(model, config.images.size.as_deref())
+                .map_err(|cause| format!("[images] generator: {cause}"))?;
+            agent = agent.tool(GenerateImage::new(workspace(), model));
+        }
         if let Some(model) = &config.images.viewer {
             let model = providers
                 .model(model, &Settings::new())
@@ -91,6 +136,7 @@ impl<'a> Toolbox<'a> {
             let workspace = if tool.sandbox == Some(false) { self.unconfined.clone() } else { workspace() };
             agent = agent.tool(tool.build(name, workspace, config));
         }
+        let agent = self.of_servers.iter().cloned().fold(agent, Agent::tool);
         Ok(config.rules_of(name).into_iter().fold(agent, |agent, (_, rule)| agent.rule(rule)))
     }
 }

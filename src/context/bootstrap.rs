@@ -1,5 +1,6 @@
 //! `AGENTS.md` and its kin, cut to size for a system prompt.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
@@ -18,6 +19,8 @@ const NAMES: [&str; 8] = [
     "MEMORY.md",
 ];
 const ESSENTIAL_NAMES: usize = 5;
+/// Each task looks, so in a larger folder only the usual spellings are tried.
+const MAX_LISTED: usize = 1_000;
 const MAX_BYTES_A_CHAR: u64 = 4;
 
 /// Which bootstrap files to read, and how much of them.
@@ -48,6 +51,14 @@ pub struct BootstrapFile {
     pub text: String,
 }
 
+impl BootstrapFile {
+    pub(super) fn is_essential(&self) -> bool {
+        self.path
+            .file_name()
+            .is_some_and(|name| NAMES[..ESSENTIAL_NAMES].iter().any(|known| name.eq_ignore_ascii_case(known)))
+    }
+}
+
 impl Default for Bootstrap {
     fn default() -> Self {
         Self { names: &NAMES, max_file_chars: 12_000, max_total_chars: 60_000 }
@@ -55,7 +66,7 @@ impl Default for Bootstrap {
 }
 
 impl Bootstrap {
-    /// Leaves out `HEARTBEAT.md`, `BOOTSTRAP.md` and `MEMORY.md`, for subagents and scheduled jobs.
+    /// Leaves out `HEARTBEAT.md`, `BOOTSTRAP.md` and `MEMORY.md`, for scheduled jobs and guests.
     pub fn essentials_only(mut self) -> Self {
         self.names = &NAMES[..ESSENTIAL_NAMES];
         self
@@ -107,8 +118,13 @@ impl Bootstrap {
     /// Of two names that differ in letter case, the usual one is taken.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
         let mut present = Vec::new();
-        for entry in fs::read_dir(folder)? {
-            let name = entry?.file_name();
+        let listed = fs::read_dir(folder)?.take(MAX_LISTED).map(|entry| Ok(entry?.file_name()));
+        let mut names = listed.collect::<io::Result<Vec<_>>>()?;
+        if names.len() == MAX_LISTED {
+            let usual = self.names.iter().flat_map(|name| [name.into(), name.to_lowercase().into()]);
+            names = usual.filter(|name: &OsString| folder.join(name).symlink_metadata().is_ok()).collect();
+        }
+        for name in names {
             if let Some(rank) = self.names.iter().position(|known| name.eq_ignore_ascii_case(known)) {
                 present.push((rank, name != self.names[rank], name));
             }

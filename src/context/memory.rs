@@ -17,6 +17,7 @@ mod chunks;
 mod embedder;
 mod error;
 mod files;
+mod hooks;
 mod index;
 #[cfg(feature = "local-embeddings")]
 mod mini_lm;
@@ -36,6 +37,7 @@ pub use self::embedder::Embedder;
 pub use self::error::Error;
 use self::error::Fault;
 use self::files::Folder;
+pub use self::hooks::{Recall, SaveNotes};
 #[cfg(feature = "local-embeddings")]
 pub use self::mini_lm::MiniLm;
 use self::ranking::Meaning;

@@ -7,6 +7,7 @@ mod frontmatter;
 pub(super) mod install;
 mod manifest;
 mod menu;
+mod reads;
 mod search;
 mod survey;
 
@@ -17,6 +18,7 @@ use std::path::{Path, PathBuf};
 
 use self::eligibility::Machine;
 use self::manifest::Manifest;
+pub use self::reads::CountingSkills;
 use self::search::Search;
 pub use self::survey::{Skill, SkillLimit, SkillSource, Standing, Survey};
 use super::reading::Warning;
@@ -154,6 +156,23 @@ impl Skills {
         skills.sort_by(|a, b| (b.source, &a.name).cmp(&(a.source, &b.name)));
         let menu = menu::compose(&mut skills, self.max_in_menu, self.max_menu_chars, &mut warnings);
         Survey::new(skills, warnings, menu)
+    }
+
+    /// What to open to agents: few folders, since each session stores the list. `workspace` is a real path.
+    pub(super) fn openings(&self, workspace: &Path, survey: &Survey) -> BTreeSet<PathBuf> {
+        if survey.readable.is_empty() {
+            return BTreeSet::new();
+        }
+        // A root in the workspace that is a link may lead wherever an agent liked.
+        let real = |root: PathBuf| {
+            root.canonicalize().ok().filter(|real| *real == root || !root.starts_with(workspace))
+        };
+        let usual = self.roots(workspace).into_iter().filter(|(source, _)| *source != SkillSource::Extra);
+        let roots: Vec<_> =
+            usual.filter_map(|(_, root)| real(root)).filter(|root| root.ends_with("skills")).collect();
+        let opening =
+            |folder: &PathBuf| roots.iter().find(|root| folder.starts_with(root)).unwrap_or(folder).clone();
+        survey.readable.iter().map(opening).collect()
     }
 
     /// From the highest rank to the lowest.

@@ -59,7 +59,6 @@ impl ProcessGroup {
         })
     }
 
-    #[allow(dead_code, reason = "only some features start programs outside a sandbox")]
     pub(crate) fn spawn(&self, mut command: Command) -> io::Result<Child> {
         self.admit(command.env(format!("BROODLINE_CALL_{}", self.mark), "1")).spawn()
     }

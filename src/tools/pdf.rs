@@ -6,7 +6,6 @@ mod page;
 mod selection;
 mod state;
 
-use std::io::Read as _;
 use std::time::Duration;
 
 use lopdf::Document;
@@ -45,18 +44,6 @@ impl Pdf {
     pub fn new(workspace: Workspace) -> Self {
         Self(workspace)
     }
-
-    async fn bytes(&self, path: String, cx: &ToolContext) -> Result<Vec<u8>, BoxError> {
-        let read = self.0.visit(cx, path, |place| {
-            let (file, mut bytes) = (place.open()?, Vec::new());
-            if file.metadata()?.len() > MAX_FILE_BYTES {
-                return Err(format!("this file is over the limit of {MAX_FILE_BYTES} bytes; split it").into());
-            }
-            file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-            Ok(bytes)
-        });
-        read.await
-    }
 }
 
 #[async_trait]
@@ -69,6 +56,10 @@ impl Tool for Pdf {
         true
     }
 
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, pages } = arguments.parse()?;
         let selection = match pages {
@@ -76,7 +67,7 @@ impl Tool for Pdf {
             other => Selection::parse(&other.as_ref().map(Value::to_string).unwrap_or_default()),
         }?;
         let turn = OPEN_FILES.acquire().await?;
-        let bytes = self.bytes(path.clone(), cx).await?;
+        let bytes = self.0.load(cx, path.clone(), MAX_FILE_BYTES).await?;
         let read = document::read_apart(bytes, turn, move |document| text_of(document, &selection));
         let late =
             |_| Err(format!("it could not be read within {TIME_TO_READ:?}; ask for fewer pages").into());

@@ -13,6 +13,7 @@ mod crashes;
 mod delivery;
 mod events;
 mod failover;
+mod hooks;
 mod joins;
 mod keys;
 mod lanes;

@@ -1,9 +1,11 @@
 //! Models over HTTP, against a strict server on loopback.
 
 mod caching;
+mod embeddings;
 mod every_api;
 mod failures;
 mod families;
+mod images;
 mod mocks;
 mod moving;
 mod openai_chat;

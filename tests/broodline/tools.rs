@@ -1,12 +1,17 @@
 //! The tools, as a model calls them.
 
+mod browser;
+mod browsing;
 mod custom;
 mod images;
+mod mcp;
 mod patching;
+mod pdf;
 mod processes;
 mod sandboxes;
 mod searching;
 mod trampling;
+mod web_fetch;
 mod worktrees;
 
 use std::fs;

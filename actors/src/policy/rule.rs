@@ -106,6 +106,11 @@ impl ToolRule {
         entries.find(|entry| !matches(entry)).map(String::as_str)
     }
 
+    /// Whether its lists leave this tool, wherever it holds.
+    pub fn keeps(&self, tool: &str) -> bool {
+        self.removal(tool).is_none()
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.name
     }

@@ -3,6 +3,7 @@
 mod floor;
 mod gauges;
 mod idle;
+mod memory;
 mod model;
 mod restart;
 mod steer;
@@ -26,6 +27,8 @@ async fn main() -> Result<(), BoxError> {
         }
         ["idle"] => idle::measure().await?,
         ["leave-unfinished", ended] => restart::leave_unfinished(ended.parse()?).await?,
+        ["memory", chunks] => memory::measure(chunks.parse()?).await?,
+        ["memory-first", mode, query] => memory::first_search(mode, query).await?,
         ["steer", binary] => steer::measure(binary).await?,
         ["turns", count] => turns::measure(count.parse()?).await?,
         ["workers", count] => workers::measure(count.parse()?).await?,

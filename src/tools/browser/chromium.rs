@@ -14,7 +14,7 @@ use tokio::task::spawn_blocking;
 
 use super::devtools::{BROWSER, DevTools};
 use crate::BoxError;
-use crate::tools::process_group::ProcessGroup;
+use crate::sandbox::ProcessGroup;
 
 const NAMES: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
 const INHERITED: [&str; 3] = ["LANG", "LANGUAGE", "TZ"];

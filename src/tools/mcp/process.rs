@@ -15,8 +15,7 @@ use tokio::time::{sleep, timeout};
 
 use super::settings::Settings;
 use crate::ExposeSecret;
-use crate::tools::exec::is_inherited;
-use crate::tools::process_group::ProcessGroup;
+use crate::sandbox::{ProcessGroup, environment};
 
 /// For each step of an ending: before SIGTERM, before SIGKILL, and for the rest of its stderr.
 const TIME_TO_END: Duration = Duration::from_millis(500);
@@ -36,10 +35,9 @@ impl Process {
         arguments: &[OsString],
         settings: &Arc<Settings>,
     ) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
-        let inherited = std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_inherited));
         let own = settings.env.iter().map(|(name, value)| (name, value.expose_secret()));
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(inherited).envs(own);
+        command.args(arguments).env_clear().envs(environment::inherited()).envs(own);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(folder) = &settings.folder {
             command.current_dir(folder);
@@ -101,7 +99,7 @@ async fn keep(
         let status = tokio::select! {
             status = child.wait() => status.ok(),
             () = stop.notified().then(|()| sleep(TIME_TO_END)) => {
-                group.ask_to_end();
+                group.ask_to_end().await;
                 let _ = timeout(TIME_TO_END, child.wait()).await;
                 None
             }

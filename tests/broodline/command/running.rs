@@ -35,6 +35,8 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
             "grep",
             "exec",
             "process",
+            "web_fetch",
+            "pdf",
             "sessions_spawn",
             "sessions_yield",
             "subagents",

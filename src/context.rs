@@ -1,0 +1,15 @@
+//! What an agent knows: its workspace's bootstrap files, its skills and its notes.
+
+mod bootstrap;
+#[cfg(feature = "memory")]
+pub mod memory;
+mod prompt;
+mod reading;
+mod skills;
+
+pub use self::bootstrap::{Bootstrap, BootstrapFile, BootstrapFiles};
+pub use self::prompt::WorkspacePrompt;
+pub use self::reading::Warning;
+#[cfg(feature = "install")]
+pub use self::skills::install::{InstallError, InstallOptions, Installed, InstalledSkill, install};
+pub use self::skills::{CountingSkills, Skill, SkillLimit, SkillSource, Skills, Standing, Survey};

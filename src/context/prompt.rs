@@ -1,0 +1,113 @@
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::{Bootstrap, BootstrapFile, Skills, Warning};
+use crate::tools::Workspace;
+use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, Spec, async_trait};
+
+/// A hook that adds the bootstrap files and the menu of skills to the prompts of a tree, as they are when its root's
+/// task begins, and lets its agents read the skills' folders.
+#[derive(Clone, Debug)]
+pub struct WorkspacePrompt {
+    workspace: PathBuf,
+    bootstrap: Bootstrap,
+    skills: Skills,
+    agent_folders: BTreeMap<String, PathBuf>,
+    /// Each is logged once, and not for every task.
+    warned: Arc<Mutex<HashSet<String>>>,
+}
+
+impl WorkspacePrompt {
+    /// `workspace` is for roots that have no [setting](Workspace::SETTING) for it.
+    pub fn new(workspace: impl Into<PathBuf>) -> Self {
+        let (bootstrap, skills, agent_folders, warned) = Default::default();
+        Self { workspace: workspace.into(), bootstrap, skills, agent_folders, warned }
+    }
+
+    /// Sets the limits on bootstrap files, which hold for the workspace's and for each agent's own.
+    pub fn bootstrap(self, bootstrap: Bootstrap) -> Self {
+        Self { bootstrap, ..self }
+    }
+
+    /// Sets where skills are found, and which are offered.
+    pub fn skills(self, skills: Skills) -> Self {
+        Self { skills, ..self }
+    }
+
+    /// Gives an agent bootstrap files of its own, which come before the workspace's.
+    pub fn agent_folder(mut self, agent: impl Into<String>, folder: impl Into<PathBuf>) -> Self {
+        self.agent_folders.insert(agent.into(), folder.into());
+        self
+    }
+
+    fn snapshot(&self, root: &Spec) -> Advice {
+        let workspace = root.settings.get(Workspace::SETTING).map_or(self.workspace.as_path(), Path::new);
+        let workspace = workspace.canonicalize().unwrap_or(workspace.into());
+        // The owner's notes are not for guests.
+        let is_brief = root.is_guest || root.lane() == "cron";
+        let bootstrap =
+            if is_brief { self.bootstrap.clone().essentials_only() } else { self.bootstrap.clone() };
+        let mut advice = Advice::default();
+        let own = self.agent_folders.iter().map(|(agent, folder)| (Some(agent), folder));
+        for (agent, folder) in own.chain([(None, &workspace)]) {
+            let found = bootstrap.read([folder]);
+            self.warn(&found.warnings);
+            advice = found.files.into_iter().map(|file| part(file, agent)).fold(advice, Advice::part);
+        }
+        let survey = self.skills.survey(&workspace);
+        self.warn(&survey.warnings);
+        let openings = self.skills.openings(&workspace, &survey);
+        let readable: Vec<_> = openings
+            .iter()
+            .filter_map(|folder| folder.to_str())
+            .filter(|folder| !folder.contains('\n'))
+            .collect();
+        if !readable.is_empty() || root.settings.contains_key(Workspace::READABLE) {
+            advice = advice.setting(Workspace::READABLE, readable.join("\n"));
+        }
+        advice.part(PromptPart::new("skills", survey.menu).with_tool("read"))
+    }
+
+    fn warn(&self, warnings: &[Warning]) {
+        for warning in warnings.iter().map(Warning::to_string) {
+            if self.warned.lock().insert(warning.clone()) {
+                tracing::warn!("{}", warning.replace(char::is_control, " "));
+            }
+        }
+    }
+}
+
+fn part(file: BootstrapFile, agent: Option<&String>) -> PromptPart {
+    let name = file.path.file_name().unwrap_or_default().to_string_lossy();
+    let title = agent.map_or(name.to_string(), |agent| format!("{name} of the agent {agent}"));
+    let part = agent
+        .into_iter()
+        .fold(PromptPart::new(&title, format!("## {title}\n\n{}", file.text)), PromptPart::for_agent);
+    if file.is_essential() { part } else { part.for_roots() }
+}
+
+#[async_trait]
+impl Hook for WorkspacePrompt {
+    fn name(&self) -> String {
+        "workspace prompt".into()
+    }
+
+    fn points(&self) -> Vec<HookPoint> {
+        vec![HookPoint::BeforeSnapshot]
+    }
+
+    /// Thousands of roots may begin together.
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(600)
+    }
+
+    async fn call(&self, _: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
+        static THREADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
+        let (own, cx, _thread) = (self.clone(), cx.clone(), THREADS.acquire().await?);
+        Ok(tokio::task::spawn_blocking(move || own.snapshot(cx.session())).await?)
+    }
+}

@@ -1,0 +1,80 @@
+//! How often each skill has been read, kept in the store's notes.
+
+use std::path::Path;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::Skill;
+use crate::tools::Workspace;
+use crate::{
+    Arguments, BoxError, Error, NoteSwap, Supervisor, Tool, ToolContext, ToolDefinition, async_trait,
+};
+
+/// A `read` tool that counts each reading of a `SKILL.md`, for [`Skill::reads`].
+#[derive(Debug)]
+pub struct CountingSkills<T>(pub T);
+
+#[derive(Deserialize)]
+struct Reading {
+    path: String,
+    offset: Option<usize>,
+}
+
+impl Skill {
+    /// How often the sessions of this store have read it.
+    pub async fn reads(&self, supervisor: &Supervisor) -> Result<u64, Error> {
+        Ok(count(supervisor, &note_name(&self.location)).await?.unwrap_or(0))
+    }
+}
+
+fn note_name(location: &Path) -> String {
+    format!("skill reads {}", location.canonicalize().as_deref().unwrap_or(location).display())
+}
+
+async fn count(supervisor: &Supervisor, name: &str) -> Result<Option<u64>, Error> {
+    let note = supervisor.notes(name).await?.into_iter().find(|(found, _)| found == name);
+    note.map(|(_, body)| body.parse().map_err(|_| Error::Internal(format!("the note `{name}` is no count"))))
+        .transpose()
+}
+
+async fn add_one(supervisor: &Supervisor, name: &str) -> Result<(), Error> {
+    loop {
+        let old = count(supervisor, name).await?;
+        let new = (old.unwrap_or(0) + 1).to_string();
+        if supervisor.swap_note(NoteSwap::new(name, old.map(|old| old.to_string()), Some(new))).await? {
+            return Ok(());
+        }
+    }
+}
+
+#[async_trait]
+impl<T: Tool> Tool for CountingSkills<T> {
+    fn definition(&self) -> ToolDefinition {
+        self.0.definition()
+    }
+
+    fn replay_safe(&self) -> bool {
+        self.0.replay_safe()
+    }
+
+    fn grace(&self) -> Duration {
+        self.0.grace()
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox()
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let text = self.0.call(arguments, cx).await?;
+        if let Ok(Reading { path, offset: None | Some(0 | 1) }) = arguments.parse()
+            && Path::new(&path).file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"))
+        {
+            let workspace = cx.session().settings.get(Workspace::SETTING).map_or(Path::new("."), Path::new);
+            // A count is not worth the reading.
+            let _ = add_one(&cx.supervisor(), &note_name(&workspace.join(path))).await;
+        }
+        Ok(text)
+    }
+}

@@ -1,0 +1,154 @@
+//! A [`Hook`] that is a program.
+
+use std::path::PathBuf;
+use std::process::Stdio;
+use std::time::Duration;
+
+use futures_util::future::join3;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::process::Command;
+
+use crate::limits::MAX_TEXT_BYTES;
+use crate::sandbox::{Output, ProcessGroup, environment};
+use crate::tools::Workspace;
+use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, async_trait};
+
+/// Runs a program, with all the rights of this process, and gives it the [`Moment`] as one line of JSON on stdin.
+///
+/// It fails by exiting with any status but 0. A guard may print a JSON object with `refuse`, `model`, `arguments`,
+/// `prompt` or `context`; anything else but nothing is a failure.
+#[derive(Clone, Debug)]
+pub struct CommandHook {
+    name: String,
+    points: Vec<HookPoint>,
+    words: Vec<String>,
+    folder: PathBuf,
+    passed: Vec<String>,
+    tools: Vec<String>,
+    timeout: Duration,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Printed {
+    refuse: Option<String>,
+    model: Option<String>,
+    arguments: Option<serde_json::Map<String, Value>>,
+    prompt: Option<String>,
+    context: Option<String>,
+}
+
+impl CommandHook {
+    /// `words` are the program and its arguments.
+    pub fn new(
+        name: impl Into<String>,
+        points: impl IntoIterator<Item = HookPoint>,
+        words: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            points: points.into_iter().collect(),
+            words: words.into_iter().map(Into::into).collect(),
+            folder: ".".into(),
+            passed: Vec::new(),
+            tools: Vec::new(),
+            timeout: Duration::from_secs(10),
+        }
+    }
+
+    /// Sets where it runs. Default: the current folder.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    /// Sets its time. Default: 10 s.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// Passes these variables on to it, which otherwise gets only what a command does.
+    pub fn pass_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.passed.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Has it run only for the calls of these tools, named as in a [rule](crate::ToolRule).
+    pub fn tools(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.tools.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    async fn run(&self, input: String) -> Result<Vec<u8>, BoxError> {
+        let (program, arguments) = self.words.split_first().ok_or("it has no command")?;
+        let mut command = Command::new(program);
+        command.args(arguments).current_dir(&self.folder).env_clear().envs(environment::inherited());
+        command.envs(environment::named(|name| self.passed.iter().any(|passed| passed == name)));
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut group = ProcessGroup::new().await?;
+        let mut child = group.spawn(command).map_err(|error| format!("{program} cannot be run: {error}"))?;
+        let (mut stdin, mut stdout, mut stderr) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take());
+        let (mut printed, mut complaint) = (Vec::new(), Output::default());
+        // It need not read its input.
+        let feed = async { stdin.take()?.write_all(input.as_bytes()).await.ok() };
+        let read = async { stdout.take()?.take(MAX_TEXT_BYTES as u64).read_to_end(&mut printed).await.ok() };
+        let listen = async {
+            let (stderr, mut buffer) = (stderr.as_mut()?, vec![0; 4_096]);
+            while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
+                complaint.push(&buffer[..count]);
+            }
+            Some(())
+        };
+        // What it left running would hold its pipes open.
+        let wait = async {
+            let status = child.wait().await;
+            group.kill().await;
+            status
+        };
+        match tokio::join!(wait, join3(feed, read, listen)).0? {
+            status if status.success() => Ok(printed),
+            status => Err(format!("{} [{status}]", complaint.into_text().trim()).trim_start().into()),
+        }
+    }
+}
+
+#[async_trait]
+impl Hook for CommandHook {
+    fn name(&self) -> String {
+        self.name.clone()
+    }
+
+    fn points(&self) -> Vec<HookPoint> {
+        self.points.clone()
+    }
+
+    fn timeout(&self) -> Duration {
+        self.timeout
+    }
+
+    async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
+        if let Moment::BeforeToolCall { tool, .. } | Moment::AfterToolCall { tool, .. } = moment
+            && !crate::ToolRule::new("").allow(&self.tools).keeps(tool)
+        {
+            return Ok(Advice::default());
+        }
+        let (mut input, it) = (serde_json::to_value(moment)?, cx.session());
+        input["session"] = json!({
+            "id": it.id, "key": it.key, "parent": it.parent, "depth": it.depth, "label": it.label, "agent": it.agent,
+            "model": it.model, "trigger": it.trigger, "workspace": it.settings.get(Workspace::SETTING),
+        });
+        let printed = self.run(format!("{input}\n")).await?;
+        if printed.trim_ascii().is_empty() || !moment.point().is_guard() {
+            return Ok(Advice::default());
+        }
+        let Printed { refuse, model, arguments, prompt, context } = serde_json::from_slice(&printed)
+            .map_err(|error| format!("what it printed is not the JSON of a verdict: {error}"))?;
+        let advice = model.into_iter().fold(refuse.map(Advice::refuse).unwrap_or_default(), Advice::model);
+        let advice = arguments.map(Value::Object).into_iter().fold(advice, Advice::arguments);
+        let advice =
+            prompt.map(|text| PromptPart::new(&self.name, text)).into_iter().fold(advice, Advice::part);
+        Ok(context.into_iter().fold(advice, Advice::context))
+    }
+}

@@ -1,0 +1,7 @@
+//! What an agent knows.
+
+mod bootstrap;
+mod installing;
+mod memory;
+mod prompts;
+mod skills;
