@@ -177,9 +177,18 @@ def start(runs: int) -> Iterator[Row]:
     yield ratio("`run` up to its first request, against the same", first, rig, "ms", 3)
 
 
+def memory(_: int) -> Iterator[Row]:
+    for chunks in (10_000, 100_000):
+        times = embedded(f"memory {chunks}")
+        for mode in ("keyword", "hybrid"):
+            others = f"{times[f'{mode}_first_ms']:.0f} ms if first, {times[f'{mode}_appended_ms']:.0f} after an append"
+            what = f"{chunks:,} chunks: a {mode} search against bare FTS5 ({others})"
+            yield ratio(what, times[f"{mode}_ms"], times["bare_fts5_ms"], "ms", None)
+
+
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
     measure.__name__: measure
-    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start)
+    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory)
 }
 
 

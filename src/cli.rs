@@ -88,6 +88,9 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Gc { older_than, dry_run } => tidy::collect(&places, older_than.0, dry_run).await,
         Command::Compact { target } => compact::compact(&places, &target).await,
         Command::Models { provider, json } => models::models(&places, provider.as_deref(), json).await,
+        Command::PdfText { pages } => Ok(terminal::print(
+            &broodline::tools::Pdf::serve(&pages).await.map_err(|error| Stop::Failed(error.to_string()))?,
+        )?),
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { first_process: None } => demo::direct().await,
         Command::Demo { first_process: Some(store) } => demo::run_until_killed(&store).await,

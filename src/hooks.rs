@@ -1,17 +1,13 @@
 //! A [`Hook`] that is a program.
 
 use std::path::PathBuf;
-use std::process::Stdio;
 use std::time::Duration;
 
-use futures_util::future::join3;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::Command;
 
-use crate::limits::MAX_TEXT_BYTES;
-use crate::sandbox::{Output, ProcessGroup, environment};
+use crate::sandbox::{environment, filter};
 use crate::tools::Workspace;
 use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, async_trait};
 
@@ -85,32 +81,7 @@ impl CommandHook {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(&self.folder).env_clear().envs(environment::inherited());
         command.envs(environment::named(|name| self.passed.iter().any(|passed| passed == name)));
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        let mut group = ProcessGroup::new().await?;
-        let mut child = group.spawn(command).map_err(|error| format!("{program} cannot be run: {error}"))?;
-        let (mut stdin, mut stdout, mut stderr) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (mut printed, mut complaint) = (Vec::new(), Output::default());
-        // It need not read its input.
-        let feed = async { stdin.take()?.write_all(input.as_bytes()).await.ok() };
-        let read = async { stdout.take()?.take(MAX_TEXT_BYTES as u64).read_to_end(&mut printed).await.ok() };
-        let listen = async {
-            let (stderr, mut buffer) = (stderr.as_mut()?, vec![0; 4_096]);
-            while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
-                complaint.push(&buffer[..count]);
-            }
-            Some(())
-        };
-        // What it left running would hold its pipes open.
-        let wait = async {
-            let status = child.wait().await;
-            group.kill().await;
-            status
-        };
-        match tokio::join!(wait, join3(feed, read, listen)).0? {
-            status if status.success() => Ok(printed),
-            status => Err(format!("{} [{status}]", complaint.into_text().trim()).trim_start().into()),
-        }
+        filter(command, input.as_bytes()).await
     }
 }
 

@@ -15,6 +15,7 @@ mod bubblewrap;
 mod custody;
 mod docker;
 pub(crate) mod environment;
+mod filter;
 mod host;
 mod kept;
 #[cfg(target_os = "linux")]
@@ -38,6 +39,7 @@ use std::sync::Arc;
 pub(crate) use self::bounds::Bounds;
 use self::bounds::resolved_or_as_given;
 pub use self::docker::{Docker, DockerScope};
+pub(crate) use self::filter::filter;
 pub(crate) use self::output::Output;
 pub(crate) use self::place::Place;
 use self::process::Cell;

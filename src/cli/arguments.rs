@@ -106,6 +106,9 @@ pub(super) enum Command {
     Skills(SkillsCommand),
     /// Check the config, the store, the sandbox and each provider, and say what to mend
     Doctor,
+    /// Be the process in which the tool `pdf` parses a file
+    #[command(hide = true)]
+    PdfText { pages: String },
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
     Demo {
         /// Be the process that gets killed, on this store

@@ -115,7 +115,11 @@ impl<'a> Toolbox<'a> {
             .tool(exec.clone())
             .tool(exec.process())
             .tool(WebFetch::new(self.addresses.clone()))
-            .tool(Pdf::new(workspace()));
+            .tool(
+                std::env::current_exe()
+                    .into_iter()
+                    .fold(Pdf::new(workspace()), |pdf, own| pdf.parse_in(own, ["pdf-text", "--"])),
+            );
         agent = self.browser.iter().cloned().fold(agent, Agent::tool);
         if let Some(notes) = &self.notes {
             agent = agent.tool(MemorySearch::new(notes.clone())).tool(MemoryGet::new(notes.clone()));

@@ -149,7 +149,7 @@ impl Process {
     }
 }
 
-async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
+pub(super) async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
     let mut buffer = vec![0; 16_384];
     while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
         take(&buffer[..count]);

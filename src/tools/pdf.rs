@@ -6,9 +6,12 @@ mod page;
 mod selection;
 mod state;
 
+use std::io::Read as _;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use lopdf::Document;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -17,10 +20,13 @@ use tokio::sync::Semaphore;
 use self::page::Reader;
 use self::selection::Selection;
 use super::workspace::Workspace;
+use crate::sandbox::filter;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_TEXT_BYTES: usize = 50_000;
+/// The parser's stack counts too, used or not, and may be half of this.
+const HELPER_BYTES: u64 = 3 << 30;
 const TIME_TO_READ: Duration = Duration::from_secs(60);
 
 /// A parsed file takes many times its size, so only a few are open at once in the whole process.
@@ -28,7 +34,10 @@ static OPEN_FILES: Semaphore = Semaphore::const_new(2);
 
 /// `pdf {path, pages}`: the text of a PDF file, by page. It reads no images, so a scan has none.
 #[derive(Debug)]
-pub struct Pdf(Workspace);
+pub struct Pdf {
+    workspace: Workspace,
+    helper: Option<(PathBuf, Vec<String>)>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 struct Parameters {
@@ -42,7 +51,32 @@ struct Parameters {
 impl Pdf {
     /// Reads within this workspace.
     pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
+        Self { workspace, helper: None }
+    }
+
+    /// Parses each file in a new process of this program, which must call [`serve`](Self::serve) with the argument that
+    /// follows these. Otherwise a file that is crafted against the parser could exhaust this process's memory.
+    pub fn parse_in(
+        self,
+        program: impl Into<PathBuf>,
+        arguments: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        Self { helper: Some((program.into(), arguments.into_iter().map(Into::into).collect())), ..self }
+    }
+
+    /// Limits this process's memory for good, and gives the text of the file on stdin, to be printed.
+    pub async fn serve(pages: &str) -> Result<String, BoxError> {
+        let maximum = getrlimit(Resource::Data).maximum;
+        setrlimit(
+            Resource::Data,
+            Rlimit { current: Some(HELPER_BYTES.min(maximum.unwrap_or(u64::MAX))), maximum },
+        )?;
+        let (mut bytes, selection) = (Vec::new(), Selection::parse(pages)?);
+        std::io::stdin().take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
+        document::read_apart(bytes, OPEN_FILES.acquire().await?, move |document| {
+            text_of(document, &selection)
+        })
+        .await
     }
 }
 
@@ -57,18 +91,26 @@ impl Tool for Pdf {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, pages } = arguments.parse()?;
-        let selection = match pages {
-            Some(Value::String(text)) => Selection::parse(&text),
-            other => Selection::parse(&other.as_ref().map(Value::to_string).unwrap_or_default()),
-        }?;
-        let turn = OPEN_FILES.acquire().await?;
-        let bytes = self.0.load(cx, path.clone(), MAX_FILE_BYTES).await?;
-        let read = document::read_apart(bytes, turn, move |document| text_of(document, &selection));
+        let pages = match pages {
+            Some(Value::String(text)) => text,
+            other => other.as_ref().map(Value::to_string).unwrap_or_default(),
+        };
+        let (selection, turn) = (Selection::parse(&pages)?, OPEN_FILES.acquire().await?);
+        let bytes = self.workspace.load(cx, path.clone(), MAX_FILE_BYTES).await?;
+        let read = async {
+            let Some((program, arguments)) = &self.helper else {
+                return document::read_apart(bytes, turn, move |document| text_of(document, &selection))
+                    .await;
+            };
+            let mut command = tokio::process::Command::new(program);
+            command.args(arguments).arg(&pages).env_clear();
+            Ok(String::from_utf8_lossy(&filter(command, &bytes).await?).trim_end().into())
+        };
         let late =
             |_| Err(format!("it could not be read within {TIME_TO_READ:?}; ask for fewer pages").into());
         let text = tokio::time::timeout(TIME_TO_READ, read).await.unwrap_or_else(late);

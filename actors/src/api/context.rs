@@ -2,7 +2,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures_util::TryStreamExt;
-use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use hashlink::LruCache;
 use parking_lot::Mutex;
@@ -12,8 +11,7 @@ use serde::de::DeserializeOwned;
 use super::spawn::Origin;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::runtime::{Desk, Runtime};
-use crate::store::Query;
-use crate::{Error, Handle, SessionId, Spawn, Spec, Status, Supervisor};
+use crate::{Error, Handle, SessionId, Spawn, Spec, Supervisor};
 
 /// Enough to catch a loop that repeats a spawn, in memory that does not grow with the tree.
 const UNKEYED_REMEMBERED: usize = 1_000;
@@ -150,11 +148,7 @@ impl Context {
 
     /// Kills those of its children that are still at work.
     pub async fn kill_children(&self) -> Result<(), Error> {
-        let mut children = self.supervisor.runtime().store.rows(Query::Children(self.spec.id)).await?;
-        children.retain(|child| child.status != Status::Ended);
-        let kills = children.into_iter().map(|child| self.supervisor.handle(child));
-        let results = join_all(kills.map(async |child| child.kill().await)).await;
-        results.into_iter().filter(|result| !matches!(result, Err(Error::TooLate { .. }))).collect()
+        self.supervisor.runtime().kill_children(self.spec.id).await.map(drop)
     }
 
     /// Two like spawns that were meant as two children would otherwise be one, unnoticed.

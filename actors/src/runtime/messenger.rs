@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::future::join_all;
+
 use super::journal::Sequel;
 use super::{Runtime, encode_post, refused, with_swap};
 use crate::catalog::Terms;
 use crate::limits::check_text;
 use crate::machine::{Mail, Setup};
 use crate::store::{Ack, NoteSwap, Query, Write};
-use crate::{EndReason, Error, Row, Spec};
+use crate::{EndReason, Error, Row, SessionId, Spec, Status};
 
 impl Runtime {
     /// Stores mail, and gives its id. Once this returns, it will take effect whatever becomes of this process.
@@ -56,6 +58,15 @@ impl Runtime {
             Ok(_) => Err(self.why_stopped()),
             Err(refusal) => Err(refused(refusal, to)),
         }
+    }
+
+    /// Gives how many were in time.
+    pub(crate) async fn kill_children(&self, parent: SessionId) -> Result<usize, Error> {
+        let children = self.store.rows(Query::Children(parent)).await?;
+        let live = children.iter().filter(|child| child.status != Status::Ended);
+        let results = join_all(live.map(|child| self.post(&child.spec, Mail::Kill(EndReason::Killed)))).await;
+        let in_time = results.into_iter().filter(|result| !matches!(result, Err(Error::TooLate { .. })));
+        in_time.map(|result| result.map(|_| 1)).sum()
     }
 
     /// Waking a settled session, and with it each settled ancestor, must not pass `max_children`.

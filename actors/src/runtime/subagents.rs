@@ -1,6 +1,5 @@
 //! The `subagents` tool. It reaches the caller's descendants and nothing else.
 
-use futures_util::future::join_all;
 use serde_json::{Value, json};
 
 use super::{Runtime, target};
@@ -24,7 +23,7 @@ pub(super) async fn call(
     }
     let target = arguments.target.ok_or("This action needs a `target`: an id or a label.")?;
     if arguments.action == Action::Kill && matches!(target.as_str(), "all" | "*") {
-        return kill_all(runtime, caller, &descendants).await;
+        return kill_all(runtime, caller).await;
     }
     let row = target::choose(&target, descendants).map_err(|error| match error {
         Error::UnknownTarget { .. } => {
@@ -82,17 +81,7 @@ fn list(descendants: &[Row]) -> Value {
 }
 
 /// Each child kills its own.
-async fn kill_all(runtime: &Runtime, caller: &Spec, descendants: &[Row]) -> Result<String, BoxError> {
-    let live = descendants
-        .iter()
-        .filter(|row| row.spec.parent == Some(caller.id) && row.status != crate::Status::Ended);
-    let mut killed = 0;
-    for result in join_all(live.map(|row| runtime.post(&row.spec, Mail::Kill(EndReason::Killed)))).await {
-        match result {
-            Ok(_) => killed += 1,
-            Err(Error::TooLate { .. }) => {}
-            Err(error) => return Err(error.into()),
-        }
-    }
+async fn kill_all(runtime: &Runtime, caller: &Spec) -> Result<String, BoxError> {
+    let killed = runtime.kill_children(caller.id).await?;
     Ok(json!({"status": "accepted", "killed": killed}).to_string())
 }

@@ -7,6 +7,7 @@ use broodline::{Agent, Reply, Supervisor, ToolStatus};
 use lopdf::{Document, EncryptionState, EncryptionVersion, Object, Permissions, Stream, dictionary};
 use serde_json::{Value, json};
 
+use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::Project;
 use crate::support::rig::results;
 use crate::support::{assert_contains, eventually};
@@ -268,5 +269,21 @@ async fn a_page_tree_that_holds_itself_or_claims_too_many_pages_is_read() {
     assert_contains(
         read(&saved(document), 1).await.unwrap(),
         &["of its 1099511627776 pages were found", "]\nonly"],
+    );
+}
+
+#[tokio::test]
+async fn the_command_line_parses_in_a_process_of_its_own() {
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[("pdf", json!({"path": seen.task(), "pages": 2}))]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.write("a.pdf", saved(document(&[saying("one"), saying("two")])));
+    assert_eq!(project.run(&["run", "a.pdf"]).await.succeeded(), "[Page 2 of 2]\ntwo");
+    assert_contains(
+        project.run(&["run", "broodline.toml"]).await.succeeded(),
+        &["not a PDF file", "exit status: 1"],
     );
 }
