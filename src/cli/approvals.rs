@@ -179,8 +179,7 @@ async fn ask(supervisor: &Supervisor, root: &Handle, approval: &Approval) -> Res
 async fn are_stalled(roots: &[Handle]) -> Result<bool, Error> {
     let is_stalled = |row: &Row| match row.progress.waiting.filter(|_| row.status == Status::Waiting) {
         Some(wait) => {
-            wait.until.is_none()
-                && matches!(wait.reason, WaitReason::Approval | WaitReason::Answer | WaitReason::Children)
+            matches!(wait.reason, WaitReason::Approval | WaitReason::Answer | WaitReason::Children)
         }
         None => row.status.is_settled(),
     };

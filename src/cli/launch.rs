@@ -34,6 +34,7 @@ impl Launch {
         })?;
         let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;
         warn_of_unusable_models(config, &options.agent, &model, &settings);
+        config.missing_openings().for_each(|fault| terminal::note(&format!("warning: {fault}")));
         let (source, path) = config.source.setting();
         settings.insert(source.into(), as_text(path)?.into());
         if earlier.is_none() {

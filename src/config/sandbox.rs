@@ -131,9 +131,26 @@ impl Config {
             .check_quota(quota(Quota::CHECK, check.timeout, check.memory, check.cpus)?))
     }
 
+    /// A sandbox can open only what exists.
+    pub(crate) fn missing_openings(&self) -> impl Iterator<Item = String> {
+        let missing = self
+            .sandbox
+            .read
+            .iter()
+            .chain(&self.sandbox.write)
+            .map(|path| self.path(path))
+            .filter(|path| !path.exists());
+        missing.map(|path| {
+            format!("[sandbox] opens {}, which does not exist, so commands do not get it", path.display())
+        })
+    }
+
     /// A path in the config, which may begin with `~/`.
     pub(super) fn path(&self, written: &str) -> PathBuf {
-        let in_home = Path::new(written.trim()).strip_prefix("~").ok().zip(std::env::home_dir());
+        let in_home = ["~", "$HOME", "${HOME}"]
+            .iter()
+            .find_map(|home| Path::new(written.trim()).strip_prefix(home).ok());
+        let in_home = in_home.zip(std::env::home_dir());
         in_home.map_or_else(|| self.source.folder().join(written.trim()), |(rest, home)| home.join(rest))
     }
 
@@ -170,7 +187,7 @@ fn quota(
     memory: Option<Size>,
     cpus: Option<f64>,
 ) -> Result<Quota, String> {
-    quota.timeout = timeout.map_or(quota.timeout, |span| span.positive().unwrap_or(std::time::Duration::MAX));
+    quota.timeout = timeout.map_or(quota.timeout, Span::or_endless);
     quota.memory = memory.map_or(quota.memory, |size| size.0);
     quota.cpus =
         Some(cpus.unwrap_or(quota.cpus)).filter(|cpus| *cpus >= 0.0).ok_or("`cpus` cannot be below 0")?;

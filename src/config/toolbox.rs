@@ -149,7 +149,7 @@ impl Config {
     fn exec(&self, workspace: Workspace) -> Exec {
         let ExecTable { ask, allow, timeout, pass_env } = &self.exec;
         let exec = Exec::new(workspace).ask(ask.unwrap_or(Ask::Unsandboxed)).allow(allow).pass_env(pass_env);
-        timeout.and_then(Span::positive).into_iter().fold(exec, Exec::timeout)
+        timeout.map(Span::or_endless).into_iter().fold(exec, Exec::timeout)
     }
 
     pub(crate) fn asks_in(&self, sandbox: Sandbox) -> bool {

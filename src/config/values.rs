@@ -47,6 +47,11 @@ impl<'de> Deserialize<'de> for Span {
 }
 
 impl Span {
+    /// Zero is no limit.
+    pub(super) fn or_endless(self) -> Duration {
+        self.positive().unwrap_or(Duration::MAX)
+    }
+
     pub(super) fn positive(self) -> Option<Duration> {
         Some(self.0).filter(|span| !span.is_zero())
     }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
@@ -16,7 +17,10 @@ const MAX_BYTES: u64 = 1 << 20;
 #[derive(Debug, Default)]
 pub(super) struct Custodies(Mutex<HashMap<PathBuf, Weak<Noted>>>);
 
-pub(super) struct Custody(Vec<Arc<Noted>>);
+pub(super) struct Custody {
+    noted: Vec<Arc<Noted>>,
+    masks: Vec<(PathBuf, u64)>,
+}
 
 #[derive(Debug)]
 struct Noted {
@@ -47,7 +51,10 @@ impl Custodies {
             held.insert(path.clone(), Arc::downgrade(&noted));
             noted
         };
-        Arc::new(Custody(unmasked.map(note).collect()))
+        Arc::new(Custody {
+            noted: unmasked.map(note).collect(),
+            masks: if can_mask { layout.masks() } else { Vec::new() },
+        })
     }
 }
 
@@ -55,7 +62,15 @@ impl Custody {
     /// Gives a line for each file that it put back. The change is kept beside it, since it may have been the user's.
     pub(super) fn put_back(&self) -> String {
         let mut notes = String::new();
-        for noted in &self.0 {
+        for (path, inode) in &self.masks {
+            if path.metadata().is_ok_and(|now| now.ino() != *inode) {
+                tracing::warn!(
+                    "{} was saved while a command ran, which could reach it from then on",
+                    path.display()
+                );
+            }
+        }
+        for noted in &self.noted {
             let before = noted.states.lock();
             let mut paths: Vec<_> = survey(&noted.path).into_keys().chain(before.keys().cloned()).collect();
             paths.sort();
@@ -65,13 +80,17 @@ impl Custody {
                 if state(&path) != *was && path.parent().is_some_and(is_real) {
                     let aside =
                         path.with_added_extension(format!("{:.8}.refused", uuid::Uuid::new_v4().to_string()));
-                    let _ = fs::rename(&path, &aside);
-                    let verdict =
-                        if restore(&path, was).is_ok() { "was put back" } else { "could not be put back" };
+                    let kept =
+                        fs::rename(&path, &aside).map(|()| format!("; the change is in {}", aside.display()));
+                    let verdict = match restore(&path, was) {
+                        Ok(()) if *was == State::Folder => "what it held cannot be restored",
+                        Ok(()) => "was put back",
+                        Err(_) => "could not be put back",
+                    };
                     let note = format!(
-                        "{} is read-only for agents and {verdict}; the change is in {}",
+                        "{} is read-only for agents, and {verdict}{}",
                         path.display(),
-                        aside.display()
+                        kept.unwrap_or_default()
                     );
                     tracing::warn!("{note}");
                     notes += &format!("\n[{note}.]\n");

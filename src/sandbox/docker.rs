@@ -36,7 +36,7 @@ pub struct Docker {
     image: String,
     scope: DockerScope,
     program: Option<PathBuf>,
-    /// By who shares one, and by its options: a check has other limits, and a child no network.
+    /// By who shares one, by the files that it masks, and by its options: a check has other limits, and a child no network.
     containers: Kept<(String, Vec<String>), Container>,
     /// An agent's last as long as this does.
     of_agents: Mutex<Vec<Arc<OnceCell<Arc<Container>>>>>,
@@ -149,7 +149,7 @@ impl Backend for Docker {
             DockerScope::Session => (job.session.to_string(), job.lease.as_ref()),
             DockerScope::Agent => (job.agent.clone(), None),
         };
-        let mut key = (sharer, options(job, &layout));
+        let mut key = (format!("{sharer} {:?}", layout.masks()), options(job, &layout));
         let (container, holder) = loop {
             let (container, holder) =
                 self.containers.get(key.clone(), lease, self.run(&layout.root, &key.1)).await?;
@@ -171,7 +171,7 @@ impl Backend for Docker {
         };
         let group = ProcessGroup::watched_by(launcher()?).await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut launcher()?))?).await?;
-        let variables = vec![("HOME".into(), "/tmp".into())];
+        let variables = ["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())).into();
         Ok(Cell { custody: Some(custody), kept: Some(holder), ..Cell::new(group, shell, variables) })
     }
 }

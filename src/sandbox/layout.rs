@@ -1,6 +1,7 @@
 //! Which paths of this machine a command may read or write. Each back end turns this into its own rules.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::toolchains::Toolchains;
@@ -44,6 +45,13 @@ impl Layout {
             .chain(bounds.readable.iter().filter(|path| is_real(path)))
             .for_each(|path| layout.show(path));
 
+        // Other checkouts are out of sight, so `git gc` would take them for gone and drop their indexes.
+        if let Some(Repository { common, own, .. }) = &repository
+            && !bounds.writable.contains(&common.join("worktrees"))
+        {
+            layout.narrow(common.join("worktrees"), Access::Read);
+            layout.paths.insert(own.clone(), Access::Write);
+        }
         let named = bounds.read_only_names.iter().filter(|name| *name != ".git").map(|name| root.join(name));
         let obeyed = repository.into_iter().flat_map(|repository| repository.obeyed);
         for path in bounds.read_only_for(&root).cloned().chain(named).chain(obeyed) {
@@ -60,6 +68,13 @@ impl Layout {
         let links = std::mem::take(&mut layout.links).into_iter();
         layout.links = links.filter(|(link, _)| layout.access(link) == Access::Hidden).collect();
         Ok(layout)
+    }
+
+    /// The files that a mount covers, each with its inode. A mount is lost when its file is replaced from outside.
+    pub(super) fn masks(&self) -> Vec<(PathBuf, u64)> {
+        let is_masked = |path: &PathBuf, access| access == Access::Hidden || self.guarded.contains(path);
+        let masked = self.paths.iter().filter(|(path, access)| is_masked(path, **access));
+        masked.filter_map(|(path, _)| Some((path.clone(), path.metadata().ok()?.ino()))).collect()
     }
 
     pub(super) fn access(&self, path: &Path) -> Access {

@@ -137,11 +137,11 @@ impl Place for LocalPlace {
     fn files(&self) -> io::Result<Box<dyn Iterator<Item = PathBuf> + '_>> {
         self.folder.metadata(&self.relative)?;
         let hidden = self.hidden_below.clone();
+        let is_in_repository = self.root.ancestors().any(|folder| folder.join(".git").exists());
         let walk = ignore::WalkBuilder::new(&self.absolute)
             .hidden(false)
-            // A worktree lies in the state folder, which ignores all that it holds.
-            .parents(self.absolute != self.root)
-            .require_git(self.root.join(".git").exists())
+            .parents(is_in_repository || self.absolute != self.root)
+            .require_git(is_in_repository)
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
                 entry.file_name() != ".git" && !hidden.iter().any(|path| is_within(entry.path(), path))

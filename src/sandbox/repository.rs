@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use super::environment;
+use super::{Bounds, environment};
 
 /// What git runs or obeys, unasked, when the user next runs it outside the sandbox.
 const OBEYED: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
@@ -17,6 +17,8 @@ pub(crate) struct Repository {
     pub(super) checkouts: Vec<PathBuf>,
     /// Where the objects and the branches are.
     pub(super) common: PathBuf,
+    /// The part of that which is this checkout's alone.
+    pub(super) own: PathBuf,
     pub(super) obeyed: Vec<PathBuf>,
 }
 
@@ -37,7 +39,7 @@ impl Repository {
             [&own, &common].into_iter().flat_map(|folder| OBEYED.map(|name| folder.join(name))).collect();
         obeyed.extend(found.is_file().then_some(dot_git));
         let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
-        Some(Self { checkouts: [top].into_iter().chain(main).map(Into::into).collect(), common, obeyed })
+        Some(Self { checkouts: [top].into_iter().chain(main).map(Into::into).collect(), common, own, obeyed })
     }
 }
 
@@ -57,16 +59,43 @@ fn pointer(file: &Path) -> Option<String> {
     Some(io::read_to_string(File::open(file).ok()?.take(MAX_POINTER_BYTES)).ok()?.trim_end().into())
 }
 
-/// A git config with the user's name and address, and none of the credentials that theirs may hold.
-pub(super) fn identity(workspace: &Path) -> String {
-    let value = |key: &str| {
-        let mut git = std::process::Command::new(environment::trusted_program("git", workspace).ok()?);
-        let output = git.args(["config", "--global", "--includes", key]).current_dir("/").output().ok()?;
-        Some(String::from_utf8(output.stdout).ok()?.lines().next()?.replace(['"', '\\'], ""))
-    };
-    let (name, email) = (
-        value("user.name").unwrap_or("Broodline".into()),
-        value("user.email").unwrap_or("broodline@localhost".into()),
-    );
-    format!("[user]\nname = \"{name}\"\nemail = \"{email}\"\n")
+/// Gives a command's home the parts of the user's git config that shape a commit, and none of its credentials.
+pub(super) fn furnish(home: &Path, bounds: &Bounds) -> io::Result<()> {
+    let workspace = bounds.real_root().map_err(io::Error::other)?;
+    let mut config = "[user]\nname = Broodline\nemail = broodline@localhost\n".to_owned();
+    let users_home = std::env::home_dir().unwrap_or_default();
+    let mut excludes = std::env::var_os("XDG_CONFIG_HOME")
+        .map_or(users_home.join(".config"), PathBuf::from)
+        .join("git/ignore");
+    for (key, value) in
+        settings(&workspace).unwrap_or_default().lines().filter_map(|line| line.split_once(' '))
+    {
+        match key.split_once('.') {
+            Some((_, "excludesfile")) => {
+                excludes = users_home.join(value.strip_prefix("~/").unwrap_or(value))
+            }
+            Some((section, name)) => {
+                config += &format!("[{section}]\n{name} = \"{}\"\n", value.replace(['"', '\\'], ""))
+            }
+            None => {}
+        }
+    }
+    // A hidden file is a device inside, which `git add` would stop at.
+    let top = Repository::of(&workspace).map_or(workspace, |mut repository| repository.checkouts.remove(0));
+    let hidden = bounds
+        .hidden
+        .iter()
+        .filter_map(|path| Some(format!("\n/{}", path.strip_prefix(&top).ok()?.display())));
+    let ignored: String = std::fs::read_to_string(excludes).into_iter().chain(hidden).collect();
+    std::fs::create_dir_all(home.join(".config/git"))?;
+    std::fs::write(home.join(".config/git/ignore"), ignored)?;
+    std::fs::write(home.join(".gitconfig"), config)
+}
+
+/// From the workspace, since an `includeIf` may go by where that is.
+fn settings(workspace: &Path) -> Option<String> {
+    let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile))$";
+    let mut git = std::process::Command::new(environment::trusted_program("git", workspace).ok()?);
+    git.args(["config", "--global", "--includes", "--get-regexp", wanted]).current_dir(workspace);
+    String::from_utf8(git.output().ok()?.stdout).ok()
 }

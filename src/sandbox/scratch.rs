@@ -14,7 +14,7 @@ use super::kept::Kept;
 use super::layout::Layout;
 use super::shell::Shell;
 use super::toolchains::Toolchains;
-use super::{Cell, Job, ProcessGroup, repository};
+use super::{Bounds, Cell, Job, ProcessGroup, repository};
 use crate::{BoxError, SessionId};
 
 static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(Toolchains::find);
@@ -35,8 +35,8 @@ pub(super) struct Scratch {
 
 impl Scratches {
     pub(super) async fn for_job(&self, job: &Job, can_mask: bool) -> Result<Scratch, BoxError> {
-        let workspace = job.bounds.root.clone();
-        let make = async { tokio::task::spawn_blocking(move || make_folder(&workspace)).await? };
+        let bounds = job.bounds.clone();
+        let make = async { tokio::task::spawn_blocking(move || make_folder(&bounds)).await? };
         let (folder, holder) = self.folders.get(job.session, job.lease.as_ref(), make).await?;
         let (bounds, custodies) = (job.bounds.clone(), Arc::clone(&self.custodies));
         let survey = move || {
@@ -72,12 +72,11 @@ impl Scratch {
     }
 }
 
-fn make_folder(workspace: &Path) -> Result<TempDir, BoxError> {
+fn make_folder(bounds: &Bounds) -> Result<TempDir, BoxError> {
     let folder = tempfile::Builder::new()
         .prefix("broodline-")
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir()?;
-    fs::create_dir(folder.path().join("home"))?;
-    fs::write(folder.path().join("home/.gitconfig"), repository::identity(workspace))?;
+    repository::furnish(&folder.path().join("home"), bounds)?;
     Ok(folder)
 }

@@ -5,10 +5,12 @@ mod remote_place;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 use std::process::{ChildStdout, Command, Stdio};
+use std::sync::Arc;
 
+use super::kept::Kept;
 use super::shell::{self, BOOT, READY, Shell, quoted};
 use super::{Backend, Bounds, Cell, Job, Place, Probe, ProcessGroup, environment, local_place};
-use crate::{BoxError, async_trait};
+use crate::{BoxError, SessionId, async_trait};
 
 /// It never asks, never hangs on a dead link, and lends the other host nothing of ours.
 const OPTIONS: [&str; 7] = [
@@ -28,12 +30,25 @@ pub struct Ssh {
     host: String,
     folder: String,
     arguments: Vec<String>,
+    temporary: Arc<Kept<SessionId, Temporary>>,
+}
+
+/// A session's own folder on the other host. Dropping it blocks.
+struct Temporary {
+    ssh: Ssh,
+    path: String,
+}
+
+impl Drop for Temporary {
+    fn drop(&mut self) {
+        let _ = self.ssh.converse(&format!("rm -rf -- {}", quoted(&self.path)), &[], |_| Ok(()));
+    }
 }
 
 impl Ssh {
     /// `host` is as for `ssh`, which must get in without asking, and runs Linux. `folder` is the workspace there.
     pub fn new(host: impl Into<String>, folder: impl Into<String>) -> Self {
-        Self { host: host.into(), folder: folder.into(), arguments: Vec::new() }
+        Self { host: host.into(), folder: folder.into(), arguments: Vec::new(), temporary: Arc::default() }
     }
 
     /// Gives `ssh` these arguments too, such as `-p 2222`, a word each.
@@ -109,9 +124,23 @@ impl Backend for Ssh {
     }
 
     async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+        let ssh = self.clone();
+        let make = move || {
+            let path = ssh.converse(r#"printf %s "$(mktemp -d)""#, &[], |printed| {
+                io::read_to_string(printed.take(4_096))
+            })?;
+            if path.starts_with('/') {
+                Ok(Temporary { ssh, path })
+            } else {
+                Err("`mktemp -d` failed there".into())
+            }
+        };
+        let make = async { tokio::task::spawn_blocking(make).await? };
+        let (temporary, holder) = self.temporary.get(job.session, job.lease.as_ref(), make).await?;
         let group = ProcessGroup::watched_by(self.launcher().into()).await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut self.launcher().into()))?).await?;
-        Ok(Cell { data_limit: job.quota.memory, ..Cell::new(group, shell, Vec::new()) })
+        let variables = vec![("TMPDIR".into(), temporary.path.clone())];
+        Ok(Cell { data_limit: job.quota.memory, kept: Some(holder), ..Cell::new(group, shell, variables) })
     }
 
     fn is_local(&self) -> bool {

@@ -4,6 +4,7 @@ mod process;
 mod refusals;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -131,19 +132,21 @@ impl Exec {
         self.ask != Ask::Never && (self.ask != Ask::Unsandboxed || self.workspace.sandbox.name().is_none())
     }
 
-    async fn approve(&self, parameters: &Parameters, cx: &ToolContext) -> Result<(), BoxError> {
+    async fn approve(
+        &self,
+        parameters: &Parameters,
+        folder: &Path,
+        cx: &ToolContext,
+    ) -> Result<(), BoxError> {
         // A variable such as `PATH` or `PAGER` makes any command another.
         let is_listed =
             parameters.env.iter().all(BTreeMap::is_empty) && self.allowlist.allows(&parameters.command);
         if !self.may_ask() || (is_listed && self.ask != Ask::Always) {
             return Ok(());
         }
-        let action = if self.workspace.sandbox.name().is_some() {
-            "run, in the sandbox"
-        } else {
-            "run, without a sandbox"
-        };
-        cx.ask_approval(action, &parameters.as_one_line()).await
+        let how =
+            if self.workspace.sandbox.name().is_some() { "in the sandbox" } else { "without a sandbox" };
+        cx.ask_approval(&format!("run, in {folder:?}, {how}"), &parameters.as_one_line()).await
     }
 
     fn limit(&self, parameters: &Parameters, job: &Job, cx: &ToolContext) -> Result<Duration, BoxError> {
@@ -158,15 +161,14 @@ impl Exec {
 }
 
 impl Parameters {
-    /// The folder and the variables change what a command does, so the user sees them too.
+    /// The variables change what a command does, so the user sees them too.
     fn as_one_line(&self) -> String {
-        let folder = self.workdir.iter().map(|folder| format!("cd {}; ", quoted(folder)));
         let variables = self
             .env
             .iter()
             .flatten()
             .map(|(name, value)| format!("export {}; ", quoted(&format!("{name}={value}"))));
-        folder.chain(variables).chain([self.command.clone()]).collect()
+        variables.chain([self.command.clone()]).collect()
     }
 
     /// How long the call waits before it leaves the command in the background, if it ever does.
@@ -230,7 +232,7 @@ impl Tool for Exec {
             false => "The user can raise `[exec] timeout`",
         };
         let hints = Hints::new(&self.workspace, &job, more_time, cx);
-        self.approve(&parameters, cx).await?;
+        self.approve(&parameters, &job.folder, cx).await?;
         if let Some(patience) = parameters.patience() {
             self.backgrounds.make_room(cx)?;
             let process = start(&self.workspace, job, cx).await?;

@@ -4,6 +4,8 @@
 pub(super) struct Hunk {
     /// Lines that it comes after, such as those of its class and its function.
     pub(super) anchors: Vec<String>,
+    /// Where a unified diff's heading says that it begins. Models miscount, so the text must agree.
+    pub(super) line: Option<usize>,
     pub(super) lines: Vec<Line>,
     pub(super) is_at_end: bool,
 }
@@ -64,6 +66,15 @@ fn place(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, String> 
         if let Line::Kept(text) | Line::Removed(text) = line { Some(text.as_str()) } else { None }
     });
     let old: Vec<_> = old.collect();
+    if old.is_empty() && hunk.line.is_some() && !lines.is_empty() {
+        return Err("a number alone does not place it; give a line of context".into());
+    }
+    if let Some(at) =
+        hunk.line.and_then(|line| line.checked_sub(1)).filter(|at| *at >= on_anchor && !old.is_empty())
+        && lines.get(at..at.saturating_add(old.len())).is_some_and(|there| seek(there, &old, 0).is_some())
+    {
+        return Ok(at);
+    }
     if old.is_empty() {
         return Ok(if hunk.anchors.is_empty() || hunk.is_at_end { lines.len() } else { from });
     }

@@ -61,10 +61,12 @@ fn take_for_hunk(hunks: &mut Vec<Hunk>, line: &str) -> Result<(), String> {
     let Some(hunk) = hunks.last_mut() else { return Ok(()) };
     match line.split_at_checked(1) {
         _ if line.trim_end() == "*** End of File" => hunk.is_at_end = true,
-        // The line numbers of a unified diff are left out.
-        _ if line.starts_with("@@ -") && line[2..].contains("@@") => {}
-        _ if let Some(anchor) = line.strip_prefix("@@") => {
-            hunk.anchors.extend(Some(anchor.trim().to_owned()).filter(|it| !it.is_empty()))
+        _ if let Some(heading) = line.strip_prefix("@@") => {
+            let numbered = heading.strip_prefix(" -").and_then(|rest| rest.split_once("@@"));
+            hunk.line = numbered.and_then(|(numbers, _)| numbers.split([',', ' ']).next()?.parse().ok());
+            let anchor =
+                numbered.filter(|_| hunk.line.is_some()).map_or(heading, |(_, anchor)| anchor).trim();
+            hunk.anchors.extend(Some(anchor.to_owned()).filter(|it| !it.is_empty()));
         }
         Some((" ", text)) => hunk.lines.push(Line::Kept(text.into())),
         Some(("-", text)) => hunk.lines.push(Line::Removed(text.into())),

@@ -18,8 +18,20 @@ const OF_NETWORK: [&str; 9] = [
     "couldn't connect",
     "not permitted",
 ];
-const OF_MEMORY: [&str; 7] =
-    ["memoryerror", "out of memory", "allocat", "memory exhausted", "bad_alloc", "status: 137", "sigkill"];
+const OF_GIT: [&str; 5] =
+    ["write config file", "lock config file", ".git/config", ".git/hooks", ".git/worktrees"];
+const OF_MEMORY: [&str; 10] = [
+    "start new thread",
+    "spawn thread",
+    "pthread_create",
+    "memoryerror",
+    "out of memory",
+    "allocat",
+    "memory exhausted",
+    "bad_alloc",
+    "status: 137",
+    "sigkill",
+];
 
 #[derive(Clone, Debug)]
 pub(in crate::tools) struct Hints {
@@ -74,6 +86,12 @@ impl Hints {
             }
             _ if self.is_confined && !self.has_network && mentions(&OF_NETWORK) => {
                 "The sandbox has no network; the user can lift that by `[sandbox] network`".into()
+            }
+            _ if self.is_confined && mentions(&OF_GIT) => {
+                "The sandbox guards `.git/config`, `.git/hooks` and `.git/worktrees`; the user can open one by `[sandbox] write`".into()
+            }
+            _ if self.is_confined && mentions(&["semlock", "/dev/shm"]) => {
+                "The user can open shared memory by `[sandbox] write = [\"/dev/shm\"]`".into()
             }
             _ if self.is_confined && mentions(&OF_FILES) => {
                 "The sandbox writes only to the workspace and $TMPDIR, and hides the user's other files; the user can \

@@ -14,7 +14,7 @@ const NO_SANDBOX: &str = "[sandbox]\nbackend = \"none\"\n";
 async fn with_no_terminal_a_nested_request_leaves_the_tree_to_approve_and_resume() {
     let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
         ("root", 0) => Answer::calls(&[spawn("middle"), spawn("slow"), join()]),
-        ("middle", 0) => Answer::calls(&[spawn("leaf"), join()]),
+        ("middle", 0) => Answer::calls(&[spawn("leaf"), ("sessions_yield", json!({"timeoutSeconds": 600}))]),
         ("leaf", 0) => Answer::calls(&[exec("echo line | tee -a ledger"), exec("echo $(touch risky)")]),
         ("slow", 0) => Answer::calls(&[exec("sleep 1; echo finished | tee slow")]),
         _ => Answer::text("done"),

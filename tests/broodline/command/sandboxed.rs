@@ -148,3 +148,36 @@ async fn kill_9_leaves_no_process_in_any_sandbox() {
         lifeline.all_gone().await;
     }
 }
+
+#[tokio::test]
+async fn git_inside_spares_other_worktrees_and_commits_nothing_ignored_or_hidden() {
+    let server = shell().await;
+    for backend in ["bubblewrap", "landlock"] {
+        let literal_key =
+            "[providers.other]\nbase_url = \"http://127.0.0.1:1\"\nkeys = [\"sk-literal-0123456789\"]";
+        let (Some(project), home) = (on(backend, &server, literal_key).await, Project::empty()) else {
+            continue;
+        };
+        home.write(
+            ".gitconfig",
+            "[core]\nexcludesFile = ~/ignored\n[user]\nname = Someone\nemail = someone@localhost",
+        );
+        home.write("ignored", ".env");
+        [".env", "file"].iter().for_each(|name| project.write(name, ""));
+        let outside = async |script: &str| {
+            Running::from(project.program("sh").args(["-ec", script]).env("HOME", home.path("")))
+                .finish()
+                .await
+                .succeeded()
+                .to_owned()
+        };
+        outside("git init -q; git commit -q --allow-empty -m first; git worktree add -q ~/other").await;
+        let mut run = project.command(&["run", "git worktree prune; git add -A && git commit -qm second"]);
+        Running::from(run.env("HOME", home.path(""))).finish().await.succeeded();
+        assert_eq!(
+            outside("git -C ~/other status --short; git ls-tree --name-only HEAD").await,
+            "file",
+            "{backend}"
+        );
+    }
+}

@@ -22,6 +22,8 @@ async fn a_hunk_lands_where_its_context_is_and_leaves_the_rest_byte_for_byte() {
         ("\u{feff}a \r\n\r\nb\r\n", " a\r\n\r\n-b\r\n+c\r\n+d", "\u{feff}a \r\n\r\nc\r\nd\r\n"),
         ("\ta\nb", "  a\n b\n+c", "\ta\nb\nc"),
         ("a\nb\n", "@@ a\n+c", "a\nc\nb\n"),
+        ("fn a\n x\nfn b\n x\n", "@@ -9,1 +9,1 @@ fn b\n- x\n+ y", "fn a\n x\nfn b\n y\n"),
+        ("x\nx\nx\n", "@@ -2 +2 @@\n-x\n+y", "x\ny\nx\n"),
         ("", "+é", "é\n"),
     ];
     for (before, hunks, after) in cases {
@@ -44,6 +46,7 @@ async fn a_patch_with_any_fault_changes_nothing() {
         ("*** Update File: file\n@@ nowhere\n-a", "there is no line"),
         ("*** Update File: file\né", "line 5 of the patch"),
         ("*** Update File: file", "no hunk"),
+        ("*** Update File: file\n@@ -0,0 +1 @@\n+b", "give a line of context"),
         ("*** Update File: file\n*** Move to: other", "other exists"),
         ("*** Add File: file\n+b", "this exists"),
         ("*** Add File: ./new\n+b", "named twice"),

@@ -38,12 +38,12 @@ macro_rules! suite {
     ($backend:ident) => {
         suite!($backend: commands_and_file_tools_see_the_same_files, file_tools_stay_in_the_workspace,
             a_process_that_detaches_itself_dies_with_the_call, a_background_command_takes_input_and_dies_with_a_steer,
-            time_and_memory_are_limited_by_settings_that_a_refusal_names);
+            time_and_memory_are_limited_by_settings_that_a_refusal_names, the_temporary_folder_is_the_sessions_own);
     };
     (confining $backend:ident) => {
         suite!($backend);
         suite!($backend: a_command_reaches_only_what_is_opened_to_it, guarded_files_are_as_they_were_after_a_command,
-            a_subagent_has_no_network, the_temporary_folder_is_the_sessions_own);
+            a_subagent_has_no_network);
     };
 }
 
@@ -310,9 +310,12 @@ async fn a_subagent_has_no_network(stage: Stage) {
 
 async fn the_temporary_folder_is_the_sessions_own(stage: Stage) {
     let (mut first, mut second) = (stage.caller().await, stage.caller().await);
-    let path = first.exec("f=$(mktemp); echo kept > $f; echo $f").await.unwrap();
+    let path = first.exec("f=$(mktemp -p \"${TMPDIR:?}\"); echo kept > $f; echo $f").await.unwrap();
     assert_eq!(first.exec(&format!("cat {path}")).await.unwrap(), "kept\n");
-    second.exec(&format!("cat {path}")).await.unwrap_err();
+    second.exec(&format!("cat \"$TMPDIR\"/{}", path.rsplit('/').next().unwrap())).await.unwrap_err();
+    if stage.sandbox.name() != Some("ssh") {
+        second.exec(&format!("cat {path}")).await.unwrap_err();
+    }
     first.finish().await;
     assert!(!std::path::Path::new(path.trim()).exists());
 }

@@ -54,3 +54,19 @@ async fn a_search_skips_what_is_ignored_hidden_or_binary_and_is_bounded() {
         &["No such file"],
     );
 }
+
+#[tokio::test]
+async fn ignore_files_hold_from_the_top_of_the_repository_and_not_from_above_it() {
+    let project = Project::empty();
+    [
+        (".gitignore", "*"),
+        ("top/.git", ""),
+        ("top/.gitignore", "built"),
+        ("top/part/built", ""),
+        ("top/part/source", ""),
+    ]
+    .iter()
+    .for_each(|(name, text)| project.write(name, text));
+    let mut caller = Caller::in_workspace(&Workspace::new(project.path("top/part"))).await;
+    assert_eq!(caller.call("find", json!({"pattern": "*"})).await.unwrap(), "source\n");
+}
