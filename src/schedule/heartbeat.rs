@@ -1,0 +1,158 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use jiff::civil::Time;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::history::clip;
+use super::moment::time_of_day;
+use super::{Job, Target, When, Zone};
+use crate::{Error, Settings, Timestamp};
+
+const FILE_NAME: &str = "HEARTBEAT.md";
+const MAX_FILE_CHARS: usize = 12_000;
+const ALL_IS_WELL: &str = "HEARTBEAT_OK";
+const MAX_SILENT_CHARS: usize = 300;
+const PROMPT: &str = "This is a heartbeat. Do what the checklist below calls for now, and take up no old task \
+    that it does not name. If nothing needs the user's attention, answer only HEARTBEAT_OK.";
+
+/// Wakes a session now and then with the `HEARTBEAT.md` of a folder. A beat is skipped, and calls no model, if that
+/// file lists nothing or the session is busy.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Heartbeat {
+    /// Whose session it wakes.
+    pub agent: String,
+    /// The folder of the file.
+    pub folder: PathBuf,
+    /// The time between beats. Default: 30 minutes.
+    pub every: Duration,
+    /// Default: all day.
+    pub active_hours: Option<ActiveHours>,
+    /// Of those hours. Default: this machine's.
+    pub zone: Zone,
+    /// What comes before the file in the task.
+    pub prompt: String,
+    /// The name of the session. Default: `main`.
+    pub session: String,
+    /// A model, which the session then keeps.
+    pub model: Option<String>,
+    /// As for a [job](Job::settings).
+    pub settings: Settings,
+}
+
+/// A part of each day. Parse it from `08:00-22:00` or `10pm-6am`. The end is not in it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ActiveHours {
+    start: Time,
+    end: Time,
+}
+
+impl Heartbeat {
+    /// With the defaults.
+    pub fn new(agent: impl Into<String>, folder: impl Into<PathBuf>) -> Self {
+        Self {
+            agent: agent.into(),
+            folder: folder.into(),
+            every: Duration::from_secs(30 * 60),
+            active_hours: None,
+            zone: Zone::local(),
+            prompt: PROMPT.into(),
+            session: "main".into(),
+            model: None,
+            settings: Settings::new(),
+        }
+    }
+
+    pub(super) fn id(&self) -> String {
+        format!("heartbeat:{}:{}", self.agent, self.session)
+    }
+
+    /// Its next beat, a period from now.
+    pub(super) fn job(&self, now: Timestamp) -> Result<Job, Error> {
+        Ok(Job {
+            name: "heartbeat".into(),
+            target: Target::Session(self.session.clone()),
+            model: self.model.clone(),
+            settings: self.settings.clone(),
+            ..Job::new(&self.agent, &self.prompt, When::every_from(self.every, now + self.every)?)
+        })
+    }
+
+    pub(super) fn is_active(&self, now: Timestamp) -> bool {
+        let time = self.zone.at(now).time();
+        self.active_hours.is_none_or(|ActiveHours { start, end }| {
+            if start < end { start <= time && time < end } else { start <= time || time < end }
+        })
+    }
+
+    /// `None` if there is nothing to do.
+    pub(super) async fn task(&self, now: Timestamp) -> Result<Option<String>, Error> {
+        let path = self.folder.join(FILE_NAME);
+        let reading = tokio::task::spawn_blocking(move || {
+            read(&path).map_err(|cause| Error::Invalid(format!("cannot read {}: {cause}", path.display())))
+        });
+        let list = reading.await.map_err(|error| Error::Internal(error.to_string()))??;
+        Ok(lists_something(&list).then(|| {
+            let (list, now) = (clip(list.trim(), MAX_FILE_CHARS), self.zone.show(now));
+            format!("{}\n\n[Runtime] It is now {now}. {FILE_NAME} says:\n{list}", self.prompt)
+        }))
+    }
+}
+
+/// An agent can write in the folder, so a link might lead to what its tools may not read, and a pipe might never end.
+fn read(path: &Path) -> io::Result<String> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = match rustix::fs::open(path, flags, Mode::empty()) {
+        Err(Errno::NOENT) => return Ok(String::new()),
+        Err(Errno::LOOP) => return Err(io::Error::other("it is a symbolic link, which is not followed")),
+        opened => File::from(opened?),
+    };
+    if !file.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    let mut bytes = Vec::new();
+    file.take(8 * MAX_FILE_CHARS as u64).read_to_end(&mut bytes)?;
+    if bytes.contains(&0) {
+        return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+}
+
+/// Whether it has more than headings, comments, fences, rules and empty items.
+fn lists_something(markdown: &str) -> bool {
+    let mut parts = markdown.split("<!--");
+    let start = parts.next();
+    let bare: String =
+        start.into_iter().chain(parts.filter_map(|part| Some(part.split_once("-->")?.1))).collect();
+    bare.lines().map(str::trim).any(|line| {
+        let is_heading = line.split_whitespace().next().is_some_and(|word| word.chars().all(|c| c == '#'));
+        !is_heading && !line.starts_with("```") && line.replace("[x]", "").contains(char::is_alphanumeric)
+    })
+}
+
+pub(super) fn is_silent(answer: &str) -> bool {
+    answer.contains(ALL_IS_WELL) && answer.replace(ALL_IS_WELL, "").trim().chars().count() <= MAX_SILENT_CHARS
+}
+
+impl FromStr for ActiveHours {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let times = text.to_lowercase().replace(" to ", "-").replace('–', "-");
+        let hours = times.split_once('-').and_then(|(start, end)| {
+            let (start, is_to_midnight) = (time_of_day(start)?, end.trim() == "24:00");
+            let end = if is_to_midnight { Time::midnight() } else { time_of_day(end)? };
+            (start != end || is_to_midnight).then_some(Self { start, end })
+        });
+        hours.ok_or_else(|| {
+            Error::Invalid(format!(
+                "cannot use the hours `{text}`; give two different times, like 08:00-22:00"
+            ))
+        })
+    }
+}

@@ -1,0 +1,134 @@
+use std::fmt;
+use std::iter::successors;
+use std::time::Duration;
+
+use croner::parser::{CronParser, FixedTimeRule};
+use serde::{Deserialize, Serialize};
+
+use super::moment;
+use super::zone::{Zone, timestamp};
+use crate::{Error, Timestamp};
+
+const MAX_TEXT_BYTES: usize = 500;
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 86_400);
+
+/// The times at which a job is due.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct When(Kind);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Kind {
+    At { at: Timestamp },
+    Every { every_ms: u64, anchor: Timestamp },
+    Cron { expr: String, tz: Zone },
+}
+
+impl When {
+    /// Once. If the moment has passed, that is at once.
+    pub fn at(moment: Timestamp) -> Self {
+        Self(Kind::At { at: moment })
+    }
+
+    /// Once, at a moment as people type it: `20m`, `17:30`, `tomorrow 9am`, `2030-01-31 09:00`, or RFC 3339.
+    /// One that is ambiguous or past is refused.
+    pub fn at_text(text: &str, zone: &Zone) -> Result<Self, Error> {
+        let now = Timestamp::now();
+        let cause = match moment::parse(short(text)?, zone, now) {
+            Ok(moment) if moment < now => format!("it has passed; it is now {}", zone.show(now)),
+            Ok(moment) if moment > now + CENTURY => "it is over a century away".into(),
+            Ok(moment) => return Ok(Self::at(moment)),
+            Err(cause) => cause,
+        };
+        Err(Error::Invalid(format!("cannot use the time `{text}`: {cause}")))
+    }
+
+    /// Each time that this much has passed, counted from now.
+    pub fn every(period: Duration) -> Result<Self, Error> {
+        Self::every_from(period, Timestamp::now() + period)
+    }
+
+    /// At `anchor`, and each time that this much more has passed.
+    pub fn every_from(period: Duration, anchor: Timestamp) -> Result<Self, Error> {
+        if !(Duration::from_secs(1)..=CENTURY).contains(&period) {
+            return Err(Error::Invalid("a period must be between a second and a century".into()));
+        }
+        Ok(Self(Kind::Every { every_ms: period.as_millis() as u64, anchor }))
+    }
+
+    /// By a cron expression: five fields, or six with seconds first, or a word such as `@daily`.
+    ///
+    /// A time of day that the clocks skip is due as the gap ends, and one that they repeat is due the first time.
+    /// An expression with `*` or a step in its time of day follows the clocks through both.
+    pub fn cron(expression: &str, zone: Zone) -> Result<Self, Error> {
+        let expr = short(expression)?.split_whitespace().collect::<Vec<_>>().join(" ");
+        let refuse = |cause| Error::Invalid(format!("cannot use the cron expression `{expr}`: {cause}"));
+        pattern(&expr).map_err(|error| refuse(error.to_string()))?;
+        let when = Self(Kind::Cron { expr: expr.clone(), tz: zone });
+        when.after(Timestamp::now()).map(|_| when).ok_or_else(|| refuse("no time to come matches it".into()))
+    }
+
+    /// The first due time that is later than this moment.
+    pub fn after(&self, moment: Timestamp) -> Option<Timestamp> {
+        match &self.0 {
+            Kind::At { at: first } | Kind::Every { anchor: first, .. } if *first > moment => Some(*first),
+            Kind::At { .. } => None,
+            Kind::Every { every_ms, anchor } => {
+                let periods = (moment.as_millis() - anchor.as_millis()).checked_div(*every_ms)? + 1;
+                Some(*anchor + Duration::from_millis(periods * every_ms))
+            }
+            Kind::Cron { expr, tz } => {
+                let second = Timestamp::from_millis(moment.as_millis() / 1000 * 1000);
+                let next = pattern(expr).ok()?.find_next_occurrence(&tz.at(second), false).ok()?;
+                Some(timestamp(next.timestamp()))
+            }
+        }
+    }
+
+    /// The zone of its expression, or else this machine's.
+    pub fn zone(&self) -> Zone {
+        if let Kind::Cron { tz, .. } = &self.0 { tz.clone() } else { Zone::local() }
+    }
+
+    /// Its one moment, if it does not repeat.
+    pub(super) fn only(&self) -> Option<Timestamp> {
+        if let Kind::At { at } = self.0 { Some(at) } else { None }
+    }
+
+    pub(super) fn period(&self) -> Option<Duration> {
+        if let Kind::Every { every_ms, .. } = self.0 { Some(Duration::from_millis(every_ms)) } else { None }
+    }
+
+    /// The least time between two of its next due times.
+    pub(super) fn shortest_gap(&self, now: Timestamp) -> Option<Duration> {
+        let times: Vec<_> = successors(self.after(now), |last| self.after(*last)).take(100).collect();
+        times.array_windows().map(|[earlier, later]| later.since(*earlier)).min()
+    }
+}
+
+fn pattern(expression: &str) -> Result<croner::Cron, croner::CronError> {
+    CronParser::builder()
+        .fixed_time_rule(FixedTimeRule::NoWildcard)
+        .sloppy_ranges(true)
+        .build()
+        .parse(expression)
+}
+
+fn short(text: &str) -> Result<&str, Error> {
+    let refusal =
+        || Error::Invalid(format!("a time or a cron expression has at most {MAX_TEXT_BYTES} bytes"));
+    Some(text).filter(|text| text.len() <= MAX_TEXT_BYTES).ok_or_else(refusal)
+}
+
+impl fmt::Display for When {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Kind::At { at } => write!(f, "at {}", self.zone().show(*at)),
+            Kind::Every { every_ms, .. } => {
+                write!(f, "every {}", humantime::format_duration(Duration::from_millis(*every_ms)))
+            }
+            Kind::Cron { expr, tz } => write!(f, "{expr} in {tz}"),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+use std::fmt;
+use std::str::FromStr;
+
+use jiff::ZonedDateTime;
+use jiff::tz::{self, Offset, TimeZone};
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Timestamp};
+
+/// A time zone. Parse it from `Europe/Berlin`, `new york`, `UTC`, `+05:30` or `local`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(into = "String", try_from = "String")]
+pub struct Zone {
+    name: String,
+    pub(super) rules: TimeZone,
+}
+
+impl Zone {
+    /// This machine's, or UTC if it has none. It goes by its name where it has one, and so means the same elsewhere.
+    pub fn local() -> Self {
+        let rules = TimeZone::try_system().unwrap_or(TimeZone::UTC);
+        let name = rules.iana_name().filter(|name| name.contains('/') || *name == "UTC");
+        Self { name: name.unwrap_or("local").into(), rules }
+    }
+
+    /// The moment as its clocks show it, in RFC 3339, to the second.
+    pub fn show(&self, moment: Timestamp) -> String {
+        self.at(moment).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
+    }
+
+    pub(super) fn utc() -> Self {
+        Self { name: "UTC".into(), rules: TimeZone::UTC }
+    }
+
+    pub(super) fn at(&self, moment: Timestamp) -> ZonedDateTime {
+        let moment = jiff::Timestamp::from_millisecond(moment.as_millis().try_into().unwrap_or(i64::MAX));
+        moment.unwrap_or(jiff::Timestamp::MAX).to_zoned_datetime(self.rules.clone())
+    }
+
+    /// Such as `+2`, `-0330` or `+05:30`.
+    fn of_offset(text: &str) -> Option<Self> {
+        let (sign, digits) = text.split_at_checked(1)?;
+        let (hours, minutes) = match digits.split_once(':') {
+            None if digits.len() == 4 => digits.split_at_checked(2)?,
+            parts => parts.unwrap_or((digits, "0")),
+        };
+        let hours = hours.parse::<u8>().ok().filter(|hours| *hours <= 14)?;
+        let minutes = minutes.parse::<u8>().ok().filter(|minutes| *minutes < 60)?;
+        let seconds = format!("{sign}60").parse::<i32>().ok()? * (i32::from(hours) * 60 + i32::from(minutes));
+        let rules = Offset::from_seconds(seconds).ok()?.to_time_zone();
+        Some(Self { name: format!("{sign}{hours:02}:{minutes:02}"), rules })
+    }
+
+    fn named(name: &str) -> Option<Self> {
+        let rules = TimeZone::get(name).ok()?;
+        Some(Self { name: rules.iana_name()?.into(), rules })
+    }
+
+    fn of_city(city: &str) -> Result<Option<Self>, Error> {
+        let names = tz::db().available().map(|name| name.to_string());
+        let is_its =
+            |name: &String| name.split_once('/').is_some_and(|(_, end)| end.eq_ignore_ascii_case(city));
+        match names.filter(is_its).collect::<Vec<_>>().as_slice() {
+            [] => Ok(None),
+            [name] => Ok(Self::named(name)),
+            names => Err(Error::Invalid(format!("the time zone `{city}` could be {}", names.join(" or ")))),
+        }
+    }
+}
+
+impl FromStr for Zone {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        const ADVICE: &str = "give a name such as America/New_York, or UTC, or an offset such as +05:30";
+        let (text, name) = (text.trim(), text.trim().to_lowercase().replace(' ', "_"));
+        let offset = name.trim_start_matches("utc").trim_start_matches("gmt");
+        let zone = match name.as_str() {
+            "local" => Some(Self::local()),
+            "utc" | "gmt" | "z" => Some(Self::utc()),
+            _ if offset.starts_with(['+', '-']) => Self::of_offset(offset),
+            _ if name.contains('/') => Self::named(&name),
+            _ => Self::of_city(&name)?,
+        };
+        zone.ok_or_else(|| {
+            Error::Invalid(match name.len() {
+                2..=4 if name.ends_with('t') => format!(
+                    "the time zone `{text}` is ambiguous: places share such abbreviations, and change them in summer; {ADVICE}"
+                ),
+                _ => format!("there is no time zone `{text}`; {ADVICE}"),
+            })
+        })
+    }
+}
+
+impl TryFrom<String> for Zone {
+    type Error = Error;
+
+    fn try_from(text: String) -> Result<Self, Error> {
+        text.parse()
+    }
+}
+
+impl From<Zone> for String {
+    fn from(zone: Zone) -> Self {
+        zone.name
+    }
+}
+
+impl PartialEq for Zone {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl fmt::Display for Zone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.name.fmt(f)
+    }
+}
+
+pub(super) fn timestamp(moment: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_millis(moment.as_millisecond().try_into().unwrap_or(0))
+}
