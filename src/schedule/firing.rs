@@ -4,7 +4,7 @@ use super::entry::Firing;
 use super::job::Maker;
 use super::notes::Stored;
 use super::{Entry, Job, Schedule, Target, Zone};
-use crate::{EndReason, Error, Handle, Row, Spawn, Spec, Status, Supervisor, Timestamp};
+use crate::{EndReason, Error, Handle, Row, Settings, Spawn, Spec, Status, Supervisor, Timestamp};
 
 /// One run, about to be started.
 pub(super) struct Shot<'a> {
@@ -110,13 +110,13 @@ async fn continuing(spawn: Spawn, job: &Job, row: &Row, supervisor: &Supervisor)
     }
     let differs =
         |(name, value): &(&String, &String)| spec.settings.get(*name).is_some_and(|own| own != *value);
-    if let Some((name, _)) = job.settings.iter().find(differs) {
+    if let Some((name, _)) = lasting(&job.settings).find(differs) {
         return refuse(&format!("has another `{name}` than the job; reset it, or use another session"));
     }
     let channel = job.maker.as_ref().and_then(|maker| maker.channel.as_ref()).or(spec.channel.as_ref());
     if let Some(maker) = job.maker.as_ref().filter(|maker| maker.session != spec.id) {
         let tools = tools_of(supervisor, spec, channel).await?;
-        if spec.settings != job.settings
+        if lasting(&spec.settings).ne(lasting(&job.settings))
             || (maker.needs_sandbox && !spec.needs_sandbox)
             || (maker.shared_budget.is_some() && maker.shared_budget != spec.shared_budget)
             || tools.iter().any(|tool| !maker.tools.contains(tool))
@@ -126,6 +126,11 @@ async fn continuing(spawn: Spawn, job: &Job, row: &Row, supervisor: &Supervisor)
     }
     let spawn = channel.into_iter().fold(spawn, Spawn::channel);
     Ok(if spec.is_guest { spawn.guest() } else { spawn })
+}
+
+/// The folders of skills are found anew for each task, from the other settings.
+fn lasting(settings: &Settings) -> impl Iterator<Item = (&String, &String)> {
+    settings.iter().filter(|(name, _)| *name != "workspace.readable")
 }
 
 async fn on_offer(

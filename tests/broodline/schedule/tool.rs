@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use broodline::schedule::{Cron, Job, Schedule, When};
+use broodline::tools::Workspace;
 use broodline::{Budget, Reply, Spawn, Supervisor};
 use serde_json::{Value, json};
 
@@ -162,4 +163,21 @@ async fn a_job_that_runs_itself_is_held_to_the_least_interval() {
     let (_, reports) = serve(&process);
     pass(150).await;
     assert_eq!(reports.starts(origin), [0, 60, 120]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_is_kept_out_by_another_workspace_but_not_by_a_change_of_skills() {
+    let (rig, _) = (rig(), origin().await);
+    let process = rig.start().await;
+    let (_, reports) = serve(&process);
+    let at = |spawn: Spawn, folder, skills| {
+        spawn.setting(Workspace::SETTING, folder).setting(Workspace::READABLE, skills)
+    };
+    answer(&at(process.spawn("main", "hello"), "here", "/new").session("main").await.unwrap()).await;
+    for folder in ["here", "there"] {
+        call_as(&process, soon("main"), |spawn| at(spawn, folder, "/old")).await;
+        pass(15).await;
+    }
+    assert_eq!(reports.runs()[0].text, "done");
+    assert_contains(&reports.runs()[1].text, &["has another `workspace`"]);
 }
