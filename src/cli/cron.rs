@@ -1,7 +1,8 @@
 //! `broodline cron`: these commands change the store, and `serve` runs what they put there.
 
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
-use broodline::{Budget, Thinking, Timestamp};
+use broodline::store::Sqlite;
+use broodline::{Budget, Supervisor, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -157,7 +158,9 @@ async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
     {
         terminal::note(&format!("warning: the job could not use `{model}` from here: {cause}"));
     }
-    let entry = Schedule::new(&places.runner(&config).await?).add(job).await?;
+    places.create_folder()?;
+    let supervisor = Supervisor::builder(Sqlite::open(places.store())?).restore(false).start().await?;
+    let entry = Schedule::new(&supervisor).add(job).await?;
     terminal::print(&entry.id)?;
     Ok(entry)
 }
