@@ -4,6 +4,7 @@ mod approvals;
 mod arguments;
 mod compact;
 mod control;
+mod cron;
 mod demo;
 mod doctor;
 mod follow;
@@ -19,6 +20,7 @@ mod remarks;
 mod resume;
 mod retry;
 mod run;
+mod serve;
 mod skills;
 mod state;
 mod stop;
@@ -91,6 +93,8 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::PdfText { pages } => Ok(terminal::print(
             &broodline::tools::Pdf::serve(&pages).await.map_err(|error| Stop::Failed(error.to_string()))?,
         )?),
+        Command::Cron(command) => cron::cron(&places, command).await,
+        Command::Serve => serve::serve(&places).await,
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { first_process: None } => demo::direct().await,
         Command::Demo { first_process: Some(store) } => demo::run_until_killed(&store).await,

@@ -15,6 +15,7 @@ mod policy;
 mod program;
 mod references;
 mod sandbox;
+mod schedule;
 mod toolbox;
 mod values;
 
@@ -78,6 +79,8 @@ pub(crate) struct Config {
     pub(crate) skills: SkillsTable,
     memory: Option<MemoryTable>,
     hooks: Vec<HookTable>,
+    cron: schedule::CronTable,
+    heartbeat: Option<schedule::HeartbeatTable>,
 }
 
 /// For a known provider, each key overrides what is known.

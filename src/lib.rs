@@ -12,6 +12,7 @@
 //! | `web`, `browser`, `pdf`, `mcp` | More of `tools` |
 //! | `context`, `install` | `context`: prompts from bootstrap files and skills, and installing skills |
 //! | `memory` | `context::memory`, search over notes |
+//! | `schedule` | `schedule`, for cron jobs and the heartbeat |
 //! | `schema` | Checking answers against a JSON Schema |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
 //! | `local-embeddings` | An embedding model in this process, for `memory` |
@@ -24,6 +25,8 @@ pub mod hooks;
 pub mod providers;
 #[cfg(feature = "tools")]
 pub mod sandbox;
+#[cfg(feature = "schedule")]
+pub mod schedule;
 pub mod store;
 #[cfg(feature = "tools")]
 pub mod tools;

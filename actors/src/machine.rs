@@ -216,8 +216,7 @@ pub(crate) enum Effect {
         estimate: u64,
     },
     Check(Arc<str>),
-    /// With the task.
-    Brief(String),
+    Brief,
     Vet(Arc<ToolCall>),
     OpenWorktree,
     CloseWorktree,

@@ -95,7 +95,7 @@ pub struct Spec {
     pub is_guest: bool,
     /// Whether its spawn, or an ancestor's, required a sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) needs_sandbox: bool,
+    pub needs_sandbox: bool,
     /// The only tools that it may have, where its spawn or an ancestor's narrowed them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Option<Vec<String>>,

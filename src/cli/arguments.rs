@@ -89,6 +89,11 @@ pub(super) enum Command {
     },
     /// Shorten the history that a session's model sees; its log stays whole
     Compact { target: String },
+    /// Add, list and change the jobs that run at set times
+    #[command(subcommand)]
+    Cron(super::cron::CronCommand),
+    /// Stay up: finish unfinished trees, and run the cron jobs and the heartbeat
+    Serve,
     /// List the models and the health of each key
     Models {
         /// Only this provider, which need not be in the config

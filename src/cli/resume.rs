@@ -76,7 +76,7 @@ async fn finish(
 
 /// After a reboot `resume` may well come before the model's server is up. A tree would then fail for
 /// good within seconds, so one that can reach none of its models is left as it is.
-async fn within_reach(config: &Config, roots: Vec<Row>, stops: &mut Vec<Stop>) -> Vec<Row> {
+pub(super) async fn within_reach(config: &Config, roots: Vec<Row>, stops: &mut Vec<Stop>) -> Vec<Row> {
     let (providers, mut faults, mut reachable) = (Providers::new(config), BTreeMap::new(), Vec::new());
     for root in roots {
         let names = [&root.spec.model].into_iter().chain(config.fallbacks()).filter(|_| !root.is_ending);

@@ -31,9 +31,9 @@ impl Places {
     /// be read does not stand in the way of an order.
     pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
         let config = Config::load(&self.config_source(Some(session))).unwrap_or_default();
-        // It runs no session, and has these only so that it takes orders for one with a worktree.
+        // It only sees idle sessions out, and has these so that it takes orders for one with a worktree.
         let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join("worktrees"));
-        let builder = self.onlooking()?.limits(config.limits()).worktrees(worktrees);
+        let builder = config.add_hooks(self.onlooking()?).limits(config.limits()).worktrees(worktrees);
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
     }
 

@@ -22,7 +22,7 @@ impl Config {
         }
         let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);
         let builder = toolbox.notes.iter().fold(builder, |builder, notes| self.hook_notes(builder, notes));
-        let builder = self.hooks.iter().map(|table| table.build(self)).fold(builder, Builder::hook);
+        let builder = self.add_hooks(builder);
         let worktrees = toolbox.worktrees(&store.with_file_name("worktrees"));
         Ok(builder.worktrees(worktrees).models(providers).limits(self.limits()))
     }

@@ -1,6 +1,6 @@
 //! `[[hooks]]`.
 
-use broodline::HookPoint;
+use broodline::{Builder, HookPoint};
 use broodline::hooks::CommandHook;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
@@ -24,13 +24,11 @@ pub(super) struct HookTable {
 }
 
 impl HookTable {
-    pub(super) fn build(&self, config: &Config) -> CommandHook {
+    fn build(&self, config: &Config) -> CommandHook {
         let words = self.command.words(config);
         let name = self.name.clone().unwrap_or_else(|| format!("{:.60}", self.command.to_string()));
         let hook = CommandHook::new(name, self.on.clone(), words).folder(config.source.folder());
-        self.timeout
-            .and_then(Span::positive)
-            .into_iter()
+        self.timeout.map(Span::or_endless).into_iter()
             .fold(hook.tools(&self.tools).pass_env(&self.pass_env), CommandHook::timeout)
     }
 }
@@ -44,5 +42,11 @@ fn points<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HookPoint>, D::Error
         Err(serde::de::Error::custom("expected at least one point, such as \"before_tool_call\""))
     } else {
         Ok(points)
+    }
+}
+
+impl Config {
+    pub(crate) fn add_hooks(&self, builder: Builder) -> Builder {
+        self.hooks.iter().map(|table| table.build(self)).fold(builder, Builder::hook)
     }
 }

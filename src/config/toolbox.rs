@@ -136,6 +136,7 @@ impl<'a> Toolbox<'a> {
                 .map_err(|cause| format!("[images] viewer: {cause}"))?;
             agent = agent.tool(ViewImage::new(workspace(), model));
         }
+        agent = config.cron_tool().into_iter().fold(agent, Agent::tool);
         for (name, tool) in &config.custom_tools {
             let workspace = if tool.sandbox == Some(false) { self.unconfined.clone() } else { workspace() };
             agent = agent.tool(tool.build(name, workspace, config));

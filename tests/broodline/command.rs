@@ -17,6 +17,7 @@ mod questions;
 mod real_model;
 mod running;
 mod sandboxed;
+mod scheduling;
 mod terminal;
 mod terms;
 mod tidying;

@@ -124,7 +124,7 @@ impl Supervisor {
         Ok(try_join_all(keys.as_slice().iter().map(|key| self.runtime().key_health(keys, key))).await?)
     }
 
-    /// Removes the stored prompts that no session has any longer, and gives how many there were.
+    /// Removes the stored prompts that no session has, or has taken within the hour, and gives how many there were.
     pub async fn forget_unused_prompts(&self) -> Result<usize, Error> {
         self.runtime().forget_unused_prompts().await
     }
@@ -139,6 +139,11 @@ impl Supervisor {
     /// already stopped the supervisor, if anything had.
     pub async fn shutdown(&self) -> Result<(), Error> {
         self.runtime().begin_shutdown();
+        self.stopped().await
+    }
+
+    /// Waits until it has been shut down, or has failed with this error.
+    pub async fn stopped(&self) -> Result<(), Error> {
         self.runtime().stopped().await;
         self.runtime().failure().cloned().map_or(Ok(()), Err)
     }

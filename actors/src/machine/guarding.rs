@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::draft::{Draft, Setback};
-use super::state::{Last, OpenCall, Stage};
-use super::{Effect, Mail, Record};
+use super::state::{OpenCall, Stage};
+use super::{Effect, Record};
 use crate::catalog::builtin::Builtin;
 use crate::store::MailKind;
 use crate::{CallId, FailureKind, HookPoint, Settings, Spec, is_default};
@@ -43,15 +43,10 @@ impl Draft<'_> {
         {
             return true;
         }
-        let waiting = self.inbox.of(&[MailKind::Message]).into_iter().filter_map(|(_, mail)| match &*mail {
-            Mail::Message { text, .. } => Some(text.clone()),
-            _ => None,
-        });
-        let mut tasks: Vec<_> = waiting.collect();
-        if self.state.last == Last::Nothing || tasks.is_empty() {
-            tasks.insert(0, self.spec.task.clone());
-        }
-        self.decision.effects.push(Effect::Brief(tasks.join("\n\n")));
+        // Into the history first, so that the guards judge exactly what the model would be sent.
+        self.tell_task();
+        self.hear(&[MailKind::Message]);
+        self.decision.effects.push(Effect::Brief);
         false
     }
 

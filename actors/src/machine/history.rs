@@ -8,7 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::record::Reopening;
 use super::{Announcement, Compaction, Record};
 use crate::compaction::Edit;
-use crate::{Message, SessionId, ToolCall, ToolStatus};
+use crate::{FailureKind, Message, SessionId, ToolCall, ToolStatus};
+
+const INTERRUPTED: &str = "[You were interrupted. This instruction overrides earlier ones.]\n";
 
 /// The log as the model sees it. A call in flight shares it, and has let go by the time it next
 /// grows, so it is never copied.
@@ -24,6 +26,9 @@ pub(crate) struct History {
     steer: Option<usize>,
     /// An outside agent's own session, and how many messages it has been given.
     pub(crate) attached: Option<(String, usize)>,
+    /// Where the tasks, messages and steers are that no model has been sent yet, and whether a guard has refused them.
+    unsent: Vec<usize>,
+    is_refused: bool,
     /// The next message or steer is a new task.
     awaits_task: bool,
 }
@@ -33,7 +38,34 @@ impl History {
         index == self.task || Some(index) == self.steer
     }
 
+    pub(crate) fn unsent_orders(&self) -> Option<String> {
+        let texts = self
+            .unsent
+            .iter()
+            .filter_map(|index| Some(self.messages.get(*index)?.text().trim_start_matches(INTERRUPTED)));
+        Some(texts.collect::<Vec<_>>().join("\n\n")).filter(|orders| !orders.is_empty())
+    }
+
+    /// A retry puts refused orders to the guards again. A new task goes on without them.
+    fn track_orders(&mut self, record: &Record) {
+        match record {
+            Record::Received { .. } | Record::Steered { .. } => self.unsent.push(self.messages.len()),
+            Record::Requested { .. } => (self.unsent, self.is_refused) = (Vec::new(), false),
+            Record::Idled(outcome) => {
+                self.is_refused = outcome.error.as_ref().is_some_and(|error| error.kind == FailureKind::Hook)
+            }
+            Record::Reopened(Reopening::Task) if self.is_refused => {
+                for index in std::mem::take(&mut self.unsent) {
+                    Arc::make_mut(&mut self.messages)[index] =
+                        Message::user("[Runtime] A message here was refused.");
+                }
+            }
+            _ => {}
+        }
+    }
+
     pub(super) fn apply(&mut self, record: &Record) {
+        self.track_orders(record);
         if matches!(record, Record::Received { .. } | Record::Steered { .. })
             && std::mem::take(&mut self.awaits_task)
         {
@@ -54,9 +86,7 @@ impl History {
             Record::Nudged(nudge) => self.tell(nudge.text()),
             Record::Steered { text, .. } => {
                 self.steer = Some(self.messages.len());
-                self.tell(format!(
-                    "[You were interrupted. This instruction overrides earlier ones.]\n{text}"
-                ));
+                self.tell(format!("{INTERRUPTED}{text}"));
             }
             Record::Announced { announcement, excerpt } => self.tell(announcement.for_model(*excerpt)),
             Record::QuestionHeard { child, label, question } => self.tell(format!(
@@ -133,6 +163,7 @@ impl History {
             messages.truncate(self.task + 1);
             self.steer = steer.is_some().then_some(messages.len());
             messages.extend(steer);
+            self.unsent = [self.task].into_iter().chain(self.steer).collect();
             self.tell(format!(
                 "[Runtime] This is a new attempt. The last was stopped: {cause}. Part of its work may have been done."
             ));
@@ -140,19 +171,22 @@ impl History {
     }
 
     fn edited(&self, edit: &Edit) -> Self {
-        let (mut messages, mut task, mut steer) = (Vec::new(), None, None);
+        let (mut messages, mut task, mut steer, mut unsent) = (Vec::new(), None, None, Vec::new());
         for index in 0..=self.messages.len() {
             if index == edit.cut {
                 messages.extend(edit.note.clone().map(Message::user));
             }
             task = task.or((index == self.task).then_some(messages.len()));
             steer = steer.or((Some(index) == self.steer).then_some(messages.len()));
-            messages.extend((index < self.messages.len()).then(|| edit.rewrite(self, index)).flatten());
+            let kept = (index < self.messages.len()).then(|| edit.rewrite(self, index)).flatten();
+            unsent.extend(kept.as_ref().filter(|_| self.unsent.contains(&index)).map(|_| messages.len()));
+            messages.extend(kept);
         }
         Self {
             messages: Arc::new(messages),
             task: task.unwrap_or_default(),
             steer,
+            unsent,
             attached: None,
             ..self.clone()
         }

@@ -3,7 +3,9 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::journal::Sequel;
@@ -12,9 +14,18 @@ use crate::catalog::Menu;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::Briefing;
 use crate::store::{NoteSwap, Query, StoreError, Write};
-use crate::{Advice, Error, HookContext, HookPoint, Moment, PromptPart, Spec};
+use crate::{Advice, Error, HookContext, HookPoint, Moment, PromptPart, Spec, Timestamp};
 
 const PREFIX: &str = "prompt ";
+/// A prompt is stored before the commit that names it, so in between only its age shows that it is in use.
+const RENEWED_AFTER: Duration = Duration::from_secs(10 * 60);
+const KEPT_FOR: Duration = Duration::from_secs(60 * 60);
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    taken_at: Timestamp,
+    parts: Vec<PromptPart>,
+}
 
 impl Runtime {
     pub(super) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
@@ -25,11 +36,16 @@ impl Runtime {
     }
 
     async fn parts(&self, spec: &Spec) -> Result<Vec<PromptPart>, StoreError> {
-        let Some(name) = spec.briefing.as_ref().map(|version| format!("{PREFIX}{version}")) else {
-            return Ok(Vec::new());
-        };
-        let note = self.store.note(&name).await?;
-        note.map_or(Ok(Vec::new()), |note| StoreError::read_note(&name, &note))
+        let Some(version) = &spec.briefing else { return Ok(Vec::new()) };
+        let stored = self.stored_prompt(&format!("{PREFIX}{version}")).await?;
+        if stored.is_none() {
+            tracing::warn!(session = %spec.id, "its prompt is missing from the store, until its root's next task");
+        }
+        Ok(stored.map(|stored| stored.parts).unwrap_or_default())
+    }
+
+    async fn stored_prompt(&self, name: &str) -> Result<Option<Stored>, StoreError> {
+        self.store.note(name).await?.map(|note| StoreError::read_note(name, &note)).transpose()
     }
 
     /// Gives how many it removed.
@@ -40,7 +56,9 @@ impl Runtime {
             rows.iter().filter_map(|row| Some(format!("{PREFIX}{}", row.spec.briefing.as_ref()?))).collect();
         let mut removed = 0;
         for (name, body) in notes.into_iter().filter(|(name, _)| !used.contains(name)) {
-            removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+            if Timestamp::now().since(StoreError::read_note::<Stored>(&name, &body)?.taken_at) > KEPT_FOR {
+                removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+            }
         }
         Ok(removed)
     }
@@ -68,9 +86,22 @@ impl HookContext {
             else {
                 return Ok(());
             };
-            if runtime.store.note(&name).await?.is_none() {
+            let taken_at = Timestamp::now();
+            if runtime
+                .stored_prompt(&name)
+                .await?
+                .is_none_or(|old| taken_at.since(old.taken_at) > RENEWED_AFTER)
+            {
                 drop(
-                    runtime.submit(Write::Note { name, body: encode(&briefed.parts)? }, Sequel::None).await?,
+                    runtime
+                        .submit(
+                            Write::Note {
+                                name,
+                                body: encode(&Stored { taken_at, parts: briefed.parts.clone() })?,
+                            },
+                            Sequel::None,
+                        )
+                        .await?,
                 );
             }
             Ok::<_, Error>(())

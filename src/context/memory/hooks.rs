@@ -46,6 +46,9 @@ impl Hook for Recall {
         let (Moment::BeforeSnapshot { task, .. }, true) = (moment, is_owners_root(cx.session())) else {
             return Ok(Advice::default());
         };
+        if task.trim().is_empty() {
+            return Ok(Advice::default());
+        }
         let query: String = task.chars().take(Notes::MAX_QUERY_CHARS).collect();
         let options =
             Search::default().max_results(RECALLED).min_score(RECALL_SCORE).embed_for(TIME_TO_EMBED);

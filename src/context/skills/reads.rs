@@ -72,8 +72,10 @@ impl<T: Tool> Tool for CountingSkills<T> {
             && Path::new(&path).file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"))
         {
             let workspace = cx.session().settings.get(Workspace::SETTING).map_or(Path::new("."), Path::new);
+            let in_home =
+                path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
             // A count is not worth the reading.
-            let _ = add_one(&cx.supervisor(), &note_name(&workspace.join(path))).await;
+            let _ = add_one(&cx.supervisor(), &note_name(&in_home.unwrap_or(workspace.join(&path)))).await;
         }
         Ok(text)
     }

@@ -147,9 +147,7 @@ async fn many_children_share_one_stored_snapshot_and_a_restart_loads_none_of_the
     assert_eq!(Sqlite::open(project.path("store.db")).unwrap().notes("prompt ").await.unwrap().len(), 1);
 
     let supervisor = start().await;
-    assert_eq!((supervisor.resident_sessions(), supervisor.forget_unused_prompts().await), (0, Ok(0)));
-    supervisor.find(&root.id().to_string()).await.unwrap().delete().await.unwrap();
-    assert_eq!(supervisor.forget_unused_prompts().await, Ok(1));
+    assert_eq!(supervisor.resident_sessions(), 0);
 }
 
 #[tokio::test]
@@ -217,4 +215,22 @@ async fn a_command_as_a_hook_takes_and_gives_json() {
         [&ended["hook"], &ended["outcome"]["end_reason"], &ended["session"]["agent"]],
         ["session_end", "complete", "main"]
     );
+}
+
+#[tokio::test]
+async fn a_hook_hears_of_a_reset_and_doctor_of_one_that_cannot_run() {
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[("write", json!({"path": "hooks/end", "content": ""}))]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(
+        &server,
+        "[[hooks]]\non = \"session_end\"\ncommand = [\"sh\", \"-c\", \"sh hooks/end\"]\n[[hooks]]\non = \"after_compaction\"\ncommand = \"no-such-program\"",
+    );
+    project.write("hooks/end", "cat > ended");
+    assert_contains(project.run(&["run", "--session", "s", "task"]).await.succeeded(), &["read-only"]);
+    project.run(&["reset", "s"]).await.succeeded();
+    assert_contains(project.read("ended"), &["session-reset"]);
+    assert_contains(project.run(&["doctor"]).await.stdout, &["problem the config runs `no-such-program`"]);
 }

@@ -207,3 +207,56 @@ async fn a_steer_does_not_wait_for_a_guard() {
     answer(&root).await;
     assert_eq!(statuses(&root).await, [ToolStatus::NotStarted]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_task() {
+    let (rig, _) =
+        hooked(Rig::timed(|_| (0, Reply::text("done"))), &[HookPoint::BeforePromptBuild], |moment| {
+            let Moment::BeforePromptBuild { task, .. } = moment else { unreachable!() };
+            Ok(if task.contains("BAD") { Advice::refuse("no") } else { Advice::default() })
+        });
+    let process = rig.start().await;
+    let session = process.spawn("main", "BAD first").session("s").await.unwrap();
+    let mut failures = vec![kind(&ended(&session).await)];
+    for (order, text) in [
+        ("retry", "fine"),
+        ("send", "fine"),
+        ("send", "BAD"),
+        ("send", "fine"),
+        ("steer", "BAD"),
+        ("steer", "fine"),
+        ("retry", "BAD"),
+        ("send", "fine"),
+    ] {
+        match order {
+            "send" => drop(session.send(text).await.unwrap()),
+            "steer" => drop(session.steer(text).await.unwrap()),
+            _ => session.retry().message(text).await.unwrap(),
+        }
+        failures.push(kind(&ended(&session).await));
+    }
+    let refused = Some(FailureKind::Hook);
+    assert_eq!(failures, [refused, refused, None, refused, None, refused, None, refused, None]);
+    assert!(
+        rig.model
+            .turns()
+            .iter()
+            .flat_map(|turn| &turn.messages)
+            .all(|message| !message.text().contains("BAD"))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_prompt_is_forgotten_only_when_no_session_has_it_or_could_be_taking_it() {
+    let (rig, _) = hooked(Rig::timed(|_| (0, Reply::text("done"))), &[HookPoint::BeforeSnapshot], |moment| {
+        Ok(Advice::default().part(PromptPart::new("", format!("{moment:?}"))))
+    });
+    let (process, kept) = rig.begin().await;
+    let deleted = process.spawn("main", "other").await.unwrap();
+    answer(&kept).await;
+    answer(&deleted).await;
+    deleted.delete().await.unwrap();
+    assert_eq!(process.forget_unused_prompts().await, Ok(0));
+    pass(4_000).await;
+    assert_eq!(process.forget_unused_prompts().await, Ok(1));
+}

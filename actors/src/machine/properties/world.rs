@@ -220,7 +220,7 @@ impl World {
             Effect::CloseWorktree => return node.in_flight.push(Flight::Closing),
             Effect::OpenWorktree => Flight::Opening,
             Effect::Check(_) => Flight::Check,
-            Effect::Brief(_) => Flight::Briefing,
+            Effect::Brief => Flight::Briefing,
             Effect::Vet(call) => Flight::Vetting(call.id),
             Effect::RunWorker { .. } => Flight::Function,
             Effect::Compact { .. } => Flight::Model,
@@ -232,7 +232,9 @@ impl World {
                 let pinned: Vec<_> = pinned.map(|(_, message)| message.text()).collect();
                 assert!(
                     !pinned.is_empty()
-                        && pinned.iter().all(|text| *text == node.spec.brief("t") || text.contains("text ")),
+                        && pinned.iter().all(|text| *text == node.spec.brief("t")
+                            || text.contains("text ")
+                            || text.contains("refused")),
                     "the task or the steer was lost: {pinned:?}"
                 );
                 assert!(node.machine.state.task.turns < MAX_TURNS && node.in_flight.is_empty());

@@ -43,7 +43,8 @@ impl Session {
                     Input::Verdict(Verdict::Refused(format!("the check crashed: {cause}")))
                 });
             }
-            Effect::Brief(task) => {
+            Effect::Brief => {
+                let task = self.machine.history().unsent_orders().unwrap_or_else(|| spec.task.clone());
                 let briefed = self
                     .flight
                     .clone()
