@@ -1,0 +1,191 @@
+//! Agents that are other programs: Claude Code, Codex, or any that reads a task from its input.
+//!
+//! ```
+//! use broodline::Agent;
+//! use broodline::outside::Outside;
+//!
+//! let coder = Agent::outside(Outside::claude_code().arguments(["--permission-mode", "acceptEdits"]));
+//! let lead = Agent::default().spawns(["coder"]);
+//! ```
+
+mod claude_code;
+mod codex;
+mod dialect;
+mod other;
+mod process;
+mod run;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use self::claude_code::ClaudeCode;
+use self::codex::Codex;
+use self::dialect::Dialect;
+use self::other::{Other, Shape};
+use crate::sandbox::environment;
+use crate::{Assignment, BoxError, ExposeSecret, OutsideAgent, Price, SecretString, async_trait};
+
+const SILENCE: Duration = Duration::from_secs(30 * 60);
+const SECRET_NAMES: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
+
+/// A program that does a session's work, for [`Agent::outside`](crate::Agent::outside).
+///
+/// It runs in the session's [workspace](crate::tools::Workspace::SETTING) with all the rights of this process: no
+/// sandbox, policy or approval of ours reaches it. It is told its task on its standard input.
+#[derive(Clone, Debug)]
+pub struct Outside {
+    kind: Kind,
+    command: Vec<String>,
+    arguments: Vec<String>,
+    shape: Shape,
+    folder: PathBuf,
+    passed: Vec<String>,
+    variables: BTreeMap<String, SecretString>,
+    price: Option<Price>,
+    silence: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kind {
+    ClaudeCode,
+    Codex,
+    Other,
+}
+
+impl Outside {
+    /// What stands for the program's own session id in [`resume_arguments`](Self::resume_arguments).
+    pub const SESSION: &str = "{session}";
+
+    /// The program `claude`, under its own login and permissions.
+    pub fn claude_code() -> Self {
+        Self::of(Kind::ClaudeCode).command(["claude"]).pass_env(claude_code::LOGIN)
+    }
+
+    /// The program `codex`, under its own login and permissions.
+    pub fn codex() -> Self {
+        Self::of(Kind::Codex).command(["codex"]).pass_env(codex::LOGIN)
+    }
+
+    /// Any other program, with its first arguments. All that it prints is its answer, unless
+    /// [`text_at`](Self::text_at) or [`result_at`](Self::result_at) says that it prints lines of JSON.
+    pub fn program(command: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self::of(Kind::Other).command(command)
+    }
+
+    fn of(kind: Kind) -> Self {
+        let (command, arguments, shape, passed, variables, price) = Default::default();
+        let (folder, silence) = (".".into(), Some(SILENCE));
+        Self { kind, command, arguments, shape, folder, passed, variables, price, silence }
+    }
+
+    /// Sets the program and its first arguments. A bare name is looked for on `PATH`, outside the workspace.
+    pub fn command(self, command: impl IntoIterator<Item: Into<String>>) -> Self {
+        Self { command: command.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Adds arguments to every run, such as those that choose its model or widen its permissions.
+    pub fn arguments(mut self, arguments: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.arguments.extend(arguments.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets the folder of every session that has no workspace of its own. Default: the current one.
+    pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
+        Self { folder: folder.into(), ..self }
+    }
+
+    /// Lets it inherit these variables too.
+    pub fn pass_env(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.passed.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Sets a variable. An empty value keeps it from inheriting that one.
+    pub fn env(mut self, name: impl Into<String>, value: impl Into<SecretString>) -> Self {
+        self.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Counts its cost by its tokens as they come, in place of any cost that it reports.
+    pub fn price(self, price: Price) -> Self {
+        Self { price: Some(price), ..self }
+    }
+
+    /// Sets how long it may print nothing before it is killed, and its session fails. Default: 30 minutes.
+    pub fn silence_timeout(self, silence: impl Into<Option<Duration>>) -> Self {
+        Self { silence: silence.into(), ..self }
+    }
+
+    /// Sets the last arguments with which a [`program`](Self::program) goes on with the session [`SESSION`](Self::SESSION).
+    /// Without these and [`session_at`](Self::session_at), each run is told all that came before.
+    pub fn resume_arguments(mut self, arguments: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.shape.resume = arguments.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Sets the JSON pointer to the text that a [`program`](Self::program) streams, in the lines that have any.
+    pub fn text_at(mut self, pointer: impl Into<String>) -> Self {
+        self.shape.text = Some(pointer.into());
+        self
+    }
+
+    /// Sets the pointer to its answer, of which the last counts. Default: all its text.
+    pub fn result_at(mut self, pointer: impl Into<String>) -> Self {
+        self.shape.result = Some(pointer.into());
+        self
+    }
+
+    /// Sets the pointer to its own session id.
+    pub fn session_at(mut self, pointer: impl Into<String>) -> Self {
+        self.shape.session = Some(pointer.into());
+        self
+    }
+
+    /// Sets the pointers to its counts of tokens, which are added up over its lines.
+    pub fn tokens_at(mut self, input: impl Into<String>, output: impl Into<String>) -> Self {
+        self.shape.tokens = Some([input.into(), output.into()]);
+        self
+    }
+
+    /// The values of its variables whose names end in `KEY`, `TOKEN`, `SECRET` or `PASSWORD`.
+    /// Give each to [`Builder::secret`](crate::Builder::secret), since the program may print it.
+    pub fn secrets(&self) -> Vec<String> {
+        let is_secret = |name: &str| SECRET_NAMES.iter().any(|word| name.to_uppercase().ends_with(word));
+        self.environment().into_iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value).collect()
+    }
+
+    fn environment(&self) -> BTreeMap<String, String> {
+        let passed = environment::named(|name| self.passed.iter().any(|passed| passed == name));
+        let set = self.variables.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
+        let mut all: BTreeMap<_, _> = environment::inherited().into_iter().chain(passed).chain(set).collect();
+        all.retain(|_, value| !value.is_empty());
+        all
+    }
+
+    fn dialect(&self, resumed: Option<&str>) -> Box<dyn Dialect> {
+        match self.kind {
+            Kind::ClaudeCode => Box::new(ClaudeCode::new(resumed)),
+            Kind::Codex => Box::new(Codex::new(resumed)),
+            Kind::Other => Box::new(Other::new(self.shape.clone(), resumed)),
+        }
+    }
+}
+
+#[async_trait]
+impl OutsideAgent for Outside {
+    fn reports_cost(&self) -> bool {
+        self.price.is_some() || self.kind == Kind::ClaudeCode
+    }
+
+    async fn run(&self, assignment: &Assignment) -> Result<String, BoxError> {
+        let can_resume = self.kind != Kind::Other || !self.shape.resume.is_empty();
+        if let Some(resumed) = assignment.resume().filter(|_| can_resume) {
+            match run::once(self, assignment, Some(resumed)).await {
+                Err(run::Fault::Unopened(cause)) => tracing::warn!("starting afresh, since {cause}"),
+                ended => return Ok(ended?),
+            }
+        }
+        Ok(run::once(self, assignment, None).await?)
+    }
+}
