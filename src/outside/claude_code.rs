@@ -56,8 +56,10 @@ impl ClaudeCode {
         }
     }
 
+    /// Its cost comes with the result. A charge with none would mark the session's cost as unknown.
     fn used(&mut self, call: String, usage: &Value) -> News {
-        News::Used(growth(self.calls.entry(call).or_default(), counts(usage, CALL_COUNTS)), None)
+        let more = growth(self.calls.entry(call).or_default(), counts(usage, CALL_COUNTS));
+        News::Used(more, Some(Money::default()))
     }
 
     /// A result also counts the calls that no line showed. One run has several if it works in the background.
