@@ -9,7 +9,7 @@ use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 use super::Config;
-use super::custom_tools::Program;
+use super::program::Program;
 use super::values::{Span, any_case, expand, one_or_many};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
