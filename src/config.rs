@@ -11,6 +11,7 @@ mod mcp;
 mod memory;
 mod models;
 mod names;
+mod outside;
 mod policy;
 mod program;
 mod references;

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `sqlite` | `store::Sqlite`, the embedded store |
 //! | `providers` | `providers`, models reached over HTTP |
-//! | `tools` | `tools`, for files, commands and git worktrees; `sandbox`; and `hooks` |
+//! | `tools` | `tools`, for files, commands and git worktrees; `sandbox`; `hooks`; and `outside` agents |
 //! | `web`, `browser`, `pdf`, `mcp` | More of `tools` |
 //! | `context`, `install` | `context`: prompts from bootstrap files and skills, and installing skills |
 //! | `memory` | `context::memory`, search over notes |
@@ -21,6 +21,8 @@
 pub mod context;
 #[cfg(feature = "tools")]
 pub mod hooks;
+#[cfg(feature = "tools")]
+pub mod outside;
 #[cfg(feature = "providers")]
 pub mod providers;
 #[cfg(feature = "tools")]

@@ -78,11 +78,10 @@ impl Agent {
         Self { model: Some(Arc::new(model)), ..Self::default() }
     }
 
-    /// An agent that another program runs, with tools and keys of its own and none of ours. A model may spawn it only
+    /// An agent that another program runs, with tools and keys of its own. An `exec` that it is given runs only its checks. A model may spawn it only
     /// if its agent's [`spawns`](Self::spawns) names it.
     pub fn outside(outside: impl OutsideAgent) -> Self {
         Self { outside: Some(Arc::new(outside)), ..Self::default() }
-            .rule(ToolRule::new("an outside agent").deny(["*"]))
     }
 
     /// Sets its model by name: another agent's, or one that the builder's

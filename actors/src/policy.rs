@@ -47,7 +47,9 @@ impl Subject<'_> {
     pub(crate) fn removal(self, tool: &str) -> Option<String> {
         let Spec { depth, .. } = *self.spec;
         let is_in = |list: &[&str]| list.iter().any(|name| name.eq_ignore_ascii_case(tool));
-        if self.spec.is_guest && is_in(&OWNER_ONLY) {
+        if self.agents.get(&self.spec.agent).is_some_and(|agent| agent.outside.is_some()) {
+            Some("an outside agent brings its own".into())
+        } else if self.spec.is_guest && is_in(&OWNER_ONLY) {
             Some("only the owner has it".into())
         } else if let Some(rule) = self.by_agent(&self.spec.agent, &[], tool).filter(|_| !self.spec.is_worker)
         {

@@ -59,7 +59,7 @@ fn check_config(config: &Config) -> Vec<Finding> {
         findings.push(Finding::Note("no `model` is set, so each run needs --model".into()));
     }
     findings.extend(config.workspace_folder().err().map(Finding::Problem));
-    findings.extend(config.missing_openings().map(Finding::Problem));
+    findings.extend(config.missing_openings().chain(config.missing_programs()).map(Finding::Problem));
     let misnamed = config
         .named_models()
         .into_iter()

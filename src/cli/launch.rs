@@ -6,7 +6,7 @@ use std::path::Path;
 
 use broodline::limits::MAX_SCHEMA_BYTES;
 use broodline::tools::Workspace;
-use broodline::{BoxError, Model, Row, Settings, Spawn, Supervisor, Thinking};
+use broodline::{BoxError, Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
 use serde_json::Value;
 
 use super::arguments::TaskOptions;
@@ -28,12 +28,25 @@ pub(super) struct Launch {
 impl Launch {
     /// A session that is continued keeps its workspace, and its model unless another is given.
     pub(super) fn new(config: &Config, options: &TaskOptions, earlier: Option<&Row>) -> Result<Self, Stop> {
-        let stored_model = earlier.map(|row| row.spec.model.clone());
+        let outside = config.outside_of(&options.agent);
+        if outside.is_some()
+            && (options.model.is_some() || options.base_url.is_some() || options.thinking.is_some())
+        {
+            let agent = &options.agent;
+            return Err(Stop::Usage(format!(
+                "`{agent}` is an outside agent; set its model in [agents.{agent}.outside]"
+            )));
+        }
+        // The kernel gives an outside agent's name for its model.
+        let stored_model =
+            outside.as_ref().map(|_| options.agent.clone()).or(earlier.map(|row| row.spec.model.clone()));
         let model = options.model.clone().or(stored_model).or(config.model_of(&options.agent)).ok_or_else(|| {
             Stop::Usage(format!("no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"))
         })?;
         let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;
-        warn_of_unusable_models(config, &options.agent, &model, &settings);
+        if outside.is_none() {
+            warn_of_unusable_models(config, &options.agent, &model, &settings);
+        }
         config.missing_openings().for_each(|fault| terminal::note(&format!("warning: {fault}")));
         let (source, path) = config.source.setting();
         settings.insert(source.into(), as_text(path)?.into());
@@ -44,9 +57,10 @@ impl Launch {
             );
         }
         let schema = options.schema.as_deref().map(read_schema).transpose()?;
-        let found = Providers::new(config).model(&model, &settings).ok();
+        let found = Providers::new(config).model(&model, &settings).ok().filter(|_| outside.is_none());
         Ok(Self {
-            is_priced: found.as_ref().is_none_or(|model| model.price().is_some()),
+            is_priced: found.as_ref().is_none_or(|model| model.price().is_some())
+                && outside.is_none_or(|outside| outside.reports_cost()),
             window: found.and_then(|model| model.context_window()),
             may_ask: config.may_ask(),
             agent: options.agent.clone(),

@@ -4,6 +4,7 @@ use broodline::{Agent, Model, Settings, Thinking, Visibility};
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor, value};
 use serde::{Deserialize, Deserializer};
 
+use super::outside::{OutsideTable, name_or_table};
 use super::sandbox::Backend;
 use super::values::{Span, any_case, one_or_many};
 use super::{Config, Providers, ToolsTable};
@@ -33,6 +34,25 @@ pub(super) struct AgentTable {
     pub(super) sandbox: Option<Backend>,
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
+    #[serde(deserialize_with = "name_or_table")]
+    pub(super) outside: Option<OutsideTable>,
+}
+
+impl AgentTable {
+    /// A key that would seem to steer or confine an outside agent, and would not.
+    pub(super) fn key_unfit_for_outside(&self) -> Option<&'static str> {
+        let given = [
+            ("model", self.model.is_some()),
+            ("subagent_model", self.subagent_model.is_some()),
+            ("fallbacks", self.fallbacks.is_some()),
+            ("thinking", self.thinking.is_some()),
+            ("prefer_key", self.prefer_key.is_some()),
+            ("tools", self.tools != ToolsTable::default()),
+            ("spawns", self.spawns.is_some()),
+            ("sandbox", self.sandbox.is_some()),
+        ];
+        given.into_iter().find(|(_, is_given)| *is_given && self.outside.is_some()).map(|(key, _)| key)
+    }
 }
 
 impl Config {
@@ -70,7 +90,8 @@ impl Config {
             Err(_) => name.clone(),
         };
         let fallbacks = table.fallbacks.clone().unwrap_or_else(|| self.fallbacks().cloned().collect());
-        let agent = Agent::default().description(&table.description);
+        let agent = table.outside.as_ref().map_or_else(Agent::default, |outside| outside.agent(self));
+        let agent = agent.description(&table.description);
         let agent = table.model.iter().map(true_name).fold(agent, Agent::model_named);
         let agent = table
             .subagent_model

@@ -16,8 +16,9 @@ impl Config {
         let toolbox = Toolbox::new(self, store, &providers).await?;
         let mut builder = self.secrets().into_iter().fold(builder, Builder::secret);
         for (name, table) in self.agent_tables() {
-            let prompt = format!("{PROMPT}\n\n{}", table.prompt.replace("\r\n", "\n").trim());
-            let agent = self.describe(&table, &providers).prompt(prompt.trim_end());
+            let base = if table.outside.is_some() { "" } else { PROMPT };
+            let prompt = format!("{base}\n\n{}", table.prompt.replace("\r\n", "\n").trim());
+            let agent = self.describe(&table, &providers).prompt(prompt.trim());
             builder = builder.agent(name, toolbox.equip(name, agent, &providers)?);
         }
         let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);

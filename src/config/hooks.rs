@@ -1,7 +1,7 @@
 //! `[[hooks]]`.
 
-use broodline::{Builder, HookPoint};
 use broodline::hooks::CommandHook;
+use broodline::{Builder, HookPoint};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
@@ -28,7 +28,9 @@ impl HookTable {
         let words = self.command.words(config);
         let name = self.name.clone().unwrap_or_else(|| format!("{:.60}", self.command.to_string()));
         let hook = CommandHook::new(name, self.on.clone(), words).folder(config.source.folder());
-        self.timeout.map(Span::or_endless).into_iter()
+        self.timeout
+            .map(Span::or_endless)
+            .into_iter()
             .fold(hook.tools(&self.tools).pass_env(&self.pass_env), CommandHook::timeout)
     }
 }

@@ -27,9 +27,9 @@ pub(super) struct McpTable {
 
 impl McpTable {
     fn server(&self, name: &str, config: &Config) -> Result<McpServer, String> {
-        let mut server = match (&self.command, &self.url) {
+        let mut server = match (self.program(), &self.url) {
             (Some(program), None) if self.headers.0.is_empty() => {
-                let words = program.with(&self.args).words(config);
+                let words = program.words(config);
                 McpServer::stdio(name, &words[0], &words[1..])
                     .folder(config.path(self.folder.as_deref().unwrap_or(".")))
             }
@@ -52,7 +52,7 @@ impl McpTable {
     }
 
     pub(super) fn program(&self) -> Option<Program> {
-        self.command.as_ref().map(|program| program.with(&self.args))
+        self.command.as_ref().filter(|_| self.enabled != Some(false)).map(|program| program.with(&self.args))
     }
 }
 

@@ -51,7 +51,11 @@ impl Config {
     /// `None` if it is not configured and there are no notes, since every request would pay for its tools.
     pub(super) fn notes(&self, state: &Path, providers: &Providers) -> Result<Option<Notes>, String> {
         // A tree may be resumed from anywhere, and its workspace is most often beside its config or its state.
-        let folders = [self.workspace.as_deref().unwrap_or(Path::new(".")), self.source.folder(), state.parent().unwrap_or(state)];
+        let folders = [
+            self.workspace.as_deref().unwrap_or(Path::new(".")),
+            self.source.folder(),
+            state.parent().unwrap_or(state),
+        ];
         let has_notes = || {
             folders.iter().any(|folder| {
                 ["MEMORY.md", "memory.md", "memory"].iter().any(|name| folder.join(name).exists())

@@ -9,7 +9,7 @@ use super::Config;
 use super::values::{any_case, one_or_many};
 
 /// Each table in it has the same keys, and holds for fewer sessions.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ToolsTable {
     #[serde(deserialize_with = "any_case")]

@@ -36,6 +36,12 @@ impl Config {
                     format!("two agents are named `{name}`, but for letter case"),
                 ));
             }
+            if let Some(key) = table.key_unfit_for_outside() {
+                let fault = format!(
+                    "`{key}` does not go with `outside`, whose program has its own model, tools and rights"
+                );
+                return Err((vec!["agents", name, key], fault));
+            }
             let has_width =
                 |lane: &&String| BUILT_IN_LANES.contains(&lane.as_str()) || self.lanes.contains_key(*lane);
             if let Some(lane) = table.lane.iter().find(|lane| !has_width(lane)) {

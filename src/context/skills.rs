@@ -88,9 +88,9 @@ impl Skills {
         self
     }
 
-    /// Keeps skills out of the menu, by name or by `skillKey`.
+    /// Keeps skills out of the menu, by name or by `skillKey`, in any letter case.
     pub fn disable(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.disabled.extend(names.into_iter().map(Into::into));
+        self.disabled.extend(names.into_iter().map(|name| name.into().trim().to_lowercase()));
         self
     }
 
@@ -252,7 +252,12 @@ impl Skills {
     }
 
     fn filter(&self, manifest: &Manifest, source: SkillSource) -> Standing {
-        if manifest.key.iter().chain([&manifest.name]).any(|name| self.disabled.contains(name)) {
+        if manifest
+            .key
+            .iter()
+            .chain([&manifest.name])
+            .any(|name| self.disabled.contains(&name.to_lowercase()))
+        {
             Standing::Disabled
         } else if source == SkillSource::Bundled && !self.allowed_bundled.contains(&manifest.name) {
             Standing::NotAllowed

@@ -12,6 +12,7 @@ mod map;
 mod map_resumed;
 mod model_config;
 mod model_health;
+mod outside;
 mod policy;
 mod questions;
 mod real_model;

@@ -140,7 +140,8 @@ impl Catalog {
 
     /// A child that would work outside its parent's sandbox is refused, and not merely left without tools.
     fn keep_confined(&self, spec: &Spec) -> Result<(), Error> {
-        if !spec.needs_sandbox && spec.lineage.iter().all(|ancestor| *ancestor == spec.agent) {
+        let is_like_ancestors = spec.lineage.iter().all(|ancestor| *ancestor == spec.agent);
+        if (is_like_ancestors && !spec.needs_sandbox) || self.outside(spec).is_some() {
             return Ok(());
         }
         let subject = self.subject(spec);

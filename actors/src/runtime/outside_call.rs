@@ -38,11 +38,11 @@ impl Caller {
         site: Site,
         held: Option<Reservation>,
     ) -> Returned {
-        // It prices itself, so only its tokens can be reserved.
+        // It prices itself, so only its tokens can be reserved. At no price at all it would fit a spent `max_cost`.
         let want = Want {
             input: self.estimate,
             output: self.output_allowance,
-            price: agent.reports_cost().then(Price::default),
+            price: agent.reports_cost().then(|| Price::new(0.0, 1e-9)),
         };
         let reservation = match self.reserve(want, held).await {
             Ok(_) if self.cancel.is_cancelled() => return Held::from(NotSent::Cancelled).into(),

@@ -81,7 +81,7 @@ pub enum InstallError {
     #[error("the source is over max_bytes ({0})")]
     TooManyBytes(u64),
     /// A skill is there already. See [`InstallOptions::force`].
-    #[error("{} is installed already; use force to replace it", .0.display())]
+    #[error("{} is installed already; use --force to replace it", .0.display())]
     Exists(PathBuf),
     /// A file or folder could not be read or written.
     #[error("{0}")]

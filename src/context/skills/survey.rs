@@ -150,7 +150,9 @@ impl fmt::Display for Standing {
             Self::WrongOs(systems) => write!(f, "only for {}", systems.join(" or ")),
             Self::MissingPrograms(all) => write!(f, "needs {} on the PATH", all.join(" and ")),
             Self::MissingAnyProgram(any) => write!(f, "needs {} on the PATH", any.join(" or ")),
-            Self::MissingVariables(all) => write!(f, "needs {} in the environment", all.join(" and ")),
+            Self::MissingVariables(all) => {
+                write!(f, "needs {} set, and in `[exec] pass_env`", all.join(" and "))
+            }
             Self::MissingConfig(all) => write!(f, "needs {} in the config", all.join(" and ")),
             Self::ModelInvocationDisabled => write!(f, "its frontmatter says disable-model-invocation"),
             Self::OverLimit(limit) => write!(f, "over {limit}"),

@@ -147,7 +147,7 @@ async fn a_skill_is_replaced_only_by_force_and_a_failure_loses_nothing() {
     let (before, force) = (installed(&project), options().force(true));
 
     let failures = [
-        ("source", options(), "renamed is installed already; use force"),
+        ("source", options(), "renamed is installed already; use --force"),
         ("source", force.clone().max_bytes(999), "max_bytes (999)"),
         ("source", force.clone().max_files(2), "max_files (2)"),
         ("source", force.clone().only("other"), "has no other, only: first, mail"),
