@@ -88,10 +88,11 @@ impl Budget {
             let left = most.saturating_sub(spent.tokens);
             quote.output = quote.output.min(left.saturating_sub(quote.input));
             if quote.output < LEAST_OUTPUT {
-                return Err(format!(
-                    "its next call needs about {} tokens of input, and {left} of {whose} max_tokens ({most}) are left",
-                    quote.input
-                ));
+                let need = match quote.input {
+                    0 => "it has more to do".into(),
+                    input => format!("its next call needs about {input} tokens of input"),
+                };
+                return Err(format!("{need}, and {left} of {whose} max_tokens ({most}) are left"));
             }
         }
         if let Some(most) = self.max_cost {

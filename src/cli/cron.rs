@@ -2,7 +2,7 @@
 
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
 use broodline::store::Sqlite;
-use broodline::{Budget, Supervisor, Thinking, Timestamp};
+use broodline::{Budget, OutsideAgent, Supervisor, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -139,6 +139,16 @@ async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
     };
     let (config, agent) = (Config::load(&places.config_source(None))?, options.agent.to_lowercase());
     config.check_schedulable(&agent, options.model.as_ref()).map_err(Stop::Usage)?;
+    if let Some(outside) = config.outside_of(&agent) {
+        let is_unpriced =
+            options.budget.over(Budget::default()).max_cost.is_some() && !outside.reports_cost();
+        if options.model.is_some() || options.thinking.is_some() || is_unpriced {
+            let fault = format!(
+                "`{agent}` is an outside agent; its `model` and `price` are set in [agents.{agent}.outside]"
+            );
+            return Err(Stop::Usage(fault));
+        }
+    }
     let task = terminal::text_or_stdin(options.task, "task")?;
     let task = config
         .secrets()

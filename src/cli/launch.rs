@@ -47,6 +47,14 @@ impl Launch {
         if outside.is_none() {
             warn_of_unusable_models(config, &options.agent, &model, &settings);
         }
+        if config
+            .sandboxes()
+            .is_ok_and(|all| all.iter().any(|(sandbox, is_auto)| *is_auto && sandbox.name().is_none()))
+        {
+            terminal::note(
+                "warning: no sandbox works here, so commands have none; `broodline doctor` says why",
+            );
+        }
         config.missing_openings().for_each(|fault| terminal::note(&format!("warning: {fault}")));
         let (source, path) = config.source.setting();
         settings.insert(source.into(), as_text(path)?.into());

@@ -35,6 +35,12 @@ impl Other {
         };
         let Shape { text, result, session, tokens, .. } = &self.shape;
         self.session = at(session).or(self.session.take());
+        // A line with none of these may be its complaint that it has lost the session.
+        if [session, text, result].iter().all(|pointer| at(pointer).is_none())
+            && tokens.iter().flatten().all(|pointer| line.pointer(pointer).is_none())
+        {
+            return Vec::new();
+        }
         let mut news = vec![News::Opened];
         news.extend(self.session.clone().map(News::Kept));
         news.extend(at(text).map(News::Text));

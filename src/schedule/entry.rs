@@ -112,7 +112,7 @@ impl Entry {
     }
 
     pub(super) fn request(&mut self, at: Timestamp) {
-        self.requested.get_or_insert(at);
+        self.requested = self.requested.into_iter().chain([at]).min();
     }
 
     /// Uses up all that is due, so that missed times come to one run.
@@ -132,8 +132,9 @@ impl Entry {
 
     /// No task was stored, so the time has not fired, and is tried again.
     pub(super) fn fail_to_start(&mut self, now: Timestamp) {
-        (self.runs, self.requested) = (self.runs + 1, None);
+        self.runs += 1;
         self.end(true, now);
+        self.requested = self.requested.map(|at| at.max(self.not_before));
     }
 
     pub(super) fn end(&mut self, has_failed: bool, now: Timestamp) {

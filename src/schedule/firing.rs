@@ -4,7 +4,7 @@ use super::entry::Firing;
 use super::job::Maker;
 use super::notes::Stored;
 use super::{Entry, Job, Schedule, Target, Zone};
-use crate::{EndReason, Error, Handle, Row, Settings, Spawn, Spec, Status, Supervisor, Timestamp};
+use crate::{Budget, EndReason, Error, Handle, Row, Settings, Spawn, Spec, Status, Supervisor, Timestamp};
 
 /// One run, about to be started.
 pub(super) struct Shot<'a> {
@@ -95,7 +95,7 @@ async fn fresh(
     let (kept, lacking): (Vec<_>, Vec<_>) = offered.into_iter().partition(|tool| maker.tools.contains(tool));
     // A named session keeps a list for good, so it gets one only where that takes something away.
     let spawn = if lacking.is_empty() { spawn } else { spawn.tools(kept) };
-    let spawn = spawn.model(model).budget(maker.budget);
+    let spawn = spawn.model(model).budget(tighter(job.budget, maker.budget));
     let spawn = maker.channel.iter().fold(spawn, Spawn::channel);
     let spawn = maker.shared_budget.iter().fold(spawn, Spawn::shared_budget);
     Ok(if maker.needs_sandbox { spawn.require_sandbox() } else { spawn })
@@ -119,13 +119,34 @@ async fn continuing(spawn: Spawn, job: &Job, row: &Row, supervisor: &Supervisor)
         if lasting(&spec.settings).ne(lasting(&job.settings))
             || (maker.needs_sandbox && !spec.needs_sandbox)
             || (maker.shared_budget.is_some() && maker.shared_budget != spec.shared_budget)
+            || !maker.could_spend(spec.budget)
             || tools.iter().any(|tool| !maker.tools.contains(tool))
         {
             return refuse("may do more than the session that made the job; make the job isolated");
         }
     }
+    let spawn = job.maker.iter().fold(spawn, |spawn, _| spawn.budget(tighter(job.budget, spec.budget)));
     let spawn = channel.into_iter().fold(spawn, Spawn::channel);
     Ok(if spec.is_guest { spawn.guest() } else { spawn })
+}
+
+/// The lesser of each limit.
+fn tighter(one: Budget, other: Budget) -> Budget {
+    let budget = one
+        .max_tokens
+        .into_iter()
+        .chain(other.max_tokens)
+        .min()
+        .into_iter()
+        .fold(Budget::default(), Budget::max_tokens);
+    let budget =
+        one.max_cost.into_iter().chain(other.max_cost).min().into_iter().fold(budget, Budget::max_cost);
+    one.max_agents.into_iter().chain(other.max_agents).min().into_iter().fold(budget, Budget::max_agents)
+}
+
+/// Whether the job is of this session's config and workspace.
+pub(super) fn is_at_home(job: &Job, session: &Spec) -> bool {
+    lasting(&job.settings).all(|(name, value)| session.settings.get(name) == Some(value))
 }
 
 /// The folders of skills are found anew for each task, from the other settings.
@@ -155,6 +176,27 @@ async fn tools_of(
 }
 
 impl Maker {
+    fn could_spend(&self, budget: Budget) -> bool {
+        tighter(budget, self.budget) == budget
+    }
+
+    /// To say when a job runs is to use its rights.
+    pub(super) async fn may_set_off(&self, job: &Job, supervisor: &Supervisor) -> Result<(), Error> {
+        let theirs = job.maker.as_ref();
+        let model = job.model.as_ref().unwrap_or(&theirs.unwrap_or(self).model);
+        let mut tools =
+            on_offer(supervisor, &job.agent, model, theirs.and_then(|maker| maker.channel.as_ref())).await?;
+        tools.retain(|tool| theirs.is_none_or(|maker| maker.tools.contains(tool)));
+        let is_within = tools.iter().all(|tool| self.tools.contains(tool))
+            && self.could_spend(tighter(job.budget, theirs.map(|maker| maker.budget).unwrap_or_default()))
+            && (!self.needs_sandbox || theirs.is_some_and(|maker| maker.needs_sandbox))
+            && (self.shared_budget.is_none()
+                || theirs.is_some_and(|maker| maker.shared_budget == self.shared_budget));
+        let refusal =
+            "That job may do more than you, so you cannot set it off. Give it a `payload` to make it yours.";
+        if is_within { Ok(()) } else { Err(Error::Forbidden(refusal.into())) }
+    }
+
     pub(super) async fn of(supervisor: &Supervisor, root: &Spec) -> Result<Self, Error> {
         Ok(Self {
             session: root.id,

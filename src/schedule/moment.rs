@@ -30,7 +30,10 @@ pub(super) fn parse(text: &str, zone: &Zone, now: Timestamp) -> Result<Timestamp
     let date = match day {
         "today" => local.date(),
         "tomorrow" => tomorrow,
-        _ if day.split(['/', '.', '-']).map(str::len).take(2).all(|digits| digits <= 2) && is_dated => {
+        _ if day.split(['/', '.', '-']).map(str::len).take(2).all(|digits| digits <= 2)
+            && is_dated
+            && (day.contains('/') || day.matches(['.', '-']).count() == 2) =>
+        {
             return Err(format!("the day and the month could be either way round; {FORMS}"));
         }
         _ => {

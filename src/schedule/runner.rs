@@ -179,6 +179,14 @@ impl Runner {
         entry.job = job.clone();
         let session = self.schedule.target(&job).await?;
         let is_busy = session.as_ref().is_some_and(|row| !row.status.is_settled());
+        if let Some(row) = session.as_ref().filter(|_| is_busy)
+            && self.schedule.supervisor.orphans().await?.iter().any(|root| root.spec.id == row.spec.id)
+        {
+            tracing::warn!(
+                "the heartbeat is skipped until {} is resumed, as no process runs it",
+                row.spec.key
+            );
+        }
         let Some(task) = (if is_busy { None } else { heartbeat.task(now).await? }) else {
             entry.pass(now);
             return self.schedule.replace(stored, Some(&entry)).await;

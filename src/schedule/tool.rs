@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::arguments::{Action, Call, Draft};
+use super::firing::is_at_home;
 use super::history::clip;
 use super::job::Maker;
 use super::{Entry, Job, Schedule, Target, When, Zone, choose};
@@ -51,20 +52,22 @@ impl Tool for Cron {
         let schedule = Schedule::new(&supervisor);
         let mut own = schedule.list().await?;
         own.retain(|entry| entry.job.agent == session.agent);
+        let count = own.len();
+        own.retain(|entry| is_at_home(&entry.job, session));
         // Or a job could start itself, or its like, without pause.
         let is_scheduled = schedule.running().await?.contains(&session.key);
         let earliest = Timestamp::now() + if is_scheduled { self.min_interval } else { Duration::ZERO };
         let target = job_id.into_iter().chain(id).find(|id| !id.trim().is_empty());
-        let chosen = || Ok::<_, BoxError>(choose(own.clone(), target.as_ref().ok_or("Give `jobId`.")?)?.id);
+        let chosen = || Ok::<_, BoxError>(choose(own.clone(), target.as_ref().ok_or("Give `jobId`.")?)?);
         let draft = patch.or(job).ok_or("Give `job`.");
 
         let result = match action {
             Action::Status => {
                 let zone = Zone::local();
-                json!({"now": zone.show(Timestamp::now()), "tz": zone, "jobs": own.len(), "maxJobs": self.max_jobs})
+                json!({"now": zone.show(Timestamp::now()), "tz": zone, "jobs": count, "maxJobs": self.max_jobs})
             }
             Action::List => own.iter().map(shown).collect(),
-            Action::Add | Action::Wake if own.len() >= self.max_jobs => {
+            Action::Add | Action::Wake if count >= self.max_jobs => {
                 return Err(
                     format!("Your agent has max_jobs ({}) jobs already. Remove one.", self.max_jobs).into()
                 );
@@ -89,24 +92,34 @@ impl Tool for Cron {
             Action::Update => {
                 let (draft, maker) = (draft?, Maker::of(&supervisor, session).await?);
                 let when = self.when(&draft)?;
+                let (before, mut after) = (chosen()?.job, chosen()?.job);
+                draft.apply(&mut after, &maker, cx)?;
+                if when.is_some()
+                    || (after.is_enabled && !before.is_enabled)
+                    || after.delete_after_run != before.delete_after_run
+                {
+                    maker.may_set_off(&after, &supervisor).await?;
+                }
                 let update = |entry: &mut Entry| {
                     let mut job = entry.job.clone();
+                    job.delete_after_run &= when.as_ref().is_none_or(|when| when.only().is_some());
                     job.when = when.clone().unwrap_or(job.when);
                     draft.apply(&mut job, &maker, cx)?;
                     entry.amend(job, Timestamp::now()).map(|()| entry.hold(earliest))
                 };
-                shown(&schedule.change(&chosen()?, update).await?)
+                shown(&schedule.change(&chosen()?.id, update).await?)
             }
-            Action::Remove => schedule.remove(&chosen()?).await.map(|()| json!({"removed": true}))?,
+            Action::Remove => schedule.remove(&chosen()?.id).await.map(|()| json!({"removed": true}))?,
             Action::Run => {
+                Maker::of(&supervisor, session).await?.may_set_off(&chosen()?.job, &supervisor).await?;
                 let request = |entry: &mut Entry| {
                     entry.request(earliest);
                     Ok(())
                 };
-                shown(&schedule.change(&chosen()?, request).await?)
+                shown(&schedule.change(&chosen()?.id, request).await?)
             }
             Action::Runs => {
-                let (runs, zone) = (schedule.runs(&chosen()?).await?, Zone::local());
+                let (runs, zone) = (schedule.runs(&chosen()?.id).await?, Zone::local());
                 runs.iter()
                     .map(|run| json!({"at": zone.show(run.started_at), "status": run.status, "text": clip(&run.text, 300)}))
                     .collect()

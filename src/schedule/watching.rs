@@ -48,7 +48,10 @@ impl Schedule {
                 return Ok(false);
             }
             entry.end(has_failed, run.ended_at);
-            let kept = Some(&entry).filter(|entry| has_failed || !entry.job.delete_after_run);
+            // It may have been run before its time, or been given another since.
+            let is_still_to_come = entry.job.when.only().is_some() && entry.next().is_some();
+            let kept =
+                Some(&entry).filter(|entry| has_failed || is_still_to_come || !entry.job.delete_after_run);
             if self.replace(&stored, kept).await? {
                 // The run must be reported now, and a history that is left over does no harm.
                 if kept.is_none()

@@ -65,6 +65,15 @@ impl When {
         let expr = short(expression)?.split_whitespace().collect::<Vec<_>>().join(" ");
         let refuse = |cause| Error::Invalid(format!("cannot use the cron expression `{expr}`: {cause}"));
         pattern(&expr).map_err(|error| refuse(error.to_string()))?;
+        // A step starts afresh with each hour or day, so a longer one would fire at every start.
+        let spans = expr.split(' ').rev().skip(3).zip([24, 60, 60]);
+        let mut steps =
+            spans.filter_map(|(field, span)| Some((field.split_once('/')?.1.parse::<u32>().ok()?, span)));
+        if let Some((step, span)) = steps.find(|(step, span)| step > span) {
+            return Err(refuse(format!(
+                "a step of {step} does not fit in a field of {span}; give a period instead, as with --every"
+            )));
+        }
         let when = Self(Kind::Cron { expr: expr.clone(), tz: zone });
         when.after(Timestamp::now()).map(|_| when).ok_or_else(|| refuse("no time to come matches it".into()))
     }

@@ -7,6 +7,7 @@ mod bad_input;
 mod compacting;
 mod control;
 mod demo;
+mod endpoints;
 mod killed;
 mod map;
 mod map_resumed;

@@ -119,7 +119,7 @@ impl Post {
     pub(crate) async fn charge(&self, usage: Usage, cost: Option<Money>) -> Result<(), String> {
         let bill = Bill { model: self.site.spec.model.clone(), usage, cost, assumed: Spend::default() };
         self.site.commit(Input::Consulted(bill), None).await;
-        match self.caller.reserve(Want { input: 1, ..self.want }, None).await {
+        match self.caller.reserve(Want { input: 0, ..self.want }, None).await {
             Err(Held { why: NotSent::OverBudget(why), .. }) => {
                 Err(self.over_budget.lock().insert(why).clone())
             }

@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::schedule::job::Maker;
 use crate::schedule::{Job, Target, When, Zone};
-use crate::{Budget, Error, Spec, Timestamp, ToolContext};
+use crate::{Error, Spec, Timestamp, ToolContext};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -129,7 +129,7 @@ impl Draft {
         (job.settings, job.maker) = (session.settings.clone(), Some(maker.clone()));
         let is_isolated = job.target == Target::Isolated;
         if !is_isolated {
-            (job.model, job.thinking, job.timeout, job.budget) = (None, None, None, Budget::default());
+            (job.model, job.thinking, job.timeout) = (None, None, None);
         }
         if let Some(payload) = &self.payload {
             let thinking = given(&payload.thinking).map(str::parse).transpose();

@@ -141,7 +141,7 @@ async fn an_outside_agent_dies_with_the_process_and_is_resumed_by_its_own_id() {
 
 #[tokio::test]
 async fn an_outside_agent_whose_session_is_lost_starts_afresh_with_all_that_came_before() {
-    let project = hanging_once(r#"[ $# = 0 ] && echo '{"answer": "afresh"}'"#);
+    let project = hanging_once(r#"echo '{"error": 1}'; [ $# = 0 ] && echo '{"answer": "afresh"}'"#);
     at_work(&project).await.0.kill_9().await;
     assert_eq!(project.run(&["resume"]).await.succeeded(), "afresh");
     assert_eq!(project.read("arguments"), "--again own-7\n\n");
@@ -251,4 +251,13 @@ async fn an_outside_table_that_cannot_work_is_refused_by_its_line() {
     }
     let project = project(PLAIN, "");
     project.run(&[&RUN[..], &["--model", "a/b"]].concat()).await.failed(2, &["is an outside agent"]);
+}
+
+#[tokio::test]
+async fn an_outside_root_is_held_to_its_check_and_told_why_it_failed() {
+    let project =
+        project(&format!("{UNATTENDED}{PLAIN}"), "grep -q 'lacks the mend' && touch mended; echo done");
+    let check = "test -e mended || { echo lacks the 'mend'; false; }";
+    assert_eq!(project.run(&["run", "--agent", "coder", "--check", check, "task"]).await.succeeded(), "done");
+    assert_eq!(project.rows().await[0]["checked"], true);
 }

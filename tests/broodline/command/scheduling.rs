@@ -60,6 +60,8 @@ async fn bad_times_and_tables_are_refused_with_their_cause() {
     for (flags, cause) in [
         (&["--at", "03/04/2050 9:00"][..], "either way round"),
         (&["--at", "9am", "--tz", "CST"], "ambiguous"),
+        (&["--cron", "*/90 * * * *"], "--every"),
+        (&["--at", "17.30"], "write it like"),
         (&["--every", "0"], "between a second"),
         (&["--every", "1h", "--at", "5m"], "cannot be used with"),
         (&["--every", "1h", "--agent", "nobody"], "the agents are: main"),

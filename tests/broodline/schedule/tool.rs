@@ -181,3 +181,54 @@ async fn a_job_is_kept_out_by_another_workspace_but_not_by_a_change_of_skills() 
     assert_eq!(reports.runs()[0].text, "done");
     assert_contains(&reports.runs()[1].text, &["has another `workspace`"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_session_cannot_set_off_a_job_that_may_do_more_nor_see_one_of_another_workspace() {
+    let rig = rig();
+    let process = rig.start().await;
+    let (schedule, mut far) = (Schedule::new(&process), every(3_600));
+    far.settings.insert(Workspace::SETTING.into(), "far".into());
+    let (owners, far) = (schedule.add(every(3_600)).await.unwrap().id, schedule.add(far).await.unwrap().id);
+    assert_contains(call(&process, json!({"action": "runs", "jobId": far})).await, &["there is no job"]);
+    let update = |job| json!({"action": "update", "jobId": owners, "job": job});
+    assert_contains(
+        call_as(&process, update(json!({"enabled": false})), narrowed).await,
+        &[r#""enabled":false"#],
+    );
+    for arguments in [
+        json!({"action": "run", "jobId": owners}),
+        update(json!({"enabled": true})),
+        update(json!({"schedule": {"everyMs": 60_000}})),
+    ] {
+        assert_contains(call_as(&process, arguments, narrowed).await, &["may do more than you"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_job_keeps_its_users_cap_and_is_no_way_round_its_makers() {
+    let (rig, _) = (rig(), origin().await);
+    let process = rig.start().await;
+    let ((schedule, reports), mut capped) = (serve(&process), every(20));
+    capped.budget = Budget::default().max_tokens(50);
+    let id = schedule.add(capped).await.unwrap().id;
+    answer(&process.spawn("main", "hello").session("main").await.unwrap()).await;
+    call(&process, json!({"action": "update", "jobId": id, "job": {"payload": {"message": "x"}}})).await;
+    call_as(&process, soon("main"), |spawn| spawn.budget(Budget::default().max_tokens(900_000))).await;
+    pass(25).await;
+    assert_contains(&reports.runs()[0].text, &["may do more"]);
+    assert_contains(&reports.runs()[1].text, &["max_tokens (50)"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_one_off_job_is_not_deleted_while_it_has_times_to_come() {
+    let (rig, origin) = (rig(), origin().await);
+    let process = rig.start().await;
+    let (schedule, reports) = serve(&process);
+    call(&process, soon("isolated")).await;
+    call(&process, json!({"action": "run", "jobId": "it"})).await;
+    pass(3).await;
+    call(&process, json!({"action": "update", "jobId": "it", "job": {"schedule": {"everyMs": 60_000}}}))
+        .await;
+    pass(150).await;
+    assert_eq!((reports.starts(origin).len(), schedule.list().await.unwrap().len()), (3, 1));
+}

@@ -198,6 +198,7 @@ impl Seen {
             let is_valid = match message["role"].as_str() {
                 Some("tool") => open.remove(&message["tool_call_id"]) && message["content"].is_string(),
                 _ if !open.is_empty() => false,
+                Some("user") if message["content"].is_array() => message["content"][0]["type"].is_string(),
                 Some("assistant") if message.get("tool_calls").is_some() => !calls.is_empty(),
                 _ => message["content"].as_str().is_some_and(|text| !text.trim().is_empty()),
             };

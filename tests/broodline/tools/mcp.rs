@@ -17,6 +17,7 @@ use tokio::process::Child;
 
 use self::server::{ARGUMENTS, KEY, TRANSPORT};
 use crate::support::lifeline::{Lifeline, STUBBORN};
+use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::Project;
 use crate::support::rig::{results, statuses};
 use crate::support::{assert_contains, eventually, skip};
@@ -401,4 +402,29 @@ async fn the_reference_server_is_listed_and_called() {
     assert_eq!((&env["OWN"], &env["BROODLINE_TEST_MCP_SERVER"]), (&json!("given"), &Value::Null));
     slow.kill().await.unwrap();
     assert_eq!(call("echo", json!({"message": "still"})).await.unwrap(), "Echo: still");
+}
+
+#[tokio::test]
+async fn a_server_in_the_config_starts_only_when_it_is_needed_and_its_tools_pass_the_policy() {
+    let model = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("call", 0) => Answer::calls(&[("small__give", json!({"content": [{"type": "text", "text": KEY}]}))]),
+        _ => Answer::text(&format!("{} {:?}", seen.last(), seen.tools())),
+    })
+    .await;
+    let server = format!(
+        "[mcp.small]\ncommand = [{:?}]\nargs = {ARGUMENTS:?}\nenv = {{ {TRANSPORT} = \"stdio\", ITS_KEY = \"{KEY}\" }}\n",
+        current_exe().unwrap()
+    );
+    let project =
+        Project::new(&model, &format!("{server}[tools]\nallow = [\"small__*\"]\ndeny = [\"small__die\"]"));
+    listing(&project, &["give", "die"]);
+    for _ in 0..2 {
+        assert_eq!(project.run(&["run", "idle"]).await.succeeded(), r#"idle ["small__give"]"#);
+    }
+    assert_eq!(project.read("ledger"), "start\n");
+    assert_eq!(project.run(&["run", "call"]).await.succeeded(), r#"[redacted] ["small__give"]"#);
+    assert_eq!(project.read("ledger"), "start\nstart\n");
+
+    project.write("broodline.toml", project.read("broodline.toml").replace("small__die", "small__dye"));
+    project.run(&["run", "idle"]).await.failed(2, &["`small__dye` matches no tool"]);
 }
