@@ -1,12 +1,13 @@
 //! A tool's request for the user's consent, and the answers to it.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::outcome::display_as_stored;
 use crate::{CallId, SessionId};
 
 /// What a tool [asks leave](crate::ToolContext::ask_approval) for.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Permission {
     /// What follows "wants to", such as `run without a sandbox`.
@@ -16,7 +17,7 @@ pub struct Permission {
 }
 
 /// A request that waits for the user. Give it to [`Supervisor::approve`](crate::Supervisor::approve).
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {
     /// The session that waits.
@@ -31,7 +32,7 @@ pub struct Approval {
 }
 
 /// The user's answer to an [`Approval`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Consent {

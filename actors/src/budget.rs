@@ -2,6 +2,7 @@
 
 use std::ops::{Add, AddAssign, Sub};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Money, Price, is_default};
@@ -12,7 +13,7 @@ const LEAST_OUTPUT: u64 = 16;
 pub(crate) const NO_PRICE: &str = "it has no price, so max_cost could not be kept; give it one";
 
 /// Limits on a session and its descendants together. The default has none.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Budget {

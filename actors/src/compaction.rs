@@ -6,6 +6,7 @@
 
 mod notes;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::notes::{SUMMARISER, note, roster, summary_request, transcript};
@@ -22,7 +23,7 @@ const LEAST_RECENT_BYTES: usize = 600;
 const MAX_SUMMARY_BYTES: usize = 16_000;
 
 /// Why a history is compacted.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CompactionCause {
@@ -37,7 +38,7 @@ pub enum CompactionCause {
 }
 
 /// What a compaction did.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CompactionResult {

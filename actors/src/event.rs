@@ -1,3 +1,4 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -6,7 +7,7 @@ use crate::{
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Event {
     /// What happened.
@@ -22,7 +23,7 @@ pub struct Event {
 }
 
 /// The kinds of [`Event`].
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
@@ -63,12 +64,12 @@ pub enum EventKind {
     Nudged { text: String },
     /// A model call began. It closes with `MessageEnd`, `MessageAborted` or `ModelFailed`.
     MessageStart,
-    /// A piece of the reply's text arrived.
+    /// A piece of the reply's text arrived. The offset is the bytes before it, by which a missed piece shows.
     #[non_exhaustive]
-    MessageDelta { text: String },
+    MessageDelta { text: String, offset: usize },
     /// A piece of the model's thinking arrived.
     #[non_exhaustive]
-    ThinkingDelta { text: String },
+    ThinkingDelta { text: String, offset: usize },
     /// The whole reply was recorded. It has no cost where the price is unknown.
     #[non_exhaustive]
     MessageEnd {
@@ -108,7 +109,7 @@ pub enum EventKind {
     /// The call had done nothing when it was cancelled or came to need approval, and counts as not started.
     #[non_exhaustive]
     ToolPostponed { call: CallId },
-    /// A call got its one result.
+    /// A call got its one result, and perhaps [presented](crate::ToolContext::present) a page.
     #[non_exhaustive]
     ToolEnd {
         call: CallId,
@@ -117,6 +118,8 @@ pub enum EventKind {
         output: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        presented: Option<String>,
     },
     /// A tool, a hook or an outside agent used a model, at the session's cost.
     #[non_exhaustive]

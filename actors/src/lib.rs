@@ -69,6 +69,7 @@ pub use outcome::{EndReason, Failure, FailureKind, Outcome};
 pub use outside::{Assignment, OutsideAgent};
 pub use policy::{Profile, ToolRule};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
+pub use runtime::LaneLoad;
 pub use schemars;
 pub use secrecy::{ExposeSecret, SecretString};
 pub use store::NoteSwap;

@@ -18,6 +18,8 @@ pub const MAX_CALLS_PER_REPLY: usize = 10_000;
 pub const MAX_RESULT_BYTES: usize = 1 << 20;
 /// The most bytes in one image.
 pub const MAX_IMAGE_BYTES: usize = 5 << 20;
+/// The most bytes in a page that a tool presents.
+pub const MAX_PAGE_BYTES: usize = 8 << 20;
 /// The most images with one task, or one tool result.
 pub const MAX_IMAGES: usize = 20;
 /// The most bytes in a schema, as JSON, and in a check's command.

@@ -11,6 +11,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use secrecy::SecretString;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
@@ -124,7 +125,7 @@ impl fmt::Debug for Request<'_> {
 }
 
 /// How hard a model thinks. A level that a model refuses steps down to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the levels are in order, and mean what each provider makes of them")]

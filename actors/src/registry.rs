@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -203,7 +204,7 @@ impl Spec {
 }
 
 /// What a session is doing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
@@ -235,6 +236,12 @@ pub struct Progress {
     /// What it waits for, while its status is [`Status::Waiting`].
     #[serde(skip_serializing_if = "is_default")]
     pub waiting: Option<Wait>,
+    /// The first of its tool calls that are under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tool: Option<String>,
+    /// When it took its last step.
+    #[serde(skip_serializing_if = "is_default")]
+    pub changed_at: Option<Timestamp>,
     /// What it has asked its parent or its user, until that is answered.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
@@ -298,7 +305,7 @@ impl Progress {
 }
 
 /// What a session waits for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Wait {
     /// The reason.
@@ -315,7 +322,7 @@ impl Wait {
 }
 
 /// The reasons for a [`Wait`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WaitReason {

@@ -33,6 +33,7 @@ mod route;
 mod session;
 mod sessions;
 mod shared_budget;
+mod spans;
 mod standing_approvals;
 mod subagents;
 mod supervisor;
@@ -43,6 +44,7 @@ mod tree;
 
 use std::any::Any;
 use std::collections::HashMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 
 use dashmap::{DashMap, DashSet};
@@ -54,7 +56,8 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::desk::Desk;
 use self::directory::Directory;
 use self::journal::{Sequel, Submission};
-use self::lane::Ticket;
+pub use self::lane::LaneLoad;
+use self::lane::{Gauge, Ticket};
 use self::probation::Probation;
 pub(crate) use self::recovery::POLL_INTERVAL;
 use self::session::Hint;
@@ -99,6 +102,9 @@ pub(crate) struct Runtime {
     calls: TaskTracker,
     /// Counts the requests that are out at a model.
     model_calls: TaskTracker,
+    /// In the order of the lanes.
+    gauges: Vec<Gauge>,
+    is_draining: AtomicBool,
     life: watch::Sender<Life>,
     failure: OnceLock<Error>,
 }
@@ -106,7 +112,10 @@ pub(crate) struct Runtime {
 pub(crate) struct Options {
     pub(crate) resting_sessions: usize,
     pub(crate) restores_all: bool,
+    pub(crate) listeners: Vec<Box<Listener>>,
 }
+
+type Listener = dyn Fn(&Spec, &Event) + Send + Sync;
 
 /// The actors that restart together, since slots and keys that are out refer to them.
 #[derive(Default)]
@@ -139,6 +148,8 @@ impl Runtime {
     ) -> Result<Arc<Self>, Error> {
         let runtime = Arc::new(Self {
             store,
+            gauges: catalog.lanes.keys().map(|_| Gauge::default()).collect(),
+            is_draining: AtomicBool::new(false),
             catalog,
             events: Topics::new(EVENT_BUFFER),
             stored_events: Topics::new(EVENT_BUFFER),
@@ -286,6 +297,10 @@ impl Runtime {
 
     fn wants(&self, tree: SessionId) -> bool {
         self.options.restores_all || self.wanted.contains(&tree)
+    }
+
+    pub(crate) fn local_trees(&self) -> usize {
+        self.trees.len()
     }
 
     pub(crate) fn resident_sessions(&self) -> usize {

@@ -48,7 +48,7 @@ pub trait Store: Send + Sync + 'static {
     /// The number of the tree's last record, or 0.
     async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError>;
 
-    /// The rows that match, in the order in which they were created.
+    /// The rows that match, in the order in which they were created unless the query says otherwise.
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError>;
 
     /// The sessions of this owner's trees for which others have posted mail since the last call,
@@ -173,4 +173,26 @@ pub enum Query {
     Unsettled(SessionId),
     /// The roots of the unfinished trees that have no live owner.
     Orphans,
+    /// The newest sessions of a listing, newest first.
+    Page {
+        /// Which sessions.
+        of: Listing,
+        /// Only those older than this one, and none if it is gone.
+        before: Option<SessionId>,
+        /// At most so many.
+        limit: usize,
+    },
+}
+
+/// Sessions that can be read a [page](crate::Supervisor::page) at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Listing {
+    /// Every root.
+    Roots,
+    /// The roots of the unfinished trees.
+    Unfinished,
+    /// Those of them that this owner does not run.
+    Elsewhere,
+    /// The children of this session.
+    Children(SessionId),
 }

@@ -148,6 +148,8 @@ pub(crate) struct Extras {
     pub(crate) images: Vec<Image>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) memos: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) presented: Option<String>,
 }
 
 /// The error for a cancelled call that had done nothing yet. After a
@@ -162,7 +164,7 @@ pub struct NotStarted;
 pub struct Refused(pub String);
 
 /// How a tool call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ToolStatus {

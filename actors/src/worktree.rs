@@ -1,6 +1,7 @@
 //! The contract between the kernel and whatever gives a session a copy of its files.
 
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{BoxError, Settings, Spec};
@@ -21,7 +22,7 @@ pub trait Worktrees: Send + Sync + 'static {
 }
 
 /// Where a session left its changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Worktree {
     /// The path of its folder.

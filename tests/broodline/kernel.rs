@@ -22,6 +22,7 @@ mod policy;
 mod questions;
 mod restart;
 mod retries;
+mod serving;
 mod spawn_options;
 mod spawning;
 mod supervision;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use broodline::limits::MAX_UNREAD;
 use broodline::store::{
-    Account, Ack, Batch, Commit, Hold, Letter, MailKind, NoteSwap, Ownership, Post, Posted, Query, Refusal,
-    Scope, Store, Write,
+    Account, Ack, Batch, Commit, Hold, Letter, Listing, MailKind, NoteSwap, Ownership, Post, Posted, Query,
+    Refusal, Scope, Store, Write,
 };
 use broodline::{Budget, Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
 use serde_json::json;
@@ -296,7 +296,16 @@ async fn each_query_gives_its_rows_in_order_of_creation(open: Opener) {
         commit(2, 0, |commit| (commit.status, commit.closes) = (Status::Ended, true)),
     ];
     accept(&*store, writes).await;
-    let cases: [(Query, &[u8]); 10] = [
+    let page = |of, before: Option<u8>, limit| Query::Page { of, before: before.map(id), limit };
+    let cases: [(Query, &[u8]); 18] = [
+        (page(Listing::Roots, None, usize::MAX), &[7, 0x1f]),
+        (page(Listing::Roots, None, 1), &[7]),
+        (page(Listing::Roots, Some(7), 5), &[0x1f]),
+        (page(Listing::Roots, Some(0x99), 5), &[]),
+        (page(Listing::Unfinished, None, 5), &[7, 0x1f]),
+        (page(Listing::Elsewhere, None, 5), &[]),
+        (page(Listing::Children(id(0x1f)), None, 5), &[2, 0x14]),
+        (page(Listing::Children(id(0x1f)), Some(2), 5), &[0x14]),
         (Query::All, &[0x1f, 7, 0x14, 2, 3]),
         (Query::Id(id(2)), &[2]),
         (Query::Key("key-7".into()), &[7]),
@@ -317,6 +326,9 @@ async fn each_query_gives_its_rows_in_order_of_creation(open: Opener) {
             "{query:?}"
         );
     }
+    accept(&*store, [commit(7, 0, |commit| commit.status = Status::Idle)]).await;
+    assert_eq!(ids(&*store, page(Listing::Unfinished, None, 5)).await, [id(0x1f)]);
+    assert_eq!(ids(&*open(), page(Listing::Elsewhere, None, 5)).await, [id(0x1f)]);
 }
 
 async fn a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value(open: Opener) {

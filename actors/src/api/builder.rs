@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, LANES};
 use crate::runtime::{Options, Runtime};
 use crate::store::Store;
 use crate::worker::Worker;
-use crate::{Agent, BoxError, Context, Error, Hook, Limits, Models, Supervisor, Worktrees};
+use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, Spec, Supervisor, Worktrees};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
@@ -29,7 +29,11 @@ impl Builder {
         Self {
             store,
             catalog,
-            options: Options { resting_sessions: DEFAULT_RESTING_SESSIONS, restores_all: true },
+            options: Options {
+                resting_sessions: DEFAULT_RESTING_SESSIONS,
+                restores_all: true,
+                listeners: Vec::new(),
+            },
         }
     }
 
@@ -58,6 +62,13 @@ impl Builder {
     /// Adds a hook, for every session.
     pub fn hook(mut self, hook: impl Hook) -> Self {
         self.catalog.hooks.add(hook);
+        self
+    }
+
+    /// Calls this with each stored event of the trees that it runs, in order, as soon as the event is stored.
+    /// Every session waits meanwhile, so it must be quick, and must not block or panic.
+    pub fn on_event(mut self, listener: impl Fn(&Spec, &Event) + Send + Sync + 'static) -> Self {
+        self.options.listeners.push(Box::new(listener));
         self
     }
 

@@ -9,7 +9,8 @@ use crate::machine::{Inbox, Mail, Record};
 use crate::runtime::{Desk, POLL_INTERVAL, Runtime};
 use crate::store::{MailKind, Query, Scope, Write};
 use crate::{
-    EndReason, Error, Event, EventKind, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Supervisor,
+    EndReason, Error, Event, EventKind, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Status,
+    Supervisor,
 };
 
 /// How often a waiter checks that its tree has not changed hands.
@@ -112,6 +113,21 @@ impl Handle {
     /// returns once they are gone.
     pub async fn kill(&self) -> Result<(), Error> {
         self.tell(Mail::Kill(EndReason::Killed)).await.map(drop)
+    }
+
+    /// Ends its task as killed, with its descendants, and clears what it has not yet read. A
+    /// [named session](crate::Spawn::session) stays open for its next task; for any other this is a kill.
+    pub async fn stop(&self) -> Result<(), Error> {
+        match self.spec.stays_open {
+            true if self.row().await?.status == Status::Idle => Ok(()),
+            true => self.tell(Mail::Stop).await.map(drop),
+            false => self.kill().await,
+        }
+    }
+
+    /// Has it use this model from its next call on, aborting nothing.
+    pub async fn switch_model(&self, name: impl Into<String>) -> Result<(), Error> {
+        self.runtime().switch_model(self.row().await?.spec, name.into()).await.map(drop)
     }
 
     /// Continues it after its end, with its history kept and its time and turns renewed. Ancestors that have
@@ -254,10 +270,16 @@ impl Handle {
 
     /// Its own stored events so far.
     pub async fn log(&self) -> Result<Vec<Event>, Error> {
+        self.log_after(0, usize::MAX).await
+    }
+
+    /// Those numbered above `after`, of at most so many of its steps. A step has one event or more.
+    pub async fn log_after(&self, after: u64, steps: usize) -> Result<Vec<Event>, Error> {
         let mut events = Vec::new();
-        for entry in self.runtime().store.log(Scope::Session(self.id()), 0, usize::MAX).await? {
+        for entry in self.runtime().store.log(Scope::Session(self.id()), after, steps).await? {
             events.extend(Record::events(&Record::decode(&entry)?, entry.session, entry.seq, entry.at));
         }
+        events.retain(|event| event.seq > Some(after));
         Ok(events)
     }
 }

@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use serde::Serialize;
@@ -7,8 +8,8 @@ use serde::Serialize;
 use super::spawn::Origin;
 use crate::limits::check_name;
 use crate::runtime::{Runtime, target};
-use crate::store::{Query, Store};
-use crate::{Budget, Builder, Error, Handle, KeyHealth, Keys, Row, Spawn, Spend};
+use crate::store::{Listing, Query, Store};
+use crate::{Budget, Builder, Error, Handle, KeyHealth, Keys, LaneLoad, Row, SessionId, Spawn, Spend};
 
 /// Runs trees of agents on one store. Clones are cheap, and share it.
 ///
@@ -97,6 +98,27 @@ impl Supervisor {
         Handle::new(self.clone(), row.spec)
     }
 
+    /// The row of the session with this id.
+    pub async fn row(&self, id: SessionId) -> Result<Row, Error> {
+        self.runtime().row(id).await
+    }
+
+    /// The root that this agent or worker has under this [key](Spawn::key) or [name](Spawn::session).
+    pub async fn named(&self, agent: &str, name: &str) -> Result<Option<Row>, Error> {
+        let row = self.runtime().store.rows(Query::Key(format!("agent:{agent}:{name}"))).await?.pop();
+        Ok(row.filter(|row| row.spec.parent.is_none()))
+    }
+
+    /// At most `limit` sessions of a listing, newest first. For the next page, give the last one as `before`.
+    pub async fn page(
+        &self,
+        of: Listing,
+        before: Option<SessionId>,
+        limit: usize,
+    ) -> Result<Vec<Row>, Error> {
+        Ok(self.runtime().store.rows(Query::Page { of, before, limit }).await?)
+    }
+
     /// Every session in the store, parents before their children.
     pub async fn sessions(&self) -> Result<Vec<Row>, Error> {
         Ok(self.runtime().store.rows(Query::All).await?)
@@ -132,6 +154,27 @@ impl Supervisor {
     /// How many sessions are in memory now.
     pub fn resident_sessions(&self) -> usize {
         self.runtime().resident_sessions()
+    }
+
+    /// How many unfinished trees it runs now.
+    pub fn local_trees(&self) -> usize {
+        self.runtime().local_trees()
+    }
+
+    /// How full each of its lanes is now.
+    pub fn lanes(&self) -> Vec<LaneLoad> {
+        self.runtime().lane_loads()
+    }
+
+    /// The text with `[redacted]` for each key, as it would be stored in a session.
+    pub fn redacted(&self, text: &str) -> String {
+        self.runtime().catalog.secrets.redacted(text)
+    }
+
+    /// Starts no more calls, gives those in flight this long to finish, and then [shuts down](Self::shutdown).
+    pub async fn drain(&self, grace: Duration) -> Result<(), Error> {
+        let _ = tokio::time::timeout(grace, self.runtime().drain()).await;
+        self.shutdown().await
     }
 
     /// Stops admitting work, cancels the calls in flight, records those that finished and releases

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::approval::NeedsApproval;
+use crate::limits::MAX_PAGE_BYTES;
 use crate::runtime::Site;
 use crate::{BoxError, CallId, Image, Lease, Model, Permission, Reply, Spec, Supervisor, Term};
 
@@ -39,6 +40,15 @@ impl ToolContext {
     /// [`MAX_IMAGES`](crate::limits::MAX_IMAGES) are left out.
     pub fn attach(&self, image: Image) {
         self.0.extras.lock().images.push(image);
+    }
+
+    /// Stores an HTML document with the call's result, if that is no error, for people to see and not the model.
+    pub fn present(&self, html: &str) -> Result<(), BoxError> {
+        if html.len() > MAX_PAGE_BYTES {
+            return Err(format!("A page may have at most {MAX_PAGE_BYTES} bytes.").into());
+        }
+        self.0.extras.lock().presented = Some(self.redacted(html));
+        Ok(())
     }
 
     /// Stores a small value with the call's result, if that is no error. The model does not see it.

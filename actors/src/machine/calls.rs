@@ -92,7 +92,7 @@ impl Draft<'_> {
         let Some(OpenCall { call, stage, .. }) = self.state.calls.get(&id).cloned() else { return };
         match outcome {
             ToolOutcome::Finished(output, extras) => {
-                let (name, output, Extras { images, memos }) =
+                let (name, output, Extras { images, memos, presented }) =
                     (call.name.clone(), output.clone(), extras.clone());
                 self.record(Record::ToolEnded {
                     call: id,
@@ -101,6 +101,7 @@ impl Draft<'_> {
                     output,
                     images,
                     memos,
+                    presented,
                 });
             }
             ToolOutcome::Failed(output) | ToolOutcome::Refused(output) => {
@@ -165,6 +166,7 @@ impl Draft<'_> {
             output,
             images: Vec::new(),
             memos: Default::default(),
+            presented: None,
         });
     }
 }

@@ -77,13 +77,19 @@ impl<'a> Draft<'a> {
         Decision { status: self.state.status, progress: self.state.progress.clone(), spec, ..self.decision }
     }
 
-    /// The rules in order of rank: what wakes a session, kill, the deadline, a child's or a sibling's failure,
+    /// The rules in order of rank: what wakes a session, kill, stop, the deadline, a child's or a sibling's failure,
     /// steer, and then the work itself.
     fn step(&mut self) -> Flow {
         let steered = self.inbox.has(MailKind::Steer);
         if self.state.status.is_settled() {
             self.wake()
-        } else if let Some(flow) = self.recall().or_else(|| self.retry()).or_else(|| self.kill()) {
+        } else if let Some(flow) = self
+            .recall()
+            .or_else(|| self.retry())
+            .or_else(|| self.switch())
+            .or_else(|| self.kill())
+            .or_else(|| self.stop())
+        {
             flow
         } else if self.is_late() && self.state.ending.is_none() {
             let allowed = Duration::from_millis(self.spec.timeout_ms.unwrap_or_default());

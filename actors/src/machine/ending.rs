@@ -35,6 +35,23 @@ impl Draft<'_> {
         Some(self.begin_ending(outcome, true))
     }
 
+    /// What was sent before the stop is cleared, and what was sent after it is the next task.
+    pub(super) fn stop(&mut self) -> Option<Flow> {
+        let is_stop = |(_, mail): &(u64, std::sync::Arc<Mail>)| matches!(**mail, Mail::Stop);
+        let (stop, _) = self.inbox.of(&[MailKind::Steer]).into_iter().find(is_stop)?;
+        for (id, mail) in self.inbox.of(&[MailKind::Message, MailKind::Steer]) {
+            if id < stop {
+                self.discard(id, &mail, false);
+            }
+        }
+        self.use_up(stop);
+        let is_at_work = self.state.progress.outcome.is_none() || self.live_children() > 0;
+        if is_at_work && !matches!(self.state.ending, Some(Ending::Settle { .. })) {
+            self.begin_ending(self.outcome(EndReason::Killed, None), false);
+        }
+        Some(Flow::Continue)
+    }
+
     fn outcome(&self, end_reason: EndReason, error: Option<Failure>) -> Outcome {
         // An idle session that is killed keeps its last answer.
         let earlier = self.state.progress.outcome.as_ref().and_then(|outcome| outcome.result.clone());

@@ -4,8 +4,8 @@ use super::draft::{Draft, Flow};
 use super::routing::ASSUMED_WINDOW;
 use super::state::Last;
 use super::{Attachments, Mail, Record, Setup};
-use crate::Status;
 use crate::store::MailKind;
+use crate::{Spec, Status, WaitReason};
 
 /// However many share the room, each result keeps so much.
 const LEAST_EXCERPT_BYTES: usize = 500;
@@ -112,11 +112,26 @@ impl Draft<'_> {
         }
     }
 
+    /// It waits for unread tasks, which name the model that the session had when they were sent.
+    pub(super) fn switch(&mut self) -> Option<Flow> {
+        let (id, mail) =
+            self.inbox.first(MailKind::Switch).filter(|_| self.inbox.latest_setup().is_none())?;
+        let Mail::Switch { model } = Mail::clone(&mail) else { return None };
+        let mut spec = Spec::clone(&self.spec);
+        spec.switch_model(model);
+        self.consume(id, Record::Reconfigured(Setup::of(&spec)));
+        if self.state.progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Cooldown) {
+            self.record(Record::Queued);
+        }
+        Some(Flow::Continue)
+    }
+
     /// Uses up a message or steer that the model will never see. The log keeps its words.
     pub(super) fn discard(&mut self, receipt: u64, mail: &Mail, too_late: bool) {
         let record = match Mail::clone(mail) {
             Mail::Message { text, .. } | Mail::Answer { text } => Record::Cleared { text, receipt, too_late },
             Mail::Steer { text } => Record::Superseded { text, receipt, too_late },
+            Mail::Stop => return self.use_up(receipt),
             _ => return,
         };
         self.consume(receipt, record);

@@ -110,7 +110,7 @@ impl History {
                     native: native.clone(),
                 });
             }
-            Record::ToolEnded { call, name, status, output, images, memos } => {
+            Record::ToolEnded { call, name, status, output, images, memos, .. } => {
                 for (name, value) in memos.clone() {
                     self.replaced.push((name.clone(), Arc::make_mut(&mut self.memos).insert(name, value)));
                 }

@@ -26,6 +26,11 @@ pub(crate) enum Mail {
     Steer {
         text: String,
     },
+    /// A steer with no instruction: the task ends as killed, and the session stays open.
+    Stop,
+    Switch {
+        model: String,
+    },
     Consent {
         number: u32,
         consent: Consent,
@@ -172,7 +177,8 @@ impl Mail {
     pub(crate) fn kind(&self) -> MailKind {
         match self {
             Self::Message { .. } | Self::Answer { .. } => MailKind::Message,
-            Self::Steer { .. } => MailKind::Steer,
+            Self::Steer { .. } | Self::Stop => MailKind::Steer,
+            Self::Switch { .. } => MailKind::Switch,
             Self::Consent { .. } => MailKind::Consent,
             Self::Kill(_) => MailKind::Kill,
             Self::Compact => MailKind::Compact,

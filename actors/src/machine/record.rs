@@ -97,6 +97,8 @@ pub(crate) enum Record {
         images: Vec<Image>,
         #[serde(default, skip_serializing_if = "is_default")]
         memos: BTreeMap<String, String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        presented: Option<String>,
     },
     Consulted(Bill),
     ApprovalAsked(Approval),
@@ -381,8 +383,8 @@ impl From<Record> for EventKind {
                 usage,
             },
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output, images, .. } => {
-                Self::ToolEnd { call, name, status, output, images }
+            Record::ToolEnded { call, name, status, output, images, presented, .. } => {
+                Self::ToolEnd { call, name, status, output, images, presented }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
             Record::Consulted(Bill { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },

@@ -132,6 +132,7 @@ impl State {
     }
 
     pub(super) fn apply(&mut self, record: &Record, at: Timestamp) {
+        self.progress.changed_at = Some(at);
         match record {
             Record::Queued => self.enter(Status::Queued, at),
             Record::Running => self.enter(Status::Running, at),
@@ -364,6 +365,13 @@ impl State {
 
     fn stage(&mut self, call: CallId, stage: Stage) {
         self.calls.entry(call).and_modify(|open| open.stage = stage);
+        self.name_tool();
+    }
+
+    /// Calls start in order, so those under way are at the front, behind a few yields at most.
+    fn name_tool(&mut self) {
+        let started = self.calls.values().take(16).find(|open| open.stage != Stage::Pending);
+        self.progress.tool = started.map(|open| open.call.name.clone());
     }
 
     fn hear(&mut self, bytes: usize, images: usize) {
@@ -431,6 +439,7 @@ impl State {
         if let Some(open) = self.calls.remove(&call) {
             self.task.repetition.observe(&open.call, (output, images));
         }
+        self.name_tool();
         if matches!(status, ToolStatus::Ok | ToolStatus::Error) {
             self.progress.attempts = 0;
         }

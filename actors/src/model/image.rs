@@ -2,13 +2,14 @@ use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::limits::MAX_IMAGE_BYTES;
 
 /// A picture, in one of the formats that every provider takes.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     media_type: String,
     base64: Arc<str>,

@@ -1,6 +1,7 @@
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Usage;
@@ -24,8 +25,9 @@ pub struct Price {
 
 /// An amount in the currency of the [`Price`]s. It is kept in billionths, so that sums are exact,
 /// and is a plain number in JSON.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(into = "f64", try_from = "Amount")]
+#[schemars(!into, !try_from, with = "f64")]
 pub struct Money(u64);
 
 #[derive(Deserialize)]

@@ -8,8 +8,10 @@ use super::tree::Tree;
 use crate::model::Delta;
 use crate::{EventKind, SessionId};
 
-const EVENTS: [fn(String) -> EventKind; 2] =
-    [|text| EventKind::MessageDelta { text }, |text| EventKind::ThinkingDelta { text }];
+const EVENTS: [fn(String, usize) -> EventKind; 2] = [
+    |text, offset| EventKind::MessageDelta { text, offset },
+    |text, offset| EventKind::ThinkingDelta { text, offset },
+];
 
 /// Shows subscribers a reply as it arrives, without a key even where that comes in pieces.
 pub(super) struct Deltas {
@@ -18,7 +20,14 @@ pub(super) struct Deltas {
     session: SessionId,
     is_shown: bool,
     /// Of the text, and of the thinking.
-    held: [Mutex<String>; 2],
+    streams: [Mutex<Stream>; 2],
+}
+
+#[derive(Default)]
+struct Stream {
+    /// What may be the start of a key.
+    held: String,
+    offset: usize,
 }
 
 impl Deltas {
@@ -28,7 +37,7 @@ impl Deltas {
             tree: Arc::clone(&caller.tree),
             session: caller.spec.id,
             is_shown,
-            held: Default::default(),
+            streams: Default::default(),
         }
     }
 
@@ -39,21 +48,25 @@ impl Deltas {
             Delta::Text(text) => (0, text),
             Delta::Thinking(text) => (1, text),
         };
-        self.publish(stream, |held| self.runtime.catalog.secrets.redact_delta(held, text));
+        self.publish(stream, text.len(), |held| self.runtime.catalog.secrets.redact_delta(held, text));
         text.len()
     }
 
     /// The reply is whole, so what was held back is no key.
     pub(super) fn flush(&self) {
-        [1, 0].into_iter().for_each(|stream| self.publish(stream, std::mem::take));
+        [1, 0].into_iter().for_each(|stream| self.publish(stream, 0, std::mem::take));
     }
 
-    fn publish(&self, stream: usize, text: impl FnOnce(&mut String) -> String) {
+    /// With nobody listening the text is not built, and its `bytes` count as they came.
+    fn publish(&self, which: usize, mut bytes: usize, text: impl FnOnce(&mut String) -> String) {
         if self.is_shown {
-            let event = || {
-                Some(text(&mut self.held[stream].lock())).filter(|text| !text.is_empty()).map(EVENTS[stream])
-            };
-            self.tree.publish_passing(&self.runtime, self.session, event);
+            let mut stream = self.streams[which].lock();
+            self.tree.publish_passing(&self.runtime, self.session, || {
+                let text = text(&mut stream.held);
+                bytes = text.len();
+                (bytes > 0).then(|| EVENTS[which](text, stream.offset))
+            });
+            stream.offset += bytes;
         }
     }
 }

@@ -206,6 +206,11 @@ impl Journal {
         let (runtime, tree) = (&self.0, &step.tree);
         tree.ledger.charge(&step.spec, commit);
         tree.publish_commit(runtime, commit.session, &step.records, seq, commit.at);
+        if let listeners @ [_, ..] = runtime.options.listeners.as_slice() {
+            for event in Record::events(&step.records, commit.session, seq, commit.at) {
+                listeners.iter().for_each(|listener| listener(&step.spec, &event));
+            }
+        }
         for ((post, posted), mail) in commit.posts.iter().zip(posted).zip(step.mail) {
             if let Some(posted) = posted {
                 self.hand_over(tree.id, post.to, posted, mail);
@@ -213,6 +218,7 @@ impl Journal {
         }
         commit.children.iter().for_each(|child| runtime.request_slot(child));
         if commit.status.is_settled() {
+            tree.spans.close(commit.session, commit.progress.outcome.as_ref());
             if commit.session == tree.id {
                 runtime.disown(tree);
             }

@@ -3,13 +3,40 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use hashlink::LinkedHashMap;
 use ractor::{Actor, ActorProcessingErr, ActorRef};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::Runtime;
 use super::session::Hint;
 use crate::{SessionId, Spec};
+
+const DRAIN_CHECK: Duration = Duration::from_millis(10);
+
+/// How full a lane is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, JsonSchema)]
+#[non_exhaustive]
+pub struct LaneLoad {
+    /// Its name.
+    pub name: String,
+    /// Its slots.
+    pub width: usize,
+    /// Those that are taken.
+    pub running: usize,
+    /// The sessions that wait for one.
+    pub queued: usize,
+}
+
+/// A lane's counts, for reading without asking it.
+#[derive(Default)]
+pub(super) struct Gauge {
+    running: AtomicUsize,
+    queued: AtomicUsize,
+}
 
 pub(super) enum Message {
     Request(Ticket),
@@ -33,6 +60,29 @@ impl Runtime {
         let lane = place(spec.lane()).or_else(|| place(spec.usual_lane())).unwrap_or_default();
         Ticket { lane, tree: spec.tree, session: spec.id, ordinal: spec.ordinal }
     }
+
+    pub(crate) fn lane_loads(&self) -> Vec<LaneLoad> {
+        let load = |((name, width), gauge): ((&String, &usize), &Gauge)| LaneLoad {
+            name: name.clone(),
+            width: *width,
+            running: gauge.running.load(Ordering::Relaxed),
+            queued: gauge.queued.load(Ordering::Relaxed),
+        };
+        self.catalog.lanes.iter().zip(&self.gauges).map(load).collect()
+    }
+
+    /// No slot is granted from now on, and each session gives its own back once its calls have landed.
+    pub(crate) async fn drain(&self) {
+        self.is_draining.store(true, Ordering::Relaxed);
+        while !self.is_stopping() && self.gauges.iter().any(|gauge| gauge.running.load(Ordering::Relaxed) > 0)
+        {
+            tokio::time::sleep(DRAIN_CHECK).await;
+        }
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
 }
 
 /// The right to work. It goes back to its lane when dropped, wherever that happens.
@@ -44,10 +94,16 @@ impl Drop for Slot {
     }
 }
 
-pub(super) struct Lane(pub(super) Arc<Runtime>);
+pub(super) struct Lane {
+    pub(super) runtime: Arc<Runtime>,
+    /// In the catalog.
+    pub(super) place: usize,
+}
 
 pub(super) struct Queue {
+    width: usize,
     free: usize,
+    waiting: usize,
     /// The tree whose turn is next comes first.
     trees: LinkedHashMap<SessionId, BTreeSet<(u32, SessionId)>>,
 }
@@ -59,7 +115,9 @@ impl Actor for Lane {
     type Arguments = usize;
 
     async fn pre_start(&self, _: ActorRef<Message>, width: usize) -> Result<Queue, ActorProcessingErr> {
-        Ok(Queue { free: width, trees: LinkedHashMap::new() })
+        let queue = Queue { width, free: width, waiting: 0, trees: LinkedHashMap::new() };
+        queue.show(&self.runtime.gauges[self.place]);
+        Ok(queue)
     }
 
     async fn handle(
@@ -72,9 +130,12 @@ impl Actor for Lane {
             Message::Request(ticket) => queue.join(ticket),
             Message::Release => queue.free += 1,
         }
-        while let Some((tree, session)) = queue.grant() {
-            self.0.deliver(tree, session, Hint::Slot(Slot(myself.clone())));
+        while !self.runtime.is_draining()
+            && let Some((tree, session)) = queue.grant()
+        {
+            self.runtime.deliver(tree, session, Hint::Slot(Slot(myself.clone())));
         }
+        queue.show(&self.runtime.gauges[self.place]);
         Ok(())
     }
 }
@@ -82,10 +143,16 @@ impl Actor for Lane {
 impl Queue {
     fn join(&mut self, ticket: Ticket) {
         let place = (ticket.ordinal, ticket.session);
-        match self.trees.get_mut(&ticket.tree) {
-            Some(waiting) => drop(waiting.insert(place)),
-            None => drop(self.trees.insert(ticket.tree, BTreeSet::from([place]))),
-        }
+        let is_new = match self.trees.get_mut(&ticket.tree) {
+            Some(waiting) => waiting.insert(place),
+            None => self.trees.insert(ticket.tree, BTreeSet::from([place])).is_none(),
+        };
+        self.waiting += usize::from(is_new);
+    }
+
+    fn show(&self, gauge: &Gauge) {
+        gauge.running.store(self.width.saturating_sub(self.free), Ordering::Relaxed);
+        gauge.queued.store(self.waiting, Ordering::Relaxed);
     }
 
     fn grant(&mut self) -> Option<(SessionId, SessionId)> {
@@ -95,7 +162,7 @@ impl Queue {
         if !waiting.is_empty() {
             self.trees.insert(tree, waiting);
         }
-        self.free = free;
+        (self.free, self.waiting) = (free, self.waiting - 1);
         Some((tree, session))
     }
 }

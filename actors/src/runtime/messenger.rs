@@ -92,9 +92,22 @@ impl Runtime {
         if progress.outcome.is_some_and(|outcome| outcome.end_reason == EndReason::SessionReset) {
             return Err(Error::Invalid(format!("{} was reset, and cannot be continued", spec.key)));
         }
-        let (output_schema, check) = (spec.output_schema.take(), spec.check.take());
-        let terms = Terms { output_schema, check, is_attended: spec.is_attended, ..terms };
-        self.catalog.amend(&mut spec, &terms)?;
+        self.amend_task(&mut spec, terms)?;
         self.post(&spec, Mail::Retry { text, setup: Setup::of(&spec) }).await
+    }
+
+    pub(crate) async fn switch_model(&self, mut spec: Spec, model: String) -> Result<u64, Error> {
+        if spec.is_worker || self.catalog.outside(&spec).is_some() {
+            return Err(Error::Invalid(format!("{} has no model that can be switched", spec.key)));
+        }
+        self.amend_task(&mut spec, Terms { model: Some(model), ..Terms::default() })?;
+        self.check_room(&spec).await?;
+        self.post(&spec, Mail::Switch { model: spec.model.clone() }).await
+    }
+
+    /// Keeps what the answer is held to.
+    fn amend_task(&self, spec: &mut Spec, terms: Terms) -> Result<(), Error> {
+        let (output_schema, check) = (spec.output_schema.take(), spec.check.take());
+        self.catalog.amend(spec, &Terms { output_schema, check, is_attended: spec.is_attended, ..terms })
     }
 }

@@ -8,13 +8,14 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
-use super::Runtime;
 use super::auth_pool::Verdict;
 use super::deltas::Deltas;
 use super::ledger::{Reservation, Want};
 use super::route::Route;
 use super::tree::Tree;
+use super::{Runtime, spans};
 use crate::catalog::Menu;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
 use crate::machine::{Circumstances, History, ModelOutcome, NotSent, Remedy, Routing};
@@ -123,7 +124,19 @@ impl Caller {
         Want { input, output: self.output_allowance, price: route.model.price() }
     }
 
-    pub(super) async fn attempt(
+    pub(super) fn attempt<'a>(
+        &'a self,
+        route: Route,
+        routing: &'a Routing,
+        prompt: &'a Prompt<'_>,
+        reservation: &'a Reservation,
+    ) -> impl Future<Output = ModelOutcome> {
+        let span = self.tree.spans.chat(&self.spec, &route.name);
+        let attempt = self.call_and_judge(route, routing, prompt, reservation).instrument(span.clone());
+        attempt.inspect(move |outcome| spans::record_chat(&span, outcome))
+    }
+
+    async fn call_and_judge(
         &self,
         mut route: Route,
         routing: &Routing,

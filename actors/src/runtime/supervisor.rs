@@ -72,8 +72,10 @@ pub(super) async fn start(runtime: &Arc<Runtime>) -> Result<(), Error> {
 async fn start_services(runtime: &Arc<Runtime>, supervisor: &ActorRef<Message>) -> Result<(), SpawnErr> {
     let (journal, _) = supervisor.spawn_linked(None, Journal(Arc::clone(runtime)), ()).await?;
     let mut lanes = Vec::new();
-    for width in runtime.catalog.lanes.values() {
-        lanes.push(supervisor.spawn_linked(None, Lane(Arc::clone(runtime)), *width).await?.0);
+    for (place, width) in runtime.catalog.lanes.values().enumerate() {
+        lanes.push(
+            supervisor.spawn_linked(None, Lane { runtime: Arc::clone(runtime), place }, *width).await?.0,
+        );
     }
     *runtime.services.write() = Services { journal: Some(journal), lanes, pools: HashMap::new() };
     // Through the mailbox, so that slots of the old lanes are discarded before any tree is back.

@@ -8,6 +8,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::ledger::Ledger;
 use super::session::Hint;
+use super::spans::Spans;
 use super::{Published, Runtime};
 use crate::machine::Record;
 use crate::store::{Ownership, Query, StoreError};
@@ -23,6 +24,7 @@ pub(super) struct Tree {
     /// Cancelled when this supervisor stops owning the tree. Every call's token descends from it.
     pub(super) lost: CancellationToken,
     pub(super) leases: Arc<Leases>,
+    pub(super) spans: Spans,
     seq: AtomicU64,
     /// Kept here, so that a deadline fires for a session that has left memory.
     alarms: Mutex<HashMap<SessionId, AbortOnDropHandle<()>>>,
@@ -37,6 +39,7 @@ impl Tree {
             ledger: Arc::new(Ledger::new(id, &runtime.catalog.limits, budget, ownership.spent)),
             leases: Arc::new(Leases::new(lost.clone(), runtime.calls.clone())),
             lost,
+            spans: Spans::default(),
             seq: AtomicU64::new(ownership.seq),
             alarms: Mutex::default(),
         }

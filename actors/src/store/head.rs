@@ -65,6 +65,6 @@ impl Head {
 impl MailKind {
     /// Whether an inbox holds only so many of this kind.
     pub fn is_limited(self) -> bool {
-        matches!(self, Self::Message | Self::Steer | Self::Compact)
+        matches!(self, Self::Message | Self::Steer | Self::Compact | Self::Switch)
     }
 }

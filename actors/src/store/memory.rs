@@ -6,8 +6,8 @@ use hashlink::LinkedHashMap;
 use parking_lot::Mutex;
 
 use super::{
-    Account, Ack, Batch, Commit, Entry, Head, Hold, Letter, MailKind, Ownership, Post, Posted, Query,
-    Refusal, Scope, Store, StoreError, Stored, Write,
+    Account, Ack, Batch, Commit, Entry, Head, Hold, Letter, Listing, MailKind, Ownership, Post, Posted,
+    Query, Refusal, Scope, Store, StoreError, Stored, Write,
 };
 use crate::{Progress, Row, SessionId, Spec, Spend, Status};
 
@@ -108,7 +108,7 @@ impl Store for Memory {
     }
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        Ok(self.data.lock().select(&query).into_iter().map(Session::row).collect())
+        Ok(self.data.lock().select(&query, &self.owner).into_iter().map(Session::row).collect())
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
@@ -184,7 +184,8 @@ impl Data {
 
     fn delete(&mut self, id: SessionId) -> Result<Ack, Refusal> {
         let tree = self.ended(id)?.spec.tree;
-        let below = self.select(&Query::Descendants(id)).into_iter().map(|session| session.spec.id);
+        let below =
+            self.select(&Query::Descendants(id), &Arc::default()).into_iter().map(|session| session.spec.id);
         for id in below.chain([id]).collect::<Vec<_>>() {
             self.sessions.remove(&id).inspect(|session| _ = self.keys.remove(&session.spec.key));
             self.accounts.remove(&id.to_string());
@@ -307,7 +308,17 @@ impl Data {
         Ok(Ack::Committed { seq, posted })
     }
 
-    fn select(&self, query: &Query) -> Vec<&Session> {
+    fn is_listed(&self, Session { spec, head, .. }: &Session, listing: Listing, owner: &Arc<Owner>) -> bool {
+        let unfinished = self.trees.get(&spec.id).filter(|_| !head.status.is_settled());
+        match listing {
+            Listing::Roots => spec.parent.is_none(),
+            Listing::Unfinished => unfinished.is_some(),
+            Listing::Elsewhere => unfinished.is_some_and(|tree| !tree.is_owned_by(owner)),
+            Listing::Children(parent) => spec.parent == Some(parent),
+        }
+    }
+
+    fn select(&self, query: &Query, owner: &Arc<Owner>) -> Vec<&Session> {
         let among_all =
             |keep: &dyn Fn(&Session) -> bool| self.sessions.values().filter(|s| keep(s)).collect();
         let in_tree_of = |id: &SessionId, keep: &dyn Fn(&Session) -> bool| {
@@ -334,6 +345,13 @@ impl Data {
                     self.trees.get(&s.spec.id).is_some_and(|tree| tree.owner.strong_count() == 0);
                 is_unowned_root && !s.head.status.is_settled()
             }),
+            Query::Page { of, before, limit } => {
+                let mut older = self.sessions.values().rev();
+                if let Some(before) = before {
+                    older.find(|session| session.spec.id == *before);
+                }
+                older.filter(|session| self.is_listed(session, *of, owner)).take(*limit).collect()
+            }
         }
     }
 }

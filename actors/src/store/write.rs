@@ -131,6 +131,8 @@ pub enum MailKind {
     Announcement,
     /// The order to compact the history.
     Compact,
+    /// The order to go on with another model.
+    Switch,
     /// What goes with the task: images, files, or a parent's history.
     Attachments,
     /// What a child asks.

@@ -8,7 +8,7 @@ use serde::de::value::StrDeserializer;
 use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
-use crate::store::{Account, Entry, Letter, Query, Scope, Stored};
+use crate::store::{Account, Entry, Letter, Listing, Query, Scope, Stored};
 use crate::{Row, SessionId, Status, Timestamp};
 
 const ROWS: &str =
@@ -90,6 +90,7 @@ impl Reader {
                 return self.select(&format!("{ROWS} WHERE parent IS NULL ORDER BY no"), [], read_row);
             }
             Query::Orphans => return self.orphans(),
+            Query::Page { of, before, limit } => return self.page(*of, *before, *limit),
             Query::Id(id) => ("id = ?1".into(), id.to_string()),
             Query::Key(key) => (HAS_KEY.into(), key.clone()),
             Query::Label(label) => ("label = ?1".into(), label.clone()),
@@ -108,6 +109,33 @@ impl Reader {
             Query::Unsettled(tree) => (format!("tree = {NUMBER} AND NOT settled"), tree.to_string()),
         };
         self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
+    }
+
+    fn page(&self, listing: Listing, before: Option<SessionId>, limit: usize) -> Result<Vec<Row>, Fault> {
+        let unfinished = "root AS member FROM trees INDEXED BY unfinished_trees WHERE unfinished AND";
+        let (source, value) = match listing {
+            Listing::Roots => ("root AS member FROM trees WHERE".into(), None),
+            Listing::Unfinished => (unfinished.into(), None),
+            Listing::Elsewhere => {
+                (format!("{unfinished} coalesce(owner != ?2, 1) AND"), self.owners.own_name())
+            }
+            Listing::Children(parent) => (
+                "no AS member FROM sessions WHERE parent = (SELECT no FROM sessions WHERE id = ?2) AND"
+                    .into(),
+                Some(parent.to_string()),
+            ),
+        };
+        let sql = format!(
+            "{ROWS} WHERE no IN (
+                 SELECT {source} member < iif(?1 IS NULL, {}, {NUMBER}) ORDER BY member DESC LIMIT ?3
+             ) ORDER BY no DESC",
+            i64::MAX
+        );
+        self.select(
+            &sql,
+            params![before.map(|id| id.to_string()), value, stored_number(limit as u64)],
+            read_row,
+        )
     }
 
     pub(super) fn last_seq(&self, tree: SessionId) -> Result<u64, Fault> {

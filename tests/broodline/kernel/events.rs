@@ -146,7 +146,8 @@ async fn a_key_that_streams_in_pieces_reaches_no_delta() {
     let (mut events, mut shown) =
         (rig.start().await.spawn("leaky", "task").await.unwrap().events(0), String::new());
     while let Some(event) = events.next().await.unwrap() {
-        if let EventKind::MessageDelta { text, .. } = event.kind {
+        if let EventKind::MessageDelta { text, offset, .. } = event.kind {
+            assert_eq!(offset, shown.len());
             shown += &text;
         }
     }

@@ -11,12 +11,15 @@ use super::{Message, Report};
 use crate::machine::{Effect, Input, ToolOutcome, Verdict};
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Caller, Returned};
-use crate::runtime::{Site, checking, panic_message};
+use crate::runtime::{Site, checking, panic_message, spans};
 use crate::{CallId, HookContext};
 
 impl Session {
     pub(super) fn start(&mut self, effect: Effect) {
         let (runtime, spec) = (Arc::clone(&self.activation.runtime), Arc::clone(self.machine.spec()));
+        if !matches!(effect, Effect::Abort) {
+            self.activation.tree.spans.task(&spec);
+        }
         match effect {
             Effect::Abort => self.flight.cancel(),
             Effect::CallModel { estimate } if let Some(agent) = runtime.catalog.outside(&spec).cloned() => {
@@ -29,12 +32,14 @@ impl Session {
                 self.call_model(estimate, move |caller, held| caller.compact(cause, window, held, hooks));
             }
             Effect::RunTool(call, job) => {
-                let (id, span) =
-                    (call.id, tracing::debug_span!("tool", session = %spec.id, name = call.name));
-                let run =
-                    self.site(Some(id)).run(call, job).boxed().map(move |outcome| Input::Tool(id, outcome));
+                let (id, span) = (call.id, self.activation.tree.spans.tool(&spec, &call));
+                let run = self.site(Some(id)).run(call, job).instrument(span.clone()).boxed();
+                let run = run.map(move |outcome| {
+                    spans::record_tool(&span, &outcome);
+                    Input::Tool(id, outcome)
+                });
                 // `run` catches a panic in the call; this is for one in dropping a cancelled call.
-                self.fly_or(run.instrument(span), move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
+                self.fly_or(run, move |_| Input::Tool(id, ToolOutcome::Aborted(None)));
             }
             Effect::Check(answer) => {
                 let (site, hooks) = (self.site(None), HookContext::at(self.site(None)));
@@ -102,10 +107,9 @@ impl Session {
             last_key: Arc::clone(&self.last_key),
             cancel: self.flight.clone(),
         };
-        let span = tracing::debug_span!("model", session = %self.activation.session);
         let call =
             call(caller, self.take_reservation()).boxed().map(|returned| Report::Model(Box::new(returned)));
-        self.fly(call.instrument(span), Report::Panicked);
+        self.fly(call, Report::Panicked);
     }
 
     fn site(&self, call: Option<CallId>) -> Site {

@@ -187,7 +187,7 @@ impl Session {
         let Activation { runtime, tree, .. } = &*activation;
         loop {
             let now = Timestamp::now();
-            self.is_stopping = runtime.is_stopping();
+            self.is_stopping = runtime.is_stopping() || (runtime.is_draining() && self.in_flight == 0);
             // In a block, so that the decision, which is large, is not held while the commit is awaited.
             let (sequel, births, prepared) = {
                 let (mut decision, births) = tree
