@@ -1,0 +1,67 @@
+/** @import { Board } from "./board.js" */
+/** @import { Tile } from "./wire.js" */
+import { explain, getStatus } from "./api.js";
+import { backOff, readStream, whileShown } from "./stream.js";
+
+/** Keeps the board up to date, through lost connections and restarts of the server. */
+export class BoardFeed {
+  /** @type {"connecting" | "live" | "offline"} */
+  connection = "connecting";
+  problem = "";
+  hasLoaded = false;
+  hasOlderRuns = false;
+  #runs = 200;
+  #stop;
+
+  /** @param {Board} board @param {() => void} onChange */
+  constructor(board, onChange) {
+    this.board = board;
+    this.onChange = onChange;
+    this.#stop = whileShown((signal) => this.#follow(signal));
+  }
+
+  loadOlderRuns() {
+    this.#runs = Math.max(this.#runs, this.board.roots.length) * 2;
+    this.#stop();
+    this.#stop = whileShown((signal) => this.#follow(signal));
+  }
+
+  /** @param {AbortSignal} signal */
+  async #follow(signal) {
+    for (let failures = 0; !signal.aborted; failures++) {
+      let problem = "The connection was lost.";
+      try {
+        await getStatus();
+        signal.throwIfAborted();
+        await this.#read(signal);
+      } catch (error) {
+        problem = explain(error);
+      }
+      if (signal.aborted) return;
+      if (this.connection === "live") failures = 0;
+      this.connection = "offline";
+      this.problem = problem;
+      this.onChange();
+      await backOff(failures);
+    }
+  }
+
+  /** @param {AbortSignal} signal */
+  #read(signal) {
+    /** The old board stays on show until this is whole. @type {Tile[][] | null} */
+    let snapshot = [];
+    return readStream(`board?runs=${this.#runs}`, signal, (name, data) => {
+      if (name === "tiles" && snapshot) snapshot.push(JSON.parse(data));
+      else if (name === "tiles") this.board.update(JSON.parse(data));
+      else if (name === "gone") this.board.remove(JSON.parse(data));
+      else if (name === "ready" && snapshot) {
+        this.board.replace(snapshot.flat());
+        snapshot = null;
+        this.hasOlderRuns = JSON.parse(data).more;
+        this.hasLoaded = true;
+        this.connection = "live";
+      }
+      if (!snapshot) this.onChange();
+    });
+  }
+}

@@ -1,0 +1,32 @@
+import { button, el } from "./dom.js";
+import { icon } from "./icons.js";
+
+/**
+ * A document that an agent presents. Its frame has an origin of its own and a policy that lets it load nothing, so
+ * its scripts reach neither this page nor the token.
+ * @param {string} title
+ * @param {string} html
+ */
+export function canvas(title, html) {
+  const frame = el("iframe", { sandbox: "allow-scripts", src: "page/frame.html", loading: "lazy", title });
+  // A sandboxed origin has no name to address it by.
+  frame.addEventListener("load", () => frame.contentWindow?.postMessage(html, "*"), { once: true });
+
+  // A dialog can go large where it stands. A frame that is moved loads again, and loses its state.
+  const holder = el("dialog", { class: "canvas", role: "group", "aria-label": `Canvas: ${title}` });
+  const enlarge = () => {
+    holder.removeAttribute("role");
+    holder.showModal();
+  };
+  holder.addEventListener("close", () => holder.setAttribute("role", "group"));
+  const bar = el(
+    "header",
+    {},
+    el("b", {}, title),
+    el("span", {}, "Made by the agent"),
+    button({ class: "button quiet square enlarge", "aria-label": "Enlarge" }, enlarge, icon("enlarge")),
+    button({ class: "button quiet square shrink", "aria-label": "Close" }, () => holder.close(), icon("close")),
+  );
+  holder.append(bar, frame);
+  return el("div", "canvas-place", holder);
+}

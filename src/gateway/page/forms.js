@@ -1,0 +1,55 @@
+import { explain } from "./api.js";
+
+/**
+ * Runs a form's request unless one is under way, and shows a failure in the form's `.problem`.
+ * @param {HTMLElement} form
+ * @param {() => Promise<unknown>} send
+ */
+export async function submitting(form, send) {
+  if (form.hasAttribute("aria-busy")) return;
+  form.setAttribute("aria-busy", "true");
+  showProblem(form, "");
+  try {
+    await send();
+  } catch (error) {
+    showProblem(form, explain(error));
+  } finally {
+    form.removeAttribute("aria-busy");
+  }
+}
+
+/** @param {HTMLElement} form @param {string} problem */
+export function showProblem(form, problem) {
+  form.querySelector(".problem")?.replaceChildren(...(problem ? [problem] : []));
+}
+
+/** Ctrl+Enter submits too, from within a text area. @param {HTMLFormElement} form @param {() => Promise<unknown>} send */
+export function onSubmit(form, send) {
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submitting(form, send);
+  });
+  form.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || !(event.ctrlKey || event.metaKey)) return;
+    event.preventDefault();
+    form.requestSubmit();
+  });
+}
+
+/** The fields that were filled in. @param {HTMLFormElement} form @returns {Record<string, string>} */
+export function filledIn(form) {
+  const fields = [...new FormData(form)].map(([name, value]) => [name, String(value).trim()]);
+  return Object.fromEntries(fields.filter(([, value]) => value !== ""));
+}
+
+/** Gives every dialog its ways out: its buttons marked `data-close`, and a press beside it. */
+export function makeDialogsClosable() {
+  for (const dialog of document.querySelectorAll("dialog")) {
+    dialog.addEventListener("mousedown", (event) => {
+      if (event.target === dialog) dialog.close();
+    });
+    for (const closer of dialog.querySelectorAll("[data-close]")) {
+      closer.addEventListener("click", () => dialog.close());
+    }
+  }
+}

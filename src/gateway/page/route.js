@@ -1,0 +1,22 @@
+// The address says which session is open, so that links, reloads and the back button work.
+
+export const TABS = /** @type {const} */ (["transcript", "timeline", "details"]);
+
+/** @typedef {(typeof TABS)[number]} Tab */
+
+/** @returns {{id: string | null, tab: Tab}} */
+export function route() {
+  const [, id, tab] = location.hash.split("/");
+  return { id: id || null, tab: TABS.find((name) => name === tab) ?? "transcript" };
+}
+
+/** @param {string | null} id @param {Tab} [tab] */
+export function addressOf(id, tab = "transcript") {
+  return id ? `#/${id}/${tab}` : "#/";
+}
+
+/** @param {string | null} id @param {{tab?: Tab, replace?: boolean}} [options] */
+export function navigate(id, { tab = route().tab, replace = false } = {}) {
+  if (replace) location.replace(addressOf(id, tab));
+  else location.hash = addressOf(id, tab);
+}

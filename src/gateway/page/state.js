@@ -1,0 +1,89 @@
+// What a session is doing, in the terms in which the page sorts and shows it.
+
+/** @import { Tile } from "./wire.js" */
+import { duration, excerpt, words } from "./format.js";
+
+/** @typedef {keyof typeof STATE_NAMES} State */
+
+export const STATE_NAMES = {
+  queued: "Queued",
+  running: "Running",
+  waiting: "Waiting",
+  needed: "Needs you",
+  stalled: "Stalled",
+  failed: "Failed",
+  done: "Done",
+  killed: "Killed",
+  idle: "Idle",
+};
+
+/** A session that runs for this long with no stored step has stalled. */
+const STALL = 120_000;
+
+/** @type {Record<string, string>} */
+export const WAITS = {
+  children: "Waiting for subagents",
+  backoff: "Backing off",
+  cooldown: "Keys are resting",
+  budget: "Waiting for budget",
+  answer: "Waiting for an answer",
+  approval: "Waiting for approval",
+  worktree: "Tidying its worktree",
+};
+
+/** @type {Record<string, string>} */
+export const ENDINGS = {
+  complete: "Done",
+  error: "Failed",
+  killed: "Killed",
+  "session-reset": "Reset",
+  "session-delete": "Deleted",
+};
+
+/** @param {Tile} tile */
+export const isSettled = (tile) => tile.status === "idle" || tile.status === "ended";
+
+/** @param {Tile} tile */
+export const canRetry = (tile) =>
+  tile.status === "ended" ? tile.end_reason !== "session-reset" : tile.status === "idle" && tile.end_reason === "error";
+
+/** @param {Tile} tile */
+const lastStep = (tile) => tile.changed_at ?? tile.started_at ?? tile.created_at;
+
+/** @param {Tile} tile @param {number} now @returns {State} */
+export function stateOf(tile, now) {
+  if (isSettled(tile)) {
+    if (tile.end_reason === "error") return "failed";
+    if (tile.status === "idle") return "idle";
+    return tile.end_reason === "complete" ? "done" : "killed";
+  }
+  // A child's question is for its parent.
+  if (!tile.ending && (tile.approval || (tile.question !== null && !tile.parent))) return "needed";
+  if (tile.status === "running") return now - lastStep(tile) > STALL ? "stalled" : "running";
+  return tile.status === "queued" ? "queued" : "waiting";
+}
+
+/** @param {Tile} tile @param {number} now */
+export function activityOf(tile, now) {
+  if (isSettled(tile)) {
+    if (tile.error) return `${words(tile.error.kind)}: ${excerpt(tile.error.message)}`;
+    return tile.status === "idle" ? "Idle" : (ENDINGS[tile.end_reason ?? ""] ?? "Ended");
+  }
+  if (tile.status === "running") {
+    const step = tile.ending ? "Ending" : tile.tool ? `Running ${tile.tool}` : "Calling the model";
+    const quiet = now - lastStep(tile);
+    return quiet > STALL ? `Stalled ${duration(quiet)} in ${tile.tool ?? "a model call"}` : step;
+  }
+  if (tile.ending) return "Ending";
+  if (tile.approval) return "Needs your approval";
+  if (tile.question !== null) return tile.parent ? "Asking its parent" : "Needs your answer";
+  if (!tile.waiting) return "Queued for a slot";
+  const { reason, until } = tile.waiting;
+  return (WAITS[reason] ?? "Waiting") + (until && until > now ? `, ${duration(until - now)} left` : "");
+}
+
+/** The time since it first got a slot, or until then since it was queued. @param {Tile} tile @param {number} now */
+export function elapsed(tile, now) {
+  const end = isSettled(tile) ? (tile.ended_at ?? lastStep(tile)) : now;
+  return end - (tile.started_at ?? tile.created_at);
+}

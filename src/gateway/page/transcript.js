@@ -1,0 +1,133 @@
+/** @import { Board, Session } from "./board.js" */
+/** @import { SessionEvent } from "./wire.js" */
+import { now } from "./api.js";
+import { button, el, setAttribute, setText } from "./dom.js";
+import { entryFor } from "./entries.js";
+import { EventFeed } from "./event-feed.js";
+import { icon, setIcon } from "./icons.js";
+import { Reply } from "./reply.js";
+import { activityOf, isSettled } from "./state.js";
+import { ToolCall } from "./tool-call.js";
+
+/** The events after which a reply that has not ended never will. */
+const VOIDING = new Set(["message_start", "message_aborted", "model_failed", "recovered", "suspended", "ended"]);
+
+/** One session's conversation, as it happens. */
+export class Transcript {
+  #entries = el("div", { class: "entries", role: "log", "aria-label": "Transcript" });
+  #mark = el("span", "mark");
+  #activity = el("span");
+  #status = el("p", "status", this.#mark, this.#activity);
+  #column = el("div", "column", this.#entries, this.#status);
+  #scroller = el("div", { class: "scroller", tabindex: "0" }, this.#column);
+  #latest = button("button latest", () => this.#follow(), icon("down"), "Latest");
+  element = el("div", "transcript", this.#scroller, this.#latest);
+  /** @type {Reply | null} */
+  #reply = null;
+  /** Those that have no result yet. @type {Map<string, ToolCall>} */
+  #calls = new Map();
+  /** @type {Map<string, string>} */
+  #titles = new Map();
+  #lastTop = 0;
+  #resizing = new ResizeObserver(() => this.#latest.hidden && this.#follow());
+
+  /** @param {Session} session @param {Board} board */
+  constructor(session, board) {
+    this.board = board;
+    this.feed = new EventFeed(session.id, "own", (event) => this.#add(event));
+    this.#latest.hidden = true;
+    this.#resizing.observe(this.#column);
+    this.#resizing.observe(this.#scroller);
+    this.#scroller.addEventListener("scroll", () => this.#onScroll(), { passive: true });
+    // What the reader unfolds must stay in view.
+    this.#entries.addEventListener("click", ({ target }) => {
+      const isUnfolding = target instanceof Element && target.closest("details:not([open])");
+      if (!isUnfolding) return;
+      this.#latest.hidden = false;
+      requestAnimationFrame(() => this.#onScroll());
+    });
+  }
+
+  /** @param {Session} session */
+  render({ tile, state }) {
+    const { problem } = this.feed;
+    this.feed.expect(tile.seq);
+    this.#status.hidden = isSettled(tile) && !problem;
+    setAttribute(this.#status, "data-state", problem ? "stalled" : state);
+    setIcon(this.#mark, problem ? "stalled" : state);
+    setText(this.#activity, problem || activityOf(tile, now()));
+  }
+
+  close() {
+    this.feed.stop();
+    this.#resizing.disconnect();
+    this.#reply?.discard();
+  }
+
+  #follow() {
+    this.#latest.hidden = true;
+    this.#scroller.scrollTop = this.#scroller.scrollHeight;
+    this.#lastTop = this.#scroller.scrollTop;
+  }
+
+  /** It follows the end until the reader scrolls up. Growth alone also moves the end away, and does not count. */
+  #onScroll() {
+    const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
+    if (scrollHeight - scrollTop - clientHeight < 24) this.#latest.hidden = true;
+    else if (scrollTop < this.#lastTop) this.#latest.hidden = false;
+    this.#lastTop = scrollTop;
+  }
+
+  /** @param {SessionEvent} event */
+  #add(event) {
+    if (VOIDING.has(event.type)) {
+      this.#reply?.discard();
+      this.#reply = null;
+    }
+    if (event.type === "spawned") this.#titles.set(event.child, event.title);
+    switch (event.type) {
+      case "message_start":
+        this.#reply = this.#appended(new Reply());
+        break;
+      case "message_delta":
+      case "thinking_delta":
+        this.#reply?.add(event);
+        break;
+      case "message_end":
+        (this.#reply ?? this.#appended(new Reply())).finish(event);
+        this.#reply = null;
+        for (const call of event.calls) this.#calls.set(call.id, this.#appended(new ToolCall(call)));
+        break;
+      case "tool_start":
+        this.#callOf(event).start(event);
+        break;
+      case "tool_update":
+        this.#calls.get(event.call)?.update(event);
+        break;
+      case "tool_postponed":
+        this.#calls.get(event.call)?.postpone();
+        break;
+      case "tool_end":
+        this.#callOf(event).end(event);
+        this.#calls.delete(event.call);
+        break;
+      default: {
+        const entry = entryFor(event, (id) => this.#titles.get(id) ?? this.board.sessions.get(id)?.tile.title ?? id);
+        if (entry) this.#entries.append(entry);
+      }
+    }
+  }
+
+  /** A call may have no reply before it, as a check or an outside agent's has none. @param {SessionEvent} event */
+  #callOf({ call, name }) {
+    const known = this.#calls.get(call) ?? this.#appended(new ToolCall({ name, arguments: "" }));
+    this.#calls.set(call, known);
+    return known;
+  }
+
+  /** @template {{element: HTMLElement}} Entry @param {Entry} entry */
+  #appended(entry) {
+    this.#entries.append(entry.element);
+    return entry;
+  }
+}
