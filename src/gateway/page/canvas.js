@@ -9,8 +9,8 @@ import { icon } from "./icons.js";
  */
 export function canvas(title, html) {
   const frame = el("iframe", { sandbox: "allow-scripts", src: "page/frame.html", loading: "lazy", title });
-  // A sandboxed origin has no name to address it by.
-  frame.addEventListener("load", () => frame.contentWindow?.postMessage(html, "*"), { once: true });
+  // It loads again if it leaves the page and returns. A sandboxed origin has no name to address it by.
+  frame.addEventListener("load", () => frame.contentWindow?.postMessage(html, "*"));
 
   // A dialog can go large where it stands. A frame that is moved loads again, and loses its state.
   const holder = el("dialog", { class: "canvas", role: "group", "aria-label": `Canvas: ${title}` });

@@ -77,7 +77,7 @@ function approvalCard(session, { number, action, detail }) {
     choice("once", "Allow once", { class: "button primary" }),
   ];
   card.append(
-    heading(session, `wants to ${action}`),
+    heading(session, `wants to ${unmasked(action)}`),
     el("div", "reply", el("pre", {}, unmasked(detail)), el("div", "choices", ...choices)),
     el("p", { class: "problem", role: "alert" }),
   );

@@ -3,6 +3,7 @@ import { canvas } from "./canvas.js";
 import { el, fold, setText } from "./dom.js";
 import { excerpt, preciseDuration, words } from "./format.js";
 import { setIcon } from "./icons.js";
+import { addressOf } from "./route.js";
 
 /** The arguments that say most about a call, best first. */
 const TELLING = ["label", "command", "title", "pattern", "path", "url", "query", "question", "task", "action"];
@@ -34,6 +35,7 @@ export class ToolCall {
 
   /** @param {Pick<Call, "name" | "arguments">} call */
   constructor(call) {
+    this.name = call.name;
     this.arguments = parse(call.arguments);
     const telling = TELLING.map((name) => this.arguments[name]).find((value) => typeof value === "string");
     this.gist = el("span", "gist", excerpt(telling ?? ""));
@@ -57,6 +59,11 @@ export class ToolCall {
     setText(this.#output, (this.#output.textContent + text).slice(-MOST_PROGRESS));
   }
 
+  /** @param {SessionEvent} spawned */
+  linkTo({ child, title }) {
+    this.gist.replaceChildren(el("a", { href: addressOf(child) }, title));
+  }
+
   postpone() {
     this.#show("queued", "Not started");
   }
@@ -65,7 +72,7 @@ export class ToolCall {
   end({ at, status, output, images, presented }) {
     const ending = status === "unknown" ? "cut short" : words(status);
     this.#show(status === "ok" ? "done" : status === "error" ? "failed" : "killed", ending);
-    const took = this.#startedAt ? preciseDuration(at - this.#startedAt) : "";
+    const took = this.#startedAt && at > this.#startedAt ? preciseDuration(at - this.#startedAt) : "";
     setText(this.#result, status === "ok" ? took : ending);
     setText(this.#output, output);
     const { title } = this.arguments;

@@ -12,13 +12,17 @@ import { ToolCall } from "./tool-call.js";
 /** The events after which a reply that has not ended never will. */
 const VOIDING = new Set(["message_start", "message_aborted", "model_failed", "recovered", "suspended", "ended"]);
 
+/** A page that holds many more entries than this is slow to lay out. */
+const PAGE = 300;
+
 /** One session's conversation, as it happens. */
 export class Transcript {
   #entries = el("div", { class: "entries", role: "log", "aria-label": "Transcript" });
   #mark = el("span", "mark");
   #activity = el("span");
   #status = el("p", "status", this.#mark, this.#activity);
-  #column = el("div", "column", this.#entries, this.#status);
+  #more = button("button earlier", () => this.#showEarlier(), "Show earlier");
+  #column = el("div", "column", this.#more, this.#entries, this.#status);
   #scroller = el("div", { class: "scroller", tabindex: "0" }, this.#column);
   #latest = button("button latest", () => this.#follow(), icon("down"), "Latest");
   element = el("div", "transcript", this.#scroller, this.#latest);
@@ -26,8 +30,13 @@ export class Transcript {
   #reply = null;
   /** Those that have no result yet. @type {Map<string, ToolCall>} */
   #calls = new Map();
+  /** @type {ToolCall | null} */
+  #lastStarted = null;
   /** @type {Map<string, string>} */
   #titles = new Map();
+  /** The entries that have left the page, oldest first. @type {Element[]} */
+  #earlier = [];
+  #appends = 0;
   #lastTop = 0;
   #resizing = new ResizeObserver(() => this.#latest.hidden && this.#follow());
 
@@ -36,6 +45,7 @@ export class Transcript {
     this.board = board;
     this.feed = new EventFeed(session.id, "own", (event) => this.#add(event));
     this.#latest.hidden = true;
+    this.#more.hidden = true;
     this.#resizing.observe(this.#column);
     this.#resizing.observe(this.#scroller);
     this.#scroller.addEventListener("scroll", () => this.#onScroll(), { passive: true });
@@ -84,7 +94,6 @@ export class Transcript {
       this.#reply?.discard();
       this.#reply = null;
     }
-    if (event.type === "spawned") this.#titles.set(event.child, event.title);
     switch (event.type) {
       case "message_start":
         this.#reply = this.#appended(new Reply());
@@ -99,7 +108,15 @@ export class Transcript {
         for (const call of event.calls) this.#calls.set(call.id, this.#appended(new ToolCall(call)));
         break;
       case "tool_start":
-        this.#callOf(event).start(event);
+        this.#lastStarted = this.#callOf(event);
+        this.#lastStarted.start(event);
+        break;
+      case "spawned":
+        this.#titles.set(event.child, event.title);
+        // A worker spawns with no call to show for it.
+        if (this.#lastStarted?.name === "sessions_spawn") this.#lastStarted.linkTo(event);
+        else this.#addEntry(event);
+        this.#lastStarted = null;
         break;
       case "tool_update":
         this.#calls.get(event.call)?.update(event);
@@ -111,11 +128,15 @@ export class Transcript {
         this.#callOf(event).end(event);
         this.#calls.delete(event.call);
         break;
-      default: {
-        const entry = entryFor(event, (id) => this.#titles.get(id) ?? this.board.sessions.get(id)?.tile.title ?? id);
-        if (entry) this.#entries.append(entry);
-      }
+      default:
+        this.#addEntry(event);
     }
+  }
+
+  /** @param {SessionEvent} event */
+  #addEntry(event) {
+    const entry = entryFor(event, (id) => this.#titles.get(id) ?? this.board.sessions.get(id)?.tile.title ?? id);
+    if (entry) this.#append(entry);
   }
 
   /** A call may have no reply before it, as a check or an outside agent's has none. @param {SessionEvent} event */
@@ -127,7 +148,26 @@ export class Transcript {
 
   /** @template {{element: HTMLElement}} Entry @param {Entry} entry */
   #appended(entry) {
-    this.#entries.append(entry.element);
+    this.#append(entry.element);
     return entry;
+  }
+
+  /** Nothing leaves the page while the reader has scrolled up. @param {HTMLElement} entry */
+  #append(entry) {
+    this.#entries.append(entry);
+    if (++this.#appends % PAGE > 0 || !this.#latest.hidden) return;
+    for (const old of [...this.#entries.children].slice(0, -PAGE)) {
+      old.remove();
+      this.#earlier.push(old);
+    }
+    this.#more.hidden = this.#earlier.length === 0;
+  }
+
+  #showEarlier() {
+    const fromEnd = this.#scroller.scrollHeight - this.#scroller.scrollTop;
+    this.#latest.hidden = false;
+    this.#entries.prepend(...this.#earlier.splice(-PAGE));
+    this.#more.hidden = this.#earlier.length === 0;
+    this.#scroller.scrollTop = this.#scroller.scrollHeight - fromEnd;
   }
 }

@@ -139,6 +139,7 @@ export class Tree {
       const troubles = hiddenTroubles > 0 ? `, ${whole(hiddenTroubles)} to look at` : "";
       setAttribute(below, "title", children.length > 0 ? plural(total.sessions - 1, "subagent") + troubles : null);
       setText(activity, activityOf(tile, now()));
+      setAttribute(activity, "title", tile.error?.message ?? null);
       setText(time, duration(elapsed(tile, now())));
       setText(tokens, total.tokens > 0 ? compact(total.tokens) : "–");
       setText(spent, total.tokens > 0 || total.cost > 0 ? cost(total) : "–");

@@ -1,0 +1,119 @@
+import assert from "node:assert/strict";
+import { readFileSync } from "node:fs";
+import { createRequire } from "node:module";
+import { after, before } from "node:test";
+import { Gateway, TOKEN } from "./gateway.mjs";
+import { ScriptedModel } from "./model.mjs";
+
+// Unlike import, require looks in NODE_PATH, which lets the package live outside the sources.
+const { chromium } = createRequire(import.meta.url)("playwright-core");
+
+let browser;
+
+before(async () => {
+  browser = await chromium.launch({
+    executablePath: process.env.CHROMIUM ?? "/usr/bin/chromium",
+    args: ["--disable-background-networking", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"],
+  });
+});
+
+after(() => browser?.close());
+
+/**
+ * Opens the page of a new gateway. The test then fails on any request to another place, and on any error in the
+ * console that does not match `expectedErrors`.
+ */
+export async function visit(test, { signedIn = true, expectedErrors, device } = {}) {
+  const model = new ScriptedModel();
+  await model.start();
+  const gateway = new Gateway(model.url);
+  const context = await browser.newContext({ viewport: { width: 1280, height: 800 }, ...device });
+  const faults = [];
+  test.after(async () => {
+    await context.close();
+    await gateway.remove();
+    model.stop();
+    assert.deepEqual(faults, []);
+  });
+  await gateway.start();
+
+  const page = await context.newPage();
+  page.setDefaultTimeout(20_000);
+  page.on("pageerror", (error) => faults.push(error.stack));
+  page.on("console", (message) => {
+    if (message.type() === "error" && !expectedErrors?.test(message.text())) faults.push(message.text());
+  });
+  context.on("request", (request) => {
+    if (!request.url().startsWith(gateway.url)) faults.push(`A request to ${request.url()}`);
+  });
+  if (process.env.PAGE_FROM_SOURCES) await serveSources(context, gateway);
+  await page.goto(signedIn ? `${gateway.url}#token=${TOKEN}` : gateway.url);
+  return { page, model, gateway, user: new User(page) };
+}
+
+/** For trying a change to the page without building the binary again. The headers stay the server's. */
+function serveSources(context, gateway) {
+  return context.route(new RegExp(`^${gateway.url}(page/.*)?$`), async (route) => {
+    const name = route.request().url().split("/").at(-1) || "index.html";
+    const response = await route.fetch();
+    const body = readFileSync(new URL(`../../src/gateway/page/${name}`, import.meta.url));
+    await route.fulfill({ response, body, headers: { ...response.headers(), "content-length": `${body.length}` } });
+  });
+}
+
+/** What a user sees and does, by the roles and names that a screen reader would give. */
+class User {
+  constructor(page) {
+    this.page = page;
+    this.transcript = page.getByRole("log", { name: "Transcript" });
+    this.requests = page.getByRole("region", { name: "Needs you" });
+    this.composer = page.getByRole("textbox", { name: "Message", exact: true });
+    this.dialog = page.getByRole("dialog");
+    this.rows = page.getByRole("treeitem");
+  }
+
+  press(name, within = this.page) {
+    return within.getByRole("button", { name, exact: true }).click();
+  }
+
+  row(title) {
+    return this.rows.filter({ has: this.page.getByText(title, { exact: true }) });
+  }
+
+  async start(task, { conversation = "" } = {}) {
+    await this.press("New task");
+    await this.dialog.getByLabel("Task").fill(task);
+    await this.dialog.getByLabel("Conversation").fill(conversation);
+    await this.press("Start");
+    await this.seesOpen(task);
+  }
+
+  async write(message, action = "Send") {
+    await this.composer.fill(message);
+    await this.press(action, this.page.locator("#composer"));
+    await this.page.waitForFunction(() => document.querySelector("#message").value === "");
+  }
+
+  seesOpen(title) {
+    return this.page.getByRole("heading", { name: title, level: 2 }).waitFor();
+  }
+
+  seesRow(title, text) {
+    return this.row(title).filter({ hasText: text }).waitFor();
+  }
+
+  reads(text) {
+    return this.transcript.getByText(text).first().waitFor();
+  }
+
+  /** Waits until the tree lists just these. */
+  seesTree(titles) {
+    const lists = (wanted) => [...document.querySelectorAll("#tree .title")].map((t) => t.textContent).join() === wanted;
+    return this.page.waitForFunction(lists, titles.join());
+  }
+
+  /** The model's replies in the transcript. */
+  replies() {
+    return this.transcript.locator(".answer .prose").allInnerTexts();
+  }
+}
