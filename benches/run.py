@@ -15,6 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import compare
+import gateway
 import plot
 from compare import CACHE, ENV, Setup, peer_command
 from peers import PEERS
@@ -186,9 +187,22 @@ def memory(_: int) -> Iterator[Row]:
             yield ratio(what, times[f"{mode}_ms"], times["bare_fts5_ms"], "ms", None)
 
 
+def serve(_: int) -> Iterator[Row]:
+    binary = PROJECT / "target/release/broodline"
+    whole = gateway.measure(binary, 10_000, max_queued=20_000)
+    figures = f"{whole['seconds']:.0f} s, {whole['cpu_s']:.0f} s of CPU, {whole['peak_mib']:.0f} MiB"
+    yield Row("Gateway, 10,000 tasks and two kills: tasks lost or doubled", figures, whole["faults"], 0)
+    many, few = (gateway.measure(binary, tasks, max_queued=1_000) for tasks in (20_000, 5_000))
+    refusals = f"{many['refusals'] + few['refusals']:,.0f} refusals"
+    yield Row("Gateway under overload: tasks lost or doubled", refusals, many["faults"] + few["faults"], 0)
+    yield ratio(
+        "Gateway under overload: memory, 20,000 tasks against 5,000", many["peak_mib"], few["peak_mib"], "MiB", 1.5
+    )
+
+
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
     measure.__name__: measure
-    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory)
+    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory, serve)
 }
 
 

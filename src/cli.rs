@@ -11,7 +11,9 @@ mod follow;
 mod inspect;
 mod launch;
 mod live_tree;
+mod logging;
 mod map;
+mod mcp;
 mod models;
 mod open_files;
 mod preview;
@@ -20,6 +22,7 @@ mod remarks;
 mod resume;
 mod retry;
 mod run;
+mod scope;
 mod serve;
 mod skills;
 mod state;
@@ -27,13 +30,10 @@ mod stop;
 mod survey;
 mod terminal;
 mod tidy;
-mod totals;
-mod wording;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-use tracing::Level;
 
 use self::arguments::{Arguments, Command};
 use self::control::Order;
@@ -41,9 +41,7 @@ use self::stop::Stop;
 
 pub(crate) fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let level =
-        std::env::var("BROODLINE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::WARN);
-    log_our_own(level);
+    let _logging = logging::start();
     // The work is waiting for models. One thread keeps up with thousands of them, and wakes no other to do so.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let result = runtime.map_err(Stop::from).and_then(|runtime| {
@@ -54,16 +52,6 @@ pub(crate) fn main() -> ExitCode {
     });
     terminal::close_question();
     result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
-}
-
-/// Other crates' logs are left out: nothing keeps keys out of them.
-fn log_our_own(level: Level) {
-    use tracing_subscriber::prelude::*;
-    let ours = tracing_subscriber::filter::Targets::new().with_target("broodline", level);
-    let _ = tracing_subscriber::registry()
-        .with(tracing_subscriber::fmt::layer().with_writer(std::io::stderr))
-        .with(ours)
-        .try_init();
 }
 
 async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> {
@@ -94,9 +82,11 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
             &broodline::tools::Pdf::serve(&pages).await.map_err(|error| Stop::Failed(error.to_string()))?,
         )?),
         Command::Cron(command) => cron::cron(&places, command).await,
-        Command::Serve => serve::serve(&places).await,
+        Command::Serve { listen } => serve::serve(&places, listen).await,
+        Command::Mcp(options) => mcp::serve(&places, options).await,
         Command::Doctor => doctor::doctor(&places).await,
-        Command::Demo { first_process: None } => demo::direct().await,
-        Command::Demo { first_process: Some(store) } => demo::run_until_killed(&store).await,
+        Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
+        Command::Demo { first_process: None, .. } => demo::direct().await,
+        Command::Demo { first_process: Some(store), .. } => demo::run_until_killed(&store).await,
     }
 }

@@ -4,6 +4,7 @@ mod agents;
 mod assemble;
 mod context;
 mod custom_tools;
+mod gateway;
 mod hooks;
 mod keys;
 mod load;
@@ -30,8 +31,12 @@ use serde::Deserialize;
 
 pub(crate) use self::agents::AGENT;
 use self::agents::AgentTable;
+pub(crate) use self::assemble::Served;
 use self::context::{PromptTable, SkillsTable};
 use self::custom_tools::CustomTool;
+pub(crate) use self::gateway::{
+    Address, ChannelKind, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE, token_file,
+};
 use self::hooks::HookTable;
 use self::keys::KeyList;
 pub(crate) use self::load::{Error, FILE_NAME, Source};
@@ -82,6 +87,8 @@ pub(crate) struct Config {
     hooks: Vec<HookTable>,
     cron: schedule::CronTable,
     heartbeat: Option<schedule::HeartbeatTable>,
+    gateway: gateway::GatewayTable,
+    channels: BTreeMap<String, gateway::ChannelTable>,
 }
 
 /// For a known provider, each key overrides what is known.

@@ -15,6 +15,7 @@
 //! | `schedule` | `schedule`, for cron jobs and the heartbeat |
 //! | `schema` | Checking answers against a JSON Schema |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
+//! | `otlp` | Has the binary export its spans |
 //! | `local-embeddings` | An embedding model in this process, for `memory` |
 
 #[cfg(feature = "context")]

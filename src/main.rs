@@ -2,6 +2,8 @@
 
 mod cli;
 mod config;
+mod gateway;
+mod report;
 
 fn main() -> std::process::ExitCode {
     cli::main()

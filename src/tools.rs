@@ -5,6 +5,7 @@ mod addresses;
 mod apply_patch;
 #[cfg(feature = "browser")]
 mod browser;
+mod canvas;
 mod command_tool;
 mod edit;
 mod exec;
@@ -28,6 +29,7 @@ pub use self::addresses::AddressRule;
 pub use self::apply_patch::ApplyPatch;
 #[cfg(feature = "browser")]
 pub use self::browser::Browser;
+pub use self::canvas::Canvas;
 pub use self::command_tool::CommandTool;
 pub use self::edit::Edit;
 pub use self::exec::{Ask, Exec, Process};

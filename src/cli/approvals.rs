@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use broodline::{Approval, Consent, Error, Handle, Permission, Row, Status, Supervisor, WaitReason};
+use broodline::{Approval, Consent, Error, Handle, Permission, Row, Spec, Status, Supervisor, WaitReason};
 use futures_util::future::try_join_all;
 
 use super::arguments::{ApproveOptions, Places};
@@ -79,29 +79,31 @@ fn indented(permission: &Permission) -> String {
     terminal::harmless(&format!("    {}", permission.detail.replace('\r', "\\r").replace('\n', "\n    ")))
 }
 
-async fn describe(supervisor: &Supervisor, approval: &Approval) -> String {
-    let row = async { supervisor.find(&approval.session.to_string()).await?.row().await };
-    let title = row.await.map(|row| row.spec.title()).unwrap_or_default();
+fn request(session: &Spec, permission: &Permission) -> String {
     format!(
-        "{title} ({}) wants to {}:\n{}",
-        approval.session.short(),
-        approval.permission.action,
-        indented(&approval.permission)
+        "{} ({}) wants to {}:\n{}",
+        session.title(),
+        session.id.short(),
+        permission.action,
+        indented(permission)
     )
+}
+
+async fn describe(supervisor: &Supervisor, approval: &Approval) -> String {
+    let row = supervisor.row(approval.session).await;
+    row.map_or_else(|error| error.to_string(), |row| request(&row.spec, &approval.permission))
+}
+
+pub(super) fn advice(places: &Places, session: &Spec, number: u32, permission: &Permission) -> String {
+    let command = places.command(&format!("approve --request {number} {} once", session.id.short()));
+    format!("{}\n`{command}` allows it; or say `always` or `deny`.", request(session, permission))
 }
 
 pub(super) async fn how_to_answer(places: &Places, supervisor: &Supervisor, open: &[Approval]) -> String {
     let mut passages = Vec::new();
     for approval in open {
-        let command = places.command(&format!(
-            "approve --request {} {} once",
-            approval.number,
-            approval.session.short()
-        ));
-        passages.push(format!(
-            "{}\n`{command}` allows it; or say `always` or `deny`.",
-            describe(supervisor, approval).await
-        ));
+        let row = supervisor.row(approval.session).await;
+        passages.extend(row.map(|row| advice(places, &row.spec, approval.number, &approval.permission)));
     }
     passages.join("\n")
 }

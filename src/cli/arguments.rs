@@ -5,7 +5,7 @@ use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
 use super::skills::SkillsCommand;
-use crate::config::{AGENT, Span};
+use crate::config::{AGENT, Address, Span};
 
 const AFTER_HELP: &str = "\
 A TARGET is a session's key, id, label or name, or the start of its id.
@@ -92,8 +92,14 @@ pub(super) enum Command {
     /// Add, list and change the jobs that run at set times
     #[command(subcommand)]
     Cron(super::cron::CronCommand),
-    /// Stay up: finish unfinished trees, and run the cron jobs and the heartbeat
-    Serve,
+    /// Stay up: serve the page and the API, finish unfinished trees, and run the schedules
+    Serve {
+        /// HOST:PORT, or a port on loopback [default: 127.0.0.1:7433, or any free port if that is taken]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<Address>,
+    },
+    /// Give another agent durable subagents, over MCP on stdin and stdout
+    Mcp(McpOptions),
     /// List the models and the health of each key
     Models {
         /// Only this provider, which need not be in the config
@@ -116,6 +122,12 @@ pub(super) enum Command {
     PdfText { pages: String },
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
     Demo {
+        /// Show a survey on the gateway's page instead
+        #[arg(long)]
+        web: bool,
+        /// Where to serve that page
+        #[arg(long, value_name = "ADDRESS", requires = "web")]
+        listen: Option<Address>,
         /// Be the process that gets killed, on this store
         #[arg(long, hide = true)]
         first_process: Option<PathBuf>,
@@ -173,7 +185,7 @@ pub(super) struct PreviewOptions {
 }
 
 /// What `run` and `map` both take.
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct TaskOptions {
     /// One of the config's agents
     #[arg(long, value_name = "NAME", default_value = AGENT, value_parser = |name: &str| Ok::<_, String>(name.to_lowercase()))]
@@ -197,7 +209,7 @@ pub(super) struct TaskOptions {
     pub(super) budget: BudgetOptions,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct BudgetOptions {
     /// The most tokens to spend in all
     #[arg(long, value_name = "N", value_parser = count)]
@@ -248,6 +260,19 @@ pub(super) struct MapOptions {
     pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) terms: TaskOptions,
+}
+
+#[derive(Args)]
+pub(super) struct McpOptions {
+    /// The model for every spawn [default: its agent's]
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    pub(super) model: Option<String>,
+    /// Where the model's provider is
+    #[arg(long, value_name = "URL")]
+    pub(super) base_url: Option<String>,
+    /// For each spawn, which may ask for less.
+    #[command(flatten)]
+    pub(super) budget: BudgetOptions,
 }
 
 #[derive(Args)]

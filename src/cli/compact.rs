@@ -2,8 +2,9 @@ use broodline::{CompactionResult, EventKind, Events, Status};
 
 use super::arguments::Places;
 use super::stop::{Interrupts, Stop};
-use super::{control, state, terminal, wording};
+use super::{control, state, terminal};
 use crate::config::Config;
+use crate::report::wording;
 
 /// No process runs an idle session, so this one does its compaction. Any other's is left to its owner.
 pub(super) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {

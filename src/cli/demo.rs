@@ -4,7 +4,9 @@
 //! kills that process with SIGKILL, and finishes the tree itself.
 
 mod files;
+mod presenter;
 mod surveyor;
+mod web;
 
 use std::collections::HashMap;
 use std::io::Read as _;
@@ -19,6 +21,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use self::surveyor::{Act, STEER, Surveyor};
+pub(super) use self::web::on_the_page;
 use super::arguments::Places;
 use super::follow::{Follower, Watched};
 use super::stop::{Interrupts, Stop};

@@ -2,15 +2,16 @@
 
 use std::io::{self, BufWriter, Write};
 
-use broodline::{Event, EventKind, Row, Status};
+use broodline::{Event, EventKind};
 use serde::Serializer;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::arguments::Places;
 use super::live_tree::LiveTree;
 use super::stop::Stop;
-use super::totals::Total;
-use super::{state, terminal, wording};
+use super::{state, terminal};
+use crate::report::wording;
+use crate::report::{SessionRow, Total};
 
 pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
@@ -19,7 +20,7 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
         let totals = Total::rolled_up(&rows);
         let mut stdout = serde_json::Serializer::new(BufWriter::new(io::stdout().lock()));
         stdout
-            .collect_seq(rows.iter().map(|row| row_json(row, totals[&row.spec.id])))
+            .collect_seq(rows.iter().map(|row| SessionRow::new(row, totals[&row.spec.id])))
             .map_err(io::Error::from)?;
         return Ok(writeln!(stdout.into_inner().into_inner().map_err(io::Error::from)?)?);
     }
@@ -46,50 +47,13 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     Ok(())
 }
 
-fn row_json(row: &Row, total: Total) -> Value {
-    let Row { spec, status, progress, .. } = row;
-    let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
-    json!({
-        "id": spec.id,
-        "key": spec.key,
-        "parent": spec.parent,
-        "depth": spec.depth,
-        "label": spec.label,
-        "task": spec.task,
-        "agent": spec.agent,
-        "model": spec.model,
-        "thinking": spec.thinking,
-        "status": status,
-        "waiting": progress.waiting,
-        "end_reason": outcome.filter(|_| *status == Status::Ended).map(|outcome| outcome.end_reason),
-        "error": outcome.and_then(|outcome| outcome.error.as_ref()),
-        "result": outcome.and_then(|outcome| outcome.result.as_ref()),
-        "checked": outcome.is_some_and(|outcome| outcome.checked),
-        "worktree": outcome.and_then(|outcome| outcome.worktree.as_ref()),
-        "question": progress.question,
-        "approval": progress.approval,
-        "trigger": spec.trigger,
-        "usage": Total::of(row).usage_json(),
-        "cost": progress.cost(),
-        "total": {"usage": total.usage_json(), "cost": total.cost()},
-        "budget": spec.budget,
-        "lane": spec.lane(),
-        "queued_ms": row.time_queued().as_millis(),
-        "restarts": progress.restarts,
-        "cache": {"read_tokens": usage.cache_read_tokens, "write_tokens": usage.cache_write_tokens},
-        "created_at": spec.created_at,
-        "started_at": progress.started_at,
-        "ended_at": progress.ended_at,
-    })
-}
-
 pub(super) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
     let top = state::find(&supervisor, target).await?;
     let rows = [vec![top.row().await?], top.descendants().await?].concat();
     let totals = Total::rolled_up(&rows);
     for row in rows {
-        let mut heading = row_json(&row, totals[&row.spec.id]);
+        let mut heading = json!(SessionRow::new(&row, totals[&row.spec.id]));
         (heading["type"], heading["session"]) = (json!("session"), json!(row.spec.id));
         terminal::print_json(&heading)?;
         supervisor.handle(row).log().await?.iter().try_for_each(terminal::print_json)?;

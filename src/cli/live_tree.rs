@@ -8,8 +8,8 @@ use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status,
 use console::{Alignment, Style, pad_str};
 
 use super::terminal::harmless;
-use super::totals::Total;
-use super::wording;
+use crate::report::Total;
+use crate::report::wording;
 
 const NAME_WIDTH: usize = 30;
 const STATUS_WIDTH: usize = 21;

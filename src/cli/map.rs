@@ -55,7 +55,7 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.running(&config, Some((LANE.into(), jobs))).await?.start().await?;
+    let supervisor = places.running(&config, Some((LANE.into(), jobs)), None).await?.start().await?;
     let batch = Arc::new(Batch::open(places, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());

@@ -10,8 +10,9 @@ use serde::Serialize;
 use super::arguments::Places;
 use super::stop::Stop;
 use super::survey::{KeyReport, Survey};
-use super::{terminal, wording};
+use super::terminal;
 use crate::config::{Config, Providers};
+use crate::report::wording;
 
 #[derive(Default, Serialize)]
 struct ProviderEntry {

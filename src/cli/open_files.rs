@@ -9,12 +9,14 @@ const SPARE: u64 = 256;
 /// A connection, and another that lies idle or a file that a tool has open.
 const FILES_A_SLOT: u64 = 2;
 
-/// Raises the limit as far as these lanes need, and no further, since commands inherit it. Where the system
+/// Raises the limit as far as these lanes and so many clients need, and no further, since commands inherit it. Where the system
 /// allows too few, the lanes are narrowed to fit.
-pub(super) fn fit(lanes: &mut [(String, usize)]) {
+pub(super) fn fit(lanes: &mut [(String, usize)], clients: usize) {
     let slots = lanes.iter().fold(0u64, |sum, (_, width)| sum.saturating_add(*width as u64));
-    let (wanted, limit) =
-        (slots.saturating_mul(FILES_A_SLOT).saturating_add(SPARE), getrlimit(Resource::Nofile));
+    let (wanted, limit) = (
+        slots.saturating_mul(FILES_A_SLOT).saturating_add(SPARE).saturating_add(clients as u64),
+        getrlimit(Resource::Nofile),
+    );
     let Some(current) = limit.current.filter(|current| *current < wanted) else { return };
     let raised = wanted.min(limit.maximum.unwrap_or(u64::MAX));
     let is_raised = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit }).is_ok();

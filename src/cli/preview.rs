@@ -8,7 +8,8 @@ use serde_json::json;
 use super::arguments::{Places, PreviewOptions};
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{Config, Providers};
+use crate::config::{Config, Providers, Served};
+use crate::gateway::Link;
 
 const MAX_DEPTH: usize = 1_000;
 
@@ -61,7 +62,10 @@ async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, S
     let builder = config
         .lanes()
         .fold(Supervisor::builder(Memory::new()), |builder, (name, width)| builder.lane(name, width));
-    let supervisor = config.configure(builder, &places.store()).await.map_err(Stop::Usage)?.start().await?;
+    let equip = |agent| Link::default().equip(agent, config.has_channels());
+    let served = options.channel.as_ref().filter(|channel| *channel != "mcp").map(|_| &equip as &Served<'_>);
+    let supervisor =
+        config.configure(builder, &places.store(), served).await.map_err(Stop::Usage)?.start().await?;
     // Rules go by a model's true name, which can be had without a key.
     let true_name = |name: String| match (
         Providers::new(&config).model(&name, &Settings::new()),

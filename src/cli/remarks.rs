@@ -2,7 +2,8 @@
 
 use broodline::{CompactionResult, Event, EventKind, Status};
 
-use super::{terminal, wording};
+use super::terminal;
+use crate::report::wording;
 
 /// Printed together when dropped.
 #[derive(Default)]

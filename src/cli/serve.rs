@@ -1,201 +1,174 @@
-//! `broodline serve`: a supervisor that stays up, for the schedules and the unfinished trees of one config.
+//! `broodline serve`: the gateway, with the schedules and the unfinished trees of one config.
+
+mod chores;
+mod desk;
 
 use std::collections::BTreeMap;
-use std::pin::pin;
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
-use broodline::schedule::{Report, RunStatus, Schedule, Zone};
-use broodline::{Error, EventKind, Handle, Row, Settings, Supervisor};
-use futures_util::future::{join, join_all};
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use broodline::{Settings, async_trait};
+use futures_util::FutureExt;
+use futures_util::future::join;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
 
+use self::chores::Chores;
+use self::desk::Desk;
 use super::arguments::Places;
+use super::scope::Scope;
 use super::stop::{Interrupts, Stop};
-use super::{approvals, resume, terminal};
-use crate::config::{Config, Source};
+use super::terminal;
+use crate::config::{Address, Config, Providers, TOKEN_VARIABLE, token_file};
+use crate::gateway::{Gateway, Link, Offer, Plan, Planner, Ready, Token};
 
-pub(super) async fn serve(places: &Places) -> Result<(), Stop> {
+const USUAL_PORT: u16 = 7433;
+/// Connections that the system holds until they are accepted.
+const BACKLOG: u32 = 4_096;
+
+pub(super) async fn serve(places: &Places, listen: Option<Address>) -> Result<(), Stop> {
     let config = Config::load(&places.config_source(None))?;
-    let heartbeat = config.heartbeat().map_err(Stop::Usage)?;
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.runner(&config).await?;
-    let (schedule, scope) = (Schedule::new(&supervisor), Arc::new(Scope::new(&config)));
+    let listener = bind(listen.or(config.listen()))?;
+    let (token, whence) = token(places)?;
+    let (desk, printing) = Desk::new(places);
+    let planner = FromConfig { places: places.clone(), desk: desk.clone() };
+    let ready = Gateway::prepare(planner, token.clone()).await.map_err(Stop::Usage)?;
 
-    let jobs = schedule.list().await?;
-    let ours = jobs.iter().filter(|entry| scope.covers(&entry.job.settings)).count();
-    let beat = if heartbeat.is_some() { "the heartbeat" } else { "no heartbeat" };
-    terminal::note(&format!("Serving {ours} job(s) and {beat}. Ctrl-C stops."));
-    if ours < jobs.len() {
-        terminal::note(&format!(
-            "{} job(s) here belong to other configs, and are left alone.",
-            jobs.len() - ours
-        ));
+    let address = listener.local_addr()?;
+    terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
+    // Anything but a terminal may be a log that others read.
+    if io::stderr().is_terminal() && whence != TOKEN_VARIABLE {
+        terminal::note(&format!("The page: {}", page_address(address, &token)));
     }
-    // The schedule goes on with its own runs, and reports them.
-    let (mut orphans, scheduled) = (supervisor.orphans().await?, schedule.running().await?);
-    orphans.retain(|root| scope.covers(&root.spec.settings) && !scheduled.contains(&root.spec.key));
-
-    let (lines, printing) = mpsc::unbounded_channel();
-    let desk = Desk { places: places.clone(), supervisor: supervisor.clone(), lines };
-    let models = config.clone();
-    let runner = schedule.runner().only(move |job| scope.covers(&job.settings));
-    let runner = runner.default_model(move |agent| models.model_of(agent));
-    let runner = heartbeat.into_iter().fold(runner, |runner, heartbeat| runner.heartbeat(heartbeat));
-    let working = async move {
-        let finishing = async {
-            desk.finish(&config, orphans).await;
-            std::future::pending().await
-        };
-        let ran = tokio::select! {
-            ran = runner.run(|report| desk.report(report)) => ran,
-            never = finishing => never,
-        };
-        ran.and(desk.supervisor.shutdown().await)
+    if !address.ip().is_loopback() {
+        terminal::note(
+            "warning: other machines can reach this, and it has no TLS; put a proxy that has in front of it",
+        );
+    }
+    let stop = CancellationToken::new();
+    let stop_with_output = stop.clone().drop_guard();
+    let printer = tokio::spawn(terminal::apart(printing.print()).inspect(|_| drop(stop_with_output)));
+    until_interrupted(ready, listener, &mut interrupts, &stop).await?;
+    let printed = tokio::select! {
+        ((), printed) = join(desk.close(), printer) => printed.map_err(io::Error::from)?,
+        () = interrupts.next() => Ok(()),
     };
-    let printing = async {
-        let printed = terminal::apart(print(printing)).await;
-        let _ = supervisor.shutdown().await;
-        printed
-    };
-
-    let mut serving = pin!(join(working, printing));
-    let (worked, printed) = tokio::select! {
-        ended = &mut serving => ended,
-        () = interrupts.next() => tokio::select! {
-            (_, ended) = join(supervisor.shutdown(), serving) => ended,
-            () = interrupts.next() => return Err(Stop::Interrupted("Interrupted. Nothing is lost.".into())),
-        },
-    };
-    worked?;
     terminal::note(&format!("Stopped. `{}` goes on from here.", places.command("serve")));
     printed
 }
 
-/// Which stored trees and jobs are this config's. A folder stands for whichever config it has now.
-struct Scope {
-    own: Source,
-    known: Mutex<BTreeMap<Source, bool>>,
-}
-
-impl Scope {
-    fn new(config: &Config) -> Self {
-        Self { own: config.source.clone(), known: Mutex::default() }
-    }
-
-    fn covers(&self, settings: &Settings) -> bool {
-        let real = |source: &Source| source.setting().1.canonicalize().ok();
-        let is_own = |source: &Source| {
-            *source == self.own
-                || Config::load(source).is_ok_and(|config| real(&config.source) == real(&self.own))
-        };
-        Source::stored_in(settings)
-            .is_some_and(|source| *self.known.lock().entry(source).or_insert_with_key(is_own))
+/// The first interrupt drains it.
+pub(super) async fn until_interrupted(
+    ready: Ready,
+    listener: TcpListener,
+    interrupts: &mut Interrupts,
+    stop: &CancellationToken,
+) -> Result<(), Stop> {
+    let twice = async {
+        interrupts.next().await;
+        stop.cancel();
+        interrupts.next().await;
+    };
+    tokio::select! {
+        served = ready.serve(listener, stop.cancelled()) => Ok(served?),
+        () = twice => Err(Stop::Interrupted("Interrupted. Nothing is lost.".into())),
     }
 }
 
-enum Line {
-    Result(String),
-    Note(String),
-}
-
-async fn print(mut lines: mpsc::UnboundedReceiver<Line>) -> Result<(), Stop> {
-    while let Some(line) = lines.recv().await {
-        match line {
-            Line::Result(text) => terminal::print(text.trim_end())?,
-            Line::Note(text) => terminal::note(&text),
+pub(super) fn bind(given: Option<Address>) -> Result<TcpListener, Stop> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let on_loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
+    match given {
+        Some(Address(address)) => {
+            listen(address).map_err(|cause| Stop::Failed(format!("cannot listen on {address}: {cause}")))
         }
+        None => Ok(on_loopback(USUAL_PORT).or_else(|_| on_loopback(0))?),
     }
-    Ok(())
 }
 
-/// Says what comes of the work, and what it waits for.
-#[derive(Clone)]
-struct Desk {
+/// A browser sends no fragment to the server, so the token is in no log of requests.
+pub(super) fn page_address(mut address: SocketAddr, token: &Token) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}/#token={}", token.expose())
+}
+
+/// With where it is from.
+fn token(places: &Places) -> Result<(Token, String), Stop> {
+    let unusable =
+        |whence: &str, cause: String| Stop::Usage(format!("cannot use the token in {whence}: {cause}"));
+    if let Some(given) = std::env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) {
+        let token =
+            Token::new(&given.to_string_lossy()).map_err(|cause| unusable(TOKEN_VARIABLE, cause.into()))?;
+        return Ok((token, TOKEN_VARIABLE.into()));
+    }
+    let file = token_file(places.folder());
+    let (token, whence) =
+        (places.create_folder().and_then(|()| Token::kept_in(&file)), file.display().to_string());
+    Ok((token.map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
+}
+
+struct FromConfig {
     places: Places,
-    supervisor: Supervisor,
-    lines: mpsc::UnboundedSender<Line>,
+    desk: Desk,
 }
 
-impl Desk {
-    fn note(&self, text: String) {
-        let _ = self.lines.send(Line::Note(text));
+#[async_trait]
+impl Planner for FromConfig {
+    async fn plan(&self, link: &Link) -> Result<Plan, String> {
+        let config = Config::load(&self.places.config_source(None)).map_err(|error| error.to_string())?;
+        let (heartbeat, channels, scope) =
+            (config.heartbeat()?, config.channels()?, Arc::new(Scope::new(&config)));
+        let equip = |agent| link.equip(agent, config.has_channels());
+        let builder =
+            self.places.running(&config, None, Some(&equip)).await.map_err(|stop| stop.to_string())?;
+        let offer = offer(&config, Arc::clone(&scope))?;
+        let (chores, listener) = Chores::new(
+            config,
+            scope,
+            heartbeat,
+            self.desk.clone(),
+            offer.faults.values().cloned().collect(),
+        );
+        let chores = Box::new(|supervisor| chores.run(supervisor).boxed());
+        Ok(Plan { builder: builder.on_event(listener), offer, channels, chores })
     }
+}
 
-    fn result(&self, heading: String, text: String) {
-        self.note(heading);
-        let _ = self.lines.send(Line::Result(text));
-    }
-
-    fn report(&self, report: Report) {
-        match report {
-            Report::Running { session, .. } => {
-                let desk = self.clone();
-                // Its error is the supervisor's, which the runner gives.
-                tokio::spawn(async move { desk.attend(&session).await });
-            }
-            Report::Ended { name, run, .. } => {
-                let session = run.session.map(|id| format!(" ({})", id.short())).unwrap_or_default();
-                let heading = format!("{} {name}{session}", Zone::local().show(run.ended_at));
-                match run.status {
-                    RunStatus::Ok => self.result(format!("{heading}:"), run.text),
-                    RunStatus::Error => self.note(format!("{heading} failed: {}", run.text)),
-                    _ => {}
-                }
-            }
-            _ => {}
-        }
-    }
-
-    async fn finish(&self, config: &Config, roots: Vec<Row>) {
-        let mut stops = Vec::new();
-        let roots = resume::within_reach(config, roots, &mut stops).await;
-        stops.iter().for_each(|stop| self.note(format!("warning: {stop}")));
-        let see_through = async |resumed: Result<Handle, Error>| {
-            let root = resumed?;
-            self.attend(&root).await?;
-            let (outcome, title) = (root.wait().await?, root.row().await?.spec.title());
-            let heading = format!("{title} ({})", root.id().short());
-            match outcome.is_complete() {
-                true => self.result(format!("{heading}:"), outcome.result.unwrap_or_default()),
-                false => self.note(format!("{heading} ended as {outcome}")),
-            }
-            Ok(())
+fn offer(config: &Config, scope: Arc<Scope>) -> Result<Offer, String> {
+    let (providers, mut agents, mut faults) = (Providers::new(config), BTreeMap::new(), BTreeMap::new());
+    for agent in config.agent_names() {
+        let is_outside = config.outside_of(agent).is_some();
+        let model = config.model_of(agent).filter(|_| !is_outside);
+        let fault = match &model {
+            Some(name) => providers
+                .model(name, &Settings::new())
+                .err()
+                .map(|cause| format!("cannot use `{name}`: {cause}")),
+            None => (!is_outside).then(|| "has no model; set `model` in the config".into()),
         };
-        for result in join_all(self.supervisor.resume(roots).await.into_iter().map(see_through)).await {
-            match result {
-                Ok(()) | Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. } | Error::ShutDown) => {}
-                Err(error) => self.note(format!("warning: a tree is left unfinished: {error}")),
-            }
-        }
+        faults.extend(fault.map(|fault| (agent.to_owned(), format!("the agent `{agent}` {fault}"))));
+        agents.insert(agent.to_owned(), model);
     }
-
-    /// Says once how to answer each request and question, until the root settles.
-    async fn attend(&self, root: &Handle) -> Result<(), Error> {
-        let mut events = root.events(root.last_seq().await?).stored_only();
-        let (mut told, mut asked) = (Vec::new(), None);
-        loop {
-            let mut open = root.approvals().await?;
-            open.retain(|approval| !told.contains(approval));
-            if !open.is_empty() {
-                self.note(approvals::how_to_answer(&self.places, &self.supervisor, &open).await);
-                told.extend(open);
-            }
-            let earlier = std::mem::replace(&mut asked, root.question().await?);
-            if let Some(question) = asked.as_ref().filter(|_| asked != earlier) {
-                let answer = self.places.command(&format!("answer {} ANSWER", root.id().short()));
-                self.note(format!(
-                    "An agent asks:\n    {}\n`{answer}` answers.",
-                    question.replace('\n', "\n    ")
-                ));
-            }
-            loop {
-                match events.next().await?.map(|event| event.kind) {
-                    None => return Ok(()),
-                    Some(EventKind::ApprovalAsked { .. } | EventKind::Asked { .. }) => break,
-                    Some(_) => {}
-                }
-            }
-        }
-    }
+    let keys_of = |name: String| {
+        Some((name.clone(), providers.provider(&name, &Settings::new()).ok()?.key_list().clone()))
+    };
+    Ok(Offer {
+        file: config.source.file().map(Into::into),
+        agents,
+        faults,
+        settings: config.root_settings()?,
+        covers: Arc::new(move |settings| scope.covers(settings)),
+        keys: config.providers_in_use().into_iter().filter_map(keys_of).collect(),
+        limits: config.gateway_limits(),
+        hint: None,
+    })
 }

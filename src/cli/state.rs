@@ -10,7 +10,7 @@ use broodline::{Builder, Error, Handle, Row, Supervisor};
 
 use super::arguments::Places;
 use super::stop::Stop;
-use crate::config::{AGENT, Config, Source};
+use crate::config::{AGENT, Config, Served, Source};
 
 impl Places {
     pub(super) fn folder(&self) -> &Path {
@@ -47,13 +47,14 @@ impl Places {
 
     /// A supervisor that runs what it is given, and no other tree.
     pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
-        Ok(self.running(config, None).await?.start().await?)
+        Ok(self.running(config, None, None).await?.start().await?)
     }
 
     pub(super) async fn running(
         &self,
         config: &Config,
         lane: Option<(String, usize)>,
+        served: Option<&Served<'_>>,
     ) -> Result<Builder, Stop> {
         let cannot = |error| {
             Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
@@ -61,9 +62,9 @@ impl Places {
         self.create_folder().map_err(cannot)?;
         let builder = Supervisor::builder(Sqlite::open(self.store())?).restore(false);
         let mut lanes: Vec<_> = config.lanes().chain(lane).collect();
-        super::open_files::fit(&mut lanes);
+        super::open_files::fit(&mut lanes, served.map_or(0, |_| config.gateway_limits().max_connections));
         let builder = lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width));
-        config.configure(builder, &self.store()).await.map_err(Stop::Usage)
+        config.configure(builder, &self.store(), served).await.map_err(Stop::Usage)
     }
 
     /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.

@@ -4,8 +4,8 @@ use broodline::providers::{Listed, ListingError, Provider};
 use broodline::{BoxError, KeyHealth, Settings, Supervisor, Timestamp};
 use futures_util::future::join_all;
 
-use super::wording;
 use crate::config::Providers;
+use crate::report::wording;
 
 pub(super) struct Survey {
     pub(super) provider: Provider,

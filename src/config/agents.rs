@@ -61,6 +61,10 @@ impl Config {
         self.agents.iter().map(|(name, table)| (name.as_str(), table.clone())).chain(main)
     }
 
+    pub(crate) fn agent_names(&self) -> impl Iterator<Item = &str> {
+        self.agent_tables().map(|(name, _)| name)
+    }
+
     /// The model of a root of this agent.
     pub(crate) fn model_of(&self, agent: &str) -> Option<String> {
         self.agents.get(agent).and_then(|table| table.model.clone()).or_else(|| self.model.clone())

@@ -1,6 +1,6 @@
 use std::path::Path;
 
-use broodline::{Builder, Limits};
+use broodline::{Agent, Builder, Limits};
 
 use super::Config;
 use super::models::Providers;
@@ -9,16 +9,28 @@ use super::toolbox::Toolbox;
 const PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
     rather than guess, and give independent parts of a large task to subagents if you can.";
 
+/// Adds the gateway's tools to an agent that it runs.
+pub(crate) type Served<'a> = dyn Fn(Agent) -> Agent + Sync + 'a;
+
 impl Config {
     /// Gives the builder its agents, models and limits. `store` is the path of its store.
-    pub(crate) async fn configure(&self, builder: Builder, store: &Path) -> Result<Builder, String> {
+    pub(crate) async fn configure(
+        &self,
+        builder: Builder,
+        store: &Path,
+        served: Option<&Served<'_>>,
+    ) -> Result<Builder, String> {
         let providers = Providers::new(self);
         let toolbox = Toolbox::new(self, store, &providers).await?;
-        let mut builder = self.secrets().into_iter().fold(builder, Builder::secret);
+        let token = std::fs::read_to_string(super::token_file(store.parent().unwrap_or(store)))
+            .map(|text| text.trim().to_owned());
+        let mut builder = self.secrets().into_iter().chain(token).fold(builder, Builder::secret);
         for (name, table) in self.agent_tables() {
             let base = if table.outside.is_some() { "" } else { PROMPT };
             let prompt = format!("{base}\n\n{}", table.prompt.replace("\r\n", "\n").trim());
             let agent = self.describe(&table, &providers).prompt(prompt.trim());
+            let agent =
+                served.into_iter().fold(agent, |agent, equip| equip(agent).tool(toolbox.canvas(name)));
             builder = builder.agent(name, toolbox.equip(name, agent, &providers)?);
         }
         let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);

@@ -56,6 +56,7 @@ impl Config {
                 return Err((vec!["agents", name, "spawns"], fault));
             }
         }
+        self.check_channels()?;
         self.check_policy()
     }
 }

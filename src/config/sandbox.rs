@@ -170,6 +170,7 @@ impl Config {
         let hidden = Sqlite::files(store)
             .into_iter()
             .chain(self.secret_files())
+            .chain(store.parent().map(super::token_file))
             .chain(store.parent().map(super::memory::index_folder))
             .chain(configs.iter().filter(holds_key).cloned());
         let hidden =

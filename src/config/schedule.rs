@@ -1,15 +1,13 @@
 //! `[cron]` and `[heartbeat]`.
 
-use std::fmt::Display;
-use std::str::FromStr;
 use std::time::Duration;
 
 use broodline::Settings;
 use broodline::schedule::{ActiveHours, Cron, Heartbeat, Zone};
 use broodline::tools::Workspace;
-use serde::de::Error as _;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
+use super::values::parsed;
 use super::{AGENT, Config, Span};
 
 #[derive(Clone, Default, Deserialize)]
@@ -61,7 +59,7 @@ impl Config {
 
     /// A key is not needed yet: it may be set only where the jobs run.
     pub(crate) fn check_schedulable(&self, agent: &str, model: Option<&String>) -> Result<(), String> {
-        let agents: Vec<_> = self.agent_tables().map(|(name, _)| name).collect();
+        let agents: Vec<_> = self.agent_names().collect();
         if !agents.contains(&agent) {
             return Err(format!("there is no agent `{agent}`; the agents are: {}", agents.join(", ")));
         }
@@ -79,8 +77,4 @@ impl Config {
             });
         settings.into_iter().collect()
     }
-}
-
-fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(from: D) -> Result<Option<T>, D::Error> {
-    String::deserialize(from)?.parse().map(Some).map_err(D::Error::custom)
 }

@@ -7,8 +7,8 @@ use broodline::context::CountingSkills;
 use broodline::context::memory::{MemoryGet, MemorySearch, Notes};
 use broodline::sandbox::Sandbox;
 use broodline::tools::{
-    AddressRule, ApplyPatch, Ask, Browser, Edit, Exec, Find, GenerateImage, GitWorktrees, Grep, McpTool, Pdf,
-    Read, ViewImage, WebFetch, Workspace, Write,
+    AddressRule, ApplyPatch, Ask, Browser, Canvas, Edit, Exec, Find, GenerateImage, GitWorktrees, Grep,
+    McpTool, Pdf, Read, ViewImage, WebFetch, Workspace, Write,
 };
 use broodline::{Agent, Settings};
 use serde::Deserialize;
@@ -86,6 +86,10 @@ impl<'a> Toolbox<'a> {
 
     fn workspace(&self, agent: &str) -> Workspace {
         self.workspaces[&self.config.backend_of(agent)].clone()
+    }
+
+    pub(super) fn canvas(&self, agent: &str) -> Canvas {
+        Canvas::new(self.workspace(agent))
     }
 
     pub(super) fn worktrees(&self, home: &Path) -> GitWorktrees {

@@ -1,5 +1,7 @@
 //! Values that people write in more than one way.
 
+use std::fmt::Display;
+use std::str::FromStr;
 use std::time::Duration;
 
 use broodline::SecretString;
@@ -14,11 +16,33 @@ pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     T::deserialize(String::deserialize(from)?.trim().to_lowercase().into_deserializer()).map(Some)
 }
 
+pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+    from: D,
+) -> Result<Option<T>, D::Error> {
+    let text = match Value::deserialize(from)? {
+        Value::String(text) => text,
+        Value::Integer(number) => number.to_string(),
+        _ => return Err(D::Error::custom("expected text in quotes")),
+    };
+    text.parse().map(Some).map_err(D::Error::custom)
+}
+
+/// Its errors never quote it.
+#[derive(Clone)]
+pub(super) struct Secret(pub(super) SecretString);
+
+impl<'de> Deserialize<'de> for Secret {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let text = Value::deserialize(from)?.as_str().map(|text| Self(text.into()));
+        text.ok_or_else(|| D::Error::custom("expected text in quotes, such as \"${NAME}\""))
+    }
+}
+
 /// A length of time: `"10m"`, `"1h 30m"`, or a number of seconds.
 #[derive(Clone, Copy)]
 pub(crate) struct Span(pub(crate) Duration);
 
-impl std::str::FromStr for Span {
+impl FromStr for Span {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {

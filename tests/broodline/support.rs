@@ -7,6 +7,7 @@ pub(crate) mod model_server;
 pub(crate) mod project;
 pub(crate) mod pty;
 pub(crate) mod rig;
+pub(crate) mod served;
 pub(crate) mod sshd;
 
 use std::io::Write;

@@ -1,7 +1,8 @@
 //! Small values of the embedder's own, kept in the store beside the sessions.
 
 use crate::limits::check_text;
-use crate::{Error, NoteSwap, Supervisor};
+use crate::machine::Mail;
+use crate::{Error, Handle, NoteSwap, Receipt, Supervisor};
 
 /// So that no name can reach one of the kernel's own notes.
 const PREFIX: &str = "own ";
@@ -16,6 +17,19 @@ impl Supervisor {
     /// Changes a note, unless another writer, in any process, was first. Notes are no place for keys.
     pub async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
         self.runtime().swap_note(as_stored(swap)?).await
+    }
+}
+
+impl Handle {
+    /// Stores a [steer](Self::steer) in one transaction with this change to a note. If the note has changed the
+    /// error is [`Error::Conflict`].
+    pub async fn steer_with_swap(
+        &self,
+        instruction: impl Into<String>,
+        swap: NoteSwap,
+    ) -> Result<Receipt, Error> {
+        let mail = Mail::Steer { text: instruction.into() };
+        Ok(self.receipt(self.runtime().post_with(&self.spec, mail, Some(as_stored(swap)?)).await?))
     }
 }
 

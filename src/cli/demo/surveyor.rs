@@ -10,12 +10,12 @@ use serde_json::{Value, json};
 
 pub(super) const STEER: &str = "Also name your longest file.";
 const LEAD: &str = "Have subagents survey these files, and add up their reports:";
-const SURVEY: &str = "Count the lines of these files:";
-const KEYS: [&str; 2] = ["demo-key-one", "demo-key-two"];
+pub(super) const SURVEY: &str = "Count the lines of these files:";
+pub(super) const KEYS: [&str; 2] = ["demo-key-one", "demo-key-two"];
 const SUBAGENTS: usize = 4;
 /// A subagent reads its files over so many replies.
 const ROUNDS: usize = 6;
-const PAUSE: Duration = Duration::from_millis(550);
+pub(super) const PAUSE: Duration = Duration::from_millis(550);
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Act {
@@ -54,7 +54,11 @@ impl Model for Surveyor {
         let mut task = request.messages.first().map_or("", Message::text).lines();
         let (is_lead, files) = (task.next() == Some(LEAD), task.collect::<Vec<_>>());
         if is_lead {
-            return Ok(if request.messages.len() == 1 { delegate(&files) } else { add_up(request.messages) });
+            return Ok(if request.messages.len() == 1 {
+                join(delegate(&files))
+            } else {
+                add_up(request.messages)
+            });
         }
         let reply = survey(&files, request.messages);
         if self.act == Act::BeforeTheKill {
@@ -70,7 +74,7 @@ impl Model for Surveyor {
     }
 }
 
-fn delegate(files: &[&str]) -> Reply {
+pub(super) fn delegate(files: &[&str]) -> Reply {
     let spawn = |reply: Reply, part: usize| {
         let share = &files[files.len() * part / SUBAGENTS..files.len() * (part + 1) / SUBAGENTS];
         let label = format!("part {} ({} files)", part + 1, share.len());
@@ -79,7 +83,11 @@ fn delegate(files: &[&str]) -> Reply {
             json!({"task": format!("{SURVEY}\n{}", share.join("\n")), "label": label}),
         )
     };
-    (0..SUBAGENTS).fold(Reply::default(), spawn).and_call("sessions_yield", json!({"until": "all"}))
+    (0..SUBAGENTS).fold(Reply::default(), spawn)
+}
+
+pub(super) fn join(reply: Reply) -> Reply {
+    reply.and_call("sessions_yield", json!({"until": "all"}))
 }
 
 /// What the history shows of one file.
@@ -89,7 +97,7 @@ struct Reading {
     is_done: bool,
 }
 
-fn survey(files: &[&str], history: &[Message]) -> Reply {
+pub(super) fn survey(files: &[&str], history: &[Message]) -> Reply {
     let readings = readings(history);
     let reading = |file: &str| readings.get(file).copied().unwrap_or_default();
     let unread = files.iter().filter(|file| !reading(file).is_done).take(files.len().div_ceil(ROUNDS));
@@ -143,16 +151,19 @@ fn readings(history: &[Message]) -> HashMap<String, Reading> {
     readings
 }
 
-fn add_up(history: &[Message]) -> Reply {
-    let reports = || {
-        history
-            .iter()
-            .skip(1)
-            .filter(|message| matches!(message, Message::User { .. }))
-            .flat_map(|report| report.text().lines())
-    };
+/// The lines of what the subagents have reported.
+pub(super) fn reports(history: &[Message]) -> impl Iterator<Item = &str> {
+    history
+        .iter()
+        .skip(1)
+        .filter(|message| matches!(message, Message::User { .. }))
+        .flat_map(|report| report.text().lines())
+}
+
+/// The files and the lines of each extension, most lines first.
+pub(super) fn by_kind(history: &[Message]) -> Vec<(String, (usize, usize))> {
     let mut kinds = BTreeMap::<String, (usize, usize)>::new();
-    for (lines, file) in reports().filter_map(|line| line.strip_prefix("count ")?.split_once(' ')) {
+    for (lines, file) in reports(history).filter_map(|line| line.strip_prefix("count ")?.split_once(' ')) {
         let kind = Path::new(file)
             .extension()
             .map_or("(none)".into(), |kind| format!(".{}", kind.to_string_lossy()));
@@ -160,10 +171,14 @@ fn add_up(history: &[Message]) -> Reply {
         *file_count += 1;
         *line_count += lines.parse().unwrap_or(0);
     }
-    let (files, lines) = kinds.values().fold((0, 0), |sum, kind| (sum.0 + kind.0, sum.1 + kind.1));
     let mut kinds: Vec<_> = kinds.into_iter().collect();
     kinds.sort_by_key(|(_, (_, lines))| std::cmp::Reverse(*lines));
+    kinds
+}
 
+fn add_up(history: &[Message]) -> Reply {
+    let kinds = by_kind(history);
+    let (files, lines) = kinds.iter().fold((0, 0), |sum, (_, kind)| (sum.0 + kind.0, sum.1 + kind.1));
     let mut answer = vec![format!("Surveyed {files} text files, with {lines} lines.")];
     answer.extend(
         kinds
@@ -171,7 +186,7 @@ fn add_up(history: &[Message]) -> Reply {
             .take(8)
             .map(|(kind, (files, lines))| format!("  {kind:<8} {files:>4} files {lines:>7} lines")),
     );
-    let longest = reports().filter_map(|line| line.strip_prefix("longest "));
+    let longest = reports(history).filter_map(|line| line.strip_prefix("longest "));
     answer.extend(longest.map(|longest| format!("The steered subagent's longest file: {longest}.")));
     Reply::text(answer.join("\n"))
 }

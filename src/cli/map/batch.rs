@@ -14,7 +14,7 @@ use crate::cli::approvals;
 use crate::cli::arguments::{MapOptions, Places};
 use crate::cli::launch::Launch;
 use crate::cli::stop::Stop;
-use crate::cli::totals::Total;
+use crate::report::Total;
 
 pub(super) const LANE: &str = "map";
 /// The kind of error of an item for which no agent could start.
@@ -111,7 +111,7 @@ impl Batch {
                     "error": {"kind": BAD_ROW, "message": message},
                     "result": null,
                     "checked": false,
-                    "usage": Total::default().usage_json(),
+                    "usage": Total::default().tokens(),
                     "cost": Total::default().cost(),
                 })
             }
@@ -184,7 +184,7 @@ impl Batch {
             "error": outcome.error,
             "result": parsed.unwrap_or_else(|| json!(outcome.result)),
             "checked": outcome.checked,
-            "usage": total.usage_json(),
+            "usage": total.tokens(),
             "cost": total.cost(),
         });
         Ok((row, earlier.is_some()))

@@ -3,7 +3,8 @@ use std::time::{Duration, Instant};
 use broodline::{Money, Supervisor};
 use parking_lot::Mutex;
 
-use crate::cli::{terminal, wording};
+use crate::cli::terminal;
+use crate::report::wording;
 
 const FRAME: Duration = Duration::from_millis(200);
 const BAR_WIDTH: usize = 20;

@@ -1,11 +1,17 @@
 //! What a process that stays up needs: stopping a task, switching a model, draining, and watching the load.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
 use broodline::testing::ScriptedModel;
-use broodline::{Agent, EndReason, Error, EventKind, Reply, Status, ToolStatus};
+use broodline::{Agent, EndReason, Error, ErrorClass, EventKind, ModelError, Reply, Status, ToolStatus};
 use parking_lot::Mutex;
+use tracing::field::{Field, Visit};
+use tracing::span;
+use tracing_subscriber::layer::{Context, SubscriberExt};
+use tracing_subscriber::{Layer, Registry};
 
 use crate::support::rig::*;
 
@@ -125,4 +131,69 @@ async fn a_listener_hears_every_stored_event_in_order() {
     assert_eq!(*heard.lock(), stored);
     let log = root.log().await.unwrap();
     assert_eq!(root.log_after(log[0].seq.unwrap(), usize::MAX).await.unwrap(), log[1..]);
+}
+
+/// Each span's fields, with `parent` for the name of the span above it.
+#[derive(Clone, Default)]
+struct Closed(Arc<Mutex<Vec<Fields>>>);
+
+#[derive(Clone, Debug, Default)]
+struct Fields(BTreeMap<&'static str, String>);
+
+impl Visit for Fields {
+    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
+        self.0.insert(field.name(), format!("{value:?}").replace('"', ""));
+    }
+}
+
+impl Layer<Registry> for Closed {
+    fn on_new_span(&self, attributes: &span::Attributes<'_>, id: &span::Id, cx: Context<'_, Registry>) {
+        let (span, mut fields) = (cx.span(id).unwrap(), Fields::default());
+        attributes.record(&mut fields);
+        let parent =
+            span.parent().and_then(|parent| parent.extensions().get::<Fields>()?.0.get("otel.name").cloned());
+        fields.0.insert("parent", parent.unwrap_or_default());
+        span.extensions_mut().insert(fields);
+    }
+
+    fn on_record(&self, id: &span::Id, values: &span::Record<'_>, cx: Context<'_, Registry>) {
+        values.record(cx.span(id).unwrap().extensions_mut().get_mut::<Fields>().unwrap());
+    }
+
+    fn on_close(&self, id: span::Id, cx: Context<'_, Registry>) {
+        let fields = cx.span(&id).unwrap().extensions().get::<Fields>().cloned();
+        self.0.lock().extend(fields.filter(|fields| fields.0.contains_key("otel.name")));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn spans_nest_as_the_tree_does_and_say_what_failed() {
+    let closed = Closed::default();
+    // With only one subscriber, a span that another test's thread meets first would stay disabled.
+    let _other = tracing::Dispatch::new(Registry::default());
+    let _guard = tracing::subscriber::set_default(Registry::default().with(closed.clone()));
+    let rig = Rig::new(|turn| async move {
+        match (turn.task(), turn.replies()) {
+            ("root", 0) => Ok(spawn_and_join(["child"]).and_call("look", probe("T", 0))),
+            ("root", _) => Ok(Reply::text("done")),
+            _ => Err(ModelError::new(ErrorClass::BadRequest, "no")),
+        }
+    });
+    let (_process, root) = rig.begin().await;
+    answer(&root).await;
+    pass(1).await;
+    let summary = |Fields(fields): &Fields| {
+        ["parent", "gen_ai.operation.name", "error.type"]
+            .map(|name| fields.get(name).map_or("", |value| value))
+            .join(" | ")
+    };
+    let spans: BTreeSet<_> = closed.0.lock().iter().map(summary).collect();
+    let expected = [
+        " | invoke_agent | ",
+        "invoke_agent main | chat | ",
+        "invoke_agent main | chat | bad_request",
+        "invoke_agent main | execute_tool | ",
+        "invoke_agent main | invoke_agent | provider",
+    ];
+    assert_eq!(spans, expected.map(String::from).into());
 }

@@ -108,8 +108,12 @@ impl Running {
         &mut self.0
     }
 
-    pub(crate) async fn signal(self, signal: Signal) -> Finished {
+    pub(crate) fn raise(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.0.id().unwrap().try_into().unwrap()).unwrap(), signal).unwrap();
+    }
+
+    pub(crate) async fn signal(self, signal: Signal) -> Finished {
+        self.raise(signal);
         self.finish().await
     }
 

@@ -4,28 +4,35 @@ use std::collections::HashMap;
 use std::ops::AddAssign;
 
 use broodline::{Money, Row, SessionId, Usage};
-use serde_json::{Value, json};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::wording;
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Total {
-    pub(super) usage: Usage,
+pub(crate) struct Total {
+    pub(crate) usage: Usage,
     known_cost: Money,
     is_unpriced: bool,
 }
 
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Tokens {
+    input_tokens: u64,
+    output_tokens: u64,
+}
+
 impl Total {
-    pub(super) fn new(usage: Usage, cost: Option<Money>) -> Self {
+    pub(crate) fn new(usage: Usage, cost: Option<Money>) -> Self {
         Self { usage, known_cost: cost.unwrap_or_default(), is_unpriced: cost.is_none() && usage.total() > 0 }
     }
 
-    pub(super) fn of(row: &Row) -> Self {
+    pub(crate) fn of(row: &Row) -> Self {
         Self::new(row.progress.usage, row.progress.cost())
     }
 
     /// For each session, its own and its descendants'. Parents come before their children.
-    pub(super) fn rolled_up(rows: &[Row]) -> HashMap<SessionId, Self> {
+    pub(crate) fn rolled_up(rows: &[Row]) -> HashMap<SessionId, Self> {
         let mut totals = HashMap::<_, Self>::new();
         for row in rows.iter().rev() {
             let total = totals.entry(row.spec.id).or_default();
@@ -37,16 +44,16 @@ impl Total {
     }
 
     /// `None` if any price is unknown.
-    pub(super) fn cost(self) -> Option<Money> {
+    pub(crate) fn cost(self) -> Option<Money> {
         (!self.is_unpriced).then_some(self.known_cost)
     }
 
-    pub(super) fn usage_json(self) -> Value {
-        json!({"input_tokens": self.usage.input_tokens, "output_tokens": self.usage.output_tokens})
+    pub(crate) fn tokens(self) -> Tokens {
+        Tokens { input_tokens: self.usage.input_tokens, output_tokens: self.usage.output_tokens }
     }
 
     /// Nothing where no price is known, so that unknown never reads as free.
-    pub(super) fn cost_text(self) -> String {
+    pub(crate) fn cost_text(self) -> String {
         match (self.known_cost == Money::default(), self.is_unpriced) {
             (true, _) => String::new(),
             (false, false) => format!(", cost {}", wording::money(self.known_cost)),

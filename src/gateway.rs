@@ -1,0 +1,144 @@
+//! The server: an HTTP API, a page and chat channels, over the library's public API.
+
+mod access;
+mod api;
+mod board;
+mod channels;
+mod commands;
+mod engine;
+mod following;
+mod listener;
+mod metrics;
+mod note;
+mod page;
+mod refusal;
+mod routes;
+mod runs;
+mod status;
+mod tools;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+
+use broodline::{Error, Handle, SessionId, Timestamp};
+use parking_lot::RwLock;
+use tokio::net::TcpListener;
+use tokio::sync::{Mutex, mpsc};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+pub(crate) use self::access::Token;
+use self::board::Board;
+use self::channels::Switchboard;
+use self::engine::Engine;
+pub(crate) use self::engine::{Link, Offer, Plan, Planner};
+use self::metrics::Metrics;
+use self::refusal::Refusal;
+
+pub(crate) struct Gateway {
+    /// The one that takes new work.
+    engine: RwLock<Arc<Engine>>,
+    /// Held through a reload, and from the start of the drain.
+    planner: Mutex<Box<dyn Planner>>,
+    link: Link,
+    /// One for each engine, which ends when that has stopped and its chores are done.
+    engines: TaskTracker,
+    failures: mpsc::UnboundedSender<Error>,
+    token: Token,
+    started_at: Timestamp,
+    board: Board,
+    metrics: Metrics,
+    switchboard: Switchboard,
+    /// Tasks that have been admitted, and are not yet stored.
+    admitting: AtomicUsize,
+    is_draining: AtomicBool,
+    /// Cancelled once no supervisor runs.
+    closed: CancellationToken,
+}
+
+/// A gateway that has a supervisor, and does not listen yet.
+pub(crate) struct Ready {
+    gateway: Arc<Gateway>,
+    failures: mpsc::UnboundedReceiver<Error>,
+}
+
+impl Gateway {
+    /// The error says why the plan cannot be run.
+    pub(crate) async fn prepare(planner: impl Planner, token: Token) -> Result<Ready, String> {
+        let link = Link::default();
+        let (engine, chores) = Engine::start(planner.plan(&link).await?, &link).await?;
+        let (sender, failures) = mpsc::unbounded_channel();
+        let gateway = Arc::new(Self {
+            engine: RwLock::new(Arc::clone(&engine)),
+            planner: Mutex::new(Box::new(planner)),
+            link,
+            engines: TaskTracker::new(),
+            failures: sender,
+            token,
+            started_at: Timestamp::now(),
+            board: Board::default(),
+            metrics: Metrics::default(),
+            switchboard: Switchboard::default(),
+            admitting: AtomicUsize::new(0),
+            is_draining: AtomicBool::new(false),
+            closed: CancellationToken::new(),
+        });
+        gateway.link.connect(&gateway);
+        gateway.set_going(&engine, chores);
+        Ok(Ready { gateway, failures })
+    }
+
+    fn engine(&self) -> Arc<Engine> {
+        Arc::clone(&self.engine.read())
+    }
+
+    fn is_draining(&self) -> bool {
+        self.is_draining.load(Ordering::Relaxed)
+    }
+
+    async fn session(&self, id: &str) -> Result<Handle, Refusal> {
+        let unknown =
+            || Refusal::not_found(format!("there is no session with the id `{}`", refusal::excerpt(id)));
+        let (id, supervisor): (SessionId, _) =
+            (id.parse().map_err(|_| unknown())?, &self.engine().supervisor);
+        match supervisor.row(id).await {
+            Err(Error::UnknownTarget { .. }) => Err(unknown()),
+            row => Ok(supervisor.handle(row?)),
+        }
+    }
+
+    async fn drain(&self) -> Result<(), Error> {
+        self.is_draining.store(true, Ordering::Relaxed);
+        let _no_reload = self.planner.lock().await;
+        let drained = self.engine().drain().await;
+        self.engines.close();
+        self.engines.wait().await;
+        drained
+    }
+}
+
+impl Ready {
+    /// Serves until `stop` resolves, and then drains. The error is what stopped a supervisor.
+    pub(crate) async fn serve(
+        mut self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), Error> {
+        let gateway = &self.gateway;
+        let _background = [
+            tokio::spawn(board::keep_up(Arc::clone(gateway))),
+            tokio::spawn(channels::keep_up(Arc::clone(gateway))),
+        ]
+        .map(AbortOnDropHandle::new);
+        let running = async {
+            let failure = tokio::select! {
+                () = stop => None,
+                failure = self.failures.recv() => failure,
+            };
+            let drained = gateway.drain().await;
+            gateway.closed.cancel();
+            failure.map_or(drained, Err)
+        };
+        tokio::join!(running, listener::accept(listener, gateway, routes::all(gateway))).0
+    }
+}

@@ -1,0 +1,122 @@
+//! Messages that are stored until their channel has taken them. Each person's go out in order.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+
+use broodline::{Error, NoteSwap, Timestamp};
+use tokio::sync::Semaphore;
+
+use super::directives::Content;
+use super::errands::{Errands, Next};
+use super::{Outgoing, Party};
+use crate::gateway::Gateway;
+use crate::gateway::note::{decode, encode};
+use crate::gateway::refusal::Refusal;
+
+const PREFIX: &str = "outbox ";
+const MAX_BACKLOG: usize = 10_000;
+const MAX_SENDS_AT_ONCE: usize = 32;
+/// A note holds 4 MiB, and JSON may take six bytes for one.
+const MAX_TEXT_BYTES: usize = 500_000;
+
+pub(super) struct Outbox {
+    deliveries: Errands<Party>,
+    sends: Semaphore,
+    backlog: AtomicUsize,
+    last_number: AtomicU64,
+}
+
+impl Default for Outbox {
+    fn default() -> Self {
+        Self {
+            deliveries: Errands::default(),
+            sends: Semaphore::new(MAX_SENDS_AT_ONCE),
+            backlog: 0.into(),
+            last_number: 0.into(),
+        }
+    }
+}
+
+impl Outbox {
+    pub(super) fn backlog(&self) -> usize {
+        self.backlog.load(Ordering::Relaxed)
+    }
+
+    /// For what would add to it. Answers to what was accepted always fit.
+    pub(super) fn check_room(&self) -> Result<(), Refusal> {
+        let full = || {
+            Refusal::overloaded(format!(
+                "the outbox holds {MAX_BACKLOG} messages that have not been delivered"
+            ))
+        };
+        (self.backlog() < MAX_BACKLOG).then_some(()).ok_or_else(full)
+    }
+
+    /// Rises with the clock, so that it goes on rising after a restart.
+    fn next_number(&self) -> u64 {
+        self.last_number.fetch_max(Timestamp::now().as_millis() * 1000, Ordering::Relaxed);
+        self.last_number.fetch_add(1, Ordering::Relaxed)
+    }
+}
+
+/// A message that is posted again, after a crash, has the id that it had.
+pub(super) async fn post(
+    gateway: &Arc<Gateway>,
+    party: &Party,
+    id: String,
+    mut content: Content,
+) -> Result<(), Error> {
+    if content.text.len() > MAX_TEXT_BYTES {
+        content.text.truncate(content.text.floor_char_boundary(MAX_TEXT_BYTES));
+        content.text += "\n[Cut: the rest is in the transcript.]";
+    }
+    let outbox = &gateway.switchboard.outbox;
+    let name = format!("{PREFIX}{} {:020} {id}", party.key(), outbox.next_number());
+    let message = Outgoing { id, channel: party.channel.clone(), to: party.person.clone(), content };
+    gateway.engine().supervisor.swap_note(NoteSwap::new(name, None, Some(encode(&message)?))).await?;
+    outbox.backlog.fetch_add(1, Ordering::Relaxed);
+    deliver(gateway, party.clone());
+    Ok(())
+}
+
+pub(super) async fn deliver_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
+    let stored = gateway.engine().supervisor.notes(PREFIX).await?;
+    gateway.switchboard.outbox.backlog.store(stored.len(), Ordering::Relaxed);
+    for (name, body) in stored {
+        let Outgoing { channel, to, .. } = decode(&name, &body)?;
+        deliver(gateway, Party { channel, person: to });
+    }
+    Ok(())
+}
+
+fn deliver(gateway: &Arc<Gateway>, party: Party) {
+    let shared = Arc::clone(gateway);
+    gateway.switchboard.outbox.deliveries.nudge(party, move |party| {
+        let gateway = Arc::clone(&shared);
+        async move {
+            match send_stored(&gateway, &party).await {
+                Err(cause) if !gateway.closed.is_cancelled() => {
+                    tracing::warn!(channel = party.channel, %cause, "a message is not delivered yet");
+                    Next::Retry
+                }
+                _ => Next::Done,
+            }
+        }
+    });
+}
+
+/// What is for a channel that the config no longer has stays stored.
+async fn send_stored(gateway: &Gateway, party: &Party) -> Result<(), broodline::BoxError> {
+    let outbox = &gateway.switchboard.outbox;
+    for (name, body) in gateway.engine().supervisor.notes(&format!("{PREFIX}{}", party.key())).await? {
+        let (_turn, engine) = (outbox.sends.acquire().await?, gateway.engine());
+        let Some(line) = engine.lines.get(&party.channel) else { break };
+        line.channel.send(&decode(&name, &body)?).await?;
+        if gateway.engine().supervisor.swap_note(NoteSwap::new(name, Some(body), None)).await? {
+            let _ = outbox
+                .backlog
+                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1));
+        }
+    }
+    Ok(())
+}

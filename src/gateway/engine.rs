@@ -1,0 +1,146 @@
+//! A supervisor with the config that made it. A reload starts another, and drains this one.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock, Weak};
+
+use broodline::{Builder, Error, Event, Handle, Keys, Settings, Spec, Supervisor, async_trait};
+use futures_util::future::BoxFuture;
+
+use super::Gateway;
+use super::channels::{self, Line};
+use super::refusal::Refusal;
+use crate::config::{ChannelSettings, GatewayLimits};
+
+/// Reads the config, at the start and for each reload.
+#[async_trait]
+pub(crate) trait Planner: Send + Sync + 'static {
+    /// The link gives agents the gateway's own tools.
+    async fn plan(&self, link: &Link) -> Result<Plan, String>;
+}
+
+pub(crate) struct Plan {
+    pub(crate) builder: Builder,
+    pub(crate) offer: Offer,
+    pub(crate) channels: Vec<ChannelSettings>,
+    pub(crate) chores: Chores,
+}
+
+/// What goes on beside a supervisor, until that stops.
+type Chores = Box<dyn FnOnce(Supervisor) -> BoxFuture<'static, Result<(), Error>> + Send>;
+
+/// What callers can have run.
+pub(crate) struct Offer {
+    pub(crate) file: Option<PathBuf>,
+    /// Each with the model for its new sessions, unless it brings its own.
+    pub(crate) agents: BTreeMap<String, Option<String>>,
+    /// Why an agent cannot run.
+    pub(crate) faults: BTreeMap<String, String>,
+    /// For a new root.
+    pub(crate) settings: Settings,
+    /// Whether a stored tree with these settings is ours to run.
+    pub(crate) covers: Arc<dyn Fn(&Settings) -> bool + Send + Sync>,
+    /// By provider.
+    pub(crate) keys: Vec<(String, Keys)>,
+    pub(crate) limits: GatewayLimits,
+    /// A task for the page to suggest.
+    pub(crate) hint: Option<String>,
+}
+
+pub(super) struct Engine {
+    pub(super) supervisor: Supervisor,
+    pub(super) offer: Offer,
+    pub(super) lines: BTreeMap<String, Line>,
+}
+
+/// How a supervisor's tools and listener reach the gateway that holds the supervisor.
+#[derive(Clone, Default)]
+pub(crate) struct Link(Arc<OnceLock<Weak<Gateway>>>);
+
+impl Link {
+    pub(super) fn connect(&self, gateway: &Arc<Gateway>) {
+        let _ = self.0.set(Arc::downgrade(gateway));
+    }
+
+    pub(super) fn gateway(&self) -> Result<Arc<Gateway>, &'static str> {
+        self.0.get().and_then(Weak::upgrade).ok_or("The gateway is not running.")
+    }
+
+    fn hear(&self, spec: &Spec, event: &Event) {
+        if let Ok(gateway) = self.gateway() {
+            gateway.board.hear(spec, event);
+            gateway.metrics.hear(spec, event);
+            channels::hear(&gateway, spec, event);
+        }
+    }
+}
+
+impl Engine {
+    pub(super) async fn start(plan: Plan, link: &Link) -> Result<(Arc<Self>, Chores), String> {
+        let Plan { builder, offer, channels, chores } = plan;
+        let lines: BTreeMap<_, _> = channels.into_iter().map(Line::open).collect::<Result<_, _>>()?;
+        let builder = if lines.is_empty() { builder } else { builder.hook(channels::Manners) };
+        let link = link.clone();
+        let started = builder.on_event(move |spec, event| link.hear(spec, event)).start().await;
+        Ok((Arc::new(Self { supervisor: started.map_err(|error| error.to_string())?, offer, lines }), chores))
+    }
+
+    pub(super) async fn drain(&self) -> Result<(), Error> {
+        self.supervisor.drain(self.offer.limits.drain_timeout).await
+    }
+
+    /// Runs the session's tree now, if mail has woken it and it is ours.
+    pub(super) async fn drive(&self, session: &Handle) -> Result<(), Error> {
+        if !session.is_local() {
+            let root = self.supervisor.row(session.row().await?.spec.tree).await?;
+            if (self.offer.covers)(&root.spec.settings) {
+                // The mail is stored, and whatever stands against the tree now is for the chores to report.
+                self.supervisor.resume(vec![root]).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Another config's tree must not run under this one's rules.
+    pub(super) async fn check_ours(&self, session: &Handle) -> Result<(), Refusal> {
+        match (self.offer.covers)(&session.row().await?.spec.settings) {
+            true => Ok(()),
+            false => {
+                Err(Refusal::conflict("this session was started with another config; use the command line"))
+            }
+        }
+    }
+}
+
+impl Gateway {
+    pub(super) fn set_going(&self, engine: &Engine, chores: Chores) {
+        let (supervisor, failures) = (engine.supervisor.clone(), self.failures.clone());
+        self.engines.spawn(async move {
+            let result = match chores(supervisor.clone()).await {
+                Ok(()) | Err(Error::ShutDown) => supervisor.stopped().await,
+                failed => failed,
+            };
+            result.err().into_iter().for_each(|error| drop(failures.send(error)));
+        });
+    }
+
+    /// New work goes to the new config at once. Trees under way follow when the old supervisor has drained.
+    pub(super) async fn reload(self: Arc<Self>) -> Result<(), Refusal> {
+        // A task, because a caller that gave up half way would leave two supervisors running.
+        let reloading = tokio::spawn(async move {
+            let planner = self.planner.lock().await;
+            self.check_open()?;
+            let refused = |cause| Refusal::invalid(format!("the old config still runs: {cause}"));
+            let (old, plan) = (self.engine(), planner.plan(&self.link).await.map_err(refused)?);
+            let broken = plan.offer.faults.iter().find(|(agent, _)| !old.offer.faults.contains_key(*agent));
+            broken.map_or(Ok(()), |(_, fault)| Err(refused(fault.clone())))?;
+            let (engine, chores) = Engine::start(plan, &self.link).await.map_err(refused)?;
+            self.set_going(&engine, chores);
+            *self.engine.write() = engine;
+            self.engines.spawn(async move { old.drain().await });
+            self.switchboard.review();
+            Ok(())
+        });
+        reloading.await.map_err(|error| Error::Internal(error.to_string()))?
+    }
+}

@@ -1,0 +1,64 @@
+//! What the gateway keeps in the store, beside the sessions.
+
+use std::collections::VecDeque;
+
+use broodline::store::StoreError;
+use broodline::{Error, NoteSwap, Supervisor};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+/// A stored value, which is written back only if nobody else has changed it.
+pub(super) struct Note<T> {
+    name: String,
+    stored: Option<String>,
+    pub(super) value: T,
+}
+
+impl<T: Default + Serialize + DeserializeOwned> Note<T> {
+    /// No note's name may begin with another's, or reading one would read the other too.
+    pub(super) async fn read(supervisor: &Supervisor, name: String) -> Result<Self, Error> {
+        let stored = supervisor.notes(&name).await?.pop().map(|(_, body)| body);
+        let value = stored.as_deref().map(|body| decode(&name, body)).transpose()?.unwrap_or_default();
+        Ok(Self { name, stored, value })
+    }
+
+    pub(super) fn swap(&self) -> Result<NoteSwap, Error> {
+        Ok(NoteSwap::new(&self.name, self.stored.clone(), Some(encode(&self.value)?)))
+    }
+
+    /// Fails with [`Error::Conflict`] if another writer was first.
+    pub(super) async fn write(self, supervisor: &Supervisor) -> Result<(), Error> {
+        supervisor.swap_note(self.swap()?).await?.then_some(()).ok_or(Error::Conflict)
+    }
+}
+
+pub(super) fn encode(value: &impl Serialize) -> Result<String, Error> {
+    serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))
+}
+
+pub(super) fn decode<T: DeserializeOwned>(name: &str, body: &str) -> Result<T, Error> {
+    let damaged = |cause| {
+        StoreError::Failed(format!("the store is damaged: the note `{name}` cannot be read ({cause})"))
+    };
+    Ok(serde_json::from_str(body).map_err(damaged)?)
+}
+
+/// The last ids that one session was sent, by which a repeat is known.
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Recent(VecDeque<u64>);
+
+impl Recent {
+    const KEPT: usize = 500;
+
+    /// Whether it is new.
+    pub(super) fn insert(&mut self, id: &str) -> bool {
+        let hash = Sha256::digest(id).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
+        let is_new = !self.0.contains(&hash);
+        if is_new {
+            self.0.truncate(Self::KEPT - 1);
+            self.0.push_front(hash);
+        }
+        is_new
+    }
+}

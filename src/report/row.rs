@@ -1,0 +1,122 @@
+use broodline::{
+    Approval, Budget, EndReason, Error, Failure, Handle, Money, Row, SessionId, Status, Supervisor, Thinking,
+    Timestamp, Wait, Worktree,
+};
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::{Tokens, Total};
+
+/// A session, as `tree --json` prints it. Times are in milliseconds since 1970.
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct SessionRow {
+    id: SessionId,
+    key: String,
+    parent: Option<SessionId>,
+    depth: u32,
+    label: Option<String>,
+    task: String,
+    agent: String,
+    model: String,
+    thinking: Option<Thinking>,
+    status: Status,
+    waiting: Option<Wait>,
+    /// The first of its calls that are under way.
+    tool: Option<String>,
+    end_reason: Option<EndReason>,
+    error: Option<Failure>,
+    result: Option<String>,
+    checked: bool,
+    worktree: Option<Box<Worktree>>,
+    question: Option<String>,
+    approval: Option<Box<Approval>>,
+    trigger: Option<String>,
+    /// Its own.
+    usage: Tokens,
+    /// Its own; null if a price is unknown.
+    cost: Option<Money>,
+    /// With its descendants'.
+    total: RolledUp,
+    budget: Budget,
+    lane: String,
+    queued_ms: u64,
+    restarts: u32,
+    cache: CachedTokens,
+    /// The number of its last event.
+    seq: u64,
+    created_at: Timestamp,
+    started_at: Option<Timestamp>,
+    ended_at: Option<Timestamp>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct RolledUp {
+    usage: Tokens,
+    cost: Option<Money>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct CachedTokens {
+    read_tokens: u64,
+    write_tokens: u64,
+}
+
+impl SessionRow {
+    pub(crate) async fn read(session: &Handle) -> Result<Self, Error> {
+        Self::rolling_up(session, &session.row().await?).await
+    }
+
+    pub(crate) async fn with_total(supervisor: &Supervisor, row: Row) -> Result<Self, Error> {
+        Self::rolling_up(&supervisor.handle(row.clone()), &row).await
+    }
+
+    async fn rolling_up(session: &Handle, row: &Row) -> Result<Self, Error> {
+        let mut total = Total::of(row);
+        if row.seq > 0 {
+            session.descendants().await?.iter().for_each(|below| total += Total::of(below));
+        }
+        Ok(Self::new(row, total))
+    }
+
+    pub(crate) fn new(row: &Row, total: Total) -> Self {
+        let (Row { spec, status, progress, seq, .. }, own) = (row.clone(), Total::of(row));
+        let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
+        Self {
+            lane: spec.lane().into(),
+            id: spec.id,
+            key: spec.key,
+            parent: spec.parent,
+            depth: spec.depth,
+            label: spec.label,
+            task: spec.task,
+            agent: spec.agent,
+            model: spec.model,
+            thinking: spec.thinking,
+            status,
+            waiting: progress.waiting,
+            tool: progress.tool.filter(|_| status == Status::Running),
+            end_reason: outcome.filter(|_| status == Status::Ended).map(|outcome| outcome.end_reason),
+            error: outcome.and_then(|outcome| outcome.error.clone()),
+            result: outcome.and_then(|outcome| outcome.result.clone()),
+            checked: outcome.is_some_and(|outcome| outcome.checked),
+            worktree: outcome.and_then(|outcome| outcome.worktree.clone()),
+            question: progress.question,
+            approval: progress.approval,
+            trigger: spec.trigger,
+            usage: own.tokens(),
+            cost: own.cost(),
+            total: RolledUp { usage: total.tokens(), cost: total.cost() },
+            budget: spec.budget,
+            queued_ms: row.time_queued().as_millis().try_into().unwrap_or(u64::MAX),
+            restarts: progress.restarts,
+            cache: CachedTokens {
+                read_tokens: usage.cache_read_tokens,
+                write_tokens: usage.cache_write_tokens,
+            },
+            seq,
+            created_at: spec.created_at,
+            started_at: progress.started_at,
+            ended_at: progress.ended_at,
+        }
+    }
+}

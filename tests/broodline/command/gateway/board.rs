@@ -1,0 +1,58 @@
+use serde_json::{Value, json};
+
+use super::{Stage, stage};
+use crate::command::column;
+use crate::support::served::Feed;
+
+async fn snapshot(feed: &mut Feed) -> (Vec<Value>, Value) {
+    let mut tiles = Vec::new();
+    let ready = feed.until(|sent| {
+        tiles.extend(sent.data.as_array().into_iter().flatten().cloned());
+        sent.name == "ready"
+    });
+    let ready = ready.await.data;
+    (tiles, ready)
+}
+
+async fn tile(feed: &mut Feed, title: &str, field: &str, value: &str) {
+    let is_it = |tile: &Value| tile["title"] == title && tile[field] == value;
+    feed.until(|sent| sent.data.as_array().unwrap().iter().any(is_it)).await;
+}
+
+#[tokio::test]
+async fn the_snapshot_has_the_newest_trees_and_every_unfinished_one() {
+    let Stage { served, server, .. } = &stage("").await;
+    served.task("hang").await;
+    server.asked_in_all(1).await;
+    let old = served.task("spawn old").await;
+    served.settled(&old).await;
+    served.settled(&served.task("spawn new").await).await;
+    let mut feed = served.feed("/api/board?runs=1").await;
+    let (tiles, ready) = snapshot(&mut feed).await;
+    assert_eq!(
+        (column(&tiles, "title"), ready),
+        (json!(["spawn new", "new", "hang"]), json!({"more": true}))
+    );
+    let (tiles, ready) = snapshot(&mut served.feed("/api/board").await).await;
+    assert_eq!((tiles.len(), ready), (5, json!({"more": false})));
+
+    served.post(&format!("{old}/retry"), json!({})).await.ok();
+    tile(&mut feed, "old", "status", "ended").await;
+}
+
+#[tokio::test]
+async fn changes_follow_whichever_process_makes_them() {
+    let Stage { served, project, gate, .. } = &stage(crate::support::project::UNATTENDED).await;
+    let mut feed = served.feed("/api/board").await;
+    snapshot(&mut feed).await;
+    served.task("spawn exec tail -f /dev/null").await;
+    tile(&mut feed, "exec tail -f /dev/null", "tool", "exec").await;
+
+    let elsewhere = project.start(&["run", "spawn slow"]);
+    tile(&mut feed, "slow", "status", "running").await;
+    gate.open();
+    tile(&mut feed, "slow", "end_reason", "complete").await;
+    elsewhere.finish().await.succeeded();
+    project.run(&["run", "quick"]).await.succeeded();
+    tile(&mut feed, "quick", "end_reason", "complete").await;
+}

@@ -1,0 +1,110 @@
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+
+use super::{Stage, stage};
+use crate::support::model_server::{Answer, ModelServer, Piece, call_pieces, delta};
+use crate::support::project::Project;
+use crate::support::served::{Feed, Sent, Served, path_of, send};
+use crate::support::{assert_contains, eventually};
+
+fn chat(served: &Served, content: impl Into<Value>, more: Value) -> RequestBuilder {
+    let mut body = json!({"model": "main", "messages": [{"role": "user", "content": content.into()}]});
+    body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    served.request(Method::POST, "/v1/chat/completions").body(body.to_string())
+}
+
+fn content(chunks: &[Sent]) -> String {
+    chunks.iter().filter_map(|sent| sent.data["choices"][0]["delta"]["content"].as_str()).collect()
+}
+
+#[tokio::test]
+async fn an_agent_answers_with_the_usage_of_its_whole_tree() {
+    let Stage { served, server, .. } = &stage("").await;
+    let answer = send(chat(served, "spawn child", json!({"temperature": 0.2}))).await.ok();
+    assert_contains(&answer["choices"][0]["message"]["content"], &["heard child"]);
+    assert_eq!(answer["usage"], json!({"prompt_tokens": 33, "completion_tokens": 21, "total_tokens": 54}));
+
+    let picture = json!({"type": "image_url", "image_url": {"url": "data:image/gif;base64,R0lGODlh"}});
+    let messages = json!([
+        {"role": "system", "content": "Be brief."},
+        {"role": "assistant", "content": null},
+        {"role": "user", "content": [{"type": "text", "text": "What is this?"}, picture]},
+    ]);
+    send(chat(served, "", json!({"messages": messages}))).await.ok();
+    assert_contains(
+        &server.requests().pop().unwrap().messages()[1],
+        &["Be brief.", "What is this?", "base64,R0lGODlh"],
+    );
+}
+
+#[tokio::test]
+async fn what_cannot_be_answered_is_refused_as_openais_clients_expect() {
+    let Stage { served, .. } = &stage("").await;
+    send(chat(served, "t", json!({"model": "gpt"}))).await.refused(404, &["the agents are: main"]);
+    send(chat(served, "t", json!({"messages": []}))).await.refused(400, &["the user's"]);
+    send(chat(served, "t", json!({"n": 2}))).await.refused(400, &["`n`"]);
+    let remote = json!([{"type": "image_url", "image_url": {"url": format!("{}/cat.png", served.url)}}]);
+    send(chat(served, remote, json!({}))).await.refused(400, &["`data:` URL"]);
+    let failed = send(chat(served, "fail", json!({}))).await;
+    failed.refused(502, &["no such luck"]);
+    assert_eq!(failed.headers["x-should-retry"], "false");
+    let last = Feed::of(chat(served, "fail", json!({"stream": true}))).await.rest().await.pop().unwrap();
+    assert_contains(&last.data["error"]["message"], &["no such luck"]);
+}
+
+#[tokio::test]
+async fn a_stream_tells_each_reply_once_whatever_becomes_of_the_calls() {
+    let calls = std::sync::atomic::AtomicUsize::new(0);
+    let text = |text: &str| delta(json!({"content": text}));
+    let server =
+        ModelServer::start(move |_| match calls.fetch_add(1, std::sync::atomic::Ordering::Relaxed) {
+            0 => Answer::Stream(
+                [vec![text("I will look.")], call_pieces(&[("find", json!({"pattern": "*"}))])].concat(),
+            ),
+            1 => Answer::Stream(vec![text("It is "), Piece::Reset]),
+            _ => Answer::text("It is all there, 你好."),
+        })
+        .await;
+    let project = Project::new(&server, "");
+    let served = Served::start(&project).await;
+    let options = json!({"stream": true, "stream_options": {"include_usage": true}});
+    let mut chunks = Feed::of(chat(&served, "look", options)).await.rest().await;
+    assert_eq!(content(&chunks), "I will look.\n\nIt is all there, 你好.");
+    assert_eq!(chunks.pop().unwrap().data, "[DONE]");
+    assert_eq!(chunks.pop().unwrap().data["usage"]["total_tokens"], 36);
+    assert_eq!(chunks.pop().unwrap().data["choices"][0]["finish_reason"], "stop");
+}
+
+#[tokio::test]
+async fn hanging_up_stops_a_run_unless_its_answer_can_be_asked_for_again() {
+    let Stage { served, server, gate, project } = &stage("").await;
+    let keyed = || chat(served, "slow", json!({"stream": true})).header("idempotency-key", "k");
+    drop(Feed::of(keyed()).await);
+    server.asked("slow", 1).await;
+    let mut stream = Feed::of(chat(served, "hang", json!({"stream": true}))).await;
+    stream.until(|sent| sent.data["choices"][0]["delta"]["content"] == "half a ").await;
+    drop(stream);
+    tokio::select! {
+        _ = chat(served, "hang too", json!({})).send() => panic!("it answered"),
+        () = server.asked("hang too", 1) => {}
+    }
+    for row in &project.rows().await[1..] {
+        assert_eq!(served.settled(&path_of(row)).await["end_reason"], "killed");
+    }
+    gate.open();
+    assert_eq!(content(&eventually("the answer", Feed::of(keyed()).await.rest()).await), "heard slow");
+    assert_eq!(server.requests_of("slow").len(), 1);
+}
+
+#[tokio::test]
+async fn a_session_header_keeps_the_conversation_here_and_a_schema_holds_the_answer() {
+    let Stage { served, server, .. } = &stage("").await;
+    let in_session = |more| chat(served, "one", more).header("x-broodline-session", "chat");
+    send(in_session(json!({}))).await.ok();
+    let messages = json!([{"role": "user", "content": "one"}, {"role": "user", "content": "two"}]);
+    let chunks = Feed::of(in_session(json!({"messages": messages, "stream": true}))).await.rest().await;
+    assert_eq!((content(&chunks), server.requests()[1].heard("one")), ("heard two".into(), 1));
+    send(chat(served, "prose", json!({"response_format": {"type": "json_object"}})))
+        .await
+        .refused(502, &["check_failed"]);
+}
