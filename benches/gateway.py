@@ -1,4 +1,4 @@
-"""Load `broodline serve` over loopback, kill it twice on the way, and check that no accepted task was lost or doubled."""
+"""Load `broodline serve` over loopback, kill it twice, and check that no accepted task was lost or doubled."""
 
 import asyncio
 import collections
@@ -129,7 +129,8 @@ class Load:
             await asyncio.sleep(0.01)
 
     async def audit(self, client: Client) -> None:
-        listed, before = [], ""
+        listed: list[str] = []
+        before: str | None = ""
         while before is not None:
             page = (await client.call("GET /api/sessions?limit=200" + (before and f"&before={before}")))[1]
             listed, before = listed + [row["id"] for row in page["sessions"]], page["next"]
