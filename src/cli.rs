@@ -2,6 +2,7 @@
 
 mod approvals;
 mod arguments;
+mod cluster;
 mod compact;
 mod control;
 mod cron;
@@ -83,6 +84,8 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         )?),
         Command::Cron(command) => cron::cron(&places, command).await,
         Command::Serve { listen } => serve::serve(&places, listen).await,
+        Command::Nodes { json } => cluster::nodes(&places, json).await,
+        Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&places, url).await,
         Command::Mcp(options) => mcp::serve(&places, options).await,
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,

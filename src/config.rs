@@ -18,6 +18,7 @@ mod program;
 mod references;
 mod sandbox;
 mod schedule;
+mod store;
 mod toolbox;
 mod values;
 
@@ -44,7 +45,9 @@ use self::mcp::McpTable;
 use self::memory::MemoryTable;
 pub(crate) use self::models::{Providers, base_url_setting};
 use self::policy::ToolsTable;
+pub(crate) use self::references::MAP_LANE;
 use self::sandbox::{CheckTable, SandboxTable};
+pub(crate) use self::store::Database;
 use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub(crate) use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
@@ -65,6 +68,8 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
     workspace: Option<PathBuf>,
+    store: Option<values::Secret>,
+    cluster: store::ClusterTable,
     agents: BTreeMap<String, AgentTable>,
     aliases: BTreeMap<String, String>,
     providers: BTreeMap<String, ProviderTable>,

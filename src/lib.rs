@@ -7,6 +7,7 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `sqlite` | `store::Sqlite`, the embedded store |
+//! | `postgres` | `store::Postgres`, the store for many machines |
 //! | `providers` | `providers`, models reached over HTTP |
 //! | `tools` | `tools`, for files, commands and git worktrees; `sandbox`; `hooks`; and `outside` agents |
 //! | `web`, `browser`, `pdf`, `mcp` | More of `tools` |

@@ -12,6 +12,16 @@ use uuid::Uuid;
 pub struct SessionId(Uuid);
 
 impl SessionId {
+    /// For stores, which may keep it as a UUID.
+    pub fn from_u128(bits: u128) -> Self {
+        Self(Uuid::from_u128(bits))
+    }
+
+    /// The bits of its UUID.
+    pub fn as_u128(self) -> u128 {
+        self.0.as_u128()
+    }
+
     pub(crate) fn random() -> Self {
         Self(Uuid::new_v4())
     }

@@ -24,15 +24,18 @@ mod hooks;
 mod journal;
 mod lane;
 mod ledger;
+mod lookout;
 mod messenger;
 mod model_call;
 pub(crate) mod outside_call;
+mod patience;
 mod probation;
 mod recovery;
 mod route;
 mod session;
 mod sessions;
 mod shared_budget;
+mod sharing;
 mod spans;
 mod standing_approvals;
 mod subagents;
@@ -58,6 +61,9 @@ use self::directory::Directory;
 use self::journal::{Sequel, Submission};
 pub use self::lane::LaneLoad;
 use self::lane::{Gauge, Ticket};
+use self::lookout::Lookout;
+pub(crate) use self::lookout::Vigil;
+use self::patience::Patient;
 use self::probation::Probation;
 pub(crate) use self::recovery::POLL_INTERVAL;
 use self::session::Hint;
@@ -75,7 +81,7 @@ const MAX_OUTSIDE_WRITES: usize = 1024;
 const EVENT_BUFFER: usize = 1024;
 
 pub(crate) struct Runtime {
-    pub(crate) store: Box<dyn Store>,
+    pub(crate) store: Patient,
     pub(crate) catalog: Catalog,
     /// By tree.
     pub(crate) events: Topics<Arc<Published>>,
@@ -96,6 +102,9 @@ pub(crate) struct Runtime {
     wanted: DashSet<SessionId>,
     adopting: tokio::sync::Mutex<()>,
     sweep_now: Notify,
+    /// Whether trees wait in the store for a node with room, as far as is known.
+    has_backlog: AtomicBool,
+    lookout: Lookout,
     outside_writes: Semaphore,
     observers: Semaphore,
     /// Every model and tool call in flight.
@@ -112,6 +121,7 @@ pub(crate) struct Runtime {
 pub(crate) struct Options {
     pub(crate) resting_sessions: usize,
     pub(crate) restores_all: bool,
+    pub(crate) is_node: bool,
     pub(crate) listeners: Vec<Box<Listener>>,
 }
 
@@ -146,8 +156,9 @@ impl Runtime {
         catalog: Catalog,
         options: Options,
     ) -> Result<Arc<Self>, Error> {
+        let life = watch::Sender::new(Life::Running);
         let runtime = Arc::new(Self {
-            store,
+            store: Patient::new(store, life.subscribe()),
             gauges: catalog.lanes.keys().map(|_| Gauge::default()).collect(),
             is_draining: AtomicBool::new(false),
             catalog,
@@ -164,11 +175,13 @@ impl Runtime {
             wanted: DashSet::new(),
             adopting: tokio::sync::Mutex::default(),
             sweep_now: Notify::new(),
+            has_backlog: AtomicBool::new(false),
+            lookout: Lookout::default(),
             outside_writes: Semaphore::new(MAX_OUTSIDE_WRITES),
             observers: Semaphore::new(hooks::MAX_OBSERVERS),
             calls: TaskTracker::new(),
             model_calls: TaskTracker::new(),
-            life: watch::Sender::new(Life::Running),
+            life,
             failure: OnceLock::new(),
         });
         supervisor::start(&runtime).await?;
@@ -180,7 +193,7 @@ impl Runtime {
         row.ok_or_else(|| Error::UnknownTarget { target: id.to_string() })
     }
 
-    /// Stores a root, and starts it. `false` if its key is taken.
+    /// Stores a root, and starts it unless this is a node with no room. `false` if its key is taken.
     pub(crate) async fn create(
         &self,
         spec: &Spec,
@@ -189,7 +202,9 @@ impl Runtime {
     ) -> Result<bool, Error> {
         let posts = mail.into_iter().map(|mail| encode_post(spec.id, mail)).collect::<Result<_, _>>()?;
         self.want(spec.id);
-        let write = with_swap(Write::Create(Box::new(spec.clone()), posts), swap);
+        let place = self.options.is_node.then(|| self.hold_room(spec));
+        let write = if let Some(None) = place { Write::Enqueue } else { Write::Create };
+        let write = with_swap(write(Box::new(spec.clone()), posts), swap);
         let Err(refusal) = self.submit_from_outside(write, Sequel::None).await? else { return Ok(true) };
         self.wanted.remove(&spec.id);
         if refusal == Refusal::KeyTaken { Ok(false) } else { Err(refused(refusal, spec)) }
@@ -248,6 +263,7 @@ impl Runtime {
     fn enqueue(&self, tickets: impl IntoIterator<Item = Ticket>) {
         for ticket in tickets {
             if let Some(lane) = self.services.read().lanes.get(ticket.lane) {
+                self.gauges[ticket.lane].expect_one();
                 let _ = lane.cast(lane::Message::Request(ticket));
             }
         }
@@ -293,6 +309,10 @@ impl Runtime {
         if !self.options.restores_all {
             self.wanted.insert(tree);
         }
+    }
+
+    pub(crate) fn want_no_more(&self, tree: SessionId) {
+        self.wanted.remove(&tree);
     }
 
     fn wants(&self, tree: SessionId) -> bool {

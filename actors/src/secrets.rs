@@ -6,7 +6,7 @@ use secrecy::{ExposeSecret, SecretString};
 const SHORTEST_KEY: usize = 8;
 
 /// Longer ones, which local servers' manuals tell people to set.
-const PLACEHOLDERS: [&str; 7] = [
+const PLACEHOLDERS: [&str; 10] = [
     "lm-studio",
     "lmstudio",
     "not-needed",
@@ -14,6 +14,9 @@ const PLACEHOLDERS: [&str; 7] = [
     "sk-no-key-required",
     "placeholder",
     "anything",
+    "password",
+    "postgres",
+    "broodline",
 ];
 
 pub(crate) const REDACTED: &str = "[redacted]";

@@ -9,6 +9,7 @@ mod head;
 mod memory;
 mod write;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -26,7 +27,7 @@ use crate::{Row, SessionId, Spend, Timestamp};
 ///
 /// - A batch is one transaction, and is durable when [`write`](Self::write) returns. Its writes
 ///   apply in order. A refused write changes nothing, and does not affect the others.
-/// - Only one batch is in flight at a time. After [`StoreError::Unavailable`] the same batch is
+/// - Only one batch is in flight at a time. After an error that may pass, the same batch is
 ///   sent again; if it was applied after all, return its results and do not apply it twice.
 /// - A read sees every batch that has returned, and no part of any other.
 /// - A tree has at most one live owner. Each change of owner raises its fence.
@@ -52,7 +53,7 @@ pub trait Store: Send + Sync + 'static {
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError>;
 
     /// The sessions of this owner's trees for which others have posted mail since the last call,
-    /// as `(tree, session)`. It may name more. It is called twenty times a second.
+    /// as `(tree, session)`. It may name more, or be a second late. It is called twenty times a second.
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError>;
 
     /// The account of this name, which is empty until something is charged to it.
@@ -66,6 +67,45 @@ pub trait Store: Send + Sync + 'static {
 
     /// Gives up every tree that this store owns. It may own others later.
     async fn release(&self) -> Result<(), StoreError>;
+
+    /// Whether its trees may be about to pass to others, as when a lease could not be renewed. It must say so
+    /// before they can, and until it has been [released](Self::release). Until then it accepts no commit or claim.
+    fn has_lapsed(&self) -> bool {
+        false
+    }
+
+    /// [`last_seq`](Self::last_seq) for each of these trees, or `None` for one that is gone.
+    async fn last_seqs(&self, trees: &[SessionId]) -> Result<Vec<Option<u64>>, StoreError> {
+        let mut seqs = Vec::new();
+        for tree in trees {
+            let seq = self.last_seq(*tree).await?;
+            seqs.push((seq > 0 || !self.rows(Query::Id(*tree)).await?.is_empty()).then_some(seq));
+        }
+        Ok(seqs)
+    }
+
+    /// [Orphans](Query::Orphans) for a [node](crate::Builder::node) to choose from. It may give more than is asked.
+    async fn claimable(&self, wish: &Claimable) -> Result<Vec<Row>, StoreError> {
+        let mut orphans = self.rows(Query::Orphans).await?;
+        let only: Option<HashSet<_>> = wish.only.as_ref().map(|only| only.iter().collect());
+        let except: HashSet<_> = wish.except.iter().collect();
+        orphans.retain(|root| {
+            !except.contains(&root.spec.id) && only.as_ref().is_none_or(|only| only.contains(&root.spec.id))
+        });
+        Ok(orphans)
+    }
+}
+
+/// Which orphans a node wants to see, oldest first.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Claimable {
+    /// So many of each lane that were [enqueued](Write::Enqueue) and never owned or killed, and so many of the rest.
+    pub limit: usize,
+    /// None but these, if given.
+    pub only: Option<Vec<SessionId>>,
+    /// None of these.
+    pub except: Vec<SessionId>,
 }
 
 /// A failure of the store itself.
@@ -75,6 +115,9 @@ pub enum StoreError {
     /// It may pass, and a write may or may not have been applied.
     #[error("{0}")]
     Unavailable(String),
+    /// Likewise, and it is worth waiting for: a supervisor pauses, and asks again until it is answered or shut down.
+    #[error("{0}")]
+    Offline(String),
     /// It will not pass by itself: the disk is full, or the data is damaged.
     #[error("{0}")]
     Failed(String),
@@ -191,7 +234,7 @@ pub enum Listing {
     Roots,
     /// The roots of the unfinished trees.
     Unfinished,
-    /// Those of them that this owner does not run.
+    /// Those of them that have had an owner, and that this one does not run.
     Elsewhere,
     /// The children of this session.
     Children(SessionId),

@@ -1,11 +1,12 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::OnceLock;
 
 use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
 use super::skills::SkillsCommand;
-use crate::config::{AGENT, Address, Span};
+use crate::config::{AGENT, Address, Database, Span};
 
 const AFTER_HELP: &str = "\
 A TARGET is a session's key, id, label or name, or the start of its id.
@@ -21,14 +22,20 @@ pub(super) struct Arguments {
     pub(super) command: Command,
 }
 
-#[derive(Args, Clone)]
+#[derive(Args, Clone, Default)]
 pub(super) struct Places {
     /// The config [default: broodline.toml here, else in your config folder]
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// The folder of the store [default: .broodline]
+    /// The folder of the store and of this machine's own files [default: .broodline]
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) state: Option<PathBuf>,
+    /// A PostgreSQL database to be the store instead, as postgres://USER@HOST/DATABASE
+    #[arg(long, global = true, value_name = "URL")]
+    pub(super) store: Option<String>,
+    /// Worked out once, so that a process keeps to one store whatever becomes of its config.
+    #[arg(skip)]
+    pub(super) database: OnceLock<Result<Option<Database>, String>>,
 }
 
 #[derive(Subcommand)]
@@ -98,6 +105,15 @@ pub(super) enum Command {
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<Address>,
     },
+    /// List the nodes on a PostgreSQL store, with their load
+    Nodes {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Move the store to PostgreSQL
+    #[command(subcommand)]
+    Store(super::cluster::StoreCommand),
     /// Give another agent durable subagents, over MCP on stdin and stdout
     Mcp(McpOptions),
     /// List the models and the health of each key

@@ -1,8 +1,7 @@
 //! `broodline cron`: these commands change the store, and `serve` runs what they put there.
 
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
-use broodline::store::Sqlite;
-use broodline::{Budget, OutsideAgent, Supervisor, Thinking, Timestamp};
+use broodline::{Budget, OutsideAgent, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
@@ -168,8 +167,7 @@ async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
     {
         terminal::note(&format!("warning: the job could not use `{model}` from here: {cause}"));
     }
-    places.create_folder()?;
-    let supervisor = Supervisor::builder(Sqlite::open(places.store())?).restore(false).start().await?;
+    let supervisor = places.builder().await?.start().await?;
     let entry = Schedule::new(&supervisor).add(job).await?;
     terminal::print(&entry.id)?;
     Ok(entry)

@@ -99,8 +99,8 @@ async fn check_sandboxes(config: &Config, places: &Places) -> Vec<Finding> {
         }
         findings.push(Finding::Ok(format!("sandbox {}", probe.backend)));
         findings.push(Finding::Note(format!("{} does not enforce {}", probe.backend, probe.gaps)));
-        let store = std::path::absolute(places.store()).unwrap_or_default();
-        if !probe.can_mask && store.starts_with(&workspace) {
+        let store = std::path::absolute(places.store_file()).unwrap_or_default();
+        if !probe.can_mask && store.starts_with(&workspace) && matches!(places.database(), Ok(None)) {
             let advice = "commands can read and change the store, which is in the workspace; install bubblewrap, or give --state a folder elsewhere";
             findings.push(Finding::Note(advice.into()));
         }
@@ -110,19 +110,22 @@ async fn check_sandboxes(config: &Config, places: &Places) -> Vec<Finding> {
 
 /// Gives a supervisor on the store, if that is sound.
 async fn check_store(places: &Places, findings: &mut Vec<Finding>) -> Option<Supervisor> {
-    let path = places.store();
-    if !path.exists() {
+    let path = places.store_file();
+    if matches!(places.database(), Ok(None)) && !path.exists() {
         findings.push(Finding::Ok(format!("store {} will be made by the first run", path.display())));
         return None;
     }
     let checked = async {
-        Sqlite::open(&path)?.check().await?;
+        let place = match places.connect().await? {
+            Some(database) => format!("{database}, with {} node(s)", database.nodes().await?.len()),
+            None => Sqlite::open(&path)?.check().await.map(|()| path.display().to_string())?,
+        };
         let store = places.onlooker().await?;
-        Ok((store.orphans().await?.len(), store))
+        Ok((place, store.orphans().await?.len(), store))
     };
-    let (orphans, store) =
+    let (place, orphans, store) =
         checked.await.map_err(|stop: Stop| findings.push(Finding::Problem(stop.to_string()))).ok()?;
-    findings.push(Finding::Ok(format!("store {}", path.display())));
+    findings.push(Finding::Ok(format!("store {place}")));
     if orphans > 0 {
         let resume = places.command("resume");
         findings.push(Finding::Note(format!(

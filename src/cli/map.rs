@@ -16,14 +16,14 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::Value;
 use tokio::task::JoinError;
 
-use self::batch::{BAD_ROW, Batch, LANE};
+use self::batch::{BAD_ROW, Batch};
 use self::items::Source;
 use self::reduce::Reducer;
 use super::arguments::{MapOptions, Places};
 use super::launch::Launch;
 use super::stop::{Interrupts, Stop};
 use super::terminal::{self, apart};
-use crate::config::Config;
+use crate::config::{Config, MAP_LANE};
 
 /// Rows are printed in the order of the list. Work goes on so far ahead of a slow item, and no further.
 const WINDOW: usize = 1_000;
@@ -55,7 +55,8 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.running(&config, Some((LANE.into(), jobs)), None).await?.start().await?;
+    let builder = places.running(&config, Some((MAP_LANE.into(), jobs)), None).await?;
+    let supervisor = if places.database()?.is_some() { builder.node() } else { builder }.start().await?;
     let batch = Arc::new(Batch::open(places, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());

@@ -65,7 +65,7 @@ async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, S
     let equip = |agent| Link::default().equip(agent, config.has_channels());
     let served = options.channel.as_ref().filter(|channel| *channel != "mcp").map(|_| &equip as &Served<'_>);
     let supervisor =
-        config.configure(builder, &places.store(), served).await.map_err(Stop::Usage)?.start().await?;
+        config.configure(builder, &places.store_file(), served).await.map_err(Stop::Usage)?.start().await?;
     // Rules go by a model's true name, which can be had without a key.
     let true_name = |name: String| match (
         Providers::new(&config).model(&name, &Settings::new()),

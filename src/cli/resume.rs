@@ -6,10 +6,13 @@ use broodline::{Error, Row};
 use super::arguments::Places;
 use super::follow::{Follower, Watched};
 use super::stop::Stop;
-use super::{state, terminal};
+use super::{cluster, state, terminal};
 use crate::config::{Config, Providers, Source};
 
 pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) -> Result<(), Stop> {
+    if let Some(store) = places.connect().await? {
+        cluster::outwait_the_dead(&store).await?;
+    }
     let onlooker = places.onlooker().await?;
     let mut roots = onlooker.orphans().await?;
     let mut why_none = "No tree is unfinished, other than any that a live process runs.".to_owned();

@@ -33,10 +33,15 @@ pub(super) async fn serve(places: &Places, listen: Option<Address>) -> Result<()
     let listener = bind(listen.or(config.listen()))?;
     let (token, whence) = token(places)?;
     let (desk, printing) = Desk::new(places);
-    let planner = FromConfig { places: places.clone(), desk: desk.clone() };
+    let address = listener.local_addr()?;
+    let label = format!(
+        "{} pid {} http://{address}",
+        rustix::system::uname().nodename().to_string_lossy(),
+        std::process::id()
+    );
+    let planner = FromConfig { places: places.clone(), desk: desk.clone(), label };
     let ready = Gateway::prepare(planner, token.clone()).await.map_err(Stop::Usage)?;
 
-    let address = listener.local_addr()?;
     terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
     // Anything but a terminal may be a log that others read.
     if io::stderr().is_terminal() && whence != TOKEN_VARIABLE {
@@ -119,17 +124,30 @@ fn token(places: &Places) -> Result<(Token, String), Stop> {
 struct FromConfig {
     places: Places,
     desk: Desk,
+    /// For `broodline nodes`.
+    label: String,
 }
 
 #[async_trait]
 impl Planner for FromConfig {
     async fn plan(&self, link: &Link) -> Result<Plan, String> {
         let config = Config::load(&self.places.config_source(None)).map_err(|error| error.to_string())?;
-        let (heartbeat, channels, scope) =
-            (config.heartbeat()?, config.channels()?, Arc::new(Scope::new(&config)));
-        let equip = |agent| link.equip(agent, config.has_channels());
-        let builder =
-            self.places.running(&config, None, Some(&equip)).await.map_err(|stop| stop.to_string())?;
+        let (places, plain) = (&self.places, |stop: Stop| stop.to_string());
+        if config.database(places.store.as_deref())?.as_ref() != places.database().map_err(plain)? {
+            return Err("another `store` takes a restart".into());
+        }
+        let (heartbeat, channels) = (config.heartbeat()?, config.channels()?);
+        let (database, equip) =
+            (places.connect().await.map_err(plain)?, |agent| link.equip(agent, config.has_channels()));
+        let builder = places.builder_on(database.clone()).map_err(plain)?;
+        let builder = places.equip(builder, &config, None, Some(&equip)).await.map_err(plain)?;
+        let (builder, scope) = match &database {
+            Some(database) => {
+                database.join(&self.label).await.map_err(|error| error.to_string())?;
+                (builder.restore(true).node(), Arc::new(Scope::of_a_node()))
+            }
+            None => (builder, Arc::new(Scope::new(&config))),
+        };
         let offer = offer(&config, Arc::clone(&scope))?;
         let (chores, listener) = Chores::new(
             config,

@@ -1,30 +1,66 @@
-//! The state folder, and supervisors on the store in it.
+//! The state folder, the store, and supervisors on it.
 
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use broodline::store::{Memory, Sqlite};
+use broodline::store::{Memory, Postgres, Sqlite};
 use broodline::tools::{GitWorktrees, Workspace};
 use broodline::{Builder, Error, Handle, Row, Supervisor};
 
 use super::arguments::Places;
 use super::stop::Stop;
-use crate::config::{AGENT, Config, Served, Source};
+use crate::config::{AGENT, Config, Database, Served, Source};
 
 impl Places {
     pub(super) fn folder(&self) -> &Path {
         self.state.as_deref().unwrap_or(Path::new(".broodline"))
     }
 
-    pub(super) fn store(&self) -> PathBuf {
+    /// The store, unless that is a [database](Self::database).
+    pub(super) fn store_file(&self) -> PathBuf {
         self.folder().join("store.db")
+    }
+
+    pub(super) fn database(&self) -> Result<Option<&Database>, Stop> {
+        let find = || {
+            let config = Config::load_for_store(&self.config_source(None));
+            let config = if self.store.is_some() { Ok(config.unwrap_or_default()) } else { config };
+            config.map_err(|error| error.to_string())?.database(self.store.as_deref())
+        };
+        self.database
+            .get_or_init(find)
+            .as_ref()
+            .map(Option::as_ref)
+            .map_err(|fault| Stop::Usage(fault.clone()))
+    }
+
+    pub(super) async fn connect(&self) -> Result<Option<Postgres>, Stop> {
+        let Some(database) = self.database()? else { return Ok(None) };
+        Ok(Some(database.connect().await?))
+    }
+
+    /// With no agents, and restoring nothing. It makes the store if need be.
+    pub(super) async fn builder(&self) -> Result<Builder, Stop> {
+        self.builder_on(self.connect().await?)
+    }
+
+    pub(super) fn builder_on(&self, database: Option<Postgres>) -> Result<Builder, Stop> {
+        let builder = match database {
+            Some(database) => Supervisor::builder(database),
+            None => {
+                self.set_up_folder()?;
+                Supervisor::builder(Sqlite::open(self.store_file())?)
+            }
+        };
+        let passwords = self.database()?.into_iter().flat_map(|database| database.passwords.clone());
+        Ok(passwords.fold(builder, Builder::secret).restore(false))
     }
 
     /// A supervisor that reads and posts mail, and runs nothing. It needs no config or key, and
     /// where there is no store it makes none.
     pub(super) async fn onlooker(&self) -> Result<Supervisor, Stop> {
-        Ok(self.onlooking()?.start().await?)
+        Ok(self.onlooking().await?.start().await?)
     }
 
     /// An onlooker that holds what it posts to the limits of this tree's config, and keeps its keys out. A config that cannot
@@ -33,16 +69,15 @@ impl Places {
         let config = Config::load(&self.config_source(Some(session))).unwrap_or_default();
         // It only sees idle sessions out, and has these so that it takes orders for one with a worktree.
         let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join("worktrees"));
-        let builder = config.add_hooks(self.onlooking()?).limits(config.limits()).worktrees(worktrees);
+        let builder = config.add_hooks(self.onlooking().await?).limits(config.limits()).worktrees(worktrees);
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
     }
 
-    fn onlooking(&self) -> Result<Builder, Stop> {
-        let builder = match self.store().exists() {
-            true => Supervisor::builder(Sqlite::open(self.store())?),
-            false => Supervisor::builder(Memory::new()),
-        };
-        Ok(builder.restore(false))
+    async fn onlooking(&self) -> Result<Builder, Stop> {
+        match self.database()?.is_some() || self.store_file().exists() {
+            true => self.builder().await,
+            false => Ok(Supervisor::builder(Memory::new()).restore(false)),
+        }
     }
 
     /// A supervisor that runs what it is given, and no other tree.
@@ -56,15 +91,27 @@ impl Places {
         lane: Option<(String, usize)>,
         served: Option<&Served<'_>>,
     ) -> Result<Builder, Stop> {
-        let cannot = |error| {
-            Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
-        };
-        self.create_folder().map_err(cannot)?;
-        let builder = Supervisor::builder(Sqlite::open(self.store())?).restore(false);
+        self.equip(self.builder().await?, config, lane, served).await
+    }
+
+    pub(super) async fn equip(
+        &self,
+        builder: Builder,
+        config: &Config,
+        lane: Option<(String, usize)>,
+        served: Option<&Served<'_>>,
+    ) -> Result<Builder, Stop> {
+        self.set_up_folder()?;
         let mut lanes: Vec<_> = config.lanes().chain(lane).collect();
         super::open_files::fit(&mut lanes, served.map_or(0, |_| config.gateway_limits().max_connections));
         let builder = lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width));
-        config.configure(builder, &self.store(), served).await.map_err(Stop::Usage)
+        config.configure(builder, &self.store_file(), served).await.map_err(Stop::Usage)
+    }
+
+    fn set_up_folder(&self) -> Result<(), Stop> {
+        self.create_folder().map_err(|error| {
+            Stop::Failed(format!("cannot set up the state folder {}: {error}", self.folder().display()))
+        })
     }
 
     /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.
@@ -87,9 +134,19 @@ impl Places {
 
     /// A command to show the user, which finds this store again.
     pub(super) fn command(&self, rest: &str) -> String {
-        let state =
-            self.state.as_ref().map(|state| format!("--state {} ", shell_word(&state.to_string_lossy())));
-        format!("broodline {}{rest}", state.unwrap_or_default())
+        let path = |path: &PathBuf| shell_word(&path.to_string_lossy());
+        let database = self.database().ok().flatten();
+        let has_password = database.is_some_and(|database| !database.passwords.is_empty());
+        let flags = [
+            ("config", self.config.as_ref().filter(|_| database.is_some()).map(path)),
+            ("state", self.state.as_ref().map(path)),
+            (
+                "store",
+                self.store.as_ref().map(|url| if has_password { "URL".into() } else { shell_word(url) }),
+            ),
+        ];
+        let flags = flags.into_iter().filter_map(|(name, value)| Some(format!("--{name} {} ", value?)));
+        format!("broodline {}{rest}", flags.collect::<String>())
     }
 }
 

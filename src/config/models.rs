@@ -171,6 +171,7 @@ impl Config {
         let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
         secrets.extend(self.outside_secrets());
         secrets.extend(self.gateway_secrets());
+        secrets.extend(self.store_secrets());
         secrets.extend(self.profiles().flat_map(|profile| profile.secrets(self.source.folder())));
         let of_servers = self.mcp.values().flat_map(|table| table.headers.0.iter().chain(&table.env.0));
         for (name, value) in self.providers.values().flat_map(|table| &table.headers.0).chain(of_servers) {

@@ -3,6 +3,8 @@
 use super::load::unknown_key;
 use super::{AGENT, Config};
 
+/// `map` sets its own width. The config's is for the nodes that help it.
+pub(crate) const MAP_LANE: &str = "map";
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
 
 impl Config {
@@ -14,6 +16,7 @@ impl Config {
         }
         // A lane may have any name, so a misspelt one shows only by nothing using it.
         let mut used: Vec<_> = BUILT_IN_LANES.into();
+        used.push(MAP_LANE);
         used.extend(self.agents.values().filter_map(|table| table.lane.as_deref()));
         if let Some(lane) = self.lanes.keys().find(|lane| !used.contains(&lane.as_str())) {
             return Err((
@@ -56,6 +59,7 @@ impl Config {
                 return Err((vec!["agents", name, "spawns"], fault));
             }
         }
+        self.check_cluster()?;
         self.check_channels()?;
         self.check_policy()
     }

@@ -59,6 +59,26 @@ impl Sqlite {
         self.scan(Reader::check).await
     }
 
+    /// Sends the rows of each query, which are JSON, as arrays of some with the query's place. All are of one moment.
+    #[cfg(feature = "postgres")]
+    pub(super) async fn dump(
+        &self,
+        queries: Vec<&'static str>,
+        chunks: tokio::sync::mpsc::Sender<(usize, String)>,
+    ) -> Result<(), StoreError> {
+        let is_idle = self
+            .scan(move |reader| {
+                reader.dump(&queries, |place, rows| chunks.blocking_send((place, rows)).is_ok())
+            })
+            .await?;
+        is_idle.then_some(()).ok_or_else(|| {
+            StoreError::Failed(format!(
+                "a process is running trees in {}; stop it first",
+                self.path.display()
+            ))
+        })
+    }
+
     fn connect(path: &Path) -> Result<Self, Fault> {
         let mut writing = connect(path)?;
         let file = path.canonicalize()?;

@@ -32,6 +32,7 @@ impl Builder {
             options: Options {
                 resting_sessions: DEFAULT_RESTING_SESSIONS,
                 restores_all: true,
+                is_node: false,
                 listeners: Vec::new(),
             },
         }
@@ -117,6 +118,13 @@ impl Builder {
     /// [`resume`](Supervisor::resume).
     pub fn restore(mut self, restore: bool) -> Self {
         self.options.restores_all = restore;
+        self
+    }
+
+    /// Makes it one of several that share the store's work. It starts a new root only if its lane has room, and
+    /// otherwise leaves it for the first node that has. It takes unfinished trees over likewise, but none waits long.
+    pub fn node(mut self) -> Self {
+        self.options.is_node = true;
         self
     }
 

@@ -3,7 +3,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::machine::Record;
-use crate::runtime::{Published, Subscription};
+use crate::runtime::{Published, Subscription, Vigil};
 use crate::store::{Entry, Scope};
 use crate::{Error, Event, EventKind, Handle, SessionId, Timestamp};
 
@@ -28,6 +28,7 @@ pub struct Events {
     /// The sessions to show, where that is not the whole tree. Read on first use.
     subtree: Option<HashSet<SessionId>>,
     has_stopped: bool,
+    vigil: Vigil,
 }
 
 #[derive(Clone, Copy)]
@@ -52,6 +53,7 @@ impl Events {
             source,
             subtree: None,
             has_stopped: false,
+            vigil: Vigil::default(),
         }
     }
 
@@ -122,7 +124,7 @@ impl Events {
         let received = tokio::select! {
             biased;
             received = self.live.receiver.recv() => received.ok(),
-            () = self.handle.due_to_poll() => None,
+            () = self.handle.due_to_poll(&mut self.vigil) => None,
             () = self.handle.runtime().stopped() => {
                 self.has_stopped = true;
                 None

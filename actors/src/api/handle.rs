@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::machine::{Inbox, Mail, Record};
-use crate::runtime::{Desk, POLL_INTERVAL, Runtime};
+use crate::runtime::{Desk, Runtime, Vigil};
 use crate::store::{MailKind, Query, Scope, Write};
 use crate::{
     EndReason, Error, Event, EventKind, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Status,
@@ -216,12 +216,15 @@ impl Handle {
     async fn outcome(&self) -> Result<Outcome, Error> {
         let runtime = self.runtime();
         let mut settled = runtime.settled.subscribe(self.id());
-        let (mut has_stopped, mut heard) = (false, None::<Arc<Outcome>>);
+        let (mut has_stopped, mut heard, mut vigil) = (false, None::<Arc<Outcome>>, Vigil::default());
         loop {
             let Some(row) = runtime.store.rows(Query::Id(self.id())).await?.pop() else {
                 let deleted = || Outcome::new(EndReason::SessionDelete, None, None);
                 return Ok(heard.map_or_else(deleted, Arc::unwrap_or_clone));
             };
+            if row.status == Status::Ended && !runtime.owns(row.spec.id) {
+                runtime.want_no_more(row.spec.id);
+            }
             match row.progress.outcome.filter(|_| row.status.is_settled()) {
                 Some(outcome) => return Ok(outcome),
                 None if has_stopped => return Err(runtime.why_stopped()),
@@ -229,7 +232,7 @@ impl Handle {
             }
             tokio::select! {
                 outcome = settled.receiver.recv() => heard = outcome.ok(),
-                () = self.due_to_poll() => {}
+                () = self.due_to_poll(&mut vigil) => {}
                 () = runtime.stopped() => has_stopped = true,
             }
         }
@@ -237,11 +240,12 @@ impl Handle {
 
     /// Resolves when the store may hold news that this process was not told of, because the tree
     /// is another's.
-    pub(super) async fn due_to_poll(&self) {
+    pub(super) async fn due_to_poll(&self, vigil: &mut Vigil) {
         let runtime = self.runtime();
         if !runtime.owns(self.spec.tree) {
-            return tokio::time::sleep(POLL_INTERVAL).await;
+            return runtime.news_of(self.spec.tree, vigil).await;
         }
+        *vigil = Vigil::default();
         while runtime.owns(self.spec.tree) {
             tokio::time::sleep(OWNERSHIP_CHECK).await;
         }

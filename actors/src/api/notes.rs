@@ -6,6 +6,8 @@ use crate::{Error, Handle, NoteSwap, Receipt, Supervisor};
 
 /// So that no name can reach one of the kernel's own notes.
 const PREFIX: &str = "own ";
+/// A database indexes no longer ones.
+const MAX_NAME_BYTES: usize = 2_000;
 
 impl Supervisor {
     /// The notes whose names begin so, as `(name, body)` in the order of their names.
@@ -35,6 +37,9 @@ impl Handle {
 
 pub(super) fn as_stored(mut swap: NoteSwap) -> Result<NoteSwap, Error> {
     swap.new.iter().try_for_each(|body| check_text("note", body))?;
+    if swap.name.len() > MAX_NAME_BYTES {
+        return Err(Error::Invalid(format!("the name of a note may have at most {MAX_NAME_BYTES} bytes")));
+    }
     swap.name.insert_str(0, PREFIX);
     Ok(swap)
 }

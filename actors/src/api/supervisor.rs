@@ -161,6 +161,11 @@ impl Supervisor {
         self.runtime().local_trees()
     }
 
+    /// Why its store cannot be reached, while it waits for that to [come back](crate::store::StoreError::Offline).
+    pub fn outage(&self) -> Option<String> {
+        self.runtime().store.outage()
+    }
+
     /// How full each of its lanes is now.
     pub fn lanes(&self) -> Vec<LaneLoad> {
         self.runtime().lane_loads()

@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use ractor::{Actor, ActorProcessingErr, ActorRef, ActorRuntime};
 use tokio::sync::{oneshot, watch};
+use tokio::time::Instant;
 
 use self::health::{Outage, Strikes};
 use super::journal::Sequel;
@@ -22,6 +23,10 @@ use crate::{Key, KeyHealth, Keys, ModelError, SessionId, Timestamp};
 
 /// A model that answered another session within this time is taken to be up.
 const LATELY: Duration = Duration::from_secs(30);
+
+/// How old its knowledge of what other processes have found may be.
+const REFRESH: Duration = Duration::from_millis(100);
+const NOTE_PREFIX: &str = "key ";
 
 pub(super) enum Message {
     Lease(Wish, oneshot::Sender<Result<Lease, Unavailable>>),
@@ -130,17 +135,18 @@ impl Runtime {
     }
 
     pub(crate) async fn key_health(&self, keys: &Keys, key: &Key) -> Result<KeyHealth, StoreError> {
-        self.stored_health(&note_name(&keys.pool, &key.fingerprint)).await
-    }
-
-    /// Health is advice: where it cannot be parsed, the key starts afresh.
-    async fn stored_health(&self, note: &str) -> Result<KeyHealth, StoreError> {
-        Ok(self.store.note(note).await?.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default())
+        let note = self.store.note(&note_name(&keys.pool, &key.fingerprint)).await?;
+        Ok(note.as_deref().map(read_health).unwrap_or_default())
     }
 }
 
+/// Health is advice: where it cannot be parsed, the key starts afresh.
+fn read_health(note: &str) -> KeyHealth {
+    serde_json::from_str(note).unwrap_or_default()
+}
+
 fn note_name(pool: &str, fingerprint: &str) -> String {
-    format!("key {fingerprint} of {pool}")
+    format!("{NOTE_PREFIX}{fingerprint} of {pool}")
 }
 
 struct AuthPool {
@@ -153,11 +159,15 @@ struct State {
     /// By fingerprint.
     keys: HashMap<String, KeyState>,
     models: HashMap<String, ModelState>,
+    read_at: Option<Instant>,
 }
 
 #[derive(Default)]
 struct KeyState {
     health: KeyHealth,
+    /// Its note, as last read.
+    stored: String,
+    was_read: bool,
     /// By model.
     probes: HashMap<String, watch::Sender<()>>,
 }
@@ -202,16 +212,28 @@ impl Actor for AuthPool {
 }
 
 impl AuthPool {
+    /// Other processes' news of a key is taken as it comes. What is stored and unchanged may be older than our own.
     async fn load(&self, keys: &[Key], state: &mut State) {
+        let is_fresh = state.read_at.is_some_and(|at| at.elapsed() < REFRESH);
+        if is_fresh && keys.iter().all(|key| state.keys.contains_key(&key.fingerprint)) {
+            return;
+        }
+        let notes = self.runtime.store.notes(NOTE_PREFIX).await;
+        let notes: HashMap<_, _> =
+            notes.map_err(|error| self.runtime.note_read_failure(error)).into_iter().flatten().collect();
+        state.read_at = Some(Instant::now());
         for key in keys {
-            if !state.keys.contains_key(&key.fingerprint) {
-                let stored = self.runtime.stored_health(&note_name(&self.name, &key.fingerprint)).await;
-                let mut health = stored
-                    .inspect_err(|error| self.runtime.note_read_failure(error.clone()))
-                    .unwrap_or_default();
+            state.keys.entry(key.fingerprint.clone()).or_default();
+        }
+        for (fingerprint, key) in &mut state.keys {
+            let is_first = !std::mem::replace(&mut key.was_read, true);
+            if let Some(note) =
+                notes.get(&note_name(&self.name, fingerprint)).filter(|note| **note != key.stored)
+            {
+                (key.health, key.stored) = (read_health(note), note.clone());
                 // Whoever starts us again may well have paid the bill first.
-                health.refusal.iter_mut().for_each(|refusal| refusal.last_resort_at = Timestamp::default());
-                state.keys.insert(key.fingerprint.clone(), KeyState { health, ..KeyState::default() });
+                let refusal = key.health.refusal.iter_mut().filter(|_| is_first);
+                refusal.for_each(|refusal| refusal.last_resort_at = Timestamp::default());
             }
         }
     }

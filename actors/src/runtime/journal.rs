@@ -6,6 +6,7 @@
 //! commits, and whether or not the writer still waits for its answer.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -167,6 +168,9 @@ impl Journal {
             (Write::Create(root, _), Ack::Owned(ownership), _) => {
                 self.own(root.id, *ownership, root.budget);
                 runtime.request_slot(root);
+            }
+            (Write::Create(..) | Write::Enqueue(..), Ack::Done, _) => {
+                runtime.has_backlog.store(true, Ordering::Relaxed)
             }
             (Write::Claim(tree), Ack::Owned(ownership), Sequel::Claim(budget)) => {
                 self.own(*tree, *ownership, budget)

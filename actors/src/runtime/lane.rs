@@ -36,6 +36,32 @@ pub struct LaneLoad {
 pub(super) struct Gauge {
     running: AtomicUsize,
     queued: AtomicUsize,
+    /// Requests that the lane has yet to read, and roots that are being stored or claimed.
+    expected: AtomicUsize,
+}
+
+impl Gauge {
+    pub(super) fn expect_one(&self) {
+        self.expected.fetch_add(1, Ordering::Relaxed);
+    }
+
+    fn expect_one_less(&self) {
+        let _ =
+            self.expected.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1));
+    }
+
+    fn load(&self) -> usize {
+        [&self.running, &self.queued, &self.expected].iter().map(|count| count.load(Ordering::Relaxed)).sum()
+    }
+}
+
+/// Room in a lane, for a root that is on its way there.
+pub(super) struct Place<'a>(&'a Gauge);
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        self.0.expect_one_less();
+    }
 }
 
 pub(super) enum Message {
@@ -59,6 +85,24 @@ impl Runtime {
         let place = |name: &str| self.catalog.lanes.keys().position(|lane| lane == name);
         let lane = place(spec.lane()).or_else(|| place(spec.usual_lane())).unwrap_or_default();
         Ticket { lane, tree: spec.tree, session: spec.id, ordinal: spec.ordinal }
+    }
+
+    /// A root gives its slot back while its children work, so there is none while those fill their lane twice over.
+    pub(super) fn room(&self, lane: usize) -> usize {
+        let mut lanes = self.catalog.lanes.iter().zip(&self.gauges);
+        let is_jammed = lanes
+            .clone()
+            .any(|((name, width), gauge)| name == "subagent" && gauge.load() >= width.saturating_mul(2));
+        let room = lanes.nth(lane).map_or(0, |((_, width), gauge)| width.saturating_sub(gauge.load()));
+        if is_jammed || self.is_draining() { 0 } else { room }
+    }
+
+    pub(super) fn hold_room(&self, root: &Spec) -> Option<Place<'_>> {
+        let lane = self.ticket(root).lane;
+        (self.room(lane) > 0).then(|| {
+            self.gauges[lane].expect_one();
+            Place(&self.gauges[lane])
+        })
     }
 
     pub(crate) fn lane_loads(&self) -> Vec<LaneLoad> {
@@ -117,6 +161,7 @@ impl Actor for Lane {
     async fn pre_start(&self, _: ActorRef<Message>, width: usize) -> Result<Queue, ActorProcessingErr> {
         let queue = Queue { width, free: width, waiting: 0, trees: LinkedHashMap::new() };
         queue.show(&self.runtime.gauges[self.place]);
+        self.runtime.gauges[self.place].expected.store(0, Ordering::Relaxed);
         Ok(queue)
     }
 
@@ -126,6 +171,7 @@ impl Actor for Lane {
         message: Message,
         queue: &mut Queue,
     ) -> Result<(), ActorProcessingErr> {
+        let (gauge, is_request) = (&self.runtime.gauges[self.place], matches!(message, Message::Request(_)));
         match message {
             Message::Request(ticket) => queue.join(ticket),
             Message::Release => queue.free += 1,
@@ -135,7 +181,12 @@ impl Actor for Lane {
         {
             self.runtime.deliver(tree, session, Hint::Slot(Slot(myself.clone())));
         }
-        queue.show(&self.runtime.gauges[self.place]);
+        queue.show(gauge);
+        if is_request {
+            gauge.expect_one_less();
+        } else if queue.free > 0 && self.runtime.has_backlog.load(Ordering::Relaxed) {
+            self.runtime.sweep_now.notify_one();
+        }
         Ok(())
     }
 }

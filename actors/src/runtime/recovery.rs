@@ -105,7 +105,10 @@ impl Runtime {
 
     /// Takes over the wanted trees that have no live owner, and gives those that it cannot run.
     pub(crate) async fn sweep(self: &Arc<Self>) -> Result<Vec<(SessionId, Error)>, StoreError> {
-        if !self.options.restores_all && self.wanted.iter().all(|tree| self.owns(*tree)) {
+        if self.options.is_node
+            || self.is_draining()
+            || (!self.options.restores_all && self.wanted.iter().all(|tree| self.owns(*tree)))
+        {
             return Ok(Vec::new());
         }
         let orphans = self.store.rows(Query::Orphans).await?.into_iter().map(|row| row.spec);
@@ -119,6 +122,9 @@ impl Runtime {
     }
 
     pub(super) async fn keep_sweeping(self: Arc<Self>) {
+        if self.options.is_node {
+            return self.keep_sharing().await;
+        }
         loop {
             let _ = tokio::time::timeout(SWEEP_INTERVAL, self.sweep_now.notified()).await;
             if let Err(error) = self.sweep().await {
@@ -143,7 +149,9 @@ impl Runtime {
 
     pub(super) fn note_read_failure(&self, error: StoreError) {
         match error {
-            StoreError::Unavailable(cause) => tracing::debug!(cause, "the store is unavailable"),
+            StoreError::Unavailable(cause) | StoreError::Offline(cause) => {
+                tracing::debug!(cause, "the store is unavailable")
+            }
             error => self.halt(error.into()),
         }
     }

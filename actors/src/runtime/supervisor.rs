@@ -114,6 +114,8 @@ impl Actor for Supervisor {
                 let watchers = [
                     tokio::spawn(Arc::clone(&self.0).keep_polling()),
                     tokio::spawn(Arc::clone(&self.0).keep_sweeping()),
+                    tokio::spawn(Arc::clone(&self.0).keep_lookout()),
+                    tokio::spawn(Arc::clone(&self.0).keep_lease()),
                 ];
                 state.watchers = watchers.map(AbortOnDropHandle::new).into();
             }

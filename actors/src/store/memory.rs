@@ -142,13 +142,15 @@ impl Store for Memory {
 impl Data {
     fn apply(&mut self, write: &Write, owner: &Arc<Owner>) -> Result<Ack, Refusal> {
         match write {
-            Write::Create(spec, _) if self.keys.contains_key(&spec.key) => Err(Refusal::KeyTaken),
-            Write::Create(spec, posts) => {
+            Write::Create(spec, _) | Write::Enqueue(spec, _) if self.keys.contains_key(&spec.key) => {
+                Err(Refusal::KeyTaken)
+            }
+            Write::Create(spec, posts) | Write::Enqueue(spec, posts) => {
                 self.insert(spec);
                 for post in posts {
                     let _ = self.post(post, owner);
                 }
-                self.claim(spec.id, owner)
+                if let Write::Create(..) = write { self.claim(spec.id, owner) } else { Ok(Ack::Done) }
             }
             Write::Claim(tree) => self.claim(*tree, owner),
             Write::Post(post) => self.post(post, owner).map(Ack::Posted),
@@ -313,7 +315,7 @@ impl Data {
         match listing {
             Listing::Roots => spec.parent.is_none(),
             Listing::Unfinished => unfinished.is_some(),
-            Listing::Elsewhere => unfinished.is_some_and(|tree| !tree.is_owned_by(owner)),
+            Listing::Elsewhere => unfinished.is_some_and(|tree| tree.fence > 0 && !tree.is_owned_by(owner)),
             Listing::Children(parent) => spec.parent == Some(parent),
         }
     }

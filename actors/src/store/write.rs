@@ -28,6 +28,9 @@ pub enum Write {
     /// Adds a root, with any mail that it starts with, and takes its tree. Gives [`Ack::Owned`]
     /// or [`Refusal::KeyTaken`].
     Create(Box<Spec>, Vec<Post>),
+    /// Likewise, but leaves the tree for whoever claims it. Gives [`Ack::Done`] or [`Refusal::KeyTaken`].
+    /// A store that has [lapsed](super::Store::has_lapsed) does this in place of the above.
+    Enqueue(Box<Spec>, Vec<Post>),
     /// Takes an unfinished tree that has no other live owner. Gives [`Ack::Owned`], with the
     /// same fence if this store has it already; or [`Refusal::OwnedElsewhere`] or
     /// [`Refusal::TooLate`].

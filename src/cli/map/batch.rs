@@ -14,9 +14,9 @@ use crate::cli::approvals;
 use crate::cli::arguments::{MapOptions, Places};
 use crate::cli::launch::Launch;
 use crate::cli::stop::Stop;
+use crate::config::MAP_LANE;
 use crate::report::Total;
 
-pub(super) const LANE: &str = "map";
 /// The kind of error of an item for which no agent could start.
 pub(super) const BAD_ROW: &str = "bad_row";
 
@@ -134,7 +134,7 @@ impl Batch {
     /// `identity` is all that would make another tree's result a different one.
     pub(super) fn spawn(&self, identity: &Value, task: String) -> Spawn {
         let key = format!("{}-{}", self.name, digest(identity));
-        self.launch.spawn(&self.supervisor, task).key(key).shared_budget(&self.name).lane(LANE)
+        self.launch.spawn(&self.supervisor, task).key(key).shared_budget(&self.name).lane(MAP_LANE)
     }
 
     /// Gives its row, and whether that is from an earlier run.

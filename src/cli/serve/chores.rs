@@ -66,7 +66,8 @@ impl Chores {
             self.heartbeat.take().into_iter().fold(runner, |runner, heartbeat| runner.heartbeat(heartbeat));
         tokio::select! {
             ran = runner.run(|report| self.desk.report(report)) => ran,
-            () = self.keep_sweeping(&supervisor, &schedule) => Ok(()),
+            // A node's supervisor takes its share by itself.
+            () = self.keep_sweeping(&supervisor, &schedule), if !self.scope.is_a_nodes() => Ok(()),
         }
     }
 

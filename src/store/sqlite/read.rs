@@ -117,7 +117,7 @@ impl Reader {
             Listing::Roots => ("root AS member FROM trees WHERE".into(), None),
             Listing::Unfinished => (unfinished.into(), None),
             Listing::Elsewhere => {
-                (format!("{unfinished} coalesce(owner != ?2, 1) AND"), self.owners.own_name())
+                (format!("{unfinished} fence > 0 AND coalesce(owner != ?2, 1) AND"), self.owners.own_name())
             }
             Listing::Children(parent) => (
                 "no AS member FROM sessions WHERE parent = (SELECT no FROM sessions WHERE id = ?2) AND"
@@ -161,6 +161,35 @@ impl Reader {
     pub(super) fn check(&self) -> Result<(), Fault> {
         let verdict: String = self.sql.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict == "ok" { Ok(()) } else { Err(Fault::Damaged(verdict.replace('\n', " "))) }
+    }
+
+    /// Gives `false`, having sent nothing, if a tree has a live owner. `send` says whether to go on.
+    #[cfg(feature = "postgres")]
+    pub(super) fn dump(&self, queries: &[&str], send: impl Fn(usize, String) -> bool) -> Result<bool, Fault> {
+        const CHUNK_BYTES: usize = 1 << 20;
+        let _one_view = self.sql.unchecked_transaction()?;
+        let owners = "SELECT DISTINCT owner FROM trees WHERE unfinished AND owner IS NOT NULL";
+        if self
+            .select(owners, [], |row| Ok(self.owners.is_alive(&row.get::<_, String>(0)?)?))?
+            .contains(&true)
+        {
+            return Ok(false);
+        }
+        for (place, query) in queries.iter().enumerate() {
+            let mut statement = self.sql.prepare(query)?;
+            let mut rows = statement.query_map([], |row| row.get::<_, String>(0))?.peekable();
+            while rows.peek().is_some() {
+                let (mut chunk, mut bytes) = (Vec::new(), 0);
+                while let Some(row) = rows.next_if(|_| bytes < CHUNK_BYTES).transpose()? {
+                    bytes += row.len();
+                    chunk.push(row);
+                }
+                if !send(place, format!("[{}]", chunk.join(","))) {
+                    return Ok(true);
+                }
+            }
+        }
+        Ok(true)
     }
 
     /// It goes from owner to owner, so a live one's trees cost nothing, however many they are.

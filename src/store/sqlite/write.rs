@@ -64,7 +64,10 @@ struct Found {
 impl Tables<'_> {
     fn apply(&self, write: &Write) -> Verdict<Ack> {
         match write {
-            Write::Create(root, posts) => self.create(root, posts),
+            Write::Create(root, posts) => {
+                self.create(root, posts)?.map_or_else(|taken| Ok(Err(taken)), |_| self.claim(root.id))
+            }
+            Write::Enqueue(root, posts) => self.create(root, posts),
             Write::Swap(swap, _) if self.note(&swap.name)? != swap.old => Ok(Err(Refusal::Conflict)),
             Write::Swap(swap, other) => {
                 match other.as_ref().map_or(Ok(Ok(Ack::Done)), |other| self.apply(other))? {
@@ -207,7 +210,7 @@ impl Tables<'_> {
         }
         self.run("INSERT INTO trees (root) VALUES (?)", [self.insert(root, None)?])?;
         posts.iter().try_for_each(|post| self.post(post).map(drop))?;
-        self.claim(root.id)
+        Ok(Ok(Ack::Done))
     }
 
     fn claim(&self, root: SessionId) -> Verdict<Ack> {

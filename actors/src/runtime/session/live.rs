@@ -197,6 +197,11 @@ impl Session {
                 (sequel, births, self.prepare(decision, now)?)
             };
             match self.commit(prepared).await? {
+                // The process may have been frozen since the commit, and the tree be another's by now.
+                Ok(()) if runtime.store.has_lapsed() => {
+                    runtime.disown(tree);
+                    return Err(Exit::Reload);
+                }
                 Ok(()) => {
                     births.keep();
                     self.set_alarm(self.machine.alarm(now));

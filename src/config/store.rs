@@ -1,0 +1,79 @@
+//! `store` and `[cluster]`.
+
+use std::time::Duration;
+
+use broodline::store::{Postgres, StoreError};
+use broodline::{ExposeSecret, SecretString};
+use serde::Deserialize;
+
+use super::values::{Span, expand};
+use super::{Config, Error, Source};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct ClusterTable {
+    lease: Option<Span>,
+}
+
+/// A store in PostgreSQL.
+#[derive(Clone)]
+pub(crate) struct Database {
+    url: SecretString,
+    pub(crate) passwords: Vec<String>,
+    lease: Duration,
+}
+
+impl Database {
+    /// Each connection is an owner of its own.
+    pub(crate) async fn connect(&self) -> Result<Postgres, StoreError> {
+        Postgres::connect_with_lease(self.url.expose_secret(), self.lease).await
+    }
+}
+
+impl PartialEq for Database {
+    fn eq(&self, other: &Self) -> bool {
+        self.url.expose_secret() == other.url.expose_secret()
+    }
+}
+
+impl Config {
+    /// For a command that needs no more of the config than its store. A fault elsewhere does not stand in its way,
+    /// unless it could then act on the wrong store.
+    pub(crate) fn load_for_store(source: &Source) -> Result<Self, Error> {
+        let names_store = |path| {
+            let is_store =
+                |line: &str| line.trim_start_matches(['\u{feff}', ' ', '\t', '"']).starts_with("store");
+            std::fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().lines().any(is_store))
+        };
+        match Self::load(source) {
+            Err(Error::Invalid { path, line, fault }) if names_store(path.clone()) => {
+                Err(Error::Invalid { path, line, fault })
+            }
+            loaded => Ok(loaded.unwrap_or_default()),
+        }
+    }
+
+    /// `given` takes the place of `store`. With neither, the store is the SQLite file in the state folder.
+    pub(crate) fn database(&self, given: Option<&str>) -> Result<Option<Database>, String> {
+        let Some(url) = given.or(self.store.as_ref().map(|url| url.0.expose_secret())) else {
+            return Ok(None);
+        };
+        let url = expand(url).map_err(|cause| format!("the store's URL {cause}"))?;
+        let passwords = Postgres::passwords(&url).map_err(|error| error.to_string())?;
+        let lease = self.cluster.lease.map_or(Postgres::USUAL_LEASE, |span| span.0);
+        Ok(Some(Database { url: url.into(), passwords, lease }))
+    }
+
+    pub(super) fn store_secrets(&self) -> Vec<String> {
+        self.database(None).ok().flatten().map(|database| database.passwords).unwrap_or_default()
+    }
+
+    pub(super) fn check_cluster(&self) -> Result<(), (Vec<&str>, String)> {
+        match self.cluster.lease {
+            Some(Span(lease)) if !Postgres::LEASES.contains(&lease) => {
+                Err((vec!["cluster", "lease"], "a lease must be from a second to an hour".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,163 @@
+mod address;
+mod changes;
+#[cfg(feature = "sqlite")]
+mod copy;
+mod database;
+mod fault;
+mod lease;
+mod read;
+mod rules;
+mod tls;
+mod values;
+mod view;
+mod write;
+
+use std::fmt;
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+
+use self::address::Address;
+use self::database::Database;
+use self::lease::Lease;
+pub use self::lease::Node;
+use self::write::Writer;
+use super::{
+    Account, Ack, Batch, Claimable, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored,
+};
+use crate::{Row, SessionId, async_trait};
+
+/// A store in PostgreSQL 13 or later, which any number of machines may share.
+///
+/// It owns trees by a lease on the database's clock, which it renews in the background. Clones are the same
+/// owner, so give only one of them to a supervisor.
+#[derive(Clone)]
+pub struct Postgres(Arc<Shared>);
+
+struct Shared {
+    database: Arc<Database>,
+    lease: Lease,
+    writer: Mutex<Writer>,
+}
+
+impl Postgres {
+    /// The lease that [`connect`](Self::connect) takes.
+    pub const USUAL_LEASE: Duration = Duration::from_secs(10);
+
+    /// The lengths that a lease may have.
+    pub const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
+
+    /// Connects, and creates or migrates its tables as needed. Those of a newer version are refused.
+    ///
+    /// The URL is as libpq has it, with `sslmode` and `sslrootcert`. `schema=NAME` puts the tables elsewhere than in
+    /// `broodline`. With no password in it, `PGPASSWORD` is used. No error repeats the password.
+    pub async fn connect(url: &str) -> Result<Self, StoreError> {
+        Self::connect_with_lease(url, Self::USUAL_LEASE).await
+    }
+
+    /// The lease is how long this owner's trees wait after its death.
+    pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
+        if !Self::LEASES.contains(&lease) {
+            return Err(StoreError::Failed("a lease must be from a second to an hour".into()));
+        }
+        let database =
+            Arc::new(Database::open(Address::parse(url).map_err(StoreError::Failed)?, lease).await?);
+        let lease = Lease::new(Arc::clone(&database), lease);
+        Ok(Self(Arc::new(Shared { database, lease, writer: Mutex::default() })))
+    }
+
+    /// The password in this URL, as written and as meant, for [`Builder::secret`](crate::Builder::secret).
+    /// The error says what is wrong with the URL.
+    pub fn passwords(url: &str) -> Result<Vec<String>, StoreError> {
+        Address::passwords(url).map_err(StoreError::Failed)
+    }
+
+    /// Lists it among the [`nodes`](Self::nodes) from now on, whether or not it owns a tree.
+    pub async fn join(&self, label: &str) -> Result<(), StoreError> {
+        self.0.lease.join(label).await
+    }
+
+    /// The owners whose leases have not run out, oldest first.
+    pub async fn nodes(&self) -> Result<Vec<Node>, StoreError> {
+        self.0.database.nodes().await
+    }
+
+    /// How many unfinished trees have no owner, up to `most`.
+    pub async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
+        self.0.database.backlog(most).await
+    }
+}
+
+#[async_trait]
+impl Store for Postgres {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
+        self.0.writer.lock().await.write(&self.0.database, &self.0.lease, &batch).await
+    }
+
+    async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
+        self.0.database.load(session).await
+    }
+
+    async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
+        self.0.database.inbox(session, after).await
+    }
+
+    async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        self.0.database.log(scope, after, limit).await
+    }
+
+    async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
+        Ok(self.last_seqs(&[tree]).await?.pop().flatten().unwrap_or(0))
+    }
+
+    async fn last_seqs(&self, trees: &[SessionId]) -> Result<Vec<Option<u64>>, StoreError> {
+        self.0.database.last_seqs(trees).await
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        self.0.database.rows(query, self.0.lease.name()).await
+    }
+
+    async fn claimable(&self, wish: &Claimable) -> Result<Vec<Row>, StoreError> {
+        self.0.database.claimable(wish).await
+    }
+
+    async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        self.0.lease.mailed().await
+    }
+
+    async fn account(&self, name: &str) -> Result<Account, StoreError> {
+        self.0.database.account(name).await
+    }
+
+    async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
+        self.0.database.note(name).await
+    }
+
+    async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+        self.0.database.notes(prefix).await
+    }
+
+    async fn release(&self) -> Result<(), StoreError> {
+        self.0.lease.release().await
+    }
+
+    fn has_lapsed(&self) -> bool {
+        self.0.lease.has_lapsed()
+    }
+}
+
+/// Where it is, without the password.
+impl fmt::Display for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.database.address.shown)
+    }
+}
+
+impl fmt::Debug for Postgres {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Postgres({self})")
+    }
+}

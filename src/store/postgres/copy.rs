@@ -1,0 +1,67 @@
+//! From SQLite, in one transaction at each end.
+
+use tokio::sync::mpsc;
+
+use super::Postgres;
+use super::fault::Fault;
+use crate::store::{Sqlite, StoreError};
+
+/// For each table, the SQLite query that gives its rows as JSON. No tree has an owner afterwards, so no hold counts.
+const TABLES: [(&str, &str); 7] = [
+    (
+        "sessions",
+        "SELECT json_object('id', own.id, 'no', own.no, 'tree', root.id, 'parent', up.id, 'key', own.spec ->> 'key', 'label', own.label,
+             'spec', own.spec || '', 'status', status, 'settled', settled, 'seq', seq, 'last_mail', last_mail, 'last_command', last_command,
+             'closed', closed, 'progress', progress || '')
+         FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree LEFT JOIN sessions AS up ON up.no = own.parent",
+    ),
+    (
+        "trees",
+        "SELECT json_object('root', id, 'no', no, 'fence', fence, 'seq', trees.seq, 'unfinished', unfinished,
+             'queue', iif(trees.seq = 0 AND NOT closed, coalesce(spec ->> 'lane', 'main'), ''))
+         FROM trees JOIN sessions ON no = root JOIN heads ON session = root",
+    ),
+    (
+        "log",
+        "SELECT json_object('tree', root.id, 'seq', seq, 'session', own.id, 'at', at, 'records', records || '')
+         FROM log JOIN sessions AS own ON own.no = session JOIN sessions AS root ON root.no = tree",
+    ),
+    ("mail", "SELECT json_object('session', sessions.id, 'id', mail.id, 'kind', kind, 'body', body || '') FROM mail JOIN sessions ON no = session"),
+    ("snapshots", r"SELECT json_object('session', id, 'seq', seq, 'bytes', '\x' || hex(bytes)) FROM snapshots JOIN sessions ON no = session"),
+    ("accounts", "SELECT json_object('name', name, 'tokens', tokens, 'cost', cost, 'agents', agents) FROM accounts"),
+    ("notes", r"SELECT json_object('name', '\x' || hex(name), 'body', '\x' || hex(body)) FROM notes"),
+];
+
+impl Postgres {
+    /// Copies all that the other store holds into this one, which must be empty, and gives how many sessions that was.
+    /// It is refused while a process runs a tree there. The other store is left as it is.
+    pub async fn copy_from(&self, source: &Sqlite) -> Result<u64, StoreError> {
+        let (database, (sender, mut chunks)) = (&self.0.database, mpsc::channel::<(usize, String)>(2));
+        let copying = async {
+            let client = database.own_connection().await?;
+            // Nobody takes it for stalled while it reads the source, and nobody writes until it is done.
+            let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; LOCK TABLE sessions, trees, notes, accounts IN EXCLUSIVE MODE";
+            client.batch_execute(begin).await?;
+            let taken = "SELECT EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM notes) OR EXISTS (SELECT FROM accounts)";
+            if client.query_one(taken, &[]).await?.try_get(0)? {
+                return Err(Fault::Lasting(
+                    "it is not empty; name another database, or another `schema`".into(),
+                ));
+            }
+            let mut sessions = 0;
+            while let Some((place, rows)) = chunks.recv().await {
+                let table = TABLES[place].0;
+                let sql = format!(
+                    "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::text::json)"
+                );
+                sessions += client.execute(&sql, &[&rows]).await? * u64::from(table == "sessions");
+            }
+            Ok((client, sessions))
+        };
+        let copying = async { copying.await.map_err(|fault| database.explain(fault)) };
+        let ((client, sessions), ()) =
+            tokio::try_join!(copying, source.dump(TABLES.map(|(_, query)| query).into(), sender))?;
+        let end = "SELECT setval(pg_get_serial_sequence('sessions', 'no'), max(no)) FROM sessions; COMMIT";
+        client.batch_execute(end).await.map(|()| sessions).map_err(|error| database.explain(error.into()))
+    }
+}

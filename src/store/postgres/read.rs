@@ -1,0 +1,212 @@
+//! Each read is one statement, and so sees one state of the store.
+
+use uuid::Uuid;
+
+use super::database::{Database, Values};
+use super::fault::Fault;
+use super::values::{number, session, signed, spend, status, text, uuid};
+use crate::store::{Account, Claimable, Entry, Letter, Listing, Query, Scope, StoreError, Stored};
+use crate::{Row, SessionId, Spend, Timestamp};
+
+const ROWS: &str = "SELECT spec, status, progress, seq, closed FROM sessions";
+const IS_ORPHAN: &str = "unfinished AND NOT EXISTS (SELECT FROM live_nodes WHERE name = owner)";
+
+impl Database {
+    pub(super) async fn load(&self, id: SessionId) -> Result<Option<Stored>, StoreError> {
+        let sql = "SELECT spec, status, progress, sessions.seq, closed, last_mail, bytes, seqs, ats, tail, ids, bodies
+                   FROM sessions LEFT JOIN snapshots ON session = id, LATERAL (
+                       SELECT coalesce(array_agg(log.seq ORDER BY log.seq), '{}') AS seqs, coalesce(array_agg(at ORDER BY log.seq), '{}') AS ats,
+                              coalesce(array_agg(records ORDER BY log.seq), '{}') AS tail
+                       FROM log WHERE log.session = $1 AND log.seq > coalesce(snapshots.seq, 0)
+                   ) AS entries, LATERAL (
+                       SELECT coalesce(array_agg(mail.id ORDER BY mail.id), '{}') AS ids, coalesce(array_agg(body ORDER BY mail.id), '{}') AS bodies
+                       FROM mail WHERE mail.session = $1
+                   ) AS letters WHERE id = $1";
+        let read = |row: &tokio_postgres::Row| {
+            let numbers = |column| {
+                Ok::<_, Fault>(row.try_get::<_, Vec<i64>>(column)?.into_iter().map(i64::unsigned_abs))
+            };
+            let tail = numbers("seqs")?.zip(numbers("ats")?).zip(row.try_get::<_, Vec<String>>("tail")?);
+            let inbox = numbers("ids")?.zip(row.try_get::<_, Vec<String>>("bodies")?);
+            Ok(Stored {
+                row: read_row(row)?,
+                snapshot: row.try_get("bytes")?,
+                tail: tail
+                    .map(|((seq, at), records)| Entry {
+                        session: id,
+                        seq,
+                        at: Timestamp::from_millis(at),
+                        records,
+                    })
+                    .collect(),
+                inbox: inbox.map(|(id, body)| Letter { id, body }).collect(),
+                last_mail: number(row, "last_mail")?,
+            })
+        };
+        Ok(self.select(sql, &[&uuid(id)], read).await?.pop())
+    }
+
+    pub(super) async fn inbox(&self, id: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
+        let sql = "SELECT id, body FROM mail WHERE session = $1 AND id > $2 ORDER BY id";
+        self.select(sql, &[&uuid(id), &signed(after)], |row| {
+            Ok(Letter { id: number(row, "id")?, body: row.try_get("body")? })
+        })
+        .await
+    }
+
+    pub(super) async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
+        let (column, id) = match scope {
+            Scope::Session(id) => ("session", id),
+            Scope::Tree(id) => ("tree", id),
+        };
+        let sql = format!(
+            "SELECT session, seq, at, records FROM log WHERE {column} = $1 AND seq > $2 ORDER BY seq LIMIT $3"
+        );
+        self.select(&sql, &[&uuid(id), &signed(after), &signed(limit)], |row| {
+            let at = Timestamp::from_millis(number(row, "at")?);
+            Ok(Entry {
+                session: session(row, "session")?,
+                seq: number(row, "seq")?,
+                at,
+                records: row.try_get("records")?,
+            })
+        })
+        .await
+    }
+
+    pub(super) async fn last_seqs(&self, trees: &[SessionId]) -> Result<Vec<Option<u64>>, StoreError> {
+        let sql = "SELECT (SELECT seq FROM trees WHERE root = id) FROM unnest($1::uuid[]) WITH ORDINALITY AS asked (id, place) ORDER BY place";
+        self.select(sql, &[&uuids(trees)], |row| Ok(row.try_get::<_, Option<i64>>(0)?.map(i64::unsigned_abs)))
+            .await
+    }
+
+    pub(super) async fn rows(&self, query: Query, owner: Option<Uuid>) -> Result<Vec<Row>, StoreError> {
+        let select = async |condition: &str, values: Values<'_>| {
+            self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), values, read_row).await
+        };
+        match query {
+            Query::All => select("true", &[]).await,
+            Query::Roots => select("id IN (SELECT root FROM trees)", &[]).await,
+            Query::Id(id) => select("id = $1", &[&uuid(id)]).await,
+            Query::Key(key) => select("key = $1", &[&text(&key)]).await,
+            Query::Label(label) => select("label = $1", &[&text(&label)]).await,
+            Query::IdPrefix(prefix) => match (completed(&prefix, '0'), completed(&prefix, 'f')) {
+                (Some(first), Some(last)) => select("id BETWEEN $1 AND $2", &[&first, &last]).await,
+                _ => Ok(Vec::new()),
+            },
+            Query::Children(id) => select("parent = $1", &[&uuid(id)]).await,
+            Query::Descendants(id) => {
+                let below = "id IN (WITH RECURSIVE below (member) AS (
+                                 SELECT id FROM sessions WHERE parent = $1 UNION ALL SELECT id FROM sessions JOIN below ON parent = member
+                             ) SELECT member FROM below)";
+                select(below, &[&uuid(id)]).await
+            }
+            Query::Unsettled(tree) => select("tree = $1 AND NOT settled", &[&uuid(tree)]).await,
+            Query::Orphans => select(&format!("id IN (SELECT root FROM trees WHERE {IS_ORPHAN})"), &[]).await,
+            Query::Page { of, before, limit } => self.page(of, before, limit, owner).await,
+        }
+    }
+
+    async fn page(
+        &self,
+        listing: Listing,
+        before: Option<SessionId>,
+        limit: usize,
+        owner: Option<Uuid>,
+    ) -> Result<Vec<Row>, StoreError> {
+        let (source, value) = match listing {
+            Listing::Roots => ("root FROM trees WHERE $3::uuid IS NULL", None),
+            Listing::Unfinished => ("root FROM trees WHERE unfinished AND $3::uuid IS NULL", None),
+            Listing::Elsewhere => {
+                ("root FROM trees WHERE unfinished AND fence > 0 AND coalesce(owner <> $3, true)", owner)
+            }
+            Listing::Children(parent) => ("id FROM sessions WHERE parent = $3", Some(uuid(parent))),
+        };
+        let cursor = format!(
+            "CASE WHEN $1::uuid IS NULL THEN {} ELSE (SELECT no FROM sessions WHERE id = $1) END",
+            i64::MAX
+        );
+        let sql = format!(
+            "{ROWS} WHERE id = ANY (ARRAY(SELECT {source} AND no < {cursor} ORDER BY no DESC LIMIT $2)) ORDER BY no DESC"
+        );
+        self.select(&sql, &[&before.map(uuid), &signed(limit), &value], read_row).await
+    }
+
+    /// It steps from one queue to the next in the index, so a long queue costs no more than a short one.
+    pub(super) async fn claimable(&self, wish: &Claimable) -> Result<Vec<Row>, StoreError> {
+        let fits = "($2::uuid[] IS NULL OR root = ANY ($2)) AND root <> ALL ($3) ORDER BY no LIMIT $1";
+        let unowned = "FROM trees WHERE unfinished AND owner IS NULL";
+        let sql = format!(
+            "WITH RECURSIVE queues (name) AS (
+                 SELECT min(queue) {unowned} UNION ALL SELECT (SELECT min(queue) {unowned} AND queue > name) FROM queues WHERE name IS NOT NULL
+             ) {ROWS} WHERE id = ANY (ARRAY(
+                 SELECT root FROM queues, LATERAL (SELECT root {unowned} AND queue = name AND {fits}) AS waiting
+                 UNION ALL SELECT root FROM nodes, LATERAL (SELECT root FROM trees WHERE owner = name AND {fits}) AS left_over
+                 WHERE expires_at <= statement_timestamp()
+             )) ORDER BY no"
+        );
+        self.select(
+            &sql,
+            &[&signed(wish.limit), &wish.only.as_deref().map(uuids), &uuids(&wish.except)],
+            read_row,
+        )
+        .await
+    }
+
+    pub(super) async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
+        let sql =
+            "SELECT count(*) FROM (SELECT FROM trees WHERE unfinished AND owner IS NULL LIMIT $1) AS unowned";
+        let count = self.select(sql, &[&signed(most)], |row| number(row, "count")).await?.pop();
+        Ok(count.and_then(|count| count.try_into().ok()).unwrap_or(most))
+    }
+
+    pub(super) async fn account(&self, name: &str) -> Result<Account, StoreError> {
+        let sql = "SELECT false AS is_held, tokens, cost, agents FROM accounts WHERE name = $1
+                   UNION ALL SELECT true, tokens, cost, 0 FROM live_holds WHERE account = $1";
+        let amounts = self
+            .select(sql, &[&text(name)], |row| Ok((row.try_get::<_, bool>("is_held")?, spend(row)?)))
+            .await?;
+        let sum = |wanted| {
+            amounts
+                .iter()
+                .filter(|(is_held, _)| *is_held == wanted)
+                .fold(Spend::default(), |sum, (_, it)| sum + *it)
+        };
+        Ok(Account { spent: sum(false), held: sum(true) })
+    }
+
+    pub(super) async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
+        Ok(self
+            .select("SELECT name, body FROM notes WHERE name = $1", &[&name.as_bytes()], read_note)
+            .await?
+            .pop()
+            .map(|(_, body)| body))
+    }
+
+    /// No byte of UTF-8 is 0xff.
+    pub(super) async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
+        let sql = r"SELECT name, body FROM notes WHERE name >= $1 AND name < $1 || decode('ff', 'hex') ORDER BY name";
+        self.select(sql, &[&prefix.as_bytes()], read_note).await
+    }
+}
+
+fn uuids(sessions: &[SessionId]) -> Vec<Uuid> {
+    sessions.iter().copied().map(uuid).collect()
+}
+
+/// The id that begins so, and goes on with this digit.
+fn completed(prefix: &str, digit: char) -> Option<Uuid> {
+    let whole =
+        format!("{prefix}{}", Uuid::nil().to_string().replace('0', &digit.to_string()).get(prefix.len()..)?);
+    whole.parse().ok()
+}
+
+pub(super) fn read_note(row: &tokio_postgres::Row) -> Result<(String, String), Fault> {
+    Ok((String::from_utf8(row.try_get("name")?)?, String::from_utf8(row.try_get("body")?)?))
+}
+
+fn read_row(row: &tokio_postgres::Row) -> Result<Row, Fault> {
+    let (spec, progress) =
+        (serde_json::from_str(row.try_get("spec")?)?, serde_json::from_str(row.try_get("progress")?)?);
+    Ok(Row::new(spec, status(row)?, progress, number(row, "seq")?, row.try_get("closed")?))
+}
