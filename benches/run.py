@@ -2,9 +2,11 @@
 """Build Broodline, and measure it against each target of docs/performance.md. The exit status is 1 on a miss."""
 
 import argparse
+import asyncio
 import json
 import shlex
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
@@ -14,6 +16,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import cluster
 import compare
 import gateway
 import plot
@@ -21,7 +24,8 @@ from compare import CACHE, ENV, Setup, peer_command
 from peers import PEERS
 
 PROJECT = Path(__file__).resolve().parent.parent
-BINARY, EMBEDDED = (shlex.quote(str(PROJECT / "target/release" / name)) for name in ("broodline", "broodline-bench"))
+PROGRAM = PROJECT / "target/release/broodline"
+BINARY, EMBEDDED = shlex.quote(str(PROGRAM)), shlex.quote(f"{PROGRAM}-bench")
 RUN = f"exec {BINARY} run --model local/m --base-url {{url}} {{job}}"
 FAN_OUT = "JOB r 10 10 10;"
 
@@ -42,7 +46,7 @@ class Row:
 
 
 def ratio(what: str, ours: float, theirs: float, unit: str, most: float | None) -> Row:
-    return Row(what, f"{ours:.3g} / {theirs:.3g} {unit}", ours / theirs, most)
+    return Row(what, f"{ours:.3g} / {theirs:.3g} {unit}".strip(), ours / theirs, most)
 
 
 def job(task: str, lane: int = 64, latency: float = 0.0) -> Setup:
@@ -188,11 +192,10 @@ def memory(_: int) -> Iterator[Row]:
 
 
 def serve(_: int) -> Iterator[Row]:
-    binary = PROJECT / "target/release/broodline"
-    whole = gateway.measure(binary, 10_000, max_queued=20_000)
+    whole = gateway.measure(PROGRAM, 10_000, max_queued=20_000)
     figures = f"{whole['seconds']:.0f} s, {whole['cpu_s']:.0f} s of CPU, {whole['peak_mib']:.0f} MiB"
     yield Row("Gateway, 10,000 tasks and two kills: tasks lost or doubled", figures, whole["faults"], 0)
-    many, few = (gateway.measure(binary, tasks, max_queued=1_000) for tasks in (20_000, 5_000))
+    many, few = (gateway.measure(PROGRAM, tasks, max_queued=1_000) for tasks in (20_000, 5_000))
     refusals = f"{many['refusals'] + few['refusals']:,.0f} refusals"
     yield Row("Gateway under overload: tasks lost or doubled", refusals, many["faults"] + few["faults"], 0)
     yield ratio(
@@ -200,9 +203,34 @@ def serve(_: int) -> Iterator[Row]:
     )
 
 
+def nodes(_: int) -> Iterator[Row]:
+    rates = {count: asyncio.run(cluster.tasks_a_second(PROGRAM, count)) for count in (1, 2, 4)}
+    for count in (2, 4):
+        what = f"{count} nodes: tasks a second, {count} times one node's against theirs"
+        yield ratio(what, count * rates[1], rates[count], "", 1.11)
+    for by, most in ((signal.SIGKILL, 15), (signal.SIGTERM, 5)):
+        seconds = asyncio.run(cluster.takeover_seconds(PROGRAM, by))
+        yield Row(f"Takeover after {by.name}, with calls in flight and a lease of 10 s, in s", "", seconds, most)
+
+
+def database(_: int) -> Iterator[Row]:
+    busy = {"tasks": 2_000, "at_once": 64}
+    ours, dbos = asyncio.run(cluster.our_turn(PROGRAM, **busy, latency=0.05)), cluster.dbos_turn(**busy, latency=0.05)
+    for key, what, scale, unit in (
+        ("cpu_s", "CPU", 1e3, "ms"),
+        ("transactions", "writing transactions", 1, ""),
+        ("wal_bytes", "WAL", 1e-3, "kB"),
+        ("stored_bytes", "growth", 1e-3, "kB"),
+    ):
+        yield ratio(f"PostgreSQL's {what} for a turn, against DBOS", scale * ours[key], scale * dbos[key], unit, None)
+    ours, dbos = asyncio.run(cluster.our_turn(PROGRAM, 400, 1, 0.0)), cluster.dbos_turn(400, 1, 0.0)
+    what = "PostgreSQL's CPU for a turn with one task at a time, against DBOS"
+    yield ratio(what, 1e3 * ours["cpu_s"], 1e3 * dbos["cpu_s"], "ms", None)
+
+
+OF_THE_ENGINE = fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
-    measure.__name__: measure
-    for measure in (fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory, serve)
+    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database)
 }
 
 

@@ -9,6 +9,7 @@ mod cron;
 mod demo;
 mod doctor;
 mod follow;
+mod init;
 mod inspect;
 mod launch;
 mod live_tree;
@@ -25,6 +26,7 @@ mod retry;
 mod run;
 mod scope;
 mod serve;
+mod setup;
 mod skills;
 mod state;
 mod stop;
@@ -87,6 +89,9 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Nodes { json } => cluster::nodes(&places, json).await,
         Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&places, url).await,
         Command::Mcp(options) => mcp::serve(&places, options).await,
+        Command::Init { base_url } => init::init(&places, base_url.as_deref()).await,
+        Command::Config(command) => setup::config(&places, command),
+        Command::Completions { shell } => setup::completions(shell),
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
         Command::Demo { first_process: None, .. } => demo::direct().await,

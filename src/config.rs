@@ -52,6 +52,9 @@ use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub(crate) use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
 
+/// For editors. A test holds it to the tables here.
+pub(crate) const SCHEMA: &str = include_str!("config/schema.json");
+
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Config {

@@ -11,6 +11,7 @@ SOURCES = Path(__file__).resolve().parent
 PYTHON_HTTP = ["openai[aiohttp]==3.76.1", "uvloop==0.24.0"]
 LANGGRAPH = ["langgraph==1.3.6", "langgraph-checkpoint-sqlite==3.1.2", "langchain==1.7.1", "langchain-openai==1.8.11"]
 OPENAI_AGENTS = ["openai-agents==0.28.0"]
+DBOS = ["dbos==3.9.0"]
 PI = ["@mariozechner/pi-agent-core@0.73.1", "@mariozechner/pi-ai@0.73.1"]
 
 Command = list[str | Path]
@@ -32,6 +33,11 @@ def python_peer(home: Path, script: str, pins: list[str]) -> Command:
     python, pins = home / "bin/python", pins + PYTHON_HTTP
     install(home, pins, [sys.executable, "-m", "venv", home], [python, "-m", "pip", "install", "-q", *pins])
     return [python, SOURCES / script]
+
+
+def dbos_peer(home: Path) -> Command:
+    """Not among PEERS: it is compared on what it costs a database."""
+    return python_peer(home, "dbos_peer.py", DBOS)
 
 
 def pi_peer(home: Path) -> Command:

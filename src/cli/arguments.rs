@@ -41,12 +41,16 @@ pub(super) struct Places {
 #[derive(Subcommand)]
 pub(super) enum Command {
     /// Run a task until its tree settles, and print the answer
+    #[command(after_help = example("run --check 'cargo test' --max-tokens 500_000 'Fix the parser'"))]
     Run(RunOptions),
     /// Run one agent for each item of a list, and print a line of JSON for each
+    #[command(after_help = example("map 'Review {}' --each 'src/**/*.rs' --reduce 'List the worst faults'"))]
     Map(MapOptions),
     /// Continue a session that has ended, with its history kept
+    #[command(after_help = example("retry parser 'Finish the last module' --timeout 10m"))]
     Retry(RetryOptions),
     /// Finish unfinished trees
+    #[command(after_help = example("resume"))]
     Resume {
         /// Only the tree of this session
         target: Option<String>,
@@ -55,12 +59,14 @@ pub(super) enum Command {
         json: bool,
     },
     /// List every session
+    #[command(after_help = example("tree --json"))]
     Tree {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
     /// Print a session's transcript
+    #[command(after_help = example("log parser"))]
     Log {
         target: String,
         /// Print its events, one JSON object a line
@@ -68,24 +74,34 @@ pub(super) enum Command {
         json: bool,
     },
     /// Print a session and its descendants with all their events, one JSON object a line
+    #[command(after_help = example("export parser > parser.jsonl"))]
     Export { target: String },
     /// Abort what a session is doing, and give it a new instruction
+    #[command(after_help = example("steer parser 'Only look at error handling' --wait"))]
     Steer(Words),
     /// Add a message to a session's next request
+    #[command(after_help = example("send parser 'The tests are in tests/parse.rs'"))]
     Send(Words),
     /// Answer a session's question
+    #[command(after_help = example("answer planner 'Use the second design'"))]
     Answer(Words),
     /// Allow or deny a call that waits for approval; with no target, list them
+    #[command(after_help = example("approve builder always"))]
     Approve(ApproveOptions),
     /// Say what became of a steer, a message or an answer
+    #[command(after_help = example("receipt parser 2"))]
     Receipt { target: String, number: u64 },
     /// End a session and its descendants
+    #[command(after_help = example("kill parser"))]
     Kill { target: String },
     /// End a session and its descendants, and free its name for a fresh one
+    #[command(after_help = example("reset notes"))]
     Reset { target: String },
     /// End a session and its descendants, and remove them from the store
+    #[command(after_help = example("delete notes"))]
     Delete { target: String },
     /// Remove the trees that ended long ago
+    #[command(after_help = example("gc --older-than 7d --dry-run"))]
     Gc {
         /// How long ago, such as 12h or 7d
         #[arg(long, value_name = "TIME", default_value = "30d")]
@@ -95,17 +111,20 @@ pub(super) enum Command {
         dry_run: bool,
     },
     /// Shorten the history that a session's model sees; its log stays whole
+    #[command(after_help = example("compact notes"))]
     Compact { target: String },
     /// Add, list and change the jobs that run at set times
     #[command(subcommand)]
     Cron(super::cron::CronCommand),
     /// Stay up: serve the page and the API, finish unfinished trees, and run the schedules
+    #[command(after_help = example("serve --listen 8000"))]
     Serve {
         /// HOST:PORT, or a port on loopback [default: 127.0.0.1:7433, or any free port if that is taken]
         #[arg(long, value_name = "ADDRESS")]
         listen: Option<Address>,
     },
     /// List the nodes on a PostgreSQL store, with their load
+    #[command(after_help = example("nodes --store postgres://me@localhost/agents"))]
     Nodes {
         /// Print a JSON array
         #[arg(long)]
@@ -115,8 +134,10 @@ pub(super) enum Command {
     #[command(subcommand)]
     Store(super::cluster::StoreCommand),
     /// Give another agent durable subagents, over MCP on stdin and stdout
+    #[command(after_help = example("mcp --max-tokens 200_000"))]
     Mcp(McpOptions),
     /// List the models and the health of each key
+    #[command(after_help = example("models ollama"))]
     Models {
         /// Only this provider, which need not be in the config
         provider: Option<String>,
@@ -125,18 +146,35 @@ pub(super) enum Command {
         json: bool,
     },
     /// List the tools that a session gets, and the rule that removes each other
+    #[command(after_help = example("tools --depth 1"))]
     Tools(PreviewOptions),
     /// Print a session's system prompt, with the tokens that each part costs
+    #[command(after_help = example("prompt --agent reviewer"))]
     Prompt(PreviewOptions),
     /// List or install skills
     #[command(subcommand)]
     Skills(SkillsCommand),
+    /// Write a first config, for the keys and local servers that it finds
+    #[command(after_help = example("init --base-url http://127.0.0.1:8080/v1"))]
+    Init {
+        /// Use the Chat Completions server here, and look for no other
+        #[arg(long, value_name = "URL")]
+        base_url: Option<String>,
+    },
+    /// Check the config, or print its schema
+    #[command(subcommand)]
+    Config(super::setup::ConfigCommand),
+    /// Print a script that completes commands in a shell
+    #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/broodline"))]
+    Completions { shell: clap_complete::Shell },
     /// Check the config, the store, the sandbox and each provider, and say what to mend
+    #[command(after_help = example("doctor"))]
     Doctor,
     /// Be the process in which the tool `pdf` parses a file
     #[command(hide = true)]
     PdfText { pages: String },
     /// Survey this folder with subagents, through a steer, a rate limit and a kill -9; needs no key
+    #[command(after_help = example("demo --web"))]
     Demo {
         /// Show a survey on the gateway's page instead
         #[arg(long)]
@@ -315,6 +353,10 @@ impl BudgetOptions {
         let budget = self.max_tokens.into_iter().map(Into::into).fold(earlier, Budget::max_tokens);
         self.max_cost.into_iter().fold(budget, Budget::max_cost)
     }
+}
+
+pub(super) fn example(arguments: &str) -> String {
+    format!("Example:\n  broodline {arguments}")
 }
 
 fn count(text: &str) -> Result<NonZeroU64, &'static str> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use broodline::store::{Node, Postgres, Sqlite};
 use clap::Subcommand;
 
-use super::arguments::Places;
+use super::arguments::{Places, example};
 use super::stop::Stop;
 use super::terminal;
 
@@ -14,6 +14,7 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(200);
 #[derive(Subcommand)]
 pub(super) enum StoreCommand {
     /// Copy all that the SQLite store in the state folder holds into an empty PostgreSQL one
+    #[command(after_help = example("store copy postgres://me@localhost/agents"))]
     Copy {
         /// Where to [default: --store, or `store` in the config]
         url: Option<String>,

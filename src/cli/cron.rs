@@ -5,7 +5,7 @@ use broodline::{Budget, OutsideAgent, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::arguments::{BudgetOptions, Places};
+use super::arguments::{BudgetOptions, Places, example};
 use super::stop::Stop;
 use super::terminal;
 use crate::config::{AGENT, Config, Providers, Span};
@@ -13,22 +13,29 @@ use crate::config::{AGENT, Config, Providers, Span};
 #[derive(Subcommand)]
 pub(super) enum CronCommand {
     /// Add a job, and print its id
+    #[command(after_help = example("cron add --cron '0 9 * * mon-fri' --name triage 'Sort the new issues'"))]
     Add(Box<AddOptions>),
     /// List the jobs
+    #[command(after_help = example("cron list"))]
     List {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
     /// Remove a job and its history
+    #[command(after_help = example("cron remove triage"))]
     Remove(Chosen),
     /// Let a job fire again, from its next time on
+    #[command(after_help = example("cron enable triage"))]
     Enable(Chosen),
     /// Keep a job from firing
+    #[command(after_help = example("cron disable triage"))]
     Disable(Chosen),
     /// Have a job run once more, now
+    #[command(after_help = example("cron run triage"))]
     Run(Chosen),
     /// List a job's last runs
+    #[command(after_help = example("cron runs triage"))]
     Runs {
         #[command(flatten)]
         chosen: Chosen,

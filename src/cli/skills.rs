@@ -4,7 +4,7 @@ use broodline::context::{InstallOptions, Standing, Warning};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::arguments::Places;
+use super::arguments::{Places, example};
 use super::stop::{Interrupts, Stop};
 use super::terminal;
 use crate::config::Config;
@@ -12,12 +12,14 @@ use crate::config::Config;
 #[derive(Subcommand)]
 pub(super) enum SkillsCommand {
     /// List every skill, why it is in or out of the menu, and how often it was read
+    #[command(after_help = example("skills list"))]
     List {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
     },
     /// Copy skills from a folder, a git URL[#REF] or ClawHub's [@OWNER/]NAME[@VERSION]; nothing of them is run
+    #[command(after_help = example("skills install ../our-skills --only changelog"))]
     Install {
         source: String,
         /// Whose skills they join

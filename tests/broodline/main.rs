@@ -6,6 +6,7 @@ mod context;
 mod guarantees;
 mod kernel;
 mod providers;
+mod releases;
 mod schedule;
 mod stores;
 mod support;

@@ -1,23 +1,32 @@
-//! The one suite that every store passes, and what is SQLite's own.
+//! The one suite that every store passes, and what is each one's own.
 
+mod postgres;
 mod sqlite;
 
 use std::sync::Arc;
 
 use broodline::limits::MAX_UNREAD;
 use broodline::store::{
-    Account, Ack, Batch, Commit, Hold, Letter, Listing, MailKind, NoteSwap, Ownership, Post, Posted, Query,
-    Refusal, Scope, Store, Write,
+    Account, Ack, Batch, Claimable, Commit, Hold, Letter, Listing, MailKind, NoteSwap, Ownership, Post,
+    Posted, Query, Refusal, Scope, Store, Write,
 };
 use broodline::{Budget, Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
 use serde_json::json;
 
 use crate::support::rig::Opener;
+use crate::support::until;
 
 macro_rules! for_every_store {
     ($($test:ident),* $(,)?) => {
         for_every_store!(@ in_memory: $($test),*);
         for_every_store!(@ on_disk: $($test),*);
+        mod on_postgres {
+            $(#[tokio::test]
+            async fn $test() {
+                let Some(open) = crate::support::postgres::opener() else { return };
+                super::$test(open()).await;
+            })*
+        }
     };
     (@ $store:ident: $($test:ident),*) => {
         mod $store {
@@ -38,6 +47,7 @@ for_every_store!(
     a_tree_has_one_live_owner_and_the_fence_shuts_out_the_last,
     a_settled_tree_is_released_and_mail_makes_an_idle_one_unfinished,
     an_owner_hears_of_mail_that_others_post,
+    an_enqueued_root_waits_unowned_for_whoever_claims_it_first,
     a_snapshot_stands_for_the_log_before_it_until_the_session_ends,
     each_query_gives_its_rows_in_order_of_creation,
     a_root_is_created_with_its_mail_and_a_note_keeps_its_last_value,
@@ -259,12 +269,34 @@ async fn an_owner_hears_of_mail_that_others_post(open: Opener) {
     accept(&*owner, [create(1), commit(1, 0, |commit| commit.children = vec![spec(2, 1, Some(1))])]).await;
     for _ in 0..2 {
         accept(&*other, [Write::Post(post(2, MailKind::Message))]).await;
-        assert_eq!(
-            (owner.mailed().await.unwrap(), other.mailed().await.unwrap()),
-            (vec![(id(1), id(2))], vec![])
-        );
+        let mailed =
+            until("the news", async || Some(owner.mailed().await.unwrap()).filter(|news| !news.is_empty()))
+                .await;
+        assert_eq!((mailed, other.mailed().await.unwrap()), (vec![(id(1), id(2))], vec![]));
         assert_eq!(owner.mailed().await.unwrap(), []);
     }
+}
+
+async fn an_enqueued_root_waits_unowned_for_whoever_claims_it_first(open: Opener) {
+    let (first, second) = (open(), open());
+    let enqueue =
+        |number| Write::Enqueue(Box::new(spec(number, number, None)), vec![post(number, MailKind::Message)]);
+    let written = write(&*first, [enqueue(1), enqueue(2), enqueue(3), enqueue(1)]).await;
+    assert_eq!(written, [Ok(Ack::Done), Ok(Ack::Done), Ok(Ack::Done), Err(Refusal::KeyTaken)]);
+    assert_eq!(refusals(&*first, [commit(1, 0, |_| {})]).await, [Some(Refusal::Fenced)]);
+    let claimable = async |only: Option<u8>, except: u8| {
+        let mut wish = Claimable::default();
+        (wish.limit, wish.only, wish.except) = (9, only.map(|only| vec![id(only)]), vec![id(except)]);
+        second.claimable(&wish).await.unwrap().into_iter().map(|row| row.spec.id).collect::<Vec<_>>()
+    };
+    assert_eq!((claimable(None, 2).await, claimable(Some(3), 2).await), (vec![id(1), id(3)], vec![id(3)]));
+
+    accept(&*second, [Write::Claim(id(1)), commit(1, 0, |_| {})]).await;
+    assert_eq!(refusals(&*first, [Write::Claim(id(1))]).await, [Some(Refusal::OwnedElsewhere)]);
+    assert_eq!(claimable(None, 9).await, [id(2), id(3)]);
+    assert_eq!(first.last_seqs(&[id(2), id(9), id(1)]).await, Ok(vec![Some(0), None, Some(2)]));
+    second.release().await.unwrap();
+    assert_eq!(claimable(None, 9).await, [id(1), id(2), id(3)]);
 }
 
 async fn a_snapshot_stands_for_the_log_before_it_until_the_session_ends(open: Opener) {

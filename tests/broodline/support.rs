@@ -4,6 +4,7 @@ pub(crate) mod caller;
 pub(crate) mod faulty_store;
 pub(crate) mod lifeline;
 pub(crate) mod model_server;
+pub(crate) mod postgres;
 pub(crate) mod project;
 pub(crate) mod pty;
 pub(crate) mod rig;
@@ -35,6 +36,20 @@ pub(crate) async fn eventually<T>(what: &str, future: impl Future<Output = T>) -
     tokio::time::timeout(Duration::from_secs(120), future)
         .await
         .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+}
+
+/// For what sends no event, such as a lease's end.
+pub(crate) async fn until<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
+    let mut looks = tokio::time::interval(Duration::from_millis(50));
+    let looking = async {
+        loop {
+            looks.tick().await;
+            if let Some(found) = look().await {
+                return found;
+            }
+        }
+    };
+    eventually(what, looking).await
 }
 
 /// Says so past the test runner, which hides what a passing test prints.

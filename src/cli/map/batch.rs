@@ -20,7 +20,10 @@ use crate::report::Total;
 /// The kind of error of an item for which no agent could start.
 pub(super) const BAD_ROW: &str = "bad_row";
 
-/// One of the `--jobs`.
+/// How many items may wait in a shared store for a node with room. Those go on after Ctrl-C.
+const OFFERED: usize = 64;
+
+/// One of the `--jobs`, or on a shared store one of the items that are offered.
 type Job = Option<OwnedSemaphorePermit>;
 
 pub(super) struct Batch {
@@ -33,6 +36,7 @@ pub(super) struct Batch {
     pub(super) launch: Launch,
     started_at: Timestamp,
     jobs: Arc<Semaphore>,
+    is_shared: bool,
     is_out_of_budget: AtomicBool,
 }
 
@@ -60,7 +64,9 @@ impl Batch {
         if earlier != Some(budget) {
             supervisor.set_shared_budget(&name, budget).await?;
         }
-        let (jobs, progress) = (Arc::new(Semaphore::new(options.jobs.get())), Progress::new(total));
+        let is_shared = places.database()?.is_some();
+        let jobs = Arc::new(Semaphore::new(if is_shared { OFFERED } else { options.jobs.get() }));
+        let progress = Progress::new(total);
         Ok(Self {
             name,
             options,
@@ -70,6 +76,7 @@ impl Batch {
             launch,
             started_at: Timestamp::now(),
             jobs,
+            is_shared,
             is_out_of_budget: false.into(),
         })
     }
@@ -144,7 +151,7 @@ impl Batch {
         job: Job,
         is_json: bool,
     ) -> Result<(Value, bool), Stop> {
-        let Row { spec, progress, .. } = tree.row().await?;
+        let Row { spec, progress, seq, .. } = tree.row().await?;
         let mut earlier =
             progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.started_at));
         if earlier
@@ -159,7 +166,11 @@ impl Batch {
                 retried => retried?,
             }
         }
-        let _job = job.filter(|_| tree.is_local());
+        if self.is_shared && seq == 0 {
+            // It is on offer until some node begins it.
+            tree.events(0).stored_only().next().await?;
+        }
+        let _job = job.filter(|_| tree.is_local() && !self.is_shared);
         let may_ask = self.launch.may_ask || spec.created_at < self.started_at;
         let attend =
             || Box::pin(approvals::attend(&self.places, &self.supervisor, std::slice::from_ref(tree)));

@@ -154,7 +154,7 @@ async fn check(rig: &Rig, process: &Process, root: &Handle) {
     assert!(ledger.contains(&"end worker a".into()) && ledger.contains(&"end worker b".into()));
 }
 
-async fn crash_everywhere(open: fn() -> Opener, resting_sessions: usize) {
+async fn crash_everywhere(open: impl Fn() -> Opener, resting_sessions: usize) {
     let writes = run(open(), None, resting_sessions).await;
     assert!(writes > 40, "the scenario has only {writes} writes");
     for write in 0..writes {
@@ -178,4 +178,10 @@ async fn a_crash_at_any_commit_loses_and_repeats_nothing_when_sessions_leave_mem
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_sqlite() {
     crash_everywhere(on_disk, 256).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_postgres() {
+    let Some(open) = crate::support::postgres::opener() else { return };
+    crash_everywhere(open, 256).await;
 }

@@ -176,7 +176,7 @@ async fn run(
     (writes, types)
 }
 
-async fn crash_everywhere(open: fn() -> Opener, resting_sessions: usize, faults: &[Fault]) {
+async fn crash_everywhere(open: impl Fn() -> Opener, resting_sessions: usize, faults: &[Fault]) {
     let (writes, types) = run(open(), None, resting_sessions).await;
     let expected = "answer_sent answered asked check_end check_start checkpointed compaction_end dismissed idle \
         question_heard recalled reconfigured reopened restarted_all restarting returned started_over worktree_closed \
@@ -198,4 +198,10 @@ async fn orchestration_survives_a_crash_at_any_commit_in_memory() {
 #[tokio::test(start_paused = true)]
 async fn orchestration_survives_a_crash_at_any_commit_in_sqlite() {
     crash_everywhere(on_disk, 256, &[Fault::DieAfter]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn orchestration_survives_a_crash_at_any_commit_in_postgres() {
+    let Some(open) = crate::support::postgres::opener() else { return };
+    crash_everywhere(open, 256, &[Fault::DieAfter]).await;
 }

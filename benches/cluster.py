@@ -1,0 +1,150 @@
+"""Nodes on one PostgreSQL: how they scale, how soon one takes over from another, and what a turn costs the database."""
+
+import asyncio
+import contextlib
+import json
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from asyncio.subprocess import Process
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import compare
+import database
+import scripted_model
+from gateway import TOKEN, Client
+from peers import dbos_peer
+
+TURNS_OF_A_TASK = 2
+WARM_UP = 200
+
+
+@dataclass(frozen=True)
+class Site:
+    """A fresh database, a model, and a folder with the config that all nodes share."""
+
+    database: database.Database
+    model: str
+    folder: str
+
+    def count(self, name: str) -> float:
+        return compare.server_stats(self.model).get(name, 0)
+
+    def check(self, tasks: int) -> None:
+        counts = [self.count(name) for name in ("leaves_answered", "requests", "failed_reads")]
+        if counts != [tasks, TURNS_OF_A_TASK * tasks, 0]:
+            raise RuntimeError(f"{tasks} tasks made {counts} answers, requests and failed reads")
+
+    async def until(self, name: str, count: int) -> None:
+        while self.count(name) < count:
+            await asyncio.sleep(0.05)
+
+
+@contextlib.contextmanager
+def site(latency: float, lane: int) -> Iterator[Site]:
+    with (
+        database.fresh() as store,
+        compare.model_server(latency) as (model, _),
+        tempfile.TemporaryDirectory(dir=compare.CACHE) as folder,
+    ):
+        config = f'store = "{store.url}"\nmodel = "local/m"\n[providers.local]\nbase_url = "{model}"\n'
+        Path(folder, "broodline.toml").write_text(f"{config}[lanes]\nmain = {lane}\n")
+        Path(folder, "data.txt").write_text(scripted_model.DATA)
+        yield Site(store, model, folder)
+
+
+@contextlib.asynccontextmanager
+async def node(binary: Path, at: Site) -> AsyncIterator[tuple[Process, int]]:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    command, environment = [str(binary), "serve", "--listen", str(port)], compare.ENV | {"BROODLINE_TOKEN": TOKEN}
+    process = await asyncio.create_subprocess_exec(*command, cwd=at.folder, env=environment, stderr=subprocess.DEVNULL)
+    try:
+        await Client(port).call("GET /health")
+        yield process, port
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+async def submit(port: int, tasks: int) -> None:
+    left = iter(range(tasks))
+
+    async def client() -> None:
+        connection = Client(port)
+        for _ in left:
+            while (await connection.call("POST /api/runs", json.dumps({"task": "JOB r;"})))[0] == 429:
+                await asyncio.sleep(0.2)
+
+    await asyncio.gather(*(client() for _ in range(16)))
+
+
+async def finish(at: Site, port: int, tasks: int) -> None:
+    """Gives them all to one node, and waits until their ends are stored."""
+    answered = int(at.count("leaves_answered"))
+    await submit(port, tasks)
+    await at.until("leaves_answered", answered + tasks)
+    while (await Client(port).call("GET /api/sessions?unfinished=true&limit=1"))[1]["sessions"]:
+        await asyncio.sleep(0.02)
+
+
+async def tasks_a_second(binary: Path, nodes: int) -> float:
+    """The lanes allow each node 8 tasks a second."""
+    tasks = 160 * nodes
+    with site(latency=0.5, lane=8) as at:
+        async with contextlib.AsyncExitStack() as stack:
+            ports = [(await stack.enter_async_context(node(binary, at)))[1] for _ in range(nodes)]
+            began = time.monotonic()
+            await finish(at, ports[0], tasks)
+            seconds = time.monotonic() - began
+        at.check(tasks)
+    return tasks / seconds
+
+
+async def takeover_seconds(binary: Path, by: signal.Signals) -> float:
+    """From the signal until another node has made all of the first one's calls again."""
+    with site(latency=600, lane=8) as at:
+        async with node(binary, at) as (first, port):
+            await submit(port, 8)
+            await at.until("requests", 8)
+            async with node(binary, at):
+                began = time.monotonic()
+                first.send_signal(by)
+                await at.until("requests", 16)
+                return time.monotonic() - began
+
+
+def of_a_turn(spent: dict[str, float], tasks: int) -> dict[str, float]:
+    return {name: total / (TURNS_OF_A_TASK * tasks) for name, total in spent.items()}
+
+
+async def our_turn(binary: Path, tasks: int, at_once: int, latency: float) -> dict[str, float]:
+    with site(latency, lane=at_once) as at:
+        async with node(binary, at) as (_, port):
+            await finish(at, port, WARM_UP)
+            with at.database.cost() as spent:
+                await finish(at, port, tasks)
+        at.check(WARM_UP + tasks)
+    return of_a_turn(spent, tasks)
+
+
+def dbos_turn(tasks: int, at_once: int, latency: float) -> dict[str, float]:
+    with site(latency, lane=at_once) as at:
+        url = at.database.url.replace("postgres://", "postgresql://")
+        command = [*dbos_peer(compare.CACHE / "dbos"), url, at.model, str(at_once)]
+        pipe = subprocess.PIPE
+        with subprocess.Popen(command, cwd=at.folder, env=compare.ENV, stdin=pipe, stdout=pipe, text=True) as peer:
+            assert peer.stdout
+            peer.stdout.readline()
+            print(WARM_UP, file=peer.stdin, flush=True)
+            peer.stdout.readline()
+            with at.database.cost() as spent:
+                print(tasks, file=peer.stdin, flush=True)
+                peer.stdout.readline()
+        at.check(WARM_UP + tasks)
+    return of_a_turn(spent, tasks)

@@ -1,0 +1,37 @@
+//! `config` and `completions`, which help to set the command up and reach no store or server.
+
+use clap::{CommandFactory, Subcommand};
+use clap_complete::Shell;
+
+use super::arguments::{Arguments, Places, example};
+use super::stop::Stop;
+use super::terminal;
+use crate::config::{Config, FILE_NAME, SCHEMA};
+
+#[derive(Subcommand)]
+pub(super) enum ConfigCommand {
+    /// Read the config, and name its first fault
+    #[command(after_help = example("config check --config staging.toml"))]
+    Check,
+    /// Print its JSON Schema, for an editor
+    #[command(after_help = example("config schema > broodline.schema.json"))]
+    Schema,
+}
+
+pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop> {
+    match command {
+        ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
+        ConfigCommand::Check => match Config::load(&places.config_source(None))?.source.file() {
+            Some(path) => terminal::note(&format!("{} is in order.", path.display())),
+            None => return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one"))),
+        },
+    }
+    Ok(())
+}
+
+pub(super) fn completions(shell: Shell) -> Result<(), Stop> {
+    // Into memory, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Arguments::command(), "broodline", &mut script);
+    Ok(terminal::print(String::from_utf8_lossy(&script).trim_end())?)
+}

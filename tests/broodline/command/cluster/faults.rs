@@ -1,0 +1,202 @@
+//! Three nodes with two trees each, and a ledger of what their unsafe tool did.
+
+use futures_util::future::join_all;
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::{ENDLESS_LEASE, SHORT_LEASE, listed, node_on, nodes, put_on};
+use crate::command::{exec, join, spawn};
+use crate::support::model_server::{Answer, ModelServer, Seen};
+use crate::support::postgres::Schema;
+use crate::support::postgres::private::Server;
+use crate::support::postgres::relay::{COMMITTED, LOCKED, Relay};
+use crate::support::project::{Project, UNATTENDED};
+use crate::support::served::{Served, send};
+use crate::support::{Gate, until};
+
+/// Until the gate opens, one child of each root is in its command, and the other waits for a reply that calls for one.
+struct Job {
+    server: ModelServer,
+    gate: Gate,
+    project: Project,
+    roots: Vec<String>,
+}
+
+fn script(seen: &Seen) -> Answer {
+    let task = seen.task();
+    match (task.split_once(' ').unwrap(), seen.replies()) {
+        (("root", number), 0) => {
+            Answer::calls(&[spawn(&format!("acting {number}")), spawn(&format!("asking {number}")), join()])
+        }
+        (_, 0) => {
+            Answer::calls(&[exec(&format!("echo {task} >>ledger; until [ -e open ]; do sleep 0.1; done"))])
+        }
+        _ => Answer::text(&format!("RESULT[{task}]")),
+    }
+}
+
+impl Job {
+    async fn new(url: &str, more: &str) -> Self {
+        let (server, gate) = ModelServer::gated(|seen| seen.task().starts_with("asking"), script).await;
+        let project = Project::new(&server, &format!("{UNATTENDED}{more}"));
+        put_on(&project, url);
+        project.write("ledger", "");
+        Self { server, gate, project, roots: Vec::new() }
+    }
+
+    /// The first node has the trees 0 and 1.
+    async fn begin(&mut self, nodes: &[Served]) {
+        for node in nodes.iter().flat_map(|node| [node, node]) {
+            self.roots.push(node.task(&format!("root {}", self.roots.len())).await);
+        }
+        join_all(
+            (0..self.roots.len()).map(async |number| self.server.asked(&format!("asking {number}"), 1).await),
+        )
+        .await;
+        until("the commands", async || (self.ledger().len() == self.roots.len()).then_some(())).await;
+    }
+
+    fn ledger(&self) -> Vec<String> {
+        let mut lines: Vec<_> = self.project.read("ledger").lines().map(String::from).collect();
+        lines.sort();
+        lines
+    }
+
+    async fn first_nodes_trees_are_taken_over(&self) {
+        self.server.asked("asking 0", 2).await;
+        self.server.asked("asking 1", 2).await;
+    }
+
+    /// Every tree ends, each result is announced once, and no command runs twice.
+    async fn finish(&self, node: &Served) {
+        self.project.write("open", "");
+        self.gate.open();
+        for (number, root) in self.roots.iter().enumerate() {
+            assert_eq!(node.settled(root).await["result"], format!("RESULT[root {number}]"));
+            let last = self.server.requests_of(&format!("root {number}")).pop().unwrap();
+            assert_eq!(
+                ["acting", "asking"].map(|child| last.heard(&format!("RESULT[{child} {number}]"))),
+                [1, 1]
+            );
+        }
+        self.check_ledger();
+    }
+
+    fn check_ledger(&self) {
+        let each = |child| (0..self.roots.len()).map(move |number| format!("{child} {number}"));
+        assert_eq!(self.ledger(), each("acting").chain(each("asking")).collect::<Vec<_>>());
+    }
+}
+
+#[tokio::test]
+async fn the_trees_of_a_node_that_is_killed_are_finished_by_the_others() {
+    let Some(schema) = Schema::new() else { return };
+    let mut job = Job::new(&schema.url(), SHORT_LEASE).await;
+    let all = nodes::<3>(&job.project).await;
+    job.begin(&all).await;
+    let [killed, second, _third] = all;
+    killed.stop(Signal::KILL).await;
+    job.first_nodes_trees_are_taken_over().await;
+    job.finish(&second).await;
+    assert_eq!(job.server.requests_of("acting 0").pop().unwrap().heard("Outcome unknown"), 1);
+}
+
+#[tokio::test]
+async fn a_node_that_wakes_after_its_lease_commits_and_runs_nothing_and_joins_again() {
+    let Some(schema) = Schema::new() else { return };
+    let mut job = Job::new(&schema.url(), SHORT_LEASE).await;
+    let all = nodes::<3>(&job.project).await;
+    job.begin(&all).await;
+    all[0].running.raise(Signal::STOP);
+    job.first_nodes_trees_are_taken_over().await;
+    // The replies that it waited for are in its sockets when it wakes.
+    job.finish(&all[1]).await;
+    let before = job.project.rows().await;
+
+    all[0].running.raise(Signal::CONT);
+    all[0].said("the lease could not be renewed").await;
+    until("it to join", async || (listed(&job.project).await.len() == 3).then_some(())).await;
+    assert_eq!(job.project.rows().await, before);
+    job.check_ledger();
+    let [woken, second, third] = all;
+    join_all([second, third].map(|node| node.stop(Signal::TERM))).await;
+    assert_eq!(woken.settled(&woken.task("acting later").await).await["end_reason"], "complete");
+}
+
+#[tokio::test]
+async fn connections_that_are_cut_in_mid_commit_lose_and_repeat_nothing() {
+    let Some(schema) = Schema::new() else { return };
+    let (mut job, relay) = (Job::new(&schema.url(), ENDLESS_LEASE).await, Relay::to(&schema.url()).await);
+    let all = join_all((0..3).map(|_| node_on(&job.project, &relay.url))).await;
+    relay.cut_at(&[LOCKED, COMMITTED]);
+    job.begin(&all).await;
+    job.finish(&all[1]).await;
+    assert!(relay.cuts() > 10, "only {} were cut", relay.cuts());
+    assert_eq!((job.project.rows().await.len(), job.server.requests_of("asking 0").len()), (18, 2));
+}
+
+#[tokio::test]
+async fn a_node_that_is_cut_off_stops_its_commands_and_its_open_transaction_blocks_no_takeover() {
+    let Some(schema) = Schema::new() else { return };
+    let (mut job, relay) = (Job::new(&schema.url(), SHORT_LEASE).await, Relay::to(&schema.url()).await);
+    let all = [
+        node_on(&job.project, &relay.url).await,
+        Served::start(&job.project).await,
+        Served::start(&job.project).await,
+    ];
+    job.begin(&all).await;
+    relay.stall_at(LOCKED);
+    let message = all[0]
+        .request(Method::POST, &format!("{}/send", job.roots[0]))
+        .body(json!({"message": "hello"}).to_string());
+    let _sending = tokio::spawn(message.send());
+    relay.stalled().await;
+    job.first_nodes_trees_are_taken_over().await;
+    all[0].said("the lease could not be renewed").await;
+    job.finish(&all[1]).await;
+    relay.mend();
+    assert_eq!(all[0].settled(&job.roots[0]).await["end_reason"], "complete");
+    job.check_ledger();
+}
+
+#[tokio::test]
+async fn nodes_pause_while_the_database_is_away_and_go_on_when_it_is_back() {
+    let Some(database) = Server::new().await else { return };
+    let mut job = Job::new(&database.url(), SHORT_LEASE).await;
+    let all = nodes::<3>(&job.project).await;
+    job.begin(&all).await;
+    database.stop();
+    for node in &all {
+        node.said("pausing until the store is back").await;
+        node.said("the lease could not be renewed").await;
+    }
+    job.server.all_closed().await;
+    job.project.run(&["tree"]).await.failed(1, &["cannot be reached"]);
+    database.start();
+    for node in &all {
+        node.said("the store is back").await;
+        assert_eq!(send(node.anonymous(Method::GET, "/health")).await.status, 200);
+    }
+    job.finish(&all[0]).await;
+    for node in all {
+        let stopped = node.stop(Signal::TERM).await;
+        assert!(stopped.code == Some(0) && !stopped.stderr.contains("hush"), "{stopped:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_rolling_upgrade_hands_every_tree_on_without_waiting_for_a_lease() {
+    let Some(schema) = Schema::new() else { return };
+    let mut job =
+        Job::new(&schema.url(), &format!("{ENDLESS_LEASE}[gateway]\ndrain_timeout = \"100ms\"\n")).await;
+    let (old, mut new) = (nodes::<3>(&job.project).await, Vec::new());
+    job.begin(&old).await;
+    for node in old {
+        node.stop(Signal::TERM).await.succeeded();
+        new.push(Served::start(&job.project).await);
+    }
+    job.first_nodes_trees_are_taken_over().await;
+    job.finish(&new[2]).await;
+    assert_eq!(listed(&job.project).await.len(), 3);
+}

@@ -1,0 +1,148 @@
+//! What healthy nodes share: work, requests, keys, schedules and budgets.
+
+use futures_util::future::join_all;
+use serde_json::{Value, json};
+
+use super::{ENDLESS_LEASE, listed, nodes, put_on};
+use crate::command::{column, exec};
+use crate::support::model_server::{Answer, ModelServer, Seen, delta, event, finish};
+use crate::support::postgres::Schema;
+use crate::support::project::{KEY, Project};
+use crate::support::{assert_contains, until};
+
+fn project(server: &ModelServer, schema: &Schema, more: &str) -> Project {
+    let project = Project::new(server, &format!("{ENDLESS_LEASE}{more}"));
+    put_on(&project, &schema.url());
+    project
+}
+
+fn echo(seen: &Seen) -> Answer {
+    Answer::text(&format!("heard {}", seen.last()))
+}
+
+#[tokio::test]
+async fn tasks_given_to_one_node_spread_as_far_as_there_is_room() {
+    let Some(schema) = Schema::new() else { return };
+    let (server, gate) = ModelServer::gated(|_| true, echo).await;
+    let project = project(&server, &schema, "[lanes]\nmain = 2\n");
+    let all = nodes::<3>(&project).await;
+    let roots = join_all((0..9).map(async |number| all[0].task(&format!("task {number}")).await)).await;
+    server.asked_in_all(6).await;
+    let load = listed(&project).await;
+    assert_eq!((column(&load, "trees"), column(&load, "running")), (json!([2, 2, 2]), json!([2, 2, 2])));
+    let shown = project.run(&["nodes"]).await;
+    assert_contains(&shown.stdout, &["TREES", &all[2].url]);
+    assert_contains(&shown.stderr, &["3 tree(s) wait"]);
+
+    all[1].post(&format!("{}/kill", roots[8]), json!({})).await.ok();
+    assert_eq!(all[2].settled(&roots[8]).await["end_reason"], "killed");
+    gate.open();
+    for (number, root) in roots[..8].iter().enumerate() {
+        assert_eq!(all[1].settled(root).await["result"], format!("heard task {number}"));
+        assert_eq!(server.requests_of(&format!("task {number}")).len(), 1);
+    }
+}
+
+#[tokio::test]
+async fn any_node_and_any_terminal_steers_approves_and_follows_a_tree() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|seen| match seen.last() {
+        "hang" => Answer::hang(),
+        last if last.contains("new course") => Answer::calls(&[exec("echo ran")]),
+        _ => echo(seen),
+    })
+    .await;
+    let project = project(&server, &schema, "[exec]\nask = \"always\"\n[sandbox]\nbackend = \"none\"\n");
+    let [owner, second, third] = &nodes(&project).await;
+    let (steered, killed) =
+        (owner.task("hang").await, owner.run(json!({"task": "hang", "key": "victim"})).await);
+    server.asked("hang", 2).await;
+    let mut events = third.feed(&format!("{steered}/events")).await;
+    second.post(&format!("{steered}/steer"), json!({"message": "new course"})).await.ok();
+    third.event(&steered, "approval_asked").await;
+    assert_eq!(
+        column(second.get("/api/approvals").await.ok().as_array().unwrap(), "detail"),
+        json!(["echo ran"])
+    );
+    third.post(&format!("{steered}/approve"), json!({"number": 1, "consent": "once"})).await.ok();
+    let ids: Vec<_> = events.rest().await.iter().filter_map(|sent| sent.id).collect();
+    let row = second.get(&steered).await.ok();
+    assert_contains(&row["result"], &["heard ran"]);
+    assert_eq!(ids, (1..=row["seq"].as_u64().unwrap()).collect::<Vec<_>>());
+
+    assert_eq!(third.run(json!({"task": "hang", "key": "victim"})).await, killed);
+    project.run(&["kill", killed.rsplit('/').next().unwrap()]).await.succeeded();
+    assert_eq!(second.settled(&killed).await["end_reason"], "killed");
+    server.all_closed().await;
+}
+
+#[tokio::test]
+async fn a_key_that_rests_on_one_node_rests_on_all() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|seen| match (seen.task(), seen.key.as_str()) {
+        ("limited", KEY) => Answer::Status(429, vec![("retry-after", "3600".into())], "{}".into()),
+        _ => echo(seen),
+    })
+    .await;
+    let project = project(&server, &schema, "");
+    let keys = r#""${TEST_KEY}", "sk-the-second-key""#;
+    project.write("broodline.toml", project.read("broodline.toml").replace(r#""${TEST_KEY}""#, keys));
+    let [first, second] = &nodes(&project).await;
+    second.settled(&second.task("before").await).await;
+    until("the first key to be tried", async || {
+        first.settled(&first.task("limited").await).await;
+        server.requests_of("limited").iter().any(|seen| seen.key == KEY).then_some(())
+    })
+    .await;
+    // The news takes up to a tenth of a second. Without it, the keys would take turns for ever.
+    until("the other node to spare it", async || {
+        join_all((0..4).map(async |_| second.settled(&second.task("after").await).await)).await;
+        server.requests_of("after").iter().rev().take(4).all(|seen| seen.key != KEY).then_some(())
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_job_fires_once_in_the_cluster() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(echo).await;
+    let project = project(&server, &schema, "");
+    let _all = nodes::<3>(&project).await;
+    for name in ["a", "b", "c"] {
+        project.run(&["cron", "add", "--at", "2s", "--name", name, name]).await.succeeded();
+    }
+    for name in ["a", "b", "c"] {
+        let runs = until("its run", async || {
+            let runs = project.run(&["cron", "runs", name, "--json"]).await;
+            Some(serde_json::from_str::<Vec<Value>>(runs.succeeded()).unwrap())
+                .filter(|runs| !runs.is_empty())
+        });
+        assert_eq!(column(&runs.await, "status"), json!(["ok"]));
+    }
+    assert_eq!((server.requests().len(), project.rows().await.len()), (3, 3));
+}
+
+#[tokio::test]
+async fn a_map_spreads_over_the_nodes_with_one_budget_and_one_result() {
+    let Some(schema) = Schema::new() else { return };
+    let thousand_tokens = |seen: &Seen| {
+        let [stop, _, done] = finish("stop");
+        let usage = event(&json!({"choices": [], "usage": {"prompt_tokens": 990, "completion_tokens": 10}}));
+        Answer::Stream(vec![delta(json!({"content": seen.task()})), stop, usage, done])
+    };
+    let (server, gate) = ModelServer::gated(|_| true, thousand_tokens).await;
+    let project = project(&server, &schema, "[lanes]\nmap = 2\n");
+    let _all = nodes::<2>(&project).await;
+    let items: Vec<_> = (0..100).map(|number| format!("item {number}")).collect();
+    project.write("list", items.join("\n"));
+    let map = |most| project.start(&["map", "{}", "--from", "list", "--jobs", "1", "--max-tokens", most]);
+
+    let running = map("80_000");
+    server.asked_in_all(5).await;
+    gate.open();
+    running.finish().await.printed(1, &["out of budget"]);
+    let paid = server.requests().len();
+    assert!((70..=80).contains(&paid), "{paid} calls of 1,000 tokens");
+    let rows = map("1_000_000").finish().await.printed(0, &["100/100 done"]);
+    assert_eq!((column(&rows, "result"), server.requests().len()), (json!(items), 100));
+}

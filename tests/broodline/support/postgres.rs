@@ -1,0 +1,53 @@
+//! The PostgreSQL server that `BROODLINE_TEST_POSTGRES` names. Each test has a schema of its own there.
+
+mod bridge;
+pub(crate) mod private;
+pub(crate) mod relay;
+
+use tokio_postgres::{Client, NoTls};
+
+pub(crate) use self::bridge::opener;
+use super::skip;
+
+/// Drops the schema when it is dropped.
+pub(crate) struct Schema {
+    server: String,
+    name: String,
+}
+
+impl Schema {
+    /// Without a server, it says that the test is skipped.
+    pub(crate) fn new() -> Option<Self> {
+        let server = std::env::var("BROODLINE_TEST_POSTGRES");
+        let server = server
+            .map_err(|_| skip("BROODLINE_TEST_POSTGRES names no server; see .ci/with-postgres"))
+            .ok()?;
+        Some(Self { server, name: format!("test_{}", uuid::Uuid::new_v4().simple()) })
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("{}{}schema={}", self.server, if self.server.contains('?') { '&' } else { '?' }, self.name)
+    }
+
+    pub(crate) async fn client(&self) -> Client {
+        connect(&self.server, &self.name).await
+    }
+}
+
+async fn connect(server: &str, schema: &str) -> Client {
+    let (client, connection) = tokio_postgres::connect(server, NoTls).await.unwrap();
+    tokio::spawn(connection);
+    client.batch_execute(&format!("SET search_path = {schema}")).await.unwrap();
+    client
+}
+
+impl Drop for Schema {
+    fn drop(&mut self) {
+        let (server, name) = (self.server.clone(), self.name.clone());
+        bridge::block_on(async move {
+            // A process that the test has left frozen may hold a lock.
+            let sql = format!("SET lock_timeout = '5s'; DROP SCHEMA IF EXISTS {name} CASCADE");
+            let _ = connect(&server, &name).await.batch_execute(&sql).await;
+        });
+    }
+}

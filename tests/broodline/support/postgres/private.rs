@@ -1,0 +1,91 @@
+//! A server for one test, which may stop it. It takes only TLS, and a password.
+
+use std::os::unix::fs::{MetadataExt, lchown};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::Schema;
+use crate::support::project::Project;
+use crate::support::skip;
+
+/// As written in a URL.
+pub(crate) const PASSWORD: &str = "hush%40hush-0123";
+
+pub(crate) struct Server {
+    programs: PathBuf,
+    port: u16,
+    /// Whom it runs as, since root may not.
+    user: u32,
+    pub(crate) folder: Project,
+}
+
+impl Server {
+    /// From the same programs as the shared server.
+    pub(crate) async fn new() -> Option<Self> {
+        let client = Schema::new()?.client().await;
+        let programs = client.query_one("SELECT setting FROM pg_config WHERE name = 'BINDIR'", &[]).await;
+        let programs = programs.map(|row| PathBuf::from(row.get::<_, &str>(0))).unwrap_or_default();
+        if !programs.join("initdb").exists() || !Path::new("/usr/bin/openssl").exists() {
+            skip("PostgreSQL's programs or openssl are not on this machine");
+            return None;
+        }
+        let folder = Project::empty();
+        let user =
+            Some(folder.path("").metadata().unwrap().uid()).filter(|user| *user != 0).unwrap_or(65_534);
+        lchown(folder.path(""), Some(user), None).unwrap();
+        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        let server = Self { programs, port, user, folder };
+
+        server.folder.write("password", PASSWORD.replace("%40", "@"));
+        server.run("initdb", "-D data -U owner -E UTF8 --no-sync --pwfile password --auth scram-sha-256");
+        let certify = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2";
+        server.run(
+            "/usr/bin/openssl",
+            &format!("{certify} -subj /CN=stranger -keyout stranger.key -out stranger.pem"),
+        );
+        server.run(
+            "/usr/bin/openssl",
+            &format!("{certify} -subj /CN=issuer -keyout issuer.key -out issuer.pem"),
+        );
+        let leaf = "-subj /CN=server -CA issuer.pem -CAkey issuer.key -keyout data/server.key -out data/server.crt \
+            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        server.run("/usr/bin/openssl", &format!("{certify} {leaf}"));
+        server.folder.write("data/pg_hba.conf", "hostssl all all 127.0.0.1/32 scram-sha-256\n");
+        let settings = format!(
+            "listen_addresses = '127.0.0.1'\nport = {port}\nunix_socket_directories = ''\nssl = on\nfsync = off\n"
+        );
+        server.folder.write("data/postgresql.conf", settings);
+        server.start();
+        Some(server)
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("postgres://owner:{PASSWORD}@127.0.0.1:{}/postgres", self.port)
+    }
+
+    pub(crate) fn start(&self) {
+        self.run("pg_ctl", "start -D data -l log");
+    }
+
+    /// With no checkpoint, as in a crash.
+    pub(crate) fn stop(&self) {
+        self.run("pg_ctl", "stop -D data -m immediate");
+    }
+
+    fn command(&self, program: &str, arguments: &str) -> Command {
+        let mut command = self.folder.program(self.programs.join(program).to_str().unwrap());
+        command.uid(self.user).args(arguments.split(' '));
+        command.into_std()
+    }
+
+    fn run(&self, program: &str, arguments: &str) {
+        let output = self.command(program, arguments).output().unwrap();
+        assert!(output.status.success(), "{program}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        let _ = self.command("pg_ctl", "stop -D data -m immediate").output();
+    }
+}
