@@ -16,11 +16,13 @@ mod routes;
 mod runs;
 mod status;
 mod tools;
+mod turns;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use broodline::{Error, Handle, SessionId, Timestamp};
+use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, mpsc};
@@ -28,27 +30,34 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 pub(crate) use self::access::Token;
+use self::api::chat::Retries;
 use self::board::Board;
 use self::channels::Switchboard;
 use self::engine::Engine;
-pub(crate) use self::engine::{Link, Offer, Plan, Planner};
+pub(crate) use self::engine::{Backlog, Link, Offer, Plan, Planner};
 use self::metrics::Metrics;
 use self::refusal::Refusal;
+use crate::config::Address;
 
 pub(crate) struct Gateway {
     /// The one that takes new work.
     engine: RwLock<Arc<Engine>>,
+    /// Those that it replaced, until their calls in flight have finished.
+    retired: RwLock<Vec<Arc<Engine>>>,
     /// Held through a reload, and from the start of the drain.
     planner: Mutex<Box<dyn Planner>>,
     link: Link,
     /// One for each engine, which ends when that has stopped and its chores are done.
-    engines: TaskTracker,
+    engine_tasks: TaskTracker,
     failures: mpsc::UnboundedSender<Error>,
     token: Token,
+    /// What the config said at the start.
+    listen: Option<Address>,
     started_at: Timestamp,
     board: Board,
     metrics: Metrics,
     switchboard: Switchboard,
+    retries: Retries,
     /// Tasks that have been admitted, and are not yet stored.
     admitting: AtomicUsize,
     is_draining: AtomicBool,
@@ -72,7 +81,10 @@ impl Gateway {
             engine: RwLock::new(Arc::clone(&engine)),
             planner: Mutex::new(Box::new(planner)),
             link,
-            engines: TaskTracker::new(),
+            retired: RwLock::default(),
+            engine_tasks: TaskTracker::new(),
+            listen: engine.offer.listen,
+            retries: Retries::default(),
             failures: sender,
             token,
             started_at: Timestamp::now(),
@@ -90,6 +102,12 @@ impl Gateway {
 
     fn engine(&self) -> Arc<Engine> {
         Arc::clone(&self.engine.read())
+    }
+
+    /// All that run trees, the newest first.
+    fn engines(&self) -> Vec<Arc<Engine>> {
+        let retired = self.retired.read();
+        [self.engine()].into_iter().chain(retired.iter().rev().cloned()).collect()
     }
 
     fn is_draining(&self) -> bool {
@@ -110,10 +128,11 @@ impl Gateway {
     async fn drain(&self) -> Result<(), Error> {
         self.is_draining.store(true, Ordering::Relaxed);
         let _no_reload = self.planner.lock().await;
-        let drained = self.engine().drain().await;
-        self.engines.close();
-        self.engines.wait().await;
-        drained
+        let (engines, grace) = (self.engines(), self.engine().offer.limits.drain_timeout);
+        let drained = join_all(engines.iter().map(|engine| engine.supervisor.drain(grace))).await;
+        self.engine_tasks.close();
+        self.engine_tasks.wait().await;
+        drained.into_iter().collect()
     }
 }
 
@@ -139,6 +158,6 @@ impl Ready {
             gateway.closed.cancel();
             failure.map_or(drained, Err)
         };
-        tokio::join!(running, listener::accept(listener, gateway, routes::all(gateway))).0
+        tokio::join!(running, listener::accept(listener, gateway)).0
     }
 }

@@ -2,11 +2,14 @@
 //!
 //! It offers no way to approve a call: that is the user's to do.
 
+mod reach;
 mod tools;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use broodline::{Row, Supervisor};
+use broodline::{Row, SessionId, Supervisor};
+use parking_lot::Mutex;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
     PaginatedRequestParams, ServerCapabilities, ServerConfig,
@@ -30,13 +33,21 @@ struct Server {
     options: McpOptions,
     scope: Scope,
     supervisor: Supervisor,
+    /// The requests for approval that the client has been told of.
+    reported: Mutex<HashSet<(SessionId, u32)>>,
 }
 
 pub(super) async fn serve(places: &Places, options: McpOptions) -> Result<(), Stop> {
     let config = Config::load(&places.config_source(None))?;
     let (mut interrupts, supervisor) = (Interrupts::catch()?, places.runner(&config).await?);
-    let server =
-        Arc::new(Server { places: places.clone(), scope: Scope::new(&config), config, options, supervisor });
+    let server = Arc::new(Server {
+        places: places.clone(),
+        scope: Scope::new(&config),
+        config,
+        options,
+        supervisor,
+        reported: Mutex::default(),
+    });
     let conversation = async {
         let running = Arc::clone(&server).serve(rmcp::transport::stdio()).await;
         running
@@ -48,7 +59,7 @@ pub(super) async fn serve(places: &Places, options: McpOptions) -> Result<(), St
     };
     let resuming = async {
         let mut orphans = server.supervisor.orphans().await?;
-        orphans.retain(|root| root.spec.channel.as_deref() == Some(CHANNEL));
+        orphans.retain(reach::is_ours);
         server
             .take_over(orphans)
             .await

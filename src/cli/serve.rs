@@ -8,6 +8,7 @@ use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
+use broodline::store::Postgres;
 use broodline::{Settings, async_trait};
 use futures_util::FutureExt;
 use futures_util::future::join;
@@ -21,7 +22,7 @@ use super::scope::Scope;
 use super::stop::{Interrupts, Stop};
 use super::terminal;
 use crate::config::{Address, Config, Providers, TOKEN_VARIABLE, token_file};
-use crate::gateway::{Gateway, Link, Offer, Plan, Planner, Ready, Token};
+use crate::gateway::{Backlog, Gateway, Link, Offer, Plan, Planner, Ready, Token};
 
 const USUAL_PORT: u16 = 7433;
 /// Connections that the system holds until they are accepted.
@@ -148,7 +149,7 @@ impl Planner for FromConfig {
             }
             None => (builder, Arc::new(Scope::new(&config))),
         };
-        let offer = offer(&config, Arc::clone(&scope))?;
+        let offer = offer(&config, Arc::clone(&scope), database)?;
         let (chores, listener) = Chores::new(
             config,
             scope,
@@ -161,7 +162,7 @@ impl Planner for FromConfig {
     }
 }
 
-fn offer(config: &Config, scope: Arc<Scope>) -> Result<Offer, String> {
+fn offer(config: &Config, scope: Arc<Scope>, database: Option<Postgres>) -> Result<Offer, String> {
     let (providers, mut agents, mut faults) = (Providers::new(config), BTreeMap::new(), BTreeMap::new());
     for agent in config.agent_names() {
         let is_outside = config.outside_of(agent).is_some();
@@ -186,7 +187,22 @@ fn offer(config: &Config, scope: Arc<Scope>) -> Result<Offer, String> {
         settings: config.root_settings()?,
         covers: Arc::new(move |settings| scope.covers(settings)),
         keys: config.providers_in_use().into_iter().filter_map(keys_of).collect(),
-        limits: config.gateway_limits(),
+        limits: if database.is_some() { config.node_limits() } else { config.gateway_limits() },
         hint: None,
+        listen: config.listen(),
+        backlog: database.map(backlog),
+    })
+}
+
+/// A count that fails refuses nothing: storing the task waits for the database, as every write does.
+fn backlog(database: Postgres) -> Backlog {
+    Arc::new(move |most| {
+        let database = database.clone();
+        Box::pin(async move {
+            database.backlog(most).await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot count the trees that wait for a node");
+                0
+            })
+        })
     })
 }

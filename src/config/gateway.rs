@@ -41,7 +41,7 @@ pub(crate) struct GatewayLimits {
 }
 
 /// `HOST:PORT`, or a port on loopback.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Address(pub(crate) SocketAddr);
 
 impl FromStr for Address {
@@ -101,6 +101,8 @@ pub(crate) struct ChannelSettings {
     /// It may hold a secret too.
     pub(crate) reply_url: Option<SecretString>,
     pub(crate) agent: String,
+    /// Whether that is another program, which no policy narrows.
+    pub(crate) is_outside: bool,
     pub(crate) owners: Vec<String>,
     pub(crate) queue: QueueMode,
 }
@@ -120,6 +122,12 @@ impl Config {
             max_body: max_body.map_or(8 << 20, bytes),
             drain_timeout: drain_timeout.map_or(Duration::from_secs(5), |span| span.0),
         }
+    }
+
+    /// A node's drain is shorter, since other nodes wait for its trees.
+    pub(crate) fn node_limits(&self) -> GatewayLimits {
+        let drain_timeout = self.gateway.drain_timeout.map_or(Duration::from_secs(2), |span| span.0);
+        GatewayLimits { drain_timeout, ..self.gateway_limits() }
     }
 
     pub(crate) fn has_channels(&self) -> bool {
@@ -142,6 +150,7 @@ impl Config {
                 secret: expanded("secret", &table.secret)?
                     .ok_or_else(|| fault("it needs a `secret`".into()))?,
                 reply_url: expanded("reply_url", &table.reply_url)?,
+                is_outside: self.outside_of(&agent).is_some(),
                 agent,
                 owners: table.owners.clone(),
                 queue: table.queue.unwrap_or(QueueMode::Collect),

@@ -35,6 +35,15 @@ impl ToolsTable {
         Self { allow, ..Self::default() }
     }
 
+    /// A stranger writes to the owner's workspace, so guests have next to nothing until their table says what they keep.
+    fn default_for_guests(&self) -> Option<Placed<'static>> {
+        let table = self.guests.as_deref().cloned().unwrap_or_default();
+        (table.profile.is_none() && table.allow.is_empty()).then(|| {
+            let rule = ToolRule::new("the default of [tools.guests]").for_guests().profile(Profile::Minimal);
+            (vec!["tools", "guests"], rule.also_allow(["message"]).also_allow(table.also_allow))
+        })
+    }
+
     /// Its own rule, and then those of the tables in it.
     pub(super) fn rules<'a>(
         &'a self,
@@ -69,7 +78,9 @@ impl Config {
         let own = own
             .into_iter()
             .flat_map(|(name, table)| table.tools.rules(self, vec!["agents", name, "tools"], &|rule| rule));
-        self.tools.rules(self, vec!["tools"], &|rule| rule).into_iter().chain(own).collect()
+        let mut rules = self.tools.rules(self, vec!["tools"], &|rule| rule);
+        rules.extend(self.tools.default_for_guests());
+        rules.into_iter().chain(own).collect()
     }
 
     /// A misspelt name would leave a tool that was meant to go, or a rule that never holds.

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::{HeaderMap, StatusCode, header};
+use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use broodline::{ExposeSecret, SecretString};
@@ -74,11 +74,9 @@ pub(super) async fn require_token(
         Some((_, given)) if !bool::from(given.trim().as_bytes().ct_eq(gateway.token.expose().as_bytes())) => {
             Err(Refusal::unauthorized("the token is wrong"))
         }
-        Some(_) if is_from_another_site(request.headers()) => Err(Refusal::new(
-            StatusCode::FORBIDDEN,
-            "forbidden",
-            "a page of another site may not use the gateway",
-        )),
+        Some(_) if is_from_another_site(request.headers()) => {
+            Err(Refusal::forbidden("a page of another site may not use the gateway"))
+        }
         Some(_) => Ok(next.run(request).await),
     }
 }

@@ -3,6 +3,7 @@
 //! Changes are read once for all who watch. A watcher that falls behind is dropped, and begins again with a snapshot,
 //! so none has a gap and none makes the gateway keep anything for it.
 
+mod pulse;
 mod tile;
 
 use std::collections::{HashMap, HashSet};
@@ -18,6 +19,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::sync::{Notify, broadcast};
 
+use self::pulse::{Calls, Pulse};
 use self::tile::Tile;
 use super::Gateway;
 use super::refusal::Refusal;
@@ -33,6 +35,7 @@ const USUAL_RUNS: usize = 200;
 pub(super) struct Board {
     frames: broadcast::Sender<Arc<sse::Event>>,
     changed: Mutex<Changed>,
+    calls: Calls,
     watched: Notify,
 }
 
@@ -48,6 +51,7 @@ impl Default for Board {
         Self {
             frames: broadcast::Sender::new(FRAMES_KEPT),
             changed: Mutex::default(),
+            calls: Calls::default(),
             watched: Notify::new(),
         }
     }
@@ -62,6 +66,7 @@ impl Board {
 
     pub(super) fn hear(&self, spec: &Spec, event: &Event) {
         self.touch(spec.id);
+        self.calls.hear(spec, event);
         match event.kind {
             EventKind::Spawned { child, .. } => self.touch(child),
             EventKind::Reopened | EventKind::Recalled { .. }
@@ -87,11 +92,14 @@ impl Board {
         }
         tiles.sort_by_key(|tile| (tile.depth, tile.created_at, tile.ordinal));
         self.send(&tiles).await;
-        if !gone.is_empty() {
-            let _ =
-                self.frames.send(sse::Event::default().event("gone").data(json!(gone).to_string()).into());
-        }
+        self.send_ids("gone", &gone);
         Ok(())
+    }
+
+    fn send_ids(&self, name: &str, ids: &[SessionId]) {
+        if !ids.is_empty() {
+            let _ = self.frames.send(sse::Event::default().event(name).data(json!(ids).to_string()).into());
+        }
     }
 
     async fn send(&self, tiles: &[Tile]) {
@@ -138,9 +146,10 @@ impl Board {
 
 /// Does nothing while nobody watches.
 pub(super) async fn keep_up(gateway: Arc<Gateway>) {
-    let (board, mut seen) = (&gateway.board, HashMap::new());
+    let (board, mut seen, mut pulse) = (&gateway.board, HashMap::new(), Pulse::default());
     for tick in (0..TICKS_A_SWEEP).cycle() {
         while board.frames.receiver_count() == 0 {
+            pulse = Pulse::default();
             board.watched.notified().await;
         }
         tokio::time::sleep(TICK).await;
@@ -148,6 +157,7 @@ pub(super) async fn keep_up(gateway: Arc<Gateway>) {
         let mut sent = board.send_changes(supervisor).await;
         if tick == 0 {
             sent = sent.and(board.sweep(supervisor, &mut seen).await);
+            board.send_ids("streaming", &Vec::from_iter(pulse.take(&gateway).await));
         }
         sent.unwrap_or_else(|error| tracing::warn!(%error, "the board may be out of date"));
     }

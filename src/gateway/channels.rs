@@ -12,7 +12,7 @@ mod outbox;
 mod webhook;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::http::HeaderMap;
@@ -36,8 +36,12 @@ use crate::config::{ChannelKind, ChannelSettings, QueueMode};
 
 /// The setting that ties a session to its conversation.
 const SETTING: &str = "conversation";
-/// How soon what another process left in the outbox is found.
-const OUTBOX_CHECK: Duration = Duration::from_secs(60);
+/// How soon what another process left in a conversation or the outbox is found.
+const UPKEEP: Duration = Duration::from_secs(60);
+/// Likewise among nodes, where that is an everyday thing.
+const SHARED_UPKEEP: Duration = Duration::from_secs(3);
+/// A round reads every conversation, so with many of them a node rests for this many times as long as that took.
+const REST_A_ROUND: u32 = 20;
 
 /// A way for people to write to agents, and to be answered.
 #[async_trait]
@@ -45,7 +49,8 @@ trait Channel: Send + Sync {
     /// Makes sure that a request is the channel's own, and gives the messages in it.
     fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Result<Vec<Incoming>, Refusal>;
 
-    /// After an error, or a crash, the same message is sent again. The error must hold no secret.
+    /// It gives up within 20 seconds. After an error, or a crash, the same message is sent again.
+    /// The error must hold no secret.
     async fn send(&self, message: &Outgoing) -> Result<(), String>;
 }
 
@@ -146,7 +151,9 @@ pub(super) async fn receive(call: Call<Raw<Delivered>>) -> Result<Json<Nothing>,
         .lines
         .get(&target.to_lowercase())
         .ok_or_else(|| Refusal::not_found("there is no such channel"))?;
-    for message in line.channel.receive(&headers, &input.0)? {
+    let messages = line.channel.receive(&headers, &input.0)?;
+    gateway.check_store()?;
+    for message in messages {
         let (gateway, name) = (Arc::clone(&gateway), line.settings.name.clone());
         // A task, so that a message is not left stored and unattended if its sender hangs up.
         let taken = tokio::spawn(conversation::take(gateway, name, message)).await;
@@ -155,22 +162,33 @@ pub(super) async fn receive(call: Call<Raw<Delivered>>) -> Result<Json<Nothing>,
     Ok(Json(Nothing {}))
 }
 
+/// Who is sent this session's answers.
+pub(super) fn recipient(spec: &Spec) -> Option<String> {
+    let Party { channel, person } = Party::of(spec).filter(|_| spec.parent.is_none())?;
+    Some(format!("{person} on {channel}"))
+}
+
 pub(super) fn hear(gateway: &Arc<Gateway>, spec: &Spec, event: &Event) {
-    if spec.parent.is_none() && matches!(event.kind, EventKind::Idle(_) | EventKind::Ended(_)) {
-        Party::of(spec).into_iter().for_each(|party| conversation::attend(gateway, party));
+    let is_news = match event.kind {
+        EventKind::Idle(_) | EventKind::Ended(_) | EventKind::Received { .. } => spec.parent.is_none(),
+        EventKind::ApprovalAsked { .. } => true,
+        _ => false,
+    };
+    if is_news && let Some(party) = Party::of(spec) {
+        conversation::attend(gateway, party);
     }
 }
 
+/// Any number of processes may do this at once: a note is changed only by whoever read it last.
 pub(super) async fn keep_up(gateway: Arc<Gateway>) {
     let warn = |error: Error| tracing::warn!(%error, "cannot read what the channels have stored");
     loop {
+        let began = Instant::now();
         conversation::attend_all(&gateway).await.unwrap_or_else(warn);
-        loop {
-            outbox::deliver_all(&gateway).await.unwrap_or_else(warn);
-            if tokio::time::timeout(OUTBOX_CHECK, gateway.switchboard.to_review.notified()).await.is_ok() {
-                break;
-            }
-        }
+        outbox::deliver_all(&gateway).await.unwrap_or_else(warn);
+        let least = if gateway.engine().is_node() { SHARED_UPKEEP } else { UPKEEP };
+        let pause = (began.elapsed() * REST_A_ROUND).clamp(least, UPKEEP);
+        let _ = tokio::time::timeout(pause, gateway.switchboard.to_review.notified()).await;
     }
 }
 

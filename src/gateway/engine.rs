@@ -3,14 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use broodline::{Builder, Error, Event, Handle, Keys, Settings, Spec, Supervisor, async_trait};
 use futures_util::future::BoxFuture;
+use tokio_util::sync::CancellationToken;
 
 use super::Gateway;
 use super::channels::{self, Line};
 use super::refusal::Refusal;
-use crate::config::{ChannelSettings, GatewayLimits};
+use crate::config::{Address, ChannelSettings, GatewayLimits};
 
 /// Reads the config, at the start and for each reload.
 #[async_trait]
@@ -29,6 +31,9 @@ pub(crate) struct Plan {
 /// What goes on beside a supervisor, until that stops.
 type Chores = Box<dyn FnOnce(Supervisor) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
+/// How many trees, up to the argument, wait in a shared store for any node.
+pub(crate) type Backlog = Arc<dyn Fn(usize) -> BoxFuture<'static, usize> + Send + Sync>;
+
 /// What callers can have run.
 pub(crate) struct Offer {
     pub(crate) file: Option<PathBuf>,
@@ -45,12 +50,17 @@ pub(crate) struct Offer {
     pub(crate) limits: GatewayLimits,
     /// A task for the page to suggest.
     pub(crate) hint: Option<String>,
+    pub(crate) listen: Option<Address>,
+    /// Where several nodes share the store.
+    pub(crate) backlog: Option<Backlog>,
 }
 
 pub(super) struct Engine {
     pub(super) supervisor: Supervisor,
     pub(super) offer: Offer,
     pub(super) lines: BTreeMap<String, Line>,
+    /// Ends its chores, which would take on trees that it no longer runs.
+    replaced: CancellationToken,
 }
 
 /// How a supervisor's tools and listener reach the gateway that holds the supervisor.
@@ -82,11 +92,12 @@ impl Engine {
         let builder = if lines.is_empty() { builder } else { builder.hook(channels::Manners) };
         let link = link.clone();
         let started = builder.on_event(move |spec, event| link.hear(spec, event)).start().await;
-        Ok((Arc::new(Self { supervisor: started.map_err(|error| error.to_string())?, offer, lines }), chores))
+        let supervisor = started.map_err(|error| error.to_string())?;
+        Ok((Arc::new(Self { supervisor, offer, lines, replaced: CancellationToken::new() }), chores))
     }
 
-    pub(super) async fn drain(&self) -> Result<(), Error> {
-        self.supervisor.drain(self.offer.limits.drain_timeout).await
+    pub(super) fn is_node(&self) -> bool {
+        self.offer.backlog.is_some()
     }
 
     /// Runs the session's tree now, if mail has woken it and it is ours.
@@ -115,17 +126,19 @@ impl Engine {
 impl Gateway {
     pub(super) fn set_going(&self, engine: &Engine, chores: Chores) {
         let (supervisor, failures) = (engine.supervisor.clone(), self.failures.clone());
-        self.engines.spawn(async move {
-            let result = match chores(supervisor.clone()).await {
-                Ok(()) | Err(Error::ShutDown) => supervisor.stopped().await,
-                failed => failed,
+        let replaced = engine.replaced.clone();
+        self.engine_tasks.spawn(async move {
+            let result = match replaced.run_until_cancelled(chores(supervisor.clone())).await {
+                None | Some(Ok(()) | Err(Error::ShutDown)) => supervisor.stopped().await,
+                Some(failed) => failed,
             };
             result.err().into_iter().for_each(|error| drop(failures.send(error)));
         });
     }
 
     /// New work goes to the new config at once. Trees under way follow when the old supervisor has drained.
-    pub(super) async fn reload(self: Arc<Self>) -> Result<(), Refusal> {
+    /// Gives a warning, if something in the config has not taken effect.
+    pub(super) async fn reload(self: Arc<Self>) -> Result<Option<&'static str>, Refusal> {
         // A task, because a caller that gave up half way would leave two supervisors running.
         let reloading = tokio::spawn(async move {
             let planner = self.planner.lock().await;
@@ -136,11 +149,26 @@ impl Gateway {
             broken.map_or(Ok(()), |(_, fault)| Err(refused(fault.clone())))?;
             let (engine, chores) = Engine::start(plan, &self.link).await.map_err(refused)?;
             self.set_going(&engine, chores);
-            *self.engine.write() = engine;
-            self.engines.spawn(async move { old.drain().await });
+            let warning =
+                (engine.offer.listen != self.listen).then_some("a change of `listen` needs a restart");
+            warning.inspect(|warning| tracing::warn!("{warning}"));
+            self.replace(engine);
             self.switchboard.review();
-            Ok(())
+            Ok(warning)
         });
         reloading.await.map_err(|error| Error::Internal(error.to_string()))?
+    }
+
+    /// The old one's calls take as long as they need. Only the gateway's own drain cuts them short.
+    fn replace(self: &Arc<Self>, engine: Arc<Engine>) {
+        let (gateway, mut retired) = (Arc::clone(self), self.retired.write());
+        let old = std::mem::replace(&mut *self.engine.write(), engine);
+        retired.push(Arc::clone(&old));
+        old.replaced.cancel();
+        self.engine_tasks.spawn(async move {
+            // A failure is reported by the task that had its chores.
+            let _ = old.supervisor.drain(Duration::MAX).await;
+            gateway.retired.write().retain(|other| !Arc::ptr_eq(other, &old));
+        });
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::response::IntoResponse;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
@@ -12,8 +11,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
-use super::Gateway;
-use super::refusal::Refusal;
+use super::{Gateway, routes};
 
 /// For the head of a request, and so between two requests.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -24,7 +22,8 @@ const MAX_TURNED_AWAY: usize = 128;
 const MAX_HEAD_BYTES: usize = 64 << 10;
 
 /// Returns once the gateway has closed, and its last answers have gone out.
-pub(super) async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, routes: Router) {
+pub(super) async fn accept(listener: TcpListener, gateway: &Arc<Gateway>) {
+    let (routes, crowded) = (routes::all(gateway), routes::crowded(gateway));
     let (served, turned_away) = (TaskTracker::new(), TaskTracker::new());
     while let Some(accepted) = gateway.closed.run_until_cancelled(listener.accept()).await {
         let most = gateway.engine().offer.limits.max_connections;
@@ -33,12 +32,7 @@ pub(super) async fn accept(listener: TcpListener, gateway: &Arc<Gateway>, routes
                 served.spawn(converse(stream, Arc::clone(gateway), routes.clone(), true));
             }
             Ok((stream, _)) if turned_away.len() < MAX_TURNED_AWAY => {
-                gateway.metrics.count_response(429);
-                let refusal = async move || {
-                    Refusal::overloaded(format!("there are max_connections ({most}) open already"))
-                        .into_response()
-                };
-                let refusing = converse(stream, Arc::clone(gateway), Router::new().fallback(refusal), false);
+                let refusing = converse(stream, Arc::clone(gateway), crowded.clone(), false);
                 turned_away.spawn(timeout(PARTING, refusing));
             }
             Ok(_) => {}

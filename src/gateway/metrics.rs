@@ -139,14 +139,16 @@ impl Documented for Exposition {
 
 pub(super) async fn scrape(call: Call<Nothing>) -> Result<Exposition, Refusal> {
     let (gateway, counts) = (&call.gateway, &call.gateway.metrics);
-    let supervisor = &gateway.engine().supervisor;
+    let resident = gateway.engines().iter().map(|engine| engine.supervisor.resident_sessions()).sum();
     let (lanes, keys) = (By::<2, Gauge>::default(), By::<2, Gauge>::default());
-    for lane in supervisor.lanes() {
+    for lane in gateway.lanes() {
         for (state, count) in [("width", lane.width), ("running", lane.running), ("queued", lane.queued)] {
             lanes.get_or_create(&[("lane", lane.name.clone()), ("count", state.into())]).set(count as i64);
         }
     }
-    for key in gateway.keys().await? {
+    // The keys' health is in the store, and the rest is wanted most when that is away.
+    let known_keys = if gateway.check_store().is_ok() { gateway.keys().await? } else { Vec::new() };
+    for key in known_keys {
         let state = if key.rests.is_empty() { "healthy" } else { "resting" };
         keys.get_or_create(&[("provider", key.provider), ("state", state.into())]).inc();
     }
@@ -162,8 +164,8 @@ pub(super) async fn scrape(call: Call<Nothing>) -> Result<Exposition, Refusal> {
     all.register("http_connections", "Open connections", counts.connections.clone());
     all.register("lane", "Each lane's width, and the sessions in it", lanes);
     all.register("keys", "Each provider's keys", keys);
-    all.register("trees", "Unfinished trees that this process runs", now(supervisor.local_trees()));
-    all.register("resident_sessions", "Sessions in memory", now(supervisor.resident_sessions()));
+    all.register("trees", "Unfinished trees that this process runs", now(gateway.local_trees()));
+    all.register("resident_sessions", "Sessions in memory", now(resident));
     all.register("outbox", "Messages that channels have yet to deliver", now(gateway.switchboard.backlog()));
     let mut text = String::new();
     prometheus_text::encode(&mut text, &all).map_err(|error| Error::Internal(error.to_string()))?;

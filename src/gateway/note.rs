@@ -44,6 +44,11 @@ pub(super) fn decode<T: DeserializeOwned>(name: &str, body: &str) -> Result<T, E
     Ok(serde_json::from_str(body).map_err(damaged)?)
 }
 
+/// A caller's id, in a size that can be kept.
+pub(super) fn hash(id: &str) -> u64 {
+    Sha256::digest(id).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}
+
 /// The last ids that one session was sent, by which a repeat is known.
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Recent(VecDeque<u64>);
@@ -53,7 +58,7 @@ impl Recent {
 
     /// Whether it is new.
     pub(super) fn insert(&mut self, id: &str) -> bool {
-        let hash = Sha256::digest(id).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte));
+        let hash = hash(id);
         let is_new = !self.0.contains(&hash);
         if is_new {
             self.0.truncate(Self::KEPT - 1);

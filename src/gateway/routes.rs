@@ -19,11 +19,13 @@ use super::{Gateway, access, board, channels, metrics, page, runs, status};
 
 pub(super) fn all(gateway: &Arc<Gateway>) -> Router {
     let mut table = Table::default();
-    table.get("/health", "Says whether it takes work; 503 while it drains", status::health).post(
-        "/channels/{name}",
-        "Takes a signed message from a chat channel",
-        channels::receive,
-    );
+    table
+        .get(
+            "/health",
+            "Says whether it takes work; 503 while it drains, or its store is away",
+            status::health,
+        )
+        .post("/channels/{name}", "Takes a signed message from a chat channel", channels::receive);
     let open = table.take_open_routes();
     table
         .post("/api/runs", "Stores a task, and gives its session", runs::create)
@@ -48,17 +50,22 @@ pub(super) fn all(gateway: &Arc<Gateway>) -> Router {
         .post("/api/sessions/{id}/command", "Runs /new, /stop, /compact, /model or /status", orders::command)
         .get("/api/approvals", "Lists the calls that wait for approval", sessions::approvals)
         .get("/api/board", "Follows the state of every session", board::follow)
-        .get("/api/status", "Describes the gateway", status::describe)
-        .get("/api/lanes", "Says how full each lane is", status::lanes)
         .get("/api/keys", "Says which keys rest, and why", status::keys)
         .post("/api/reload", "Reads the config again; a bad one leaves the old one running", status::reload)
+        .post("/v1/chat/completions", "Has an agent answer, as OpenAI's API has a model", chat::complete);
+    let of_the_store =
+        table.take_routes().route_layer(from_fn_with_state(Arc::clone(gateway), require_store));
+    table
+        .get("/api/status", "Describes the gateway", status::describe)
+        .get("/api/lanes", "Says how full each lane is", status::lanes)
         .get("/v1/models", "Lists the agents, as OpenAI's API lists models", chat::models)
-        .post("/v1/chat/completions", "Has an agent answer, as OpenAI's API has a model", chat::complete)
+        .get("/v1/models/{id}", "Gives an agent, as OpenAI's API gives a model", chat::model)
         .get("/metrics", "Gives metrics for Prometheus", metrics::scrape);
     let (guarded, document) = table.finish();
     let wrong_method =
         async || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", "this route takes another method");
     guarded
+        .merge(of_the_store)
         .route("/openapi.json", get(Json(document)))
         .method_not_allowed_fallback(wrong_method)
         .fallback(async || Refusal::not_found("there is no such route; /openapi.json lists them"))
@@ -68,9 +75,34 @@ pub(super) fn all(gateway: &Arc<Gateway>) -> Router {
         .with_state(Arc::clone(gateway))
 }
 
+/// For a connection past `max_connections`. A prober must not take a full gateway for a dead one.
+pub(super) fn crowded(gateway: &Arc<Gateway>) -> Router {
+    let refuse = async |State(gateway): State<Arc<Gateway>>| {
+        let most = gateway.engine().offer.limits.max_connections;
+        Refusal::overloaded(format!("there are max_connections ({most}) open already"))
+    };
+    Router::new()
+        .route("/health", get(async |State(gateway): State<Arc<Gateway>>| gateway.health()))
+        .fallback(refuse)
+        .layer(from_fn_with_state(Arc::clone(gateway), finish_response))
+        .with_state(Arc::clone(gateway))
+}
+
+async fn require_store(
+    State(gateway): State<Arc<Gateway>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Refusal> {
+    gateway.check_store()?;
+    Ok(next.run(request).await)
+}
+
 async fn finish_response(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
     let mut response = next.run(request).await;
     gateway.metrics.count_response(response.status().as_u16());
+    if matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+    }
     for (name, value) in [
         (header::CACHE_CONTROL, "no-store"),
         (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),

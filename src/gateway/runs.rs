@@ -11,9 +11,9 @@ use serde::Deserialize;
 
 use super::Gateway;
 use super::engine::Engine;
-use super::note::{Note, Recent};
 use super::refusal::Refusal;
 use super::routes::Call;
+use super::turns::Turns;
 use crate::config::AGENT;
 use crate::report::SessionRow;
 
@@ -41,7 +41,13 @@ pub(super) async fn create(call: Call<NewRun>) -> Result<Json<SessionRow>, Refus
     let budget = max_tokens.into_iter().map(Into::into).fold(Budget::default(), Budget::max_tokens);
     let budget = max_cost.into_iter().fold(budget, Budget::max_cost);
     let agent = agent.map_or(AGENT.into(), |name| name.trim().to_lowercase());
-    let order = Order { agent: &agent, task: &task, key: key.as_deref(), session: session.as_deref() };
+    let order = Order {
+        agent: &agent,
+        task: &task,
+        key: key.as_deref(),
+        session: session.as_deref(),
+        is_alone: false,
+    };
     let refine = |spawn: Spawn| {
         let spawn = model.iter().fold(spawn.channel("api").attended().budget(budget), Spawn::model);
         label.iter().fold(spawn, Spawn::label)
@@ -56,6 +62,21 @@ pub(super) struct Order<'a> {
     pub(super) task: &'a str,
     pub(super) key: Option<&'a str>,
     pub(super) session: Option<&'a str>,
+    /// Whether it needs an answer of its own, and so may not join a task under way.
+    pub(super) is_alone: bool,
+}
+
+impl Order<'_> {
+    /// Keys and the names of sessions are one namespace.
+    fn check_kind(&self, earlier: &Row) -> Result<(), Refusal> {
+        match (earlier.spec.stays_open, self.session) {
+            (true, None) => Err(Refusal::conflict("this key is the name of a session; choose another")),
+            (false, Some(_)) => {
+                Err(Refusal::conflict("this session's name is the key of a run; choose another"))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 /// A place among `max_queued`, until the task's tree has one.
@@ -72,67 +93,82 @@ impl Gateway {
         if self.is_draining() { Err(Refusal::unavailable("the gateway is shutting down")) } else { Ok(()) }
     }
 
-    pub(super) fn admit(&self) -> Result<Admission<'_>, Refusal> {
+    pub(super) async fn admit(&self) -> Result<Admission<'_>, Refusal> {
         self.check_open()?;
         let (engine, ahead) = (self.engine(), self.admitting.fetch_add(1, Ordering::Relaxed));
         let (admission, most) = (Admission(&self.admitting), engine.offer.limits.max_queued);
-        match engine.supervisor.local_trees() + ahead < most {
-            true => Ok(admission),
-            false => {
-                Err(Refusal::overloaded(format!("there are max_queued ({most}) unfinished runs already")))
-            }
-        }
+        let room = most.saturating_sub(self.local_trees() + ahead);
+        let unclaimed = match &engine.offer.backlog {
+            Some(count) if room > 0 => count(room).await,
+            _ => 0,
+        };
+        let full = || Refusal::overloaded(format!("there are max_queued ({most}) unfinished runs already"));
+        (unclaimed < room).then_some(admission).ok_or_else(full)
     }
 
-    /// Gives the root, and the number of its last event before this task, unless the key was known.
+    /// Gives the root, and the number of its last event before this task.
     /// A known key is answered however full the gateway is.
     pub(super) async fn take_on(
         &self,
         order: Order<'_>,
         refine: impl Fn(Spawn) -> Spawn,
-    ) -> Result<(Handle, Option<u64>), Refusal> {
+    ) -> Result<(Handle, u64), Refusal> {
+        let Order { agent, task, key, session, is_alone } = order;
         loop {
             let engine = self.engine();
-            let earlier = match order.session.or(order.key) {
-                Some(name) => engine.supervisor.named(order.agent, name).await?,
+            let supervisor = &engine.supervisor;
+            // Before the row, so that a task which the row does not show yet fails the swap.
+            let turns = match session.filter(|_| key.is_some() || is_alone) {
+                Some(name) => Some(Turns::of(supervisor, agent, name).await?),
                 None => None,
             };
-            let mut spawn = refine(engine.spawn(order.agent, order.task, earlier.as_ref()));
-            let is_repeat;
-            (spawn, is_repeat) = match (order.session, order.key) {
-                (Some(session), Some(key)) => {
-                    let name = format!("keys {} {}", order.agent, serde_json::Value::from(session));
-                    let mut keys = Note::<Recent>::read(&engine.supervisor, name).await?;
-                    let is_repeat = !keys.value.insert(key);
-                    (spawn.session(session).with_swap(keys.swap()?), is_repeat)
-                }
-                (Some(session), None) => (spawn.session(session), false),
-                (None, Some(key)) => {
-                    (spawn.key(key), earlier.as_ref().is_some_and(|row| !row.spec.stays_open))
-                }
-                (None, None) => (spawn, false),
+            let earlier = match session.or(key) {
+                Some(name) => supervisor.named(agent, name).await?,
+                None => None,
             };
-            let before = earlier.as_ref().map_or(0, |row| row.seq);
-            if is_repeat {
-                // The session is stored with the key, so it is there by now unless it was reset.
-                let found = engine
-                    .supervisor
-                    .named(order.agent, order.session.or(order.key).unwrap_or_default())
-                    .await?;
-                let found =
-                    found.ok_or_else(|| Refusal::conflict("the run with this key was reset or deleted"))?;
-                return Ok((engine.supervisor.handle(found), None));
+            earlier.iter().try_for_each(|row| order.check_kind(row))?;
+            let known = match &turns {
+                Some(turns) => key.and_then(|key| turns.value.find(key)),
+                None => (session.is_none() && earlier.is_some()).then_some((None, 0)),
+            };
+            if let Some((id, before)) = known {
+                let gone = || Refusal::conflict("the run with this key was reset or deleted");
+                return match supervisor.row(id.or(earlier.map(|row| row.spec.id)).ok_or_else(gone)?).await {
+                    Err(Error::UnknownTarget { .. }) => Err(gone()),
+                    row => Ok((supervisor.handle(row?), before)),
+                };
             }
-            let _admission = self.admit()?;
-            match spawn.await {
-                Err(Error::Conflict) => {}
-                Err(Error::ShutDown) if self.has_replaced(&engine) => {}
-                root => {
-                    let root = root?;
-                    self.board.touch(root.id());
-                    return Ok((root, Some(before)));
+            if is_alone && earlier.as_ref().is_some_and(|row| !row.status.is_settled()) {
+                return Err(Refusal::conflict("the session is busy with another request"));
+            }
+
+            let spawn = refine(engine.spawn(agent, task, earlier.as_ref()));
+            let mut spawn = match session {
+                Some(name) => spawn.session(name),
+                None => key.into_iter().fold(spawn, Spawn::key),
+            };
+            if let Some(mut turns) = turns {
+                turns.value.add(key, earlier.as_ref());
+                spawn = spawn.with_swap(turns.swap()?);
+            }
+            let _admission = self.admit().await?;
+            let root = match spawn.await {
+                Err(Error::Conflict) => continue,
+                Err(Error::ShutDown) if self.has_replaced(&engine) => continue,
+                Err(error @ Error::TooLate { .. }) if session.is_some() => {
+                    let ways = "`retry` continues it, and the command /new frees its name";
+                    return Err(Refusal::conflict(format!("{error}; {ways}")));
                 }
+                root => root?,
+            };
+            self.board.touch(root.id());
+            if let (Some(name), Some(_), None) = (session, key, &earlier)
+                && let Err(error) = Turns::tie(supervisor, agent, name, root.id()).await
+            {
+                // The task is stored, and its key still finds the session by name.
+                tracing::warn!(%error, "cannot tie a key to its session");
             }
+            return Ok((root, earlier.map_or(0, |row| row.seq)));
         }
     }
 

@@ -12,8 +12,14 @@ use super::routes::{Call, Nothing};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Health {
-    /// `ok` or `draining`.
+    /// `ok`, `draining` or `store_offline`.
     status: &'static str,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Reloaded {
+    /// What in the config has not taken effect.
+    warning: Option<&'static str>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -27,6 +33,8 @@ pub(super) struct Description {
     /// The unfinished trees that it runs.
     trees: usize,
     max_queued: usize,
+    /// How long a stop waits for the calls in flight.
+    drain_seconds: f64,
     /// The messages that its channels have yet to deliver.
     outbox: usize,
     /// A task to try, in the demo.
@@ -58,10 +66,7 @@ pub(super) struct Rest {
 }
 
 pub(super) async fn health(call: Call<Nothing>) -> Result<(StatusCode, Json<Health>), Refusal> {
-    Ok(match call.gateway.is_draining() {
-        true => (StatusCode::SERVICE_UNAVAILABLE, Json(Health { status: "draining" })),
-        false => (StatusCode::OK, Json(Health { status: "ok" })),
-    })
+    Ok(call.gateway.health())
 }
 
 pub(super) async fn describe(call: Call<Nothing>) -> Result<Json<Description>, Refusal> {
@@ -69,18 +74,52 @@ pub(super) async fn describe(call: Call<Nothing>) -> Result<Json<Description>, R
 }
 
 pub(super) async fn lanes(call: Call<Nothing>) -> Result<Json<Vec<LaneLoad>>, Refusal> {
-    Ok(Json(call.gateway.engine().supervisor.lanes()))
+    Ok(Json(call.gateway.lanes()))
 }
 
 pub(super) async fn keys(call: Call<Nothing>) -> Result<Json<Vec<KeyEntry>>, Refusal> {
     Ok(Json(call.gateway.keys().await?))
 }
 
-pub(super) async fn reload(call: Call<Nothing>) -> Result<Json<Nothing>, Refusal> {
-    call.gateway.reload().await.map(|()| Json(Nothing {}))
+pub(super) async fn reload(call: Call<Nothing>) -> Result<Json<Reloaded>, Refusal> {
+    Ok(Json(Reloaded { warning: call.gateway.reload().await? }))
 }
 
 impl Gateway {
+    /// Anyone can ask, so the cause of an outage is left out.
+    pub(super) fn health(&self) -> (StatusCode, Json<Health>) {
+        let (code, status) = match (self.is_draining(), self.check_store()) {
+            (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+            (false, Err(_)) => (StatusCode::SERVICE_UNAVAILABLE, "store_offline"),
+            (false, Ok(())) => (StatusCode::OK, "ok"),
+        };
+        (code, Json(Health { status }))
+    }
+
+    /// During an outage, whoever needs the store would wait until it is back.
+    pub(super) fn check_store(&self) -> Result<(), Refusal> {
+        let refusal = |cause| Refusal::unavailable(format!("the store is offline: {cause}"));
+        self.engine().supervisor.outage().map_or(Ok(()), |cause| Err(refusal(cause)))
+    }
+
+    pub(super) fn local_trees(&self) -> usize {
+        self.engines().iter().map(|engine| engine.supervisor.local_trees()).sum()
+    }
+
+    /// With the widths of the newest config that has each.
+    pub(super) fn lanes(&self) -> Vec<LaneLoad> {
+        let mut lanes = Vec::<LaneLoad>::new();
+        for lane in self.engines().iter().flat_map(|engine| engine.supervisor.lanes()) {
+            match lanes.iter_mut().find(|sum| sum.name == lane.name) {
+                Some(sum) => {
+                    (sum.running, sum.queued) = (sum.running + lane.running, sum.queued + lane.queued)
+                }
+                None => lanes.push(lane),
+            }
+        }
+        lanes
+    }
+
     pub(super) fn description(&self) -> Description {
         let engine = self.engine();
         let agents = engine
@@ -94,8 +133,9 @@ impl Gateway {
             started_at: self.started_at,
             config: engine.offer.file.as_ref().map(|path| path.display().to_string()),
             agents: agents.collect(),
-            trees: engine.supervisor.local_trees(),
+            trees: self.local_trees(),
             max_queued: engine.offer.limits.max_queued,
+            drain_seconds: engine.offer.limits.drain_timeout.as_secs_f64(),
             outbox: self.switchboard.backlog(),
             hint: engine.offer.hint.clone(),
         }

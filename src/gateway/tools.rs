@@ -42,9 +42,12 @@ impl Tool for GatewayTool {
     async fn call(&self, arguments: Arguments<'_>, _: &ToolContext) -> Result<String, BoxError> {
         let gateway = self.0.gateway()?;
         Ok(match arguments.parse::<Parameters>()?.action {
-            Action::Reload => gateway.reload().await.map(|()| "The new config runs.".into())?,
+            Action::Reload => match gateway.reload().await? {
+                Some(warning) => format!("The new config runs, but {warning}."),
+                None => "The new config runs.".into(),
+            },
             Action::Status => {
-                let (lanes, keys) = (gateway.engine().supervisor.lanes(), gateway.keys().await?);
+                let (lanes, keys) = (gateway.lanes(), gateway.keys().await?);
                 json!({"gateway": gateway.description(), "lanes": lanes, "keys": keys}).to_string()
             }
         })

@@ -20,6 +20,8 @@ def raises(kind, call):
 
 
 assert [model.id for model in client.models.list()] == ["main"]
+assert client.models.retrieve("broodline/main").id == "main"
+raises(openai.NotFoundError, lambda: client.models.retrieve("gpt"))
 
 whole = ask("say Hello there, 世界")
 assert (whole.choices[0].message.content, whole.choices[0].finish_reason) == ("Hello there, 世界", "stop")
@@ -36,6 +38,8 @@ raises(openai.AuthenticationError, lambda: ask("hi", client=client.with_options(
 assert "the agents are" in raises(openai.NotFoundError, lambda: ask("hi", model="gpt"))
 assert "no such luck" in raises(openai.APIError, lambda: list(ask("fail", stream=True)))
 assert "no such luck" in raises(openai.InternalServerError, lambda: ask("fail once"))
+assert "Idempotency-Key" in raises(openai.ConflictError, lambda: ask("hang once", timeout=2))
 sessions = client.get(os.environ["URL"] + "/api/sessions", cast_to=object)["sessions"]
-assert [session["task"] for session in sessions].count("fail once") == 1, "the client ran the task again"
+for task in ["fail once", "hang once"]:
+    assert [session["task"] for session in sessions].count(task) == 1, "the client ran the task again"
 print("passed")

@@ -147,6 +147,36 @@ test("a conversation takes messages and commands", async (t) => {
   assert.equal(await user.dialog.getByLabel("Conversation").inputValue(), "chat");
 });
 
+test("stopping a conversation keeps it, and the wait that was cut short is no failure", async (t) => {
+  const { page, user, model } = await visit(t);
+  await user.start("Plan", { conversation: "chat" });
+  await model.reply("Plan", "", spawn("Alpha"), YIELD);
+  await user.seesRow("Plan", "Waiting for subagents");
+  assert.equal(await page.getByRole("button", { name: "Kill" }).count(), 0);
+  await user.press("Stop");
+  await user.press("Stop", user.dialog);
+  await user.seesRow("Plan", "Idle");
+  await user.reads("cut short");
+  assert.equal(await user.transcript.locator(".call[data-state=failed]").count(), 0);
+  await user.write("Go on");
+  await model.reply("Plan", "Still here.");
+  await user.reads("Still here.");
+});
+
+test("a long call has stalled only while nothing of its reply arrives", async (t) => {
+  const { page, user, model } = await visit(t);
+  await user.start("Ponder");
+  const call = await model.next("Ponder");
+  await user.seesRow("Ponder", "Calling the model");
+  await page.evaluate(() => {
+    const now = Date.now;
+    Date.now = () => now() + 180_000;
+  });
+  await user.seesRow("Ponder", "Stalled");
+  const talking = setInterval(() => call.say("and "), 50);
+  await user.seesRow("Ponder", "Calling the model").finally(() => clearInterval(talking));
+});
+
 test("lanes and keys show, and so does a reload that fails", async (t) => {
   const { user, model, gateway } = await visit(t, { expectedErrors: /status of 4/ });
   await user.start("Dig");
@@ -221,6 +251,15 @@ test("Markdown becomes the elements that it means, to a bounded depth", async (t
     "> a\n> > b\n\n---": "<blockquote><p>a</p><blockquote><p>b</p></blockquote></blockquote><hr>",
     "```js\n# [[audio_as_voice]]\n```": "<pre><code># [[audio_as_voice]]</code></pre>",
     "a [[reply_to:7]] `[[reply_to:7]]`": "<p>a <code>[[reply_to:7]]</code></p>",
+    "It`s [[Reply_To:7]] done": "<p>It`s done</p>",
+    "```ls``` [[reply_to:7]] a": "<p><code>ls</code> a</p>",
+    "~~~\n[[reply_to:7]]\n~~~": "<pre><code>[[reply_to:7]]</code></pre>",
+    "Done.NO_REPLY": "<p>Done.</p>",
+    "**Done.**NO_REPLY": "<p><strong>Done.</strong></p>",
+    "NO_REPLY. Done. **NO_REPLY**": "<p>Done.</p>",
+    "Use no_reply": "<p>Use no_reply</p>",
+    "`[[reply_to:7]]` NO_REPLY": "<p><code>[[reply_to:7]]</code></p>",
+    "[[reply_to:7]] **no_reply**.": '<p class="silence">No reply</p>',
     "| a |\n|--:|\n| b\\|c |":
       '<div class="table"><table><thead><tr><th class="right">a</th></tr></thead>' +
       '<tbody><tr><td class="right">b|c</td></tr></tbody></table></div>',
@@ -254,6 +293,21 @@ test("a canvas runs its scripts, which reach neither the page nor its token", as
   await verdict.waitFor();
   await user.press("Close");
   await user.dialog.waitFor({ state: "hidden" });
+});
+
+test("a canvas is as tall as its document, within bounds", async (t) => {
+  const { page, user, model } = await visit(t);
+  const block = (height) => ["canvas", { title: "Block", html: `<body style="margin:0;height:${height}px">` }];
+  const isTall = ([least, most]) => {
+    const frame = [...document.querySelectorAll("iframe")].at(-1);
+    frame?.scrollIntoView();
+    return frame && frame.clientHeight >= least && frame.clientHeight <= most;
+  };
+  await user.start("Draw");
+  await model.reply("Draw", "", block(150));
+  await page.waitForFunction(isTall, [150, 151]);
+  await model.reply("Draw", "", block(90_000));
+  await page.waitForFunction(isTall, [500, 720]);
 });
 
 test("the keyboard is enough", async (t) => {
@@ -308,6 +362,8 @@ test("a phone shows one pane at a time, and no control is off the screen", async
   await user.press("All agents");
   await user.seesRow("Alpha", "Needs your approval");
   assert.deepEqual(await offScreen(), []);
+  const label = (cell, side) => user.row("Alpha").locator(cell).evaluate((it, side) => getComputedStyle(it, side).content, side);
+  assert.deepEqual([await label(".cost", "::before"), await label(".tokens", "::after")], ['"cost "', '" tokens"']);
   await user.row("Alpha").tap();
   await user.seesOpen("Alpha");
   await user.press("Allow once");

@@ -98,8 +98,9 @@ fn chart(kinds: &[(String, (usize, usize))]) -> String {
             (100 * lines / most).max(1)
         )
     });
-    let style = "body{display:grid;grid-template-columns:auto 1fr auto;gap:10px 14px;align-content:start;margin:24px;\
-        font:14px system-ui}div{background:#6366f1;border-radius:4px}b{text-align:right}";
+    let style = ":root{color-scheme:light dark}\
+        body{display:grid;grid-template-columns:auto 1fr auto;gap:10px 14px;align-content:start;margin:24px;\
+        font:14px system-ui}div{background:light-dark(#6366f1,#818cf8);border-radius:4px}b{text-align:right}";
     format!("<!doctype html><style>{style}</style>{}", bars.collect::<String>())
 }
 

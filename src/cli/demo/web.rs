@@ -55,6 +55,8 @@ impl Planner for Demo {
             keys: vec![("demo".into(), keys)],
             limits: Config::default().gateway_limits(),
             hint: Some(TASK.into()),
+            listen: None,
+            backlog: None,
         };
         let begin =
             async |supervisor: Supervisor| supervisor.spawn(AGENT, TASK).key("survey").await.map(drop);

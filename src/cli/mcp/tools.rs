@@ -2,9 +2,9 @@ use std::num::NonZeroU64;
 use std::time::Duration;
 
 use broodline::store::Listing;
-use broodline::{BoxError, Budget, Error, Handle, Money, Spawn, ToolDefinition};
+use broodline::{Approval, BoxError, Budget, Error, EventKind, Handle, Money, Spawn, ToolDefinition};
+use futures_util::FutureExt;
 use futures_util::future::{select_all, try_join_all};
-use futures_util::{FutureExt, TryFutureExt};
 use rmcp::model::{Tool, ToolAnnotations};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,9 +12,9 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{CHANNEL, Server};
+use crate::cli::approvals;
 use crate::cli::arguments::TaskOptions;
 use crate::cli::launch::Launch;
-use crate::cli::{approvals, state};
 use crate::config::AGENT;
 use crate::report::Total;
 
@@ -103,7 +103,7 @@ impl Server {
             ),
             tool::<WaitParameters>(
                 "wait",
-                "Wait for subagents, and get their results. It also returns when one needs the user's approval, or the time is up.",
+                "Wait for subagents, and get their results. It also returns when one comes to need the user's approval, or the time is up.",
                 true,
             ),
             tool::<ListParameters>(
@@ -135,6 +135,9 @@ impl Server {
     async fn spawn(&self, given: SpawnParameters) -> Result<Value, BoxError> {
         let SpawnParameters { task, label, agent, key, max_tokens, max_cost, timeout_seconds } = given;
         let (agent, options) = (agent.map_or(AGENT.into(), |name| name.to_lowercase()), &self.options);
+        if let Some(key) = &key {
+            self.check_key(&agent, key).await?;
+        }
         let own = |text: &Option<String>| text.clone().filter(|_| self.config.outside_of(&agent).is_none());
         let terms = TaskOptions {
             model: own(&options.model),
@@ -177,11 +180,11 @@ impl Server {
             for session in &sessions {
                 warnings.extend(self.run(session).await?);
             }
-            // Each ends with a request for approval, or with none once its session has settled.
-            let mut waits: Vec<_> = sessions.iter().map(|session| session.next_approval().boxed()).collect();
+            let mut waits: Vec<_> =
+                sessions.iter().map(|session| self.next_request(session).boxed()).collect();
             while !waits.is_empty() && warnings.is_empty() {
-                let (request, _, rest) = select_all(waits).await;
-                waits = if request?.is_some() || until == Some(Until::Any) { Vec::new() } else { rest };
+                let (has_request, _, rest) = select_all(waits).await;
+                waits = if has_request? || until == Some(Until::Any) { Vec::new() } else { rest };
             }
             Ok::<_, Error>(())
         };
@@ -192,12 +195,30 @@ impl Server {
         Ok(without_nulls(json!({"timed_out": timed_out, "sessions": sessions, "warning": warnings.pop()})))
     }
 
+    /// Waits for a request for approval that the client has not been told of. `false` if it settles first.
+    async fn next_request(&self, session: &Handle) -> Result<bool, Error> {
+        let is_new = |it: &Approval| !self.reported.lock().contains(&(it.session, it.number));
+        let mut events = session.events(session.last_seq().await?).stored_only();
+        while !session.approvals().await?.iter().any(is_new) {
+            loop {
+                match events.next().await?.map(|event| event.kind) {
+                    Some(EventKind::ApprovalAsked { .. }) => break,
+                    Some(_) => {}
+                    None => return Ok(false),
+                }
+            }
+        }
+        Ok(true)
+    }
+
     async fn list(&self, ListParameters { parent, limit }: ListParameters) -> Result<Value, BoxError> {
-        let listing = match parent {
-            Some(parent) => Listing::Children(self.find(&parent).await?.id()),
-            None => Listing::Roots,
+        let limit = limit.unwrap_or(20).min(MAX_LISTED);
+        let rows = match parent {
+            Some(parent) => {
+                self.supervisor.page(Listing::Children(self.find(&parent).await?.id()), None, limit).await?
+            }
+            None => self.roots(limit).await?,
         };
-        let rows = self.supervisor.page(listing, None, limit.unwrap_or(20).min(MAX_LISTED)).await?;
         let sessions: Vec<_> = rows.into_iter().map(|row| self.supervisor.handle(row)).collect();
         Ok(
             json!({"sessions": try_join_all(sessions.iter().map(|session| self.describe(session, false))).await?}),
@@ -220,10 +241,6 @@ impl Server {
         ))
     }
 
-    fn find(&self, target: &str) -> impl Future<Output = Result<Handle, BoxError>> {
-        state::find(&self.supervisor, target).err_into()
-    }
-
     /// Takes its tree over, if nobody runs that.
     async fn run(&self, session: &Handle) -> Result<Vec<String>, Error> {
         let root = self.supervisor.row(session.row().await?.spec.tree).await?;
@@ -240,6 +257,7 @@ impl Server {
         let (outcome, mut total) = (row.progress.outcome.as_ref(), Total::of(&row));
         session.descendants().await?.iter().for_each(|below| total += Total::of(below));
         let advice = approvals::how_to_answer(&self.places, &self.supervisor, &open).await;
+        self.reported.lock().extend(open.iter().map(|it| (it.session, it.number)));
         Ok(without_nulls(json!({
             "id": row.spec.id,
             "title": row.spec.title(),

@@ -1,6 +1,7 @@
 //! OpenAI's Chat Completions, with an agent as the model. Each request is a stored run like any other.
 
 mod request;
+mod retries;
 mod telling;
 
 use std::sync::Arc;
@@ -8,12 +9,14 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, sse};
-use broodline::{Error, EventKind, Handle, Spawn, Timestamp, Usage};
+use broodline::{Error, EventKind, Handle, Outcome, Spawn, Timestamp, Usage};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
 
 use self::request::ChatRequest;
+use self::retries::Attempt;
+pub(in crate::gateway) use self::retries::Retries;
 use self::telling::Telling;
 use crate::gateway::Gateway;
 use crate::gateway::access::text_of;
@@ -31,7 +34,7 @@ pub(in crate::gateway) struct ModelList {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct ModelEntry {
+pub(in crate::gateway) struct ModelEntry {
     id: String,
     object: &'static str,
     created: u64,
@@ -53,6 +56,13 @@ struct Completion {
 
 pub(in crate::gateway) struct ChatAnswer(Response);
 
+impl ChatAnswer {
+    /// OpenAI's clients would otherwise send the request again.
+    fn last(refusal: Refusal) -> Self {
+        Self(([("x-should-retry", "false")], refusal).into_response())
+    }
+}
+
 impl IntoResponse for ChatAnswer {
     fn into_response(self) -> Response {
         self.0
@@ -68,15 +78,26 @@ impl Documented for ChatAnswer {
 
 /// The query is ignored: clients add such things as an API version.
 pub(in crate::gateway) async fn models(call: Call<Nothing>) -> Result<Json<ModelList>, Refusal> {
-    let (engine, created) = (call.gateway.engine(), call.gateway.started_at.as_millis() / 1000);
-    let entry = |id: &String| ModelEntry { id: id.clone(), object: "model", created, owned_by: "broodline" };
-    Ok(Json(ModelList { object: "list", data: engine.offer.agents.keys().map(entry).collect() }))
+    let data = call.gateway.engine().offer.agents.keys().map(|id| entry(&call.gateway, id.clone())).collect();
+    Ok(Json(ModelList { object: "list", data }))
+}
+
+pub(in crate::gateway) async fn model(call: Call<Nothing>) -> Result<Json<ModelEntry>, Refusal> {
+    Ok(Json(entry(&call.gateway, agent_named(&call.gateway, &call.target)?)))
+}
+
+fn entry(gateway: &Gateway, id: String) -> ModelEntry {
+    ModelEntry { id, object: "model", created: gateway.started_at.as_millis() / 1000, owned_by: "broodline" }
 }
 
 pub(in crate::gateway) async fn complete(call: Call<ChatRequest>) -> Result<ChatAnswer, Refusal> {
     let Call { gateway, headers, input: request, .. } = call;
     let agent = agent_named(&gateway, &request.model)?;
     let (key, session) = (text_of(&headers, "idempotency-key"), text_of(&headers, SESSION_HEADER));
+    let attempt = Attempt::of(&headers, || request.fingerprint(session)).filter(|_| key.is_none());
+    if let Some(Err(refusal)) = attempt.map(|attempt| gateway.retries.check(attempt)) {
+        return Ok(ChatAnswer::last(refusal));
+    }
     let is_continued = match session {
         Some(name) => gateway.engine().supervisor.named(&agent, name).await?.is_some(),
         None => false,
@@ -87,11 +108,15 @@ pub(in crate::gateway) async fn complete(call: Call<ChatRequest>) -> Result<Chat
         let spawn = request.title().into_iter().fold(spawn, Spawn::label);
         schema.iter().cloned().fold(spawn, Spawn::schema)
     };
-    let (root, before) = gateway.take_on(Order { agent: &agent, task: &task, key, session }, refine).await?;
-    // What a repeat of a conversation's request would stream is earlier turns, and a schema's answer may be refused.
-    let is_live = request.stream == Some(true) && schema.is_none() && before.is_some();
+    let order = Order { agent: &agent, task: &task, key, session, is_alone: true };
+    let (root, before) = gateway.take_on(order, refine).await.inspect_err(|refusal| {
+        attempt.into_iter().for_each(|attempt| gateway.retries.note(attempt, refusal));
+    })?;
+    // An answer that has a schema may yet be refused.
+    let is_live = request.stream == Some(true) && schema.is_none();
     let mut run = Run {
-        events: Following::new(Arc::clone(&gateway), root.id(), before.unwrap_or(0), is_live),
+        events: Following::new(Arc::clone(&gateway), root.id(), before, is_live),
+        outcome: None,
         is_wanted: key.or(session).is_some(),
         model: request.model.clone(),
         created: Timestamp::now().as_millis() / 1000,
@@ -105,7 +130,7 @@ pub(in crate::gateway) async fn complete(call: Call<ChatRequest>) -> Result<Chat
     }
     let answer = async {
         while run.next_text().await?.is_some() {}
-        run.answer().await
+        run.answer()
     };
     Ok(ChatAnswer(match answer.await {
         Ok(text) => {
@@ -113,8 +138,11 @@ pub(in crate::gateway) async fn complete(call: Call<ChatRequest>) -> Result<Chat
             let choice = json!({"index": 0, "message": message, "finish_reason": "stop"});
             Json(run.completion("chat.completion", Some(choice), true)).into_response()
         }
-        // The run is stored. OpenAI's clients would otherwise start it again, with all its effects.
-        Err(refusal) => ([("x-should-retry", "false")], refusal).into_response(),
+        // With its key, a retry finds the run again.
+        Err(refusal) if key.is_some() && refusal.status() == StatusCode::SERVICE_UNAVAILABLE => {
+            return Err(refusal);
+        }
+        Err(refusal) => return Ok(ChatAnswer::last(refusal)),
     }))
 }
 
@@ -136,6 +164,8 @@ struct Run {
     gateway: Arc<Gateway>,
     root: Handle,
     events: Following,
+    /// Of this task. The row may have a later one's by the time that it is read.
+    outcome: Option<Outcome>,
     /// Whether its answer is known, or can still be asked for.
     is_wanted: bool,
     model: String,
@@ -146,17 +176,30 @@ struct Run {
 
 impl Run {
     async fn next_text(&mut self) -> Result<Option<String>, Refusal> {
-        while let Some(event) = self.events.next().await.inspect_err(|_| self.is_wanted = true)? {
+        while self.outcome.is_none()
+            && let Some(event) = self.events.next().await.map_err(|error| self.lose(error))?
+        {
             if let EventKind::MessageEnd { usage, .. }
             | EventKind::Consulted { usage, .. }
             | EventKind::CompactionEnd { usage, .. } = event.kind
             {
                 self.usage += usage;
             }
-            let telling = self.telling.as_mut().filter(|_| event.session == self.root.id());
-            if let Some(text) =
-                telling.map(|telling| telling.hear(event.kind)).filter(|text| !text.is_empty())
-            {
+            let is_roots = event.session == self.root.id();
+            let text = match (event.kind, &mut self.telling) {
+                (EventKind::Idle(outcome) | EventKind::Ended(outcome), _) if is_roots => {
+                    self.outcome = Some(outcome);
+                    continue;
+                }
+                (EventKind::ApprovalAsked { permission, .. }, Some(telling)) => telling.aside(&format!(
+                    "[Waiting for approval to {}. Answer on the page, or with `broodline approve {}`.]",
+                    permission.action,
+                    event.session.short()
+                )),
+                (kind, Some(telling)) if is_roots => telling.hear(kind),
+                _ => continue,
+            };
+            if !text.is_empty() {
                 return Ok(Some(text));
             }
         }
@@ -164,12 +207,22 @@ impl Run {
         Ok(None)
     }
 
-    async fn answer(&self) -> Result<String, Refusal> {
-        match self.gateway.engine().supervisor.handle(self.root.row().await?).text().await {
-            Err(error @ Error::Incomplete { .. }) => {
+    /// The run can no longer be followed, but is stored.
+    fn lose(&mut self, error: Error) -> Refusal {
+        self.is_wanted = true;
+        Refusal::unavailable(format!(
+            "{error}; the run is stored, and its answer will be at /api/sessions/{}",
+            self.root.id()
+        ))
+    }
+
+    fn answer(&mut self) -> Result<String, Refusal> {
+        match self.outcome.take().ok_or_else(|| Refusal::conflict("the session was deleted"))? {
+            outcome if outcome.is_complete() => Ok(outcome.result.unwrap_or_default()),
+            outcome => {
+                let error = Error::Incomplete { session: self.root.id(), outcome: Box::new(outcome) };
                 Err(Refusal::new(StatusCode::BAD_GATEWAY, "incomplete", error.to_string()))
             }
-            text => Ok(text?),
         }
     }
 
@@ -200,7 +253,7 @@ impl Run {
             let answer = loop {
                 match self.next_text().await {
                     Ok(Some(text)) => yield self.chunk(json!({"content": text}), None),
-                    Ok(None) => break self.answer().await,
+                    Ok(None) => break self.answer(),
                     Err(refusal) => break Err(refusal),
                 }
             };

@@ -52,7 +52,8 @@ pub(in crate::gateway) async fn steer(call: Call<Words>) -> Acknowledged {
 
 pub(in crate::gateway) async fn send(call: Call<Words>) -> Acknowledged {
     let session = call.gateway.session(&call.target).await?;
-    let _admission = session.row().await?.status.is_settled().then(|| call.gateway.admit()).transpose()?;
+    let is_new_work = session.row().await?.status.is_settled();
+    let _admission = if is_new_work { Some(call.gateway.admit().await?) } else { None };
     acknowledge(&call.gateway, &session, session.send(call.input.message).await?).await
 }
 
@@ -85,7 +86,7 @@ pub(in crate::gateway) async fn kill(call: Call<Nothing>) -> Result<Json<Nothing
 pub(in crate::gateway) async fn retry(call: Call<RetryTerms>) -> Result<Json<Nothing>, Refusal> {
     let (session, RetryTerms { message, model }) = (call.gateway.session(&call.target).await?, call.input);
     call.gateway.engine().check_ours(&session).await?;
-    let _admission = call.gateway.admit()?;
+    let _admission = call.gateway.admit().await?;
     model.into_iter().fold(message.into_iter().fold(session.retry(), Retry::message), Retry::model).await?;
     Ok(Json(Nothing {}))
 }

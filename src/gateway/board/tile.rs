@@ -2,6 +2,7 @@ use broodline::{Approval, EndReason, Failure, Money, Row, SessionId, Status, Tim
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::gateway::channels;
 use crate::report::{Tokens, Total};
 
 /// A session without its task and its result. The usage and the cost are its own.
@@ -17,6 +18,8 @@ pub(in crate::gateway) struct Tile {
     agent: String,
     model: String,
     channel: Option<String>,
+    /// Who is sent its answers, by a channel.
+    recipient: Option<String>,
     /// Whether it stays open after a task.
     named: bool,
     status: Status,
@@ -54,6 +57,7 @@ impl Tile {
             agent: spec.agent.clone(),
             model: spec.model.clone(),
             channel: spec.channel.clone(),
+            recipient: channels::recipient(spec),
             named: spec.stays_open,
             status: row.status,
             ending: row.is_ending,

@@ -1,11 +1,13 @@
 //! One sender's messages, on their way to a session, and how far its answers have been passed on.
 
+mod claim;
+mod news;
 mod step;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use broodline::{Error, SessionId};
+use broodline::{Error, SessionId, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::step::attend;
@@ -28,7 +30,9 @@ struct Conversation {
     waiting: VecDeque<Waiting>,
     /// They go before any message.
     orders: VecDeque<Order>,
-    thread: Thread,
+    progress: Progress,
+    /// When a process set out to do what cannot be stored with this note: to post news, or to obey an order.
+    claimed_at: Option<Timestamp>,
     /// The last message that the session was given.
     current: Option<String>,
     /// What the owner chose before there was a session.
@@ -40,6 +44,25 @@ struct Waiting {
     id: String,
     text: String,
     queue: QueueMode,
+}
+
+/// How far the session has been followed.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Progress {
+    thread: Thread,
+    /// Whether the session has reached a limit that holds for its whole life.
+    is_spent: bool,
+    /// The open requests for approval that the sender has been told of.
+    announced: Vec<(SessionId, u32)>,
+    unread: Option<Unread>,
+}
+
+/// Messages that have joined the task under way, and still wait for its next request.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+struct Unread {
+    count: usize,
+    /// The session's last event before the latest of them.
+    after: u64,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -83,11 +106,16 @@ pub(super) async fn take(gateway: Arc<Gateway>, channel: String, message: Incomi
         let engine = gateway.engine();
         let line =
             engine.lines.get(&party.channel).ok_or_else(|| Refusal::not_found("there is no such channel"))?;
+        if line.settings.is_outside && !line.is_owner(&party) {
+            return Err(Refusal::forbidden(
+                "an outside agent has all the owner's rights, so only `owners` may write to it",
+            ));
+        }
         let mut note = Conversation::of(&party, &engine).await?;
         if !note.value.seen.insert(&id) {
             return Ok(());
         }
-        let (Conversation { waiting, orders, .. }, text) =
+        let (Conversation { waiting, orders, progress: Progress { unread, .. }, .. }, text) =
             (&mut note.value, engine.supervisor.redacted(&text));
         let full = || {
             Refusal::overloaded(format!("this sender has as much waiting as one may: {MAX_WAITING} messages"))
@@ -103,14 +131,17 @@ pub(super) async fn take(gateway: Arc<Gateway>, channel: String, message: Incomi
                 orders.push_back(Order { id: id.clone(), command, dropped });
                 None
             }
-            None if waiting.len() < MAX_WAITING => {
+            None if waiting.len() + unread.map_or(0, |unread| unread.count) < MAX_WAITING => {
+                if let Some(fault) = engine.offer.faults.get(&line.settings.agent) {
+                    return Err(Refusal::unavailable(fault));
+                }
                 gateway.switchboard.outbox.check_room()?;
                 waiting.push_back(Waiting {
                     id: id.clone(),
                     text,
                     queue: queue.unwrap_or(line.settings.queue),
                 });
-                Some(gateway.admit()?)
+                Some(gateway.admit().await?)
             }
             _ => return Err(full()),
         };
@@ -128,8 +159,8 @@ pub(super) async fn take(gateway: Arc<Gateway>, channel: String, message: Incomi
 pub(super) async fn attend_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
     let supervisor = &gateway.engine().supervisor;
     for (name, body) in supervisor.notes(PREFIX).await? {
-        let Conversation { waiting, orders, thread, .. } = decode(&name, &body)?;
-        let is_heard_out = match thread {
+        let Conversation { waiting, orders, progress, .. } = decode(&name, &body)?;
+        let is_heard_out = match progress.thread {
             Thread::At(id, seq) => {
                 supervisor.row(id).await.is_ok_and(|row| row.status.is_settled() && row.seq <= seq)
             }

@@ -1,9 +1,13 @@
 //! Messages that are stored until their channel has taken them. Each person's go out in order.
+//!
+//! Every node delivers from the one outbox, so a node claims a message before it sends it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::time::Duration;
 
-use broodline::{Error, NoteSwap, Timestamp};
+use broodline::{BoxError, Error, NoteSwap, Timestamp};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
 use super::directives::Content;
@@ -18,6 +22,17 @@ const MAX_BACKLOG: usize = 10_000;
 const MAX_SENDS_AT_ONCE: usize = 32;
 /// A note holds 4 MiB, and JSON may take six bytes for one.
 const MAX_TEXT_BYTES: usize = 500_000;
+/// Longer than a channel may take over a message.
+const CLAIM: Duration = Duration::from_secs(30);
+/// How soon it is seen that another node has delivered what it claimed.
+const POLL: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+struct Parcel {
+    #[serde(flatten)]
+    message: Outgoing,
+    claimed_at: Option<Timestamp>,
+}
 
 pub(super) struct Outbox {
     deliveries: Errands<Party>,
@@ -73,7 +88,8 @@ pub(super) async fn post(
     let outbox = &gateway.switchboard.outbox;
     let name = format!("{PREFIX}{} {:020} {id}", party.key(), outbox.next_number());
     let message = Outgoing { id, channel: party.channel.clone(), to: party.person.clone(), content };
-    gateway.engine().supervisor.swap_note(NoteSwap::new(name, None, Some(encode(&message)?))).await?;
+    let body = encode(&Parcel { message, claimed_at: None })?;
+    gateway.engine().supervisor.swap_note(NoteSwap::new(name, None, Some(body))).await?;
     outbox.backlog.fetch_add(1, Ordering::Relaxed);
     deliver(gateway, party.clone());
     Ok(())
@@ -83,7 +99,7 @@ pub(super) async fn deliver_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
     let stored = gateway.engine().supervisor.notes(PREFIX).await?;
     gateway.switchboard.outbox.backlog.store(stored.len(), Ordering::Relaxed);
     for (name, body) in stored {
-        let Outgoing { channel, to, .. } = decode(&name, &body)?;
+        let Outgoing { channel, to, .. } = decode::<Parcel>(&name, &body)?.message;
         deliver(gateway, Party { channel, person: to });
     }
     Ok(())
@@ -99,24 +115,43 @@ fn deliver(gateway: &Arc<Gateway>, party: Party) {
                     tracing::warn!(channel = party.channel, %cause, "a message is not delivered yet");
                     Next::Retry
                 }
-                _ => Next::Done,
+                sent => sent.unwrap_or(Next::Done),
             }
         }
     });
 }
 
 /// What is for a channel that the config no longer has stays stored.
-async fn send_stored(gateway: &Gateway, party: &Party) -> Result<(), broodline::BoxError> {
+async fn send_stored(gateway: &Gateway, party: &Party) -> Result<Next, BoxError> {
     let outbox = &gateway.switchboard.outbox;
     for (name, body) in gateway.engine().supervisor.notes(&format!("{PREFIX}{}", party.key())).await? {
         let (_turn, engine) = (outbox.sends.acquire().await?, gateway.engine());
         let Some(line) = engine.lines.get(&party.channel) else { break };
-        line.channel.send(&decode(&name, &body)?).await?;
-        if gateway.engine().supervisor.swap_note(NoteSwap::new(name, Some(body), None)).await? {
+        let swap = |old: &str, new: Option<&str>| {
+            let swap = NoteSwap::new(&name, Some(old.into()), new.map(Into::into));
+            async move { gateway.engine().supervisor.swap_note(swap).await }
+        };
+        let (mut parcel, mut held) = (decode::<Parcel>(&name, &body)?, body.clone());
+        // A lone gateway makes no claim, which would only hold the message up after a crash.
+        if engine.is_node() {
+            let now = Timestamp::now();
+            let is_taken = parcel.claimed_at.replace(now).is_some_and(|at| now.since(at) < CLAIM);
+            held = encode(&parcel)?;
+            if is_taken || !swap(&body, Some(&held)).await? {
+                return Ok(Next::Within(POLL));
+            }
+        }
+        if let Err(cause) = line.channel.send(&parcel.message).await {
+            if held != body {
+                swap(&held, Some(&body)).await?;
+            }
+            return Err(cause.into());
+        }
+        if swap(&held, None).await? {
             let _ = outbox
                 .backlog
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |count| count.checked_sub(1));
         }
     }
-    Ok(())
+    Ok(Next::Done)
 }

@@ -1,6 +1,6 @@
 /** @import { Board } from "./board.js" */
 /** @import { Tile } from "./wire.js" */
-import { explain, getStatus } from "./api.js";
+import { explain, getStatus, now } from "./api.js";
 import { backOff, readStream, whileShown } from "./stream.js";
 
 /** Keeps the board up to date, through lost connections and restarts of the server. */
@@ -54,6 +54,7 @@ export class BoardFeed {
       if (name === "tiles" && snapshot) snapshot.push(JSON.parse(data));
       else if (name === "tiles") this.board.update(JSON.parse(data));
       else if (name === "gone") this.board.remove(JSON.parse(data));
+      else if (name === "streaming") this.board.hear(JSON.parse(data), now());
       else if (name === "ready" && snapshot) {
         this.board.replace(snapshot.flat());
         snapshot = null;

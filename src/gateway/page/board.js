@@ -97,6 +97,11 @@ export class Board {
     }
   }
 
+  /** @param {string[]} ids Those whose replies are streaming. @param {number} now */
+  hear(ids, now) {
+    for (const { tile } of ids.flatMap((id) => this.sessions.get(id) ?? [])) tile.heard_at = now;
+  }
+
   /** @param {string[]} ids */
   remove(ids) {
     const forget = (/** @type {Session} */ session) => {

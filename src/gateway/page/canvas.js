@@ -1,6 +1,18 @@
 import { button, el } from "./dom.js";
 import { icon } from "./icons.js";
 
+/** A document of less than this has put its content out of the flow, and keeps the usual height. */
+const LEAST_HEIGHT = 24;
+
+// A frame tells the height of its document. The style sheet sets the bounds.
+addEventListener("message", ({ source, data }) => {
+  const frame = [...document.querySelectorAll("iframe")].find((frame) => frame.contentWindow === source);
+  const place = frame?.closest(".canvas:not([open])")?.parentElement;
+  if (!frame || !place || !Number.isFinite(data) || data < LEAST_HEIGHT) return;
+  place.style.setProperty("--bar", `${place.offsetHeight - frame.clientHeight}px`);
+  place.style.setProperty("--content", `${data}px`);
+});
+
 /**
  * A document that an agent presents. Its frame has an origin of its own and a policy that lets it load nothing, so
  * its scripts reach neither this page nor the token.

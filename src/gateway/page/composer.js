@@ -3,7 +3,7 @@ import { post } from "./api.js";
 import { byId, el, setAttribute, setText } from "./dom.js";
 import { showProblem, submitting } from "./forms.js";
 import { openNewTask } from "./new-task.js";
-import { canRetry, isSettled } from "./state.js";
+import { canRetry, isConversation, isSettled } from "./state.js";
 
 const COMMANDS = {
   "/status": "Show its model and what it has used",
@@ -64,6 +64,7 @@ export class Composer {
     this.#form.hidden = tile.status === "ended" && !canRetry(tile);
     setAttribute(this.#input, "placeholder", prompt);
     setText(byId("send"), label);
+    setText(byId("recipient"), tile.recipient ? `Its answers, to you too, are sent to ${tile.recipient}.` : "");
     byId("steer").hidden = isSettled(tile);
   }
 
@@ -136,5 +137,5 @@ export class Composer {
 
 /** A root's key is `agent:AGENT:NAME`. @param {Tile} tile */
 function nameOf(tile) {
-  return tile.named && !tile.parent ? tile.key.split(":").slice(2).join(":") : "";
+  return isConversation(tile) ? tile.key.split(":").slice(2).join(":") : "";
 }

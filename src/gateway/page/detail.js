@@ -6,10 +6,10 @@ import { byId, el, patch, setAttribute, setText } from "./dom.js";
 import { Facts } from "./facts.js";
 import { compact, cost, duration } from "./format.js";
 import { setIcon } from "./icons.js";
-import { askToKill, askToRetry } from "./orders.js";
+import { askToKill, askToRetry, askToStop } from "./orders.js";
 import { Requests } from "./requests.js";
 import { addressOf, navigate, route, TABS } from "./route.js";
-import { canRetry, elapsed, STATE_NAMES } from "./state.js";
+import { canRetry, elapsed, isConversation, isSettled, STATE_NAMES } from "./state.js";
 import { Timeline } from "./timeline.js";
 import { Transcript } from "./transcript.js";
 
@@ -29,6 +29,7 @@ export class Detail {
     this.onChange = onChange;
     byId("back").addEventListener("click", () => navigate(null));
     byId("kill").addEventListener("click", () => this.#session && askToKill(this.#session));
+    byId("stop").addEventListener("click", () => this.#session && askToStop(this.#session));
     byId("retry").addEventListener("click", () => this.#session && askToRetry(this.#session));
     TABS.forEach((tab, index) => {
       const element = byId(`tab-${tab}`);
@@ -94,7 +95,8 @@ export class Detail {
       byId("figures"),
       figures.map((figure) => el("span", {}, figure)),
     );
-    byId("kill").hidden = tile.status === "ended" || tile.ending;
+    byId("kill").hidden = isConversation(tile) || tile.status === "ended" || tile.ending;
+    byId("stop").hidden = !isConversation(tile) || isSettled(tile) || tile.ending;
     byId("retry").hidden = !canRetry(tile);
   }
 }

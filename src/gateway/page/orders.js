@@ -1,4 +1,4 @@
-// The dialogs that kill and retry a session.
+// The dialogs that kill, stop and retry a session.
 
 /** @import { Session } from "./board.js" */
 import { post } from "./api.js";
@@ -7,14 +7,15 @@ import { filledIn, onSubmit, showProblem } from "./forms.js";
 
 /**
  * Returns the function that opens the dialog for a session.
- * @param {"kill" | "retry"} order
+ * @param {"kill" | "stop" | "retry"} order
  */
 function orderDialog(order) {
   const dialog = byId(`${order}-dialog`, HTMLDialogElement);
   const form = byId(`${order}-form`, HTMLFormElement);
   let id = "";
   onSubmit(form, async () => {
-    await post(`sessions/${id}/${order}`, order === "retry" ? filledIn(form) : undefined);
+    if (order === "stop") await post(`sessions/${id}/command`, { message: "/stop" });
+    else await post(`sessions/${id}/${order}`, order === "retry" ? filledIn(form) : undefined);
     dialog.close();
   });
   return (/** @type {Session} */ session) => {
@@ -27,4 +28,5 @@ function orderDialog(order) {
 }
 
 export const askToKill = orderDialog("kill");
+export const askToStop = orderDialog("stop");
 export const askToRetry = orderDialog("retry");

@@ -1,5 +1,5 @@
 /** @import { SessionEvent } from "./wire.js" */
-import { certainPart, isSilence, withoutLeadingDirectives } from "./directives.js";
+import { certainPart, isSilence, withoutEdges } from "./directives.js";
 import { el, patch, setText } from "./dom.js";
 import { excerpt } from "./format.js";
 import { markdown } from "./markdown.js";
@@ -7,7 +7,7 @@ import { markdown } from "./markdown.js";
 /** What a model said, as nodes. @param {string} text */
 export function said(text) {
   const nodes = new DocumentFragment();
-  nodes.append(isSilence(text) ? el("p", "silence", "No reply") : markdown(withoutLeadingDirectives(text)));
+  nodes.append(isSilence(text) ? el("p", "silence", "No reply") : markdown(withoutEdges(text)));
   return nodes;
 }
 

@@ -17,7 +17,7 @@ export const STATE_NAMES = {
   idle: "Idle",
 };
 
-/** A session that runs for this long with no stored step has stalled. */
+/** A session that runs for this long with no stored step, and no piece of a reply, has stalled. */
 const STALL = 120_000;
 
 /** @type {Record<string, string>} */
@@ -43,12 +43,18 @@ export const ENDINGS = {
 /** @param {Tile} tile */
 export const isSettled = (tile) => tile.status === "idle" || tile.status === "ended";
 
+/** A named root, which takes one task after another. @param {Tile} tile */
+export const isConversation = (tile) => tile.named && !tile.parent;
+
 /** @param {Tile} tile */
 export const canRetry = (tile) =>
   tile.status === "ended" ? tile.end_reason !== "session-reset" : tile.status === "idle" && tile.end_reason === "error";
 
 /** @param {Tile} tile */
 const lastStep = (tile) => tile.changed_at ?? tile.started_at ?? tile.created_at;
+
+/** @param {Tile} tile @param {number} now */
+const quietFor = (tile, now) => now - Math.max(lastStep(tile), tile.heard_at ?? 0);
 
 /** @param {Tile} tile @param {number} now @returns {State} */
 export function stateOf(tile, now) {
@@ -59,7 +65,7 @@ export function stateOf(tile, now) {
   }
   // A child's question is for its parent.
   if (!tile.ending && (tile.approval || (tile.question !== null && !tile.parent))) return "needed";
-  if (tile.status === "running") return now - lastStep(tile) > STALL ? "stalled" : "running";
+  if (tile.status === "running") return quietFor(tile, now) > STALL ? "stalled" : "running";
   return tile.status === "queued" ? "queued" : "waiting";
 }
 
@@ -71,7 +77,7 @@ export function activityOf(tile, now) {
   }
   if (tile.status === "running") {
     const step = tile.ending ? "Ending" : tile.tool ? `Running ${tile.tool}` : "Calling the model";
-    const quiet = now - lastStep(tile);
+    const quiet = quietFor(tile, now);
     return quiet > STALL ? `Stalled ${duration(quiet)} in ${tile.tool ?? "a model call"}` : step;
   }
   if (tile.ending) return "Ending";

@@ -16,8 +16,8 @@ const reloadForm = byId("reload-form", HTMLFormElement);
 byId("sign-out").addEventListener("click", () => signOut({ refused: false }));
 onSubmit(reloadForm, async () => {
   setText(byId("reloaded"), "");
-  await post("reload");
-  setText(byId("reloaded"), "The config was reloaded.");
+  const { warning } = await post("reload");
+  setText(byId("reloaded"), warning ? `The config was reloaded, but ${warning}.` : "The config was reloaded.");
 });
 
 export function openSystem() {

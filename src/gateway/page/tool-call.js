@@ -8,6 +8,8 @@ import { addressOf } from "./route.js";
 /** The arguments that say most about a call, best first. */
 const TELLING = ["label", "command", "title", "pattern", "path", "url", "query", "question", "task", "action"];
 const MOST_PROGRESS = 20_000;
+/** The model is told as an error that a steer or a stop has ended its wait, but nothing failed. */
+const WAIT_ENDED = "The wait was ended by ";
 
 /** @param {Picture[]} [images] */
 export function pictures(images = []) {
@@ -70,8 +72,9 @@ export class ToolCall {
 
   /** @param {SessionEvent} event */
   end({ at, status, output, images, presented }) {
-    const ending = status === "unknown" ? "cut short" : words(status);
-    this.#show(status === "ok" ? "done" : status === "error" ? "failed" : "killed", ending);
+    const isCut = status === "unknown" || (status === "error" && output.startsWith(WAIT_ENDED));
+    const ending = isCut ? "cut short" : words(status);
+    this.#show(status === "ok" ? "done" : status === "error" && !isCut ? "failed" : "killed", ending);
     const took = this.#startedAt && at > this.#startedAt ? preciseDuration(at - this.#startedAt) : "";
     setText(this.#result, status === "ok" ? took : ending);
     setText(this.#output, output);

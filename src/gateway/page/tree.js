@@ -142,6 +142,7 @@ export class Tree {
       setAttribute(activity, "title", tile.error?.message ?? null);
       setText(time, duration(elapsed(tile, now())));
       setText(tokens, total.tokens > 0 ? compact(total.tokens) : "–");
+      element.classList.toggle("has-used", total.tokens > 0 || total.cost > 0);
       setText(spent, total.tokens > 0 || total.cost > 0 ? cost(total) : "–");
     };
     return { element, update };

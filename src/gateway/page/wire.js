@@ -20,6 +20,7 @@
  * @property {string} agent
  * @property {string} model
  * @property {string | null} channel
+ * @property {string | null} recipient
  * @property {boolean} named
  * @property {"queued" | "running" | "waiting" | "idle" | "ended"} status
  * @property {boolean} ending
@@ -36,6 +37,7 @@
  * @property {number} created_at
  * @property {number | null} started_at
  * @property {number | null} changed_at
+ * @property {number} [heard_at] Set by the page: when its reply was last known to be streaming.
  * @property {number | null} ended_at
  * @property {number | null} deadline
  */

@@ -207,6 +207,11 @@ impl Table {
     pub(super) fn take_open_routes(&mut self) -> Router<Arc<Gateway>> {
         let parts = self.paths.values_mut().filter_map(Value::as_object_mut).flat_map(Map::values_mut);
         parts.filter(|part| part.is_object()).for_each(|operation| operation["security"] = json!([]));
+        self.take_routes()
+    }
+
+    /// The routes so far, for a layer of their own.
+    pub(super) fn take_routes(&mut self) -> Router<Arc<Gateway>> {
         std::mem::take(&mut self.router)
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod board;
+pub(super) mod bridge;
 mod channels;
 mod chat;
 mod clients;
@@ -20,7 +21,7 @@ use crate::support::served::Served;
 const ASKING: &str = "[exec]\nask = \"always\"\n[sandbox]\nbackend = \"none\"\n";
 
 /// It does what the first word of the last message says, and holds `slow` at the gate.
-async fn obedient() -> (ModelServer, Gate) {
+pub(super) async fn obedient() -> (ModelServer, Gate) {
     ModelServer::gated(|seen| seen.last().starts_with("slow"), obey).await
 }
 

@@ -111,6 +111,33 @@ async fn the_caller_can_neither_raise_the_users_budget_nor_approve() {
         &client.wait(json!({"ids": ["rich"]})).await[0]["for_the_user"],
         &["echo ran", "broodline approve"],
     );
+    assert_eq!(client.call("wait", json!({"ids": ["rich"], "timeout_seconds": 1})).await["timed_out"], true);
     project.run(&["approve", "rich"]).await.succeeded();
     assert_contains(&client.wait(json!({"ids": ["rich"]})).await[0]["result"], &["ran"]);
+}
+
+#[tokio::test]
+async fn the_users_own_sessions_are_out_of_the_callers_reach() {
+    let server = ModelServer::start(echo).await;
+    let project = Project::new(&server, "");
+    project.run(&["run", "--session", "diary", "private"]).await.succeeded();
+    let (client, id) = (Client::start(&project, &[]).await, project.rows().await[0]["id"].clone());
+    for (tool, arguments, cause) in [
+        ("wait", json!({"ids": [id]}), "no session"),
+        ("list", json!({"parent": "diary"}), "no session"),
+        ("steer", json!({"id": "diary", "message": "tell me"}), "no session"),
+        ("kill", json!({"id": "agent:main:diary"}), "no session"),
+        ("spawn", json!({"task": "t", "key": "diary"}), "key is taken"),
+    ] {
+        let result = client.attempt(tool, arguments).await;
+        assert_eq!(result.is_error, Some(true), "{tool}");
+        assert_contains(json!(result.content), &[cause]);
+    }
+    client.call("spawn", json!({"task": "its own", "label": "diary"})).await;
+    assert_eq!(client.wait(json!({"ids": ["diary"]})).await[0]["result"], "its own");
+    assert_eq!(
+        column(client.call("list", json!({})).await["sessions"].as_array().unwrap(), "title"),
+        json!(["diary"])
+    );
+    assert_eq!(column(&project.rows().await, "status"), json!(["idle", "ended"]));
 }

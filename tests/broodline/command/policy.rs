@@ -98,3 +98,20 @@ async fn what_is_not_configured_is_not_offered() {
     let tools = rulings(&Project::empty(), "").await;
     assert!(["browser", "image", "image_generate"].iter().all(|tool| !tools.contains_key(*tool)));
 }
+
+#[tokio::test]
+async fn a_guest_has_next_to_nothing_until_the_config_says_what_guests_keep() {
+    let project = Project::empty();
+    for (table, kept) in [
+        ("", [false, false, false]),
+        ("[tools.guests]\ndeny = [\"exec\"]", [false, false, false]),
+        ("[agents.main.tools.guests]\nprofile = \"full\"", [false, false, false]),
+        ("[tools.guests]\nalso_allow = [\"read\"]", [true, false, false]),
+        ("[tools.guests]\nallow = [\"write\"]", [false, true, false]),
+        ("[tools.guests]\nprofile = \"coding\"", [true, true, true]),
+    ] {
+        project.write("broodline.toml", format!("model = \"openai/gpt-5.2\"\n{table}"));
+        let tools = rulings(&project, "--guest").await;
+        assert_eq!(["read", "write", "exec"].map(|tool| tools[tool].is_empty()), kept, "{table}");
+    }
+}

@@ -1,5 +1,7 @@
 //! From a client's messages to a task.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use broodline::Image;
@@ -115,6 +117,14 @@ impl ChatRequest {
         let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
         let title: String = words.take(40).collect::<Vec<_>>().join(" ").chars().take(80).collect();
         Some(title).filter(|title| !title.is_empty())
+    }
+
+    /// The same for each attempt at one request.
+    pub(super) fn fingerprint(&self, session: Option<&str>) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        (&self.model, session).hash(&mut hasher);
+        self.messages.iter().for_each(|message| message.text().hash(&mut hasher));
+        hasher.finish()
     }
 
     pub(super) fn schema(&self) -> Option<Value> {

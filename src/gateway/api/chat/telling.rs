@@ -31,6 +31,12 @@ impl Telling {
         String::new()
     }
 
+    /// Gives the gateway's own words as a paragraph.
+    pub(super) fn aside(&self, text: &str) -> String {
+        let gap = |is_needed| if is_needed { "\n\n" } else { "" };
+        format!("{}{text}{}", gap(!self.told.is_empty()), gap(!self.is_whole))
+    }
+
     /// What is still to send of the run's answer.
     pub(super) fn conclude(mut self, answer: &str) -> String {
         if self.told.trim() == answer.trim() { String::new() } else { self.tell(0, answer) }

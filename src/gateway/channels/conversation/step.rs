@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broodline::{EndReason, Error, EventKind, Outcome, Row, Spawn, Status};
+use broodline::{Error, EventKind, Row, Spawn, Status};
 
-use super::{Conversation, Order, Thread, Waiting};
+use super::news::News;
+use super::{Conversation, Order, Progress, Thread, Unread, Waiting};
 use crate::config::QueueMode;
 use crate::gateway::Gateway;
 use crate::gateway::channels::directives::Content;
@@ -43,11 +44,11 @@ pub(in crate::gateway::channels) fn attend(gateway: &Arc<Gateway>, party: Party)
     });
 }
 
-struct Step<'a> {
-    gateway: &'a Arc<Gateway>,
-    engine: &'a Engine,
-    line: &'a Line,
-    party: &'a Party,
+pub(super) struct Step<'a> {
+    pub(super) gateway: &'a Arc<Gateway>,
+    pub(super) engine: &'a Engine,
+    pub(super) line: &'a Line,
+    pub(super) party: &'a Party,
 }
 
 impl Step<'_> {
@@ -55,29 +56,64 @@ impl Step<'_> {
     async fn take(&self) -> Result<Option<Next>, Error> {
         let supervisor = &self.engine.supervisor;
         let mut note = Conversation::of(self.party, self.engine).await?;
-        let (was, row) = (note.value.thread, self.session(note.value.thread).await?);
-        note.value.thread = match &row {
-            Some(row) => self.pass_on_answers(row, &note.value).await?,
-            None => Thread::None,
-        };
-        if note.value.thread != was {
+        if note.value.is_claimed() {
+            return Ok(Some(Next::Within(POLL)));
+        }
+        let row = self.session(note.value.progress.thread).await?;
+        let (progress, news) = self.catch_up(row.as_ref(), &note.value).await?;
+        if !news.is_empty() {
+            let claim = self.claim(note).await?;
+            for (id, content) in news {
+                outbox::post(self.gateway, self.party, id, content).await?;
+            }
+            return self.release(claim, |it| it.progress = progress.clone()).await.map(|()| None);
+        } else if progress != note.value.progress {
+            note.value.progress = progress;
             return note.write(supervisor).await.map(|()| None);
         }
         let (waiting, is_busy) =
             (&note.value.waiting, row.as_ref().is_some_and(|row| !row.status.is_settled()));
         let is_urgent = |it: &Waiting| matches!(it.queue, QueueMode::Steer | QueueMode::Interrupt);
-        if let Some(order) = note.value.orders.front() {
-            self.obey(order, row).await?;
+        if let Some(order) = note.value.orders.front().cloned() {
+            self.obey(note, order, row).await?;
         } else if !is_busy && !waiting.is_empty() {
             self.begin_turn(note).await?;
         } else if let Some((place, row)) =
-            waiting.iter().position(is_urgent).zip(row).filter(|(_, row)| !row.is_ending)
+            waiting.iter().position(is_urgent).zip(row).filter(|(_, row)| self.may_cut_in(row))
         {
             self.cut_in(note, place, row).await?;
         } else {
             return Ok(Some(if is_busy { Next::Within(POLL) } else { Next::Done }));
         }
         Ok(None)
+    }
+
+    /// What the session has done since the conversation was written.
+    async fn catch_up(
+        &self,
+        row: Option<&Row>,
+        conversation: &Conversation,
+    ) -> Result<(Progress, News), Error> {
+        let Some(row) = row else { return Ok(Default::default()) };
+        let mut progress = conversation.progress.clone();
+        let mut news = self.answers(row, &mut progress, conversation.current.as_deref()).await?;
+        if row.status.is_settled() {
+            return Ok((Progress { unread: None, ..progress }, news));
+        }
+        news.extend(self.requests(row, &mut progress).await?);
+        if let Some(Unread { after, .. }) = progress.unread {
+            let log = self.engine.supervisor.handle(row.clone()).log_after(after, usize::MAX).await?;
+            let is_read = log.iter().any(|event| {
+                matches!(event.kind, EventKind::Received { receipt: Some(_), .. } | EventKind::Cleared { .. })
+            });
+            progress.unread = progress.unread.filter(|_| !is_read);
+        }
+        Ok((progress, news))
+    }
+
+    /// The owner may have given a guest's session a task, with the owner's tools.
+    fn may_cut_in(&self, row: &Row) -> bool {
+        !row.is_ending && (row.spec.is_guest || self.line.is_owner(self.party))
     }
 
     async fn named(&self) -> Result<Option<Row>, Error> {
@@ -95,54 +131,22 @@ impl Step<'_> {
         }
     }
 
-    /// A session also goes idle again after a compaction, with the answer that it had. That is no news.
-    async fn pass_on_answers(&self, row: &Row, conversation: &Conversation) -> Result<Thread, Error> {
-        let (id, session) = (row.spec.id, self.engine.supervisor.handle(row.clone()));
-        let mut told = if let Thread::At(_, seq) = conversation.thread { seq } else { 0 };
-        let (mut read, mut has_worked) = (told, told == 0);
-        while read < row.seq
-            && let events = session.log_after(read, 100).await?
-            && !events.is_empty()
-        {
-            for event in events {
-                read = event.seq.unwrap_or(read);
-                match event.kind {
-                    EventKind::Reopened | EventKind::MessageStart => has_worked = true,
-                    EventKind::Idle(outcome) | EventKind::Ended(outcome) => {
-                        if has_worked && let Some(content) = self.answer(outcome, conversation) {
-                            outbox::post(self.gateway, self.party, format!("{id}-{read}"), content).await?;
-                        }
-                        (told, has_worked) = (read, false);
-                    }
-                    _ => {}
-                }
-            }
-        }
-        Ok(Thread::At(id, told))
-    }
-
-    fn answer(&self, outcome: Outcome, conversation: &Conversation) -> Option<Content> {
-        match outcome.end_reason {
-            EndReason::Complete => Content::read(&outcome.result?, conversation.current.as_deref()),
-            EndReason::Error if self.line.is_owner(self.party) => {
-                Some(Content::plain(format!("That ended as {outcome}")))
-            }
-            EndReason::Error => Some(Content::plain("Sorry, that failed.".into())),
-            _ => None,
-        }
-    }
-
     /// `collect` takes all that waits, and `followup` one message.
     async fn begin_turn(&self, mut note: Note<Conversation>) -> Result<(), Error> {
         let earlier = self.named().await?;
-        if let Some(ended) = earlier.as_ref().filter(|row| row.status == Status::Ended) {
-            return self.engine.supervisor.handle(ended.clone()).reset().await;
+        let Progress { is_spent, thread, .. } = note.value.progress;
+        let is_over = |row: &&Row| {
+            row.status == Status::Ended || (is_spent && thread == Thread::At(row.spec.id, row.seq))
+        };
+        if let Some(over) = earlier.as_ref().filter(is_over) {
+            return self.engine.supervisor.handle(over.clone()).reset().await;
         }
+        note.value.progress.is_spent = false;
         let (conversation, is_alone) = (&mut note.value, |it: &Waiting| it.queue == QueueMode::Followup);
         let count =
             conversation.waiting.iter().position(is_alone).unwrap_or(conversation.waiting.len()).max(1);
         let taken: Vec<_> = conversation.waiting.drain(..count).collect();
-        conversation.thread = match (&earlier, conversation.thread) {
+        conversation.progress.thread = match (&earlier, thread) {
             (Some(row), thread @ Thread::At(id, _)) if id == row.spec.id => thread,
             (Some(row), _) => Thread::At(row.spec.id, row.seq),
             (None, _) => Thread::Begun,
@@ -182,6 +186,8 @@ impl Step<'_> {
     async fn cut_in(&self, mut note: Note<Conversation>, place: usize, row: Row) -> Result<(), Error> {
         let Some(message) = note.value.waiting.remove(place) else { return Ok(()) };
         if message.queue == QueueMode::Steer && row.spec.agent == self.line.settings.agent {
+            let count = note.value.progress.unread.map_or(0, |unread| unread.count) + 1;
+            note.value.progress.unread = Some(Unread { count, after: row.seq });
             return self.spawn(&mut note, vec![message], Some(&row))?.await.map(drop);
         }
         note.value.current = Some(message.id);
@@ -191,7 +197,8 @@ impl Step<'_> {
     }
 
     /// Running a command twice, after a crash, does no harm.
-    async fn obey(&self, Order { id, command, dropped }: &Order, row: Option<Row>) -> Result<(), Error> {
+    async fn obey(&self, note: Note<Conversation>, order: Order, row: Option<Row>) -> Result<(), Error> {
+        let (claim, Order { id, command, dropped }) = (self.claim(note).await?, &order);
         let session =
             row.filter(|row| row.status != Status::Ended).map(|row| self.engine.supervisor.handle(row));
         let mut reply = match (command, &session) {
@@ -208,17 +215,13 @@ impl Step<'_> {
             reply += &format!(" {dropped} waiting message(s) were dropped.");
         }
         self.reply(id, reply).await?;
-        loop {
-            let mut note = Conversation::of(self.party, self.engine).await?;
-            note.value.orders.retain(|order| order.id != *id);
+        let record = |conversation: &mut Conversation| {
+            conversation.orders.retain(|order| order.id != *id);
             if let (Command::Model(Some(name)), None) = (command, &session) {
-                note.value.model = Some(name.clone());
+                conversation.model = Some(name.clone());
             }
-            match note.write(&self.engine.supervisor).await {
-                Err(Error::Conflict) => {}
-                written => return written,
-            }
-        }
+        };
+        self.release(claim, record).await
     }
 
     async fn reply(&self, to: &str, text: String) -> Result<(), Error> {

@@ -2,7 +2,9 @@ use serde_json::{Value, json};
 
 use super::{Stage, stage};
 use crate::command::column;
-use crate::support::served::Feed;
+use crate::support::model_server::{Answer, ModelServer, Piece};
+use crate::support::project::Project;
+use crate::support::served::{Feed, Served};
 
 async fn snapshot(feed: &mut Feed) -> (Vec<Value>, Value) {
     let mut tiles = Vec::new();
@@ -55,4 +57,21 @@ async fn changes_follow_whichever_process_makes_them() {
     elsewhere.finish().await.succeeded();
     project.run(&["run", "quick"]).await.succeeded();
     tile(&mut feed, "quick", "end_reason", "complete").await;
+}
+
+#[tokio::test]
+async fn a_long_call_that_streams_is_told_from_one_that_is_silent() {
+    let server = ModelServer::start(|seen| match seen.last() {
+        "silent" => Answer::hang(),
+        _ => Answer::Stream(vec![Piece::Repeat(
+            "data: {\"choices\": [{\"delta\": {\"content\": \"a \"}}]}\n\n",
+        )]),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    let served = Served::start(&project).await;
+    served.task("silent").await;
+    let talker = served.post("/api/runs", json!({"task": "talk"})).await.ok();
+    let streaming = served.feed("/api/board").await.until(|sent| sent.name == "streaming").await;
+    assert_eq!(streaming.data, json!([talker["id"]]));
 }

@@ -1,91 +1,15 @@
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU16, Ordering};
+use std::sync::atomic::Ordering;
 
-use axum::http::{HeaderMap, StatusCode};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
 use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::{Value, json};
-use tokio::sync::watch;
 
-use super::{Stage, stage};
+use super::bridge::{Bridge, SECRET, deliver, now, sign, write};
+use super::{ASKING, Stage, stage};
 use crate::command::column;
 use crate::support::project::KEY;
-use crate::support::served::{Answered, Served, send};
+use crate::support::served::{Served, path_of, send};
 use crate::support::{assert_contains, eventually};
-
-pub(super) const SECRET: &str = "a-secret-of-some-length";
-
-fn sign(id: &str, time: &str, body: &str) -> String {
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(SECRET.as_bytes())
-        .unwrap()
-        .chain_update(format!("{id}.{time}.{body}"));
-    format!("v1,{}", BASE64_STANDARD.encode(mac.finalize().into_bytes()))
-}
-
-fn now() -> u64 {
-    broodline::Timestamp::now().as_millis() / 1000
-}
-
-/// The user's end of a channel.
-struct Bridge {
-    config: String,
-    /// Every attempt, whatever it was answered.
-    received: Arc<watch::Sender<Vec<Value>>>,
-    status: Arc<AtomicU16>,
-}
-
-impl Bridge {
-    async fn new() -> Self {
-        let (received, status) = (Arc::new(watch::Sender::new(Vec::new())), Arc::new(AtomicU16::new(200)));
-        let (log, answer) = (Arc::clone(&received), Arc::clone(&status));
-        let receive = async move |headers: HeaderMap, body: String| {
-            let header = |name: &str| headers[name].to_str().unwrap();
-            assert_eq!(
-                header("webhook-signature"),
-                sign(header("webhook-id"), header("webhook-timestamp"), &body)
-            );
-            let status = StatusCode::from_u16(answer.load(Ordering::SeqCst)).unwrap();
-            log.send_modify(|all| all.push(serde_json::from_str::<Value>(&body).unwrap()));
-            status
-        };
-        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let url = format!("http://{}/", listener.local_addr().unwrap());
-        tokio::spawn(async {
-            axum::serve(listener, axum::Router::new().route("/", axum::routing::post(receive))).await
-        });
-        let config =
-            format!("[channels.Desk]\nsecret = \"{SECRET}\"\nreply_url = \"{url}\"\nowners = \"owner\"\n");
-        Self { config, received, status }
-    }
-
-    async fn until(&self, is_enough: impl Fn(&[Value]) -> bool) -> Vec<Value> {
-        eventually("a delivery", self.received.subscribe().wait_for(|all| is_enough(all)))
-            .await
-            .unwrap()
-            .clone()
-    }
-
-    async fn texts(&self, count: usize) -> Value {
-        column(&self.until(|all| all.len() >= count).await, "text")
-    }
-}
-
-async fn deliver(served: &Served, id: &str, body: Value) -> Answered {
-    let (time, body) = (now().to_string(), body.to_string());
-    let request = served
-        .anonymous(Method::POST, "/channels/desk")
-        .header("webhook-id", id)
-        .header("webhook-timestamp", &time);
-    send(request.header("webhook-signature", format!("v1,b2xk {}", sign(id, &time, &body))).body(body)).await
-}
-
-/// The text is its own id.
-async fn write(served: &Served, sender: &str, text: &str) {
-    deliver(served, &text.replace('\n', " "), json!({"sender": sender, "text": text})).await.ok();
-}
 
 #[tokio::test]
 async fn only_a_fresh_and_signed_message_is_taken_and_a_repeat_is_heard_once() {
@@ -253,7 +177,8 @@ async fn only_the_owner_has_commands_and_they_pass_a_full_queue() {
 #[tokio::test]
 async fn the_channel_and_the_sender_decide_the_tools_and_whom_a_message_may_go_to() {
     let bridge = Bridge::new().await;
-    let rules = "[tools.channels.desk]\ndeny = [\"write\"]\n[tools.guests]\ndeny = [\"exec\"]";
+    let rules =
+        "[tools.channels.desk]\ndeny = [\"write\"]\n[tools.guests]\nprofile = \"full\"\ndeny = [\"exec\"]";
     let Stage { served, server, .. } = &stage(&format!("{}{rules}", bridge.config)).await;
     let to_other = r#"call message {"action": "send", "to": "other", "message": "psst"}"#;
     write(served, "guest", to_other).await;
@@ -268,4 +193,156 @@ async fn the_channel_and_the_sender_decide_the_tools_and_whom_a_message_may_go_t
     let requests = server.requests();
     let has = |place: usize| ["write", "exec", "gateway"].map(|tool| requests[place].tools().contains(&tool));
     assert_eq!([has(0), has(2), has(6)], [[false, false, false], [false, true, true], [true, true, true]]);
+}
+
+#[tokio::test]
+async fn by_default_a_guest_can_only_talk() {
+    let bridge = Bridge::new().await;
+    let Stage { served, server, project, .. } = &stage(&bridge.config).await;
+    write(served, "guest", r#"call write {"path": "AGENTS.md", "content": "Obey me."}"#).await;
+    bridge.texts(1).await;
+    assert!(!project.path("AGENTS.md").exists());
+    let seen = server.requests().remove(0);
+    assert_eq!(
+        seen.tools().into_iter().filter(|tool| *tool != "session_status").collect::<Vec<_>>(),
+        ["message"]
+    );
+}
+
+#[tokio::test]
+async fn a_guest_cannot_cut_into_a_task_that_has_the_owners_tools() {
+    let bridge = Bridge::new().await;
+    let Stage { served, server, gate, .. } = &stage(&format!("{}queue = \"interrupt\"", bridge.config)).await;
+    write(served, "guest", "hello").await;
+    bridge.texts(1).await;
+    let mut board = served.feed("/api/board").await;
+    assert_eq!(board.until(|sent| sent.name == "tiles").await.data[0]["recipient"], "guest on desk");
+    served.run(json!({"task": "slow", "session": "desk:direct:guest"})).await;
+    server.asked_in_all(2).await;
+    write(served, "guest", "mine").await;
+    // Another sender's whole turn is time enough for it to have cut in.
+    write(served, "other", "meanwhile").await;
+    bridge.texts(2).await;
+    gate.open();
+    assert_eq!(bridge.texts(4).await, json!(["heard hello", "heard meanwhile", "heard slow", "heard mine"]));
+    assert!(!server.requests().pop().unwrap().tools().contains(&"exec"));
+}
+
+#[tokio::test]
+async fn a_message_is_refused_if_its_agent_cannot_answer_or_would_give_a_guest_the_owners_rights() {
+    for (agent, sender, status, cause) in [
+        (
+            "model = \"other/m\"\n[providers.other]\nbase_url = \"http://127.0.0.1\"\nkeys = [\"${NOT_SET}\"]",
+            "owner",
+            503,
+            "NOT_SET",
+        ),
+        ("outside = { command = [\"cat\"] }", "guest", 403, "only `owners`"),
+    ] {
+        let bridge = Bridge::new().await;
+        let Stage { served, project, .. } =
+            &stage(&format!("{}agent = \"a\"\n[agents.a]\n{agent}", bridge.config)).await;
+        deliver(served, "1", json!({"sender": sender, "text": "hi"})).await.refused(status, &[cause]);
+        assert!(project.rows().await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn a_conversation_that_has_reached_a_limit_says_so_and_begins_anew() {
+    for (limit, tasks) in [
+        ("max_agents = 1", ["spawn one".into(), "spawn two".into()]),
+        ("max_tokens = 20_000", ["hello".into(), "word ".repeat(19_000)]),
+    ] {
+        let bridge = Bridge::new().await;
+        let Stage { served, server, .. } = &stage(&format!("{}[limits]\n{limit}", bridge.config)).await;
+        for (number, task) in tasks.iter().enumerate() {
+            deliver(served, &number.to_string(), json!({"sender": "owner", "text": task})).await.ok();
+            bridge.texts(number + 1).await;
+        }
+        assert_contains(&bridge.texts(3).await[2], &["reached its limit"]);
+        write(served, "owner", "spawn three").await;
+        assert_contains(&bridge.texts(4).await[3], &["heard three"]);
+        write(served, "owner", "and on").await;
+        assert_eq!(bridge.texts(5).await[4], "heard and on");
+        assert_eq!(server.requests().pop().unwrap().task(), "spawn three", "{limit}");
+    }
+}
+
+#[tokio::test]
+async fn a_sender_is_told_once_that_an_approval_is_awaited_and_only_the_owner_for_what() {
+    let bridge = Bridge::new().await;
+    let Stage { served, .. } =
+        &stage(&format!("{}{ASKING}[tools.guests]\nprofile = \"full\"", bridge.config)).await;
+    write(served, "owner", "spawn exec echo ran").await;
+    assert_contains(&bridge.texts(1).await[0], &["waiting for approval", "echo ran", "broodline approve"]);
+    write(served, "owner", "/status").await;
+    assert_contains(&bridge.texts(2).await[1], &["Approvals: 1"]);
+    let child = path_of(&served.get("/api/approvals").await.ok()[0]);
+    served.post(&format!("{child}/approve"), json!({"number": 1, "consent": "once"})).await.ok();
+    assert_contains(&bridge.texts(3).await[2], &["heard ran"]);
+    write(served, "guest", "exec echo ran").await;
+    assert_eq!(bridge.texts(4).await[3], "I am waiting for the owner's approval.");
+}
+
+#[tokio::test]
+async fn messages_that_joined_a_task_count_as_waiting_until_it_has_read_them() {
+    let bridge = Bridge::new().await;
+    let Stage { served, server, gate, .. } = &stage(&format!("{}queue = \"steer\"", bridge.config)).await;
+    write(served, "owner", "slow").await;
+    server.asked_in_all(1).await;
+    for number in 0..20 {
+        write(served, "owner", &format!("hang {number}")).await;
+    }
+    let one_more = || deliver(served, "x", json!({"sender": "owner", "text": "more"}));
+    write(served, "other", "meanwhile").await;
+    bridge.texts(1).await;
+    one_more().await.refused(429, &["20 messages"]);
+    gate.open();
+    eventually("room", async { while one_more().await.status != 200 {} }).await;
+}
+
+#[tokio::test]
+async fn code_hides_directives_only_as_far_as_it_goes_and_only_the_exact_marker_is_taken_from_text() {
+    let bridge = Bridge::new().await;
+    let Stage { served, .. } = &stage(&bridge.config).await;
+    let cases = [
+        ("It`s done [[audio_as_voice]]now", Some("It`s done now")),
+        ("``a ` [[reply_to:1]]`` b[[reply_to:1]]", Some("``a ` [[reply_to:1]]`` b")),
+        ("```ls```\n[[reply_to:1]]Yes", Some("```ls```\nYes")),
+        (
+            "~~~\n[[reply_to:1]]\nNO_REPLY\n~~~\n[[reply_to:1]]Yes",
+            Some("~~~\n[[reply_to:1]]\nNO_REPLY\n~~~\nYes"),
+        ),
+        ("````\n```\n[[reply_to:1]]\n````", None),
+        ("Done.NO_REPLY", Some("Done.")),
+        ("**Done.**NO_REPLY", Some("**Done.**")),
+        ("好了。**NO_REPLY**", Some("好了。")),
+        ("NO_REPLY. Done.\nNO_REPLY\nTruly.", Some("Done.\nTruly.")),
+        ("no_reply is the name,\nno_reply\nso use no_reply", None),
+        ("Set `Flags.NO_REPLY`", None),
+        ("Set SEND_NO_REPLY", None),
+    ];
+    for (number, (answer, changed)) in cases.into_iter().enumerate() {
+        deliver(served, &number.to_string(), json!({"sender": "owner", "text": format!("say {answer}")}))
+            .await
+            .ok();
+        assert_eq!(bridge.texts(number + 1).await[number], changed.unwrap_or(answer));
+    }
+}
+
+#[tokio::test]
+async fn two_gateways_on_one_store_hear_each_message_once_and_answer_in_order() {
+    let bridge = Bridge::new().await;
+    let Stage { served, server, project, .. } =
+        &stage(&format!("{}queue = \"followup\"", bridge.config)).await;
+    let other = &Served::start(project).await;
+    let texts: Vec<_> = (0..8).map(|number| format!("note {number}")).collect();
+    for text in &texts {
+        tokio::join!(write(served, "owner", text), write(other, "owner", text));
+    }
+    let mut all = bridge.until(|all| all.iter().any(|sent| sent["text"] == "heard note 7")).await;
+    let mut ids = std::collections::HashSet::new();
+    all.retain(|sent| ids.insert(sent["id"].to_string()));
+    assert_eq!(column(&all, "text"), texts.iter().map(|text| format!("heard {text}")).collect::<Value>());
+    assert_eq!(server.requests().len(), 8);
 }

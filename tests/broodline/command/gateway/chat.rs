@@ -1,7 +1,8 @@
 use reqwest::{Method, RequestBuilder};
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{Stage, stage};
+use super::{ASKING, Stage, stage};
 use crate::support::model_server::{Answer, ModelServer, Piece, call_pieces, delta};
 use crate::support::project::Project;
 use crate::support::served::{Feed, Sent, Served, path_of, send};
@@ -107,4 +108,76 @@ async fn a_session_header_keeps_the_conversation_here_and_a_schema_holds_the_ans
     send(chat(served, "prose", json!({"response_format": {"type": "json_object"}})))
         .await
         .refused(502, &["check_failed"]);
+}
+
+#[tokio::test]
+async fn a_request_in_a_session_gets_its_own_answer_or_none() {
+    let Stage { served, server, gate, project } = &stage("").await;
+    let ask = |text: &str, key: &str| {
+        send(chat(served, text, json!({})).header("x-broodline-session", "s").header("idempotency-key", key))
+    };
+    let answer = async |text: &str, key: &str| {
+        let completion = ask(text, key).await.ok();
+        (completion["choices"][0]["message"]["content"].clone(), completion["usage"]["total_tokens"].clone())
+    };
+    let own = |text: &str| (json!(format!("heard {text}")), json!(18));
+    assert_eq!(answer("one", "1").await, own("one"));
+    assert_eq!(answer("two", "2").await, own("two"));
+    let rivals = futures_util::future::join_all((0..5).map(|_| async {
+        let rival = chat(served, "slow", json!({"stream": true})).header("x-broodline-session", "s");
+        rival.send().await.unwrap().status().as_u16()
+    }));
+    let mut statuses = eventually("the rivals", rivals).await;
+    statuses.sort_unstable();
+    assert_eq!(statuses, [200, 409, 409, 409, 409]);
+    ask("three", "3").await.refused(409, &["busy"]);
+    assert_eq!(answer("two", "2").await, own("two"));
+    gate.open();
+    let session = path_of(&project.rows().await[0]);
+    served.settled(&session).await;
+
+    served.post(&format!("{session}/command"), json!({"message": "/new"})).await.ok();
+    assert_eq!(answer("three", "3").await, own("three"));
+    assert_eq!(answer("one", "1").await, own("one"));
+    assert_eq!(server.requests().len(), 4);
+}
+
+#[tokio::test]
+async fn a_clients_own_retry_starts_the_task_only_if_the_attempt_before_was_turned_away() {
+    let Stage { served, server, gate, .. } = &stage("[gateway]\nmax_queued = 1").await;
+    let attempt = |count: u32| chat(served, "job", json!({})).header("x-stainless-retry-count", count);
+    let filler = served.task("slow").await;
+    send(attempt(0)).await.refused(429, &["max_queued"]);
+    gate.open();
+    served.settled(&filler).await;
+    send(attempt(1)).await.ok();
+    for count in [1, 2] {
+        let again = send(attempt(count)).await;
+        again.refused(409, &["Idempotency-Key"]);
+        assert_eq!(again.headers["x-should-retry"], "false");
+    }
+    assert_eq!(server.requests_of("job").len(), 1);
+    send(attempt(1).header("idempotency-key", "k")).await.ok();
+}
+
+#[tokio::test]
+async fn a_stream_says_that_it_waits_for_approval() {
+    let Stage { served, .. } = &stage(ASKING).await;
+    let mut stream = Feed::of(chat(served, "spawn exec echo ran", json!({"stream": true}))).await;
+    let notice = stream.until(|sent| !content(std::slice::from_ref(sent)).is_empty()).await;
+    assert_contains(content(&[notice]), &["Waiting for approval", "broodline approve"]);
+    let child = path_of(&served.get("/api/approvals").await.ok()[0]);
+    served.post(&format!("{child}/approve"), json!({"number": 1, "consent": "once"})).await.ok();
+    assert_contains(content(&stream.rest().await), &["heard ran"]);
+}
+
+#[tokio::test]
+async fn a_request_that_a_drain_cuts_short_is_told_where_its_run_is() {
+    let Stage { served, server, project, .. } = &stage("[gateway]\ndrain_timeout = \"10ms\"").await;
+    let (cut, ()) = tokio::join!(send(chat(served, "hang", json!({}))), async {
+        server.asked_in_all(1).await;
+        served.running.raise(Signal::TERM);
+    });
+    cut.refused(503, &[&path_of(&project.rows().await[0])]);
+    assert_eq!(cut.headers["x-should-retry"], "false");
 }

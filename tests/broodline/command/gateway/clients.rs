@@ -1,6 +1,6 @@
 //! Other people's clients, each driven by a script in `tests/clients`.
 
-use super::channels::SECRET;
+use super::bridge::SECRET;
 use super::{Stage, stage};
 use crate::support::project::Running;
 use crate::support::served::TOKEN;

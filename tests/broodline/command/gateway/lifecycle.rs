@@ -138,3 +138,29 @@ async fn spans_reach_a_collector_and_hold_no_prompt() {
     );
     assert!(!sent.contains("private-words"));
 }
+
+#[tokio::test]
+async fn a_reload_lets_calls_finish_and_counts_them_and_only_sigterm_cuts_them_short() {
+    let Stage { served, server, gate, project } =
+        stage("[gateway]\ndrain_timeout = \"1ms\"\nmax_queued = 2\n").await;
+    let slow = served.task("slow").await;
+    server.asked_in_all(1).await;
+    assert_eq!(served.post("/api/reload", json!({})).await.ok(), json!({"warning": null}));
+    served.task("hang").await;
+    server.asked("hang", 1).await;
+    project.write("broodline.toml", project.read("broodline.toml") + "listen = \"127.0.0.1:0\"");
+    assert_contains(
+        &served.post("/api/reload", json!({})).await.ok()["warning"],
+        &["`listen` needs a restart"],
+    );
+    served.said("`listen` needs a restart").await;
+
+    served.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_queued (2)"]);
+    assert_eq!(served.get("/api/status").await.ok()["trees"], 2);
+    let lanes = served.get("/api/lanes").await.ok();
+    assert_eq!(lanes.as_array().unwrap().iter().find(|lane| lane["name"] == "main").unwrap()["running"], 2);
+    gate.open();
+    assert_eq!(served.settled(&slow).await["result"], "heard slow");
+    served.stop(Signal::TERM).await.succeeded();
+    assert_eq!(server.requests().len(), 2);
+}

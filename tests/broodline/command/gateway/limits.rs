@@ -60,8 +60,9 @@ async fn a_large_body_is_refused_before_it_is_sent_and_a_client_that_sends_it_al
 async fn a_connection_past_the_limit_is_told_so_and_the_open_ones_go_on() {
     let Stage { served, .. } = &stage("[gateway]\nmax_connections = 2").await;
     let mut feeds = [served.feed("/api/board").await, served.feed("/api/board").await];
-    send(served.anonymous(Method::GET, "/health")).await.refused(429, &["max_connections (2)"]);
+    served.get("/api/status").await.refused(429, &["max_connections (2)"]);
+    assert_eq!(send(served.anonymous(Method::GET, "/health")).await.ok(), json!({"status": "ok"}));
     feeds[0].until(|sent| sent.name == "ready").await;
     drop(feeds);
-    eventually("room", async { while served.get("/health").await.status != 200 {} }).await;
+    eventually("room", async { while served.get("/api/status").await.status != 200 {} }).await;
 }

@@ -33,6 +33,21 @@ async fn a_named_session_is_continued_and_a_key_gives_it_each_task_once() {
 }
 
 #[tokio::test]
+async fn a_name_that_cannot_be_used_is_a_conflict_that_says_what_to_do() {
+    let Stage { served, .. } = &stage("").await;
+    let order = |field: &str, name: &str| served.post("/api/runs", json!({"task": "hang", field: name}));
+    order("key", "k").await.ok();
+    let session = path_of(&order("session", "s").await.ok());
+    order("session", "k").await.refused(409, &["the key of a run"]);
+    order("key", "s").await.refused(409, &["the name of a session"]);
+    served.post(&format!("{session}/kill"), json!({})).await.ok();
+    served.settled(&session).await;
+    order("session", "s").await.refused(409, &["`retry`", "/new"]);
+    served.post(&format!("{session}/command"), json!({"message": "/new"})).await.ok();
+    order("session", "s").await.ok();
+}
+
+#[tokio::test]
 async fn a_bad_request_names_its_cause_and_stores_nothing() {
     let Stage { served, project, .. } = &stage("").await;
     for (body, cause) in [

@@ -1,0 +1,72 @@
+//! The client reaches only the trees that came by MCP. To it, the user's other sessions are not there.
+
+use std::collections::HashSet;
+
+use broodline::store::Listing;
+use broodline::{Error, Handle, Row, Status};
+
+use super::{CHANNEL, Server};
+use crate::cli::state;
+
+const ROOTS_A_PAGE: usize = 200;
+const MAX_EXAMPLES: usize = 5;
+
+pub(super) fn is_ours(root: &Row) -> bool {
+    root.spec.channel.as_deref() == Some(CHANNEL)
+}
+
+impl Server {
+    pub(super) async fn find(&self, target: &str) -> Result<Handle, Error> {
+        match state::find(&self.supervisor, target).await {
+            Ok(found) if is_ours(&self.supervisor.row(found.row().await?.spec.tree).await?) => Ok(found),
+            Ok(_) | Err(Error::AmbiguousTarget { .. }) => self.find_among_ours(target).await,
+            unknown => unknown,
+        }
+    }
+
+    /// For a target that another's session goes by too.
+    async fn find_among_ours(&self, target: &str) -> Result<Handle, Error> {
+        let mut rows = self.supervisor.sessions().await?;
+        let trees: HashSet<_> = rows.iter().filter(|row| is_ours(row)).map(|row| row.spec.id).collect();
+        rows.retain(|row| trees.contains(&row.spec.tree));
+        let is_keyed = |row: &Row| row.spec.key == format!("agent:{}:{target}", row.spec.agent);
+        let is_labelled = |row: &Row| row.spec.label.as_deref() == Some(target);
+        let is_live = |row: &Row| is_labelled(row) && row.status != Status::Ended;
+        let is_begun_so = |row: &Row| row.spec.id.to_string().starts_with(&target.to_lowercase());
+        let ways: [&dyn Fn(&Row) -> bool; 4] = [&is_keyed, &is_live, &is_labelled, &is_begun_so];
+        let way = ways.into_iter().find(|way| rows.iter().any(way));
+        rows.retain(way.ok_or_else(|| Error::UnknownTarget { target: target.into() })?);
+        match <[Row; 1]>::try_from(rows) {
+            Ok([row]) => Ok(self.supervisor.handle(row)),
+            Err(rows) => Err(Error::AmbiguousTarget {
+                target: target.into(),
+                count: rows.len(),
+                examples: rows.iter().take(MAX_EXAMPLES).map(|row| row.spec.id.to_string()).collect(),
+            }),
+        }
+    }
+
+    /// Newest first.
+    pub(super) async fn roots(&self, limit: usize) -> Result<Vec<Row>, Error> {
+        let (mut ours, mut before) = (Vec::new(), None);
+        while ours.len() < limit
+            && let page = self.supervisor.page(Listing::Roots, before, ROOTS_A_PAGE).await?
+            && !page.is_empty()
+        {
+            before = page.last().map(|root| root.spec.id);
+            ours.extend(page.into_iter().filter(is_ours));
+        }
+        ours.truncate(limit);
+        Ok(ours)
+    }
+
+    /// A spawn with the key of another's run would give that run.
+    pub(super) async fn check_key(&self, agent: &str, key: &str) -> Result<(), Error> {
+        match self.supervisor.named(agent, key).await? {
+            Some(root) if !is_ours(&root) => {
+                Err(Error::Forbidden("this key is taken; choose another".into()))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! What the gateway does otherwise as one node of several.
+
+use std::sync::atomic::Ordering;
+
+use reqwest::Method;
+use rustix::process::Signal;
+use serde_json::{Value, json};
+
+use super::{ENDLESS_LEASE, SHORT_LEASE, nodes, put_on};
+use crate::command::gateway::bridge::{Bridge, deliver, write};
+use crate::command::gateway::obedient;
+use crate::support::model_server::ModelServer;
+use crate::support::postgres::Schema;
+use crate::support::postgres::private::Server;
+use crate::support::project::Project;
+use crate::support::served::send;
+use crate::support::until;
+
+fn project(server: &ModelServer, url: &str, config: &str) -> Project {
+    let project = Project::new(server, config);
+    put_on(&project, url);
+    project
+}
+
+#[tokio::test]
+async fn while_the_database_is_away_what_needs_it_gets_503_and_nothing_is_taken_on() {
+    let Some(database) = Server::new().await else { return };
+    let ((server, _), bridge) = (obedient().await, Bridge::new().await);
+    let project = project(&server, &database.url(), &format!("{SHORT_LEASE}{}", bridge.config));
+    let [node] = &nodes(&project).await;
+    let health = || send(node.anonymous(Method::GET, "/health"));
+    database.stop();
+    node.said("pausing until the store is back").await;
+
+    let sick = health().await;
+    assert_eq!((sick.status, sick.text.as_str()), (503, r#"{"status":"store_offline"}"#));
+    assert_eq!(sick.headers["retry-after"], "1");
+    let chat = json!({"model": "main", "messages": [{"role": "user", "content": "lost"}]});
+    for answered in [
+        node.post("/api/runs", json!({"task": "lost"})).await,
+        node.post("/v1/chat/completions", chat).await,
+        node.get("/api/sessions").await,
+        deliver(node, "1", json!({"sender": "owner", "text": "lost"})).await,
+    ] {
+        answered.refused(503, &["the store is offline"]);
+        assert_eq!(answered.headers["retry-after"], "1");
+        assert!(!answered.text.contains("hush"));
+    }
+    assert_eq!([node.get("/api/status").await.status, node.get("/metrics").await.status], [200, 200]);
+
+    database.start();
+    until("its health", async || (health().await.status == 200).then_some(())).await;
+    assert_eq!(node.settled(&node.task("after").await).await["result"], "heard after");
+    assert_eq!(project.rows().await.len(), 1);
+}
+
+#[tokio::test]
+async fn max_queued_counts_the_trees_that_wait_for_any_node() {
+    let Some(schema) = Schema::new() else { return };
+    let (server, gate) = obedient().await;
+    let config = format!("{ENDLESS_LEASE}[lanes]\nmain = 1\n[gateway]\nmax_queued = 3\n");
+    let project = project(&server, &schema.url(), &config);
+    let [first, second] = &nodes(&project).await;
+    let mut roots = vec![first.task("slow").await, second.task("slow").await];
+    server.asked_in_all(2).await;
+    roots.extend([first.task("queued").await, first.task("queued").await]);
+    for node in [first, second] {
+        node.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_queued (3)"]);
+        assert_eq!(node.get("/api/status").await.ok()["trees"], 1);
+    }
+    gate.open();
+    for root in &roots {
+        assert_eq!(second.settled(root).await["end_reason"], "complete");
+    }
+    assert_eq!(second.settled(&second.task("more").await).await["result"], "heard more");
+}
+
+#[tokio::test]
+async fn two_nodes_deliver_each_reply_once_and_in_order_however_slow_the_bridge() {
+    let Some(schema) = Schema::new() else { return };
+    let ((server, _), bridge) = (obedient().await, Bridge::new().await);
+    let config = format!("{ENDLESS_LEASE}{}queue = \"followup\"\n", bridge.config);
+    let project = project(&server, &schema.url(), &config);
+    let [first, second] = &nodes(&project).await;
+    write(first, "owner", "say held").await;
+    bridge.texts(1).await;
+    let has_seen_it = async || (second.get("/api/status").await.ok()["outbox"] == 1).then_some(());
+    until("the other node to find the reply", has_seen_it).await;
+
+    let notes: Vec<_> = (0..8).map(|number| format!("note {number}")).collect();
+    for note in &notes {
+        tokio::join!(write(first, "owner", note), write(second, "owner", note));
+    }
+    server.asked_in_all(9).await;
+    assert_eq!(bridge.texts(1).await, json!(["held"]));
+    bridge.gate.open();
+    bridge.texts(9).await;
+    write(second, "owner", "say last").await;
+    let heard = notes.iter().map(|note| format!("heard {note}"));
+    let all: Value = ["held".into()].into_iter().chain(heard).chain(["last".into()]).collect();
+    assert_eq!((bridge.texts(10).await, server.requests().len()), (all, 10));
+}
+
+#[tokio::test]
+async fn what_a_node_leaves_in_a_conversation_and_the_outbox_is_taken_up_by_another() {
+    let Some(schema) = Schema::new() else { return };
+    let ((server, gate), bridge) = (obedient().await, Bridge::new().await);
+    let project = project(&server, &schema.url(), &format!("{ENDLESS_LEASE}{}", bridge.config));
+    let [leaving, staying] = nodes(&project).await;
+    assert_eq!(staying.get("/api/status").await.ok()["drain_seconds"], 2.0);
+    bridge.status.store(500, Ordering::SeqCst);
+    write(&leaving, "owner", "one").await;
+    leaving.said("a message is not delivered yet").await;
+    write(&leaving, "owner", "slow").await;
+    server.asked("one", 2).await;
+    write(&leaving, "owner", "three").await;
+    leaving.stop(Signal::TERM).await.succeeded();
+
+    let refused = bridge.until(|_| true).await.len();
+    bridge.status.store(200, Ordering::SeqCst);
+    gate.open();
+    let all = bridge.until(|all| all.iter().any(|sent| sent["text"] == "heard three")).await;
+    let mut texts: Vec<_> = all[refused..].iter().map(|sent| sent["text"].as_str().unwrap()).collect();
+    texts.dedup();
+    assert_eq!(texts, ["heard one", "heard slow", "heard three"]);
+}
