@@ -9,6 +9,7 @@ mod cron;
 mod demo;
 mod doctor;
 mod follow;
+mod import;
 mod init;
 mod inspect;
 mod launch;
@@ -92,6 +93,7 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Init { base_url } => init::init(&places, base_url.as_deref()).await,
         Command::Config(command) => setup::config(&places, command),
         Command::Completions { shell } => setup::completions(shell),
+        Command::Import(command) => import::import(&places, command).await,
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
         Command::Demo { first_process: None, .. } => demo::direct().await,

@@ -40,6 +40,7 @@ pub(crate) use self::gateway::{
 };
 use self::hooks::HookTable;
 use self::keys::KeyList;
+pub(crate) use self::keys::keys_folder;
 pub(crate) use self::load::{Error, FILE_NAME, Source};
 use self::mcp::McpTable;
 use self::memory::MemoryTable;

@@ -35,6 +35,8 @@ pub mod store;
 #[cfg(feature = "tools")]
 pub mod tools;
 
+#[doc(hidden)]
+pub use broodline_actors::past;
 pub use broodline_actors::{
     Advice, Agent, Approval, Arguments, Assignment, BoxError, Budget, Builder, CallId, CompactionCause,
     CompactionResult, Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events,

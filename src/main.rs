@@ -3,6 +3,7 @@
 mod cli;
 mod config;
 mod gateway;
+mod import;
 mod report;
 
 fn main() -> std::process::ExitCode {

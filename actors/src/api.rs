@@ -6,6 +6,7 @@ mod context;
 mod events;
 mod handle;
 mod hook_context;
+pub(crate) mod import;
 mod notes;
 mod preview;
 mod receipt;

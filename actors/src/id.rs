@@ -31,6 +31,11 @@ impl SessionId {
         Self(Uuid::new_v5(&self.0, name.as_bytes()))
     }
 
+    /// Derived, so that a second import finds the first one's root, even under another key.
+    pub(crate) fn of_past_root(key: &str) -> Self {
+        Self(Uuid::nil()).child(key)
+    }
+
     /// The first eight digits, which are enough to name a target.
     pub fn short(self) -> String {
         format!("{:08x}", self.0.as_fields().0)

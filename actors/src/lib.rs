@@ -34,6 +34,8 @@ mod machine;
 mod model;
 mod outcome;
 mod outside;
+#[doc(hidden)]
+pub mod past;
 mod policy;
 mod registry;
 mod runtime;

@@ -8,6 +8,7 @@
 mod approving;
 mod calls;
 mod checking;
+mod chronicle;
 mod compacting;
 mod draft;
 mod ending;
@@ -33,6 +34,7 @@ mod working;
 
 use std::sync::Arc;
 
+pub(crate) use self::chronicle::{Chronicle, Passage};
 use self::draft::Draft;
 pub(crate) use self::guarding::Briefing;
 pub(crate) use self::history::{History, fenced};

@@ -21,6 +21,7 @@ mod deltas;
 mod desk;
 mod directory;
 mod hooks;
+mod importing;
 mod journal;
 mod lane;
 mod ledger;

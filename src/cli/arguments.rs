@@ -167,6 +167,9 @@ pub(super) enum Command {
     /// Print a script that completes commands in a shell
     #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/broodline"))]
     Completions { shell: clap_complete::Shell },
+    /// Move in from another program
+    #[command(subcommand)]
+    Import(super::import::ImportCommand),
     /// Check the config, the store, the sandbox and each provider, and say what to mend
     #[command(after_help = example("doctor"))]
     Doctor,

@@ -40,7 +40,7 @@ impl Launch {
         // The kernel gives an outside agent's name for its model.
         let stored_model =
             outside.as_ref().map(|_| options.agent.clone()).or(earlier.map(|row| row.spec.model.clone()));
-        let model = options.model.clone().or(stored_model).or(config.model_of(&options.agent)).ok_or_else(|| {
+        let model = options.model.clone().or(stored_model.filter(|name| !name.is_empty())).or(config.model_of(&options.agent)).ok_or_else(|| {
             Stop::Usage(format!("no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"))
         })?;
         let (model, mut settings) = locate_model(config, model, options.base_url.clone())?;

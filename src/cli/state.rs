@@ -73,7 +73,7 @@ impl Places {
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
     }
 
-    async fn onlooking(&self) -> Result<Builder, Stop> {
+    pub(super) async fn onlooking(&self) -> Result<Builder, Stop> {
         match self.database()?.is_some() || self.store_file().exists() {
             true => self.builder().await,
             false => Ok(Supervisor::builder(Memory::new()).restore(false)),

@@ -23,6 +23,7 @@ pub(super) struct Profile {
 #[derive(Clone)]
 enum Kind {
     Fixed(SecretString),
+    File(PathBuf),
     Command(SecretString),
     OAuth { token_url: String, refresh: Refresh, client: Option<(String, Option<SecretString>)> },
 }
@@ -38,6 +39,7 @@ enum Refresh {
 struct ProfileTable {
     name: Option<String>,
     key: Option<String>,
+    file: Option<PathBuf>,
     command: Option<String>,
     token_url: Option<String>,
     refresh_token: Option<String>,
@@ -71,21 +73,23 @@ impl Profile {
         let client = table.client_id.map(|id| (id, table.client_secret.map(SecretString::from)));
         let kind = match (
             table.key,
+            table.file,
             table.command,
             table.token_url,
             table.refresh_token,
             table.refresh_token_file,
         ) {
-            (Some(key), None, None, None, None) => Kind::Fixed(key.into()),
-            (None, Some(command), None, None, None) => Kind::Command(command.into()),
-            (None, None, Some(token_url), Some(token), None) => {
+            (Some(key), None, None, None, None, None) => Kind::Fixed(key.into()),
+            (None, Some(file), None, None, None, None) => Kind::File(file),
+            (None, None, Some(command), None, None, None) => Kind::Command(command.into()),
+            (None, None, None, Some(token_url), Some(token), None) => {
                 Kind::OAuth { token_url, refresh: Refresh::Token(token.into()), client }
             }
-            (None, None, Some(token_url), None, Some(file)) => {
+            (None, None, None, Some(token_url), None, Some(file)) => {
                 Kind::OAuth { token_url, refresh: Refresh::File(file), client }
             }
             _ => {
-                return Err("a key has `key`, or `command`, or `token_url` with `refresh_token` or `refresh_token_file`".into());
+                return Err("a key has `key`, or `command`, or `token_url` with `refresh_token` or `refresh_token_file`, or `file`".into());
             }
         };
         Ok(Self { name: table.name, kind })
@@ -99,6 +103,14 @@ impl Profile {
         };
         let (key, name) = match &self.kind {
             Kind::Fixed(key) => (Key::from(reveal(key)?), variables(key.expose_secret()).next()),
+            Kind::File(file) => {
+                let cannot = |cause| format!("has a key in {}, which {cause}", file.display());
+                match read_secret(&folder.join(file)) {
+                    Ok(key) if key.is_empty() => return Err(cannot("is empty".into())),
+                    Ok(key) => (Key::from(key), None),
+                    Err(error) => return Err(cannot(format!("cannot be read: {error}"))),
+                }
+            }
             Kind::Command(command) => (Key::expiring(TokenCommand::new(command.clone(), folder)), None),
             Kind::OAuth { token_url, refresh, client } => {
                 let source = match refresh {
@@ -117,7 +129,9 @@ impl Profile {
     }
 
     pub(super) fn file(&self, folder: &Path) -> Option<PathBuf> {
-        let Kind::OAuth { refresh: Refresh::File(file), .. } = &self.kind else { return None };
+        let (Kind::File(file) | Kind::OAuth { refresh: Refresh::File(file), .. }) = &self.kind else {
+            return None;
+        };
         Some(folder.join(file))
     }
 
@@ -125,14 +139,22 @@ impl Profile {
     pub(super) fn secrets(&self, folder: &Path) -> Vec<String> {
         let written = match &self.kind {
             Kind::Fixed(key) => vec![key],
-            Kind::Command(_) => Vec::new(),
+            Kind::File(_) | Kind::Command(_) => Vec::new(),
             Kind::OAuth { refresh, client, .. } => {
                 let token = if let Refresh::Token(token) = refresh { Some(token) } else { None };
                 token.into_iter().chain(client.iter().flat_map(|(_, secret)| secret)).collect()
             }
         };
-        let filed = self.file(folder).and_then(|file| std::fs::read_to_string(file).ok());
-        let filed = filed.map(|text| text.trim_start_matches('\u{feff}').trim().to_owned());
+        let filed = self.file(folder).and_then(|file| read_secret(&file).ok());
         written.into_iter().filter_map(|secret| expand(secret.expose_secret()).ok()).chain(filed).collect()
     }
+}
+
+/// Where an import puts keys. It is hidden from tools whether or not the config names them.
+pub(crate) fn keys_folder(state: &Path) -> PathBuf {
+    state.join("keys")
+}
+
+fn read_secret(file: &Path) -> std::io::Result<String> {
+    Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').trim().to_owned())
 }

@@ -171,6 +171,7 @@ impl Config {
             .into_iter()
             .chain(self.secret_files())
             .chain(store.parent().map(super::token_file))
+            .chain(store.parent().map(super::keys_folder).filter(|folder| folder.exists()))
             .chain(store.parent().map(super::memory::index_folder))
             .chain(configs.iter().filter(holds_key).cloned());
         let hidden =

@@ -11,6 +11,7 @@ mod control;
 mod demo;
 mod endpoints;
 mod gateway;
+mod importing;
 mod killed;
 mod map;
 mod map_resumed;

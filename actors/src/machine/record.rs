@@ -114,6 +114,11 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         is_disposable: bool,
     },
+    /// A child that had ended before it was stored, and owes no announcement.
+    Imported {
+        child: SessionId,
+        title: String,
+    },
     Steered {
         text: String,
         receipt: u64,
@@ -394,7 +399,9 @@ impl From<Record> for EventKind {
             Record::ApprovalAnswered { number, consent, receipt, too_late } => {
                 Self::ApprovalAnswered { number, consent, receipt, too_late }
             }
-            Record::Spawned { child, title, .. } => Self::Spawned { child, title },
+            Record::Spawned { child, title, .. } | Record::Imported { child, title } => {
+                Self::Spawned { child, title }
+            }
             Record::Steered { text, receipt } => Self::Steered { text, receipt },
             Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },
             Record::Cleared { text, receipt, too_late } => Self::Cleared { text, receipt, too_late },

@@ -307,6 +307,7 @@ impl State {
             | Record::ApprovalAnswered { .. }
             | Record::Attached { .. }
             | Record::Checking
+            | Record::Imported { .. }
             | Record::RestartedAll { .. }
             | Record::Reconfigured(_) => {}
         }

@@ -53,6 +53,8 @@ pub(super) enum Sequel {
         mail: Arc<Mail>,
     },
     Step(Step),
+    /// Part of an import, from which nothing follows.
+    Past,
 }
 
 pub(super) struct Step {
@@ -159,6 +161,7 @@ impl Journal {
     fn follow(&self, write: &Write, receipt: &Ack, sequel: Sequel) {
         let runtime = &self.0;
         match (write, receipt, sequel) {
+            (_, _, Sequel::Past) => {}
             (Write::Swap(_, Some(other)), _, sequel) => self.follow(other, receipt, sequel),
             (
                 Write::Note { .. } | Write::Swap(..) | Write::Hold(_) | Write::Delete(_) | Write::Rekey(_),

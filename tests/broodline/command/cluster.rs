@@ -1,6 +1,7 @@
 //! Several real processes on one PostgreSQL.
 
 mod faults;
+mod gateway;
 mod sharing;
 mod store;
 

@@ -1,0 +1,32 @@
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+/// What is wrong with a file. It never quotes a value, which may be a key.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) struct Fault {
+    path: PathBuf,
+    line: Option<usize>,
+    cause: String,
+}
+
+impl Fault {
+    pub(super) fn new(path: &Path, cause: impl Display) -> Self {
+        Self { path: path.into(), line: None, cause: cause.to_string() }
+    }
+
+    /// For `map_err`.
+    pub(super) fn of<E: Display>(path: &Path) -> impl Fn(E) -> Self {
+        move |cause| Self::new(path, cause)
+    }
+
+    pub(super) fn on_line(self, line: impl Into<Option<usize>>) -> Self {
+        Self { line: line.into(), ..self }
+    }
+}
+
+impl Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
+        write!(f, "{}{line}: {}", self.path.display(), self.cause)
+    }
+}

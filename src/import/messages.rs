@@ -1,0 +1,197 @@
+//! From a transcript's entries to a session's steps. A plain transcript may be in OpenAI's words, or Anthropic's.
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::mem::take;
+
+use base64::Engine;
+use broodline::past::PastSession;
+use broodline::{Image, Reply, Timestamp};
+use serde_json::Value;
+
+use super::json::Fields;
+
+const RESET: &str = "The conversation was reset here, and nothing from before is kept.";
+
+/// What could not be kept, with how many times.
+pub(super) type Losses = BTreeMap<&'static str, usize>;
+
+#[derive(Default)]
+struct Content {
+    text: String,
+    thinking: String,
+    images: Vec<Image>,
+}
+
+enum Said<'a> {
+    Told(Content),
+    Replied { message: &'a Value, content: Content, calls: Vec<&'a Value> },
+    Result { id: &'a str, is_error: bool, content: Content },
+    Summary(&'a str),
+}
+
+/// Adds the entries of a branch to a session.
+pub(super) fn replay(branch: &[&Value], past: &mut PastSession, losses: &mut Losses) {
+    // Only the last boundary decides what the model saw. It stands after the entries that it keeps.
+    let boundary =
+        branch.iter().rposition(|entry| matches!(entry.word("type").as_str(), "compaction" | "reset"));
+    let kept = boundary.map(|at| {
+        let first = branch[at].text("firstKeptEntryId");
+        branch[..at].iter().position(|entry| first.is_some() && entry.text("id") == first).unwrap_or(at)..at
+    });
+    let (mut all, mut now) = (VecDeque::new(), past.started_at);
+    for (index, entry) in branch.iter().enumerate() {
+        now = entry.time("timestamp").or(entry.time("message.timestamp")).unwrap_or(now);
+        if let Some(kept) = kept.as_ref().filter(|kept| kept.start == index) {
+            all.push_back((now, Said::Summary(branch[kept.end].text("summary").unwrap_or(RESET))));
+        }
+        all.extend(read(entry, losses).into_iter().map(|said| (now, said)));
+    }
+    while let Some((at, said)) = all.pop_front() {
+        match said {
+            Said::Told(Content { text, images, .. }) => past.told(at, text, images),
+            Said::Summary(summary) => past.summarised(at, summary),
+            Said::Result { .. } => lose(losses, "tool results that answer no call"),
+            Said::Replied { message, content, calls } => {
+                let results = take_results(&calls, &mut all);
+                if results.is_empty() && matches!(message.word("stopReason").as_str(), "error" | "aborted") {
+                    if !content.text.is_empty() || !calls.is_empty() {
+                        lose(losses, "replies that were cut short");
+                    }
+                    continue;
+                }
+                let model = [message.text("provider"), message.text("model")].into_iter().flatten();
+                past.replied(at, model.collect::<Vec<_>>().join("/"), reply(message, content, &calls));
+                for (at, index, is_error, Content { text, images, .. }) in results {
+                    past.tool_ended(at, index, if is_error { Err(text) } else { Ok(text) }, images);
+                }
+            }
+        }
+    }
+}
+
+/// Takes these calls' results from wherever they stand before the next reply. Ids may repeat, or be missing.
+fn take_results(
+    calls: &[&Value],
+    rest: &mut VecDeque<(Timestamp, Said<'_>)>,
+) -> Vec<(Timestamp, usize, bool, Content)> {
+    let mut open = HashMap::<_, VecDeque<_>>::new();
+    for (index, call) in calls.iter().enumerate() {
+        open.entry(call.text("id").unwrap_or_default()).or_default().push_back(index);
+    }
+    let (mut results, mut others) = (Vec::new(), Vec::new());
+    while let Some((at, mut said)) = rest.pop_front_if(|(_, said)| !matches!(said, Said::Replied { .. })) {
+        if let Said::Result { id, is_error, content } = &mut said
+            && let Some(index) = open.get_mut(*id).and_then(VecDeque::pop_front)
+        {
+            results.push((at, index, *is_error, take(content)));
+        } else {
+            others.push((at, said));
+        }
+    }
+    others.into_iter().rev().for_each(|other| rest.push_front(other));
+    results
+}
+
+fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Said<'a>> {
+    let message = Some(entry.at("message")).filter(|message| message.is_object()).unwrap_or(entry);
+    let blocks = |kinds: &[&str]| -> Vec<&'a Value> {
+        message.items("content").iter().filter(|block| kinds.contains(&block.word("type").as_str())).collect()
+    };
+    let marked = |mark: &str, text: &str| {
+        vec![Said::Told(Content { text: format!("[{mark}]\n{text}"), ..Content::default() })]
+    };
+    match (message.word("role").as_str(), entry.word("type").as_str()) {
+        ("user" | "human" | "custom", _) | ("", "custom_message") => {
+            let mut said: Vec<_> =
+                blocks(&["tool_result"]).into_iter().map(|block| result(block, losses)).collect();
+            said.push(Said::Told(content(message, losses)));
+            said
+        }
+        ("assistant" | "ai" | "model", _) => {
+            let mut calls = blocks(&["toolcall", "tool_call", "tooluse", "tool_use", "functioncall"]);
+            calls.extend(message.items("tool_calls"));
+            vec![Said::Replied { message, content: content(message, losses), calls }]
+        }
+        ("toolresult" | "tool_result" | "tool" | "function", _) => vec![result(message, losses)],
+        ("system" | "developer", _) => marked("System", &content(message, losses).text),
+        ("bashexecution", _) => {
+            let [command, output] = ["command", "output"].map(|name| message.text(name).unwrap_or_default());
+            if message.is_set("excludeFromContext") {
+                Vec::new()
+            } else {
+                marked("The user ran a command", &format!("{command}\n{output}"))
+            }
+        }
+        ("", "branch_summary") => marked("A branch that was left", entry.text("summary").unwrap_or_default()),
+        (
+            "",
+            "compaction"
+            | "reset"
+            | "leaf"
+            | "custom"
+            | "label"
+            | "session_info"
+            | "model_change"
+            | "thinking_level_change",
+        ) => Vec::new(),
+        _ => {
+            lose(losses, "entries of an unknown role or type");
+            Vec::new()
+        }
+    }
+}
+
+fn result<'a>(message: &'a Value, losses: &mut Losses) -> Said<'a> {
+    let id = ["toolCallId", "toolUseId", "tool_call_id", "tool_use_id"]
+        .into_iter()
+        .find_map(|name| message.text(name));
+    let is_error = message.is_set("isError") || message.is_set("is_error");
+    Said::Result { id: id.unwrap_or_default(), is_error, content: content(message, losses) }
+}
+
+fn content(message: &Value, losses: &mut Losses) -> Content {
+    let given = Some(message.at("content")).filter(|given| !given.is_null()).unwrap_or(message.at("text"));
+    let (mut texts, mut thoughts, mut images) = (Vec::<String>::new(), Vec::new(), Vec::new());
+    for block in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
+        match (block, block.word("type").as_str()) {
+            (Value::Null, _) => {}
+            (Value::String(text), _) => texts.push(text.clone()),
+            (_, "toolcall" | "tool_call" | "tooluse" | "tool_use" | "functioncall" | "tool_result") => {}
+            (_, "thinking" | "redacted_thinking") => thoughts.extend(block.text("thinking")),
+            (_, "image" | "image_url") => match image(block) {
+                Some(image) => images.push(image),
+                None => {
+                    texts.push("[An image here is lost.]".into());
+                    lose(losses, "images that are missing, too large or of another format");
+                }
+            },
+            _ if let Some(text) = block.at("text").as_str() => texts.push(text.into()),
+            (_, "") => texts.push(block.to_string()),
+            _ => lose(losses, "parts of messages that are neither text nor images"),
+        }
+    }
+    Content { text: texts.join("\n"), thinking: thoughts.join("\n"), images }
+}
+
+fn image(block: &Value) -> Option<Image> {
+    let data = ["data", "source.data", "image_url.url"].into_iter().find_map(|path| block.text(path))?;
+    Image::new(&base64::prelude::BASE64_STANDARD.decode(data.rsplit(',').next()?).ok()?).ok()
+}
+
+fn reply(message: &Value, content: Content, calls: &[&Value]) -> Reply {
+    let mut reply = calls.iter().fold(Reply::text(content.text), |reply, call| {
+        let call = Some(call.at("function")).filter(|inner| inner.is_object()).unwrap_or(call);
+        let given = [call.at("arguments"), call.at("input")].into_iter().find(|given| !given.is_null());
+        let arguments = given.map(|given| given.as_str().map_or_else(|| given.to_string(), String::from));
+        reply.and_call(call.text("name").unwrap_or("unknown"), arguments.unwrap_or("{}".into()))
+    });
+    let [input, output, read, written] = ["input", "output", "cacheRead", "cacheWrite"]
+        .map(|name| message.at("usage").count(name).unwrap_or(0).min(u32::MAX.into()));
+    (reply.usage.cache_read_tokens, reply.usage.cache_write_tokens) = (read, written);
+    reply.thinking = content.thinking;
+    reply.with_usage(input + read + written, output)
+}
+
+fn lose(losses: &mut Losses, what: &'static str) {
+    *losses.entry(what).or_default() += 1;
+}

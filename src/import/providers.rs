@@ -1,0 +1,196 @@
+//! Providers, their models, and what a model's name stands for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use broodline::providers::{KNOWN, Known};
+use serde_json::{Map, Value, json};
+
+use super::document::Node;
+use super::keys::Keys;
+use super::sheet::Sheet;
+use super::{Report, Secrets};
+
+const APIS: [(&str, &str); 5] = [
+    ("openai-completions", "openai-chat"),
+    ("ollama", "openai-chat"),
+    ("openai-responses", "openai-responses"),
+    ("anthropic-messages", "anthropic"),
+    ("google-generative-ai", "gemini"),
+];
+pub(super) const NO_PROVIDER: &str = "Broodline cannot reach that provider as it is set up";
+
+#[derive(Default)]
+pub(super) struct Providers {
+    tables: BTreeSet<String>,
+    /// Their models and keys must not go to the known provider of the same name.
+    refused: BTreeSet<String>,
+    /// Aliases and bare ids, in lower case.
+    short_names: BTreeMap<String, String>,
+}
+
+impl Providers {
+    pub(super) fn read(
+        top: &Node<'_>,
+        keys: &mut Keys<'_>,
+        secrets: &mut Secrets,
+        sheet: &mut Sheet,
+        report: &mut Report,
+    ) -> Self {
+        let mut providers = Self::default();
+        let nodes = top.get("models.providers").members();
+        // A local server's name is often given in place of a key.
+        nodes
+            .iter()
+            .map(Node::name)
+            .chain(KNOWN.iter().map(|known| known.name))
+            .for_each(|name| secrets.forget(name));
+        for node in &nodes {
+            if let Err(why) = providers.add(node, keys, secrets, sheet, report) {
+                node.take();
+                providers.refused.insert(usual_name(node.name()));
+                report.leave(node, why);
+            }
+        }
+        for node in top.get("agents.defaults.models").members() {
+            let Some(name) = providers.model(node.name(), report) else {
+                node.take();
+                continue;
+            };
+            if let Some(alias) = node.get("alias").text() {
+                sheet.table(&["aliases"]).set(&alias.to_lowercase(), name.clone());
+                providers.short_names.insert(alias.to_lowercase(), name.clone());
+            }
+            let table = sheet.table(&["models", &name]);
+            table.set("temperature", node.get("params.temperature").number());
+            table.set("max_output_tokens", node.get("params.maxTokens").positive());
+        }
+        providers
+    }
+
+    fn add(
+        &mut self,
+        node: &Node<'_>,
+        keys: &mut Keys<'_>,
+        secrets: &mut Secrets,
+        sheet: &mut Sheet,
+        report: &mut Report,
+    ) -> Result<(), String> {
+        let (name, models) = (node.name().to_lowercase(), node.get("models").members());
+        let api = node.get("api").text().or_else(|| models.first()?.get("api").text());
+        let api = api.map(|api| api.to_lowercase());
+        let ours = api.as_ref().map(|api| {
+            let found = APIS.iter().find(|(theirs, _)| theirs == api);
+            found.map(|(_, ours)| *ours).ok_or(format!("Broodline does not speak the API `{api}`"))
+        });
+        let (ours, mut url) = (ours.transpose()?, node.get("baseUrl").text());
+        if name.is_empty() || name.contains('/') || self.tables.contains(&name) {
+            return Err("a provider needs a name of its own, with no `/`".into());
+        } else if url.is_none() && Known::find(&name).is_none() {
+            return Err("it has no baseUrl".into());
+        }
+        if api.as_deref().unwrap_or(&name) == "ollama" {
+            url = url.map(|url| format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1")));
+        }
+
+        let mut hide = |what: &str, text: String, is_secret: bool| {
+            let is_hidden = (is_secret && !text.contains("${")) || secrets.are_in(&text);
+            if !is_hidden {
+                return text;
+            }
+            secrets.learn(&text);
+            keys.as_variable(&format!("{name}-{what}"), text, report)
+        };
+        let url = url.map(|url| hide("base-url", url.clone(), url.contains(['@', '?'])));
+        let mut headers = Map::new();
+        let (texts, others): (Vec<_>, Vec<_>) =
+            node.get("headers").members().into_iter().partition(|header| header.take().is_string());
+        for header in texts {
+            let (name, text) = (header.name(), header.text().unwrap_or_default());
+            headers.insert(name.into(), hide(name, text, Secrets::is_name_of_one(name)).into());
+        }
+        others.iter().for_each(|header| report.leave(header, "only a header that is text comes over"));
+        let table = sheet.table(&["providers", &name]);
+        table
+            .set("api", ours)
+            .set("base_url", url)
+            .set("headers", Some(headers).filter(|all| !all.is_empty()));
+
+        for model in models {
+            let Some(id) = model.get("id").text() else { continue };
+            model.get("name").take();
+            let full_name = format!("{name}/{id}");
+            let table = sheet.table(&["models", &full_name]);
+            table.set("context_window", model.get("contextWindow").positive());
+            table.set("max_output_tokens", model.get("maxTokens").positive());
+            table.set("price", price(&model.get("cost")));
+            self.short_names.entry(id.to_lowercase()).or_insert(full_name);
+        }
+        self.tables.insert(name);
+        Ok(())
+    }
+
+    /// The name of its table, if Broodline can reach it.
+    pub(super) fn provider(&self, given: &str) -> Option<String> {
+        let (given, usual) = (given.trim().to_lowercase(), usual_name(given));
+        let table =
+            self.tables.get(&given).or_else(|| self.tables.iter().find(|name| usual_name(name) == usual));
+        let is_known = Known::find(&usual).is_some() && !self.refused.contains(&usual);
+        table.cloned().or(is_known.then_some(usual))
+    }
+
+    /// As `PROVIDER/MODEL`, if Broodline can reach it.
+    pub(super) fn find(&self, given: &str) -> Option<String> {
+        match given.split_once('/') {
+            Some((provider, id)) if !id.trim().is_empty() => {
+                Some(format!("{}/{}", self.provider(provider)?, id.trim()))
+            }
+            Some(_) => None,
+            None => self
+                .short_names
+                .get(&given.to_lowercase())
+                .cloned()
+                .or_else(|| Some(format!("{}/{given}", self.provider(Known::maker_of(given)?.name)?))),
+        }
+    }
+
+    /// Likewise, and reports one that it cannot.
+    pub(super) fn model(&self, given: &str, report: &mut Report) -> Option<String> {
+        let found = self.find(given);
+        if found.is_none() {
+            report.leave(format!("the model {given}"), NO_PROVIDER);
+        }
+        found
+    }
+
+    /// A model and its fallbacks, from a name or `{primary, fallbacks}`. The first fallback stands in for a model that is lost.
+    pub(super) fn chain(
+        &self,
+        node: &Node<'_>,
+        report: &mut Report,
+    ) -> (Option<String>, Option<Vec<String>>) {
+        let (given, fallbacks) = match node.peek().is_object() {
+            true => (node.get("primary").text(), node.get("fallbacks").names()),
+            false => (node.text(), None),
+        };
+        let mut model = given.as_ref().and_then(|name| self.model(name, report));
+        let mut fallbacks: Option<Vec<_>> =
+            fallbacks.map(|names| names.iter().filter_map(|name| self.model(name, report)).collect());
+        if let (Some(given), None, Some(fallbacks)) = (given, &model, &mut fallbacks)
+            && !fallbacks.is_empty()
+        {
+            report.remark(format!("The fallback {} takes the place of {given}.", fallbacks[0]));
+            model = Some(fallbacks.remove(0));
+        }
+        (model, fallbacks)
+    }
+}
+
+fn usual_name(given: &str) -> String {
+    Known::find(given).map_or_else(|| given.trim().to_lowercase(), |known| known.name.into())
+}
+
+fn price(cost: &Node<'_>) -> Option<Value> {
+    let [input, output, read, write] =
+        ["input", "output", "cacheRead", "cacheWrite"].map(|name| cost.get(name).number());
+    Some(json!({"input": input?, "output": output?, "cache_read": read, "cache_write": write}))
+}

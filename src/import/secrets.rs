@@ -1,0 +1,120 @@
+//! The variables that OpenClaw's folder sets, and every secret in it, brought over or not.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::json::Fields;
+
+/// As for the supervisor, anything shorter is a placeholder.
+const SHORTEST: usize = 8;
+/// The bytes that variables may add to one setting.
+const MAX_GROWTH: usize = 8 << 10;
+const WORDS: [&str; 7] = ["key", "token", "secret", "password", "authorization", "cookie", "credentials"];
+
+/// From `.env` and the config's `env`. This process's own are left out, so that each run comes to the same.
+#[derive(Default)]
+pub(super) struct Variables(pub(super) BTreeMap<String, String>);
+
+impl Variables {
+    pub(super) fn new(dot_env: &str, config: &Value) -> Self {
+        let inline = ["env", "env.vars"].into_iter().filter_map(|path| config.at(path).as_object()).flatten();
+        let inline = inline.filter_map(|(name, value)| Some((name.as_str(), value.as_str()?.trim())));
+        let all = inline.chain(dot_env.lines().filter_map(assignment));
+        let all = all.filter(|(_, value)| !value.is_empty() && !value.contains("${"));
+        Self(all.map(|(name, value)| (name.into(), value.into())).collect())
+    }
+
+    /// Replaces each `${NAME}` that is one of these.
+    pub(super) fn fill(&self, value: &mut Value) {
+        match value {
+            Value::Object(object) => object.values_mut().for_each(|value| self.fill(value)),
+            Value::Array(items) => items.iter_mut().for_each(|value| self.fill(value)),
+            Value::String(text) => *text = self.filled(text),
+            _ => {}
+        }
+    }
+
+    pub(super) fn filled(&self, text: &str) -> String {
+        let mut parts = text.split("${");
+        let mut filled = parts.next().unwrap_or_default().to_owned();
+        for part in parts {
+            let known = part.split_once('}').and_then(|(name, rest)| Some((self.0.get(name)?, rest)));
+            match known.filter(|(value, _)| filled.len() + value.len() <= text.len() + MAX_GROWTH) {
+                Some((value, rest)) => filled.extend([value.as_str(), rest]),
+                None => filled.extend(["${", part]),
+            }
+        }
+        filled
+    }
+}
+
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.trim().split_once('=').filter(|(name, _)| !name.starts_with('#'))?;
+    let (name, value) = (name.trim_start_matches("export ").trim(), value.trim());
+    let quoted =
+        ['"', '\'', '`'].into_iter().find_map(|quote| value.strip_prefix(quote)?.split(quote).next());
+    Some((name, quoted.or(value.split('#').next())?.trim()))
+}
+
+#[derive(Default)]
+pub(super) struct Secrets(BTreeSet<(Reverse<usize>, String)>);
+
+impl Secrets {
+    pub(super) fn is_name_of_one(name: &str) -> bool {
+        let name = name.trim().to_lowercase();
+        let is_of_session = name.ends_with("sessionkey") || name == "mainkey";
+        let ends_so = WORDS.iter().any(|word| name.ends_with(word)) || name.ends_with("auth");
+        matches!(name.as_str(), "access" | "refresh") || (ends_so && !is_of_session)
+    }
+
+    pub(super) fn learn(&mut self, text: &str) {
+        // What follows a scheme such as `Bearer` is the secret.
+        let secret = text.trim().strip_prefix("Bearer ").unwrap_or(text).trim();
+        let is_variable = secret.contains("${") || is_variable_name(secret);
+        if secret.len() >= SHORTEST && !is_variable {
+            self.0.insert((Reverse(secret.len()), secret.into()));
+        }
+    }
+
+    pub(super) fn forget(&mut self, word: &str) {
+        self.0.retain(|(_, secret)| !secret.eq_ignore_ascii_case(word));
+    }
+
+    /// By the names of their settings.
+    pub(super) fn search(&mut self, value: &Value) {
+        match value {
+            Value::Array(items) => items.iter().for_each(|item| self.search(item)),
+            Value::Object(object) => {
+                for (name, value) in object {
+                    match value.as_str() {
+                        // A provider's `auth` is a mode, such as `api-key`.
+                        Some(text) if Self::is_name_of_one(name) && name != "auth" => self.learn(text),
+                        _ => self.search(value),
+                    }
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Longest first, since one may begin with another.
+    pub(super) fn all(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(_, secret)| secret.as_str())
+    }
+
+    pub(super) fn are_in(&self, text: &str) -> bool {
+        self.all().any(|secret| text.contains(secret))
+    }
+
+    pub(super) fn redacted(&self, text: &str) -> String {
+        self.all().fold(text.into(), |text: String, secret| text.replace(secret, "[redacted]"))
+    }
+}
+
+/// OpenClaw takes the bare name of a variable in place of a key.
+pub(super) fn is_variable_name(text: &str) -> bool {
+    ["_KEY", "_TOKEN"].iter().any(|end| text.ends_with(end))
+        && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}
