@@ -10,7 +10,9 @@ DECLARATION = re.compile(r'<pre class="rust item-decl">(.*?)</pre>', re.DOTALL)
 HEADER = re.compile(r'<(h[34]) class="code-header">(.*?)</\1>', re.DOTALL)
 # Of the automatic traits, only these are promised. Blanket and foreign implementations are others' to change.
 PROMISED = re.compile(r"impl(<.*>)? (Send|Sync) for ")
-NOT_OURS = re.compile(r'<h2 id="(deref-methods|blanket-implementations|foreign-impls|implementors).*?(?=<h2 id=|$)', re.S)
+NOT_OURS = re.compile(
+    r'<h2 id="(deref-methods|blanket-implementations|foreign-impls|implementors).*?(?=<h2 id=|$)', re.S
+)
 
 
 def text(markup: str) -> str:

@@ -29,6 +29,7 @@ services:
         target: /etc/broodline.toml
     volumes:
       - workspace:/workspace
+      - state:/var/lib/broodline
     ports:
       - 127.0.0.1:7433-7435:7433
     deploy:
@@ -48,4 +49,5 @@ configs:
 
 volumes:
   database:
+  state:
   workspace:

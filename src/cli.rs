@@ -19,6 +19,7 @@ mod map;
 mod mcp;
 mod models;
 mod open_files;
+mod places;
 mod preview;
 mod questions;
 mod remarks;
@@ -29,22 +30,23 @@ mod scope;
 mod serve;
 mod setup;
 mod skills;
-mod state;
 mod stop;
 mod survey;
+mod target;
 mod terminal;
 mod tidy;
 
 use std::process::ExitCode;
 
 use clap::Parser;
+use clap::error::{ContextKind, ContextValue};
 
 use self::arguments::{Arguments, Command};
 use self::control::Order;
 use self::stop::Stop;
 
 pub(crate) fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let arguments = Arguments::try_parse().unwrap_or_else(|error| without_passwords(error).exit());
     let _logging = logging::start();
     // The work is waiting for models. One thread keeps up with thousands of them, and wakes no other to do so.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
@@ -56,6 +58,19 @@ pub(crate) fn main() -> ExitCode {
     });
     terminal::close_question();
     result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+}
+
+/// A store's URL that is given in the wrong place would be quoted whole.
+fn without_passwords(mut error: clap::Error) -> clap::Error {
+    let quoted = error.context().filter_map(|(kind, value)| match value {
+        ContextValue::String(text) => Some((kind, text.split_once("://")?.0.to_owned())),
+        _ => None,
+    });
+    for (kind, scheme) in quoted.collect::<Vec<_>>() {
+        error.insert(kind, ContextValue::String(format!("{scheme}://…")));
+        error.remove(ContextKind::Suggested);
+    }
+    error
 }
 
 async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> {

@@ -5,6 +5,7 @@ mod assemble;
 mod context;
 mod custom_tools;
 mod gateway;
+mod guarded;
 mod hooks;
 mod keys;
 mod load;
@@ -16,8 +17,10 @@ mod outside;
 mod policy;
 mod program;
 mod references;
+mod rules;
 mod sandbox;
 mod schedule;
+mod secrets;
 mod store;
 mod toolbox;
 mod values;
@@ -30,8 +33,8 @@ use broodline::providers::{Api, ModelOptions};
 use broodline::{Money, Thinking, Visibility};
 use serde::Deserialize;
 
-pub(crate) use self::agents::AGENT;
 use self::agents::AgentTable;
+pub(crate) use self::agents::MAIN_AGENT;
 pub(crate) use self::assemble::Served;
 use self::context::{PromptTable, SkillsTable};
 use self::custom_tools::CustomTool;
@@ -47,6 +50,7 @@ use self::memory::MemoryTable;
 pub(crate) use self::models::{Providers, base_url_setting};
 use self::policy::ToolsTable;
 pub(crate) use self::references::MAP_LANE;
+pub(crate) use self::rules::{RULES_SETTING, Rules};
 use self::sandbox::{CheckTable, SandboxTable};
 pub(crate) use self::store::Database;
 use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
@@ -62,6 +66,8 @@ pub(crate) struct Config {
     /// With an absolute path.
     #[serde(skip)]
     pub(crate) source: Source,
+    #[serde(skip)]
+    pub(crate) rules: Rules,
     pub(crate) model: Option<String>,
     subagent_model: Option<String>,
     #[serde(deserialize_with = "one_or_many")]

@@ -38,6 +38,11 @@ pub(crate) use self::engine::{Backlog, Link, Offer, Plan, Planner};
 use self::metrics::Metrics;
 use self::refusal::Refusal;
 use crate::config::Address;
+use broodline::store::StoreError;
+use std::time::Duration;
+
+/// For a node's last writes, after its drain.
+const TIME_TO_LEAVE: Duration = Duration::from_secs(7);
 
 pub(crate) struct Gateway {
     /// The one that takes new work.
@@ -134,6 +139,20 @@ impl Gateway {
         self.engine_tasks.wait().await;
         drained.into_iter().collect()
     }
+
+    /// A database that has gone silent would hold a node up for minutes. To leave without it is as safe as a crash.
+    async fn drain_or_give_up(&self) -> Result<(), Error> {
+        let engine = self.engine();
+        let most = if engine.is_node() {
+            engine.offer.limits.drain_timeout.saturating_add(TIME_TO_LEAVE)
+        } else {
+            Duration::MAX
+        };
+        let silent = |_| {
+            StoreError::Offline("it did not answer, so this node's trees pass on when its lease ends".into())
+        };
+        tokio::time::timeout(most, self.drain()).await.map_err(silent)?
+    }
 }
 
 impl Ready {
@@ -154,7 +173,7 @@ impl Ready {
                 () = stop => None,
                 failure = self.failures.recv() => failure,
             };
-            let drained = gateway.drain().await;
+            let drained = gateway.drain_or_give_up().await;
             gateway.closed.cancel();
             failure.map_or(drained, Err)
         };

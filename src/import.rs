@@ -52,6 +52,7 @@ pub(crate) struct Plan {
     providers: Providers,
     agents: BTreeMap<String, agents::Defaults>,
     default_agent: String,
+    main_session: String,
     jobs: Vec<Value>,
     /// In each, the root comes first, and a parent before its children.
     trees: Vec<Vec<Session>>,
@@ -59,11 +60,15 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn read(folder: &Path, to: &Destination, report: &mut Report) -> Result<Self, Fault> {
-        let home = Home::open(folder)?;
+        let mut home = Home::open(folder)?;
         to.keep_out_of(&home.path)?;
         let (mut secrets, mut sheet) = (Secrets::default(), Sheet::default());
         let (document, variables) = home.config(&mut secrets)?;
-        let (top, stores) = (document.top(), home.auth(&mut secrets)?);
+        let top = document.top();
+        home.follow_agent_folders(&top)?;
+        let stores = home.auth(&mut secrets)?;
+        let main_session =
+            top.get("session.mainKey").text().map_or("main".into(), |name| name.to_lowercase());
         let trees = trees::grow(sessions::find(&home, report)?);
         let named: BTreeSet<_> = trees.iter().flatten().map(|session| session.agent.clone()).collect();
         let roster = Roster::read(&top, named, report);
@@ -83,7 +88,7 @@ impl Plan {
         let config = (home.has_config || !keys.files.is_empty()).then(|| sheet.text(&secrets));
         let files = Files::new(to.clone(), config, keys.files, folders.copies)?;
         let (jobs, default_agent) = (home.jobs()?, roster.default.name.clone());
-        Ok(Self { home, files, secrets, providers, agents, default_agent, jobs, trees })
+        Ok(Self { home, files, secrets, providers, agents, default_agent, main_session, jobs, trees })
     }
 
     /// Whether it comes with a config, as a folder of transcripts alone does not.

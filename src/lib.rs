@@ -23,6 +23,8 @@
 pub mod context;
 #[cfg(feature = "tools")]
 pub mod hooks;
+#[cfg(any(feature = "providers", feature = "mcp", feature = "install"))]
+mod http;
 #[cfg(feature = "tools")]
 pub mod outside;
 #[cfg(feature = "providers")]
@@ -40,13 +42,13 @@ pub use broodline_actors::past;
 pub use broodline_actors::{
     Advice, Agent, Approval, Arguments, Assignment, BoxError, Budget, Builder, CallId, CompactionCause,
     CompactionResult, Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events,
-    ExposeSecret, Failure, FailureKind, FnTool, Handle, Hook, HookContext, HookPoint, Image, Key, KeyHealth,
-    KeyRest, Keys, LaneLoad, Lease, Limits, Message, Model, ModelError, Models, Moment, Money, NotStarted,
+    Failure, FailureKind, FnTool, Handle, Hook, HookContext, HookPoint, Image, Key, KeyHealth, KeyRest, Keys,
+    LaneLoad, Lease, Limits, Listing, Message, Model, ModelError, Models, Moment, Money, NotStarted,
     NoteSwap, OnFailure, Outcome, OutsideAgent, Permission, Preview, Price, Profile, Progress, PromptPart,
     Receipt, Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings, Spawn, Spec,
     Spend, Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext,
     ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree, Worktrees,
-    async_trait, limits, schemars, testing,
+    async_trait, limits, schemars, serde_json, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

@@ -24,7 +24,7 @@ use self::codex::Codex;
 use self::dialect::Dialect;
 use self::other::{Other, Shape};
 use crate::sandbox::environment;
-use crate::{Assignment, BoxError, ExposeSecret, OutsideAgent, Price, SecretString, async_trait};
+use crate::{Assignment, BoxError, OutsideAgent, Price, SecretString, async_trait};
 
 const SILENCE: Duration = Duration::from_secs(30 * 60);
 const SECRET_NAMES: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
@@ -55,6 +55,7 @@ enum Kind {
 
 impl Outside {
     /// What stands for the program's own session id in [`resume_arguments`](Self::resume_arguments).
+    #[doc(hidden)]
     pub const SESSION: &str = "{session}";
 
     /// The program `claude`, under its own login and permissions.
@@ -180,7 +181,7 @@ impl OutsideAgent for Outside {
 
     async fn run(&self, assignment: &Assignment) -> Result<String, BoxError> {
         let can_resume = self.kind != Kind::Other || !self.shape.resume.is_empty();
-        if let Some(resumed) = assignment.resume().filter(|_| can_resume) {
+        if let Some(resumed) = assignment.outside_session().filter(|_| can_resume) {
             match run::once(self, assignment, Some(resumed)).await {
                 Err(run::Fault::Unopened(cause)) => tracing::warn!("starting afresh, since {cause}"),
                 ended => return Ok(ended?),

@@ -43,7 +43,7 @@ pub(crate) use self::filter::filter;
 pub(crate) use self::output::Output;
 pub(crate) use self::place::Place;
 use self::process::Cell;
-pub(crate) use self::process::{Ending, Job, Process, Stream};
+pub(crate) use self::process::{Ending, Invocation, Process, Stream};
 pub(crate) use self::process_group::ProcessGroup;
 pub use self::quota::{Network, Quota};
 pub(crate) use self::repository::Repository;
@@ -84,7 +84,7 @@ trait Backend: std::fmt::Debug + Send + Sync + 'static {
     async fn probe(&self, workspace: &Path) -> Result<Probe, BoxError>;
 
     /// Starts a shell inside, which has run nothing yet.
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError>;
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError>;
 
     /// Whether the workspace is a folder of this machine.
     fn is_local(&self) -> bool {
@@ -186,7 +186,7 @@ impl Sandbox {
         self.backend.locate(bounds, path)
     }
 
-    pub(crate) async fn start(&self, job: Job) -> Result<Process, BoxError> {
+    pub(crate) async fn start(&self, job: Invocation) -> Result<Process, BoxError> {
         let cell = self.backend.open(&job).await.map_err(|cause| match self.name() {
             Some(name) => format!("The sandbox ({name}) could not be set up, so nothing ran: {cause}"),
             None => format!("The command could not be run: {cause}"),

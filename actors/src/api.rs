@@ -1,6 +1,7 @@
-//! What embedders, the command line and the server all use: there is no other way into the engine.
+//! What embedders, the command line and the server all use: there is no other way into the kernel.
 
 mod approvals;
+mod assignment;
 mod builder;
 mod context;
 mod events;
@@ -15,6 +16,7 @@ mod spawn;
 mod supervisor;
 mod tool_context;
 
+pub use self::assignment::Assignment;
 pub use self::builder::Builder;
 pub use self::context::Context;
 pub use self::events::Events;

@@ -16,7 +16,7 @@ pub struct Permission {
     pub detail: String,
 }
 
-/// A request that waits for the user. Give it to [`Supervisor::approve`](crate::Supervisor::approve).
+/// A request that waits for the user. Give it to [`Supervisor::answer_approval`](crate::Supervisor::answer_approval).
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Approval {

@@ -4,16 +4,17 @@
 //! Cheapest first: old, large tool results are trimmed; then all before the last three turns gives
 //! way to a summary; then those turns are trimmed, and dropped. The task and the latest steer stay.
 
-mod notes;
+mod texts;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::notes::{SUMMARISER, note, roster, summary_request, transcript};
+pub(crate) use self::texts::{SUMMARISER, note, roster, summary_request, transcript};
 use crate::Message;
 use crate::machine::History;
 use crate::model::{estimate_message, estimate_tokens};
 use crate::outcome::display_as_stored;
+use crate::text::clip;
 
 const TURNS_KEPT: usize = 3;
 /// What is left of an old tool result: its start and its end.
@@ -160,16 +161,4 @@ pub(crate) fn plan(history: &History, goal: u64, must_summarise: bool) -> Plan {
     });
     let edit = edits.clone().find(fits).or_else(|| edits.last()).unwrap_or(trimming);
     Plan { edit, note_bytes }
-}
-
-/// Keeps the start and the end of a long text, and says so.
-pub(crate) fn clip(text: &str, bytes: usize) -> String {
-    /// Room for the remark, so that clipping the result again changes nothing.
-    const REMARK_BYTES: usize = 60;
-    if text.len() <= bytes {
-        return text.into();
-    }
-    let half = bytes.saturating_sub(REMARK_BYTES) / 2;
-    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
-    format!("{}\n[{} bytes left out to save room]\n{}", &text[..head], tail - head, &text[tail..])
 }

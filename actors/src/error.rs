@@ -13,9 +13,11 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 pub enum Error {
     /// No agent of that name was given to the builder.
     #[error("there is no agent or worker named `{name}`; the agents are: {}", known.join(", "))]
+    #[non_exhaustive]
     UnknownAgent { name: String, known: Vec<String> },
     /// The model is unknown, or lacks something such as a key.
     #[error("cannot use the model `{name}`: {cause}")]
+    #[non_exhaustive]
     UnusableModel { name: String, cause: String },
     /// No session goes by the target.
     #[error("no session has the key, id or label `{target}`")]
@@ -25,22 +27,26 @@ pub enum Error {
     AmbiguousTarget { target: String, count: usize, examples: Vec<String> },
     /// The session has ended, or is bound to. Nothing was stored.
     #[error("too late: {key} has ended or is ending")]
+    #[non_exhaustive]
     TooLate { key: String },
     /// What was asked is only for a session that has ended.
     #[error("{key} has not ended")]
+    #[non_exhaustive]
     Unfinished { key: String },
-    /// A task, message or steer is over [`MAX_TEXT_BYTES`].
+    /// A task, message, output, checkpoint or note is over [`MAX_TEXT_BYTES`].
     #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
     TooLarge { what: &'static str },
     /// The session already has [`MAX_UNREAD`] of these waiting.
     #[error(
         "the inbox of {key} is at its limit of {MAX_UNREAD} unread; send this again once it has read some"
     )]
+    #[non_exhaustive]
     InboxFull { key: String },
     /// Another supervisor, which is alive, drives the tree.
     #[error("{key} is being run by another process")]
+    #[non_exhaustive]
     OwnedElsewhere { key: String },
-    /// The note of a spawn's [swap](crate::Spawn::with_swap) had changed. Nothing was stored.
+    /// The note of a [swap](crate::NoteSwap) had changed. Nothing was stored.
     #[error("the note has changed since it was read")]
     Conflict,
     /// A limit or a policy stands against it. The message names which.

@@ -29,8 +29,10 @@ pub struct Event {
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum EventKind {
     /// The session has work, and needs a slot.
+    #[non_exhaustive]
     Queued,
     /// It got a slot.
+    #[non_exhaustive]
     Running,
     /// It gave back its slot, to wait.
     Waiting(Wait),
@@ -63,6 +65,7 @@ pub enum EventKind {
     #[non_exhaustive]
     Nudged { text: String },
     /// A model call began. It closes with `MessageEnd`, `MessageAborted` or `ModelFailed`.
+    #[non_exhaustive]
     MessageStart,
     /// A piece of the reply's text arrived. The offset is the bytes before it, by which a missed piece shows.
     #[non_exhaustive]
@@ -81,6 +84,7 @@ pub enum EventKind {
         cost: Option<Money>,
     },
     /// The call was held back or cut short, and its deltas are void.
+    #[non_exhaustive]
     MessageAborted,
     /// The call failed, and its deltas are void.
     #[non_exhaustive]
@@ -154,6 +158,7 @@ pub enum EventKind {
     #[non_exhaustive]
     Recalled { child: SessionId },
     /// A join had what it waited for, and killed the children that were left.
+    #[non_exhaustive]
     Dismissed,
     /// The session asked its parent, or its user.
     #[non_exhaustive]
@@ -168,6 +173,7 @@ pub enum EventKind {
     #[non_exhaustive]
     AnswerSent { child: SessionId, text: String },
     /// Its answer is being held to its schema and its check.
+    #[non_exhaustive]
     CheckStart,
     /// That passed, or failed for this reason.
     #[non_exhaustive]
@@ -188,6 +194,7 @@ pub enum EventKind {
     #[non_exhaustive]
     Restarting { cause: String },
     /// It has started over.
+    #[non_exhaustive]
     StartedOver,
     /// The failure of `child` has the other children start over.
     #[non_exhaustive]
@@ -199,6 +206,7 @@ pub enum EventKind {
     #[non_exhaustive]
     Recovered { panic: Option<String> },
     /// The supervisor shut down cleanly.
+    #[non_exhaustive]
     Suspended,
     /// It will end for this reason, once its calls have stopped and its children have ended.
     #[non_exhaustive]
@@ -206,6 +214,7 @@ pub enum EventKind {
     /// It finished a task, and stays open.
     Idle(Outcome),
     /// It had settled, and has work again: a new task, a retry, or a child that was continued.
+    #[non_exhaustive]
     Reopened,
     /// It ended.
     Ended(Outcome),

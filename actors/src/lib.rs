@@ -40,10 +40,12 @@ mod policy;
 mod registry;
 mod runtime;
 mod schema;
+mod secret_string;
 mod secrets;
 pub mod store;
 mod supervision;
 pub mod testing;
+mod text;
 mod time;
 mod tool;
 mod worker;
@@ -51,8 +53,8 @@ mod worktree;
 
 pub use agent::{Agent, Visibility};
 pub use api::{
-    Builder, Context, Delivery, Events, Handle, HookContext, Preview, Receipt, Retry, Spawn, Supervisor,
-    ToolContext,
+    Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Preview, Receipt, Retry, Spawn,
+    Supervisor, ToolContext,
 };
 pub use approval::{Approval, Consent, Permission};
 pub use async_trait::async_trait;
@@ -68,13 +70,14 @@ pub use model::{
     Reply, Request, Thinking, Token, TokenSource, ToolCall, Usage,
 };
 pub use outcome::{EndReason, Failure, FailureKind, Outcome};
-pub use outside::{Assignment, OutsideAgent};
+pub use outside::OutsideAgent;
 pub use policy::{Profile, ToolRule};
 pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use runtime::LaneLoad;
 pub use schemars;
-pub use secrecy::{ExposeSecret, SecretString};
-pub use store::NoteSwap;
+pub use secret_string::SecretString;
+pub use serde_json;
+pub use store::{Listing, NoteSwap};
 pub use supervision::{OnFailure, Restarts};
 pub use time::Timestamp;
 pub use tool::{Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus};

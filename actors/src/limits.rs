@@ -24,8 +24,8 @@ pub const MAX_PAGE_BYTES: usize = 8 << 20;
 pub const MAX_IMAGES: usize = 20;
 /// The most bytes in a schema, as JSON, and in a check's command.
 pub const MAX_SCHEMA_BYTES: usize = 100_000;
-/// The most attachments of one spawn.
-pub const MAX_ATTACHMENTS: usize = 50;
+/// The most files that a model may attach to a spawn.
+pub(crate) const MAX_ATTACHMENTS: usize = 50;
 
 pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), Error> {
     if text.len() > MAX_TEXT_BYTES {

@@ -12,6 +12,7 @@ mod chronicle;
 mod compacting;
 mod draft;
 mod ending;
+mod events;
 mod family;
 mod guarding;
 mod hearing;
@@ -37,13 +38,12 @@ use std::sync::Arc;
 pub(crate) use self::chronicle::{Chronicle, Passage};
 use self::draft::Draft;
 pub(crate) use self::guarding::Briefing;
-pub(crate) use self::history::{History, fenced};
+pub(crate) use self::history::History;
 pub(crate) use self::mail::{Announcement, Attachments, Fork, Inbox, Mail, Setup};
 pub(crate) use self::record::{Bill, Compaction, Record};
 pub(crate) use self::routing::{Circumstances, Remedy, Routing};
 use self::state::State;
-use crate::agent::Installed;
-use crate::catalog::builtin::Builtin;
+use crate::catalog::Handler;
 use crate::catalog::{Catalog, Menu};
 use crate::store::{Entry, StoreError};
 use crate::tool::Extras;
@@ -211,7 +211,7 @@ pub(crate) enum Effect {
     CallModel {
         estimate: u64,
     },
-    RunTool(Arc<ToolCall>, Job),
+    RunTool(Arc<ToolCall>, Handler),
     Compact {
         cause: CompactionCause,
         window: Option<u64>,
@@ -228,11 +228,6 @@ pub(crate) enum Effect {
     },
     /// Cancel the calls in flight. Each still reports back.
     Abort,
-}
-
-pub(crate) enum Job {
-    Tool(Arc<Installed>),
-    Builtin(Builtin),
 }
 
 impl Machine {

@@ -10,9 +10,9 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use crate::SecretString;
 use async_trait::async_trait;
 use schemars::JsonSchema;
-use secrecy::SecretString;
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Serialize};
 
@@ -58,6 +58,29 @@ pub trait Model: Send + Sync + 'static {
 
     /// Asks for one reply.
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError>;
+}
+
+#[async_trait]
+impl<M: Model + ?Sized> Model for Arc<M> {
+    fn name(&self) -> &str {
+        M::name(self)
+    }
+
+    fn keys(&self) -> Option<&Keys> {
+        M::keys(self)
+    }
+
+    fn context_window(&self) -> Option<u64> {
+        M::context_window(self)
+    }
+
+    fn price(&self) -> Option<Price> {
+        M::price(self)
+    }
+
+    async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
+        M::call(self, request).await
+    }
 }
 
 /// Finds models by name, for names that no agent's own model has.

@@ -24,6 +24,8 @@ pub struct PastSession {
     pub thinking: Option<Thinking>,
     /// Laid over its parent's.
     pub settings: Settings,
+    /// The only tools that it may have, by their names. Its parent's list holds too.
+    pub tools: Option<Vec<String>>,
     /// When it began.
     pub started_at: Timestamp,
     /// When its last task ended. It is never before its last step.
@@ -54,6 +56,7 @@ impl PastSession {
             model: None,
             thinking: None,
             settings: Settings::new(),
+            tools: None,
             started_at,
             ended_at: started_at,
             end_reason: EndReason::Complete,

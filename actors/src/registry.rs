@@ -151,6 +151,11 @@ pub struct Spec {
 }
 
 impl Spec {
+    /// The [key](Self::key) of this agent's root that was given this name or key.
+    pub fn key_of(agent: &str, name: impl std::fmt::Display) -> String {
+        format!("agent:{agent}:{name}")
+    }
+
     /// The label, or else the start of the task, on one line.
     pub fn title(&self) -> String {
         let text = self.label.as_deref().unwrap_or(&self.task).trim_start();

@@ -28,15 +28,15 @@ mod ledger;
 mod lookout;
 mod messenger;
 mod model_call;
+mod node;
 pub(crate) mod outside_call;
 mod patience;
 mod probation;
 mod recovery;
+mod reserving;
 mod route;
 mod session;
-mod sessions;
 mod shared_budget;
-mod sharing;
 mod spans;
 mod standing_approvals;
 mod subagents;
@@ -45,6 +45,7 @@ pub(crate) mod target;
 mod tool_call;
 mod topics;
 mod tree;
+mod viewer;
 
 use std::any::Any;
 use std::collections::HashMap;
@@ -124,7 +125,11 @@ pub(crate) struct Options {
     pub(crate) restores_all: bool,
     pub(crate) is_node: bool,
     pub(crate) listeners: Vec<Box<Listener>>,
+    pub(crate) fitness: Option<Box<Fitness>>,
 }
+
+/// Says why this supervisor must not take a root over.
+type Fitness = dyn Fn(&Spec) -> Result<(), String> + Send + Sync;
 
 type Listener = dyn Fn(&Spec, &Event) + Send + Sync;
 
@@ -240,6 +245,17 @@ impl Runtime {
         answer
     }
 
+    /// Resolves once all that has been submitted is written.
+    async fn drain_journal(&self) {
+        let (done, drained) = oneshot::channel();
+        if let Some(journal) = &self.services.read().journal {
+            let _ = journal.cast(journal::Message::Drain(done));
+        } else {
+            return;
+        }
+        let _ = drained.await;
+    }
+
     async fn submit(&self, write: Write, sequel: Sequel) -> Result<Result<Ack, Refusal>, Error> {
         self.send_to_journal(write, sequel).await.map_err(|_| match self.is_stopping() {
             true => self.why_stopped(),
@@ -293,13 +309,23 @@ impl Runtime {
         }
     }
 
-    /// Runs the tree from now on, if it is unfinished and no other process does.
+    /// Runs the tree from now on, if it is unfinished and no other process does. A node with no room leaves it
+    /// for the first that has.
     pub(crate) async fn drive(self: &Arc<Self>, tree: SessionId) -> Result<(), Error> {
         let root = match self.store.rows(Query::Id(tree)).await?.pop() {
-            Some(root) if !root.status.is_settled() => root.spec,
+            Some(root) if !root.status.is_settled() => root,
             _ => return Ok(()),
         };
-        match self.adopt(vec![root]).await.pop() {
+        let place = (self.options.is_node && !root.is_ending).then(|| self.hold_room(&root.spec));
+        let mut results = match place {
+            None => self.adopt(vec![root.spec]).await,
+            Some(Some(_place)) => self.move_in(vec![root]).await,
+            Some(None) => {
+                self.want(tree);
+                return Ok(());
+            }
+        };
+        match results.pop() {
             Some(Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. }) | Ok(())) | None => Ok(()),
             Some(Err(error)) => Err(error),
         }

@@ -74,7 +74,7 @@ pub(crate) fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, Strin
         format!(
             "- at `{}`: {}",
             error.instance_path(),
-            crate::compaction::clip(&error.to_string(), MAX_FAULT_BYTES)
+            crate::text::clip(&error.to_string(), MAX_FAULT_BYTES)
         )
     };
     Ok(validator.iter_errors(value).take(MAX_FAULTS).map(fault).collect())

@@ -1,5 +1,5 @@
+use crate::SecretString;
 use parking_lot::RwLock;
-use secrecy::{ExposeSecret, SecretString};
 
 /// Anything shorter is a placeholder such as `none` or `ollama`. Removing it from files and
 /// answers would only garble them.
@@ -40,7 +40,7 @@ impl Secrets {
     }
 
     pub(crate) fn redact(&self, text: &mut String) {
-        for key in self.0.read().iter().map(ExposeSecret::expose_secret) {
+        for key in self.0.read().iter().map(SecretString::expose_secret) {
             if text.contains(key) {
                 *text = text.replace(key, REDACTED);
             }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 
 use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, SessionId, Thinking};
 

@@ -87,6 +87,7 @@ impl ToolDefinition {
 
     /// Holds a call's arguments to its schema. The error says what is wrong with them, or with the schema.
     #[cfg(feature = "schema")]
+    #[doc(hidden)]
     pub fn check(&self, arguments: &Value) -> Result<(), BoxError> {
         match crate::schema::faults(&serde_json::from_str(self.parameters.get())?, arguments)?.as_slice() {
             [] => Ok(()),
@@ -142,13 +143,10 @@ impl Arguments<'_> {
 }
 
 /// What a call gives besides its text.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Extras {
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) images: Vec<Image>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) memos: BTreeMap<String, String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) presented: Option<String>,
 }
 
@@ -161,7 +159,14 @@ pub struct NotStarted;
 /// The error for a call that a person or a policy has refused. A check that gets it is not tried again.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Refused(pub String);
+pub struct Refused(String);
+
+impl Refused {
+    /// With the reason that the model is given.
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self(reason.into())
+    }
+}
 
 /// How a tool call ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -5,9 +5,10 @@ use std::time::Duration;
 use broodline::{Approval, Consent, Error, Handle, Permission, Row, Spec, Status, Supervisor, WaitReason};
 use futures_util::future::try_join_all;
 
-use super::arguments::{ApproveOptions, Places};
+use super::arguments::ApproveOptions;
+use super::places::Places;
 use super::stop::Stop;
-use super::{control, questions, state, terminal};
+use super::{control, questions, target, terminal};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -17,7 +18,7 @@ pub(super) async fn approve(places: &Places, options: ApproveOptions) -> Result<
         return revoke(&supervisor, &text).await;
     }
     let Some(target) = options.target else { return list(places, &supervisor).await };
-    let session = state::find(&supervisor, &target).await?;
+    let session = target::find(&supervisor, &target).await?;
     let mut open = session.approvals().await?;
     if open.iter().any(|approval| approval.session == session.id()) {
         open.retain(|approval| approval.session == session.id());
@@ -29,7 +30,7 @@ pub(super) async fn approve(places: &Places, options: ApproveOptions) -> Result<
             places.command("approve")
         ))),
         [approval] => {
-            let receipt = supervisor.approve(approval, options.consent).await?;
+            let receipt = supervisor.answer_approval(approval, options.consent).await?;
             terminal::print(&format!(
                 "receipt {}: {}:\n{}",
                 receipt.id(),
@@ -48,7 +49,7 @@ pub(super) async fn approve(places: &Places, options: ApproveOptions) -> Result<
 
 async fn list(places: &Places, supervisor: &Supervisor) -> Result<(), Stop> {
     let mut open = Vec::new();
-    for root in supervisor.roots().await?.into_iter().filter(|root| !root.status.is_settled()) {
+    for root in supervisor.page(broodline::Listing::Unfinished, None, usize::MAX).await?.into_iter().rev() {
         open.extend(supervisor.handle(root).approvals().await?);
     }
     match open.is_empty() {
@@ -169,7 +170,7 @@ async fn ask(supervisor: &Supervisor, root: &Handle, approval: &Approval) -> Res
     match consent {
         Some(consent)
             if let Err(error @ (Error::Store(_) | Error::ShutDown)) =
-                supervisor.approve(approval, consent).await =>
+                supervisor.answer_approval(approval, consent).await =>
         {
             Err(error)
         }

@@ -1,12 +1,12 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
-use std::sync::OnceLock;
 
 use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
+use super::places::Places;
 use super::skills::SkillsCommand;
-use crate::config::{AGENT, Address, Database, Span};
+use crate::config::{Address, MAIN_AGENT, Span};
 
 const AFTER_HELP: &str = "\
 A TARGET is a session's key, id, label or name, or the start of its id.
@@ -20,22 +20,6 @@ pub(super) struct Arguments {
     pub(super) places: Places,
     #[command(subcommand)]
     pub(super) command: Command,
-}
-
-#[derive(Args, Clone, Default)]
-pub(super) struct Places {
-    /// The config [default: broodline.toml here, else in your config folder]
-    #[arg(long, global = true, value_name = "FILE")]
-    pub(super) config: Option<PathBuf>,
-    /// The folder of the store and of this machine's own files [default: .broodline]
-    #[arg(long, global = true, value_name = "DIR")]
-    pub(super) state: Option<PathBuf>,
-    /// A PostgreSQL database to be the store instead, as postgres://USER@HOST/DATABASE
-    #[arg(long, global = true, value_name = "URL")]
-    pub(super) store: Option<String>,
-    /// Worked out once, so that a process keeps to one store whatever becomes of its config.
-    #[arg(skip)]
-    pub(super) database: OnceLock<Result<Option<Database>, String>>,
 }
 
 #[derive(Subcommand)]
@@ -219,7 +203,7 @@ pub(super) struct ApproveOptions {
 #[derive(Args)]
 pub(super) struct PreviewOptions {
     /// One of the config's agents
-    #[arg(long, value_name = "NAME", default_value = AGENT)]
+    #[arg(long, value_name = "NAME", default_value = MAIN_AGENT)]
     pub(super) agent: String,
     /// 0 for a root, 1 for its subagent, and so on
     #[arg(long, value_name = "N")]
@@ -245,7 +229,7 @@ pub(super) struct PreviewOptions {
 #[derive(Args, Default)]
 pub(super) struct TaskOptions {
     /// One of the config's agents
-    #[arg(long, value_name = "NAME", default_value = AGENT, value_parser = |name: &str| Ok::<_, String>(name.to_lowercase()))]
+    #[arg(long, value_name = "NAME", default_value = MAIN_AGENT, value_parser = |name: &str| Ok::<_, String>(name.to_lowercase()))]
     pub(super) agent: String,
     /// The model, such as openai/gpt-5.2 or ollama/qwen3
     #[arg(long, value_name = "PROVIDER/MODEL")]

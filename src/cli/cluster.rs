@@ -5,7 +5,8 @@ use std::time::Duration;
 use broodline::store::{Node, Postgres, Sqlite};
 use clap::Subcommand;
 
-use super::arguments::{Places, example};
+use super::arguments::example;
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
 

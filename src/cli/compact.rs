@@ -1,15 +1,14 @@
 use broodline::{CompactionResult, EventKind, Events, Status};
 
-use super::arguments::Places;
+use super::places::Places;
 use super::stop::{Interrupts, Stop};
-use super::{control, state, terminal};
-use crate::config::Config;
+use super::{control, target, terminal};
 use crate::report::wording;
 
 /// No process runs an idle session, so this one does its compaction. Any other's is left to its owner.
 pub(super) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {
     let onlooker = places.onlooker().await?;
-    let session = state::find(&onlooker, target).await?;
+    let session = target::find(&onlooker, target).await?;
     let row = session.row().await?;
     if row.status != Status::Idle || row.spec.parent.is_some() {
         session.compact().await?;
@@ -19,7 +18,7 @@ pub(super) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {
     }
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.runner(&Config::load(&places.config_source(Some(&row)))?).await?;
+    let supervisor = places.runner(&places.load_config(Some(&row))?).await?;
     let session = supervisor.handle(row.clone());
     session.compact().await?;
     let events = session.events(row.seq);

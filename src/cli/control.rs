@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use broodline::{Delivery, Error, SessionId, Supervisor};
 
-use super::arguments::{Places, Words};
+use super::arguments::Words;
+use super::places::Places;
 use super::stop::Stop;
-use super::{state, terminal};
+use super::{target, terminal};
 
 const OWNER_CHECK: Duration = Duration::from_millis(500);
 
@@ -17,7 +18,7 @@ pub(super) enum Order {
 }
 
 pub(super) async fn tell(places: &Places, order: Order, words: Words) -> Result<(), Stop> {
-    let row = state::find(&places.onlooker().await?, &words.target).await?.row().await?;
+    let row = target::find(&places.onlooker().await?, &words.target).await?.row().await?;
     let (supervisor, tree) = (places.messenger(&row).await?, row.spec.tree);
     let (session, text) = (supervisor.handle(row), terminal::text_or_stdin(words.message, "message")?);
     let receipt = match order {
@@ -44,7 +45,7 @@ pub(super) async fn tell(places: &Places, order: Order, words: Words) -> Result<
 }
 
 pub(super) async fn receipt(places: &Places, target: &str, number: u64) -> Result<(), Stop> {
-    match state::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await {
+    match target::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await {
         Err(Error::Invalid(unknown)) => Err(Stop::Failed(unknown)),
         delivery => show(number, delivery?),
     }
@@ -56,7 +57,7 @@ fn show(number: u64, delivery: Delivery) -> Result<(), Stop> {
 
 pub(super) async fn kill(places: &Places, target: &str) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
-    let session = state::find(&supervisor, target).await?;
+    let session = target::find(&supervisor, target).await?;
     let tree = session.row().await?.spec.tree;
     session.kill().await?;
     mention_if_orphaned(places, &supervisor, tree).await;

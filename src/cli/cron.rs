@@ -1,14 +1,15 @@
 //! `broodline cron`: these commands change the store, and `serve` runs what they put there.
 
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
-use broodline::{Budget, OutsideAgent, Thinking, Timestamp};
+use broodline::{Budget, Builder, OutsideAgent, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::arguments::{BudgetOptions, Places, example};
+use super::arguments::{BudgetOptions, example};
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{AGENT, Config, Providers, Span};
+use crate::config::{MAIN_AGENT, Providers, Span};
 
 #[derive(Subcommand)]
 pub(super) enum CronCommand {
@@ -56,7 +57,13 @@ pub(super) struct AddOptions {
     #[command(flatten)]
     times: Times,
     /// The time zone of --at or --cron, such as Europe/Berlin [default: this machine's]
-    #[arg(long, value_name = "ZONE", conflicts_with = "every", allow_hyphen_values = true)]
+    #[arg(
+        long,
+        visible_alias = "timezone",
+        value_name = "ZONE",
+        conflicts_with = "every",
+        allow_hyphen_values = true
+    )]
     tz: Option<Zone>,
     /// Its name [default: the start of the task]
     #[arg(long)]
@@ -65,7 +72,7 @@ pub(super) struct AddOptions {
     #[arg(long, value_name = "NAME")]
     session: Option<String>,
     /// One of the config's agents
-    #[arg(long, value_name = "NAME", default_value = AGENT)]
+    #[arg(long, value_name = "NAME", default_value = MAIN_AGENT)]
     agent: String,
     /// The model [default: the agent's, at the time of the run]
     #[arg(long, value_name = "PROVIDER/MODEL")]
@@ -143,7 +150,7 @@ async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
         Times { every: Some(span), .. } => When::every(span.0)?,
         Times { cron, .. } => When::cron(&cron.unwrap_or_default(), zone)?,
     };
-    let (config, agent) = (Config::load(&places.config_source(None))?, options.agent.to_lowercase());
+    let (config, agent) = (places.load_config(None)?, options.agent.to_lowercase());
     config.check_schedulable(&agent, options.model.as_ref()).map_err(Stop::Usage)?;
     if let Some(outside) = config.outside_of(&agent) {
         let is_unpriced =
@@ -156,25 +163,22 @@ async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
         }
     }
     let task = terminal::text_or_stdin(options.task, "task")?;
-    let task = config
-        .secrets()
-        .iter()
-        .filter(|key| key.len() >= 8)
-        .fold(task, |task, key| task.replace(key, "[redacted]"));
+    let builder = config.secrets().into_iter().fold(places.builder().await?, Builder::secret);
+    let supervisor = builder.start().await?;
 
-    let mut job = Job::new(agent, task, when);
-    job.name = options.name.unwrap_or(job.name);
+    let mut job = Job::new(agent, supervisor.redacted(&task), when);
+    job.name = options.name.map_or(job.name, |name| supervisor.redacted(&name));
     job.target = options.session.filter(|name| name != "isolated").map_or(Target::Isolated, Target::Session);
     (job.is_enabled, job.delete_after_run) = (!options.disabled, options.delete_after_run);
     (job.model, job.thinking) = (options.model, options.thinking);
     (job.timeout, job.budget) = (options.timeout.map(|span| span.0), options.budget.over(Budget::default()));
-    job.settings = config.root_settings().map_err(Stop::Usage)?;
-    if let Some(model) = job.model.clone().or(config.model_of(&job.agent))
+    job.settings = config.root_settings(&job.agent).map_err(Stop::Usage)?;
+    if config.outside_of(&job.agent).is_none()
+        && let Some(model) = job.model.clone().or(config.model_of(&job.agent))
         && let Err(cause) = Providers::new(&config).model(&model, &job.settings)
     {
         terminal::note(&format!("warning: the job could not use `{model}` from here: {cause}"));
     }
-    let supervisor = places.builder().await?.start().await?;
     let entry = Schedule::new(&supervisor).add(job).await?;
     terminal::print(&entry.id)?;
     Ok(entry)

@@ -22,8 +22,8 @@ use tokio::process::{Child, Command};
 
 use self::surveyor::{Act, STEER, Surveyor};
 pub(super) use self::web::on_the_page;
-use super::arguments::Places;
 use super::follow::{Follower, Watched};
+use super::places::Places;
 use super::stop::{Interrupts, Stop};
 use super::terminal::{note, print};
 

@@ -8,7 +8,7 @@ use broodline::store::Sqlite;
 use broodline::{Model, Settings, Supervisor, Timestamp};
 use futures_util::future::join_all;
 
-use super::arguments::Places;
+use super::places::Places;
 use super::stop::Stop;
 use super::survey::Survey;
 use super::terminal;
@@ -21,7 +21,7 @@ enum Finding {
 }
 
 pub(super) async fn doctor(places: &Places) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None));
+    let config = places.load_config(None);
     let mut findings = match &config {
         Ok(config) => check_config(config),
         Err(error) => vec![Finding::Problem(error.to_string())],
@@ -58,7 +58,9 @@ fn check_config(config: &Config) -> Vec<Finding> {
     if config.model.is_none() {
         findings.push(Finding::Note("no `model` is set, so each run needs --model".into()));
     }
-    findings.extend(config.workspace_folder().err().map(Finding::Problem));
+    let faults: std::collections::BTreeSet<_> =
+        config.agent_names().filter_map(|agent| config.workspace_of(agent).err()).collect();
+    findings.extend(faults.into_iter().map(Finding::Problem));
     findings.extend(config.missing_openings().chain(config.missing_programs()).map(Finding::Problem));
     let misnamed = config
         .named_models()
@@ -70,7 +72,7 @@ fn check_config(config: &Config) -> Vec<Finding> {
 
 async fn check_sandboxes(config: &Config, places: &Places) -> Vec<Finding> {
     let (sandboxes, workspace) = match config.sandboxes() {
-        Ok(sandboxes) => (sandboxes, config.workspace_folder().unwrap_or_default()),
+        Ok(sandboxes) => (sandboxes, config.workspace_of(crate::config::MAIN_AGENT).unwrap_or_default()),
         Err(fault) => return vec![Finding::Problem(fault)],
     };
     let mut findings = Vec::new();

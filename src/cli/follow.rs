@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, coop};
 
-use super::arguments::Places;
 use super::live_tree::LiveTree;
+use super::places::Places;
 use super::remarks::{Remarks, remark};
 use super::stop::{Interrupts, Stop};
 use super::terminal::apart;
@@ -72,8 +72,13 @@ impl<'a> Follower<'a> {
             [root] => self.places.command(&format!("resume {}", root.id().short())),
             _ => self.places.command("resume"),
         };
-        let interrupted =
-            || Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here."));
+        let nodes = self
+            .places
+            .database()?
+            .map_or("", |_| " A node that runs may do so by itself; `kill` stops the tree.");
+        let interrupted = || {
+            Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"))
+        };
         let (outcomes, (sender, events)) = (Outcomes::default(), mpsc::channel(1));
         let (trees, streams): (Vec<_>, Vec<_>) = trees
             .into_iter()
@@ -88,7 +93,7 @@ impl<'a> Follower<'a> {
             })),
             () = self.interrupts.next() => Err(interrupted()),
         };
-        terminal::keep_drawing();
+        terminal::leave_drawn();
         tokio::select! {
             _ = supervisor.shutdown() => {}
             () = self.interrupts.next() => return Err(interrupted()),

@@ -7,11 +7,11 @@ use broodline::store::Memory;
 use broodline::{Builder, Settings, Supervisor};
 use clap::Subcommand;
 
-use super::arguments::Places;
-use super::state::shell_word;
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{AGENT, Config, FILE_NAME};
+use super::terminal::shell_word;
+use crate::config::{Config, FILE_NAME, MAIN_AGENT};
 use crate::import::{Destination, Plan, Report, Stores};
 
 const EXAMPLE: &str = "\
@@ -69,7 +69,7 @@ async fn carry_out(plan: &Plan, places: &Places, report: &mut Report) -> Result<
     let source = places.config_source(None);
     let is_new = plan.has_config() && source.file().is_some_and(|file| !file.exists());
     let mut config = if is_new { Config::default() } else { Config::load(&source)? };
-    let builder = if report.is_dry { places.onlooking().await? } else { places.builder().await? };
+    let builder = if report.is_dry { places.onlooker_builder().await? } else { places.builder().await? };
     let real = plan.equip(config.secrets().into_iter().fold(builder, Builder::secret)).start().await?;
 
     plan.write_files(report).map_err(|fault| Stop::Failed(plan.redacted(&fault.to_string())))?;
@@ -77,14 +77,14 @@ async fn carry_out(plan: &Plan, places: &Places, report: &mut Report) -> Result<
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {
         config = Config::load(&source)?;
-        (real.clone(), config.root_settings().map_err(Stop::Usage)?)
+        (real.clone(), config.root_settings(MAIN_AGENT).map_err(Stop::Usage)?)
     };
     let stores = Stores { real, written, config, settings };
     plan.store_jobs(&stores, report).await?;
     let latest = plan.store_sessions(&stores, report).await?;
     stores.real.shutdown().await?;
     Ok(latest.map(|(agent, name)| {
-        let agent = if agent == AGENT { String::new() } else { format!("--agent {agent} ") };
+        let agent = if agent == MAIN_AGENT { String::new() } else { format!("--agent {agent} ") };
         format!("run {agent}--session {} MESSAGE", shell_word(name))
     }))
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use broodline::providers::{Api, KNOWN, Known, Provider};
 use futures_util::future::join_all;
 
-use super::arguments::Places;
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
 use crate::config::{Config, FILE_NAME};

@@ -6,10 +6,10 @@ use broodline::{Event, EventKind};
 use serde::Serializer;
 use serde_json::json;
 
-use super::arguments::Places;
 use super::live_tree::LiveTree;
+use super::places::Places;
 use super::stop::Stop;
-use super::{state, terminal};
+use super::{target, terminal};
 use crate::report::wording;
 use crate::report::{SessionRow, Total};
 
@@ -49,7 +49,7 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
 
 pub(super) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
     let supervisor = places.onlooker().await?;
-    let top = state::find(&supervisor, target).await?;
+    let top = target::find(&supervisor, target).await?;
     let rows = [vec![top.row().await?], top.descendants().await?].concat();
     let totals = Total::rolled_up(&rows);
     for row in rows {
@@ -62,7 +62,7 @@ pub(super) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
 }
 
 pub(super) async fn log(places: &Places, target: &str, as_json: bool) -> Result<(), Stop> {
-    let session = state::find(&places.onlooker().await?, target).await?;
+    let session = target::find(&places.onlooker().await?, target).await?;
     let events = session.log().await?;
     if as_json {
         return Ok(events.iter().try_for_each(terminal::print_json)?);

@@ -12,7 +12,7 @@ use serde_json::Value;
 use super::arguments::TaskOptions;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{Config, FILE_NAME, Providers, base_url_setting};
+use crate::config::{Config, FILE_NAME, Providers, RULES_SETTING, Rules, base_url_setting};
 
 pub(super) struct Launch {
     pub(super) agent: String,
@@ -23,6 +23,8 @@ pub(super) struct Launch {
     pub(super) may_ask: bool,
     pub(super) window: Option<u64>,
     thinking: Option<Thinking>,
+    /// Not among the settings, so that a change of rules does not make another batch.
+    rules: Rules,
 }
 
 impl Launch {
@@ -61,7 +63,7 @@ impl Launch {
         if earlier.is_none() {
             settings.insert(
                 Workspace::SETTING.into(),
-                as_text(&config.workspace_folder().map_err(Stop::Usage)?)?.into(),
+                as_text(&config.workspace_of(&options.agent).map_err(Stop::Usage)?)?.into(),
             );
         }
         let schema = options.schema.as_deref().map(read_schema).transpose()?;
@@ -76,12 +78,14 @@ impl Launch {
             settings,
             schema,
             thinking: options.thinking,
+            rules: config.rules.clone(),
         })
     }
 
     /// Without the schema, which is not for every root.
     pub(super) fn spawn(&self, supervisor: &Supervisor, task: String) -> Spawn {
-        let spawn = supervisor.spawn(&self.agent, task).model(&self.model);
+        let spawn =
+            supervisor.spawn(&self.agent, task).model(&self.model).setting(RULES_SETTING, &self.rules.0);
         let spawn = self.settings.iter().fold(spawn, |spawn, (name, value)| spawn.setting(name, value));
         self.thinking.into_iter().fold(spawn, Spawn::thinking)
     }

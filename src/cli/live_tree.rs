@@ -96,8 +96,9 @@ impl LiveTree {
         {
             self.insert(*child, Some(event.session), title).queued_since = Some(event.at);
         }
-        if let EventKind::MessageEnd { usage, cost, .. } | EventKind::CompactionEnd { usage, cost, .. } =
-            &event.kind
+        if let EventKind::MessageEnd { usage, cost, .. }
+        | EventKind::CompactionEnd { usage, cost, .. }
+        | EventKind::Consulted { usage, cost, .. } = &event.kind
         {
             self.charge(event.session, Total::new(*usage, *cost));
         }
@@ -148,13 +149,15 @@ impl LiveTree {
 impl Node {
     fn apply(&mut self, event: &Event) {
         match &event.kind {
-            EventKind::Queued | EventKind::Recovered { .. } => self.enter(Status::Queued, None, event.at),
-            EventKind::Running => {
+            EventKind::Queued { .. } | EventKind::Recovered { .. } => {
+                self.enter(Status::Queued, None, event.at)
+            }
+            EventKind::Running { .. } => {
                 self.enter(Status::Running, None, event.at);
                 self.started_at.get_or_insert(event.at);
             }
             EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait), event.at),
-            EventKind::Reopened => {
+            EventKind::Reopened { .. } => {
                 self.enter(Status::Queued, None, event.at);
                 (self.outcome, self.started_at, self.ended_at) = (None, None, None);
             }
@@ -167,8 +170,8 @@ impl Node {
                 (self.outcome, self.ended_at) = (Some(without_result(outcome)), Some(event.at));
             }
             EventKind::CompactionStart { .. } => self.chore = Some("compacting"),
-            EventKind::CheckStart => self.chore = Some("checking"),
-            EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart => {
+            EventKind::CheckStart { .. } => self.chore = Some("checking"),
+            EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart { .. } => {
                 self.chore = None
             }
             EventKind::ToolStart { call, name, .. } => {

@@ -19,11 +19,12 @@ use tokio::task::JoinError;
 use self::batch::{BAD_ROW, Batch};
 use self::items::Source;
 use self::reduce::Reducer;
-use super::arguments::{MapOptions, Places};
+use super::arguments::MapOptions;
 use super::launch::Launch;
+use super::places::Places;
 use super::stop::{Interrupts, Stop};
 use super::terminal::{self, apart};
-use crate::config::{Config, MAP_LANE};
+use crate::config::MAP_LANE;
 
 /// Rows are printed in the order of the list. Work goes on so far ahead of a slow item, and no further.
 const WINDOW: usize = 1_000;
@@ -49,14 +50,14 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     {
         return Err(Stop::Usage(template::QUOTED.into()));
     }
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     let launch = Launch::new(&config, &options.terms, None)?;
-    let source = Source::new(&options, config.workspace_folder().map_err(Stop::Usage)?)?;
+    let source = Source::new(&options, config.workspace_of(&launch.agent).map_err(Stop::Usage)?)?;
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let builder = places.running(&config, Some((MAP_LANE.into(), jobs)), None).await?;
-    let supervisor = if places.database()?.is_some() { builder.node() } else { builder }.start().await?;
+    let builder = places.runner_builder(&config, Some((MAP_LANE.into(), jobs))).await?;
+    let supervisor = builder.node(places.database()?.is_some()).start().await?;
     let batch = Arc::new(Batch::open(places, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
@@ -107,7 +108,7 @@ async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
             bad_rows += 1;
             terminal::note(&format!("warning: {}", template::text_of(&row["error"]["message"])));
         }
-        terminal::print_row(&row)?;
+        terminal::print_json(&row)?;
         if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget() && waiting.is_empty()) {
             reducer.take(&row).await?;
         }
@@ -121,7 +122,7 @@ async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
     batch.check_budget()?;
     let (done, failed) = batch.progress.counts();
     if let Some(reducer) = reducer.filter(|_| done > failed) {
-        terminal::print_row(&reducer.finish().await?)?;
+        terminal::print_json(&reducer.finish().await?)?;
     }
     let remedy = match failed {
         0 => return Ok(()),

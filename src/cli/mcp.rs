@@ -17,7 +17,8 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
 
-use super::arguments::{McpOptions, Places};
+use super::arguments::McpOptions;
+use super::places::Places;
 use super::scope::Scope;
 use super::stop::{Interrupts, Stop};
 use super::{resume, terminal};
@@ -38,7 +39,7 @@ struct Server {
 }
 
 pub(super) async fn serve(places: &Places, options: McpOptions) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     let (mut interrupts, supervisor) = (Interrupts::catch()?, places.runner(&config).await?);
     let server = Arc::new(Server {
         places: places.clone(),

@@ -7,7 +7,7 @@ use broodline::{KeyHealth, Model, Price, Settings, Supervisor};
 use futures_util::future::join_all;
 use serde::Serialize;
 
-use super::arguments::Places;
+use super::places::Places;
 use super::stop::Stop;
 use super::survey::{KeyReport, Survey};
 use super::terminal;
@@ -40,7 +40,7 @@ struct ModelEntry {
 }
 
 pub(super) async fn models(places: &Places, only: Option<&str>, as_json: bool) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     let (providers, store) = (Providers::new(&config), places.onlooker().await?);
     let names = only.map_or_else(|| config.providers_in_use(), |name| [config.provider_name(name)].into());
     let entries = join_all(names.into_iter().map(|name| describe(name, &config, &providers, &store))).await;

@@ -5,10 +5,11 @@ use broodline::tools::Workspace;
 use broodline::{Model, Preview, Settings, Spawn, Supervisor};
 use serde_json::json;
 
-use super::arguments::{Places, PreviewOptions};
+use super::arguments::PreviewOptions;
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{Config, Providers, Served};
+use crate::config::{Providers, Served};
 use crate::gateway::Link;
 
 const MAX_DEPTH: usize = 1_000;
@@ -52,7 +53,7 @@ pub(super) async fn prompt(places: &Places, options: PreviewOptions) -> Result<(
 }
 
 async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, Stop> {
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     let (agent, parent) =
         (options.agent.to_lowercase(), options.parent.as_ref().map(|name| name.to_lowercase()));
     let depth = options.depth.unwrap_or(parent.iter().count());
@@ -78,7 +79,8 @@ async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, S
     let for_children =
         config.subagent_model_of(parent.as_ref().unwrap_or(&agent)).filter(|_| depth > 0).cloned();
     let model = options.model.clone().or(for_children).or(config.model_of(&agent)).map(true_name);
-    let workspace = config.workspace_folder().map_err(Stop::Usage)?;
+    let workspace =
+        config.workspace_of(parent.as_ref().filter(|_| depth > 0).unwrap_or(&agent)).map_err(Stop::Usage)?;
     let spawn = supervisor.spawn(&agent, "").setting(Workspace::SETTING, workspace.to_string_lossy());
     let spawn = model.into_iter().fold(spawn, Spawn::model);
     let spawn =

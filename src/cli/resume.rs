@@ -3,10 +3,10 @@ use std::collections::BTreeMap;
 use broodline::providers::{HttpModel, ListingError};
 use broodline::{Error, Row};
 
-use super::arguments::Places;
 use super::follow::{Follower, Watched};
+use super::places::Places;
 use super::stop::Stop;
-use super::{cluster, state, terminal};
+use super::{cluster, target, terminal};
 use crate::config::{Config, Providers, Source};
 
 pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) -> Result<(), Stop> {
@@ -17,7 +17,7 @@ pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) ->
     let mut roots = onlooker.orphans().await?;
     let mut why_none = "No tree is unfinished, other than any that a live process runs.".to_owned();
     if let Some(target) = target {
-        let tree = state::find(&onlooker, target).await?.row().await?.spec.tree;
+        let tree = target::find(&onlooker, target).await?.row().await?.spec.tree;
         roots.retain(|root| root.spec.id == tree);
         why_none = match onlooker.find(&tree.to_string()).await?.row().await?.status.is_settled() {
             true => format!(

@@ -1,16 +1,16 @@
 use broodline::{Budget, FailureKind, Retry};
 
-use super::arguments::{Places, RetryOptions};
+use super::arguments::RetryOptions;
 use super::follow::{Follower, Watched};
+use super::places::Places;
 use super::stop::Stop;
-use super::{state, terminal};
-use crate::config::Config;
+use super::{target, terminal};
 
 /// Then follows the whole tree, since it is the root's answer that the retry is for.
 pub(super) async fn retry(places: &Places, options: RetryOptions) -> Result<(), Stop> {
     let message = options.message.map(|message| terminal::text_or_stdin(message, "message")).transpose()?;
     let onlooker = places.onlooker().await?;
-    let row = state::find(&onlooker, &options.target).await?.row().await?;
+    let row = target::find(&onlooker, &options.target).await?.row().await?;
     let root = onlooker.find(&row.spec.tree.to_string()).await?.row().await?;
 
     let is_spent = root
@@ -27,7 +27,7 @@ pub(super) async fn retry(places: &Places, options: RetryOptions) -> Result<(), 
     }
 
     let mut follower = Follower::new(places, options.json)?;
-    let supervisor = places.runner(&Config::load(&places.config_source(Some(&root)))?).await?;
+    let supervisor = places.runner(&places.load_config(Some(&root))?).await?;
     let watched = Watched::from_now(supervisor.handle(root)).await?;
     let budget = options.budget.over(Budget::default());
     let retry = message.into_iter().fold(supervisor.handle(row).retry().budget(budget), Retry::message);

@@ -5,12 +5,13 @@ use std::path::Path;
 use broodline::limits::MAX_IMAGE_BYTES;
 use broodline::{BoxError, Budget, EndReason, Error, Image, Row, Spawn, Status};
 
-use super::arguments::{Places, RunOptions};
+use super::arguments::RunOptions;
 use super::follow::{Follower, Watched};
 use super::launch::Launch;
-use super::state::{session_key, shell_word};
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
+use super::terminal::shell_word;
 use crate::config::Config;
 
 pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop> {
@@ -46,7 +47,7 @@ pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop
 }
 
 async fn earlier_session(places: &Places, agent: &str, name: &str) -> Result<Option<Row>, Stop> {
-    let row = match places.onlooker().await?.find(&session_key(agent, name)).await {
+    let row = match places.onlooker().await?.find(&broodline::Spec::key_of(agent, name)).await {
         Err(Error::UnknownTarget { .. }) => return Ok(None),
         found => found?.row().await?,
     };

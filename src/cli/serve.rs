@@ -2,34 +2,30 @@
 
 mod chores;
 mod desk;
+mod planner;
 
-use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::Arc;
 
-use broodline::store::Postgres;
-use broodline::{Settings, async_trait};
 use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use self::chores::Chores;
 use self::desk::Desk;
-use super::arguments::Places;
-use super::scope::Scope;
+use self::planner::FromConfig;
+use super::places::Places;
 use super::stop::{Interrupts, Stop};
 use super::terminal;
-use crate::config::{Address, Config, Providers, TOKEN_VARIABLE, token_file};
-use crate::gateway::{Backlog, Gateway, Link, Offer, Plan, Planner, Ready, Token};
+use crate::config::{Address, TOKEN_VARIABLE, token_file};
+use crate::gateway::{Gateway, Ready, Token};
 
 const USUAL_PORT: u16 = 7433;
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4_096;
 
 pub(super) async fn serve(places: &Places, listen: Option<Address>) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     let mut interrupts = Interrupts::catch()?;
     let listener = bind(listen.or(config.listen()))?;
     let (token, whence) = token(places)?;
@@ -120,89 +116,4 @@ fn token(places: &Places) -> Result<(Token, String), Stop> {
     let (token, whence) =
         (places.create_folder().and_then(|()| Token::kept_in(&file)), file.display().to_string());
     Ok((token.map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
-}
-
-struct FromConfig {
-    places: Places,
-    desk: Desk,
-    /// For `broodline nodes`.
-    label: String,
-}
-
-#[async_trait]
-impl Planner for FromConfig {
-    async fn plan(&self, link: &Link) -> Result<Plan, String> {
-        let config = Config::load(&self.places.config_source(None)).map_err(|error| error.to_string())?;
-        let (places, plain) = (&self.places, |stop: Stop| stop.to_string());
-        if config.database(places.store.as_deref())?.as_ref() != places.database().map_err(plain)? {
-            return Err("another `store` takes a restart".into());
-        }
-        let (heartbeat, channels) = (config.heartbeat()?, config.channels()?);
-        let (database, equip) =
-            (places.connect().await.map_err(plain)?, |agent| link.equip(agent, config.has_channels()));
-        let builder = places.builder_on(database.clone()).map_err(plain)?;
-        let builder = places.equip(builder, &config, None, Some(&equip)).await.map_err(plain)?;
-        let (builder, scope) = match &database {
-            Some(database) => {
-                database.join(&self.label).await.map_err(|error| error.to_string())?;
-                (builder.restore(true).node(), Arc::new(Scope::of_a_node()))
-            }
-            None => (builder, Arc::new(Scope::new(&config))),
-        };
-        let offer = offer(&config, Arc::clone(&scope), database)?;
-        let (chores, listener) = Chores::new(
-            config,
-            scope,
-            heartbeat,
-            self.desk.clone(),
-            offer.faults.values().cloned().collect(),
-        );
-        let chores = Box::new(|supervisor| chores.run(supervisor).boxed());
-        Ok(Plan { builder: builder.on_event(listener), offer, channels, chores })
-    }
-}
-
-fn offer(config: &Config, scope: Arc<Scope>, database: Option<Postgres>) -> Result<Offer, String> {
-    let (providers, mut agents, mut faults) = (Providers::new(config), BTreeMap::new(), BTreeMap::new());
-    for agent in config.agent_names() {
-        let is_outside = config.outside_of(agent).is_some();
-        let model = config.model_of(agent).filter(|_| !is_outside);
-        let fault = match &model {
-            Some(name) => providers
-                .model(name, &Settings::new())
-                .err()
-                .map(|cause| format!("cannot use `{name}`: {cause}")),
-            None => (!is_outside).then(|| "has no model; set `model` in the config".into()),
-        };
-        faults.extend(fault.map(|fault| (agent.to_owned(), format!("the agent `{agent}` {fault}"))));
-        agents.insert(agent.to_owned(), model);
-    }
-    let keys_of = |name: String| {
-        Some((name.clone(), providers.provider(&name, &Settings::new()).ok()?.key_list().clone()))
-    };
-    Ok(Offer {
-        file: config.source.file().map(Into::into),
-        agents,
-        faults,
-        settings: config.root_settings()?,
-        covers: Arc::new(move |settings| scope.covers(settings)),
-        keys: config.providers_in_use().into_iter().filter_map(keys_of).collect(),
-        limits: if database.is_some() { config.node_limits() } else { config.gateway_limits() },
-        hint: None,
-        listen: config.listen(),
-        backlog: database.map(backlog),
-    })
-}
-
-/// A count that fails refuses nothing: storing the task waits for the database, as every write does.
-fn backlog(database: Postgres) -> Backlog {
-    Arc::new(move |most| {
-        let database = database.clone();
-        Box::pin(async move {
-            database.backlog(most).await.unwrap_or_else(|error| {
-                tracing::warn!(%error, "cannot count the trees that wait for a node");
-                0
-            })
-        })
-    })
 }

@@ -3,10 +3,11 @@
 use clap::{CommandFactory, Subcommand};
 use clap_complete::Shell;
 
-use super::arguments::{Arguments, Places, example};
+use super::arguments::{Arguments, example};
+use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{Config, FILE_NAME, SCHEMA};
+use crate::config::{FILE_NAME, SCHEMA};
 
 #[derive(Subcommand)]
 pub(super) enum ConfigCommand {
@@ -21,7 +22,7 @@ pub(super) enum ConfigCommand {
 pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop> {
     match command {
         ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
-        ConfigCommand::Check => match Config::load(&places.config_source(None))?.source.file() {
+        ConfigCommand::Check => match places.load_config(None)?.source.file() {
             Some(path) => terminal::note(&format!("{} is in order.", path.display())),
             None => return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one"))),
         },

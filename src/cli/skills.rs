@@ -4,7 +4,8 @@ use broodline::context::{InstallOptions, Standing, Warning};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
-use super::arguments::{Places, example};
+use super::arguments::example;
+use super::places::Places;
 use super::stop::{Interrupts, Stop};
 use super::terminal;
 use crate::config::Config;
@@ -48,7 +49,7 @@ pub(super) enum Shelf {
 }
 
 pub(super) async fn skills(places: &Places, command: SkillsCommand) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None))?;
+    let config = places.load_config(None)?;
     match command {
         SkillsCommand::List { json } => list(places, &config, json).await,
         SkillsCommand::Install { source, into, only, force, allow_suspicious, registry } => {
@@ -59,7 +60,7 @@ pub(super) async fn skills(places: &Places, command: SkillsCommand) -> Result<()
             let registry =
                 registry.or(config.skills.registry.clone()).or(std::env::var("CLAWHUB_REGISTRY").ok());
             let folder = match into {
-                Shelf::Workspace => config.workspace_folder().map_err(Stop::Usage)?,
+                Shelf::Workspace => config.workspace_of(crate::config::MAIN_AGENT).map_err(Stop::Usage)?,
                 Shelf::State => places.create_folder().map(|()| places.folder().into())?,
                 Shelf::Home => {
                     std::env::home_dir().ok_or(Stop::Usage("there is no home folder".into()))?.join(".agents")
@@ -86,7 +87,9 @@ pub(super) async fn skills(places: &Places, command: SkillsCommand) -> Result<()
 }
 
 async fn list(places: &Places, config: &Config, as_json: bool) -> Result<(), Stop> {
-    let survey = config.skills(places.folder()).survey(&config.workspace_folder().map_err(Stop::Usage)?);
+    let survey = config
+        .skills(places.folder())
+        .survey(&config.workspace_of(crate::config::MAIN_AGENT).map_err(Stop::Usage)?);
     let (supervisor, mut rows) = (places.onlooker().await?, Vec::new());
     let width = survey.skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0);
     for skill in &survey.skills {

@@ -51,12 +51,7 @@ pub(super) fn print(text: &str) -> io::Result<()> {
 }
 
 pub(super) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{}", serde_json::to_string(value)?)
-}
-
-/// Likewise, where something is being drawn.
-pub(super) fn print_row(row: &serde_json::Value) -> io::Result<()> {
-    print(&row.to_string())
+    print(&serde_json::to_string(value)?)
 }
 
 /// Prints a line on stderr.
@@ -91,7 +86,7 @@ pub(super) fn draw(lines: impl FnOnce(usize) -> Vec<String>) {
 }
 
 /// Leaves the live tree where it is, as ordinary output.
-pub(super) fn keep_drawing() {
+pub(super) fn leave_drawn() {
     SCREEN.lock().drawn = 0;
 }
 
@@ -149,4 +144,9 @@ pub(super) async fn apart<T: Default + Send + 'static>(
     };
     let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
     thread.await.map_err(|error| Stop::Failed(error.to_string()))?
+}
+
+pub(super) fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

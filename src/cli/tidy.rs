@@ -5,9 +5,9 @@ use std::time::Duration;
 use broodline::{Error, Status, Timestamp};
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::arguments::Places;
+use super::places::Places;
 use super::stop::Stop;
-use super::{control, state, terminal};
+use super::{control, target, terminal};
 
 /// Deletions that go together share a commit.
 const DELETED_TOGETHER: usize = 64;
@@ -18,7 +18,7 @@ pub(super) enum How {
 }
 
 pub(super) async fn end(places: &Places, target: &str, how: How) -> Result<(), Stop> {
-    let row = state::find(&places.onlooker().await?, target).await?.row().await?;
+    let row = target::find(&places.onlooker().await?, target).await?.row().await?;
     let (supervisor, tree) = (places.messenger(&row).await?, row.spec.tree);
     let (root, session) = (supervisor.find(&tree.to_string()).await?, supervisor.handle(row));
     let ended = match how {

@@ -10,7 +10,7 @@ use super::values::{Span, any_case, one_or_many};
 use super::{Config, Providers, ToolsTable};
 
 /// The agent that there always is.
-pub(crate) const AGENT: &str = "main";
+pub(crate) const MAIN_AGENT: &str = "main";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -18,6 +18,7 @@ pub(super) struct AgentTable {
     description: String,
     pub(super) prompt: String,
     pub(super) folder: Option<String>,
+    pub(super) workspace: Option<String>,
     model: Option<String>,
     subagent_model: Option<String>,
     #[serde(deserialize_with = "some_names")]
@@ -57,7 +58,7 @@ impl AgentTable {
 
 impl Config {
     pub(super) fn agent_tables(&self) -> impl Iterator<Item = (&str, AgentTable)> {
-        let main = (!self.agents.contains_key(AGENT)).then(|| (AGENT, AgentTable::default()));
+        let main = (!self.agents.contains_key(MAIN_AGENT)).then(|| (MAIN_AGENT, AgentTable::default()));
         self.agents.iter().map(|(name, table)| (name.as_str(), table.clone())).chain(main)
     }
 

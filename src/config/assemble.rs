@@ -22,8 +22,7 @@ impl Config {
     ) -> Result<Builder, String> {
         let providers = Providers::new(self);
         let toolbox = Toolbox::new(self, store, &providers).await?;
-        let token = std::fs::read_to_string(super::token_file(store.parent().unwrap_or(store)))
-            .map(|text| text.trim().to_owned());
+        let token = super::keys::read_secret(&super::token_file(store.parent().unwrap_or(store)));
         let mut builder = self.secrets().into_iter().chain(token).fold(builder, Builder::secret);
         for (name, table) in self.agent_tables() {
             let base = if table.outside.is_some() { "" } else { PROMPT };

@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use broodline::{ExposeSecret, SecretString};
+use broodline::SecretString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Secret, Size, Span, any_case, expand, one_or_many, parsed, variable};
-use super::{AGENT, Config};
+use super::{Config, MAIN_AGENT};
 
 pub(crate) const TOKEN_VARIABLE: &str = "BROODLINE_TOKEN";
 /// What the gateway's own ways in are called, for `[tools.channels]`.
@@ -142,7 +142,7 @@ impl Config {
                 text.map(|text| text.map(SecretString::from))
                     .map_err(|cause| fault(format!("`{key}` {cause}")))
             };
-            let agent = table.agent.as_ref().map_or(AGENT.into(), |agent| agent.to_lowercase());
+            let agent = table.agent.as_ref().map_or(MAIN_AGENT.into(), |agent| agent.to_lowercase());
             self.check_schedulable(&agent, None).map_err(fault)?;
             Ok(ChannelSettings {
                 name: name.to_lowercase(),

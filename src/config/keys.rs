@@ -3,11 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use broodline::providers::{OAuthRefresh, TokenCommand};
-use broodline::{ExposeSecret, Key, SecretString};
+use broodline::{Key, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
+use super::Source;
 use super::values::{expand, items, variables};
 
 /// A list of keys, or one alone.
@@ -95,8 +96,7 @@ impl Profile {
         Ok(Self { name: table.name, kind })
     }
 
-    /// `folder` is the config's.
-    pub(super) fn key(&self, folder: &Path) -> Result<Key, String> {
+    pub(super) fn key(&self, config: &Source) -> Result<Key, String> {
         let reveal = |secret: &SecretString| match expand(secret.expose_secret())? {
             blank if blank.is_empty() => Err("has a key or a secret that is empty".to_owned()),
             secret => Ok(secret),
@@ -105,17 +105,19 @@ impl Profile {
             Kind::Fixed(key) => (Key::from(reveal(key)?), variables(key.expose_secret()).next()),
             Kind::File(file) => {
                 let cannot = |cause| format!("has a key in {}, which {cause}", file.display());
-                match read_secret(&folder.join(file)) {
+                match read_secret(&config.path(file)) {
                     Ok(key) if key.is_empty() => return Err(cannot("is empty".into())),
                     Ok(key) => (Key::from(key), None),
                     Err(error) => return Err(cannot(format!("cannot be read: {error}"))),
                 }
             }
-            Kind::Command(command) => (Key::expiring(TokenCommand::new(command.clone(), folder)), None),
+            Kind::Command(command) => {
+                (Key::expiring(TokenCommand::new(command.clone(), config.folder())), None)
+            }
             Kind::OAuth { token_url, refresh, client } => {
                 let source = match refresh {
                     Refresh::Token(token) => OAuthRefresh::new(&expand(token_url)?, reveal(token)?),
-                    Refresh::File(file) => OAuthRefresh::in_file(&expand(token_url)?, folder.join(file)),
+                    Refresh::File(file) => OAuthRefresh::in_file(&expand(token_url)?, config.path(file)),
                 };
                 let mut source = source.map_err(|error| format!("is wrong: {error}"))?;
                 if let Some((id, secret)) = client {
@@ -128,15 +130,15 @@ impl Profile {
         Ok(self.name.as_deref().or(name).into_iter().fold(key, Key::named))
     }
 
-    pub(super) fn file(&self, folder: &Path) -> Option<PathBuf> {
+    pub(super) fn file(&self, config: &Source) -> Option<PathBuf> {
         let (Kind::File(file) | Kind::OAuth { refresh: Refresh::File(file), .. }) = &self.kind else {
             return None;
         };
-        Some(folder.join(file))
+        Some(config.path(file))
     }
 
     /// What can be known of its secrets without fetching a token.
-    pub(super) fn secrets(&self, folder: &Path) -> Vec<String> {
+    pub(super) fn secrets(&self, config: &Source) -> Vec<String> {
         let written = match &self.kind {
             Kind::Fixed(key) => vec![key],
             Kind::File(_) | Kind::Command(_) => Vec::new(),
@@ -145,7 +147,7 @@ impl Profile {
                 token.into_iter().chain(client.iter().flat_map(|(_, secret)| secret)).collect()
             }
         };
-        let filed = self.file(folder).and_then(|file| read_secret(&file).ok());
+        let filed = self.file(config).and_then(|file| read_secret(&file).ok());
         written.into_iter().filter_map(|secret| expand(secret.expose_secret()).ok()).chain(filed).collect()
     }
 }
@@ -155,6 +157,6 @@ pub(crate) fn keys_folder(state: &Path) -> PathBuf {
     state.join("keys")
 }
 
-fn read_secret(file: &Path) -> std::io::Result<String> {
+pub(super) fn read_secret(file: &Path) -> std::io::Result<String> {
     Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').trim().to_owned())
 }

@@ -59,9 +59,22 @@ impl Source {
             Self::Folder(path) => path,
         }
     }
+
+    /// A path in the config, which may begin with `~/`.
+    pub(super) fn path(&self, written: impl AsRef<Path>) -> PathBuf {
+        let written = written.as_ref();
+        let in_home = ["~", "$HOME", "${HOME}"].iter().find_map(|home| written.strip_prefix(home).ok());
+        in_home
+            .zip(std::env::home_dir())
+            .map_or_else(|| self.folder().join(written), |(rest, home)| home.join(rest))
+    }
 }
 
 impl Config {
+    pub(super) fn path(&self, written: &str) -> PathBuf {
+        self.source.path(written.trim())
+    }
+
     pub(crate) fn load(source: &Source) -> Result<Self, Error> {
         let folder = match source {
             Source::File(path) => return Self::read(path),
@@ -81,8 +94,10 @@ impl Config {
         }
     }
 
-    pub(crate) fn workspace_folder(&self) -> Result<PathBuf, String> {
-        let workspace = self.workspace.as_deref().unwrap_or(Path::new("."));
+    /// Where a new root of this agent works.
+    pub(crate) fn workspace_of(&self, agent: &str) -> Result<PathBuf, String> {
+        let own = self.agents.get(agent).and_then(|table| table.workspace.as_ref()).map(|it| self.path(it));
+        let workspace = own.as_deref().or(self.workspace.as_deref()).unwrap_or(Path::new("."));
         let missing = || {
             format!("the workspace {} is not a folder; mend `workspace` in the config", workspace.display())
         };
@@ -114,8 +129,9 @@ impl Config {
         config
             .check_references()
             .map_err(|(keys, fault)| invalid(offset_of(&text, &keys).unwrap_or(0), fault))?;
+        config.rules = super::Rules::of(&text);
         config.source = Source::File(std::path::absolute(path).map_err(unreadable)?);
-        config.workspace = config.workspace.map(|workspace| config.source.folder().join(workspace));
+        config.workspace = config.workspace.map(|workspace| config.source.path(workspace));
         config.providers =
             config.providers.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();
         config.agents = config.agents.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use broodline::ExposeSecret;
 use broodline::tools::{McpServer, McpTool};
 use futures_util::future::try_join_all;
 use serde::Deserialize;

@@ -66,9 +66,13 @@ impl Config {
         if table.threshold.is_some_and(|threshold| !(0.0..1.0).contains(&threshold)) {
             return Err(in_table("threshold must be at least 0 and below 1".into()));
         }
+        let is_local = |name: &String| name.trim().eq_ignore_ascii_case(LOCAL);
+        if table.threshold.is_some() && table.embeddings.as_ref().is_none_or(is_local) {
+            return Err(in_table("threshold is only for the embeddings of a provider".into()));
+        }
         Ok(Some(match &table.embeddings {
             None => notes,
-            Some(name) if name.trim().eq_ignore_ascii_case(LOCAL) => {
+            Some(name) if is_local(name) => {
                 with_local_model(notes, table.model_folder.as_ref().map(|folder| self.path(folder)))
                     .map_err(in_table)?
             }
@@ -86,8 +90,8 @@ impl Config {
 
     pub(super) fn hook_notes(&self, builder: Builder, notes: &Notes) -> Builder {
         let table = self.memory.clone().unwrap_or_default();
-        let builder = if table.recall { builder.hook(Recall(notes.clone())) } else { builder };
-        if table.save_before_compaction { builder.hook(SaveNotes(notes.clone())) } else { builder }
+        let builder = if table.recall { builder.hook(Recall::new(notes.clone())) } else { builder };
+        if table.save_before_compaction { builder.hook(SaveNotes::new(notes.clone())) } else { builder }
     }
 }
 

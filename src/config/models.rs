@@ -2,19 +2,15 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use broodline::providers::{Api, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
-use broodline::{BoxError, ExposeSecret, Key, Model, Models, Settings};
+use broodline::{BoxError, Key, Model, Models, Settings};
 use parking_lot::Mutex;
 
 use super::keys::Profile;
-use super::values::{expand, variable, variables};
+use super::values::{expand, variable};
 use super::{Config, ProviderTable};
-
-/// A header's or a variable's value is taken for a secret if its name holds one of these.
-const SECRET_HEADERS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "password"];
 
 const BASE_URL: &str = "base_url.";
 
@@ -96,7 +92,7 @@ impl Providers {
         let key_variable = known.and_then(|known| known.key_variable);
         let keys: Vec<Key> = match &table.keys {
             Some(keys) => {
-                let key = |profile: &Profile| profile.key(self.config.source.folder());
+                let key = |profile: &Profile| profile.key(&self.config.source);
                 keys.0.iter().map(key).collect::<Result<_, _>>().map_err(in_table)?
             }
             None => key_variable
@@ -162,35 +158,5 @@ impl ProviderTable {
         options.max_output_tokens = self.max_output_tokens.map(Into::into);
         (options.temperature, options.params) = (self.temperature, self.params.clone());
         options
-    }
-}
-
-impl Config {
-    /// Every key within reach, used or not: a tool could come across any of them.
-    pub(crate) fn secrets(&self) -> Vec<String> {
-        let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
-        secrets.extend(self.outside_secrets());
-        secrets.extend(self.gateway_secrets());
-        secrets.extend(self.store_secrets());
-        secrets.extend(self.profiles().flat_map(|profile| profile.secrets(self.source.folder())));
-        let of_servers = self.mcp.values().flat_map(|table| table.headers.0.iter().chain(&table.env.0));
-        for (name, value) in self.providers.values().flat_map(|table| &table.headers.0).chain(of_servers) {
-            if SECRET_HEADERS.iter().any(|word| name.to_lowercase().contains(word)) {
-                let value = value.expose_secret();
-                // What follows a scheme such as `Bearer` is the secret.
-                secrets
-                    .extend(expand(value).ok().and_then(|value| value.rsplit(' ').next().map(String::from)));
-                secrets.extend(variables(value).filter_map(variable));
-            }
-        }
-        secrets
-    }
-
-    pub(super) fn secret_files(&self) -> impl Iterator<Item = PathBuf> {
-        self.profiles().filter_map(|profile| profile.file(self.source.folder()))
-    }
-
-    fn profiles(&self) -> impl Iterator<Item = &Profile> {
-        self.providers.values().flat_map(|table| &table.keys).flat_map(|keys| &keys.0)
     }
 }

@@ -1,7 +1,7 @@
 //! Names in a config that must stand for something: agents, lanes and tools.
 
 use super::load::unknown_key;
-use super::{AGENT, Config};
+use super::{Config, MAIN_AGENT};
 
 /// `map` sets its own width. The config's is for the nodes that help it.
 pub(crate) const MAP_LANE: &str = "map";
@@ -11,8 +11,8 @@ impl Config {
     /// An error has the nested keys at which the fault is.
     pub(super) fn check_references(&self) -> Result<(), (Vec<&str>, String)> {
         let mut agents: Vec<_> = self.agents.keys().map(|name| name.to_lowercase()).collect();
-        if !agents.iter().any(|name| name == AGENT) {
-            agents.push(AGENT.into());
+        if !agents.iter().any(|name| name == MAIN_AGENT) {
+            agents.push(MAIN_AGENT.into());
         }
         // A lane may have any name, so a misspelt one shows only by nothing using it.
         let mut used: Vec<_> = BUILT_IN_LANES.into();

@@ -1,31 +1,12 @@
-//! `[sandbox]` and `[check]`, and what agents are kept from.
+//! `[sandbox]` and `[check]`.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
 
 use broodline::sandbox::{Docker, DockerScope, Network, Quota, Sandbox, Ssh};
-use broodline::store::Sqlite;
-use broodline::tools::Workspace;
 use serde::Deserialize;
 
+use super::Config;
 use super::values::{Size, Span, any_case, one_or_many};
-use super::{Config, FILE_NAME};
-
-/// Below the home folder. They are out of reach anyway, unless the workspace or an opened folder holds them.
-const CREDENTIALS: [&str; 12] = [
-    ".ssh",
-    ".aws",
-    ".gnupg",
-    ".kube",
-    ".docker",
-    ".netrc",
-    ".git-credentials",
-    ".npmrc",
-    ".pypirc",
-    ".config/gh",
-    ".config/gcloud",
-    ".cargo/credentials.toml",
-];
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -35,9 +16,9 @@ pub(super) struct SandboxTable {
     #[serde(deserialize_with = "any_case")]
     network: Option<Network>,
     #[serde(deserialize_with = "one_or_many")]
-    read: Vec<String>,
+    pub(super) read: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
-    write: Vec<String>,
+    pub(super) write: Vec<String>,
     timeout: Option<Span>,
     memory: Option<Size>,
     cpus: Option<f64>,
@@ -143,43 +124,6 @@ impl Config {
         missing.map(|path| {
             format!("[sandbox] opens {}, which does not exist, so commands do not get it", path.display())
         })
-    }
-
-    /// A path in the config, which may begin with `~/`.
-    pub(super) fn path(&self, written: &str) -> PathBuf {
-        let in_home = ["~", "$HOME", "${HOME}"]
-            .iter()
-            .find_map(|home| Path::new(written.trim()).strip_prefix(home).ok());
-        let in_home = in_home.zip(std::env::home_dir());
-        in_home.map_or_else(|| self.source.folder().join(written.trim()), |(rest, home)| home.join(rest))
-    }
-
-    /// An agent that could write a config, or git's, could lift its own limits or have a command run unasked.
-    pub(crate) fn guarded_workspace(&self, store: &Path) -> Workspace {
-        let secrets = self.secrets();
-        let holds_key = |config: &&PathBuf| {
-            std::fs::read_to_string(config)
-                .is_ok_and(|text| secrets.iter().any(|key| key.len() >= 8 && text.contains(key)))
-        };
-        let configs: Vec<_> =
-            self.source.file().map(Into::into).into_iter().chain(Self::users_file()).collect();
-        let opened: Vec<_> =
-            self.sandbox.read.iter().chain(&self.sandbox.write).map(|path| self.path(path)).collect();
-        let credentials =
-            std::env::home_dir().into_iter().flat_map(|home| CREDENTIALS.map(|name| home.join(name)));
-        let hidden = Sqlite::files(store)
-            .into_iter()
-            .chain(self.secret_files())
-            .chain(store.parent().map(super::token_file))
-            .chain(store.parent().map(super::keys_folder).filter(|folder| folder.exists()))
-            .chain(store.parent().map(super::memory::index_folder))
-            .chain(configs.iter().filter(holds_key).cloned());
-        let hidden =
-            hidden.chain(credentials.filter(|path| !opened.iter().any(|open| open.starts_with(path))));
-        let state = store.parent().into_iter().flat_map(|state| [state.into(), state.join("worktrees")]);
-        let read_only = configs.iter().cloned().chain(state).chain(self.scripts());
-        let workspace = Workspace::new(".").read_only_name(FILE_NAME).read_only_name(".git");
-        hidden.fold(read_only.fold(workspace, Workspace::read_only), Workspace::hide)
     }
 }
 

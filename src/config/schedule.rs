@@ -8,7 +8,7 @@ use broodline::tools::Workspace;
 use serde::Deserialize;
 
 use super::values::parsed;
-use super::{AGENT, Config, Span};
+use super::{Config, MAIN_AGENT, Span};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -41,10 +41,10 @@ impl Config {
     pub(crate) fn heartbeat(&self) -> Result<Option<Heartbeat>, String> {
         let is_on = |table: &HeartbeatTable| table.every.is_none_or(|span| span.0 != Duration::ZERO);
         let Some(table) = self.heartbeat.clone().filter(is_on) else { return Ok(None) };
-        let agent = table.agent.map_or(AGENT.into(), |name| name.to_lowercase());
+        let agent = table.agent.map_or(MAIN_AGENT.into(), |name| name.to_lowercase());
         self.check_schedulable(&agent, table.model.as_ref())
             .map_err(|cause| format!("[heartbeat]: {cause}"))?;
-        let mut heartbeat = Heartbeat::new(agent, self.workspace_folder()?);
+        let mut heartbeat = Heartbeat::new(&agent, self.workspace_of(&agent)?);
         heartbeat.every = table.every.map_or(heartbeat.every, |span| span.0);
         heartbeat.active_hours = table.active_hours;
         heartbeat.zone = table.timezone.unwrap_or(heartbeat.zone);
@@ -53,7 +53,7 @@ impl Config {
         let apart = table.model.is_some().then(|| "heartbeat".into());
         heartbeat.session = table.session.or(apart).unwrap_or(heartbeat.session);
         heartbeat.model = table.model;
-        heartbeat.settings = self.root_settings()?;
+        heartbeat.settings = self.root_settings(&agent)?;
         Ok(Some(heartbeat))
     }
 
@@ -63,18 +63,21 @@ impl Config {
         if !agents.contains(&agent) {
             return Err(format!("there is no agent `{agent}`; the agents are: {}", agents.join(", ")));
         }
+        if self.outside_of(agent).is_some() {
+            return Ok(());
+        }
         let model = model.cloned().or(self.model_of(agent));
         self.split_model(&model.ok_or("no model is set; give one, or set `model` in the config")?).map(drop)
     }
 
-    /// What ties a scheduled root to this config and its workspace.
-    pub(crate) fn root_settings(&self) -> Result<Settings, String> {
+    /// What ties a root to this config and its workspace.
+    pub(crate) fn root_settings(&self, agent: &str) -> Result<Settings, String> {
         let settings =
-            [self.source.setting(), (Workspace::SETTING, &self.workspace_folder()?)].map(|(name, path)| {
+            [self.source.setting(), (Workspace::SETTING, &self.workspace_of(agent)?)].map(|(name, path)| {
                 let text =
                     path.to_str().ok_or(format!("the path {} is not UTF-8; rename it", path.display()))?;
                 Ok((name.into(), text.into()))
             });
-        settings.into_iter().collect()
+        settings.into_iter().chain([Ok((super::RULES_SETTING.into(), String::new()))]).collect()
     }
 }

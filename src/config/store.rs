@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use broodline::SecretString;
 use broodline::store::{Postgres, StoreError};
-use broodline::{ExposeSecret, SecretString};
 use serde::Deserialize;
 
 use super::values::{Span, expand};
@@ -32,7 +32,7 @@ impl Database {
 
 impl PartialEq for Database {
     fn eq(&self, other: &Self) -> bool {
-        self.url.expose_secret() == other.url.expose_secret()
+        self.url.expose_secret() == other.url.expose_secret() && self.lease == other.lease
     }
 }
 
@@ -42,7 +42,7 @@ impl Config {
     pub(crate) fn load_for_store(source: &Source) -> Result<Self, Error> {
         let names_store = |path| {
             let is_store =
-                |line: &str| line.trim_start_matches(['\u{feff}', ' ', '\t', '"']).starts_with("store");
+                |line: &str| line.trim_start_matches(['\u{feff}', ' ', '\t', '"', '[']).starts_with("store");
             std::fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().lines().any(is_store))
         };
         match Self::load(source) {

@@ -15,7 +15,7 @@ use serde::Deserialize;
 
 use super::sandbox::Backend;
 use super::values::{Span, any_case, one_or_many};
-use super::{AGENT, Config, Providers};
+use super::{Config, MAIN_AGENT, Providers};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -100,7 +100,9 @@ impl<'a> Toolbox<'a> {
             .find(|name| self.config.backend_of(name) != Backend::None);
         GitWorktrees::new(
             self.workspace(
-                confined.filter(|_| self.config.backend_of(AGENT) == Backend::None).unwrap_or(AGENT),
+                confined
+                    .filter(|_| self.config.backend_of(MAIN_AGENT) == Backend::None)
+                    .unwrap_or(MAIN_AGENT),
             ),
             home,
         )

@@ -76,7 +76,7 @@ impl Notes {
     }
 
     /// The session's [`Workspace::SETTING`], or else the default.
-    pub fn workspace_of<'a>(&'a self, session: &'a Spec) -> &'a Path {
+    pub(crate) fn workspace_of<'a>(&'a self, session: &'a Spec) -> &'a Path {
         session.settings.get(Workspace::SETTING).map_or(&self.workspace, Path::new)
     }
 

@@ -113,6 +113,7 @@ impl Skills {
     }
 
     /// Where required programs are looked for, in the form of `PATH`. Unless set, it is this process's `PATH`.
+    #[doc(hidden)]
     pub fn program_path(mut self, path: impl Into<OsString>) -> Self {
         self.machine.program_path = Some(path.into());
         self

@@ -10,7 +10,7 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use broodline::{ExposeSecret, SecretString};
+use broodline::SecretString;
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 

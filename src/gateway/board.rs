@@ -69,7 +69,7 @@ impl Board {
         self.calls.hear(spec, event);
         match event.kind {
             EventKind::Spawned { child, .. } => self.touch(child),
-            EventKind::Reopened | EventKind::Recalled { .. }
+            EventKind::Reopened { .. } | EventKind::Recalled { .. }
                 if spec.parent.is_none() && self.frames.receiver_count() > 0 =>
             {
                 self.changed.lock().whole_trees.insert(spec.id);

@@ -13,6 +13,7 @@ use super::Gateway;
 use super::channels::{self, Line};
 use super::refusal::Refusal;
 use crate::config::{Address, ChannelSettings, GatewayLimits};
+use broodline::store::StoreError;
 
 /// Reads the config, at the start and for each reload.
 #[async_trait]
@@ -41,8 +42,8 @@ pub(crate) struct Offer {
     pub(crate) agents: BTreeMap<String, Option<String>>,
     /// Why an agent cannot run.
     pub(crate) faults: BTreeMap<String, String>,
-    /// For a new root.
-    pub(crate) settings: Settings,
+    /// For a new root of each agent.
+    pub(crate) settings: BTreeMap<String, Settings>,
     /// Whether a stored tree with these settings is ours to run.
     pub(crate) covers: Arc<dyn Fn(&Settings) -> bool + Send + Sync>,
     /// By provider.
@@ -102,7 +103,7 @@ impl Engine {
 
     /// Runs the session's tree now, if mail has woken it and it is ours.
     pub(super) async fn drive(&self, session: &Handle) -> Result<(), Error> {
-        if !session.is_local() {
+        if !session.is_local() && !self.supervisor.takes_its_share() {
             let root = self.supervisor.row(session.row().await?.spec.tree).await?;
             if (self.offer.covers)(&root.spec.settings) {
                 // The mail is stored, and whatever stands against the tree now is for the chores to report.
@@ -132,7 +133,15 @@ impl Gateway {
                 None | Some(Ok(()) | Err(Error::ShutDown)) => supervisor.stopped().await,
                 Some(failed) => failed,
             };
-            result.err().into_iter().for_each(|error| drop(failures.send(error)));
+            // One that was replaced and could not store its last steps has only crashed, and its trees are taken over.
+            let is_harmless = |error: &Error| {
+                replaced.is_cancelled() && matches!(error, Error::Store(StoreError::Offline(_)))
+            };
+            result
+                .err()
+                .filter(|error| !is_harmless(error))
+                .into_iter()
+                .for_each(|error| drop(failures.send(error)));
         });
     }
 

@@ -74,13 +74,13 @@ impl Metrics {
 
     pub(super) fn hear(&self, spec: &Spec, event: &Event) {
         match &event.kind {
-            EventKind::MessageStart => drop(self.calls_began.lock().insert(spec.id, event.at)),
+            EventKind::MessageStart { .. } => drop(self.calls_began.lock().insert(spec.id, event.at)),
             EventKind::MessageEnd { model, usage, cost, .. } => {
                 self.close_call(event, model, "ok".into());
                 self.charge(model, *usage, *cost);
             }
             EventKind::ModelFailed { model, class, .. } => self.close_call(event, model, class.to_string()),
-            EventKind::MessageAborted => self.close_call(event, &spec.model, "aborted".into()),
+            EventKind::MessageAborted { .. } => self.close_call(event, &spec.model, "aborted".into()),
             EventKind::Consulted { model, usage, cost, .. } => self.charge(model, *usage, *cost),
             EventKind::CompactionEnd { usage, cost, .. } => self.charge(&spec.model, *usage, *cost),
             EventKind::ToolEnd { name, status, .. } => {
@@ -105,7 +105,7 @@ impl Metrics {
             let labels = [model.clone()];
             self.model_seconds.get_or_create(&labels).observe(event.at.since(began).as_secs_f64());
         }
-        self.model_calls.get_or_create(&[model, ("result", result)]).inc();
+        self.model_calls.get_or_create(&[model, ("outcome", result)]).inc();
     }
 
     fn charge(&self, model: &str, usage: Usage, cost: Option<Money>) {
@@ -143,7 +143,7 @@ pub(super) async fn scrape(call: Call<Nothing>) -> Result<Exposition, Refusal> {
     let (lanes, keys) = (By::<2, Gauge>::default(), By::<2, Gauge>::default());
     for lane in gateway.lanes() {
         for (state, count) in [("width", lane.width), ("running", lane.running), ("queued", lane.queued)] {
-            lanes.get_or_create(&[("lane", lane.name.clone()), ("count", state.into())]).set(count as i64);
+            lanes.get_or_create(&[("lane", lane.name.clone()), ("state", state.into())]).set(count as i64);
         }
     }
     // The keys' health is in the store, and the rest is wanted most when that is away.

@@ -14,7 +14,7 @@ use super::engine::Engine;
 use super::refusal::Refusal;
 use super::routes::Call;
 use super::turns::Turns;
-use crate::config::AGENT;
+use crate::config::MAIN_AGENT;
 use crate::report::SessionRow;
 
 #[derive(Deserialize, JsonSchema)]
@@ -40,7 +40,7 @@ pub(super) async fn create(call: Call<NewRun>) -> Result<Json<SessionRow>, Refus
     let NewRun { task, key, agent, session, model, label, max_tokens, max_cost } = call.input;
     let budget = max_tokens.into_iter().map(Into::into).fold(Budget::default(), Budget::max_tokens);
     let budget = max_cost.into_iter().fold(budget, Budget::max_cost);
-    let agent = agent.map_or(AGENT.into(), |name| name.trim().to_lowercase());
+    let agent = agent.map_or(MAIN_AGENT.into(), |name| name.trim().to_lowercase());
     let order = Order {
         agent: &agent,
         task: &task,
@@ -181,7 +181,13 @@ impl Engine {
     /// A session that is continued keeps its workspace and its model.
     pub(super) fn spawn(&self, agent: &str, task: &str, earlier: Option<&Row>) -> Spawn {
         let is_new = earlier.is_none();
-        let settings = self.offer.settings.iter().filter(|(name, _)| is_new || *name != Workspace::SETTING);
+        let settings = self
+            .offer
+            .settings
+            .get(agent)
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| is_new || *name != Workspace::SETTING);
         let spawn = settings
             .fold(self.supervisor.spawn(agent, task), |spawn, (name, value)| spawn.setting(name, value));
         self.offer.agents.get(agent).into_iter().flatten().filter(|_| is_new).fold(spawn, Spawn::model)

@@ -12,7 +12,7 @@ use super::keys::Keys;
 use super::providers::Providers;
 use super::sheet::{Sheet, Table};
 use super::{Fault, Report};
-use crate::config::AGENT;
+use crate::config::MAIN_AGENT;
 
 #[derive(Clone)]
 pub(super) struct Agent<'a> {
@@ -60,9 +60,9 @@ impl<'a> Roster<'a> {
         }
         let has_list = !all.is_empty();
         let default = marked
-            .or_else(|| all.iter().find(|agent| agent.name == AGENT).or(all.first()).cloned())
-            .unwrap_or_else(|| agent(AGENT.into(), top.nothing()));
-        for name in [AGENT.into()].into_iter().chain(with_sessions) {
+            .or_else(|| all.iter().find(|agent| agent.name == MAIN_AGENT).or(all.first()).cloned())
+            .unwrap_or_else(|| agent(MAIN_AGENT.into(), top.nothing()));
+        for name in [MAIN_AGENT.into()].into_iter().chain(with_sessions) {
             if all.iter().all(|agent| agent.name != name) {
                 if has_list {
                     report
@@ -96,15 +96,15 @@ impl<'a> Roster<'a> {
             let mut own = None;
             if agent.id != self.default.id {
                 let (given, usual) = (agent.own.get("workspace").text(), format!("workspace-{}", agent.id));
+                // With a common workspace, a later OpenClaw keeps each agent's within that.
+                let within =
+                    agent.shared.get("workspace").text().map(|common| format!("{common}/{}", agent.id));
+                let given =
+                    given.or(within.filter(|within| folders.exists(within) && !folders.exists(&usual)));
                 own = folders.workspace(given, &usual, report)?.filter(|own| Some(own) != workspace.as_ref());
             }
             if let Some(own) = &own {
-                table.set("folder", own.written.clone());
-                report.remark(format!(
-                    "The imported sessions and jobs of {} work in {}. Its new ones get its prompt files from \
-                     there, and work in `workspace`.",
-                    agent.name, own.written
-                ));
+                table.set("workspace", own.written.clone()).set("folder", own.written.clone());
             }
             let (model, thinking) = (model.or(common.0.clone()), thinking.or(common.1));
             let workspace = own.or(workspace.clone()).map(|folder| folder.path);

@@ -11,6 +11,7 @@ use super::{Destination, Fault, Report};
 
 /// Beside the config.
 pub(super) const COPIES: &str = "from-openclaw";
+const UNREADABLE: &str = "you may not read it";
 
 pub(super) struct Folders<'a> {
     home: &'a Home,
@@ -30,6 +31,8 @@ pub(super) struct FolderCopy {
     /// With none, it starts empty.
     from: Option<PathBuf>,
     pub(super) to: PathBuf,
+    /// What tools must not get, should it lie within.
+    private: Vec<PathBuf>,
 }
 
 impl<'a> Folders<'a> {
@@ -46,6 +49,10 @@ impl<'a> Folders<'a> {
         }
     }
 
+    pub(super) fn exists(&self, given: &str) -> bool {
+        self.home.locate(given).is_dir()
+    }
+
     /// One that is missing starts empty, since the current folder may hold what its agent never had.
     pub(super) fn workspace(
         &mut self,
@@ -57,7 +64,10 @@ impl<'a> Folders<'a> {
         if found.is_some() || !self.home.has_config {
             return Ok(found);
         }
-        let empty = self.copy(None, Path::new(usual))?;
+        // Another agent may have the folder of that name.
+        let name = if self.exists(usual) { format!("{usual}-new") } else { usual.into() };
+        let empty = self.copy(None, Path::new(&name))?;
+        report.remark(format!("{} starts empty.", empty.written));
         if let Some(given) = given {
             let why = format!("there is no such folder; put its files in {}", empty.written);
             report.leave(format!("the workspace {given}"), why);
@@ -72,7 +82,7 @@ impl<'a> Folders<'a> {
     fn copy(&mut self, from: Option<PathBuf>, within: &Path) -> Result<Folder, Fault> {
         let path = self.to.folder().join(COPIES).join(within);
         if self.copies.iter().all(|copy| copy.to != path) {
-            self.copies.push(FolderCopy { from, to: path.clone() });
+            self.copies.push(FolderCopy { from, to: path.clone(), private: self.home.private_folders() });
             // One that lies in another then comes with that.
             self.copies.sort_by(|one, other| one.to.cmp(&other.to));
         }
@@ -86,9 +96,18 @@ impl FolderCopy {
         let (beside, cannot) = (self.to.parent().unwrap_or(&self.to), Fault::of(&self.to));
         DirBuilder::new().recursive(true).mode(0o700).create(beside).map_err(&cannot)?;
         let draft = tempfile::Builder::new().prefix(".copying").tempdir_in(beside).map_err(&cannot)?;
-        for from in &self.from {
-            for entry in ignore::WalkBuilder::new(from).standard_filters(false).build().skip(1) {
-                let entry = entry.map_err(Fault::of(from))?;
+        if let Some(from) = &self.from {
+            let (mut walk, private) = (ignore::WalkBuilder::new(from), self.private.clone());
+            walk.standard_filters(false)
+                .filter_entry(move |entry| private.iter().all(|folder| folder != entry.path()));
+            for entry in walk.build().skip(1) {
+                let entry = match entry {
+                    Err(error) if error.io_error().is_some_and(is_denied) => {
+                        report.leave(error, UNREADABLE);
+                        continue;
+                    }
+                    entry => entry.map_err(Fault::of(from))?,
+                };
                 let (path, kind) = (entry.path(), entry.file_type());
                 let to = draft.path().join(path.strip_prefix(from).map_err(Fault::of(path))?);
                 let copied = match kind {
@@ -102,6 +121,10 @@ impl FolderCopy {
                         continue;
                     }
                 };
+                if copied.as_ref().is_err_and(is_denied) {
+                    report.leave(path.display(), UNREADABLE);
+                    continue;
+                }
                 copied.map_err(|error| {
                     Fault::new(path, format!("cannot copy it to {}: {error}", self.to.display()))
                 })?;
@@ -109,6 +132,10 @@ impl FolderCopy {
         }
         fs::rename(draft.path(), &self.to).map_err(cannot)
     }
+}
+
+fn is_denied(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied
 }
 
 /// A link within the folder leads into the copy, and one that leaves it still leads where it did.

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::database::Database;
-use super::document::Document;
+use super::document::{Document, Node};
 use super::json::{self, Fields, MAX_LARGE_BYTES, MAX_SMALL_BYTES};
 use super::secrets::{Secrets, Variables};
 use super::{Fault, Report, includes};
@@ -55,7 +55,7 @@ impl Home {
         let has_config = path.join(CONFIG).exists();
         for folder in [path.join("sessions")].into_iter().chain((!has_config).then(|| path.clone())) {
             if list(&folder)?.iter().any(|file| is_transcript(file)) {
-                agents.push(AgentHome::open(crate::config::AGENT.into(), folder, path.join("agent"))?);
+                agents.push(AgentHome::open(crate::config::MAIN_AGENT.into(), folder, path.join("agent"))?);
             }
         }
         let database = Database::open(&path.join("state/openclaw.sqlite"))?;
@@ -64,6 +64,30 @@ impl Home {
             return Err(Fault::new(given, cause));
         }
         Ok(Self { path, has_config, agents, database })
+    }
+
+    /// An agent's `agentDir` takes the place of its folder `agent`.
+    pub(super) fn follow_agent_folders(&mut self, top: &Node<'_>) -> Result<(), Fault> {
+        for own in ["agents.entries", "agents.list"].into_iter().flat_map(|path| top.get(path).members()) {
+            let private = own.get("agentDir").text().map(|written| self.locate(&written));
+            let Some(private) = private.filter(|folder| folder.is_dir()) else { continue };
+            let name = agent_name(&own.get("id").text().unwrap_or(own.name().into()));
+            let sessions = self.path.join("agents").join(&name).join("sessions");
+            let moved = AgentHome::open(name, sessions, private)?;
+            match self.agents.iter_mut().find(|home| home.name == moved.name) {
+                Some(home) => {
+                    (home.private, home.database) = (moved.private, moved.database.or(home.database.take()))
+                }
+                None => self.agents.push(moved),
+            }
+        }
+        Ok(())
+    }
+
+    /// Those with keys and transcripts.
+    pub(super) fn private_folders(&self) -> Vec<PathBuf> {
+        let own = self.agents.iter().flat_map(|home| [home.private.clone(), home.sessions.clone()]);
+        own.chain([self.path.join("credentials")]).collect()
     }
 
     pub(super) fn has_database(&self) -> bool {
@@ -81,7 +105,7 @@ impl Home {
         let variables = Variables::new(&dot_env.unwrap_or_default(), &value);
         variables.fill(&mut value);
         secrets.search(&value);
-        secrets.search(&serde_json::json!(variables.0));
+        variables.0.iter().for_each(|(name, value)| secrets.search_variable(name, value));
         Ok((Document::new(file, text, value), variables))
     }
 
@@ -96,7 +120,7 @@ impl Home {
             stores.push(AuthStore { agent: None, store: row("store")?, state: row("state")? });
         }
         for home in &self.agents {
-            let agent = Some(home.name.clone()).filter(|name| name != crate::config::AGENT);
+            let agent = Some(home.name.clone()).filter(|name| name != crate::config::MAIN_AGENT);
             if let Some(database) = &home.database {
                 let store = first(database.values("auth_profile_store", "store_json", "")?);
                 let state = first(database.values("auth_profile_state", "state_json", "")?);
@@ -110,6 +134,9 @@ impl Home {
             });
             // These hold only copies, so one that is damaged stands in nobody's way.
             ["models.json", "auth.json"].into_iter().flat_map(file).for_each(|copy| secrets.search(&copy));
+        }
+        for file in list(&self.path.join("credentials"))? {
+            json::read::<Value>(&file, MAX_SMALL_BYTES).iter().for_each(|login| secrets.search(login));
         }
         stores.sort_by_key(|store| store.agent.is_some());
         stores.iter().for_each(|auth| secrets.search(&auth.store));
@@ -143,13 +170,25 @@ impl Home {
 
     /// `used` are the workspaces.
     pub(super) fn list_unread(&self, used: &[PathBuf], report: &mut Report) -> Result<(), Fault> {
-        for path in list(&self.path)? {
-            let name = file_name(&path);
-            let is_used = used.iter().any(|used| used.starts_with(&path));
-            let is_read =
-                READ.contains(&name.as_str()) || name.starts_with(CONFIG) || name == "sessions.json";
-            if !is_used && !is_read && !self.agents.iter().any(|home| path.parent() == Some(&home.sessions)) {
-                report.leave(name, "Broodline reads nothing of this");
+        let of_agents = list(&self.path.join("agents"))?;
+        let of_sessions = self.agents.iter().map(|home| &home.sessions);
+        for folder in [&self.path].into_iter().chain(&of_agents).chain(of_sessions) {
+            for path in list(folder)? {
+                let name = file_name(&path);
+                let is_used = used.iter().any(|used| used.starts_with(&path))
+                    || self.agents.iter().any(|home| {
+                        home.private.starts_with(&path)
+                            || home.sessions == path
+                            || (home.sessions == *folder && is_known_in_sessions(&path))
+                    });
+                let is_read =
+                    *folder == self.path && (READ.contains(&name.as_str()) || name.starts_with(CONFIG));
+                if !is_used && !is_read && name != "agent" {
+                    report.leave(
+                        path.strip_prefix(&self.path).unwrap_or(&path).display(),
+                        "Broodline reads nothing of this",
+                    );
+                }
             }
         }
         if self.path.join("cron/runs").is_dir() {
@@ -196,7 +235,7 @@ pub(super) fn agent_name(id: &str) -> String {
     let id = id.trim().to_lowercase();
     let words: Vec<_> = id.split(|c: char| !c.is_ascii_alphanumeric() && !"_-".contains(c)).collect();
     let name: String = words.join("-").trim_matches('-').chars().take(64).collect();
-    if name.is_empty() { crate::config::AGENT.into() } else { name }
+    if name.is_empty() { crate::config::MAIN_AGENT.into() } else { name }
 }
 
 /// In order. A folder that is missing is empty.
@@ -217,7 +256,19 @@ pub(super) fn file_name(path: &Path) -> String {
 pub(super) fn is_transcript(path: &Path) -> bool {
     let name = file_name(path).to_lowercase();
     let is_other = [".trajectory.", ".checkpoint.", ".acp-stream."].iter().any(|part| name.contains(part));
-    (name.ends_with(".jsonl") || name.contains(".jsonl.reset.")) && !name.starts_with('.') && !is_other
+    (name.ends_with(".jsonl") || name.ends_with(".ndjson") || name.contains(".jsonl.reset."))
+        && !name.starts_with('.')
+        && !is_other
+}
+
+/// It is read, or reported with its own reason, or one of the working files of which each session has some.
+fn is_known_in_sessions(path: &Path) -> bool {
+    let name = file_name(path);
+    let is_working = name.ends_with(".lock") || name.contains(".trajectory");
+    is_transcript(path)
+        || is_working
+        || name.contains(".jsonl.deleted.")
+        || ["cold", "sessions.json"].contains(&name.as_str())
 }
 
 fn first(values: Vec<Value>) -> Value {

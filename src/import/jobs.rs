@@ -29,7 +29,7 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
     }
     let message = payload.text("message").or(payload.text("text")).ok_or("it has no message for an agent")?;
     let mut job = Job::new(agent, plan.redacted(message), when(given)?);
-    job.name = given.text("name").map_or(job.name, |name| plan.redacted(name));
+    job.name = given.text("name").map_or(job.name, |name| super::storing::one_line(&plan.redacted(name)));
     (job.is_enabled, job.delete_after_run) = (false, given.is_set("deleteAfterRun"));
     job.model = payload.text("model").and_then(|name| plan.providers.model(name, report));
     job.thinking = payload.text("thinking").and_then(|level| level.parse().ok());
@@ -38,7 +38,7 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
         .filter(|seconds| *seconds > 0)
         .map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
     let session = match given.word("sessionTarget").as_str() {
-        "main" => Some("main"),
+        "main" => Some(plan.main_session.as_str()),
         "current" => given.text("sessionKey"),
         _ => given.text("sessionTarget").and_then(|target| target.strip_prefix("session:")),
     };

@@ -46,12 +46,7 @@ impl<'a> Keys<'a> {
         top.get("auth.profiles").take();
         let order = top.get("auth.order").take();
         stores.iter().for_each(|auth| self.read_store(auth, order, providers, report));
-        for (known, name) in KNOWN.iter().filter_map(|known| Some((known, known.key_variable?))) {
-            if let (Some(key), Some(provider)) = (self.variables.0.get(name), providers.provider(known.name))
-            {
-                self.add(provider, name, key.clone());
-            }
-        }
+        self.read_variables(providers, report);
         for node in top.get("models.providers").members() {
             let given = node.get("apiKey");
             if let Some(provider) = providers.provider(node.name()).filter(|_| given.exists()) {
@@ -67,6 +62,26 @@ impl<'a> Keys<'a> {
                 false => json!({"file": self.file(&name, key), "name": name}),
             };
             sheet.table(&["providers", &provider]).list("keys", list.into_iter().map(entry).collect());
+        }
+    }
+
+    /// A provider's `NAME`, and for rotation each `NAME_*` and the list `NAMES`.
+    fn read_variables(&mut self, providers: &Providers, report: &mut Report) {
+        for (name, value) in &self.variables.0 {
+            let is_its = |usual| {
+                name.strip_prefix(usual).is_some_and(|rest| matches!(rest, "" | "S") || rest.starts_with('_'))
+            };
+            let known = KNOWN.iter().find(|known| known.key_variable.is_some_and(is_its));
+            let Some(provider) = known.and_then(|known| providers.provider(known.name)) else {
+                report.leave(
+                    format!("the variable {name}"),
+                    "if a skill needs it, set it and name it in `[exec] pass_env`",
+                );
+                continue;
+            };
+            for key in value.split([',', ';', ' ']).filter(|key| !key.is_empty()) {
+                self.add(provider.clone(), name, key.into());
+            }
         }
     }
 
@@ -142,7 +157,10 @@ impl<'a> Keys<'a> {
 
     /// For a secret in a URL or a header, which the config can take only from the environment.
     pub(super) fn as_variable(&mut self, name: &str, secret: String, report: &mut Report) -> String {
-        let variable = agent_name(name).replace('-', "_").to_uppercase();
+        let mut variable = agent_name(name).replace('-', "_").to_uppercase();
+        if variable.starts_with(|c: char| c.is_ascii_digit()) {
+            variable.insert(0, '_');
+        }
         let file = self.file(name, secret);
         report.remark(format!("The config needs the variable {variable}. Set it to what is in {file}."));
         format!("${{{variable}}}")

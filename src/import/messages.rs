@@ -24,8 +24,18 @@ struct Content {
 
 enum Said<'a> {
     Told(Content),
-    Replied { message: &'a Value, content: Content, calls: Vec<&'a Value> },
-    Result { id: &'a str, is_error: bool, content: Content },
+    Replied {
+        message: &'a Value,
+        content: Content,
+        calls: Vec<&'a Value>,
+    },
+    Result {
+        id: &'a str,
+        is_error: bool,
+        content: Content,
+    },
+    /// OpenClaw's own copy of what it has sent to a channel. It may stand between a call and its result.
+    Mirror(Content),
     Summary(&'a str),
 }
 
@@ -46,10 +56,15 @@ pub(super) fn replay(branch: &[&Value], past: &mut PastSession, losses: &mut Los
         }
         all.extend(read(entry, losses).into_iter().map(|said| (now, said)));
     }
+    let mut last_reply = String::new();
     while let Some((at, said)) = all.pop_front() {
         match said {
             Said::Told(Content { text, images, .. }) => past.told(at, text, images),
             Said::Summary(summary) => past.summarised(at, summary),
+            Said::Mirror(Content { text, .. }) if text.trim() == last_reply.trim() => {}
+            Said::Mirror(Content { text, .. }) => {
+                past.told(at, format!("[Sent in your name]\n{text}"), Vec::new())
+            }
             Said::Result { .. } => lose(losses, "tool results that answer no call"),
             Said::Replied { message, content, calls } => {
                 let results = take_results(&calls, &mut all);
@@ -59,6 +74,7 @@ pub(super) fn replay(branch: &[&Value], past: &mut PastSession, losses: &mut Los
                     }
                     continue;
                 }
+                last_reply.clone_from(&content.text);
                 let model = [message.text("provider"), message.text("model")].into_iter().flatten();
                 past.replied(at, model.collect::<Vec<_>>().join("/"), reply(message, content, &calls));
                 for (at, index, is_error, Content { text, images, .. }) in results {
@@ -106,6 +122,9 @@ fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Said<'a>> {
                 blocks(&["tool_result"]).into_iter().map(|block| result(block, losses)).collect();
             said.push(Said::Told(content(message, losses)));
             said
+        }
+        ("assistant", _) if message.word("model") == "delivery-mirror" => {
+            vec![Said::Mirror(content(message, losses))]
         }
         ("assistant" | "ai" | "model", _) => {
             let mut calls = blocks(&["toolcall", "tool_call", "tooluse", "tool_use", "functioncall"]);

@@ -3,10 +3,12 @@
 use std::collections::BTreeMap;
 
 use broodline::{Profile, ToolRule};
+use serde_json::Value;
 
 use super::agents::{Agent, Roster};
 use super::document::Node;
 use super::home::Home;
+use super::json::Fields;
 use super::providers::{NO_PROVIDER, Providers};
 use super::sheet::Sheet;
 use super::{Fault, Report, commands};
@@ -146,7 +148,7 @@ impl Policy<'_> {
         let word = node.get("profile").choice(&PROFILES.map(|(word, _)| word));
         let profile = PROFILES.into_iter().find(|(name, _)| Some(*name) == word).map(|(_, profile)| profile);
         let [(also_allow, _), (allow, has_lost), (mut deny, _)] =
-            ["alsoAllow", "allow", "deny"].map(|name| self.entries(&node.get(name)));
+            ["alsoAllow", "allow", "deny"].map(|name| self.entries(&node.get(name), name == "deny"));
         // An empty list would allow all.
         if allow.is_empty() && has_lost {
             self.report.remark(format!("{node}.allow names no tool that is here, so it leaves none."));
@@ -156,14 +158,11 @@ impl Policy<'_> {
     }
 
     /// Those that stand for something here, and whether there were others.
-    fn entries(&mut self, node: &Node<'_>) -> (Vec<String>, bool) {
+    fn entries(&mut self, node: &Node<'_>, is_denial: bool) -> (Vec<String>, bool) {
         let given = node.names().unwrap_or_default();
         let given =
             given.iter().flat_map(|names| names.split([',', ';', ' '])).filter(|name| !name.is_empty());
-        let entries = given.map(|name| match name.to_lowercase().replace('-', "_") {
-            name if name == "automations" => "cron".into(),
-            name => name,
-        });
+        let entries = given.map(|name| our_name(name, is_denial));
         // Here `?` would be a wildcard.
         let (known, unknown): (Vec<_>, Vec<_>) = entries.partition(|entry| {
             !entry.contains('?') && ToolRule::new("").deny([entry]).unmatched(&[]).is_none()
@@ -223,11 +222,43 @@ impl Lists {
             self.remove("find");
             self.remove("grep");
         }
-        if self.deny.iter().any(|entry| entry == "group:openclaw") {
+        if self.deny.iter().any(|entry| entry == "group:openclaw" || entry == "group:media") {
             self.remove("pdf");
         }
         self
     }
+}
+
+fn our_name(given: &str, is_denial: bool) -> String {
+    match given.to_lowercase().replace('-', "_").as_str() {
+        "automations" => "cron",
+        "view_image" => "image",
+        "ask_user" => "ask",
+        "ls" if is_denial => "find",
+        name => name,
+    }
+    .into()
+}
+
+/// The most that one session may have, where its entry narrows what its agent has.
+pub(super) fn tools_of(entry: &Value) -> Option<Vec<String>> {
+    let names = |path, is_denial| {
+        entry.items(path).iter().filter_map(Value::as_str).map(|name| our_name(name, is_denial)).collect()
+    };
+    let mut lists = Lists {
+        allow: names("inheritedToolAllow", false),
+        deny: names("inheritedToolDeny", true),
+        ..Lists::default()
+    };
+    if entry.word("execSecurity") == "deny" {
+        lists.deny.extend(["exec", "process"].map(Into::into));
+    }
+    if entry.word("subagentRole") == "leaf" {
+        lists.deny.push("sessions_spawn".into());
+    }
+    let lists = lists.closed();
+    let kept: Vec<_> = standard_tools().filter(|tool| lists.keeps(tool)).map(Into::into).collect();
+    (kept.len() < standard_tools().count()).then_some(kept)
 }
 
 fn standard_tools() -> impl Iterator<Item = &'static str> {

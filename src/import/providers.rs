@@ -93,7 +93,13 @@ impl Providers {
         }
 
         let mut hide = |what: &str, text: String, is_secret: bool| {
-            let is_hidden = (is_secret && !text.contains("${")) || secrets.are_in(&text);
+            // Of a secret, only a scheme and variables may show.
+            let is_plain = |word: &str| {
+                word.contains("${")
+                    || word.eq_ignore_ascii_case("bearer")
+                    || word.eq_ignore_ascii_case("basic")
+            };
+            let is_hidden = (is_secret && !text.split_whitespace().all(is_plain)) || secrets.are_in(&text);
             if !is_hidden {
                 return text;
             }

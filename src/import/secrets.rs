@@ -12,8 +12,11 @@ const SHORTEST: usize = 8;
 /// The bytes that variables may add to one setting.
 const MAX_GROWTH: usize = 8 << 10;
 const WORDS: [&str; 7] = ["key", "token", "secret", "password", "authorization", "cookie", "credentials"];
+/// One of these, anywhere between the underscores of a variable's name, makes it a secret.
+const PARTS: [&str; 10] =
+    ["KEY", "KEYS", "APIKEY", "TOKEN", "SECRET", "PASS", "PASSWD", "PASSWORD", "PAT", "AUTH"];
 
-/// From `.env` and the config's `env`. This process's own are left out, so that each run comes to the same.
+/// From `.env` and the config's `env`. This process's own are never filled in, so that each run comes to the same.
 #[derive(Default)]
 pub(super) struct Variables(pub(super) BTreeMap<String, String>);
 
@@ -72,10 +75,45 @@ impl Secrets {
     pub(super) fn learn(&mut self, text: &str) {
         // What follows a scheme such as `Bearer` is the secret.
         let secret = text.trim().strip_prefix("Bearer ").unwrap_or(text).trim();
-        let is_variable = secret.contains("${") || is_variable_name(secret);
-        if secret.len() >= SHORTEST && !is_variable {
-            self.0.insert((Reverse(secret.len()), secret.into()));
+        if is_variable_name(secret) {
+            return self.learn_from_environment(secret);
         }
+        for (name, _) in secret.split("${").skip(1).filter_map(|part| part.split_once('}')) {
+            self.learn_from_environment(name);
+        }
+        if !secret.contains("${") {
+            self.keep(secret);
+        }
+    }
+
+    /// The config only names it, but a transcript may hold its value.
+    fn learn_from_environment(&mut self, name: &str) {
+        std::env::vars_os()
+            .filter(|(other, _)| other == name)
+            .for_each(|(_, value)| self.keep(value.to_string_lossy().trim()));
+    }
+
+    /// Also as JSON writes it, since a call's arguments stay in that form.
+    fn keep(&mut self, secret: &str) {
+        let quoted = Value::from(secret).to_string();
+        for form in [secret, &quoted[1..quoted.len() - 1]].into_iter().filter(|_| secret.len() >= SHORTEST) {
+            self.0.insert((Reverse(form.len()), form.into()));
+        }
+    }
+
+    pub(super) fn search_variable(&mut self, name: &str, value: &str) {
+        if Self::is_name_of_one(name) || name.to_uppercase().split('_').any(|part| PARTS.contains(&part)) {
+            value.split(',').chain([value]).for_each(|secret| self.learn(secret));
+        }
+        self.search_url(value);
+    }
+
+    fn search_url(&mut self, text: &str) {
+        let Ok(url) = url::Url::parse(text) else { return };
+        url.password().iter().for_each(|password| self.learn(password));
+        url.query_pairs()
+            .filter(|(name, _)| Self::is_name_of_one(name))
+            .for_each(|(_, value)| self.learn(&value));
     }
 
     pub(super) fn forget(&mut self, word: &str) {
@@ -85,7 +123,23 @@ impl Secrets {
     /// By the names of their settings.
     pub(super) fn search(&mut self, value: &Value) {
         match value {
-            Value::Array(items) => items.iter().for_each(|item| self.search(item)),
+            Value::String(text) => self.search_url(text),
+            Value::Array(items) => {
+                // A program's arguments, such as `--token`, `X`.
+                let pairs = items
+                    .windows(2)
+                    .filter_map(|pair| pair[0].as_str()?.strip_prefix("--").zip(pair[1].as_str()));
+                let joined =
+                    items.iter().filter_map(|item| item.as_str()?.strip_prefix("--")?.split_once('='));
+                pairs
+                    .chain(joined)
+                    .filter(|(flag, _)| Self::is_name_of_one(flag))
+                    .for_each(|(_, secret)| self.learn(secret));
+                items.iter().for_each(|item| self.search(item));
+            }
+            Value::Object(_) if value.word("source") == "env" => {
+                value.text("id").iter().for_each(|name| self.learn_from_environment(name))
+            }
             Value::Object(object) => {
                 for (name, value) in object {
                     match value.as_str() {

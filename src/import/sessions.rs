@@ -10,7 +10,7 @@ use super::database;
 use super::home::{AgentHome, Home, agent_name, file_name, is_transcript, list};
 use super::json::{self, Fields, MAX_LARGE_BYTES};
 use super::{Fault, Report};
-use crate::config::AGENT;
+use crate::config::MAIN_AGENT;
 
 const INDEX: &str = "sessions.json";
 
@@ -44,7 +44,7 @@ impl Session {
         let parts = key.split_once(':').filter(|(start, _)| start.eq_ignore_ascii_case("agent"));
         let (agent, name) = parts.and_then(|(_, rest)| rest.split_once(':')).unwrap_or((owner, key));
         let agent = agent_name(agent);
-        Self { key: format!("agent:{agent}:{name}"), agent, ..Self::default() }
+        Self { key: broodline::Spec::key_of(&agent, name), agent, ..Self::default() }
     }
 
     pub(super) fn name(&self) -> &str {
@@ -89,7 +89,7 @@ pub(super) fn find(home: &Home, report: &mut Report) -> Result<BTreeMap<String, 
         }
     }
     for (key, run) in home.runs()? {
-        let session = Session::new(&key, AGENT);
+        let session = Session::new(&key, MAIN_AGENT);
         sessions.entry(session.key.clone()).or_insert(session).run = run;
     }
     for session in sessions.values_mut() {
@@ -131,14 +131,42 @@ fn of_agent(home: &AgentHome, index: usize, report: &mut Report) -> Result<Vec<S
     }
     let loose =
         |name: &str, transcript| Session { transcript: Some(transcript), ..Session::new(name, &home.name) };
-    sessions.extend(ids.difference(&used_ids).map(|id| loose(id, Transcript::Rows(index, id.clone()))));
+    let owners = home.database.as_ref().map(subagent_windows).transpose()?.unwrap_or_default();
+    for id in ids.difference(&used_ids) {
+        let transcript = Transcript::Rows(index, id.clone());
+        sessions.push(match owners.get(id) {
+            None => loose(id, transcript),
+            // It must not become a root, which has more tools.
+            Some((key, parent)) => {
+                let is_taken = sessions.iter().any(|session| session.key == *key);
+                let name = if is_taken { &format!("subagent:{id}") } else { key };
+                Session { entry: serde_json::json!({"spawnedBy": parent}), ..loose(name, transcript) }
+            }
+        });
+    }
+    let mut stems = BTreeSet::new();
     for (name, path) in files.iter().filter(|(name, _)| !used_files.contains(name)) {
-        let stem = &name[..name.to_ascii_lowercase().rfind(".jsonl").unwrap_or(name.len())];
+        let lower = name.to_ascii_lowercase();
+        let stem = &name[..lower.rfind(".jsonl").or(lower.rfind('.')).unwrap_or(name.len())];
         if !ids.contains(stem) {
-            sessions.push(loose(stem, Transcript::File(path.clone())));
+            // One id may have been reset twice.
+            let name = if stems.insert(stem) { stem } else { name };
+            sessions.push(loose(name, Transcript::File(path.clone())));
         }
     }
     Ok(sessions)
+}
+
+/// By the id of each transcript that a subagent has had: its key, and its parent's.
+fn subagent_windows(database: &database::Database) -> Result<BTreeMap<String, (String, String)>, Fault> {
+    let mut owners = BTreeMap::new();
+    database.each("session_windows", "", [], |row| {
+        let [id, key, parent] = ["session_id", "session_key", "spawned_by"]
+            .map(|name| database::text(row, name).unwrap_or_default());
+        owners.extend(key.contains(":subagent:").then_some((id, (key, parent))));
+        Ok(())
+    })?;
+    Ok(owners)
 }
 
 /// By key, each with the id of its transcript.

@@ -5,6 +5,8 @@ use toml_writer::{ToTomlKey, ToTomlValue};
 
 use super::Secrets;
 
+/// Only these are redacted, since a password that is a plain word may be part of a name or a path too.
+const FREE_TEXT: [&str; 2] = ["description", "allow"];
 const WIDTH: usize = 100;
 /// The tables that come first.
 const ORDER: [&str; 7] = ["providers", "models", "aliases", "limits", "lanes", "tools", "agents"];
@@ -37,11 +39,13 @@ impl Sheet {
             text += &if keys.is_empty() { "\n".into() } else { format!("\n[{}]\n", keys.join(".")) };
             for (key, value) in rows {
                 let key = key.as_str().to_toml_key();
-                let line = format!("{key} = {}\n", inline(value, secrets));
+                let value =
+                    &if FREE_TEXT.contains(&key.as_str()) { redacted(value, secrets) } else { value.clone() };
+                let line = format!("{key} = {}\n", inline(value));
                 text += &match value {
                     Value::Array(items) if line.len() > WIDTH && items.iter().any(Value::is_object) => {
                         let lines: String =
-                            items.iter().map(|item| format!("    {},\n", inline(item, secrets))).collect();
+                            items.iter().map(|item| format!("    {},\n", inline(item))).collect();
                         format!("{key} = [\n{lines}]\n")
                     }
                     _ => line,
@@ -69,16 +73,23 @@ impl Table {
     }
 }
 
-fn inline(value: &Value, secrets: &Secrets) -> String {
+fn redacted(value: &Value, secrets: &Secrets) -> Value {
     match value {
-        Value::String(text) => secrets.redacted(text).to_toml_value(),
+        Value::String(text) => secrets.redacted(text).into(),
+        Value::Array(items) => items.iter().map(|item| redacted(item, secrets)).collect(),
+        other => other.clone(),
+    }
+}
+
+fn inline(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.to_toml_value(),
         Value::Array(items) => {
-            format!("[{}]", items.iter().map(|item| inline(item, secrets)).collect::<Vec<_>>().join(", "))
+            format!("[{}]", items.iter().map(inline).collect::<Vec<_>>().join(", "))
         }
         Value::Object(object) => {
             let pairs = object.iter().filter(|(_, value)| !value.is_null());
-            let pairs =
-                pairs.map(|(key, value)| format!("{} = {}", key.to_toml_key(), inline(value, secrets)));
+            let pairs = pairs.map(|(key, value)| format!("{} = {}", key.to_toml_key(), inline(value)));
             format!("{{ {} }}", pairs.collect::<Vec<_>>().join(", "))
         }
         other => other.to_string(),

@@ -9,8 +9,9 @@ use sha2::{Digest, Sha256};
 
 use super::json::Fields;
 use super::messages::{self, Losses};
+use super::providers::NO_PROVIDER;
 use super::sessions::{End, Session};
-use super::{Fault, Plan, Report, branch, jobs, transcript};
+use super::{Fault, Plan, Report, branch, jobs, policy, transcript};
 use crate::config::Config;
 
 /// With a hash of its id, this marks a job that has come over.
@@ -101,7 +102,16 @@ impl Plan {
         stores: &Stores,
         report: &mut Report,
     ) -> Result<Option<usize>, Error> {
-        let Some(mut import) = stores.real.import(&root.key).await? else { return Ok(None) };
+        let Some(mut import) = stores.real.import(&root.key).await? else {
+            for session in &tree[1..] {
+                match stores.real.find(&session.key).await {
+                    Err(Error::UnknownTarget { .. }) => report
+                        .leave(&session.key, "its root is here already; delete that to import its tree anew"),
+                    found => drop(found?),
+                }
+            }
+            return Ok(None);
+        };
         let mut count = 0;
         for session in tree {
             let stored = match self.recall(session, stores, report) {
@@ -167,6 +177,13 @@ impl Plan {
             .or_else(|| defaults?.model.clone())
             .or_else(|| stores.config.model_of(&session.agent))
             .or_else(|| named("modelProvider", "model"));
+        past.tools = policy::tools_of(entry);
+        if entry.text("modelOverride").is_some() && named("providerOverride", "modelOverride").is_none() {
+            report.leave(format!("the model that {key} was switched to"), NO_PROVIDER);
+        }
+        if entry.word("authProfileOverrideSource") == "user" {
+            report.leave(format!("the key that {key} was pinned to"), "`prefer_key` is for a whole agent");
+        }
         let level = entry.text("thinkingLevel").and_then(|level| level.parse().ok());
         past.thinking = level.or(defaults.and_then(|defaults| defaults.thinking));
         past.label = run.text("label").or(entry.text("label")).map(|label| one_line(&self.redacted(label)));
@@ -196,6 +213,6 @@ fn with_subagents(root: &Session, tree: &[Session]) -> String {
     }
 }
 
-fn one_line(label: &str) -> String {
+pub(super) fn one_line(label: &str) -> String {
     label.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_NAME_CHARS).collect()
 }

@@ -59,8 +59,9 @@ impl Reader {
                 Fault::new(path, "this is not UTF-8, and such bytes are replaced by \u{fffd}").on_line(line),
             );
         }
+        let is_only_torn = text.starts_with('{') && !text.contains('\n');
         match self.damage.first() {
-            Some(fault) if self.entries.is_empty() => Err(fault.clone()),
+            Some(fault) if self.entries.is_empty() && !is_only_torn => Err(fault.clone()),
             _ => Ok(()),
         }
     }

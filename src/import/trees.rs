@@ -10,7 +10,7 @@ use super::sessions::Session;
 /// A subagent never becomes a root, which has more tools. A parent that is gone is put back empty, and a subagent that
 /// leads to no root goes under its agent's main session.
 pub(super) fn grow(mut sessions: BTreeMap<String, Session>) -> Vec<Vec<Session>> {
-    let main_of = |session: &Session| format!("agent:{}:main", session.agent);
+    let main_of = |session: &Session| broodline::Spec::key_of(&session.agent, "main");
     let put_back = |sessions: &mut BTreeMap<String, Session>| {
         for key in sessions.values().filter_map(|session| session.parent.clone()).collect::<Vec<_>>() {
             sessions.entry(key).or_insert_with_key(|key| Session::new(key, ""));

@@ -136,6 +136,7 @@ impl Known {
     }
 
     /// The provider that makes a model, by its id: `claude-sonnet-5` is Anthropic's.
+    #[doc(hidden)]
     pub fn maker_of(id: &str) -> Option<&'static Self> {
         Self::find(MAKERS.iter().find(|(start, _)| id.to_lowercase().starts_with(start))?.1)
     }

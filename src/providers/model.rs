@@ -51,11 +51,13 @@ impl HttpModel {
     }
 
     /// Its id at its provider.
+    #[doc(hidden)]
     pub fn id(&self) -> &str {
         &self.id
     }
 
     /// Its provider.
+    #[doc(hidden)]
     pub fn provider(&self) -> &Provider {
         &self.provider
     }

@@ -1,7 +1,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use serde_json::Value;
 
@@ -9,7 +8,7 @@ use super::known::{KNOWN, Known, PLAIN, Quirks};
 use super::openai_responses::Sockets;
 use super::transport::Transport;
 use super::{HttpModel, ImageModel, ModelOptions};
-use crate::{Error, ErrorClass, ExposeSecret, Key, Keys, ModelError, SecretString};
+use crate::{Error, ErrorClass, Key, Keys, ModelError, SecretString};
 
 /// Still served, and the one that compatible servers implement.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
@@ -76,7 +75,7 @@ impl Provider {
     /// `/messages` or `/models`. It has the quirks of the [`Known`] provider of that name or host.
     pub fn new(name: impl Into<String>, api: Api, base_url: &str) -> Result<Self, Error> {
         let name = name.into();
-        let url = Url::parse(base_url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = crate::http::web_url(base_url);
         let mut url = url.ok_or_else(|| {
             Error::Invalid(format!(
                 "the base URL of `{name}` must look like https://host/v1 or http://127.0.0.1:8080/v1"
@@ -167,11 +166,13 @@ impl Provider {
     }
 
     /// Its base URL, without any password or query.
+    #[doc(hidden)]
     pub fn address(&self) -> String {
         self.transport.address()
     }
 
     /// Its keys.
+    #[doc(hidden)]
     pub fn key_list(&self) -> &Keys {
         &self.keys
     }
@@ -202,7 +203,7 @@ impl Provider {
         is_token: bool,
     ) -> Result<HeaderMap, ModelError> {
         let mut headers = HeaderMap::new();
-        if let Some(key) = key.map(ExposeSecret::expose_secret) {
+        if let Some(key) = key.map(SecretString::expose_secret) {
             match self.api {
                 Api::Anthropic if !is_token => headers.insert("x-api-key", secret_header(key)?),
                 Api::Gemini if !is_token => headers.insert("x-goog-api-key", secret_header(key)?),

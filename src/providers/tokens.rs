@@ -7,12 +7,12 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::{Method, Url};
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::transport::Transport;
-use crate::{Error, ErrorClass, ExposeSecret, ModelError, SecretString, Token, TokenSource, async_trait};
+use crate::{Error, ErrorClass, ModelError, SecretString, Token, TokenSource, async_trait};
 
 const TIME_TO_FETCH: Duration = Duration::from_secs(60);
 const TIME_BETWEEN_TRIES: Duration = Duration::from_millis(20);
@@ -125,7 +125,7 @@ impl OAuthRefresh {
     }
 
     fn with(token_url: &str, kept: Kept) -> Result<Self, Error> {
-        let url = Url::parse(token_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = crate::http::web_url(token_url);
         let mut endpoint = Transport::new(
             url.ok_or_else(|| Error::Invalid("token_url must look like https://host/token".into()))?,
         );
@@ -139,7 +139,7 @@ impl OAuthRefresh {
     }
 
     async fn exchange(&self, refresh_token: &str) -> Result<Grant, ModelError> {
-        let client_secret = self.client_secret.as_ref().map(ExposeSecret::expose_secret);
+        let client_secret = self.client_secret.as_ref().map(SecretString::expose_secret);
         let form = [
             ("grant_type", Some("refresh_token")),
             ("refresh_token", Some(refresh_token)),
@@ -163,6 +163,7 @@ impl OAuthRefresh {
         let said = [Some(refresh_token), client_secret]
             .iter()
             .flatten()
+            .filter(|secret| !secret.is_empty())
             .fold(error.message, |said, secret| said.replace(secret, "[redacted]"));
         if error.is_passing || error.class == ErrorClass::RateLimit {
             error.message = format!("the token could not be refreshed: {said}");

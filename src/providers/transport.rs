@@ -1,7 +1,6 @@
 //! One exchange over HTTP, with its timeouts and limits, whatever the wire format.
 
 use std::error::Error;
-use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -106,19 +105,9 @@ impl Transport {
 
     fn connect(&self, is_upgrade: bool) -> reqwest::Result<Client> {
         // A redirect would carry the key to wherever it points.
-        let mut client = Client::builder()
-            .user_agent(concat!("broodline/", env!("CARGO_PKG_VERSION")))
+        let client = crate::http::client_only_for(&self.base_url)
             .connect_timeout(CONNECT_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none());
-        let host = self.base_url.host_str().unwrap_or_default();
-        if host == "localhost"
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
-        {
-            client = client.no_proxy();
-            if self.base_url.scheme() == "http" {
-                client = client.tls_certs_only([]);
-            }
-        }
         if is_upgrade { client.http1_only() } else { client }.build()
     }
 

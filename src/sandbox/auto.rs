@@ -4,7 +4,7 @@ use std::path::Path;
 
 use tokio::sync::OnceCell;
 
-use super::{Backend, Cell, Job, Probe, Sandbox, bubblewrap};
+use super::{Backend, Cell, Invocation, Probe, Sandbox, bubblewrap};
 use crate::{BoxError, async_trait};
 
 /// Trying bubblewrap costs a process, and most runs never have a command. So where Landlock makes sure of some
@@ -47,7 +47,7 @@ impl Backend for Auto {
         self.chosen(workspace).await.probe(workspace).await
     }
 
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         self.chosen(&job.bounds.root).await.open(job).await
     }
 }

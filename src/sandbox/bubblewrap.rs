@@ -9,7 +9,7 @@ use tokio::process::Command;
 use super::layout::Access;
 use super::scratch::{Scratch, Scratches};
 use super::shell::{self, BOOT, Shell};
-use super::{Backend, Cell, Job, Probe, ProcessGroup, environment};
+use super::{Backend, Cell, Invocation, Probe, ProcessGroup, environment};
 use crate::{BoxError, async_trait};
 
 const ISOLATION: [&str; 5] = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
@@ -40,7 +40,7 @@ impl Backend for Bubblewrap {
         Ok(Probe { backend: "bubblewrap", gaps: GAPS, can_mask: true })
     }
 
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         let scratch = self.0.for_job(job, true).await?;
         let mut bwrap = Command::new(environment::trusted_program("bwrap", &scratch.layout.root)?);
         bwrap.env_clear().args(ISOLATION).args(job.has_network.then_some("--share-net")).args(OWN_FOLDERS);

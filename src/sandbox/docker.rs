@@ -16,7 +16,7 @@ use super::custody::Custodies;
 use super::kept::Kept;
 use super::layout::{Access, Layout};
 use super::shell::{self, BOOT, Shell};
-use super::{Backend, Cell, Job, Probe, ProcessGroup, environment};
+use super::{Backend, Cell, Invocation, Probe, ProcessGroup, environment};
 use crate::{BoxError, async_trait};
 
 const ISOLATION: [&str; 8] = [
@@ -141,7 +141,7 @@ impl Backend for Docker {
         self.remove_orphans(workspace).await.map(|()| Probe { backend: "docker", gaps: GAPS, can_mask: true })
     }
 
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         let (bounds, custodies) = (job.bounds.clone(), Arc::clone(&self.custodies));
         let survey = move || Layout::of(&bounds, None).map(|layout| (custodies.take(&layout, true), layout));
         let (custody, layout) = tokio::task::spawn_blocking(survey).await??;
@@ -176,7 +176,7 @@ impl Backend for Docker {
     }
 }
 
-fn options(job: &Job, layout: &Layout) -> Vec<String> {
+fn options(job: &Invocation, layout: &Layout) -> Vec<String> {
     let mut options = vec![format!("--user={}:{}", getuid().as_raw(), getgid().as_raw())];
     options.extend((!job.has_network).then(|| "--network=none".into()));
     if job.quota.memory > 0 {

@@ -47,14 +47,17 @@ pub(super) fn path_folders() -> Vec<PathBuf> {
         .collect()
 }
 
-/// A program to run outside the sandbox. One on a part of `PATH` that is in the workspace could be an agent's.
-pub(crate) fn trusted_program(name: &str, workspace: &Path) -> Result<PathBuf, String> {
+/// For what runs outside the sandbox. A program on a part of `PATH` that is in the workspace could be an agent's.
+pub(crate) fn trusted_folders(workspace: &Path) -> Vec<PathBuf> {
     let workspace = workspace.canonicalize().ok().filter(|folder| folder.parent().is_some());
     let is_trusted =
         |folder: &PathBuf| workspace.as_ref().is_none_or(|workspace| !folder.starts_with(workspace));
+    path_folders().into_iter().filter(is_trusted).collect()
+}
+
+pub(crate) fn trusted_program(name: &str, workspace: &Path) -> Result<PathBuf, String> {
     let is_program =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let found =
-        path_folders().into_iter().filter(is_trusted).map(|folder| folder.join(name)).find(is_program);
+    let found = trusted_folders(workspace).into_iter().map(|folder| folder.join(name)).find(is_program);
     found.ok_or_else(|| format!("the program `{name}` is not on PATH"))
 }

@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use super::shell::{self, Shell};
-use super::{Backend, Cell, Job, Probe, ProcessGroup, environment};
+use super::{Backend, Cell, Invocation, Probe, ProcessGroup, environment};
 use crate::{BoxError, async_trait};
 
 /// No sandbox.
@@ -18,7 +18,7 @@ impl Backend for Host {
         Ok(Probe { backend: "none", gaps: "anything: commands have all your rights", can_mask: false })
     }
 
-    async fn open(&self, _: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, _: &Invocation) -> Result<Cell, BoxError> {
         let group = ProcessGroup::new().await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut shell::local()))?).await?;
         Ok(Cell::new(group, shell, environment::inherited()))

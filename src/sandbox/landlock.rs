@@ -18,7 +18,7 @@ use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 use super::layout::{Access, Layout};
 use super::scratch::Scratches;
 use super::shell::{self, Shell};
-use super::{Backend, Cell, Job, Probe, ProcessGroup};
+use super::{Backend, Cell, Invocation, Probe, ProcessGroup};
 use crate::{BoxError, async_trait};
 
 /// Before this, any file could be truncated.
@@ -56,7 +56,7 @@ impl Backend for Landlock {
         check().map(|()| Probe { backend: "landlock", gaps: GAPS, can_mask: false })
     }
 
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         check()?;
         let (scratch, group) = (self.0.for_job(job, false).await?, ProcessGroup::new().await?);
         warn_of_gap(&scratch.layout);

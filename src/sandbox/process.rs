@@ -25,7 +25,7 @@ const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(300);
 const TIME_TO_DRAIN: Duration = Duration::from_millis(500);
 
 /// A command, and all that a back end must know to confine it.
-pub(crate) struct Job {
+pub(crate) struct Invocation {
     /// The program and its arguments.
     pub(crate) words: Vec<String>,
     /// As the back end's own places name it.
@@ -85,7 +85,7 @@ impl Cell {
 }
 
 impl Process {
-    pub(super) async fn start(cell: Cell, job: Job) -> io::Result<Self> {
+    pub(super) async fn start(cell: Cell, job: Invocation) -> io::Result<Self> {
         let Cell { group, mut shell, variables, data_limit, custody, kept } = cell;
         let mut steps = vec![group.marking()];
         steps.extend(job.merges_output.then(|| "exec 2>&1".into()));

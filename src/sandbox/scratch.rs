@@ -14,7 +14,7 @@ use super::kept::Kept;
 use super::layout::Layout;
 use super::shell::Shell;
 use super::toolchains::Toolchains;
-use super::{Bounds, Cell, Job, ProcessGroup, repository};
+use super::{Bounds, Cell, Invocation, ProcessGroup, repository};
 use crate::{BoxError, SessionId};
 
 static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(Toolchains::find);
@@ -34,7 +34,7 @@ pub(super) struct Scratch {
 }
 
 impl Scratches {
-    pub(super) async fn for_job(&self, job: &Job, can_mask: bool) -> Result<Scratch, BoxError> {
+    pub(super) async fn for_job(&self, job: &Invocation, can_mask: bool) -> Result<Scratch, BoxError> {
         let bounds = job.bounds.clone();
         let make = async { tokio::task::spawn_blocking(move || make_folder(&bounds)).await? };
         let (folder, holder) = self.folders.get(job.session, job.lease.as_ref(), make).await?;
@@ -54,7 +54,13 @@ impl Scratches {
 
 impl Scratch {
     /// `seen_as` is where the command finds the folder.
-    pub(super) fn into_cell(self, group: ProcessGroup, shell: Shell, seen_as: &Path, job: &Job) -> Cell {
+    pub(super) fn into_cell(
+        self,
+        group: ProcessGroup,
+        shell: Shell,
+        seen_as: &Path,
+        job: &Invocation,
+    ) -> Cell {
         let mut variables: Variables = environment::inherited();
         // These would name folders that are out of reach, where their defaults are below the new home.
         variables.retain(|(name, _)| !name.starts_with("XDG_") && name != "GOPATH");

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use super::kept::Kept;
 use super::shell::{self, BOOT, READY, Shell, quoted};
-use super::{Backend, Bounds, Cell, Job, Place, Probe, ProcessGroup, environment, local_place};
+use super::{Backend, Bounds, Cell, Invocation, Place, Probe, ProcessGroup, environment, local_place};
 use crate::{BoxError, SessionId, async_trait};
 
 /// It never asks, never hangs on a dead link, and lends the other host nothing of ours.
@@ -123,7 +123,7 @@ impl Backend for Ssh {
         Ok(Probe { backend: "ssh", gaps: GAPS, can_mask: true })
     }
 
-    async fn open(&self, job: &Job) -> Result<Cell, BoxError> {
+    async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         let ssh = self.clone();
         let make = move || {
             let path = ssh.converse(r#"printf %s "$(mktemp -d)""#, &[], |printed| {

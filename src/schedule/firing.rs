@@ -79,7 +79,7 @@ impl Schedule {
 }
 
 fn key(job: &Job, name: &str) -> String {
-    format!("agent:{}:{name}", job.agent)
+    crate::Spec::key_of(&job.agent, name)
 }
 
 async fn fresh(

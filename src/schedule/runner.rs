@@ -66,6 +66,7 @@ impl Runner {
     }
 
     /// Gives the model for a new session of the agent with this name, where its job names none.
+    #[doc(hidden)]
     pub fn default_model(self, model_of: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         Self { default_model: Box::new(model_of), ..self }
     }

@@ -96,6 +96,7 @@ impl When {
     }
 
     /// The zone of its expression, or else this machine's.
+    #[doc(hidden)]
     pub fn zone(&self) -> Zone {
         if let Kind::Cron { tz, .. } = &self.0 { tz.clone() } else { Zone::local() }
     }

@@ -24,6 +24,7 @@ impl Zone {
     }
 
     /// The moment as its clocks show it, in RFC 3339, to the second.
+    #[doc(hidden)]
     pub fn show(&self, moment: Timestamp) -> String {
         self.at(moment).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
     }

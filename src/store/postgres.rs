@@ -44,9 +44,11 @@ struct Shared {
 
 impl Postgres {
     /// The lease that [`connect`](Self::connect) takes.
+    #[doc(hidden)]
     pub const USUAL_LEASE: Duration = Duration::from_secs(10);
 
     /// The lengths that a lease may have.
+    #[doc(hidden)]
     pub const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
 
     /// Connects, and creates or migrates its tables as needed. Those of a newer version are refused.
@@ -70,6 +72,7 @@ impl Postgres {
 
     /// The password in this URL, as written and as meant, for [`Builder::secret`](crate::Builder::secret).
     /// The error says what is wrong with the URL.
+    #[doc(hidden)]
     pub fn passwords(url: &str) -> Result<Vec<String>, StoreError> {
         Address::passwords(url).map_err(StoreError::Failed)
     }
@@ -85,6 +88,7 @@ impl Postgres {
     }
 
     /// How many unfinished trees have no owner, up to `most`.
+    #[doc(hidden)]
     pub async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
         self.0.database.backlog(most).await
     }

@@ -50,6 +50,7 @@ impl Sqlite {
 
     /// The paths that make up the store at `path`. Keep tools away from them: even reading the
     /// database from this process would drop SQLite's locks on it.
+    #[doc(hidden)]
     pub fn files(path: impl AsRef<Path>) -> [PathBuf; 4] {
         ["", "-wal", "-shm", owners::SUFFIX].map(|suffix| beside(path.as_ref(), suffix))
     }

@@ -93,7 +93,9 @@ impl AddressRule {
             Some(_) => (format!("{ip} is {kind} address"), SocketAddr::new(ip, port).to_string()),
             None => (format!("{host} is at {ip}, {kind} address"), format!("{host}:{port}")),
         };
-        Err(Refused(format!("Refused: {subject}. The user can lift this with [web] allow = [\"{entry}\"].")))
+        Err(Refused::new(format!(
+            "Refused: {subject}. The user can lift this with [web] allow = [\"{entry}\"]."
+        )))
     }
 
     /// The addresses of the host that pass. Connect to these and not to the name, whose next answer

@@ -93,17 +93,18 @@ impl Browser {
         }))
     }
 
-    async fn running(&self) -> Result<Arc<Chromium>, BoxError> {
+    async fn running(&self, cx: &ToolContext) -> Result<Arc<Chromium>, BoxError> {
         let mut shared = self.chromium.lock().await;
         if let Some(chromium) = shared.upgrade().filter(|chromium| !chromium.devtools.is_stopped()) {
             return Ok(chromium);
         }
-        let chromium = Arc::new(Chromium::start(self.program.clone()).await?);
+        let workspace = cx.session().settings.get(super::Workspace::SETTING).map_or(".", String::as_str);
+        let chromium = Arc::new(Chromium::start(self.program.clone(), workspace.into()).await?);
         *shared = Arc::downgrade(&chromium);
         Ok(chromium)
     }
 
-    async fn open(&self, slot: &mut Option<Window>, url: &str) -> Result<(), BoxError> {
+    async fn open(&self, slot: &mut Option<Window>, url: &str, cx: &ToolContext) -> Result<(), BoxError> {
         let url = parse_url(url, None)?;
         // The proxy enforces the rule. This only refuses sooner, and checks the scheme.
         self.rule.resolve_url(&url).await?;
@@ -112,7 +113,7 @@ impl Browser {
         }
         let window = match slot {
             Some(window) => window,
-            None => slot.insert(Window::new(self.running().await?, self.rule.clone()).await?),
+            None => slot.insert(Window::new(self.running(cx).await?, self.rule.clone()).await?),
         };
         window.open(&url).await
     }
@@ -127,7 +128,7 @@ impl Browser {
         let element = element.filter(|name| !name.is_empty()).map(|name| number(&name));
         slot.iter().for_each(|window| window.tabs.begin_action(confirm == Some(true)));
         if let Action::Open = action {
-            self.open(slot, &url.ok_or("open needs a url.")?).await?;
+            self.open(slot, &url.ok_or("open needs a url.")?, cx).await?;
         }
         let window = slot.as_mut().ok_or(NO_PAGE)?;
         match action {

@@ -17,14 +17,14 @@ use self::background::Backgrounds;
 pub use self::process::Process;
 pub(super) use self::refusals::Hints;
 use super::workspace::Workspace;
-use crate::sandbox::{self, Job, Output, environment, quoted};
+use crate::sandbox::{self, Invocation, Output, environment, quoted};
 use crate::{Arguments, BoxError, NotStarted, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 /// For a command to be killed, in a container or on another host too.
 pub(super) const COMMAND_GRACE: Duration = Duration::from_secs(5);
 
-/// Which commands wait for the user's [approval](crate::Supervisor::approve).
+/// Which commands wait for the user's [approval](crate::Supervisor::answer_approval).
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
@@ -128,6 +128,7 @@ impl Exec {
     }
 
     /// Whether any command could need approval.
+    #[doc(hidden)]
     pub fn may_ask(&self) -> bool {
         self.ask != Ask::Never && (self.ask != Ask::Unsandboxed || self.workspace.sandbox.name().is_none())
     }
@@ -149,7 +150,12 @@ impl Exec {
         cx.ask_approval(&format!("run, in {folder:?}, {how}"), &parameters.as_one_line()).await
     }
 
-    fn limit(&self, parameters: &Parameters, job: &Job, cx: &ToolContext) -> Result<Duration, BoxError> {
+    fn limit(
+        &self,
+        parameters: &Parameters,
+        job: &Invocation,
+        cx: &ToolContext,
+    ) -> Result<Duration, BoxError> {
         let asked = Duration::try_from_secs_f64(parameters.timeout.unwrap_or(0.0));
         Ok(match asked.map_err(|_| "timeout must be a number of seconds.")? {
             _ if cx.is_check() => job.quota.timeout,
@@ -181,14 +187,14 @@ impl Parameters {
 /// Starts it, unless the call is cancelled first.
 pub(super) async fn start(
     workspace: &Workspace,
-    job: Job,
+    job: Invocation,
     cx: &ToolContext,
 ) -> Result<sandbox::Process, BoxError> {
     tokio::select! {
         biased;
         () = cx.cancelled() => Err(NotStarted.into()),
         // No other answer would mend a broken sandbox, so a check is not tried again.
-        started = workspace.sandbox.start(job) => Ok(started.map_err(|cause| Refused(cause.to_string()))?),
+        started = workspace.sandbox.start(job) => Ok(started.map_err(|cause| Refused::new(cause.to_string()))?),
     }
 }
 

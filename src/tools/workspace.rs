@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::Semaphore;
 
 pub(super) use self::changes::{CHANGE_GRACE, Change, note_as_seen, read_text};
-use crate::sandbox::{Bounds, Job, Network, Place, Sandbox};
+use crate::sandbox::{Bounds, Invocation, Network, Place, Sandbox};
 use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
 
 /// So that a wide lane, or a slow disk, leaves threads for the store.
@@ -26,6 +26,7 @@ impl Workspace {
     /// The name of the [setting](crate::Spawn::setting) that gives a tree a folder of its own.
     pub const SETTING: &str = "workspace";
     /// The name of the setting that opens more folders for reading: real, absolute paths, one a line.
+    #[doc(hidden)]
     pub const READABLE: &str = "workspace.readable";
 
     /// The folder of every session that has no [`SETTING`](Self::SETTING), with no sandbox.
@@ -127,18 +128,18 @@ impl Workspace {
         cx: &ToolContext,
         folder: Option<String>,
         words: Vec<String>,
-    ) -> Result<Job, BoxError> {
+    ) -> Result<Invocation, BoxError> {
         let folder = self.visit(cx, folder.unwrap_or(".".into()), |place| {
             if place.is_folder() { Ok(place.path().to_owned()) } else { Err("this is not a folder".into()) }
         });
         let job = self.job_in(cx.session(), folder.await?, words);
         let quota = if cx.is_check() { self.sandbox.check_quota } else { job.quota };
-        Ok(Job { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..job })
+        Ok(Invocation { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..job })
     }
 
-    pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Job {
+    pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Invocation {
         let network = self.sandbox.network;
-        Job {
+        Invocation {
             words,
             folder,
             variables: Vec::new(),

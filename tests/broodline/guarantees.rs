@@ -6,6 +6,7 @@ use std::path::Path;
 fn sources(folder: &Path) -> String {
     let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     entries
+        .filter(|path| path.is_dir() || path.extension().is_some_and(|end| end == "rs" || end == "mjs"))
         .map(|path| if path.is_dir() { sources(&path) } else { fs::read_to_string(path).unwrap() })
         .collect()
 }

@@ -35,7 +35,7 @@ for task in ("spawn child", "fail", 'call odd"tool\\ {}'):
             conforms("/api/sessions/{id}/events", json.loads(line[6:]), "text/event-stream")
     for route, item in document["paths"].items():
         if "application/json" in item.get("get", {}).get("responses", {}).get("200", {}).get("content", {}):
-            conforms(route, json.loads(fetch(route.replace("{id}", session))))
+            conforms(route, json.loads(fetch(route.replace("{id}", "main" if route.startswith("/v1/") else session))))
 
 families = {family.name: family for family in text_string_to_metric_families(fetch("/metrics"))}
 assert families["broodline_cost"].type == "counter" and families["broodline_cost"].samples[0].value > 0

@@ -6,7 +6,7 @@ use crate::{Approval, Consent, Error, EventKind, Handle, Permission, Receipt, Ro
 
 impl Supervisor {
     /// Answers a request. [`Consent::Always`] answers the same request of others in its tree too.
-    pub async fn approve(&self, approval: &Approval, consent: Consent) -> Result<Receipt, Error> {
+    pub async fn answer_approval(&self, approval: &Approval, consent: Consent) -> Result<Receipt, Error> {
         let runtime = self.runtime();
         let row = runtime.row(approval.session).await?;
         if self.open_approval(&row).await?.as_ref() != Some(approval) {
@@ -25,8 +25,10 @@ impl Supervisor {
                 let same =
                     self.open_approval(&other).await?.filter(|its| its.permission == approval.permission);
                 if let Some(same) = same {
-                    // It may have ended since.
-                    let _ = runtime.post(&other.spec, mail(&same)).await;
+                    match runtime.post(&other.spec, mail(&same)).await {
+                        Ok(_) | Err(Error::TooLate { .. } | Error::UnknownTarget { .. }) => {}
+                        Err(error) => return Err(error),
+                    }
                 }
             }
         }

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use secrecy::SecretString;
+use crate::SecretString;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -34,6 +34,7 @@ impl Builder {
                 restores_all: true,
                 is_node: false,
                 listeners: Vec::new(),
+                fitness: None,
             },
         }
     }
@@ -100,7 +101,7 @@ impl Builder {
     }
 
     /// Keeps this text out of the store and out of events, as the models' own keys are. Text of
-    /// fewer than eight bytes is taken for a placeholder, and left alone.
+    /// fewer than eight bytes, or such as `password`, is taken for a placeholder, and left alone.
     pub fn secret(self, secret: impl Into<SecretString>) -> Self {
         self.catalog.secrets.learn(&secret.into());
         self
@@ -123,8 +124,18 @@ impl Builder {
 
     /// Makes it one of several that share the store's work. It starts a new root only if its lane has room, and
     /// otherwise leaves it for the first node that has. It takes unfinished trees over likewise, but none waits long.
-    pub fn node(mut self) -> Self {
-        self.options.is_node = true;
+    pub fn node(mut self, is_node: bool) -> Self {
+        self.options.is_node = is_node;
+        self
+    }
+
+    /// Has it take over only the trees whose root passes this, which must be quick. An error says why not, and the tree
+    /// stays for another supervisor. A tree that has been killed is always seen out.
+    pub fn take_over_if(
+        mut self,
+        check: impl Fn(&Spec) -> Result<(), String> + Send + Sync + 'static,
+    ) -> Self {
+        self.options.fitness = Some(Box::new(check));
         self
     }
 

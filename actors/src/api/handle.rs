@@ -50,6 +50,7 @@ impl Handle {
     }
 
     /// Whether this supervisor is running its tree just now.
+    #[doc(hidden)]
     pub fn is_local(&self) -> bool {
         self.runtime().owns(self.spec.tree)
     }
@@ -148,7 +149,7 @@ impl Handle {
 
     pub(super) async fn free_key(&self) -> Result<(), Error> {
         let mut spec = self.row().await?.spec;
-        spec.key = format!("agent:{}:{}", spec.agent, spec.id);
+        spec.key = Spec::key_of(&spec.agent, spec.id);
         self.runtime().tidy(&self.spec, Write::Rekey(Box::new(spec))).await
     }
 
@@ -278,6 +279,7 @@ impl Handle {
     }
 
     /// Those numbered above `after`, of at most so many of its steps. A step has one event or more.
+    #[doc(hidden)]
     pub async fn log_after(&self, after: u64, steps: usize) -> Result<Vec<Event>, Error> {
         let mut events = Vec::new();
         for entry in self.runtime().store.log(Scope::Session(self.id()), after, steps).await? {

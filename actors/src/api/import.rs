@@ -6,12 +6,12 @@
 use std::collections::HashMap;
 
 use crate::catalog::Terms;
-use crate::compaction::clip;
 use crate::limits::{MAX_TEXT_BYTES, check_name};
 use crate::machine::{Chronicle, Passage, Record};
 use crate::past::{PastSession, Step};
 use crate::runtime::Runtime;
 use crate::store::{Ack, Commit, Query, Write};
+use crate::text::clip;
 use crate::{Error, Row, SessionId, Spec, Spend, Status, Supervisor};
 
 /// The trigger of a session until all of it is stored.
@@ -149,6 +149,10 @@ impl Import {
         spec.key.clone_from(key);
         spec.ordinal = u32::try_from(self.members.len()).unwrap_or(u32::MAX);
         spec.thinking = past.thinking.or(spec.thinking);
+        if let Some(mut tools) = past.tools.take() {
+            tools.retain(|tool| spec.tools.as_ref().is_none_or(|above| above.contains(tool)));
+            spec.tools = Some(tools);
+        }
         spec.settings.append(&mut past.settings);
         Ok(spec)
     }

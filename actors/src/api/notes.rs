@@ -25,6 +25,7 @@ impl Supervisor {
 impl Handle {
     /// Stores a [steer](Self::steer) in one transaction with this change to a note. If the note has changed the
     /// error is [`Error::Conflict`].
+    #[doc(hidden)]
     pub async fn steer_with_swap(
         &self,
         instruction: impl Into<String>,

@@ -7,6 +7,7 @@ use crate::{Error, HookContext, PromptPart, SessionId, Spawn, Spec, Timestamp};
 /// What a session would be given, from [`Spawn::preview`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(hidden)]
 pub struct Preview {
     /// The system prompt.
     pub prompt: String,
@@ -21,11 +22,13 @@ pub struct Preview {
 impl Spawn {
     /// Spawns nothing, and says what the session would be given below these agents, the root first. It needs
     /// no key, and calls the guards that a task begins with.
+    #[doc(hidden)]
     pub async fn preview(self, ancestors: &[&str]) -> Result<Preview, Error> {
+        self.fault.clone().map_or(Ok(()), Err)?;
         let runtime = self.origin.runtime();
         let (mut parent, mut parts) = (None::<Arc<Spec>>, Vec::<PromptPart>::new());
-        let mut brief = async |agent: &str| {
-            let mut terms = Terms { agent: agent.into(), ..self.terms.clone() };
+        let mut brief = async |agent: &str, tools| {
+            let mut terms = Terms { agent: agent.into(), tools, ..self.terms.clone() };
             let spec = Arc::new(runtime.catalog.outline(
                 &mut terms,
                 SessionId::random(),
@@ -41,9 +44,9 @@ impl Spawn {
             Ok::<_, Error>(briefed.menu)
         };
         for agent in ancestors {
-            brief(agent).await?;
+            brief(agent, None).await?;
         }
-        let menu = brief(&self.terms.agent).await?;
+        let menu = brief(&self.terms.agent, self.terms.tools.clone()).await?;
         let tools =
             menu.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes()))).collect();
         Ok(Preview {

@@ -9,7 +9,7 @@ use crate::machine::{Attachments, Birth, Mail, Setup};
 use crate::runtime::Runtime;
 use crate::store::Query;
 use crate::{
-    Budget, Context, EndReason, Error, Handle, Image, NoteSwap, OnFailure, Row, SessionId, Status,
+    Budget, Context, EndReason, Error, Handle, Image, NoteSwap, OnFailure, Row, SessionId, Spec, Status,
     Supervisor, Thinking, Timestamp,
 };
 
@@ -21,7 +21,7 @@ pub struct Spawn {
     pub(super) origin: Origin,
     pub(super) terms: Terms,
     /// The first thing that was wrong with what it was given.
-    fault: Option<Error>,
+    pub(super) fault: Option<Error>,
 }
 
 #[derive(Debug)]
@@ -77,7 +77,8 @@ impl Spawn {
     }
 
     /// Names a session that goes idle after each task, instead of ending. If such a root exists, the task
-    /// continues it, on the model and settings that it has except where this spawn gives others. A child gets
+    /// continues it, on the model and settings that it has except where this spawn gives others. Its label, lane,
+    /// worktree, failure policy and shared budget stay, and to ask for fewer tools or a sandbox is refused. A child gets
     /// its further tasks by [`Handle::send`], and closes with its parent.
     pub fn session(self, name: impl Into<String>) -> Self {
         self.with(|terms| (terms.name, terms.stays_open) = (Some(name.into()), true))
@@ -114,12 +115,12 @@ impl Spawn {
         self.with(|terms| drop(terms.settings.insert(name.into(), value.into())))
     }
 
-    /// Gives it this long, from when it first gets a slot. Zero is no limit.
+    /// Gives it this long, from when it first gets a slot. Zero is no limit of its own.
     pub fn timeout(self, timeout: Duration) -> Self {
         self.with(|terms| terms.timeout = Some(timeout))
     }
 
-    /// Leaves it and its descendants only these tools, named as in a [rule](crate::ToolRule).
+    /// Leaves it and its descendants only these tools, named as in a [rule](crate::ToolRule). An empty list leaves none.
     pub fn tools(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|terms| terms.tools = Some(patterns.into_iter().map(Into::into).collect()))
     }
@@ -259,8 +260,7 @@ async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, 
     // Whoever takes the key between the look and the write is found the second time.
     loop {
         if let Some(name) = &terms.name
-            && let Some(row) =
-                runtime.store.rows(Query::Key(format!("agent:{}:{name}", terms.agent))).await?.pop()
+            && let Some(row) = runtime.store.rows(Query::Key(Spec::key_of(&terms.agent, name))).await?.pop()
         {
             let reason = row.progress.outcome.as_ref().map(|outcome| outcome.end_reason);
             if row.status != Status::Ended
@@ -294,6 +294,7 @@ async fn rejoin(
         )));
     }
     if spec.stays_open {
+        runtime.catalog.check_reach_is_kept(&spec, &terms)?;
         (spec.channel, spec.is_guest, spec.trigger) =
             (terms.channel.clone(), terms.is_guest, terms.trigger.clone());
         runtime.catalog.amend(&mut spec, &terms)?;

@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use serde::Serialize;
 
 use super::spawn::Origin;
+use crate::Spec;
 use crate::limits::check_name;
 use crate::runtime::{Runtime, target};
 use crate::store::{Listing, Query, Store};
@@ -83,7 +84,7 @@ impl Supervisor {
         let mut rows = self.runtime().store.rows(Query::Key(target.into())).await?;
         let catalog = &self.runtime().catalog;
         for agent in catalog.agents.keys().chain(catalog.workers.keys()) {
-            rows.extend(self.runtime().store.rows(Query::Key(format!("agent:{agent}:{target}"))).await?);
+            rows.extend(self.runtime().store.rows(Query::Key(Spec::key_of(agent, target))).await?);
         }
         if rows.is_empty() && !target.is_empty() {
             rows = self.runtime().store.rows(Query::Label(target.into())).await?;
@@ -105,7 +106,7 @@ impl Supervisor {
 
     /// The root that this agent or worker has under this [key](Spawn::key) or [name](Spawn::session).
     pub async fn named(&self, agent: &str, name: &str) -> Result<Option<Row>, Error> {
-        let row = self.runtime().store.rows(Query::Key(format!("agent:{agent}:{name}"))).await?.pop();
+        let row = self.runtime().store.rows(Query::Key(Spec::key_of(agent, name))).await?.pop();
         Ok(row.filter(|row| row.spec.parent.is_none()))
     }
 
@@ -147,16 +148,25 @@ impl Supervisor {
     }
 
     /// Removes the stored prompts that no session has, or has taken within the hour, and gives how many there were.
+    #[doc(hidden)]
     pub async fn forget_unused_prompts(&self) -> Result<usize, Error> {
         self.runtime().forget_unused_prompts().await
     }
 
+    /// Whether it is a node that restores, and so needs no telling to take a tree over.
+    #[doc(hidden)]
+    pub fn takes_its_share(&self) -> bool {
+        self.runtime().takes_its_share()
+    }
+
     /// How many sessions are in memory now.
+    #[doc(hidden)]
     pub fn resident_sessions(&self) -> usize {
         self.runtime().resident_sessions()
     }
 
     /// How many unfinished trees it runs now.
+    #[doc(hidden)]
     pub fn local_trees(&self) -> usize {
         self.runtime().local_trees()
     }

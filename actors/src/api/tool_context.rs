@@ -21,7 +21,8 @@ impl ToolContext {
         Supervisor::from_within(Arc::clone(&self.0.runtime))
     }
 
-    /// With the session's id, this names the call across restarts: use it as an idempotency key.
+    /// With the session's id, this names the call across restarts: use it as an idempotency key. Every
+    /// [check](Self::is_check) has the same one, and may run again anyway.
     pub fn call(&self) -> CallId {
         self.0.call.unwrap_or_default()
     }

@@ -53,9 +53,6 @@ impl Catalog {
     ) -> Result<Birth, Error> {
         self.vet(&mut terms, parent)?;
         let mut spec = self.outline(&mut terms, id, parent, now)?;
-        if let Some(patterns) = &terms.tools {
-            spec.tools = Some(self.narrow(&spec, patterns)?);
-        }
         self.amend(&mut spec, &terms)?;
         let is_narrowed_away = parent
             .and_then(|parent| parent.tools.as_ref())
@@ -67,7 +64,7 @@ impl Catalog {
         Ok(Birth { spec, attachments: terms.attachments })
     }
 
-    /// Where a session stands and what it inherits, with nothing checked but its agent's name.
+    /// Where a session stands and what it inherits, with nothing checked but the names of its agent and tools.
     pub(crate) fn outline(
         &self,
         terms: &mut Terms,
@@ -100,9 +97,9 @@ impl Catalog {
             needs_sandbox: terms.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox),
             id,
             key: match (parent, &terms.name) {
-                (Some(_), _) => format!("agent:{}:subagent:{id}", terms.agent),
-                (None, Some(name)) => format!("agent:{}:{name}", terms.agent),
-                (None, None) => format!("agent:{}:{id}", terms.agent),
+                (Some(_), _) => Spec::key_of(&terms.agent, format_args!("subagent:{id}")),
+                (None, Some(name)) => Spec::key_of(&terms.agent, name),
+                (None, None) => Spec::key_of(&terms.agent, id),
             },
             tree: parent.map_or(id, |parent| parent.tree),
             parent: parent.map(|parent| parent.id),
@@ -135,7 +132,26 @@ impl Catalog {
         };
         spec.model = terms.model.clone().unwrap_or(spec.model);
         parent.inspect(|parent| spec.inherit_rules_of(&parent.model));
+        spec.settings.extend(terms.settings.clone());
+        if let Some(patterns) = &terms.tools {
+            spec.tools = Some(self.narrow(&spec, patterns)?);
+        }
         Ok(spec)
+    }
+
+    /// A session keeps the tools and the sandbox that it began with, so a later task must not count on less reach.
+    pub(crate) fn check_reach_is_kept(&self, spec: &Spec, terms: &Terms) -> Result<(), Error> {
+        let is_within = |patterns: &Vec<String>| {
+            let is_named = |name: &String| patterns.iter().any(|pattern| covers(pattern, name));
+            spec.tools.as_ref().is_some_and(|tools| tools.iter().all(is_named))
+        };
+        if (terms.needs_sandbox && !spec.needs_sandbox) || !terms.tools.as_ref().is_none_or(is_within) {
+            let key = &spec.key;
+            return Err(Error::Forbidden(format!(
+                "{key} exists, and its tools and sandbox cannot be changed"
+            )));
+        }
+        Ok(())
     }
 
     /// A child that would work outside its parent's sandbox is refused, and not merely left without tools.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::draft::{Draft, Flow};
 use super::state::{OpenCall, Stage};
-use super::{Effect, Job, Record, ToolOutcome};
+use super::{Effect, Record, ToolOutcome};
 use crate::catalog::Handler;
 use crate::catalog::builtin::{Action, Builtin, SubagentsArguments};
 use crate::tool::Extras;
@@ -47,12 +47,12 @@ impl Draft<'_> {
                 break;
             }
             let OpenCall { call, stage, .. } = open;
-            let (job, replay_safe) = match menu.handler(&call.name) {
-                Some(Handler::Tool(tool)) => (Some(Job::Tool(Arc::clone(tool))), tool.replay_safe),
+            let (handler, replay_safe) = match menu.handler(&call.name) {
+                Some(Handler::Tool(tool)) => (Some(Handler::Tool(Arc::clone(tool))), tool.replay_safe),
                 Some(Handler::Builtin(Builtin::Ask)) => break,
                 Some(Handler::Builtin(Builtin::Subagents)) if answer_in(&call).is_some() => (None, true),
                 Some(Handler::Builtin(Builtin::Spawn | Builtin::Yield)) | None => (None, true),
-                Some(Handler::Builtin(builtin)) => (Some(Job::Builtin(*builtin)), builtin.only_reads()),
+                Some(Handler::Builtin(builtin)) => (Some(Handler::Builtin(*builtin)), builtin.only_reads()),
             };
             if matches!(stage, Stage::Started { replay_safe: was, .. } if !(was && replay_safe)) {
                 let output = format!("Outcome unknown: a restart interrupted this call. {MAY_HAVE_RUN}");
@@ -63,11 +63,11 @@ impl Draft<'_> {
                 break;
             }
             self.start_call(&call, replay_safe);
-            let Some(job) = job else {
+            let Some(handler) = handler else {
                 self.run_at_once(&call);
                 continue;
             };
-            self.decision.effects.push(Effect::RunTool(call, job));
+            self.decision.effects.push(Effect::RunTool(call, handler));
             started += 1;
             if !replay_safe {
                 break;

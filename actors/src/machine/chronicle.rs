@@ -5,11 +5,12 @@ use std::sync::Arc;
 use super::record::Reopening;
 use super::state::Last;
 use super::{Compaction, Machine, Record};
-use crate::compaction::{self, Edit, clip};
+use crate::compaction::{self, Edit};
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_IMAGES, MAX_REPLY_BYTES, MAX_RESULT_BYTES, MAX_TEXT_BYTES};
 use crate::model::estimate_message;
 use crate::past::Step;
 use crate::secrets::Secrets;
+use crate::text::clip;
 use crate::{
     CallId, CompactionCause, CompactionResult, EndReason, Failure, FailureKind, Image, Outcome, Progress,
     Reply, Spec, Spend, Status, Timestamp, ToolCall, ToolStatus, Usage,

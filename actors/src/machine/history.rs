@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::record::Reopening;
 use super::{Announcement, Compaction, Record};
 use crate::compaction::Edit;
+use crate::text::fenced;
 use crate::{FailureKind, Message, SessionId, ToolCall, ToolStatus};
 
 const INTERRUPTED: &str = "[You were interrupted. This instruction overrides earlier ones.]\n";
@@ -204,11 +205,6 @@ fn replayable(call: &ToolCall) -> ToolCall {
 fn replayable_name(name: &str) -> String {
     let safe = name.chars().take(64).map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' });
     if name.is_empty() { "unnamed".into() } else { safe.collect() }
-}
-
-/// Words that cannot close their fence, and go on as the runtime's or the user's.
-pub(crate) fn fenced(tag: &str, text: &str) -> String {
-    format!("<{tag}>\n{}\n</{tag}>", text.replace(&format!("</{tag}"), &format!("<\\/{tag}")))
 }
 
 fn heading(child: SessionId, label: Option<&str>) -> String {

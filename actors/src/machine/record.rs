@@ -7,9 +7,9 @@ use super::{Announcement, Briefing, Fork, Remedy, Setup};
 use crate::compaction::Edit;
 use crate::store::{Entry, StoreError};
 use crate::{
-    Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Event, EventKind, Image, Money,
-    Outcome, SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait,
-    WaitReason, Worktree, is_default,
+    Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Image, Money, Outcome,
+    SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait, WaitReason,
+    Worktree, is_default,
 };
 
 /// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
@@ -322,115 +322,6 @@ impl Record {
             }
             Self::Idled(_) | Self::Ended(_) => Some(Term::Task),
             _ => None,
-        }
-    }
-
-    /// The events of one commit, whose last record is numbered `seq`.
-    pub(crate) fn events(
-        records: &[Self],
-        session: SessionId,
-        seq: u64,
-        at: Timestamp,
-    ) -> impl Iterator<Item = Event> {
-        let first = (seq + 1).saturating_sub(records.len() as u64);
-        records.iter().zip(first..).map(move |(record, seq)| Event {
-            kind: record.clone().into(),
-            session,
-            seq: Some(seq),
-            at,
-        })
-    }
-}
-
-impl From<Record> for EventKind {
-    fn from(record: Record) -> Self {
-        match record {
-            Record::Queued => Self::Queued,
-            Record::Running | Record::Started { .. } => Self::Running,
-            Record::Waiting(wait) => Self::Waiting(wait),
-            Record::Received { text, images, receipt, trigger } => {
-                Self::Received { text, images, receipt, trigger }
-            }
-            Record::Briefed(Briefing { version, model, .. }) => Self::Briefed { version, model },
-            Record::Informed { text } => Self::Informed { text },
-            Record::Vetted { call, arguments } => Self::Vetted { call, arguments },
-            Record::Attached { session } => Self::Attached { outside_session: session },
-            Record::Forked(fork) => Self::Forked { messages: fork.messages.len() },
-            Record::Nudged(nudge) => Self::Nudged { text: nudge.text() },
-            Record::Requested { .. } => Self::MessageStart,
-            Record::Replied { model, text, thinking, calls, usage, cost, .. } => Self::MessageEnd {
-                cost,
-                model,
-                thinking,
-                text: text.to_string(),
-                calls: calls.into_iter().map(Arc::unwrap_or_clone).collect(),
-                usage,
-            },
-            Record::Abandoned { .. } => Self::MessageAborted,
-            Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
-            Record::Compacting { cause } => Self::CompactionStart { cause },
-            Record::Compacted(Compaction {
-                result,
-                failure,
-                edit,
-                tokens_before,
-                tokens_after,
-                usage,
-                cost,
-                ..
-            }) => Self::CompactionEnd {
-                failure,
-                cost,
-                result,
-                tokens_before,
-                tokens_after,
-                note: edit.and_then(|edit| edit.note),
-                usage,
-            },
-            Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output, images, presented, .. } => {
-                Self::ToolEnd { call, name, status, output, images, presented }
-            }
-            Record::ToolPostponed { call } => Self::ToolPostponed { call },
-            Record::Consulted(Bill { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },
-            Record::ApprovalAsked(Approval { number, call, permission, .. }) => {
-                Self::ApprovalAsked { number, call, permission }
-            }
-            Record::ApprovalAnswered { number, consent, receipt, too_late } => {
-                Self::ApprovalAnswered { number, consent, receipt, too_late }
-            }
-            Record::Spawned { child, title, .. } | Record::Imported { child, title } => {
-                Self::Spawned { child, title }
-            }
-            Record::Steered { text, receipt } => Self::Steered { text, receipt },
-            Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },
-            Record::Cleared { text, receipt, too_late } => Self::Cleared { text, receipt, too_late },
-            Record::Announced { announcement: Announcement { child, label, outcome, .. }, .. } => {
-                Self::Announced { child, label, outcome }
-            }
-            Record::Recalled { child } => Self::Recalled { child },
-            Record::Dismissed => Self::Dismissed,
-            Record::Asked { question } => Self::Asked { question },
-            Record::Answered { text, receipt } => Self::Answered { text, receipt },
-            Record::QuestionHeard { child, question, .. } => Self::QuestionHeard { child, question },
-            Record::AnswerSent { child, text } => Self::AnswerSent { child, text },
-            Record::Checking => Self::CheckStart,
-            Record::Accepted { .. } => Self::CheckEnd { failure: None },
-            Record::Rejected { reason } => Self::CheckEnd { failure: Some(reason) },
-            Record::Checkpointed { value } => Self::Checkpointed { value: value.to_string() },
-            Record::Returned { output } => Self::Returned { output: output.to_string() },
-            Record::WorktreeOpened { settings } => Self::WorktreeOpened { settings },
-            Record::WorktreeClosed { kept } => Self::WorktreeClosed { kept },
-            Record::Restarting { cause, .. } => Self::Restarting { cause },
-            Record::StartedOver { .. } => Self::StartedOver,
-            Record::RestartedAll { child } => Self::RestartedAll { child },
-            Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
-            Record::Recovered { panic } => Self::Recovered { panic },
-            Record::Suspended => Self::Suspended,
-            Record::Ending { outcome, .. } => Self::Ending { end_reason: outcome.end_reason },
-            Record::Idled(outcome) => Self::Idle(outcome),
-            Record::Reopened(_) => Self::Reopened,
-            Record::Ended(outcome) => Self::Ended(outcome),
         }
     }
 }

@@ -4,12 +4,13 @@ use base64::Engine;
 use serde_json::json;
 
 use super::draft::Draft;
-use super::{Attachments, Birth, Fork, Mail, Record, fenced};
+use super::{Attachments, Birth, Fork, Mail, Record};
 use crate::catalog::Terms;
 use crate::catalog::builtin::{
     Attachment, Cleanup, Confinement, Encoding, Mode, Origin, SpawnArguments, seconds,
 };
 use crate::limits::{MAX_ATTACHMENTS, check_name};
+use crate::text::fenced;
 use crate::{Arguments, BoxError, Budget, Error, Image, Message, Money, ToolCall};
 
 /// A fork pays for all of this at each of its turns.

@@ -32,6 +32,7 @@ impl Image {
     }
 
     /// The media type of a file that starts so, if [`new`](Self::new) takes that format.
+    #[doc(hidden)]
     pub fn media_type_of(start: &[u8]) -> Option<&'static str> {
         match start {
             [0x89, b'P', b'N', b'G', ..] => Some("image/png"),

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crate::SecretString;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use secrecy::{ExposeSecret, SecretString};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -131,6 +131,7 @@ impl Key {
     }
 
     /// Whether it comes from a [`TokenSource`].
+    #[doc(hidden)]
     pub fn is_token(&self) -> bool {
         self.fixed().is_none()
     }

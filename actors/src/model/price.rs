@@ -57,7 +57,7 @@ impl Money {
     }
 
     /// The amount, exactly.
-    pub fn billionths(self) -> u64 {
+    pub fn as_billionths(self) -> u64 {
         self.0
     }
 

@@ -93,11 +93,13 @@ impl ToolRule {
     }
 
     /// The names that any list may hold, whichever tools there are: the groups, and the tools in them.
+    #[doc(hidden)]
     pub fn standard_names() -> impl Iterator<Item = &'static str> {
         names::standard()
     }
 
     /// The first entry that matches neither one of these tools nor a [standard name](Self::standard_names).
+    #[doc(hidden)]
     pub fn unmatched(&self, tools: &[&str]) -> Option<&str> {
         let mut entries = [&self.also_allow, &self.allow, &self.deny].into_iter().flatten();
         let matches = |entry: &str| {
@@ -107,6 +109,7 @@ impl ToolRule {
     }
 
     /// Whether its lists leave this tool, wherever it holds.
+    #[doc(hidden)]
     pub fn keeps(&self, tool: &str) -> bool {
         self.removal(tool).is_none()
     }

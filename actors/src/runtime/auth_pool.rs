@@ -29,10 +29,10 @@ const REFRESH: Duration = Duration::from_millis(100);
 const NOTE_PREFIX: &str = "key ";
 
 pub(super) enum Message {
-    Lease(Wish, oneshot::Sender<Result<Lease, Unavailable>>),
+    Lease(Wish, oneshot::Sender<Result<LentKey, Unavailable>>),
     /// The reply to a probe has begun, so the key works.
     Confirm(Loan),
-    Return(Loan, Verdict),
+    Return(Loan, KeyReport),
 }
 
 pub(super) struct Wish {
@@ -58,7 +58,7 @@ pub(super) struct Loan {
 }
 
 #[derive(Default)]
-pub(super) enum Verdict {
+pub(super) enum KeyReport {
     #[default]
     None,
     Answered,
@@ -67,13 +67,13 @@ pub(super) enum Verdict {
 }
 
 /// The use of one key for one call. It goes back to the pool when dropped.
-pub(super) struct Lease {
+pub(super) struct LentKey {
     pool: ActorRef<Message>,
     loan: Loan,
     is_confirmed: AtomicBool,
     pub(super) key: usize,
     pub(super) serves_others: bool,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: KeyReport,
 }
 
 /// Why no key can be lent now.
@@ -86,7 +86,7 @@ pub(super) struct Unavailable {
     pub(super) refusals: Vec<String>,
 }
 
-impl Lease {
+impl LentKey {
     pub(super) fn was_down(&self) -> bool {
         self.loan.outages > 0
     }
@@ -98,7 +98,7 @@ impl Lease {
     }
 }
 
-impl Drop for Lease {
+impl Drop for LentKey {
     fn drop(&mut self) {
         let mut loan = self.loan.clone();
         if *self.is_confirmed.get_mut() {
@@ -114,7 +114,7 @@ impl Runtime {
         self: &Arc<Self>,
         pool: &str,
         wish: Wish,
-    ) -> Option<Result<Lease, Unavailable>> {
+    ) -> Option<Result<LentKey, Unavailable>> {
         let (reply, answer) = oneshot::channel();
         let _ = self.pool(pool)?.cast(Message::Lease(wish, reply));
         answer.await.ok()
@@ -201,7 +201,7 @@ impl Actor for AuthPool {
                 self.load(&wish.keys, state).await;
                 let _ = reply.send(state.lend(myself, wish, Timestamp::now()));
             }
-            Message::Confirm(loan) => self.judge_key(state, &loan, &Verdict::Answered),
+            Message::Confirm(loan) => self.judge_key(state, &loan, &KeyReport::Answered),
             Message::Return(loan, verdict) => {
                 self.judge_key(state, &loan, &verdict);
                 state.models.entry(loan.model.clone()).or_default().judge(&loan, &verdict, Timestamp::now());
@@ -238,17 +238,17 @@ impl AuthPool {
         }
     }
 
-    fn judge_key(&self, state: &mut State, loan: &Loan, verdict: &Verdict) {
+    fn judge_key(&self, state: &mut State, loan: &Loan, verdict: &KeyReport) {
         let key = state.keys.entry(loan.fingerprint.clone()).or_default();
         if loan.probes_key {
             key.probes.remove(&loan.model);
         }
         let has_changed = match verdict {
-            Verdict::Answered => key.health.recover(&loan.model, loan.strikes),
-            Verdict::KeyFailed(error) => {
+            KeyReport::Answered => key.health.recover(&loan.model, loan.strikes),
+            KeyReport::KeyFailed(error) => {
                 key.health.strike(&loan.model, loan.strikes, error, Timestamp::now())
             }
-            Verdict::None | Verdict::ModelDown => false,
+            KeyReport::None | KeyReport::ModelDown => false,
         };
         if has_changed && let Ok(body) = encode(&key.health) {
             let name = note_name(&self.name, &loan.fingerprint);
@@ -258,7 +258,7 @@ impl AuthPool {
 }
 
 impl State {
-    fn lend(&mut self, pool: ActorRef<Message>, wish: Wish, now: Timestamp) -> Result<Lease, Unavailable> {
+    fn lend(&mut self, pool: ActorRef<Message>, wish: Wish, now: Timestamp) -> Result<LentKey, Unavailable> {
         let Wish { session, model: name, keys, preferred, insists } = wish;
         let model = self.models.entry(name.clone()).or_default();
         let mut unavailable = Unavailable::default();
@@ -282,7 +282,7 @@ impl State {
                     |(other, at): &(SessionId, Timestamp)| *other != session && now.since(*at) < LATELY;
                 let (strikes, outages, fingerprint) =
                     (key.health.strikes(&name), model.outage.strikes, fingerprint.clone());
-                return Ok(Lease {
+                return Ok(LentKey {
                     pool,
                     loan: Loan {
                         session,
@@ -296,7 +296,7 @@ impl State {
                     is_confirmed: false.into(),
                     key: index,
                     serves_others: model.answered.iter().flatten().any(is_recent),
-                    verdict: Verdict::None,
+                    verdict: KeyReport::None,
                 });
             } else if let Some(refusal) = &key.health.refusal {
                 let which = Some(keys[index].name())
@@ -317,17 +317,17 @@ impl State {
 }
 
 impl ModelState {
-    fn judge(&mut self, loan: &Loan, verdict: &Verdict, now: Timestamp) {
+    fn judge(&mut self, loan: &Loan, verdict: &KeyReport, now: Timestamp) {
         self.is_probed &= !loan.probes_model;
         match verdict {
-            Verdict::Answered => {
+            KeyReport::Answered => {
                 self.outage = Outage::default();
                 if self.answered[0].is_some_and(|(session, _)| session != loan.session) {
                     self.answered[1] = self.answered[0];
                 }
                 self.answered[0] = Some((loan.session, now));
             }
-            Verdict::ModelDown if self.outage.strikes == loan.outages => self.outage.strike(now),
+            KeyReport::ModelDown if self.outage.strikes == loan.outages => self.outage.strike(now),
             _ => {}
         }
     }

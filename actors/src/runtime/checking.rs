@@ -5,8 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::Site;
-use crate::compaction::clip;
-use crate::machine::{Job, ToolOutcome, Verdict, fenced};
+use crate::catalog::Handler;
+use crate::machine::{ToolOutcome, Verdict};
+use crate::text::clip;
+use crate::text::fenced;
 use crate::{CallId, HookContext, ToolCall, schema};
 
 /// What the model is shown of a failed check's output.
@@ -34,7 +36,7 @@ pub(super) async fn check(site: Site, hooks: HookContext, answer: &str) -> Verdi
         Some(Err(why)) => return Verdict::Refused(format!("the check may not run: {why}")),
         None => return Verdict::Aborted,
     }
-    match site.run(Arc::new(call), Job::Tool(exec)).await {
+    match site.run(Arc::new(call), Handler::Tool(exec)).await {
         ToolOutcome::NeedsApproval(permission) => Verdict::NeedsApproval(permission),
         ToolOutcome::Finished(..) => Verdict::Passed(answer),
         ToolOutcome::Failed(output) | ToolOutcome::Panicked(output) => Verdict::Failed(format!(

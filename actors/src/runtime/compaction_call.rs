@@ -165,7 +165,7 @@ impl Caller {
                     let summary = reply.text.trim();
                     // One that is cut off will do only if it is too long to keep whole anyway.
                     if summary.len() > if reply.cut_off { bytes } else { 0 } {
-                        return Ok(Ok(compaction::clip(summary, bytes)));
+                        return Ok(Ok(crate::text::clip(summary, bytes)));
                     }
                     failure = "the summary was empty or cut off".into();
                 }

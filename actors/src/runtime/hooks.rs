@@ -9,10 +9,10 @@ use tokio::task::JoinHandle;
 
 use super::{Runtime, Site, panic_message};
 use crate::catalog::builtin::{Builtin, SpawnArguments};
-use crate::compaction::clip;
 use crate::error::with_causes;
 use crate::hook::Hooked;
 use crate::machine::{Machine, Record};
+use crate::text::clip;
 use crate::{Advice, Arguments, Error, HookContext, HookPoint, Moment, Spec, ToolCall};
 
 /// At once, in one process. A thousand children that end together must not start a thousand programs.

@@ -6,11 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use super::auth_pool::Verdict;
+use super::auth_pool::KeyReport;
 use super::deltas::Deltas;
 use super::ledger::{Reservation, Want};
 use super::route::Route;
@@ -158,7 +157,7 @@ impl Caller {
         let (error, is_excused) = match ended {
             None => return ModelOutcome::Aborted { assumed },
             Some(Ok(mut reply)) => {
-                route.lease.verdict = Verdict::Answered;
+                route.lease.verdict = KeyReport::Answered;
                 if reply.usage.total() == 0 {
                     (reply.usage.input_tokens, reply.usage.output_tokens) =
                         (prompt.tokens, estimate_tokens(reply.bytes()));
@@ -181,9 +180,9 @@ impl Caller {
         let is_outage =
             (error.is_passing && !facts.serves_others) || error.class == ErrorClass::ModelNotFound;
         if error.class.blames_key() && !is_excused && !error.is_local {
-            route.lease.verdict = Verdict::KeyFailed(error.clone());
+            route.lease.verdict = KeyReport::KeyFailed(error.clone());
         } else if remedy == Remedy::FallBack && is_outage {
-            route.lease.verdict = Verdict::ModelDown;
+            route.lease.verdict = KeyReport::ModelDown;
         }
         // A refusal is free; a reply that broke off is not.
         ModelOutcome::Failed {
@@ -259,7 +258,7 @@ impl Caller {
     fn scrub(&self, mut error: ModelError, key: Option<&SecretString>) -> ModelError {
         self.runtime.catalog.secrets.redact(&mut error.message);
         if let Some(key) =
-            key.map(ExposeSecret::expose_secret).filter(|key| key.len() >= SHORTEST_KEY_IN_ERRORS)
+            key.map(SecretString::expose_secret).filter(|key| key.len() >= SHORTEST_KEY_IN_ERRORS)
         {
             error.message = error.message.replace(key, REDACTED);
         }

@@ -9,11 +9,11 @@ use super::Site;
 use super::deltas::Deltas;
 use super::ledger::{Reservation, Want};
 use super::model_call::{Caller, Held, Returned};
-use crate::compaction::clip;
 use crate::error::with_causes;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::machine::{Bill, Input, ModelOutcome, NotSent};
 use crate::model::Delta;
+use crate::text::clip;
 use crate::{Assignment, Message, Money, OutsideAgent, Price, Reply, Spend, Usage};
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -22,7 +22,7 @@ const GO_ON: &str =
     "[Runtime] You were interrupted by a restart. Check what has been done, and go on with your task.";
 
 /// All that an [`Assignment`] can reach.
-pub(crate) struct Post {
+pub(crate) struct OutsideRun {
     pub(crate) site: Site,
     pub(crate) message: String,
     caller: Caller,
@@ -50,8 +50,14 @@ impl Caller {
             Err(held) => return held.into(),
         };
         let (message, deltas) = (self.news(), Deltas::new(&self, true));
-        let assignment =
-            Assignment(Post { site, message, deltas, caller: self, want, over_budget: Mutex::default() });
+        let assignment = Assignment(OutsideRun {
+            site,
+            message,
+            deltas,
+            caller: self,
+            want,
+            over_budget: Mutex::default(),
+        });
         let (post, mut run) = (&assignment.0, agent.run(&assignment));
         let (cancel, secrets) = (&post.site.cancel, &post.site.runtime.catalog.secrets);
         let result = match cancel.run_until_cancelled(&mut run).await {
@@ -87,7 +93,7 @@ impl Caller {
     }
 }
 
-impl Post {
+impl OutsideRun {
     pub(crate) fn resume(&self) -> Option<&str> {
         self.caller.history.attached.as_ref().map(|(session, _)| session.as_str())
     }

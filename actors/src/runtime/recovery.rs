@@ -52,7 +52,11 @@ impl Runtime {
         for row in
             rows.into_iter().filter(|row| !(row.is_ending || is_ending && row.progress.outcome.is_some()))
         {
-            self.catalog.check(&self.with_next_setup(row).await?)?;
+            let spec = self.with_next_setup(row).await?;
+            self.catalog.check(&spec)?;
+            if let Some(check) = self.options.fitness.as_ref().filter(|_| spec.parent.is_none()) {
+                check(&spec).map_err(Error::Forbidden)?;
+            }
         }
         self.want(root.id);
         let claimed = self.submit_from_outside(Write::Claim(root.id), Sequel::Claim(budget)).await?;

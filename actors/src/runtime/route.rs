@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, select_all};
 
-use super::auth_pool::{Lease, Unavailable, Wish};
+use super::auth_pool::{LentKey, Unavailable, Wish};
 use super::model_call::{Caller, Held};
 use crate::machine::{NotSent, Routing};
 use crate::{Key, Model, Timestamp, WaitReason};
@@ -17,7 +17,7 @@ pub(super) struct Route {
     /// As the session's list of models has it, which may be an alias.
     pub(super) name: String,
     pub(super) model: Arc<dyn Model>,
-    pub(super) lease: Lease,
+    pub(super) lease: LentKey,
     /// Whether any other model is left to fall back on.
     pub(super) has_other: bool,
 }
@@ -104,7 +104,7 @@ impl Caller {
     }
 
     /// A session keeps the key that it has, since the provider's cache of its history goes with it.
-    async fn lease(&self, model: &dyn Model, insists: bool) -> Option<Result<Lease, Unavailable>> {
+    async fn lease(&self, model: &dyn Model, insists: bool) -> Option<Result<LentKey, Unavailable>> {
         let keys = model.keys().map(|keys| Arc::clone(&keys.keys)).filter(|keys| !keys.is_empty());
         let keys = keys.unwrap_or_else(|| Arc::clone(&self.runtime.blank_key));
         let last_key = self.last_key.lock().clone();

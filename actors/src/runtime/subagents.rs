@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::{Runtime, target};
 use crate::catalog::Terms;
 use crate::catalog::builtin::{Action, SubagentsArguments, seconds};
-use crate::machine::{Mail, fenced};
+use crate::machine::Mail;
 use crate::store::Query;
+use crate::text::fenced;
 use crate::{BoxError, Budget, EndReason, Error, Row, Spec};
 
 const MAX_LISTED: usize = 100;

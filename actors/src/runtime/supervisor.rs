@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ractor::{Actor, ActorId, ActorProcessingErr, ActorRef, SpawnErr, SupervisionEvent};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::journal::{self, Journal};
+use super::journal::Journal;
 use super::lane::Lane;
 use super::session::{self, Activation, Exit, Hint, SessionActor};
 use super::{Life, Runtime, Services};
-use crate::compaction::clip;
 use crate::machine::Departure;
+use crate::store::StoreError;
+use crate::text::clip;
 use crate::{Error, SessionId};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
@@ -176,6 +176,8 @@ impl Supervisor {
     /// The old calls end before the new session starts, so the two never run side by side.
     fn restart_session(&self, activation: Arc<Activation>, earlier: Failures, error: &ActorProcessingErr) {
         let (tree, session) = (activation.tree.id, activation.session);
+        // To lose its tree is no failure of the session's.
+        let earlier = if activation.tree.lost.is_cancelled() { Failures::default() } else { earlier };
         let is_blameless = matches!(error.downcast_ref(), Some(Exit::Reload));
         let fruitless =
             if activation.has_committed.load(Ordering::Relaxed) { 0 } else { earlier.fruitless + 1 };
@@ -238,12 +240,7 @@ impl Supervisor {
         for session in sessions {
             let _ = session.wait(None).await;
         }
-        let journal = runtime.services.read().journal.clone();
-        if let Some(journal) = journal {
-            let (done, drained) = oneshot::channel();
-            drop(journal.cast(journal::Message::Drain(done)));
-            let _ = drained.await;
-        }
+        runtime.drain_journal().await;
         self.tear_down(myself, state).await;
         runtime.life.send_replace(Life::Stopped);
         myself.stop(None);
@@ -267,8 +264,10 @@ impl Supervisor {
         runtime.calls.reopen();
         runtime.directory.clear();
         runtime.probation.clear();
-        if let Err(error) = runtime.store.release().await {
-            runtime.halt(error.into());
+        match runtime.store.release().await {
+            // The lease runs out by itself.
+            Ok(()) | Err(StoreError::Offline(_)) => {}
+            Err(error) => runtime.halt(error.into()),
         }
     }
 }

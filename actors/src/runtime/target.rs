@@ -1,5 +1,6 @@
 //! Which session a person or a model means by a target.
 
+use crate::Spec;
 use crate::{Error, Row};
 
 const MAX_EXAMPLES: usize = 5;
@@ -10,9 +11,7 @@ const MAX_EXAMPLES: usize = 5;
 pub(crate) fn choose(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
     let id = target.to_ascii_lowercase();
     let is_exact = |Row { spec, .. }: &Row| {
-        spec.key == target
-            || spec.id.to_string() == id
-            || spec.key == format!("agent:{}:{target}", spec.agent)
+        spec.key == target || spec.id.to_string() == id || spec.key == Spec::key_of(&spec.agent, target)
     };
     let is_labelled = |row: &Row| row.spec.label.as_deref() == Some(target);
     if rows.iter().any(is_exact) {

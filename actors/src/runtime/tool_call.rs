@@ -14,15 +14,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::ledger::Reservation;
 use super::session::Report;
-use super::sessions::Viewer;
 use super::tree::Tree;
+use super::viewer::Viewer;
 use super::{Runtime, panic_message, session, subagents};
 use crate::approval::NeedsApproval;
+use crate::catalog::Handler;
 use crate::catalog::Menu;
 use crate::catalog::builtin::Builtin;
 use crate::error::with_causes;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
-use crate::machine::{Input, Job, ToolOutcome};
+use crate::machine::{Input, ToolOutcome};
 use crate::tool::Extras;
 use crate::{
     Arguments, BoxError, CallId, EventKind, Lease, NotStarted, Permission, Refused, Spec, Term, ToolCall,
@@ -49,19 +50,19 @@ pub(crate) struct Site {
 }
 
 impl Site {
-    pub(super) async fn run(self, call: Arc<ToolCall>, job: Job) -> ToolOutcome {
+    pub(super) async fn run(self, call: Arc<ToolCall>, handler: Handler) -> ToolOutcome {
         let cx = ToolContext(Arc::new(self));
-        cx.0.supervise(&call, &job, &cx).await
+        cx.0.supervise(&call, &handler, &cx).await
     }
 
-    async fn supervise(&self, call: &ToolCall, job: &Job, cx: &ToolContext) -> ToolOutcome {
+    async fn supervise(&self, call: &ToolCall, handler: &Handler, cx: &ToolContext) -> ToolOutcome {
         if self.cancel.is_cancelled() {
             return ToolOutcome::NotStarted;
         }
-        let mut work = std::pin::pin!(AssertUnwindSafe(self.work(call, job, cx)).catch_unwind());
-        let grace = match job {
-            Job::Tool(tool) => tool.grace,
-            Job::Builtin(_) => BUILTIN_GRACE,
+        let mut work = std::pin::pin!(AssertUnwindSafe(self.work(call, handler, cx)).catch_unwind());
+        let grace = match handler {
+            Handler::Tool(tool) => tool.grace,
+            Handler::Builtin(_) => BUILTIN_GRACE,
         };
         let result = match self.cancel.run_until_cancelled(&mut work).await {
             None if !grace.is_zero() => tokio::time::timeout(grace, work).await.ok(),
@@ -92,20 +93,20 @@ impl Site {
         }
     }
 
-    async fn work(&self, call: &ToolCall, job: &Job, cx: &ToolContext) -> Result<String, BoxError> {
+    async fn work(&self, call: &ToolCall, handler: &Handler, cx: &ToolContext) -> Result<String, BoxError> {
         let (arguments, viewer) =
             (Arguments(&call.arguments), Viewer { runtime: &self.runtime, caller: &self.spec });
-        match job {
-            Job::Tool(installed) => installed.tool.call(arguments, cx).await,
-            Job::Builtin(Builtin::Subagents) => {
+        match handler {
+            Handler::Tool(installed) => installed.tool.call(arguments, cx).await,
+            Handler::Builtin(Builtin::Subagents) => {
                 subagents::call(&self.runtime, &self.spec, arguments.parse()?).await
             }
-            Job::Builtin(Builtin::AgentsList) => Ok(viewer.agents()),
-            Job::Builtin(Builtin::SessionStatus) => viewer.status(arguments.parse()?).await,
-            Job::Builtin(Builtin::SessionsList) => viewer.list(arguments.parse()?).await,
-            Job::Builtin(Builtin::SessionsHistory) => viewer.history(arguments.parse()?).await,
-            Job::Builtin(Builtin::SessionsSend) => viewer.send(arguments.parse()?).await,
-            Job::Builtin(Builtin::Spawn | Builtin::Yield | Builtin::Ask) => {
+            Handler::Builtin(Builtin::AgentsList) => Ok(viewer.agents()),
+            Handler::Builtin(Builtin::SessionStatus) => viewer.status(arguments.parse()?).await,
+            Handler::Builtin(Builtin::SessionsList) => viewer.list(arguments.parse()?).await,
+            Handler::Builtin(Builtin::SessionsHistory) => viewer.history(arguments.parse()?).await,
+            Handler::Builtin(Builtin::SessionsSend) => viewer.send(arguments.parse()?).await,
+            Handler::Builtin(Builtin::Spawn | Builtin::Yield | Builtin::Ask) => {
                 Err("The session itself runs this tool.".into())
             }
         }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use broodline::{
-    Arguments, BoxError, ErrorClass, ExposeSecret, Keys, Message, Model, ModelError, Price, Reply, Request,
-    Tool, ToolContext, ToolDefinition, async_trait,
+    Arguments, BoxError, ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, Tool,
+    ToolContext, ToolDefinition, async_trait,
 };
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
-use broodline::{ErrorClass, ExposeSecret, Keys, Message, Model, ModelError, Reply, Request, async_trait};
+use broodline::{ErrorClass, Keys, Message, Model, ModelError, Reply, Request, async_trait};
 use serde_json::{Value, json};
 
 pub(super) const STEER: &str = "Also name your longest file.";

@@ -14,7 +14,7 @@ use super::{files, surveyor};
 use crate::cli::serve;
 use crate::cli::stop::{Interrupts, Stop};
 use crate::cli::terminal::{note, print};
-use crate::config::{AGENT, Address, Config};
+use crate::config::{Address, Config, MAIN_AGENT};
 use crate::gateway::{Gateway, Link, Offer, Plan, Planner, Token};
 
 const TASK: &str = "Survey this folder";
@@ -48,7 +48,7 @@ impl Planner for Demo {
             .tool(Weigh(self.files.clone()));
         let offer = Offer {
             file: None,
-            agents: [(AGENT.into(), Some("demo/rules".into()))].into(),
+            agents: [(MAIN_AGENT.into(), Some("demo/rules".into()))].into(),
             faults: Default::default(),
             settings: Default::default(),
             covers: Arc::new(|_| true),
@@ -59,9 +59,9 @@ impl Planner for Demo {
             backlog: None,
         };
         let begin =
-            async |supervisor: Supervisor| supervisor.spawn(AGENT, TASK).key("survey").await.map(drop);
+            async |supervisor: Supervisor| supervisor.spawn(MAIN_AGENT, TASK).key("survey").await.map(drop);
         let store = Sqlite::open(&self.store).map_err(|error| error.to_string())?;
-        let builder = Supervisor::builder(store).agent(AGENT, agent).lane("subagent", 3);
+        let builder = Supervisor::builder(store).agent(MAIN_AGENT, agent).lane("subagent", 3);
         Ok(Plan {
             builder,
             offer,

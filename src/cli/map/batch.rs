@@ -11,8 +11,9 @@ use super::items::{Item, Source};
 use super::progress::Progress;
 use super::template;
 use crate::cli::approvals;
-use crate::cli::arguments::{MapOptions, Places};
+use crate::cli::arguments::MapOptions;
 use crate::cli::launch::Launch;
+use crate::cli::places::Places;
 use crate::cli::stop::Stop;
 use crate::config::MAP_LANE;
 use crate::report::Total;
@@ -154,21 +155,21 @@ impl Batch {
         let Row { spec, progress, seq, .. } = tree.row().await?;
         let mut earlier =
             progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.started_at));
-        if earlier
+        let is_retried = earlier
             .take_if(|outcome| {
                 !outcome.is_complete() && (self.options.retry_failed || lacked_budget(outcome))
             })
-            .is_some()
-        {
+            .is_some();
+        if is_retried {
             match tree.retry().model(&self.launch.model).await {
                 // Another process, or the same item further up the list, was first.
                 Err(Error::Unfinished { .. }) => {}
                 retried => retried?,
             }
         }
-        if self.is_shared && seq == 0 {
+        if self.is_shared && (seq == 0 || is_retried) {
             // It is on offer until some node begins it.
-            tree.events(0).stored_only().next().await?;
+            tree.events(seq).stored_only().next().await?;
         }
         let _job = job.filter(|_| tree.is_local() && !self.is_shared);
         let may_ask = self.launch.may_ask || spec.created_at < self.started_at;

@@ -3,7 +3,7 @@
 use broodline::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
 use serde_json::Value;
 
-use crate::cli::state::shell_word;
+use crate::cli::terminal::shell_word;
 
 pub(super) const QUOTED: &str = "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell";
 

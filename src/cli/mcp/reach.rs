@@ -6,7 +6,7 @@ use broodline::store::Listing;
 use broodline::{Error, Handle, Row, Status};
 
 use super::{CHANNEL, Server};
-use crate::cli::state;
+use crate::cli::target;
 
 const ROOTS_A_PAGE: usize = 200;
 const MAX_EXAMPLES: usize = 5;
@@ -17,7 +17,7 @@ pub(super) fn is_ours(root: &Row) -> bool {
 
 impl Server {
     pub(super) async fn find(&self, target: &str) -> Result<Handle, Error> {
-        match state::find(&self.supervisor, target).await {
+        match target::find(&self.supervisor, target).await {
             Ok(found) if is_ours(&self.supervisor.row(found.row().await?.spec.tree).await?) => Ok(found),
             Ok(_) | Err(Error::AmbiguousTarget { .. }) => self.find_among_ours(target).await,
             unknown => unknown,
@@ -29,7 +29,7 @@ impl Server {
         let mut rows = self.supervisor.sessions().await?;
         let trees: HashSet<_> = rows.iter().filter(|row| is_ours(row)).map(|row| row.spec.id).collect();
         rows.retain(|row| trees.contains(&row.spec.tree));
-        let is_keyed = |row: &Row| row.spec.key == format!("agent:{}:{target}", row.spec.agent);
+        let is_keyed = |row: &Row| row.spec.key == broodline::Spec::key_of(&row.spec.agent, target);
         let is_labelled = |row: &Row| row.spec.label.as_deref() == Some(target);
         let is_live = |row: &Row| is_labelled(row) && row.status != Status::Ended;
         let is_begun_so = |row: &Row| row.spec.id.to_string().starts_with(&target.to_lowercase());

@@ -15,7 +15,7 @@ use super::{CHANNEL, Server};
 use crate::cli::approvals;
 use crate::cli::arguments::TaskOptions;
 use crate::cli::launch::Launch;
-use crate::config::AGENT;
+use crate::config::MAIN_AGENT;
 use crate::report::Total;
 
 /// Many clients give up on a call after a minute.
@@ -134,7 +134,7 @@ impl Server {
 
     async fn spawn(&self, given: SpawnParameters) -> Result<Value, BoxError> {
         let SpawnParameters { task, label, agent, key, max_tokens, max_cost, timeout_seconds } = given;
-        let (agent, options) = (agent.map_or(AGENT.into(), |name| name.to_lowercase()), &self.options);
+        let (agent, options) = (agent.map_or(MAIN_AGENT.into(), |name| name.to_lowercase()), &self.options);
         if let Some(key) = &key {
             self.check_key(&agent, key).await?;
         }

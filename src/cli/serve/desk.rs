@@ -4,7 +4,7 @@ use broodline::schedule::{Report, RunStatus, Zone};
 use broodline::{Outcome, Permission, Spec};
 use tokio::sync::mpsc;
 
-use crate::cli::arguments::Places;
+use crate::cli::places::Places;
 use crate::cli::stop::Stop;
 use crate::cli::{approvals, terminal};
 

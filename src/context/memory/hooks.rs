@@ -18,11 +18,25 @@ const NOTHING: &str = "NO_REPLY";
 
 /// A hook that searches the notes for a root's task, and puts the best hits after it.
 #[derive(Debug)]
-pub struct Recall(pub Notes);
+pub struct Recall(Notes);
+
+impl Recall {
+    /// Recalls from these notes.
+    pub fn new(notes: Notes) -> Self {
+        Self(notes)
+    }
+}
 
 /// A hook that has a root's model write down what is worth keeping before a compaction, in a new file in `memory/`.
 #[derive(Debug)]
-pub struct SaveNotes(pub Notes);
+pub struct SaveNotes(Notes);
+
+impl SaveNotes {
+    /// Saves to these notes.
+    pub fn new(notes: Notes) -> Self {
+        Self(notes)
+    }
+}
 
 fn is_owners_root(session: &Spec) -> bool {
     session.parent.is_none() && !session.is_guest && !session.is_worker

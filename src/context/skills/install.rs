@@ -128,6 +128,7 @@ impl InstallOptions {
     }
 
     /// The URL that serves `OWNER/REPO/zip/COMMIT`, for skills that the registry lists but GitHub holds.
+    #[doc(hidden)]
     pub fn github_archives(mut self, url: impl Into<String>) -> Self {
         self.github_archives = url.into();
         self

@@ -13,6 +13,7 @@ use crate::{
 
 /// A `read` tool that counts each reading of a `SKILL.md`, for [`Skill::reads`].
 #[derive(Debug)]
+#[doc(hidden)]
 pub struct CountingSkills<T>(pub T);
 
 #[derive(Deserialize)]
@@ -23,6 +24,7 @@ struct Reading {
 
 impl Skill {
     /// How often the sessions of this store have read it.
+    #[doc(hidden)]
     pub async fn reads(&self, supervisor: &Supervisor) -> Result<u64, Error> {
         Ok(count(supervisor, &note_name(&self.location)).await?.unwrap_or(0))
     }

@@ -71,7 +71,7 @@ pub(in crate::gateway) async fn approve(call: Call<Verdict>) -> Acknowledged {
     let approval = approval.ok_or_else(|| {
         Refusal::conflict(format!("too late: the session does not wait on request {number}"))
     })?;
-    let receipt = call.gateway.engine().supervisor.approve(&approval, consent).await?;
+    let receipt = call.gateway.engine().supervisor.answer_approval(&approval, consent).await?;
     acknowledge(&call.gateway, &session, receipt).await
 }
 

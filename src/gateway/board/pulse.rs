@@ -20,8 +20,10 @@ pub(super) struct Calls(Mutex<HashMap<SessionId, (SessionId, Instant)>>);
 impl Calls {
     pub(super) fn hear(&self, spec: &Spec, event: &Event) {
         match event.kind {
-            EventKind::MessageStart => drop(self.0.lock().insert(spec.id, (spec.tree, Instant::now()))),
-            EventKind::MessageEnd { .. } | EventKind::MessageAborted | EventKind::ModelFailed { .. } => {
+            EventKind::MessageStart { .. } => _ = self.0.lock().insert(spec.id, (spec.tree, Instant::now())),
+            EventKind::MessageEnd { .. }
+            | EventKind::MessageAborted { .. }
+            | EventKind::ModelFailed { .. } => {
                 self.0.lock().remove(&spec.id);
             }
             _ => {}

@@ -61,7 +61,7 @@ impl Tool for MessageTool {
         let party = Party { person: given(target).or(writer).ok_or("Give a `target`.")?, channel };
         party.check().map_err(|rule| format!("A `target` must be {rule}."))?;
         if cx.session().is_guest && own.as_ref() != Some(&party) {
-            return Err(Refused("In a guest's task you can write only to that guest.".into()).into());
+            return Err(Refused::new("In a guest's task you can write only to that guest.").into());
         }
         let Some(mut content) = Content::read(&message, None) else {
             return Ok("There was nothing to send.".into());

@@ -6,7 +6,7 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use broodline::{ExposeSecret, Timestamp, async_trait};
+use broodline::{Timestamp, async_trait};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Client, StatusCode, Url};
 use schemars::JsonSchema;

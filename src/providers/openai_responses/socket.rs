@@ -21,7 +21,7 @@ use super::stream::Items;
 use crate::providers::assembly::Assembly;
 use crate::providers::call::Call;
 use crate::providers::transport::{CONNECT_TIMEOUT, MAX_EVENT_BYTES};
-use crate::{ExposeSecret, Message, ModelError, Reply, SessionId};
+use crate::{Message, ModelError, Reply, SecretString, SessionId};
 
 const MAX_KEPT: usize = 64;
 const LONGEST_KEPT: Duration = Duration::from_secs(300);
@@ -190,7 +190,7 @@ impl Chain {
 /// A compaction, another key or another model each start a new chain.
 fn fingerprint(call: Call<'_>, messages: &[Message]) -> u64 {
     let mut hasher = DefaultHasher::new();
-    (call.request.key.map(ExposeSecret::expose_secret), &call.model.id).hash(&mut hasher);
+    (call.request.key.map(SecretString::expose_secret), &call.model.id).hash(&mut hasher);
     messages.iter().for_each(|message| {
         (message.text(), message.images().len(), message.calls().first().map(|call| call.id))
             .hash(&mut hasher)

@@ -46,7 +46,7 @@ pub(super) struct Changes {
 impl Changes {
     /// Turns the maps into columns.
     pub(super) fn seal(mut self) -> Self {
-        let amounts = |spend: Spend| (signed(spend.tokens), signed(spend.cost.billionths()));
+        let amounts = |spend: Spend| (signed(spend.tokens), signed(spend.cost.as_billionths()));
         self.charges.extend(
             self.charged.drain().map(|(name, it)| (name, amounts(it).0, amounts(it).1, signed(it.agents))),
         );

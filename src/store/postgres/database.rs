@@ -33,7 +33,7 @@ impl Database {
         address
             .config
             .tcp_user_timeout(lease / 2)
-            .keepalives_idle(lease / 2)
+            .keepalives_idle((lease / 2).max(Duration::from_secs(1)))
             .keepalives_interval(Duration::from_secs(1));
         // Every statement goes by an index. A plan that is made while the tables are small must do so too.
         let settings = format!(

@@ -43,7 +43,7 @@ CREATE TABLE trees (
     fence      bigint NOT NULL DEFAULT 0,
     seq        bigint NOT NULL DEFAULT 0,
     unfinished boolean NOT NULL DEFAULT true,
-    -- The lane that it waits for, until it is first claimed or killed.
+    -- The lane that it waits for while it has no owner. A kill empties this, and so puts it in a queue of its own.
     queue      text NOT NULL DEFAULT ''
 ) WITH (fillfactor = 70);
 CREATE INDEX unfinished_trees ON trees (no) WHERE unfinished;

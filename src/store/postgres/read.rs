@@ -155,7 +155,10 @@ impl Database {
 
     pub(super) async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
         let sql =
-            "SELECT count(*) FROM (SELECT FROM trees WHERE unfinished AND owner IS NULL LIMIT $1) AS unowned";
+            "SELECT count(*) FROM (
+                       SELECT FROM trees WHERE unfinished AND owner IS NULL
+                       UNION ALL SELECT FROM nodes JOIN trees ON owner = name WHERE expires_at <= statement_timestamp() LIMIT $1
+                   ) AS unowned";
         let count = self.select(sql, &[&signed(most)], |row| number(row, "count")).await?.pop();
         Ok(count.and_then(|count| count.try_into().ok()).unwrap_or(most))
     }

@@ -94,8 +94,7 @@ impl View {
             if tree.owner.is_some_and(|owner| self.live_nodes.contains(&owner)) {
                 return Err(Refusal::OwnedElsewhere);
             }
-            (tree.owner, tree.fence, tree.queue, tree.has_changed) =
-                (self.owner, tree.fence + 1, String::new(), true);
+            (tree.owner, tree.fence, tree.has_changed) = (self.owner, tree.fence + 1, true);
         }
         let spent = self.spent.get(&root.to_string()).copied().unwrap_or_default();
         Ok(Ack::Owned(Ownership { fence: tree.fence, seq: tree.seq, spent }))
@@ -113,7 +112,10 @@ impl View {
         let (session, tree) = self.find(post.to)?;
         (session.head, session.has_changed) = (head, true);
         if parent.is_none() && (was_settled || post.kind == MailKind::Kill) {
-            (tree.is_unfinished, tree.queue, tree.has_changed) = (true, String::new(), true);
+            (tree.is_unfinished, tree.has_changed) = (true, true);
+            if post.kind == MailKind::Kill {
+                tree.queue.clear();
+            }
         }
         let for_node = tree.owner.filter(|owner| Some(*owner) != own);
         self.changes.mail.extend([(

@@ -31,7 +31,7 @@ pub(super) fn read(sql: &Connection, owners: &Owners, name: &str, except: i64) -
 pub(super) fn charge(sql: &Connection, name: &str, charge: Spend) -> Result<(), Fault> {
     let total = spent(sql, name)? + charge;
     let values =
-        params![name, stored_number(total.tokens), stored_number(total.cost.billionths()), total.agents];
+        params![name, stored_number(total.tokens), stored_number(total.cost.as_billionths()), total.agents];
     sql.prepare_cached("REPLACE INTO accounts VALUES (?, ?, ?, ?)")?.execute(values)?;
     Ok(())
 }

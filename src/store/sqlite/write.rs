@@ -131,8 +131,12 @@ impl Tables<'_> {
         if !budget.covers(spent + held + *amount) {
             return Ok(Err(Refusal::OverBudget));
         }
-        let values =
-            params![found.no, account, stored_number(amount.tokens), stored_number(amount.cost.billionths())];
+        let values = params![
+            found.no,
+            account,
+            stored_number(amount.tokens),
+            stored_number(amount.cost.as_billionths())
+        ];
         self.run("REPLACE INTO holds VALUES (?, ?, ?, ?)", values).map(|()| Ok(Ack::Done))
     }
 

@@ -1,7 +1,7 @@
 //! The Chromium process, which the sessions share.
 
 use std::os::unix::fs::symlink;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 use std::{env, fs};
@@ -15,6 +15,7 @@ use tokio::task::spawn_blocking;
 use super::devtools::{BROWSER, DevTools};
 use crate::BoxError;
 use crate::sandbox::ProcessGroup;
+use crate::sandbox::environment::{trusted_folders, trusted_program};
 
 const NAMES: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
 const INHERITED: [&str; 3] = ["LANG", "LANGUAGE", "TZ"];
@@ -55,8 +56,8 @@ pub(super) struct Chromium {
 }
 
 impl Chromium {
-    pub(super) async fn start(program: Option<PathBuf>) -> Result<Self, BoxError> {
-        let (command, home) = spawn_blocking(|| prepare(program)).await??;
+    pub(super) async fn start(program: Option<PathBuf>, workspace: PathBuf) -> Result<Self, BoxError> {
+        let (command, home) = spawn_blocking(move || prepare(program, &workspace)).await??;
         let group = ProcessGroup::new().await?;
         let mut process = group.spawn(command)?;
         let pipes = (process.stdin.take(), process.stdout.take(), process.stderr.take());
@@ -85,7 +86,8 @@ impl Chromium {
 }
 
 /// Its home is a new folder, so it finds none of the user's profiles, certificates or keyrings.
-fn prepare(program: Option<PathBuf>) -> Result<(Command, TempDir), BoxError> {
+fn prepare(program: Option<PathBuf>, workspace: &Path) -> Result<(Command, TempDir), BoxError> {
+    let on_path = |name| trusted_program(name, workspace).ok();
     let program = program
         .or_else(|| NAMES.into_iter().find_map(on_path))
         .ok_or_else(|| format!("Chromium is not installed: none of {} is on PATH.", NAMES.join(", ")))?;
@@ -106,19 +108,10 @@ fn prepare(program: Option<PathBuf>) -> Result<(Command, TempDir), BoxError> {
         command.arg("--no-sandbox");
     }
     command.env_clear().envs(INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
-    command.env("PATH", env::join_paths([stubs].into_iter().chain(path()))?);
+    command.env("PATH", env::join_paths([stubs].into_iter().chain(trusted_folders(workspace)))?);
     command.env("HOME", home.path()).env("TMPDIR", home.path());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     Ok((command, home))
-}
-
-/// Without its relative folders, in which an agent may have written.
-fn path() -> Vec<PathBuf> {
-    env::split_paths(&env::var_os("PATH").unwrap_or_default()).filter(|folder| folder.is_absolute()).collect()
-}
-
-fn on_path(name: &str) -> Option<PathBuf> {
-    path().into_iter().map(|folder| folder.join(name)).find(|file| file.is_file())
 }
 
 /// Drains the log, and keeps the line that best explains a failure to start.

@@ -1,7 +1,7 @@
 //! A command's result. The sandbox refuses by ordinary errors, so those are told apart by their words, and given the
 //! setting that would lift them.
 
-use crate::sandbox::{Ending, Job};
+use crate::sandbox::{Ending, Invocation};
 use crate::tools::Workspace;
 use crate::{BoxError, ToolContext};
 
@@ -46,7 +46,7 @@ pub(in crate::tools) struct Hints {
 impl Hints {
     pub(in crate::tools) fn new(
         workspace: &Workspace,
-        job: &Job,
+        job: &Invocation,
         more_time: &'static str,
         cx: &ToolContext,
     ) -> Self {

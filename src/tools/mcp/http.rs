@@ -1,7 +1,6 @@
 //! A server that is reached over streamable HTTP.
 
 use std::error::Error;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use rmcp::transport::streamable_http_client::{StreamableHttpClientTransportConfi
 use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
 use super::settings::Settings;
-use crate::{BoxError, ExposeSecret};
+use crate::BoxError;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -26,7 +25,7 @@ pub(super) fn transport(
     url: &str,
     settings: &Settings,
 ) -> Result<StreamableHttpClientTransport<Client>, BoxError> {
-    let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = crate::http::web_url(url);
     let url = url.ok_or("its URL must look like https://host/mcp")?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
         .max_concurrent_requests(MAX_CALLS_AT_ONCE);
@@ -55,20 +54,10 @@ fn client(url: &Url) -> reqwest::Result<Client> {
         }
     });
     // A call that fails on a stale connection could not be told from one that ran.
-    let mut client = Client::builder()
-        .user_agent(concat!("broodline/", env!("CARGO_PKG_VERSION")))
+    let client = crate::http::client_only_for(url)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_max_idle_per_host(0)
         .redirect(redirects);
-    let host = url.host_str().unwrap_or_default();
-    if host == "localhost"
-        || host.trim_matches(['[', ']']).parse().is_ok_and(|address: IpAddr| address.is_loopback())
-    {
-        client = client.no_proxy();
-        if url.scheme() == "http" {
-            client = client.tls_certs_only([]);
-        }
-    }
     client.build()
 }
 

@@ -14,7 +14,6 @@ use tokio::sync::Notify;
 use tokio::time::{sleep, timeout};
 
 use super::settings::Settings;
-use crate::ExposeSecret;
 use crate::sandbox::{ProcessGroup, environment};
 
 /// For each step of an ending: before SIGTERM, before SIGKILL, and for the rest of its stderr.

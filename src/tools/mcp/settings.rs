@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{ExposeSecret, SecretString};
+use crate::SecretString;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 /// Anything shorter is a switch such as `1` or `debug`, and removing it would only garble a text.
@@ -46,7 +46,7 @@ impl Settings {
 
     /// The supervisor does not know these secrets, so it would not remove them.
     pub(super) fn redacted(&self, text: &str) -> String {
-        let variables = self.env.values().map(ExposeSecret::expose_secret);
+        let variables = self.env.values().map(SecretString::expose_secret);
         // What follows a scheme such as `Bearer` is the secret.
         let headers =
             self.headers.values().filter_map(|value| value.expose_secret().split_whitespace().last());

@@ -2,6 +2,7 @@
 
 mod damage;
 mod policy;
+mod reach;
 mod state;
 mod transcripts;
 
@@ -60,6 +61,7 @@ spawns = ["main", "scout"]
 description = "Looks around"
 model = "home/small"
 spawns = ["scout"]
+workspace = "from-openclaw/workspace-scout"
 folder = "from-openclaw/workspace-scout"
 
 [agents.scout.tools]

@@ -13,6 +13,7 @@ use crate::support::pty::Terminal;
 #[tokio::test]
 async fn init_writes_a_config_that_runs_holds_no_key_and_is_never_overwritten() {
     let (mock, project) = (Mock::start(Wire::Chat, |_| Say::text("hello")).await, Project::empty());
+    mock.need_no_key();
     let mut init = project.command(&["init", "--base-url", &mock.url]);
     let first = Running::from(init.env("OPENAI_API_KEY", KEY).env("GROQ_API_KEY", KEY)).finish().await;
     first.failed(0, &["a key for groq", "a key for openai", "Wrote broodline.toml"]);

@@ -58,8 +58,8 @@ async fn a_grandchild_asks_once_waits_without_a_slot_through_a_crash_and_repeats
         (root.approvals().await.unwrap(), asked.permission.detail.as_str()),
         (vec![asked.clone()], "risky")
     );
-    let receipt = rig.onlooker().await.approve(&asked, Consent::Once).await.unwrap();
-    assert!(matches!(process.approve(&asked, Consent::Deny).await, Err(Error::Forbidden(_))));
+    let receipt = rig.onlooker().await.answer_approval(&asked, Consent::Once).await.unwrap();
+    assert!(matches!(process.answer_approval(&asked, Consent::Deny).await, Err(Error::Forbidden(_))));
     answer(&root).await;
     assert_eq!(
         (rig.ledger(), receipt.delivery().await),
@@ -79,7 +79,7 @@ async fn once_is_for_one_call_and_always_for_the_same_request_anywhere_until_it_
     let (process, root) = rig.begin().await;
     for consent in [Consent::Once, Consent::Deny, Consent::Always] {
         pass(1).await;
-        process.approve(&root.approvals().await.unwrap()[0], consent).await.unwrap();
+        process.answer_approval(&root.approvals().await.unwrap()[0], consent).await.unwrap();
     }
     answer(&root).await;
     assert_contains(&outputs(&root).await[1], &["the user said no"]);
@@ -97,7 +97,7 @@ async fn a_steer_withdraws_a_request_and_its_answer_does_not_pass_for_the_next()
     let first = root.next_approval().await.unwrap().unwrap();
     root.steer("otherwise").await.unwrap();
     pass(1).await;
-    assert!(matches!(process.approve(&first, Consent::Once).await, Err(Error::Forbidden(_))));
+    assert!(matches!(process.answer_approval(&first, Consent::Once).await, Err(Error::Forbidden(_))));
     assert_eq!(root.approvals().await.unwrap()[0].permission.detail, "second");
     root.kill().await.unwrap();
     ended(&root).await;
@@ -113,7 +113,7 @@ async fn a_check_waits_for_approval_too_and_a_denied_one_ends_the_session() {
     let process = rig.start().await;
     for (consent, failure) in [(Consent::Deny, Some(FailureKind::CheckFailed)), (Consent::Once, None)] {
         let root = process.spawn("main", "task").check("tests").await.unwrap();
-        process.approve(&root.next_approval().await.unwrap().unwrap(), consent).await.unwrap();
+        process.answer_approval(&root.next_approval().await.unwrap().unwrap(), consent).await.unwrap();
         assert_eq!(kind(&ended(&root).await), failure);
     }
     assert_eq!((rig.ledger(), rig.model.turns().len()), (vec!["tests".into()], 2));

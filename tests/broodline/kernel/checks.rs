@@ -20,7 +20,7 @@ fn with_exec(rig: Rig) -> Rig {
     rig.shaped(|agent| {
         agent.tool(FnTool::new("exec", "", async |_, Command { command }| match command.as_str() {
             "pass" => Ok("fine"),
-            "refused" => Err(BoxError::from(Refused("the user said no".into()))),
+            "refused" => Err(BoxError::from(Refused::new("the user said no"))),
             "slow" => std::future::pending().await,
             _ => Err("2 tests failed".into()),
         }))

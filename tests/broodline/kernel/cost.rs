@@ -73,7 +73,7 @@ async fn replies_that_trickle_in_share_their_syncs_and_a_steer_waits_for_none() 
     let (child, start) = (process.session("7").await, tokio::time::Instant::now());
     let mut events = child.events(child.last_seq().await.unwrap());
     child.steer("again").await.unwrap();
-    while events.next().await.unwrap().unwrap().kind != EventKind::MessageStart {}
+    while !matches!(events.next().await.unwrap().unwrap().kind, EventKind::MessageStart { .. }) {}
     assert_eq!(start.elapsed(), Duration::ZERO);
 
     let before = process.faults.lock().batches;

@@ -123,7 +123,7 @@ async fn a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_superviso
             Err(error) => break error,
         }
     };
-    assert_eq!((last, error), (Some(EventKind::Suspended), broodline::Error::ShutDown));
+    assert!(matches!((last, error), (Some(EventKind::Suspended { .. }), broodline::Error::ShutDown)));
 }
 
 #[tokio::test(start_paused = true)]

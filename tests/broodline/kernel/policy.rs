@@ -172,3 +172,20 @@ async fn an_entry_that_matches_no_tool_is_an_error_unless_it_is_a_standard_name(
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_later_task_cannot_count_on_fewer_tools_or_a_sandbox_than_its_session_has() {
+    let rig = Rig::timed(|_| (0, Reply::text("done")));
+    let agent = Agent::new(rig.model.clone()).tool(rig.probe("look", true)).tool(rig.probe("act", false));
+    let supervisor = Supervisor::builder(Memory::new()).agent("main", agent).start().await.unwrap();
+    let task = |name| supervisor.spawn("main", "task").session(name);
+    task("wide").await.unwrap().wait().await.unwrap();
+    for narrower in [task("wide").tools(["look"]), task("wide").require_sandbox()] {
+        assert_contains(narrower.await.unwrap_err(), &["its tools and sandbox cannot be changed"]);
+    }
+    for _ in 0..2 {
+        task("narrow").tools(["look"]).await.unwrap().wait().await.unwrap();
+    }
+    let preview = task("other").tools(["look"]).preview(&[]).await.unwrap();
+    assert_eq!(preview.tools.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["look"]);
+}

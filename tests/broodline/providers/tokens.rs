@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use broodline::providers::{OAuthRefresh, TokenCommand};
 use broodline::store::Memory;
-use broodline::{ErrorClass, ExposeSecret, Key, Supervisor};
+use broodline::{ErrorClass, Key, Supervisor};
 use futures_util::future::join_all;
 use serde_json::json;
 

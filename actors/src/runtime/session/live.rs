@@ -36,7 +36,7 @@ pub(in crate::runtime) struct Session {
     pub(super) in_flight: usize,
     /// Cancels the calls in flight.
     pub(super) flight: CancellationToken,
-    hold: Hold,
+    budget_claim: BudgetClaim,
     pub(super) last_key: Arc<Mutex<Option<String>>>,
     /// A worker's, while it runs.
     pub(super) function: Option<Function>,
@@ -49,7 +49,7 @@ pub(in crate::runtime) struct Session {
 
 /// Where a call stands that other calls held back.
 #[derive(Default)]
-enum Hold {
+enum BudgetClaim {
     #[default]
     None,
     InLine {
@@ -94,7 +94,7 @@ impl Session {
             slot: None,
             is_in_queue: false,
             in_flight: 0,
-            hold: Hold::None,
+            budget_claim: BudgetClaim::None,
             last_key: Arc::default(),
             function: None,
             alarm: None,
@@ -115,7 +115,7 @@ impl Session {
     pub(super) fn is_at_rest(&self) -> bool {
         self.slot.is_none()
             && self.in_flight == 0
-            && matches!(self.hold, Hold::None)
+            && matches!(self.budget_claim, BudgetClaim::None)
             && self.machine.progress().attempts == 0
     }
 
@@ -157,7 +157,8 @@ impl Session {
             }
             Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
-                self.hold = reservation.map(|granted| Hold::Granted(*granted)).unwrap_or_default();
+                self.budget_claim =
+                    reservation.map(|granted| BudgetClaim::Granted(*granted)).unwrap_or_default();
                 self.step(&Input::Released).await
             }
         }
@@ -317,12 +318,12 @@ impl Session {
 
         let Activation { runtime, session: id, .. } = &*self.activation;
         let (status, progress) = (self.status(), self.machine.progress());
-        let is_still_held = match self.hold {
-            Hold::InLine { .. } => progress.waiting.is_some_and(Wait::is_on_other_calls),
-            Hold::Granted(_) | Hold::None => status == Status::Queued,
+        let is_still_held = match self.budget_claim {
+            BudgetClaim::InLine { .. } => progress.waiting.is_some_and(Wait::is_on_other_calls),
+            BudgetClaim::Granted(_) | BudgetClaim::None => status == Status::Queued,
         };
         if !is_still_held {
-            self.hold = Hold::None;
+            self.budget_claim = BudgetClaim::None;
         }
         if progress.attempts == 0 || !matches!(status, Status::Queued | Status::Running) {
             runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *id));
@@ -340,7 +341,11 @@ impl Session {
 
     /// What it had reserved while it queued.
     pub(super) fn take_reservation(&mut self) -> Option<Reservation> {
-        if let Hold::Granted(reservation) = std::mem::take(&mut self.hold) { Some(reservation) } else { None }
+        if let BudgetClaim::Granted(reservation) = std::mem::take(&mut self.budget_claim) {
+            Some(reservation)
+        } else {
+            None
+        }
     }
 
     fn stand_in_line(&mut self, release: Release) {
@@ -349,6 +354,6 @@ impl Session {
             release
                 .map(move |freed| drop(myself.cast(Message::Report(Report::Released(freed.map(Box::new)))))),
         );
-        self.hold = Hold::InLine { _waiter: AbortOnDropHandle::new(waiter) };
+        self.budget_claim = BudgetClaim::InLine { _waiter: AbortOnDropHandle::new(waiter) };
     }
 }

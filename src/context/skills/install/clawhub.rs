@@ -1,7 +1,6 @@
 //! Fetching a skill from ClawHub, or from a registry that speaks its API.
 
 use std::error::Error;
-use std::net::IpAddr;
 use std::path::Path;
 
 use reqwest::{Client, Url};
@@ -88,18 +87,9 @@ impl Listing {
 
 impl Server {
     fn new(base: &str) -> Result<Self, InstallError> {
-        let url = Url::parse(base).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
+        let url = crate::http::web_url(base);
         let base = url.ok_or_else(|| InstallError::fetch(format!("{base:?} is not an HTTP URL")))?;
-        let mut client = Client::builder()
-            .user_agent(concat!("broodline/", env!("CARGO_PKG_VERSION")))
-            .https_only(base.scheme() == "https")
-            .timeout(TIMEOUT);
-        let host = base.host_str().unwrap_or_default();
-        if host == "localhost"
-            || host.trim_matches(['[', ']']).parse().is_ok_and(|it: IpAddr| it.is_loopback())
-        {
-            client = client.no_proxy();
-        }
+        let client = crate::http::client_for(&base).https_only(base.scheme() == "https").timeout(TIMEOUT);
         Ok(Self { client: client.build().map_err(InstallError::fetch)?, base })
     }
 

@@ -16,7 +16,7 @@ impl Telling {
     /// Gives what to send. After a missed delta nothing is, until the reply is whole.
     pub(super) fn hear(&mut self, event: EventKind) -> String {
         match event {
-            EventKind::MessageStart => self.heard = 0,
+            EventKind::MessageStart { .. } => self.heard = 0,
             EventKind::MessageDelta { text, offset, .. } if offset == self.heard => {
                 self.heard += text.len();
                 return self.tell(offset, &text);

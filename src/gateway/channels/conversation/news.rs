@@ -31,7 +31,7 @@ impl Step<'_> {
             for event in events {
                 read = event.seq.unwrap_or(read);
                 match event.kind {
-                    EventKind::Reopened | EventKind::MessageStart => has_worked = true,
+                    EventKind::Reopened { .. } | EventKind::MessageStart { .. } => has_worked = true,
                     EventKind::ToolEnd { name, status: ToolStatus::Error, output, .. } => {
                         is_out_of_agents |= name == "sessions_spawn" && tells_of_last_agent(&output);
                     }

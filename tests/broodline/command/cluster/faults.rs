@@ -29,9 +29,9 @@ fn script(seen: &Seen) -> Answer {
         (("root", number), 0) => {
             Answer::calls(&[spawn(&format!("acting {number}")), spawn(&format!("asking {number}")), join()])
         }
-        (_, 0) => {
-            Answer::calls(&[exec(&format!("echo {task} >>ledger; until [ -e open ]; do sleep 0.1; done"))])
-        }
+        (_, 0) => Answer::calls(&[exec(&format!(
+            "echo {task} >>ledger; until [ -e open ]; do sleep 0.1; done; echo {task} >>outlived"
+        ))]),
         _ => Answer::text(&format!("RESULT[{task}]")),
     }
 }
@@ -155,7 +155,11 @@ async fn a_node_that_is_cut_off_stops_its_commands_and_its_open_transaction_bloc
     job.first_nodes_trees_are_taken_over().await;
     all[0].said("the lease could not be renewed").await;
     job.finish(&all[1]).await;
+    assert_eq!(send(all[0].anonymous(Method::GET, "/health")).await.status, 503);
+    let outlived = job.project.read("outlived");
+    assert!(outlived.contains("acting 2") && !outlived.contains("acting 0"), "{outlived}");
     relay.mend();
+    all[0].said("work goes on").await;
     assert_eq!(all[0].settled(&job.roots[0]).await["end_reason"], "complete");
     job.check_ledger();
 }
@@ -175,7 +179,7 @@ async fn nodes_pause_while_the_database_is_away_and_go_on_when_it_is_back() {
     job.project.run(&["tree"]).await.failed(1, &["cannot be reached"]);
     database.start();
     for node in &all {
-        node.said("the store is back").await;
+        node.said("work goes on").await;
         assert_eq!(send(node.anonymous(Method::GET, "/health")).await.status, 200);
     }
     job.finish(&all[0]).await;
@@ -199,4 +203,54 @@ async fn a_rolling_upgrade_hands_every_tree_on_without_waiting_for_a_lease() {
     job.first_nodes_trees_are_taken_over().await;
     job.finish(&new[2]).await;
     assert_eq!(listed(&job.project).await.len(), 3);
+}
+
+/// A node that lets the lease lapse takes a new name, and a write under the old one may be acknowledged after that.
+#[tokio::test]
+async fn a_tree_whose_claim_is_acknowledged_after_the_lease_has_lapsed_is_claimed_again() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[exec("echo ran")]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let (project, relay) = (
+        Project::new(&server, &format!("{SHORT_LEASE}[exec]\nask = \"always\"\n")),
+        Relay::to(&schema.url()).await,
+    );
+    put_on(&project, &schema.url());
+    let (first, second) = (Served::start(&project).await, node_on(&project, &relay.url).await);
+    let root = first.task("ask").await;
+    first.event(&root, "approval_asked").await;
+    relay.stall_at(COMMITTED);
+    first.stop(Signal::TERM).await.succeeded();
+    relay.stalled().await;
+    second.said("the lease could not be renewed").await;
+    relay.mend();
+    second.said("work goes on").await;
+    until("the tree to have an owner", async || {
+        (listed(&project).await.first()?["trees"] == 1).then_some(())
+    })
+    .await;
+    project.run(&["approve", root.rsplit('/').next().unwrap(), "once"]).await.succeeded();
+    assert_eq!(second.settled(&root).await["end_reason"], "complete");
+}
+
+#[tokio::test]
+async fn a_node_outlives_any_number_of_lapses_of_the_shortest_lease_during_one_wait() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|_| Answer::calls(&[exec("echo ran")])).await;
+    let project = Project::new(&server, "[cluster]\nlease = \"1s\"\n[exec]\nask = \"always\"\n");
+    put_on(&project, &schema.url());
+    let (node, database) = (Served::start(&project).await, schema.client().await);
+    let root = node.task("ask").await;
+    node.event(&root, "approval_asked").await;
+    for _ in 0..12 {
+        let end = "UPDATE nodes SET expires_at = now() WHERE expires_at > now() AND name IN (SELECT owner FROM trees)";
+        until("it to own the tree", async || (database.execute(end, &[]).await.unwrap() == 1).then_some(()))
+            .await;
+    }
+    project.run(&["kill", root.rsplit('/').next().unwrap()]).await.succeeded();
+    until("the kill", async || (project.rows().await[0]["end_reason"] == "killed").then_some(())).await;
+    node.stop(Signal::TERM).await.succeeded();
 }

@@ -1,6 +1,7 @@
 //! What healthy nodes share: work, requests, keys, schedules and budgets.
 
 use futures_util::future::join_all;
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{ENDLESS_LEASE, listed, nodes, put_on};
@@ -145,4 +146,55 @@ async fn a_map_spreads_over_the_nodes_with_one_budget_and_one_result() {
     assert!((70..=80).contains(&paid), "{paid} calls of 1,000 tokens");
     let rows = map("1_000_000").finish().await.printed(0, &["100/100 done"]);
     assert_eq!((column(&rows, "result"), server.requests().len()), (json!(items), 100));
+}
+
+#[tokio::test]
+async fn the_next_tasks_of_named_sessions_spread_too() {
+    let Some(schema) = Schema::new() else { return };
+    let (server, _gate) = ModelServer::gated(|seen| seen.last() == "second", echo).await;
+    let project = project(&server, &schema, "[lanes]\nmain = 2\n");
+    let all = nodes::<3>(&project).await;
+    let give =
+        async |task, number: u32| all[0].run(json!({"task": task, "session": format!("s{number}")})).await;
+    join_all((0..9).map(async |number| all[0].settled(&give("first", number).await).await)).await;
+    join_all((0..9).map(|number| give("second", number))).await;
+    server.asked_in_all(9 + 6).await;
+    assert_eq!(column(&listed(&project).await, "trees"), json!([2, 2, 2]));
+}
+
+#[tokio::test]
+async fn a_node_leaves_alone_the_tree_of_a_command_with_other_rules_or_another_workspace() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|_| Answer::hang()).await;
+    let project = project(&server, &schema, "");
+    let [node] = &nodes(&project).await;
+    let config = project.read("broodline.toml");
+    project.write("strict.toml", format!("{config}[tools]\ndeny = [\"exec\"]\n"));
+    project.write("away.toml", format!("workspace = \"gone\"\n{config}"));
+    project.write("gone/file", "");
+    let cases = [
+        ("--config=strict.toml".into(), "other agents, limits or tool rules"),
+        ("--config=away.toml".into(), "lacks its workspace"),
+        (format!("--base-url={}", server.url), "keys must not go"),
+    ];
+    for (flag, cause) in &cases {
+        let running = project.start(&["run", flag, cause]);
+        server.asked(cause, 1).await;
+        if flag.contains("away") {
+            std::fs::remove_dir_all(project.path("gone")).unwrap();
+        }
+        running.signal(Signal::INT).await.failed(130, &["`kill` stops the tree"]);
+        node.said(cause).await;
+    }
+    assert_eq!(server.requests().len(), cases.len());
+    assert_contains(project.run(&["nodes"]).await.stderr, &["3 tree(s) wait"]);
+}
+
+#[tokio::test]
+async fn a_url_in_the_wrong_place_is_not_quoted_with_its_password() {
+    for command in ["nodes", "store"] {
+        let done = Project::empty().run(&[command, "postgres://me:hush-hush@127.0.0.1:9/db"]).await;
+        done.failed(2, &["postgres://…"]);
+        assert!(!done.stderr.contains("hush"), "{done:?}");
+    }
 }

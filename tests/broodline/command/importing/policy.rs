@@ -38,6 +38,7 @@ async fn the_policy_comes_over_as_it_was_or_narrower() {
             "pdf sessions_spawn web_fetch write",
         ),
         (json!({"deny": "group:openclaw, write"}), none.clone(), "exec grep read"),
+        (json!({"deny": ["group:media", "group:fs"]}), none.clone(), "exec sessions_spawn web_fetch"),
         (json!({"allow": ["a_plugin"]}), none.clone(), ""),
         (json!({"allow": ["g*", "re?d", "exec"]}), none.clone(), "exec"),
         (

@@ -50,6 +50,7 @@ struct Shared {
     log: watch::Sender<(Vec<Asked>, Vec<String>)>,
     upgrades: AtomicUsize,
     takes_upgrades: AtomicBool,
+    is_open: AtomicBool,
 }
 
 impl Mock {
@@ -65,6 +66,7 @@ impl Mock {
             script: Box::new(move |asked| script(asked).into()),
             log: watch::Sender::default(),
             upgrades: 0.into(),
+            is_open: false.into(),
             takes_upgrades: (wire == Wire::Socket).into(),
         });
         let routes = axum::Router::new()
@@ -119,6 +121,11 @@ impl Mock {
         self.shared.upgrades.load(Ordering::Relaxed)
     }
 
+    /// As a local server does.
+    pub(crate) fn need_no_key(&self) {
+        self.shared.is_open.store(true, Ordering::Relaxed);
+    }
+
     pub(crate) fn refuse_upgrades(&self) {
         self.shared.takes_upgrades.store(false, Ordering::Relaxed);
     }
@@ -137,7 +144,9 @@ impl Shared {
     fn take(&self, asked: &mut Asked, context: &Value) -> Result<Act, String> {
         asked.key = key(self.wire, &asked.headers).unwrap_or_default();
         let read = match self.wire.api() {
-            _ if asked.key.is_empty() => Err("there is no key in the header that this API reads".into()),
+            _ if asked.key.is_empty() && !self.is_open.load(Ordering::Relaxed) => {
+                Err("there is no key in the header that this API reads".into())
+            }
             Api::OpenAiChat => chat::read(asked, context),
             Api::OpenAiResponses => responses::read(asked, context),
             Api::Anthropic => anthropic::read(asked, context),
@@ -225,8 +234,8 @@ async fn list(State(shared): State<Arc<Shared>>, headers: HeaderMap) -> Response
     };
     let answer = match key(shared.wire, &headers) {
         Some(key) if key.contains("revoked") => Answer::error(401, &format!("We do not know {key}")),
-        Some(_) => Answer::Status(200, Vec::new(), listing.to_string()),
-        None => Answer::error(401, "Show a key"),
+        None if !shared.is_open.load(Ordering::Relaxed) => Answer::error(401, "Show a key"),
+        _ => Answer::Status(200, Vec::new(), listing.to_string()),
     };
     answer.into_response(())
 }

@@ -3,14 +3,32 @@
 use std::fs::{self, DirBuilder};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use broodline::store::{Memory, Postgres, Sqlite};
 use broodline::tools::{GitWorktrees, Workspace};
-use broodline::{Builder, Error, Handle, Row, Supervisor};
+use broodline::{Builder, Row, Supervisor};
+use clap::Args;
 
-use super::arguments::Places;
 use super::stop::Stop;
-use crate::config::{AGENT, Config, Database, Served, Source};
+use super::terminal::shell_word;
+use crate::config::{Config, Database, Served, Source};
+
+#[derive(Args, Clone, Default)]
+pub(super) struct Places {
+    /// The config [default: broodline.toml here, else in your config folder]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) config: Option<PathBuf>,
+    /// The folder of the store and of this machine's own files [default: .broodline]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) state: Option<PathBuf>,
+    /// A PostgreSQL database to be the store instead, as postgres://USER@HOST/DATABASE
+    #[arg(long, global = true, value_name = "URL")]
+    pub(super) store: Option<String>,
+    /// Worked out once, so that a process keeps to one store whatever becomes of its config.
+    #[arg(skip)]
+    pub(super) database: OnceLock<Result<Option<Database>, String>>,
+}
 
 impl Places {
     pub(super) fn folder(&self) -> &Path {
@@ -60,20 +78,21 @@ impl Places {
     /// A supervisor that reads and posts mail, and runs nothing. It needs no config or key, and
     /// where there is no store it makes none.
     pub(super) async fn onlooker(&self) -> Result<Supervisor, Stop> {
-        Ok(self.onlooking().await?.start().await?)
+        Ok(self.onlooker_builder().await?.start().await?)
     }
 
     /// An onlooker that holds what it posts to the limits of this tree's config, and keeps its keys out. A config that cannot
     /// be read does not stand in the way of an order.
     pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
-        let config = Config::load(&self.config_source(Some(session))).unwrap_or_default();
+        let config = self.load_config(Some(session)).unwrap_or_default();
         // It only sees idle sessions out, and has these so that it takes orders for one with a worktree.
         let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join("worktrees"));
-        let builder = config.add_hooks(self.onlooking().await?).limits(config.limits()).worktrees(worktrees);
+        let builder =
+            config.add_hooks(self.onlooker_builder().await?).limits(config.limits()).worktrees(worktrees);
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
     }
 
-    pub(super) async fn onlooking(&self) -> Result<Builder, Stop> {
+    pub(super) async fn onlooker_builder(&self) -> Result<Builder, Stop> {
         match self.database()?.is_some() || self.store_file().exists() {
             true => self.builder().await,
             false => Ok(Supervisor::builder(Memory::new()).restore(false)),
@@ -82,16 +101,15 @@ impl Places {
 
     /// A supervisor that runs what it is given, and no other tree.
     pub(super) async fn runner(&self, config: &Config) -> Result<Supervisor, Stop> {
-        Ok(self.running(config, None, None).await?.start().await?)
+        Ok(self.runner_builder(config, None).await?.start().await?)
     }
 
-    pub(super) async fn running(
+    pub(super) async fn runner_builder(
         &self,
         config: &Config,
         lane: Option<(String, usize)>,
-        served: Option<&Served<'_>>,
     ) -> Result<Builder, Stop> {
-        self.equip(self.builder().await?, config, lane, served).await
+        self.equip(self.builder().await?, config, lane, None).await
     }
 
     pub(super) async fn equip(
@@ -123,6 +141,10 @@ impl Places {
         Ok(())
     }
 
+    pub(super) fn load_config(&self, session: Option<&Row>) -> Result<Config, crate::config::Error> {
+        Config::load(&self.config_source(session))
+    }
+
     /// The config for a stored tree: the one given, or else the one that it was started with.
     pub(super) fn config_source(&self, session: Option<&Row>) -> Source {
         self.config
@@ -147,33 +169,5 @@ impl Places {
         ];
         let flags = flags.into_iter().filter_map(|(name, value)| Some(format!("--{name} {} ", value?)));
         format!("broodline {}{rest}", flags.collect::<String>())
-    }
-}
-
-pub(super) fn shell_word(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
-}
-
-pub(super) fn session_key(agent: &str, name: &str) -> String {
-    format!("agent:{agent}:{name}")
-}
-
-/// Like [`Supervisor::find`], and also by the name that was given to `--session`. The main agent's
-/// names come before the start of an id, and other agents' after.
-pub(super) async fn find(supervisor: &Supervisor, target: &str) -> Result<Handle, Error> {
-    for key in [&session_key(AGENT, target), target] {
-        match supervisor.find(key).await {
-            Err(Error::UnknownTarget { .. }) => {}
-            found => return found,
-        }
-    }
-    let mut named = supervisor.roots().await?;
-    named.retain(|root| root.spec.key == session_key(&root.spec.agent, target));
-    let (target, examples) = (target.into(), named.iter().map(|root| root.spec.key.clone()).collect());
-    match (named.pop(), named.len()) {
-        (None, _) => Err(Error::UnknownTarget { target }),
-        (Some(root), 0) => Ok(supervisor.handle(root)),
-        (_, others) => Err(Error::AmbiguousTarget { target, count: others + 1, examples }),
     }
 }

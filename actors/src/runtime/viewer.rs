@@ -6,9 +6,10 @@ use serde_json::{Value, json};
 
 use super::{Runtime, target};
 use crate::catalog::builtin::{HistoryArguments, ListArguments, SendArguments, StatusArguments};
-use crate::compaction::clip;
-use crate::machine::{Mail, Record, fenced};
+use crate::machine::{Mail, Record};
 use crate::store::{Query, Scope};
+use crate::text::clip;
+use crate::text::fenced;
 use crate::{BoxError, Error, Row, Spec, Timestamp, Visibility};
 
 const MAX_LISTED: usize = 100;

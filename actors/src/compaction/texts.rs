@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::clip;
+use crate::text::clip;
 use crate::{Message, Row};
 
 pub(crate) const SUMMARISER: &str = "You summarise an agent's conversation, so that the agent can go on with the \

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{POLL_INTERVAL, Runtime};
 use crate::store::{Claimable, StoreError};
-use crate::{Error, Row, SessionId, Spec};
+use crate::{Error, Row, SessionId};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a tree that has begun waits for a node with room, before any takes it: its deadlines and its kills cannot wait.
@@ -26,8 +26,9 @@ struct Share {
     stranded_since: Option<Instant>,
 }
 
+/// One that still has its last outcome has yet to begin its next task.
 fn has_begun(root: &Row) -> bool {
-    root.seq > 0 || root.is_ending
+    (root.seq > 0 && root.progress.outcome.is_none()) || root.is_ending
 }
 
 impl Runtime {
@@ -70,12 +71,12 @@ impl Runtime {
         roots.sort_by_key(|root| !has_begun(root));
         let with_room = roots.into_iter().filter_map(|root| {
             let place = self.hold_room(&root.spec);
-            (place.is_some() || (is_overdue && has_begun(&root))).then_some((root.spec, place))
+            (place.is_some() || (is_overdue && has_begun(&root))).then_some((root, place))
         });
-        let (chosen, _places): (Vec<Spec>, Vec<_>) = with_room.take(MOST_A_ROUND).unzip();
-        let ids: Vec<_> = chosen.iter().map(|root| root.id).collect();
+        let (chosen, _places): (Vec<Row>, Vec<_>) = with_room.take(MOST_A_ROUND).unzip();
+        let ids: Vec<_> = chosen.iter().map(|root| root.spec.id).collect();
         let mut has_taken = false;
-        for (tree, result) in ids.iter().zip(self.adopt(chosen).await) {
+        for (tree, result) in ids.iter().zip(self.move_in(chosen).await) {
             match result {
                 Ok(()) => has_taken = true,
                 Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. } | Error::ShutDown) => {}
@@ -92,17 +93,44 @@ impl Runtime {
         Ok(!ids.is_empty())
     }
 
+    /// Adopts them. A root with a next task joins its lane only after a commit, and its room must be held until then.
+    pub(super) async fn move_in(self: &Arc<Self>, roots: Vec<Row>) -> Vec<Result<(), Error>> {
+        let mut reopened: Vec<_> = roots
+            .iter()
+            .filter(|root| root.seq > 0 && !has_begun(root))
+            .map(|root| (root.spec.id, root.seq))
+            .collect();
+        let (results, since) =
+            (self.adopt(roots.into_iter().map(|root| root.spec).collect()).await, Instant::now());
+        while !reopened.is_empty() && since.elapsed() < OVERDUE {
+            reopened.retain(|(tree, seq)| self.published_seq(*tree) == Some(*seq));
+            tokio::time::sleep(POLL_INTERVAL / 10).await;
+        }
+        results
+    }
+
+    fn disown_all(&self) {
+        let trees: Vec<_> = self.trees.iter().map(|tree| Arc::clone(&tree)).collect();
+        trees.iter().for_each(|tree| self.disown(tree));
+    }
+
+    /// Whether it takes over every tree by itself, as far as it has room.
+    pub(crate) fn takes_its_share(&self) -> bool {
+        self.options.is_node && self.options.restores_all
+    }
+
     /// Stops all work before the trees can pass to others. Those that nobody takes come back by the usual sweep.
     pub(super) async fn keep_lease(self: Arc<Self>) {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             if self.store.has_lapsed() {
-                let trees: Vec<_> = self.trees.iter().map(|tree| Arc::clone(&tree)).collect();
-                tracing::warn!(
-                    trees = trees.len(),
-                    "the lease could not be renewed, so this node stops its work"
-                );
-                trees.iter().for_each(|tree| self.disown(tree));
+                let trees = self.trees.len();
+                tracing::warn!(trees, "the lease could not be renewed, so this node stops its work");
+                self.store.note_lapse();
+                self.disown_all();
+                // A claim under the old name may be acknowledged only now.
+                self.drain_journal().await;
+                self.disown_all();
                 while !self.calls.is_empty() {
                     tokio::time::sleep(POLL_INTERVAL).await;
                 }
