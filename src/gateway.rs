@@ -33,6 +33,7 @@ pub(crate) use self::access::Token;
 use self::api::chat::Retries;
 use self::board::Board;
 use self::channels::Switchboard;
+pub(crate) use self::channels::check_channels;
 use self::engine::Engine;
 pub(crate) use self::engine::{Backlog, Link, Offer, Plan, Planner};
 use self::metrics::Metrics;

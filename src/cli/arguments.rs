@@ -149,7 +149,7 @@ pub(super) enum Command {
     #[command(subcommand)]
     Config(super::setup::ConfigCommand),
     /// Print a script that completes commands in a shell
-    #[command(after_help = example("completions bash > ~/.local/share/bash-completion/completions/broodline"))]
+    #[command(after_help = example("completions bash > broodline.bash"))]
     Completions { shell: clap_complete::Shell },
     /// Move in from another program
     #[command(subcommand)]

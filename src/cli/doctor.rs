@@ -62,6 +62,8 @@ fn check_config(config: &Config) -> Vec<Finding> {
         config.agent_names().filter_map(|agent| config.workspace_of(agent).err()).collect();
     findings.extend(faults.into_iter().map(Finding::Problem));
     findings.extend(config.missing_openings().chain(config.missing_programs()).map(Finding::Problem));
+    let channels = config.channels().and_then(crate::gateway::check_channels);
+    findings.extend(channels.err().into_iter().chain(config.heartbeat().err()).map(Finding::Problem));
     let misnamed = config
         .named_models()
         .into_iter()

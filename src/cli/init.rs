@@ -20,6 +20,7 @@ const LOCAL: &str = "local";
 const LIMITS: &str = "
 [limits]
 max_spawn_depth = 1  # with 2, subagents may have subagents
+max_children = 5  # live subagents of one agent
 max_tokens = 5_000_000  # for one tree
 ";
 

@@ -37,7 +37,9 @@ pub(super) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
         terminal::note(&format!("`{}` shows what waits for approval.", places.command("approve")));
     }
     match supervisor.orphans().await?.len() {
-        0 if rows.is_empty() => terminal::note("There are no sessions here."),
+        0 if rows.is_empty() => {
+            terminal::note(&format!("There are no sessions here.{}", places.lacking_store()?))
+        }
         0 => {}
         count => terminal::note(&format!(
             "No process runs {count} unfinished tree(s); `{}` finishes them.",

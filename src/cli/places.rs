@@ -53,6 +53,16 @@ impl Places {
             .map_err(|fault| Stop::Usage(fault.clone()))
     }
 
+    /// A sentence for whoever finds nothing because they are in the wrong folder.
+    pub(super) fn lacking_store(&self) -> Result<String, Stop> {
+        Ok(match self.database()?.is_some() || self.store_file().exists() {
+            true => String::new(),
+            false => {
+                format!(" There is no {}; is this the folder that it ran in?", self.store_file().display())
+            }
+        })
+    }
+
     pub(super) async fn connect(&self) -> Result<Option<Postgres>, Stop> {
         let Some(database) = self.database()? else { return Ok(None) };
         Ok(Some(database.connect().await?))

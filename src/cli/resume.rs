@@ -15,7 +15,8 @@ pub(super) async fn resume(places: &Places, target: Option<&str>, json: bool) ->
     }
     let onlooker = places.onlooker().await?;
     let mut roots = onlooker.orphans().await?;
-    let mut why_none = "No tree is unfinished, other than any that a live process runs.".to_owned();
+    let mut why_none =
+        format!("No tree is unfinished, other than any that a live process runs.{}", places.lacking_store()?);
     if let Some(target) = target {
         let tree = target::find(&onlooker, target).await?.row().await?.spec.tree;
         roots.retain(|root| root.spec.id == tree);

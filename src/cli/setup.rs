@@ -23,7 +23,10 @@ pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop
     match command {
         ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
         ConfigCommand::Check => match places.load_config(None)?.source.file() {
-            Some(path) => terminal::note(&format!("{} is in order.", path.display())),
+            Some(path) => terminal::note(&format!(
+                "{} is well formed. `broodline doctor` tries its keys, channels and programs.",
+                path.display()
+            )),
             None => return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one"))),
         },
     }

@@ -130,6 +130,14 @@ impl Config {
         GatewayLimits { drain_timeout, ..self.gateway_limits() }
     }
 
+    pub(super) fn is_channel(&self, name: &str) -> bool {
+        self.channels
+            .keys()
+            .map(String::as_str)
+            .chain(BUILT_IN_CHANNELS)
+            .any(|other| other.eq_ignore_ascii_case(name))
+    }
+
     pub(crate) fn has_channels(&self) -> bool {
         !self.channels.is_empty()
     }

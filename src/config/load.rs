@@ -9,6 +9,8 @@ use super::Config;
 
 pub(crate) const FILE_NAME: &str = "broodline.toml";
 const MAX_BYTES: u64 = 1 << 20;
+/// Keys of the top, which land in the last table when they are added at the end of the file.
+const OFTEN_APPENDED: [&str; 5] = ["model", "subagent_model", "fallbacks", "store", "workspace"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -175,6 +177,13 @@ pub(super) fn unknown_key(unknown: &str, valid: &[&str]) -> String {
     let likeness = |name: &str| {
         (strsim::damerau_levenshtein(&lower, name) <= 1, (strsim::jaro_winkler(&lower, name) * 1e6) as u32)
     };
-    let nearest = valid.iter().max_by_key(|name| likeness(name)).unwrap_or(&"");
-    format!("unknown key `{unknown}`; did you mean `{nearest}`? The keys here are: {}.", valid.join(", "))
+    let advice = match valid.iter().max_by_key(|name| likeness(name)).map(|name| (name, likeness(name))) {
+        _ if OFTEN_APPENDED.contains(&unknown) => "; it belongs above the first [table].".into(),
+        _ if lower.ends_with("key") && valid.contains(&"keys") => "; did you mean `keys`?".into(),
+        Some((nearest, (is_slip, alike))) if is_slip || alike >= 750_000 => {
+            format!("; did you mean `{nearest}`?")
+        }
+        _ => ".".into(),
+    };
+    format!("unknown key `{unknown}`{advice} The keys here are: {}.", valid.join(", "))
 }

@@ -105,6 +105,16 @@ impl Config {
                     format!("`{entry}` matches no tool; did you mean `{}`?", nearest.unwrap_or_default());
                 return Err((keys, fault));
             }
+            if let [.., "channels", name] = keys[..]
+                && !self.is_channel(name)
+            {
+                return Err((
+                    keys,
+                    format!(
+                        "there is no channel `{name}`; give it a table, [channels.{name}], or name api, chat or mcp"
+                    ),
+                ));
+            }
             if let [.., "providers", name] = keys[..]
                 && !self.is_provider(&self.provider_or_model(name))
             {

@@ -100,6 +100,12 @@ impl Config {
         let names = self.trusted_programs().map(|program| program.words(self).remove(0));
         let missing =
             names.filter(move |name| !std::env::split_paths(&path).any(|folder| folder.join(name).is_file()));
+        let is_script = |word: &&String| {
+            word.rsplit_once('.').is_some_and(|(_, end)| SCRIPTS.contains(&end)) && !word.contains(' ')
+        };
+        let hooks =
+            self.hooks.iter().flat_map(|hook| hook.command.0.iter().skip(1).take(1)).filter(is_script);
+        let missing = missing.chain(hooks.filter(|script| !self.path(script).is_file()).cloned());
         missing.map(|name| format!("the config runs `{name}`, and there is no such program"))
     }
 }

@@ -59,7 +59,8 @@ impl Config {
             return Ok(None);
         };
         let url = expand(url).map_err(|cause| format!("the store's URL {cause}"))?;
-        let passwords = Postgres::passwords(&url).map_err(|error| error.to_string())?;
+        let passwords = Postgres::passwords(&url)
+            .map_err(|error| format!("{error}. To move the SQLite store, use --state"))?;
         let lease = self.cluster.lease.map_or(Postgres::USUAL_LEASE, |span| span.0);
         Ok(Some(Database { url: url.into(), passwords, lease }))
     }

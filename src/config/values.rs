@@ -118,6 +118,14 @@ pub(super) fn variable(name: &str) -> Option<String> {
 
 /// Replaces each `${NAME}` with that environment variable.
 pub(super) fn expand(text: &str) -> Result<String, String> {
+    // Taken as it stands, it would be a secret that anyone can guess.
+    let is_name = |name: &&str| {
+        name.starts_with(|c: char| c.is_ascii_uppercase())
+            && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+    };
+    if text.trim().strip_prefix('$').filter(is_name).is_some() {
+        return Err("names a variable as $NAME; write ${NAME}".into());
+    }
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${")
         && let Some((name, after)) = after.split_once('}')

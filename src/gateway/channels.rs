@@ -112,6 +112,11 @@ pub(super) struct Line {
     settings: ChannelSettings,
 }
 
+/// The first reason why a gateway would not open these.
+pub(crate) fn check_channels(all: Vec<ChannelSettings>) -> Result<(), String> {
+    all.into_iter().try_for_each(|settings| Line::open(settings).map(drop))
+}
+
 impl Line {
     pub(super) fn open(settings: ChannelSettings) -> Result<(String, Self), String> {
         let channel = match settings.kind {

@@ -78,7 +78,7 @@ impl Source {
         }
         match (self.items()?.try_fold(0, |count, item| item.map(|_| count + 1))?, self) {
             (0, Self::Files { workspace, .. }) => Err(Stop::Usage(format!(
-                "no file in {} matches {}; those that are hidden or that git ignores are left out",
+                "no file in {} matches {}; a folder needs `/**` after it, and files that are hidden or that git ignores are left out",
                 workspace.display(),
                 self.identity()
             ))),
@@ -106,9 +106,15 @@ impl Source {
             Self::List(path) => {
                 let name = path.display().to_string();
                 let file = File::open(&path).map_err(|cause| unreadable(&name, &cause))?;
-                let is_jsonl = path.extension().is_some_and(|end| {
-                    ["jsonl", "ndjson"].iter().any(|known| end.eq_ignore_ascii_case(known))
-                });
+                let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+                if ["csv", "tsv", "json", "xlsx"].contains(&ending.as_str()) {
+                    let ways =
+                        "make it JSONL, as `jq -c '.[]'` does of an array, or give plain lines on stdin";
+                    return Err(Stop::Usage(format!(
+                        "{name} would be misread, since a list has one item a line; {ways}"
+                    )));
+                }
+                let is_jsonl = matches!(ending.as_str(), "jsonl" | "ndjson");
                 Box::new(Rows::new(BufReader::new(file), name, is_jsonl.then_some(true)))
             }
             Self::Stdin => Box::new(Rows::new(io::stdin().lock(), "stdin".into(), None)),

@@ -11,16 +11,20 @@ pub(super) fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-/// If `text` begins with `{}` or `{name}`: the name, and what follows.
-fn placeholder(text: &str) -> Option<(&str, &str)> {
+/// If `text` begins with `{}`, `{word}` or any of the item's fields in braces: the name, and what follows.
+fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
     let inside = text.strip_prefix('{')?;
-    let (name, rest) = inside.split_at(inside.find(|c: char| !c.is_alphanumeric() && !"_-".contains(c))?);
-    Some((name, rest.strip_prefix('}')?))
+    let (name, rest) = inside.split_at(inside.find(['{', '}'])?);
+    let is_word = name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    Some((name, rest.strip_prefix('}')?)).filter(|_| is_word || item.get(name).is_some())
 }
 
 fn field(item: &Value, name: &str) -> Result<String, String> {
     let value = if name.is_empty() { Some(item) } else { item.get(name) };
-    value.map(text_of).ok_or_else(|| format!("the row has no field `{name}`; for a brace itself, write \\{{"))
+    let hint = if item.is_object() { "" } else { ", as only a row of JSONL has fields" };
+    value
+        .map(text_of)
+        .ok_or_else(|| format!("the row has no field `{name}`{hint}; for a brace itself, write \\{{"))
 }
 
 /// With no placeholder, the item follows the task.
@@ -30,7 +34,7 @@ pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
         // Beside `{}`, a word in braces is only text if the item has no fields.
         let is_meant =
             |(name, _): &(&str, &str)| name.is_empty() || item.is_object() || !template.contains("{}");
-        if let Some((name, after)) = placeholder(rest).filter(is_meant) {
+        if let Some((name, after)) = placeholder(rest, item).filter(is_meant) {
             task += &field(item, name)?;
             (rest, is_placed) = (after, true);
         } else if rest.starts_with("\\{") || rest.starts_with("\\}") {
@@ -61,14 +65,13 @@ pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
     while let Some(c) = rest.chars().next() {
         let (within, mut length) = (open.last().copied(), c.len_utf8());
         let found = match (c, within) {
-            (_, Some('\'')) if placeholder(rest).is_some_and(|(name, _)| field(item, name).is_ok()) => {
+            (_, Some('\'')) if placeholder(rest, item).is_some_and(|(name, _)| field(item, name).is_ok()) => {
                 return Err(QUOTED.into());
             }
             (_, Some('\'')) => None,
-            ('\'', None | Some('(')) => {
-                placeholder(&rest[1..]).and_then(|(name, after)| Some((name, after.strip_prefix('\'')?)))
-            }
-            _ => placeholder(rest),
+            ('\'', None | Some('(')) => placeholder(&rest[1..], item)
+                .and_then(|(name, after)| Some((name, after.strip_prefix('\'')?))),
+            _ => placeholder(rest, item),
         };
         if let Some((name, after)) = found {
             let mut variable = "ITEM".to_owned();

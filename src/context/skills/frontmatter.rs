@@ -8,6 +8,8 @@ use serde_json::{Map, Value};
 
 /// The JSON5 parser recurses without a bound of its own.
 const MAX_JSON5_BRACKETS: usize = 200;
+/// How far down a frontmatter that is out of place is looked for.
+const MAX_LINES_ABOVE: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Frontmatter<'a> {
@@ -20,7 +22,16 @@ impl<'a> Frontmatter<'a> {
     pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), &'static str> {
         let is_fence = |line: &str| line.starts_with("---") && line.trim_end().bytes().all(|it| it == b'-');
         let Some((_, rest)) = text.trim_start().split_once('\n').filter(|(first, _)| is_fence(first)) else {
-            return Ok((Self::default(), text));
+            // To read on without it would drop what it forbids.
+            let mut later = text.lines().take(MAX_LINES_ABOVE).skip_while(|line| !is_fence(line)).skip(1);
+            return match later
+                .next()
+                .is_some_and(|line| line.starts_with("name:") || line.starts_with("description:"))
+                && !text.trim_start().starts_with("# ")
+            {
+                true => Err("something stands above its frontmatter, whose `---` must come first"),
+                false => Ok((Self::default(), text)),
+            };
         };
         let lines = rest.split_inclusive('\n').take_while(|line| !is_fence(line) && line.trim_end() != "...");
         let (block, rest) = rest.split_at(lines.map(str::len).sum());

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::path::Path;
 
 use serde_json::Value;
-use sha1_smol::{Digest, Sha1};
 
 use super::eligibility::Needs;
 use super::frontmatter::Frontmatter;
@@ -27,7 +26,6 @@ pub(super) struct Manifest {
     pub(super) key: Option<String>,
     pub(super) needs: Needs,
     pub(super) is_for_users_only: bool,
-    pub(super) digest: Digest,
 }
 
 impl Manifest {
@@ -69,7 +67,6 @@ impl Manifest {
             key: gates["skillKey"].as_str().map(String::from),
             needs: needs(&gates),
             is_for_users_only: fields.text("disable-model-invocation").is_some_and(|text| is_yes(&text)),
-            digest: Sha1::from(text).digest(),
         })
     }
 

@@ -3,8 +3,6 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use sha1_smol::{Digest, Sha1};
-
 use super::manifest::Manifest;
 use crate::context::reading::Warning;
 
@@ -23,8 +21,6 @@ pub struct Survey {
     /// They went through no link when surveyed. Compare resolved paths with them, but never resolve them again: an
     /// agent may since have put a link in the place of one.
     pub readable: Vec<PathBuf>,
-    /// A hash of the menu and of the text of each `SKILL.md` in it.
-    pub version: String,
 }
 
 /// A skill, in the menu or out of it.
@@ -41,7 +37,6 @@ pub struct Skill {
     pub source: SkillSource,
     /// Whether it is in the menu, or why not.
     pub standing: Standing,
-    digest: Digest,
 }
 
 /// Where a skill was found. Of two with one name, the greater source wins.
@@ -106,12 +101,9 @@ pub enum SkillLimit {
 
 impl Survey {
     pub(super) fn new(skills: Vec<Skill>, warnings: Vec<Warning>, menu: String) -> Self {
-        let (mut hash, mut readable) = (Sha1::from(&menu), Vec::new());
-        for skill in skills.iter().filter(|skill| skill.standing == Standing::InMenu) {
-            hash.update(&skill.digest.bytes());
-            readable.extend(skill.location.parent().map(Path::to_owned));
-        }
-        Self { skills, warnings, menu, readable, version: hash.hexdigest() }
+        let in_menu = skills.iter().filter(|skill| skill.standing == Standing::InMenu);
+        let readable = in_menu.filter_map(|skill| skill.location.parent().map(Path::to_owned)).collect();
+        Self { skills, warnings, menu, readable }
     }
 }
 
@@ -122,8 +114,8 @@ impl Skill {
         source: SkillSource,
         standing: Standing,
     ) -> Self {
-        let Manifest { name, description, digest, .. } = manifest;
-        Self { name, description, location, source, standing, digest }
+        let Manifest { name, description, .. } = manifest;
+        Self { name, description, location, source, standing }
     }
 }
 

@@ -6,17 +6,21 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::json;
 
+use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Project, Running};
 
 #[tokio::test]
 async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
-    let cases: [(&[u8], &[&str]); 9] = [
+    let cases: [(&[u8], &[&str]); 12] = [
         (b"modle = \"a/b\"", &["line 1", "`modle`", "did you mean `model`"]),
         (b"\r\n[limits]\r\nmax_childs = 3", &["line 3", "did you mean `max_children`"]),
         (b"[providers.x]\nkey = \"sk-do-not-show\"", &["line 2", "did you mean `keys`"]),
         (b"[providers.x]\nkeys = [sk-do-not-show]", &["line 2"]),
         (b"[providers.x]\napi = \"smoke\"", &["line 2", "`smoke`", "openai-chat"]),
+        (b"[limits]\nstore = \"x\"", &["line 2", "belongs above the first [table]"]),
+        (b"[gateway]\nport = 1", &["unknown key `port`. The keys here are"]),
+        (b"[tools.channels.suport]\ndeny = [\"exec\"]", &["line 1", "there is no channel `suport`"]),
         (b"[lanes]\nsubagent = 0", &["line 2", "positive"]),
         (b"[limits]\nrun_timeout = \"soon\"", &["line 2", "\"10m\""]),
         (b"[exec]\nask = \"sometimes\"", &["line 2", "`never`"]),
@@ -142,4 +146,47 @@ async fn where_there_is_no_store_looking_makes_none() {
     project.run(&["log", "x"]).await.failed(1, &["no session"]);
     project.run(&["steer", "x"]).await.failed(2, &["MESSAGE"]);
     assert_eq!(fs::read_dir(project.path("")).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn a_variable_without_its_braces_is_never_taken_for_the_secret_itself() {
+    let server = ModelServer::start(|_| Answer::text("")).await;
+    let project = Project::new(
+        &server,
+        &format!("[channels.desk]\nsecret = \"$THE_DESKS_LONG_SECRET\"\nreply_url = \"{}\"\n", server.url),
+    );
+    let cause = "[channels.desk]: `secret` names a variable as $NAME; write ${NAME}";
+    project.run(&["serve", "--listen", "127.0.0.1:0"]).await.failed(2, &[cause]);
+    assert_contains(project.run(&["doctor"]).await.stdout, &[cause]);
+}
+
+#[tokio::test]
+async fn a_list_is_read_as_it_was_meant_or_refused() {
+    let server = ModelServer::start(|seen| Answer::text(seen.task())).await;
+    let project = Project::new(&server, "");
+    for name in ["list.CSV", "list.json"] {
+        project.write(name, "[\n1,\n2\n]");
+        project.run(&["map", "{}", "--from", name]).await.failed(2, &[name, "make it JSONL"]);
+    }
+    project.write("list.jsonl", r#"{"first name": "Ada"}"#);
+    let rows =
+        project.run(&["map", "Greet {first name} {as is}", "--from", "list.jsonl"]).await.printed(0, &[]);
+    assert_eq!((&rows[0]["result"], server.requests().len()), (&json!("Greet Ada {as is}"), 1));
+}
+
+#[tokio::test]
+async fn a_path_in_the_config_may_begin_at_home_and_an_agent_may_have_its_own_workspace() {
+    let server = ModelServer::start(|_| Answer::text("")).await;
+    let project = Project::new(&server, "[agents.own]\nworkspace = \"~/b\"\n");
+    let config = project.read("broodline.toml").replace("\"${TEST_KEY}\"", "{ file = \"~/key\" }");
+    project.write("etc/broodline.toml", format!("workspace = \"~/a\"\n{config}"));
+    for (name, text) in [("a/AGENTS.md", "Of A."), ("b/AGENTS.md", "Of B."), ("key", "sk-from-home")] {
+        project.write(name, text);
+    }
+    for (agent, text) in [("main", "Of A."), ("own", "Of B.")] {
+        project.run(&["run", "--config", "etc/broodline.toml", "--agent", agent, agent]).await;
+        let seen = &server.requests_of(agent)[0];
+        assert_eq!(seen.key, "sk-from-home");
+        assert_contains(&seen.messages()[0], &[text]);
+    }
 }

@@ -207,6 +207,10 @@ fn a_bad_file_is_a_warning_and_spares_the_rest() {
     add(&project, "work/skills/good", "");
     project.write("work/skills/empty/SKILL.md", "");
     project.write("work/skills/open/SKILL.md", "---\nname: open\n");
+    project.write(
+        "work/skills/late/SKILL.md",
+        "<!-- MIT -->\n---\nname: late\ndisable-model-invocation: true\n---\nText.",
+    );
     project.write("work/skills/wide/SKILL.md", b"\xFF\xFE-\0-\0-\0");
     project.write("work/skills/pipe/other", "");
     assert!(
@@ -217,6 +221,7 @@ fn a_bad_file_is_a_warning_and_spares_the_rest() {
     let causes = [
         "empty/SKILL.md: it has no description",
         "open/SKILL.md: its frontmatter has no closing",
+        "late/SKILL.md: something stands above its frontmatter",
         "wide/SKILL.md: this is not UTF-8",
         "pipe/SKILL.md: this is not a regular file",
     ];
@@ -345,20 +350,4 @@ fn a_long_menu_loses_its_descriptions_and_then_its_lowest_skills() {
     assert_eq!((in_menu(&short), short.menu.len() <= most), (vec!["z", "a"], true));
     assert_eq!(standing(&short, "b"), &Standing::OverLimit(SkillLimit::MenuChars(most)));
     assert_eq!(within(0).menu, "");
-}
-
-#[test]
-fn the_version_follows_the_content_of_the_menus_skills() {
-    let project = Project::empty();
-    ["work/skills/a", "work/skills/off"].iter().for_each(|folder| add(&project, folder, ""));
-    let version = || survey(&project, skills(&project).disable(["off"])).version;
-    let (first, text) = (version(), project.read("work/skills/a/SKILL.md"));
-
-    project.write("work/skills/a/SKILL.md", format!("{text}One more step."));
-    assert_ne!(version(), first);
-    project.write("work/skills/a/SKILL.md", text);
-    add(&project, "work/skills/off", "license: MIT");
-    assert_eq!(version(), first);
-    fs::rename(project.path("work/skills/a"), project.path("work/skills/b")).unwrap();
-    assert_ne!(version(), first);
 }
