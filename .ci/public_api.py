@@ -25,7 +25,7 @@ def signatures(page: str) -> Iterator[str]:
         yield from filter(None, map(text, declaration.splitlines()))
     own, _, automatic = NOT_OURS.sub("", page).partition('<h2 id="synthetic-implementations"')
     for level, header in HEADER.findall(own):
-        if " for " in text(header) if level == "h3" else text(header).startswith("pub "):
+        if " for " in text(header) if level == "h3" else text(header).startswith(("pub ", "type ")):
             yield text(header)
     yield from filter(PROMISED.match, (text(header) for _, header in HEADER.findall(automatic)))
 

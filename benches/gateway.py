@@ -163,10 +163,10 @@ class Load:
         return self.figures | {"faults": len(self.faults)}
 
 
-def measure(binary: Path, tasks: int, max_queued: int) -> dict[str, float]:
+def measure(binary: Path, tasks: int, max_unfinished: int) -> dict[str, float]:
     with tempfile.TemporaryDirectory(dir=compare.CACHE) as folder, compare.model_server(0.05) as (url, _):
         config = f'model = "local/m"\n[providers.local]\nbase_url = "{url}"\n[lanes]\nmain = 64\n'
-        Path(folder, "broodline.toml").write_text(f"{config}[gateway]\nmax_queued = {max_queued}\n")
+        Path(folder, "broodline.toml").write_text(f"{config}[gateway]\nmax_unfinished = {max_unfinished}\n")
         Path(folder, "data.txt").write_text(scripted_model.DATA)
         load = Load(binary, folder, tasks)
         figures = asyncio.run(asyncio.wait_for(load.run(), 1_200))

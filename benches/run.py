@@ -192,10 +192,10 @@ def memory(_: int) -> Iterator[Row]:
 
 
 def serve(_: int) -> Iterator[Row]:
-    whole = gateway.measure(PROGRAM, 10_000, max_queued=20_000)
+    whole = gateway.measure(PROGRAM, 10_000, max_unfinished=20_000)
     figures = f"{whole['seconds']:.0f} s, {whole['cpu_s']:.0f} s of CPU, {whole['peak_mib']:.0f} MiB"
     yield Row("Gateway, 10,000 tasks and two kills: tasks lost or doubled", figures, whole["faults"], 0)
-    many, few = (gateway.measure(PROGRAM, tasks, max_queued=1_000) for tasks in (20_000, 5_000))
+    many, few = (gateway.measure(PROGRAM, tasks, max_unfinished=1_000) for tasks in (20_000, 5_000))
     refusals = f"{many['refusals'] + few['refusals']:,.0f} refusals"
     yield Row("Gateway under overload: tasks lost or doubled", refusals, many["faults"] + few["faults"], 0)
     yield ratio(

@@ -35,6 +35,7 @@ mod survey;
 mod target;
 mod terminal;
 mod tidy;
+mod transcript;
 
 use std::process::ExitCode;
 

@@ -15,8 +15,8 @@ mod refusal;
 mod routes;
 mod runs;
 mod status;
+mod tasks;
 mod tools;
-mod turns;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::process::Command;
 
-use crate::sandbox::{environment, filter};
+use crate::sandbox::{environment, run_piped};
 use crate::tools::Workspace;
 use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, async_trait};
 
@@ -81,14 +81,14 @@ impl CommandHook {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(&self.folder).env_clear().envs(environment::inherited());
         command.envs(environment::named(|name| self.passed.iter().any(|passed| passed == name)));
-        filter(command, input.as_bytes()).await
+        run_piped(command, input.as_bytes()).await
     }
 }
 
 #[async_trait]
 impl Hook for CommandHook {
-    fn name(&self) -> String {
-        self.name.clone()
+    fn name(&self) -> &str {
+        &self.name
     }
 
     fn points(&self) -> Vec<HookPoint> {

@@ -76,6 +76,7 @@ impl Plan {
         let mut keys = Keys::new(to.written(&to.keys())?, &variables);
         let providers = Providers::read(&top, &mut keys, &mut secrets, &mut sheet, report);
         keys.read(&top, &stores, &providers, &mut sheet, report);
+        keys.files.values().for_each(|key| secrets.learn(key));
         let mut folders = Folders::new(&home, to);
         let agents = roster.describe(&providers, &keys, &mut folders, &mut sheet, report)?;
         settings::read(&top, &providers, &mut folders, &mut sheet, report)?;
@@ -96,7 +97,8 @@ impl Plan {
         self.files.config.is_some()
     }
 
-    pub(crate) fn write_files(&self, report: &mut Report) -> Result<(), Fault> {
+    /// Whether a config of the user's own stays in the place of the imported one.
+    pub(crate) fn write_files(&self, report: &mut Report) -> Result<bool, Fault> {
         self.files.write(report)
     }
 

@@ -23,8 +23,15 @@
 pub mod context;
 #[cfg(feature = "tools")]
 pub mod hooks;
-#[cfg(any(feature = "providers", feature = "mcp", feature = "install"))]
-mod http;
+#[cfg(any(
+    feature = "providers",
+    feature = "mcp",
+    feature = "install",
+    feature = "web",
+    feature = "local-embeddings"
+))]
+#[doc(hidden)]
+pub mod http;
 #[cfg(feature = "tools")]
 pub mod outside;
 #[cfg(feature = "providers")]

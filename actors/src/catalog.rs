@@ -1,5 +1,6 @@
 //! What a supervisor was built with: its agents, models and limits, and the menus that follow.
 
+mod birth;
 pub(crate) mod builtin;
 mod menu;
 mod terms;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 
+pub(crate) use self::birth::{Attachments, Birth, Fork};
 pub(crate) use self::menu::{Handler, Menu};
 pub(crate) use self::terms::Terms;
 use crate::agent::Installed;

@@ -21,9 +21,11 @@ pub enum Error {
     UnusableModel { name: String, cause: String },
     /// No session goes by the target.
     #[error("no session has the key, id or label `{target}`")]
+    #[non_exhaustive]
     UnknownTarget { target: String },
     /// Several sessions go by the target.
     #[error("`{target}` names {count} sessions; use an id: {}", examples.join(", "))]
+    #[non_exhaustive]
     AmbiguousTarget { target: String, count: usize, examples: Vec<String> },
     /// The session has ended, or is bound to. Nothing was stored.
     #[error("too late: {key} has ended or is ending")]
@@ -35,6 +37,7 @@ pub enum Error {
     Unfinished { key: String },
     /// A task, message, output, checkpoint or note is over [`MAX_TEXT_BYTES`].
     #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
+    #[non_exhaustive]
     TooLarge { what: &'static str },
     /// The session already has [`MAX_UNREAD`] of these waiting.
     #[error(
@@ -54,6 +57,7 @@ pub enum Error {
     Forbidden(String),
     /// The session's output was asked for, and it ended without one.
     #[error("session {} ended as {outcome}", session.short())]
+    #[non_exhaustive]
     Incomplete { session: SessionId, outcome: Box<Outcome> },
     /// An argument makes no sense.
     #[error("{0}")]

@@ -25,7 +25,7 @@ use crate::{BoxError, CompactionCause, CompactionResult, HookContext, Outcome, S
 #[async_trait]
 pub trait Hook: Send + Sync + 'static {
     /// For refusals and logs. Read once, like the two settings below.
-    fn name(&self) -> String;
+    fn name(&self) -> &str;
 
     /// Where it is called.
     fn points(&self) -> Vec<HookPoint>;
@@ -128,7 +128,7 @@ pub(crate) struct Hooked {
 impl Hooks {
     pub(crate) fn add(&mut self, hook: impl Hook) {
         self.0.push(Hooked {
-            name: hook.name(),
+            name: hook.name().into(),
             timeout: hook.timeout(),
             points: hook.points(),
             hook: Box::new(hook),

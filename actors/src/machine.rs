@@ -11,9 +11,12 @@ mod checking;
 mod chronicle;
 mod compacting;
 mod draft;
+mod edit;
 mod ending;
 mod events;
 mod family;
+#[cfg(test)]
+mod format;
 mod guarding;
 mod hearing;
 mod history;
@@ -37,14 +40,14 @@ use std::sync::Arc;
 
 pub(crate) use self::chronicle::{Chronicle, Passage};
 use self::draft::Draft;
+pub(crate) use self::edit::{Edit, Plan, plan_edit};
 pub(crate) use self::guarding::Briefing;
 pub(crate) use self::history::History;
-pub(crate) use self::mail::{Announcement, Attachments, Fork, Inbox, Mail, Setup};
+pub(crate) use self::mail::{Announcement, Inbox, Mail, Setup};
 pub(crate) use self::record::{Bill, Compaction, Record};
 pub(crate) use self::routing::{Circumstances, Remedy, Routing};
 use self::state::State;
-use crate::catalog::Handler;
-use crate::catalog::{Catalog, Menu};
+use crate::catalog::{Birth, Catalog, Handler, Menu};
 use crate::store::{Entry, StoreError};
 use crate::tool::Extras;
 use crate::{
@@ -112,13 +115,6 @@ pub(crate) enum Errand {
     Checkpoint(Arc<str>),
     Spawn(Vec<Birth>),
     Return(Result<String, (FailureKind, String)>),
-}
-
-/// A session that is ready to be stored.
-#[derive(Clone, Debug)]
-pub(crate) struct Birth {
-    pub(crate) spec: Spec,
-    pub(crate) attachments: Attachments,
 }
 
 /// How a call for a reply, or a compaction, ended. `assumed` is what it may have cost unreported.

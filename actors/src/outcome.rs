@@ -81,6 +81,17 @@ pub struct Failure {
     pub message: String,
 }
 
+/// How the message of a failure names a shared budget. Stored failures are known by it.
+pub(crate) const SHARED: &str = "the shared";
+
+impl Failure {
+    /// Whether it was a shared budget that ran out, and not one of its own tree.
+    #[doc(hidden)]
+    pub fn is_of_shared_budget(&self) -> bool {
+        self.kind == FailureKind::Budget && self.message.contains(SHARED)
+    }
+}
+
 /// The kinds of [`Failure`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]

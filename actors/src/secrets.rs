@@ -1,23 +1,6 @@
-use crate::SecretString;
 use parking_lot::RwLock;
 
-/// Anything shorter is a placeholder such as `none` or `ollama`. Removing it from files and
-/// answers would only garble them.
-const SHORTEST_KEY: usize = 8;
-
-/// Longer ones, which local servers' manuals tell people to set.
-const PLACEHOLDERS: [&str; 10] = [
-    "lm-studio",
-    "lmstudio",
-    "not-needed",
-    "no-key-required",
-    "sk-no-key-required",
-    "placeholder",
-    "anything",
-    "password",
-    "postgres",
-    "broodline",
-];
+use crate::SecretString;
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
@@ -30,7 +13,7 @@ impl Secrets {
     pub(crate) fn learn(&self, key: &SecretString) {
         let text = key.expose_secret();
         let known = |keys: &[SecretString]| keys.iter().any(|other| other.expose_secret() == text);
-        if text.len() < SHORTEST_KEY || PLACEHOLDERS.contains(&text) || known(&self.0.read()) {
+        if SecretString::is_placeholder(text) || known(&self.0.read()) {
             return;
         }
         let mut keys = self.0.write();

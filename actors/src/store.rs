@@ -125,15 +125,19 @@ pub enum StoreError {
 
 impl StoreError {
     pub(crate) fn read_note<T: serde::de::DeserializeOwned>(name: &str, body: &str) -> Result<T, Self> {
-        serde_json::from_str(body).map_err(|cause| {
-            Self::Failed(format!("the store is damaged: the {name} cannot be read ({cause})"))
-        })
+        serde_json::from_str(body).map_err(|cause| Self::unreadable(&format!("the {name}"), &cause))
     }
 
     pub(crate) fn damaged(what: &str, session: SessionId, cause: &serde_json::Error) -> Self {
+        Self::unreadable(&format!("the {what} of session {session}"), cause)
+    }
+
+    /// For JSON in a store that is not what this version writes.
+    #[doc(hidden)]
+    pub fn unreadable(what: &str, cause: &serde_json::Error) -> Self {
         Self::Failed(format!(
-            "the store is damaged: the {what} of session {session} cannot be read ({cause}); \
-             restore it from a backup, or move it aside to start afresh"
+            "{what} cannot be read ({cause}); if a newer Broodline has used the store, upgrade this one, \
+             and otherwise the store is damaged: restore it from a backup, or move it aside to start afresh"
         ))
     }
 }

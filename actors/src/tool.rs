@@ -95,6 +95,13 @@ impl ToolDefinition {
         }
     }
 
+    /// Whether arguments can be [held](Self::check) to this schema.
+    #[cfg(feature = "schema")]
+    #[doc(hidden)]
+    pub fn vet_schema(schema: &Value) -> Result<(), String> {
+        crate::schema::vet(schema)
+    }
+
     /// What it adds to a request.
     pub(crate) fn bytes(&self) -> usize {
         self.description.len() + self.parameters.get().len() + 100

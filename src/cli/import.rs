@@ -72,14 +72,15 @@ async fn carry_out(plan: &Plan, places: &Places, report: &mut Report) -> Result<
     let builder = if report.is_dry { places.onlooker_builder().await? } else { places.builder().await? };
     let real = plan.equip(config.secrets().into_iter().fold(builder, Builder::secret)).start().await?;
 
-    plan.write_files(report).map_err(|fault| Stop::Failed(plan.redacted(&fault.to_string())))?;
+    let is_users_own =
+        plan.write_files(report).map_err(|fault| Stop::Failed(plan.redacted(&fault.to_string())))?;
     let (written, settings) = if report.is_dry {
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {
         config = Config::load(&source)?;
         (real.clone(), config.root_settings(MAIN_AGENT).map_err(Stop::Usage)?)
     };
-    let stores = Stores { real, written, config, settings };
+    let stores = Stores { real, written, config, is_users_own, settings };
     plan.store_jobs(&stores, report).await?;
     let latest = plan.store_sessions(&stores, report).await?;
     stores.real.shutdown().await?;

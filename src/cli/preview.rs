@@ -2,7 +2,7 @@
 
 use broodline::store::Memory;
 use broodline::tools::Workspace;
-use broodline::{Model, Preview, Settings, Spawn, Supervisor};
+use broodline::{Preview, Spawn, Supervisor};
 use serde_json::json;
 
 use super::arguments::PreviewOptions;
@@ -67,18 +67,11 @@ async fn preview(places: &Places, options: &PreviewOptions) -> Result<Preview, S
     let served = options.channel.as_ref().filter(|channel| *channel != "mcp").map(|_| &equip as &Served<'_>);
     let supervisor =
         config.configure(builder, &places.store_file(), served).await.map_err(Stop::Usage)?.start().await?;
-    // Rules go by a model's true name, which can be had without a key.
-    let true_name = |name: String| match (
-        Providers::new(&config).model(&name, &Settings::new()),
-        config.split_model(&name),
-    ) {
-        (Ok(model), _) => model.name().to_owned(),
-        (_, Ok((provider, id))) => format!("{provider}/{id}"),
-        _ => name.clone(),
-    };
     let for_children =
         config.subagent_model_of(parent.as_ref().unwrap_or(&agent)).filter(|_| depth > 0).cloned();
-    let model = options.model.clone().or(for_children).or(config.model_of(&agent)).map(true_name);
+    let model = options.model.clone().or(for_children).or(config.model_of(&agent));
+    // Rules go by a model's true name.
+    let model = model.map(|name| Providers::new(&config).true_name(&name));
     let workspace =
         config.workspace_of(parent.as_ref().filter(|_| depth > 0).unwrap_or(&agent)).map_err(Stop::Usage)?;
     let spawn = supervisor.spawn(&agent, "").setting(Workspace::SETTING, workspace.to_string_lossy());

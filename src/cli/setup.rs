@@ -1,6 +1,6 @@
 //! `config` and `completions`, which help to set the command up and reach no store or server.
 
-use clap::{CommandFactory, Subcommand};
+use clap::{Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
 use super::arguments::{Arguments, example};
@@ -36,6 +36,12 @@ pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop
 pub(super) fn completions(shell: Shell) -> Result<(), Stop> {
     // Into memory, since the generator panics on a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Arguments::command(), "broodline", &mut script);
+    // It would offer hidden commands too.
+    let whole = Arguments::command();
+    let mut shown = Command::new("broodline")
+        .version(env!("CARGO_PKG_VERSION"))
+        .args(whole.get_arguments())
+        .subcommands(whole.get_subcommands().filter(|command| !command.is_hide_set()));
+    clap_complete::generate(shell, &mut shown, "broodline", &mut script);
     Ok(terminal::print(String::from_utf8_lossy(&script).trim_end())?)
 }

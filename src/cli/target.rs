@@ -15,10 +15,5 @@ pub(super) async fn find(supervisor: &Supervisor, target: &str) -> Result<Handle
     }
     let mut named = supervisor.roots().await?;
     named.retain(|root| root.spec.key == Spec::key_of(&root.spec.agent, target));
-    let (target, examples) = (target.into(), named.iter().map(|root| root.spec.key.clone()).collect());
-    match (named.pop(), named.len()) {
-        (None, _) => Err(Error::UnknownTarget { target }),
-        (Some(root), 0) => Ok(supervisor.handle(root)),
-        (_, others) => Err(Error::AmbiguousTarget { target, count: others + 1, examples }),
-    }
+    supervisor.find_among(target, named)
 }

@@ -123,7 +123,8 @@ pub(super) fn text_or_stdin(argument: String, what: &'static str) -> Result<Stri
     let mut bytes = Vec::new();
     io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_TEXT_BYTES {
-        return Err(broodline::Error::TooLarge { what }.into());
+        let advice = "put it in a file for the agent to read";
+        return Err(Stop::Usage(format!("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; {advice}")));
     }
     let text = String::from_utf8(bytes)
         .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;

@@ -1,6 +1,6 @@
 //! `[agents.NAME]`. What a table leaves out comes from the top of the config.
 
-use broodline::{Agent, Model, Settings, Thinking, Visibility};
+use broodline::{Agent, Thinking, Visibility};
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor, value};
 use serde::{Deserialize, Deserializer};
 
@@ -90,10 +90,7 @@ impl Config {
     /// All but its prompt and its tools.
     pub(super) fn describe(&self, table: &AgentTable, providers: &Providers) -> Agent {
         // By their true names, so that an alias of a session's own model is not tried as another.
-        let true_name = |name: &String| match providers.model(name, &Settings::new()) {
-            Ok(model) => model.name().to_owned(),
-            Err(_) => name.clone(),
-        };
+        let true_name = |name: &String| providers.true_name(name);
         let fallbacks = table.fallbacks.clone().unwrap_or_else(|| self.fallbacks().cloned().collect());
         let agent = table.outside.as_ref().map_or_else(Agent::default, |outside| outside.agent(self));
         let agent = agent.description(&table.description);

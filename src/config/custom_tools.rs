@@ -47,10 +47,8 @@ fn schema<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
         Value::String(text) => serde_json::from_str(&text).map_err(serde::de::Error::custom)?,
         table => table,
     };
-    let fault = match ToolDefinition::with_schema("", "", schema.clone()).check(&json!({})) {
-        _ if schema["type"] != "object" => "expected a JSON Schema with type = \"object\"".into(),
-        Err(fault) if fault.to_string().starts_with("the schema") => fault.to_string(),
-        _ => return Ok(schema),
-    };
-    Err(serde::de::Error::custom(fault))
+    if schema["type"] != "object" {
+        return Err(serde::de::Error::custom("expected a JSON Schema with type = \"object\""));
+    }
+    ToolDefinition::vet_schema(&schema).map(|()| schema).map_err(serde::de::Error::custom)
 }

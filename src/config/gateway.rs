@@ -26,7 +26,7 @@ pub(crate) fn token_file(state: &Path) -> PathBuf {
 pub(super) struct GatewayTable {
     #[serde(deserialize_with = "parsed")]
     listen: Option<Address>,
-    max_queued: Option<NonZeroUsize>,
+    max_unfinished: Option<NonZeroUsize>,
     max_connections: Option<NonZeroUsize>,
     max_body: Option<Size>,
     drain_timeout: Option<Span>,
@@ -34,7 +34,7 @@ pub(super) struct GatewayTable {
 
 #[derive(Clone, Copy)]
 pub(crate) struct GatewayLimits {
-    pub(crate) max_queued: usize,
+    pub(crate) max_unfinished: usize,
     pub(crate) max_connections: usize,
     pub(crate) max_body: usize,
     pub(crate) drain_timeout: Duration,
@@ -113,11 +113,11 @@ impl Config {
     }
 
     pub(crate) fn gateway_limits(&self) -> GatewayLimits {
-        let GatewayTable { max_queued, max_connections, max_body, drain_timeout, .. } = self.gateway;
+        let GatewayTable { max_unfinished, max_connections, max_body, drain_timeout, .. } = self.gateway;
         let bytes =
             |Size(bytes)| usize::try_from(bytes).ok().filter(|bytes| *bytes > 0).unwrap_or(usize::MAX);
         GatewayLimits {
-            max_queued: max_queued.map_or(20_000, Into::into),
+            max_unfinished: max_unfinished.map_or(20_000, Into::into),
             max_connections: max_connections.map_or(1_024, Into::into),
             max_body: max_body.map_or(8 << 20, bytes),
             drain_timeout: drain_timeout.map_or(Duration::from_secs(5), |span| span.0),

@@ -36,7 +36,7 @@ impl Default for Source {
 }
 
 impl Source {
-    const SETTINGS: [&str; 2] = ["config", "config_folder"];
+    const SETTINGS: [&str; 2] = ["broodline.config", "broodline.config_folder"];
 
     pub(crate) fn stored_in(settings: &Settings) -> Option<Self> {
         let [file, folder] = Self::SETTINGS.map(|name| settings.get(name).map(PathBuf::from));
@@ -183,7 +183,11 @@ pub(super) fn unknown_key(unknown: &str, valid: &[&str]) -> String {
         Some((nearest, (is_slip, alike))) if is_slip || alike >= 750_000 => {
             format!("; did you mean `{nearest}`?")
         }
-        _ => ".".into(),
+        _ if let Some(longer) = valid.iter().find(|name| name.split('_').any(|word| word == lower)) => {
+            format!("; did you mean `{longer}`?")
+        }
+        Some((nearest, _)) => format!("; the nearest is `{nearest}`."),
+        None => ".".into(),
     };
     format!("unknown key `{unknown}`{advice} The keys here are: {}.", valid.join(", "))
 }

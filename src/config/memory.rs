@@ -47,7 +47,16 @@ pub(super) fn index_folder(state: &Path) -> PathBuf {
     state.join("memory-index")
 }
 
+fn is_local(name: &str) -> bool {
+    name.trim().eq_ignore_ascii_case(LOCAL)
+}
+
 impl Config {
+    /// The embedding model, if it is a provider's.
+    pub(super) fn remote_embeddings(&self) -> Option<&str> {
+        self.memory.as_ref()?.embeddings.as_deref().filter(|name| !is_local(name))
+    }
+
     /// `None` if it is not configured and there are no notes, since every request would pay for its tools.
     pub(super) fn notes(&self, state: &Path, providers: &Providers) -> Result<Option<Notes>, String> {
         // A tree may be resumed from anywhere, and its workspace is most often beside its config or its state.
@@ -66,8 +75,7 @@ impl Config {
         if table.threshold.is_some_and(|threshold| !(0.0..1.0).contains(&threshold)) {
             return Err(in_table("threshold must be at least 0 and below 1".into()));
         }
-        let is_local = |name: &String| name.trim().eq_ignore_ascii_case(LOCAL);
-        if table.threshold.is_some() && table.embeddings.as_ref().is_none_or(is_local) {
+        if table.threshold.is_some() && self.remote_embeddings().is_none() {
             return Err(in_table("threshold is only for the embeddings of a provider".into()));
         }
         Ok(Some(match &table.embeddings {

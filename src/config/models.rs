@@ -12,7 +12,7 @@ use super::keys::Profile;
 use super::values::{expand, variable};
 use super::{Config, ProviderTable};
 
-const BASE_URL: &str = "base_url.";
+const BASE_URL: &str = "broodline.base_url.";
 
 /// The setting in which a tree keeps the `--base-url` that it was started with.
 pub(crate) fn base_url_setting(provider: &str) -> String {
@@ -48,6 +48,15 @@ impl Providers {
         };
         let options = self.config.models.iter().find(|(name, _)| is_for_it(name));
         Ok(options.into_iter().map(|(_, options)| options.clone()).fold(model, HttpModel::options))
+    }
+
+    /// What an alias or another spelling stands for, which can be had without a key.
+    pub(crate) fn true_name(&self, name: &str) -> String {
+        match (self.model(name, &Settings::new()), self.config.split_model(name)) {
+            (Ok(model), _) => model.name().to_owned(),
+            (_, Ok((provider, id))) => format!("{provider}/{id}"),
+            _ => name.into(),
+        }
     }
 
     pub(super) fn image_model(&self, name: &str, size: Option<&str>) -> Result<ImageModel, BoxError> {

@@ -70,8 +70,9 @@ impl Config {
 
     /// The providers that the config names, and the known ones whose key is set.
     pub(crate) fn providers_in_use(&self) -> BTreeSet<String> {
-        let named =
-            self.named_models().into_iter().filter_map(|(name, _)| Some(self.split_model(name).ok()?.0));
+        let others = self.images.generator.as_deref().into_iter().chain(self.remote_embeddings());
+        let named = self.named_models().into_iter().map(|(name, _)| name).chain(others);
+        let named = named.filter_map(|name| Some(self.split_model(name).ok()?.0));
         let keyed = KNOWN.iter().filter(|known| known.key_variable.and_then(variable).is_some());
         named
             .chain(keyed.map(|known| self.provider_name(known.name)))

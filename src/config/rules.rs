@@ -3,10 +3,25 @@
 use serde_json::{Map, Value};
 
 /// A root has it if a command started its task. Where it is empty, whoever runs the tree has the say.
-pub(crate) const RULES_SETTING: &str = "rules";
+pub(crate) const RULES_SETTING: &str = "broodline.rules";
 
-const TABLES: [&str; 9] =
-    ["agents", "check", "exec", "hooks", "limits", "sandbox", "tools", "visibility", "web"];
+/// The digest is stored, so a table can join these only if no earlier release knew it.
+const TABLES: [&str; 14] = [
+    "agents",
+    "browser",
+    "check",
+    "cron",
+    "custom_tools",
+    "exec",
+    "hooks",
+    "images",
+    "limits",
+    "mcp",
+    "sandbox",
+    "tools",
+    "visibility",
+    "web",
+];
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct Rules(pub(crate) String);

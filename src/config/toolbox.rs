@@ -47,7 +47,7 @@ pub(super) struct BrowserTable {
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ImagesTable {
     pub(super) viewer: Option<String>,
-    generator: Option<String>,
+    pub(super) generator: Option<String>,
     size: Option<String>,
 }
 

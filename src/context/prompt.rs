@@ -92,8 +92,8 @@ fn part(file: BootstrapFile, agent: Option<&String>) -> PromptPart {
 
 #[async_trait]
 impl Hook for WorkspacePrompt {
-    fn name(&self) -> String {
-        "workspace prompt".into()
+    fn name(&self) -> &str {
+        "workspace prompt"
     }
 
     fn points(&self) -> Vec<HookPoint> {

@@ -35,7 +35,7 @@ use super::routes::{Call, Nothing, Raw};
 use crate::config::{ChannelKind, ChannelSettings, QueueMode};
 
 /// The setting that ties a session to its conversation.
-const SETTING: &str = "conversation";
+const SETTING: &str = "broodline.conversation";
 /// How soon what another process left in a conversation or the outbox is found.
 const UPKEEP: Duration = Duration::from_secs(60);
 /// Likewise among nodes, where that is an everyday thing.
@@ -202,8 +202,8 @@ pub(super) struct Manners;
 
 #[async_trait]
 impl Hook for Manners {
-    fn name(&self) -> String {
-        "channels".into()
+    fn name(&self) -> &str {
+        "channels"
     }
 
     fn points(&self) -> Vec<HookPoint> {

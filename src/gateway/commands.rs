@@ -61,8 +61,8 @@ impl Command {
 }
 
 async fn describe(session: &Handle, row: &Row) -> Result<String, Refusal> {
-    let (below, mut total) = (session.descendants().await?, Total::of(row));
-    below.iter().for_each(|row| total += Total::of(row));
+    let below = session.descendants().await?;
+    let total = Total::of_all(below.iter().chain([row]));
     let status = wording::status(row.status, row.progress.waiting, row.progress.outcome.as_ref());
     let tool =
         row.progress.tool.iter().filter(|_| row.status == Status::Running).map(|tool| format!(" {tool}"));

@@ -16,9 +16,8 @@ pub(super) struct Note<T> {
 }
 
 impl<T: Default + Serialize + DeserializeOwned> Note<T> {
-    /// No note's name may begin with another's, or reading one would read the other too.
     pub(super) async fn read(supervisor: &Supervisor, name: String) -> Result<Self, Error> {
-        let stored = supervisor.notes(&name).await?.pop().map(|(_, body)| body);
+        let stored = supervisor.note(&name).await?;
         let value = stored.as_deref().map(|body| decode(&name, body)).transpose()?.unwrap_or_default();
         Ok(Self { name, stored, value })
     }
@@ -38,10 +37,8 @@ pub(super) fn encode(value: &impl Serialize) -> Result<String, Error> {
 }
 
 pub(super) fn decode<T: DeserializeOwned>(name: &str, body: &str) -> Result<T, Error> {
-    let damaged = |cause| {
-        StoreError::Failed(format!("the store is damaged: the note `{name}` cannot be read ({cause})"))
-    };
-    Ok(serde_json::from_str(body).map_err(damaged)?)
+    Ok(serde_json::from_str(body)
+        .map_err(|cause| StoreError::unreadable(&format!("the note `{name}`"), &cause))?)
 }
 
 /// A caller's id, in a size that can be kept.

@@ -4,6 +4,7 @@ mod table;
 
 use std::sync::Arc;
 
+use axum::body::HttpBody;
 use axum::extract::{Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
@@ -11,7 +12,7 @@ use axum::response::Response;
 use axum::routing::get;
 use axum::{Json, Router};
 
-use self::table::Table;
+use self::table::{BodyRead, Table};
 pub(super) use self::table::{Call, Documented, EventStream, Input, Nothing, Raw};
 use super::api::{chat, events, orders, sessions};
 use super::refusal::Refusal;
@@ -98,7 +99,12 @@ async fn require_store(
 }
 
 async fn finish_response(State(gateway): State<Arc<Gateway>>, request: Request, next: Next) -> Response {
+    let has_body = !request.body().is_end_stream();
     let mut response = next.run(request).await;
+    // The connection ends then, and a client that was not told would send its next request into it.
+    if has_body && response.extensions().get::<BodyRead>().is_none() {
+        response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+    }
     gateway.metrics.count_response(response.status().as_u16());
     if matches!(response.status(), StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
         response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));

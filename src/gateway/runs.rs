@@ -13,7 +13,7 @@ use super::Gateway;
 use super::engine::Engine;
 use super::refusal::Refusal;
 use super::routes::Call;
-use super::turns::Turns;
+use super::tasks::Tasks;
 use crate::config::MAIN_AGENT;
 use crate::report::SessionRow;
 
@@ -41,7 +41,7 @@ pub(super) async fn create(call: Call<NewRun>) -> Result<Json<SessionRow>, Refus
     let budget = max_tokens.into_iter().map(Into::into).fold(Budget::default(), Budget::max_tokens);
     let budget = max_cost.into_iter().fold(budget, Budget::max_cost);
     let agent = agent.map_or(MAIN_AGENT.into(), |name| name.trim().to_lowercase());
-    let order = Order {
+    let new = NewTask {
         agent: &agent,
         task: &task,
         key: key.as_deref(),
@@ -52,12 +52,12 @@ pub(super) async fn create(call: Call<NewRun>) -> Result<Json<SessionRow>, Refus
         let spawn = model.iter().fold(spawn.channel("api").attended().budget(budget), Spawn::model);
         label.iter().fold(spawn, Spawn::label)
     };
-    let (root, _) = call.gateway.take_on(order, refine).await?;
+    let (root, _) = call.gateway.take_on(new, refine).await?;
     Ok(Json(SessionRow::read(&root).await?))
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Order<'a> {
+pub(super) struct NewTask<'a> {
     pub(super) agent: &'a str,
     pub(super) task: &'a str,
     pub(super) key: Option<&'a str>,
@@ -66,7 +66,7 @@ pub(super) struct Order<'a> {
     pub(super) is_alone: bool,
 }
 
-impl Order<'_> {
+impl NewTask<'_> {
     /// Keys and the names of sessions are one namespace.
     fn check_kind(&self, earlier: &Row) -> Result<(), Refusal> {
         match (earlier.spec.stays_open, self.session) {
@@ -79,7 +79,7 @@ impl Order<'_> {
     }
 }
 
-/// A place among `max_queued`, until the task's tree has one.
+/// A place among `max_unfinished`, until the task's tree has one.
 pub(super) struct Admission<'a>(&'a AtomicUsize);
 
 impl Drop for Admission<'_> {
@@ -96,13 +96,14 @@ impl Gateway {
     pub(super) async fn admit(&self) -> Result<Admission<'_>, Refusal> {
         self.check_open()?;
         let (engine, ahead) = (self.engine(), self.admitting.fetch_add(1, Ordering::Relaxed));
-        let (admission, most) = (Admission(&self.admitting), engine.offer.limits.max_queued);
+        let (admission, most) = (Admission(&self.admitting), engine.offer.limits.max_unfinished);
         let room = most.saturating_sub(self.local_trees() + ahead);
         let unclaimed = match &engine.offer.backlog {
             Some(count) if room > 0 => count(room).await,
             _ => 0,
         };
-        let full = || Refusal::overloaded(format!("there are max_queued ({most}) unfinished runs already"));
+        let full =
+            || Refusal::overloaded(format!("there are max_unfinished ({most}) unfinished runs already"));
         (unclaimed < room).then_some(admission).ok_or_else(full)
     }
 
@@ -110,25 +111,25 @@ impl Gateway {
     /// A known key is answered however full the gateway is.
     pub(super) async fn take_on(
         &self,
-        order: Order<'_>,
+        new: NewTask<'_>,
         refine: impl Fn(Spawn) -> Spawn,
     ) -> Result<(Handle, u64), Refusal> {
-        let Order { agent, task, key, session, is_alone } = order;
+        let NewTask { agent, task, key, session, is_alone } = new;
         loop {
             let engine = self.engine();
             let supervisor = &engine.supervisor;
             // Before the row, so that a task which the row does not show yet fails the swap.
-            let turns = match session.filter(|_| key.is_some() || is_alone) {
-                Some(name) => Some(Turns::of(supervisor, agent, name).await?),
+            let tasks = match session.filter(|_| key.is_some() || is_alone) {
+                Some(name) => Some(Tasks::of(supervisor, agent, name).await?),
                 None => None,
             };
             let earlier = match session.or(key) {
                 Some(name) => supervisor.named(agent, name).await?,
                 None => None,
             };
-            earlier.iter().try_for_each(|row| order.check_kind(row))?;
-            let known = match &turns {
-                Some(turns) => key.and_then(|key| turns.value.find(key)),
+            earlier.iter().try_for_each(|row| new.check_kind(row))?;
+            let known = match &tasks {
+                Some(tasks) => key.and_then(|key| tasks.value.find(key)),
                 None => (session.is_none() && earlier.is_some()).then_some((None, 0)),
             };
             if let Some((id, before)) = known {
@@ -147,9 +148,9 @@ impl Gateway {
                 Some(name) => spawn.session(name),
                 None => key.into_iter().fold(spawn, Spawn::key),
             };
-            if let Some(mut turns) = turns {
-                turns.value.add(key, earlier.as_ref());
-                spawn = spawn.with_swap(turns.swap()?);
+            if let Some(mut tasks) = tasks {
+                tasks.value.add(key, earlier.as_ref());
+                spawn = spawn.with_swap(tasks.swap()?);
             }
             let _admission = self.admit().await?;
             let root = match spawn.await {
@@ -163,7 +164,7 @@ impl Gateway {
             };
             self.board.touch(root.id());
             if let (Some(name), Some(_), None) = (session, key, &earlier)
-                && let Err(error) = Turns::tie(supervisor, agent, name, root.id()).await
+                && let Err(error) = Tasks::tie(supervisor, agent, name, root.id()).await
             {
                 // The task is stored, and its key still finds the session by name.
                 tracing::warn!(%error, "cannot tie a key to its session");

@@ -32,9 +32,9 @@ pub(super) struct Description {
     agents: Vec<AgentEntry>,
     /// The unfinished trees that it runs.
     trees: usize,
-    max_queued: usize,
+    max_unfinished: usize,
     /// How long a stop waits for the calls in flight.
-    drain_seconds: f64,
+    drain_timeout_ms: u64,
     /// The messages that its channels have yet to deliver.
     outbox: usize,
     /// A task to try, in the demo.
@@ -134,8 +134,8 @@ impl Gateway {
             config: engine.offer.file.as_ref().map(|path| path.display().to_string()),
             agents: agents.collect(),
             trees: self.local_trees(),
-            max_queued: engine.offer.limits.max_queued,
-            drain_seconds: engine.offer.limits.drain_timeout.as_secs_f64(),
+            max_unfinished: engine.offer.limits.max_unfinished,
+            drain_timeout_ms: engine.offer.limits.drain_timeout.as_millis().try_into().unwrap_or(u64::MAX),
             outbox: self.switchboard.backlog(),
             hint: engine.offer.hint.clone(),
         }

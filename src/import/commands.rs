@@ -37,6 +37,11 @@ impl Care {
     }
 }
 
+/// Whether a session's entry asks for more care than `[exec]`, which is for all sessions, may take.
+pub(super) fn is_restricted(entry: &Value) -> bool {
+    SETTINGS.iter().any(|(setting, _)| Care::of(setting, &entry.word(&format!("exec{setting}"))) > Care::Free)
+}
+
 /// Gives the agents that may run no command on this machine.
 pub(super) fn read(
     top: &Node<'_>,

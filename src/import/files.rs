@@ -88,7 +88,8 @@ impl Files {
     }
 
     /// The config comes last, so that all it names is there.
-    pub(super) fn write(&self, report: &mut Report) -> Result<(), Fault> {
+    /// Whether a config of the user's own stays in the place of this one.
+    pub(super) fn write(&self, report: &mut Report) -> Result<bool, Fault> {
         for copy in &self.copies {
             let is_new = !copy.to.exists();
             if is_new && !report.is_dry {
@@ -106,8 +107,9 @@ impl Files {
                 report.leave(format!("the key {name}"), "its file here holds another, which stays");
             }
         }
-        let Some(text) = &self.config else { return Ok(()) };
-        if !self.put("the config", &self.to.config, text, 0o644, report)? {
+        let Some(text) = &self.config else { return Ok(false) };
+        let differs = !self.put("the config", &self.to.config, text, 0o644, report)?;
+        if differs {
             let (kept, beside) =
                 (self.to.shown(&self.to.config), self.to.config.with_extension("openclaw.toml"));
             let advice = match self.put("the config", &beside, text, 0o644, report)? {
@@ -118,7 +120,7 @@ impl Files {
                 "{kept} differs, and stays as it is. Sessions and jobs go on under its models and tool policy; {advice}"
             ));
         }
-        Ok(())
+        Ok(differs)
     }
 
     /// Whether the file has this text now, or would have.

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
 
-use super::home::Home;
+use super::home::{Home, file_name};
 use super::{Destination, Fault, Report};
 
 /// Beside the config.
@@ -61,6 +61,12 @@ impl<'a> Folders<'a> {
         report: &mut Report,
     ) -> Result<Option<Folder>, Fault> {
         let found = self.find(given.as_deref().unwrap_or(usual))?;
+        if let Some(other) = given.as_deref().and_then(|given| self.home.passed_over(given)) {
+            report.leave(
+                format!("the workspace {}", other.display()),
+                "the folder to import has its own of that name, which is taken",
+            );
+        }
         if found.is_some() || !self.home.has_config {
             return Ok(found);
         }
@@ -98,6 +104,7 @@ impl FolderCopy {
         let draft = tempfile::Builder::new().prefix(".copying").tempdir_in(beside).map_err(&cannot)?;
         if let Some(from) = &self.from {
             let (mut walk, private) = (ignore::WalkBuilder::new(from), self.private.clone());
+            let is_within_private = private.iter().any(|folder| from.starts_with(folder));
             walk.standard_filters(false)
                 .filter_entry(move |entry| private.iter().all(|folder| folder != entry.path()));
             for entry in walk.build().skip(1) {
@@ -109,6 +116,10 @@ impl FolderCopy {
                     entry => entry.map_err(Fault::of(from))?,
                 };
                 let (path, kind) = (entry.path(), entry.file_type());
+                if is_within_private && entry.depth() == 1 && holds_keys(path) {
+                    report.leave(path.display(), "it may hold keys, which tools must not read");
+                    continue;
+                }
                 let to = draft.path().join(path.strip_prefix(from).map_err(Fault::of(path))?);
                 let copied = match kind {
                     Some(kind) if kind.is_dir() => fs::create_dir(to),
@@ -132,6 +143,13 @@ impl FolderCopy {
         }
         fs::rename(draft.path(), &self.to).map_err(cannot)
     }
+}
+
+/// Of the files in an agent's own folder.
+fn holds_keys(path: &Path) -> bool {
+    let name = file_name(path).to_lowercase();
+    (name.starts_with("auth") && name.contains(".json"))
+        || ["models.json", "openclaw-agent.sqlite"].iter().any(|start| name.starts_with(start))
 }
 
 fn is_denied(error: &io::Error) -> bool {

@@ -205,12 +205,21 @@ impl Home {
 
     /// What a path in the config stands for. A folder that was moved here has its own parts within it.
     pub(super) fn locate(&self, written: &str) -> PathBuf {
+        let portable = written.replace('\\', "/");
+        let moved = portable.rsplit_once(".openclaw/").map(|(_, rest)| self.path.join(rest));
+        let moved = moved.filter(|moved| moved.is_dir()).and_then(|moved| moved.canonicalize().ok());
+        moved.unwrap_or_else(|| self.as_written(written))
+    }
+
+    /// The folder that the path names, where that exists and is not the one [located](Self::locate).
+    pub(super) fn passed_over(&self, written: &str) -> Option<PathBuf> {
+        Some(self.as_written(written)).filter(|path| path.is_dir() && *path != self.locate(written))
+    }
+
+    fn as_written(&self, written: &str) -> PathBuf {
         let written = written.replace("${HOME}", "~");
         let in_home = Path::new(&written).strip_prefix("~").ok().zip(std::env::home_dir());
         let path = in_home.map_or_else(|| self.path.join(&written), |(rest, home)| home.join(rest));
-        let portable = written.replace('\\', "/");
-        let moved = portable.rsplit_once(".openclaw/").map(|(_, rest)| self.path.join(rest));
-        let path = moved.filter(|moved| moved.is_dir()).unwrap_or(path);
         path.canonicalize().unwrap_or(path)
     }
 

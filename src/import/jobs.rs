@@ -30,6 +30,12 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
     let message = payload.text("message").or(payload.text("text")).ok_or("it has no message for an agent")?;
     let mut job = Job::new(agent, plan.redacted(message), when(given)?);
     job.name = given.text("name").map_or(job.name, |name| super::storing::one_line(&plan.redacted(name)));
+    if job.message != message {
+        report.remark(format!(
+            "The message of the job `{}` held a secret, and has [redacted] in its place.",
+            job.name
+        ));
+    }
     (job.is_enabled, job.delete_after_run) = (false, given.is_set("deleteAfterRun"));
     job.model = payload.text("model").and_then(|name| plan.providers.model(name, report));
     job.thinking = payload.text("thinking").and_then(|level| level.parse().ok());

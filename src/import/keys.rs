@@ -10,7 +10,7 @@ use super::document::Node;
 use super::home::{AuthStore, agent_name};
 use super::json::{Fields, member};
 use super::providers::{NO_PROVIDER, Providers};
-use super::secrets::{Variables, is_variable_name};
+use super::secrets::{Variables, variable_named};
 use super::sheet::Sheet;
 
 const LOGIN: &str =
@@ -126,7 +126,7 @@ impl<'a> Keys<'a> {
     /// The key itself, or `${NAME}` where it came from the environment.
     fn resolve(&self, given: &Value) -> Result<String, &'static str> {
         let text = match (given.as_str().map(str::trim), given.text("id")) {
-            (Some(name), _) if is_variable_name(name) => format!("${{{name}}}"),
+            (Some(text), _) if let Some(name) = variable_named(text) => format!("${{{name}}}"),
             (Some(key), _) => key.into(),
             (None, Some(name)) if given.word("source") == "env" => format!("${{{name}}}"),
             (None, Some(_)) => {

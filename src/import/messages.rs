@@ -129,6 +129,7 @@ fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Said<'a>> {
         ("assistant" | "ai" | "model", _) => {
             let mut calls = blocks(&["toolcall", "tool_call", "tooluse", "tool_use", "functioncall"]);
             calls.extend(message.items("tool_calls"));
+            calls.extend(Some(message.at("function_call")).filter(|call| call.is_object()));
             vec![Said::Replied { message, content: content(message, losses), calls }]
         }
         ("toolresult" | "tool_result" | "tool" | "function", _) => vec![result(message, losses)],
@@ -169,7 +170,8 @@ fn result<'a>(message: &'a Value, losses: &mut Losses) -> Said<'a> {
 }
 
 fn content(message: &Value, losses: &mut Losses) -> Content {
-    let given = Some(message.at("content")).filter(|given| !given.is_null()).unwrap_or(message.at("text"));
+    let fields = ["content", "text", "parts", "message"].map(|name| message.at(name));
+    let given = fields.into_iter().find(|given| !given.is_null()).unwrap_or(&Value::Null);
     let (mut texts, mut thoughts, mut images) = (Vec::<String>::new(), Vec::new(), Vec::new());
     for block in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
         match (block, block.word("type").as_str()) {

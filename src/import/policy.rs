@@ -250,7 +250,7 @@ pub(super) fn tools_of(entry: &Value) -> Option<Vec<String>> {
         deny: names("inheritedToolDeny", true),
         ..Lists::default()
     };
-    if entry.word("execSecurity") == "deny" {
+    if commands::is_restricted(entry) {
         lists.deny.extend(["exec", "process"].map(Into::into));
     }
     if entry.word("subagentRole") == "leaf" {

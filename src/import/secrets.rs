@@ -3,12 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+use broodline::SecretString;
 use serde_json::Value;
 
 use super::json::Fields;
 
-/// As for the supervisor, anything shorter is a placeholder.
-const SHORTEST: usize = 8;
 /// The bytes that variables may add to one setting.
 const MAX_GROWTH: usize = 8 << 10;
 const WORDS: [&str; 7] = ["key", "token", "secret", "password", "authorization", "cookie", "credentials"];
@@ -75,8 +74,8 @@ impl Secrets {
     pub(super) fn learn(&mut self, text: &str) {
         // What follows a scheme such as `Bearer` is the secret.
         let secret = text.trim().strip_prefix("Bearer ").unwrap_or(text).trim();
-        if is_variable_name(secret) {
-            return self.learn_from_environment(secret);
+        if let Some(name) = variable_named(secret) {
+            return self.learn_from_environment(name);
         }
         for (name, _) in secret.split("${").skip(1).filter_map(|part| part.split_once('}')) {
             self.learn_from_environment(name);
@@ -96,13 +95,19 @@ impl Secrets {
     /// Also as JSON writes it, since a call's arguments stay in that form.
     fn keep(&mut self, secret: &str) {
         let quoted = Value::from(secret).to_string();
-        for form in [secret, &quoted[1..quoted.len() - 1]].into_iter().filter(|_| secret.len() >= SHORTEST) {
+        for form in [secret, &quoted[1..quoted.len() - 1]]
+            .into_iter()
+            .filter(|_| !SecretString::is_placeholder(secret))
+        {
             self.0.insert((Reverse(form.len()), form.into()));
         }
     }
 
     pub(super) fn search_variable(&mut self, name: &str, value: &str) {
-        if Self::is_name_of_one(name) || name.to_uppercase().split('_').any(|part| PARTS.contains(&part)) {
+        let name = name.to_uppercase();
+        let is_place = ["_PATH", "_FILE", "_DIR"].iter().any(|end| name.ends_with(end))
+            && value.starts_with(['/', '~', '.']);
+        if !is_place && (Self::is_name_of_one(&name) || name.split('_').any(|part| PARTS.contains(&part))) {
             value.split(',').chain([value]).for_each(|secret| self.learn(secret));
         }
         self.search_url(value);
@@ -147,6 +152,11 @@ impl Secrets {
                         Some(text) if Self::is_name_of_one(name) && name != "auth" => self.learn(text),
                         _ => self.search(value),
                     }
+                    // Those of an MCP server, or of a skill.
+                    let variables = value.as_object().filter(|_| name.eq_ignore_ascii_case("env"));
+                    for (name, value) in variables.into_iter().flatten() {
+                        self.search_variable(name, value.as_str().unwrap_or_default());
+                    }
                 }
             }
             _ => {}
@@ -167,8 +177,10 @@ impl Secrets {
     }
 }
 
-/// OpenClaw takes the bare name of a variable in place of a key.
-pub(super) fn is_variable_name(text: &str) -> bool {
-    ["_KEY", "_TOKEN"].iter().any(|end| text.ends_with(end))
-        && text.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+/// In place of a key OpenClaw takes `$NAME`, or a bare name that sounds like one.
+pub(super) fn variable_named(text: &str) -> Option<&str> {
+    let bare = Some(text).filter(|_| ["_KEY", "_TOKEN"].iter().any(|end| text.ends_with(end)));
+    let name =
+        text.strip_prefix('$').filter(|name| name.starts_with(|c: char| c.is_ascii_uppercase())).or(bare)?;
+    name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_').then_some(name)
 }

@@ -11,11 +11,11 @@ use super::json::Fields;
 use super::messages::{self, Losses};
 use super::providers::NO_PROVIDER;
 use super::sessions::{End, Session};
-use super::{Fault, Plan, Report, branch, jobs, policy, transcript};
+use super::{Fault, Plan, Report, branch, commands, jobs, policy, transcript};
 use crate::config::Config;
 
 /// With a hash of its id, this marks a job that has come over.
-const JOB_NOTE: &str = "imported job ";
+const JOB_NOTE: &str = "broodline.imported_job/";
 
 pub(crate) struct Stores {
     /// The user's.
@@ -24,8 +24,25 @@ pub(crate) struct Stores {
     pub(crate) written: Supervisor,
     /// The one that sessions and jobs go on under.
     pub(crate) config: Config,
-    /// What ties a root to that.
+    /// Whether that stands where the imported one would have been written.
+    pub(crate) is_users_own: bool,
+    /// What ties a root to it.
     pub(crate) settings: Settings,
+}
+
+impl Stores {
+    fn names_provider_of(&self, model: &str) -> bool {
+        let is_in_use = |(provider, _)| self.config.providers_in_use().contains(&provider);
+        !self.is_users_own || self.config.split_model(model).is_ok_and(is_in_use)
+    }
+
+    fn check_agent(&self, agent: &str, report: &mut Report) -> bool {
+        let is_known = !self.is_users_own || self.config.agent_names().any(|name| name == agent);
+        if !is_known {
+            report.remark(format!("The sessions and jobs of {agent} need [agents.{agent}] in your config."));
+        }
+        is_known
+    }
 }
 
 impl Plan {
@@ -54,6 +71,10 @@ impl Plan {
                 }
             };
             job.settings = self.settings(&job.agent, stores);
+            job.model.take_if(|model| !stores.names_provider_of(model)).inspect(|model| {
+                report.leave(format!("the model {model} of {what}"), "your config lacks its provider");
+            });
+            stores.check_agent(&job.agent, report);
             job.message = stores.real.redacted(&job.message);
             // An import may have been cut short between the job and its note.
             let is_new = present.iter().all(|entry| entry.job != job);
@@ -80,7 +101,9 @@ impl Plan {
                 Ok(None) => present += 1,
                 Ok(Some(count)) => {
                     (roots, subagents) = (roots + 1, subagents + count - 1);
-                    latest = Some((root.agent.as_str(), root.name()));
+                    if stores.check_agent(&root.agent, report) {
+                        latest = Some((root.agent.as_str(), root.name()));
+                    }
                 }
                 Err(error) => report.leave(with_subagents(root, tree), refusal(error)?),
             }
@@ -172,12 +195,18 @@ impl Plan {
             let model = entry.text(model)?;
             self.providers.find(&entry.text(provider).map_or(model.into(), |name| format!("{name}/{model}")))
         };
-        past.model = named("providerOverride", "modelOverride")
-            .or_else(|| self.providers.find(run.text("model")?))
-            .or_else(|| defaults?.model.clone())
+        // Under a config of the user's own, no transcript goes to a provider that only OpenClaw's names.
+        let own =
+            named("providerOverride", "modelOverride").or_else(|| self.providers.find(run.text("model")?));
+        past.model = own
+            .filter(|model| stores.names_provider_of(model))
+            .or_else(|| defaults?.model.clone().filter(|_| !stores.is_users_own))
             .or_else(|| stores.config.model_of(&session.agent))
             .or_else(|| named("modelProvider", "model"));
         past.tools = policy::tools_of(entry);
+        if commands::is_restricted(entry) {
+            report.remark(format!("{key} had its own limits on commands, so here it can run none."));
+        }
         if entry.text("modelOverride").is_some() && named("providerOverride", "modelOverride").is_none() {
             report.leave(format!("the model that {key} was switched to"), NO_PROVIDER);
         }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, timeout};
 
 use super::assembly::{Assembly, Reader, too_large};
 use super::{ListingError, failure};
+use crate::http::root_cause;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::{ErrorClass, ModelError, Reply};
 
@@ -275,7 +276,7 @@ impl Transport {
 
     fn unsent(&self, error: reqwest::Error) -> ModelError {
         let class = if error.is_timeout() { ErrorClass::Timeout } else { ErrorClass::Server };
-        let first = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+        let first = error.source().map(root_cause);
         let code = first.and_then(|first| first.downcast_ref::<std::io::Error>()?.raw_os_error());
         let cause = first.map(ToString::to_string).unwrap_or_default();
         if code.is_some_and(|code| LOCAL_SHORTAGES.contains(&code)) {

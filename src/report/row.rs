@@ -71,11 +71,8 @@ impl SessionRow {
     }
 
     async fn rolling_up(session: &Handle, row: &Row) -> Result<Self, Error> {
-        let mut total = Total::of(row);
-        if row.seq > 0 {
-            session.descendants().await?.iter().for_each(|below| total += Total::of(below));
-        }
-        Ok(Self::new(row, total))
+        let below = if row.seq > 0 { session.descendants().await? } else { Vec::new() };
+        Ok(Self::new(row, Total::of_all(below.iter().chain([row]))))
     }
 
     pub(crate) fn new(row: &Row, total: Total) -> Self {

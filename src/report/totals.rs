@@ -31,6 +31,12 @@ impl Total {
         Self::new(row.progress.usage, row.progress.cost())
     }
 
+    pub(crate) fn of_all<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
+        let mut total = Self::default();
+        rows.into_iter().for_each(|row| total += Self::of(row));
+        total
+    }
+
     /// For each session, its own and its descendants'. Parents come before their children.
     pub(crate) fn rolled_up(rows: &[Row]) -> HashMap<SessionId, Self> {
         let mut totals = HashMap::<_, Self>::new();

@@ -14,7 +14,7 @@ use super::kept::Kept;
 use super::layout::Layout;
 use super::shell::Shell;
 use super::toolchains::Toolchains;
-use super::{Bounds, Cell, Invocation, ProcessGroup, repository};
+use super::{Bounds, Cell, Invocation, ProcessGroup, git_home};
 use crate::{BoxError, SessionId};
 
 static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(Toolchains::find);
@@ -83,6 +83,6 @@ fn make_folder(bounds: &Bounds) -> Result<TempDir, BoxError> {
         .prefix("broodline-")
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir()?;
-    repository::furnish(&folder.path().join("home"), bounds)?;
+    git_home::furnish(&folder.path().join("home"), bounds)?;
     Ok(folder)
 }

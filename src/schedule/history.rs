@@ -80,13 +80,12 @@ impl Schedule {
     }
 
     async fn history(&self, id: &str) -> Result<Option<String>, Error> {
-        let notes = self.supervisor.notes(&note(id)).await?;
-        Ok(notes.into_iter().find(|(name, _)| *name == note(id)).map(|(_, body)| body))
+        self.supervisor.note(&note(id)).await
     }
 }
 
 fn note(id: &str) -> String {
-    format!("schedule/runs/{id}")
+    format!("broodline.job_runs/{id}")
 }
 
 fn decode(body: Option<&str>) -> Vec<Run> {

@@ -5,8 +5,8 @@ use serde::Serialize;
 use super::{Entry, Schedule, unknown_job};
 use crate::{Error, NoteSwap};
 
-pub(super) const JOBS: &str = "schedule/job/";
-pub(super) const HEARTBEATS: &str = "schedule/heartbeat/";
+pub(super) const JOBS: &str = "broodline.job/";
+pub(super) const HEARTBEATS: &str = "broodline.heartbeat/";
 
 /// An entry, and the note from which it was read.
 pub(super) struct Stored {
@@ -16,6 +16,13 @@ pub(super) struct Stored {
 }
 
 impl Stored {
+    /// One that cannot be read is left out, so that it stops no other.
+    fn decode(name: String, body: String) -> Option<Self> {
+        let entry =
+            serde_json::from_str(&body).inspect_err(|error| tracing::info!("cannot read {name}: {error}"));
+        Some(Self { entry: entry.ok()?, name, body })
+    }
+
     pub(super) fn swap(&self, new: Option<&Entry>) -> Result<NoteSwap, Error> {
         Ok(NoteSwap::new(&self.name, Some(self.body.clone()), new.map(encode).transpose()?))
     }
@@ -26,18 +33,13 @@ pub(super) fn encode(value: &impl Serialize) -> Result<String, Error> {
 }
 
 impl Schedule {
-    /// One that cannot be read is left out, so that it stops no other.
     pub(super) async fn read(&self, prefix: &str) -> Result<Vec<Stored>, Error> {
-        let decode = |(name, body): (String, String)| {
-            let entry = serde_json::from_str(&body)
-                .inspect_err(|error| tracing::info!("cannot read {name}: {error}"));
-            Some(Stored { entry: entry.ok()?, name, body })
-        };
-        Ok(self.supervisor.notes(prefix).await?.into_iter().filter_map(decode).collect())
+        let notes = self.supervisor.notes(prefix).await?;
+        Ok(notes.into_iter().filter_map(|(name, body)| Stored::decode(name, body)).collect())
     }
 
     pub(super) async fn named(&self, name: &str) -> Result<Option<Stored>, Error> {
-        Ok(self.read(name).await?.into_iter().find(|stored| stored.name == name))
+        Ok(self.supervisor.note(name).await?.and_then(|body| Stored::decode(name.into(), body)))
     }
 
     pub(super) async fn stored(&self, id: &str) -> Result<Stored, Error> {

@@ -85,10 +85,16 @@ impl Tool for CommandTool {
         let input = Value::Object(arguments.parse::<Map<_, _>>()?);
         #[cfg(feature = "schema")]
         self.definition.check(&input)?;
-        if self.asks {
-            cx.ask_approval(&format!("call {}", self.definition.name), &input.to_string()).await?;
-        }
         let mut job = self.workspace.job(cx, None, self.words.clone()).await?;
+        if self.asks {
+            let action = format!(
+                "call {} as {:?}, {}",
+                self.definition.name,
+                self.words,
+                self.workspace.whereabouts(&job.folder)
+            );
+            cx.ask_approval(&action, &input.to_string()).await?;
+        }
         job.variables = environment::named(|name| self.passed.iter().any(|passed| passed == name));
         let limit = self.timeout.unwrap_or(if self.sandbox().is_some() {
             job.quota.timeout

@@ -145,9 +145,8 @@ impl Exec {
         if !self.may_ask() || (is_listed && self.ask != Ask::Always) {
             return Ok(());
         }
-        let how =
-            if self.workspace.sandbox.name().is_some() { "in the sandbox" } else { "without a sandbox" };
-        cx.ask_approval(&format!("run, in {folder:?}, {how}"), &parameters.as_one_line()).await
+        cx.ask_approval(&format!("run, {}", self.workspace.whereabouts(folder)), &parameters.as_one_line())
+            .await
     }
 
     fn limit(

@@ -23,9 +23,9 @@ const OPTIONS: [&str; 7] = [
 ];
 
 /// Descendants inherit the settings, so the first says whose worktree the others are about.
-const OWNER: &str = "worktree.owner";
-const ORIGIN: &str = "worktree.origin";
-const BASE: &str = "worktree.base";
+const OWNER: &str = "broodline.worktree.owner";
+const ORIGIN: &str = "broodline.worktree.origin";
+const BASE: &str = "broodline.worktree.base";
 
 /// Gives a session a git worktree and a branch, from the last commit of the repository that its
 /// [workspace](Workspace::SETTING) is in.

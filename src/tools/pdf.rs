@@ -20,7 +20,7 @@ use tokio::sync::Semaphore;
 use self::page::Reader;
 use self::selection::Selection;
 use super::workspace::Workspace;
-use crate::sandbox::filter;
+use crate::sandbox::run_piped;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -109,7 +109,7 @@ impl Tool for Pdf {
             };
             let mut command = tokio::process::Command::new(program);
             command.args(arguments).arg(&pages).env_clear();
-            Ok(String::from_utf8_lossy(&filter(command, &bytes).await?).trim_end().into())
+            Ok(String::from_utf8_lossy(&run_piped(command, &bytes).await?).trim_end().into())
         };
         let late =
             |_| Err(format!("it could not be read within {TIME_TO_READ:?}; ask for fewer pages").into());

@@ -137,6 +137,12 @@ impl Workspace {
         Ok(Invocation { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..job })
     }
 
+    /// For a request for approval. `always` is stored by its wording.
+    pub(super) fn whereabouts(&self, folder: &Path) -> String {
+        let how = if self.sandbox.name().is_some() { "in the sandbox" } else { "without a sandbox" };
+        format!("in {folder:?}, {how}")
+    }
+
     pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Invocation {
         let network = self.sandbox.network;
         Invocation {

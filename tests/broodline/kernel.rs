@@ -18,6 +18,7 @@ mod joins;
 mod keys;
 mod lanes;
 mod named_agents;
+mod outages;
 mod policy;
 mod questions;
 mod restart;

@@ -1,4 +1,4 @@
-//! Each file in `tests/stores/` was written by a release, with a tree in mid-flight. Every later version must finish it.
+//! Each file in `tests/stores/library/` was written by a release, with a tree in mid-flight. Every later version must finish it.
 
 use std::fs;
 use std::path::Path;
@@ -14,7 +14,7 @@ use crate::support::postgres::Schema;
 use crate::support::rig::{Orchestrating, name, spawn};
 use crate::support::{eventually, until};
 
-const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores");
+const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/library");
 const LONG_CHAT: usize = 80;
 
 /// The process that writes the store gets no further than this.
@@ -68,6 +68,12 @@ async fn write_the_store_of_this_format() {
     for _ in 0..LONG_CHAT {
         supervisor.spawn("main", "chat").session("chat").await.unwrap().wait().await.unwrap();
     }
+    for task in ["early", "first", "second", "third", "fourth", "fifth"] {
+        supervisor.spawn("main", task).session("compacted").await.unwrap().wait().await.unwrap();
+    }
+    let compacted = supervisor.find("compacted").await.unwrap();
+    compacted.compact().await.unwrap();
+    compacted.wait().await.unwrap();
     let asking = supervisor.spawn("main", "asking").label("asking").attended().await.unwrap();
     asking.next_question().await.unwrap();
     let mut job = Job::new("main", "tidy up", When::every(Duration::from_secs(86_400)).unwrap());
@@ -106,6 +112,19 @@ async fn finish(store: impl Store) {
     assert!(asking.text().await.unwrap().contains("Oslo"));
     let chat = supervisor.spawn("main", "more").session("chat").await.unwrap();
     assert_eq!(chat.text().await.unwrap(), format!("reply {LONG_CHAT}"));
+    supervisor.spawn("main", "more").session("compacted").await.unwrap().wait().await.unwrap();
+    let history = model.turns().pop().unwrap().messages;
+    let history: Vec<_> = history.iter().map(|message| message.text().lines().next().unwrap()).collect();
+    assert_eq!(
+        history,
+        [
+            "[Runtime] Earlier turns have been replaced by this summary:",
+            "RESULT[early]",
+            "fifth",
+            "RESULT[early]",
+            "more"
+        ]
+    );
     assert_eq!(Schedule::new(&supervisor).list().await.unwrap()[0].job.message, "tidy up");
     supervisor.shutdown().await.unwrap();
 }

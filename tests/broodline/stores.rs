@@ -438,6 +438,7 @@ async fn a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death(o
         Write::Hold(Hold {
             account: "batch".into(),
             session: id(session),
+            fence: 1,
             amount: tokens(count),
             budget: Budget::default().max_tokens(100),
         })
@@ -445,8 +446,8 @@ async fn a_hold_fits_its_budget_and_lasts_until_its_commit_or_its_owners_death(o
     let (first, second) = (open(), open());
     accept(&*first, [create(1), hold(1, 70), hold(1, 60)]).await;
     assert_eq!(
-        refusals(&*second, [create(2), hold(2, 41), hold(2, 40)]).await,
-        [None, Some(Refusal::OverBudget), None]
+        refusals(&*second, [create(2), hold(2, 41), hold(2, 40), hold(1, 1)]).await,
+        [None, Some(Refusal::OverBudget), None, Some(Refusal::Fenced)]
     );
     let charged = commit(1, 0, |commit| {
         (commit.charge, commit.accounts, commit.releases_hold) = (tokens(25), vec!["batch".into()], true)

@@ -10,13 +10,19 @@ const PREFIX: &str = "own ";
 const MAX_NAME_BYTES: usize = 2_000;
 
 impl Supervisor {
+    /// The body of the note with this name.
+    pub async fn note(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.runtime().store.note(&format!("{PREFIX}{name}")).await?)
+    }
+
     /// The notes whose names begin so, as `(name, body)` in the order of their names.
     pub async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Error> {
         let notes = self.runtime().store.notes(&format!("{PREFIX}{prefix}")).await?;
         Ok(notes.into_iter().map(|(mut name, body)| (name.split_off(PREFIX.len()), body)).collect())
     }
 
-    /// Changes a note, unless another writer, in any process, was first. Notes are no place for keys.
+    /// Changes a note, unless another writer, in any process, was first. Notes are no place for keys,
+    /// and names that begin with `broodline.` are reserved.
     pub async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
         self.runtime().swap_note(as_stored(swap)?).await
     }

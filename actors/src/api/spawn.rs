@@ -5,7 +5,8 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 
 use crate::catalog::Terms;
-use crate::machine::{Attachments, Birth, Mail, Setup};
+use crate::catalog::{Attachments, Birth};
+use crate::machine::{Mail, Setup};
 use crate::runtime::Runtime;
 use crate::store::Query;
 use crate::{

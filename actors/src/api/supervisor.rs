@@ -91,6 +91,12 @@ impl Supervisor {
             let prefixed = self.runtime().store.rows(Query::IdPrefix(target.to_ascii_lowercase())).await?;
             rows.extend(prefixed.into_iter().filter(|row| row.spec.label.as_deref() != Some(target)));
         }
+        self.find_among(target, rows)
+    }
+
+    /// Like [`find`](Self::find), but only these sessions count.
+    #[doc(hidden)]
+    pub fn find_among(&self, target: &str, rows: Vec<Row>) -> Result<Handle, Error> {
         Ok(self.handle(target::choose(target, rows)?))
     }
 

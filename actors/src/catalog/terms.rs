@@ -4,9 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::Catalog;
+use super::{Attachments, Birth, Catalog};
 use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, check_text};
-use crate::machine::{Attachments, Birth};
 use crate::policy::{EXEC, Subject, covers};
 use crate::time::millis;
 use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};

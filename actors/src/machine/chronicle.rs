@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Edit;
 use super::record::Reopening;
 use super::state::Last;
 use super::{Compaction, Machine, Record};
-use crate::compaction::{self, Edit};
+use crate::compaction;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_IMAGES, MAX_REPLY_BYTES, MAX_RESULT_BYTES, MAX_TEXT_BYTES};
 use crate::model::estimate_message;
 use crate::past::Step;

@@ -3,7 +3,8 @@
 use super::draft::{Draft, Flow};
 use super::routing::ASSUMED_WINDOW;
 use super::state::Last;
-use super::{Attachments, Mail, Record, Setup};
+use super::{Mail, Record, Setup};
+use crate::catalog::Attachments;
 use crate::store::MailKind;
 use crate::{Spec, Status, WaitReason};
 

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
+use super::Edit;
 use super::record::Reopening;
 use super::{Announcement, Compaction, Record};
-use crate::compaction::Edit;
 use crate::text::fenced;
 use crate::{FailureKind, Message, SessionId, ToolCall, ToolStatus};
 

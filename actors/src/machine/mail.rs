@@ -4,10 +4,9 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::catalog::Attachments;
 use crate::store::{Letter, MailKind, StoreError};
-use crate::{
-    Budget, Consent, EndReason, Image, Message, Outcome, SessionId, Settings, Spec, Thinking, is_default,
-};
+use crate::{Budget, Consent, EndReason, Image, Outcome, SessionId, Settings, Spec, Thinking, is_default};
 
 /// What one session can be told. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -73,27 +72,6 @@ pub(crate) struct Announcement {
     /// It calls for no turn of the parent's model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_quiet: bool,
-}
-
-/// What goes with a task.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Attachments {
-    /// Files, as they are appended to the task.
-    pub(crate) text: String,
-    pub(crate) images: Vec<Image>,
-    pub(crate) fork: Option<Fork>,
-}
-
-/// A parent's history, for its child to begin with.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Fork {
-    pub(crate) messages: Vec<Message>,
-    /// The child numbers its replies on from here, so that no two calls in its history share an id.
-    pub(crate) replies: u32,
-    /// What the parent's tools remembered of those messages.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub(crate) memos: BTreeMap<String, String>,
 }
 
 /// The part of a spec that a new task or a retry may change.

@@ -3,8 +3,9 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Announcement, Briefing, Fork, Remedy, Setup};
-use crate::compaction::Edit;
+use super::Edit;
+use super::{Announcement, Briefing, Remedy, Setup};
+use crate::catalog::Fork;
 use crate::store::{Entry, StoreError};
 use crate::{
     Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Image, Money, Outcome,

@@ -4,14 +4,13 @@ use base64::Engine;
 use serde_json::json;
 
 use super::draft::Draft;
-use super::{Attachments, Birth, Fork, Mail, Record};
-use crate::catalog::Terms;
+use super::{Mail, Record};
 use crate::catalog::builtin::{
     Attachment, Cleanup, Confinement, Encoding, Mode, Origin, SpawnArguments, seconds,
 };
-use crate::limits::{MAX_ATTACHMENTS, check_name};
-use crate::text::fenced;
-use crate::{Arguments, BoxError, Budget, Error, Image, Message, Money, ToolCall};
+use crate::catalog::{Attachments, Birth, Fork, Terms};
+use crate::limits::{MAX_ATTACHMENTS, too_many_agents};
+use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall};
 
 /// A fork pays for all of this at each of its turns.
 const MAX_FORK_TOKENS: u64 = 100_000;
@@ -36,8 +35,7 @@ impl Draft<'_> {
         let (limits, census) = (&self.situation.catalog.limits, self.situation.census);
         let born = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
         if born >= census.room {
-            let (whose, most) = (if census.is_tree_limit { "tree" } else { "subtree" }, census.limit);
-            return Err(Error::Forbidden(format!("This {whose} has started max_agents ({most}) subagents.")));
+            return Err(too_many_agents(census.is_tree_limit, census.limit));
         }
         if self.live_children() >= limits.max_children as usize {
             return Err(limits.too_many_children());
@@ -137,21 +135,4 @@ fn attach(files: Vec<Attachment>) -> Result<Attachments, BoxError> {
         attachments.add(&name, bytes)?;
     }
     Ok(attachments)
-}
-
-impl Attachments {
-    /// Adds a text or an image.
-    pub(crate) fn add(&mut self, name: &str, bytes: Vec<u8>) -> Result<(), Error> {
-        check_name("name of an attachment", name)?;
-        if Image::media_type_of(&bytes).is_some() {
-            self.images.push(Image::new(&bytes)?);
-            self.text += &format!("\n\n[The image {name:?} is attached.]");
-        } else {
-            let text = String::from_utf8(bytes).map_err(|_| {
-                Error::Invalid(format!("the attachment {name:?} is neither UTF-8 text nor an image"))
-            })?;
-            self.text += &format!("\n\n[The file {name:?} is attached.]\n{}", fenced("attachment", &text));
-        }
-        Ok(())
-    }
 }

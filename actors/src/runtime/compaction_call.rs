@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use super::ledger::Reservation;
 use super::model_call::{Caller, Held, Prompt, Returned};
-use crate::compaction::{self, Edit, Plan, SUMMARISER};
+use crate::compaction::{self, SUMMARISER};
 use crate::machine::{Compaction, ModelOutcome, NotSent, Remedy, Routing};
+use crate::machine::{Edit, Plan, plan_edit};
 use crate::model::estimate_message;
 use crate::store::Query;
 use crate::{
@@ -44,7 +45,7 @@ impl Caller {
         let was_refused = matches!(cause, CompactionCause::Overflow | CompactionCause::Timeout);
         let target = (self.estimate / if was_refused { 2 } else { 1 }).min(window.unwrap_or(u64::MAX) / 2);
         let room = (target as f64 / scale) as u64;
-        let Plan { mut edit, note_bytes } = compaction::plan(
+        let Plan { mut edit, note_bytes } = plan_edit(
             &self.history,
             room.saturating_sub(self.menu.tokens),
             cause == CompactionCause::Requested,

@@ -15,7 +15,7 @@ use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::session::{Message, Report};
-use crate::machine::Birth;
+use crate::catalog::Birth;
 use crate::{Error, Spec};
 
 /// Giving a slot back and taking it again costs three commits, which a quick child is not worth.

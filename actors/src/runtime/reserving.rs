@@ -9,7 +9,8 @@ use super::model_call::{Caller, Held};
 use super::shared_budget::account_of;
 use crate::WaitReason;
 use crate::machine::NotSent;
-use crate::store::{Account, Hold, Write};
+use crate::outcome::SHARED;
+use crate::store::{Account, Hold, Refusal, Write};
 
 impl Caller {
     /// Reserves of every budget that the session is under. `held` is what it had reserved while it queued.
@@ -25,15 +26,19 @@ impl Caller {
         let Some((budget, account)) = stored.filter(|(budget, _)| budget.limits_calls()) else {
             return self.reserve_in_tree(want, held);
         };
-        // `map` knows this refusal from a tree's own by these words.
-        let want = want.within(budget, account.spent, "the shared").map_err(NotSent::OverBudget)?;
+        let want = want.within(budget, account.spent, SHARED).map_err(NotSent::OverBudget)?;
         let mut reservation = self.reserve_in_tree(want, held)?;
         let output = *reservation.output_cap.get_or_insert(want.output);
         let amount = Want { output, ..want }.quote().spend();
-        let hold = Hold { account: account_of(name), session: self.spec.id, amount, budget };
-        if self.runtime.submit(Write::Hold(hold), Sequel::None).await.map_err(|_| NotSent::Cancelled)?.is_ok()
-        {
-            return Ok(reservation);
+        let hold =
+            Hold { account: account_of(name), session: self.spec.id, fence: self.tree.fence, amount, budget };
+        match self.runtime.submit(Write::Hold(hold), Sequel::None).await.map_err(|_| NotSent::Cancelled)? {
+            Ok(_) => return Ok(reservation),
+            Err(Refusal::OverBudget) => {}
+            Err(_) => {
+                self.runtime.disown(&self.tree);
+                return Err(NotSent::Cancelled.into());
+            }
         }
         let (runtime, name) = (Arc::clone(&self.runtime), name.clone());
         Err(Held::until(WaitReason::Budget, async move {

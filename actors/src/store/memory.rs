@@ -155,7 +155,7 @@ impl Data {
             Write::Claim(tree) => self.claim(*tree, owner),
             Write::Post(post) => self.post(post, owner).map(Ack::Posted),
             Write::Commit(commit) => self.commit(commit, owner),
-            Write::Hold(hold) => self.hold(hold),
+            Write::Hold(hold) => self.hold(hold, owner),
             Write::Delete(session) => self.delete(*session),
             Write::Rekey(spec) => {
                 let old = std::mem::replace(&mut self.ended(spec.id)?.spec, Spec::clone(spec));
@@ -210,7 +210,12 @@ impl Data {
         Account { spent: self.accounts.get(name).copied().unwrap_or_default(), held }
     }
 
-    fn hold(&mut self, hold: &Hold) -> Result<Ack, Refusal> {
+    fn hold(&mut self, hold: &Hold, owner: &Arc<Owner>) -> Result<Ack, Refusal> {
+        let session = self.sessions.get(&hold.session).ok_or(Refusal::Unknown)?;
+        let tree = self.trees.get(&session.spec.tree).ok_or(Refusal::Unknown)?;
+        if !tree.is_owned_by(owner) || tree.fence != hold.fence {
+            return Err(Refusal::Fenced);
+        }
         let Account { spent, held } = self.account(&hold.account);
         let own = self.holds.get(&hold.session).map(|own| own.amount).unwrap_or_default();
         if !hold.budget.covers(spent + (held - own) + hold.amount) {

@@ -42,8 +42,8 @@ pub enum Write {
     /// Records a step of a session. Gives [`Ack::Committed`]; or [`Refusal::Fenced`], or what
     /// [`Head::admit`](super::Head::admit) refuses.
     Commit(Box<Commit>),
-    /// Sets an amount aside, in place of any that the session holds. Gives [`Ack::Done`] or
-    /// [`Refusal::OverBudget`].
+    /// Sets an amount aside, in place of any that the session holds. Gives [`Ack::Done`],
+    /// [`Refusal::Fenced`] or [`Refusal::OverBudget`].
     Hold(Hold),
     /// Removes an ended session and its descendants, with their logs, mail and accounts. Gives
     /// [`Ack::Done`] or [`Refusal::Unfinished`].
@@ -113,6 +113,8 @@ pub struct Hold {
     /// Whose call it is. The hold lasts until a commit of that session [releases](Commit::releases_hold)
     /// it, and counts only while its tree has a live owner.
     pub session: SessionId,
+    /// As for a [commit](Commit::fence).
+    pub fence: u64,
     /// What is set aside.
     pub amount: Spend,
     /// It must [cover](Budget::covers) this, the other holds and what is spent.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use broodline::{Error, FailureKind, Handle, Outcome, Row, Spawn, Supervisor, Timestamp};
+use broodline::{Error, Failure, Handle, Outcome, Row, Spawn, Supervisor, Timestamp};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
@@ -182,12 +182,11 @@ impl Batch {
         };
         self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
 
-        let mut total = Total::default();
         let root = match tree.row().await {
             Err(Error::UnknownTarget { .. }) => None,
             row => Some(row?),
         };
-        tree.descendants().await?.iter().chain(&root).for_each(|row| total += Total::of(row));
+        let total = Total::of_all(tree.descendants().await?.iter().chain(&root));
         let parsed = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
         let parsed = parsed.and_then(|json| serde_json::from_str::<Value>(json).ok());
         let row = json!({
@@ -203,12 +202,8 @@ impl Batch {
     }
 }
 
-/// Whether it was the batch's budget that ended it, and not its own tree's.
 fn lacked_budget(outcome: &Outcome) -> bool {
-    outcome
-        .error
-        .as_ref()
-        .is_some_and(|error| error.kind == FailureKind::Budget && error.message.contains("the shared"))
+    outcome.error.as_ref().is_some_and(Failure::is_of_shared_budget)
 }
 
 fn digest(value: &Value) -> String {

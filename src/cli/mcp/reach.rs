@@ -3,13 +3,12 @@
 use std::collections::HashSet;
 
 use broodline::store::Listing;
-use broodline::{Error, Handle, Row, Status};
+use broodline::{Error, Handle, Row};
 
 use super::{CHANNEL, Server};
 use crate::cli::target;
 
 const ROOTS_A_PAGE: usize = 200;
-const MAX_EXAMPLES: usize = 5;
 
 pub(super) fn is_ours(root: &Row) -> bool {
     root.spec.channel.as_deref() == Some(CHANNEL)
@@ -29,21 +28,7 @@ impl Server {
         let mut rows = self.supervisor.sessions().await?;
         let trees: HashSet<_> = rows.iter().filter(|row| is_ours(row)).map(|row| row.spec.id).collect();
         rows.retain(|row| trees.contains(&row.spec.tree));
-        let is_keyed = |row: &Row| row.spec.key == broodline::Spec::key_of(&row.spec.agent, target);
-        let is_labelled = |row: &Row| row.spec.label.as_deref() == Some(target);
-        let is_live = |row: &Row| is_labelled(row) && row.status != Status::Ended;
-        let is_begun_so = |row: &Row| row.spec.id.to_string().starts_with(&target.to_lowercase());
-        let ways: [&dyn Fn(&Row) -> bool; 4] = [&is_keyed, &is_live, &is_labelled, &is_begun_so];
-        let way = ways.into_iter().find(|way| rows.iter().any(way));
-        rows.retain(way.ok_or_else(|| Error::UnknownTarget { target: target.into() })?);
-        match <[Row; 1]>::try_from(rows) {
-            Ok([row]) => Ok(self.supervisor.handle(row)),
-            Err(rows) => Err(Error::AmbiguousTarget {
-                target: target.into(),
-                count: rows.len(),
-                examples: rows.iter().take(MAX_EXAMPLES).map(|row| row.spec.id.to_string()).collect(),
-            }),
-        }
+        self.supervisor.find_among(target, rows)
     }
 
     /// Newest first.

@@ -254,8 +254,8 @@ impl Server {
     /// Only what has something to say, since the caller pays for each word.
     async fn describe(&self, session: &Handle, has_result: bool) -> Result<Value, BoxError> {
         let (row, open) = (session.row().await?, session.approvals().await?);
-        let (outcome, mut total) = (row.progress.outcome.as_ref(), Total::of(&row));
-        session.descendants().await?.iter().for_each(|below| total += Total::of(below));
+        let outcome = row.progress.outcome.as_ref();
+        let total = Total::of_all(session.descendants().await?.iter().chain([&row]));
         let advice = approvals::how_to_answer(&self.places, &self.supervisor, &open).await;
         self.reported.lock().extend(open.iter().map(|it| (it.session, it.number)));
         Ok(without_nulls(json!({

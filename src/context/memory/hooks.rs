@@ -44,8 +44,8 @@ fn is_owners_root(session: &Spec) -> bool {
 
 #[async_trait]
 impl Hook for Recall {
-    fn name(&self) -> String {
-        "recall".into()
+    fn name(&self) -> &str {
+        "recall"
     }
 
     fn points(&self) -> Vec<HookPoint> {
@@ -96,8 +96,8 @@ impl Hook for Recall {
 
 #[async_trait]
 impl Hook for SaveNotes {
-    fn name(&self) -> String {
-        "save notes".into()
+    fn name(&self) -> &str {
+        "save notes"
     }
 
     fn points(&self) -> Vec<HookPoint> {

@@ -1,12 +1,14 @@
 //! Vectors at one byte a dimension. A search compares the query with every one, so its time is that of
 //! reading them from memory, and the rounding moves a cosine by about 0.001.
 
+use wide::{i16x16, i32x8, u8x16};
+
 use super::error::Fault;
 use super::index::Passage;
 
 pub(super) const MAX_DIMENSIONS: usize = 8_192;
-/// Vectors are padded to a multiple of this, which lets the compiler use SIMD on any processor.
-const BLOCK: usize = 32;
+/// Vectors are padded to a multiple of this, for SIMD.
+const BLOCK: usize = 16;
 
 pub(super) struct Vector {
     numbers: Vec<i8>,
@@ -85,9 +87,11 @@ impl Matrix {
     }
 }
 
+/// A build for size would not use SIMD unasked.
 fn dot(row: &[u8], query: &[i16]) -> i32 {
-    let block = |(row, query): (&[u8; BLOCK], &[i16; BLOCK])| {
-        (0..BLOCK).map(|at| i32::from(row[at].cast_signed()) * i32::from(query[at])).sum::<i32>()
-    };
-    row.as_chunks().0.iter().zip(query.as_chunks().0).map(block).sum()
+    let mut sums = i32x8::ZERO;
+    for (row, query) in row.as_chunks::<BLOCK>().0.iter().zip(query.as_chunks::<BLOCK>().0) {
+        sums += i16x16::from_i8x16(u8x16::from_array(*row).cast_signed()).dot(i16x16::from_array(*query));
+    }
+    sums.reduce_add()
 }

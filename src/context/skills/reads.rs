@@ -31,12 +31,12 @@ impl Skill {
 }
 
 fn note_name(location: &Path) -> String {
-    format!("skill reads {}", location.canonicalize().as_deref().unwrap_or(location).display())
+    format!("broodline.skill_reads/{}", location.canonicalize().as_deref().unwrap_or(location).display())
 }
 
 async fn count(supervisor: &Supervisor, name: &str) -> Result<Option<u64>, Error> {
-    let note = supervisor.notes(name).await?.into_iter().find(|(found, _)| found == name);
-    note.map(|(_, body)| body.parse().map_err(|_| Error::Internal(format!("the note `{name}` is no count"))))
+    let note = supervisor.note(name).await?;
+    note.map(|body| body.parse().map_err(|_| Error::Internal(format!("the note `{name}` is no count"))))
         .transpose()
 }
 

@@ -23,7 +23,7 @@ use crate::gateway::access::text_of;
 use crate::gateway::following::Following;
 use crate::gateway::refusal::{Refusal, excerpt};
 use crate::gateway::routes::{Call, Documented, EventStream, Nothing};
-use crate::gateway::runs::Order;
+use crate::gateway::runs::NewTask;
 
 const SESSION_HEADER: &str = "x-broodline-session";
 
@@ -108,7 +108,7 @@ pub(in crate::gateway) async fn complete(call: Call<ChatRequest>) -> Result<Chat
         let spawn = request.title().into_iter().fold(spawn, Spawn::label);
         schema.iter().cloned().fold(spawn, Spawn::schema)
     };
-    let order = Order { agent: &agent, task: &task, key, session, is_alone: true };
+    let order = NewTask { agent: &agent, task: &task, key, session, is_alone: true };
     let (root, before) = gateway.take_on(order, refine).await.inspect_err(|refusal| {
         attempt.into_iter().for_each(|attempt| gateway.retries.note(attempt, refusal));
     })?;
@@ -220,8 +220,8 @@ impl Run {
         match self.outcome.take().ok_or_else(|| Refusal::conflict("the session was deleted"))? {
             outcome if outcome.is_complete() => Ok(outcome.result.unwrap_or_default()),
             outcome => {
-                let error = Error::Incomplete { session: self.root.id(), outcome: Box::new(outcome) };
-                Err(Refusal::new(StatusCode::BAD_GATEWAY, "incomplete", error.to_string()))
+                let message = format!("session {} ended as {outcome}", self.root.id().short());
+                Err(Refusal::new(StatusCode::BAD_GATEWAY, "incomplete", message))
             }
         }
     }

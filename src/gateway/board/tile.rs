@@ -20,8 +20,8 @@ pub(in crate::gateway) struct Tile {
     channel: Option<String>,
     /// Who is sent its answers, by a channel.
     recipient: Option<String>,
-    /// Whether it stays open after a task.
-    named: bool,
+    /// Whether it goes idle after a task.
+    stays_open: bool,
     status: Status,
     ending: bool,
     waiting: Option<Wait>,
@@ -58,7 +58,7 @@ impl Tile {
             model: spec.model.clone(),
             channel: spec.channel.clone(),
             recipient: channels::recipient(spec),
-            named: spec.stays_open,
+            stays_open: spec.stays_open,
             status: row.status,
             ending: row.is_ending,
             waiting: progress.waiting,

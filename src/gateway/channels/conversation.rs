@@ -19,7 +19,7 @@ use crate::gateway::engine::Engine;
 use crate::gateway::note::{Note, Recent, decode};
 use crate::gateway::refusal::Refusal;
 
-const PREFIX: &str = "conversation ";
+const PREFIX: &str = "broodline.conversation/";
 const MAX_WAITING: usize = 20;
 const MAX_TEXT_BYTES: usize = 100_000;
 const MAX_ID_BYTES: usize = 200;

@@ -17,7 +17,7 @@ use crate::gateway::Gateway;
 use crate::gateway::note::{decode, encode};
 use crate::gateway::refusal::Refusal;
 
-const PREFIX: &str = "outbox ";
+const PREFIX: &str = "broodline.outbox/";
 const MAX_BACKLOG: usize = 10_000;
 const MAX_SENDS_AT_ONCE: usize = 32;
 /// A note holds 4 MiB, and JSON may take six bytes for one.

@@ -1,11 +1,11 @@
 //! A channel for a program of the user's own. Both ways are signed as Standard Webhooks has it.
 
-use std::net::IpAddr;
 use std::time::Duration;
 
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use broodline::http::{client_for, web_url};
 use broodline::{Timestamp, async_trait};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Client, StatusCode, Url};
@@ -50,14 +50,10 @@ impl Webhook {
         let key = key.map_err(|_| "what follows `whsec_` in `secret` must be base64")?;
         let keyed = Hmac::new_from_slice(&key).ok().filter(|_| key.len() >= SHORTEST_SECRET);
         let keyed = keyed.ok_or(format!("`secret` must have {SHORTEST_SECRET} bytes or more"))?;
-        let reply_url = settings.reply_url.as_ref().and_then(|url| Url::parse(url.expose_secret()).ok());
-        let reply_url = reply_url.filter(|url| matches!(url.scheme(), "http" | "https"));
+        let reply_url = settings.reply_url.as_ref().and_then(|url| web_url(url.expose_secret()));
         let reply_url = reply_url.ok_or("`reply_url` must be an http or https address, for the answers")?;
-        let host = reply_url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-        let is_local = host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback());
-        let client = Client::builder().timeout(SEND_TIMEOUT).redirect(reqwest::redirect::Policy::none());
-        let client =
-            if is_local { client.no_proxy() } else { client }.build().map_err(|error| error.to_string())?;
+        let client = client_for(&reply_url).timeout(SEND_TIMEOUT).redirect(reqwest::redirect::Policy::none());
+        let client = client.build().map_err(|error| error.to_string())?;
         Ok(Self { keyed, reply_url, client })
     }
 

@@ -50,8 +50,8 @@ export function matcher(search, state) {
   return (/** @type {Session} */ session) => {
     if (state && session.state !== state) return false;
     if (terms.length === 0) return true;
-    const { id, title, agent, model, tool, error, named, key } = session.tile;
-    const text = `${title} ${agent} ${model} ${tool ?? ""} ${error?.message ?? ""} ${named ? key : ""}`.toLowerCase();
+    const { id, title, agent, model, tool, error, stays_open, key } = session.tile;
+    const text = `${title} ${agent} ${model} ${tool ?? ""} ${error?.message ?? ""} ${stays_open ? key : ""}`.toLowerCase();
     // Short terms would match many ids by chance.
     return terms.every((term) => text.includes(term) || (term.length >= 6 && id.startsWith(term)));
   };

@@ -44,7 +44,7 @@ export const ENDINGS = {
 export const isSettled = (tile) => tile.status === "idle" || tile.status === "ended";
 
 /** A named root, which takes one task after another. @param {Tile} tile */
-export const isConversation = (tile) => tile.named && !tile.parent;
+export const isConversation = (tile) => tile.stays_open && !tile.parent;
 
 /** @param {Tile} tile */
 export const canRetry = (tile) =>

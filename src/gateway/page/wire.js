@@ -21,7 +21,7 @@
  * @property {string} model
  * @property {string | null} channel
  * @property {string | null} recipient
- * @property {boolean} named
+ * @property {boolean} stays_open
  * @property {"queued" | "running" | "waiting" | "idle" | "ended"} status
  * @property {boolean} ending
  * @property {{reason: string, until: number | null} | null} waiting

@@ -11,7 +11,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::sse::{Event, KeepAlive};
 use axum::response::{IntoResponse, Response, Sse};
-use axum::{Json, Router, routing};
+use axum::{Extension, Json, Router, routing};
 use futures_util::{Stream, StreamExt};
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
@@ -24,6 +24,10 @@ use crate::gateway::refusal::{ErrorBody, Refusal, excerpt};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
 const KEEP_ALIVE: Duration = Duration::from_secs(10);
+
+/// Marks the response to a request whose body was read to its end.
+#[derive(Clone)]
+pub(super) struct BodyRead;
 
 /// A request: its query if it is a GET, or else its body.
 pub(in crate::gateway) struct Call<T> {
@@ -179,8 +183,9 @@ impl Table {
         let serve = async move |State(gateway): State<Arc<Gateway>>, request: Request| {
             let (parts, body) = request.into_parts();
             let most = B::MOST_BYTES.min(gateway.engine().offer.limits.max_body);
-            let input = B::read(read_body(body, most).await?)?;
-            handler(Call::new(gateway, parts, input).await).await
+            let body = read_body(body, most).await?;
+            let answer = async { handler(Call::new(gateway, parts, B::read(body)?).await).await };
+            Ok::<_, Refusal>((Extension(BodyRead), answer.await))
         };
         self.route(path, routing::post(serve))
     }

@@ -11,9 +11,9 @@ use super::address::Address;
 use super::fault::Fault;
 use crate::store::StoreError;
 
-/// Format N is made by running the first N, each once. Only add to this. Nodes of the format before must be able to go on
-/// beside those of the new one, or no cluster could be upgraded node by node.
+/// Format N is made by running the first N, each once. A released one is never edited.
 const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+pub(super) const FORMAT: &str = "SELECT coalesce(max(number), 0) FROM formats";
 const MAX_READERS: usize = 6;
 /// For any one read or write.
 pub(super) const PATIENCE: Duration = Duration::from_secs(60);
@@ -131,8 +131,12 @@ async fn format_of(client: &Client) -> Result<usize, Fault> {
     if !client.query_one("SELECT to_regclass('formats') IS NOT NULL", &[]).await?.try_get::<_, bool>(0)? {
         return Ok(0);
     }
-    let format: i32 =
-        client.query_one("SELECT coalesce(max(number), 0) FROM formats", &[]).await?.try_get(0)?;
+    known_format(&client.query_one(FORMAT, &[]).await?)
+}
+
+/// Reads the answer to [`FORMAT`].
+pub(super) fn known_format(row: &Row) -> Result<usize, Fault> {
+    let format: i32 = row.try_get(0)?;
     let newer = || {
         Fault::Lasting(format!("its format is {format}, from a newer version of Broodline; upgrade this one"))
     };

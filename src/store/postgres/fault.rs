@@ -59,7 +59,7 @@ impl From<Elapsed> for Fault {
 
 impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Self {
-        Self::Lasting(format!("it is damaged: {error}"))
+        Self::Lasting(StoreError::unreadable("a row", &error).to_string())
     }
 }
 

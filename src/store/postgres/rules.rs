@@ -45,6 +45,12 @@ impl View {
         Ok((session, tree))
     }
 
+    fn find_owned(&mut self, id: SessionId, fence: u64) -> Result<(&mut Session, &mut Tree), Refusal> {
+        let owner = self.owner;
+        let is_ours = |tree: &Tree| owner.is_some() && tree.owner == owner && tree.fence == fence;
+        Some(self.find(id)?).filter(|(_, tree)| is_ours(tree)).ok_or(Refusal::Fenced)
+    }
+
     fn ended(&mut self, id: SessionId) -> Result<&mut Session, Refusal> {
         Some(self.find(id)?.0)
             .filter(|session| session.head.status == Status::Ended)
@@ -175,11 +181,7 @@ impl View {
         progress: String,
         spec: Option<String>,
     ) -> Result<(SessionId, u64), Refusal> {
-        let owner = self.owner;
-        let (session, tree) = self.find(commit.session)?;
-        if owner.is_none() || tree.owner != owner || tree.fence != commit.fence {
-            return Err(Refusal::Fenced);
-        }
+        let (session, tree) = self.find_owned(commit.session, commit.fence)?;
         session.head.admit(commit, tree.seq + commit.count)?;
         (session.progress, session.spec, session.has_changed) =
             (Some(progress), spec.or(session.spec.take()), true);
@@ -190,8 +192,8 @@ impl View {
         Ok((session.tree, tree.seq))
     }
 
-    fn hold(&mut self, Hold { account, session, amount, budget }: &Hold) -> Result<Ack, Refusal> {
-        self.find(*session)?;
+    fn hold(&mut self, Hold { account, session, fence, amount, budget }: &Hold) -> Result<Ack, Refusal> {
+        self.find_owned(*session, *fence)?;
         let account = text(account);
         let others = self.holds.iter().filter(|(holder, (name, _))| *holder != session && *name == account);
         let taken = others

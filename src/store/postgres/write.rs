@@ -8,7 +8,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 use uuid::Uuid;
 
-use super::database::{Database, PATIENCE};
+use super::database::{Database, FORMAT, PATIENCE, known_format};
 use super::fault::Fault;
 use super::lease::Lease;
 use super::view::{Reach, View};
@@ -83,12 +83,14 @@ impl Writer {
         let mark =
             "INSERT INTO batches VALUES ($1, $2) ON CONFLICT (writer) DO UPDATE SET batch = $2, at = now()
                     WHERE batches.batch <> $2 RETURNING 1";
-        let opening = [Step("BEGIN", Vec::new()), Step(mark, vec![&writer, &id])];
+        let opening = [Step("BEGIN", Vec::new()), Step(mark, vec![&writer, &id]), Step(FORMAT, Vec::new())];
         let mut answers = pipeline(client, opening.into_iter().chain(reach.steps()).collect()).await?;
-        let found = answers.split_off(2);
+        let found = answers.split_off(3);
         if answers[1].is_empty() {
             return Ok(client.batch_execute("ROLLBACK").await?);
         }
+        // A newer version may have migrated the store since it was opened.
+        answers[2].iter().try_for_each(|row| known_format(row).map(drop))?;
         let (mut view, mut results) = (View::read(found, owner)?, Vec::new());
         for write in &batch.writes {
             results.push(view.apply(write)?);

@@ -31,6 +31,7 @@ impl Fault {
         let code = if let Self::Sql(error) = &self { error.sqlite_error_code() } else { None };
         let is_full = matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::StorageFull);
         StoreError::Failed(match (&self, code) {
+            (Self::Json(cause), _) => return StoreError::unreadable(&format!("a row of {store}"), cause),
             (Self::Newer(_) | Self::Foreign, _) => format!("{store} {self}"),
             (_, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)) => {
                 return StoreError::Unavailable(format!(

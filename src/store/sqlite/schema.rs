@@ -25,6 +25,12 @@ pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<()
     Ok(connection.pragma_update(None, "synchronous", "FULL")?)
 }
 
+/// For each transaction that writes: a newer version may have migrated the store since it was opened.
+pub(super) fn check_format(connection: &Connection) -> Result<(), Fault> {
+    let format = connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
+    if format > FORMAT { Err(Fault::Newer(format)) } else { Ok(()) }
+}
+
 fn format_of(connection: &Connection, newest: usize) -> Result<usize, Fault> {
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version";

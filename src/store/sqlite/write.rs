@@ -8,6 +8,7 @@ use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
 use super::read::{HAS_KEY, NOTE, parse_status, stored_number};
+use super::schema::check_format;
 use crate::store::{Account, Ack, Batch, Commit, Head, Hold, Ownership, Post, Posted, Refusal, Write};
 use crate::{SessionId, Spec, Spend, Status};
 
@@ -28,6 +29,7 @@ impl Writer {
     pub(super) fn write(&mut self, batch: &Batch) -> Result<Vec<Result<Ack, Refusal>>, Fault> {
         if self.last_batch.0 != batch.id {
             let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            check_format(&transaction)?;
             let tables = Tables { sql: &transaction, owners: &self.owners, grown: RefCell::default() };
             let results = batch.writes.iter().map(|write| tables.apply(write)).collect::<Result<_, _>>()?;
             tables.write_trees()?;
@@ -125,8 +127,11 @@ impl Tables<'_> {
         self.run("DELETE FROM trees WHERE root = ?", [top])
     }
 
-    fn hold(&self, Hold { account, session, amount, budget }: &Hold) -> Verdict<Ack> {
+    fn hold(&self, Hold { account, session, fence, amount, budget }: &Hold) -> Verdict<Ack> {
         let Some(found) = self.find(*session)? else { return Ok(Err(Refusal::Unknown)) };
+        if !self.is_ours(&found) || found.fence != *fence {
+            return Ok(Err(Refusal::Fenced));
+        }
         let Account { spent, held } = accounts::read(self.sql, self.owners, account, found.no)?;
         if !budget.covers(spent + held + *amount) {
             return Ok(Err(Refusal::OverBudget));

@@ -13,6 +13,7 @@ use rmcp::transport::{DynamicTransportError, StreamableHttpClientTransport};
 
 use super::settings::Settings;
 use crate::BoxError;
+use crate::http::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_CALLS_AT_ONCE: usize = 256;
@@ -72,7 +73,7 @@ impl From<&DynamicTransportError> for Fault {
     fn from(error: &DynamicTransportError) -> Self {
         let (cause, may_have_run) = match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
             Some(StreamableHttpError::Client(error)) => {
-                let first = std::iter::successors(error.source(), |cause| (*cause).source()).last();
+                let first = error.source().map(root_cause);
                 let cause =
                     first.map(ToString::to_string).or(error.status().map(|status| status.to_string()));
                 (cause.unwrap_or("the request failed".into()), !error.is_connect())

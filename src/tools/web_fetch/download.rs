@@ -11,6 +11,7 @@ use tokio::task::spawn_blocking;
 use url::Url;
 
 use crate::BoxError;
+use crate::http::root_cause;
 use crate::limits::MAX_IMAGE_BYTES;
 use crate::tools::addresses::{AddressRule, parse_url};
 
@@ -98,6 +99,6 @@ fn header(response: &Response, name: HeaderName) -> Option<String> {
 }
 
 fn failed(url: &Url, error: &(dyn Error + 'static)) -> BoxError {
-    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let cause = root_cause(error);
     format!("The fetch from {} failed: {cause}.", url.origin().ascii_serialization()).into()
 }

@@ -90,3 +90,29 @@ async fn map_finishes_the_other_items_and_goes_on_once_the_rest_are_approved() {
     project.run(&["approve", project.rows().await[0]["id"].as_str().unwrap()]).await.succeeded();
     assert_eq!((map().await.printed(0, &[]).len(), project.path("ran").exists()), (2, true));
 }
+
+/// Stored approvals are found by this wording, so it must never change.
+#[tokio::test]
+async fn always_holds_for_one_program_in_one_folder() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("exec", 0) => Answer::calls(&[exec("true")]),
+        (_, 0) => Answer::calls(&[("deploy", json!({}))]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let tool =
+        "[custom_tools.deploy]\ndescription = \"Deploys.\"\ncommand = [\"touch\", \"first\"]\nask = true\n";
+    let project = Project::new(&server, &format!("{NO_SANDBOX}{tool}"));
+    let folder = project.path("").canonicalize().unwrap();
+    for (task, action) in [("exec", "run"), ("deploy", r#"call deploy as ["touch", "first"]"#)] {
+        assert_eq!(project.run(&["run", "--session", task, task]).await.code, Some(130));
+        let action = format!("{action}, in {folder:?}, without a sandbox");
+        assert_eq!(project.rows().await.last().unwrap()["approval"]["action"], action);
+        project.run(&["approve", task, "always"]).await.succeeded();
+        project.run(&["resume"]).await.succeeded();
+        project.run(&["run", task]).await.succeeded();
+    }
+    project.write("broodline.toml", project.read("broodline.toml").replace("first", "second"));
+    project.run(&["run", "deploy"]).await.failed(130, &["second"]);
+    assert!(project.path("first").exists() && !project.path("second").exists());
+}

@@ -58,7 +58,12 @@ async fn every_config_in_the_manual_loads_and_fits_the_schema() {
     let schema = ToolDefinition::with_schema("config", "", schema(&project).await);
     for page in fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/docs")).unwrap() {
         let text = fs::read_to_string(page.unwrap().path()).unwrap_or_default();
-        for block in text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()) {
+        for block in text
+            .split("```toml\n")
+            .skip(1)
+            .map(|rest| rest.split("```").next().unwrap())
+            .filter(|block| !block.starts_with("[dependencies]"))
+        {
             project.write("broodline.toml", block);
             let checked = project.run(&["config", "check"]).await;
             assert_eq!(checked.code, Some(0), "{block}{}", checked.stderr);

@@ -8,6 +8,7 @@ mod chat;
 mod clients;
 mod lifecycle;
 mod limits;
+mod releases;
 mod runs;
 
 use serde_json::json;

@@ -152,3 +152,10 @@ async fn resume_leaves_a_tree_alone_until_one_of_its_servers_can_be_reached() {
         .write("broodline.toml", ["fallbacks = \"spare/m\"\n", &down, &mock.table("spare"), KEYED].concat());
     assert_eq!(project.run(&["resume"]).await.succeeded(), "done");
 }
+
+#[tokio::test]
+async fn doctor_checks_the_providers_of_pictures_and_embeddings() {
+    let project = project(&["[images]\ngenerator = \"painter/g\"\n[memory]\nembeddings = \"indexer/e\"\n"]);
+    let found = project.run(&["doctor"]).await;
+    assert_contains(found.stdout, &["no provider is named `painter`", "no provider is named `indexer`"]);
+}

@@ -147,3 +147,16 @@ async fn an_agents_job_runs_in_its_workspace_and_serve_says_how_to_approve() {
     serve.signal(Signal::TERM).await.succeeded();
     assert_eq!(cron(&project, &["list"]).await, "");
 }
+
+#[tokio::test]
+async fn an_outside_agents_job_needs_no_model() {
+    let project = Project::empty();
+    project.write("broodline.toml", "[agents.coder.outside]\ncommand = \"echo swept\"\n");
+    let add = ["cron", "add", "--agent", "coder", "--at", "1s", "sweep"];
+    project.run(&[&add[..], &["--model", "a/b"]].concat()).await.failed(2, &["is an outside agent"]);
+    project.run(&add).await.succeeded();
+    let mut serve = project.start(&["serve"]);
+    let mut stdout = lines(&mut serve.child().stdout);
+    line_with(&mut stdout, "swept").await;
+    serve.signal(Signal::TERM).await.succeeded();
+}

@@ -61,7 +61,7 @@ async fn every_command_has_an_example_whose_flags_exist_and_is_completed() {
         assert_contains(completions.succeeded(), &[path.last().unwrap()]);
         seen += 1;
     }
-    assert!(seen > 30);
+    assert!(seen > 30 && !completions.stdout.contains("pdf-text"));
     project.write("completions", completions.stdout);
     Running::from(project.program("bash").args(["-n", "completions"])).finish().await.succeeded();
 }

@@ -27,3 +27,21 @@ async fn at_a_terminal_run_draws_the_live_tree() {
     assert!(!terminal.shows(&parts).await.contains("\u{1b}]0"));
     assert_eq!(run.signal(rustix::process::Signal::INT).await.code, Some(130));
 }
+
+#[tokio::test]
+async fn the_live_tree_counts_what_a_tool_spends() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("look", 0) => {
+            Answer::calls(&[("image", serde_json::json!({"image": "cat.gif", "prompt": "What is it?"}))])
+        }
+        ("look", _) => Answer::hang(),
+        _ => Answer::text("A cat."),
+    })
+    .await;
+    let project = Project::new(&server, "[images]\nviewer = \"local/eyes\"");
+    project.write("cat.gif", "GIF89a");
+    let mut command = project.command(&["run", "look"]);
+    let mut terminal = Terminal::attach(&mut command);
+    let _run = Running::from(&mut command);
+    terminal.shows(&["1 running, 36 tokens"]).await;
+}

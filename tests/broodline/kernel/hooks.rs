@@ -21,8 +21,8 @@ struct Scripted(Vec<HookPoint>, Verdict, Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
 impl Hook for Scripted {
-    fn name(&self) -> String {
-        "ours".into()
+    fn name(&self) -> &str {
+        "ours"
     }
 
     fn points(&self) -> Vec<HookPoint> {

@@ -36,6 +36,9 @@ async fn many_can_create_one_store_at_once_and_a_newer_format_is_refused() {
     assert_eq!(ids(&stores[7], Query::All).await, [id(1)]);
     schema.client().await.batch_execute("INSERT INTO formats VALUES (99)").await.unwrap();
     assert_contains(Postgres::connect(&url).await.unwrap_err(), &["format is 99", "upgrade"]);
+    let late = stores[0].write(Arc::new(Batch::new(vec![create(2)]))).await;
+    assert_contains(late.unwrap_err(), &["format is 99", "upgrade"]);
+    assert_eq!(ids(&stores[7], Query::All).await, [id(1)]);
 }
 
 #[tokio::test]

@@ -1,9 +1,10 @@
 use std::fs;
 
-use broodline::store::{Query, Sqlite, Store};
+use broodline::store::{Batch, Query, Sqlite, Store};
 use futures_util::FutureExt;
 use rusqlite::Connection;
 
+use super::{accept, create};
 use crate::support::{assert_contains, eventually};
 
 #[test]
@@ -54,4 +55,16 @@ async fn a_reader_that_is_not_being_polled_holds_up_no_other() {
     let mut stalled = [store.rows(Query::All), store.rows(Query::All)];
     stalled.iter_mut().for_each(|read| drop(read.now_or_never()));
     assert_eq!(eventually("the read", store.rows(Query::Roots)).await, Ok(Vec::new()));
+}
+
+#[tokio::test]
+async fn once_a_newer_version_has_migrated_the_store_an_open_one_writes_nothing_more() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    let store = Sqlite::open(&path).unwrap();
+    accept(&store, [create(1)]).await;
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
+    let late = store.write(Batch::new(vec![create(2)]).into()).await;
+    assert_contains(late.unwrap_err(), &["format 99", "upgrade"]);
+    assert_eq!(store.rows(Query::All).await.unwrap().len(), 1);
 }

@@ -21,6 +21,8 @@ pub(crate) struct Faults {
     /// With the number of writes to let through first.
     pub(crate) planned: Option<(usize, Fault)>,
     pub(crate) is_dead: bool,
+    /// Writes fail, as on a replica, and reads do not.
+    pub(crate) is_read_only: bool,
     pub(crate) garbles_snapshots: bool,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
@@ -43,6 +45,9 @@ impl Store for Faulty {
             let faults = &mut *self.faults.lock();
             if faults.is_dead {
                 return dead();
+            }
+            if faults.is_read_only {
+                return Err(StoreError::Offline("the test's store is read-only".into()));
             }
             let before = faults.writes;
             faults.writes += batch.writes.len();

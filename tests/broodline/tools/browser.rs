@@ -295,6 +295,22 @@ async fn a_link_starts_no_other_program() {
 }
 
 #[tokio::test]
+async fn chromium_finds_no_program_that_an_agent_could_have_written() {
+    if let Ok(program) = std::env::var(INNER) {
+        let site = Site::start(page("here")).await;
+        let caller = Caller::new(Browser::new(site.rule()).program(program)).await;
+        return assert_contains(open(&caller, &site.url("/")).await.unwrap_err(), &["did not start"]);
+    }
+    let project = Project::empty();
+    let program = script(&project, "not-chromium", "echo \"$PATH\" >path");
+    let mut inner = in_own_process(&program.to_string_lossy());
+    let path = format!("{}:.:/usr/bin", project.path("").display());
+    let ran = inner.current_dir(project.path("")).env("PATH", path).output().await.unwrap();
+    assert_contains(String::from_utf8_lossy(&ran.stdout), &["1 passed"]);
+    assert_eq!(project.read("path").trim().split(':').skip(1).collect::<Vec<_>>(), ["/usr/bin"]);
+}
+
+#[tokio::test]
 async fn bad_calls_and_a_missing_program_get_errors_that_name_the_cause() {
     let site = Site::start(page("here")).await;
     let caller = Caller::new(Browser::new(site.rule()).program("/no/such/chromium")).await;

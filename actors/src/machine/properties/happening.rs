@@ -242,7 +242,7 @@ impl World {
         self.nodes[index].in_flight.clear();
         let machine = &self.nodes[index].machine;
         let outcome = if machine.state.compacting.is_some() {
-            let mut edit = crate::compaction::plan(&machine.history, choice as u64 % 900, true).edit;
+            let mut edit = crate::machine::plan_edit(&machine.history, choice as u64 % 900, true).edit;
             edit.note = (edit.cut > 0).then(|| "a summary".into());
             let (result, edit) = (CompactionResult::Summarised, Some(edit));
             ModelOutcome::Compacted(Compaction { result, edit, ..Compaction::aborted(1, Spend::default()) })

@@ -66,8 +66,8 @@ impl Worktrees for Unused {
 
 #[crate::async_trait]
 impl Hook for Unused {
-    fn name(&self) -> String {
-        String::new()
+    fn name(&self) -> &str {
+        ""
     }
 
     fn points(&self) -> Vec<HookPoint> {

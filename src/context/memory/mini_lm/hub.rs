@@ -8,6 +8,7 @@ use tokio::task::spawn_blocking;
 
 use super::{MODEL, TOKENIZER, WEIGHTS};
 use crate::BoxError;
+use crate::http::root_cause;
 
 const REVISION: &str = "1110a243fdf4706b3f48f1d95db1a4f5529b4d41";
 /// Each file's name, size and SHA-1.
@@ -26,10 +27,8 @@ pub(super) async fn fetch_missing(hub: &str, folder: &Path) -> Result<(), BoxErr
             continue;
         }
         let url = format!("{}/{MODEL}/resolve/{REVISION}/{name}", hub.trim_end_matches('/'));
-        let explain = |error: BoxError| {
-            let cause = std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
-            format!("{name} of {MODEL} could not be fetched: {}", cause.last().unwrap_or(&*error))
-        };
+        let explain =
+            |error: BoxError| format!("{name} of {MODEL} could not be fetched: {}", root_cause(&*error));
         let bytes = download(&url, size).await.map_err(explain)?;
         spawn_blocking(move || save(&bytes, digest, &folder, &file)).await?.map_err(explain)?;
     }

@@ -1,12 +1,12 @@
 //! Fetching a skill from ClawHub, or from a registry that speaks its API.
 
-use std::error::Error;
 use std::path::Path;
 
 use reqwest::{Client, Url};
 use serde_json::Value;
 
 use super::{Download, InstallError, InstallOptions, TIMEOUT};
+use crate::http::root_cause;
 
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 
@@ -117,10 +117,7 @@ impl Server {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let unreached = |error: reqwest::Error| {
-            let causes = std::iter::successors(Some(&error as &dyn Error), |error| (*error).source());
-            self.fault(format!("failed: {}", causes.last().unwrap_or(&error)))
-        };
+        let unreached = |error: reqwest::Error| self.fault(format!("failed: {}", root_cause(&error)));
         let mut response = self.client.get(url).send().await.map_err(unreached)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(unreached)? {

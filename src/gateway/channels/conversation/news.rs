@@ -1,5 +1,6 @@
 //! What a sender is told of their session: its answers, its requests for approval, and that it is used up.
 
+use broodline::limits::tells_of_last_agent;
 use broodline::{Approval, EndReason, Error, EventKind, FailureKind, Outcome, Row, ToolStatus};
 
 use super::step::Step;
@@ -86,9 +87,4 @@ impl Step<'_> {
         };
         Ok(open.iter().filter(|it| !told.contains(&name(it))).map(notice).collect())
     }
-}
-
-/// Only the refusal shows that the limit was met. Where it is 0, a new tree would be no better off.
-fn tells_of_last_agent(refusal: &str) -> bool {
-    refusal.split_once("tree has started max_agents (").is_some_and(|(_, most)| !most.starts_with('0'))
 }

@@ -55,17 +55,37 @@ async fn while_the_database_is_away_what_needs_it_gets_503_and_nothing_is_taken_
 }
 
 #[tokio::test]
-async fn max_queued_counts_the_trees_that_wait_for_any_node() {
+async fn while_the_database_is_away_a_node_refuses_a_reload_and_still_stops() {
+    let Some(database) = Server::new().await else { return };
+    let (server, gate) = obedient().await;
+    let project = project(&server, &database.url(), SHORT_LEASE);
+    let [node] = nodes(&project).await;
+    let root = node.task("slow").await;
+    server.asked_in_all(1).await;
+    database.stop();
+    node.said("pausing until the store is back").await;
+    node.post("/api/reload", json!({})).await.refused(503, &["the store is offline"]);
+    let stopped = node.stop(Signal::TERM).await;
+    assert!(stopped.code.is_some() && !stopped.stderr.contains("panicked"), "{stopped:?}");
+
+    database.start();
+    gate.open();
+    let [next] = nodes(&project).await;
+    assert_eq!(next.settled(&root).await["result"], "heard slow");
+}
+
+#[tokio::test]
+async fn max_unfinished_counts_the_trees_that_wait_for_any_node() {
     let Some(schema) = Schema::new() else { return };
     let (server, gate) = obedient().await;
-    let config = format!("{ENDLESS_LEASE}[lanes]\nmain = 1\n[gateway]\nmax_queued = 3\n");
+    let config = format!("{ENDLESS_LEASE}[lanes]\nmain = 1\n[gateway]\nmax_unfinished = 3\n");
     let project = project(&server, &schema.url(), &config);
     let [first, second] = &nodes(&project).await;
     let mut roots = vec![first.task("slow").await, second.task("slow").await];
     server.asked_in_all(2).await;
     roots.extend([first.task("queued").await, first.task("queued").await]);
     for node in [first, second] {
-        node.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_queued (3)"]);
+        node.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_unfinished (3)"]);
         assert_eq!(node.get("/api/status").await.ok()["trees"], 1);
     }
     gate.open();
@@ -107,7 +127,7 @@ async fn what_a_node_leaves_in_a_conversation_and_the_outbox_is_taken_up_by_anot
     let ((server, gate), bridge) = (obedient().await, Bridge::new().await);
     let project = project(&server, &schema.url(), &format!("{ENDLESS_LEASE}{}", bridge.config));
     let [leaving, staying] = nodes(&project).await;
-    assert_eq!(staying.get("/api/status").await.ok()["drain_seconds"], 2.0);
+    assert_eq!(staying.get("/api/status").await.ok()["drain_timeout_ms"], 2_000);
     bridge.status.store(500, Ordering::SeqCst);
     write(&leaving, "owner", "one").await;
     leaving.said("a message is not delivered yet").await;

@@ -1,5 +1,8 @@
 //! What healthy nodes share: work, requests, keys, schedules and budgets.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::{Value, json};
@@ -146,6 +149,29 @@ async fn a_map_spreads_over_the_nodes_with_one_budget_and_one_result() {
     assert!((70..=80).contains(&paid), "{paid} calls of 1,000 tokens");
     let rows = map("1_000_000").finish().await.printed(0, &["100/100 done"]);
     assert_eq!((column(&rows, "result"), server.requests().len()), (json!(items), 100));
+}
+
+#[tokio::test]
+async fn the_items_that_a_map_retries_spread_too() {
+    let Some(schema) = Schema::new() else { return };
+    let is_mended = Arc::new(AtomicBool::new(false));
+    let (holds, answers) = (Arc::clone(&is_mended), Arc::clone(&is_mended));
+    let script = move |seen: &Seen| match answers.load(Ordering::SeqCst) {
+        true => echo(seen),
+        false => Answer::text(""),
+    };
+    let (server, gate) = ModelServer::gated(move |_| holds.load(Ordering::SeqCst), script).await;
+    let project = project(&server, &schema, "[lanes]\nmap = 2\n");
+    project.write("list", (0..8).map(|number| format!("item {number}\n")).collect::<String>());
+    let map = ["map", "{}", "--from", "list", "--jobs", "1", "--retry-failed"];
+    project.run(&map).await.printed(1, &["8 failed"]);
+
+    let (_all, before) = (nodes::<2>(&project).await, server.requests().len());
+    is_mended.store(true, Ordering::SeqCst);
+    let running = project.start(&map);
+    server.asked_in_all(before + 5).await;
+    gate.open();
+    running.finish().await.printed(0, &["8/8 done"]);
 }
 
 #[tokio::test]

@@ -93,7 +93,7 @@ async fn a_bad_address_token_or_channel_stops_it_with_the_cause() {
         ("[channels.a]\nsecret = \"0123456789abcdef\"", &["`reply_url`"]),
         ("[channels.API]", &["line 5", "is not api"]),
         ("[channels.a]\nqueue = \"later\"", &["line 6", "collect"]),
-        ("[gateway]\nmax_queue = 1", &["line 6", "max_queued"]),
+        ("[gateway]\nmax_unfinish = 1", &["line 6", "max_unfinished"]),
     ] {
         Project::new(server, config).run(&["serve", "--listen", "0"]).await.failed(2, causes);
     }

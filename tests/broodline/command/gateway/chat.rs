@@ -144,10 +144,10 @@ async fn a_request_in_a_session_gets_its_own_answer_or_none() {
 
 #[tokio::test]
 async fn a_clients_own_retry_starts_the_task_only_if_the_attempt_before_was_turned_away() {
-    let Stage { served, server, gate, .. } = &stage("[gateway]\nmax_queued = 1").await;
+    let Stage { served, server, gate, .. } = &stage("[gateway]\nmax_unfinished = 1").await;
     let attempt = |count: u32| chat(served, "job", json!({})).header("x-stainless-retry-count", count);
     let filler = served.task("slow").await;
-    send(attempt(0)).await.refused(429, &["max_queued"]);
+    send(attempt(0)).await.refused(429, &["max_unfinished"]);
     gate.open();
     served.settled(&filler).await;
     send(attempt(1)).await.ok();

@@ -89,7 +89,10 @@ async fn the_owners_agent_reads_the_status_and_reloads_and_its_subagents_cannot(
     let result = async |task: &str| served.settled(&served.task(task).await).await["result"].to_string();
     project.write("broodline.toml", project.read("broodline.toml") + "[agents.new]");
     assert_contains(result(r#"call gateway {"action": "reload"}"#).await, &["The new config runs."]);
-    assert_contains(result(r#"call gateway {"action": "status"}"#).await, &["new", "lanes", "max_queued"]);
+    assert_contains(
+        result(r#"call gateway {"action": "status"}"#).await,
+        &["new", "lanes", "max_unfinished"],
+    );
     project.write("broodline.toml", "model = ");
     assert_contains(
         result(r#"call gateway {"action": "reload"}"#).await,
@@ -142,7 +145,7 @@ async fn spans_reach_a_collector_and_hold_no_prompt() {
 #[tokio::test]
 async fn a_reload_lets_calls_finish_and_counts_them_and_only_sigterm_cuts_them_short() {
     let Stage { served, server, gate, project } =
-        stage("[gateway]\ndrain_timeout = \"1ms\"\nmax_queued = 2\n").await;
+        stage("[gateway]\ndrain_timeout = \"1ms\"\nmax_unfinished = 2\n").await;
     let slow = served.task("slow").await;
     server.asked_in_all(1).await;
     assert_eq!(served.post("/api/reload", json!({})).await.ok(), json!({"warning": null}));
@@ -155,7 +158,7 @@ async fn a_reload_lets_calls_finish_and_counts_them_and_only_sigterm_cuts_them_s
     );
     served.said("`listen` needs a restart").await;
 
-    served.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_queued (2)"]);
+    served.post("/api/runs", json!({"task": "more"})).await.refused(429, &["max_unfinished (2)"]);
     assert_eq!(served.get("/api/status").await.ok()["trees"], 2);
     let lanes = served.get("/api/lanes").await.ok();
     assert_eq!(lanes.as_array().unwrap().iter().find(|lane| lane["name"] == "main").unwrap()["running"], 2);

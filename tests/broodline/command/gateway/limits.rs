@@ -10,19 +10,19 @@ use crate::support::{assert_contains, eventually};
 
 #[tokio::test]
 async fn under_overload_new_work_is_refused_and_all_that_was_accepted_ends() {
-    let Stage { served, gate, project, .. } = &stage("[gateway]\nmax_queued = 5").await;
+    let Stage { served, gate, project, .. } = &stage("[gateway]\nmax_unfinished = 5").await;
     let order = |number: usize| served.post("/api/runs", json!({"task": "slow", "key": number.to_string()}));
     let answers = join_all((0..40).map(order)).await;
     let accepted: Vec<_> = (0..40).filter(|number| answers[*number].status == 200).collect();
     assert!((1..=5).contains(&accepted.len()), "{accepted:?}");
     for answered in answers.iter().filter(|answered| answered.status != 200) {
-        answered.refused(429, &["max_queued (5)"]);
+        answered.refused(429, &["max_unfinished (5)"]);
         assert_eq!(answered.headers["retry-after"], "1");
     }
     for number in 0..5 - accepted.len() {
         order(100 + number).await.ok();
     }
-    order(200).await.refused(429, &["max_queued"]);
+    order(200).await.refused(429, &["max_unfinished"]);
     assert_eq!(order(accepted[0]).await.ok()["id"], answers[accepted[0]].ok()["id"]);
 
     gate.open();
@@ -45,15 +45,16 @@ async fn a_large_body_is_refused_before_it_is_sent_and_a_client_that_sends_it_al
         socket.write_all(&[head.as_bytes(), body].concat()).await.unwrap();
         let mut answer = String::new();
         eventually("the refusal", socket.read_to_string(&mut answer)).await.unwrap();
-        assert_contains(answer, &["HTTP/1.1 413", "5000000 bytes"]);
+        assert_contains(answer, &["HTTP/1.1 413", "connection: close", "5000000 bytes"]);
     };
     exchange("content-length: 9000000000", b"").await;
     exchange("content-length: 20000000", &vec![b' '; 20_000_000]).await;
     exchange("transfer-encoding: chunked", &[b"600000\r\n", &vec![b' '; 0x60_0000][..]].concat()).await;
-    served
-        .post("/api/runs", json!({"task": "x".repeat(4_500_000)}))
-        .await
-        .refused(413, &["task is over the limit"]);
+    let read = served.post("/api/runs", json!({"task": "x".repeat(4_500_000)})).await;
+    read.refused(413, &["task is over the limit"]);
+    assert!(!read.headers.contains_key("connection"));
+    let unread = send(served.anonymous(Method::POST, "/api/runs").body("{}")).await;
+    assert_eq!((unread.status, &unread.headers["connection"]), (401, &"close".parse().unwrap()));
 }
 
 #[tokio::test]

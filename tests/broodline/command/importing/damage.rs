@@ -1,13 +1,14 @@
 //! Files as people save them, files past the limits, and files that are damaged at random.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::{Value, json};
 
 use super::CONFIG;
 use super::state::{KEY, NOWHERE, SESSIONS, config, files, import, in_databases, in_files};
-use crate::support::assert_contains;
-use crate::support::project::Project;
+use crate::support::project::{Project, Running};
+use crate::support::{assert_contains, skip};
 
 #[tokio::test]
 async fn a_config_comes_to_the_same_however_it_was_saved() {
@@ -144,4 +145,31 @@ async fn no_damage_makes_a_reader_panic_or_leaves_a_store_that_cannot_be_read() 
         }
     }
     assert!(imported as u64 > rounds, "only {imported} sessions came over");
+}
+
+#[tokio::test]
+async fn what_the_user_may_not_read_in_a_workspace_is_listed_and_the_rest_is_copied() {
+    let project = in_files(&config(NOWHERE));
+    project.write("claw/workspace/closed.md", "");
+    project.write("claw/workspace/vault/inner.md", "");
+    let set_mode = |mode| {
+        for name in ["closed.md", "vault"] {
+            fs::set_permissions(project.path("claw/workspace").join(name), fs::Permissions::from_mode(mode))
+                .unwrap();
+        }
+    };
+    set_mode(0);
+    // Root reads anything, unless it gives up that right.
+    let mut command = project.program("setpriv");
+    if rustix::process::geteuid().is_root() {
+        command.arg("--bounding-set=-dac_override,-dac_read_search");
+    }
+    command.args([env!("CARGO_BIN_EXE_broodline"), "import", "openclaw", "claw"]);
+    let imported = Running::from(&mut command).finish().await;
+    set_mode(0o700);
+    if imported.stderr.starts_with("setpriv") {
+        return skip(&imported.stderr);
+    }
+    assert_contains(imported.succeeded(), &["closed.md", "vault", "you may not read it"]);
+    assert_eq!(project.read("from-openclaw/workspace/SOUL.md"), "Speak like a sailor.");
 }

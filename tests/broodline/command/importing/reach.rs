@@ -8,19 +8,19 @@ use super::state::{
 };
 use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};
-use crate::support::project::Running;
+use crate::support::project::{Project, Running};
 
 #[tokio::test]
 async fn a_secret_in_any_usual_place_reaches_neither_the_store_nor_the_config() {
     let mut config = config(NOWHERE);
     config["models"]["providers"]["corp"] = json!({"baseUrl": format!("{NOWHERE}?key=query-0123456789"), "apiKey": "${CORP_KEY}",
         "headers": {"X-Tenant": "${GH_PAT}", "Authorization": "Bearer literal-0123456789 ${MORE}"}});
-    config["mcp"] = json!({"args": ["--token", "flag-0123456789"]});
+    config["mcp"] = json!({"args": ["--token", "flag-0123456789"], "env": {"DB_PASS": "nested-0123456789"}});
     config["gateway"] = json!({"auth": {"password": "openclaw"}});
     let project = in_files(&config);
     project.write("claw/.env", "GH_PAT=pat-0123456789\nOPENAI_API_KEYS=one-0123456789,two-0123456789\nDB=pg://me:url-0123456789@db/x\n");
     project.write("claw/credentials/oauth.json", r#"{"x": {"access": "login-0123456789"}}"#);
-    let leak = ["query", "flag", "outer", "pat", "one", "two", "url", "login"]
+    let leak = ["query", "flag", "outer", "pat", "one", "two", "url", "login", "nested"]
         .map(|name| format!("{name}-0123456789"));
     project.write(&format!("{SESSIONS}/leak.jsonl"), lines(&entries([user(&leak.join(" "))])));
 
@@ -111,4 +111,71 @@ async fn no_transcript_is_passed_over_without_a_word() {
 
     project.write(&format!("{SESSIONS}/s1.jsonl"), whole);
     assert_contains(import(&project).await.succeeded(), &[&format!("{DONE}: its root is here already")]);
+}
+
+#[tokio::test]
+async fn a_workspace_that_is_an_agents_own_folder_comes_without_its_keys() {
+    let mut config = config(NOWHERE);
+    config["agents"]["defaults"]["workspace"] = json!("agents/main/agent");
+    let project = in_files(&config);
+    project.write("claw/agents/main/agent/SOUL.md", "Be brief.");
+    assert_contains(import(&project).await.succeeded(), &["auth-profiles.json: it may hold keys"]);
+    let copied = std::fs::read_dir(project.path("from-openclaw/agents/main/agent")).unwrap();
+    assert_eq!(copied.map(|entry| entry.unwrap().file_name()).collect::<Vec<_>>(), ["SOUL.md"]);
+}
+
+#[tokio::test]
+async fn a_workspace_that_is_passed_over_for_the_folders_own_is_listed() {
+    let mut config = config(NOWHERE);
+    config["agents"]["defaults"]["workspace"] = json!("~/.openclaw/workspace");
+    let project = in_files(&config);
+    project.write(".openclaw/workspace/MEMORY.md", "");
+    assert_contains(
+        import(&project).await.succeeded(),
+        &[".openclaw/workspace: the folder to import has its own"],
+    );
+}
+
+#[tokio::test]
+async fn a_key_may_be_a_variable_without_braces_and_a_path_or_a_placeholder_is_no_secret() {
+    let mut config = config(NOWHERE);
+    config["models"]["providers"]["corp"] = json!({"baseUrl": NOWHERE, "apiKey": "$CORP"});
+    let project = in_files(&config);
+    project.write(
+        "claw/.env",
+        "CORP=corp-0123456789\nDB=pg://postgres:postgres@db/x\nSSH_KEY_PATH=/keys/of/mine\n",
+    );
+    project
+        .write(&format!("{SESSIONS}/plain.jsonl"), lines(&[user("postgres /keys/of/mine corp-0123456789")]));
+    assert_contains(import(&project).await.succeeded(), &["`Tides` held a secret"]);
+    assert_eq!(project.read(".broodline/keys/corp"), "corp-0123456789\n");
+    assert_contains(project.run(&["log", "plain"]).await.succeeded(), &["postgres /keys/of/mine [redacted]"]);
+}
+
+#[tokio::test]
+async fn a_session_with_its_own_limits_on_commands_runs_none() {
+    let server = ModelServer::start(|_| Answer::text("Aye.")).await;
+    let project = in_files(&config(&server.url));
+    let index = json!({
+        "agent:main:free": {"execAsk": "off"},
+        "agent:main:asks": {"execAsk": "always"},
+        "agent:main:listed": {"execSecurity": "allowlist"},
+        "agent:main:denied": {"execMode": "deny"},
+        "agent:main:away": {"execHost": "node"},
+    });
+    project.write(&format!("{SESSIONS}/sessions.json"), index.to_string());
+    assert_contains(import(&project).await.succeeded(), &["agent:main:asks had its own limits on commands"]);
+    for name in ["free", "asks", "listed", "denied", "away"] {
+        project.run(&["run", "--session", name, "Next."]).await.succeeded();
+        assert_eq!(server.requests().last().unwrap().tools().contains(&"exec"), name == "free", "{name}");
+    }
+}
+
+#[tokio::test]
+async fn beside_a_config_of_the_users_own_a_session_goes_on_with_its_model() {
+    let server = ModelServer::start(|_| Answer::text("Aye.")).await;
+    let project = in_files(&config(NOWHERE));
+    project.write("broodline.toml", Project::new(&server, "").read("broodline.toml"));
+    assert_contains(import(&project).await.succeeded(), &["need [agents.scout] in your config"]);
+    assert_eq!(project.run(&["run", "--session", "main", "Next."]).await.succeeded(), "Aye.");
 }

@@ -134,3 +134,15 @@ async fn no_session_is_lost_for_want_of_a_parent_an_entry_or_a_transcript() {
     assert_eq!(column(&rows, "depth"), json!([1, 0, 0, 0, 1, 2, 1]));
     assert_eq!((&rows[0]["result"], &rows[0]["error"]["kind"]), (&json!("Three."), &json!("timeout")));
 }
+
+#[tokio::test]
+async fn a_plain_transcript_may_be_in_geminis_words_or_openais_older_ones() {
+    let transcript = lines(&[
+        json!({"role": "user", "message": "Hello."}),
+        json!({"role": "assistant", "function_call": {"name": "read", "arguments": "{}"}}),
+        json!({"role": "function", "content": "the file"}),
+        json!({"role": "model", "parts": [{"text": "Read."}]}),
+    ]);
+    let (_, history) = continued(&transcript).await;
+    assert_eq!(history, ["user: Hello.", "assistant: ", "tool: the file", "assistant: Read.", "user: Next."]);
+}

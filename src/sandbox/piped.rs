@@ -11,7 +11,7 @@ use crate::BoxError;
 use crate::limits::MAX_TEXT_BYTES;
 
 /// Gives its stdout, or if it fails its stderr and its status. Dropping the future kills it.
-pub(crate) async fn filter(mut command: Command, input: &[u8]) -> Result<Vec<u8>, BoxError> {
+pub(crate) async fn run_piped(mut command: Command, input: &[u8]) -> Result<Vec<u8>, BoxError> {
     let program = command.as_std().get_program().display().to_string();
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut group = ProcessGroup::new().await?;

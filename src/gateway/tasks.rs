@@ -10,7 +10,7 @@ use super::note::{Note, hash};
 const KEPT: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Turns {
+pub(super) struct Tasks {
     /// Changes with each, so that of two callers who found the session idle only one gets its task in.
     count: u64,
     /// Newest first: the key's hash, the session, and its last event before the task. A session's first task is
@@ -18,9 +18,9 @@ pub(super) struct Turns {
     keyed: VecDeque<(u64, Option<SessionId>, u64)>,
 }
 
-impl Turns {
+impl Tasks {
     pub(super) async fn of(supervisor: &Supervisor, agent: &str, name: &str) -> Result<Note<Self>, Error> {
-        Note::read(supervisor, format!("turns {agent} {}", serde_json::Value::from(name))).await
+        Note::read(supervisor, format!("broodline.tasks/{agent}/{}", serde_json::Value::from(name))).await
     }
 
     pub(super) fn find(&self, key: &str) -> Option<(Option<SessionId>, u64)> {

@@ -1,0 +1,66 @@
+//! Each kind of value that a release stores as JSON, as it wrote it.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
+
+use super::{Mail, Record};
+use crate::{Budget, KeyHealth, Permission, Progress, Spec};
+
+const FORMATS: [&str; 1] = [include_str!("format_1.jsonl")];
+
+fn samples() -> impl Iterator<Item = (String, Value)> {
+    FORMATS
+        .iter()
+        .flat_map(|file| file.lines())
+        .flat_map(|line| serde_json::from_str::<Map<_, _>>(line).unwrap())
+}
+
+fn rewritten<T: Serialize + DeserializeOwned>(old: &Value) -> Value {
+    json!(serde_json::from_str::<T>(&old.to_string()).unwrap_or_else(|error| panic!("{old}: {error}")))
+}
+
+/// A later version may add fields.
+fn keeps(new: &Value, old: &Value) -> bool {
+    match (new, old) {
+        (Value::Object(_), Value::Object(old)) => old.iter().all(|(name, old)| keeps(&new[name], old)),
+        (Value::Array(new), Value::Array(old)) => {
+            new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))
+        }
+        _ => new == old,
+    }
+}
+
+#[test]
+fn what_a_release_stored_is_read_whole() {
+    for (kind, old) in samples() {
+        let new = match kind.as_str() {
+            "record" => rewritten::<Record>(&old),
+            "mail" => rewritten::<Mail>(&old),
+            "spec" => rewritten::<Spec>(&old),
+            "progress" => rewritten::<Progress>(&old),
+            "key" => rewritten::<KeyHealth>(&old),
+            "budget" => rewritten::<Budget>(&old),
+            "permission" => rewritten::<Permission>(&old),
+            _ => panic!("{kind}"),
+        };
+        assert!(keeps(&new, &old), "{old} became {new}");
+    }
+}
+
+#[test]
+fn each_kind_of_record_and_mail_has_a_sample() {
+    let refusals = [
+        ("record", serde_json::from_str::<Record>("\"\"").unwrap_err().to_string()),
+        ("mail", serde_json::from_str::<Mail>("\"\"").unwrap_err().to_string()),
+    ];
+    for (kind, refusal) in refusals {
+        // It lists the variants, after the one that was given.
+        let variants: Vec<_> = refusal.split('`').skip(3).step_by(2).collect();
+        let has_sample = |variant: &&&str| {
+            samples().any(|(its, value)| its == kind && (value == **variant || value.get(variant).is_some()))
+        };
+        let missing: Vec<_> = variants.iter().filter(|variant| !has_sample(variant)).collect();
+        assert!(variants.len() > 10 && missing.is_empty(), "{missing:?}");
+    }
+}
