@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rusqlite::Connection;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::fault::Fault;
 use self::owners::Owners;
@@ -112,19 +112,22 @@ impl Sqlite {
         .await
     }
 
-    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task takes
-    /// it, since a caller that is not being polled would keep it from everyone.
+    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task waits
+    /// for it, since a caller that is not being polled would keep it from everyone.
     async fn on<C: Send + 'static, T: Send + 'static>(
         &self,
         connection: &Arc<Mutex<C>>,
         job: impl FnOnce(&mut C) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let locking = Arc::clone(connection).lock_owned();
-        let result = tokio::spawn(async {
-            let mut connection = locking.await;
-            tokio::task::spawn_blocking(move || job(&mut connection)).await
-        });
-        let result = result.await.flatten();
+        let run =
+            |mut connection: OwnedMutexGuard<C>| tokio::task::spawn_blocking(move || job(&mut connection));
+        let result = match Arc::clone(connection).try_lock_owned() {
+            Ok(connection) => run(connection).await,
+            Err(_) => {
+                let locking = Arc::clone(connection).lock_owned();
+                tokio::spawn(async { run(locking.await).await }).await.flatten()
+            }
+        };
         result.unwrap_or_else(|error| Err(Fault::Io(error.into()))).map_err(|fault| fault.explain(&self.path))
     }
 }

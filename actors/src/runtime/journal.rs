@@ -73,14 +73,31 @@ pub(super) struct Pending {
     /// A flush is in the mailbox.
     is_due: bool,
     timer: Option<AbortOnDropHandle<()>>,
+    /// Those who were last sent mail from outside. A step that one of them began just before holds that mail up.
+    mailed: Vec<SessionId>,
+}
+
+impl Pending {
+    fn take(&mut self) -> Vec<Submission> {
+        (self.is_due, self.timer) = (false, None);
+        let recipient = |submission: &Submission| match &submission.write {
+            Write::Post(post) => Some(post.to),
+            _ => None,
+        };
+        let mailed: Vec<_> = self.submissions.iter().filter_map(recipient).collect();
+        if !mailed.is_empty() {
+            self.mailed = mailed;
+        }
+        std::mem::take(&mut self.submissions)
+    }
 }
 
 impl Submission {
     /// Orders from outside, and the steps that carry them out, never wait.
-    fn may_wait(&self) -> bool {
+    fn may_wait(&self, mailed: &[SessionId]) -> bool {
         let is_ordered = |record: &Record| matches!(record, Record::Steered { .. } | Record::Ending { .. });
         let is_ordinary = |step: &Step| !step.spec.is_worker && !step.records.iter().any(is_ordered);
-        matches!(&self.sequel, Sequel::Step(step) if is_ordinary(step))
+        matches!(&self.sequel, Sequel::Step(step) if is_ordinary(step) && !mailed.contains(&step.spec.id))
     }
 }
 
@@ -103,7 +120,8 @@ impl Actor for Journal {
         match message {
             Message::Submit(submission) => {
                 let in_flight = self.0.model_calls.len();
-                let may_wait = submission.may_wait() && in_flight >= CROWD.max(pending.submissions.len());
+                let may_wait =
+                    submission.may_wait(&pending.mailed) && in_flight >= CROWD.max(pending.submissions.len());
                 pending.submissions.push(submission);
                 if may_wait {
                     pending.timer.get_or_insert_with(|| {
@@ -116,9 +134,9 @@ impl Actor for Journal {
                     let _ = myself.cast(Message::Flush);
                 }
             }
-            Message::Flush => self.flush(std::mem::take(pending).submissions).await,
+            Message::Flush => self.flush(pending.take()).await,
             Message::Drain(done) => {
-                self.flush(std::mem::take(pending).submissions).await;
+                self.flush(pending.take()).await;
                 let _ = done.send(());
             }
         }

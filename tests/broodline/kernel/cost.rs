@@ -83,6 +83,39 @@ async fn replies_that_trickle_in_share_their_syncs_and_a_steer_waits_for_none() 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_steer_does_not_wait_behind_a_reply_that_comes_just_as_it_is_stored() {
+    let (release, released) = tokio::sync::watch::channel(String::new());
+    let rig = Rig::new(move |turn| {
+        let mut released = released.clone();
+        async move {
+            match (name(&turn), turn.replies()) {
+                ("root", _) => return Ok(spawn_and_join(names(40))),
+                (own, 0) if turn.heard("again") == 0 => drop(released.wait_for(|name| name == own).await),
+                _ => pass(FOR_EVER).await,
+            }
+            Ok(Reply::call("look", probe("a", FOR_EVER)))
+        }
+    });
+    let rig = rig.limits(|limits| limits.max_children(40)).tuned(|builder| builder.lane("subagent", 40));
+    let (process, _root) = rig.begin().await;
+    process.faults.lock().is_slow = true;
+    for lead in 0..20 {
+        pass(1).await;
+        let (child, start) = (process.session(&lead.to_string()).await, tokio::time::Instant::now());
+        let mut events = child.events(child.last_seq().await.unwrap());
+        let reply = async {
+            for _ in 0..lead {
+                tokio::task::yield_now().await;
+            }
+            release.send_replace(lead.to_string());
+        };
+        tokio::join!(child.steer("again"), reply).0.unwrap();
+        while !matches!(events.next().await.unwrap().unwrap().kind, EventKind::Steered { .. }) {}
+        assert_eq!(start.elapsed(), Duration::ZERO, "{lead}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn after_five_thousand_children_a_restart_loads_only_the_live_sessions() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (1, spawn_and_join(names(5_000))),

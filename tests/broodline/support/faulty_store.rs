@@ -23,6 +23,8 @@ pub(crate) struct Faults {
     pub(crate) is_dead: bool,
     /// Writes fail, as on a replica, and reads do not.
     pub(crate) is_read_only: bool,
+    /// Other tasks run during each write, as they do beside a disk.
+    pub(crate) is_slow: bool,
     pub(crate) garbles_snapshots: bool,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
@@ -41,6 +43,10 @@ pub(crate) struct Faulty {
 impl Store for Faulty {
     async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         let dead = || Err(StoreError::Failed("the test's store is dead".into()));
+        let turns = if self.faults.lock().is_slow { 10 } else { 0 };
+        for _ in 0..turns {
+            tokio::task::yield_now().await;
+        }
         let due = {
             let faults = &mut *self.faults.lock();
             if faults.is_dead {
