@@ -136,6 +136,7 @@ SECTIONS {
     .text*._ZN118_$LT$$*
     .text*._ZN118_$LT$a*
     .text*._ZN118_$LT$h*
+    .text*._ZN11p*
     .text*._ZN11toml_parser5*
     .text*._ZN11toml_parser6*
     .text*._ZN11toml_parser7*
@@ -174,7 +175,6 @@ SECTIONS {
     .text*._ZN12serde_saphyr2de9key_nodes7*
     .text*._ZN130*
     .text*._ZN131*
-    .text*._ZN132*
     .text*._ZN137_$LT$f*
     .text*._ZN13granit_parser1*
     .text*._ZN13granit_parser5*
@@ -389,10 +389,10 @@ SECTIONS {
     .text*._ZN4core3ptr187*
     .text*._ZN4core3ptr188*
     .text*._ZN4core3ptr189*
-    .text*._ZN4core3ptr190*
     .text*._ZN4core3ptr192*
     .text*._ZN4core3ptr193*
     .text*._ZN4core3ptr194*
+    .text*._ZN4core3ptr195*
     .text*._ZN4core3ptr196*
     .text*._ZN4core3ptr197*
     .text*._ZN4core3ptr198*
@@ -445,9 +445,7 @@ SECTIONS {
     .text*._ZN4core3ptr53*
     .text*._ZN4core3ptr54*
     .text*._ZN4core3ptr554*
-    .text*._ZN4core3ptr556*
     .text*._ZN4core3ptr557*
-    .text*._ZN4core3ptr559*
     .text*._ZN4core3ptr55drop_in_place$LT$$*
     .text*._ZN4core3ptr55drop_in_place$LT$b*
     .text*._ZN4core3ptr55drop_in_place$LT$r*
@@ -718,9 +716,7 @@ SECTIONS {
     .text*._ZN86_$LT$broodline_*
     .text*._ZN86_$LT$core..marker..PhantomData$LT$T$GT$$u20$as$u20$serde_core..de..DeserializeSeed$GT$11deserialize17h*
     .text*._ZN86_$LT$d*
-    .text*._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13*
-    .text*._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$15*
-    .text*._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$3*
+    .text*._ZN86_$LT$serde_json..value..ser..SerializeM*
     .text*._ZN86_$LT$t*
     .text*._ZN87_$LT$broodline..c*
     .text*._ZN87_$LT$c*

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+import compare
 import run
 
 HEADING = "/* Written by benches/hot_code.py. See build.rs. */"
@@ -43,6 +44,7 @@ def prefixes(functions: list[tuple[str, int, bool]], length: int) -> Iterator[st
 
 
 def main(binary: Path) -> None:
+    compare.prepare()
     ran = names_that_ran(binary)
     symbols = map(str.split, subprocess.check_output(["nm", "-S", binary], text=True).splitlines())
     sized = ((row[3], int(row[1], 16)) for row in symbols if len(row) == 4 and row[2] in "tT")
