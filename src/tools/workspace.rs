@@ -28,6 +28,9 @@ impl Workspace {
     /// The name of the setting that opens more folders for reading: real, absolute paths, one a line.
     #[doc(hidden)]
     pub const READABLE: &str = "workspace.readable";
+    /// The name of the setting that marks a root as reading untrusted text. With any value, its commands get the
+    /// network only where a child's would.
+    pub const UNTRUSTED_INPUT: &str = "workspace.untrusted_input";
 
     /// The folder of every session that has no [`SETTING`](Self::SETTING), with no sandbox.
     pub fn new(root: impl Into<PathBuf>) -> Self {
@@ -145,6 +148,8 @@ impl Workspace {
 
     pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Invocation {
         let network = self.sandbox.network;
+        let is_trusted_root =
+            session.parent.is_none() && !session.settings.contains_key(Self::UNTRUSTED_INPUT);
         Invocation {
             words,
             folder,
@@ -152,7 +157,7 @@ impl Workspace {
             merges_output: false,
             bounds: self.bounds(session),
             quota: self.sandbox.quota,
-            has_network: network == Network::All || (network == Network::Root && session.parent.is_none()),
+            has_network: network == Network::All || (network == Network::Root && is_trusted_root),
             session: session.id,
             agent: session.agent.clone(),
             lease: None,
