@@ -48,7 +48,7 @@ pub(crate) use self::process::{Ending, Invocation, Process, Stream};
 pub(crate) use self::process_group::ProcessGroup;
 pub use self::quota::{Network, Quota};
 pub(crate) use self::repository::Repository;
-pub(crate) use self::shell::quoted;
+pub(crate) use self::shell::{command_line, has_bash, quoted};
 pub use self::ssh::Ssh;
 use crate::{BoxError, async_trait};
 
@@ -90,6 +90,11 @@ trait Backend: std::fmt::Debug + Send + Sync + 'static {
     /// Whether the workspace is a folder of this machine.
     fn is_local(&self) -> bool {
         true
+    }
+
+    /// Whether commands run this machine's programs, and not those of an image or another host.
+    fn uses_host_programs(&self) -> bool {
+        self.is_local()
     }
 
     /// The place that a path from a model stands for. It may block.
@@ -181,6 +186,10 @@ impl Sandbox {
 
     pub(crate) fn is_local(&self) -> bool {
         self.backend.is_local()
+    }
+
+    pub(crate) fn uses_host_programs(&self) -> bool {
+        self.backend.uses_host_programs()
     }
 
     pub(crate) fn locate(&self, bounds: &Bounds, path: &str) -> Result<Box<dyn Place>, BoxError> {

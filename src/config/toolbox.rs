@@ -14,7 +14,7 @@ use broodline::{Agent, Settings};
 use serde::Deserialize;
 
 use super::sandbox::Backend;
-use super::values::{Span, any_case, one_or_many};
+use super::values::{Size, Span, any_case, one_or_many};
 use super::{Config, MAIN_AGENT, Providers};
 
 #[derive(Clone, Default, Deserialize)]
@@ -25,6 +25,7 @@ pub(super) struct ExecTable {
     #[serde(deserialize_with = "one_or_many")]
     allow: Vec<String>,
     timeout: Option<Span>,
+    memory: Option<Size>,
     #[serde(deserialize_with = "one_or_many")]
     pub(super) pass_env: Vec<String>,
 }
@@ -67,7 +68,7 @@ impl<'a> Toolbox<'a> {
         let (guarded, mut workspaces) = (config.guarded_workspace(store), BTreeMap::new());
         for backend in config.backends() {
             let sandbox = config.scripts().fold(config.sandbox_on(backend)?, Sandbox::read);
-            workspaces.insert(backend, guarded.clone().sandbox(sandbox));
+            workspaces.insert(backend, config.with_caps(guarded.clone()).sandbox(sandbox));
         }
         let addresses =
             config.web.allow.iter().try_fold(AddressRule::default(), |rule, entry| rule.allow(entry));
@@ -84,7 +85,7 @@ impl<'a> Toolbox<'a> {
         Ok(Self { config, unconfined: guarded, workspaces, addresses, browser, of_servers, notes })
     }
 
-    fn workspace(&self, agent: &str) -> Workspace {
+    pub(super) fn workspace(&self, agent: &str) -> Workspace {
         self.workspaces[&self.config.backend_of(agent)].clone()
     }
 
@@ -153,10 +154,20 @@ impl<'a> Toolbox<'a> {
 }
 
 impl Config {
+    /// Sets the most time and memory that a call may ask for.
+    fn with_caps(&self, mut workspace: Workspace) -> Workspace {
+        if let Some(timeout) = self.exec.timeout {
+            workspace = workspace.max_timeout(timeout.or_endless());
+        }
+        if let Some(memory) = &self.exec.memory {
+            workspace = workspace.max_memory(memory.0);
+        }
+        workspace
+    }
+
     fn exec(&self, workspace: Workspace) -> Exec {
-        let ExecTable { ask, allow, timeout, pass_env } = &self.exec;
-        let exec = Exec::new(workspace).ask(ask.unwrap_or(Ask::Unsandboxed)).allow(allow).pass_env(pass_env);
-        timeout.map(Span::or_endless).into_iter().fold(exec, Exec::timeout)
+        let ExecTable { ask, allow, pass_env, .. } = &self.exec;
+        Exec::new(workspace).ask(ask.unwrap_or(Ask::Unsandboxed)).allow(allow).pass_env(pass_env)
     }
 
     pub(crate) fn asks_in(&self, sandbox: Sandbox) -> bool {

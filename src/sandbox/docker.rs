@@ -141,6 +141,10 @@ impl Backend for Docker {
         self.remove_orphans(workspace).await.map(|()| Probe { backend: "docker", gaps: GAPS, can_mask: true })
     }
 
+    fn uses_host_programs(&self) -> bool {
+        false
+    }
+
     async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         let (bounds, custodies) = (job.bounds.clone(), Arc::clone(&self.custodies));
         let survey = move || Layout::of(&bounds, None).map(|layout| (custodies.take(&layout, true), layout));

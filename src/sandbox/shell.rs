@@ -4,7 +4,9 @@
 //! reads them on the way, and a variable such as `LD_PRELOAD` cannot act on the program that sets the sandbox up.
 
 use std::io;
+use std::path::Path;
 use std::process::Stdio;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -15,6 +17,10 @@ pub(super) const READY: &str = "broodline-ready\n";
 /// The last character of the default `IFS` is a line end.
 pub(super) const BOOT: [&str; 3] =
     ["/bin/sh", "-c", r#"n=${IFS#??}; echo broodline-ready; IFS= read -r line && eval "$line""#];
+
+/// `PATH` is not searched, since a part of it may be in the workspace, where an agent could put a `bash` of its own.
+const BASH_PATHS: [&str; 4] =
+    ["/bin/bash", "/usr/bin/bash", "/usr/local/bin/bash", "/run/current-system/sw/bin/bash"];
 
 /// Pulling an image may take this long.
 const TIME_TO_START: Duration = Duration::from_secs(600);
@@ -30,6 +36,22 @@ pub(super) struct Shell {
 /// One word for a shell, whatever it holds.
 pub(crate) fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+/// Whether this machine has bash.
+pub(crate) fn has_bash() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(|| BASH_PATHS.iter().any(|path| Path::new(path).is_file()));
+    *FOUND
+}
+
+/// The program and arguments that run a model's command with bash, or else with `sh`. The choice is made where the
+/// command runs, which may be a container or another host.
+pub(crate) fn command_line(command: &str) -> Vec<String> {
+    let choose = format!(
+        r#"for bash in {}; do [ -x $bash ] && exec $bash --norc -c -- "$1" bash; done; exec /bin/sh -c -- "$1""#,
+        BASH_PATHS.join(" ")
+    );
+    ["/bin/sh", "-c", &choose, "sh", command].map(String::from).into()
 }
 
 /// The script as the one line that [`BOOT`] reads.

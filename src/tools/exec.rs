@@ -50,7 +50,6 @@ pub enum Ask {
 #[derive(Clone, Debug)]
 pub struct Exec {
     workspace: Workspace,
-    timeout: Duration,
     passed: Vec<String>,
     ask: Ask,
     allowlist: Allowlist,
@@ -96,7 +95,7 @@ impl Exec {
     /// Runs commands in this workspace, without asking anyone.
     pub fn new(workspace: Workspace) -> Self {
         let (passed, ask, allowlist, backgrounds) = Default::default();
-        Self { workspace, timeout: DEFAULT_TIMEOUT, passed, ask, allowlist, backgrounds }
+        Self { workspace, passed, ask, allowlist, backgrounds }
     }
 
     /// Sets which commands need approval.
@@ -113,7 +112,7 @@ impl Exec {
 
     /// The longest that a call may ask for, and what it gets in the background or with no sandbox. Default: 30 minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
+        Self { workspace: self.workspace.max_timeout(timeout), ..self }
     }
 
     /// Passes these variables on to commands, which otherwise get only a few such as `PATH` and `HOME`.
@@ -158,9 +157,11 @@ impl Exec {
         let asked = Duration::try_from_secs_f64(parameters.timeout.unwrap_or(0.0));
         Ok(match asked.map_err(|_| "timeout must be a number of seconds.")? {
             _ if cx.is_check() => job.quota.timeout,
-            asked if !asked.is_zero() => asked.min(self.timeout),
-            _ if self.workspace.sandbox.name().is_none() || parameters.patience().is_some() => self.timeout,
-            _ => job.quota.timeout.min(self.timeout),
+            asked if !asked.is_zero() => asked.min(self.workspace.max_timeout),
+            _ if self.workspace.sandbox.name().is_none() || parameters.patience().is_some() => {
+                self.workspace.max_timeout
+            }
+            _ => job.quota.timeout.min(self.workspace.max_timeout),
         })
     }
 }
@@ -204,7 +205,7 @@ impl Tool for Exec {
             None => "Run a shell command. Nothing it starts outlives it.".into(),
             Some(_) => format!(
                 "Run a shell command in a sandbox, for {} s by default. Nothing it starts outlives it.",
-                self.workspace.sandbox.quota.timeout.min(self.timeout).as_secs()
+                self.workspace.sandbox.quota.timeout.min(self.workspace.max_timeout).as_secs()
             ),
         };
         ToolDefinition::of::<Parameters>("exec", description)
@@ -225,13 +226,13 @@ impl Tool for Exec {
                 "No call can leave the sandbox. Only the user can lift it, by `[sandbox] backend`.".into()
             );
         }
-        let words = ["/bin/sh", "-c", "--", &parameters.command].map(String::from).into();
+        let words = sandbox::command_line(&parameters.command);
         let mut job = self.workspace.job(cx, parameters.workdir.clone(), words).await?;
         job.merges_output = true;
         job.variables = environment::named(|name| self.passed.iter().any(|passed| passed == name));
         job.variables.extend(parameters.env.clone().unwrap_or_default());
         let limit = self.limit(&parameters, &job, cx)?;
-        let more_time = match limit < self.timeout {
+        let more_time = match limit < self.workspace.max_timeout {
             _ if cx.is_check() => "The user can raise `[check] timeout`",
             true => "A call can ask for more by `timeout`",
             false => "The user can raise `[exec] timeout`",

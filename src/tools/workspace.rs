@@ -1,17 +1,21 @@
 mod changes;
+mod facts;
 
 use std::io::Read as _;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
 pub(super) use self::changes::{CHANGE_GRACE, Change, note_as_seen, read_text};
+use super::exec::DEFAULT_TIMEOUT;
 use crate::sandbox::{Bounds, Invocation, Network, Place, Sandbox};
 use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
 
 /// So that a wide lane, or a slow disk, leaves threads for the store.
 const MAX_THREADS: usize = 32;
+const DEFAULT_MAX_MEMORY: u64 = 4 << 30;
 
 /// The folder that tools work in, and their sandbox. File tools reach nothing outside it that the sandbox
 /// has not opened, through symbolic links either.
@@ -19,6 +23,8 @@ const MAX_THREADS: usize = 32;
 pub struct Workspace {
     bounds: Arc<Bounds>,
     pub(super) sandbox: Arc<Sandbox>,
+    pub(super) max_timeout: Duration,
+    max_memory: u64,
     threads: Arc<Semaphore>,
 }
 
@@ -35,12 +41,28 @@ impl Workspace {
     /// The folder of every session that has no [`SETTING`](Self::SETTING), with no sandbox.
     pub fn new(root: impl Into<PathBuf>) -> Self {
         let bounds = Arc::new(Bounds { root: root.into(), ..Bounds::default() });
-        Self { bounds, sandbox: Arc::new(Sandbox::none()), threads: Arc::new(Semaphore::new(MAX_THREADS)) }
+        Self {
+            bounds,
+            sandbox: Arc::new(Sandbox::none()),
+            max_timeout: DEFAULT_TIMEOUT,
+            max_memory: DEFAULT_MAX_MEMORY,
+            threads: Arc::new(Semaphore::new(MAX_THREADS)),
+        }
     }
 
     /// Has its tools work in this sandbox.
     pub fn sandbox(self, sandbox: Sandbox) -> Self {
         Self { sandbox: Arc::new(sandbox), ..self }
+    }
+
+    /// Sets the most time that an [`Exec`](super::Exec) call may ask for. Default: 30 minutes.
+    pub fn max_timeout(self, max_timeout: Duration) -> Self {
+        Self { max_timeout, ..self }
+    }
+
+    /// Sets the most memory, in bytes, that such a call may ask for. Zero is no limit. Default: 4 GiB.
+    pub fn max_memory(self, max_memory: u64) -> Self {
+        Self { max_memory, ..self }
     }
 
     /// Keeps file tools and sandboxed commands from reading or changing this file or folder.
@@ -60,6 +82,11 @@ impl Workspace {
     pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.bounds).read_only_names.push(name.into());
         self
+    }
+
+    /// The most memory that a call can get, which is never less than it gets without asking.
+    pub(super) fn memory_cap(&self) -> u64 {
+        if self.max_memory == 0 { u64::MAX } else { self.max_memory.max(self.sandbox.quota.memory) }
     }
 
     pub(super) fn sandbox_name(&self) -> Option<String> {
