@@ -103,7 +103,8 @@ impl Exec {
         Self { ask, ..self }
     }
 
-    /// Adds the first words of commands that need no approval, such as `git status`. In a word, `*` matches anything.
+    /// Adds the first words of commands that need no approval, such as `git status`. In a word, `*` matches
+    /// anything but `/` and `..`.
     /// A chained or substituted command needs none only if every part begins so.
     pub fn allow(mut self, beginnings: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         beginnings.into_iter().for_each(|beginning| self.allowlist.add(beginning.as_ref()));
@@ -139,8 +140,8 @@ impl Exec {
         cx: &ToolContext,
     ) -> Result<(), BoxError> {
         // A variable such as `PATH` or `PAGER` makes any command another.
-        let is_listed =
-            parameters.env.iter().all(BTreeMap::is_empty) && self.allowlist.allows(&parameters.command);
+        let is_listed = parameters.env.iter().all(BTreeMap::is_empty)
+            && self.allowlist.allows(&parameters.command, folder);
         if !self.may_ask() || (is_listed && self.ask != Ask::Always) {
             return Ok(());
         }
