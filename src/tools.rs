@@ -11,12 +11,15 @@ mod edit;
 mod exec;
 mod git_worktrees;
 mod images;
+mod line_ends;
+mod lookalikes;
 #[cfg(feature = "mcp")]
 mod mcp;
 #[cfg(feature = "pdf")]
 mod pdf;
 mod read;
 mod search;
+mod text_file;
 #[cfg(feature = "web")]
 mod web_fetch;
 #[cfg(any(feature = "browser", feature = "web"))]
@@ -40,6 +43,8 @@ pub use self::mcp::{McpError, McpServer, McpTool};
 #[cfg(feature = "pdf")]
 pub use self::pdf::Pdf;
 pub use self::read::Read;
+#[doc(hidden)]
+pub use self::search::repeat_search;
 pub use self::search::{Find, Grep};
 #[cfg(feature = "web")]
 pub use self::web_fetch::WebFetch;

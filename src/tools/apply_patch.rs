@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::parse::Operation;
-use super::workspace::{CHANGE_GRACE, Change, Workspace, at, read_text};
+use super::text_file::TextFile;
+use super::workspace::{CHANGE_GRACE, Change, PlanError, Workspace};
 use crate::sandbox::Place;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -64,9 +65,11 @@ impl Tool for ApplyPatch {
         }
         let plan = move |places: &[Box<dyn Place>]| {
             let mut changes = Vec::new();
-            for (path, operation) in &patch {
-                let planned = plan(operation, places, changes.len());
-                changes.extend(planned.map_err(|fault| at(path)(format!("{fault}; nothing was changed")))?);
+            for (_, operation) in &patch {
+                let index = changes.len();
+                let refusal =
+                    |fault| PlanError { index, cause: format!("{fault}; nothing was changed").into() };
+                changes.extend(plan(operation, places, index).map_err(refusal)?);
             }
             Ok(changes)
         };
@@ -86,7 +89,8 @@ fn plan(operation: &Operation, places: &[Box<dyn Place>], index: usize) -> Resul
             return Err(format!("{to} exists, so nothing can move there").into());
         }
         Operation::Update { move_to, hunks } => {
-            let content = Change::Write(hunks::apply(&read_text(place)?, hunks)?.into_bytes());
+            let file = TextFile::read(place)?;
+            let content = Change::Write(file.encode(hunks::apply(&file.text, hunks)?)?);
             move_to.iter().map(|_| Change::Move(index + 1)).chain([content]).collect()
         }
     })

@@ -1,9 +1,13 @@
+use std::borrow::Cow;
+use std::ops::Range;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::workspace::{CHANGE_GRACE, Workspace, read_text};
+use super::text_file::TextFile;
+use super::workspace::{CHANGE_GRACE, Workspace};
+use super::{line_ends, lookalikes};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// `edit {path, edits: [{oldText, newText}]}`: replaces passages of a file, all of them or none.
@@ -50,47 +54,60 @@ impl Tool for Edit {
         let Parameters { path, edits } = arguments.parse()?;
         let done = format!("Replaced {} passage(s) in {path}.", edits.len());
         let edited = self.0.change(cx, path, move |place| {
-            let edited =
-                apply(&read_text(place)?, &edits).map_err(|fault| format!("{fault}; nothing was changed"))?;
-            Ok(edited.into_bytes())
+            let file = TextFile::read(place)?;
+            let edited = apply(&file.text, &edits).and_then(|text| file.encode(text));
+            edited.map_err(|fault| format!("{fault}; nothing was changed").into())
         });
         edited.await.map(|()| done)
     }
 }
 
 /// Every passage is sought in the file as it was, so that one edit cannot feed another.
-fn apply(text: &str, edits: &[Replacement]) -> Result<String, String> {
-    // Models write LF whatever the file has.
-    let uses_crlf = text.split_once('\n').is_some_and(|(first_line, _)| first_line.ends_with('\r'));
-    let as_in_file = |passage: &str| {
-        let passage = passage.replace("\r\n", "\n");
-        if uses_crlf { passage.replace('\n', "\r\n") } else { passage }
-    };
-    let mut found = Vec::new();
-    for (index, edit) in edits.iter().enumerate() {
-        let old = Some(as_in_file(&edit.old_text))
-            .filter(|old| text.contains(old))
-            .unwrap_or(edit.old_text.clone());
-        match (text.find(&old), text.rfind(&old)) {
-            _ if old.is_empty() => return Err(format!("edits[{index}].oldText is empty")),
-            (Some(first), Some(last)) if first == last => found.push((first..first + old.len(), index)),
-            (Some(_), _) => {
-                return Err(format!("edits[{index}].oldText occurs more than once, so give more of it"));
-            }
-            (None, _) => {
-                return Err(format!("edits[{index}].oldText is not in the file, so read the file again"));
-            }
-        }
-    }
-    if found.is_empty() {
+fn apply(text: &str, edits: &[Replacement]) -> Result<String, BoxError> {
+    if edits.is_empty() {
         return Err("edits is empty".into());
     }
+    let with_lf =
+        if text.contains("\r\n") { Cow::Owned(text.replace("\r\n", "\n")) } else { Cow::Borrowed(text) };
+    let mut found = Vec::new();
+    for (index, edit) in edits.iter().enumerate() {
+        let range = locate(text, &with_lf, &edit.old_text)
+            .map_err(|fault| format!("edits[{index}].oldText {fault}"))?;
+        found.push((range, index));
+    }
     found.sort_by_key(|(range, _)| range.start);
-    let (mut edited, mut copied) = (String::new(), 0);
+    let mut edited = String::with_capacity(text.len());
+    let mut copied = 0;
     for (range, index) in found {
         edited += text.get(copied..range.start).ok_or(format!("edits[{index}] overlaps another"))?;
-        edited += &as_in_file(&edits[index].new_text);
+        let line_end = line_ends::end_at(text, range.start);
         copied = range.end;
+        edited += &line_ends::carry_over(&text[range], &edits[index].new_text, line_end);
     }
     Ok(edited + &text[copied..])
+}
+
+/// The one place in `text` that holds the passage, whatever its line ends. `with_lf` is `text` with LF for CRLF.
+fn locate(text: &str, with_lf: &str, passage: &str) -> Result<Range<usize>, String> {
+    if passage.is_empty() {
+        return Err("is empty".into());
+    }
+    let only_place = |text: &str, passage: &str| match (text.find(passage), text.rfind(passage)) {
+        (Some(first), Some(last)) if first != last => Err("occurs more than once, so give more of it"),
+        (first, _) => Ok(first.map(|start| start..start + passage.len())),
+    };
+    let mut passage_with_lf = passage.replace("\r\n", "\n");
+    if !text.contains('\r') {
+        // `read` shows the lone CRs of a file whose text has LF here.
+        passage_with_lf = passage_with_lf.replace('\r', "\n");
+    }
+    if let Some(range) = only_place(with_lf, &passage_with_lf)? {
+        return Ok(
+            line_ends::offset_with_crlf(text, range.start)..line_ends::offset_with_crlf(text, range.end)
+        );
+    }
+    only_place(text, passage)?.ok_or_else(|| match lookalikes::describe_passage(text, passage) {
+        Some(description) => format!("is not in the file exactly, but {description}"),
+        None => "is not in the file, so read the file again".into(),
+    })
 }

@@ -1,5 +1,6 @@
 use std::io::{BufRead, BufReader, Read as _};
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -10,6 +11,8 @@ use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async
 
 const MAX_LINES: usize = 2_000;
 const MAX_BYTES: usize = 50_000;
+/// A file with a NUL in this much of its start is not text.
+const SAMPLE_BYTES: u64 = 8 << 10;
 
 /// `read {path, offset, limit}`: a page of a text file, an image, or the names in a folder.
 #[derive(Debug)]
@@ -60,7 +63,7 @@ impl Tool for Read {
             note_as_seen(place, &file, &caller)?;
             let mut file = BufReader::new(file);
             let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
-                return Ok((page(file, first, limit)?, None));
+                return Ok((page(decoded(file)?, first, limit)?, None));
             };
             let mut bytes = Vec::new();
             file.take(MAX_IMAGE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
@@ -78,11 +81,19 @@ fn listing(place: &dyn Place) -> std::io::Result<String> {
     Ok(names.into_iter().map(|name| name + "\n").collect())
 }
 
+/// The text without its byte order mark, and as UTF-8 if that mark says UTF-16.
+fn decoded(file: impl std::io::Read) -> Result<impl BufRead, BoxError> {
+    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut start = Vec::new();
+    (&mut text).take(SAMPLE_BYTES).read_to_end(&mut start)?;
+    if start.contains(&0) {
+        return Err("this is not text: it is binary, or UTF-16 with no byte order mark".into());
+    }
+    Ok(BufReader::new(std::io::Cursor::new(start).chain(text)))
+}
+
 /// Reads no further than the page, so a file of any size costs the same memory.
 fn page(mut text: impl BufRead, first: usize, limit: usize) -> Result<String, BoxError> {
-    if text.fill_buf()?.contains(&0) {
-        return Err("this is not UTF-8 text: it is binary, or UTF-16".into());
-    }
     for skipped in 1..first {
         if text.skip_until(b'\n')? == 0 || text.fill_buf()?.is_empty() {
             return Err(
@@ -112,7 +123,11 @@ fn page(mut text: impl BufRead, first: usize, limit: usize) -> Result<String, Bo
         }
         next += 1;
     }
-    Ok(match String::from_utf8_lossy(&page).trim_start_matches('\u{feff}') {
+    // A line that is cut may end in the middle of a character.
+    if str::from_utf8(&page).is_err_and(|error| error.error_len().is_some() || page.len() < MAX_BYTES) {
+        note += "\n[This file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps as they are.]";
+    }
+    Ok(match String::from_utf8_lossy(&page).as_ref() {
         "" => "[Empty.]".into(),
         text => format!("{text}{note}"),
     })

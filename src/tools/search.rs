@@ -2,16 +2,18 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Read};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use futures_util::FutureExt;
 use globset::GlobBuilder;
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Workspace;
+use crate::sandbox::{Bounds, Place, Sandbox};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_BYTES: usize = 50_000;
@@ -19,6 +21,12 @@ const MAX_LINE_BYTES: usize = 500;
 const MAX_CONTEXT: usize = 20;
 /// A file with a longer line is skipped.
 const MAX_BUFFER_BYTES: usize = 32 << 20;
+/// A line must be in memory whole to be searched. Only one search at a time may hold one that is longer than this.
+const LONG_LINE_BYTES: usize = 256 << 10;
+/// Keys are sought in this much of a line, which is far more than is shown.
+const REDACTED_LINE_BYTES: usize = 64 << 10;
+
+static LONG_LINE_TURN: Mutex<()> = Mutex::new(());
 
 /// `find {pattern, path, limit}`: the files whose names match a glob.
 #[derive(Debug)]
@@ -58,7 +66,29 @@ struct Found {
     is_cut: bool,
     /// The file being searched.
     name: String,
-    cx: ToolContext,
+    /// `None` where a search is [repeated](repeat_search) outside a call.
+    cx: Option<ToolContext>,
+}
+
+/// A reader that waits for its turn before it gives more of a very long line.
+struct LongLineGate<'a> {
+    content: &'a mut dyn Read,
+    line_bytes: usize,
+    turn: Option<MutexGuard<'static, ()>>,
+}
+
+impl Read for LongLineGate<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.line_bytes > LONG_LINE_BYTES && self.turn.is_none() {
+            self.turn = Some(LONG_LINE_TURN.lock());
+        }
+        let count = self.content.read(buffer)?;
+        self.line_bytes = match buffer[..count].iter().rposition(|byte| *byte == b'\n') {
+            Some(newline) => count - newline,
+            None => self.line_bytes + count,
+        };
+        Ok(count)
+    }
 }
 
 impl Find {
@@ -90,19 +120,13 @@ impl Tool for Find {
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
-        let FindParameters { pattern, path, limit } = arguments.parse()?;
-        let (matches, mut found) = (glob(&pattern)?, Found::new(limit, 1_000, cx));
-        let search = self.0.visit(cx, path.unwrap_or(".".into()), move |place| {
-            for name in place.files()? {
-                if found.is_over()
-                    || (matches(&name, place.name()) && !found.add(&name.to_string_lossy(), true))
-                {
-                    break;
-                }
-            }
-            Ok(found.finish())
-        });
-        search.await
+        let parameters: FindParameters = arguments.parse()?;
+        let caller = cx.clone();
+        self.0
+            .visit(cx, parameters.path.clone().unwrap_or(".".into()), move |place| {
+                find(place, parameters, Some(caller))
+            })
+            .await
     }
 }
 
@@ -121,34 +145,77 @@ impl Tool for Grep {
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
-        let GrepParameters { pattern, path, glob: names, ignore_case, literal, context, limit } =
-            arguments.parse()?;
-        let (matches, mut found) = (glob(&names.unwrap_or_default())?, Found::new(limit, 100, cx));
-        let search = self.0.visit(cx, path.unwrap_or(".".into()), move |place| {
-            let mut matcher = RegexMatcherBuilder::new();
-            matcher
-                .case_insensitive(ignore_case == Some(true))
-                .fixed_strings(literal == Some(true))
-                .multi_line(true)
-                .crlf(true);
-            let matcher = matcher.line_terminator(Some(b'\n')).build(&pattern)?;
-            let (mut searcher, context) = (SearcherBuilder::new(), context.unwrap_or(0).min(MAX_CONTEXT));
-            searcher.before_context(context).after_context(context).heap_limit(Some(MAX_BUFFER_BYTES));
-            let mut searcher = searcher.binary_detection(BinaryDetection::quit(0)).build();
-            place.read_files(
-                &|name| matches(name, place.name()),
-                &mut |name: &Path, content: &mut dyn Read| {
-                    found.name = name.to_string_lossy().into();
-                    if let Err(error) = searcher.search_reader(&matcher, content, &mut found) {
-                        found.add(&format!("[{} could not be searched: {error}]", name.display()), false);
-                    }
-                    !found.is_over()
-                },
-            )?;
-            Ok(found.finish())
-        });
-        search.await
+        let parameters: GrepParameters = arguments.parse()?;
+        let caller = cx.clone();
+        self.0
+            .visit(cx, parameters.path.clone().unwrap_or(".".into()), move |place| {
+                grep(place, parameters, Some(caller))
+            })
+            .await
     }
+}
+
+/// What a call of `find` or `grep` with these arguments would give now in this local folder, but for the files to
+/// `skip`. It blocks.
+pub fn repeat_search(
+    tool: &str,
+    arguments: &str,
+    root: &Path,
+    skip: Vec<PathBuf>,
+) -> Result<String, BoxError> {
+    let bounds = Bounds { root: root.into(), hidden: skip, readable: vec!["/".into()], ..Bounds::default() };
+    let locate = |path: &Option<String>| Sandbox::none().locate(&bounds, path.as_deref().unwrap_or("."));
+    if tool == "find" {
+        let parameters: FindParameters = serde_json::from_str(arguments)?;
+        find(locate(&parameters.path)?.as_ref(), parameters, None)
+    } else {
+        let parameters: GrepParameters = serde_json::from_str(arguments)?;
+        grep(locate(&parameters.path)?.as_ref(), parameters, None)
+    }
+}
+
+fn find(place: &dyn Place, parameters: FindParameters, cx: Option<ToolContext>) -> Result<String, BoxError> {
+    let matches = glob(&parameters.pattern)?;
+    let mut found = Found::new(parameters.limit, 1_000, cx);
+    for name in place.files()? {
+        if found.is_over() || (matches(&name, place.name()) && !found.add(&name.to_string_lossy(), true)) {
+            break;
+        }
+    }
+    Ok(found.finish())
+}
+
+fn grep(place: &dyn Place, parameters: GrepParameters, cx: Option<ToolContext>) -> Result<String, BoxError> {
+    let matches = glob(&parameters.glob.unwrap_or_default())?;
+    let matcher = RegexMatcherBuilder::new()
+        .case_insensitive(parameters.ignore_case == Some(true))
+        .fixed_strings(parameters.literal == Some(true))
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(&parameters.pattern)?;
+    let context = parameters.context.unwrap_or(0).min(MAX_CONTEXT);
+    let mut builder = SearcherBuilder::new();
+    builder
+        .before_context(context)
+        .after_context(context)
+        .heap_limit(Some(MAX_BUFFER_BYTES))
+        .binary_detection(BinaryDetection::quit(0));
+    let mut searcher = builder.build();
+    let mut found = Found::new(parameters.limit, 100, cx);
+    place.read_files(&|name| matches(name, place.name()), &mut |name: &Path, content: &mut dyn Read| {
+        found.name = name.to_string_lossy().into();
+        let mut gate = LongLineGate { content, line_bytes: 0, turn: None };
+        if let Err(error) = searcher.search_reader(&matcher, &mut gate, &mut found) {
+            found.add(&format!("[{} could not be searched: {error}]", name.display()), false);
+        }
+        if gate.turn.is_some() {
+            // Its buffer has grown, and must go before the next search has its turn.
+            searcher = builder.build();
+        }
+        !found.is_over()
+    })?;
+    Ok(found.finish())
 }
 
 /// A glob with no `/` is for a file's own name. Any other is for its path, from the workspace or from the folder searched.
@@ -165,13 +232,13 @@ fn glob(pattern: &str) -> Result<impl Fn(&Path, &Path) -> bool + use<>, BoxError
 }
 
 impl Found {
-    fn new(limit: Option<usize>, default: usize, cx: &ToolContext) -> Self {
+    fn new(limit: Option<usize>, default: usize, cx: Option<ToolContext>) -> Self {
         let room = limit.filter(|limit| *limit > 0).unwrap_or(default);
-        Self { text: String::new(), room, is_cut: false, name: String::new(), cx: cx.clone() }
+        Self { text: String::new(), room, is_cut: false, name: String::new(), cx }
     }
 
     fn is_over(&self) -> bool {
-        self.is_cut || self.cx.cancelled().now_or_never().is_some()
+        self.is_cut || self.cx.as_ref().is_some_and(|cx| cx.cancelled().now_or_never().is_some())
     }
 
     /// Whether to go on.
@@ -186,9 +253,16 @@ impl Found {
 
     /// Keys go first, so that the cut cannot leave half of one.
     fn add_line(&mut self, number: Option<u64>, bytes: &[u8], mark: char) -> io::Result<bool> {
-        let text = self.cx.redacted(String::from_utf8_lossy(bytes).trim_end_matches(['\r', '\n']));
+        let length = bytes.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+        let (start, beyond) = bytes[..length].split_at(length.min(REDACTED_LINE_BYTES));
+        let text = String::from_utf8_lossy(start);
+        let text = match &self.cx {
+            Some(cx) => cx.redacted(&text),
+            None => text.into_owned(),
+        };
         let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
-        let more = if rest.is_empty() { String::new() } else { format!(" [and {} bytes more]", rest.len()) };
+        let left_out = rest.len() + beyond.len();
+        let more = if left_out == 0 { String::new() } else { format!(" [and {left_out} bytes more]") };
         Ok(self.add(&format!("{}{mark}{}{mark}{shown}{more}", self.name, number.unwrap_or(0)), mark == ':'))
     }
 

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-pub(super) use self::changes::{CHANGE_GRACE, Change, note_as_seen, read_text};
 use super::exec::DEFAULT_TIMEOUT;
+pub(super) use self::changes::{CHANGE_GRACE, Change, PlanError, note_as_seen};
 use crate::sandbox::{Bounds, Invocation, Network, Place, Sandbox};
 use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
 
@@ -135,8 +135,11 @@ impl Workspace {
         path: String,
         job: impl FnOnce(&dyn Place) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
-        self.apart(cx, move |locate| locate(&path).and_then(|place| job(place.as_ref())).map_err(at(&path)))
-            .await
+        self.apart(cx, move |locate| {
+            let result = locate(&path).and_then(|place| job(place.as_ref()));
+            result.map_err(|error| super::lookalikes::explain_path(locate, &path, error))
+        })
+        .await
     }
 
     /// All of a file that has at most so many bytes.

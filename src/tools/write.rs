@@ -3,10 +3,13 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::line_ends;
+use super::text_file::TextFile;
 use super::workspace::{CHANGE_GRACE, Workspace};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
-/// `write {path, content}`: creates or replaces a file, and the folders that it needs.
+/// `write {path, content}`: creates or replaces a file, and the folders that it needs. A file that is
+/// replaced keeps its encoding, its byte order mark and its line ends.
 #[derive(Debug)]
 pub struct Write(Workspace);
 
@@ -41,7 +44,24 @@ impl Tool for Write {
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, content } = arguments.parse()?;
         let done = format!("Wrote {} bytes to {path}.", content.len());
-        self.0.change(cx, path, |_| Ok(content.into_bytes())).await?;
-        Ok(done)
+        let written = self.0.change(cx, path, |place| match TextFile::to_be_replaced(place)? {
+            Some(old) => replacement(&old, content),
+            None => Ok(content.into_bytes()),
+        });
+        written.await.map(|()| done)
     }
+}
+
+fn replacement(old: &TextFile, content: String) -> Result<Vec<u8>, BoxError> {
+    if !old.has_known_encoding() {
+        return Err(
+            "this file is not UTF-8, and writing it whole would lose the characters that you cannot see, \
+            so nothing was written; use edit, which keeps them, or delete the file first"
+                .into(),
+        );
+    }
+    if old.text.contains("\r\n") {
+        return old.encode(line_ends::carry_over(&old.text, &content, "\r\n"));
+    }
+    old.encode(content)
 }

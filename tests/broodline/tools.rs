@@ -3,7 +3,9 @@
 mod browser;
 mod browsing;
 mod custom;
+mod encodings;
 mod images;
+mod lookalikes;
 mod mcp;
 mod patching;
 mod pdf;
@@ -156,7 +158,10 @@ async fn read_gives_a_bounded_page_and_says_how_to_go_on() {
             .ends_with("x\n[Lines 1-1 shown. For more, use offset=2.]")
     );
     assert_contains(&read(json!({"path": "long"})).await.unwrap()[50_000..], &["Line 1 is cut"]);
-    assert_eq!(read(json!({"path": "odd/bom"})).await.unwrap(), "caf\u{FFFD}\r\n");
+    assert_eq!(
+        read(json!({"path": "odd/bom"})).await.unwrap(),
+        "caf\u{FFFD}\r\n\n[This file is not UTF-8. Each \u{FFFD} stands for bytes that edit keeps as they are.]"
+    );
     assert_eq!(read(json!({"path": "odd/empty"})).await.unwrap(), "[Empty.]");
     assert_eq!(read(json!({"path": "."})).await.unwrap(), "lifeline\nlines\nlong\nodd/\nwide\n");
     for (path, cause) in

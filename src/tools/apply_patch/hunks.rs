@@ -1,5 +1,7 @@
 //! Finding where each hunk belongs. Lines that it only keeps stay byte for byte as the file has them.
 
+use crate::tools::{line_ends, lookalikes};
+
 #[derive(Default)]
 pub(super) struct Hunk {
     /// Lines that it comes after, such as those of its class and its function.
@@ -20,36 +22,45 @@ pub(super) enum Line {
 const TRIMS: [fn(&str) -> &str; 3] = [|line| line.trim_end_matches(['\r', '\n']), str::trim_end, str::trim];
 
 pub(super) fn apply(text: &str, hunks: &[Hunk]) -> Result<String, String> {
-    let body = text.trim_start_matches('\u{feff}');
-    let lines: Vec<_> = body.split_inclusive('\n').collect();
-    let line_end = if lines.first().is_some_and(|line| line.ends_with("\r\n")) { "\r\n" } else { "\n" };
-    let (mut patched, mut next) = (Vec::<&str>::new(), 0);
+    let lines: Vec<_> = text.split_inclusive('\n').collect();
+    let last_end = line_ends::end_at(text, text.len());
+    let end_of = |index: usize| match lines.get(index) {
+        Some(line) if line.ends_with('\n') => line_ends::end_at(line, 0),
+        _ => last_end,
+    };
+    let mut patched = String::with_capacity(text.len());
+    let mut push = |line: &str, end: &str| {
+        patched.push_str(line);
+        if !line.ends_with('\n') {
+            patched.push_str(end);
+        }
+    };
+    let mut next = 0;
     for (hunk, number) in hunks.iter().zip(1..) {
-        let start = place(hunk, &lines, next)
-            .map_err(|missing| format!("hunk {number} does not fit, so read the file again: {missing}"))?;
-        patched.extend(&lines[next..start]);
+        let start = place(hunk, text, &lines, next)
+            .map_err(|missing| format!("hunk {number} does not fit: {missing}"))?;
+        lines[next..start].iter().for_each(|line| push(line, last_end));
         next = start;
         for line in &hunk.lines {
             match line {
-                Line::Kept(_) => patched.push(lines[next]),
+                Line::Kept(_) => push(lines[next], last_end),
                 Line::Removed(_) => {}
-                Line::Added(text) => patched.push(text),
+                // It ends as the line does that it replaces or follows.
+                Line::Added(added) => push(added, end_of(next.saturating_sub(1))),
             }
             next += usize::from(!matches!(line, Line::Added(_)));
         }
     }
-    patched.extend(&lines[next..]);
-    let mut result = text[..text.len() - body.len()].to_owned();
-    for (line, count) in patched.iter().zip(1..) {
-        let needs_end =
-            !line.ends_with('\n') && (count < patched.len() || body.is_empty() || body.ends_with('\n'));
-        result.extend([*line, if needs_end { line_end } else { "" }]);
+    lines[next..].iter().for_each(|line| push(line, last_end));
+    if !text.is_empty() && !text.ends_with('\n') {
+        let kept = patched.strip_suffix(last_end).or(patched.strip_suffix('\n')).unwrap_or(&patched);
+        patched.truncate(kept.strip_suffix('\r').filter(|_| !text.ends_with('\r')).unwrap_or(kept).len());
     }
-    Ok(result)
+    Ok(patched)
 }
 
 /// The first place that fits, since hunks come in the order of the file.
-fn place(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, String> {
+fn place(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Result<usize, String> {
     let mut on_anchor = from;
     for anchor in &hunk.anchors {
         let found = seek(lines, &[anchor], from)
@@ -59,7 +70,12 @@ fn place(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, String> 
         match found {
             Some(found) => (on_anchor, from) = (found, found + 1),
             None if is_behind() => {}
-            None => return Err(format!("there is no line {anchor:?}")),
+            None => {
+                return Err(match lookalikes::describe_passage(text, anchor) {
+                    Some(description) => format!("there is no line {anchor:?}, but {description}"),
+                    None => format!("there is no line {anchor:?}, so read the file again"),
+                });
+            }
         }
     }
     let old = hunk.lines.iter().filter_map(|line| {
@@ -81,7 +97,18 @@ fn place(hunk: &Hunk, lines: &[&str], mut from: usize) -> Result<usize, String> 
     let at_end =
         hunk.is_at_end.then(|| seek(lines, &old, lines.len().saturating_sub(old.len()).max(from))).flatten();
     let found = at_end.or_else(|| seek(lines, &old, from)).or_else(|| seek(lines, &old, on_anchor));
-    found.ok_or_else(|| format!("these lines are not there:\n{}\n", old[..old.len().min(20)].join("\n")))
+    found.ok_or_else(|| {
+        if seek(lines, &old, 0).is_some() {
+            return "its lines come before those of an earlier hunk or its own `@@` line; give hunks in the order of the file".into();
+        }
+        match lookalikes::describe_passage(text, &old.join("\n")) {
+            Some(description) => format!("its lines are not there exactly as whole lines, but {description}"),
+            None => format!(
+                "these lines are not there, so read the file again:\n{}\n",
+                old[..old.len().min(20)].join("\n")
+            ),
+        }
+    })
 }
 
 fn seek(lines: &[&str], wanted: &[&str], from: usize) -> Option<usize> {

@@ -2,18 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read as _, Seek};
+use std::io::{self, BufRead, BufReader, Read as _, Seek};
 use std::time::Duration;
 
 use super::{Workspace, at};
 use crate::sandbox::Place;
+use crate::tools::lookalikes;
+use crate::tools::text_file::{MAX_TEXT_BYTES, TextFile};
 use crate::{BoxError, ToolContext};
 
 /// A change on a blocking thread cannot be aborted, so whoever cancels it waits for it.
 pub(in crate::tools) const CHANGE_GRACE: Duration = Duration::from_secs(30);
 
-/// A larger file cannot be edited, and is told from its earlier self by its length and its time.
-const MAX_TEXT_BYTES: u64 = 32 << 20;
 const HAS_CHANGED: &str = "this file has changed since you read it, so nothing was written; read it again, and make your change to what it holds now";
 
 const REDACTED: &str = "[redacted]";
@@ -26,6 +26,12 @@ pub(in crate::tools) enum Change {
     Move(usize),
 }
 
+/// Why the file at this index among the paths cannot be changed.
+pub(in crate::tools) struct PlanError {
+    pub(in crate::tools) index: usize,
+    pub(in crate::tools) cause: BoxError,
+}
+
 impl Workspace {
     /// Replaces a file with what `content` makes of the place.
     pub(in crate::tools) async fn change(
@@ -34,9 +40,9 @@ impl Workspace {
         path: String,
         content: impl FnOnce(&dyn Place) -> Result<Vec<u8>, BoxError> + Send + 'static,
     ) -> Result<(), BoxError> {
-        let paths = vec![path.clone()];
-        self.change_all(cx, paths, move |places| {
-            Ok(vec![Change::Write(content(places[0].as_ref()).map_err(at(&path))?)])
+        self.change_all(cx, vec![path], move |places| {
+            let content = content(places[0].as_ref()).map_err(|cause| PlanError { index: 0, cause })?;
+            Ok(vec![Change::Write(content)])
         })
         .await
     }
@@ -47,7 +53,7 @@ impl Workspace {
         &self,
         cx: &ToolContext,
         paths: Vec<String>,
-        plan: impl FnOnce(&[Box<dyn Place>]) -> Result<Vec<Change>, BoxError> + Send + 'static,
+        plan: impl FnOnce(&[Box<dyn Place>]) -> Result<Vec<Change>, PlanError> + Send + 'static,
     ) -> Result<(), BoxError> {
         let (caller, is_local) = (cx.clone(), self.sandbox.is_local());
         self.apart(cx, move |locate| {
@@ -64,8 +70,11 @@ impl Workspace {
                 }
                 admit(place, &caller).map_err(at(path))?;
             }
-            let changes = plan(&places)?;
+            let changes = plan(&places).map_err(|PlanError { index, cause }| {
+                lookalikes::explain_path(locate, &paths[index], cause)
+            })?;
             for ((place, path), change) in named().zip(&changes) {
+                lookalikes::refuse_twin(locate, path)?;
                 if matches!(change, Change::Write(content) if would_lose_key(place, content, &caller)) {
                     return Err(at(path)(HOLDS_KEY));
                 }
@@ -112,16 +121,9 @@ fn admit(place: &dyn Place, cx: &ToolContext) -> Result<(), BoxError> {
 
 fn would_lose_key(place: &dyn Place, content: &[u8], cx: &ToolContext) -> bool {
     let marks = |text: &str| text.matches(REDACTED).count();
-    let new = str::from_utf8(content).map_or(0, marks);
-    new > 0 && read_text(place).is_ok_and(|old| new > marks(&old) && cx.redacted(&old) != old)
-}
-
-pub(in crate::tools) fn read_text(place: &dyn Place) -> Result<String, BoxError> {
-    let file = place.open()?;
-    if file.metadata()?.len() > MAX_TEXT_BYTES {
-        return Err(format!("the file is over the limit of {MAX_TEXT_BYTES} bytes for an edit").into());
-    }
-    Ok(io::read_to_string(file.take(MAX_TEXT_BYTES))?)
+    let new = marks(&encoding_rs::UTF_8.decode(content).0);
+    new > 0
+        && TextFile::read(place).is_ok_and(|old| new > marks(&old.text) && cx.redacted(&old.text) != old.text)
 }
 
 /// Has the session remember the file as it is now.
@@ -133,6 +135,7 @@ fn memo(place: &dyn Place) -> String {
     format!("file {}", place.path().display())
 }
 
+/// A digest of the content. A file that is too large to edit is known by its length and its time instead.
 fn stamp(mut file: &File) -> io::Result<String> {
     let metadata = file.metadata()?;
     if metadata.len() > MAX_TEXT_BYTES {
@@ -140,10 +143,17 @@ fn stamp(mut file: &File) -> io::Result<String> {
         let is_copy = std::os::unix::fs::MetadataExt::nlink(&metadata) == 0;
         return Ok(format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| !is_copy)));
     }
-    let mut content = Vec::with_capacity(metadata.len() as usize + 1);
-    file.take(MAX_TEXT_BYTES).read_to_end(&mut content)?;
+    let mut hasher = sha1_smol::Sha1::new();
+    let mut content = BufReader::with_capacity(64 << 10, file.take(MAX_TEXT_BYTES));
+    while let chunk = content.fill_buf()?
+        && !chunk.is_empty()
+    {
+        hasher.update(chunk);
+        let length = chunk.len();
+        content.consume(length);
+    }
     file.rewind()?;
-    Ok(digest(&content))
+    Ok(hasher.hexdigest())
 }
 
 fn digest(content: &[u8]) -> String {
