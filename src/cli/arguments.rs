@@ -27,7 +27,7 @@ pub(super) enum Command {
     /// Run a task until its tree settles, and print the answer
     #[command(after_help = example("run --check 'cargo test' --max-tokens 500_000 'Fix the parser'"))]
     Run(RunOptions),
-    /// Run one agent for each item of a list, and print a line of JSON for each
+    /// Run one agent for each item of a list, and print a row for each
     #[command(after_help = example("map 'Review {}' --each 'src/**/*.rs' --reduce 'List the worst faults'"))]
     Map(MapOptions),
     /// Continue a session that has ended, with its history kept
@@ -279,14 +279,23 @@ pub(super) struct RunOptions {
 
 #[derive(Args)]
 pub(super) struct MapOptions {
-    /// The task, in which {} stands for the item, and {NAME} for a field of a JSONL row
+    /// The task, in which {} stands for the item, and {NAME} for a field of a row
     pub(super) template: String,
     /// Take the files of the workspace that match, such as 'src/**/*.rs'
     #[arg(long, value_name = "GLOB", conflicts_with = "from")]
     pub(super) each: Vec<String>,
-    /// Take the lines of this file, or its rows if it is JSONL [default: stdin]
+    /// Take the lines of this file, or its rows if it is CSV, TSV, JSONL or a JSON array [default: stdin]
     #[arg(long, value_name = "FILE")]
     pub(super) from: Option<PathBuf>,
+    /// How to read the list [default: by its extension, else as lines or JSONL]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, conflicts_with = "each")]
+    pub(super) input_format: Option<InputFormat>,
+    /// The character between the cells of a table, or `tab` [default: the one that fits]
+    #[arg(long, value_name = "CHAR", value_parser = separator, conflicts_with = "each")]
+    pub(super) separator: Option<u8>,
+    /// How to print the results
+    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "jsonl")]
+    pub(super) format: OutputFormat,
     /// How many items to work on at once
     #[arg(long, short, value_name = "N", default_value = "8")]
     pub(super) jobs: NonZeroUsize,
@@ -301,6 +310,31 @@ pub(super) struct MapOptions {
     pub(super) name: Option<String>,
     #[command(flatten)]
     pub(super) terms: TaskOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum InputFormat {
+    Lines,
+    Jsonl,
+    Json,
+    Csv,
+    Tsv,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum OutputFormat {
+    #[value(alias = "json")]
+    Jsonl,
+    Csv,
+    Table,
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("give one ASCII character other than a quote, or `tab`"),
+    }
 }
 
 #[derive(Args)]

@@ -1,12 +1,25 @@
 //! `broodline map`: a tree for each item, found again by a key that is made from the item.
 //!
 //! The store holds no list. To resume, or to share the work, is to go through the list again: an item that has
-//! ended is printed, one that another process runs is waited for, and any other is run.
+//! ended is printed unless its inputs have changed, one that another process runs is waited for, and any other is run.
 
+mod activity;
 mod batch;
+mod command_inputs;
+mod csv_rows;
+mod inputs;
 mod items;
+mod json;
+mod lines;
+mod manifest;
+mod notes;
+mod output;
 mod progress;
+mod prompts;
+mod record;
 mod reduce;
+mod reuse;
+mod table;
 mod template;
 
 use std::sync::Arc;
@@ -18,6 +31,8 @@ use tokio::task::JoinError;
 
 use self::batch::{BAD_ROW, Batch};
 use self::items::Source;
+pub(super) use self::notes::forget_removed_items;
+use self::output::Output;
 use self::reduce::Reducer;
 use super::arguments::MapOptions;
 use super::launch::Launch;
@@ -58,7 +73,8 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     let mut interrupts = Interrupts::catch()?;
     let builder = places.runner_builder(&config, Some((MAP_LANE.into(), jobs))).await?;
     let supervisor = builder.node(places.database()?.is_some()).start().await?;
-    let batch = Arc::new(Batch::open(places, supervisor.clone(), launch, &source, options, total).await?);
+    let batch =
+        Arc::new(Batch::open(places, &config, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
     let (shown, store) = (Arc::clone(&batch), supervisor.clone());
@@ -93,6 +109,7 @@ fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<
 }
 
 async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
+    let mut output = Output::new(batch.options.format, source.columns(), batch.launch.schema.as_ref());
     let mut rows = rows(&batch, source);
     let mut reducer = batch.options.reduce.as_deref().map(|prompt| Reducer::new(&batch, prompt));
     let (mut bad_rows, mut waiting) = (0, Vec::new());
@@ -108,7 +125,7 @@ async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
             bad_rows += 1;
             terminal::note(&format!("warning: {}", template::text_of(&row["error"]["message"])));
         }
-        terminal::print_json(&row)?;
+        output.print(&row)?;
         if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget() && waiting.is_empty()) {
             reducer.take(&row).await?;
         }
@@ -121,9 +138,18 @@ async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
     }
     batch.check_budget()?;
     let (done, failed) = batch.progress.counts();
-    if let Some(reducer) = reducer.filter(|_| done > failed) {
-        terminal::print_json(&reducer.finish().await?)?;
+    let reduced = match reducer.filter(|_| done > failed) {
+        Some(reducer) => reducer.finish().await.map(Some),
+        None => Ok(None),
+    };
+    // A reducer that failed has ended like any item that did. One that waits for approval or for budget has not.
+    if !batch.is_out_of_budget() && !matches!(reduced, Err(Stop::Asked(..))) {
+        batch.reuse.mark_finished().await?;
     }
+    if let Some(row) = reduced? {
+        output.print(&row)?;
+    }
+    output.flush()?;
     let remedy = match failed {
         0 => return Ok(()),
         _ if failed == bad_rows => "mend the rows, and the same command runs only those",

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::exec::DEFAULT_TIMEOUT;
 pub(super) use self::changes::{CHANGE_GRACE, Change, PlanError, note_as_seen};
+use super::exec::DEFAULT_TIMEOUT;
 use crate::sandbox::{Bounds, Invocation, Network, Place, Sandbox};
 use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
 

@@ -15,6 +15,8 @@ mod importing;
 mod killed;
 mod map;
 mod map_resumed;
+mod map_reused;
+mod map_tables;
 mod mcp_server;
 mod model_config;
 mod model_health;

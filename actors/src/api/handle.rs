@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -287,6 +288,26 @@ impl Handle {
         }
         events.retain(|event| event.seq > Some(after));
         Ok(events)
+    }
+
+    /// What its tool calls have [remembered](crate::ToolContext::remember), with the last value under each name.
+    #[doc(hidden)]
+    pub async fn remembered(&self) -> Result<BTreeMap<String, String>, Error> {
+        let mut remembered = BTreeMap::new();
+        for entry in self.runtime().store.log(Scope::Session(self.id()), 0, usize::MAX).await? {
+            for record in Record::decode(&entry)? {
+                if let Record::ToolEnded { memos, .. } = record {
+                    remembered.extend(memos);
+                }
+            }
+        }
+        Ok(remembered)
+    }
+
+    /// Its system prompt: its agent's as that is now, and what hooks added when its latest task began.
+    #[doc(hidden)]
+    pub async fn system_prompt(&self) -> Result<String, Error> {
+        Ok(self.runtime().menu(&self.row().await?.spec).await?.prompt.clone())
     }
 }
 

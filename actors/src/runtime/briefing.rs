@@ -28,7 +28,7 @@ struct Stored {
 }
 
 impl Runtime {
-    pub(super) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
+    pub(crate) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
         match self.catalog.known_menu(spec) {
             Some(menu) => Ok(menu),
             None => Ok(self.catalog.menu(spec, &Box::pin(self.parts(spec)).await?)),

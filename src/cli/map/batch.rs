@@ -1,21 +1,27 @@
 //! Seeing one item through, whoever runs it and however far it had come.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use broodline::{Error, Failure, Handle, Outcome, Row, Spawn, Supervisor, Timestamp};
+use broodline::tools::Workspace;
+use broodline::{EndReason, Error, Failure, Handle, Outcome, Row, Spawn, Supervisor};
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::inputs::{Files, digest};
 use super::items::{Item, Source};
+use super::notes::Notes;
 use super::progress::Progress;
+use super::prompts::Prompts;
+use super::reuse::Reuse;
 use super::template;
 use crate::cli::approvals;
 use crate::cli::arguments::MapOptions;
 use crate::cli::launch::Launch;
 use crate::cli::places::Places;
 use crate::cli::stop::Stop;
-use crate::config::MAP_LANE;
+use crate::config::{Config, MAP_LANE};
 use crate::report::Total;
 
 /// The kind of error of an item for which no agent could start.
@@ -27,6 +33,16 @@ const OFFERED: usize = 64;
 /// One of the `--jobs`, or on a shared store one of the items that are offered.
 type Job = Option<OwnedSemaphorePermit>;
 
+/// What one tree is to do, for an item or for `--reduce`.
+pub(super) struct Work {
+    key: String,
+    task: String,
+    item: Value,
+    is_reducer: bool,
+    check: Option<String>,
+    schema: Option<Value>,
+}
+
 pub(super) struct Batch {
     /// Of its budget, and the start of its trees' keys.
     pub(super) name: String,
@@ -34,8 +50,8 @@ pub(super) struct Batch {
     pub(super) progress: Progress,
     pub(super) places: Places,
     supervisor: Supervisor,
-    pub(super) launch: Launch,
-    started_at: Timestamp,
+    pub(super) launch: Arc<Launch>,
+    pub(super) reuse: Reuse,
     jobs: Arc<Semaphore>,
     is_shared: bool,
     is_out_of_budget: AtomicBool,
@@ -44,6 +60,7 @@ pub(super) struct Batch {
 impl Batch {
     pub(super) async fn open(
         places: &Places,
+        config: &Config,
         supervisor: Supervisor,
         launch: Launch,
         source: &Source,
@@ -52,8 +69,8 @@ impl Batch {
     ) -> Result<Self, Stop> {
         let command =
             json!([options.template, source.identity(), launch.agent, launch.model, launch.settings]);
-        let name =
-            format!("map-{}", &digest(&options.name.as_ref().map_or(command, |name| json!(name)))[..12]);
+        let identity = options.name.as_ref().map_or(command, |name| json!(name));
+        let name = format!("map-{}", &digest(&identity.to_string())[..12]);
         let earlier = supervisor.shared_budget(&name).await?.map(|(budget, _)| budget);
         let budget = options.terms.budget.over(earlier.unwrap_or_default());
         if budget.max_cost.is_some() && !launch.is_priced {
@@ -68,6 +85,17 @@ impl Batch {
         let is_shared = places.database()?.is_some();
         let jobs = Arc::new(Semaphore::new(if is_shared { OFFERED } else { options.jobs.get() }));
         let progress = Progress::new(total);
+        let launch = Arc::new(launch);
+        let sandboxes = config.sandboxes().unwrap_or_default();
+        let reuse = Reuse::open(
+            Notes { supervisor: supervisor.clone(), batch: name.clone() },
+            Prompts::new(supervisor.clone(), Arc::clone(&launch)),
+            workspace_files(places, config, &launch, &options)?,
+            source.clone(),
+            redirection_targets(),
+            sandboxes.iter().any(|(sandbox, _)| sandbox.name() == Some("ssh")),
+        )
+        .await?;
         Ok(Self {
             name,
             options,
@@ -75,7 +103,7 @@ impl Batch {
             places: places.clone(),
             supervisor,
             launch,
-            started_at: Timestamp::now(),
+            reuse,
             jobs,
             is_shared,
             is_out_of_budget: false.into(),
@@ -103,11 +131,10 @@ impl Batch {
         job: Job,
     ) -> Result<Value, Stop> {
         let item = value.clone().unwrap_or_default();
-        let mut row = match value.and_then(|item| self.spawn_item(&item)) {
-            Ok(spawn) => {
-                let (row, is_earlier) =
-                    self.see_through(&spawn.await?, job, self.launch.schema.is_some()).await?;
-                self.progress.count(row["end_reason"] == "complete", is_earlier);
+        let mut row = match value.and_then(|item| self.work_for_item(item)) {
+            Ok(work) => {
+                let (row, outcome) = self.see_through(&work, job).await?;
+                self.progress.count(outcome.is_complete(), row["reused"] == true);
                 row
             }
             Err(fault) => {
@@ -119,6 +146,7 @@ impl Batch {
                     "error": {"kind": BAD_ROW, "message": message},
                     "result": null,
                     "checked": false,
+                    "reused": false,
                     "usage": Total::default().tokens(),
                     "cost": Total::default().cost(),
                 })
@@ -129,38 +157,113 @@ impl Batch {
     }
 
     /// An error is what is wrong with this item alone.
-    fn spawn_item(&self, item: &Value) -> Result<Spawn, String> {
-        let task = template::task(&self.options.template, item)?;
+    fn work_for_item(&self, item: Value) -> Result<Work, String> {
+        let task = template::task(&self.options.template, &item)?;
         let check =
-            self.options.terms.check.as_ref().map(|command| template::check(command, item)).transpose()?;
-        let spawn = self.spawn(&json!([task, item, check, self.launch.schema]), task.clone());
-        Ok(check
-            .into_iter()
-            .fold(self.launch.schema.iter().cloned().fold(spawn, Spawn::schema), Spawn::check))
+            self.options.terms.check.as_ref().map(|command| template::check(command, &item)).transpose()?;
+        let schema = self.launch.schema.clone();
+        Ok(Work {
+            key: self.key(&json!([task, item, check, schema])),
+            task,
+            item,
+            is_reducer: false,
+            check,
+            schema,
+        })
     }
 
-    /// `identity` is all that would make another tree's result a different one.
-    pub(super) fn spawn(&self, identity: &Value, task: String) -> Spawn {
-        let key = format!("{}-{}", self.name, digest(identity));
-        self.launch.spawn(&self.supervisor, task).key(key).shared_budget(&self.name).lane(MAP_LANE)
+    pub(super) fn work_for_reducer(&self, task: String) -> Work {
+        Work {
+            key: self.key(&json!(task)),
+            task,
+            item: Value::Null,
+            is_reducer: true,
+            check: None,
+            schema: None,
+        }
     }
 
-    /// Gives its row, and whether that is from an earlier run.
-    pub(super) async fn see_through(
+    /// `identity` is all that the command gives a tree. What the tree then reads is for [`Reuse`] to judge.
+    fn key(&self, identity: &Value) -> String {
+        format!("{}-{}", self.name, digest(&identity.to_string()))
+    }
+
+    fn spawn(&self, work: &Work) -> Spawn {
+        let mut spawn = self
+            .launch
+            .spawn(&self.supervisor, work.task.clone())
+            .key(&work.key)
+            .shared_budget(&self.name)
+            .lane(MAP_LANE)
+            .setting(Workspace::UNTRUSTED_INPUT, "true");
+        if let Some(schema) = &work.schema {
+            spawn = spawn.schema(schema.clone());
+        }
+        if let Some(check) = &work.check {
+            spawn = spawn.check(check);
+        }
+        if work.is_reducer { spawn.label("reduce") } else { spawn }
+    }
+
+    /// Gives its row and its outcome, from an earlier tree if that still stands.
+    pub(super) async fn see_through(&self, work: &Work, mut job: Job) -> Result<(Value, Outcome), Stop> {
+        let mut has_ended = false;
+        if let Some(root) = self.supervisor.named(&self.launch.agent, &work.key).await? {
+            if Box::pin(self.reuse.is_outdated(&work.key, &work.item, &root)).await? {
+                self.discard(root).await?;
+            } else {
+                has_ended = root.status.is_settled();
+            }
+        }
+        loop {
+            if !std::mem::take(&mut has_ended) {
+                self.reuse.mark_unfinished().await?;
+            }
+            let tree = self.spawn(work).await?;
+            let (row, outcome, root) = self.wait_for(&tree, &mut job, work.schema.is_some()).await?;
+            // Another process found it outdated, or the user reset it.
+            if outcome.end_reason == EndReason::SessionReset {
+                continue;
+            }
+            if let Some(root) = root.filter(|_| row["reused"] == false) {
+                let record = Box::pin(self.reuse.record(&work.key, &work.item, &root)).await?;
+                // A tree that was taken over may have read its file before an interruption in which that changed.
+                if root.spec.created_at < self.reuse.started_at
+                    && self.reuse.own_files_changed(record, &work.item).await?
+                {
+                    self.discard(root).await?;
+                    continue;
+                }
+            }
+            return Ok((row, outcome));
+        }
+    }
+
+    /// Frees the tree's key for a new one. Its log stays.
+    async fn discard(&self, root: Row) -> Result<(), Stop> {
+        match Box::pin(self.supervisor.handle(root).reset()).await {
+            Ok(()) | Err(Error::UnknownTarget { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Gives the row to print, the outcome, and the root unless it was deleted.
+    async fn wait_for(
         &self,
         tree: &Handle,
-        job: Job,
+        job: &mut Job,
         is_json: bool,
-    ) -> Result<(Value, bool), Stop> {
+    ) -> Result<(Value, Outcome, Option<Row>), Stop> {
         let Row { spec, progress, seq, .. } = tree.row().await?;
         let mut earlier =
-            progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.started_at));
+            progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.reuse.started_at));
         let is_retried = earlier
             .take_if(|outcome| {
                 !outcome.is_complete() && (self.options.retry_failed || lacked_budget(outcome))
             })
             .is_some();
         if is_retried {
+            self.reuse.mark_unfinished().await?;
             match tree.retry().model(&self.launch.model).await {
                 // Another process, or the same item further up the list, was first.
                 Err(Error::Unfinished { .. }) => {}
@@ -171,8 +274,10 @@ impl Batch {
             // It is on offer until some node begins it.
             tree.events(seq).stored_only().next().await?;
         }
-        let _job = job.filter(|_| tree.is_local() && !self.is_shared);
-        let may_ask = self.launch.may_ask || spec.created_at < self.started_at;
+        if self.is_shared || !tree.is_local() {
+            *job = None;
+        }
+        let may_ask = self.launch.may_ask || spec.created_at < self.reuse.started_at;
         let attend =
             || Box::pin(approvals::attend(&self.places, &self.supervisor, std::slice::from_ref(tree)));
         let outcome = tokio::select! {
@@ -195,10 +300,11 @@ impl Batch {
             "error": outcome.error,
             "result": parsed.unwrap_or_else(|| json!(outcome.result)),
             "checked": outcome.checked,
+            "reused": earlier.is_some(),
             "usage": total.tokens(),
             "cost": total.cost(),
         });
-        Ok((row, earlier.is_some()))
+        Ok((row, outcome, root))
     }
 }
 
@@ -206,6 +312,22 @@ fn lacked_budget(outcome: &Outcome) -> bool {
     outcome.error.as_ref().is_some_and(Failure::is_of_shared_budget)
 }
 
-fn digest(value: &Value) -> String {
-    sha1_smol::Sha1::from(value.to_string()).hexdigest()
+/// The workspace, without the command's own state, config and list.
+fn workspace_files(
+    places: &Places,
+    config: &Config,
+    launch: &Launch,
+    options: &MapOptions,
+) -> Result<Files, Stop> {
+    let root = config.workspace_of(&launch.agent).map_err(Stop::Usage)?;
+    let own = [Some(places.folder()), config.source.file(), options.from.as_deref()];
+    Ok(Files {
+        skipped: own.into_iter().flatten().filter_map(|path| path.canonicalize().ok()).collect(),
+        root: root.canonicalize().unwrap_or(root),
+    })
+}
+
+/// The files that the standard streams lead to, where the system says so.
+fn redirection_targets() -> Vec<PathBuf> {
+    (0..=2).filter_map(|stream| std::fs::read_link(format!("/proc/self/fd/{stream}")).ok()).collect()
 }

@@ -1,36 +1,50 @@
 //! Reading the list, an item at a time.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 
-use broodline::limits::MAX_TEXT_BYTES;
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::Stream;
 use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-use crate::cli::arguments::MapOptions;
+use super::lines::Lines;
+use super::table::{Hints, Table};
+use super::{json, template};
+use crate::cli::arguments::{InputFormat, MapOptions};
 use crate::cli::stop::Stop;
+use crate::cli::terminal;
 
 const READ_AHEAD: usize = 16;
+const WORKBOOKS: [&str; 5] = ["numbers", "ods", "xls", "xlsm", "xlsx"];
 
 #[derive(Clone)]
 pub(super) enum Source {
     Files { workspace: PathBuf, globs: Vec<GlobMatcher> },
-    List(PathBuf),
-    Stdin,
+    List(List),
+}
+
+#[derive(Clone)]
+pub(super) struct List {
+    /// `None` for stdin.
+    path: Option<PathBuf>,
+    /// `None` for lines that are JSONL if the first one is.
+    format: Option<InputFormat>,
+    hints: Hints,
+    columns: Arc<OnceLock<Vec<String>>>,
 }
 
 pub(super) struct Item {
     /// Where it is in a list.
     pub(super) line: Option<usize>,
-    /// A string, unless the list is JSONL. An error is what is wrong with the row.
+    /// A string for a file or a plain line, and an object for a table's row. An error is what is wrong with the row.
     pub(super) value: Result<Value, String>,
 }
 
-type Items = Box<dyn Iterator<Item = Result<Item, Stop>>>;
+/// Takes an item, and says whether to go on.
+pub(super) type Visit<'a> = dyn FnMut(Item) -> bool + 'a;
 
 impl Source {
     pub(super) fn new(options: &MapOptions, workspace: PathBuf) -> Result<Self, Stop> {
@@ -48,13 +62,13 @@ impl Source {
         let globs: Vec<_> = options.each.iter().map(compile).collect::<Result<_, _>>()?;
         Ok(match &options.from {
             _ if !globs.is_empty() => Self::Files { workspace, globs },
-            Some(path) if path != Path::new("-") => Self::List(path.clone()),
+            Some(path) if path != Path::new("-") => Self::List(List::new(Some(path.clone()), options)?),
             None if io::stdin().is_terminal() => {
                 return Err(Stop::Usage(
                     "there are no items; give --each GLOB or --from FILE, or pipe them in".into(),
                 ));
             }
-            _ => Self::Stdin,
+            _ => Self::List(List::new(None, options)?),
         })
     }
 
@@ -64,19 +78,42 @@ impl Source {
             Self::Files { globs, .. } => {
                 format!("{:?}", globs.iter().map(|glob| glob.glob().glob()).collect::<Vec<_>>())
             }
-            Self::List(path) => std::path::absolute(path).unwrap_or_default().display().to_string(),
-            Self::Stdin => String::new(),
+            Self::List(List { path: Some(path), .. }) => {
+                std::path::absolute(path).unwrap_or_default().display().to_string()
+            }
+            Self::List(_) => String::new(),
+        }
+    }
+
+    /// The header of a table, once that has been read.
+    pub(super) fn columns(&self) -> Arc<OnceLock<Vec<String>>> {
+        match self {
+            Self::Files { .. } => Arc::default(),
+            Self::List(list) => Arc::clone(&list.columns),
+        }
+    }
+
+    /// A pipe can be read only once.
+    pub(super) fn can_be_read_again(&self) -> bool {
+        match self {
+            Self::Files { .. } => true,
+            Self::List(list) => {
+                list.path.as_ref().is_some_and(|path| !path.exists() || path.is_file() || path.is_dir())
+            }
         }
     }
 
     /// `None` for a list that can be read only once.
     pub(super) fn count(&self) -> Result<Option<usize>, Stop> {
-        if matches!(self, Self::Stdin)
-            || matches!(self, Self::List(path) if path.exists() && !path.is_file() && !path.is_dir())
-        {
+        if !self.can_be_read_again() {
             return Ok(None);
         }
-        match (self.items()?.try_fold(0, |count, item| item.map(|_| count + 1))?, self) {
+        let mut count = 0;
+        self.for_each(&mut |_| {
+            count += 1;
+            true
+        })?;
+        match (count, self) {
             (0, Self::Files { workspace, .. }) => Err(Stop::Usage(format!(
                 "no file in {} matches {}; a folder needs `/**` after it, and files that are hidden or that git ignores are left out",
                 workspace.display(),
@@ -89,37 +126,115 @@ impl Source {
     /// On a thread of its own, since a pipe may be slow.
     pub(super) fn stream(self) -> impl Stream<Item = Result<Item, Stop>> {
         let (sender, mut receiver) = tokio::sync::mpsc::channel(READ_AHEAD);
-        std::thread::spawn(move || match self.items() {
-            Ok(mut items) => items.all(|item| sender.blocking_send(item).is_ok()),
-            Err(stop) => sender.blocking_send(Err(stop)).is_ok(),
+        std::thread::spawn(move || {
+            if let Err(stop) = self.for_each(&mut |item| sender.blocking_send(Ok(item)).is_ok()) {
+                let _ = sender.blocking_send(Err(stop));
+            }
         });
         futures_util::stream::poll_fn(move |cx| receiver.poll_recv(cx))
     }
 
-    fn items(&self) -> Result<Items, Stop> {
-        Ok(match self.clone() {
+    /// It blocks.
+    pub(super) fn for_each(&self, visit: &mut Visit<'_>) -> Result<(), Stop> {
+        match self {
             Self::Files { workspace, globs } => {
-                let files = (0..globs.len())
-                    .flat_map(move |index| files(workspace.clone(), globs[..=index].to_vec()));
-                Box::new(files.map(|value| Ok(Item { line: None, value })))
+                let mut files =
+                    (0..globs.len()).flat_map(|index| files(workspace.clone(), globs[..=index].to_vec()));
+                files.all(|value| visit(Item { line: None, value }));
+                Ok(())
             }
-            Self::List(path) => {
-                let name = path.display().to_string();
-                let file = File::open(&path).map_err(|cause| unreadable(&name, &cause))?;
-                let ending = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-                if ["csv", "tsv", "json", "xlsx"].contains(&ending.as_str()) {
-                    let ways =
-                        "make it JSONL, as `jq -c '.[]'` does of an array, or give plain lines on stdin";
-                    return Err(Stop::Usage(format!(
-                        "{name} would be misread, since a list has one item a line; {ways}"
-                    )));
-                }
-                let is_jsonl = matches!(ending.as_str(), "jsonl" | "ndjson");
-                Box::new(Rows::new(BufReader::new(file), name, is_jsonl.then_some(true)))
-            }
-            Self::Stdin => Box::new(Rows::new(io::stdin().lock(), "stdin".into(), None)),
-        })
+            Self::List(list) => list
+                .for_each(visit)
+                .map_err(|cause| Stop::Usage(format!("cannot read {}: {cause}", list.name()))),
+        }
     }
+}
+
+impl List {
+    fn new(path: Option<PathBuf>, options: &MapOptions) -> Result<Self, Stop> {
+        let extension =
+            path.as_deref().and_then(Path::extension).unwrap_or_default().to_string_lossy().to_lowercase();
+        let by_name = match extension.as_str() {
+            "csv" => Some(InputFormat::Csv),
+            "tsv" | "tab" => Some(InputFormat::Tsv),
+            "json" => Some(InputFormat::Json),
+            "jsonl" | "ndjson" => Some(InputFormat::Jsonl),
+            _ if WORKBOOKS.contains(&extension.as_str()) && options.input_format.is_none() => {
+                return Err(Stop::Usage(format!(
+                    "a .{extension} file cannot be read; save the sheet as \"CSV UTF-8\""
+                )));
+            }
+            _ => options.separator.map(|_| InputFormat::Csv),
+        };
+        let format = options.input_format.or(by_name);
+        let texts = [&options.template].into_iter().chain(&options.terms.check);
+        let hints = Hints {
+            separator: options.separator,
+            is_tsv: format == Some(InputFormat::Tsv),
+            fields: texts.flat_map(|text| template::field_names(text)).collect(),
+        };
+        Ok(Self { path, format, hints, columns: Arc::default() })
+    }
+
+    fn name(&self) -> String {
+        self.path.as_ref().map_or("stdin".into(), |path| path.display().to_string())
+    }
+
+    fn for_each(&self, visit: &mut Visit<'_>) -> io::Result<()> {
+        let bytes: Box<dyn Read> = match &self.path {
+            Some(path) => Box::new(File::open(path)?),
+            None => Box::new(io::stdin()),
+        };
+        let mut text =
+            BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
+        let is_jsonl = match self.format {
+            Some(InputFormat::Csv | InputFormat::Tsv) => return self.read_table(text, visit),
+            Some(InputFormat::Json) => {
+                let mut start = Vec::new();
+                (&mut text).take(64 << 10).read_to_end(&mut start)?;
+                let is_jsonl = begins_with_two_objects(&start);
+                let text = io::Cursor::new(start).chain(text);
+                return if is_jsonl {
+                    read_lines(text, Some(true), visit)
+                } else {
+                    json::read_array(text, visit)
+                };
+            }
+            Some(InputFormat::Jsonl) => Some(true),
+            Some(InputFormat::Lines) => Some(false),
+            None => None,
+        };
+        read_lines(text, is_jsonl, visit)
+    }
+
+    fn read_table(&self, text: impl BufRead + 'static, visit: &mut Visit<'_>) -> io::Result<()> {
+        let mut table = Table::open(text, &self.hints)?;
+        let columns = table.columns();
+        if self.columns.set(columns.clone()).is_ok() && table.is_header_guessed && !columns.is_empty() {
+            let (line, name) = (table.header_line, self.name());
+            terminal::note(&format!("Line {line} of {name} is taken as its header: {}.", columns.join(", ")));
+        }
+        while let Some(item) = table.next_item()?
+            && visit(item)
+        {}
+        Ok(())
+    }
+}
+
+fn read_lines(text: impl BufRead, is_jsonl: Option<bool>, visit: &mut Visit<'_>) -> io::Result<()> {
+    let mut lines = Lines::new(text, is_jsonl);
+    while let Some(item) = lines.next_item()?
+        && visit(item)
+    {}
+    Ok(())
+}
+
+/// Many programs give JSONL the extension `.json`.
+fn begins_with_two_objects(start: &[u8]) -> bool {
+    let mut lines =
+        start.split(|byte| b"\r\n".contains(byte)).map(<[u8]>::trim_ascii).filter(|line| !line.is_empty());
+    lines.next().is_some_and(|first| first.starts_with(b"{") && first.ends_with(b"}"))
+        && lines.next().is_some_and(|second| second.starts_with(b"{"))
 }
 
 /// The files that match the last of the globs and none before it, in the order of their names.
@@ -142,84 +257,4 @@ fn files(workspace: PathBuf, mut earlier: Vec<GlobMatcher>) -> impl Iterator<Ite
         };
         (is_new && entry.path().is_file()).then(name)
     })
-}
-
-struct Rows<R> {
-    reader: R,
-    name: String,
-    line: usize,
-    /// Where the file's name does not say, the first row does.
-    is_jsonl: Option<bool>,
-    follows_cr: bool,
-}
-
-impl<R: BufRead> Rows<R> {
-    fn new(reader: R, name: String, is_jsonl: Option<bool>) -> Self {
-        Self { reader, name, line: 0, is_jsonl, follows_cr: false }
-    }
-
-    /// A line ends with LF, CRLF or CR. Of one that is over the limit, only enough is kept to tell so.
-    fn next_line(&mut self) -> io::Result<Option<Vec<u8>>> {
-        let mut line = Vec::new();
-        for byte in (&mut self.reader).bytes() {
-            let byte = byte?;
-            match (byte, std::mem::replace(&mut self.follows_cr, byte == b'\r')) {
-                (b'\n', true) => {}
-                (b'\n' | b'\r', _) => return Ok(Some(line)),
-                (0, _) => return Err(io::Error::other("it is binary or UTF-16; save it as UTF-8")),
-                _ if line.len() <= MAX_TEXT_BYTES => line.push(byte),
-                _ => {}
-            }
-        }
-        Ok(Some(line).filter(|line| !line.is_empty()))
-    }
-
-    fn parse(&mut self, line: &[u8]) -> Option<Result<Value, String>> {
-        let text = match str::from_utf8(line) {
-            _ if line.len() > MAX_TEXT_BYTES => {
-                return Some(Err(format!("the row is over the limit of {MAX_TEXT_BYTES} bytes")));
-            }
-            Err(_) => return Some(Err("the row is not UTF-8".into())),
-            Ok(text) => Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())?,
-        };
-        let is_jsonl = *self.is_jsonl.get_or_insert_with(|| {
-            text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
-        });
-        let explain = |error: serde_json::Error| {
-            format!("the row is not JSON: {}", error.to_string().replace("line 1 ", ""))
-        };
-        Some(if is_jsonl { read_row(text).map_err(explain) } else { Ok(text.into()) })
-    }
-}
-
-impl<R: BufRead> Iterator for Rows<R> {
-    type Item = Result<Item, Stop>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        loop {
-            let line = match self.next_line() {
-                Ok(line) => line?,
-                Err(cause) => return Some(Err(unreadable(&self.name, &cause))),
-            };
-            self.line += 1;
-            if let Some(value) = self.parse(&line) {
-                return Some(Ok(Item { line: Some(self.line), value }));
-            }
-        }
-    }
-}
-
-/// A field whose number would not be spelt the same again, such as a long id, is kept as its text.
-fn read_row(text: &str) -> serde_json::Result<Value> {
-    let mut row: Value = serde_json::from_str(text)?;
-    for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text).unwrap_or_default() {
-        if row[&name].is_f64() && super::template::text_of(&row[&name]) != raw.get() {
-            row[name] = raw.get().into();
-        }
-    }
-    Ok(row)
-}
-
-fn unreadable(name: &str, cause: &io::Error) -> Stop {
-    Stop::Usage(format!("cannot read {name}: {cause}"))
 }

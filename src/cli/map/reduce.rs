@@ -86,11 +86,9 @@ impl<'a> Reducer<'a> {
             self.prompt,
             lines.join("\n")
         );
-        let tree = self.batch.spawn(&json!(task), task.clone()).label("reduce").await?;
-        let (row, _) = self.batch.see_through(&tree, None, false).await?;
-        if row["end_reason"] != "complete" {
+        let (row, outcome) = self.batch.see_through(&self.batch.work_for_reducer(task), None).await?;
+        if !outcome.is_complete() {
             self.batch.check_budget()?;
-            let outcome = tree.wait().await?;
             return Err(Stop::Failed(format!(
                 "--reduce ended as {outcome}; the same command with --retry-failed continues it"
             )));

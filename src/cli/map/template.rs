@@ -16,15 +16,48 @@ fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
     let inside = text.strip_prefix('{')?;
     let (name, rest) = inside.split_at(inside.find(['{', '}'])?);
     let is_word = name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    Some((name, rest.strip_prefix('}')?)).filter(|_| is_word || item.get(name).is_some())
+    Some((name, rest.strip_prefix('}')?)).filter(|_| is_word || lookup(item, name).is_ok())
+}
+
+/// The names that stand in braces.
+pub(super) fn field_names(template: &str) -> Vec<String> {
+    let names = template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.filter(|name| !name.is_empty()).map(String::from).collect()
+}
+
+/// Letter case makes no difference to the name of a field, nor does a space in place of `_` or `-`.
+pub(super) fn is_same_name(one: &str, other: &str) -> bool {
+    let words = |name: &str| {
+        let words = name.split(|c: char| c.is_whitespace() || matches!(c, '_' | '-'));
+        words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect::<Vec<_>>()
+    };
+    words(one) == words(other)
+}
+
+fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, String> {
+    let missing =
+        |detail: &str| format!("the row has no field `{name}`{detail}; for a brace itself, write \\{{");
+    let Some(fields) = item.as_object() else {
+        return Err(missing(", as a plain line has none (for a table, give --input-format)"));
+    };
+    if let Some(value) = fields.get(name) {
+        return Ok(value);
+    }
+    let mut similar = fields.iter().filter(|(other, _)| is_same_name(other, name));
+    match (similar.next(), similar.next()) {
+        (Some((_, value)), None) => Ok(value),
+        (Some((one, _)), Some((other, _))) => {
+            Err(format!("`{name}` could be the field `{one}` or `{other}`; write one exactly"))
+        }
+        (None, _) => {
+            let names: Vec<_> = fields.keys().take(20).map(String::as_str).collect();
+            Err(missing(&format!(", only: {}", names.join(", "))))
+        }
+    }
 }
 
 fn field(item: &Value, name: &str) -> Result<String, String> {
-    let value = if name.is_empty() { Some(item) } else { item.get(name) };
-    let hint = if item.is_object() { "" } else { ", as only a row of JSONL has fields" };
-    value
-        .map(text_of)
-        .ok_or_else(|| format!("the row has no field `{name}`{hint}; for a brace itself, write \\{{"))
+    if name.is_empty() { Ok(text_of(item)) } else { lookup(item, name).map(text_of) }
 }
 
 /// With no placeholder, the item follows the task.

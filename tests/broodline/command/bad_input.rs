@@ -165,9 +165,9 @@ async fn a_variable_without_its_braces_is_never_taken_for_the_secret_itself() {
 async fn a_list_is_read_as_it_was_meant_or_refused() {
     let server = ModelServer::start(|seen| Answer::text(seen.task())).await;
     let project = Project::new(&server, "");
-    for name in ["list.CSV", "list.json"] {
+    for (name, cause) in [("list.XLSX", "save the sheet"), ("list.txt", "--input-format json")] {
         project.write(name, "[\n1,\n2\n]");
-        project.run(&["map", "{}", "--from", name]).await.failed(2, &[name, "make it JSONL"]);
+        project.run(&["map", "{}", "--from", name]).await.failed(2, &[cause]);
     }
     project.write("list.jsonl", r#"{"first name": "Ada"}"#);
     let rows =

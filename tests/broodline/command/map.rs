@@ -24,7 +24,8 @@ async fn a_list_gives_the_same_rows_however_it_was_saved_and_a_repeated_item_is_
         rows[1],
         json!({
             "index": 2, "item": "b c", "session": rows[1]["session"], "end_reason": "complete", "error": null,
-            "result": "Do b c", "checked": false, "usage": {"input_tokens": 11, "output_tokens": 7}, "cost": 0.018,
+            "result": "Do b c", "checked": false, "reused": false,
+            "usage": {"input_tokens": 11, "output_tokens": 7}, "cost": 0.018,
         })
     );
     assert_eq!(server.requests().len(), 2);
@@ -42,7 +43,7 @@ async fn each_takes_the_matching_files_once_and_bad_usage_asks_no_model() {
     for file in ["src/b.rs", "src/a/c.rs", "src/.hidden.rs", "src/d.txt", "e.rs"] {
         project.write(file, "");
     }
-    project.write("wide", b"\xFF\xFEa\0");
+    project.write("wide", b"a\0b\0");
     let refusals: [(&[&str], &str); 7] = [
         (&["--each", "*.go"], "no file in"),
         (&["--each", "../*"], "leaves it"),
@@ -116,7 +117,11 @@ async fn only_retry_failed_goes_on_with_an_item_that_failed_its_schema() {
     assert_eq!(column(&first, "error/kind"), json!([null, "check_failed"]));
 
     is_mended.store(true, Ordering::SeqCst);
-    assert_eq!(project.run(&map).await.printed(1, &["2 of them are from an earlier run"]), first);
+    let again = project.run(&map).await.printed(1, &["2 of them are from an earlier run"]);
+    assert_eq!(
+        (column(&again, "session"), column(&again, "reused")),
+        (column(&first, "session"), json!([true, true]))
+    );
     assert_eq!(server.requests().len(), 4);
     let rows = project.run(&[&map[..], &["--retry-failed"]].concat()).await.printed(0, &[]);
     assert_eq!((column(&rows, "result"), column(&rows, "checked")), (json!([[1], [1]]), json!([true, true])));

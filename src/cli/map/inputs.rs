@@ -1,0 +1,201 @@
+//! The things in a workspace that a result can depend on, and what they hold now. Everything here blocks.
+
+use std::fs::{self, File, Metadata};
+use std::io::{self, BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use broodline::Timestamp;
+use globset::GlobBuilder;
+use ignore::WalkBuilder;
+use serde::{Deserialize, Serialize};
+
+/// A larger file is known by its length and its time. The file tools have the same limit.
+const MAX_HASHED_BYTES: u64 = 32 << 20;
+/// A walk that meets more files than this gives up, and what depends on it is not reused.
+pub(super) const MAX_WALKED_FILES: usize = 100_000;
+
+/// Its JSON is stored. A path is relative to the workspace, unless it lies outside.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Input {
+    /// The content of a file, the names in a folder, or the fact that nothing is there.
+    Path(String),
+    /// The files that a command's glob matches. One that ends in `**` leaves out what git ignores.
+    Glob(String),
+    /// What a call of `find` or `grep` gives.
+    Search { tool: String, arguments: String },
+    /// Something that cannot be looked at again, such as a file on another host.
+    Untraceable,
+}
+
+/// What an input holds.
+pub(super) struct Observation {
+    /// Equal for equal content.
+    pub(super) state: String,
+    pub(super) kind: Kind,
+    /// When it last changed. For a missing file, this is when its folder did.
+    pub(super) changed_at: Timestamp,
+}
+
+#[derive(PartialEq, Eq)]
+pub(super) enum Kind {
+    /// A file whose state is the digest that the file tools remember.
+    HashedFile,
+    OtherFile,
+    Missing,
+    /// A folder, a glob or a search.
+    Collection,
+}
+
+#[derive(Clone)]
+pub(super) struct Files {
+    /// The workspace, with its links followed.
+    pub(super) root: PathBuf,
+    /// What belongs to the command itself and is no input, such as its state folder and the file that it prints to.
+    pub(super) skipped: Vec<PathBuf>,
+}
+
+impl Files {
+    /// The name under which a path is recorded, given as a model or a list wrote it.
+    pub(super) fn name_of(&self, path: impl AsRef<Path>) -> String {
+        let path = match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => self.root.join(path),
+        };
+        let path: PathBuf = path.components().collect();
+        path.strip_prefix(&self.root).unwrap_or(&path).to_string_lossy().into_owned()
+    }
+
+    pub(super) fn real_path(&self, name: &str) -> PathBuf {
+        let path = self.root.join(name);
+        path.canonicalize().unwrap_or(path)
+    }
+
+    /// `None` if it cannot be told.
+    pub(super) fn observe(&self, input: &Input) -> Option<Observation> {
+        match input {
+            Input::Path(name) => Some(self.observe_path(&self.real_path(name))),
+            Input::Glob(pattern) => self.observe_glob(pattern),
+            Input::Search { tool, arguments } => {
+                let result =
+                    broodline::tools::repeat_search(tool, arguments, &self.root, self.skipped.clone());
+                let state = result.map_or_else(|_| "failed".into(), |text| digest(&text));
+                Some(Observation { state, kind: Kind::Collection, changed_at: Timestamp::now() })
+            }
+            Input::Untraceable => None,
+        }
+    }
+
+    fn observe_path(&self, path: &Path) -> Observation {
+        let Ok(metadata) = fs::metadata(path) else {
+            let folder = path.ancestors().find_map(|folder| fs::metadata(folder).ok());
+            let changed_at = folder.as_ref().map(changed_at).unwrap_or_default();
+            return Observation { state: "missing".into(), kind: Kind::Missing, changed_at };
+        };
+        // A model may name any path, so nothing outside the workspace is opened.
+        let is_inside = path.starts_with(&self.root);
+        let (state, kind) = if metadata.is_dir() {
+            let names = if is_inside { self.digest_of_names(path).ok() } else { None };
+            (names.unwrap_or_else(|| stamp(&metadata)), Kind::Collection)
+        } else if !metadata.is_file() {
+            return Observation {
+                state: "special".into(),
+                kind: Kind::OtherFile,
+                changed_at: Timestamp::default(),
+            };
+        } else if is_inside
+            && metadata.len() <= MAX_HASHED_BYTES
+            && let Ok(digest) = digest_of_file(path)
+        {
+            (digest, Kind::HashedFile)
+        } else {
+            (stamp(&metadata), Kind::OtherFile)
+        };
+        Observation { state, kind, changed_at: changed_at(&metadata) }
+    }
+
+    fn digest_of_names(&self, folder: &Path) -> io::Result<String> {
+        // A sum does not depend on the order of the names, so they need not be held and sorted.
+        let mut sum = 0_u64;
+        for entry in fs::read_dir(folder)? {
+            let path = entry?.path();
+            if !self.skipped.contains(&path) {
+                sum = sum.wrapping_add(short_hash(path.file_name().unwrap_or_default().as_encoded_bytes()));
+            }
+        }
+        Ok(format!("folder {sum:x}"))
+    }
+
+    /// This runs for each item, so the files are known by their lengths and times and are not read.
+    fn observe_glob(&self, pattern: &str) -> Option<Observation> {
+        let glob = GlobBuilder::new(pattern).literal_separator(true).build().ok()?.compile_matcher();
+        let is_fixed = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
+        let start: PathBuf = Path::new(pattern).iter().take_while(is_fixed).collect();
+        let mut walk = self.walk(&self.root.join(&start));
+        if !pattern.contains("**") {
+            let depth = Path::new(pattern).iter().count() - start.iter().count();
+            walk.standard_filters(false).max_depth(Some(depth));
+        }
+        let mut sum = 0_u64;
+        let mut newest = Timestamp::default();
+        for (count, entry) in walk.build().flatten().enumerate() {
+            if count > MAX_WALKED_FILES {
+                return None;
+            }
+            let Ok(metadata) = fs::metadata(entry.path()) else { continue };
+            newest = newest.max(changed_at(&metadata));
+            let name = self.name_of(entry.path());
+            if metadata.is_file() && glob.is_match(&name) {
+                sum = sum.wrapping_add(short_hash(format!("{name} {}", stamp(&metadata))));
+            }
+        }
+        Some(Observation { state: format!("{sum:x}"), kind: Kind::Collection, changed_at: newest })
+    }
+
+    /// Walks hidden files too, but not `.git`, what git ignores, or what is skipped.
+    pub(super) fn walk(&self, start: &Path) -> WalkBuilder {
+        let skipped = self.skipped.clone();
+        let is_in_repository = self.root.ancestors().any(|folder| folder.join(".git").exists());
+        let mut walk = WalkBuilder::new(start);
+        walk.hidden(false)
+            .parents(is_in_repository || start != self.root)
+            .require_git(is_in_repository)
+            .filter_entry(move |entry| {
+                entry.file_name() != ".git" && !skipped.iter().any(|it| it == entry.path())
+            });
+        walk
+    }
+}
+
+/// Unlike the time of modification, no program can set this back.
+pub(super) fn changed_at(metadata: &Metadata) -> Timestamp {
+    let millis = metadata.ctime().saturating_mul(1_000).saturating_add(metadata.ctime_nsec() / 1_000_000);
+    Timestamp::from_millis(millis.try_into().unwrap_or(0))
+}
+
+pub(super) fn stamp(metadata: &Metadata) -> String {
+    format!("{} {}.{}", metadata.len(), metadata.mtime(), metadata.mtime_nsec())
+}
+
+pub(super) fn digest_of_file(path: &Path) -> io::Result<String> {
+    let mut hasher = sha1_smol::Sha1::new();
+    let mut content = BufReader::new(File::open(path)?.take(MAX_HASHED_BYTES));
+    while let chunk = content.fill_buf()?
+        && !chunk.is_empty()
+    {
+        hasher.update(chunk);
+        let length = chunk.len();
+        content.consume(length);
+    }
+    Ok(hasher.hexdigest())
+}
+
+pub(super) fn digest(text: &str) -> String {
+    sha1_smol::Sha1::from(text).hexdigest()
+}
+
+pub(super) fn short_hash(bytes: impl AsRef<[u8]>) -> u64 {
+    let [a, b, c, d, e, f, g, h, ..] = sha1_smol::Sha1::from(bytes).digest().bytes();
+    u64::from_be_bytes([a, b, c, d, e, f, g, h])
+}

@@ -1,0 +1,61 @@
+//! Reading the rows of JSONL, and the elements of a JSON array one at a time.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::io::{self, Read};
+
+use serde::Deserializer as _;
+use serde::de::{SeqAccess, Visitor};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::items::{Item, Visit};
+use super::template::text_of;
+
+/// A number that would not be spelt the same again, such as a long id, is kept as its text.
+pub(super) fn parse_row(text: &str) -> Result<Value, String> {
+    let mut row: Value = serde_json::from_str(text)
+        .map_err(|error| format!("the row is not JSON: {}", error.to_string().replace("line 1 ", "")))?;
+    if row.is_f64() && text_of(&row) != text {
+        return Ok(text.into());
+    }
+    for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text).unwrap_or_default() {
+        if row[&name].is_f64() && text_of(&row[&name]) != raw.get() {
+            row[name] = raw.get().into();
+        }
+    }
+    Ok(row)
+}
+
+pub(super) fn read_array(text: impl Read, visit: &mut Visit<'_>) -> io::Result<()> {
+    let mut has_stopped = false;
+    let mut parser = serde_json::Deserializer::from_reader(text);
+    let result = parser.deserialize_seq(Elements { visit, has_stopped: &mut has_stopped });
+    if has_stopped {
+        return Ok(());
+    }
+    Ok(result.and_then(|()| parser.end())?)
+}
+
+struct Elements<'a, 'b> {
+    visit: &'a mut Visit<'b>,
+    has_stopped: &'a mut bool,
+}
+
+impl<'de> Visitor<'de> for Elements<'_, '_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array of items; take it out of any object around it, as `jq .items` does")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
+        while let Some(element) = elements.next_element::<Box<RawValue>>()? {
+            if !(self.visit)(Item { line: None, value: parse_row(element.get()) }) {
+                *self.has_stopped = true;
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,255 @@
+//! Which items `map` reuses when it is run again.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::column;
+use crate::support::model_server::{Answer, ModelServer, Seen};
+use crate::support::project::{Project, UNATTENDED};
+
+/// A task's first line is a tool and its arguments. The answer is what the call gave.
+fn obey(seen: &Seen) -> Answer {
+    let (tool, arguments) = seen.task().lines().next().unwrap().split_once(' ').unwrap();
+    match (seen.replies(), tool) {
+        (_, "say") | (1.., _) => Answer::text(&format!("saw {}", seen.last())),
+        (0, "delegate") => {
+            Answer::calls(&[("sessions_spawn", json!({"task": arguments})), ("sessions_yield", json!({}))])
+        }
+        (0, _) => Answer::calls(&[(tool, serde_json::from_str(arguments).unwrap())]),
+    }
+}
+
+const READ: &str = r#"read {"path": "{}"}"#;
+
+async fn rows(project: &Project, arguments: &[&str]) -> Vec<Value> {
+    project.run(&[&["map"], arguments].concat()).await.printed(0, &[])
+}
+
+/// The places, from 1, of the rows that were not reused.
+async fn redone(project: &Project, arguments: &[&str]) -> Vec<usize> {
+    let rows = rows(project, arguments).await;
+    (1..).zip(rows).filter(|(_, row)| row["reused"] == false).map(|(place, _)| place).collect()
+}
+
+fn with_files(server: &ModelServer) -> Project {
+    let project = Project::new(server, UNATTENDED);
+    for name in ["a.md", "b.md", "c.md"] {
+        project.write(name, "fine");
+    }
+    project
+}
+
+#[tokio::test]
+async fn an_item_is_redone_when_the_file_that_it_names_changes_and_not_when_that_is_only_touched() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write("list", "a.md\n./b.md\n");
+    project.write("list.csv", "n,file\n1,a.md\n2,b.md\n");
+    let sources = [["--each", "[ab].md"], ["--from", "list"], ["--from", "list.csv"]];
+    for (round, [flag, source]) in sources.into_iter().enumerate() {
+        let map = ["say {}", flag, source];
+        assert_eq!(redone(&project, &map).await, [1, 2]);
+        project.write("a.md", "fine");
+        project.write("b.md", format!("changed {round}"));
+        assert_eq!(redone(&project, &map).await, [2]);
+        assert_eq!(redone(&project, &map).await, [0; 0]);
+    }
+}
+
+#[tokio::test]
+async fn an_item_is_redone_when_anything_that_its_tree_looked_at_changes() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write("folder/one", "");
+    project.write("notes/one.txt", "needle\nhay\n");
+    let tasks = [
+        r#"read {"path": "a.md"}"#,
+        r#"read {"path": "absent"}"#,
+        r#"read {"path": "folder"}"#,
+        r#"grep {"pattern": "needle", "path": "notes"}"#,
+        r#"find {"pattern": "*.rs"}"#,
+        r#"delegate read {"path": "b.md"}"#,
+        r#"write {"path": "out/written", "content": "made"}"#,
+        r#"pdf {"path": "c.md"}"#,
+    ];
+    project.write("list", tasks.join("\n"));
+    let map = ["{}", "--from", "list"];
+    assert_eq!(redone(&project, &map).await.len(), tasks.len());
+    let changes: [(&str, &str, &[usize]); 10] = [
+        ("unrelated", "", &[]),
+        ("notes/one.txt", "needle\nstraw\n", &[]),
+        ("a.md", "new", &[1]),
+        ("absent", "here", &[2]),
+        ("folder/two", "", &[3]),
+        ("notes/two.txt", "a needle", &[4]),
+        ("src/new.rs", "", &[5]),
+        ("b.md", "new", &[6]),
+        ("out/written", "spoilt", &[7]),
+        ("c.md", "new", &[8]),
+    ];
+    for (name, content, expected) in changes {
+        project.write(name, content);
+        assert_eq!(redone(&project, &map).await, expected, "{name}");
+    }
+    assert_eq!(rows(&project, &map).await[0]["result"], "saw new");
+}
+
+#[tokio::test]
+async fn an_item_that_ran_commands_depends_on_what_they_name_and_on_the_rest_of_the_workspace() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write(".gitignore", "ignored*\n");
+    project.write("ignored-input", "");
+    project.write("helper", "one");
+    project.write("litter.sh", "echo $$ >> litter");
+    fs::create_dir(project.path("out")).unwrap();
+    let task = r#"exec {"command": "echo more >> {}; cat ignored-input; sh litter.sh"}"#;
+    let map = [task, "--each", "*.md", "--check", "cp {} out/{}.txt"];
+    assert_eq!(redone(&project, &map).await, [1, 2, 3]);
+    let changes: [(&str, &str, &[usize]); 8] = [
+        ("helper", "one", &[]),
+        ("ignored-other", "", &[]),
+        ("b.md", "new", &[2]),
+        ("out/c.md.txt", "spoilt", &[3]),
+        ("d.md", "added", &[4]),
+        ("ignored-input", "new", &[1, 2, 3, 4]),
+        ("helper", "two", &[1, 2, 3, 4]),
+        ("helper", "two", &[]),
+    ];
+    for (name, content, expected) in changes {
+        project.write(name, content);
+        assert_eq!(redone(&project, &map).await, expected, "{name}");
+    }
+    project.write("saved", project.run(&[&["map"], &map[..]].concat()).await.succeeded());
+    assert_eq!(redone(&project, &map).await, [0; 0]);
+    fs::remove_file(project.path("helper")).unwrap();
+    assert_eq!(redone(&project, &map).await, [1, 2, 3, 4]);
+}
+
+#[tokio::test]
+async fn a_command_that_reads_other_items_by_a_glob_or_a_folder_depends_on_them() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write("docs/d.md", "fine");
+    let commands = ["cat *.md", "grep -r x . || true", "cd docs && wc d.md", "ls . && cat a.md"];
+    let rows = commands.iter().zip(["a.md", "b.md", "docs/d.md", "c.md"]);
+    let rows: Vec<_> =
+        rows.map(|(command, file)| json!({"call": {"command": command}, "file": file})).collect();
+    project.write("list.json", json!(rows).to_string());
+    let map = ["exec {call}", "--from", "list.json"];
+    assert_eq!(redone(&project, &map).await, [1, 2, 3, 4]);
+    for (name, expected) in [("b.md", [1, 2]), ("docs/d.md", [2, 3])] {
+        project.write(name, "changed");
+        assert_eq!(redone(&project, &map).await, expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_changed_system_prompt_redoes_every_item_but_another_git_branch_does_not() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write(".git/HEAD", "ref: refs/heads/one\n");
+    let map = ["say {}", "--each", "[ab].md"];
+    assert_eq!(redone(&project, &map).await, [1, 2]);
+    project.write(".git/HEAD", "ref: refs/heads/two\n");
+    assert_eq!(redone(&project, &map).await, [0; 0]);
+    let config = project.read("broodline.toml") + "[agents.main]\nprompt = \"Be brief.\"\n";
+    let changes = [("AGENTS.md", "One rule."), ("AGENTS.md", "Another rule."), ("broodline.toml", &config)];
+    for (name, content) in changes {
+        project.write(name, content);
+        assert_eq!(redone(&project, &map).await, [1, 2], "{content}");
+        assert_eq!(redone(&project, &map).await, [0; 0], "{content}");
+    }
+}
+
+#[tokio::test]
+async fn the_reducer_is_redone_when_a_result_or_a_file_that_it_read_changes() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    let map = [READ, "--each", "[ab].md", "--reduce", r#"read {"path": "c.md"}"#];
+    assert_eq!(redone(&project, &map).await, [1, 2, 3]);
+    assert_eq!(redone(&project, &map).await, [0; 0]);
+    project.write("a.md", "new");
+    assert_eq!(redone(&project, &map).await, [1, 3]);
+    project.write("c.md", "new");
+    assert_eq!(redone(&project, &map).await, [3]);
+}
+
+#[tokio::test]
+async fn finishing_a_killed_batch_redoes_only_the_items_whose_own_file_changed() {
+    let brain = |seen: &Seen| match seen.replies() {
+        0 => Answer::calls(&[("read", json!({"path": "shared"})), ("read", json!({"path": seen.task()}))]),
+        _ => Answer::text(seen.last()),
+    };
+    let (server, gate) = ModelServer::gated(|seen| seen.task() == "c.md" && seen.replies() == 1, brain).await;
+    let project = with_files(&server);
+    project.write("shared", "one");
+    let map = ["{}", "--each", "*.md", "--jobs", "1"];
+    let run = project.start(&[&["map"], &map[..]].concat());
+    server.asked_in_all(6).await;
+    run.kill_9().await;
+    gate.open();
+    for name in ["shared", "b.md", "c.md"] {
+        project.write(name, "new");
+    }
+    let finished = rows(&project, &map).await;
+    assert_eq!(column(&finished, "result"), json!(["fine", "new", "new"]));
+    assert_eq!(column(&finished, "reused"), json!([true, false, false]));
+    assert_eq!(server.requests().len(), 10);
+    assert_eq!(redone(&project, &map).await, [1]);
+}
+
+#[tokio::test]
+async fn a_file_that_changes_while_its_item_runs_or_before_that_is_recorded_is_not_taken_as_seen() {
+    let (server, gate) = ModelServer::gated(|seen| seen.replies() == 1, obey).await;
+    let project = with_files(&server);
+    let map = [READ, "--each", "*.md"];
+    let run = project.start(&[&["map"], &map[..]].concat());
+    server.asked_in_all(6).await;
+    project.write("a.md", "new");
+    run.kill_9().await;
+    gate.open();
+    // `resume` ends the trees, and knows nothing of the batch.
+    project.run(&["resume"]).await.succeeded();
+    project.write("b.md", "new");
+    let finished = rows(&project, &map).await;
+    assert_eq!(column(&finished, "result"), json!(["saw new", "saw new", "saw fine"]));
+    assert_eq!(column(&finished, "reused"), json!([false, false, true]));
+}
+
+#[tokio::test]
+async fn two_processes_redo_a_changed_item_once_and_neither_prints_the_old_result() {
+    let (server, gate) = ModelServer::gated(|seen| seen.last() == "new", obey).await;
+    let project = with_files(&server);
+    project.write("list", "1\n2\n");
+    let map = ["map", r#"read {"path": "a.md"}"#, "--from", "list", "--jobs", "1"];
+    project.run(&map).await.succeeded();
+    project.write("a.md", "new");
+    let first = project.start(&map);
+    server.asked_in_all(6).await;
+    let second = project.start(&map);
+    server.asked_in_all(8).await;
+    gate.open();
+    for run in [first, second] {
+        assert_eq!(column(&run.finish().await.printed(0, &[]), "result"), json!(["saw new", "saw new"]));
+    }
+    assert_eq!(server.requests().len(), 8);
+}
+
+#[tokio::test]
+async fn items_and_the_reducer_get_a_childs_network() {
+    let server = ModelServer::start(obey).await;
+    let project = Project::new(&server, "");
+    let port = server.url.rsplit(':').next().unwrap().split('/').next().unwrap();
+    let command =
+        format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}' 2>/dev/null && echo open || echo closed");
+    let task = format!("exec {}", json!({"command": command}));
+    if project.run(&["doctor"]).await.stdout.contains("no sandbox") {
+        return crate::support::skip("no sandbox works here");
+    }
+    assert_eq!(project.run(&["run", &task]).await.succeeded(), "saw open");
+    let rows =
+        project.run_with_stdin(&["map", "{}", "--reduce", &task], task.as_bytes()).await.printed(0, &[]);
+    assert_eq!(column(&rows, "result"), json!(["saw closed\n", "saw closed\n"]));
+}

@@ -1,0 +1,133 @@
+//! `map` on tables and JSON arrays, and its results as CSV and as a table.
+
+use serde_json::json;
+
+use super::column;
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::Project;
+
+async fn echo() -> ModelServer {
+    ModelServer::start(|seen| Answer::text(seen.task())).await
+}
+
+#[tokio::test]
+async fn a_table_gives_the_same_tasks_however_it_was_saved() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    let utf_16 = "\u{feff}id\ttext\r\n01\tCafé, closed\r\n2\t\"two\r\nlines\"\r\n".encode_utf16();
+    let lists: [(&str, Vec<u8>); 10] = [
+        ("plain.csv", "id,text\n01,\"Café, closed\"\n2,\"two\nlines\"".into()),
+        ("excel.CSV", "\u{feff}ID;Text\r\n01;Café, closed\r\n;\r\n\r\n2;\"two\r\nlines\"\r\n".into()),
+        ("titled.csv", "Tickets, 2024;;\n\nid;text;\n01;Café, closed;\n2;\"two\nlines\";\n".into()),
+        ("declared.csv", "sep=^\nid^text\n01^Café, closed\n2^\"two\nlines\"\n".into()),
+        ("spaced.csv", " id , text\r01, \"Café, closed\"\r2 ,\"two\rlines\"\r".into()),
+        ("joined.csv", "id|text\n01|Café, closed\nid|text\n2|\"two\nlines\"\n".into()),
+        ("unicode.tsv", utf_16.flat_map(u16::to_le_bytes).collect()),
+        ("array.JSON", "\u{feff}[\r\n{\"id\": \"01\", \"text\": \"Café, closed\"},\r\n{\"ID\": 2, \"text\": \"two\\nlines\"}]".into()),
+        ("rows.json", "{\"id\": \"01\", \"text\": \"Café, closed\"}\n{\"id\": 2, \"text\": \"two\\nlines\"}".into()),
+        ("rows.jsonl", "{\"id\": \"01\", \"text\": \"Café, closed\"}\n{\"id\": 2, \"text\": \"two\\nlines\"}".into()),
+    ];
+    let expected = json!(["01: Café, closed", "2: two\nlines"]);
+    for (name, content) in &lists {
+        project.write(name, content);
+        let rows = project.run(&["map", "{id}: {text}", "--from", name]).await.printed(0, &["2/2 done"]);
+        assert_eq!(column(&rows, "result"), expected, "{name}");
+    }
+    for (format, index) in [("csv", 1), ("tsv", 6), ("json", 7)] {
+        let run =
+            project.run_with_stdin(&["map", "{id}: {text}", "--input-format", format], &lists[index].1).await;
+        assert_eq!(column(&run.printed(0, &[]), "result"), expected, "{format}");
+    }
+}
+
+#[tokio::test]
+async fn a_header_that_the_template_does_not_name_is_found_by_its_shape_and_reported() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    project.write("list.csv", "Staff,,\nAs of,May,\n\nname,town,age\nAda,London,36\nBo,Oslo,\nCy,Rome,9\n");
+    let run = project.run(&["map", "{}", "--from", "list.csv"]).await;
+    let rows = run.printed(0, &["Line 4 of list.csv is taken as its header: name, town, age."]);
+    assert_eq!(rows[1]["item"], json!({"name": "Bo", "town": "Oslo", "age": ""}));
+
+    project.write("one.csv", "name\nSmith, John\n\"Doe, Jane\"\n");
+    let rows = project.run(&["map", "{name}", "--from", "one.csv"]).await.printed(0, &[]);
+    assert_eq!(column(&rows, "result"), json!(["Smith, John", "Doe, Jane"]));
+}
+
+#[tokio::test]
+async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    let refusals: [(&str, &[u8], &str); 7] = [
+        ("a.csv", b"a,b;c\n1,2;3\n", "both ',' and ';' could be its separator"),
+        ("a.csv", b"a,b\n1,2\n\n3,\"open\n4,5\n", "line 4: a quote is never closed"),
+        ("a.csv", b"a,a\n1,2\n", "two columns named `a`"),
+        ("a.csv", b"1,x\n2,y\n", "seems to have no header"),
+        ("a.csv", b"caf\xe9,b\n1,2\n", "the header is not UTF-8"),
+        ("a.json", b"{\n\"items\": [1]\n}", "expected an array of items"),
+        ("a.json", b"[1,\n2", "line 2"),
+    ];
+    for (name, content, cause) in refusals {
+        project.write(name, content);
+        project.run(&["map", "{}", "--from", name]).await.failed(2, &[name, cause]);
+    }
+    assert!(server.requests().is_empty());
+
+    project.write("a.csv", "a,b;c\n1,2;3\n");
+    let rows = project.run(&["map", "{c}", "--from", "a.csv", "--separator", ";"]).await.printed(0, &[]);
+    assert_eq!(rows[0]["result"], "3");
+
+    project.write("b.csv", b"a,b\r\n1,\"x\r\ny\"\r\n\r\n2,x,y\r\n3,caf\xe9\r\n4,z\r\n");
+    let faults = ["line 5: the row has 3 cells and the header has 2", "line 6: the row is not UTF-8"];
+    let rows = project.run(&["map", "{a}", "--from", "b.csv"]).await.printed(1, &faults);
+    assert_eq!(column(&rows, "result"), json!(["1", null, null, "4"]));
+}
+
+#[tokio::test]
+async fn results_are_printed_in_columns_whose_cells_stay_text() {
+    let server = ModelServer::start(|seen| match seen.task().lines().next().unwrap() {
+        "a" => Answer::text(r#"{"score": -1.5, "note": "=HYPERLINK(\"x\")"}"#),
+        "Sum up" => Answer::text("fine"),
+        _ => Answer::text(r#"{"score": 2, "note": "\u001b[2Jtwo\nlines", "more": 1}"#),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.write("list.csv", "name,note\na,@home\nb,x;=1\n");
+    let schema = r#"{"type": "object", "properties": {"score": {}, "note": {}}, "required": ["score"]}"#;
+    let map = ["map", "{name}", "--from", "list.csv", "--schema", schema, "--reduce", "Sum up", "--format"];
+
+    let run = project.run(&[&map[..], &["csv"]].concat()).await;
+    let mut reader = csv::ReaderBuilder::new().has_headers(false).from_reader(run.succeeded().as_bytes());
+    let rows: Vec<Vec<_>> =
+        reader.records().map(|row| row.unwrap().iter().take(10).map(String::from).collect()).collect();
+    assert_eq!(
+        rows,
+        [
+            [
+                "index",
+                "name",
+                "note",
+                "score",
+                "result.note",
+                "result",
+                "end_reason",
+                "error",
+                "checked",
+                "reused"
+            ],
+            ["1", "a", "'@home", "-1.5", "'=HYPERLINK(\"x\")", "", "complete", "", "true", "false"],
+            ["2", "b", "x;=1", "2", "\\u{1b}[2Jtwo\nlines", "{\"more\":1}", "complete", "", "true", "false"],
+            ["reduce", "", "", "", "", "fine", "complete", "", "false", "false"],
+        ]
+    );
+    assert!(run.stdout.contains("\"x;=1\""));
+
+    let table = [
+        r#"index   status    reused  name  note   score  result.note      result"#,
+        r#"1       complete  yes     a     @home  -1.5   =HYPERLINK("x")"#,
+        r#"2       complete  yes     b     x;=1   2      \u{1b}[2Jtwo     {"more":1}"#,
+        r#"                                              lines"#,
+        r#"reduce  complete  yes                                          fine"#,
+    ];
+    assert_eq!(project.run(&[&map[..], &["table"]].concat()).await.succeeded(), table.join("\n"));
+}
