@@ -1,4 +1,4 @@
-//! The library's behaviour, on paused time.
+//! The library's behaviour, on paused time. The tests that `on_both_runtimes!` lists run on several threads too.
 
 mod agent_loop;
 mod api;
@@ -21,6 +21,7 @@ mod named_agents;
 mod outages;
 mod policy;
 mod questions;
+mod races;
 mod restart;
 mod retries;
 mod serving;

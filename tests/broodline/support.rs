@@ -10,6 +10,7 @@ pub(crate) mod pty;
 pub(crate) mod rig;
 pub(crate) mod served;
 pub(crate) mod sshd;
+pub(crate) mod threads;
 
 use std::io::Write;
 use std::sync::Arc;

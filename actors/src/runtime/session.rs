@@ -121,9 +121,7 @@ pub(super) enum State {
     /// It loads on its first message, so that a slot which came with that is used at once.
     Cold,
     Live(Box<Session>),
-    Left {
-        has_settled: bool,
-    },
+    Left,
 }
 
 #[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
@@ -160,11 +158,11 @@ impl SessionActor {
     ) -> Result<(), Exit> {
         let Activation { runtime, tree, session: id, departure, .. } = &*self.0;
         match (&mut *state, message) {
-            // Mail may have woken a session that had settled. Its old alarms and slots are void.
-            (State::Left { has_settled: true }, Message::Hint(Hint::Wake | Hint::Slot(_))) => {}
-            (State::Left { .. }, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
-            (State::Left { .. }, Message::Exit) => myself.stop(None),
-            (State::Left { .. }, _) => {}
+            // Even a session that has settled passes on every hint: it may have been woken since its last commit, and
+            // the hint may be the one that is to start it again. The next activation drops those that are stale.
+            (State::Left, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
+            (State::Left, Message::Exit) => myself.stop(None),
+            (State::Left, _) => {}
             _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
             (State::Cold, Message::Hint(hint)) => {
                 match Box::pin(Session::load(Arc::clone(&self.0), myself.clone())).await? {
@@ -208,6 +206,6 @@ impl SessionActor {
             runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *session));
         }
         let _ = myself.cast(Message::Exit);
-        State::Left { has_settled }
+        State::Left
     }
 }

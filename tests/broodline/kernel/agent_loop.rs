@@ -15,7 +15,6 @@ fn cut_off(mut reply: Reply) -> Reply {
     reply
 }
 
-#[tokio::test(start_paused = true)]
 async fn calls_run_in_order_and_replay_safe_neighbours_together() {
     let calls =
         [("look", "a", 2), ("look", "b", 1), ("change", "c", 1), ("change", "d", 1), ("look", "e", 1)];
@@ -58,7 +57,6 @@ async fn a_bad_call_gets_a_result_that_the_model_can_act_on() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn an_empty_or_cut_off_reply_is_nudged_twice_and_is_never_complete() {
     for reply in [
         Reply::default(),
@@ -71,7 +69,6 @@ async fn an_empty_or_cut_off_reply_is_nudged_twice_and_is_never_complete() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_nudge_can_save_the_answer() {
     for (reply, nudge) in [(Reply::default(), "was empty"), (cut_off(Reply::text("half")), "was cut off")] {
         let rig = Rig::timed(move |turn| {
@@ -81,7 +78,6 @@ async fn a_nudge_can_save_the_answer() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_model_that_repeats_itself_is_warned_and_then_stopped_and_its_parent_is_told() {
     let cycles: [&[(&str, &str)]; 4] = [
         &[("look", "a")],
@@ -124,7 +120,6 @@ async fn new_results_announcements_messages_and_steers_are_progress() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn steers_do_not_buy_more_turns() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default())).limits(|limits| limits.max_turns(3));
     let (_process, root) = rig.begin().await;
@@ -135,7 +130,6 @@ async fn steers_do_not_buy_more_turns() {
     assert_eq!((kind(&ended(&root).await), rig.turns("root").len()), (Some(FailureKind::TurnLimit), 3));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_huge_result_is_cut_and_a_huge_reply_is_refused() {
     let rig = once(Reply::call("look", probe(&"é".repeat(MAX_RESULT_BYTES), 0)));
     let (_process, root) = rig.begin().await;
@@ -147,3 +141,12 @@ async fn a_huge_result_is_cut_and_a_huge_reply_is_refused() {
     let rig = once(Reply::text("x".repeat(MAX_REPLY_BYTES + 1)));
     assert_contains(ended(&rig.begin().await.1).await, &["provider", "over the limit"]);
 }
+
+on_both_runtimes!(
+    calls_run_in_order_and_replay_safe_neighbours_together,
+    an_empty_or_cut_off_reply_is_nudged_twice_and_is_never_complete,
+    a_nudge_can_save_the_answer,
+    a_model_that_repeats_itself_is_warned_and_then_stopped_and_its_parent_is_told,
+    steers_do_not_buy_more_turns,
+    a_huge_result_is_cut_and_a_huge_reply_is_refused,
+);

@@ -12,7 +12,6 @@ fn echo() -> Rig {
     Rig::timed(|turn| (1, Reply::text(format!("{} after {}", turn.last(), turn.replies()))))
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_key_makes_a_spawn_idempotent_before_and_after_the_end() {
     let rig = echo();
     let process = rig.start().await;
@@ -29,7 +28,6 @@ async fn a_key_makes_a_spawn_idempotent_before_and_after_the_end() {
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_named_session_goes_idle_and_each_task_has_its_own_turns() {
     for restores in [true, false] {
         let rig = echo().limits(|limits| limits.max_turns(1)).tuned(move |builder| builder.restore(restores));
@@ -49,7 +47,6 @@ async fn a_named_session_goes_idle_and_each_task_has_its_own_turns() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_named_session_survives_a_failure_and_can_change_its_model() {
     let rig = Rig::timed(|_| (0, Reply::default())).tuned(|builder| {
         builder.agent(
@@ -69,7 +66,6 @@ async fn a_named_session_survives_a_failure_and_can_change_its_model() {
     assert_eq!((spec.model.as_str(), spec.settings["kept"].as_str()), ("better", "yes"));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_target_is_a_key_an_id_the_start_of_an_id_or_a_label() {
     let rig = echo();
     let process = rig.start().await;
@@ -91,7 +87,6 @@ async fn a_target_is_a_key_an_id_the_start_of_an_id_or_a_label() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn input_past_a_limit_is_refused_by_name_and_a_steer_or_kill_still_gets_through() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default()));
     let (process, root) = rig.begin().await;
@@ -117,7 +112,6 @@ async fn input_past_a_limit_is_refused_by_name_and_a_steer_or_kill_still_gets_th
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_builder_that_makes_no_sense_is_refused() {
     let rig = echo();
     let builder = || Supervisor::builder(Memory::new());
@@ -132,3 +126,12 @@ async fn a_builder_that_makes_no_sense_is_refused() {
         assert_contains(builder.start().await.unwrap_err(), &[cause]);
     }
 }
+
+on_both_runtimes!(
+    a_key_makes_a_spawn_idempotent_before_and_after_the_end,
+    a_named_session_goes_idle_and_each_task_has_its_own_turns,
+    a_named_session_survives_a_failure_and_can_change_its_model,
+    a_target_is_a_key_an_id_the_start_of_an_id_or_a_label,
+    input_past_a_limit_is_refused_by_name_and_a_steer_or_kill_still_gets_through,
+    a_builder_that_makes_no_sense_is_refused,
+);

@@ -69,7 +69,6 @@ async fn a_grandchild_asks_once_waits_without_a_slot_through_a_crash_and_repeats
     assert_eq!(log.iter().filter(|kind| matches!(kind, EventKind::ApprovalAsked { .. })).count(), 1);
 }
 
-#[tokio::test(start_paused = true)]
 async fn once_is_for_one_call_and_always_for_the_same_request_anywhere_until_it_is_revoked() {
     let rig = guarded(Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0..=1) | ("a" | "b" | "later", 0) => (0, run("same")),
@@ -90,7 +89,6 @@ async fn once_is_for_one_call_and_always_for_the_same_request_anywhere_until_it_
     assert!(process.spawn("main", "later").await.unwrap().next_approval().await.unwrap().is_some());
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_withdraws_a_request_and_its_answer_does_not_pass_for_the_next() {
     let rig = guarded(Rig::timed(|turn| (0, run(["first", "second", "third"][turn.replies()]))));
     let (process, root) = rig.begin().await;
@@ -107,7 +105,6 @@ async fn a_steer_withdraws_a_request_and_its_answer_does_not_pass_for_the_next()
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_check_waits_for_approval_too_and_a_denied_one_ends_the_session() {
     let rig = guarded(Rig::timed(|_| (0, Reply::text("done"))));
     let process = rig.start().await;
@@ -118,3 +115,9 @@ async fn a_check_waits_for_approval_too_and_a_denied_one_ends_the_session() {
     }
     assert_eq!((rig.ledger(), rig.model.turns().len()), (vec!["tests".into()], 2));
 }
+
+on_both_runtimes!(
+    once_is_for_one_call_and_always_for_the_same_request_anywhere_until_it_is_revoked,
+    a_steer_withdraws_a_request_and_its_answer_does_not_pass_for_the_next,
+    a_check_waits_for_approval_too_and_a_denied_one_ends_the_session,
+);

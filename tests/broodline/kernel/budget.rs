@@ -39,7 +39,6 @@ async fn parallel_children_cannot_overshoot_together_nor_by_a_restart() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_left() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
@@ -56,7 +55,6 @@ async fn a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_
     assert!(kinds(&process.session("c").await).await.iter().any(waited));
 }
 
-#[tokio::test(start_paused = true)]
 async fn aborted_calls_use_up_the_budget_too() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default())).limits(|limits| limits.max_tokens(5_000));
     let (_process, root) = rig.begin().await;
@@ -68,7 +66,6 @@ async fn aborted_calls_use_up_the_budget_too() {
     assert!(progress.usage.total() == 0 && (4_000..=5_000).contains(&progress.assumed.tokens));
 }
 
-#[tokio::test(start_paused = true)]
 async fn without_a_budget_the_output_has_no_cap() {
     let rig = Rig::timed(|_| (0, Reply::text("done").with_usage(7, 3)));
     let (process, root) = rig.begin().await;
@@ -81,7 +78,6 @@ fn spendthrift(turn: &Turn) -> (u64, Reply) {
     (2, billed(turn, reply, 2_000))
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_with("middle", json!({"maxTokens": 40_000, "maxAgents": 3})).and_join()),
@@ -104,7 +100,6 @@ async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partia
     assert!((30_000..=40_000).contains(&spent), "{spent} were spent");
 }
 
-#[tokio::test(start_paused = true)]
 async fn money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it() {
     let script = |turn: &Turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
@@ -144,7 +139,6 @@ async fn trees_in_two_processes_cannot_overshoot_a_shared_budget_and_a_dead_one_
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn under_a_roomy_budget_a_long_answer_gets_a_higher_cap() {
     let rig = Rig::timed(|turn| {
         let mut reply = Reply::text("long");
@@ -154,3 +148,12 @@ async fn under_a_roomy_budget_a_long_answer_gets_a_higher_cap() {
     let rig = rig.limits(|limits| limits.max_tokens(1_000_000));
     assert_eq!(answer(&rig.begin().await.1).await, "long");
 }
+
+on_both_runtimes!(
+    a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_left,
+    aborted_calls_use_up_the_budget_too,
+    without_a_budget_the_output_has_no_cap,
+    a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results,
+    money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it,
+    under_a_roomy_budget_a_long_answer_gets_a_higher_cap,
+);

@@ -40,7 +40,6 @@ async fn an_answer_that_misses_its_schema_goes_back_with_the_reason() {
     assert_contains(turns[2].last(), &["/score", "integer"]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_check_that_keeps_failing_ends_as_check_failed_and_the_announcement_says_what_was_checked() {
     let rig = with_exec(Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => {
@@ -102,3 +101,5 @@ async fn a_check_is_no_way_round_a_denied_exec_and_a_bad_schema_is_refused_at_th
     let without_exec = Rig::timed(|_| (0, Reply::default())).start().await;
     assert!(matches!(without_exec.spawn("main", "root").check("pass").await, Err(Error::Forbidden(_))));
 }
+
+on_both_runtimes!(a_check_that_keeps_failing_ends_as_check_failed_and_the_announcement_says_what_was_checked,);

@@ -26,7 +26,6 @@ async fn a_steer_that_races_the_last_reply_is_heard_or_is_refused() {
     assert!(seen.iter().all(|count| *count > 0), "the race was never close: {seen:?}");
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_stops_the_running_call_and_the_rest_of_its_reply() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 => (
@@ -79,7 +78,6 @@ async fn mail_from_another_process_takes_effect_within_100_ms() {
     assert_eq!(other.resident_sessions(), 0);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_clears_earlier_messages_and_steers_but_spares_children_and_their_results() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["quick", "held"]).and_call("look", probe("long", FOR_EVER))),
@@ -114,7 +112,6 @@ async fn a_steer_clears_earlier_messages_and_steers_but_spares_children_and_thei
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_announces_nothing_and_reaches_a_child_that_has_not_started() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["first", "queued"])),
@@ -129,7 +126,6 @@ async fn a_steer_announces_nothing_and_reaches_a_child_that_has_not_started() {
     assert_eq!(announcements(&root).await.len(), 2);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_kill_outranks_a_steer_and_shuts_out_later_mail() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default()));
     let (_process, root) = rig.begin().await;
@@ -140,7 +136,6 @@ async fn a_kill_outranks_a_steer_and_shuts_out_later_mail() {
     assert!(matches!(root.kill().await, Err(Error::TooLate { .. })));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_kill_that_races_a_spawn_leaves_no_child_alive() {
     for yields in 0..40 {
         let rig = Rig::timed(|turn| match turn.task() {
@@ -164,7 +159,6 @@ async fn a_kill_that_races_a_spawn_leaves_no_child_alive() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_killed_child_stays_killed_and_its_siblings_and_parent_go_on() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["normal", "victim", "held"])),
@@ -184,7 +178,6 @@ async fn a_killed_child_stays_killed_and_its_siblings_and_parent_go_on() {
     assert_eq!(rig.turns("victim").len(), 1);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_model_lists_steers_and_kills_its_descendants_and_no_others() {
     let order =
         |action: &str, target: &str| json!({"action": action, "target": target, "message": "change course"});
@@ -233,7 +226,6 @@ async fn a_model_lists_steers_and_kills_its_descendants_and_no_others() {
     assert_eq!(process.status("stranger").await, Status::Running);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_message_waits_for_the_tools_and_aborts_nothing() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 => (0, Reply::call("change", probe("T1", 60)).and_call("change", probe("T2", 0))),
@@ -245,3 +237,14 @@ async fn a_message_waits_for_the_tools_and_aborts_nothing() {
     assert_eq!(answer(&root).await, "by the way");
     assert_eq!(statuses(&root).await, [ToolStatus::Ok; 2]);
 }
+
+on_both_runtimes!(
+    a_steer_stops_the_running_call_and_the_rest_of_its_reply,
+    a_steer_clears_earlier_messages_and_steers_but_spares_children_and_their_results,
+    a_steer_announces_nothing_and_reaches_a_child_that_has_not_started,
+    a_kill_outranks_a_steer_and_shuts_out_later_mail,
+    a_kill_that_races_a_spawn_leaves_no_child_alive,
+    a_killed_child_stays_killed_and_its_siblings_and_parent_go_on,
+    a_model_lists_steers_and_kills_its_descendants_and_no_others,
+    a_message_waits_for_the_tools_and_aborts_nothing,
+);

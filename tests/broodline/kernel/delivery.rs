@@ -6,7 +6,6 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn a_busy_parent_hears_all_waiting_results_together_in_its_next_request() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b"])),
@@ -20,7 +19,6 @@ async fn a_busy_parent_hears_all_waiting_results_together_in_its_next_request() 
     assert_eq!(heard, [(0, 0), (0, 0), (1, 1)]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_slow_reply_to_a_result_is_not_a_failed_delivery_even_across_a_crash() {
     for crashes in [false, true] {
         let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
@@ -43,7 +41,6 @@ async fn a_slow_reply_to_a_result_is_not_a_failed_delivery_even_across_a_crash()
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_result_outlives_the_client_that_asked_for_it() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.heard("slow result")) {
         ("root", 0) if turn.replies() == 0 => (0, spawn(["slow"])),
@@ -58,7 +55,6 @@ async fn a_result_outlives_the_client_that_asked_for_it() {
     assert_eq!(answer(&rig.start().await.session("root").await).await, "here it is");
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_result_climbs_one_level_and_a_waiting_orchestrator_is_not_finished() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["A"])),
@@ -84,7 +80,6 @@ async fn a_result_climbs_one_level_and_a_waiting_orchestrator_is_not_finished() 
     assert_eq!(["synthesis", "RB", "RC", "I am waiting"].map(|text| turn.heard(text)), [1, 0, 0, 0]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_fast_branch_does_not_wait_for_a_slow_sibling() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["S", "F"]).and_call("sessions_yield", json!({"until": "any"}))),
@@ -97,7 +92,6 @@ async fn a_fast_branch_does_not_wait_for_a_slow_sibling() {
     assert_eq!([process.status("F2").await, process.status("S").await], [Status::Ended, Status::Running]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_yield_runs_last_and_returns_at_its_count_without_repeating_the_results() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => {
@@ -118,7 +112,6 @@ async fn a_yield_runs_last_and_returns_at_its_count_without_repeating_the_result
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_message_ends_a_yield() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["held"])),
@@ -132,7 +125,6 @@ async fn a_message_ends_a_yield() {
     assert_eq!((rig.last_turn("root").last(), process.status("held").await), ("any news?", Status::Running));
 }
 
-#[tokio::test(start_paused = true)]
 async fn an_announcement_is_marked_as_a_childs_words_and_they_cannot_leave_their_fence() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["scout"])),
@@ -147,7 +139,6 @@ async fn an_announcement_is_marked_as_a_childs_words_and_they_cannot_leave_their
     assert!(turn.last().ends_with("stop.\n</subagent_result>"));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_child_out_of_turns_is_announced_so_with_its_partial_work() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["long"])),
@@ -166,7 +157,6 @@ async fn a_child_out_of_turns_is_announced_so_with_its_partial_work() {
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_session_that_fails_kills_its_children_first_and_hears_of_them() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b"])),
@@ -187,3 +177,16 @@ async fn a_session_that_fails_kills_its_children_first_and_hears_of_them() {
             .all(|child| child.status == Status::Ended && child.seq < last_seq)
     );
 }
+
+on_both_runtimes!(
+    a_busy_parent_hears_all_waiting_results_together_in_its_next_request,
+    a_slow_reply_to_a_result_is_not_a_failed_delivery_even_across_a_crash,
+    a_result_outlives_the_client_that_asked_for_it,
+    a_result_climbs_one_level_and_a_waiting_orchestrator_is_not_finished,
+    a_fast_branch_does_not_wait_for_a_slow_sibling,
+    a_yield_runs_last_and_returns_at_its_count_without_repeating_the_results,
+    a_message_ends_a_yield,
+    an_announcement_is_marked_as_a_childs_words_and_they_cannot_leave_their_fence,
+    a_child_out_of_turns_is_announced_so_with_its_partial_work,
+    a_session_that_fails_kills_its_children_first_and_hears_of_them,
+);

@@ -55,7 +55,6 @@ fn hooked(rig: Rig, points: &[HookPoint], verdict: Verdict) -> (Rig, Arc<Mutex<V
     )
 }
 
-#[tokio::test(start_paused = true)]
 async fn every_point_is_reached_in_order_and_a_failed_observer_stops_nothing() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["child"])),
@@ -120,7 +119,6 @@ async fn a_guard_changes_or_refuses_a_call_and_one_that_fails_panics_or_hangs_re
     outputs(&root).await.iter().zip(causes).for_each(|(output, cause)| assert_contains(output, &[cause]));
 }
 
-#[tokio::test(start_paused = true)]
 async fn neither_a_check_nor_a_worker_gets_round_a_guard() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["forbidden"])),
@@ -151,7 +149,6 @@ async fn neither_a_check_nor_a_worker_gets_round_a_guard() {
     assert!(rig.turns("forbidden").is_empty());
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_tasks_guards_set_its_model_prompt_and_context_once_and_that_holds_after_a_crash() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, Reply::call("look", probe("slow", 10))),
@@ -195,7 +192,6 @@ async fn a_tasks_guards_set_its_model_prompt_and_context_once_and_that_holds_aft
     assert_eq!(kind(&ended(&process.spawn("main", "refused").await.unwrap()).await), Some(FailureKind::Hook));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_does_not_wait_for_a_guard() {
     let rig = Rig::timed(|turn| {
         (0, if turn.replies() == 0 { Reply::call("change", json!({"id": "x"})) } else { Reply::text("done") })
@@ -208,7 +204,6 @@ async fn a_steer_does_not_wait_for_a_guard() {
     assert_eq!(statuses(&root).await, [ToolStatus::NotStarted]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_task() {
     let (rig, _) =
         hooked(Rig::timed(|_| (0, Reply::text("done"))), &[HookPoint::BeforePromptBuild], |moment| {
@@ -260,3 +255,11 @@ async fn a_stored_prompt_is_forgotten_only_when_no_session_has_it_or_could_be_ta
     pass(4_000).await;
     assert_eq!(process.forget_unused_prompts().await, Ok(1));
 }
+
+on_both_runtimes!(
+    every_point_is_reached_in_order_and_a_failed_observer_stops_nothing,
+    neither_a_check_nor_a_worker_gets_round_a_guard,
+    a_tasks_guards_set_its_model_prompt_and_context_once_and_that_holds_after_a_crash,
+    a_steer_does_not_wait_for_a_guard,
+    no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_task,
+);

@@ -45,7 +45,6 @@ async fn a_join_waits_for_all_any_or_some_until_its_timeout_and_may_kill_the_res
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn long_results_share_the_parents_window_and_can_be_paged_through_whole() {
     let long = |name: &str| (0..4_000).map(|line| format!("{name}é{line}\n")).collect::<String>();
     let mut rig = Rig::timed(move |turn| match (name(turn), turn.replies()) {
@@ -76,3 +75,5 @@ async fn long_results_share_the_parents_window_and_can_be_paged_through_whole() 
     assert_eq!(pages.map(|(page, _)| page).collect::<String>(), long("b"));
     assert_eq!(answer(&process.session("c").await).await, long("c"));
 }
+
+on_both_runtimes!(long_results_share_the_parents_window_and_can_be_paged_through_whole,);

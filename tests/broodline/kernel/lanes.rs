@@ -7,7 +7,6 @@ use broodline::Reply;
 
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn no_width_deadlocks_and_none_is_passed() {
     for width in [1, 2, 7] {
         let (at_once, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
@@ -34,7 +33,6 @@ async fn no_width_deadlocks_and_none_is_passed() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_lane_takes_turns_between_trees_and_keeps_spawn_order_within_one() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["a1", "a2", "a3", "a4"])),
@@ -70,3 +68,8 @@ async fn memory_follows_the_width_of_the_lanes_and_commits_share_batches() {
     let faults = process.faults.lock();
     assert!(faults.batches * 3 < faults.writes, "{} writes took {} batches", faults.writes, faults.batches);
 }
+
+on_both_runtimes!(
+    no_width_deadlocks_and_none_is_passed,
+    a_lane_takes_turns_between_trees_and_keeps_spawn_order_within_one,
+);

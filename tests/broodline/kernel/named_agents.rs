@@ -6,7 +6,6 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn a_child_gets_its_agents_model_prompt_and_deny_list_and_only_listed_agents_can_be_spawned() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => {
@@ -46,7 +45,6 @@ async fn a_child_gets_its_agents_model_prompt_and_deny_list_and_only_listed_agen
     assert!(rig.ledger().is_empty() && !review.tools.contains(&"change".into()));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_session_sees_only_its_own_tree_unless_its_agent_says_more() {
     for (visibility, count) in
         [(Visibility::Own, 1), (Visibility::Tree, 2), (Visibility::Agent, 3), (Visibility::All, 4)]
@@ -117,3 +115,8 @@ async fn an_agents_own_lane_holds_up_no_other_and_the_wait_is_kept() {
         .map(|row| (row.time_queued().as_secs_f64().round() as u64, row.spec.lane().to_owned()));
     assert_eq!(waits.collect::<Vec<_>>(), [(0, "gpu".into()), (10, "gpu".into()), (0, "subagent".into())]);
 }
+
+on_both_runtimes!(
+    a_child_gets_its_agents_model_prompt_and_deny_list_and_only_listed_agents_can_be_spawned,
+    a_session_sees_only_its_own_tree_unless_its_agent_says_more,
+);

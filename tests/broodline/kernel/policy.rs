@@ -22,7 +22,6 @@ const NO_SUBAGENT_HAS: [&str; 8] = [
 const NO_LEAF_HAS: [&str; 5] =
     ["sessions_spawn", "sessions_yield", "subagents", "sessions_list", "sessions_history"];
 
-#[tokio::test(start_paused = true)]
 async fn no_setting_lifts_the_two_deny_lists() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["middle"])),
@@ -49,7 +48,6 @@ async fn no_setting_lifts_the_two_deny_lists() {
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_child_never_has_a_tool_that_an_ancestor_lacks() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, Reply::call("sessions_spawn", json!({"task": "middle", "agentId": "full"}))),
@@ -68,7 +66,6 @@ async fn a_child_never_has_a_tool_that_an_ancestor_lacks() {
     assert_eq!((rig.last_turn("leaf").tools, rig.ledger()), (vec!["look".into(), "ask".into()], vec![]));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_runs() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 => (0, Reply::call("look", probe("first", 10)).and_call("change", probe("second", 0))),
@@ -85,7 +82,6 @@ async fn a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_run
     assert!(!rig.ledger().contains(&"start second".into()));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_session_that_goes_on_for_a_guest_loses_the_owners_tools_and_so_do_its_children() {
     let rig = Rig::timed(|turn| match turn.last() {
         "theirs" => (0, spawn_and_join(["child"])),
@@ -108,7 +104,6 @@ async fn a_session_that_goes_on_for_a_guest_loses_the_owners_tools_and_so_do_its
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_child_on_another_model_is_held_to_the_rules_of_its_parents() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_with("child", json!({"model": "big/one"})).and_join()),
@@ -127,7 +122,6 @@ async fn a_child_on_another_model_is_held_to_the_rules_of_its_parents() {
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => {
@@ -173,7 +167,6 @@ async fn an_entry_that_matches_no_tool_is_an_error_unless_it_is_a_standard_name(
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_later_task_cannot_count_on_fewer_tools_or_a_sandbox_than_its_session_has() {
     let rig = Rig::timed(|_| (0, Reply::text("done")));
     let agent = Agent::new(rig.model.clone()).tool(rig.probe("look", true)).tool(rig.probe("act", false));
@@ -189,3 +182,13 @@ async fn a_later_task_cannot_count_on_fewer_tools_or_a_sandbox_than_its_session_
     let preview = task("other").tools(["look"]).preview(&[]).await.unwrap();
     assert_eq!(preview.tools.iter().map(|(name, _)| name).collect::<Vec<_>>(), ["look"]);
 }
+
+on_both_runtimes!(
+    no_setting_lifts_the_two_deny_lists,
+    a_child_never_has_a_tool_that_an_ancestor_lacks,
+    a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_runs,
+    a_session_that_goes_on_for_a_guest_loses_the_owners_tools_and_so_do_its_children,
+    a_child_on_another_model_is_held_to_the_rules_of_its_parents,
+    a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires,
+    a_later_task_cannot_count_on_fewer_tools_or_a_sandbox_than_its_session_has,
+);

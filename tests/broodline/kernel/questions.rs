@@ -10,7 +10,6 @@ fn ask(question: &str) -> Reply {
     Reply::call("ask", json!({"question": question}))
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_question_climbs_to_the_user_and_everyone_waits_without_a_slot_across_a_crash() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["child", "sibling"])),
@@ -38,7 +37,6 @@ async fn a_question_climbs_to_the_user_and_everyone_waits_without_a_slot_across_
     assert!(outputs(&root).await.contains(&"teal".into()) && rig.turns("child").len() == 2);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_question_that_nobody_will_answer_stalls_nothing() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, ask("Anyone?").and_spawn("child", json!({})).and_join()),
@@ -68,3 +66,8 @@ async fn a_message_is_stored_until_a_tool_boundary_and_too_late_if_the_session_i
     assert_eq!(elsewhere.receipt(first.id()).delivery().await, Ok(Delivery::Applied));
     assert_contains(elsewhere.receipt(99).delivery().await.unwrap_err(), &["no receipt 99"]);
 }
+
+on_both_runtimes!(
+    a_question_climbs_to_the_user_and_everyone_waits_without_a_slot_across_a_crash,
+    a_question_that_nobody_will_answer_stalls_nothing,
+);

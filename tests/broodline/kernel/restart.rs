@@ -20,7 +20,6 @@ fn parent_of(children: &'static [&'static str], child_seconds: u64) -> Rig {
     })
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_call_in_flight_is_made_again_and_a_recorded_reply_is_not() {
     let rig = parent_of(&["a"], 10);
     let (process, _) = rig.begin().await;
@@ -50,7 +49,6 @@ async fn a_finished_child_is_finished_after_a_restart_though_its_parent_had_not_
     assert_eq!(rig.turns("a").len(), 1);
 }
 
-#[tokio::test(start_paused = true)]
 async fn after_a_crash_or_shutdown_only_a_replay_safe_call_runs_again() {
     let cases = [
         ("look", ["start cut", "start cut", "end cut", "start next", "end next"].as_slice(), ToolStatus::Ok),
@@ -124,7 +122,6 @@ async fn progress_resets_the_count_of_attempts() {
     assert_eq!(answer(&rig.begin().await.1).await, "done");
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_session_that_brings_the_process_down_does_not_take_its_siblings_with_it() {
     for children in [&["poison", "innocent"], &["innocent", "poison"]] {
         let poisoned = Arc::new(tokio::sync::Notify::new());
@@ -200,7 +197,6 @@ async fn a_panic_in_the_journal_restarts_it_with_the_lanes_and_the_tree_goes_on(
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_failed_write_stops_the_supervisor_and_acknowledges_nothing() {
     let rig = Rig::timed(|_| (0, Reply::call("change", probe("long", 60))));
     let (process, root) = rig.begin().await;
@@ -215,7 +211,6 @@ async fn a_failed_write_stops_the_supervisor_and_acknowledges_nothing() {
     assert_eq!((rig.ledger(), rig.model.turns().len()), (vec!["start long".into()], 1));
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_live_owner_keeps_its_tree_and_a_dead_one_loses_it_to_a_supervisor_that_stays_up() {
     let rig = parent_of(&["a"], 100);
     let (owner, root) = rig.begin().await;
@@ -228,7 +223,6 @@ async fn a_live_owner_keeps_its_tree_and_a_dead_one_loses_it_to_a_supervisor_tha
     assert_eq!(answer(&standby.session("root").await).await, "done");
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_supervisor_that_lacks_a_trees_agent_leaves_it_as_it_is() {
     let store = Memory::new();
     let rig = parent_of(&["a"], 10);
@@ -331,3 +325,12 @@ async fn a_call_that_a_shutdown_found_waiting_for_approval_runs_after_the_next_s
     let rig = rig.shaped(|agent| agent.tool(Gated(true)));
     assert_eq!(answer(&rig.start().await.session("root").await).await, "ran");
 }
+
+on_both_runtimes!(
+    a_call_in_flight_is_made_again_and_a_recorded_reply_is_not,
+    after_a_crash_or_shutdown_only_a_replay_safe_call_runs_again,
+    a_session_that_brings_the_process_down_does_not_take_its_siblings_with_it,
+    a_failed_write_stops_the_supervisor_and_acknowledges_nothing,
+    a_live_owner_keeps_its_tree_and_a_dead_one_loses_it_to_a_supervisor_that_stays_up,
+    a_supervisor_that_lacks_a_trees_agent_leaves_it_as_it_is,
+);

@@ -31,7 +31,6 @@ async fn a_child_is_warned_once_before_its_time_or_its_turns_run_out_and_can_fin
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_parent_gets_the_partial_work_of_a_child_out_of_turns_and_can_extend_the_same_run() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["child"])),
@@ -77,7 +76,6 @@ async fn a_retry_reopens_ended_ancestors_and_survives_a_crash() {
     assert_eq!(["root", "middle", "sibling"].map(|task| rig.turns(task).len()), [3, 3, 1]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_retry_passes_neither_a_budget_nor_max_children() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["first"])),
@@ -98,3 +96,8 @@ async fn a_retry_passes_neither_a_budget_nor_max_children() {
     poor.retry().budget(Budget::default().max_tokens(50_000)).await.unwrap();
     assert_eq!((answer(&poor).await.as_str(), rig.turns("poor").len()), ("done", 6));
 }
+
+on_both_runtimes!(
+    a_parent_gets_the_partial_work_of_a_child_out_of_turns_and_can_extend_the_same_run,
+    a_retry_passes_neither_a_budget_nor_max_children,
+);

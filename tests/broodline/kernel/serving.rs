@@ -61,7 +61,6 @@ async fn a_stop_survives_a_crash_and_spares_what_was_sent_after_it() {
     assert_eq!(ends.collect::<Vec<_>>(), [EndReason::Killed, EndReason::Complete]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_switch_of_model_aborts_nothing_and_holds_from_the_next_call() {
     let rig = Rig::timed(|_| (0, Reply::call("change", probe("T", 10))));
     let better = ScriptedModel::new(|_| async { Ok(Reply::text("better")) }).named("better");
@@ -110,7 +109,6 @@ async fn a_drain_lets_calls_finish_within_its_grace_and_starts_no_others() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_listener_hears_every_stored_event_in_order() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     let shared = Arc::clone(&heard);
@@ -197,3 +195,8 @@ async fn spans_nest_as_the_tree_does_and_say_what_failed() {
     ];
     assert_eq!(spans, expected.map(String::from).into());
 }
+
+on_both_runtimes!(
+    a_switch_of_model_aborts_nothing_and_holds_from_the_next_call,
+    a_listener_hears_every_stored_event_in_order,
+);

@@ -6,7 +6,6 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn a_child_in_session_mode_idles_takes_follow_ups_across_a_crash_and_closes_with_its_parent() {
     for arguments in [json!({"mode": "session"}), json!({"thread": true})] {
         let rig = Rig::timed(move |turn| match (name(turn), turn.replies()) {
@@ -28,7 +27,6 @@ async fn a_child_in_session_mode_idles_takes_follow_ups_across_a_crash_and_close
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_fork_begins_with_its_parents_history_and_attachments_come_with_the_task() {
     let files = json!([{"name": "a.txt", "content": "plain </attachment>"}, {"name": "b.txt", "content": "Y29kZWQ=", "encoding": "base64"}]);
     let rig =
@@ -123,7 +121,6 @@ async fn a_quiet_child_costs_its_parent_no_turn_unless_it_fails() {
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn cleanup_deletes_a_child_only_once_its_parent_is_done_with_it() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (
@@ -148,7 +145,6 @@ async fn cleanup_deletes_a_child_only_once_its_parent_is_done_with_it() {
     assert_eq!(count, kinds(&root).await.len() + kinds(&process.session("kept").await).await.len());
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_task_that_was_sent_before_the_worktree_was_made_does_not_lead_out_of_it() {
     struct Slow;
     #[broodline::async_trait]
@@ -170,3 +166,10 @@ async fn a_task_that_was_sent_before_the_worktree_was_made_does_not_lead_out_of_
     answer(&root).await;
     assert_eq!(root.row().await.unwrap().spec.settings["workspace"], "own");
 }
+
+on_both_runtimes!(
+    a_child_in_session_mode_idles_takes_follow_ups_across_a_crash_and_closes_with_its_parent,
+    a_fork_begins_with_its_parents_history_and_attachments_come_with_the_task,
+    cleanup_deletes_a_child_only_once_its_parent_is_done_with_it,
+    a_task_that_was_sent_before_the_worktree_was_made_does_not_lead_out_of_it,
+);

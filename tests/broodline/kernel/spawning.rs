@@ -7,7 +7,6 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn max_children_counts_live_children_and_its_refusal_names_it() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b", "refused"])),
@@ -23,7 +22,6 @@ async fn max_children_counts_live_children_and_its_refusal_names_it() {
     assert_contains(&results(&root).await[2].1, &["forbidden", "max_children (2)"]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn max_agents_holds_between_racing_parents_and_across_a_crash() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(["a", "b", "c"])),
@@ -135,3 +133,8 @@ async fn a_spawn_that_makes_no_sense_makes_no_child_and_says_why() {
         assert_eq!((status, root.children().await.unwrap()), (ToolStatus::Error, vec![]));
     }
 }
+
+on_both_runtimes!(
+    max_children_counts_live_children_and_its_refusal_names_it,
+    max_agents_holds_between_racing_parents_and_across_a_crash,
+);

@@ -14,7 +14,6 @@ fn three_levels() -> Rig {
     })
 }
 
-#[tokio::test(start_paused = true)]
 async fn the_reason_for_a_reset_reaches_children_and_parents() {
     let rig = three_levels();
     let (process, root) = rig.begin().await;
@@ -26,7 +25,6 @@ async fn the_reason_for_a_reset_reaches_children_and_parents() {
     assert_contains(middle.retry().await.unwrap_err(), &["was reset"]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_reset_frees_a_name_for_a_fresh_session_and_keeps_the_old_log() {
     let rig = Rig::timed(|turn| (0, Reply::text(turn.messages.len().to_string())));
     let process = rig.start().await;
@@ -56,3 +54,8 @@ async fn a_delete_is_announced_and_then_leaves_nothing_of_the_subtree() {
         assert_eq!(process.sessions().await.unwrap(), []);
     }
 }
+
+on_both_runtimes!(
+    the_reason_for_a_reset_reaches_children_and_parents,
+    a_reset_frees_a_name_for_a_fresh_session_and_keeps_the_old_log,
+);

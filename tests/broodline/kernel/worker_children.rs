@@ -6,7 +6,6 @@ use futures_util::future::try_join_all;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-#[tokio::test(start_paused = true)]
 async fn following_a_child_and_waiting_for_its_question_hold_no_slot() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 | 1 => (1, Reply::call("ask", format!(r#"{{"question": "q{}"}}"#, turn.replies()))),
@@ -26,7 +25,6 @@ async fn following_a_child_and_waiting_for_its_question_hold_no_slot() {
     assert_eq!(answer(&rig.start().await.spawn_worker("host", ()).await.unwrap()).await, r#""1 a to q1""#);
 }
 
-#[tokio::test(start_paused = true)]
 async fn retrying_one_child_leaves_its_failed_siblings_and_retrying_the_worker_does_not() {
     let rig = Rig::timed(|turn| (1, Reply::text(if turn.heard("more time") > 0 { "mended" } else { "" })));
     let rig = rig.tuned(|builder| {
@@ -63,7 +61,6 @@ async fn a_worker_that_hands_on_a_lack_of_budget_ends_as_budget_and_is_not_resta
     assert_eq!(root.row().await.unwrap().spec.budget, budget.max_tokens(100_000));
 }
 
-#[tokio::test(start_paused = true)]
 async fn the_winners_of_a_race_are_the_same_after_a_crash_and_a_failure_is_none() {
     let rig = Rig::timed(|turn| (name(turn).parse().unwrap(), Reply::text(name(turn).trim_matches('1'))));
     let rig = rig.tuned(|builder| {
@@ -87,7 +84,6 @@ async fn the_winners_of_a_race_are_the_same_after_a_crash_and_a_failure_is_none(
     assert_eq!(answer(&process.session("of 4").await).await, r#"["20","30","40"]"#);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_spawn_that_would_not_do_what_it_seems_to_is_refused() {
     let rig = Rig::timed(|_| (1, Reply::text("ok"))).tuned(|builder| {
         builder.worker("slips", async |cx: Context, (): ()| {
@@ -119,7 +115,6 @@ async fn an_answer_that_passes_the_schema_of_a_type_can_be_read_as_that_type() {
     assert_eq!(root.output::<Vec<u32>>().await, Ok(vec![7]));
 }
 
-#[tokio::test(start_paused = true)]
 async fn an_error_keeps_its_causes_and_names_the_session() {
     #[derive(Debug, thiserror::Error)]
     #[error("the request failed")]
@@ -132,3 +127,11 @@ async fn an_error_keeps_its_causes_and_names_the_session() {
     assert_eq!(ended(&root).await.end_reason, EndReason::Error);
     assert_contains(root.text().await.unwrap_err(), &[&root.id().short(), "the request failed: no route"]);
 }
+
+on_both_runtimes!(
+    following_a_child_and_waiting_for_its_question_hold_no_slot,
+    retrying_one_child_leaves_its_failed_siblings_and_retrying_the_worker_does_not,
+    the_winners_of_a_race_are_the_same_after_a_crash_and_a_failure_is_none,
+    a_spawn_that_would_not_do_what_it_seems_to_is_refused,
+    an_error_keeps_its_causes_and_names_the_session,
+);

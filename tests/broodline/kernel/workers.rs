@@ -15,7 +15,6 @@ fn echoing() -> Rig {
     Rig::timed(|turn| (10, Reply::text(name(turn).to_uppercase())))
 }
 
-#[tokio::test(start_paused = true)]
 async fn after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_children() {
     let steps = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&steps);
@@ -44,7 +43,6 @@ async fn after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_childr
     assert_eq!((root.children().await.unwrap().len(), announcements(&root).await.len()), (3, 3));
 }
 
-#[tokio::test(start_paused = true)]
 async fn workers_that_wait_for_each_other_deadlock_no_lane_and_pass_no_limit() {
     let rig = echoing().limits(|limits| limits.max_children(2).max_spawn_depth(3).max_agents(100)).tuned(
         |builder| {
@@ -67,7 +65,6 @@ async fn workers_that_wait_for_each_other_deadlock_no_lane_and_pass_no_limit() {
     assert_contains(ended(&process.spawn_worker("count", 4).await.unwrap()).await, &["max_spawn_depth is 3"]);
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_steer_runs_a_worker_again_with_the_instruction_and_a_kill_drops_it_and_its_children() {
     let rig = echoing().tuned(|builder| {
         builder.worker("wait", async |cx: Context, (): ()| {
@@ -95,7 +92,6 @@ async fn a_steer_runs_a_worker_again_with_the_instruction_and_a_kill_drops_it_an
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_worker_can_race_its_children_and_kill_the_losers() {
     let rig = Rig::timed(|turn| (name(turn).parse().unwrap(), Reply::text(name(turn)))).tuned(|builder| {
         builder.worker("race", async |cx: Context, (): ()| {
@@ -114,7 +110,6 @@ async fn a_worker_can_race_its_children_and_kill_the_losers() {
     );
 }
 
-#[tokio::test(start_paused = true)]
 async fn a_model_can_spawn_a_worker_that_its_agent_lists_and_a_bad_input_is_refused() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 => (
@@ -153,7 +148,6 @@ async fn an_error_ends_a_worker_and_a_panic_restarts_it_until_it_is_a_crash_loop
     }
 }
 
-#[tokio::test(start_paused = true)]
 async fn two_supervisors_in_one_process_do_not_meet() {
     let start = async |factor: u64| {
         let builder =
@@ -170,3 +164,12 @@ async fn two_supervisors_in_one_process_do_not_meet() {
     first.shutdown().await.unwrap();
     assert_eq!((job.output::<u64>().await, second.sessions().await.unwrap().len()), (Ok(15), 1));
 }
+
+on_both_runtimes!(
+    after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_children,
+    workers_that_wait_for_each_other_deadlock_no_lane_and_pass_no_limit,
+    a_steer_runs_a_worker_again_with_the_instruction_and_a_kill_drops_it_and_its_children,
+    a_worker_can_race_its_children_and_kill_the_losers,
+    a_model_can_spawn_a_worker_that_its_agent_lists_and_a_bad_input_is_refused,
+    two_supervisors_in_one_process_do_not_meet,
+);

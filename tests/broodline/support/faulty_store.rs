@@ -8,6 +8,9 @@ use broodline::store::{
 use broodline::{Row, SessionId, async_trait};
 use parking_lot::Mutex;
 
+use super::Gate;
+use super::threads::{delayed, note_write, stall};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Fault {
     FailBefore,
@@ -26,6 +29,8 @@ pub(crate) struct Faults {
     /// Other tasks run during each write, as they do beside a disk.
     pub(crate) is_slow: bool,
     pub(crate) garbles_snapshots: bool,
+    /// Holds each session once its commit is acknowledged. It needs the multi-thread runtime.
+    pub(crate) after_commit: Option<Gate>,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
     /// Of the records, mail and snapshots in commits.
@@ -43,6 +48,7 @@ pub(crate) struct Faulty {
 impl Store for Faulty {
     async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
         let dead = || Err(StoreError::Failed("the test's store is dead".into()));
+        note_write();
         let turns = if self.faults.lock().is_slow { 10 } else { 0 };
         for _ in 0..turns {
             tokio::task::yield_now().await;
@@ -66,10 +72,10 @@ impl Store for Faulty {
         };
         // A batch is cut at the write, so that every commit is a point of failure of its own.
         let kept = match due {
-            None => return self.inner.write(batch).await,
+            None => return delayed(self.inner.write(batch)).await,
             Some((_, Fault::Panic)) => panic!("the test's store panics"),
             Some((_, Fault::LoseAcknowledgement)) => {
-                self.inner.write(batch).await?;
+                delayed(self.inner.write(batch)).await?;
                 return Err(StoreError::Unavailable("the acknowledgement was lost".into()));
             }
             Some((index, Fault::FailBefore)) => index,
@@ -81,7 +87,7 @@ impl Store for Faulty {
     }
 
     async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
-        let mut stored = self.inner.load(session).await?;
+        let mut stored = delayed(self.inner.load(session)).await?;
         if let Some(stored) = &mut stored {
             let mut faults = self.faults.lock();
             faults.loads.push((stored.snapshot.is_some(), stored.tail.len()));
@@ -91,39 +97,49 @@ impl Store for Faulty {
     }
 
     async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
-        self.inner.inbox(session, after).await
+        delayed(self.inner.inbox(session, after)).await
     }
 
     async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
-        self.inner.log(scope, after, limit).await
+        delayed(self.inner.log(scope, after, limit)).await
     }
 
     async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
-        self.inner.last_seq(tree).await
+        delayed(self.inner.last_seq(tree)).await
     }
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
-        self.inner.rows(query).await
+        delayed(self.inner.rows(query)).await
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
-        self.inner.mailed().await
+        delayed(self.inner.mailed()).await
     }
 
     async fn account(&self, name: &str) -> Result<Account, StoreError> {
-        self.inner.account(name).await
+        delayed(self.inner.account(name)).await
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
-        self.inner.note(name).await
+        delayed(self.inner.note(name)).await
     }
 
     async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
-        self.inner.notes(prefix).await
+        delayed(self.inner.notes(prefix)).await
     }
 
     async fn release(&self) -> Result<(), StoreError> {
-        self.inner.release().await
+        delayed(self.inner.release()).await
+    }
+
+    /// A session asks this right after each commit, so a delay here lets others act on the commit before it does.
+    fn has_lapsed(&self) -> bool {
+        let gate = self.faults.lock().after_commit.clone();
+        if let Some(gate) = gate {
+            tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(gate.opened()));
+        }
+        stall();
+        self.inner.has_lapsed()
     }
 }
 

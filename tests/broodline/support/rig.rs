@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use super::faulty_store::{Faults, Faulty};
+use super::threads::Simulation;
+pub(crate) use super::threads::on_both_runtimes;
 
 /// Opens the same data again and again, as one process after another would.
 pub(crate) type Opener = Box<dyn Fn() -> Box<dyn Store> + Send + Sync>;
@@ -210,10 +212,13 @@ impl Tool for Probe {
 /// Longer than any test lets time run.
 pub(crate) const FOR_EVER: u64 = 1_000_000;
 
-/// On paused time this returns once everything that can happen within so many seconds has.
+/// This returns once everything that can happen within so many seconds has.
 pub(crate) async fn pass(seconds: u64) {
-    if seconds > 0 {
-        tokio::time::sleep(Duration::from_secs(seconds)).await;
+    match Simulation::current() {
+        _ if seconds == 0 => {}
+        Some(_) if seconds >= FOR_EVER => std::future::pending().await,
+        Some(simulation) => simulation.pass(seconds).await,
+        None => tokio::time::sleep(Duration::from_secs(seconds)).await,
     }
 }
 
