@@ -205,6 +205,9 @@ pub enum EventKind {
     /// It was cut short while it held a slot, by this panic or by the death of the process, and goes on.
     #[non_exhaustive]
     Recovered { panic: Option<String> },
+    /// It has worked for five seconds since it recovered, so it is not suspected of having caused the crash.
+    #[non_exhaustive]
+    Stabilized,
     /// The supervisor shut down cleanly.
     #[non_exhaustive]
     Suspended,

@@ -10,6 +10,7 @@ mod calls;
 mod checking;
 mod chronicle;
 mod compacting;
+mod crash_loop;
 mod draft;
 mod edit;
 mod ending;
@@ -39,6 +40,7 @@ mod working;
 use std::sync::Arc;
 
 pub(crate) use self::chronicle::{Chronicle, Passage};
+pub(crate) use self::crash_loop::Suspicion;
 use self::draft::Draft;
 pub(crate) use self::edit::{Edit, Plan, plan_edit};
 pub(crate) use self::guarding::Briefing;
@@ -163,6 +165,8 @@ pub(crate) struct Situation<'a> {
     pub(crate) catalog: &'a Catalog,
     pub(crate) menu: &'a Menu,
     pub(crate) has_slot: bool,
+    /// It is a crash suspect, and must wait for another's turn to end.
+    pub(crate) is_quarantined: bool,
     /// Calls are in flight, besides any that the input reports.
     pub(crate) busy: bool,
     /// The supervisor is shutting down.
@@ -303,7 +307,8 @@ impl Machine {
     pub(crate) fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
         let progress = self.progress();
         let deadline = progress.deadline.filter(|_| self.state.ending.is_none());
-        [deadline, self.state.time_to_warn(&self.spec), progress.waiting.and_then(|wait| wait.until)]
+        let end_of_wait = progress.waiting.and_then(|wait| wait.until);
+        [deadline, self.state.time_to_warn(&self.spec), self.state.stable_at(), end_of_wait]
             .into_iter()
             .flatten()
             .filter(|at| *at > now)

@@ -345,6 +345,8 @@ pub enum WaitReason {
     Approval,
     /// For its worktree to be put in order, before it ends.
     Worktree,
+    /// For its turn among the sessions that are suspected of bringing the process down.
+    Quarantine,
 }
 
 display_as_stored!(Status, WaitReason);

@@ -31,7 +31,7 @@ mod model_call;
 mod node;
 pub(crate) mod outside_call;
 mod patience;
-mod probation;
+mod quarantine;
 mod recovery;
 mod reserving;
 mod route;
@@ -61,12 +61,12 @@ use tokio_util::task::TaskTracker;
 pub(crate) use self::desk::Desk;
 use self::directory::Directory;
 use self::journal::{Sequel, Submission};
+use self::lane::Gauge;
 pub use self::lane::LaneLoad;
-use self::lane::{Gauge, Ticket};
 use self::lookout::Lookout;
 pub(crate) use self::lookout::Vigil;
 use self::patience::Patient;
-use self::probation::Probation;
+use self::quarantine::CrashQuarantine;
 pub(crate) use self::recovery::POLL_INTERVAL;
 use self::session::Hint;
 pub(crate) use self::tool_call::Site;
@@ -97,7 +97,7 @@ pub(crate) struct Runtime {
     /// The one key of a model that takes none.
     blank_key: Arc<[Key]>,
     directory: Directory,
-    probation: Probation,
+    quarantine: CrashQuarantine,
     /// The trees that this supervisor owns. Only the Journal adds to it, in the order of commits.
     trees: DashMap<SessionId, Arc<Tree>>,
     /// The trees that it was told to run, where it does not run all.
@@ -176,7 +176,7 @@ impl Runtime {
             supervisor: OnceLock::new(),
             services: RwLock::default(),
             blank_key: [Key::from("")].into(),
-            probation: Probation::default(),
+            quarantine: CrashQuarantine::default(),
             trees: DashMap::new(),
             wanted: DashSet::new(),
             adopting: tokio::sync::Mutex::default(),
@@ -274,15 +274,10 @@ impl Runtime {
     }
 
     fn request_slot(&self, spec: &Spec) {
-        self.enqueue(self.probation.admit(self.ticket(spec)));
-    }
-
-    fn enqueue(&self, tickets: impl IntoIterator<Item = Ticket>) {
-        for ticket in tickets {
-            if let Some(lane) = self.services.read().lanes.get(ticket.lane) {
-                self.gauges[ticket.lane].expect_one();
-                let _ = lane.cast(lane::Message::Request(ticket));
-            }
+        let ticket = self.ticket(spec);
+        if let Some(lane) = self.services.read().lanes.get(ticket.lane) {
+            self.gauges[ticket.lane].expect_one();
+            let _ = lane.cast(lane::Message::Request(ticket));
         }
     }
 
@@ -305,7 +300,7 @@ impl Runtime {
     fn disown(&self, tree: &Tree) {
         tree.lost.cancel();
         if self.trees.remove_if(&tree.id, |_, current| current.fence == tree.fence).is_some() {
-            self.enqueue(self.probation.acquit(|suspect| suspect.tree == tree.id));
+            self.end_quarantine(|suspect| suspect.tree == tree.id);
         }
     }
 

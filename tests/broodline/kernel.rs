@@ -9,6 +9,7 @@ mod clock;
 mod compaction;
 mod control;
 mod cost;
+mod crash_loops;
 mod crashes;
 mod delivery;
 mod events;

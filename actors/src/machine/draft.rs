@@ -9,9 +9,6 @@ use super::{Decision, Departure, Effect, History, Inbox, Input, Machine, Mail, R
 use crate::store::MailKind;
 use crate::{CompactionCause, FailureKind, SessionId, Spec, Spend, Status, Wait, WaitReason};
 
-/// After this many attempts in a row were cut short, the session ends as `crash_loop`.
-const MAX_ATTEMPTS: u32 = 5;
-
 /// Each record is applied to a copy of the state as it is decided, so that later rules see it. The
 /// copies are made on first change: most mail that reaches a busy session changes nothing yet.
 pub(super) struct Draft<'a> {
@@ -99,6 +96,7 @@ impl<'a> Draft<'a> {
         {
             flow
         } else if self.situation.busy {
+            self.note_stability();
             if self.is_overruled() {
                 self.decision.effects.push(Effect::Abort);
             } else if self.spec.is_worker {
@@ -107,14 +105,8 @@ impl<'a> Draft<'a> {
             Flow::Rest
         } else if self.state.ending.is_some() {
             self.finish_ending()
-        } else if let Some(flow) = self.between_tasks() {
+        } else if let Some(flow) = self.between_tasks().or_else(|| self.end_crash_loop()) {
             flow
-        } else if self.state.progress.attempts >= MAX_ATTEMPTS {
-            let last = self.state.task.last_panic.as_deref().unwrap_or("its process died");
-            self.fail(
-                FailureKind::CrashLoop,
-                format!("it was cut short {MAX_ATTEMPTS} times in a row; the last time, {last}"),
-            )
         } else if steered {
             self.steer()
         } else if let Some(setback) = self.setback.take() {
@@ -196,8 +188,12 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Whether work may start now. If not, the session joins the queue.
+    /// Whether work may start now. If not, the session joins the queue, or waits in quarantine.
     pub(super) fn take_slot(&mut self) -> bool {
+        if self.situation.is_quarantined && !self.situation.stopping {
+            self.wait(Wait { reason: WaitReason::Quarantine, until: None });
+            return false;
+        }
         if !self.situation.has_slot || self.situation.stopping {
             if self.state.status == Status::Waiting {
                 self.record(Record::Queued);

@@ -108,6 +108,7 @@ impl From<Record> for EventKind {
             Record::RestartedAll { child } => Self::RestartedAll { child },
             Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
             Record::Recovered { panic } => Self::Recovered { panic },
+            Record::Stabilized => Self::Stabilized,
             Record::Suspended => Self::Suspended,
             Record::Ending { outcome, .. } => Self::Ending { end_reason: outcome.end_reason },
             Record::Idled(outcome) => Self::Idle(outcome),

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Mail, Record};
 use crate::{Budget, KeyHealth, Permission, Progress, Spec};
 
-const FORMATS: [&str; 1] = [include_str!("format_1.jsonl")];
+const FORMATS: [&str; 2] = [include_str!("format_1.jsonl"), include_str!("format_2.jsonl")];
 
 fn samples() -> impl Iterator<Item = (String, Value)> {
     FORMATS

@@ -198,6 +198,8 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         panic: Option<String>,
     },
+    /// An attempt that follows a crash has lasted long enough not to count as an early failure.
+    Stabilized,
     Suspended,
     Ending {
         outcome: Outcome,

@@ -11,7 +11,7 @@ use super::Machine;
 use crate::Spec;
 
 /// Raise this when `State`, `History` or what `apply` does to them changes.
-const LAYOUT: u32 = 5;
+const LAYOUT: u32 = 6;
 const MIN_RECORDS: u64 = 256;
 
 impl Machine {

@@ -19,7 +19,12 @@ use crate::{
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) status: Status,
+    pub(super) status_since: Timestamp,
     pub(super) progress: Progress,
+    /// How many of its attempts do not count as early failures. It may include the one under way.
+    pub(super) excused_attempts: u32,
+    /// How many of its attempts ended in a panic.
+    pub(super) panics: u32,
     pub(super) ending: Option<Ending>,
     pub(super) family: Family,
     /// The calls of the last reply that have no result.
@@ -175,7 +180,7 @@ impl State {
                 self.routing.start_over();
                 self.close_request(Spend::default());
                 self.progress.bill(*usage, *cost);
-                self.progress.attempts = 0;
+                self.reset_attempts();
                 (self.context_tokens, self.context_is_whole) = (usage.total(), true);
                 self.take_reply(text, calls, *cut_off);
             }
@@ -222,7 +227,7 @@ impl State {
             }
             Record::Spawned { child, is_disposable, .. } => {
                 self.family.expect(*child);
-                self.progress.attempts = 0;
+                self.reset_attempts();
                 if *is_disposable {
                     Arc::make_mut(&mut self.family.disposable).push(*child);
                 }
@@ -248,11 +253,13 @@ impl State {
             // Storing the same again is no progress, or a worker could panic after it for ever.
             Record::Checkpointed { value } if self.checkpoint.as_ref() == Some(value) => {}
             Record::Checkpointed { value } => {
-                (self.checkpoint, self.progress.attempts) = (Some(Arc::clone(value)), 0);
+                self.checkpoint = Some(Arc::clone(value));
+                self.reset_attempts();
             }
             Record::Returned { output } => {
-                (self.last, self.task.said, self.progress.attempts) =
-                    (Last::Answer, Some(Arc::clone(output)), 0);
+                self.last = Last::Answer;
+                self.task.said = Some(Arc::clone(output));
+                self.reset_attempts();
             }
             Record::WorktreeOpened { settings } => {
                 (self.worktree, self.worktree_settings) = (Folder::Open, settings.clone())
@@ -277,12 +284,14 @@ impl State {
                 self.task.last_panic.clone_from(panic);
                 self.enter(Status::Queued, at);
                 self.progress.attempts += 1;
+                self.panics += u32::from(panic.is_some());
             }
+            Record::Stabilized => self.excused_attempts = self.progress.attempts + 1,
             Record::Suspended => {
                 if self.status == Status::Running {
                     self.enter(Status::Queued, at);
                 }
-                self.progress.attempts = 0;
+                self.reset_attempts();
             }
             Record::Ending { outcome, is_final } => {
                 self.forget_approvals();
@@ -325,6 +334,14 @@ impl State {
         progress.queued_ms += progress.queued_at.map_or(0, |since| millis(at.since(since)));
         progress.queued_at = (status == Status::Queued).then_some(at);
         (self.status, progress.waiting) = (status, None);
+        self.status_since = at;
+    }
+
+    /// It has made progress, or has stopped cleanly.
+    fn reset_attempts(&mut self) {
+        self.progress.attempts = 0;
+        self.excused_attempts = 0;
+        self.panics = 0;
     }
 
     fn begin_again(&mut self, at: Timestamp) {
@@ -343,6 +360,8 @@ impl State {
     fn take_announcement(&mut self, announcement: &Announcement, excerpt: Option<usize>) {
         self.family.hear(announcement);
         if self.is_worker {
+            // A function's work may be all in its children.
+            self.reset_attempts();
             return;
         }
         if announcement.is_quiet {
@@ -390,7 +409,7 @@ impl State {
         self.close_request(compaction.assumed);
         self.progress.bill(compaction.usage, compaction.cost);
         if compaction.result != CompactionResult::Aborted {
-            self.progress.attempts = 0;
+            self.reset_attempts();
             // One that was asked for answers no failure, so it uses up none of the tries.
             if cause != Some(CompactionCause::Requested) {
                 self.routing.compacted(compaction.tokens_after, compaction.edit.is_some());
@@ -442,7 +461,7 @@ impl State {
         }
         self.name_tool();
         if matches!(status, ToolStatus::Ok | ToolStatus::Error) {
-            self.progress.attempts = 0;
+            self.reset_attempts();
         }
     }
 
@@ -457,6 +476,7 @@ impl State {
         self.enter(status, at);
         (self.ending, self.task) = (None, Task::default());
         self.routing.start_over();
-        (self.progress.deadline, self.progress.attempts) = (None, 0);
+        self.progress.deadline = None;
+        self.reset_attempts();
     }
 }

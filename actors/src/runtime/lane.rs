@@ -27,7 +27,7 @@ pub struct LaneLoad {
     pub width: usize,
     /// Those that are taken.
     pub running: usize,
-    /// The sessions that wait for one.
+    /// The sessions that wait for one, in its queue or in [quarantine](crate::WaitReason::Quarantine).
     pub queued: usize,
 }
 
@@ -106,13 +106,13 @@ impl Runtime {
     }
 
     pub(crate) fn lane_loads(&self) -> Vec<LaneLoad> {
-        let load = |((name, width), gauge): ((&String, &usize), &Gauge)| LaneLoad {
+        let load = |(lane, (name, width)): (usize, (&String, &usize))| LaneLoad {
             name: name.clone(),
             width: *width,
-            running: gauge.running.load(Ordering::Relaxed),
-            queued: gauge.queued.load(Ordering::Relaxed),
+            running: self.gauges[lane].running.load(Ordering::Relaxed),
+            queued: self.gauges[lane].queued.load(Ordering::Relaxed) + self.quarantine.held_in(lane),
         };
-        self.catalog.lanes.iter().zip(&self.gauges).map(load).collect()
+        self.catalog.lanes.iter().enumerate().map(load).collect()
     }
 
     /// No slot is granted from now on, and each session gives its own back once its calls have landed.

@@ -11,29 +11,21 @@ use super::session::Hint;
 use super::{Runtime, refused};
 use crate::machine::Inbox;
 use crate::store::{Query, Refusal, StoreError, Write};
-use crate::{Error, Row, SessionId, Spec, Status, Timestamp};
+use crate::{Error, Row, SessionId, Spec, Timestamp};
 
 /// How often the store is asked what other processes have written.
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
-/// A session that has been cut short so often is a suspect on its next attempt.
-const SUSPICIOUS_ATTEMPTS: u32 = 2;
 
 impl Runtime {
-    /// Takes over the trees of these roots. All are claimed before any starts, so that suspects go
-    /// first whichever tree they are in.
+    /// Takes over the trees of these roots.
     pub(crate) async fn adopt(self: &Arc<Self>, roots: Vec<Spec>) -> Vec<Result<(), Error>> {
         let (runtime, count) = (Arc::clone(self), roots.len());
         // A task, because a caller that gave up half way would leave a tree owned and not running.
         let adoption = tokio::spawn(async move {
             let _alone = runtime.adopting.lock().await;
             let claims = join_all(roots.iter().map(|root| runtime.claim(root))).await;
-            let rows: Vec<&Row> = claims.iter().flatten().flatten().collect();
-            runtime
-                .probation
-                .accuse(rows.iter().filter(|row| is_suspect(row)).map(|row| runtime.ticket(&row.spec)));
-            runtime.enqueue(runtime.probation.acquit(|suspect| !runtime.owns(suspect.tree)));
-            rows.into_iter().for_each(|row| runtime.restart(row));
+            claims.iter().flatten().flatten().for_each(|row| runtime.restart(row));
             claims.into_iter().map(|claim| claim.map(drop)).collect()
         });
         adoption.await.unwrap_or_else(|error| vec![Err(Error::Internal(error.to_string())); count])
@@ -158,13 +150,5 @@ impl Runtime {
             }
             error => self.halt(error.into()),
         }
-    }
-}
-
-fn is_suspect(row: &Row) -> bool {
-    match row.status {
-        Status::Running => row.progress.attempts + 1 >= SUSPICIOUS_ATTEMPTS,
-        Status::Queued => row.progress.attempts >= SUSPICIOUS_ATTEMPTS,
-        _ => false,
     }
 }

@@ -171,7 +171,7 @@ impl SessionActor {
                         session.step(&Input::Loaded(departure.clone())).await?;
                         *state = State::Live(session);
                     }
-                    None => *state = self.leave(myself, true),
+                    None => *state = self.leave(myself),
                 }
             }
             (State::Live(session), Message::Hint(hint)) => {
@@ -179,9 +179,7 @@ impl SessionActor {
                 session.step(&Input::Changed).await?;
             }
             (State::Live(session), Message::Report(report)) => session.take_report(report).await?,
-            (State::Live(session), Message::Evict) if session.is_at_rest() => {
-                *state = self.leave(myself, false)
-            }
+            (State::Live(session), Message::Evict) if session.is_at_rest() => *state = self.leave(myself),
             (State::Cold | State::Live(_), _) => {}
         }
         if let State::Live(session) = state {
@@ -189,7 +187,7 @@ impl SessionActor {
                 Box::pin(session.take_orders()).await?;
             }
             if session.is_done() {
-                *state = self.leave(myself, session.status().is_settled());
+                *state = self.leave(myself);
             } else {
                 runtime.directory.set_resting(*id, session.is_at_rest());
             }
@@ -199,12 +197,9 @@ impl SessionActor {
 
     /// Unlists the session, and passes on what was already in its mailbox. It writes no more, so
     /// its next activation need not wait for this one to stop.
-    fn leave(&self, myself: &ActorRef<Message>, has_settled: bool) -> State {
+    fn leave(&self, myself: &ActorRef<Message>) -> State {
         let Activation { runtime, session, .. } = &*self.0;
         runtime.directory.remove(*session);
-        if has_settled {
-            runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *session));
-        }
         let _ = myself.cast(Message::Exit);
         State::Left
     }

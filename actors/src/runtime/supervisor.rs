@@ -263,7 +263,7 @@ impl Supervisor {
         runtime.calls.wait().await;
         runtime.calls.reopen();
         runtime.directory.clear();
-        runtime.probation.clear();
+        runtime.quarantine.clear();
         match runtime.store.release().await {
             // The lease runs out by itself.
             Ok(()) | Err(StoreError::Offline(_)) => {}

@@ -172,6 +172,7 @@ impl World {
             catalog: &self.catalog,
             menu: &self.catalog.menu(&node.spec, &[]),
             has_slot: node.has_slot,
+            is_quarantined: false,
             busy: !node.in_flight.is_empty(),
             stopping: self.stopping,
             is_parked: false,

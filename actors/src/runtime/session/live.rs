@@ -20,7 +20,7 @@ use crate::runtime::model_call::{Release, Returned};
 use crate::runtime::shared_budget::account_of;
 use crate::runtime::{encode, encode_post};
 use crate::store::{Ack, Commit, Refusal, Scope, Write};
-use crate::{Error, Spend, Status, Timestamp, Wait};
+use crate::{Error, Spend, Status, Timestamp, Wait, WaitReason};
 
 pub(in crate::runtime) struct Session {
     pub(super) activation: Arc<Activation>,
@@ -66,6 +66,8 @@ impl Session {
         myself: ActorRef<Message>,
     ) -> Result<Option<Box<Self>>, Exit> {
         let Activation { runtime, tree, session: id, .. } = &*activation;
+        // An activation that failed may have left its turn unfinished.
+        runtime.end_quarantine(|suspect| suspect.session == *id);
         let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
         else {
             return Ok(None);
@@ -125,9 +127,20 @@ impl Session {
             Hint::Mail(id, _) if id <= self.inbox.seen => {}
             Hint::Mail(id, mail) if id == self.inbox.seen + 1 => self.inbox.push(id, mail),
             Hint::Mail(..) | Hint::CheckInbox => self.read_inbox().await?,
-            Hint::Slot(slot) => (self.slot, self.is_in_queue) = (Some(slot), false),
+            Hint::Slot(slot) => self.take_slot(slot),
         }
         Ok(())
+    }
+
+    fn take_slot(&mut self, slot: Slot) {
+        self.slot = Some(slot);
+        self.is_in_queue = false;
+        if let Some(suspicion) = self.machine.suspicion()
+            && self.status() != Status::Running
+        {
+            let runtime = &self.activation.runtime;
+            runtime.quarantine.request_turn(runtime.ticket(self.machine.spec()), suspicion);
+        }
     }
 
     pub(super) async fn take_report(&mut self, report: Report) -> Result<(), Exit> {
@@ -220,12 +233,14 @@ impl Session {
     }
 
     fn situation(&self, now: Timestamp, census: Census) -> Situation<'_> {
+        let Activation { runtime, session, .. } = &*self.activation;
         Situation {
             now,
             inbox: &self.inbox,
-            catalog: &self.activation.runtime.catalog,
+            catalog: &runtime.catalog,
             menu: &self.menu,
             has_slot: self.slot.is_some(),
+            is_quarantined: self.machine.suspicion().is_some() && runtime.quarantine.holds(*session),
             busy: self.in_flight > 0,
             stopping: self.is_stopping,
             is_parked: self.function.as_ref().is_some_and(|function| function.is_parked),
@@ -325,8 +340,10 @@ impl Session {
         if !is_still_held {
             self.budget_claim = BudgetClaim::None;
         }
-        if progress.attempts == 0 || !matches!(status, Status::Queued | Status::Running) {
-            runtime.enqueue(runtime.probation.acquit(|suspect| suspect.session == *id));
+        let needs_turn = matches!(status, Status::Queued | Status::Running)
+            || progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Quarantine);
+        if !needs_turn || self.machine.suspicion().is_none() {
+            runtime.end_quarantine(|suspect| suspect.session == *id);
         }
         if status != Status::Running {
             self.slot = None;
