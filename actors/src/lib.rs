@@ -29,6 +29,7 @@ mod error;
 mod event;
 mod hook;
 mod id;
+mod json;
 pub mod limits;
 mod machine;
 mod model;

@@ -24,6 +24,10 @@ pub const MAX_PAGE_BYTES: usize = 8 << 20;
 pub const MAX_IMAGES: usize = 20;
 /// The most bytes in a schema, as JSON, and in a check's command.
 pub const MAX_SCHEMA_BYTES: usize = 100_000;
+/// The most levels of arrays and objects in a schema.
+pub const MAX_SCHEMA_DEPTH: usize = 100;
+/// The most subschemas in a schema, with each reference counted as a copy of what it refers to.
+pub const MAX_SCHEMA_EXPANSION: usize = 100_000;
 /// The most files that a model may attach to a spawn.
 pub(crate) const MAX_ATTACHMENTS: usize = 50;
 

@@ -206,6 +206,7 @@ impl Runtime {
         mail: Option<&Mail>,
         swap: Option<NoteSwap>,
     ) -> Result<bool, Error> {
+        check_storable(spec)?;
         let posts = mail.into_iter().map(|mail| encode_post(spec.id, mail)).collect::<Result<_, _>>()?;
         self.want(spec.id);
         let place = self.options.is_node.then(|| self.hold_room(spec));
@@ -389,8 +390,17 @@ impl Runtime {
     }
 }
 
-fn encode(value: &impl serde::Serialize) -> Result<String, Error> {
-    serde_json::to_string(value).map_err(|error| Error::Internal(error.to_string()))
+pub(crate) fn encode(value: &impl serde::Serialize) -> Result<String, Error> {
+    crate::json::encode(value).map_err(unstorable)
+}
+
+/// A store encodes specs and progress itself.
+fn check_storable(value: &impl serde::Serialize) -> Result<(), Error> {
+    crate::json::check(value).map_err(unstorable)
+}
+
+fn unstorable(cause: serde_json::Error) -> Error {
+    Error::Invalid(format!("a value cannot be stored: {cause}"))
 }
 
 fn encode_post(to: SessionId, mail: &Mail) -> Result<Post, Error> {

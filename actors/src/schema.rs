@@ -1,9 +1,54 @@
 //! Checking an answer against a JSON Schema.
+//!
+//! A model may have written both. So a schema is measured before it is compiled, and a check has a fixed allowance of work.
+
+#[cfg(feature = "schema")]
+mod expansion;
+#[cfg(feature = "schema")]
+mod metered;
+#[cfg(feature = "schema")]
+mod validation;
 
 use serde_json::Value;
 
-/// The answer as bare JSON, or what is wrong with it, in words for the model.
-pub(crate) fn conform(schema: &Value, answer: &str) -> Result<String, String> {
+#[cfg(feature = "schema")]
+use self::validation::faults;
+use crate::limits::{MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH};
+
+/// Why a value was not accepted, in words for a model.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Rejection {
+    /// Another value may do better.
+    #[error("{0}")]
+    Value(String),
+    /// No value would.
+    #[error("{0}")]
+    Schema(String),
+}
+
+/// The answer as bare JSON.
+pub(crate) async fn conform(schema: Value, answer: String) -> Result<String, Rejection> {
+    in_background(move || conform_now(&schema, &answer)).await
+}
+
+/// Holds a tool's arguments to its schema.
+#[cfg(feature = "schema")]
+pub(crate) async fn check_arguments(schema: Value, arguments: Value) -> Result<(), Rejection> {
+    match in_background(move || faults(&schema, &arguments)).await?.as_slice() {
+        [] => Ok(()),
+        faults => Err(Rejection::Value(format!("Bad arguments:\n{}", faults.join("\n")))),
+    }
+}
+
+/// The runtime may have only one thread, which every other session needs.
+async fn in_background<T: Send + 'static>(
+    check: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
+) -> Result<T, Rejection> {
+    let result = tokio::task::spawn_blocking(check).await;
+    result.map_err(|error| Rejection::Schema(format!("the check crashed: {error}")))?
+}
+
+fn conform_now(schema: &Value, answer: &str) -> Result<String, Rejection> {
     let fenced = || {
         let (_, opened) = answer.split_once("```")?;
         Some(opened.split_once('\n')?.1.rsplit_once("```")?.0)
@@ -11,12 +56,14 @@ pub(crate) fn conform(schema: &Value, answer: &str) -> Result<String, String> {
     let parse = |text: &str| serde_json::from_str::<Value>(text).map(|value| (text.trim().to_owned(), value));
     let (text, value) = parse(answer)
         .or_else(|error| fenced().map_or(Err(error), parse))
-        .map_err(|error| format!("The answer must be JSON and nothing else: {error}."))?;
+        .map_err(|error| Rejection::Value(format!("The answer must be JSON and nothing else: {error}.")))?;
     let mut plain = value.clone();
     make_whole(&mut plain);
     match faults(schema, &value)?.as_slice() {
         [] => Ok(if plain == value { text } else { plain.to_string() }),
-        faults => Err(format!("The answer does not match the schema:\n{}", faults.join("\n"))),
+        faults => {
+            Err(Rejection::Value(format!("The answer does not match the schema:\n{}", faults.join("\n"))))
+        }
     }
 }
 
@@ -54,33 +101,15 @@ pub(crate) fn of<T: schemars::JsonSchema>() -> Value {
 
 /// Whether answers can be checked against this.
 pub(crate) fn vet(schema: &Value) -> Result<(), String> {
-    faults(schema, &Value::Null).map(drop)
-}
-
-/// A model may have written the schema, so it fetches nothing and its patterns run in linear time.
-#[cfg(feature = "schema")]
-pub(crate) fn faults(schema: &Value, value: &Value) -> Result<Vec<String>, String> {
-    const MAX_FAULTS: usize = 10;
-    const MAX_FAULT_BYTES: usize = 400;
-    let validator = jsonschema::options()
-        .with_pattern_options(jsonschema::PatternOptions::regex())
-        .build(schema)
-        .map_err(|error| {
-            let is_pattern = error.to_string().contains("regex");
-            let note = if is_pattern { " (a pattern cannot look around or refer back)" } else { "" };
-            format!("the schema is not valid: {error}{note}")
-        })?;
-    let fault = |error: jsonschema::ValidationError<'_>| {
-        format!(
-            "- at `{}`: {}",
-            error.instance_path(),
-            crate::text::clip(&error.to_string(), MAX_FAULT_BYTES)
-        )
-    };
-    Ok(validator.iter_errors(value).take(MAX_FAULTS).map(fault).collect())
+    crate::json::check_depth(schema, MAX_SCHEMA_DEPTH)
+        .map_err(|error| format!("the schema is not valid: {error}"))?;
+    if schema.to_string().len() > MAX_SCHEMA_BYTES {
+        return Err(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes"));
+    }
+    faults(schema, &Value::Null).map(drop).map_err(|rejection| rejection.to_string())
 }
 
 #[cfg(not(feature = "schema"))]
-fn faults(_: &Value, _: &Value) -> Result<Vec<String>, String> {
-    Err("a schema needs the Cargo feature `schema`".into())
+fn faults(_: &Value, _: &Value) -> Result<Vec<String>, Rejection> {
+    Err(Rejection::Schema("a schema needs the Cargo feature `schema`".into()))
 }

@@ -88,11 +88,9 @@ impl ToolDefinition {
     /// Holds a call's arguments to its schema. The error says what is wrong with them, or with the schema.
     #[cfg(feature = "schema")]
     #[doc(hidden)]
-    pub fn check(&self, arguments: &Value) -> Result<(), BoxError> {
-        match crate::schema::faults(&serde_json::from_str(self.parameters.get())?, arguments)?.as_slice() {
-            [] => Ok(()),
-            faults => Err(format!("Bad arguments:\n{}", faults.join("\n")).into()),
-        }
+    pub async fn check(&self, arguments: &Value) -> Result<(), BoxError> {
+        Ok(crate::schema::check_arguments(serde_json::from_str(self.parameters.get())?, arguments.clone())
+            .await?)
     }
 
     /// Whether arguments can be [held](Self::check) to this schema.

@@ -27,7 +27,8 @@ impl Worker {
             let work = parse(input).map(|input| function(cx, input));
             async move {
                 let output = work?.await?;
-                Ok(serde_json::to_string(&output)?)
+                crate::json::encode(&output)
+                    .map_err(|error| format!("the output cannot be stored as JSON: {error}").into())
             }
             .boxed()
         };

@@ -84,7 +84,7 @@ impl Tool for CommandTool {
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let input = Value::Object(arguments.parse::<Map<_, _>>()?);
         #[cfg(feature = "schema")]
-        self.definition.check(&input)?;
+        self.definition.check(&input).await?;
         let mut job = self.workspace.job(cx, None, self.words.clone()).await?;
         if self.asks {
             let action = format!(

@@ -85,8 +85,8 @@ impl Context {
 
     /// Stores how far it has come. Once this returns, the value survives a crash.
     pub async fn checkpoint(&self, value: &impl Serialize) -> Result<(), Error> {
-        let json = serde_json::to_string(value)
-            .map_err(|error| Error::Invalid(format!("the checkpoint is not JSON: {error}")))?;
+        let json = crate::json::encode(value)
+            .map_err(|error| Error::Invalid(format!("the checkpoint cannot be stored as JSON: {error}")))?;
         if json.len() > MAX_TEXT_BYTES {
             return Err(Error::TooLarge { what: "checkpoint" });
         }

@@ -198,7 +198,7 @@ impl Import {
             after: std::mem::replace(&mut member.seq, self.seq),
             seen: STOP,
             at: passage.at,
-            records: serde_json::to_string(&records).map_err(|error| Error::Internal(error.to_string()))?,
+            records: crate::runtime::encode(&records)?,
             count,
             consumed: Vec::new(),
             posts: Vec::new(),

@@ -48,7 +48,7 @@ impl Spawn {
 
     pub(super) fn of_worker(origin: Origin, worker: String, input: &impl Serialize) -> Self {
         // Through a value, whose keys are sorted, so that equal inputs are equal text and find the same child.
-        let input = serde_json::to_value(input).map(|mut input| {
+        let input = crate::json::check(input).and_then(|()| serde_json::to_value(input)).map(|mut input| {
             input.sort_all_objects();
             input.to_string()
         });
@@ -57,7 +57,7 @@ impl Spawn {
                 (String::new(), Some(format!("`{worker}` is an agent; start it with `spawn`")))
             }
             Ok(task) => (task, None),
-            Err(error) => (String::new(), Some(format!("the input is not JSON: {error}"))),
+            Err(error) => (String::new(), Some(format!("the input cannot be stored as JSON: {error}"))),
         };
         Self {
             origin,

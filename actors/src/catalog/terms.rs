@@ -222,16 +222,11 @@ impl Catalog {
         if parent.is_none() && terms.is_disposable {
             return invalid("only a child can be disposable; delete a root when you have its result".into());
         }
-        let sizes = terms
-            .output_schema
-            .iter()
-            .map(|schema| schema.to_string().len())
-            .chain(terms.check.iter().map(String::len));
-        if sizes.max() > Some(MAX_SCHEMA_BYTES) {
-            return invalid(format!("a schema or a check may have at most {MAX_SCHEMA_BYTES} bytes"));
+        terms.output_schema.iter().try_for_each(schema::vet).map_err(Error::Invalid)?;
+        if terms.check.as_ref().is_some_and(|check| check.len() > MAX_SCHEMA_BYTES) {
+            return invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes"));
         }
         terms.check.iter().try_for_each(|check| check_text("check", check))?;
-        terms.output_schema.iter().try_for_each(schema::vet).map_err(Error::Invalid)?;
         if let Some(worker) = self.workers.get(&terms.agent) {
             (worker.vet)(&terms.task).map_err(Error::Invalid)?;
             if terms.stays_open || terms.attachments != Attachments::default() {

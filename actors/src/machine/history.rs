@@ -2,8 +2,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::sync::Arc;
 
-use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::Edit;
 use super::record::Reopening;
@@ -197,7 +197,8 @@ impl History {
 /// Servers check the names and arguments of earlier calls too, so one broken call would fail every later
 /// request. The log keeps what the model wrote.
 fn replayable(call: &ToolCall) -> ToolCall {
-    let is_object = serde_json::from_str::<HashMap<String, IgnoredAny>>(&call.arguments).is_ok();
+    // Only a full parse finds nesting or a number that a provider could not read.
+    let is_object = serde_json::from_str::<Map<String, Value>>(&call.arguments).is_ok();
     let arguments = if is_object { call.arguments.clone() } else { "{}".into() };
     ToolCall { id: call.id, name: replayable_name(&call.name), arguments }
 }

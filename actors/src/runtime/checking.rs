@@ -7,6 +7,7 @@ use serde_json::json;
 use super::Site;
 use crate::catalog::Handler;
 use crate::machine::{ToolOutcome, Verdict};
+use crate::schema::Rejection;
 use crate::text::clip;
 use crate::text::fenced;
 use crate::{CallId, HookContext, ToolCall, schema};
@@ -17,9 +18,14 @@ const MAX_OUTPUT_BYTES: usize = 8_000;
 /// The command is a call in the session's name, so that it runs in its folder and stops with it.
 pub(super) async fn check(site: Site, hooks: HookContext, answer: &str) -> Verdict {
     let spec = Arc::clone(&site.spec);
-    let answer = match spec.output_schema.as_ref().map(|schema| schema::conform(schema, answer)) {
-        Some(Err(faults)) => return Verdict::Failed(faults),
-        Some(Ok(json)) => json,
+    let answer = match spec.output_schema.clone() {
+        Some(schema) => match site.cancel.run_until_cancelled(schema::conform(schema, answer.into())).await {
+            Some(Ok(json)) => json,
+            Some(Err(Rejection::Value(faults))) => return Verdict::Failed(faults),
+            // An earlier release may have stored a schema that would now be refused at the spawn.
+            Some(Err(Rejection::Schema(why))) => return Verdict::Refused(why),
+            None => return Verdict::Aborted,
+        },
         None => answer.into(),
     };
     let Some(command) = &spec.check else { return Verdict::Passed(answer) };

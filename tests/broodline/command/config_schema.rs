@@ -67,10 +67,13 @@ async fn every_config_in_the_manual_loads_and_fits_the_schema() {
             project.write("broodline.toml", block);
             let checked = project.run(&["config", "check"]).await;
             assert_eq!(checked.code, Some(0), "{block}{}", checked.stderr);
-            schema.check(&toml::from_str(block).unwrap()).unwrap_or_else(|fault| panic!("{block}{fault}"));
+            schema
+                .check(&toml::from_str(block).unwrap())
+                .await
+                .unwrap_or_else(|fault| panic!("{block}{fault}"));
             seen += 1;
         }
     }
     assert!(seen > 15);
-    assert!(schema.check(&toml::from_str("[limits]\nmax_turn = 1").unwrap()).is_err());
+    assert!(schema.check(&toml::from_str("[limits]\nmax_turn = 1").unwrap()).await.is_err());
 }

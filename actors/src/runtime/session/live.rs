@@ -18,7 +18,7 @@ use crate::runtime::lane::Slot;
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Release, Returned};
 use crate::runtime::shared_budget::account_of;
-use crate::runtime::{encode, encode_post};
+use crate::runtime::{check_storable, encode, encode_post};
 use crate::store::{Ack, Commit, Refusal, Scope, Write};
 use crate::{Error, Spend, Status, Timestamp, Wait, WaitReason};
 
@@ -253,6 +253,8 @@ impl Session {
         if decision.records.is_empty() {
             return Ok(None);
         }
+        decision.children.iter().chain(&decision.spec).try_for_each(check_storable)?;
+        check_storable(&decision.progress)?;
         let Activation { tree, session, .. } = &*self.activation;
         let records: Arc<[Record]> = decision.records.into();
         let (spec, agents) =
