@@ -148,9 +148,18 @@ pub enum EventKind {
     /// A later steer overtook this one; or the session's end did, so that it came too late.
     #[non_exhaustive]
     Superseded { text: String, receipt: u64, too_late: bool },
-    /// A steer removed this message before the model saw it; or the session's end did.
+    /// A steer removed this message before the model saw it; or the session's end did; or a guard, with this refusal.
     #[non_exhaustive]
-    Cleared { text: String, receipt: u64, too_late: bool },
+    Cleared {
+        text: String,
+        receipt: u64,
+        too_late: bool,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        refusal: Option<String>,
+    },
+    /// The guards passed a message, an answer or a steer that came in mid-task.
+    #[non_exhaustive]
+    Screened { receipt: u64 },
     /// The session heard how `child` ended.
     #[non_exhaustive]
     Announced { child: SessionId, label: Option<String>, outcome: Outcome },

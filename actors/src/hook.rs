@@ -18,6 +18,8 @@ use crate::{BoxError, CompactionCause, CompactionResult, HookContext, Outcome, S
 ///
 /// - At a [guard](HookPoint::is_guard) the session waits, and takes the [`Advice`]. An error, a panic or a timeout
 ///   refuses. Guards run in the order in which they were added, each seeing the changes of those before it.
+/// - The three guards of a task are also given each message, answer and steer that comes later, as `task` with `mid_task`
+///   set. Of their advice only a refusal counts then.
 /// - Anywhere else it only observes: its advice is ignored, and its failure is logged.
 /// - A guard, or a hook before a compaction, runs again if a crash comes before its verdict is stored. The others run
 ///   after what they are told of has been stored, so never twice; a crash may lose them.
@@ -71,11 +73,11 @@ macro_rules! moments {
 
 moments! {
     /// A task begins. The guard may give another [model](Advice::model), which the session then keeps.
-    BeforeModelResolve { task: String, model: String },
+    BeforeModelResolve { task: String, model: String, mid_task: bool },
     /// A root's task begins. The guard's [parts](Advice::part) and [settings](Advice::setting) are for its whole tree.
-    BeforeSnapshot { task: String },
+    BeforeSnapshot { task: String, mid_task: bool },
     /// A task begins, with these tools. The guard's [parts](Advice::part) are for this session alone.
-    BeforePromptBuild { task: String, tools: Vec<String> },
+    BeforePromptBuild { task: String, tools: Vec<String>, mid_task: bool },
     /// A call, or a check, is about to run. The guard may give other [arguments](Advice::arguments).
     BeforeToolCall { tool: String, arguments: Value },
     /// A call has its result.

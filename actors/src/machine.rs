@@ -31,6 +31,7 @@ mod reopening;
 mod repetition;
 mod restarting;
 mod routing;
+mod screening;
 mod snapshot;
 mod spawn;
 mod state;
@@ -80,6 +81,8 @@ pub(crate) enum Input {
     /// The guards' verdict on a task, or on a call with any other arguments for it.
     Briefed(Result<Briefing, String>),
     Vetted(CallId, Result<Option<String>, String>),
+    /// Their verdict on the message, answer or steer with this receipt.
+    Screened(u64, Result<(), String>),
     /// What held a call back has passed.
     Released,
     Verdict(Verdict),
@@ -220,6 +223,11 @@ pub(crate) enum Effect {
     Check(Arc<str>),
     Brief,
     Vet(Arc<ToolCall>),
+    /// With no text, the guards get all the orders in the history that no model has been sent.
+    Screen {
+        receipt: u64,
+        text: Option<Arc<str>>,
+    },
     OpenWorktree,
     CloseWorktree,
     RunWorker {

@@ -13,6 +13,9 @@ pub(super) fn transcribe(event: &Event) -> Option<String> {
         }
         EventKind::Steered { text, .. } => passage("steer", text),
         EventKind::Superseded { text, .. } => passage("steer, superseded", text),
+        EventKind::Cleared { text, refusal: Some(refusal), .. } => {
+            passage(&format!("message, {refusal}"), text)
+        }
         EventKind::Cleared { text, .. } => passage("message, cleared", text),
         EventKind::Nudged { text, .. } => passage("nudge", text),
         EventKind::MessageEnd { model, thinking, text, calls, .. } => {

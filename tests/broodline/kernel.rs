@@ -26,6 +26,7 @@ mod races;
 mod restart;
 mod retries;
 mod schema_limits;
+mod screening;
 mod serving;
 mod spawn_options;
 mod spawning;

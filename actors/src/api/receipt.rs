@@ -24,6 +24,8 @@ pub enum Delivery {
     Superseded,
     /// The session ended, or its question was settled, before it was read.
     TooLate,
+    /// A [guard](crate::Hook) refused the message or the answer, and the task goes on without it.
+    Refused,
 }
 
 display_as_stored!(Delivery);
@@ -47,6 +49,7 @@ impl Receipt {
             EventKind::ApprovalAnswered { receipt, too_late, .. } => {
                 Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
             }
+            EventKind::Cleared { receipt, refusal: Some(_), .. } => Some((receipt, Delivery::Refused)),
             EventKind::Superseded { receipt, too_late, .. }
             | EventKind::Cleared { receipt, too_late, .. } => {
                 Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))

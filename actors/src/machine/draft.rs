@@ -59,6 +59,7 @@ impl<'a> Draft<'a> {
             Input::Attached(session) => self.record(Record::Attached { session: session.clone() }),
             Input::Briefed(briefing) => self.take_briefing(briefing),
             Input::Vetted(call, verdict) => self.take_vetting(*call, verdict),
+            Input::Screened(receipt, verdict) => self.take_screening(*receipt, verdict),
             Input::Released => self.stop_waiting_for_others(),
             Input::Verdict(verdict) => self.close_check(verdict),
             Input::WorktreeOpened(opened) => self.take_worktree(opened),
@@ -119,6 +120,8 @@ impl<'a> Draft<'a> {
             Flow::Rest
         } else if self.state.progress.approval.is_some() {
             self.await_approval()
+        } else if let Some(flow) = self.screen() {
+            flow
         } else if self.spec.is_worker {
             self.run_worker()
         } else if self.state.calls.is_empty() {

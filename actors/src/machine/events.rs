@@ -86,7 +86,10 @@ impl From<Record> for EventKind {
             }
             Record::Steered { text, receipt } => Self::Steered { text, receipt },
             Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },
-            Record::Cleared { text, receipt, too_late } => Self::Cleared { text, receipt, too_late },
+            Record::Cleared { text, receipt, too_late, refusal } => {
+                Self::Cleared { text, receipt, too_late, refusal }
+            }
+            Record::Screened { receipt } => Self::Screened { receipt },
             Record::Announced { announcement: Announcement { child, label, outcome, .. }, .. } => {
                 Self::Announced { child, label, outcome }
             }

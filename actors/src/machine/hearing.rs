@@ -130,7 +130,9 @@ impl Draft<'_> {
     /// Uses up a message or steer that the model will never see. The log keeps its words.
     pub(super) fn discard(&mut self, receipt: u64, mail: &Mail, too_late: bool) {
         let record = match Mail::clone(mail) {
-            Mail::Message { text, .. } | Mail::Answer { text } => Record::Cleared { text, receipt, too_late },
+            Mail::Message { text, .. } | Mail::Answer { text } => {
+                Record::Cleared { text, receipt, too_late, refusal: None }
+            }
             Mail::Steer { text } => Record::Superseded { text, receipt, too_late },
             Mail::Stop => return self.use_up(receipt),
             _ => return,

@@ -257,6 +257,10 @@ impl Inbox {
         self.by_kind[kind as usize].first_key_value().map(|(id, mail)| (*id, Arc::clone(mail)))
     }
 
+    pub(super) fn first_after(&self, kind: MailKind, id: u64) -> Option<(u64, &Arc<Mail>)> {
+        self.by_kind[kind as usize].range(id + 1..).next().map(|(id, mail)| (*id, mail))
+    }
+
     pub(super) fn last_id(&self, kind: MailKind) -> Option<u64> {
         self.by_kind[kind as usize].keys().next_back().copied()
     }

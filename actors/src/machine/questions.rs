@@ -10,7 +10,7 @@ use crate::limits::check_text;
 use crate::store::MailKind;
 use crate::{Arguments, BoxError, SessionId, ToolCall, Wait, WaitReason};
 
-const USE_JUDGMENT: &str = "Use your own judgment, and say what you assumed.";
+pub(super) const USE_JUDGMENT: &str = "Use your own judgment, and say what you assumed.";
 
 impl Draft<'_> {
     pub(super) fn run_ask(&mut self, OpenCall { call, stage, .. }: &OpenCall) -> Flow {

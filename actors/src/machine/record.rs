@@ -133,6 +133,13 @@ pub(crate) enum Record {
         text: String,
         receipt: u64,
         too_late: bool,
+        /// Why a guard refused it, if one did.
+        #[serde(default, skip_serializing_if = "is_default")]
+        refusal: Option<String>,
+    },
+    /// The guards have passed a message, an answer or a steer.
+    Screened {
+        receipt: u64,
     },
     Announced {
         #[serde(flatten)]

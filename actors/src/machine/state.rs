@@ -56,6 +56,10 @@ pub(super) struct State {
     pub(super) checkpoint: Option<Arc<str>>,
     /// A worker's latest steer.
     pub(super) instruction: Option<Arc<str>>,
+    /// The receipt of the latest steer, until the guards have passed it.
+    pub(super) unscreened_steer: Option<u64>,
+    /// The receipt of the last message or answer that they have passed. They judge those in order.
+    pub(super) screened_mail: u64,
     /// Whether it ended when it last settled.
     pub(super) has_ended: bool,
     is_worker: bool,
@@ -159,7 +163,12 @@ impl State {
                 self.context_tokens = fork.messages.iter().map(crate::Message::tokens).sum();
                 self.kept_tokens = self.context_tokens;
             }
-            Record::Steered { text, .. } => {
+            Record::Screened { receipt } if self.unscreened_steer == Some(*receipt) => {
+                self.unscreened_steer = None
+            }
+            Record::Screened { receipt } => self.screened_mail = *receipt,
+            Record::Steered { text, receipt } => {
+                self.unscreened_steer = Some(*receipt);
                 self.forget_approvals();
                 self.take_orders(text, 0);
                 self.routing.start_over();
@@ -175,7 +184,11 @@ impl State {
                     Nudge::TurnsLeft(_) => self.task.knows_turns_are_few = true,
                 }
             }
-            Record::Requested { estimate } => self.request = Some(*estimate),
+            Record::Requested { estimate } => {
+                self.request = Some(*estimate);
+                // Where there were no guards, a steer has been sent as it was.
+                self.unscreened_steer = None;
+            }
             Record::Replied { text, calls, cut_off, usage, cost, .. } => {
                 self.routing.start_over();
                 self.close_request(Spend::default());
@@ -201,7 +214,13 @@ impl State {
             Record::ToolEnded { call, status, output, images, .. } => {
                 self.take_result(*call, *status, output, images)
             }
-            Record::Briefed(briefing) => self.task.briefing = Some(Arc::new(briefing.clone())),
+            Record::Briefed(briefing) => {
+                self.task.briefing = Some(Arc::new(briefing.clone()));
+                // An agent's briefing judges every order that it has not yet sent.
+                if !self.is_worker {
+                    self.unscreened_steer = None;
+                }
+            }
             Record::Informed { text } => {
                 self.hear(text.len(), 0);
                 self.task.briefing.iter_mut().for_each(|briefing| Arc::make_mut(briefing).context.clear());

@@ -109,6 +109,35 @@ impl HookContext {
         store.await.map_err(|error| error.to_string()).map(|()| briefed)
     }
 
+    /// Puts words that come in mid-task to the same guards. The model, prompt and settings stay as the task began with
+    /// them, so only a refusal counts.
+    pub(super) async fn screen(self, text: String) -> Result<(), String> {
+        let catalog = &self.runtime.catalog;
+        for point in catalog.briefing_points(&self.spec) {
+            let moment = self.task_moment(point, text.clone(), true);
+            for hooked in catalog.hooks.at(point) {
+                drop(self.ask(hooked, &moment).await?);
+            }
+        }
+        Ok(())
+    }
+
+    fn task_moment(&self, point: HookPoint, task: String, mid_task: bool) -> Moment {
+        let catalog = &self.runtime.catalog;
+        match point {
+            HookPoint::BeforeModelResolve => {
+                Moment::BeforeModelResolve { task, model: self.spec.model.clone(), mid_task }
+            }
+            HookPoint::BeforeSnapshot => Moment::BeforeSnapshot { task, mid_task },
+            _ => {
+                let tools =
+                    catalog.agents.get(&self.spec.agent).into_iter().flat_map(|agent| agent.tool_names());
+                let tools = tools.filter(|tool| catalog.subject(&self.spec).removal(tool).is_none());
+                Moment::BeforePromptBuild { task, tools: tools.map(Into::into).collect(), mid_task }
+            }
+        }
+    }
+
     pub(crate) async fn gather(
         mut self,
         task: String,
@@ -118,19 +147,8 @@ impl HookContext {
         let catalog = &runtime.catalog;
         for point in catalog.briefing_points(&self.spec) {
             for hooked in catalog.hooks.at(point) {
-                let (task, spec) = (task.clone(), &*self.spec);
-                let moment = match point {
-                    HookPoint::BeforeModelResolve => {
-                        Moment::BeforeModelResolve { task, model: spec.model.clone() }
-                    }
-                    HookPoint::BeforeSnapshot => Moment::BeforeSnapshot { task },
-                    _ => {
-                        let tools =
-                            catalog.agents.get(&spec.agent).into_iter().flat_map(|agent| agent.tool_names());
-                        let tools = tools.filter(|tool| catalog.subject(spec).removal(tool).is_none());
-                        Moment::BeforePromptBuild { task, tools: tools.map(Into::into).collect() }
-                    }
-                };
+                let spec = &*self.spec;
+                let moment = self.task_moment(point, task.clone(), false);
                 let Advice { model, parts: more, context, settings, .. } = self.ask(hooked, &moment).await?;
                 if let Some(model) = model.filter(|_| point == HookPoint::BeforeModelResolve) {
                     let model = catalog

@@ -57,7 +57,9 @@ impl Hook for Recall {
     }
 
     async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
-        let (Moment::BeforeSnapshot { task, .. }, true) = (moment, is_owners_root(cx.session())) else {
+        let (Moment::BeforeSnapshot { task, mid_task: false, .. }, true) =
+            (moment, is_owners_root(cx.session()))
+        else {
             return Ok(Advice::default());
         };
         if task.trim().is_empty() {

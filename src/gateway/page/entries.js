@@ -72,6 +72,7 @@ export function entryFor(event, titleOf) {
     case "superseded":
       return aside(event.too_late ? "Steer came too late" : "Steer superseded", event.text);
     case "cleared":
+      if (event.refusal) return aside("Message refused", `${event.refusal}\n\n${event.text}`);
       return aside(event.too_late ? "Message came too late" : "Message cleared", event.text);
     case "nudged":
       return aside("Nudged", event.text);

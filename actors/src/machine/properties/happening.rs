@@ -259,7 +259,9 @@ impl World {
                 Flight::Tool(call) => Input::Tool(call, ToolOutcome::Aborted(None)),
                 Flight::Model => Input::Model(ModelOutcome::Aborted { assumed: Spend::default() }),
                 Flight::Check => Input::Verdict(Verdict::Aborted),
-                Flight::Function | Flight::Briefing | Flight::Vetting(_) => Input::Changed,
+                Flight::Function | Flight::Briefing | Flight::Vetting(_) | Flight::Screening(_) => {
+                    Input::Changed
+                }
                 never_cancelled => landing(never_cancelled, true, String::new()),
             };
             self.step(index, &input);
@@ -280,6 +282,7 @@ fn landing(flight: Flight, ok: bool, text: String) -> Input {
             Input::Briefed(result.map(|text| Briefing { context: vec![text], ..Briefing::default() }))
         }
         Flight::Vetting(call) => Input::Vetted(call, result.map(|_| None)),
+        Flight::Screening(receipt) => Input::Screened(receipt, result.map(drop)),
         Flight::Closing => Input::WorktreeClosed(None),
         Flight::Function => {
             Input::Worker(Errand::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))

@@ -25,6 +25,7 @@ pub(super) enum Flight {
     Function,
     Briefing,
     Vetting(CallId),
+    Screening(u64),
 }
 
 pub(super) struct Node {
@@ -36,6 +37,10 @@ pub(super) struct Node {
     pub(super) has_slot: bool,
     pub(super) is_aborting: bool,
     pub(super) acknowledged: Vec<String>,
+    /// All the text that its guards have passed, each piece followed by a newline.
+    pub(super) passed: String,
+    /// What they are judging.
+    pub(super) judged: String,
     inbox: Inbox,
     /// With how many entries it covers.
     snapshot: Option<(usize, Vec<u8>)>,
@@ -120,6 +125,8 @@ impl World {
             has_slot: false,
             is_aborting: false,
             acknowledged: Vec::new(),
+            passed: String::new(),
+            judged: String::new(),
         });
     }
 
@@ -165,6 +172,9 @@ impl World {
         let (started, node) = (self.nodes.len() as u32 - 1, &mut self.nodes[index]);
         if node.head.status.is_settled() {
             return assert!(node.in_flight.is_empty(), "it settled with a call in flight");
+        }
+        if matches!(input, Input::Briefed(Ok(_)) | Input::Screened(_, Ok(()))) {
+            node.passed += &format!("{}\n", node.judged);
         }
         let situation = Situation {
             now: self.now,
@@ -221,8 +231,16 @@ impl World {
             Effect::CloseWorktree => return node.in_flight.push(Flight::Closing),
             Effect::OpenWorktree => Flight::Opening,
             Effect::Check(_) => Flight::Check,
-            Effect::Brief => Flight::Briefing,
+            Effect::Brief => {
+                node.judged = node.machine.history.unsent_orders().unwrap_or_default();
+                Flight::Briefing
+            }
             Effect::Vet(call) => Flight::Vetting(call.id),
+            Effect::Screen { receipt, text } => {
+                let text = text.as_deref().map(String::from);
+                node.judged = text.or_else(|| node.machine.history.unsent_orders()).unwrap_or_default();
+                Flight::Screening(receipt)
+            }
             Effect::RunWorker { .. } => Flight::Function,
             Effect::Compact { .. } => Flight::Model,
             Effect::CallModel { .. } => {
@@ -238,6 +256,15 @@ impl World {
                             || text.contains("refused")),
                     "the task or the steer was lost: {pinned:?}"
                 );
+                if self.catalog.hooks.has(HookPoint::BeforePromptBuild) {
+                    for order in &node.acknowledged {
+                        let is_sent = history.messages.iter().any(|message| message.text().ends_with(order));
+                        assert!(
+                            !is_sent || node.passed.contains(&format!("{order}\n")),
+                            "{order} passed no guard"
+                        );
+                    }
+                }
                 assert!(node.machine.state.task.turns < MAX_TURNS && node.in_flight.is_empty());
                 assert!(!node.inbox.has(MailKind::Announcement), "a waiting announcement was left out");
                 Flight::Model

@@ -71,6 +71,15 @@ impl Session {
                     .map(move |verdict| verdict.map_or(Input::Changed, |verdict| Input::Vetted(id, verdict)));
                 self.fly_or(input, move |cause| Input::Vetted(id, Err(cause)));
             }
+            Effect::Screen { receipt, text } => {
+                let text =
+                    text.as_deref().map(String::from).or_else(|| self.machine.history().unsent_orders());
+                let screening = HookContext::at(self.site(None)).screen(text.unwrap_or_default()).boxed();
+                let input = self.flight.clone().run_until_cancelled_owned(screening).map(move |verdict| {
+                    verdict.map_or(Input::Changed, |verdict| Input::Screened(receipt, verdict))
+                });
+                self.fly_or(input, move |cause| Input::Screened(receipt, Err(cause)));
+            }
             Effect::OpenWorktree => {
                 let open = async move {
                     let worktrees =
