@@ -217,6 +217,9 @@ pub enum EventKind {
     /// It has worked for five seconds since it recovered, so it is not suspected of having caused the crash.
     #[non_exhaustive]
     Stabilized,
+    /// The system's clock was set back, and its deadline and the end of its wait have moved back with it.
+    #[non_exhaustive]
+    ClockSetBack { by_ms: u64 },
     /// The supervisor shut down cleanly.
     #[non_exhaustive]
     Suspended,

@@ -9,6 +9,7 @@ mod approving;
 mod calls;
 mod checking;
 mod chronicle;
+mod clock;
 mod compacting;
 mod crash_loop;
 mod draft;
@@ -39,6 +40,7 @@ mod turn;
 mod working;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use self::chronicle::{Chronicle, Passage};
 pub(crate) use self::crash_loop::Suspicion;
@@ -164,6 +166,8 @@ pub(crate) enum ToolOutcome {
 #[derive(Clone, Copy)]
 pub(crate) struct Situation<'a> {
     pub(crate) now: Timestamp,
+    /// How far the clock has been set back since its last decision, if it has.
+    pub(crate) clock_set_back: Option<Duration>,
     pub(crate) inbox: &'a Inbox,
     pub(crate) catalog: &'a Catalog,
     pub(crate) menu: &'a Menu,

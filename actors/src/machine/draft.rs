@@ -51,6 +51,7 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn decide(mut self, input: &Input) -> Decision {
+        self.follow_clock();
         match input {
             Input::Loaded(departure) => self.recover(departure),
             Input::Model(outcome) => self.close_request(outcome),

@@ -112,6 +112,7 @@ impl From<Record> for EventKind {
             Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
             Record::Recovered { panic } => Self::Recovered { panic },
             Record::Stabilized => Self::Stabilized,
+            Record::ClockSetBack { by_ms } => Self::ClockSetBack { by_ms },
             Record::Suspended => Self::Suspended,
             Record::Ending { outcome, .. } => Self::Ending { end_reason: outcome.end_reason },
             Record::Idled(outcome) => Self::Idle(outcome),

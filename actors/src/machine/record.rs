@@ -207,6 +207,10 @@ pub(crate) enum Record {
     },
     /// An attempt that follows a crash has lasted long enough not to count as an early failure.
     Stabilized,
+    /// The moments that it waits for move back with the clock.
+    ClockSetBack {
+        by_ms: u64,
+    },
     Suspended,
     Ending {
         outcome: Outcome,

@@ -1,5 +1,6 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -306,6 +307,7 @@ impl State {
                 self.panics += u32::from(panic.is_some());
             }
             Record::Stabilized => self.excused_attempts = self.progress.attempts + 1,
+            Record::ClockSetBack { by_ms } => self.set_back(Duration::from_millis(*by_ms)),
             Record::Suspended => {
                 if self.status == Status::Running {
                     self.enter(Status::Queued, at);

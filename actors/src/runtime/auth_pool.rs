@@ -19,6 +19,7 @@ use self::health::{Outage, Strikes};
 use super::journal::Sequel;
 use super::{Runtime, encode};
 use crate::store::{StoreError, Write};
+use crate::time::ClockReading;
 use crate::{Key, KeyHealth, Keys, ModelError, SessionId, Timestamp};
 
 /// A model that answered another session within this time is taken to be up.
@@ -160,6 +161,8 @@ struct State {
     keys: HashMap<String, KeyState>,
     models: HashMap<String, ModelState>,
     read_at: Option<Instant>,
+    /// As of its last message.
+    clock: ClockReading,
 }
 
 #[derive(Default)]
@@ -196,6 +199,7 @@ impl Actor for AuthPool {
         message: Message,
         state: &mut State,
     ) -> Result<(), ActorProcessingErr> {
+        state.follow_clock();
         match message {
             Message::Lease(wish, reply) => {
                 self.load(&wish.keys, state).await;
@@ -258,6 +262,22 @@ impl AuthPool {
 }
 
 impl State {
+    /// A rest keeps its length when the clock is set back.
+    fn follow_clock(&mut self) {
+        if let Some(span) = self.clock.set_back_since() {
+            for key in self.keys.values_mut() {
+                for rest in key.health.refusal.iter_mut().chain(key.health.limits.values_mut()) {
+                    rest.until = rest.until.earlier_by(span);
+                    rest.last_resort_at = rest.last_resort_at.earlier_by(span);
+                }
+            }
+            for model in self.models.values_mut() {
+                model.outage.until = model.outage.until.earlier_by(span);
+            }
+        }
+        self.clock = ClockReading::now();
+    }
+
     fn lend(&mut self, pool: ActorRef<Message>, wish: Wish, now: Timestamp) -> Result<LentKey, Unavailable> {
         let Wish { session, model: name, keys, preferred, insists } = wish;
         let model = self.models.entry(name.clone()).or_default();

@@ -135,7 +135,11 @@ async fn send_stored(gateway: &Gateway, party: &Party) -> Result<Next, BoxError>
         // A lone gateway makes no claim, which would only hold the message up after a crash.
         if engine.is_node() {
             let now = Timestamp::now();
-            let is_taken = parcel.claimed_at.replace(now).is_some_and(|at| now.since(at) < CLAIM);
+            // A claim far in the future was made before the clock was set back.
+            let is_taken = parcel
+                .claimed_at
+                .replace(now)
+                .is_some_and(|at| now.since(at) < CLAIM && at.since(now) < CLAIM);
             held = encode(&parcel)?;
             if is_taken || !swap(&body, Some(&held)).await? {
                 return Ok(Next::Within(POLL));

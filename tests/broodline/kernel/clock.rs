@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use broodline::{EndReason, FailureKind, Reply, Status};
+use broodline::{EndReason, ErrorClass, FailureKind, ModelError, Reply, Status};
 use serde_json::json;
 
 use crate::support::rig::*;
@@ -101,4 +101,39 @@ async fn work_that_went_stale_during_an_outage_is_not_revived() {
     assert_eq!(announcements(&root).await.iter().map(kind).collect::<Vec<_>>(), [Some(FailureKind::Timeout)]);
     assert_eq!((rig.turns("child").len(), rig.turns("grandchild").len()), (1, 1));
     assert_eq!(rig.ledger(), ["start slow"]);
+}
+
+/// Each paused runtime starts at the real time, so to the second one the first one's clock was a day ahead.
+#[test]
+fn a_timeout_a_backoff_and_a_join_keep_their_length_when_the_clock_is_set_back() {
+    let paused =
+        || tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    let rig = Rig::new(|turn| async move {
+        match (turn.task(), turn.replies()) {
+            ("backoff", _) => {
+                Err(ModelError::new(ErrorClass::Overloaded, "busy").retry_after(Duration::from_secs(30)))
+            }
+            ("join", 0) => Ok(spawn(["child"]).and_call("sessions_yield", json!({"timeoutSeconds": 30}))),
+            _ => std::future::pending().await,
+        }
+    });
+    paused().block_on(async {
+        pass(86_400).await;
+        let process = rig.start().await;
+        process.spawn("main", "timeout").label("timeout").timeout(Duration::from_secs(30)).await.unwrap();
+        process.spawn("main", "backoff").await.unwrap();
+        process.spawn("main", "join").await.unwrap();
+        pass(1).await;
+        process.crash().await;
+    });
+    paused().block_on(async {
+        // Once it is ahead of the real clock, a paused one moves only when it is told to.
+        pass(3_600).await;
+        let process = rig.start().await;
+        let turns = || ["backoff", "join"].map(|task| rig.turns(task).len());
+        pass(28).await;
+        assert_eq!((process.status("timeout").await, turns()), (Status::Running, [1, 1]));
+        pass(4).await;
+        assert_eq!((process.status("timeout").await, turns()), (Status::Ended, [2, 2]));
+    });
 }

@@ -1,7 +1,6 @@
 //! What can happen to a tree, and how likely each thing is.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use proptest::prelude::*;
 

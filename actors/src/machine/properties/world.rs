@@ -178,6 +178,7 @@ impl World {
         }
         let situation = Situation {
             now: self.now,
+            clock_set_back: None,
             inbox: &node.inbox,
             catalog: &self.catalog,
             menu: &self.catalog.menu(&node.spec, &[]),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -20,6 +21,7 @@ use crate::runtime::model_call::{Release, Returned};
 use crate::runtime::shared_budget::account_of;
 use crate::runtime::{check_storable, encode, encode_post};
 use crate::store::{Ack, Commit, Refusal, Scope, Write};
+use crate::time::ClockReading;
 use crate::{Error, Spend, Status, Timestamp, Wait, WaitReason};
 
 pub(in crate::runtime) struct Session {
@@ -41,6 +43,8 @@ pub(in crate::runtime) struct Session {
     /// A worker's, while it runs.
     pub(super) function: Option<Function>,
     alarm: Option<Timestamp>,
+    /// As of its last decision.
+    clock: ClockReading,
     /// The observers of its latest commit, for whom those of the next wait.
     observing: Option<tokio::task::JoinHandle<()>>,
     /// Its last decision knew that the supervisor is stopping.
@@ -100,6 +104,7 @@ impl Session {
             last_key: Arc::default(),
             function: None,
             alarm: None,
+            clock: ClockReading::now(),
             is_stopping: false,
         })))
     }
@@ -123,7 +128,8 @@ impl Session {
 
     pub(super) async fn take_hint(&mut self, hint: Hint) -> Result<(), Exit> {
         match hint {
-            Hint::Wake => {}
+            // The alarm may have rung and the clock been set back since, so it is set anew.
+            Hint::Wake => self.alarm = None,
             Hint::Mail(id, _) if id <= self.inbox.seen => {}
             Hint::Mail(id, mail) if id == self.inbox.seen + 1 => self.inbox.push(id, mail),
             Hint::Mail(..) | Hint::CheckInbox => self.read_inbox().await?,
@@ -200,13 +206,15 @@ impl Session {
         let (activation, spec) = (Arc::clone(&self.activation), Arc::clone(self.machine.spec()));
         let Activation { runtime, tree, .. } = &*activation;
         loop {
+            let set_back = self.clock.set_back_since();
+            let clock = ClockReading::now();
             let now = Timestamp::now();
             self.is_stopping = runtime.is_stopping() || (runtime.is_draining() && self.in_flight == 0);
             // In a block, so that the decision, which is large, is not held while the commit is awaited.
             let (sequel, births, prepared) = {
-                let (mut decision, births) = tree
-                    .ledger
-                    .decide(&spec, |census| self.machine.decide(input, self.situation(now, census)));
+                let (mut decision, births) = tree.ledger.decide(&spec, |census| {
+                    self.machine.decide(input, self.situation(now, set_back, census))
+                });
                 let sequel = (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.verdicts));
                 (sequel, births, self.prepare(decision, now)?)
             };
@@ -218,6 +226,7 @@ impl Session {
                 }
                 Ok(()) => {
                     births.keep();
+                    self.clock = clock;
                     self.set_alarm(self.machine.alarm(now));
                     return Ok(sequel);
                 }
@@ -232,10 +241,11 @@ impl Session {
         }
     }
 
-    fn situation(&self, now: Timestamp, census: Census) -> Situation<'_> {
+    fn situation(&self, now: Timestamp, clock_set_back: Option<Duration>, census: Census) -> Situation<'_> {
         let Activation { runtime, session, .. } = &*self.activation;
         Situation {
             now,
+            clock_set_back,
             inbox: &self.inbox,
             catalog: &runtime.catalog,
             menu: &self.menu,

@@ -19,7 +19,9 @@ pub(super) struct Claim(Timestamp);
 
 impl Conversation {
     pub(super) fn is_claimed(&self) -> bool {
-        self.claimed_at.is_some_and(|at| Timestamp::now().since(at) < LENGTH)
+        // A claim far in the future was made before the clock was set back.
+        let now = Timestamp::now();
+        self.claimed_at.is_some_and(|at| now.since(at) < LENGTH && at.since(now) < LENGTH)
     }
 }
 
