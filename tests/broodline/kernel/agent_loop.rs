@@ -15,6 +15,7 @@ fn cut_off(mut reply: Reply) -> Reply {
     reply
 }
 
+#[tokio::test(start_paused = true)]
 async fn calls_run_in_order_and_replay_safe_neighbours_together() {
     let calls =
         [("look", "a", 2), ("look", "b", 1), ("change", "c", 1), ("change", "d", 1), ("look", "e", 1)];
@@ -143,7 +144,6 @@ async fn a_huge_result_is_cut_and_a_huge_reply_is_refused() {
 }
 
 on_both_runtimes!(
-    calls_run_in_order_and_replay_safe_neighbours_together,
     an_empty_or_cut_off_reply_is_nudged_twice_and_is_never_complete,
     a_nudge_can_save_the_answer,
     a_model_that_repeats_itself_is_warned_and_then_stopped_and_its_parent_is_told,

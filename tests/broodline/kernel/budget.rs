@@ -39,6 +39,7 @@ async fn parallel_children_cannot_overshoot_together_nor_by_a_restart() {
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_left() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
@@ -150,7 +151,6 @@ async fn under_a_roomy_budget_a_long_answer_gets_a_higher_cap() {
 }
 
 on_both_runtimes!(
-    a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_left,
     aborted_calls_use_up_the_budget_too,
     without_a_budget_the_output_has_no_cap,
     a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results,

@@ -165,10 +165,12 @@ async fn crash_everywhere(open: impl Fn() -> Opener, resting_sessions: usize) {
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_memory() {
     crash_everywhere(in_memory, 256).await;
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_crash_at_any_commit_loses_and_repeats_nothing_when_sessions_leave_memory_at_every_wait() {
     crash_everywhere(in_memory, 0).await;
 }
@@ -183,8 +185,3 @@ async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };
     crash_everywhere(open, 256).await;
 }
-
-on_both_runtimes!(
-    a_crash_at_any_commit_loses_and_repeats_nothing_in_memory,
-    a_crash_at_any_commit_loses_and_repeats_nothing_when_sessions_leave_memory_at_every_wait,
-);

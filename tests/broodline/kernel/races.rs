@@ -1,9 +1,12 @@
 //! Races between a session that settles and whoever gives it more work, on the multi-thread runtime.
 
-use broodline::{Handle, Reply};
+use broodline::{Delivery, Error, EventKind, Handle, Receipt, Reply, SessionId, Supervisor};
+use serde_json::json;
 
+use crate::support::faulty_store::Fault;
 use crate::support::rig::*;
-use crate::support::{Gate, eventually};
+use crate::support::threads::random;
+use crate::support::{Gate, eventually, until};
 
 #[derive(Clone, Copy, Debug)]
 enum Order {
@@ -68,7 +71,7 @@ async fn every_order_to_a_root_that_has_just_settled_is_run() {
 
 async fn every_message_to_a_child_that_has_just_settled_is_run_and_announced() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
-        ("root", 0) => (0, spawn_with("child", serde_json::json!({"mode": "session"})).and_join()),
+        ("root", 0) => (0, spawn_with("child", json!({"mode": "session"})).and_join()),
         ("root", _) => (0, Reply::text("heard")),
         _ => (0, Reply::text(turn.last())),
     });
@@ -88,7 +91,95 @@ async fn every_message_to_a_child_that_has_just_settled_is_run_and_announced() {
     assert_eq!(announcements(&root).await.len(), 51);
 }
 
+/// Gives random orders to random sessions until the supervisor stops, and returns the receipts.
+async fn give_random_orders(
+    supervisor: Supervisor,
+    sessions: Vec<SessionId>,
+    user: u64,
+) -> Vec<(SessionId, u64)> {
+    let mut receipts = Vec::new();
+    for step in 0..20 {
+        let id = sessions[random((user, step, "whom")) as usize % sessions.len()];
+        let session = supervisor.handle(supervisor.row(id).await.unwrap());
+        let result: Result<Option<Receipt>, Error> = match random((user, step, "what")) % 8 {
+            0 | 1 => session.send("more").await.map(Some),
+            2 => session.steer("other").await.map(Some),
+            3 | 4 => session.retry().await.map(|()| None),
+            5 => session.stop().await.map(|()| None),
+            _ => session.wait().await.map(|_| None),
+        };
+        match result {
+            Ok(receipt) => receipts.extend(receipt.map(|receipt| (id, receipt.id()))),
+            Err(Error::TooLate { .. } | Error::Unfinished { .. }) => {}
+            Err(Error::Store(_)) => break,
+            Err(error) => panic!("{error}"),
+        }
+    }
+    receipts
+}
+
+async fn orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot() {
+    for round in 0..8 {
+        let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
+            ("root", 0) => (0, spawn(["once"]).and_spawn("open", json!({"mode": "session"})).and_join()),
+            ("open", 0) => (0, spawn_and_join(["leaf"])),
+            (task, replies) if replies % 3 == 2 => {
+                (0, Reply::call("change", probe(&format!("{task} {replies}"), 0)))
+            }
+            _ => (0, Reply::text("done")),
+        });
+        let resting = if round % 2 == 0 { 0 } else { 256 };
+        let rig = rig.tuned(move |builder| builder.resting_sessions(resting).lane("subagent", 2));
+        let process = rig.start().await;
+        answer(&process.spawn("main", "root").session("desk").label("root").await.unwrap()).await;
+        let sessions: Vec<_> = process.sessions().await.unwrap().iter().map(|row| row.spec.id).collect();
+        if round >= 4 {
+            let mut faults = process.faults.lock();
+            faults.planned = Some((faults.writes + random(round) as usize % 100, Fault::DieAfter));
+        }
+        let users = [0, 1, 2].map(|user| {
+            tokio::spawn(give_random_orders(process.clone(), sessions.clone(), 3 * round + user))
+        });
+        let receipts = futures_util::future::try_join_all(users).await.unwrap().concat();
+        let process = match process.session("root").await.wait().await {
+            Ok(_) if !process.faults.lock().is_dead => process,
+            _ => {
+                process.crash().await;
+                rig.start().await
+            }
+        };
+
+        ended(&process.session("root").await).await;
+        for (id, receipt) in receipts {
+            let session = process.handle(process.row(id).await.unwrap());
+            assert_ne!(session.receipt(receipt).delivery().await.unwrap(), Delivery::Stored);
+        }
+        let (mut ends, mut heard) = (0, 0);
+        for row in process.sessions().await.unwrap() {
+            assert!(row.status.is_settled(), "{row:?}");
+            let session = process.handle(row.clone());
+            heard += announcements(&session).await.len();
+            if row.spec.parent.is_some() {
+                ends += kinds(&session)
+                    .await
+                    .iter()
+                    .filter(|kind| matches!(kind, EventKind::Idle(_) | EventKind::Ended(_)))
+                    .count();
+            }
+        }
+        assert_eq!(heard, ends);
+        let ledger = rig.ledger();
+        assert_eq!(ledger.iter().collect::<std::collections::HashSet<_>>().len(), ledger.len(), "{ledger:?}");
+        let is_empty = || {
+            process.resident_sessions() == 0
+                && process.lanes().iter().all(|lane| lane.running + lane.queued == 0)
+        };
+        until("the sessions to leave memory and their lanes", async || is_empty().then_some(())).await;
+    }
+}
+
 on_both_runtimes!(
     every_order_to_a_root_that_has_just_settled_is_run,
     every_message_to_a_child_that_has_just_settled_is_run_and_announced,
+    orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot,
 );

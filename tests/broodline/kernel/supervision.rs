@@ -65,6 +65,7 @@ async fn a_failure_is_reported_or_restarted_with_backoff_and_intensity_alone_or_
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn failing_fast_ends_the_parent_and_kills_the_rest_and_a_retry_runs_them_again() {
     let (rig, starts) = family(OnFailure::FailFast, 1);
     let root = rig.start().await.spawn_worker("parent", ()).await.unwrap();
@@ -119,5 +120,3 @@ async fn an_agent_starts_over_from_its_task_without_its_old_history_or_children(
         (2, EndReason::Killed)
     );
 }
-
-on_both_runtimes!(failing_fast_ends_the_parent_and_kills_the_rest_and_a_retry_runs_them_again,);

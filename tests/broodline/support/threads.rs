@@ -9,8 +9,8 @@ use std::collections::BTreeMap;
 use std::future::poll_fn;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::pin::pin;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -50,7 +50,6 @@ pub(crate) use on_both_runtimes;
 /// What the threads of one test share.
 #[derive(Default)]
 pub(crate) struct Simulation {
-    seed: u64,
     draws: AtomicU64,
     writes: AtomicU64,
     parks: AtomicU64,
@@ -64,10 +63,16 @@ struct Clock {
     timers: BTreeMap<u64, Vec<oneshot::Sender<()>>>,
 }
 
-/// `BROODLINE_TEST_SEED` chooses other delays.
+/// A number that depends only on the key and on `BROODLINE_TEST_SEED`.
+pub(crate) fn random(key: impl Hash) -> u64 {
+    static SEED: LazyLock<Option<String>> = LazyLock::new(|| std::env::var("BROODLINE_TEST_SEED").ok());
+    let mut hasher = DefaultHasher::new();
+    (&*SEED, key).hash(&mut hasher);
+    hasher.finish()
+}
+
 pub(crate) fn run(test: impl Future<Output = ()>) {
-    let seed = std::env::var("BROODLINE_TEST_SEED").map_or(0, |seed| seed.parse().unwrap());
-    let simulation = Arc::new(Simulation { seed, ..Simulation::default() });
+    let simulation = Arc::new(Simulation::default());
     let [starting, parking, unparking] = [(); 3].map(|()| Arc::clone(&simulation));
     let runtime = Builder::new_multi_thread()
         .worker_threads(WORKERS)
@@ -159,9 +164,7 @@ impl Simulation {
     }
 
     fn draw(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        (self.seed, self.draws.fetch_add(1, Ordering::Relaxed)).hash(&mut hasher);
-        hasher.finish()
+        random(self.draws.fetch_add(1, Ordering::Relaxed))
     }
 }
 

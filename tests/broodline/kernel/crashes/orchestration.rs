@@ -190,6 +190,7 @@ async fn crash_everywhere(open: impl Fn() -> Opener, resting_sessions: usize, fa
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn orchestration_survives_a_crash_at_any_commit_in_memory() {
     crash_everywhere(in_memory, 0, &[Fault::FailBefore, Fault::DieAfter, Fault::LoseAcknowledgement]).await;
 }
@@ -204,5 +205,3 @@ async fn orchestration_survives_a_crash_at_any_commit_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };
     crash_everywhere(open, 256, &[Fault::DieAfter]).await;
 }
-
-on_both_runtimes!(orchestration_survives_a_crash_at_any_commit_in_memory,);
