@@ -163,6 +163,13 @@ impl SessionActor {
             (State::Left, Message::Hint(hint)) => runtime.deliver(tree.id, *id, hint),
             (State::Left, Message::Exit) => myself.stop(None),
             (State::Left, _) => {}
+            // Its tree settled while it was being brought in. A restart would make the tree's next task wait for a backoff.
+            (State::Cold, Message::Hint(hint))
+                if tree.lost.is_cancelled() && *departure == Departure::Unknown =>
+            {
+                *state = self.leave(myself);
+                runtime.deliver(tree.id, *id, hint);
+            }
             _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
             (State::Cold, Message::Hint(hint)) => {
                 match Box::pin(Session::load(Arc::clone(&self.0), myself.clone())).await? {

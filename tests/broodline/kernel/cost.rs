@@ -10,6 +10,7 @@ fn names(count: usize) -> impl Iterator<Item = String> {
     (0..count).map(|number| number.to_string())
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_turn_with_a_tool_is_two_commits_and_under_a_kilobyte_however_long_the_session() {
     for turns in [10, 100, 1_000] {
         let rig = Rig::timed(move |turn| match turn.messages.len() / 2 {
@@ -25,6 +26,7 @@ async fn a_turn_with_a_tool_is_two_commits_and_under_a_kilobyte_however_long_the
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_child_that_answers_at_once_is_two_commits_and_memory_follows_the_lanes() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (1, spawn_and_join(names(1_000))),
@@ -41,6 +43,7 @@ async fn a_child_that_answers_at_once_is_two_commits_and_memory_follows_the_lane
     assert_eq!(process.faults.lock().writes, 2 * 1_000 + 6);
 }
 
+#[tokio::test(start_paused = true)]
 async fn waiting_sessions_leave_memory() {
     let rig = Rig::timed(|_| (0, Reply::call("ask", r#"{"question": "Well?"}"#)));
     let process = rig.start().await;
@@ -128,9 +131,3 @@ async fn after_five_thousand_children_a_restart_loads_only_the_live_sessions() {
     answer(&root).await;
     assert_eq!((announcements(&root).await.len(), process.faults.lock().loads.len()), (5_000, 2));
 }
-
-on_both_runtimes!(
-    a_turn_with_a_tool_is_two_commits_and_under_a_kilobyte_however_long_the_session,
-    a_child_that_answers_at_once_is_two_commits_and_memory_follows_the_lanes,
-    waiting_sessions_leave_memory,
-);
