@@ -7,7 +7,7 @@ use broodline::{CompactionResult, Money, Outcome, Status, Timestamp, Wait, WaitR
 pub(crate) fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
-        (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in quarantine after crashes".into(),
+        (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
         (_, Some(Wait { reason, until: Some(until), .. }), _) => {
             format!("{reason}, {} left", span(until.since(Timestamp::now())))
         }

@@ -29,7 +29,7 @@ export const WAITS = {
   answer: "Waiting for an answer",
   approval: "Waiting for approval",
   worktree: "Tidying its worktree",
-  quarantine: "In quarantine after crashes",
+  quarantine: "In crash quarantine",
 };
 
 /** @type {Record<string, string>} */

@@ -64,6 +64,7 @@
  *   child: string, title: string, label: string | null, outcome: Outcome, question: string, messages: number,
  *   action: string, detail: string, consent: string, too_late: boolean, value: string, arguments: string | null,
  *   tokens_before: number, tokens_after: number, note: string | null, kept: {branch: string} | null,
+ *   refusal?: string,
  * } & Outcome} SessionEvent
  */
 
