@@ -22,17 +22,24 @@ mod kept;
 mod landlock;
 mod layout;
 mod local_place;
+mod mounts;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod output;
 mod piped;
 mod place;
+#[cfg(target_os = "linux")]
+mod pre_exec;
 mod process;
 mod process_group;
 mod quota;
 mod repository;
 mod scratch;
+mod secrets;
 mod shell;
 mod ssh;
 mod toolchains;
+mod view;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -50,6 +57,7 @@ pub use self::quota::{Network, Quota};
 pub(crate) use self::repository::Repository;
 pub(crate) use self::shell::{command_line, has_bash, quoted};
 pub use self::ssh::Ssh;
+pub(crate) use self::view::{FileError, Obstacle, View};
 use crate::{BoxError, async_trait};
 
 /// A back end, and what it allows. Clones share their temporary folders and containers.
@@ -83,6 +91,11 @@ trait Backend: std::fmt::Debug + Send + Sync + 'static {
 
     /// Tries it out.
     async fn probe(&self, workspace: &Path) -> Result<Probe, BoxError>;
+
+    /// A hidden path that it cannot keep a command from, if there is one.
+    async fn exposed(&self, _: &Bounds) -> Result<Option<PathBuf>, BoxError> {
+        Ok(None)
+    }
 
     /// Starts a shell inside, which has run nothing yet.
     async fn open(&self, job: &Invocation) -> Result<Cell, BoxError>;
@@ -121,9 +134,15 @@ impl Sandbox {
         Self::on(host::Host)
     }
 
-    /// Bubblewrap where it works, else Landlock, else none, which its [`name`](Self::name) then shows.
+    /// The first that works of namespaces, bubblewrap and Landlock. With none of them it confines nothing, which its [`name`](Self::name) then shows.
     pub fn auto() -> Self {
         auto::choose()
+    }
+
+    /// Namespaces of its own for each command. It needs Linux 5.12 with user namespaces allowed, and no program.
+    #[cfg(target_os = "linux")]
+    pub fn namespaces() -> Self {
+        Self::on(namespaces::Namespaces::default())
     }
 
     /// Namespaces of its own for each command, by the program `bwrap`.
@@ -147,7 +166,7 @@ impl Sandbox {
         Self::on(ssh)
     }
 
-    /// Lets commands and file tools read this file or folder too.
+    /// Lets commands and file tools read this file or folder too. It opens a secret that it names.
     pub fn read(mut self, path: impl AsRef<Path>) -> Self {
         self.readable.push(resolved_or_as_given(path.as_ref()));
         self
@@ -194,6 +213,10 @@ impl Sandbox {
 
     pub(crate) fn locate(&self, bounds: &Bounds, path: &str) -> Result<Box<dyn Place>, BoxError> {
         self.backend.locate(bounds, path)
+    }
+
+    pub(crate) async fn exposed(&self, bounds: &Bounds) -> Result<Option<PathBuf>, BoxError> {
+        self.backend.exposed(bounds).await
     }
 
     pub(crate) async fn start(&self, job: Invocation) -> Result<Process, BoxError> {

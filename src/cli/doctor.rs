@@ -1,6 +1,7 @@
 //! `broodline doctor`. It changes nothing, and asks no model.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use broodline::providers::{HttpModel, Listed, ListingError};
 use broodline::sandbox::Sandbox;
@@ -89,24 +90,44 @@ async fn check_sandboxes(config: &Config, places: &Places) -> Vec<Finding> {
                 continue;
             }
         };
-        if is_auto
-            && probe.backend != "bubblewrap"
-            && let Err(cause) = Sandbox::bubblewrap().probe(&workspace).await
-        {
-            findings.push(Finding::Note(format!("bubblewrap does not work here: {cause}")));
+        if is_auto && !probe.can_mask {
+            findings.extend(why_no_namespaces(&workspace).await);
         }
         if sandbox.name().is_none() {
             let asking =
-                if config.asks_in(sandbox) { "need approval" } else { "run unasked, with all your rights" };
+                if config.commands_may_ask() { "need approval" } else { "run unasked, with all your rights" };
             findings.push(Finding::Note(format!("sandbox none: commands {asking}")));
             continue;
         }
         findings.push(Finding::Ok(format!("sandbox {}", probe.backend)));
         findings.push(Finding::Note(format!("{} does not enforce {}", probe.backend, probe.gaps)));
-        let store = std::path::absolute(places.store_file()).unwrap_or_default();
-        if !probe.can_mask && store.starts_with(&workspace) && matches!(places.database(), Ok(None)) {
-            let advice = "commands can read and change the store, which is in the workspace; install bubblewrap, or give --state a folder elsewhere";
-            findings.push(Finding::Note(advice.into()));
+        let guarded = config.with_hidden(config.guarded_workspace(&places.store_file()));
+        if let Ok(guarded) = guarded
+            && let Ok(Some(path)) = guarded.sandbox(sandbox).exposed(&workspace).await
+        {
+            let consequence =
+                if config.commands_may_ask() { "need approval" } else { "can read and change it" };
+            let path = path.display();
+            findings.push(Finding::Note(format!(
+                "{} cannot hide {path}, so commands {consequence}",
+                probe.backend
+            )));
+        }
+    }
+    findings
+}
+
+async fn why_no_namespaces(workspace: &Path) -> Vec<Finding> {
+    let sandboxes = [
+        #[cfg(target_os = "linux")]
+        Sandbox::namespaces(),
+        Sandbox::bubblewrap(),
+    ];
+    let mut findings = Vec::new();
+    for sandbox in sandboxes {
+        if let Err(cause) = sandbox.probe(workspace).await {
+            let name = sandbox.name().unwrap_or_default();
+            findings.push(Finding::Note(format!("the sandbox {name} does not work here: {cause}")));
         }
     }
     findings

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use broodline::sandbox::{Docker, DockerScope, Network, Quota, Sandbox, Ssh};
-use serde::Deserialize;
+use broodline::tools::Workspace;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use super::Config;
 use super::values::{Size, Span, any_case, one_or_many};
@@ -19,6 +21,8 @@ pub(super) struct SandboxTable {
     pub(super) read: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
     pub(super) write: Vec<String>,
+    #[serde(deserialize_with = "hidden_entries")]
+    hide: Vec<String>,
     timeout: Option<Span>,
     memory: Option<Size>,
     cpus: Option<f64>,
@@ -40,6 +44,7 @@ pub(super) enum Backend {
     #[default]
     Auto,
     None,
+    Namespaces,
     Landlock,
     #[serde(alias = "bwrap")]
     Bubblewrap,
@@ -91,6 +96,10 @@ impl Config {
             Backend::Landlock => Sandbox::landlock(),
             #[cfg(not(target_os = "linux"))]
             Backend::Landlock => return Err("the sandbox landlock needs Linux".into()),
+            #[cfg(target_os = "linux")]
+            Backend::Namespaces => Sandbox::namespaces(),
+            #[cfg(not(target_os = "linux"))]
+            Backend::Namespaces => return Err("the sandbox namespaces needs Linux".into()),
             Backend::Docker => {
                 let DockerTable { image, scope } =
                     table.docker.as_ref().ok_or("the sandbox docker needs an `image` in [sandbox.docker]")?;
@@ -112,6 +121,25 @@ impl Config {
             .check_quota(quota(Quota::CHECK, check.timeout, check.memory, check.cpus)?))
     }
 
+    /// Adds what `[sandbox] hide` names. A plain path is found from the config, as every other is. It is a pattern too,
+    /// so that it holds in every workspace and worktree.
+    pub(crate) fn with_hidden(&self, mut workspace: Workspace) -> Result<Workspace, String> {
+        for entry in &self.sandbox.hide {
+            if is_relative(entry) {
+                workspace =
+                    workspace.hide_matching(entry).map_err(|cause| format!("[sandbox] hide: {cause}"))?;
+            }
+            let path = self.path(entry);
+            let is_in_workspace = self.agent_names().all(|agent| {
+                self.workspace_of(agent).is_ok_and(|root| is_relative(entry) && root.join(entry) == path)
+            });
+            if !is_glob(entry) && !is_in_workspace {
+                workspace = workspace.hide(path);
+            }
+        }
+        Ok(workspace)
+    }
+
     /// A sandbox can open only what exists.
     pub(crate) fn missing_openings(&self) -> impl Iterator<Item = String> {
         let missing = self
@@ -125,6 +153,31 @@ impl Config {
             format!("[sandbox] opens {}, which does not exist, so commands do not get it", path.display())
         })
     }
+}
+
+fn hidden_entries<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
+    let entries = one_or_many(from)?;
+    for entry in &entries {
+        if matches!(entry.trim().trim_end_matches('/'), "" | ".") {
+            return Err(D::Error::custom(format!("`{entry}` names no file or folder to hide")));
+        }
+        if is_relative(entry) {
+            Workspace::new(".").hide_matching(entry).map_err(D::Error::custom)?;
+        } else if is_glob(entry) {
+            return Err(D::Error::custom(format!(
+                "a glob starts from the workspace, and `{entry}` does not"
+            )));
+        }
+    }
+    Ok(entries)
+}
+
+fn is_relative(entry: &str) -> bool {
+    !["/", "~/", "$HOME/", "${HOME}/", "../"].iter().any(|start| entry.trim().starts_with(start))
+}
+
+fn is_glob(entry: &str) -> bool {
+    entry.contains(['*', '?', '['])
 }
 
 fn quota(

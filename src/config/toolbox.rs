@@ -68,7 +68,8 @@ impl<'a> Toolbox<'a> {
         let (guarded, mut workspaces) = (config.guarded_workspace(store), BTreeMap::new());
         for backend in config.backends() {
             let sandbox = config.scripts().fold(config.sandbox_on(backend)?, Sandbox::read);
-            workspaces.insert(backend, config.with_caps(guarded.clone()).sandbox(sandbox));
+            workspaces
+                .insert(backend, config.with_hidden(config.with_caps(guarded.clone()))?.sandbox(sandbox));
         }
         let addresses =
             config.web.allow.iter().try_fold(AddressRule::default(), |rule, entry| rule.allow(entry));
@@ -146,7 +147,11 @@ impl<'a> Toolbox<'a> {
         agent = config.cron_tool().into_iter().fold(agent, Agent::tool);
         for (name, tool) in &config.custom_tools {
             let workspace = if tool.sandbox == Some(false) { self.unconfined.clone() } else { workspace() };
-            agent = agent.tool(tool.build(name, workspace, config));
+            let mut tool = tool.build(name, workspace, config);
+            if config.exec.ask != Some(Ask::Never) {
+                tool = tool.ask_if_exposed();
+            }
+            agent = agent.tool(tool);
         }
         let agent = self.of_servers.iter().cloned().fold(agent, Agent::tool);
         Ok(config.rules_of(name).into_iter().fold(agent, |agent, (_, rule)| agent.rule(rule)))
@@ -170,13 +175,13 @@ impl Config {
         Exec::new(workspace).ask(ask.unwrap_or(Ask::Unsandboxed)).allow(allow).pass_env(pass_env)
     }
 
-    pub(crate) fn asks_in(&self, sandbox: Sandbox) -> bool {
-        self.exec(Workspace::new(".").sandbox(sandbox)).may_ask()
+    /// Whether a command could need approval. In any sandbox one may ask for the network.
+    pub(crate) fn commands_may_ask(&self) -> bool {
+        self.exec(Workspace::new(".")).may_ask()
     }
 
     /// Whether anything could come to need approval.
     pub(crate) fn may_ask(&self) -> bool {
-        self.custom_tools.values().any(|tool| tool.ask)
-            || self.sandboxes().unwrap_or_default().into_iter().any(|(sandbox, _)| self.asks_in(sandbox))
+        self.commands_may_ask() || self.custom_tools.values().any(|tool| tool.ask)
     }
 }

@@ -1,18 +1,25 @@
 //! The best sandbox that this machine has.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tokio::sync::OnceCell;
 
-use super::{Backend, Cell, Invocation, Probe, Sandbox, bubblewrap};
+use super::{Backend, Bounds, Cell, Invocation, Probe, Sandbox, bubblewrap};
 use crate::{BoxError, async_trait};
 
-/// Trying bubblewrap costs a process, and most runs never have a command. So where Landlock makes sure of some
+/// Trying namespaces costs a process, and most runs never have a command. So where Landlock makes sure of some
 /// sandbox, the choice waits for the first.
 pub(super) fn choose() -> Sandbox {
     #[cfg(target_os = "linux")]
-    if super::landlock::check().is_ok() {
-        return Sandbox::on(Auto { otherwise: Sandbox::landlock(), chosen: OnceCell::new() });
+    {
+        // Bubblewrap may be allowed what we are not, by an AppArmor profile or by being setuid.
+        let preferred = vec![Sandbox::namespaces(), Sandbox::bubblewrap()];
+        if super::landlock::check().is_ok() {
+            return Sandbox::on(Auto { preferred, otherwise: Sandbox::landlock(), chosen: OnceCell::new() });
+        }
+        if super::namespaces::check().is_ok() {
+            return Sandbox::namespaces();
+        }
     }
     if bubblewrap::check(Path::new(".")).is_ok() { Sandbox::bubblewrap() } else { Sandbox::none() }
 }
@@ -20,6 +27,7 @@ pub(super) fn choose() -> Sandbox {
 #[derive(Debug)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 struct Auto {
+    preferred: Vec<Sandbox>,
     otherwise: Sandbox,
     chosen: OnceCell<Sandbox>,
 }
@@ -27,11 +35,12 @@ struct Auto {
 impl Auto {
     async fn chosen(&self, workspace: &Path) -> &dyn Backend {
         let choose = || async {
-            let bubblewrap = Sandbox::bubblewrap();
-            match bubblewrap.probe(workspace).await {
-                Ok(_) => bubblewrap,
-                Err(_) => self.otherwise.clone(),
+            for sandbox in &self.preferred {
+                if sandbox.probe(workspace).await.is_ok() {
+                    return sandbox.clone();
+                }
             }
+            self.otherwise.clone()
         };
         self.chosen.get_or_init(choose).await.backend.as_ref()
     }
@@ -45,6 +54,10 @@ impl Backend for Auto {
 
     async fn probe(&self, workspace: &Path) -> Result<Probe, BoxError> {
         self.chosen(workspace).await.probe(workspace).await
+    }
+
+    async fn exposed(&self, bounds: &Bounds) -> Result<Option<PathBuf>, BoxError> {
+        self.chosen(&bounds.root).await.exposed(bounds).await
     }
 
     async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {

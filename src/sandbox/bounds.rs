@@ -1,5 +1,37 @@
 use std::io;
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use super::secrets::{self, Secrets};
+
+/// The files and folders by which a project has other agents and editors run a program.
+pub(super) const AGENT_CONFIGS: [&str; 25] = [
+    ".aider.conf.yml",
+    ".amazonq",
+    ".claude",
+    ".claude.json",
+    ".clinerules",
+    ".codex",
+    ".continue",
+    ".crush.json",
+    ".cursor",
+    ".devcontainer",
+    ".devcontainer.json",
+    ".factory",
+    ".gemini",
+    ".idea",
+    ".kilocode",
+    ".kiro",
+    ".mcp.json",
+    ".opencode",
+    ".qwen",
+    ".roo",
+    ".vscode",
+    ".windsurf",
+    ".zed",
+    "opencode.json",
+    "opencode.jsonc",
+];
 
 /// What one session may reach. Every path but the root is absolute, with its links followed.
 #[derive(Clone, Debug, Default)]
@@ -7,12 +39,33 @@ pub(crate) struct Bounds {
     pub(crate) root: PathBuf,
     pub(crate) readable: Vec<PathBuf>,
     pub(crate) writable: Vec<PathBuf>,
+    /// Those of the two above that the user named, and so may open a secret.
+    pub(crate) opened: Vec<PathBuf>,
     pub(crate) hidden: Vec<PathBuf>,
+    pub(crate) secrets: Arc<Secrets>,
+    /// Whether the tracked files that a pattern hides are left in sight, as our own git commands need.
+    pub(crate) shows_tracked: bool,
     pub(crate) read_only: Vec<PathBuf>,
     pub(crate) read_only_names: Vec<String>,
 }
 
 impl Bounds {
+    /// A workspace with the guards that every one has.
+    pub(crate) fn around(root: PathBuf) -> Self {
+        let read_only_names =
+            AGENT_CONFIGS.iter().chain([&secrets::STATE_FOLDER]).map(|name| name.to_string()).collect();
+        Self { root, read_only_names, ..Self::default() }
+    }
+
+    /// Opens these paths. A secret that is opened for reading stays read-only, though the workspace is writable.
+    pub(crate) fn open(&mut self, readable: &[PathBuf], writable: &[PathBuf]) {
+        self.readable.extend_from_slice(readable);
+        self.writable.extend_from_slice(writable);
+        self.opened.extend(readable.iter().chain(writable).cloned());
+        let secrets = readable.iter().filter(|path| secrets::has_secrets_name(path) && path.is_file());
+        self.read_only.extend(secrets.filter(|path| !writable.contains(path)).cloned());
+    }
+
     pub(crate) fn resolved(path: &Path) -> PathBuf {
         resolved_or_as_given(path)
     }
@@ -23,8 +76,30 @@ impl Bounds {
             .map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))
     }
 
-    pub(super) fn hides(&self, path: &Path) -> bool {
-        self.hidden.iter().any(|hidden| is_within(path, hidden))
+    /// Whether `hidden` keeps this path out of reach. What is granted inside a hidden folder stays granted, as a
+    /// worktree or a skill in the state folder is.
+    pub(super) fn is_hidden_by(&self, hidden: &Path, root: &Path, path: &Path) -> bool {
+        let mut granted = self.readable.iter().chain(&self.writable).map(PathBuf::as_path).chain([root]);
+        is_within(path, hidden)
+            && !granted.any(|top| path.starts_with(top) && top.starts_with(hidden) && top != hidden)
+    }
+
+    /// Whether the user has opened this secret, or a folder that holds it. One that holds a whole workspace opens none.
+    pub(super) fn opens<'a>(
+        &self,
+        secret: &Path,
+        workspaces: impl Iterator<Item = &'a Path> + Clone,
+    ) -> bool {
+        let holds_workspace =
+            |opened: &Path| workspaces.clone().any(|workspace| workspace.starts_with(opened));
+        self.opened.iter().any(|opened| secret.starts_with(opened) && !holds_workspace(opened))
+    }
+
+    /// Where the read-only names at the top of the workspace lead, for those that are links.
+    pub(super) fn read_only_link_targets(&self, root: &Path) -> Vec<PathBuf> {
+        let links = self.read_only_names.iter().filter(|name| *name != ".git").map(|name| root.join(name));
+        let targets = links.filter(|path| path.is_symlink()).filter_map(|link| link.canonicalize().ok());
+        targets.filter(|target| !root.starts_with(target) && !self.writable.contains(target)).collect()
     }
 
     /// A workspace may itself lie in a read-only folder, as a worktree does in the state folder.

@@ -1,21 +1,19 @@
 //! Each command gets namespaces of its own, with only its layout mounted. Its processes die with its first.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 use std::process::Stdio;
 
 use tokio::process::Command;
 
-use super::layout::Access;
-use super::scratch::{Scratch, Scratches};
+use super::mounts::{self, Mount, Pins, TEMPORARY};
+use super::scratch::Scratches;
 use super::shell::{self, BOOT, Shell};
 use super::{Backend, Cell, Invocation, Probe, ProcessGroup, environment};
 use crate::{BoxError, async_trait};
 
 const ISOLATION: [&str; 5] = ["--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL"];
 const OWN_FOLDERS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
-const TEMPORARY: &str = "/tmp";
-const GAPS: &str = "CPU time, disk space, or the memory of all a command's processes together";
+pub(super) const GAPS: &str = "CPU time, disk space, or the memory of all a command's processes together";
 
 #[derive(Debug, Default)]
 pub(super) struct Bubblewrap(Scratches);
@@ -43,42 +41,33 @@ impl Backend for Bubblewrap {
     async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         let scratch = self.0.for_job(job, true).await?;
         let mut bwrap = Command::new(environment::trusted_program("bwrap", &scratch.layout.root)?);
-        bwrap.env_clear().args(ISOLATION).args(job.has_network.then_some("--share-net")).args(OWN_FOLDERS);
-        mount(&mut bwrap, &scratch);
-        bwrap.args(["--remount-ro", "/", "--chdir", "/"]).args(BOOT);
+        bwrap.env_clear().args(ISOLATION).args(job.has_network.then_some("--share-net"));
+        for mount in
+            mounts::plan(&scratch.layout, &scratch.temporary(), &scratch.placeholder(), Pins::Visible)
+        {
+            add(&mut bwrap, &mount);
+        }
+        bwrap.args(["--chdir", "/"]).args(BOOT);
         let group = ProcessGroup::new().await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut bwrap))?).await?;
         Ok(scratch.into_cell(group, shell, Path::new(TEMPORARY), job))
     }
 }
 
-fn mount(bwrap: &mut Command, Scratch { layout, folder, .. }: &Scratch) {
-    bwrap.arg("--bind").arg(folder).arg(TEMPORARY);
-    // The way to a mount must not lead through folders that a command could swap for links.
-    let in_temporary =
-        layout.paths.keys().chain(layout.links.keys()).filter(|path| path.starts_with(TEMPORARY));
-    let mut sealed: BTreeSet<_> = in_temporary
-        .filter_map(|path| path.ancestors().find(|above| above.parent() == Some(TEMPORARY.as_ref())))
-        .collect();
-    sealed.retain(|top| !layout.paths.contains_key(*top) && !layout.links.contains_key(*top));
-    for top in &sealed {
-        bwrap.arg("--tmpfs").arg(top);
-    }
-    for (path, access) in &layout.paths {
-        match access {
-            Access::Write => bwrap.arg("--bind").args([path, path]),
-            Access::Read => bwrap.arg("--ro-bind").args([path, path]),
-            Access::Hidden if path.is_dir() => {
-                sealed.insert(path);
-                bwrap.arg("--tmpfs").arg(path)
-            }
-            Access::Hidden => bwrap.args(["--ro-bind", "/dev/null"]).arg(path),
-        };
-    }
-    for (link, target) in &layout.links {
-        bwrap.arg("--symlink").args([target, link]);
-    }
-    for path in sealed {
-        bwrap.arg("--remount-ro").arg(path);
-    }
+fn add(bwrap: &mut Command, mount: &Mount) {
+    match mount {
+        Mount::Bind { source, target, is_writable } => {
+            bwrap.arg(if *is_writable { "--bind-try" } else { "--ro-bind-try" }).args([source, target])
+        }
+        Mount::Mask { source, target } => bwrap.arg("--ro-bind").args([source, target]),
+        Mount::Empty(path) => bwrap.arg("--tmpfs").arg(path),
+        Mount::Locked(path) => {
+            bwrap.args(["--perms", "0000", "--tmpfs"]).arg(path).arg("--remount-ro").arg(path)
+        }
+        Mount::Link { link, leads_to } => bwrap.arg("--symlink").args([leads_to, link]),
+        // Root could otherwise change the kernel's settings, which takes no capability.
+        Mount::Proc => bwrap.args(["--proc", "/proc", "--ro-bind-try", "/proc/sys", "/proc/sys"]),
+        Mount::Dev => bwrap.args(["--dev", "/dev"]),
+        Mount::Seal(path) => bwrap.arg("--remount-ro").arg(path),
+    };
 }

@@ -9,9 +9,11 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use super::layout::{Layout, is_real};
+use super::bounds::AGENT_CONFIGS;
+use super::layout::{Access, Layout, is_real};
 
 const MAX_BYTES: u64 = 1 << 20;
+const CONFIG_EXTENSIONS: [&str; 6] = ["json", "jsonc", "toml", "yaml", "yml", "xml"];
 
 /// Commands that overlap share the notes of the first, or one would note what another had changed.
 #[derive(Debug, Default)]
@@ -25,7 +27,9 @@ pub(super) struct Custody {
 #[derive(Debug)]
 struct Noted {
     path: PathBuf,
-    /// Of the path, and for git's hooks of each that is in it.
+    /// What the user has opened for writing below it.
+    opened: Vec<PathBuf>,
+    /// Of the path, and of the hooks and configs in it.
     states: Mutex<BTreeMap<PathBuf, State>>,
 }
 
@@ -43,11 +47,20 @@ impl Custodies {
     pub(super) fn take(&self, layout: &Layout, can_mask: bool) -> Arc<Custody> {
         let mut held = self.0.lock();
         held.retain(|_, noted| noted.strong_count() > 0);
-        let unmasked = layout.guarded.iter().filter(|path| !can_mask || !layout.paths.contains_key(*path));
+        let unmasked = layout.guarded.iter().filter(|path| !can_mask || layout.access(path) == Access::Write);
         let note = |path: &PathBuf| {
             let noted = held.get(path).and_then(Weak::upgrade);
-            let noted = noted
-                .unwrap_or_else(|| Arc::new(Noted { path: path.clone(), states: Mutex::new(survey(path)) }));
+            let noted = noted.unwrap_or_else(|| {
+                let below =
+                    layout.paths.iter().filter(|(below, _)| below.starts_with(path) && *below != path);
+                let opened =
+                    below.filter(|(_, access)| **access == Access::Write).map(|(below, _)| below.clone());
+                Arc::new(Noted {
+                    path: path.clone(),
+                    opened: opened.collect(),
+                    states: Mutex::new(survey(path)),
+                })
+            });
             held.insert(path.clone(), Arc::downgrade(&noted));
             noted
         };
@@ -75,6 +88,7 @@ impl Custody {
             let mut paths: Vec<_> = survey(&noted.path).into_keys().chain(before.keys().cloned()).collect();
             paths.sort();
             paths.dedup();
+            paths.retain(|path| !noted.opened.iter().any(|opened| path.starts_with(opened)));
             for path in paths {
                 let was = before.get(&path).unwrap_or(&State::Absent);
                 if state(&path) != *was && path.parent().is_some_and(is_real) {
@@ -102,10 +116,21 @@ impl Custody {
 }
 
 fn survey(path: &Path) -> BTreeMap<PathBuf, State> {
-    let hooks = path.ends_with("hooks").then(|| fs::read_dir(path)).into_iter().flatten().flatten().flatten();
-    // Git runs no hook whose name has a dot.
-    let hooks = hooks.map(|entry| entry.path()).filter(|hook| hook.extension().is_none());
-    hooks.chain([path.to_owned()]).map(|path| (path.clone(), state(&path))).collect()
+    let entries =
+        |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    let mut paths = vec![path.to_owned()];
+    if path.ends_with("hooks") {
+        // Git runs no hook whose name has a dot.
+        paths.extend(entries(path).filter(|hook| hook.extension().is_none()));
+    } else if AGENT_CONFIGS.iter().any(|name| path.ends_with(name)) {
+        // The rest of such a folder may be large, and be written to by its own program.
+        let is_config = |file: &PathBuf| {
+            file.extension().is_some_and(|it| CONFIG_EXTENSIONS.iter().any(|config| it == *config))
+        };
+        let hooks = path.join("hooks");
+        paths.extend(entries(path).filter(is_config).chain(entries(&hooks)).chain([hooks.clone()]));
+    }
+    paths.into_iter().map(|path| (path.clone(), state(&path))).collect()
 }
 
 fn state(path: &Path) -> State {

@@ -14,9 +14,9 @@ use tokio::sync::OnceCell;
 
 use super::custody::Custodies;
 use super::kept::Kept;
-use super::layout::{Access, Layout};
+use super::layout::{Access, Cover, Layout};
 use super::shell::{self, BOOT, Shell};
-use super::{Backend, Cell, Invocation, Probe, ProcessGroup, environment};
+use super::{Backend, Cell, Invocation, Probe, ProcessGroup, View, environment};
 use crate::{BoxError, async_trait};
 
 const ISOLATION: [&str; 8] = [
@@ -176,7 +176,13 @@ impl Backend for Docker {
         let group = ProcessGroup::watched_by(launcher()?).await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut launcher()?))?).await?;
         let variables = ["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())).into();
-        Ok(Cell { custody: Some(custody), kept: Some(holder), ..Cell::new(group, shell, variables) })
+        let view = View { layout: Arc::new(layout), has_namespaces: true, temporary: "/tmp".into() };
+        Ok(Cell {
+            custody: Some(custody),
+            kept: Some(holder),
+            view: Some(view),
+            ..Cell::new(group, shell, variables)
+        })
     }
 }
 
@@ -187,13 +193,18 @@ fn options(job: &Invocation, layout: &Layout) -> Vec<String> {
         options.extend(["memory", "memory-swap"].map(|option| format!("--{option}={}", job.quota.memory)));
     }
     options.extend((job.quota.cpus > 0.0).then(|| format!("--cpus={}", job.quota.cpus)));
-    for (path, access) in &layout.paths {
+    let mut mounts = layout.paths.clone();
+    mounts.extend(layout.pinned.iter().map(|pin| (pin.clone(), Access::Write)));
+    for (path, access) in &mounts {
         // The value is a line of CSV.
         let field = |name: &str| format!("\"{name}={}\"", path.to_string_lossy().replace('"', "\"\""));
         let (source, target) = (field("source"), field("target"));
         options.push(match access {
             Access::Write => format!("--mount=type=bind,{source},{target}"),
             Access::Read => format!("--mount=type=bind,{source},{target},readonly"),
+            Access::Hidden if path.is_dir() && layout.cover(path) == Cover::Denied => {
+                format!("--mount=type=tmpfs,{target},readonly,tmpfs-mode=0400")
+            }
             Access::Hidden if path.is_dir() => format!("--mount=type=tmpfs,{target},readonly"),
             Access::Hidden => format!("--mount=type=bind,source=/dev/null,{target},readonly"),
         });

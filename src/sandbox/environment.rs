@@ -29,6 +29,22 @@ const INHERITED: [&str; 22] = [
     "SSL_CERT_FILE",
 ];
 
+/// Nobody is there to answer an editor, a pager or a request for a password. The editor accepts the text as it is, so
+/// a merge gets its default message and a commit with none is aborted.
+pub(super) const NON_INTERACTIVE: [(&str, &str); 11] = [
+    ("EDITOR", "true"),
+    ("VISUAL", "true"),
+    ("GIT_EDITOR", "true"),
+    ("GIT_SEQUENCE_EDITOR", "true"),
+    ("PAGER", "cat"),
+    ("GIT_PAGER", "cat"),
+    ("GIT_TERMINAL_PROMPT", "0"),
+    ("GIT_ASKPASS", ""),
+    ("GCM_INTERACTIVE", "never"),
+    ("SSH_ASKPASS_REQUIRE", "never"),
+    ("DEBIAN_FRONTEND", "noninteractive"),
+];
+
 pub(crate) type Variables = Vec<(String, String)>;
 
 pub(crate) fn inherited() -> Variables {

@@ -1,42 +1,79 @@
 //! What git finds in a command's home.
 
-use std::io;
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::repository::Repository;
-use super::{Bounds, environment};
+use super::environment;
+use super::layout::Layout;
 
-/// Gives a command's home the parts of the user's git config that shape a commit, and none of its credentials.
-pub(super) fn furnish(home: &Path, bounds: &Bounds) -> io::Result<()> {
-    let workspace = bounds.real_root().map_err(io::Error::other)?;
-    let mut config = "[user]\nname = Broodline\nemail = broodline@localhost\n".to_owned();
-    let users_home = std::env::home_dir().unwrap_or_default();
-    let mut excludes = std::env::var_os("XDG_CONFIG_HOME")
-        .map_or(users_home.join(".config"), PathBuf::from)
-        .join("git/ignore");
-    for (key, value) in
-        settings(&workspace).unwrap_or_default().lines().filter_map(|line| line.split_once(' '))
-    {
-        match key.split_once('.') {
-            Some((_, "excludesfile")) => {
-                excludes = users_home.join(value.strip_prefix("~/").unwrap_or(value))
+pub(super) struct GitHome {
+    /// What the user's own git ignores everywhere.
+    users_excludes: Vec<u8>,
+    excludes_file: PathBuf,
+}
+
+impl GitHome {
+    /// Gives a command's home the parts of the user's git config that shape a commit, and none of its credentials.
+    pub(super) fn furnish(home: &Path, excludes_file: PathBuf, workspace: &Path) -> io::Result<Self> {
+        let setting = |section: &str, name: &str, value: &str| {
+            format!("[{section}]\n{name} = \"{}\"\n", value.replace(['"', '\\'], ""))
+        };
+        let mut config = "[user]\nname = Broodline\nemail = broodline@localhost\n".to_owned();
+        config += &setting("core", "excludesFile", &excludes_file.to_string_lossy());
+        let users_home = std::env::home_dir().unwrap_or_default();
+        let mut excludes = std::env::var_os("XDG_CONFIG_HOME")
+            .map_or(users_home.join(".config"), PathBuf::from)
+            .join("git/ignore");
+        for (key, value) in
+            settings(workspace).unwrap_or_default().lines().filter_map(|line| line.split_once(' '))
+        {
+            match key.split_once('.') {
+                Some((_, "excludesfile")) => {
+                    excludes = users_home.join(value.strip_prefix("~/").unwrap_or(value))
+                }
+                Some((section, name)) => config += &setting(section, name, value),
+                None => {}
             }
-            Some((section, name)) => {
-                config += &format!("[{section}]\n{name} = \"{}\"\n", value.replace(['"', '\\'], ""))
+        }
+        std::fs::create_dir_all(home)?;
+        std::fs::write(home.join(".gitconfig"), config)?;
+        Ok(Self { users_excludes: std::fs::read(excludes).unwrap_or_default(), excludes_file })
+    }
+
+    /// Has git ignore what is hidden now, or `git add` would commit a placeholder or stop at a mask.
+    pub(super) fn ignore_hidden(&self, layout: &Layout) -> io::Result<()> {
+        let mut excludes = self.users_excludes.clone();
+        for path in layout.hidden() {
+            // A pattern starts from the top of its own repository, which a command may yet make of the workspace.
+            let tops =
+                path.ancestors().skip(1).filter(|top| *top == layout.root || top.join(".git").exists());
+            for relative in tops.filter_map(|top| path.strip_prefix(top).ok()) {
+                excludes.extend(b"\n/");
+                excludes.extend(literal_pattern(relative));
             }
-            None => {}
+        }
+        if std::fs::read(&self.excludes_file).is_ok_and(|old| old == excludes) {
+            return Ok(());
+        }
+        // Another command of the session may be reading it.
+        let mut draft = tempfile::NamedTempFile::new_in(self.excludes_file.with_file_name(""))?;
+        draft.write_all(&excludes)?;
+        draft.persist(&self.excludes_file)?;
+        Ok(())
+    }
+}
+
+fn literal_pattern(path: &Path) -> Vec<u8> {
+    let mut pattern = Vec::new();
+    for &byte in path.as_os_str().as_bytes() {
+        match byte {
+            b'\n' => pattern.push(b'?'),
+            b'*' | b'?' | b'[' | b'\\' | b' ' => pattern.extend([b'\\', byte]),
+            _ => pattern.push(byte),
         }
     }
-    // A hidden file is a device inside, which `git add` would stop at.
-    let top = Repository::of(&workspace).map_or(workspace, |mut repository| repository.checkouts.remove(0));
-    let hidden = bounds
-        .hidden
-        .iter()
-        .filter_map(|path| Some(format!("\n/{}", path.strip_prefix(&top).ok()?.display())));
-    let ignored: String = std::fs::read_to_string(excludes).into_iter().chain(hidden).collect();
-    std::fs::create_dir_all(home.join(".config/git"))?;
-    std::fs::write(home.join(".config/git/ignore"), ignored)?;
-    std::fs::write(home.join(".gitconfig"), config)
+    pattern
 }
 
 /// From the workspace, since an `includeIf` may go by where that is.

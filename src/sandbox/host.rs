@@ -20,7 +20,11 @@ impl Backend for Host {
 
     async fn open(&self, _: &Invocation) -> Result<Cell, BoxError> {
         let group = ProcessGroup::new().await?;
-        let shell = Shell::ready(shell::spawn(group.admit(&mut shell::local()))?).await?;
+        let mut launcher = shell::local();
+        group.admit(&mut launcher);
+        #[cfg(target_os = "linux")]
+        super::pre_exec::leave_terminal(launcher.as_std_mut());
+        let shell = Shell::ready(shell::spawn(&mut launcher)?).await?;
         Ok(Cell::new(group, shell, environment::inherited()))
     }
 }

@@ -16,15 +16,15 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
 
 use super::layout::{Access, Layout};
-use super::scratch::Scratches;
+use super::scratch::{Scratches, TOOLCHAINS};
 use super::shell::{self, Shell};
-use super::{Backend, Cell, Invocation, Probe, ProcessGroup};
+use super::{Backend, Bounds, Cell, Invocation, Probe, ProcessGroup};
 use crate::{BoxError, async_trait};
 
 /// Before this, any file could be truncated.
 const NEEDED: ABI = ABI::V3;
 const DEVICES: [&str; 5] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
-const GAPS: &str = "hidden or read-only paths inside the workspace; seeing that other files and processes exist; changing \
+const GAPS: &str = "hidden or read-only paths inside a writable folder; seeing that other files and processes exist; changing \
     the modes and times of your files; CPU time, disk space, or the memory of all a command's processes together";
 
 #[derive(Debug, Default)]
@@ -56,6 +56,12 @@ impl Backend for Landlock {
         check().map(|()| Probe { backend: "landlock", gaps: GAPS, can_mask: false })
     }
 
+    async fn exposed(&self, bounds: &Bounds) -> Result<Option<PathBuf>, BoxError> {
+        let bounds = bounds.clone();
+        let layout = tokio::task::spawn_blocking(move || Layout::of(&bounds, Some(&TOOLCHAINS))).await??;
+        Ok(first_exposed(&layout).cloned())
+    }
+
     async fn open(&self, job: &Invocation) -> Result<Cell, BoxError> {
         check()?;
         let (scratch, group) = (self.0.for_job(job, false).await?, ProcessGroup::new().await?);
@@ -65,7 +71,7 @@ impl Backend for Landlock {
         let runtime = tokio::runtime::Handle::current();
         let start = move || {
             let confined = || {
-                confine_thread(&scratch.layout, &scratch.folder, has_network)?;
+                confine_thread(&scratch.layout, &scratch.temporary(), has_network)?;
                 let _entered = runtime.enter();
                 Ok::<_, BoxError>(shell::spawn(&mut launcher)?)
             };
@@ -81,7 +87,7 @@ impl Backend for Landlock {
             Resource::Locks,
             Rlimit { current: Some(group.mark), maximum: Some(group.mark) },
         );
-        let folder = scratch.folder.clone();
+        let folder = scratch.temporary();
         Ok(scratch.into_cell(group, Shell::ready(child).await?, &folder, job))
     }
 }
@@ -122,14 +128,17 @@ fn allow_reading(layout: &Layout, path: &Path, rules: &mut Vec<(PathBuf, BitFlag
     }
 }
 
+/// Landlock cannot deny anything inside a folder that it lets a command write to.
+fn first_exposed(layout: &Layout) -> Option<&PathBuf> {
+    layout.hidden().find(|path| path.ancestors().any(|above| layout.paths.get(above) == Some(&Access::Write)))
+}
+
 fn warn_of_gap(layout: &Layout) {
     static WARNED: Once = Once::new();
-    let mut hidden =
-        layout.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path);
-    if let Some(exposed) = hidden.find(|path| path.starts_with(&layout.root)) {
+    if let Some(exposed) = first_exposed(layout) {
         WARNED.call_once(|| {
             tracing::warn!(
-                "the sandbox is Landlock, which cannot keep commands from {}, since that is in the workspace; move it out, or install bubblewrap",
+                "the sandbox is Landlock, which cannot keep commands from {}, since that is in a writable folder; move it out, or allow user namespaces",
                 exposed.display()
             )
         });

@@ -1,6 +1,7 @@
 //! Which paths of this machine a command may read or write. Each back end turns this into its own rules.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -15,6 +16,16 @@ pub(super) enum Access {
     Write,
 }
 
+/// What a command finds at a hidden path.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Cover {
+    /// An empty folder, or a file that says that it is hidden.
+    Blank,
+    /// Something that it cannot open.
+    Denied,
+}
+
+#[derive(Debug, Default)]
 pub(super) struct Layout {
     pub(super) root: PathBuf,
     /// What holds for a path holds below it, down to the next. A folder sorts before what it holds.
@@ -23,6 +34,10 @@ pub(super) struct Layout {
     pub(super) links: BTreeMap<PathBuf, PathBuf>,
     /// The paths in writable folders that must not be changed, or created.
     pub(super) guarded: Vec<PathBuf>,
+    /// The writable folders on the way to what is hidden or read-only. Each is made a mount point, which cannot be
+    /// renamed and another put in its place.
+    pub(super) pinned: BTreeSet<PathBuf>,
+    secrets: BTreeMap<PathBuf, Cover>,
 }
 
 impl Layout {
@@ -30,8 +45,8 @@ impl Layout {
     pub(super) fn of(bounds: &Bounds, toolchains: Option<&Toolchains>) -> Result<Self, BoxError> {
         let root = bounds.real_root()?;
         let repository = Repository::of(&root);
-        let mut layout =
-            Self { root: root.clone(), paths: BTreeMap::new(), links: BTreeMap::new(), guarded: Vec::new() };
+        let secrets = BTreeMap::clone(&bounds.secrets.find(bounds, &root));
+        let mut layout = Self { root: root.clone(), secrets, ..Self::default() };
         let common = repository.iter().map(|repository| &repository.common);
         for path in [&root].into_iter().chain(common).chain(&bounds.writable).filter(|path| is_real(path)) {
             layout.paths.insert(path.clone(), Access::Write);
@@ -54,17 +69,25 @@ impl Layout {
         }
         let named = bounds.read_only_names.iter().filter(|name| *name != ".git").map(|name| root.join(name));
         let obeyed = repository.into_iter().flat_map(|repository| repository.obeyed);
-        for path in bounds.read_only_for(&root).cloned().chain(named).chain(obeyed) {
-            if layout.access(&path) == Access::Write && !bounds.writable.contains(&path) {
-                layout.guarded.push(path.clone());
-                layout.narrow(path, Access::Read);
+        let read_only = bounds.read_only_for(&root).cloned().chain(named).chain(obeyed);
+        let guarded: Vec<_> = read_only
+            .chain(bounds.read_only_link_targets(&root))
+            .filter(|path| layout.access(path) == Access::Write && !bounds.writable.contains(path))
+            .collect();
+        layout.hide(
+            bounds.hidden.iter().chain(toolchains.iter().flat_map(|found| &found.secrets)),
+            &bounds.readable,
+        );
+        for path in &guarded {
+            if layout.access(path) == Access::Write {
+                layout.narrow(path.clone(), Access::Read);
             }
         }
-        for path in bounds.hidden.iter().chain(toolchains.iter().flat_map(|found| &found.secrets)) {
-            if layout.access(path) != Access::Hidden {
-                layout.narrow(path.clone(), Access::Hidden);
-            }
-        }
+        layout.guarded = guarded;
+        let pinned = std::mem::take(&mut layout.pinned).into_iter();
+        layout.pinned = pinned
+            .filter(|pin| !layout.paths.contains_key(pin) && layout.access(pin) == Access::Write)
+            .collect();
         let links = std::mem::take(&mut layout.links).into_iter();
         layout.links = links.filter(|(link, _)| layout.access(link) == Access::Hidden).collect();
         Ok(layout)
@@ -78,7 +101,42 @@ impl Layout {
     }
 
     pub(super) fn access(&self, path: &Path) -> Access {
-        path.ancestors().find_map(|above| self.paths.get(above)).copied().unwrap_or(Access::Hidden)
+        self.entry_for(path).map_or(Access::Hidden, |entry| self.paths[entry])
+    }
+
+    /// The entry of `paths` that holds for this path.
+    pub(super) fn entry_for<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        path.ancestors().find(|above| self.paths.contains_key(*above))
+    }
+
+    pub(super) fn has_entries_below(&self, path: &Path) -> bool {
+        let mut after = self.paths.range::<Path, _>((Bound::Excluded(path), Bound::Unbounded));
+        after.next().is_some_and(|(next, _)| next.starts_with(path))
+    }
+
+    pub(super) fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
+        self.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path)
+    }
+
+    pub(super) fn cover(&self, hidden: &Path) -> Cover {
+        self.secrets.get(hidden).copied().unwrap_or(if hidden.is_dir() {
+            Cover::Blank
+        } else {
+            Cover::Denied
+        })
+    }
+
+    /// Goes from the top down, since a hidden folder may hold a readable one, and that a hidden file.
+    fn hide<'a>(&mut self, hidden: impl Iterator<Item = &'a PathBuf>, readable: &[PathBuf]) {
+        let mut changes: BTreeMap<_, _> = readable.iter().map(|path| (path.clone(), Access::Read)).collect();
+        changes.extend(hidden.map(|path| (path.clone(), Access::Hidden)));
+        changes.extend(self.secrets.keys().map(|path| (path.clone(), Access::Hidden)));
+        for (path, access) in changes {
+            let is_hidden_now = self.access(&path) == Access::Hidden;
+            if is_hidden_now != (access == Access::Hidden) {
+                self.narrow(path, access);
+            }
+        }
     }
 
     fn show(&mut self, path: &Path) {
@@ -91,12 +149,11 @@ impl Layout {
         }
     }
 
-    /// The folders on the way get entries too: a mount point cannot be renamed, and another put in its place.
     fn narrow(&mut self, path: PathBuf, access: Access) {
         if is_real(&path) {
             let on_the_way = path.ancestors().skip(1).take_while(|above| self.access(above) == Access::Write);
-            let on_the_way: Vec<_> = on_the_way.map(|above| (above.to_owned(), Access::Write)).collect();
-            self.paths.extend(on_the_way);
+            let on_the_way: Vec<_> = on_the_way.map(PathBuf::from).collect();
+            self.pinned.extend(on_the_way);
             self.paths.insert(path, access);
         }
     }

@@ -11,6 +11,8 @@ use super::place::OUTSIDE;
 use super::{Bounds, Place};
 use crate::BoxError;
 
+const SECRET: &str = "this is hidden as a secret; the user can open it by naming it in `[sandbox] read`";
+
 struct LocalPlace {
     /// Opening through this cannot leave the folder that is granted, even if a link changes after the check.
     folder: Dir,
@@ -18,8 +20,8 @@ struct LocalPlace {
     relative: PathBuf,
     absolute: PathBuf,
     root: PathBuf,
-    is_read_only: bool,
-    hidden_below: Vec<PathBuf>,
+    is_in_writable_folder: bool,
+    bounds: Bounds,
 }
 
 pub(super) fn locate(bounds: &Bounds, path: &str) -> Result<Box<dyn Place>, BoxError> {
@@ -30,21 +32,29 @@ pub(super) fn locate(bounds: &Bounds, path: &str) -> Result<Box<dyn Place>, BoxE
         None => resolve(&root.join(path))?,
     };
     let writable = [&root].into_iter().chain(&bounds.writable).map(|top| (top, true));
-    let (top, is_writable) = writable
+    let (top, is_in_writable_folder) = writable
         .chain(bounds.readable.iter().map(|top| (top, false)))
         .find(|(top, _)| absolute.starts_with(top))
         .ok_or_else(|| format!("this is outside the workspace, {}; {OUTSIDE}", root.display()))?;
-    if bounds.hides(&absolute) {
+    let is_hidden_by = |hidden: &PathBuf| bounds.is_hidden_by(hidden, &root, &absolute);
+    if bounds.hidden.iter().any(is_hidden_by) {
         return Err("this is not open to agents".into());
+    }
+    if bounds.secrets.covering(bounds, &root, Path::new(path), &absolute).iter().any(is_hidden_by) {
+        return Err(SECRET.into());
     }
     let top = top.parent().filter(|_| *top != root && !top.is_dir()).unwrap_or(top).to_owned();
     let relative = Path::new(".").join(absolute.strip_prefix(&top)?);
-    let is_read_only = !is_writable
-        || bounds.has_read_only_name(&relative)
-        || bounds.read_only_for(&root).any(|path| is_within(&absolute, path));
-    let hidden_below = bounds.hidden.iter().filter(|hidden| is_within(hidden, &absolute)).cloned().collect();
     let folder = Dir::open_ambient_dir(&top, cap_std::ambient_authority())?;
-    Ok(Box::new(LocalPlace { folder, top, relative, absolute, root, is_read_only, hidden_below }))
+    Ok(Box::new(LocalPlace {
+        folder,
+        top,
+        relative,
+        absolute,
+        root,
+        is_in_writable_folder,
+        bounds: bounds.clone(),
+    }))
 }
 
 /// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
@@ -83,7 +93,17 @@ impl Place for LocalPlace {
     }
 
     fn is_read_only(&self) -> bool {
-        self.is_read_only
+        let Self { bounds, root, absolute, .. } = self;
+        // A name is guarded only below the nearest folder that the user has opened for writing, but `.git` always is.
+        let opened =
+            bounds.writable.iter().filter(|top| absolute.starts_with(top) && top.starts_with(&self.top));
+        let below_opened = opened.max().and_then(|top| absolute.strip_prefix(top).ok());
+        let is_in_git = self.relative.iter().any(|part| part.eq_ignore_ascii_case(".git"));
+        let named = below_opened.filter(|_| !is_in_git).unwrap_or(&self.relative);
+        !self.is_in_writable_folder
+            || bounds.has_read_only_name(named)
+            || bounds.read_only_for(root).any(|path| is_within(absolute, path))
+            || bounds.read_only_link_targets(root).iter().any(|path| is_within(absolute, path))
     }
 
     fn is_folder(&self) -> bool {
@@ -136,7 +156,9 @@ impl Place for LocalPlace {
 
     fn files(&self) -> io::Result<Box<dyn Iterator<Item = PathBuf> + '_>> {
         self.folder.metadata(&self.relative)?;
-        let hidden = self.hidden_below.clone();
+        let secrets = self.bounds.secrets.find(&self.bounds, &self.root);
+        let hidden = self.bounds.hidden.iter().chain(secrets.keys());
+        let hidden: Vec<_> = hidden.filter(|hidden| is_within(hidden, &self.absolute)).cloned().collect();
         let is_in_repository = self.root.ancestors().any(|folder| folder.join(".git").exists());
         let walk = ignore::WalkBuilder::new(&self.absolute)
             .hidden(false)

@@ -14,15 +14,18 @@ use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
 use super::custody::Custody;
-use super::environment::Variables;
+use super::environment::{NON_INTERACTIVE, Variables};
 use super::shell::{Shell, quoted};
-use super::{Bounds, ProcessGroup, Quota};
+use super::{Bounds, ProcessGroup, Quota, View};
 use crate::{Lease, SessionId};
 
 /// From SIGTERM to SIGKILL: enough to remove a lock file, and no more.
 const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(300);
 /// A process that escaped may hold the pipe open for ever.
 const TIME_TO_DRAIN: Duration = Duration::from_millis(500);
+
+/// A command's time is counted in steps of this length.
+const TICK: Duration = Duration::from_millis(250);
 
 /// A command, and all that a back end must know to confine it.
 pub(crate) struct Invocation {
@@ -52,11 +55,14 @@ pub(super) struct Cell {
     pub(super) data_limit: u64,
     pub(super) custody: Option<Arc<Custody>>,
     pub(super) kept: Option<Arc<dyn Any + Send + Sync>>,
+    pub(super) view: Option<View>,
 }
 
 pub(crate) struct Process {
     /// Closed when it is waited for, unless it has been taken.
     pub(crate) stdin: Option<ChildStdin>,
+    /// What it can reach of this machine, if it is confined on this machine.
+    pub(crate) view: Option<View>,
     child: Child,
     stdout: BufReader<ChildStdout>,
     stderr: ChildStderr,
@@ -80,20 +86,21 @@ pub(crate) enum Ending {
 
 impl Cell {
     pub(super) fn new(group: ProcessGroup, shell: Shell, variables: Variables) -> Self {
-        Self { group, shell, variables, data_limit: 0, custody: None, kept: None }
+        Self { group, shell, variables, data_limit: 0, custody: None, kept: None, view: None }
     }
 }
 
 impl Process {
     pub(super) async fn start(cell: Cell, job: Invocation) -> io::Result<Self> {
-        let Cell { group, mut shell, variables, data_limit, custody, kept } = cell;
+        let Cell { group, mut shell, variables, data_limit, custody, kept, view } = cell;
         let mut steps = vec![group.marking()];
         steps.extend(job.merges_output.then(|| "exec 2>&1".into()));
         // `RLIMIT_AS` would stop Node, which reserves far more than it uses.
         steps
             .extend((data_limit > 0).then(|| format!("ulimit -d {} 2>/dev/null", data_limit.div_ceil(1024))));
         steps.push(format!("cd -- {} || exit", quoted(&job.folder.to_string_lossy())));
-        let variables = variables.iter().chain(&job.variables);
+        let non_interactive = NON_INTERACTIVE.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        let variables = variables.iter().chain(&non_interactive).chain(&job.variables);
         steps.extend(variables.map(|(name, value)| format!("export {}", quoted(&format!("{name}={value}")))));
         steps.push(job.words.iter().fold("exec".into(), |line, word| line + " " + &quoted(word)));
         let script = steps.join("; ");
@@ -103,7 +110,7 @@ impl Process {
         }
         shell.run(&script).await?;
         let Shell { child, stdin, stdout, stderr } = shell;
-        Ok(Self { stdin: Some(stdin), child, stdout, stderr, group, custody, _kept: kept })
+        Ok(Self { stdin: Some(stdin), view, child, stdout, stderr, group, custody, _kept: kept })
     }
 
     /// Hands what it prints to `on_output` until it exits, runs out of time or `stop` resolves. All that it
@@ -123,7 +130,8 @@ impl Process {
         let mut supervise = pin!(async {
             let ending = tokio::select! {
                 status = self.child.wait() => Ending::Exited(status?),
-                () = tokio::time::sleep(limit) => Ending::TimedOut(limit),
+                // It may have exited while this process was stopped, and the runtime not have heard yet.
+                () = run_for(limit) => self.child.try_wait()?.map_or(Ending::TimedOut(limit), Ending::Exited),
                 () = stop => Ending::Stopped,
             };
             if !matches!(ending, Ending::Exited(_)) {
@@ -146,6 +154,18 @@ impl Process {
             on_output.lock()(Stream::Err, notes.as_bytes());
         }
         Ok(ending)
+    }
+}
+
+/// Waits until this process has been running for so long. While it is suspended or stopped it reads no output, which
+/// can hold a command up, so a pause of any length counts as two ticks at most.
+async fn run_for(limit: Duration) {
+    let mut left = limit;
+    while !left.is_zero() {
+        let started = tokio::time::Instant::now();
+        let step = left.min(TICK);
+        tokio::time::sleep(step).await;
+        left = left.saturating_sub(started.elapsed().min(step * 2));
     }
 }
 

@@ -1,4 +1,4 @@
-//! What bubblewrap and Landlock both need for a command: its view of this machine, and a folder of its session's own.
+//! What the back ends that run this machine's programs need for a command: its view of this machine, and a folder of its session's own.
 
 use std::any::Any;
 use std::fs;
@@ -10,25 +10,40 @@ use tempfile::TempDir;
 
 use super::custody::{Custodies, Custody};
 use super::environment::{self, Variables};
+use super::git_home::GitHome;
 use super::kept::Kept;
-use super::layout::Layout;
+use super::layout::{Access, Layout};
+use super::secrets::PLACEHOLDER;
 use super::shell::Shell;
 use super::toolchains::Toolchains;
-use super::{Bounds, Cell, Invocation, ProcessGroup, git_home};
+use super::{Bounds, Cell, Invocation, ProcessGroup, View};
 use crate::{BoxError, SessionId};
 
-static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(Toolchains::find);
+pub(super) static TOOLCHAINS: LazyLock<Toolchains> = LazyLock::new(Toolchains::find);
+
+/// The part of a session's folder that its commands write to. It holds `home`, which stands in for the user's.
+const TEMPORARY: &str = "tmp";
+/// The part that they only read, so that we can write there without following a link of theirs.
+const SHOWN: &str = "shown";
+const PLACEHOLDER_FILE: &str = "placeholder";
 
 #[derive(Debug, Default)]
 pub(super) struct Scratches {
-    folders: Kept<SessionId, TempDir>,
+    folders: Kept<SessionId, SessionFolder>,
     custodies: Arc<Custodies>,
+}
+
+struct SessionFolder {
+    /// With its links followed.
+    path: PathBuf,
+    git: GitHome,
+    _removal: TempDir,
 }
 
 pub(super) struct Scratch {
     pub(super) layout: Layout,
-    /// It holds `home`, which stands in for the user's.
-    pub(super) folder: PathBuf,
+    folder: PathBuf,
+    can_mask: bool,
     custody: Arc<Custody>,
     holder: Arc<dyn Any + Send + Sync>,
 }
@@ -40,11 +55,14 @@ impl Scratches {
         let (folder, holder) = self.folders.get(job.session, job.lease.as_ref(), make).await?;
         let (bounds, custodies) = (job.bounds.clone(), Arc::clone(&self.custodies));
         let survey = move || {
-            let layout = Layout::of(&bounds, Some(&TOOLCHAINS))?;
+            let mut layout = Layout::of(&bounds, Some(&TOOLCHAINS))?;
+            layout.paths.insert(folder.path.join(SHOWN), Access::Read);
+            folder.git.ignore_hidden(&layout)?;
             Ok(Scratch {
                 custody: custodies.take(&layout, can_mask),
                 layout,
-                folder: folder.path().canonicalize()?,
+                folder: folder.path.clone(),
+                can_mask,
                 holder,
             })
         };
@@ -53,7 +71,16 @@ impl Scratches {
 }
 
 impl Scratch {
-    /// `seen_as` is where the command finds the folder.
+    pub(super) fn temporary(&self) -> PathBuf {
+        self.folder.join(TEMPORARY)
+    }
+
+    /// The file that is mounted in place of a secret.
+    pub(super) fn placeholder(&self) -> PathBuf {
+        self.folder.join(PLACEHOLDER_FILE)
+    }
+
+    /// `seen_as` is where the command finds the temporary folder.
     pub(super) fn into_cell(
         self,
         group: ProcessGroup,
@@ -74,15 +101,27 @@ impl Scratch {
             data_limit: job.quota.memory,
             custody: Some(self.custody),
             kept: Some(self.holder),
+            view: Some(View {
+                layout: Arc::new(self.layout),
+                has_namespaces: self.can_mask,
+                temporary: seen_as.into(),
+            }),
         }
     }
 }
 
-fn make_folder(bounds: &Bounds) -> Result<TempDir, BoxError> {
+fn make_folder(bounds: &Bounds) -> Result<SessionFolder, BoxError> {
     let folder = tempfile::Builder::new()
         .prefix("broodline-")
         .permissions(fs::Permissions::from_mode(0o700))
         .tempdir()?;
-    git_home::furnish(&folder.path().join("home"), bounds)?;
-    Ok(folder)
+    let path = folder.path().canonicalize()?;
+    fs::create_dir(path.join(SHOWN))?;
+    fs::write(path.join(PLACEHOLDER_FILE), PLACEHOLDER)?;
+    let git = GitHome::furnish(
+        &path.join(TEMPORARY).join("home"),
+        path.join(SHOWN).join("gitignore"),
+        &bounds.real_root()?,
+    )?;
+    Ok(SessionFolder { path, git, _removal: folder })
 }

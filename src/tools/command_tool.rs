@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 use tokio::io::AsyncWriteExt;
 
 use super::Workspace;
-use super::exec::{COMMAND_GRACE, DEFAULT_TIMEOUT, Hints, start};
+use super::exec::{COMMAND_GRACE, DEFAULT_TIMEOUT, Hints, Remedies, start};
 use crate::sandbox::{Output, Stream, environment};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -19,6 +19,7 @@ pub struct CommandTool {
     timeout: Option<Duration>,
     replay_safe: bool,
     asks: bool,
+    asks_if_exposed: bool,
 }
 
 impl CommandTool {
@@ -38,6 +39,7 @@ impl CommandTool {
             timeout: None,
             replay_safe: false,
             asks: false,
+            asks_if_exposed: false,
         }
     }
 
@@ -60,6 +62,11 @@ impl CommandTool {
     /// Has each call wait for the user's approval.
     pub fn ask(self) -> Self {
         Self { asks: true, ..self }
+    }
+
+    /// Has a call wait for approval where the sandbox cannot keep it from something hidden.
+    pub fn ask_if_exposed(self) -> Self {
+        Self { asks_if_exposed: true, ..self }
     }
 }
 
@@ -86,12 +93,15 @@ impl Tool for CommandTool {
         #[cfg(feature = "schema")]
         self.definition.check(&input).await?;
         let mut job = self.workspace.job(cx, None, self.words.clone()).await?;
-        if self.asks {
+        let exposure =
+            if self.asks_if_exposed && !self.asks { self.workspace.exposure(&job).await? } else { None };
+        if self.asks || exposure.is_some() {
             let action = format!(
-                "call {} as {:?}, {}",
+                "call {} as {:?}, {}{}",
                 self.definition.name,
                 self.words,
-                self.workspace.whereabouts(&job.folder)
+                self.workspace.whereabouts(&job.folder),
+                exposure.unwrap_or_default()
             );
             cx.ask_approval(&action, &input.to_string()).await?;
         }
@@ -101,8 +111,11 @@ impl Tool for CommandTool {
         } else {
             DEFAULT_TIMEOUT
         });
-        let hints = Hints::new(&self.workspace, &job, "The user can raise this tool's `timeout`", cx);
+        let remedies =
+            Remedies { time: "The user can raise this tool's `timeout`", ..Remedies::in_config(cx) };
+        let hints = Hints::new(&self.workspace, &job, remedies);
         let mut process = start(&self.workspace, job, cx).await?;
+        let hints = hints.for_process(&process);
         if let Some(mut stdin) = process.stdin.take() {
             // It need not read it.
             tokio::spawn(async move { stdin.write_all(format!("{input}\n").as_bytes()).await });

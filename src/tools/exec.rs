@@ -4,7 +4,6 @@ mod process;
 mod refusals;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,7 +14,7 @@ use serde::de::IgnoredAny;
 use self::allowlist::Allowlist;
 use self::background::Backgrounds;
 pub use self::process::Process;
-pub(super) use self::refusals::Hints;
+pub(super) use self::refusals::{Hints, Remedies};
 use super::workspace::Workspace;
 use crate::sandbox::{self, Invocation, Output, environment, quoted};
 use crate::{Arguments, BoxError, NotStarted, Refused, Tool, ToolContext, ToolDefinition, async_trait};
@@ -29,11 +28,11 @@ pub(super) const COMMAND_GRACE: Duration = Duration::from_secs(5);
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Ask {
-    /// None.
+    /// None. A call that asks for the network is refused.
     #[default]
     #[serde(alias = "off")]
     Never,
-    /// Those that have no sandbox and are not on the [allowlist](Exec::allow).
+    /// Those that are not on the [allowlist](Exec::allow), and have no sandbox or one that cannot hide what is hidden.
     Unsandboxed,
     /// Those that are not on the allowlist.
     #[serde(alias = "on_miss")]
@@ -42,8 +41,8 @@ pub enum Ask {
     Always,
 }
 
-/// `exec {command, workdir, env, timeout, background, yieldMs}`: runs a command with `/bin/sh`, in its workspace's
-/// sandbox.
+/// `exec {command, workdir, env, timeout, memoryMb, network, background, yieldMs}`: runs a command in its workspace's
+/// sandbox, with bash or else `/bin/sh`.
 ///
 /// All that a command starts is killed when it returns, times out or is cancelled, and when this process dies. One in
 /// the background also ends when its session is steered or its task is over.
@@ -67,6 +66,9 @@ struct Parameters {
     env: Option<BTreeMap<String, String>>,
     /// In seconds
     timeout: Option<f64>,
+    memory_mb: Option<u64>,
+    /// Ask the user for it
+    network: Option<bool>,
     /// Return at once; see process
     background: Option<bool>,
     #[schemars(skip)]
@@ -130,23 +132,66 @@ impl Exec {
     /// Whether any command could need approval.
     #[doc(hidden)]
     pub fn may_ask(&self) -> bool {
-        self.ask != Ask::Never && (self.ask != Ask::Unsandboxed || self.workspace.sandbox.name().is_none())
+        self.ask != Ask::Never
     }
 
+    /// Whether a command that is not on the allowlist needs approval, whatever it asks for and the workspace holds.
+    fn asks_by_default(&self) -> bool {
+        match self.ask {
+            Ask::Never => false,
+            Ask::Unsandboxed => self.workspace.sandbox.name().is_none(),
+            Ask::OnMiss | Ask::Always => true,
+        }
+    }
+
+    /// Gets the approval that the command needs, and gives it the network if that was approved. Returns whether what is
+    /// typed into it needs approval too.
     async fn approve(
         &self,
         parameters: &Parameters,
-        folder: &Path,
+        job: &mut Invocation,
         cx: &ToolContext,
-    ) -> Result<(), BoxError> {
+    ) -> Result<bool, BoxError> {
+        let sandbox = &self.workspace.sandbox;
+        let wants_network = parameters.network == Some(true)
+            && !job.has_network
+            && sandbox.name().is_some()
+            && sandbox.is_local();
+        if wants_network && self.ask == Ask::Never {
+            return Err("The network needs approval, and `[exec] ask` is `never`. Only the user can give it, by `[sandbox] network`.".into());
+        }
+        let exposure = if self.ask == Ask::Unsandboxed { self.workspace.exposure(job).await? } else { None };
+        let is_guarded = self.asks_by_default() || exposure.is_some();
         // A variable such as `PATH` or `PAGER` makes any command another.
         let is_listed = parameters.env.iter().all(BTreeMap::is_empty)
-            && self.allowlist.allows(&parameters.command, folder);
-        if !self.may_ask() || (is_listed && self.ask != Ask::Always) {
-            return Ok(());
+            && self.allowlist.allows(&parameters.command, &job.folder);
+        if wants_network || self.ask == Ask::Always || (is_guarded && !is_listed) {
+            let whereabouts = self.workspace.whereabouts(&job.folder);
+            let network = if wants_network { ", with network access" } else { "" };
+            let action = format!("run, {whereabouts}{}{network}", exposure.unwrap_or_default());
+            cx.ask_approval(&action, &parameters.as_one_line()).await?;
         }
-        cx.ask_approval(&format!("run, {}", self.workspace.whereabouts(folder)), &parameters.as_one_line())
-            .await
+        job.has_network |= wants_network;
+        Ok(is_guarded || wants_network)
+    }
+
+    fn remedies(&self, job: &Invocation, limit: Duration, cx: &ToolContext) -> Remedies {
+        let mut remedies = Remedies::in_config(cx);
+        if cx.is_check() {
+            return remedies;
+        }
+        if limit < self.workspace.max_timeout {
+            remedies.time = "A call can ask for more by `timeout`";
+        }
+        remedies.memory = if job.quota.memory < self.workspace.memory_cap() {
+            "A call can ask for more by `memoryMb`, or the user can raise `[sandbox] memory`"
+        } else {
+            "The user can raise `[exec] memory`"
+        };
+        if self.may_ask() {
+            remedies.network = "A call can ask for it by `network`, or the user can set `[sandbox] network`";
+        }
+        remedies
     }
 
     fn limit(
@@ -232,26 +277,29 @@ impl Tool for Exec {
         job.merges_output = true;
         job.variables = environment::named(|name| self.passed.iter().any(|passed| passed == name));
         job.variables.extend(parameters.env.clone().unwrap_or_default());
+        // Where memory has no limit, there is nothing to ask for.
+        if let Some(asked) = parameters.memory_mb.filter(|_| job.quota.memory > 0) {
+            let asked = asked.saturating_mul(1 << 20).min(self.workspace.memory_cap());
+            job.quota.memory = job.quota.memory.max(asked);
+        }
         let limit = self.limit(&parameters, &job, cx)?;
-        let more_time = match limit < self.workspace.max_timeout {
-            _ if cx.is_check() => "The user can raise `[check] timeout`",
-            true => "A call can ask for more by `timeout`",
-            false => "The user can raise `[exec] timeout`",
-        };
-        let hints = Hints::new(&self.workspace, &job, more_time, cx);
-        self.approve(&parameters, &job.folder, cx).await?;
+        let input_needs_approval = self.approve(&parameters, &mut job, cx).await?;
+        let hints = Hints::new(&self.workspace, &job, self.remedies(&job, limit, cx));
         if let Some(patience) = parameters.patience() {
             self.backgrounds.make_room(cx)?;
             let process = start(&self.workspace, job, cx).await?;
+            let hints = hints.for_process(&process);
             return self
                 .backgrounds
-                .adopt(process, parameters.command, limit, hints, cx)
+                .adopt(process, parameters.command, limit, hints, input_needs_approval, cx)
                 .first_report(patience, cx)
                 .await;
         }
         let mut output = Output::default();
         let show = |_, bytes: &[u8]| drop(output.push(bytes).inspect(|lines| cx.update(lines)));
-        let ending = start(&self.workspace, job, cx).await?.finish(limit, cx.cancelled(), show).await?;
+        let process = start(&self.workspace, job, cx).await?;
+        let hints = hints.for_process(&process);
+        let ending = process.finish(limit, cx.cancelled(), show).await?;
         hints.verdict(output.into_text(), ending)
     }
 }

@@ -21,6 +21,7 @@ const OPTIONS: [&str; 7] = [
     "user.name=Broodline",
     "user.email=broodline@localhost",
 ];
+const CHECK_OUT: [&str; 4] = ["reset", "--hard", "--quiet", "--no-recurse-submodules"];
 
 /// Descendants inherit the settings, so the first says whose worktree the others are about.
 const OWNER: &str = "broodline.worktree.owner";
@@ -67,6 +68,11 @@ impl GitWorktrees {
             ["git"].into_iter().chain(options).chain(arguments.iter().copied()).map(String::from).collect();
         let mut job = self.workspace.job_in(session, folder.canonicalize()?, words);
         (job.bounds.root, job.quota) = (job.folder.clone(), self.workspace.sandbox.check_quota);
+        job.bounds.shows_tracked = true;
+        // A checkout writes the tracked configs, which would otherwise be taken for a command's and put aside.
+        if arguments == CHECK_OUT {
+            job.bounds.read_only_names.clear();
+        }
         let (mut said, mut complaint) = (Output::default(), Output::default());
         let take = |stream, bytes: &[u8]| {
             drop(if stream == Stream::Out { &mut said } else { &mut complaint }.push(bytes))
@@ -167,8 +173,7 @@ impl Worktrees for GitWorktrees {
         if !Path::new(&git(&folder, ["rev-parse", "--path-format=absolute", "--git-path", "index"]).await?)
             .exists()
         {
-            self.git_inside(session, &folder, &["reset", "--hard", "--quiet", "--no-recurse-submodules"])
-                .await?;
+            self.git_inside(session, &folder, &CHECK_OUT).await?;
         }
         let workspace = folder.join(git(&origin, ["rev-parse", "--show-prefix"]).await?);
         std::fs::create_dir_all(&workspace)?;

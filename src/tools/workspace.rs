@@ -19,6 +19,9 @@ const DEFAULT_MAX_MEMORY: u64 = 4 << 30;
 
 /// The folder that tools work in, and their sandbox. File tools reach nothing outside it that the sandbox
 /// has not opened, through symbolic links either.
+///
+/// Untracked `.env` files and private keys in it are hidden, and the configs of other agents and editors, such as
+/// `.mcp.json`, are read-only. [`Sandbox::read`] and [`Sandbox::write`] open one that they name.
 #[derive(Clone, Debug)]
 pub struct Workspace {
     bounds: Arc<Bounds>,
@@ -40,7 +43,7 @@ impl Workspace {
 
     /// The folder of every session that has no [`SETTING`](Self::SETTING), with no sandbox.
     pub fn new(root: impl Into<PathBuf>) -> Self {
-        let bounds = Arc::new(Bounds { root: root.into(), ..Bounds::default() });
+        let bounds = Arc::new(Bounds::around(root.into()));
         Self {
             bounds,
             sandbox: Arc::new(Sandbox::none()),
@@ -71,6 +74,12 @@ impl Workspace {
         self
     }
 
+    /// Hides what this pattern matches, in the workspace of every session. It is written as a line of a `.gitignore`.
+    pub fn hide_matching(mut self, pattern: &str) -> Result<Self, BoxError> {
+        Arc::make_mut(&mut self.bounds).secrets = Arc::new(self.bounds.secrets.and_matching(pattern)?);
+        Ok(self)
+    }
+
     /// Keeps them from creating or changing this file or folder.
     pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
         Arc::make_mut(&mut self.bounds).read_only.push(Bounds::resolved(path.as_ref()));
@@ -82,6 +91,12 @@ impl Workspace {
     pub fn read_only_name(mut self, name: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.bounds).read_only_names.push(name.into());
         self
+    }
+
+    /// A hidden path that the sandbox cannot keep from commands that work in this folder, if there is one.
+    #[doc(hidden)]
+    pub async fn exposed(&self, root: &Path) -> Result<Option<PathBuf>, BoxError> {
+        self.sandbox.exposed(&self.bounds_at(root.into())).await
     }
 
     /// The most memory that a call can get, which is never less than it gets without asking.
@@ -97,14 +112,18 @@ impl Workspace {
         session.settings.get(Self::SETTING).map_or_else(|| self.bounds.root.clone(), PathBuf::from)
     }
 
+    fn bounds_at(&self, root: PathBuf) -> Bounds {
+        let mut bounds = Bounds { root, ..Bounds::clone(&self.bounds) };
+        bounds.open(&self.sandbox.readable, &self.sandbox.writable);
+        bounds
+    }
+
     fn bounds(&self, session: &Spec) -> Bounds {
-        let opened = session.settings.get(Self::READABLE).into_iter().flat_map(|folders| folders.lines());
-        Bounds {
-            root: self.root(session),
-            readable: self.sandbox.readable.iter().cloned().chain(opened.map(Into::into)).collect(),
-            writable: self.sandbox.writable.clone(),
-            ..Bounds::clone(&self.bounds)
+        let mut bounds = self.bounds_at(self.root(session));
+        if let Some(folders) = session.settings.get(Self::READABLE) {
+            bounds.readable.extend(folders.lines().map(PathBuf::from));
         }
+        bounds
     }
 
     /// Runs `job` off the async threads, with a way to find places.
@@ -174,6 +193,14 @@ impl Workspace {
     pub(super) fn whereabouts(&self, folder: &Path) -> String {
         let how = if self.sandbox.name().is_some() { "in the sandbox" } else { "without a sandbox" };
         format!("in {folder:?}, {how}")
+    }
+
+    /// What such a request adds if the sandbox cannot hide everything from this command.
+    pub(super) async fn exposure(&self, job: &Invocation) -> Result<Option<String>, BoxError> {
+        let exposed = self.sandbox.exposed(&job.bounds).await?;
+        Ok(exposed.map(|path| {
+            format!(", which on this machine cannot hide {path:?} or other secrets in a writable folder")
+        }))
     }
 
     pub(super) fn job_in(&self, session: &Spec, folder: PathBuf, words: Vec<String>) -> Invocation {

@@ -25,6 +25,7 @@ pub(super) struct Background {
     pub(super) command: String,
     pub(super) stdin: tokio::sync::Mutex<Option<ChildStdin>>,
     pub(super) printed: watch::Sender<Printed>,
+    pub(super) input_needs_approval: bool,
     hints: Hints,
     stop: Notify,
 }
@@ -68,6 +69,7 @@ impl Backgrounds {
         command: String,
         limit: Duration,
         hints: Hints,
+        input_needs_approval: bool,
         cx: &ToolContext,
     ) -> Arc<Background> {
         let (id, stdin, session) = (cx.call().to_string(), process.stdin.take().into(), cx.session().id);
@@ -76,6 +78,7 @@ impl Backgrounds {
             command,
             stdin,
             printed: watch::Sender::default(),
+            input_needs_approval,
             hints,
             stop: Notify::new(),
         });

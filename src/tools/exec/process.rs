@@ -83,7 +83,7 @@ impl Tool for Process {
             (Action::Log, _) => {
                 return Ok(log(&background.printed.borrow(), parameters.offset, parameters.limit));
             }
-            (Action::Write | Action::Submit, _) => self.write(background, parameters, cx).await?,
+            (Action::Write | Action::Submit, _) => write(background, parameters, cx).await?,
             (Action::Kill, _) => background.kill().await,
             (Action::Remove, _) => {
                 background.kill().await;
@@ -98,28 +98,21 @@ impl Tool for Process {
     }
 }
 
-impl Process {
-    async fn write(
-        &self,
-        background: &Background,
-        parameters: Parameters,
-        cx: &ToolContext,
-    ) -> Result<(), BoxError> {
-        let data =
-            parameters.data.unwrap_or_default() + if parameters.action == Action::Submit { "\n" } else { "" };
-        // What is typed at a shell is a command too.
-        if self.0.may_ask() && !data.is_empty() {
-            cx.ask_approval(&format!("type, into `{}`", background.command.escape_debug()), &data).await?;
-        }
-        let mut stdin = background.stdin.lock().await;
-        let written = stdin.as_mut().ok_or("Its stdin is closed.")?.write_all(data.as_bytes());
-        tokio::select! {
-            written = tokio::time::timeout(TIME_TO_WRITE, written) => written.map_err(|_| "It does not read its stdin, and may have got a part.")??,
-            () = cx.cancelled() => return Err("It may have got a part.".into()),
-        }
-        stdin.take_if(|_| parameters.eof == Some(true));
-        Ok(())
+async fn write(background: &Background, parameters: Parameters, cx: &ToolContext) -> Result<(), BoxError> {
+    let data =
+        parameters.data.unwrap_or_default() + if parameters.action == Action::Submit { "\n" } else { "" };
+    // What is typed at a shell is a command too.
+    if background.input_needs_approval && !data.is_empty() {
+        cx.ask_approval(&format!("type, into `{}`", background.command.escape_debug()), &data).await?;
     }
+    let mut stdin = background.stdin.lock().await;
+    let written = stdin.as_mut().ok_or("Its stdin is closed.")?.write_all(data.as_bytes());
+    tokio::select! {
+        written = tokio::time::timeout(TIME_TO_WRITE, written) => written.map_err(|_| "It does not read its stdin, and may have got a part.")??,
+        () = cx.cancelled() => return Err("It may have got a part.".into()),
+    }
+    stdin.take_if(|_| parameters.eof == Some(true));
+    Ok(())
 }
 
 fn summary(background: &Background) -> String {

@@ -1,5 +1,8 @@
 //! The sandbox as the config sets it up.
 
+mod unattended;
+mod without_namespaces;
+
 use serde_json::json;
 
 use super::{exec, join};
@@ -8,6 +11,9 @@ use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Project, Running};
 use crate::support::sshd::Sshd;
 use crate::support::{assert_contains, skip};
+
+/// Under Landlock a command needs approval while the workspace holds something hidden.
+const NEVER_ASK: &str = "[exec]\nask = \"never\"";
 
 /// Its model runs the task as a command.
 async fn shell() -> ModelServer {
@@ -29,22 +35,15 @@ async fn on(backend: &str, server: &ModelServer, more: &str) -> Option<Project> 
 }
 
 #[tokio::test]
-async fn auto_takes_bubblewrap_or_else_landlock_and_says_which() {
+async fn auto_needs_no_program_and_a_named_back_end_is_never_replaced() {
     let server = shell().await;
-    let (Some(_), Some(_)) = (on("bubblewrap", &server, "").await, on("landlock", &server, "").await) else {
-        return;
-    };
+    let Some(_) = on("namespaces", &server, "").await else { return };
     let project = Project::new(&server, "");
-    assert_contains(project.run(&["doctor"]).await.stdout, &["sandbox bubblewrap", "does not enforce"]);
+    project.write(".env", "TOKEN=hunter2");
     let without_bwrap =
         async |arguments| Running::from(project.command(arguments).env("PATH", "/nowhere")).finish().await;
-    assert_contains(
-        without_bwrap(&["doctor"]).await.stdout,
-        &["`bwrap` is not on PATH", "sandbox landlock", "can read and change the store"],
-    );
-    let run = without_bwrap(&["run", "echo unasked"]).await;
-    assert_eq!(run.succeeded(), "unasked");
-    assert_contains(run.stderr, &["the sandbox is Landlock"]);
+    assert_contains(without_bwrap(&["doctor"]).await.stdout, &["sandbox namespaces", "does not enforce"]);
+    assert_contains(without_bwrap(&["run", "echo $(< .env)"]).await.succeeded(), &["hides this secret"]);
 
     let project = Project::new(&server, "[sandbox]\nbackend = \"bubblewrap\"");
     let run = Running::from(project.command(&["run", "echo > ran"]).env("PATH", "/nowhere")).finish().await;
@@ -55,8 +54,10 @@ async fn auto_takes_bubblewrap_or_else_landlock_and_says_which() {
 #[tokio::test]
 async fn a_command_gets_neither_credentials_nor_the_store_and_cannot_change_the_config() {
     let server = shell().await;
-    for backend in ["bubblewrap", "landlock"] {
-        let (Some(project), home) = (on(backend, &server, "").await, Project::empty()) else { continue };
+    for backend in ["namespaces", "bubblewrap", "landlock"] {
+        let (Some(project), home) = (on(backend, &server, NEVER_ASK).await, Project::empty()) else {
+            continue;
+        };
         [".ssh/id", ".cargo/credentials.toml", "notes", ".cargo/registry/index", "kit/lib/data", "kit/bin/x"]
             .iter()
             .for_each(|name| home.write(name, format!("{name}\n")));
@@ -101,8 +102,10 @@ async fn git_works_in_a_worktree_and_no_filter_of_an_agents_runs_outside() {
         _ => Answer::text(seen.last()),
     })
     .await;
-    for backend in ["bubblewrap", "landlock"] {
-        let (Some(project), outside) = (on(backend, &server, "").await, Project::empty()) else { continue };
+    for backend in ["namespaces", "bubblewrap", "landlock"] {
+        let (Some(project), outside) = (on(backend, &server, NEVER_ASK).await, Project::empty()) else {
+            continue;
+        };
         assert_contains(
             project.run(&["run", outside.path("mark").to_str().unwrap()]).await.succeeded(),
             &["on the branch"],
@@ -127,7 +130,7 @@ async fn a_check_has_limits_of_its_own() {
 #[tokio::test]
 async fn kill_9_leaves_no_process_in_any_sandbox() {
     let (server, sshd) = (shell().await, Sshd::start().await);
-    for backend in ["bubblewrap", "landlock", "ssh"] {
+    for backend in ["namespaces", "bubblewrap", "landlock", "ssh"] {
         let there = Project::empty();
         let more = match &sshd {
             Some(sshd) => format!(
@@ -138,6 +141,7 @@ async fn kill_9_leaves_no_process_in_any_sandbox() {
             None if backend == "ssh" => continue,
             None => String::new(),
         };
+        let more = format!("{more}\n{NEVER_ASK}");
         let Some(project) = on(backend, &server, &more).await else { continue };
         let folder = if backend == "ssh" { &there } else { &project };
         folder.write("script", STUBBORN);
@@ -152,9 +156,8 @@ async fn kill_9_leaves_no_process_in_any_sandbox() {
 #[tokio::test]
 async fn git_inside_spares_other_worktrees_and_commits_nothing_ignored_or_hidden() {
     let server = shell().await;
-    for backend in ["bubblewrap", "landlock"] {
-        let literal_key =
-            "[providers.other]\nbase_url = \"http://127.0.0.1:1\"\nkeys = [\"sk-literal-0123456789\"]";
+    for backend in ["namespaces", "bubblewrap", "landlock"] {
+        let literal_key = "[providers.other]\nbase_url = \"http://127.0.0.1:1\"\nkeys = [\"sk-literal-0123456789\"]\n[exec]\nask = \"never\"";
         let (Some(project), home) = (on(backend, &server, literal_key).await, Project::empty()) else {
             continue;
         };
@@ -180,4 +183,52 @@ async fn git_inside_spares_other_worktrees_and_commits_nothing_ignored_or_hidden
             "{backend}"
         );
     }
+}
+
+#[tokio::test]
+async fn hide_takes_paths_and_globs_and_refuses_what_it_cannot_match() {
+    let server = shell().await;
+    let outside = Project::empty();
+    outside.write("key", "hunter2");
+    outside.write("plain", "shown");
+    let more = format!(
+        "read = [{:?}]\nhide = [{:?}, \"*.tfvars\", \"notes/own\"]",
+        outside.path(""),
+        outside.path("key")
+    );
+    let Some(project) = on("namespaces", &server, &more).await else { return };
+    project.write("deep/a.tfvars", "hunter2");
+    project.write("notes/own/file", "hunter2");
+    let command =
+        format!("grep -rhs -e 'hunte[r]2' -e 'show[n]' deep notes {}; true", outside.path("").display());
+    assert_eq!(project.run(&["run", &command]).await.succeeded(), "shown");
+
+    for (entry, cause) in
+        [("a[", "unclosed"), ("~/*.kdbx", "starts from the workspace"), ("", "names no file")]
+    {
+        let project = Project::new(&server, &format!("[sandbox]\nhide = [{entry:?}]"));
+        project.run(&["run", "true"]).await.failed(2, &["broodline.toml", cause]);
+    }
+}
+
+#[tokio::test]
+async fn a_worktree_keeps_the_tracked_files_that_are_guarded_or_hidden() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => {
+            Answer::calls(&[("sessions_spawn", json!({"task": "child", "worktree": true})), join()])
+        }
+        ("child", 0) => Answer::calls(&[exec("cat .mcp.json data/* > seen; echo TOKEN=1 > .env")]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let Some(project) = on("namespaces", &server, "hide = [\"data\"]").await else { return };
+    project.write(".mcp.json", "{}");
+    project.write("data/rows", "hunter2");
+    let as_user = async |script: &str| {
+        Running::from(project.program("sh").args(["-ec", script])).finish().await.succeeded().to_owned()
+    };
+    as_user("git init -q; git add .mcp.json data broodline.toml; git -c user.name=A -c user.email=a@localhost commit -qm first").await;
+    project.run(&["run", "root"]).await.succeeded();
+    let changes = "branch=$(git branch --list 'broodline/*' --format='%(refname)'); git diff --name-status HEAD $branch; git show $branch:seen";
+    assert_eq!(as_user(changes).await, "A\tseen\n{}");
 }

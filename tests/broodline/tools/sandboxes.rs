@@ -2,6 +2,8 @@
 //! the tests of confinement are for the others.
 
 mod docker;
+mod ordinary_work;
+mod secrets;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -12,6 +14,8 @@ use broodline::tools::Workspace;
 use broodline::{EndReason, Reply};
 use serde_json::json;
 
+use self::ordinary_work::*;
+use self::secrets::*;
 use crate::support::caller::Caller;
 use crate::support::lifeline::{Lifeline, STUBBORN};
 use crate::support::project::Project;
@@ -38,24 +42,42 @@ macro_rules! suite {
     ($backend:ident) => {
         suite!($backend: commands_and_file_tools_see_the_same_files, file_tools_stay_in_the_workspace,
             a_process_that_detaches_itself_dies_with_the_call, a_background_command_takes_input_and_dies_with_a_steer,
-            time_and_memory_are_limited_by_settings_that_a_refusal_names, the_temporary_folder_is_the_sessions_own);
+            time_and_memory_are_limited_by_settings_that_a_refusal_names, the_temporary_folder_is_the_sessions_own,
+            commands_run_in_bash);
     };
     (confining $backend:ident) => {
         suite!($backend);
         suite!($backend: a_command_reaches_only_what_is_opened_to_it, guarded_files_are_as_they_were_after_a_command,
-            a_subagent_has_no_network);
+            a_subagent_has_no_network, other_agents_configs_are_read_only_whether_or_not_they_exist);
+    };
+    (on_this_machine $backend:ident) => {
+        suite!(confining $backend);
+        suite!($backend: the_usual_toolchains_work_inside, a_command_cannot_open_a_folder_by_rewriting_dot_git,
+            a_call_gets_more_memory_up_to_the_cap, only_a_failure_that_the_sandbox_caused_is_blamed_on_it);
+    };
+    (with_namespaces $backend:ident) => {
+        suite!(on_this_machine $backend);
+        suite!($backend: a_subagent_has_a_loopback_shared_memory_and_terminals_of_its_own,
+            a_command_has_no_privilege_and_sees_only_its_own_processes,
+            secrets_are_hidden_from_every_tool_under_every_name, what_only_looks_like_a_secret_is_open,
+            git_and_loaders_work_beside_a_secret_and_staging_it_does_not_open_it,
+            the_user_hides_by_pattern_and_opens_by_name,
+            a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout);
     };
 }
 
+#[cfg(target_os = "linux")]
+mod on_namespaces {
+    suite!(with_namespaces namespaces);
+}
+
 mod on_bubblewrap {
-    suite!(confining bubblewrap);
-    suite!(bubblewrap: the_usual_toolchains_work_inside, a_command_cannot_open_a_folder_by_rewriting_dot_git);
+    suite!(with_namespaces bubblewrap);
 }
 
 #[cfg(target_os = "linux")]
 mod on_landlock {
-    suite!(confining landlock);
-    suite!(landlock: the_usual_toolchains_work_inside, a_command_cannot_open_a_folder_by_rewriting_dot_git);
+    suite!(on_this_machine landlock);
 }
 
 mod on_docker {
@@ -72,6 +94,8 @@ impl Stage {
         project.write("work/ledger", "");
         let sandbox = match (backend, std::env::var("BROODLINE_TEST_DOCKER_IMAGE")) {
             ("bubblewrap", _) => Sandbox::bubblewrap(),
+            #[cfg(target_os = "linux")]
+            ("namespaces", _) => Sandbox::namespaces(),
             #[cfg(target_os = "linux")]
             ("landlock", _) => Sandbox::landlock(),
             ("docker", Ok(image)) => Sandbox::docker(Docker::new(image)),

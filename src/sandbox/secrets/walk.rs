@@ -1,0 +1,182 @@
+//! Walking a tree for the names that may be secrets. It follows no link, and reads no file.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ignore::gitignore::Gitignore;
+use parking_lot::Mutex;
+
+use super::{STATE_FOLDER, names};
+
+/// These hold other people's code, and most of the files of a project. They are known by name, since a command could
+/// put a marker such as `pyvenv.cfg` beside a secret.
+const DEPENDENCY_FOLDERS: [&str; 14] = [
+    "node_modules",
+    "bower_components",
+    "site-packages",
+    "dist-packages",
+    "__pycache__",
+    ".mypy_cache",
+    ".pnpm-store",
+    ".npm",
+    ".nvm",
+    ".pyenv",
+    ".rustup",
+    ".cargo",
+    ".gradle",
+    ".m2",
+];
+
+/// Reading a smaller folder costs little more than checking that it has not changed.
+const MIN_CACHED_ENTRIES: usize = 32;
+const MAX_CACHED_FOLDERS: usize = 20_000;
+/// File times are coarse, so a folder that changed this recently could change again and keep its time.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Match {
+    /// A pattern names it, or it is a state folder.
+    Pattern,
+    /// It has the name of a `.env` file or a key.
+    Name,
+}
+
+/// Remembers large folders for as long as they do not change, by their path and the base of the patterns.
+#[derive(Debug, Default)]
+pub(super) struct Walker(Mutex<HashMap<(PathBuf, PathBuf), Arc<Listing>>>);
+
+#[derive(Debug, Default)]
+struct Listing {
+    stamp: Option<Stamp>,
+    folders: Vec<PathBuf>,
+    matches: Vec<(PathBuf, Match)>,
+}
+
+/// An inode and the time of its last change, which no program can set.
+#[derive(Debug, PartialEq)]
+pub(super) struct Stamp {
+    inode: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub(super) fn of(metadata: &fs::Metadata) -> Self {
+        Self { inode: metadata.ino(), changed: (metadata.ctime(), metadata.ctime_nsec()) }
+    }
+
+    fn has_settled(&self) -> bool {
+        let changed = std::time::UNIX_EPOCH + Duration::from_secs(self.changed.0.unsigned_abs());
+        changed.elapsed().is_ok_and(|age| age > SETTLING_TIME)
+    }
+}
+
+impl Walker {
+    /// Hands each match below `top` to `found`, and returns how many folders it looked at.
+    pub(super) fn walk(
+        &self,
+        top: &Path,
+        base: &Path,
+        patterns: Option<&Gitignore>,
+        mut found: impl FnMut(PathBuf, Match),
+    ) -> usize {
+        let mut pending = vec![top.to_owned()];
+        let mut count = 0;
+        while let Some(folder) = pending.pop() {
+            let listing = self.listing(folder, base, patterns);
+            pending.extend(listing.folders.iter().cloned());
+            for (path, kind) in &listing.matches {
+                found(path.clone(), *kind);
+            }
+            count += 1;
+        }
+        count
+    }
+
+    fn listing(&self, folder: PathBuf, base: &Path, patterns: Option<&Gitignore>) -> Arc<Listing> {
+        let stamp = folder.symlink_metadata().ok().map(|it| Stamp::of(&it)).filter(Stamp::has_settled);
+        let key = (folder, base.to_owned());
+        if let Some(cached) = self.0.lock().get(&key).filter(|cached| cached.stamp == stamp) {
+            return Arc::clone(cached);
+        }
+        let (listing, entries) = read(&key.0, base, patterns);
+        let listing = Arc::new(Listing { stamp, ..listing });
+        if entries >= MIN_CACHED_ENTRIES && listing.stamp.is_some() {
+            let mut cache = self.0.lock();
+            if cache.len() >= MAX_CACHED_FOLDERS {
+                cache.clear();
+            }
+            cache.insert(key, Arc::clone(&listing));
+        }
+        listing
+    }
+}
+
+/// What matters in one folder, and how many entries it has.
+fn read(folder: &Path, base: &Path, patterns: Option<&Gitignore>) -> (Listing, usize) {
+    let mut listing = Listing::default();
+    let mut count = 0;
+    // Only the user's patterns reach into dependencies.
+    let is_in_dependency = patterns.is_some()
+        && folder.ancestors().take_while(|above| !base.starts_with(above)).any(holds_dependencies);
+    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        count += 1;
+        let path = entry.path();
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if is_named(&path, is_folder, base, patterns) && !base.starts_with(&path) {
+            listing.matches.push((path, Match::Pattern));
+        } else if is_folder {
+            let is_wanted = patterns.is_some() || base.starts_with(&path) || !holds_dependencies(&path);
+            if is_wanted && !is_skipped(&path) {
+                listing.folders.push(path);
+            }
+        } else if !is_in_dependency && names::is_suspect(&entry.file_name()) {
+            listing.matches.push((path, Match::Name));
+        }
+    }
+    (listing, count)
+}
+
+/// Whether this is a state folder, or a pattern names it.
+pub(super) fn is_named(path: &Path, is_folder: bool, base: &Path, patterns: Option<&Gitignore>) -> bool {
+    if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(STATE_FOLDER)) {
+        return true;
+    }
+    patterns.is_some_and(|patterns| {
+        path.strip_prefix(base).is_ok_and(|relative| patterns.matched(relative, is_folder).is_ignore())
+    })
+}
+
+fn holds_dependencies(folder: &Path) -> bool {
+    match folder.file_name().and_then(OsStr::to_str) {
+        Some("target") => folder.join("CACHEDIR.TAG").exists(),
+        name => name.is_some_and(|name| DEPENDENCY_FOLDERS.contains(&name)),
+    }
+}
+
+/// Git's own folder, and where the workspace is `/`, those that the sandbox replaces.
+fn is_skipped(folder: &Path) -> bool {
+    folder.ends_with(".git") || ["/proc", "/sys", "/dev"].iter().any(|special| folder == Path::new(special))
+}
+
+/// Every name below `top` of these files, each given by its device and its inode.
+pub(super) fn names_of(top: &Path, files: &[(u64, u64)]) -> Vec<PathBuf> {
+    let mut names = Vec::new();
+    let mut pending = vec![top.to_owned()];
+    while let Some(folder) = pending.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                pending.extend(Some(entry.path()).filter(|folder| !is_skipped(folder)));
+            } else if files.iter().any(|(_, inode)| *inode == entry.ino())
+                && entry.metadata().is_ok_and(|it| files.contains(&(it.dev(), it.ino())))
+            {
+                names.push(entry.path());
+            }
+        }
+    }
+    names
+}

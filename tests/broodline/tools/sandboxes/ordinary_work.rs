@@ -1,0 +1,88 @@
+//! What test suites and everyday commands need of a sandbox, and when a failure is blamed on it.
+
+use std::os::unix::fs::PermissionsExt;
+
+use serde_json::json;
+
+use super::Stage;
+use crate::support::assert_contains;
+use crate::support::caller::Caller;
+
+pub(super) async fn commands_run_in_bash(stage: Stage) {
+    let command = "mkdir -p p/{a,b}; echo A=1 > e; source ./e; [[ -d p/b ]] && cat <(echo $A)";
+    assert_eq!(stage.caller().await.exec(command).await.unwrap(), "1\n");
+}
+
+pub(super) async fn a_call_gets_more_memory_up_to_the_cap(stage: Stage) {
+    let mut caller = Caller::in_workspace(&stage.workspace().max_memory(1 << 30)).await;
+    for (asked, kibibytes) in [(1, 512 << 10), (700, 700 << 10), (u64::MAX, 1 << 20)] {
+        let limit = caller.call("exec", json!({"command": "ulimit -d", "memoryMb": asked})).await;
+        assert_eq!(limit.unwrap(), format!("{kibibytes}\n"));
+    }
+    let too_much = json!({"command": "python3 -c 'bytearray(2 << 30)'", "memoryMb": 4096});
+    assert_contains(caller.call("exec", too_much).await.unwrap_err(), &["1024 MiB", "`[exec] memory`"]);
+}
+
+pub(super) async fn a_subagent_has_a_loopback_shared_memory_and_terminals_of_its_own(stage: Stage) {
+    let mut caller = stage.caller().await;
+    caller.descend().await;
+    let scripts = [
+        "import socket; server = socket.create_server(('127.0.0.1', 0)); socket.create_connection(server.getsockname())",
+        "import multiprocessing; multiprocessing.Pool(2).map(abs, [1])",
+        "import os; os.openpty()",
+    ];
+    for script in scripts {
+        caller.exec(&format!("python3 -c \"{script}\"")).await.unwrap();
+    }
+    let name = format!("/dev/shm/broodline-test-{}", std::process::id());
+    caller.exec(&format!("echo > {name}")).await.unwrap();
+    assert!(!std::path::Path::new(&name).exists());
+}
+
+pub(super) async fn a_command_has_no_privilege_and_sees_only_its_own_processes(stage: Stage) {
+    let mut caller = stage.caller().await;
+    let status = caller.exec("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status | cut -f2").await;
+    assert_eq!(status.unwrap(), "0000000000000000\n0000000000000000\n1\n");
+    assert_eq!(caller.exec("echo /proc/[0-9]*").await.unwrap(), "/proc/1 /proc/2\n");
+    caller.exec("test ! -w /proc/sys/kernel/core_pattern").await.unwrap();
+    assert_eq!(caller.exec("kill -TERM $$; sleep 1").await.unwrap_err(), "[Failed with exit status: 143.]");
+    if stage.sandbox.name() == Some("namespaces") {
+        assert_contains(caller.exec("unshare --user true").await.unwrap_err(), &["unshare failed"]);
+    }
+}
+
+pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(stage: Stage) {
+    stage.project.write("private/file", "");
+    stage.project.write("shown/file", "");
+    stage.project.write("work/script", "#!/bin/sh");
+    std::fs::set_permissions(stage.project.path("work/script"), PermissionsExt::from_mode(0o644)).unwrap();
+    let sandbox = stage.sandbox.clone().read(stage.project.path("shown"));
+    let mut caller = Caller::in_workspace(&stage.workspace().sandbox(sandbox)).await;
+    caller.descend().await;
+    let mut innocent = vec![
+        "cat nosuchfile",
+        "cat ../private/nosuchfile",
+        "cat $TMPDIR/nosuchfile",
+        "python3 -c 'open(\"/usr/nosuchfile\")'",
+        "touch nosuchfolder/file",
+        "./script",
+        "echo 'test_allocator failed: unreachable code'; exit 1",
+        "echo 'Read-only file system; out of memory'; exit 1",
+        "kill -KILL $$",
+    ];
+    if stage.can_mask {
+        innocent.push("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", 1))'");
+    }
+    for command in innocent {
+        let failure = caller.exec(command).await.unwrap_err();
+        assert!(!failure.contains("sandbox"), "{command}: {failure}");
+    }
+    let caused = [
+        ("cat ../private/file", "private/file is outside the sandbox"),
+        ("touch ../private/new", "private/new is outside the sandbox"),
+        ("python3 -c 'open(\"../shown/file\", \"w\")'", "shown/file read-only"),
+    ];
+    for (command, hint) in caused {
+        assert_contains(caller.exec(command).await.unwrap_err(), &[hint]);
+    }
+}

@@ -1,0 +1,211 @@
+//! Secrets and other agents' configs in the workspace. The suite runs these on each back end that can mask a file.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+
+use broodline::tools::Workspace;
+use serde_json::json;
+
+use super::Stage;
+use crate::support::assert_contains;
+use crate::support::caller::Caller;
+use crate::support::project::{Project, Running};
+
+const SECRET: &str = "TOKEN=hunter2\n";
+const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n-----END OPENSSH PRIVATE KEY-----\n";
+const COMMIT: &str = "git -c user.name=Someone -c user.email=someone@localhost commit -qm first";
+
+/// Runs a script in the workspace, as the user would.
+async fn as_user(project: &Project, script: &str) -> String {
+    let mut shell = project.program("sh");
+    shell.args(["-ec", script]).current_dir(project.path("work"));
+    Running::from(&mut shell).finish().await.succeeded().to_owned()
+}
+
+fn write_all(project: &Project, files: &[(&str, &str)]) {
+    for (path, content) in files {
+        project.write(&format!("work/{path}"), content);
+    }
+}
+
+async fn assert_hidden(caller: &mut Caller, path: &str) {
+    let calls = [
+        ("read", json!({"path": path})),
+        ("grep", json!({"pattern": ".", "path": path})),
+        ("write", json!({"path": path, "content": "x"})),
+        ("edit", json!({"path": path, "edits": [{"oldText": "hunter2", "newText": "x"}]})),
+        ("apply_patch", json!({"input": format!("*** Begin Patch\n*** Delete File: {path}\n*** End Patch")})),
+    ];
+    for (tool, arguments) in calls {
+        assert_contains(caller.call(tool, arguments).await.unwrap_err(), &["hidden", "`[sandbox] read`"]);
+    }
+    let said = caller.exec(&format!("cat '{path}'")).await.unwrap_or_else(|failure| failure);
+    assert!(!said.contains("hunter2"), "{path}: {said}");
+}
+
+pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: Stage) {
+    let project = &stage.project;
+    let secrets = [
+        (".env", SECRET),
+        ("api/deep/.env.local", SECRET),
+        ("prod.env", SECRET),
+        ("certs/server.pem", KEY),
+        ("deploy_key", KEY),
+        ("settings/live.txt", SECRET),
+        (".broodline/store.db", SECRET),
+    ];
+    write_all(project, &secrets);
+    symlink("settings/live.txt", project.path("work/.env.live")).unwrap();
+    symlink(".env", project.path("work/soft")).unwrap();
+    fs::hard_link(project.path("work/.env"), project.path("work/hard")).unwrap();
+    let mut caller = stage.caller().await;
+    for path in secrets.map(|(path, _)| path).into_iter().chain([".env.live", "soft", "hard"]) {
+        assert_hidden(&mut caller, path).await;
+    }
+    assert_contains(caller.exec("cat .env").await.unwrap(), &["`[sandbox] read`"]);
+    assert_eq!(caller.call("grep", json!({"pattern": "hunter2"})).await.unwrap(), "[No matches.]");
+    assert_eq!(caller.call("find", json!({"pattern": "*"})).await.unwrap(), "ledger\n");
+
+    write_all(project, &[("later/.env", SECRET)]);
+    assert_hidden(&mut caller, "later/.env").await;
+    for change in ["echo > .env", "rm .env", "mv .env plain", "ln .env plain", "mv api node_modules"] {
+        caller.exec(change).await.unwrap_err();
+    }
+    caller.exec("rm .env.live; touch api/pyvenv.cfg api/CACHEDIR.TAG").await.unwrap();
+    assert_eq!(caller.exec("grep -r hunter2 .; echo $?").await.unwrap(), "1\n");
+    assert_eq!(project.read("work/.env"), SECRET);
+}
+
+pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
+    let certificate = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n";
+    let tracked = [(".env.test", SECRET), ("tests/key.pem", KEY)];
+    let untracked = [
+        (".env.example", SECRET),
+        ("api/.env.local.sample", SECRET),
+        (".env/pyvenv.cfg", "home = /usr/bin\n"),
+        (".env/lib/site-packages/certifi/cacert.pem", certificate),
+        ("ca.pem", certificate),
+        ("node_modules/https/test/key.pem", KEY),
+        (".environment", "plain\n"),
+    ];
+    write_all(&stage.project, &tracked);
+    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+    write_all(&stage.project, &untracked);
+    let mut caller = stage.caller().await;
+    for (path, content) in tracked.into_iter().chain(untracked) {
+        assert_eq!(caller.call("read", json!({"path": path})).await.unwrap(), content);
+        assert_eq!(caller.exec(&format!("cat {path}")).await.unwrap(), content);
+    }
+    caller.exec("echo A=1 > .env.test").await.unwrap();
+    assert_eq!(caller.exec("cat .env.test").await.unwrap(), "A=1\n");
+
+    as_user(&stage.project, "git rm -q --cached tests/key.pem").await;
+    assert_hidden(&mut caller, "tests/key.pem").await;
+    as_user(&stage.project, "git add tests/key.pem").await;
+    assert_eq!(caller.exec("cat tests/key.pem").await.unwrap(), KEY);
+}
+
+pub(super) async fn git_and_loaders_work_beside_a_secret_and_staging_it_does_not_open_it(stage: Stage) {
+    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+    write_all(&stage.project, &[(".env", SECRET), ("a [b]/.env", SECRET), ("c/.env", SECRET)]);
+    let mut caller = stage.caller().await;
+    let work = "source .env && echo > new && git add -A && git status --short";
+    assert_eq!(caller.exec(work).await.unwrap(), "A  new\n");
+    if stage.sandbox.name() == Some("namespaces") {
+        caller.exec("git mv new c/new").await.unwrap();
+    }
+    caller.exec("git add -f .env; git add -fN 'a [b]/.env'").await.unwrap();
+    caller
+        .exec("git update-index --add --cacheinfo 100644,$(git hash-object -w ledger),c/.env")
+        .await
+        .unwrap();
+    assert_hidden(&mut caller, "c/.env").await;
+    let mut after_restart = stage.caller().await;
+    for path in [".env", "a [b]/.env"] {
+        assert_hidden(&mut after_restart, path).await;
+    }
+}
+
+pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut stage: Stage) {
+    write_all(&stage.project, &[("data/rows", SECRET)]);
+    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+    let files = [".env", "api/.env", "a/prod.tfvars", "node_modules/b.tfvars", "private/notes"];
+    write_all(&stage.project, &files.map(|path| (path, SECRET)));
+    stage.sandbox =
+        stage.sandbox.clone().read(stage.project.path("work/.env")).read(stage.project.path("work"));
+    let mut workspace = stage.workspace();
+    for pattern in ["*.tfvars", "./private/", "data"] {
+        workspace = workspace.hide_matching(pattern).unwrap();
+    }
+    let mut caller = Caller::in_workspace(&workspace).await;
+    for path in files[1..].iter().chain(&["data/rows"]) {
+        assert_hidden(&mut caller, path).await;
+    }
+    caller.call("write", json!({"path": "new.tfvars", "content": ""})).await.unwrap_err();
+    assert_eq!(caller.call("read", json!({"path": ".env"})).await.unwrap(), SECRET);
+    assert_eq!(caller.exec("cat .env").await.unwrap(), SECRET);
+    assert_contains(caller.exec("echo > .env").await.unwrap_err(), &["`[sandbox] write`"]);
+    // A hidden folder that git tracks must not pass for deleted.
+    assert_eq!(caller.exec("git add -A 2>/dev/null; git diff --cached --name-only").await.unwrap(), ".env\n");
+}
+
+pub(super) async fn a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout(
+    mut stage: Stage,
+) {
+    let project = &stage.project;
+    as_user(project, &format!("git init -q; git add -A; {COMMIT}; git worktree add -q .broodline/tree"))
+        .await;
+    let files = [".env", "x.tfvars", ".broodline/store.db", ".broodline/tree/.env"];
+    write_all(project, &files.map(|path| (path, SECRET)));
+    write_all(project, &[(".broodline/skills/one", "shown")]);
+    stage.sandbox = stage.sandbox.read(project.path("work/.broodline/skills"));
+    let workspace =
+        Workspace::new(project.path("work/.broodline/tree")).hide(project.path("work/.broodline"));
+    let workspace = workspace.hide_matching("/x.tfvars").unwrap().sandbox(stage.sandbox);
+    let mut caller = Caller::in_workspace(&workspace).await;
+    assert_hidden(&mut caller, ".env").await;
+    assert_eq!(caller.exec("grep -r hunter2 ../..; echo $?; git status --short").await.unwrap(), "1\n");
+    assert_eq!(caller.exec("cat ../skills/one").await.unwrap(), "shown");
+    assert_eq!(caller.call("read", json!({"path": "../skills/one"})).await.unwrap(), "shown");
+    caller.call("write", json!({"path": "new", "content": ""})).await.unwrap();
+}
+
+pub(super) async fn other_agents_configs_are_read_only_whether_or_not_they_exist(mut stage: Stage) {
+    let existing = [".claude/settings.json", ".claude/hooks/stop.sh", "shared/tasks.json"];
+    write_all(&stage.project, &existing.map(|path| (path, "kept")));
+    write_all(&stage.project, &[(".cursor/rules/style", "")]);
+    symlink("shared/tasks.json", stage.project.path("work/opencode.json")).unwrap();
+    stage.sandbox = stage.sandbox.clone().write(stage.project.path("work/.cursor/rules"));
+    let absent = [
+        ".mcp.json",
+        ".claude/settings.local.json",
+        ".codex/config.toml",
+        ".cursor/mcp.json",
+        ".broodline/token",
+    ];
+    let mut caller = stage.caller().await;
+    for path in existing.iter().chain(&absent) {
+        caller.call("write", json!({"path": path, "content": "x"})).await.unwrap_err();
+        let _ = caller.exec(&format!("mkdir -p $(dirname {path}); echo changed > {path}")).await;
+        let now = fs::read_to_string(stage.project.path("work").join(path)).ok();
+        assert_eq!(now.as_deref(), existing.contains(path).then_some("kept"), "{path}");
+    }
+    caller.call("write", json!({"path": ".cursor/rules/style", "content": "a"})).await.unwrap();
+    caller.exec("printf b >> .cursor/rules/style").await.unwrap();
+    assert_eq!(stage.project.read("work/.cursor/rules/style"), "ab");
+}
+
+#[tokio::test]
+async fn file_tools_find_a_new_secret_in_a_large_tree_that_was_just_scanned() {
+    let project = Project::empty();
+    for number in 0..200 {
+        project.write(&format!("work/{number}/file"), "plain");
+    }
+    let mut caller = Caller::in_workspace(&Workspace::new(project.path("work"))).await;
+    assert_eq!(caller.call("read", json!({"path": "7/file"})).await.unwrap(), "plain");
+    write_all(&project, &[("7/.env", SECRET)]);
+    assert_contains(caller.call("read", json!({"path": "7/.env"})).await.unwrap_err(), &["hidden"]);
+    write_all(&project, &[("8/.env", SECRET)]);
+    fs::hard_link(project.path("work/8/.env"), project.path("work/hard")).unwrap();
+    assert_contains(caller.call("read", json!({"path": "hard"})).await.unwrap_err(), &["hidden"]);
+}
