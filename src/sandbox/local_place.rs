@@ -1,10 +1,12 @@
 //! Files on this machine, which every back end but SSH shares with its commands.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write as _};
 use std::path::{Component, Path, PathBuf};
 
 use cap_std::fs::Dir;
+use rustix::fs::{Mode, OFlags};
 
 use super::bounds::{is_within, resolve};
 use super::place::OUTSIDE;
@@ -70,17 +72,45 @@ fn is_plain(root: &Path, path: &str) -> bool {
 }
 
 impl LocalPlace {
-    /// Opening a pipe or a device could block for ever.
-    fn open_at(&self, relative: &Path) -> io::Result<File> {
-        if !self.folder.metadata(relative)?.is_file() {
-            return Err(io::Error::other("this is not a regular file"));
+    /// The path was resolved before it was checked. So a link on it now is one that a command has swapped in since,
+    /// perhaps to a hidden file, and none is followed.
+    fn open_folder(&self, relative: &Path, is_made: bool) -> io::Result<Dir> {
+        let mut folder = self.folder.try_clone()?;
+        for name in relative.iter().filter(|name| *name != ".") {
+            if is_made
+                && let Err(error) = folder.create_dir(name)
+                && error.kind() != io::ErrorKind::AlreadyExists
+            {
+                return Err(error);
+            }
+            folder = Dir::from_std_file(open_unless_link(&folder, name, OFlags::DIRECTORY)?);
         }
-        Ok(self.folder.open(relative)?.into_std())
+        Ok(folder)
     }
 
-    fn make_folders_for(&self, relative: &Path) -> io::Result<()> {
-        relative.parent().map_or(Ok(()), |parent| self.folder.create_dir_all(parent))
+    /// The folder that holds a file, and the file's name in it.
+    fn open_parent<'a>(&self, relative: &'a Path, is_made: bool) -> io::Result<(Dir, &'a OsStr)> {
+        let (parent, name) = relative.parent().zip(relative.file_name()).ok_or_else(not_regular)?;
+        Ok((self.open_folder(parent, is_made)?, name))
     }
+
+    /// Opening a pipe or a device could block for ever.
+    fn open_at(&self, relative: &Path) -> io::Result<File> {
+        let (folder, name) = self.open_parent(relative, false)?;
+        if !folder.symlink_metadata(name)?.is_file() {
+            return Err(not_regular());
+        }
+        open_unless_link(&folder, name, OFlags::NONBLOCK)
+    }
+}
+
+fn open_unless_link(folder: &Dir, name: &OsStr, flags: OFlags) -> io::Result<File> {
+    let flags = flags | OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    Ok(rustix::fs::openat(folder, name, flags, Mode::empty())?.into())
+}
+
+fn not_regular() -> io::Error {
+    io::Error::other("this is not a regular file")
 }
 
 impl Place for LocalPlace {
@@ -115,7 +145,7 @@ impl Place for LocalPlace {
             let mark = if entry.file_type()?.is_dir() { "/" } else { "" };
             Ok(format!("{}{mark}", entry.file_name().to_string_lossy()))
         };
-        self.folder.read_dir(&self.relative)?.map(|entry| name(entry?)).collect()
+        self.open_folder(&self.relative, false)?.entries()?.map(|entry| name(entry?)).collect()
     }
 
     fn open(&self) -> io::Result<File> {
@@ -133,25 +163,27 @@ impl Place for LocalPlace {
         if old.as_ref().is_some_and(|old| !old.is_file() || old.permissions().readonly()) {
             return Err(io::Error::other("this is not a regular file that can be written"));
         }
-        self.make_folders_for(&self.relative)?;
-        let draft = self.relative.with_file_name(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
-        let written = self.folder.create(&draft).and_then(|mut file| {
+        let (folder, name) = self.open_parent(&self.relative, true)?;
+        let draft = format!(".{}.tmp", uuid::Uuid::new_v4().simple());
+        let written = folder.create(&draft).and_then(|mut file| {
             old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
             file.write_all(content)?;
             file.sync_all()?;
-            self.folder.rename(&draft, &self.folder, &self.relative)
+            folder.rename(&draft, &folder, name)
         });
-        written.inspect_err(|_| drop(self.folder.remove_file(&draft)))
+        written.inspect_err(|_| drop(folder.remove_file(&draft)))
     }
 
     fn remove(&self) -> io::Result<()> {
-        self.folder.remove_file(&self.relative)
+        let (folder, name) = self.open_parent(&self.relative, false)?;
+        folder.remove_file(name)
     }
 
     fn rename(&self, to: &Path) -> io::Result<()> {
         let to = to.strip_prefix(&self.top).map_err(|_| io::ErrorKind::CrossesDevices)?;
-        self.make_folders_for(&Path::new(".").join(to))?;
-        self.folder.rename(&self.relative, &self.folder, to)
+        let (folder, name) = self.open_parent(&self.relative, false)?;
+        let (new_folder, new_name) = self.open_parent(to, true)?;
+        folder.rename(name, &new_folder, new_name)
     }
 
     fn files(&self) -> io::Result<Box<dyn Iterator<Item = PathBuf> + '_>> {
