@@ -79,6 +79,7 @@ fn spendthrift(turn: &Turn) -> (u64, Reply) {
     (2, billed(turn, reply, 2_000))
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results() {
     let rig = Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_with("middle", json!({"maxTokens": 40_000, "maxAgents": 3})).and_join()),
@@ -101,6 +102,7 @@ async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partia
     assert!((30_000..=40_000).contains(&spent), "{spent} were spent");
 }
 
+#[tokio::test(start_paused = true)]
 async fn money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it() {
     let script = |turn: &Turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
@@ -153,7 +155,5 @@ async fn under_a_roomy_budget_a_long_answer_gets_a_higher_cap() {
 on_both_runtimes!(
     aborted_calls_use_up_the_budget_too,
     without_a_budget_the_output_has_no_cap,
-    a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partial_results,
-    money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it,
     under_a_roomy_budget_a_long_answer_gets_a_higher_cap,
 );

@@ -136,6 +136,7 @@ async fn a_history_that_can_never_fit_ends_in_one_clear_failure() {
     assert_eq!(rig.model.turns().len(), 2);
 }
 
+#[tokio::test(start_paused = true)]
 async fn after_a_compaction_a_parent_still_knows_each_live_child() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies(), turn.heard("THE SUMMARY")) {
         ("root", 0, 0) => (0, spawn(["alpha", "beta", "gamma"])),
@@ -237,5 +238,3 @@ async fn a_child_stays_on_its_own_model_through_a_steer_a_compaction_and_a_resta
     assert!(rig.model.turns().iter().all(|turn| (turn.session == child.id()) == (turn.model == "small")));
     assert_eq!(child.row().await.unwrap().spec.model, "small");
 }
-
-on_both_runtimes!(after_a_compaction_a_parent_still_knows_each_live_child,);

@@ -78,6 +78,7 @@ async fn mail_from_another_process_takes_effect_within_100_ms() {
     assert_eq!(other.resident_sessions(), 0);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_steer_clears_earlier_messages_and_steers_but_spares_children_and_their_results() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["quick", "held"]).and_call("look", probe("long", FOR_EVER))),
@@ -126,6 +127,7 @@ async fn a_steer_announces_nothing_and_reaches_a_child_that_has_not_started() {
     assert_eq!(announcements(&root).await.len(), 2);
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_kill_outranks_a_steer_and_shuts_out_later_mail() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default()));
     let (_process, root) = rig.begin().await;
@@ -240,9 +242,7 @@ async fn a_message_waits_for_the_tools_and_aborts_nothing() {
 
 on_both_runtimes!(
     a_steer_stops_the_running_call_and_the_rest_of_its_reply,
-    a_steer_clears_earlier_messages_and_steers_but_spares_children_and_their_results,
     a_steer_announces_nothing_and_reaches_a_child_that_has_not_started,
-    a_kill_outranks_a_steer_and_shuts_out_later_mail,
     a_kill_that_races_a_spawn_leaves_no_child_alive,
     a_killed_child_stays_killed_and_its_siblings_and_parent_go_on,
     a_model_lists_steers_and_kills_its_descendants_and_no_others,

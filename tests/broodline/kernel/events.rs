@@ -55,6 +55,7 @@ async fn the_events_of_a_session_come_in_order() {
     }
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_subscriber_that_stops_reading_slows_nobody_and_catches_up() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (1, spawn_and_join(["child"; 200])),
@@ -152,7 +153,4 @@ async fn a_key_that_streams_in_pieces_reaches_no_delta() {
     assert_eq!(shown, "a [redacted] b sk-1");
 }
 
-on_both_runtimes!(
-    a_subscriber_that_stops_reading_slows_nobody_and_catches_up,
-    a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_supervisor_stopped,
-);
+on_both_runtimes!(a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_supervisor_stopped,);

@@ -122,6 +122,7 @@ async fn progress_resets_the_count_of_attempts() {
     assert_eq!(answer(&rig.begin().await.1).await, "done");
 }
 
+#[tokio::test(start_paused = true)]
 async fn a_session_that_brings_the_process_down_does_not_take_its_siblings_with_it() {
     for children in [&["poison", "innocent"], &["innocent", "poison"]] {
         let poisoned = Arc::new(tokio::sync::Notify::new());
@@ -329,7 +330,6 @@ async fn a_call_that_a_shutdown_found_waiting_for_approval_runs_after_the_next_s
 on_both_runtimes!(
     a_call_in_flight_is_made_again_and_a_recorded_reply_is_not,
     after_a_crash_or_shutdown_only_a_replay_safe_call_runs_again,
-    a_session_that_brings_the_process_down_does_not_take_its_siblings_with_it,
     a_failed_write_stops_the_supervisor_and_acknowledges_nothing,
     a_live_owner_keeps_its_tree_and_a_dead_one_loses_it_to_a_supervisor_that_stays_up,
     a_supervisor_that_lacks_a_trees_agent_leaves_it_as_it_is,

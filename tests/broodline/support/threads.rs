@@ -2,7 +2,8 @@
 //!
 //! Tokio can pause time only on one thread. So here the rig's `pass` waits on a simulated clock, which moves on when
 //! every thread is idle. The kernel's own timers stay on real time, so a test that depends on a deadline, a backoff or
-//! polling cannot take part. Nor can one that uses a store with threads of its own.
+//! polling cannot take part. Nor can one that uses a store with threads of its own, or that expects
+//! simultaneous orders or calls to keep their order.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
