@@ -25,7 +25,7 @@ mod template;
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::Value;
 use tokio::task::JoinError;
 
@@ -97,7 +97,17 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
 /// Each item is a task, so it goes on while a row is printed or reduced and this stream is not polled.
 fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<Value, Stop>, JoinError>> {
     let window = WINDOW.max(2 * batch.options.jobs.get());
-    let start = (Arc::clone(batch), source.stream().enumerate().boxed());
+    let template = batch.options.template.clone();
+    let mut seen = template::SeenFields::default();
+    let items = source.stream().map_ok(move |mut item| {
+        if let Some(row) = item.value.as_ref().ok().filter(|value| value.is_object())
+            && let Err(fault) = seen.check(&template, row)
+        {
+            item.value = Err(fault);
+        }
+        item
+    });
+    let start = (Arc::clone(batch), items.enumerate().boxed());
     let tasks = futures_util::stream::unfold(start, |(batch, mut items)| async move {
         let (place, item) = items.next().await?;
         let job = batch.next_job().await;

@@ -18,6 +18,8 @@ use crate::cli::stop::Stop;
 use crate::cli::terminal;
 
 const READ_AHEAD: usize = 16;
+/// About the rows of one table.
+const MAX_WARNINGS: usize = 10;
 const WORKBOOKS: [&str; 5] = ["numbers", "ods", "xls", "xlsm", "xlsx"];
 
 #[derive(Clone)]
@@ -210,13 +212,23 @@ impl List {
     fn read_table(&self, text: impl BufRead + 'static, visit: &mut Visit<'_>) -> io::Result<()> {
         let mut table = Table::open(text, &self.hints)?;
         let columns = table.columns();
-        if self.columns.set(columns.clone()).is_ok() && table.is_header_guessed && !columns.is_empty() {
+        let is_first_reading = self.columns.set(columns.clone()).is_ok();
+        if is_first_reading && table.is_header_guessed && !columns.is_empty() {
             let (line, name) = (table.header_line, self.name());
             terminal::note(&format!("Line {line} of {name} is taken as its header: {}.", columns.join(", ")));
         }
-        while let Some(item) = table.next_item()?
-            && visit(item)
-        {}
+        let mut warnings_left = if is_first_reading { MAX_WARNINGS } else { 0 };
+        while let Some(item) = table.next_item()? {
+            if warnings_left > 0
+                && let (Some(line), Some(doubt)) = (item.line, table.doubt_about(&item))
+            {
+                warnings_left -= 1;
+                terminal::note(&format!("warning: line {line} {doubt}, and is taken as an item"));
+            }
+            if !visit(item) {
+                break;
+            }
+        }
         Ok(())
     }
 }

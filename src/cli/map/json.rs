@@ -34,7 +34,9 @@ pub(super) fn read_array(text: impl Read, visit: &mut Visit<'_>) -> io::Result<(
     if has_stopped {
         return Ok(());
     }
-    Ok(result.and_then(|()| parser.end())?)
+    result
+        .and_then(|()| parser.end())
+        .map_err(|error| io::Error::other(format!("it is not a JSON array: {error}")))
 }
 
 struct Elements<'a, 'b> {
@@ -46,7 +48,7 @@ impl<'de> Visitor<'de> for Elements<'_, '_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array of items; take it out of any object around it, as `jq .items` does")
+        f.write_str("an array of items (`jq .items` takes one out of an object)")
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {

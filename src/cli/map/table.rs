@@ -32,6 +32,8 @@ pub(super) struct Table {
     pub(super) header_line: usize,
     /// Whether the header was told by its shape alone, since it has no field that was asked for.
     pub(super) is_header_guessed: bool,
+    /// The fields that the template and the check ask for.
+    fields: Vec<String>,
 }
 
 impl Table {
@@ -49,6 +51,7 @@ impl Table {
             names: Vec::new(),
             header_line: layout.header_line,
             is_header_guessed: layout.fields_found == 0,
+            fields: hints.fields.clone(),
         };
         while let Some(row) = table.rows.next()? {
             if row.line >= layout.header_line {
@@ -72,6 +75,21 @@ impl Table {
             return Ok(Some(Item { line: Some(row.line), value: self.fields_of(row) }));
         }
         Ok(None)
+    }
+
+    /// Why a row may not be meant as an item, as with a row of totals or of units. It is taken all the same.
+    pub(super) fn doubt_about(&self, item: &Item) -> Option<&'static str> {
+        let row = item.value.as_ref().ok()?;
+        let first =
+            row[self.names.first()?].as_str().unwrap_or_default().trim_end_matches(':').to_lowercase();
+        if ["total", "totals", "grand total", "subtotal"].contains(&first.as_str()) {
+            return Some("looks like a row of totals");
+        }
+        let is_used =
+            |name: &&String| self.fields.iter().any(|field| super::template::is_same_name(name, field));
+        let mut used = self.names.iter().filter(is_used).peekable();
+        (used.peek().is_some() && used.all(|name| row[name] == ""))
+            .then_some("has nothing in the template's fields")
     }
 
     fn fields_of(&self, row: Row) -> Result<Value, String> {
@@ -105,11 +123,24 @@ fn column_names(header: Row, is_guessed: bool) -> io::Result<Vec<String>> {
     if !header.is_utf8 {
         return fault("the header is not UTF-8; save the file as \"CSV UTF-8\"".into());
     }
-    let first = &header.cells[0];
-    if is_guessed && first.starts_with(|c: char| c.is_ascii_digit()) && first.parse::<f64>().is_ok() {
-        return fault(format!(
-            "the table begins with `{first}`, so it seems to have no header; add one, or give --input-format lines"
-        ));
+    if is_guessed {
+        let advice = "if it is the header, name one of its columns in the template; if not, add one";
+        // Years are the only numbers that often head a column.
+        let is_year =
+            |cell: &str| cell.len() == 4 && cell.parse().is_ok_and(|year: u16| (1900..2100).contains(&year));
+        let is_number = |cell: &&String| {
+            cell.ends_with(|c: char| c.is_ascii_digit()) && cell.parse::<f64>().is_ok() && !is_year(cell)
+        };
+        if let Some(number) = header.cells.iter().find(is_number) {
+            return fault(format!(
+                "this row holds the number {number}, so the table seems to have no header; {advice}"
+            ));
+        }
+        if let [only] = header.cells.as_slice() {
+            return fault(format!(
+                "`{only}` could be a header or the first item; write {{{only}}} in the template, or give --input-format lines"
+            ));
+        }
     }
     let names: Vec<_> =
         header.cells.iter().map(|name| name.split_whitespace().collect::<Vec<_>>().join(" ")).collect();

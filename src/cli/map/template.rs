@@ -1,5 +1,7 @@
 //! Putting an item into the task and into the check. What is put in is never read again, so it stays text.
 
+use std::collections::HashSet;
+
 use broodline::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
 use serde_json::Value;
 
@@ -58,6 +60,25 @@ fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, String> {
 
 fn field(item: &Value, name: &str) -> Result<String, String> {
     if name.is_empty() { Ok(text_of(item)) } else { lookup(item, name).map(text_of) }
+}
+
+/// A name with a space in it may be plain text, so a row that lacks it is wrong only if another row has it.
+#[derive(Default)]
+pub(super) struct SeenFields(HashSet<String>);
+
+impl SeenFields {
+    pub(super) fn check(&mut self, template: &str, item: &Value) -> Result<(), String> {
+        for name in field_names(template).into_iter().filter(|name| name.contains(' ')) {
+            match lookup(item, &name) {
+                Ok(_) => drop(self.0.insert(name)),
+                Err(fault) if self.0.contains(&name) && !template.contains(&format!("\\{{{name}}}")) => {
+                    return Err(fault);
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
 }
 
 /// With no placeholder, the item follows the task.

@@ -245,7 +245,7 @@ async fn items_and_the_reducer_get_a_childs_network() {
     let command =
         format!("bash -c 'exec 3<>/dev/tcp/127.0.0.1/{port}' 2>/dev/null && echo open || echo closed");
     let task = format!("exec {}", json!({"command": command}));
-    if project.run(&["doctor"]).await.stdout.contains("no sandbox") {
+    if !project.run(&["doctor"]).await.stdout.contains("ok      sandbox") {
         return crate::support::skip("no sandbox works here");
     }
     assert_eq!(project.run(&["run", &task]).await.succeeded(), "saw open");

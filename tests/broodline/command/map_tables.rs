@@ -58,11 +58,12 @@ async fn a_header_that_the_template_does_not_name_is_found_by_its_shape_and_repo
 async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone() {
     let server = echo().await;
     let project = Project::new(&server, "");
-    let refusals: [(&str, &[u8], &str); 7] = [
+    let refusals: [(&str, &[u8], &str); 8] = [
         ("a.csv", b"a,b;c\n1,2;3\n", "both ',' and ';' could be its separator"),
         ("a.csv", b"a,b\n1,2\n\n3,\"open\n4,5\n", "line 4: a quote is never closed"),
         ("a.csv", b"a,a\n1,2\n", "two columns named `a`"),
-        ("a.csv", b"1,x\n2,y\n", "seems to have no header"),
+        ("a.csv", b"x,1\ny,2\n", "seems to have no header"),
+        ("a.csv", b"a.md\nb.md\n", "`a.md` could be a header or the first item"),
         ("a.csv", b"caf\xe9,b\n1,2\n", "the header is not UTF-8"),
         ("a.json", b"{\n\"items\": [1]\n}", "expected an array of items"),
         ("a.json", b"[1,\n2", "line 2"),
@@ -81,6 +82,14 @@ async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone()
     let faults = ["line 5: the row has 3 cells and the header has 2", "line 6: the row is not UTF-8"];
     let rows = project.run(&["map", "{a}", "--from", "b.csv"]).await.printed(1, &faults);
     assert_eq!(column(&rows, "result"), json!(["1", null, null, "4"]));
+
+    project.write("c.csv", "name,cost\n,EUR\nAda,1\nTotal,1\n");
+    let doubts = ["line 2 has nothing in the template's fields", "line 4 looks like a row of totals"];
+    assert_eq!(project.run(&["map", "Do {name}", "--from", "c.csv"]).await.printed(0, &doubts).len(), 3);
+
+    project.write("d.json", r#"[{"first name": "Ada"}, {"name": "Bo"}]"#);
+    let run = project.run(&["map", "{first name}", "--from", "d.json"]).await;
+    assert_eq!(column(&run.printed(1, &["no field `first name`"]), "result"), json!(["Ada", null]));
 }
 
 #[tokio::test]

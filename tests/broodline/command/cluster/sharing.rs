@@ -224,3 +224,24 @@ async fn a_url_in_the_wrong_place_is_not_quoted_with_its_password() {
         assert!(!done.stderr.contains("hush"), "{done:?}");
     }
 }
+
+#[tokio::test]
+async fn a_map_that_nodes_help_with_redoes_only_the_items_whose_files_changed() {
+    let Some(schema) = Schema::new() else { return };
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[("read", json!({"path": seen.task()}))]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = project(&server, &schema, "[exec]\nask = \"never\"\n[sandbox]\nbackend = \"none\"\n");
+    let _all = nodes::<2>(&project).await;
+    for name in ["a.md", "b.md", "c.md", "d.md"] {
+        project.write(name, "fine");
+    }
+    let map = ["map", "{}", "--each", "*.md", "--jobs", "1", "--check", "cp {} {}.out"];
+    project.run(&map).await.printed(0, &["4/4 done"]);
+    project.write("c.md", "new");
+    let rows = project.run(&map).await.printed(0, &[]);
+    assert_eq!(column(&rows, "result"), json!(["fine", "fine", "new", "fine"]));
+    assert_eq!((column(&rows, "reused"), server.requests().len()), (json!([true, true, false, true]), 10));
+}
