@@ -62,6 +62,11 @@ impl Config {
         self.agents.iter().map(|(name, table)| (name.as_str(), table.clone())).chain(main)
     }
 
+    /// Each agent's name, and the `prompt` that the config gives it.
+    pub(crate) fn agent_prompts(&self) -> impl Iterator<Item = (&str, String)> {
+        self.agent_tables().map(|(name, table)| (name, table.prompt.replace("\r\n", "\n").trim().to_owned()))
+    }
+
     pub(crate) fn agent_names(&self) -> impl Iterator<Item = &str> {
         self.agent_tables().map(|(name, _)| name)
     }

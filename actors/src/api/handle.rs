@@ -10,8 +10,8 @@ use crate::machine::{Inbox, Mail, Record};
 use crate::runtime::{Desk, Runtime, Vigil};
 use crate::store::{MailKind, Query, Scope, Write};
 use crate::{
-    EndReason, Error, Event, EventKind, Events, Outcome, Receipt, Retry, Row, SessionId, Spec, Status,
-    Supervisor,
+    EndReason, Error, Event, EventKind, Events, HookContext, Outcome, PromptPart, Receipt, Retry, Row,
+    SessionId, Spec, Status, Supervisor,
 };
 
 /// How often a waiter checks that its tree has not changed hands.
@@ -304,10 +304,19 @@ impl Handle {
         Ok(remembered)
     }
 
-    /// Its system prompt: its agent's as that is now, and what hooks added when its latest task began.
+    /// What hooks added to its prompt when its latest task began.
     #[doc(hidden)]
-    pub async fn system_prompt(&self) -> Result<String, Error> {
-        Ok(self.runtime().menu(&self.row().await?.spec).await?.prompt.clone())
+    pub async fn prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
+        Ok(self.runtime().parts(&self.row().await?.spec).await?)
+    }
+
+    /// What hooks would add to a root's prompt if its first task began now. It calls their guards, and stores nothing.
+    #[doc(hidden)]
+    pub async fn fresh_prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
+        let hooks =
+            HookContext { runtime: Arc::clone(self.runtime()), spec: Arc::clone(&self.spec), site: None };
+        let briefed = hooks.gather(self.spec.task.clone(), Vec::new()).await;
+        Ok(briefed.map_err(Error::Forbidden)?.parts)
     }
 }
 

@@ -28,14 +28,14 @@ struct Stored {
 }
 
 impl Runtime {
-    pub(crate) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
+    pub(super) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
         match self.catalog.known_menu(spec) {
             Some(menu) => Ok(menu),
             None => Ok(self.catalog.menu(spec, &Box::pin(self.parts(spec)).await?)),
         }
     }
 
-    async fn parts(&self, spec: &Spec) -> Result<Vec<PromptPart>, StoreError> {
+    pub(crate) async fn parts(&self, spec: &Spec) -> Result<Vec<PromptPart>, StoreError> {
         let Some(version) = &spec.briefing else { return Ok(Vec::new()) };
         let stored = self.stored_prompt(&format!("{PREFIX}{version}")).await?;
         if stored.is_none() {

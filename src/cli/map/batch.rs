@@ -50,7 +50,7 @@ pub(super) struct Batch {
     pub(super) progress: Progress,
     pub(super) places: Places,
     supervisor: Supervisor,
-    pub(super) launch: Arc<Launch>,
+    pub(super) launch: Launch,
     pub(super) reuse: Reuse,
     jobs: Arc<Semaphore>,
     is_shared: bool,
@@ -85,11 +85,10 @@ impl Batch {
         let is_shared = places.database()?.is_some();
         let jobs = Arc::new(Semaphore::new(if is_shared { OFFERED } else { options.jobs.get() }));
         let progress = Progress::new(total);
-        let launch = Arc::new(launch);
         let sandboxes = config.sandboxes().unwrap_or_default();
         let reuse = Reuse::open(
             Notes { supervisor: supervisor.clone(), batch: name.clone() },
-            Prompts::new(supervisor.clone(), Arc::clone(&launch)),
+            Prompts::new(config),
             workspace_files(places, config, &launch, &options)?,
             source.clone(),
             redirection_targets(),

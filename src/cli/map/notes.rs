@@ -1,6 +1,6 @@
 //! What a batch keeps in the store beside its trees: a note for the batch, and a [`Record`] for each item.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 
 use broodline::{Error, NoteSwap, Supervisor, Timestamp};
@@ -16,8 +16,8 @@ const ITEM_PREFIX: &str = "broodline.map.item ";
 pub(super) struct BatchNote {
     /// When the run began that has yet to get through the list, if there is one.
     pub(super) unfinished_since: Option<Timestamp>,
-    /// The digest of the system prompt with which the last such run began.
-    pub(super) prompt: Option<String>,
+    /// The digest of each agent's own prompt when the last such run began.
+    pub(super) prompts: BTreeMap<String, String>,
     /// An item that ran a command before this moment may have seen another workspace.
     pub(super) workspace_changed_at: Timestamp,
     /// The stored [`Manifest`](super::manifest::Manifest), once an item has run a command.

@@ -19,7 +19,7 @@ pub(super) struct Record {
     pub(super) session: SessionId,
     /// A retry ends the same session again, and needs a new record.
     pub(super) ended_at: Option<Timestamp>,
-    /// The digest of the system prompt of each agent in its tree.
+    /// The digest of the config's prompt for each agent in its tree.
     pub(super) prompts: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) inputs: Vec<Entry>,

@@ -4,7 +4,7 @@
 //! since then is checked only against its own files, so that items which change each other's inputs cannot keep a batch
 //! from finishing. Any older item is checked against all that its [`Record`] holds.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -63,7 +63,7 @@ impl Reuse {
         let note = BatchNote {
             // With no note to say when, unfinished trees show that the batch was interrupted.
             unfinished_since: (!orphans.is_empty()).then(Timestamp::default),
-            prompt: None,
+            prompts: BTreeMap::new(),
             workspace_changed_at: started_at,
             manifest: None,
             reports: Vec::new(),
@@ -106,11 +106,10 @@ impl Reuse {
     /// To be called before any item is started or continued.
     pub(super) async fn mark_unfinished(&self) -> Result<(), Stop> {
         let mark = async || {
-            let prompt = self.prompts.of_root().await;
             let begin = |note: &mut BatchNote| {
                 if note.unfinished_since.is_none() {
                     note.unfinished_since = Some(self.started_at);
-                    note.prompt = Some(prompt.clone());
+                    note.prompts.clone_from(&self.prompts.of_agents);
                 }
             };
             self.notes.update_batch(begin).await
@@ -142,15 +141,11 @@ impl Reuse {
         if record.commands.iter().any(|command| command.from < self.note.workspace_changed_at) {
             return Ok(true);
         }
-        for (agent, had) in &record.prompts {
-            if *had != self.prompts.of_agent(agent).await {
-                return Ok(true);
-            }
+        if record.prompts.iter().any(|(agent, had)| self.prompts.of_agents.get(agent) != Some(had)) {
+            return Ok(true);
         }
         let tree = self.supervisor().handle(root.clone());
-        if root.progress.started_at.is_some()
-            && !self.prompts.additions_are_unchanged(&tree, &root.spec.task).await?
-        {
+        if root.progress.started_at.is_some() && !self.prompts.added_parts_are_current(&tree, root).await? {
             return Ok(true);
         }
         let item = item.clone();
@@ -192,12 +187,8 @@ impl Reuse {
         let (item, row) = (item.clone(), root.clone());
         let mut record = self.inspect(move |files| Record::take(files, &row, &logs, &item, how)).await?;
         for agent in agents {
-            let earlier =
-                self.note.prompt.clone().filter(|_| agent == root.spec.agent && ended_in_this_run.is_none());
-            let prompt = match earlier {
-                Some(prompt) => prompt,
-                None => self.prompts.of_agent(&agent).await,
-            };
+            let earlier = self.note.prompts.get(&agent).filter(|_| ended_in_this_run.is_none());
+            let prompt = earlier.or(self.prompts.of_agents.get(&agent)).cloned().unwrap_or_default();
             record.prompts.insert(agent, prompt);
         }
         Ok(record)

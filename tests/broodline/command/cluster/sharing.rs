@@ -229,7 +229,7 @@ async fn a_url_in_the_wrong_place_is_not_quoted_with_its_password() {
 async fn a_map_that_nodes_help_with_redoes_only_the_items_whose_files_changed() {
     let Some(schema) = Schema::new() else { return };
     let server = ModelServer::start(|seen| match seen.replies() {
-        0 => Answer::calls(&[("read", json!({"path": seen.task()}))]),
+        0 => Answer::calls(&[("read", json!({"path": seen.task().lines().next()}))]),
         _ => Answer::text(seen.last()),
     })
     .await;
