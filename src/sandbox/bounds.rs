@@ -1,6 +1,10 @@
+use std::fs::Metadata;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+
+use rustix::process::geteuid;
 
 use super::secrets::{self, Secrets};
 
@@ -71,9 +75,10 @@ impl Bounds {
     }
 
     pub(super) fn real_root(&self) -> Result<PathBuf, String> {
-        self.root
-            .canonicalize()
-            .map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))
+        let root = self.root.canonicalize().and_then(|root| {
+            if is_locked(&root.metadata()?) { Err(io::ErrorKind::PermissionDenied.into()) } else { Ok(root) }
+        });
+        root.map_err(|error| format!("the workspace {} cannot be opened: {error}", self.root.display()))
     }
 
     /// Whether `hidden` keeps this path out of reach. What is granted inside a hidden folder stays granted, as a
@@ -110,6 +115,14 @@ impl Bounds {
     pub(super) fn has_read_only_name(&self, relative: &Path) -> bool {
         self.read_only_names.iter().any(|name| relative.iter().any(|part| part.eq_ignore_ascii_case(name)))
     }
+}
+
+/// Whether this is a folder that we cannot look through for secrets, but that a command could unlock with `chmod`.
+pub(super) fn is_locked(metadata: &Metadata) -> bool {
+    const OWNER_CAN_LIST: u32 = 0o500;
+    metadata.is_dir()
+        && metadata.mode() & OWNER_CAN_LIST != OWNER_CAN_LIST
+        && metadata.uid() == geteuid().as_raw()
 }
 
 /// Letter case is ignored, since the file system may ignore it.

@@ -12,6 +12,7 @@ use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 
 use super::{STATE_FOLDER, names};
+use crate::sandbox::bounds::is_locked;
 
 /// These hold other people's code, and most of the files of a project. They are known by name, since a command could
 /// put a marker such as `pyvenv.cfg` beside a secret.
@@ -33,14 +34,14 @@ const DEPENDENCY_FOLDERS: [&str; 14] = [
 ];
 
 /// Reading a smaller folder costs little more than checking that it has not changed.
-const MIN_CACHED_ENTRIES: usize = 32;
-const MAX_CACHED_FOLDERS: usize = 20_000;
+const MIN_CACHED_ENTRIES: usize = 8;
+const MAX_CACHED_FOLDERS: usize = 50_000;
 /// File times are coarse, so a folder that changed this recently could change again and keep its time.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Match {
-    /// A pattern names it, or it is a state folder.
+    /// A pattern names it, or it is a state folder or a [locked](is_locked) one.
     Pattern,
     /// It has the name of a `.env` file or a key.
     Name,
@@ -98,7 +99,11 @@ impl Walker {
     }
 
     fn listing(&self, folder: PathBuf, base: &Path, patterns: Option<&Gitignore>) -> Arc<Listing> {
-        let stamp = folder.symlink_metadata().ok().map(|it| Stamp::of(&it)).filter(Stamp::has_settled);
+        let metadata = folder.symlink_metadata().ok();
+        if metadata.as_ref().is_some_and(is_locked) {
+            return Arc::new(Listing { matches: vec![(folder, Match::Pattern)], ..Listing::default() });
+        }
+        let stamp = metadata.map(|it| Stamp::of(&it)).filter(Stamp::has_settled);
         let key = (folder, base.to_owned());
         if let Some(cached) = self.0.lock().get(&key).filter(|cached| cached.stamp == stamp) {
             return Arc::clone(cached);
@@ -120,6 +125,9 @@ impl Walker {
 fn read(folder: &Path, base: &Path, patterns: Option<&Gitignore>) -> (Listing, usize) {
     let mut listing = Listing::default();
     let mut count = 0;
+    if folder.ends_with(".git") {
+        return (listing, count);
+    }
     // Only the user's patterns reach into dependencies.
     let is_in_dependency = patterns.is_some()
         && folder.ancestors().take_while(|above| !base.starts_with(above)).any(holds_dependencies);
@@ -131,7 +139,7 @@ fn read(folder: &Path, base: &Path, patterns: Option<&Gitignore>) -> (Listing, u
             listing.matches.push((path, Match::Pattern));
         } else if is_folder {
             let is_wanted = patterns.is_some() || base.starts_with(&path) || !holds_dependencies(&path);
-            if is_wanted && !is_skipped(&path) {
+            if is_wanted && !is_special(&path) {
                 listing.folders.push(path);
             }
         } else if !is_in_dependency && names::is_suspect(&entry.file_name()) {
@@ -158,9 +166,9 @@ fn holds_dependencies(folder: &Path) -> bool {
     }
 }
 
-/// Git's own folder, and where the workspace is `/`, those that the sandbox replaces.
-fn is_skipped(folder: &Path) -> bool {
-    folder.ends_with(".git") || ["/proc", "/sys", "/dev"].iter().any(|special| folder == Path::new(special))
+/// Where the workspace is `/`, the sandbox replaces these.
+fn is_special(folder: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|special| folder == Path::new(special))
 }
 
 /// Every name below `top` of these files, each given by its device and its inode.
@@ -170,7 +178,9 @@ pub(super) fn names_of(top: &Path, files: &[(u64, u64)]) -> Vec<PathBuf> {
     while let Some(folder) = pending.pop() {
         for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.extend(Some(entry.path()).filter(|folder| !is_skipped(folder)));
+                pending.extend(
+                    Some(entry.path()).filter(|folder| !is_special(folder) && !folder.ends_with(".git")),
+                );
             } else if files.iter().any(|(_, inode)| *inode == entry.ino())
                 && entry.metadata().is_ok_and(|it| files.contains(&(it.dev(), it.ino())))
             {

@@ -74,6 +74,11 @@ pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: S
     caller.exec("rm .env.live; touch api/pyvenv.cfg api/CACHEDIR.TAG").await.unwrap();
     assert_eq!(caller.exec("grep -r hunter2 .; echo $?").await.unwrap(), "1\n");
     assert_eq!(project.read("work/.env"), SECRET);
+
+    caller.exec("chmod 100 later").await.unwrap();
+    let mut after_restart = stage.caller().await;
+    assert_hidden(&mut after_restart, "later/.env").await;
+    as_user(project, "chmod 700 later").await;
 }
 
 pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
@@ -193,6 +198,23 @@ pub(super) async fn other_agents_configs_are_read_only_whether_or_not_they_exist
     caller.call("write", json!({"path": ".cursor/rules/style", "content": "a"})).await.unwrap();
     caller.exec("printf b >> .cursor/rules/style").await.unwrap();
     assert_eq!(stage.project.read("work/.cursor/rules/style"), "ab");
+}
+
+#[tokio::test]
+async fn a_file_that_is_swapped_for_a_link_during_a_call_does_not_lead_to_a_secret() {
+    let project = Project::empty();
+    write_all(&project, &[(".env", SECRET)]);
+    let mut caller = Caller::in_workspace(&Workspace::new(project.path("work"))).await;
+    let swap = "import os\nwhile True: open('a', 'w').write('plain'); os.rename('a', 'file'); os.symlink('.env', 'b'); os.rename('b', 'file')";
+    let command = json!({"command": "python3 -c \"$SWAP\"", "env": {"SWAP": swap}, "background": true});
+    caller.call("exec", command).await.unwrap();
+    caller.exec("until [ -e file ]; do sleep 0.01; done").await.unwrap();
+    for limit in 1..100 {
+        if let Ok(content) = caller.call("read", json!({"path": "file", "limit": limit})).await {
+            assert_eq!(content, "plain");
+        }
+    }
+    caller.finish().await;
 }
 
 #[tokio::test]
