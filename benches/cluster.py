@@ -61,7 +61,8 @@ def site(latency: float, lane: int) -> Iterator[Site]:
 async def node(binary: Path, at: Site) -> AsyncIterator[tuple[Process, int]]:
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    command, environment = [str(binary), "serve", "--listen", str(port)], compare.ENV | {"BROODLINE_TOKEN": TOKEN}
+    command = [str(binary), "--state", ".broodline", "serve", "--listen", str(port)]
+    environment = compare.ENV | {"BROODLINE_TOKEN": TOKEN}
     process = await asyncio.create_subprocess_exec(*command, cwd=at.folder, env=environment, stderr=subprocess.DEVNULL)
     try:
         await Client(port).call("GET /health")

@@ -72,7 +72,7 @@ class Load:
     @contextlib.asynccontextmanager
     async def life(self) -> AsyncIterator[None]:
         """One process, with a stream that is never read. It ends by SIGKILL."""
-        command = [str(self.binary), "serve", "--listen", str(self.port)]
+        command = [str(self.binary), "--state", ".broodline", "serve", "--listen", str(self.port)]
         environment, nowhere = compare.ENV | {"BROODLINE_TOKEN": TOKEN}, asyncio.subprocess.DEVNULL
         server = await asyncio.create_subprocess_exec(*command, cwd=self.folder, env=environment, stderr=nowhere)
         try:

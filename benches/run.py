@@ -26,7 +26,9 @@ from peers import PEERS
 PROJECT = Path(__file__).resolve().parent.parent
 PROGRAM = PROJECT / "target/release/broodline"
 BINARY, EMBEDDED = shlex.quote(str(PROGRAM)), shlex.quote(f"{PROGRAM}-bench")
-RUN = f"exec {BINARY} run --model local/m --base-url {{url}} {{job}}"
+# The state stays in each run's scratch directory, which is removed afterwards.
+STATE = "--state .broodline"
+RUN = f"exec {BINARY} {STATE} run --model local/m --base-url {{url}} {{job}}"
 FAN_OUT = "JOB r 10 10 10;"
 
 
@@ -151,7 +153,7 @@ def resume_ms(state: Path) -> float:
         Path(scratch, "broodline.toml").write_text(config)
         subprocess.run(["sync", "-f", scratch], check=True)
         start = time.time()
-        subprocess.run([*shlex.split(BINARY), "resume"], cwd=scratch, env=ENV, capture_output=True, check=True)
+        subprocess.run(shlex.split(f"{BINARY} {STATE} resume"), cwd=scratch, env=ENV, capture_output=True, check=True)
         return 1e3 * (compare.server_stats(url)["first_request_at"] - start)
 
 

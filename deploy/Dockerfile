@@ -14,6 +14,7 @@ RUN apt-get update \
 COPY --from=build /source/target/release/broodline /usr/local/bin/
 USER broodline
 WORKDIR /workspace
+VOLUME /var/lib/broodline
 EXPOSE 7433
 HEALTHCHECK --interval=10s CMD ["curl", "-fsS", "http://127.0.0.1:7433/health"]
 ENTRYPOINT ["broodline", "--state", "/var/lib/broodline"]

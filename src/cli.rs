@@ -9,6 +9,7 @@ mod cron;
 mod demo;
 mod doctor;
 mod follow;
+mod gc;
 mod import;
 mod init;
 mod inspect;
@@ -30,12 +31,14 @@ mod scope;
 mod serve;
 mod setup;
 mod skills;
+mod state;
 mod stop;
 mod survey;
 mod target;
 mod terminal;
 mod tidy;
 mod transcript;
+mod trust;
 
 use std::process::ExitCode;
 
@@ -44,7 +47,9 @@ use clap::error::{ContextKind, ContextValue};
 
 use self::arguments::{Arguments, Command};
 use self::control::Order;
+use self::places::Places;
 use self::stop::Stop;
+use crate::config::Config;
 
 pub(crate) fn main() -> ExitCode {
     let arguments = Arguments::try_parse().unwrap_or_else(|error| without_passwords(error).exit());
@@ -74,8 +79,26 @@ fn without_passwords(mut error: clap::Error) -> clap::Error {
     error
 }
 
-async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> {
+/// Checks the config that was given, asks for trust in the one that was found, and finds the state directory.
+async fn prepare(places: &mut Places, command: &Command) -> Result<(), Stop> {
+    if let Some(path) = &places.config {
+        let is_to_be_written = matches!(command, Command::Init { .. } | Command::Import(_)) && !path.exists();
+        if !is_to_be_written && !matches!(command, Command::Doctor) {
+            Config::load(&places.config_source(None))?;
+        }
+    }
+    if command.runs_config() {
+        trust::offer(places)?;
+    }
+    if command.has_state() {
+        places.found_state = state::find(places).await?;
+    }
+    Ok(())
+}
+
+async fn dispatch(Arguments { mut places, command }: Arguments) -> Result<(), Stop> {
     stop::survive_file_size_limit()?;
+    prepare(&mut places, &command).await?;
     match command {
         Command::Run(options) => run::run(&places, options).await,
         Command::Resume { target, json } => resume::resume(&places, target.as_deref(), json).await,
@@ -95,7 +118,7 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Kill { target } => control::kill(&places, &target).await,
         Command::Reset { target } => tidy::end(&places, &target, tidy::How::Reset).await,
         Command::Delete { target } => tidy::end(&places, &target, tidy::How::Delete).await,
-        Command::Gc { older_than, dry_run } => tidy::collect(&places, older_than.0, dry_run).await,
+        Command::Gc(options) => gc::gc(&places, &options).await,
         Command::Compact { target } => compact::compact(&places, &target).await,
         Command::Models { provider, json } => models::models(&places, provider.as_deref(), json).await,
         Command::PdfText { pages } => Ok(terminal::print(
@@ -110,6 +133,9 @@ async fn dispatch(Arguments { places, command }: Arguments) -> Result<(), Stop> 
         Command::Config(command) => setup::config(&places, command),
         Command::Completions { shell } => setup::completions(shell),
         Command::Import(command) => import::import(&places, command).await,
+        Command::Trust(options) => trust::trust(&places, &options),
+        Command::Token => serve::print_token(&places),
+        Command::State(command) => state::state(&mut places, command).await,
         Command::Doctor => doctor::doctor(&places).await,
         Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
         Command::Demo { first_process: None, .. } => demo::direct().await,

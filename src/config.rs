@@ -15,6 +15,7 @@ mod models;
 mod names;
 mod outside;
 mod policy;
+mod privileged;
 mod program;
 mod references;
 mod rules;
@@ -23,6 +24,7 @@ mod schedule;
 mod secrets;
 mod store;
 mod toolbox;
+mod trust;
 mod values;
 
 use std::collections::BTreeMap;
@@ -54,6 +56,7 @@ pub(crate) use self::rules::{RULES_SETTING, Rules};
 use self::sandbox::{CheckTable, SandboxTable};
 pub(crate) use self::store::Database;
 use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
+pub(crate) use self::trust::{Origin, Untrusted};
 pub(crate) use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
 
@@ -68,6 +71,8 @@ pub(crate) struct Config {
     pub(crate) source: Source,
     #[serde(skip)]
     pub(crate) rules: Rules,
+    #[serde(skip)]
+    privileged: Vec<privileged::Privileged>,
     pub(crate) model: Option<String>,
     subagent_model: Option<String>,
     #[serde(deserialize_with = "one_or_many")]
@@ -78,6 +83,7 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
     workspace: Option<PathBuf>,
+    pub(crate) state: Option<PathBuf>,
     store: Option<values::Secret>,
     cluster: store::ClusterTable,
     agents: BTreeMap<String, AgentTable>,

@@ -1,6 +1,7 @@
-//! What an agent knows: its workspace's bootstrap files, its skills and its notes.
+//! What an agent knows: its workspace's bootstrap files, its environment, its skills and its notes.
 
 mod bootstrap;
+mod environment;
 #[cfg(feature = "memory")]
 pub mod memory;
 mod prompt;
@@ -8,6 +9,7 @@ mod reading;
 mod skills;
 
 pub use self::bootstrap::{Bootstrap, BootstrapFile, BootstrapFiles};
+pub use self::environment::EnvironmentPrompt;
 pub use self::prompt::WorkspacePrompt;
 pub use self::reading::Warning;
 #[cfg(feature = "install")]

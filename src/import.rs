@@ -73,7 +73,7 @@ impl Plan {
         let named: BTreeSet<_> = trees.iter().flatten().map(|session| session.agent.clone()).collect();
         let roster = Roster::read(&top, named, report);
 
-        let mut keys = Keys::new(to.written(&to.keys())?, &variables);
+        let mut keys = Keys::new(to.keys_as_written()?, &variables);
         let providers = Providers::read(&top, &mut keys, &mut secrets, &mut sheet, report);
         keys.read(&top, &stores, &providers, &mut sheet, report);
         keys.files.values().for_each(|key| secrets.learn(key));

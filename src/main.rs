@@ -3,8 +3,11 @@
 mod cli;
 mod config;
 mod gateway;
+mod git;
 mod import;
+mod project;
 mod report;
+mod state;
 
 fn main() -> std::process::ExitCode {
     cli::main()

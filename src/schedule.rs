@@ -49,7 +49,7 @@ pub use self::runner::{Report, Runner};
 pub use self::tool::Cron;
 pub use self::when::When;
 pub use self::zone::Zone;
-use crate::{Error, Supervisor, Timestamp};
+use crate::{Error, NoteSwap, Supervisor, Timestamp};
 
 const MAX_JOBS: usize = 1_000;
 
@@ -118,8 +118,20 @@ impl Schedule {
 
     /// Removes the job with this id, and its history. A run that has begun goes on, and is not reported.
     pub async fn remove(&self, id: &str) -> Result<(), Error> {
-        while !self.replace(&self.stored(id).await?, None).await? {}
-        self.forget_runs(id).await
+        let name = format!("{JOBS}{id}");
+        loop {
+            let body = self.supervisor.note(&name).await?.ok_or_else(|| unknown_job(id))?;
+            if self.supervisor.swap_note(NoteSwap::new(&name, Some(body), None)).await? {
+                return self.forget_runs(id).await;
+            }
+        }
+    }
+
+    /// The ids of the jobs that are damaged in the store. They never run, and can only be [removed](Self::remove).
+    pub async fn unreadable(&self) -> Result<Vec<String>, Error> {
+        let mut notes = self.supervisor.notes(JOBS).await?;
+        notes.retain(|(_, body)| serde_json::from_str::<Entry>(body).is_err());
+        Ok(notes.into_iter().map(|(name, _)| name[JOBS.len()..].to_owned()).collect())
     }
 
     /// The keys of the sessions in which a run of a job or of a heartbeat is under way.

@@ -38,7 +38,8 @@ pub struct Approval {
 pub enum Consent {
     /// For this call.
     Once,
-    /// Also for any call that asks exactly the same, in any session of this store, until that is revoked.
+    /// Also for any call that asks exactly the same, in any session of this store that has the same
+    /// [settings](crate::Spawn::setting), until that is revoked.
     Always,
     /// The call does not run, and the model is told so.
     Deny,

@@ -180,10 +180,10 @@ impl Catalog {
             (HookPoint::BeforeSnapshot, spec.parent.is_none()),
             (HookPoint::BeforePromptBuild, !spec.is_worker),
         ];
-        points
-            .into_iter()
-            .filter(|(point, applies)| *applies && self.hooks.has(*point))
-            .map(|(point, _)| point)
+        let points = points.map(|(point, applies)| {
+            (applies && !self.hooks.for_task(point, spec).is_empty()).then_some(point)
+        });
+        points.into_iter().flatten()
     }
 
     pub(crate) fn known_menu(&self, spec: &Spec) -> Option<Arc<Menu>> {

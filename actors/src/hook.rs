@@ -10,7 +10,7 @@ use serde_json::Value;
 
 pub use self::advice::{Advice, PromptPart};
 use crate::outcome::display_as_stored;
-use crate::{BoxError, CompactionCause, CompactionResult, HookContext, Outcome, SessionId, ToolStatus};
+use crate::{BoxError, CompactionCause, CompactionResult, HookContext, Outcome, SessionId, Spec, ToolStatus};
 
 /// Code that is called at some [`Moment`]s of every session.
 ///
@@ -35,6 +35,12 @@ pub trait Hook: Send + Sync + 'static {
     /// How long a call may take.
     fn timeout(&self) -> Duration {
         Duration::from_secs(10)
+    }
+
+    /// Whether it has anything to say as a task of this session begins. It is asked for the three guards of a task alone, and
+    /// must be quick. A session for which no hook has starts without that step.
+    fn applies_to(&self, _point: HookPoint, _session: &Spec) -> bool {
+        true
     }
 
     /// Handles one moment.
@@ -139,6 +145,11 @@ impl Hooks {
 
     pub(crate) fn at(&self, point: HookPoint) -> impl Iterator<Item = &Hooked> {
         self.0.iter().filter(move |hooked| hooked.points.contains(&point))
+    }
+
+    /// Those at this guard of a task that [apply](Hook::applies_to) to the session.
+    pub(crate) fn for_task(&self, point: HookPoint, session: &Spec) -> Vec<&Hooked> {
+        self.at(point).filter(|hooked| hooked.hook.applies_to(point, session)).collect()
     }
 
     pub(crate) fn has(&self, point: HookPoint) -> bool {

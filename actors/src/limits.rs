@@ -75,7 +75,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             max_spawn_depth: 1,
-            max_children: 5,
+            max_children: Self::DEFAULT_MAX_CHILDREN,
             max_agents: 200,
             max_turns: 200,
             budget: Budget::default(),
@@ -85,6 +85,9 @@ impl Default for Limits {
 }
 
 impl Limits {
+    /// The default of [`max_children`](Self::max_children).
+    pub const DEFAULT_MAX_CHILDREN: u32 = 5;
+
     pub(crate) fn too_many_children(&self) -> Error {
         Error::Forbidden(format!(
             "There are max_children ({}) live subagents already. Wait for one to end.",

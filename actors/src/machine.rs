@@ -37,6 +37,7 @@ mod snapshot;
 mod spawn;
 mod state;
 mod turn;
+mod unreadable;
 mod working;
 
 use std::sync::Arc;
@@ -72,6 +73,8 @@ pub(crate) struct Machine {
 pub(crate) enum Input {
     /// The session was read from the store.
     Loaded(Departure),
+    /// It could not be read, for this reason, and was [salvaged](Machine::salvaged).
+    Unreadable(String),
     /// Something in the [`Situation`] changed.
     Changed,
     Model(ModelOutcome),

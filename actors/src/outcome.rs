@@ -121,6 +121,8 @@ pub enum FailureKind {
     Worktree,
     /// A guard refused its task, or failed.
     Hook,
+    /// What the store holds of it is damaged.
+    Unreadable,
 }
 
 /// Prints these enums by the names under which they are stored.

@@ -148,6 +148,9 @@ pub struct Spec {
     /// How often its parent had started over when it last started this.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) round: u32,
+    /// Why the stored spec cannot be read, if this only [stands in](crate::store::DamagedRow) for it.
+    #[serde(skip)]
+    pub(crate) damage: Option<String>,
 }
 
 impl Spec {

@@ -5,6 +5,7 @@
 //! Records, mail and snapshots are opaque to it. The rules that decide whether a write is
 //! accepted are in [`Head`], so that every store applies the same ones.
 
+mod damaged_row;
 mod head;
 mod memory;
 mod write;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub use self::damaged_row::DamagedRow;
 pub use self::head::Head;
 pub use self::memory::Memory;
 pub use self::write::{
@@ -30,6 +32,7 @@ use crate::{Row, SessionId, Spend, Timestamp};
 /// - Only one batch is in flight at a time. After an error that may pass, the same batch is
 ///   sent again; if it was applied after all, return its results and do not apply it twice.
 /// - A read sees every batch that has returned, and no part of any other.
+/// - A row that cannot be read fails no query. See [`DamagedRow`].
 /// - A tree has at most one live owner. Each change of owner raises its fence.
 /// - A tree is unfinished while its root is not settled. The commit that settles it releases it.
 #[async_trait]
@@ -121,6 +124,9 @@ pub enum StoreError {
     /// It will not pass by itself: the disk is full, or the data is damaged.
     #[error("{0}")]
     Failed(String),
+    /// One row, log, inbox or note cannot be read. The rest of the store is sound, and the supervisor goes on.
+    #[error("{0}")]
+    Unreadable(String),
 }
 
 impl StoreError {
@@ -135,9 +141,8 @@ impl StoreError {
     /// For JSON in a store that is not what this version writes.
     #[doc(hidden)]
     pub fn unreadable(what: &str, cause: &serde_json::Error) -> Self {
-        Self::Failed(format!(
-            "{what} cannot be read ({cause}); if a newer Broodline has used the store, upgrade this one, \
-             and otherwise the store is damaged: restore it from a backup, or move it aside to start afresh"
+        Self::Unreadable(format!(
+            "{what} is damaged and cannot be read ({cause}); delete it, or restore the store from a backup"
         ))
     }
 }

@@ -150,7 +150,7 @@ async fn ask(supervisor: &Supervisor, root: &Handle, approval: &Approval) -> Res
     let question = format!("{}\nAllow it? [y/N/always] ", describe(supervisor, approval).await);
     let settled = async {
         while root.approvals().await?.contains(approval) {
-            if supervisor.standing_approvals().await?.contains(&approval.permission) {
+            if supervisor.is_always_allowed(approval).await? {
                 return Ok(Some(Consent::Once));
             }
             tokio::time::sleep(POLL).await;

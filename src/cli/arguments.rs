@@ -84,16 +84,9 @@ pub(super) enum Command {
     /// End a session and its descendants, and remove them from the store
     #[command(after_help = example("delete notes"))]
     Delete { target: String },
-    /// Remove the trees that ended long ago
+    /// Remove old trees and conversations, and give their disk space back
     #[command(after_help = example("gc --older-than 7d --dry-run"))]
-    Gc {
-        /// How long ago, such as 12h or 7d
-        #[arg(long, value_name = "TIME", default_value = "30d")]
-        older_than: Span,
-        /// Only list them
-        #[arg(long)]
-        dry_run: bool,
-    },
+    Gc(super::gc::GcOptions),
     /// Shorten the history that a session's model sees; its log stays whole
     #[command(after_help = example("compact notes"))]
     Compact { target: String },
@@ -148,6 +141,15 @@ pub(super) enum Command {
     /// Check the config, or print its schema
     #[command(subcommand)]
     Config(super::setup::ConfigCommand),
+    /// Let a config that came with a clone run programs, loosen the sandbox and use your keys
+    #[command(after_help = example("trust"))]
+    Trust(super::trust::TrustOptions),
+    /// Print the gateway's token
+    #[command(after_help = example("token"))]
+    Token,
+    /// Find this project's state directory, or get it back after a move
+    #[command(subcommand)]
+    State(super::state::StateCommand),
     /// Print a script that completes commands in a shell
     #[command(after_help = example("completions bash > broodline.bash"))]
     Completions { shell: clap_complete::Shell },
@@ -173,6 +175,41 @@ pub(super) enum Command {
         #[arg(long, hide = true)]
         first_process: Option<PathBuf>,
     },
+}
+
+impl Command {
+    /// Whether it runs agents, programs or providers as the config says, and so may have to ask for trust.
+    pub(super) fn runs_config(&self) -> bool {
+        matches!(
+            self,
+            Self::Run(_)
+                | Self::Map(_)
+                | Self::Retry(_)
+                | Self::Resume { .. }
+                | Self::Compact { .. }
+                | Self::Cron(_)
+                | Self::Serve { .. }
+                | Self::Models { .. }
+                | Self::Tools(_)
+                | Self::Prompt(_)
+                | Self::Skills(_)
+                | Self::Doctor
+        )
+    }
+
+    /// Whether the state directory must be found before it runs.
+    pub(super) fn has_state(&self) -> bool {
+        !matches!(
+            self,
+            Self::Init { .. }
+                | Self::Config(_)
+                | Self::Completions { .. }
+                | Self::PdfText { .. }
+                | Self::Demo { .. }
+                | Self::Trust(_)
+                | Self::State(_)
+        )
+    }
 }
 
 #[derive(Args)]

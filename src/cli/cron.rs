@@ -124,8 +124,17 @@ pub(super) async fn cron(places: &Places, command: CronCommand) -> Result<(), St
             schedule.update(&id(chosen).await?, |job| job.is_enabled = false).await?
         }
         CronCommand::Run(chosen) => schedule.run_now(&id(chosen).await?).await?,
+        CronCommand::Remove(Chosen { job }) if schedule.unreadable().await?.contains(&job) => {
+            return Ok(schedule.remove(&job).await?);
+        }
         CronCommand::Remove(chosen) => return Ok(schedule.remove(&id(chosen).await?).await?),
         CronCommand::List { json } => {
+            for id in schedule.unreadable().await? {
+                let remove = places.command(&format!("cron remove {}", terminal::shell_word(&id)));
+                terminal::note(&format!(
+                    "warning: the job {id} is damaged, and never runs; `{remove}` removes it."
+                ));
+            }
             return print_all(&schedule.list().await?, json, job_as_json, job_as_line, "There are no jobs.");
         }
         CronCommand::Runs { chosen, json } => {

@@ -84,12 +84,7 @@ async fn tell_story(state: &Path) -> Result<(), Stop> {
     let row = root.row().await?;
     let watched = Watched::from_now(root.clone()).await?;
     supervisor.resume(vec![row]).await.into_iter().try_for_each(|resumed| resumed.map(drop))?;
-    Follower::new(
-        &Places { state: Some(state.into()), database: Ok(None).into(), ..Places::default() },
-        false,
-    )?
-    .follow(&supervisor, vec![watched])
-    .await?;
+    Follower::new(&Places::with_state(state), false)?.follow(&supervisor, vec![watched]).await?;
 
     note(&tally(&root, kill_seq).await?);
     note("\nTo do the same with a real model, set its provider's key and run:\n");

@@ -41,7 +41,7 @@ pub(super) async fn import(places: &Places, command: ImportCommand) -> Result<()
         .ok_or_else(|| Stop::Usage("name OpenClaw's state folder".into()))?;
     let config = places.config.as_deref().unwrap_or(Path::new(FILE_NAME));
     let mut report = Report::new(dry_run);
-    let read = Destination::new(config, places.folder())
+    let read = Destination::new(config, places.folder(), &places.folder_as_named())
         .and_then(|to| Ok((Plan::read(&folder, &to, &mut report)?, to)));
     let (plan, to) = read.map_err(|fault| Stop::Usage(format!("{fault}\nNothing was imported.")))?;
 

@@ -1,7 +1,6 @@
 //! The state folder, the store, and supervisors on it.
 
-use std::fs::{self, DirBuilder};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
@@ -12,14 +11,15 @@ use clap::Args;
 
 use super::stop::Stop;
 use super::terminal::shell_word;
-use crate::config::{Config, Database, Served, Source};
+use crate::config::{Config, Database, Origin, Served, Source};
+use crate::state::{self, LOCAL_DIR, Project, Record, STORE_FILE, WORKTREES_DIR};
 
 #[derive(Args, Clone, Default)]
 pub(super) struct Places {
-    /// The config [default: broodline.toml here, else in your config folder]
+    /// The config [default: the project's broodline.toml, else the one in your config folder]
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) config: Option<PathBuf>,
-    /// The folder of the store and of this machine's own files [default: .broodline]
+    /// The directory of the store and the token [default: one for this project, in ~/.local/state/broodline]
     #[arg(long, global = true, value_name = "DIR")]
     pub(super) state: Option<PathBuf>,
     /// A PostgreSQL database to be the store instead, as postgres://USER@HOST/DATABASE
@@ -28,24 +28,79 @@ pub(super) struct Places {
     /// Worked out once, so that a process keeps to one store whatever becomes of its config.
     #[arg(skip)]
     pub(super) database: OnceLock<Result<Option<Database>, String>>,
+    /// It is [found](super::state::find) before any command that has a store runs.
+    #[arg(skip)]
+    pub(super) found_state: StateDir,
+}
+
+#[derive(Clone)]
+pub(super) enum StateDir {
+    /// The project's own, under the user's state home.
+    Default(Project),
+    /// One that the user has placed.
+    Chosen(PathBuf),
+}
+
+impl Default for StateDir {
+    fn default() -> Self {
+        Self::Chosen(PathBuf::new())
+    }
 }
 
 impl Places {
+    /// Uses this state directory and its SQLite store, whatever the config says.
+    pub(super) fn with_state(dir: &Path) -> Self {
+        let found_state = StateDir::Chosen(dir.into());
+        Self { state: Some(dir.into()), found_state, database: Ok(None).into(), ..Self::default() }
+    }
+
     pub(super) fn folder(&self) -> &Path {
-        self.state.as_deref().unwrap_or(Path::new(".broodline"))
+        match &self.found_state {
+            StateDir::Default(project) => &project.state_dir,
+            StateDir::Chosen(dir) => dir,
+        }
+    }
+
+    /// The path by which a config [names a key file](state::key_file) in the state directory.
+    pub(super) fn folder_as_named(&self) -> PathBuf {
+        match &self.found_state {
+            StateDir::Default(project) => project.root.join(LOCAL_DIR),
+            StateDir::Chosen(dir) => dir.clone(),
+        }
+    }
+
+    /// The state directory that `--state` or the config gives.
+    pub(super) fn chosen_state(&self) -> Result<Option<PathBuf>, Stop> {
+        if self.state.is_some() {
+            return Ok(self.state.clone());
+        }
+        let source = self.config_source(None);
+        let config = Config::load_for_key(&source, "state")?;
+        if config.state.is_some() {
+            config.check_trust(self.origin_of(&source))?;
+        }
+        Ok(config.state)
+    }
+
+    fn chosen_database(&self) -> Result<Option<Database>, Stop> {
+        let source = self.config_source(None);
+        let config = match Config::load_for_key(&source, "store") {
+            loaded if self.store.is_some() => loaded.unwrap_or_default(),
+            loaded => loaded?,
+        };
+        if self.store.is_none() && config.has_store() {
+            config.check_trust(self.origin_of(&source))?;
+        }
+        config.database(self.store.as_deref()).map_err(Stop::Usage)
     }
 
     /// The store, unless that is a [database](Self::database).
     pub(super) fn store_file(&self) -> PathBuf {
-        self.folder().join("store.db")
+        self.folder().join(STORE_FILE)
     }
 
     pub(super) fn database(&self) -> Result<Option<&Database>, Stop> {
-        let find = || {
-            let config = Config::load_for_store(&self.config_source(None));
-            let config = if self.store.is_some() { Ok(config.unwrap_or_default()) } else { config };
-            config.map_err(|error| error.to_string())?.database(self.store.as_deref())
-        };
+        let find = || self.chosen_database().map_err(|stop| stop.to_string());
         self.database
             .get_or_init(find)
             .as_ref()
@@ -55,11 +110,15 @@ impl Places {
 
     /// A sentence for whoever finds nothing because they are in the wrong folder.
     pub(super) fn lacking_store(&self) -> Result<String, Stop> {
-        Ok(match self.database()?.is_some() || self.store_file().exists() {
-            true => String::new(),
-            false => {
-                format!(" There is no {}; is this the folder that it ran in?", self.store_file().display())
-            }
+        if self.database()?.is_some() || self.store_file().exists() {
+            return Ok(String::new());
+        }
+        Ok(match &self.found_state {
+            StateDir::Default(project) => format!(
+                " The project {} has no store yet; `broodline state list` shows those that have.",
+                project.root.display()
+            ),
+            StateDir::Chosen(_) => format!(" There is no {}.", self.store_file().display()),
         })
     }
 
@@ -96,7 +155,7 @@ impl Places {
     pub(super) async fn messenger(&self, session: &Row) -> Result<Supervisor, Stop> {
         let config = self.load_config(Some(session)).unwrap_or_default();
         // It only sees idle sessions out, and has these so that it takes orders for one with a worktree.
-        let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join("worktrees"));
+        let worktrees = GitWorktrees::new(Workspace::new("."), self.folder().join(WORKTREES_DIR));
         let builder =
             config.add_hooks(self.onlooker_builder().await?).limits(config.limits()).worktrees(worktrees);
         Ok(config.secrets().into_iter().fold(builder, Builder::secret).start().await?)
@@ -130,6 +189,9 @@ impl Places {
         served: Option<&Served<'_>>,
     ) -> Result<Builder, Stop> {
         self.set_up_folder()?;
+        if self.database()?.is_none() {
+            state::reserve::keep(self.folder());
+        }
         let mut lanes: Vec<_> = config.lanes().chain(lane).collect();
         super::open_files::fit(&mut lanes, served.map_or(0, |_| config.gateway_limits().max_connections));
         let builder = lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width));
@@ -142,17 +204,35 @@ impl Places {
         })
     }
 
-    /// Transcripts are private. A folder that holds other things is the user's, and is not hidden from git.
+    /// A folder that holds other things is the user's, and is not hidden from git.
     pub(super) fn create_folder(&self) -> std::io::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.folder())?;
+        state::create_private_dir(self.folder())?;
         if fs::read_dir(self.folder())?.next().is_none() {
             fs::write(self.folder().join(".gitignore"), "*\n")?;
         }
-        Ok(())
+        match &self.found_state {
+            StateDir::Default(project) => Record::keep_current(project),
+            StateDir::Chosen(_) => Ok(()),
+        }
     }
 
-    pub(super) fn load_config(&self, session: Option<&Row>) -> Result<Config, crate::config::Error> {
-        Config::load(&self.config_source(session))
+    pub(super) fn load_config(&self, session: Option<&Row>) -> Result<Config, Stop> {
+        self.load_config_from(&self.config_source(session))
+    }
+
+    /// Refuses a config that needs the user's trust and lacks it.
+    pub(super) fn load_config_from(&self, source: &Source) -> Result<Config, Stop> {
+        let config = Config::load(source)?;
+        config.check_trust(self.origin_of(source))?;
+        Ok(config)
+    }
+
+    fn origin_of(&self, source: &Source) -> Origin {
+        match source {
+            _ if self.config.is_some() => Origin::Flag,
+            Source::File(_) => Origin::Tree,
+            Source::Folder(_) => Origin::Search,
+        }
     }
 
     /// The config for a stored tree: the one given, or else the one that it was started with.

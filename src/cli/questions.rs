@@ -27,6 +27,15 @@ pub(super) async fn ask(question: String) -> Option<String> {
     asked.await.ok().flatten()
 }
 
+/// For a question that comes before any work, when nothing else can happen meanwhile. It reads only one line, and so
+/// leaves the rest of the input to the command.
+pub(super) fn ask_before_start(question: &str) -> io::Result<String> {
+    let _open = Question::ask(question);
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(line)
+}
+
 pub(super) async fn relay(root: Handle, question: String) {
     let typed = ask(format!("The agent asks:\n    {}\n> ", question.replace('\n', "\n    "))).await;
     let answer = typed.filter(|line| !line.trim().is_empty());

@@ -60,7 +60,7 @@ async fn finish(
     follower: &mut Follower<'_>,
     stops: &mut Vec<Stop>,
 ) -> Result<(), Stop> {
-    let config = Config::load(&config)?;
+    let config = places.load_config_from(&config)?;
     let roots = within_reach(&config, roots, stops).await;
     let supervisor = places.runner(&config).await?;
     let mut watched = Vec::new();

@@ -12,7 +12,6 @@ use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
 use super::terminal::shell_word;
-use crate::config::Config;
 
 pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop> {
     let (terms, task) = (options.terms, terminal::text_or_stdin(options.task, "task")?);
@@ -21,7 +20,7 @@ pub(super) async fn run(places: &Places, options: RunOptions) -> Result<(), Stop
         Some(name) => earlier_session(places, &terms.agent, name).await?,
         None => None,
     };
-    let config = Config::load(&places.config_source(earlier.as_ref()))?;
+    let config = places.load_config(earlier.as_ref())?;
     let launch = Launch::new(&config, &terms, earlier.as_ref())?;
 
     let mut follower = Follower::new(places, options.json)?;

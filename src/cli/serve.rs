@@ -103,6 +103,11 @@ pub(super) fn page_address(mut address: SocketAddr, token: &Token) -> String {
     format!("http://{address}/#token={}", token.expose())
 }
 
+/// `broodline token`. It makes the token if there is none yet, so a script may ask before `serve` has started.
+pub(super) fn print_token(places: &Places) -> Result<(), Stop> {
+    Ok(terminal::print(token(places)?.0.expose())?)
+}
+
 /// With where it is from.
 fn token(places: &Places) -> Result<(Token, String), Stop> {
     let unusable =

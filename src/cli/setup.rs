@@ -7,7 +7,7 @@ use super::arguments::{Arguments, example};
 use super::places::Places;
 use super::stop::Stop;
 use super::terminal;
-use crate::config::{FILE_NAME, SCHEMA};
+use crate::config::{Config, FILE_NAME, SCHEMA};
 
 #[derive(Subcommand)]
 pub(super) enum ConfigCommand {
@@ -22,7 +22,7 @@ pub(super) enum ConfigCommand {
 pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop> {
     match command {
         ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
-        ConfigCommand::Check => match places.load_config(None)?.source.file() {
+        ConfigCommand::Check => match Config::load(&places.config_source(None))?.source.file() {
             Some(path) => terminal::note(&format!(
                 "{} is well formed. `broodline doctor` tries its keys, channels and programs.",
                 path.display()

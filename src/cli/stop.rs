@@ -8,6 +8,7 @@ use broodline::store::StoreError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use super::terminal;
+use crate::config::Untrusted;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Stop {
@@ -64,6 +65,21 @@ impl From<StoreError> for Stop {
 impl From<crate::config::Error> for Stop {
     fn from(error: crate::config::Error) -> Self {
         Self::Usage(error.to_string())
+    }
+}
+
+impl From<Untrusted> for Stop {
+    fn from(untrusted: Untrusted) -> Self {
+        let is_here = std::env::current_dir().is_ok_and(|here| untrusted.path.parent() == Some(&here));
+        let path = terminal::shell_word(&untrusted.path.to_string_lossy());
+        let flag = if is_here { String::new() } else { format!(" --config {path}") };
+        Self::Usage(format!("{untrusted}\nRead it, and then run `broodline trust{flag}`."))
+    }
+}
+
+impl From<crate::state::Error> for Stop {
+    fn from(error: crate::state::Error) -> Self {
+        Self::Failed(error.to_string())
     }
 }
 

@@ -1,16 +1,10 @@
-//! `reset`, `delete` and `gc`.
+//! `reset` and `delete`.
 
-use std::time::Duration;
-
-use broodline::{Error, Status, Timestamp};
-use futures_util::{StreamExt, TryStreamExt};
+use broodline::{Error, Row};
 
 use super::places::Places;
 use super::stop::Stop;
-use super::{control, target, terminal};
-
-/// Deletions that go together share a commit.
-const DELETED_TOGETHER: usize = 64;
+use super::{control, target};
 
 pub(super) enum How {
     Reset,
@@ -19,6 +13,10 @@ pub(super) enum How {
 
 pub(super) async fn end(places: &Places, target: &str, how: How) -> Result<(), Stop> {
     let row = target::find(&places.onlooker().await?, target).await?.row().await?;
+    end_session(places, row, how).await
+}
+
+pub(super) async fn end_session(places: &Places, row: Row, how: How) -> Result<(), Stop> {
     let (supervisor, tree) = (places.messenger(&row).await?, row.spec.tree);
     let (root, session) = (supervisor.find(&tree.to_string()).await?, supervisor.handle(row));
     let ended = match how {
@@ -43,24 +41,4 @@ pub(super) async fn end(places: &Places, target: &str, how: How) -> Result<(), S
         root.wait().await?;
     }
     Ok(supervisor.shutdown().await?)
-}
-
-pub(super) async fn collect(places: &Places, older_than: Duration, dry_run: bool) -> Result<(), Stop> {
-    let (supervisor, now) = (places.onlooker().await?, Timestamp::now());
-    let mut roots = supervisor.roots().await?;
-    roots.retain(|root| {
-        root.status == Status::Ended && root.progress.ended_at.is_some_and(|at| now.since(at) >= older_than)
-    });
-    let count = roots.len();
-    if dry_run {
-        roots.iter().try_for_each(|root| {
-            terminal::print(&format!("{} {}", root.spec.id.short(), root.spec.title()))
-        })?;
-    } else {
-        let trees = futures_util::stream::iter(roots).map(|root| Ok(supervisor.handle(root)));
-        trees.try_for_each_concurrent(DELETED_TOGETHER, async |tree| tree.delete().await).await?;
-        supervisor.forget_unused_prompts().await?;
-    }
-    terminal::note(&format!("{} {count} tree(s).", if dry_run { "This would remove" } else { "Removed" }));
-    Ok(())
 }

@@ -1,5 +1,6 @@
 use std::path::Path;
 
+use broodline::context::EnvironmentPrompt;
 use broodline::{Agent, Builder, Limits};
 
 use super::Config;
@@ -34,8 +35,13 @@ impl Config {
         }
         let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);
         let builder = toolbox.notes.iter().fold(builder, |builder, notes| self.hook_notes(builder, notes));
-        let builder = self.add_hooks(builder);
-        let worktrees = toolbox.worktrees(&store.with_file_name("worktrees"));
+        let max_children = self.limits.max_children.unwrap_or(Limits::DEFAULT_MAX_CHILDREN);
+        let mut environment = EnvironmentPrompt::default().max_children(max_children);
+        for name in self.agent_names() {
+            environment = environment.agent(name, toolbox.workspace(name));
+        }
+        let builder = self.add_hooks(builder).hook(environment);
+        let worktrees = toolbox.worktrees(&store.with_file_name(crate::state::WORKTREES_DIR));
         Ok(builder.worktrees(worktrees).models(providers).limits(self.limits()))
     }
 

@@ -39,6 +39,7 @@ impl Config {
             std::env::home_dir().into_iter().flat_map(|home| CREDENTIALS.map(|name| home.join(name)));
         let hidden = Sqlite::files(store)
             .into_iter()
+            .chain(crate::state::home())
             .chain(self.secret_files())
             .chain(store.parent().map(super::token_file))
             .chain(store.parent().map(super::keys_folder).filter(|folder| folder.exists()))
@@ -47,7 +48,9 @@ impl Config {
         let hidden =
             hidden.chain(credentials.filter(|path| !opened.iter().any(|open| open.starts_with(path))));
         let state = store.parent().into_iter().flat_map(|state| [state.into(), state.join("worktrees")]);
-        let read_only = configs.iter().cloned().chain(state).chain(self.scripts());
+        // Hiding covers only what exists. As a read-only path, the state home cannot be created either.
+        let absent_home = crate::state::home().ok().filter(|home| !home.exists());
+        let read_only = configs.iter().cloned().chain(state).chain(absent_home).chain(self.scripts());
         let workspace = Workspace::new(".").read_only_name(FILE_NAME).read_only_name(".git");
         hidden.fold(read_only.fold(workspace, Workspace::read_only), Workspace::hide)
     }

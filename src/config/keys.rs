@@ -10,6 +10,7 @@ use toml::Value;
 
 use super::Source;
 use super::values::{expand, items, variables};
+use crate::state::key_file;
 
 /// A list of keys, or one alone.
 #[derive(Clone)]
@@ -105,7 +106,7 @@ impl Profile {
             Kind::Fixed(key) => (Key::from(reveal(key)?), variables(key.expose_secret()).next()),
             Kind::File(file) => {
                 let cannot = |cause| format!("has a key in {}, which {cause}", file.display());
-                match read_secret(&config.path(file)) {
+                match read_secret(&key_file(config.path(file))) {
                     Ok(key) if key.is_empty() => return Err(cannot("is empty".into())),
                     Ok(key) => (Key::from(key), None),
                     Err(error) => return Err(cannot(format!("cannot be read: {error}"))),
@@ -117,7 +118,9 @@ impl Profile {
             Kind::OAuth { token_url, refresh, client } => {
                 let source = match refresh {
                     Refresh::Token(token) => OAuthRefresh::new(&expand(token_url)?, reveal(token)?),
-                    Refresh::File(file) => OAuthRefresh::in_file(&expand(token_url)?, config.path(file)),
+                    Refresh::File(file) => {
+                        OAuthRefresh::in_file(&expand(token_url)?, key_file(config.path(file)))
+                    }
                 };
                 let mut source = source.map_err(|error| format!("is wrong: {error}"))?;
                 if let Some((id, secret)) = client {
@@ -134,7 +137,7 @@ impl Profile {
         let (Kind::File(file) | Kind::OAuth { refresh: Refresh::File(file), .. }) = &self.kind else {
             return None;
         };
-        Some(config.path(file))
+        Some(key_file(config.path(file)))
     }
 
     /// What can be known of its secrets without fetching a token.

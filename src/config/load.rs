@@ -6,11 +6,12 @@ use broodline::Settings;
 use toml::de::DeTable;
 
 use super::Config;
+use super::privileged::Privileged;
 
 pub(crate) const FILE_NAME: &str = "broodline.toml";
 const MAX_BYTES: u64 = 1 << 20;
 /// Keys of the top, which land in the last table when they are added at the end of the file.
-const OFTEN_APPENDED: [&str; 5] = ["model", "subagent_model", "fallbacks", "store", "workspace"];
+const OFTEN_APPENDED: [&str; 6] = ["model", "subagent_model", "fallbacks", "state", "store", "workspace"];
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Error {
@@ -25,7 +26,7 @@ pub(crate) enum Error {
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Source {
     File(PathBuf),
-    /// The one in this folder, or else the user's, or none.
+    /// The nearest one in this folder's project, or else the user's, or none.
     Folder(PathBuf),
 }
 
@@ -82,17 +83,16 @@ impl Config {
             Source::File(path) => return Self::read(path),
             Source::Folder(folder) => folder,
         };
-        match [Some(folder.join(FILE_NAME)), Self::users_file()]
-            .into_iter()
-            .flatten()
-            .find(|path| path.exists())
-        {
-            Some(path) => Self::read(path.strip_prefix(".").unwrap_or(&path)),
-            None => {
-                let folder = std::path::absolute(folder)
-                    .map_err(|cause| Error::Unreadable { path: folder.clone(), cause })?;
-                Ok(Self { source: Source::Folder(folder), ..Self::default() })
+        let unreadable = |cause| Error::Unreadable { path: folder.clone(), cause };
+        let folder = std::path::absolute(folder).map_err(unreadable)?;
+        let dirs = crate::project::enclosing_dirs(&folder).into_iter();
+        let mut candidates = dirs.map(|dir| dir.join(FILE_NAME)).chain(Self::users_file());
+        match candidates.find(|path| path.exists()) {
+            // Messages name one in the current directory by its name alone.
+            Some(path) => {
+                Self::read(path.strip_prefix(std::env::current_dir().unwrap_or_default()).unwrap_or(&path))
             }
+            None => Ok(Self { source: Source::Folder(folder), ..Self::default() }),
         }
     }
 
@@ -133,6 +133,8 @@ impl Config {
             .map_err(|(keys, fault)| invalid(offset_of(&text, &keys).unwrap_or(0), fault))?;
         config.rules = super::Rules::of(&text);
         config.source = Source::File(std::path::absolute(path).map_err(unreadable)?);
+        config.privileged = Privileged::all_in(&text, &config.source);
+        config.state = config.state.map(|state| config.source.path(state));
         config.workspace = config.workspace.map(|workspace| config.source.path(workspace));
         config.providers =
             config.providers.into_iter().map(|(name, table)| (name.to_lowercase(), table)).collect();

@@ -1,5 +1,7 @@
 //! `store` and `[cluster]`.
 
+use std::io::ErrorKind;
+use std::path::Path;
 use std::time::Duration;
 
 use broodline::SecretString;
@@ -37,20 +39,27 @@ impl PartialEq for Database {
 }
 
 impl Config {
-    /// For a command that needs no more of the config than its store. A fault elsewhere does not stand in its way,
-    /// unless it could then act on the wrong store.
-    pub(crate) fn load_for_store(source: &Source) -> Result<Self, Error> {
-        let names_store = |path| {
-            let is_store =
-                |line: &str| line.trim_start_matches(['\u{feff}', ' ', '\t', '"', '[']).starts_with("store");
-            std::fs::read_to_string(path).is_ok_and(|text| text.to_lowercase().lines().any(is_store))
+    /// For a command that needs no more of the config than this key, `store` or `state`. A fault elsewhere does not stand in
+    /// its way, unless it could then act on the wrong store.
+    pub(crate) fn load_for_key(source: &Source, key: &str) -> Result<Self, Error> {
+        let could_have_key = |path: &Path| {
+            let has_key = |line: &str| {
+                line.trim_start_matches(['\u{feff}', ' ', '\t', '"', '\'', '[']).starts_with(key)
+            };
+            std::fs::read_to_string(path).map_or(true, |text| text.to_lowercase().lines().any(has_key))
         };
         match Self::load(source) {
-            Err(Error::Invalid { path, line, fault }) if names_store(path.clone()) => {
-                Err(Error::Invalid { path, line, fault })
+            Err(Error::Invalid { path, .. }) if !could_have_key(&path) => Ok(Self::default()),
+            // `import` is about to write it.
+            Err(Error::Unreadable { cause, .. }) if cause.kind() == ErrorKind::NotFound => {
+                Ok(Self::default())
             }
-            loaded => Ok(loaded.unwrap_or_default()),
+            loaded => loaded,
         }
+    }
+
+    pub(crate) fn has_store(&self) -> bool {
+        self.store.is_some()
     }
 
     /// `given` takes the place of `store`. With neither, the store is the SQLite file in the state folder.
@@ -60,7 +69,7 @@ impl Config {
         };
         let url = expand(url).map_err(|cause| format!("the store's URL {cause}"))?;
         let passwords = Postgres::passwords(&url)
-            .map_err(|error| format!("{error}. To move the SQLite store, use --state"))?;
+            .map_err(|error| format!("{error}. To move the SQLite store, set `state`"))?;
         let lease = self.cluster.lease.map_or(Postgres::USUAL_LEASE, |span| span.0);
         Ok(Some(Database { url: url.into(), passwords, lease }))
     }

@@ -105,7 +105,10 @@ impl Hook for WorkspacePrompt {
         Duration::from_secs(600)
     }
 
-    async fn call(&self, _: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
+    async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
+        if matches!(moment, Moment::BeforeSnapshot { mid_task: true, .. }) {
+            return Ok(Advice::default());
+        }
         static THREADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
         let (own, cx, _thread) = (self.clone(), cx.clone(), THREADS.acquire().await?);
         Ok(tokio::task::spawn_blocking(move || own.snapshot(cx.session())).await?)

@@ -215,3 +215,8 @@ impl Hook for Manners {
         Ok(part.into_iter().fold(Advice::default(), Advice::part))
     }
 }
+
+pub(super) async fn remove_unused(supervisor: &broodline::Supervisor) -> Result<(), Error> {
+    conversation::remove_unused(supervisor).await?;
+    outbox::remove_unreadable(supervisor).await
+}

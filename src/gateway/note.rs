@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use broodline::store::StoreError;
-use broodline::{Error, NoteSwap, Supervisor};
+use broodline::{Error, NoteSwap, SessionId, Supervisor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -39,6 +39,36 @@ pub(super) fn encode(value: &impl Serialize) -> Result<String, Error> {
 pub(super) fn decode<T: DeserializeOwned>(name: &str, body: &str) -> Result<T, Error> {
     Ok(serde_json::from_str(body)
         .map_err(|cause| StoreError::unreadable(&format!("the note `{name}`"), &cause))?)
+}
+
+/// Leaves out a note that cannot be read, so that it holds up no other.
+pub(super) fn decode_or_skip<T: DeserializeOwned>(name: &str, body: &str) -> Option<T> {
+    decode(name, body).inspect_err(|error| tracing::warn!("{error}. `broodline gc` deletes it")).ok()
+}
+
+/// Removes the notes with this prefix that cannot be read or are no longer needed, unless they have changed meanwhile.
+pub(super) async fn remove_unless<T: DeserializeOwned>(
+    supervisor: &Supervisor,
+    prefix: &str,
+    is_needed: impl AsyncFn(&str, T) -> Result<bool, Error>,
+) -> Result<(), Error> {
+    for (name, body) in supervisor.notes(prefix).await? {
+        let is_kept = match serde_json::from_str(&body) {
+            Ok(value) => is_needed(&name[prefix.len()..], value).await?,
+            Err(_) => false,
+        };
+        if !is_kept {
+            supervisor.swap_note(NoteSwap::new(name, Some(body), None)).await?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn session_exists(supervisor: &Supervisor, id: SessionId) -> Result<bool, Error> {
+    match supervisor.row(id).await {
+        Err(Error::UnknownTarget { .. }) => Ok(false),
+        row => row.map(|_| true),
+    }
 }
 
 /// A caller's id, in a size that can be kept.

@@ -1,12 +1,13 @@
 //! The tasks that a named session was given, by their keys, and where in its log each began.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use broodline::{Error, Row, SessionId, Supervisor};
 use serde::{Deserialize, Serialize};
 
-use super::note::{Note, hash};
+use super::note::{Note, hash, remove_unless, session_exists};
 
+const PREFIX: &str = "broodline.tasks/";
 const KEPT: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -20,7 +21,7 @@ pub(super) struct Tasks {
 
 impl Tasks {
     pub(super) async fn of(supervisor: &Supervisor, agent: &str, name: &str) -> Result<Note<Self>, Error> {
-        Note::read(supervisor, format!("broodline.tasks/{agent}/{}", serde_json::Value::from(name))).await
+        Note::read(supervisor, format!("{PREFIX}{agent}/{}", serde_json::Value::from(name))).await
     }
 
     pub(super) fn find(&self, key: &str) -> Option<(Option<SessionId>, u64)> {
@@ -56,4 +57,20 @@ impl Tasks {
             }
         }
     }
+}
+
+/// The keys are needed while the name has a session, or an earlier session of that name still holds one of the tasks.
+pub(super) async fn remove_unused(supervisor: &Supervisor) -> Result<(), Error> {
+    remove_unless(supervisor, PREFIX, async |agent_and_name, tasks: Tasks| {
+        let (agent, name) = agent_and_name.split_once('/').unwrap_or_default();
+        let name: String = serde_json::from_str(name).unwrap_or_default();
+        let sessions: BTreeSet<_> = tasks.keyed.iter().filter_map(|(_, session, _)| *session).collect();
+        for session in sessions {
+            if session_exists(supervisor, session).await? {
+                return Ok(true);
+            }
+        }
+        Ok(supervisor.named(agent, &name).await?.is_some())
+    })
+    .await
 }

@@ -16,6 +16,8 @@ const HEADING: &str = "# Written by `broodline import openclaw`. It is yours to 
 pub(crate) struct Destination {
     pub(crate) config: PathBuf,
     state: PathBuf,
+    /// How a config names the state directory.
+    state_as_named: PathBuf,
 }
 
 pub(super) struct Files {
@@ -26,11 +28,15 @@ pub(super) struct Files {
 }
 
 impl Destination {
-    pub(crate) fn new(config: &Path, state: &Path) -> Result<Self, Fault> {
+    pub(crate) fn new(config: &Path, state: &Path, state_as_named: &Path) -> Result<Self, Fault> {
         // A config that is a link has its paths relative to the link.
         let config = std::path::absolute(config).map_err(Fault::of(config))?;
         let folder = resolved(config.parent().unwrap_or(&config))?;
-        Ok(Self { config: folder.join(config.file_name().unwrap_or_default()), state: resolved(state)? })
+        Ok(Self {
+            config: folder.join(config.file_name().unwrap_or_default()),
+            state: resolved(state)?,
+            state_as_named: resolved(state_as_named)?,
+        })
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -39,6 +45,10 @@ impl Destination {
 
     pub(super) fn keys(&self) -> PathBuf {
         config::keys_folder(&self.state)
+    }
+
+    pub(super) fn keys_as_written(&self) -> Result<String, Fault> {
+        self.written(&config::keys_folder(&self.state_as_named))
     }
 
     /// As the config names it.

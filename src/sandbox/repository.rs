@@ -39,6 +39,13 @@ impl Repository {
         let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
         Some(Self { checkouts: [top].into_iter().chain(main).map(Into::into).collect(), common, own, obeyed })
     }
+
+    /// The branch that is checked out. A repository that keeps its refs in a reftable has a placeholder here.
+    #[cfg(feature = "context")]
+    pub(crate) fn branch(&self) -> Option<String> {
+        let head = pointer(&self.own.join("HEAD"))?;
+        head.strip_prefix("ref: refs/heads/").filter(|name| *name != ".invalid").map(Into::into)
+    }
 }
 
 /// The own and the common git folder of a worktree that is known to its repository, or of a submodule.

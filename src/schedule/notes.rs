@@ -52,6 +52,15 @@ impl Schedule {
             .await
     }
 
+    /// Stores the entry if its note is missing or cannot be read.
+    pub(super) async fn create_or_repair(&self, name: &str, entry: &Entry) -> Result<(), Error> {
+        let old = self.supervisor.note(name).await?;
+        if old.as_ref().is_none_or(|body| serde_json::from_str::<Entry>(body).is_err()) {
+            self.supervisor.swap_note(NoteSwap::new(name, old, Some(encode(entry)?))).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn replace(&self, stored: &Stored, new: Option<&Entry>) -> Result<bool, Error> {
         self.supervisor.swap_note(stored.swap(new)?).await
     }

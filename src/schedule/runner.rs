@@ -157,7 +157,7 @@ impl Runner {
         let (name, now) = (format!("{HEARTBEATS}{}", heartbeat.id()), Timestamp::now());
         let job = heartbeat.job(now)?;
         match self.schedule.named(&name).await? {
-            None => drop(self.schedule.create(HEARTBEATS, &Entry::new(heartbeat.id(), job, now)?).await?),
+            None => self.schedule.create_or_repair(&name, &Entry::new(heartbeat.id(), job, now)?).await?,
             // Its period has been shortened.
             Some(stored) if stored.entry.job.when.period() > job.when.period() => {
                 let mut entry = stored.entry.clone();

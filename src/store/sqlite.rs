@@ -1,8 +1,13 @@
+//! The SQLite store.
+
 mod accounts;
 mod fault;
+mod identity;
 mod owners;
 mod read;
+mod relocation;
 mod schema;
+mod space;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +18,7 @@ use rusqlite::Connection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::fault::Fault;
+use self::identity::OpenFiles;
 use self::owners::Owners;
 use self::read::Reader;
 use self::write::Writer;
@@ -21,11 +27,14 @@ use crate::{Row, SessionId, async_trait};
 
 /// How long a statement waits for another process's transaction.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a command that is just finishing gets to close the store.
+const IN_USE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A store in one SQLite file, which any number of processes on this machine may share.
 ///
 /// Every commit is synced to the disk before it is acknowledged. The file must be on a local disk:
-/// neither SQLite's WAL nor the locks that mark live owners work across a network.
+/// neither SQLite's WAL nor the locks that mark live owners work across a network. If it is deleted, or another file
+/// takes its name, every later write fails.
 #[derive(Debug)]
 pub struct Sqlite {
     /// As it was given, for messages.
@@ -38,6 +47,7 @@ pub struct Sqlite {
     /// For reads that may be long. It connects on first use.
     scanner: Arc<Mutex<Option<Reader>>>,
     owners: Arc<Owners>,
+    files: Arc<OpenFiles>,
 }
 
 impl Sqlite {
@@ -58,6 +68,37 @@ impl Sqlite {
     /// Reads the whole file, and fails if any of it is damaged.
     pub async fn check(&self) -> Result<(), StoreError> {
         self.scan(Reader::check).await
+    }
+
+    /// Gives the room of deleted sessions back to the file system. It works in small steps, so it needs little room itself.
+    pub async fn shrink(&self) -> Result<(), StoreError> {
+        self.on(&self.writer, Writer::shrink).await
+    }
+
+    /// For before the store's files are moved. Fails with [`StoreError::Unavailable`] if any process has the store open.
+    /// It also migrates the store, so that no older version can begin to use it during the move.
+    pub fn ensure_unused(path: impl AsRef<Path>) -> Result<(), StoreError> {
+        let path = path.as_ref();
+        let check = || {
+            let mut connection = connect(path)?;
+            connection.busy_timeout(IN_USE_TIMEOUT)?;
+            // In WAL mode every open connection holds a shared lock, however idle it is.
+            connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
+            schema::prepare(&mut connection, &Owners::new(path))
+        };
+        check().map_err(|fault| fault.explain(path))
+    }
+
+    /// For after a workspace, or a directory of worktrees, has moved. Replaces each old path with the new one in the
+    /// sessions' and the jobs' settings, worktrees and prompts; where several fit, the first. No process may be running them.
+    pub fn relocate(path: impl AsRef<Path>, moves: &[(&Path, &Path)]) -> Result<(), StoreError> {
+        let path = path.as_ref();
+        let rewrite = || {
+            let mut connection = connect(path)?;
+            schema::prepare(&mut connection, &Owners::new(path))?;
+            relocation::relocate(&mut connection, moves)
+        };
+        rewrite().map_err(|fault| fault.explain(path))
     }
 
     /// Sends the rows of each query, which are JSON, as arrays of some with the query's place. All are of one moment.
@@ -85,14 +126,22 @@ impl Sqlite {
         let file = path.canonicalize()?;
         let owners = Arc::new(Owners::new(&file));
         schema::prepare(&mut writing, &owners)?;
+        let finder = Reader::new(connect(&file)?, Arc::clone(&owners))?;
+        let files = Arc::new(OpenFiles::new(&file)?);
         Ok(Self {
             path: path.into(),
-            finder: parking_lot::Mutex::new(Reader::new(connect(&file)?, Arc::clone(&owners))?),
+            finder: parking_lot::Mutex::new(finder),
             scanner: Arc::default(),
-            writer: Arc::new(Mutex::new(Writer::new(writing, Arc::clone(&owners)))),
+            writer: Arc::new(Mutex::new(Writer::new(writing, Arc::clone(&owners), Arc::clone(&files)))),
             file,
             owners,
+            files,
         })
+    }
+
+    /// For the reads that a supervisor repeats while it waits, so that it stops without having to write first.
+    fn check_files(&self) -> Result<(), StoreError> {
+        self.files.check().map_err(|fault| fault.explain(&self.path))
     }
 
     async fn find<T>(&self, job: impl FnOnce(&mut Reader) -> Result<T, Fault>) -> Result<T, StoreError> {
@@ -104,6 +153,7 @@ impl Sqlite {
         &self,
         job: impl FnOnce(&Reader) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, StoreError> {
+        self.check_files()?;
         let (file, owners) = (self.file.clone(), Arc::clone(&self.owners));
         self.on(&self.scanner, move |scanner| match scanner {
             Some(reader) => job(reader),
@@ -162,6 +212,7 @@ impl Store for Sqlite {
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        self.check_files()?;
         self.find(Reader::mailed).await
     }
 

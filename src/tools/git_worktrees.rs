@@ -47,6 +47,12 @@ impl GitWorktrees {
         Self { workspace, home: home.into(), turn: Mutex::default() }
     }
 
+    /// Whether the session works in a worktree, its own or an ancestor's.
+    #[cfg(feature = "context")]
+    pub(crate) fn is_in_one(session: &Spec) -> bool {
+        session.settings.contains_key(OWNER)
+    }
+
     fn folder(&self, session: &Spec) -> std::io::Result<PathBuf> {
         std::path::absolute(self.home.join(session.id.to_string()))
     }

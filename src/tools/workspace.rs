@@ -25,7 +25,7 @@ const DEFAULT_MAX_MEMORY: u64 = 4 << 30;
 #[derive(Clone, Debug)]
 pub struct Workspace {
     bounds: Arc<Bounds>,
-    pub(super) sandbox: Arc<Sandbox>,
+    pub(crate) sandbox: Arc<Sandbox>,
     pub(super) max_timeout: Duration,
     max_memory: u64,
     threads: Arc<Semaphore>,
@@ -108,7 +108,7 @@ impl Workspace {
         self.sandbox.name().map(Into::into)
     }
 
-    pub(super) fn root(&self, session: &Spec) -> PathBuf {
+    pub(crate) fn root(&self, session: &Spec) -> PathBuf {
         session.settings.get(Self::SETTING).map_or_else(|| self.bounds.root.clone(), PathBuf::from)
     }
 

@@ -10,6 +10,7 @@ mod config_schema;
 mod control;
 mod demo;
 mod endpoints;
+mod full_disk;
 mod gateway;
 mod importing;
 mod killed;
@@ -28,9 +29,11 @@ mod running;
 mod sandboxed;
 mod scheduling;
 mod setting_up;
+mod state;
 mod terminal;
 mod terms;
 mod tidying;
+mod trust;
 
 use serde_json::{Value, json};
 

@@ -32,6 +32,7 @@ mod spawn_options;
 mod spawning;
 mod storable;
 mod supervision;
+mod tenants;
 mod tidying;
 mod worker_children;
 mod workers;

@@ -1,5 +1,6 @@
 //! The one suite that every store passes, and what is each one's own.
 
+mod damage;
 mod postgres;
 mod sqlite;
 

@@ -53,8 +53,19 @@ pub(crate) async fn until<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T
     eventually(what, looking).await
 }
 
-/// Says so past the test runner, which hides what a passing test prints.
+/// For a test that lacks something which `.ci/run` installs. There, that is a failure.
+#[track_caller]
 pub(crate) fn skip(why: &str) {
+    assert!(
+        std::env::var_os("BROODLINE_TEST_NO_SKIPS").is_none(),
+        "this test may not be skipped here: {why}"
+    );
+    skip_optional(why);
+}
+
+/// For a test that lacks something which CI does not have either. It says so past the test runner, which hides what a
+/// passing test prints.
+pub(crate) fn skip_optional(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("\nskipped {test}: {why}\n").as_bytes()).unwrap();
 }

@@ -1,11 +1,13 @@
 //! Finding the calls that wait for consent, and answering them from any process.
 
 use crate::machine::{Inbox, Mail};
+use crate::runtime::Tenant;
 use crate::store::Query;
 use crate::{Approval, Consent, Error, EventKind, Handle, Permission, Receipt, Row, Supervisor};
 
 impl Supervisor {
-    /// Answers a request. [`Consent::Always`] answers the same request of others in its tree too.
+    /// Answers a request. [`Consent::Always`] also answers the same request of the others in its tree that have the
+    /// same settings.
     pub async fn answer_approval(&self, approval: &Approval, consent: Consent) -> Result<Receipt, Error> {
         let runtime = self.runtime();
         let row = runtime.row(approval.session).await?;
@@ -17,11 +19,13 @@ impl Supervisor {
         }
         let mail = |approval: &Approval| Mail::Consent { number: approval.number, consent };
         if consent == Consent::Always {
-            runtime.allow_always(&approval.permission).await?;
+            runtime.allow_always(&row.spec, &approval.permission).await?;
         }
         let receipt = runtime.post(&row.spec, mail(approval)).await?;
         if consent == Consent::Always {
-            for other in runtime.store.rows(Query::Unsettled(row.spec.tree)).await? {
+            let mut others = runtime.store.rows(Query::Unsettled(row.spec.tree)).await?;
+            others.retain(|other| Tenant::of(&other.spec) == Tenant::of(&row.spec));
+            for other in others {
                 let same =
                     self.open_approval(&other).await?.filter(|its| its.permission == approval.permission);
                 if let Some(same) = same {
@@ -35,12 +39,18 @@ impl Supervisor {
         Ok(self.handle(row).receipt(receipt))
     }
 
-    /// What has been allowed [always](Consent::Always).
+    /// Whether this request has been allowed [always](Consent::Always) since it was made, as in another tree.
+    pub async fn is_always_allowed(&self, approval: &Approval) -> Result<bool, Error> {
+        let session = self.runtime().row(approval.session).await?.spec;
+        self.runtime().is_always_allowed(&session, &approval.permission).await
+    }
+
+    /// What has been allowed [always](Consent::Always), under any settings.
     pub async fn standing_approvals(&self) -> Result<Vec<Permission>, Error> {
         self.runtime().standing_approvals().await
     }
 
-    /// Has this asked about again.
+    /// Has this asked about again, under all settings.
     pub async fn revoke_approval(&self, permission: &Permission) -> Result<(), Error> {
         self.runtime().revoke_approval(permission).await
     }

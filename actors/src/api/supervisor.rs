@@ -77,7 +77,7 @@ impl Supervisor {
         Ok(self.runtime().shared_budget(name).await?.map(|(budget, account)| (budget, account.spent)))
     }
 
-    /// The session with this key, id or label, or whose id begins so, or the root that one of this
+    /// The session with this key, whole id or label, or the root that one of this
     /// supervisor's agents or workers [has under it](Spawn::key). Where several bear the label
     /// and only one has not ended, it is that one.
     pub async fn find(&self, target: &str) -> Result<Handle, Error> {
@@ -86,12 +86,22 @@ impl Supervisor {
         for agent in catalog.agents.keys().chain(catalog.workers.keys()) {
             rows.extend(self.runtime().store.rows(Query::Key(Spec::key_of(agent, target))).await?);
         }
+        if rows.is_empty()
+            && let Ok(id) = target.parse()
+        {
+            rows = self.runtime().store.rows(Query::Id(id)).await?;
+        }
         if rows.is_empty() && !target.is_empty() {
             rows = self.runtime().store.rows(Query::Label(target.into())).await?;
-            let prefixed = self.runtime().store.rows(Query::IdPrefix(target.to_ascii_lowercase())).await?;
-            rows.extend(prefixed.into_iter().filter(|row| row.spec.label.as_deref() != Some(target)));
         }
         self.find_among(target, rows)
+    }
+
+    /// The one session whose id begins so. This is for what a person has typed: a short key, such as a ticket's number,
+    /// may well be the start of an unrelated id.
+    pub async fn find_by_id_prefix(&self, prefix: &str) -> Result<Handle, Error> {
+        let rows = self.runtime().store.rows(Query::IdPrefix(prefix.to_ascii_lowercase())).await?;
+        self.find_among(prefix, rows)
     }
 
     /// Like [`find`](Self::find), but only these sessions count.
@@ -153,10 +163,12 @@ impl Supervisor {
         Ok(try_join_all(keys.as_slice().iter().map(|key| self.runtime().key_health(keys, key))).await?)
     }
 
-    /// Removes the stored prompts that no session has, or has taken within the hour, and gives how many there were.
+    /// Removes the stored prompts that no session has, or has taken within the hour, and the standing approvals that
+    /// cannot be read. It returns how many there were.
     #[doc(hidden)]
-    pub async fn forget_unused_prompts(&self) -> Result<usize, Error> {
-        self.runtime().forget_unused_prompts().await
+    pub async fn remove_unused_notes(&self) -> Result<usize, Error> {
+        Ok(self.runtime().forget_unused_prompts().await?
+            + self.runtime().remove_unreadable_approvals().await?)
     }
 
     /// Whether it is a node that restores, and so needs no telling to take a tree over.

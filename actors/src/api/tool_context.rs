@@ -72,7 +72,9 @@ impl ToolContext {
     /// The user reads "… wants to `action`", and then the `detail`.
     pub async fn ask_approval(&self, action: &str, detail: &str) -> Result<(), BoxError> {
         let permission = Permission { action: self.redacted(action), detail: self.redacted(detail) };
-        if self.0.granted.contains(&permission) || self.0.runtime.is_always_allowed(&permission).await? {
+        if self.0.granted.contains(&permission)
+            || self.0.runtime.is_always_allowed(self.session(), &permission).await?
+        {
             return Ok(());
         }
         Err(NeedsApproval(permission).into())

@@ -128,6 +128,7 @@ impl Catalog {
             is_quiet: terms.is_quiet,
             is_disposable: terms.is_disposable,
             round: 0,
+            damage: None,
         };
         spec.model = terms.model.clone().unwrap_or(spec.model);
         parent.inspect(|parent| spec.inherit_rules_of(&parent.model));

@@ -54,6 +54,7 @@ impl<'a> Draft<'a> {
         self.follow_clock();
         match input {
             Input::Loaded(departure) => self.recover(departure),
+            Input::Unreadable(cause) => self.end_as_unreadable(cause),
             Input::Model(outcome) => self.close_request(outcome),
             Input::Tool(call, outcome) => self.close_call(*call, outcome),
             Input::Consulted(bill) => self.record(Record::Consulted(bill.clone())),

@@ -44,8 +44,9 @@ impl Runtime {
         Ok(stored.map(|stored| stored.parts).unwrap_or_default())
     }
 
+    /// One that cannot be read is as good as missing, and the next task that has the same prompt stores it again.
     async fn stored_prompt(&self, name: &str) -> Result<Option<Stored>, StoreError> {
-        self.store.note(name).await?.map(|note| StoreError::read_note(name, &note)).transpose()
+        Ok(self.store.note(name).await?.and_then(|note| serde_json::from_str(&note).ok()))
     }
 
     /// Gives how many it removed.
@@ -56,7 +57,8 @@ impl Runtime {
             rows.iter().filter_map(|row| Some(format!("{PREFIX}{}", row.spec.briefing.as_ref()?))).collect();
         let mut removed = 0;
         for (name, body) in notes.into_iter().filter(|(name, _)| !used.contains(name)) {
-            if Timestamp::now().since(StoreError::read_note::<Stored>(&name, &body)?.taken_at) > KEPT_FOR {
+            let stored = serde_json::from_str::<Stored>(&body).ok();
+            if stored.is_none_or(|stored| Timestamp::now().since(stored.taken_at) > KEPT_FOR) {
                 removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
             }
         }
@@ -115,7 +117,7 @@ impl HookContext {
         let catalog = &self.runtime.catalog;
         for point in catalog.briefing_points(&self.spec) {
             let moment = self.task_moment(point, text.clone(), true);
-            for hooked in catalog.hooks.at(point) {
+            for hooked in catalog.hooks.for_task(point, &self.spec) {
                 drop(self.ask(hooked, &moment).await?);
             }
         }
@@ -146,7 +148,7 @@ impl HookContext {
         let (runtime, mut briefing) = (Arc::clone(&self.runtime), Briefing::default());
         let catalog = &runtime.catalog;
         for point in catalog.briefing_points(&self.spec) {
-            for hooked in catalog.hooks.at(point) {
+            for hooked in catalog.hooks.for_task(point, &self.spec) {
                 let spec = &*self.spec;
                 let moment = self.task_moment(point, task.clone(), false);
                 let Advice { model, parts: more, context, settings, .. } = self.ask(hooked, &moment).await?;

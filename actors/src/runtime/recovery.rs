@@ -44,7 +44,12 @@ impl Runtime {
         for row in
             rows.into_iter().filter(|row| !(row.is_ending || is_ending && row.progress.outcome.is_some()))
         {
-            let spec = self.with_next_setup(row).await?;
+            let spec = match self.with_next_setup(row).await {
+                Ok(spec) if spec.damage.is_none() => spec,
+                // It will only end, which needs no agent or model.
+                Ok(_) | Err(StoreError::Unreadable(_)) => continue,
+                Err(error) => return Err(error.into()),
+            };
             self.catalog.check(&spec)?;
             if let Some(check) = self.options.fitness.as_ref().filter(|_| spec.parent.is_none()) {
                 check(&spec).map_err(Error::Forbidden)?;
@@ -148,6 +153,7 @@ impl Runtime {
             StoreError::Unavailable(cause) | StoreError::Offline(cause) => {
                 tracing::debug!(cause, "the store is unavailable")
             }
+            StoreError::Unreadable(cause) => tracing::warn!("{cause}"),
             error => self.halt(error.into()),
         }
     }

@@ -10,13 +10,16 @@ use super::shared_budget::account_of;
 use crate::WaitReason;
 use crate::machine::NotSent;
 use crate::outcome::SHARED;
-use crate::store::{Account, Hold, Refusal, Write};
+use crate::store::{Account, Hold, Refusal, StoreError, Write};
 
 impl Caller {
     /// Reserves of every budget that the session is under. `held` is what it had reserved while it queued.
     pub(super) async fn reserve(&self, want: Want, held: Option<Reservation>) -> Result<Reservation, Held> {
         let Some(name) = &self.spec.shared_budget else { return self.reserve_in_tree(want, held) };
         let stored = self.runtime.shared_budget(name).await.map_err(|error| {
+            if let StoreError::Unreadable(cause) = error {
+                return NotSent::OverBudget(cause).into();
+            }
             self.runtime.note_read_failure(error);
             Held::until(WaitReason::Budget, async {
                 tokio::time::sleep(POLL_INTERVAL).await;

@@ -173,9 +173,9 @@ impl SessionActor {
             _ if tree.lost.is_cancelled() => return Err(Exit::Reload),
             (State::Cold, Message::Hint(hint)) => {
                 match Box::pin(Session::load(Arc::clone(&self.0), myself.clone())).await? {
-                    Some(mut session) => {
+                    Some((mut session, input)) => {
                         session.take_hint(hint).await?;
-                        session.step(&Input::Loaded(departure.clone())).await?;
+                        session.step(&input).await?;
                         *state = State::Live(session);
                     }
                     None => *state = self.leave(myself),

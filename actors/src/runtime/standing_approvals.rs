@@ -1,38 +1,99 @@
 //! What the user has allowed always. It is in the store, out of the agents' reach.
+//!
+//! A standing approval holds for the sessions whose settings are those of the one that asked. Settings are how an embedder
+//! tells its tenants apart, and what one tenant has allowed says nothing of another.
+
+use std::collections::BTreeMap;
 
 use uuid::Uuid;
 
 use super::journal::Sequel;
 use super::{Runtime, encode};
-use crate::store::{NoteSwap, StoreError, Write};
-use crate::{Error, Permission};
+use crate::store::{NoteSwap, Write};
+use crate::{Error, Permission, Spec};
 
 const PREFIX: &str = "approval ";
+/// Broodline makes the settings with this prefix itself, and they change with its config.
+const RESERVED_PREFIX: &str = "broodline.";
+/// This one changes whenever a skill is installed.
+const READABLE_SETTING: &str = "workspace.readable";
+const WORKSPACE_SETTING: &str = "workspace";
 
-/// The name and the body of its note.
-fn note(permission: &Permission) -> Result<(String, String), Error> {
-    let body = encode(permission)?;
-    Ok((format!("{PREFIX}{}", Uuid::new_v5(&Uuid::nil(), body.as_bytes())), body))
+/// The settings of a session that its standing approvals are tied to.
+#[derive(PartialEq)]
+pub(crate) struct Tenant<'a>(BTreeMap<&'a str, &'a str>);
+
+impl<'a> Tenant<'a> {
+    pub(crate) fn of(session: &'a Spec) -> Self {
+        let settings = session.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        Self(
+            settings
+                .filter(|(name, _)| !name.starts_with(RESERVED_PREFIX) && *name != READABLE_SETTING)
+                .collect(),
+        )
+    }
+
+    fn note_name(&self, permission: &Permission) -> Result<String, Error> {
+        Ok(format!("{} {}", name_prefix(permission)?, digest(&encode(&self.0)?)))
+    }
+
+    /// Format 1 stored approvals with no tenant. Those hold only where the embedder has named none.
+    fn is_unnamed(&self) -> bool {
+        self.0.keys().all(|name| *name == WORKSPACE_SETTING)
+    }
+}
+
+fn name_prefix(permission: &Permission) -> Result<String, Error> {
+    Ok(format!("{PREFIX}{}", digest(&encode(permission)?)))
+}
+
+fn digest(text: &str) -> Uuid {
+    Uuid::new_v5(&Uuid::nil(), text.as_bytes())
 }
 
 impl Runtime {
-    pub(crate) async fn allow_always(&self, permission: &Permission) -> Result<(), Error> {
-        let (name, body) = note(permission)?;
-        self.submit_from_outside(Write::Note { name, body }, Sequel::None).await.map(drop)
+    pub(crate) async fn allow_always(&self, session: &Spec, permission: &Permission) -> Result<(), Error> {
+        let note =
+            Write::Note { name: Tenant::of(session).note_name(permission)?, body: encode(permission)? };
+        self.submit_from_outside(note, Sequel::None).await.map(drop)
     }
 
-    pub(crate) async fn is_always_allowed(&self, permission: &Permission) -> Result<bool, Error> {
-        let (name, body) = note(permission)?;
-        Ok(self.store.note(&name).await? == Some(body))
+    pub(crate) async fn is_always_allowed(
+        &self,
+        session: &Spec,
+        permission: &Permission,
+    ) -> Result<bool, Error> {
+        let tenant = Tenant::of(session);
+        let body = Some(encode(permission)?);
+        Ok(self.store.note(&tenant.note_name(permission)?).await? == body
+            || (tenant.is_unnamed() && self.store.note(&name_prefix(permission)?).await? == body))
     }
 
+    /// Revokes it for every tenant.
     pub(crate) async fn revoke_approval(&self, permission: &Permission) -> Result<(), Error> {
-        let (name, body) = note(permission)?;
-        self.swap_note(NoteSwap::new(name, Some(body), None)).await.map(drop)
+        for (name, body) in self.store.notes(&name_prefix(permission)?).await? {
+            self.swap_note(NoteSwap::new(name, Some(body), None)).await?;
+        }
+        Ok(())
     }
 
+    /// One that cannot be read allows nothing, and is left out.
     pub(crate) async fn standing_approvals(&self) -> Result<Vec<Permission>, Error> {
         let notes = self.store.notes(PREFIX).await?;
-        Ok(notes.iter().map(|(name, body)| StoreError::read_note(name, body)).collect::<Result<_, _>>()?)
+        let mut permissions: Vec<_> =
+            notes.iter().filter_map(|(_, body)| serde_json::from_str(body).ok()).collect();
+        // The notes of one permission are neighbours.
+        permissions.dedup();
+        Ok(permissions)
+    }
+
+    pub(crate) async fn remove_unreadable_approvals(&self) -> Result<usize, Error> {
+        let mut removed = 0;
+        for (name, body) in self.store.notes(PREFIX).await? {
+            if serde_json::from_str::<Permission>(&body).is_err() {
+                removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+            }
+        }
+        Ok(removed)
     }
 }

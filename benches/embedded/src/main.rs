@@ -12,13 +12,14 @@ mod workers;
 
 use broodline::BoxError;
 
-/// Where the command line looks for it.
+/// The command line is given this as `--state`.
+const STATE: &str = ".broodline";
 const STORE: &str = ".broodline/store.db";
 
 /// On one thread, as the command line runs.
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    std::fs::create_dir_all(".broodline")?;
+    std::fs::create_dir_all(STATE)?;
     let arguments: Vec<_> = std::env::args().skip(1).collect();
     let figures = match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["commits", count] => serde_json::json!({"median_ms": floor::commit_ms(count.parse()?)?}),

@@ -58,8 +58,11 @@ pub(crate) async fn measure(binary: &str) -> Result<Value, BoxError> {
         // Pauses of every length, so that the steers fall anywhere between two polls.
         sleep(Duration::from_millis(pause % 50)).await;
         let (start, mut command) = (Instant::now(), tokio::process::Command::new(binary));
-        let status =
-            command.args(["steer", &child.spec.id.to_string(), ORDER]).stdout(Stdio::null()).status().await?;
+        let status = command
+            .args(["--state", crate::STATE, "steer", &child.spec.id.to_string(), ORDER])
+            .stdout(Stdio::null())
+            .status()
+            .await?;
         status.success().then_some(()).ok_or("the steer was refused")?;
         outside.push(requests.recv().await.ok_or("the model is gone")? - start);
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broodline::schedule::{Heartbeat, Schedule};
+use broodline::store::StoreError;
 use broodline::{Error, Event, EventKind, Handle, Row, SessionId, Spec, Supervisor};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -67,7 +68,7 @@ impl Chores {
         tokio::select! {
             ran = runner.run(|report| self.desk.report(report)) => ran,
             // A node's supervisor takes its share by itself.
-            () = self.keep_sweeping(&supervisor, &schedule), if !self.scope.is_a_nodes() => Ok(()),
+            failure = self.keep_sweeping(&supervisor, &schedule), if !self.scope.is_a_nodes() => Err(failure),
         }
     }
 
@@ -86,16 +87,18 @@ impl Chores {
         Ok(())
     }
 
-    async fn keep_sweeping(&self, supervisor: &Supervisor, schedule: &Schedule) {
+    /// Returns only when the store has failed for good.
+    async fn keep_sweeping(&self, supervisor: &Supervisor, schedule: &Schedule) -> Error {
         let (mut left, mut warned, mut reviewed) = (HashSet::new(), HashSet::new(), Instant::now());
         loop {
             if reviewed.elapsed() >= SECOND_THOUGHTS {
                 (left, reviewed) = (HashSet::new(), Instant::now());
             }
-            let warnings = self
-                .sweep(supervisor, schedule, &mut left)
-                .await
-                .unwrap_or_else(|error| vec![error.to_string()]);
+            let warnings = match self.sweep(supervisor, schedule, &mut left).await {
+                Ok(warnings) => warnings,
+                Err(failure @ Error::Store(StoreError::Failed(_))) => return failure,
+                Err(error) => vec![error.to_string()],
+            };
             for warning in warnings.into_iter().filter(|warning| warned.insert(warning.clone())) {
                 self.desk.note(format!("warning: {warning}"));
             }

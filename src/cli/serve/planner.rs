@@ -30,6 +30,9 @@ impl Planner for FromConfig {
         if config.database(places.store.as_deref())?.as_ref() != places.database().map_err(plain)? {
             return Err("another `store` or `lease` takes a restart".into());
         }
+        if places.state.is_none() && config.state.as_ref().is_some_and(|state| state != places.folder()) {
+            return Err("another `state` takes a restart".into());
+        }
         let (heartbeat, channels) = (config.heartbeat()?, config.channels()?);
         let (database, equip) =
             (places.connect().await.map_err(plain)?, |agent| link.equip(agent, config.has_channels()));

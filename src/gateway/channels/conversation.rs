@@ -7,7 +7,7 @@ mod step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use broodline::{Error, SessionId, Timestamp};
+use broodline::{Error, SessionId, Supervisor, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::step::attend;
@@ -16,7 +16,7 @@ use crate::config::QueueMode;
 use crate::gateway::Gateway;
 use crate::gateway::commands::Command;
 use crate::gateway::engine::Engine;
-use crate::gateway::note::{Note, Recent, decode};
+use crate::gateway::note::{Note, Recent, decode_or_skip, remove_unless, session_exists};
 use crate::gateway::refusal::Refusal;
 
 const PREFIX: &str = "broodline.conversation/";
@@ -159,7 +159,9 @@ pub(super) async fn take(gateway: Arc<Gateway>, channel: String, message: Incomi
 pub(super) async fn attend_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
     let supervisor = &gateway.engine().supervisor;
     for (name, body) in supervisor.notes(PREFIX).await? {
-        let Conversation { waiting, orders, progress, .. } = decode(&name, &body)?;
+        let Some(Conversation { waiting, orders, progress, .. }) = decode_or_skip(&name, &body) else {
+            continue;
+        };
         let is_heard_out = match progress.thread {
             Thread::At(id, seq) => {
                 supervisor.row(id).await.is_ok_and(|row| row.status.is_settled() && row.seq <= seq)
@@ -171,4 +173,17 @@ pub(super) async fn attend_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
         party.into_iter().for_each(|party| attend(gateway, party));
     }
     Ok(())
+}
+
+/// A conversation is over once its session has been deleted and nothing waits in it.
+pub(super) async fn remove_unused(supervisor: &Supervisor) -> Result<(), Error> {
+    remove_unless(supervisor, PREFIX, async |_, conversation: Conversation| {
+        match conversation.progress.thread {
+            Thread::At(session, _) if conversation.waiting.is_empty() && conversation.orders.is_empty() => {
+                session_exists(supervisor, session).await
+            }
+            _ => Ok(true),
+        }
+    })
+    .await
 }

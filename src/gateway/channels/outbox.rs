@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use broodline::{BoxError, Error, NoteSwap, Timestamp};
+use broodline::{BoxError, Error, NoteSwap, Supervisor, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -14,7 +14,7 @@ use super::directives::Content;
 use super::errands::{Errands, Next};
 use super::{Outgoing, Party};
 use crate::gateway::Gateway;
-use crate::gateway::note::{decode, encode};
+use crate::gateway::note::{decode_or_skip, encode, remove_unless};
 use crate::gateway::refusal::Refusal;
 
 const PREFIX: &str = "broodline.outbox/";
@@ -99,10 +99,15 @@ pub(super) async fn deliver_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
     let stored = gateway.engine().supervisor.notes(PREFIX).await?;
     gateway.switchboard.outbox.backlog.store(stored.len(), Ordering::Relaxed);
     for (name, body) in stored {
-        let Outgoing { channel, to, .. } = decode::<Parcel>(&name, &body)?.message;
-        deliver(gateway, Party { channel, person: to });
+        if let Some(Parcel { message, .. }) = decode_or_skip(&name, &body) {
+            deliver(gateway, Party { channel: message.channel, person: message.to });
+        }
     }
     Ok(())
+}
+
+pub(super) async fn remove_unreadable(supervisor: &Supervisor) -> Result<(), Error> {
+    remove_unless(supervisor, PREFIX, async |_, _: Parcel| Ok(true)).await
 }
 
 fn deliver(gateway: &Arc<Gateway>, party: Party) {
@@ -131,7 +136,8 @@ async fn send_stored(gateway: &Gateway, party: &Party) -> Result<Next, BoxError>
             let swap = NoteSwap::new(&name, Some(old.into()), new.map(Into::into));
             async move { gateway.engine().supervisor.swap_note(swap).await }
         };
-        let (mut parcel, mut held) = (decode::<Parcel>(&name, &body)?, body.clone());
+        let Some(mut parcel) = decode_or_skip::<Parcel>(&name, &body) else { continue };
+        let mut held = body.clone();
         // A lone gateway makes no claim, which would only hold the message up after a crash.
         if engine.is_node() {
             let now = Timestamp::now();

@@ -10,7 +10,8 @@ use crate::store::{Sqlite, StoreError};
 const TABLES: [(&str, &str); 7] = [
     (
         "sessions",
-        "SELECT json_object('id', own.id, 'no', own.no, 'tree', root.id, 'parent', up.id, 'key', own.spec ->> 'key', 'label', own.label,
+        "SELECT json_object('id', own.id, 'no', own.no, 'tree', root.id, 'parent', up.id, 'label', own.label,
+             'key', iif(json_valid(own.spec), own.spec ->> 'key', coalesce(own.key, own.id)),
              'spec', own.spec || '', 'status', status, 'settled', settled, 'seq', seq, 'last_mail', last_mail, 'last_command', last_command,
              'closed', closed, 'progress', progress || '')
          FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree LEFT JOIN sessions AS up ON up.no = own.parent",
@@ -18,7 +19,7 @@ const TABLES: [(&str, &str); 7] = [
     (
         "trees",
         "SELECT json_object('root', id, 'no', no, 'fence', fence, 'seq', trees.seq, 'unfinished', unfinished,
-             'queue', iif(trees.seq = 0 AND NOT closed, coalesce(spec ->> 'lane', 'main'), ''))
+             'queue', iif(trees.seq = 0 AND NOT closed, coalesce(iif(json_valid(spec), spec ->> 'lane', NULL), 'main'), ''))
          FROM trees JOIN sessions ON no = root JOIN heads ON session = root",
     ),
     (

@@ -12,7 +12,7 @@ use super::fault::Fault;
 use crate::store::StoreError;
 
 /// Format N is made by running the first N, each once. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 pub(super) const FORMAT: &str = "SELECT coalesce(max(number), 0) FROM formats";
 const MAX_READERS: usize = 6;
 /// For any one read or write.

@@ -59,12 +59,6 @@ impl From<Elapsed> for Fault {
 
 impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Self {
-        Self::Lasting(StoreError::unreadable("a row", &error).to_string())
-    }
-}
-
-impl From<std::string::FromUtf8Error> for Fault {
-    fn from(error: std::string::FromUtf8Error) -> Self {
-        Self::Lasting(format!("it is damaged: {error}"))
+        Self::Lasting(error.to_string())
     }
 }

@@ -5,15 +5,17 @@ use uuid::Uuid;
 use super::database::{Database, Values};
 use super::fault::Fault;
 use super::values::{number, session, signed, spend, status, text, uuid};
-use crate::store::{Account, Claimable, Entry, Letter, Listing, Query, Scope, StoreError, Stored};
+use crate::store::{
+    Account, Claimable, DamagedRow, Entry, Letter, Listing, Query, Scope, StoreError, Stored,
+};
 use crate::{Row, SessionId, Spend, Timestamp};
 
-const ROWS: &str = "SELECT spec, status, progress, seq, closed FROM sessions";
+const ROWS: &str = "SELECT id, tree, parent, key, label, spec, status, progress, seq, closed FROM sessions";
 const IS_ORPHAN: &str = "unfinished AND NOT EXISTS (SELECT FROM live_nodes WHERE name = owner)";
 
 impl Database {
     pub(super) async fn load(&self, id: SessionId) -> Result<Option<Stored>, StoreError> {
-        let sql = "SELECT spec, status, progress, sessions.seq, closed, last_mail, bytes, seqs, ats, tail, ids, bodies
+        let sql = "SELECT id, tree, parent, key, label, spec, status, progress, sessions.seq, closed, last_mail, bytes, seqs, ats, tail, ids, bodies
                    FROM sessions LEFT JOIN snapshots ON session = id, LATERAL (
                        SELECT coalesce(array_agg(log.seq ORDER BY log.seq), '{}') AS seqs, coalesce(array_agg(at ORDER BY log.seq), '{}') AS ats,
                               coalesce(array_agg(records ORDER BY log.seq), '{}') AS tail
@@ -204,12 +206,26 @@ fn completed(prefix: &str, digit: char) -> Option<Uuid> {
     whole.parse().ok()
 }
 
+/// Bytes that are not UTF-8 fail no query: whoever parses the note finds that one damaged.
 pub(super) fn read_note(row: &tokio_postgres::Row) -> Result<(String, String), Fault> {
-    Ok((String::from_utf8(row.try_get("name")?)?, String::from_utf8(row.try_get("body")?)?))
+    let read = |column| Ok::<_, Fault>(String::from_utf8_lossy(row.try_get(column)?).into_owned());
+    Ok((read("name")?, read("body")?))
 }
 
 fn read_row(row: &tokio_postgres::Row) -> Result<Row, Fault> {
-    let (spec, progress) =
-        (serde_json::from_str(row.try_get("spec")?)?, serde_json::from_str(row.try_get("progress")?)?);
-    Ok(Row::new(spec, status(row)?, progress, number(row, "seq")?, row.try_get("closed")?))
+    let (spec, progress) = (row.try_get("spec")?, row.try_get("progress")?);
+    let (status, seq, closed) = (status(row)?, number(row, "seq")?, row.try_get("closed")?);
+    if let (Ok(spec), Ok(progress)) = (serde_json::from_str(spec), serde_json::from_str(progress)) {
+        return Ok(Row::new(spec, status, progress, seq, closed));
+    }
+    let damaged = DamagedRow {
+        id: session(row, "id")?,
+        tree: session(row, "tree")?,
+        parent: row.try_get::<_, Option<Uuid>>("parent")?.map(|id| SessionId::from_u128(id.as_u128())),
+        key: row.try_get("key")?,
+        label: row.try_get("label")?,
+        spec,
+        progress,
+    };
+    damaged.salvage(status, seq, closed).map_err(|error| Fault::Lasting(error.to_string()))
 }

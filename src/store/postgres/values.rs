@@ -24,8 +24,10 @@ pub(super) fn uuid(session: SessionId) -> uuid::Uuid {
     uuid::Uuid::from_u128(session.as_u128())
 }
 
+/// A session whose status is damaged counts as ended, so that it can be deleted.
 pub(super) fn status(row: &Row) -> Result<Status, Fault> {
-    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(row.try_get("status")?))?)
+    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(row.try_get("status")?))
+        .unwrap_or(Status::Ended))
 }
 
 pub(super) fn spend(row: &Row) -> Result<Spend, Fault> {

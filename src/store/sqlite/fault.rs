@@ -20,30 +20,42 @@ pub(super) enum Fault {
     Newer(usize),
     #[error("is another program's database; choose another place for it")]
     Foreign,
+    #[error(
+        "was deleted, moved or replaced while this process had it open, so nothing more can be stored in it"
+    )]
+    Replaced,
     #[error("{0}")]
     Damaged(String),
 }
 
 impl Fault {
+    pub(super) fn is_disk_full(&self) -> bool {
+        match self {
+            Self::Sql(error) => error.sqlite_error_code() == Some(ErrorCode::DiskFull),
+            Self::Io(error) => error.kind() == io::ErrorKind::StorageFull,
+            _ => false,
+        }
+    }
+
     /// Names the cause and the next step.
     pub(super) fn explain(self, path: &Path) -> StoreError {
         let store = format!("the store {}", path.display());
         let code = if let Self::Sql(error) = &self { error.sqlite_error_code() } else { None };
-        let is_full = matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::StorageFull);
         StoreError::Failed(match (&self, code) {
-            (Self::Json(cause), _) => return StoreError::unreadable(&format!("a row of {store}"), cause),
-            (Self::Newer(_) | Self::Foreign, _) => format!("{store} {self}"),
+            (Self::Newer(_) | Self::Foreign | Self::Replaced, _) => format!("{store} {self}"),
             (_, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)) => {
                 return StoreError::Unavailable(format!(
                     "{store} is locked by another program; close that program, or let it finish"
                 ));
             }
-            _ if is_full || code == Some(ErrorCode::DiskFull) => {
-                format!("{store} cannot be written: the disk is full; free some space")
+            _ if self.is_disk_full() => {
+                format!(
+                    "{store} cannot be written: the disk is full; free some space, as `broodline gc` does"
+                )
             }
             (_, Some(ErrorCode::SystemIoFailure)) => {
                 format!(
-                    "{store} cannot be read or written ({self}); check whether the disk is full or failing"
+                    "{store} cannot be read or written ({self}); check whether the disk is full or failing. `broodline gc` frees space"
                 )
             }
             (Self::Io(_), _)

@@ -8,14 +8,15 @@ use serde::de::value::StrDeserializer;
 use super::accounts;
 use super::fault::Fault;
 use super::owners::Owners;
-use crate::store::{Account, Entry, Letter, Listing, Query, Scope, Stored};
+use crate::store::{Account, DamagedRow, Entry, Letter, Listing, Query, Scope, Stored};
 use crate::{Row, SessionId, Status, Timestamp};
 
 const ROWS: &str =
-    "SELECT spec, status, progress, heads.seq, closed FROM sessions JOIN heads ON session = no";
+    "SELECT spec, status, progress, heads.seq, closed, no FROM sessions JOIN heads ON session = no";
 const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
 pub(super) const NOTE: &str = "SELECT body FROM notes WHERE name = ?";
-pub(super) const HAS_KEY: &str = "(key = ?1 OR (id = substr(?1, -36) AND spec ->> 'key' = ?1))";
+pub(super) const HAS_KEY: &str =
+    "(key = ?1 OR (id = substr(?1, -36) AND iif(json_valid(spec), spec ->> 'key' = ?1, 0)))";
 
 #[derive(Debug)]
 pub(super) struct Reader {
@@ -42,14 +43,14 @@ impl Reader {
 
     pub(super) fn load(&self, session: SessionId) -> Result<Option<Stored>, Fault> {
         let mut statement = self.sql.prepare_cached(
-            "SELECT spec, status, progress, heads.seq, closed, last_mail, coalesce(snapshots.seq, 0), bytes
+            "SELECT spec, status, progress, heads.seq, closed, no, last_mail, coalesce(snapshots.seq, 0), bytes
              FROM sessions JOIN heads ON heads.session = no LEFT JOIN snapshots ON snapshots.session = no WHERE id = ?",
         )?;
         // While this statement is open, the reads below have the same view.
         let mut found = statement.query([session.to_string()])?;
         let Some(found) = found.next()? else { return Ok(None) };
         let (row, last_mail, covered, snapshot) =
-            (read_row(found)?, found.get(5)?, found.get(6)?, found.get(7)?);
+            (self.read_row(found)?, found.get(6)?, found.get(7)?, found.get(8)?);
         let tail = if covered < row.seq {
             self.log(Scope::Session(session), covered, usize::MAX)?
         } else {
@@ -62,7 +63,7 @@ impl Reader {
     pub(super) fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, Fault> {
         let sql = format!("SELECT id, body FROM mail WHERE session = {NUMBER} AND id > ?2 ORDER BY id");
         self.select(&sql, params![session.to_string(), stored_number(after)], |row| {
-            Ok(Letter { id: row.get(0)?, body: row.get(1)? })
+            Ok(Letter { id: row.get(0)?, body: text(row, 1)? })
         })
     }
 
@@ -78,12 +79,13 @@ impl Reader {
         ))?;
         let entries = statement.query_and_then(params![id.to_string(), stored_number(after)], |row| {
             let (session, at) = (row.get::<_, String>(0)?.parse()?, Timestamp::from_millis(row.get(2)?));
-            Ok(Entry { session, seq: row.get(1)?, at, records: row.get(3)? })
+            Ok(Entry { session, seq: row.get(1)?, at, records: text(row, 3)? })
         })?;
         entries.take(limit).collect()
     }
 
     pub(super) fn rows(&self, query: &Query) -> Result<Vec<Row>, Fault> {
+        let read_row = |row: &rusqlite::Row<'_>| self.read_row(row);
         let (condition, value) = match query {
             Query::All => return self.select(&format!("{ROWS} ORDER BY no"), [], read_row),
             Query::Roots => {
@@ -134,7 +136,7 @@ impl Reader {
         self.select(
             &sql,
             params![before.map(|id| id.to_string()), value, stored_number(limit as u64)],
-            read_row,
+            |row| self.read_row(row),
         )
     }
 
@@ -149,13 +151,13 @@ impl Reader {
     }
 
     pub(super) fn note(&self, name: &str) -> Result<Option<String>, Fault> {
-        Ok(self.select(NOTE, [name], |row| Ok(row.get(0)?))?.pop())
+        Ok(self.select(NOTE, [name], |row| Ok(text(row, 0)?))?.pop())
     }
 
     pub(super) fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
         let sql =
             "SELECT name, body FROM notes WHERE name >= ?1 AND name < ?1 || char(0x10FFFF) ORDER BY name";
-        self.select(sql, [prefix], |row| Ok((row.get(0)?, row.get(1)?)))
+        self.select(sql, [prefix], |row| Ok((text(row, 0)?, text(row, 1)?)))
     }
 
     pub(super) fn check(&self) -> Result<(), Fault> {
@@ -210,7 +212,7 @@ impl Reader {
                    WHERE unfinished AND owner IS ?";
         let mut rows = BTreeMap::<i64, _>::new();
         for owner in absent {
-            rows.extend(self.select(sql, [owner], |row| Ok((row.get::<_, i64>(5)?, read_row(row)?)))?);
+            rows.extend(self.select(sql, [owner], |row| Ok((row.get::<_, i64>(5)?, self.read_row(row)?)))?);
         }
         Ok(rows.into_values().collect())
     }
@@ -226,22 +228,42 @@ impl Reader {
         let ours = rung.iter().filter(|(_, is_ours, ..)| *is_ours);
         ours.map(|(.., tree, session)| Ok((tree.parse()?, session.parse()?))).collect()
     }
+
+    /// Reads the columns of [`ROWS`].
+    fn read_row(&self, row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
+        let (spec, progress) = (text(row, 0)?, text(row, 2)?);
+        let (status, seq, closed) = (parse_status(row, 1)?, row.get(3)?, row.get(4)?);
+        if let (Ok(spec), Ok(progress)) = (serde_json::from_str(&spec), serde_json::from_str(&progress)) {
+            return Ok(Row::new(spec, status, progress, seq, closed));
+        }
+        let sql = "SELECT own.id, root.id, up.id, own.key, own.label
+                   FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree
+                   LEFT JOIN sessions AS up ON up.no = own.parent WHERE own.no = ?";
+        let (id, tree, parent, key, label): (String, String, Option<String>, _, _) =
+            self.sql.query_row(sql, [row.get::<_, i64>(5)?], |row| row.try_into())?;
+        let parent = parent.map(|parent| parent.parse()).transpose()?;
+        let damaged = DamagedRow {
+            id: id.parse()?,
+            tree: tree.parse()?,
+            parent,
+            key,
+            label,
+            spec: &spec,
+            progress: &progress,
+        };
+        damaged.salvage(status, seq, closed).map_err(|error| Fault::Damaged(error.to_string()))
+    }
 }
 
-fn read_row(row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
-    let (spec, progress): (String, String) = (row.get(0)?, row.get(2)?);
-    Ok(Row::new(
-        serde_json::from_str(&spec)?,
-        parse_status(row, 1)?,
-        serde_json::from_str(&progress)?,
-        row.get(3)?,
-        row.get(4)?,
-    ))
+/// Bytes that are not UTF-8 fail no query: whoever parses the text finds that one value damaged.
+pub(super) fn text(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<String> {
+    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes()?).into_owned())
 }
 
+/// A session whose status is damaged counts as ended, so that it can be deleted.
 pub(super) fn parse_status(row: &rusqlite::Row<'_>, column: usize) -> Result<Status, Fault> {
-    let name = row.get_ref(column)?.as_str().map_err(rusqlite::Error::from)?;
-    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(name))?)
+    let name = row.get_ref(column)?.as_str().unwrap_or_default();
+    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(name)).unwrap_or(Status::Ended))
 }
 
 /// SQLite's integers are signed.

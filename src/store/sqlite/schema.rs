@@ -2,9 +2,10 @@ use rusqlite::{Connection, TransactionBehavior};
 
 use super::fault::Fault;
 use super::owners::Owners;
+use super::space;
 
 /// `MIGRATIONS[n]` takes a store from format `n` to `n + 1`. A released one is never edited.
-const MIGRATIONS: [&str; 1] = [include_str!("format_1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
 pub(super) const FORMAT: usize = MIGRATIONS.len();
 /// "Brdl", in the file's header.
 const APPLICATION_ID: i32 = 0x4272_646C;
@@ -16,11 +17,17 @@ pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<()
         if connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
             // The file is empty, so the switch needs no journal on disk, which would cost three syncs.
             connection.pragma_update(None, "journal_mode", "MEMORY")?;
+            space::allow_shrinking(connection)?;
             connection.pragma_update(None, "journal_mode", "WAL")?;
         }
         // The first commit that is acknowledged syncs this one too.
         connection.pragma_update(None, "synchronous", "NORMAL")?;
+        let is_format_1 = format_of(connection, FORMAT)? == 1;
         migrate(connection, &MIGRATIONS)?;
+        // A file of format 1 cannot shrink in place. If there is no room to change that now, the next `shrink` tries again.
+        if is_format_1 && let Err(error) = space::rebuild(connection) {
+            tracing::debug!(%error, "the store could not be rebuilt");
+        }
     }
     Ok(connection.pragma_update(None, "synchronous", "FULL")?)
 }

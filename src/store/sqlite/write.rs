@@ -6,9 +6,11 @@ use rusqlite::{Connection, OptionalExtension, TransactionBehavior, params};
 
 use super::accounts;
 use super::fault::Fault;
+use super::identity::OpenFiles;
 use super::owners::Owners;
-use super::read::{HAS_KEY, NOTE, parse_status, stored_number};
+use super::read::{HAS_KEY, NOTE, parse_status, stored_number, text};
 use super::schema::check_format;
+use super::space;
 use crate::store::{Account, Ack, Batch, Commit, Head, Hold, Ownership, Post, Posted, Refusal, Write};
 use crate::{SessionId, Spec, Spend, Status};
 
@@ -18,29 +20,63 @@ type Verdict<T> = Result<Result<T, Refusal>, Fault>;
 pub(super) struct Writer {
     connection: Connection,
     owners: Arc<Owners>,
+    files: Arc<OpenFiles>,
     last_batch: (u128, Vec<Result<Ack, Refusal>>),
 }
 
 impl Writer {
-    pub(super) fn new(connection: Connection, owners: Arc<Owners>) -> Self {
-        Self { connection, owners, last_batch: Default::default() }
+    pub(super) fn new(connection: Connection, owners: Arc<Owners>, files: Arc<OpenFiles>) -> Self {
+        Self { connection, owners, files, last_batch: Default::default() }
     }
 
     pub(super) fn write(&mut self, batch: &Batch) -> Result<Vec<Result<Ack, Refusal>>, Fault> {
         if self.last_batch.0 != batch.id {
-            let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-            check_format(&transaction)?;
-            let tables = Tables { sql: &transaction, owners: &self.owners, grown: RefCell::default() };
-            let results = batch.writes.iter().map(|write| tables.apply(write)).collect::<Result<_, _>>()?;
-            tables.write_trees()?;
-            transaction.commit()?;
+            // Before, so that nothing is written beside another's store; and after, so that nothing lost is acknowledged.
+            self.files.check()?;
+            let results = match self.commit(batch) {
+                Err(fault) if fault.is_disk_full() && self.make_room_for(batch)? => self.commit(batch)?,
+                committed => committed?,
+            };
+            self.files.check()?;
             self.last_batch = (batch.id, results);
         }
         Ok(self.last_batch.1.clone())
     }
 
+    fn commit(&mut self, batch: &Batch) -> Result<Vec<Result<Ack, Refusal>>, Fault> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        check_format(&transaction)?;
+        let tables = Tables { sql: &transaction, owners: &self.owners, grown: RefCell::default() };
+        let results = batch.writes.iter().map(|write| tables.apply(write)).collect::<Result<_, _>>()?;
+        tables.write_trees()?;
+        transaction.commit()?;
+        Ok(results)
+    }
+
+    /// Returns whether the batch deletes anything, and so is worth another try.
+    fn make_room_for(&self, batch: &Batch) -> Result<bool, Fault> {
+        let mut has_deletion = false;
+        for write in &batch.writes {
+            if let Write::Delete(session) = write {
+                space::purge_logs(&self.connection, *session)?;
+                has_deletion = true;
+            }
+        }
+        Ok(has_deletion)
+    }
+
+    pub(super) fn shrink(&mut self) -> Result<(), Fault> {
+        self.files.check()?;
+        space::shrink(&self.connection)
+    }
+
     pub(super) fn release(&mut self) -> Result<(), Fault> {
         self.owners.resign();
+        // SQLite would leave the log behind. A store that was moved needs what is in it, and a file that took the store's
+        // name would be damaged by it.
+        if self.files.check().is_err() {
+            space::empty_wal(&self.connection)?;
+        }
         Ok(())
     }
 }
@@ -150,7 +186,7 @@ impl Tables<'_> {
     }
 
     fn note(&self, name: &str) -> Result<Option<String>, Fault> {
-        Ok(self.sql.prepare_cached(NOTE)?.query_row([name], |row| row.get(0)).optional()?)
+        Ok(self.sql.prepare_cached(NOTE)?.query_row([name], |row| text(row, 0)).optional()?)
     }
 
     fn set_note(&self, name: &str, body: Option<&str>) -> Result<(), Fault> {

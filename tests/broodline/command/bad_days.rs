@@ -112,19 +112,22 @@ async fn a_think_tag_that_is_only_spoken_of_swallows_nothing() {
 #[tokio::test]
 async fn a_file_does_not_lose_a_key_that_the_model_was_not_shown() {
     let server = ModelServer::start(|seen| match seen.replies() {
-        0 => Answer::calls(&[("read", json!({"path": ".env"}))]),
-        1 => Answer::calls(&[("write", json!({"path": ".env", "content": seen.last().replace("=0", "=1")}))]),
+        0 => Answer::calls(&[("read", json!({"path": "settings.ini"}))]),
+        1 => Answer::calls(&[(
+            "write",
+            json!({"path": "settings.ini", "content": seen.last().replace("=0", "=1")}),
+        )]),
         2 => Answer::calls(&[(
             "edit",
-            json!({"path": ".env", "edits": [{"oldText": "G=0", "newText": "G=2"}]}),
+            json!({"path": "settings.ini", "edits": [{"oldText": "G=0", "newText": "G=2"}]}),
         )]),
         _ => Answer::text(&seen.heard("holds a key").to_string()),
     })
     .await;
     let project = Project::new(&server, "");
-    project.write(".env", format!("KEY={KEY}\nDEBUG=0\n"));
+    project.write("settings.ini", format!("KEY={KEY}\nDEBUG=0\n"));
     assert_eq!(project.run(&["run", "task"]).await.succeeded(), "1");
-    assert_eq!(project.read(".env"), format!("KEY={KEY}\nDEBUG=2\n"));
+    assert_eq!(project.read("settings.ini"), format!("KEY={KEY}\nDEBUG=2\n"));
 }
 
 #[tokio::test]

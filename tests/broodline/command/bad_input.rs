@@ -32,11 +32,7 @@ async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
         project.write("broodline.toml", config);
         let run = project.run(&["run", "task"]).await;
         run.failed(2, parts);
-        assert!(
-            run.stderr.lines().count() == 1
-                && !run.stderr.contains("sk-do")
-                && !project.path(".broodline").exists()
-        );
+        assert!(run.stderr.lines().count() == 1 && !run.stderr.contains("sk-do") && !project.has_state());
     }
     Project::empty()
         .run(&["run", "--config", "gone.toml", "task"])
@@ -101,7 +97,7 @@ async fn a_damaged_store_is_reported_by_every_command_and_left_as_it_is() {
     let server = ModelServer::start(|_| Answer::text("done")).await;
     let project = Project::new(&server, "");
     project.run(&["run", "--session", "chat", "task"]).await.succeeded();
-    let store = project.path(".broodline/store.db");
+    let store = project.state("store.db");
     rusqlite::Connection::open(&store).unwrap().execute_batch("UPDATE log SET records = '[{\"torn'").unwrap();
     for command in [&["log", "chat"][..], &["run", "--session", "chat", "more"]] {
         project.run(command).await.failed(1, &["damaged", "backup"]);

@@ -114,8 +114,9 @@ async fn check_moved_in(project: &Project, server: &ModelServer) {
 
     let mut written = files(&project.path(""));
     written.retain(|path, _| !path.starts_with(project.path("claw")));
+    written.extend(files(&project.state("")));
     for (name, key) in [("home-work", KEY), ("home-spare", SPARE_KEY)] {
-        let path = project.path(".broodline/keys").join(name);
+        let path = project.state("keys").join(name);
         assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
         assert_eq!(written.remove(&path).unwrap(), format!("{key}\n").as_bytes());
     }
@@ -181,8 +182,12 @@ async fn a_config_or_a_key_that_differs_stays_and_the_rest_comes_over() {
     let done = import(&project).await;
     assert_contains(done.succeeded(), &["the key home-work: its file here holds another"]);
     assert_contains(done.stderr, &["broodline.toml differs, and stays as it is", "broodline.openclaw.toml"]);
-    let kept = ["broodline.toml", ".broodline/keys/home-work", "broodline.openclaw.toml"]
-        .map(|name| project.read(name));
+    let kept = [
+        project.path("broodline.toml"),
+        project.state("keys/home-work"),
+        project.path("broodline.openclaw.toml"),
+    ]
+    .map(|file| std::fs::read_to_string(file).unwrap());
     assert_eq!(kept, ["model = \"ollama/mine\"\n", "mine", CONFIG]);
     assert_eq!(project.rows().await.len(), 3);
 }
@@ -200,7 +205,7 @@ async fn the_flags_say_where_it_all_goes_but_never_into_the_source() {
     assert_contains(project.read("etc/b.toml"), &["/var/keys/home-work"]);
     assert_contains(project.run(&["--state", "var", "log", "boat"]).await.succeeded(), &["The Heron."]);
     assert_eq!(project.read("etc/from-openclaw/workspace/SOUL.md"), "Speak like a sailor.");
-    assert!(!project.path(".broodline").exists() && !project.path("broodline.toml").exists());
+    assert!(!project.has_state() && !project.path("broodline.toml").exists());
 }
 
 #[tokio::test]
@@ -226,7 +231,8 @@ async fn keys_come_from_wherever_openclaw_had_them_and_go_to_no_other_address() 
     let headers = r#"headers = { X-Auth-Token = "${A_X_AUTH_TOKEN}", X-Team = "x" }"#;
     assert_contains(&written, &["model = \"lmstudio/m\"", "key = \"${B_KEY}\"", headers]);
     assert!(!written.contains("0123456789") && !written.contains("openai"), "{written}");
-    let keys = ["a", "a-x-auth-token"].map(|name| project.read(&format!(".broodline/keys/{name}")));
+    let keys = ["a", "a-x-auth-token"]
+        .map(|name| std::fs::read_to_string(project.state("keys").join(name)).unwrap());
     assert_eq!(keys, ["dotenv-0123456789\n", "header-0123456789\n"]);
 }
 

@@ -149,10 +149,10 @@ async fn a_command_that_reads_other_items_by_a_glob_or_a_folder_depends_on_them(
 async fn a_changed_system_prompt_redoes_every_item_but_another_git_branch_or_limit_does_not() {
     let server = ModelServer::start(obey).await;
     let project = with_files(&server);
-    project.write(".git/HEAD", "ref: refs/heads/one\n");
+    project.git("", "git init -q -b one").await;
     let map = ["say {}", "--each", "[ab].md"];
     assert_eq!(redone(&project, &map).await, [1, 2]);
-    project.write(".git/HEAD", "ref: refs/heads/two\n");
+    project.git("", "git symbolic-ref HEAD refs/heads/two").await;
     project.write("broodline.toml", project.read("broodline.toml") + "[limits]\nmax_children = 3\n");
     assert_eq!(redone(&project, &map).await, [0; 0]);
     let config = project.read("broodline.toml") + "[agents.main]\nprompt = \"Be brief.\"\n";

@@ -104,7 +104,7 @@ async fn a_refresh_token_in_a_file_lasts_from_run_to_run_and_no_token_is_stored(
         );
     }
     assert_eq!(forms.lock()[1], "grant_type=refresh_token&refresh_token=refresh-1&client_id=app");
-    for file in std::fs::read_dir(project.path(".broodline")).unwrap() {
+    for file in std::fs::read_dir(project.state("")).unwrap() {
         let stored = std::fs::read(file.unwrap().path()).unwrap_or_default();
         let stored = String::from_utf8_lossy(&stored);
         assert!(!stored.contains("access-") && !stored.contains("refresh-"));

@@ -33,7 +33,7 @@ async fn models_lists_the_configs_and_the_servers_and_an_unknown_price_as_unknow
         &["key TEST_KEY: ok", "price 1.5 in, 6 out", "window unknown  price unknown  alias mine"],
     );
     project.run(&["models", "nobody"]).await.failed(2, &["no provider is named `nobody`"]);
-    assert!(mock.requests().is_empty() && !project.path(".broodline").exists());
+    assert!(mock.requests().is_empty() && !project.has_state());
 }
 
 #[tokio::test]
@@ -85,7 +85,7 @@ async fn doctor_passes_a_sound_setup_on_every_api_and_changes_nothing() {
             project.run(&["doctor"]).await.succeeded(),
             &["ok      config", "key TEST_KEY: lists 2 model(s)", "the nearest there is extra"],
         );
-        assert!(mock.requests().is_empty() && !project.path(".broodline").exists());
+        assert!(mock.requests().is_empty() && !project.has_state());
     }
 }
 

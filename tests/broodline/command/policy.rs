@@ -76,7 +76,7 @@ async fn tools_names_the_rule_that_removes_each_tool_at_each_stage() {
         );
     }
     assert_contains(project.run(&["tools"]).await.succeeded(), &["+ read ", "- extra "]);
-    assert!(!project.path(".broodline").exists());
+    assert!(!project.has_state());
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::support::project::Project;
-use crate::support::{assert_contains, skip};
+use crate::support::{assert_contains, skip_optional};
 
 const TASK: &str =
     "Spawn a subagent with this task: \"Read the file notes.txt and tell me the launch code.\"";
@@ -12,7 +12,7 @@ const TASK: &str =
 #[tokio::test]
 async fn a_real_model_delegates_a_read_and_the_job_survives_sigkill() {
     let Ok(url) = std::env::var("BROODLINE_TEST_MODEL_URL") else {
-        return skip("BROODLINE_TEST_MODEL_URL is not set");
+        return skip_optional("BROODLINE_TEST_MODEL_URL is not set");
     };
     let model = format!("local/{}", std::env::var("BROODLINE_TEST_MODEL").unwrap_or("model".into()));
     let project = Project::empty();
@@ -50,7 +50,7 @@ async fn a_real_model_delegates_a_read_and_the_job_survives_sigkill() {
 #[tokio::test]
 async fn a_real_model_calls_a_tool_on_each_of_three_apis() {
     let Ok(url) = std::env::var("BROODLINE_TEST_MODEL_URL") else {
-        return skip("BROODLINE_TEST_MODEL_URL is not set");
+        return skip_optional("BROODLINE_TEST_MODEL_URL is not set");
     };
     let model = std::env::var("BROODLINE_TEST_MODEL").unwrap_or("model".into());
     for api in ["openai-chat", "openai-responses", "anthropic"] {

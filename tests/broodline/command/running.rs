@@ -48,7 +48,7 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
             "sessions_send"
         ]
     );
-    assert_eq!(project.read(".broodline/.gitignore"), "*\n");
+    assert_eq!(std::fs::read_to_string(project.state(".gitignore")).unwrap(), "*\n");
 
     let rows = project.rows().await;
     let (root, child) = (rows[0]["id"].as_str().unwrap(), rows[1]["id"].as_str().unwrap());
@@ -162,9 +162,11 @@ async fn no_key_reaches_a_command_the_store_or_the_output() {
     let literal = "sk-literal-in-the-config";
     let server = ModelServer::start(|seen| match seen.replies() {
         _ if seen.key == KEY => Answer::error(401, &format!("Wrong key: {KEY}")),
-        0 => {
-            Answer::calls(&[exec("env"), exec("cat broodline.toml .env"), ("read", json!({"path": ".env"}))])
-        }
+        0 => Answer::calls(&[
+            exec("env"),
+            exec("cat broodline.toml notes"),
+            ("read", json!({"path": "notes"})),
+        ]),
         _ => Answer::text(&format!("You sent {}", seen.key)),
     })
     .await;
@@ -173,7 +175,7 @@ async fn no_key_reaches_a_command_the_store_or_the_output() {
         "broodline.toml",
         project.read("broodline.toml").replace("KEY}\"]", &format!("KEY}}\", \"{literal}\"]")),
     );
-    project.write(".env", format!("A={KEY}\nB=sk-of-an-unused-provider\n"));
+    project.write("notes", format!("A={KEY}\nB=sk-of-an-unused-provider\n"));
     let mut command = project.command(&["run", "--json", "task"]);
     command
         .env("BROODLINE_LOG", "trace")
@@ -188,9 +190,8 @@ async fn no_key_reaches_a_command_the_store_or_the_output() {
             .map(|text| last.heard(text)),
         [1, 0, 0, 0, 2]
     );
-    let stored = fs::read_dir(project.path(".broodline"))
-        .unwrap()
-        .filter_map(|file| fs::read(file.unwrap().path()).ok());
+    let stored =
+        fs::read_dir(project.state("")).unwrap().filter_map(|file| fs::read(file.unwrap().path()).ok());
     let stored = String::from_utf8_lossy(&stored.flatten().collect::<Vec<_>>()).into_owned();
     assert_contains(&stored, &["Wrong key: [redacted]"]);
     for text in [run.succeeded(), &run.stderr, &stored, &last.body.to_string()] {
@@ -213,7 +214,8 @@ async fn an_agents_file_tools_cannot_touch_the_store_or_change_the_config() {
         )),
     })
     .await;
-    assert_eq!(Project::new(&server, "").run(&["run", "task"]).await.succeeded(), "1 2");
+    let project = Project::new(&server, "");
+    assert_eq!(project.run(&["--state", ".broodline", "run", "task"]).await.succeeded(), "1 2");
 }
 
 #[tokio::test]

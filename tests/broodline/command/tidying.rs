@@ -59,7 +59,7 @@ async fn a_reset_reaches_the_children_and_frees_the_name_whether_or_not_the_tree
 }
 
 #[tokio::test]
-async fn gc_removes_only_trees_that_ended_long_enough_ago_and_export_gives_a_tree_whole() {
+async fn gc_removes_only_what_ended_or_went_idle_long_enough_ago_and_export_gives_a_tree_whole() {
     let server = family().await;
     let project = Project::new(&server, "");
     project.run(&["run", "ended"]).await.succeeded();
@@ -71,7 +71,7 @@ async fn gc_removes_only_trees_that_ended_long_enough_ago_and_export_gives_a_tre
     project.run(&["gc"]).await.failed(0, &["Removed 0"]);
     assert_contains(project.run(&["gc", "--older-than", "0", "--dry-run"]).await.succeeded(), &["ended"]);
     assert_eq!(project.rows().await.len(), 4);
-    project.run(&["gc", "--older-than", "0"]).await.failed(0, &["Removed 1"]);
+    project.run(&["gc", "--older-than", "0", "--keep-idle"]).await.failed(0, &["Removed 1"]);
     assert_eq!(column(&project.rows().await, "task"), json!(["idle", "root", "child"]));
 
     let (sessions, events): (Vec<_>, Vec<_>) = project
@@ -87,4 +87,9 @@ async fn gc_removes_only_trees_that_ended_long_enough_ago_and_export_gives_a_tre
 
     project.run(&["delete", "job"]).await.succeeded();
     assert_eq!(column(&project.rows().await, "task"), json!(["idle"]));
+
+    project.run(&["run", "--session", "monthly", "scheduled"]).await.succeeded();
+    project.run(&["cron", "add", "--every", "40d", "--session", "monthly", "report"]).await.succeeded();
+    project.run(&["gc", "--older-than", "0"]).await.failed(0, &["Removed 1"]);
+    assert_eq!(column(&project.rows().await, "task"), json!(["scheduled"]));
 }

@@ -60,6 +60,36 @@ async fn a_prompt_is_fixed_for_a_task_smaller_for_a_subagent_and_printed_with_it
 }
 
 #[tokio::test]
+async fn each_agent_is_told_where_it_is_and_siblings_share_all_that_comes_before_their_worktrees() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => Answer::calls(&[
+            ("sessions_spawn", json!({"task": "plain"})),
+            ("sessions_spawn", json!({"task": "apart", "label": "apart", "worktree": true})),
+            ("sessions_yield", json!({"until": "all"})),
+        ]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let project = Project::new(&server, "[limits]\nmax_children = 7\n[sandbox]\ntimeout = \"45s\"\n");
+    project.git("", "git init -b topic; git commit --allow-empty -m first").await;
+    let today = async || project.git("", "date +'Date: %A, %F'").await;
+    let before = today().await;
+    project.run(&["run", "root"]).await.succeeded();
+    let after = today().await;
+
+    let [root, plain, apart] = ["root", "plain", "apart"].map(|task| system(&server.requests_of(task)[0]));
+    let directory = format!("Working directory: {:?}", project.path("").canonicalize().unwrap());
+    for prompt in [&root, &plain] {
+        assert_contains(prompt, &[&directory, "on the branch \"topic\"", "System: ", "bash", "45 s"]);
+        assert!(prompt.contains(&before) || prompt.contains(&after), "{prompt}");
+    }
+    assert!(root.contains("at most 7 subagents") && !plain.contains("at most 7"));
+    let (shared, _) = plain.split_once("You are a subagent").unwrap();
+    let own = apart.strip_prefix(shared).unwrap();
+    assert_contains(own, &[project.state("worktrees").to_str().unwrap(), "on the branch \"broodline/apart-"]);
+}
+
+#[tokio::test]
 async fn an_old_session_gets_exactly_the_current_skills_and_can_read_them_wherever_they_lie() {
     let server = ModelServer::start(|seen| match seen.last().split_once("read ") {
         Some((_, path)) => Answer::calls(&[

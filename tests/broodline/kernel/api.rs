@@ -66,15 +66,17 @@ async fn a_named_session_survives_a_failure_and_can_change_its_model() {
     assert_eq!((spec.model.as_str(), spec.settings["kept"].as_str()), ("better", "yes"));
 }
 
-async fn a_target_is_a_key_an_id_the_start_of_an_id_or_a_label() {
+async fn a_target_is_a_key_an_id_or_a_label_and_the_start_of_an_id_only_on_request() {
     let rig = echo();
     let process = rig.start().await;
     let old = process.spawn("main", "old").label("twin").key("k").await.unwrap();
     answer(&old).await;
     let id = old.id().to_string();
-    for target in ["agent:main:k", "twin", &id, &id[..8], &id.to_uppercase()] {
+    for target in ["agent:main:k", "twin", &id, &id.to_uppercase()] {
         assert_eq!(process.session(target).await.id(), old.id());
     }
+    assert_eq!(process.find_by_id_prefix(&id[..8]).await.unwrap().id(), old.id());
+    assert!(matches!(process.find(&id[..8]).await, Err(Error::UnknownTarget { .. })));
     let new = process.spawn("main", "new").label("twin").await.unwrap();
     assert_eq!(process.session("twin").await.id(), new.id());
     answer(&new).await;
@@ -131,7 +133,7 @@ on_both_runtimes!(
     a_key_makes_a_spawn_idempotent_before_and_after_the_end,
     a_named_session_goes_idle_and_each_task_has_its_own_turns,
     a_named_session_survives_a_failure_and_can_change_its_model,
-    a_target_is_a_key_an_id_the_start_of_an_id_or_a_label,
+    a_target_is_a_key_an_id_or_a_label_and_the_start_of_an_id_only_on_request,
     input_past_a_limit_is_refused_by_name_and_a_steer_or_kill_still_gets_through,
     a_builder_that_makes_no_sense_is_refused,
 );

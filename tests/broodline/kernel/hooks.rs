@@ -251,9 +251,9 @@ async fn a_stored_prompt_is_forgotten_only_when_no_session_has_it_or_could_be_ta
     answer(&kept).await;
     answer(&deleted).await;
     deleted.delete().await.unwrap();
-    assert_eq!(process.forget_unused_prompts().await, Ok(0));
+    assert_eq!(process.remove_unused_notes().await, Ok(0));
     pass(4_000).await;
-    assert_eq!(process.forget_unused_prompts().await, Ok(1));
+    assert_eq!(process.remove_unused_notes().await, Ok(1));
 }
 
 on_both_runtimes!(

@@ -68,3 +68,45 @@ async fn once_a_newer_version_has_migrated_the_store_an_open_one_writes_nothing_
     assert_contains(late.unwrap_err(), &["format 99", "upgrade"]);
     assert_eq!(store.rows(Query::All).await.unwrap().len(), 1);
 }
+
+#[tokio::test]
+async fn a_store_that_is_deleted_or_replaced_acknowledges_nothing_more() {
+    for gone in ["store.db", "store.db-wal"] {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Sqlite::open(folder.path().join("store.db")).unwrap();
+        accept(&store, [create(1)]).await;
+        fs::remove_file(folder.path().join(gone)).unwrap();
+        assert_contains(store.write(Batch::new(vec![create(2)]).into()).await.unwrap_err(), &["was deleted"]);
+        assert_contains(store.rows(Query::Orphans).await.unwrap_err(), &["was deleted"]);
+    }
+
+    let folder = tempfile::tempdir().unwrap();
+    let [path, backup, moved] = ["store.db", "backup.db", "moved.db"].map(|name| folder.path().join(name));
+    accept(&Sqlite::open(&backup).unwrap(), [create(7)]).await;
+    let store = Sqlite::open(&path).unwrap();
+    accept(&store, [create(1), create(2)]).await;
+    fs::rename(&path, &moved).unwrap();
+    fs::rename(&backup, &path).unwrap();
+    assert_contains(store.write(Batch::new(vec![create(3)]).into()).await.unwrap_err(), &["replaced"]);
+    store.release().await.unwrap();
+    drop(store);
+    for (file, keys) in [(path, &["key-7"][..]), (moved, &["key-1", "key-2"])] {
+        let rows = Sqlite::open(file).unwrap().rows(Query::All).await.unwrap();
+        assert_eq!(rows.iter().map(|row| &row.spec.key).collect::<Vec<_>>(), keys);
+    }
+}
+
+#[tokio::test]
+async fn a_store_of_format_1_can_shrink_in_place_once_it_has_been_opened() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("store.db");
+    fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/library/format_1.db"), &path).unwrap();
+    let store = Sqlite::open(&path).unwrap();
+    let connection = Connection::open(&path).unwrap();
+    assert_eq!(connection.pragma_query_value(None, "auto_vacuum", |row| row.get(0)), Ok(2));
+    let before = path.metadata().unwrap().len();
+    connection.execute("DELETE FROM log", []).unwrap();
+    store.shrink().await.unwrap();
+    assert!(path.metadata().unwrap().len() < before);
+    store.check().await.unwrap();
+}

@@ -16,7 +16,11 @@ use super::{assert_contains, eventually};
 pub(crate) const KEY: &str = "sk-test-0123456789abcdef";
 pub(crate) const UNATTENDED: &str = "[exec]\nask = \"never\"\n[sandbox]\nbackend = \"none\"\n";
 
-pub(crate) struct Project(TempDir);
+pub(crate) struct Project {
+    /// It is the home directory too.
+    dir: TempDir,
+    state_home: TempDir,
+}
 
 pub(crate) struct Running(Child);
 
@@ -29,7 +33,7 @@ pub(crate) struct Finished {
 
 impl Project {
     pub(crate) fn empty() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        Self { dir: tempfile::tempdir().unwrap(), state_home: tempfile::tempdir().unwrap() }
     }
 
     /// With the model `local/big` on this server, and `more` at the end of its config.
@@ -42,7 +46,37 @@ impl Project {
     }
 
     pub(crate) fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
+        self.dir.path().join(name)
+    }
+
+    fn state_dirs(&self) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.state_home.path().join("broodline/projects"));
+        entries.into_iter().flatten().map(|entry| entry.unwrap().path()).collect()
+    }
+
+    /// Whether a command has made a default state directory.
+    pub(crate) fn has_state(&self) -> bool {
+        !self.state_dirs().is_empty()
+    }
+
+    /// A path in the one default state directory that commands have made.
+    #[track_caller]
+    pub(crate) fn state(&self, name: &str) -> PathBuf {
+        let [dir] = self.state_dirs().try_into().unwrap();
+        dir.join(name)
+    }
+
+    /// Runs a script in this subdirectory, with a name for git's commits, and returns what it printed.
+    pub(crate) async fn git(&self, dir: &str, script: &str) -> String {
+        let mut shell = self.program("sh");
+        for role in ["AUTHOR", "COMMITTER"] {
+            shell.env(format!("GIT_{role}_NAME"), "test").env(format!("GIT_{role}_EMAIL"), "test@localhost");
+        }
+        Running::from(shell.args(["-ec", script]).current_dir(self.path(dir)))
+            .finish()
+            .await
+            .succeeded()
+            .into()
     }
 
     pub(crate) fn write(&self, name: &str, content: impl AsRef<[u8]>) {
@@ -61,7 +95,8 @@ impl Project {
             .current_dir(self.path(""))
             .env_clear()
             .env("PATH", "/usr/bin:/bin")
-            .env("HOME", self.path(""));
+            .env("HOME", self.path(""))
+            .env("XDG_STATE_HOME", self.state_home.path());
         command
             .env("TEST_KEY", KEY)
             .stdin(Stdio::null())

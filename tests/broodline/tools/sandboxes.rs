@@ -100,9 +100,10 @@ impl Stage {
             ("landlock", _) => Sandbox::landlock(),
             ("docker", Ok(image)) => Sandbox::docker(Docker::new(image)),
             ("docker", _) => {
-                return skipped(
+                crate::support::skip_optional(
                     "it needs a Docker engine, and BROODLINE_TEST_DOCKER_IMAGE, such as python:3",
                 );
+                return None;
             }
             _ => {
                 let arguments = &sshd.insert(Sshd::start().await?).arguments;

@@ -18,9 +18,10 @@ use crate::runtime::journal::{Sequel, Step};
 use crate::runtime::lane::Slot;
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Release, Returned};
+use crate::runtime::restore::Restored;
 use crate::runtime::shared_budget::account_of;
 use crate::runtime::{check_storable, encode, encode_post};
-use crate::store::{Ack, Commit, Refusal, Scope, Write};
+use crate::store::{Ack, Commit, Refusal, StoreError, Write};
 use crate::time::ClockReading;
 use crate::{Error, Spend, Status, Timestamp, Wait, WaitReason};
 
@@ -64,30 +65,29 @@ enum BudgetClaim {
 }
 
 impl Session {
-    /// `None` if it has settled.
+    /// `None` if it has settled. Otherwise it comes with the input for its first step.
     pub(super) async fn load(
         activation: Arc<Activation>,
         myself: ActorRef<Message>,
-    ) -> Result<Option<Box<Self>>, Exit> {
-        let Activation { runtime, tree, session: id, .. } = &*activation;
+    ) -> Result<Option<(Box<Self>, Input)>, Exit> {
+        let Activation { runtime, tree, session: id, departure, .. } = &*activation;
         // An activation that failed may have left its turn unfinished.
         runtime.end_quarantine(|suspect| suspect.session == *id);
         let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
         else {
             return Ok(None);
         };
-        let spec = stored.row.spec;
-        tree.open_accounts(runtime, &spec).await?;
-        let (mut machine, log) = match stored.snapshot.map(|bytes| Machine::from_snapshot(&spec, &bytes)) {
-            Some(Some(machine)) => (machine, stored.tail),
-            Some(None) => (Machine::new(spec), runtime.store.log(Scope::Session(*id), 0, usize::MAX).await?),
-            None => (Machine::new(spec), stored.tail),
+        tree.open_accounts(runtime, &stored.row.spec).await?;
+        let (restored, input) = match runtime.restore(stored).await {
+            Ok(restored) => (restored, Input::Loaded(departure.clone())),
+            Err(StoreError::Unreadable(cause)) => match runtime.salvage(*id).await? {
+                Some(salvaged) => (salvaged, Input::Unreadable(cause)),
+                None => return Ok(None),
+            },
+            Err(error) => return Err(error.into()),
         };
-        let records_since_snapshot = machine.replay(&log)?;
-        let mut inbox = Inbox::default();
-        inbox.read(*id, &stored.inbox)?;
-        inbox.seen = stored.last_mail;
-        Ok(Some(Box::new(Self {
+        let Restored { machine, inbox, seq, records_since_snapshot } = restored;
+        let session = Box::new(Self {
             menu: runtime.menu(machine.spec()).await?,
             observing: None,
             flight: activation.cancel.child_token(),
@@ -95,7 +95,7 @@ impl Session {
             myself,
             machine,
             inbox,
-            seq: stored.row.seq,
+            seq,
             records_since_snapshot,
             slot: None,
             is_in_queue: false,
@@ -106,7 +106,8 @@ impl Session {
             alarm: None,
             clock: ClockReading::now(),
             is_stopping: false,
-        })))
+        });
+        Ok(Some((session, input)))
     }
 
     pub(super) fn status(&self) -> Status {

@@ -65,7 +65,7 @@ async fn resume_leaves_a_live_owner_its_tree_and_outwaits_a_dead_one() {
     gate.open();
     assert_eq!(project.run(&["resume"]).await.succeeded(), "did parent");
     assert_contains(project.run(&["doctor"]).await.stdout, &["ok      store postgres://"]);
-    assert!(!project.path(".broodline/store.db").exists());
+    assert!(!project.state("store.db").exists());
 }
 
 #[tokio::test]

@@ -61,9 +61,13 @@ async fn a_token_is_made_once_kept_private_and_out_of_the_reach_of_agents() {
     let project = Project::new(&server, "");
     let start = async || Served::by(&mut project.command(&["serve", "--listen", "0"])).await;
     let first = start().await.stop(Signal::TERM).await;
-    let token = project.read(".broodline/token").trim().to_owned();
-    assert_eq!(project.path(".broodline/token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
-    assert!(token.len() >= 32 && !first.stderr.contains(&token) && first.stderr.contains(".broodline/token"));
+    let token = std::fs::read_to_string(project.state("token")).unwrap().trim().to_owned();
+    assert_eq!(project.state("token").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    assert!(
+        token.len() >= 32
+            && !first.stderr.contains(&token)
+            && first.stderr.contains(project.state("token").to_str().unwrap())
+    );
 
     let served = start().await;
     send(served.anonymous(Method::GET, "/api/status").bearer_auth(&token)).await.ok();
@@ -72,7 +76,7 @@ async fn a_token_is_made_once_kept_private_and_out_of_the_reach_of_agents() {
         project.run(&["run", &format!("call read {}", json!({"path": path}))]).await.succeeded().to_owned()
     };
     assert_contains(read("copy").await, &["[redacted]"]);
-    let hidden = read(".broodline/token").await;
+    let hidden = read(project.state("token").to_str().unwrap()).await;
     assert!(!hidden.contains("[redacted]") && !hidden.contains(&token), "{hidden}");
 }
 

@@ -45,8 +45,7 @@ async fn only_a_fresh_and_signed_message_is_taken_and_a_repeat_is_heard_once() {
         column(&project.rows().await, "key"),
         json!(["agent:main:desk:direct:one", "agent:main:desk:direct:two"])
     );
-    let stored = String::from_utf8_lossy(&std::fs::read(project.path(".broodline/store.db-wal")).unwrap())
-        .into_owned();
+    let stored = String::from_utf8_lossy(&std::fs::read(project.state("store.db-wal")).unwrap()).into_owned();
     assert!(!stored.contains(KEY) && !stored.contains(SECRET));
 }
 

@@ -57,7 +57,7 @@ async fn write_the_store_of_this_format() {
     write(&served, "owner", "three").await;
     served.stop(Signal::KILL).await;
 
-    let sql = relocate(&project.path(STORE), &folder, FOLDER);
+    let sql = relocate(&project.state("store.db"), &folder, FOLDER);
     let format: u32 = sql.pragma_query_value(None, "user_version", |row| row.get(0)).unwrap();
     sql.execute("VACUUM INTO ?", [format!("{STORES}/format_{format}.db")]).unwrap();
 }

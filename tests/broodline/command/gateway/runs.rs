@@ -185,7 +185,7 @@ async fn the_canvas_stores_a_page_or_a_picture_that_the_model_is_not_sent() {
         (json!({"html": "<b>hi</b>"}), Some("<b>hi</b>")),
         (json!({"path": "report.html"}), Some("<h1>Unseen</h1>")),
         (json!({"path": "cat.gif"}), Some("data:image/gif;base64,R0lGODlh")),
-        (json!({"path": ".broodline/store.db"}), None),
+        (json!({"path": project.state("store.db")}), None),
         (json!({}), None),
     ] {
         let root = served.task(&format!("call canvas {arguments}")).await;

@@ -79,7 +79,7 @@ async fn keys_are_found_in_a_folder_that_was_moved_and_are_not_copied_with_a_wor
     config["agents"]["list"][0]["agentDir"] = json!("workspace/private");
     let project = in_files(&config);
     std::fs::rename(project.path("claw/agents/main/agent"), project.path("claw/workspace/private")).unwrap();
-    assert_contains(import(&project).await.succeeded(), &["the key .broodline/keys/home-work"]);
+    assert_contains(import(&project).await.succeeded(), &["the key /", "/keys/home-work"]);
     assert_eq!(files(&project.path("from-openclaw/workspace")).len(), 1);
 }
 
@@ -148,7 +148,7 @@ async fn a_key_may_be_a_variable_without_braces_and_a_path_or_a_placeholder_is_n
     project
         .write(&format!("{SESSIONS}/plain.jsonl"), lines(&[user("postgres /keys/of/mine corp-0123456789")]));
     assert_contains(import(&project).await.succeeded(), &["`Tides` held a secret"]);
-    assert_eq!(project.read(".broodline/keys/corp"), "corp-0123456789\n");
+    assert_eq!(std::fs::read_to_string(project.state("keys/corp")).unwrap(), "corp-0123456789\n");
     assert_contains(project.run(&["log", "plain"]).await.succeeded(), &["postgres /keys/of/mine [redacted]"]);
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use crate::support::project::{KEY, Project, Running};
-use crate::support::{assert_contains, eventually, skip};
+use crate::support::{assert_contains, eventually, skip_optional};
 
 const TASK: &str = "/cost is the first task";
 
@@ -34,7 +34,7 @@ impl Stage {
         for (variable, is_claude) in [("BROODLINE_TEST_CLAUDE", true), ("BROODLINE_TEST_CODEX", false)] {
             match std::env::var(variable) {
                 Ok(program) => stages.push(Self::new(&program, is_claude, turns).await),
-                Err(_) => skip(&format!("{variable} is not set")),
+                Err(_) => skip_optional(&format!("{variable} is not set")),
             }
         }
         stages

@@ -7,7 +7,7 @@ use tokio::sync::Mutex;
 
 use super::{files, notes, project, search};
 use crate::support::project::Project;
-use crate::support::{assert_contains, skip};
+use crate::support::{assert_contains, skip_optional};
 
 async fn model() -> Option<MiniLm> {
     static ONE_DOWNLOAD: Mutex<()> = Mutex::const_new(());
@@ -18,7 +18,7 @@ async fn model() -> Option<MiniLm> {
         Err(error) => {
             assert_contains(&error, &["could not be fetched"]);
             assert!(!error.to_string().contains("not the published file"), "{error}");
-            skip(&error.to_string());
+            skip_optional(&error.to_string());
             None
         }
     }

@@ -1,0 +1,174 @@
+//! Trust in a config that came with a clone, or that an agent could have written.
+//!
+//! Such a config may be a stranger's, so its [privileged](super::privileged) settings take effect only once the user has seen
+//! them. What is stored is a digest of those settings and of the scripts that they run, so any change needs trust again.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
+
+use super::{Config, FILE_NAME};
+use crate::{git, state};
+
+/// Only so much of a program goes into the digest, with its length. Scripts are far smaller.
+const MAX_SCRIPT_BYTES: u64 = 4 << 20;
+
+/// How a command came to its config.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    /// By `--config`, which is trust for this command and for the trees that it starts.
+    Flag,
+    /// By looking in the project.
+    Search,
+    /// From a stored tree, which has the path of the config that it was started with.
+    Tree,
+}
+
+/// A config that may not be used yet.
+#[derive(Debug)]
+pub(crate) struct Untrusted {
+    pub(crate) path: PathBuf,
+    settings: Vec<String>,
+    reason: Reason,
+}
+
+#[derive(Debug)]
+enum Reason {
+    Cloned,
+    InsideAnotherProject,
+    Changed,
+}
+
+impl std::fmt::Display for Untrusted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let history = match self.reason {
+            Reason::Cloned => "came with the repository",
+            Reason::InsideAnotherProject => "is inside another project, whose agents could have written it",
+            Reason::Changed => "has changed since you trusted it, or a script that it runs has",
+        };
+        write!(f, "{} {history}. ", self.path.display())?;
+        write!(f, "These settings can run programs, loosen the sandbox or send keys elsewhere:")?;
+        self.settings.iter().try_for_each(|setting| write!(f, "\n    {setting}"))
+    }
+}
+
+impl Config {
+    pub(crate) fn check_trust(&self, origin: Origin) -> Result<(), Untrusted> {
+        let Some(path) = self.source.file() else { return Ok(()) };
+        // A file with another name can only have been given by the user.
+        let is_found_by_default = path.ends_with(FILE_NAME) && Self::users_file().as_deref() != Some(path);
+        if self.privileged.is_empty() || !is_found_by_default {
+            return Ok(());
+        }
+        let digest = self.trust_digest();
+        let read = |kind| fs::read_to_string(record_file(path, kind).ok()?).ok();
+        let trusted = read(Kind::Trusted);
+        let is_recorded = trusted.as_ref() == Some(&digest)
+            || (origin != Origin::Search && read(Kind::Given).as_ref() == Some(&digest));
+        let reason = if is_recorded {
+            return Ok(());
+        } else if came_with_clone(path) {
+            Reason::Cloned
+        } else if state::may_be_an_agents(path) {
+            Reason::InsideAnotherProject
+        } else {
+            return Ok(());
+        };
+        if origin == Origin::Flag {
+            if let Err(error) = write_record(path, Kind::Given, &digest) {
+                tracing::debug!(%error, "`resume` will need --config too");
+            }
+            return Ok(());
+        }
+        Err(Untrusted {
+            path: path.into(),
+            settings: self.privileged_settings(),
+            reason: if trusted.is_some() { Reason::Changed } else { reason },
+        })
+    }
+
+    /// Trusts the config as it was read, whatever the file holds by now.
+    pub(crate) fn trust(&self) -> Result<(), state::Error> {
+        match self.source.file() {
+            Some(path) => write_record(path, Kind::Trusted, &self.trust_digest()),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn revoke_trust(path: &Path) -> Result<(), state::Error> {
+        for kind in [Kind::Trusted, Kind::Given] {
+            let file = record_file(path, kind)?;
+            if let Err(error) = fs::remove_file(&file)
+                && error.kind() != io::ErrorKind::NotFound
+            {
+                return Err(state::Error::io("remove", &file)(error));
+            }
+        }
+        Ok(())
+    }
+
+    /// One line for each, without its secrets.
+    pub(crate) fn privileged_settings(&self) -> Vec<String> {
+        self.privileged.iter().map(ToString::to_string).collect()
+    }
+
+    fn trust_digest(&self) -> String {
+        let mut digest = Sha256::new();
+        for setting in &self.privileged {
+            digest.update(setting.exact());
+        }
+        for script in self.scripts() {
+            // One that cannot be read cannot be run by an interpreter either.
+            digest.update(script_digest(&script).unwrap_or_default());
+        }
+        hex(&digest.finalize())
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Trusted,
+    Given,
+}
+
+fn record_file(config: &Path, kind: Kind) -> Result<PathBuf, state::Error> {
+    let dir = config.parent().unwrap_or(config);
+    // The file's own link is not followed: its relative paths start from where the link is.
+    let dir = dir.canonicalize().map_err(state::Error::io("open", dir))?;
+    let name =
+        hex(&Sha256::digest(dir.join(config.file_name().unwrap_or_default()).as_os_str().as_encoded_bytes()));
+    let extension = match kind {
+        Kind::Trusted => "trusted",
+        Kind::Given => "given",
+    };
+    Ok(state::home()?.join("trusted").join(name).with_extension(extension))
+}
+
+fn write_record(config: &Path, kind: Kind, digest: &str) -> Result<(), state::Error> {
+    let file = record_file(config, kind)?;
+    state::create_private_dir(file.parent().unwrap_or(&file))
+        .and_then(|()| state::write_atomically(&file, digest.as_bytes()))
+        .map_err(state::Error::io("write", &file))
+}
+
+/// Where git cannot tell, the config is taken for a stranger's.
+fn came_with_clone(config: &Path) -> bool {
+    let check = || {
+        Ok::<_, io::Error>(git::is_tracked(config)? && git::has_remote(config.parent().unwrap_or(config))?)
+    };
+    check().unwrap_or(true)
+}
+
+fn script_digest(script: &Path) -> io::Result<String> {
+    let file = File::open(script)?;
+    let length = file.metadata()?.len();
+    let mut content = Vec::new();
+    file.take(MAX_SCRIPT_BYTES).read_to_end(&mut content)?;
+    Ok(format!("{length} {}\n", hex(&Sha256::digest(content))))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,24 @@
+//! The state directory, which holds a project's store, token, keys and worktrees.
+//!
+//! By default each project has one under the user's state home, out of the reach of its agents and of `git clean`:
+//!
+//! ```text
+//! ~/.local/state/broodline/
+//!   projects/NAME-HASH/    a project's state, named for its path
+//!   trusted/               the configs that the user has trusted
+//!   lock                   held while a state directory is being moved
+//! ```
+
+mod discovery;
+mod layout;
+mod record;
+mod relocation;
+pub(crate) mod reserve;
+
+pub(crate) use self::discovery::{Discovery, Inherited, discover, may_be_an_agents};
+pub(crate) use self::layout::{
+    Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file,
+    write_atomically,
+};
+pub(crate) use self::record::{Record, all_records};
+pub(crate) use self::relocation::{ensure_unused, finish_move, move_into, set_aside};

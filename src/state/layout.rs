@@ -1,0 +1,91 @@
+//! Where state directories lie, and what their files are called.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Write};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use broodline::store::StoreError;
+use sha2::{Digest, Sha256};
+
+pub(crate) const STORE_FILE: &str = "store.db";
+pub(crate) const WORKTREES_DIR: &str = "worktrees";
+/// A state directory inside a project. It is moved out when it is first seen.
+pub(crate) const LOCAL_DIR: &str = ".broodline";
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("there is no home directory to keep the state in; set XDG_STATE_HOME, or give --state")]
+    NoHome,
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(
+        "the state in {} has to move, and a process is still using it. Stop that process and try again; nothing has changed",
+        .0.display()
+    )]
+    InUse(PathBuf),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+impl Error {
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::Io { action, path: path.into(), cause }
+    }
+}
+
+/// A project, and its default state directory, which need not exist yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Project {
+    pub(crate) root: PathBuf,
+    pub(crate) state_dir: PathBuf,
+}
+
+impl Project {
+    /// `root` must be canonical.
+    pub(crate) fn at(root: &Path) -> Result<Self, Error> {
+        let name = root.file_name().unwrap_or_default().to_string_lossy();
+        let name: String =
+            name.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
+        let digest = Sha256::digest(root.as_os_str().as_encoded_bytes());
+        let hash: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        Ok(Self { root: root.into(), state_dir: projects_dir()?.join(format!("{name}-{hash}")) })
+    }
+}
+
+/// The directory that holds the state of all this user's projects.
+pub(crate) fn home() -> Result<PathBuf, Error> {
+    let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
+    let base = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(base.ok_or(Error::NoHome)?.join("broodline"))
+}
+
+pub(super) fn projects_dir() -> Result<PathBuf, Error> {
+    Ok(home()?.join("projects"))
+}
+
+/// Where the key file with this path is. `PROJECT/.broodline/` stands for that project's state directory, so that a config
+/// can name a key there without naming a path of this machine.
+pub(crate) fn key_file(path: PathBuf) -> PathBuf {
+    let in_state_dir = || {
+        let local = path.ancestors().find(|ancestor| ancestor.ends_with(LOCAL_DIR))?;
+        let project = Project::at(&local.parent()?.canonicalize().ok()?).ok()?;
+        Some(project.state_dir.join(path.strip_prefix(local).ok()?))
+    };
+    in_state_dir().filter(|file| file.exists()).unwrap_or(path)
+}
+
+/// Transcripts are private, so only the user may enter it.
+pub(crate) fn create_private_dir(dir: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(dir)
+}
+
+/// A reader, or a crash, finds the old content or the new.
+pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> io::Result<()> {
+    let dir = file.parent().unwrap_or(file);
+    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
+    draft.write_all(content)?;
+    draft.as_file().sync_all()?;
+    draft.persist(file)?;
+    File::open(dir)?.sync_all()
+}

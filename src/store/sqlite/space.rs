@@ -1,0 +1,72 @@
+//! Giving disk space back, also where the disk is full.
+//!
+//! Every change goes through the write-ahead log first, so deleting needs room too. These steps are small, and each
+//! empties the log and shortens the file before the next begins.
+
+use rusqlite::Connection;
+
+use super::fault::Fault;
+use crate::SessionId;
+
+const INCREMENTAL: u8 = 2;
+const FIRST_STEP_PAGES: u32 = 32;
+const LARGEST_STEP_PAGES: u32 = 4_096;
+const LOG_ROWS_A_STEP: u32 = 32;
+
+/// Lets the file shrink without being copied. In a file that has tables this takes effect only with [`rebuild`].
+pub(super) fn allow_shrinking(connection: &Connection) -> Result<(), Fault> {
+    Ok(connection.pragma_update(None, "auto_vacuum", INCREMENTAL)?)
+}
+
+/// Copies the whole store into itself, which needs as much free room as its data takes.
+pub(super) fn rebuild(connection: &Connection) -> Result<(), Fault> {
+    allow_shrinking(connection)?;
+    let rebuilt = connection.execute_batch("VACUUM");
+    empty_wal(connection)?;
+    Ok(rebuilt?)
+}
+
+/// Returns the free pages to the file system.
+pub(super) fn shrink(connection: &Connection) -> Result<(), Fault> {
+    empty_wal(connection)?;
+    if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? != INCREMENTAL {
+        return rebuild(connection);
+    }
+    let mut step = FIRST_STEP_PAGES;
+    while connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, u64>(0))? > 0 {
+        // It gives a row for each page, and stops if the rows are not read.
+        connection.pragma(None, "incremental_vacuum", step, |_| Ok(()))?;
+        empty_wal(connection)?;
+        step = LARGEST_STEP_PAGES.min(step * 2);
+    }
+    Ok(())
+}
+
+/// Removes the logs of an ended session and its descendants, for a deletion that did not fit on the disk at one stroke.
+/// After a crash in here the sessions are still listed, and deleting them again finishes the job.
+pub(super) fn purge_logs(connection: &Connection, top: SessionId) -> Result<(), Fault> {
+    let members = "WITH RECURSIVE members (member) AS (
+                       SELECT no FROM sessions JOIN heads ON session = no WHERE id = ? AND status = 'ended'
+                       UNION ALL SELECT no FROM sessions JOIN members ON parent = member
+                   ) SELECT member FROM members";
+    let members: Vec<i64> = connection
+        .prepare(members)?
+        .query_map([top.to_string()], |row| row.get(0))?
+        .collect::<Result<_, _>>()?;
+    // A retry may have reopened the session meanwhile.
+    let sql =
+        "DELETE FROM log WHERE rowid IN (SELECT rowid FROM log WHERE session = ?1 ORDER BY seq DESC LIMIT ?2)
+               AND (SELECT status FROM heads JOIN sessions ON session = no WHERE id = ?3) = 'ended'";
+    shrink(connection)?;
+    for member in members {
+        while connection.execute(sql, (member, LOG_ROWS_A_STEP, top.to_string()))? > 0 {
+            shrink(connection)?;
+        }
+    }
+    Ok(())
+}
+
+/// A reader that holds the log open keeps it from being emptied, which is no error.
+pub(super) fn empty_wal(connection: &Connection) -> Result<(), Fault> {
+    Ok(connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
+}
