@@ -1,14 +1,22 @@
 //! What the tests stand on.
 
+#[cfg(feature = "cli")]
 pub(crate) mod caller;
 pub(crate) mod faulty_store;
+#[cfg(feature = "cli")]
 pub(crate) mod lifeline;
+#[cfg(feature = "cli")]
 pub(crate) mod model_server;
+#[cfg(feature = "cli")]
 pub(crate) mod postgres;
+#[cfg(feature = "cli")]
 pub(crate) mod project;
+#[cfg(feature = "cli")]
 pub(crate) mod pty;
 pub(crate) mod rig;
+#[cfg(feature = "cli")]
 pub(crate) mod served;
+#[cfg(feature = "cli")]
 pub(crate) mod sshd;
 pub(crate) mod threads;
 

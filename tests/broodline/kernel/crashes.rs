@@ -180,6 +180,7 @@ async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_sqlite() {
     crash_everywhere(on_disk, 256).await;
 }
 
+#[cfg(feature = "cli")]
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_commit_loses_and_repeats_nothing_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };

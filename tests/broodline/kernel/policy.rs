@@ -1,8 +1,6 @@
 //! Which tools a session has.
 
-use broodline::sandbox::{Sandbox, Ssh};
 use broodline::store::Memory;
-use broodline::tools::{Exec, Workspace};
 use broodline::{Agent, Error, Reply, Supervisor, ToolRule, ToolStatus};
 use serde_json::json;
 
@@ -122,7 +120,11 @@ async fn a_child_on_another_model_is_held_to_the_rules_of_its_parents() {
     );
 }
 
+#[cfg(feature = "tools")]
 async fn a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires() {
+    use broodline::sandbox::{Sandbox, Ssh};
+    use broodline::tools::{Exec, Workspace};
+
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => {
             let children = [("open", "inherit"), ("open", "require"), ("boxed", "require")];
@@ -189,6 +191,7 @@ on_both_runtimes!(
     a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_runs,
     a_session_that_goes_on_for_a_guest_loses_the_owners_tools_and_so_do_its_children,
     a_child_on_another_model_is_held_to_the_rules_of_its_parents,
-    a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires,
     a_later_task_cannot_count_on_fewer_tools_or_a_sandbox_than_its_session_has,
 );
+#[cfg(feature = "tools")]
+on_both_runtimes!(a_spawn_is_refused_that_would_leave_a_sandbox_or_lacks_one_that_it_requires);

@@ -200,6 +200,7 @@ async fn orchestration_survives_a_crash_at_any_commit_in_sqlite() {
     crash_everywhere(on_disk, 256, &[Fault::DieAfter]).await;
 }
 
+#[cfg(feature = "cli")]
 #[tokio::test(start_paused = true)]
 async fn orchestration_survives_a_crash_at_any_commit_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };
