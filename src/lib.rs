@@ -50,7 +50,7 @@ pub use broodline_actors::{
     Advice, Agent, Approval, Arguments, Assignment, BoxError, Budget, Builder, CallId, CompactionCause,
     CompactionResult, Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events,
     Failure, FailureKind, FnTool, Handle, Hook, HookContext, HookPoint, Image, Key, KeyHealth, KeyRest, Keys,
-    LaneLoad, Lease, Limits, Listing, Message, Model, ModelError, Models, Moment, Money, NotStarted,
+    LaneLoad, Lease, Limits, Listing, Message, Model, ModelError, Models, Moment, Money, NotStarted, Note,
     NoteSwap, OnFailure, Outcome, OutsideAgent, Permission, Preview, Price, Profile, Progress, PromptPart,
     Receipt, Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings, Spawn, Spec,
     Spend, Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext,

@@ -54,8 +54,8 @@ mod worktree;
 
 pub use agent::{Agent, Visibility};
 pub use api::{
-    Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Preview, Receipt, Retry, Spawn,
-    Supervisor, ToolContext,
+    Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Note, Preview, Receipt, Retry,
+    Spawn, Supervisor, ToolContext,
 };
 pub use approval::{Approval, Consent, Permission};
 pub use async_trait::async_trait;

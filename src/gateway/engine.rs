@@ -103,7 +103,7 @@ impl Engine {
 
     /// Runs the session's tree now, if mail has woken it and it is ours.
     pub(super) async fn drive(&self, session: &Handle) -> Result<(), Error> {
-        if !session.is_local() && !self.supervisor.takes_its_share() {
+        if !session.is_local() && !self.supervisor.auto_claims() {
             let root = self.supervisor.row(session.row().await?.spec.tree).await?;
             if (self.offer.covers)(&root.spec.settings) {
                 // The mail is stored, and whatever stands against the tree now is for the chores to report.

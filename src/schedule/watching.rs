@@ -81,7 +81,7 @@ impl Schedule {
 
     /// Takes over the root if its process is gone.
     async fn adopt(&self, root: &Handle) -> Result<(), Error> {
-        if root.is_local() || self.supervisor.takes_its_share() {
+        if root.is_local() || self.supervisor.auto_claims() {
             return Ok(());
         }
         let mut orphans = self.supervisor.orphans().await?;

@@ -51,7 +51,6 @@ impl Handle {
     }
 
     /// Whether this supervisor is running its tree just now.
-    #[doc(hidden)]
     pub fn is_local(&self) -> bool {
         self.runtime().owns(self.spec.tree)
     }
@@ -280,7 +279,6 @@ impl Handle {
     }
 
     /// Those numbered above `after`, of at most so many of its steps. A step has one event or more.
-    #[doc(hidden)]
     pub async fn log_after(&self, after: u64, steps: usize) -> Result<Vec<Event>, Error> {
         let mut events = Vec::new();
         for entry in self.runtime().store.log(Scope::Session(self.id()), after, steps).await? {
@@ -291,7 +289,6 @@ impl Handle {
     }
 
     /// What its tool calls have [remembered](crate::ToolContext::remember), with the last value under each name.
-    #[doc(hidden)]
     pub async fn remembered(&self) -> Result<BTreeMap<String, String>, Error> {
         let mut remembered = BTreeMap::new();
         for entry in self.runtime().store.log(Scope::Session(self.id()), 0, usize::MAX).await? {
@@ -305,13 +302,11 @@ impl Handle {
     }
 
     /// What hooks added to its prompt when its latest task began.
-    #[doc(hidden)]
     pub async fn prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
         Ok(self.runtime().parts(&self.row().await?.spec).await?)
     }
 
     /// What hooks would add to a root's prompt if its first task began now. It calls their guards, and stores nothing.
-    #[doc(hidden)]
     pub async fn fresh_prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
         let hooks =
             HookContext { runtime: Arc::clone(self.runtime()), spec: Arc::clone(&self.spec), site: None };

@@ -1,5 +1,8 @@
 //! Small values of the embedder's own, kept in the store beside the sessions.
 
+use serde::Serialize;
+
+use super::note::Note;
 use crate::limits::check_text;
 use crate::machine::Mail;
 use crate::{Error, Handle, NoteSwap, Receipt, Supervisor};
@@ -26,12 +29,58 @@ impl Supervisor {
     pub async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
         self.runtime().swap_note(as_stored(swap)?).await
     }
+
+    /// Reads the note with this name, which need not exist, as JSON of type `T`.
+    pub async fn read_note<T>(&self, name: impl Into<String>) -> Result<Note<T>, Error> {
+        let name = name.into();
+        let body = self.note(&name).await?;
+        Ok(Note::new(name, body))
+    }
+
+    /// Reads the notes whose names begin with `prefix`, in the order of their names.
+    pub async fn read_notes<T>(&self, prefix: &str) -> Result<Vec<Note<T>>, Error> {
+        let notes = self.notes(prefix).await?;
+        Ok(notes.into_iter().map(|(name, body)| Note::new(name, Some(body))).collect())
+    }
+
+    /// Stores `value`, or returns `false` if the note has changed since it was read. After a write that
+    /// succeeds, `note` is up to date and can be written again.
+    pub async fn write_note<T: Serialize>(&self, note: &mut Note<T>, value: &T) -> Result<bool, Error> {
+        let swap = note.swap(value)?;
+        let body = swap.new.clone();
+        let is_written = self.swap_note(swap).await?;
+        if is_written {
+            note.body = body;
+        }
+        Ok(is_written)
+    }
+
+    /// Removes the note, or returns `false` if it has changed since it was read.
+    pub async fn remove_note<T>(&self, note: &Note<T>) -> Result<bool, Error> {
+        self.swap_note(note.removal()).await
+    }
+
+    /// Stores and returns the value that `update` computes from the note. If another writer was first, the note
+    /// is read again and `update` is called again.
+    pub async fn update_note<T: Serialize>(
+        &self,
+        name: &str,
+        mut update: impl FnMut(&Note<T>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        loop {
+            let note = self.read_note(name).await?;
+            let value = update(&note)?;
+            let swap = note.swap(&value)?;
+            if self.swap_note(swap).await? {
+                return Ok(value);
+            }
+        }
+    }
 }
 
 impl Handle {
     /// Stores a [steer](Self::steer) in one transaction with this change to a note. If the note has changed the
     /// error is [`Error::Conflict`].
-    #[doc(hidden)]
     pub async fn steer_with_swap(
         &self,
         instruction: impl Into<String>,

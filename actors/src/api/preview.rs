@@ -7,7 +7,6 @@ use crate::{Error, HookContext, PromptPart, SessionId, Spawn, Spec, Timestamp};
 /// What a session would be given, from [`Spawn::preview`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-#[doc(hidden)]
 pub struct Preview {
     /// The system prompt.
     pub prompt: String,
@@ -22,7 +21,6 @@ pub struct Preview {
 impl Spawn {
     /// Spawns nothing, and says what the session would be given below these agents, the root first. It needs
     /// no key, and calls the guards that a task begins with.
-    #[doc(hidden)]
     pub async fn preview(self, ancestors: &[&str]) -> Result<Preview, Error> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let runtime = self.origin.runtime();

@@ -105,7 +105,6 @@ impl Supervisor {
     }
 
     /// Like [`find`](Self::find), but only these sessions count.
-    #[doc(hidden)]
     pub fn find_among(&self, target: &str, rows: Vec<Row>) -> Result<Handle, Error> {
         Ok(self.handle(target::choose(target, rows)?))
     }
@@ -165,26 +164,22 @@ impl Supervisor {
 
     /// Removes the stored prompts that no session has, or has taken within the hour, and the standing approvals that
     /// cannot be read. It returns how many there were.
-    #[doc(hidden)]
     pub async fn remove_unused_notes(&self) -> Result<usize, Error> {
         Ok(self.runtime().forget_unused_prompts().await?
             + self.runtime().remove_unreadable_approvals().await?)
     }
 
     /// Whether it is a node that restores, and so needs no telling to take a tree over.
-    #[doc(hidden)]
-    pub fn takes_its_share(&self) -> bool {
-        self.runtime().takes_its_share()
+    pub fn auto_claims(&self) -> bool {
+        self.runtime().auto_claims()
     }
 
     /// How many sessions are in memory now.
-    #[doc(hidden)]
     pub fn resident_sessions(&self) -> usize {
         self.runtime().resident_sessions()
     }
 
     /// How many unfinished trees it runs now.
-    #[doc(hidden)]
     pub fn local_trees(&self) -> usize {
         self.runtime().local_trees()
     }

@@ -115,7 +115,7 @@ impl Runtime {
     }
 
     /// Whether it takes over every tree by itself, as far as it has room.
-    pub(crate) fn takes_its_share(&self) -> bool {
+    pub(crate) fn auto_claims(&self) -> bool {
         self.options.is_node && self.options.restores_all
     }
 
