@@ -1,5 +1,6 @@
 //! What an agent knows: its workspace's bootstrap files, its environment, its skills and its notes.
 
+mod access;
 mod bootstrap;
 mod environment;
 #[cfg(feature = "memory")]

@@ -33,7 +33,10 @@ impl Config {
                 served.into_iter().fold(agent, |agent, equip| equip(agent).tool(toolbox.canvas(name)));
             builder = builder.agent(name, toolbox.equip(name, agent, &providers)?);
         }
-        let builder = builder.hook(self.workspace_prompt(store.parent().unwrap_or(store))?);
+        let builder = builder.hook(
+            self.workspace_prompt(store.parent().unwrap_or(store))?
+                .hidden_by(toolbox.workspace(super::MAIN_AGENT)),
+        );
         let builder = toolbox.notes.iter().fold(builder, |builder, notes| self.hook_notes(builder, notes));
         let max_children = self.limits.max_children.unwrap_or(Limits::DEFAULT_MAX_CHILDREN);
         let mut environment = EnvironmentPrompt::default().max_children(max_children);

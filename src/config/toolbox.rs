@@ -83,6 +83,7 @@ impl<'a> Toolbox<'a> {
         });
         let state = store.parent().unwrap_or(store);
         let (of_servers, notes) = (config.mcp_tools(state).await?, config.notes(state, providers)?);
+        let notes = notes.map(|notes| notes.hidden_by(workspaces[&config.backend_of(MAIN_AGENT)].clone()));
         Ok(Self { config, unconfined: guarded, workspaces, addresses, browser, of_servers, notes })
     }
 

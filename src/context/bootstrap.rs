@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
+use super::access::Access;
 use super::reading::{self, Warning};
 
 /// In the order of the prompt.
@@ -87,7 +88,16 @@ impl Bootstrap {
     /// Reads the files of each folder in turn, and no file twice. It blocks on the disk.
     ///
     /// A link is followed only to a Markdown file within its folder, since an agent may have made it.
+    /// [`WorkspacePrompt`](super::WorkspacePrompt) also leaves out the files that are hidden from agents.
     pub fn read(&self, folders: impl IntoIterator<Item = impl AsRef<Path>>) -> BootstrapFiles {
+        self.read_visible(folders, None)
+    }
+
+    pub(super) fn read_visible(
+        &self,
+        folders: impl IntoIterator<Item = impl AsRef<Path>>,
+        access: Option<&Access<'_>>,
+    ) -> BootstrapFiles {
         let (mut found, mut seen, mut room) = (BootstrapFiles::default(), Vec::new(), self.max_total_chars);
         for folder in folders {
             let folder = folder.as_ref();
@@ -97,7 +107,7 @@ impl Bootstrap {
             });
             for path in paths {
                 let most = room.min(self.max_file_chars);
-                let mut text = match read_once(folder, &path, most, &mut seen) {
+                let mut text = match read_once(folder, &path, most, &mut seen, access) {
                     Ok(text) => text,
                     Err(error) => {
                         found.warnings.push(Warning::new(path, error));
@@ -144,7 +154,13 @@ impl Bootstrap {
 }
 
 /// Empty for a file that was seen before, under any name.
-fn read_once(folder: &Path, path: &Path, most: usize, seen: &mut Vec<PathBuf>) -> io::Result<String> {
+fn read_once(
+    folder: &Path,
+    path: &Path,
+    most: usize,
+    seen: &mut Vec<PathBuf>,
+    access: Option<&Access<'_>>,
+) -> io::Result<String> {
     let (folder, real) = (folder.canonicalize()?, path.canonicalize()?);
     if seen.contains(&real) {
         return Ok(String::new());
@@ -157,6 +173,9 @@ fn read_once(folder: &Path, path: &Path, most: usize, seen: &mut Vec<PathBuf>) -
         .is_some_and(|it| ["md", "mdc", "markdown"].iter().any(|md| it.eq_ignore_ascii_case(md)))
     {
         return Err(io::Error::other("this link does not lead to a Markdown file"));
+    }
+    if let Some(access) = access {
+        access.check(&real)?;
     }
     let text = read_ends(reading::open(&folder, relative)?, most)?;
     seen.push(real);

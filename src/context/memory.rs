@@ -54,6 +54,7 @@ use crate::tools::Workspace;
 #[derive(Clone)]
 pub struct Notes {
     workspace: PathBuf,
+    rules: Workspace,
     shelf: Arc<Shelf>,
     embedder: Option<Arc<dyn Embedder>>,
 }
@@ -66,7 +67,13 @@ impl Notes {
     /// `index_folder` out of agents' reach, and on a local disk.
     pub fn new(default_workspace: impl Into<PathBuf>, index_folder: impl Into<PathBuf>) -> Self {
         let shelf = Arc::new(Shelf::new(index_folder.into()));
-        Self { workspace: default_workspace.into(), shelf, embedder: None }
+        Self { workspace: default_workspace.into(), rules: Workspace::new("."), shelf, embedder: None }
+    }
+
+    /// Leaves out the notes that `rules` hides from the file tools, and drops them from an existing index. Without this,
+    /// only the secrets that every [`Workspace`] hides are left out.
+    pub fn hidden_by(self, rules: Workspace) -> Self {
+        Self { rules, ..self }
     }
 
     /// Searches by meaning too. Every note and every query is given to it.
@@ -101,9 +108,10 @@ impl Notes {
 
     async fn attempt(&self, workspace: &Path, query: &str, options: Search) -> Result<Found, Fault> {
         let (shelf, workspace) = (Arc::clone(&self.shelf), workspace.to_owned());
+        let rules = self.rules.clone();
         let look = move || {
             let folder = Folder::open(&workspace)?;
-            let (listing, slot) = (folder.list()?, shelf.slot(folder.path()));
+            let (listing, slot) = (folder.list(&rules)?, shelf.slot(folder.path()));
             let is_blank = listing.notes.is_empty() && !slot.exists();
             Ok::<_, Fault>((Arc::new(folder), listing, slot, is_blank))
         };
@@ -114,7 +122,9 @@ impl Notes {
             return Ok(found);
         }
 
-        let mut stale = slot.run(move |index| index.stale(&listing.notes)).await?;
+        let notes = Arc::new(listing.notes);
+        let listed = Arc::clone(&notes);
+        let mut stale = slot.run(move |index| index.stale(&listed)).await?;
         while !stale.is_empty() {
             let folder = Arc::clone(&folder);
             stale = slot.run(move |index| index.update_some(&folder, stale)).await?;
@@ -130,6 +140,8 @@ impl Notes {
         let query = query.to_owned();
         slot.run(move |index| {
             (found.hits, found.omitted) = ranking::rank(index, &query, meaning.as_ref(), options)?;
+            // A process that hides other files may have written to the index since it was updated above.
+            found.hits.retain(|hit| notes.contains_key(&hit.file));
             found.skipped.extend(index.skipped()?);
             Ok(found)
         })

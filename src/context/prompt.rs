@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::access::Access;
 use super::{Bootstrap, BootstrapFile, Skills, Warning};
 use crate::tools::Workspace;
 use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, Spec, async_trait};
@@ -14,6 +15,7 @@ use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, 
 #[derive(Clone, Debug)]
 pub struct WorkspacePrompt {
     workspace: PathBuf,
+    rules: Workspace,
     bootstrap: Bootstrap,
     skills: Skills,
     agent_folders: BTreeMap<String, PathBuf>,
@@ -24,8 +26,20 @@ pub struct WorkspacePrompt {
 impl WorkspacePrompt {
     /// `workspace` is for roots that have no [setting](Workspace::SETTING) for it.
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
-        let (bootstrap, skills, agent_folders, warned) = Default::default();
-        Self { workspace: workspace.into(), bootstrap, skills, agent_folders, warned }
+        Self {
+            workspace: workspace.into(),
+            rules: Workspace::new("."),
+            bootstrap: Bootstrap::default(),
+            skills: Skills::default(),
+            agent_folders: BTreeMap::new(),
+            warned: Arc::default(),
+        }
+    }
+
+    /// Leaves out the bootstrap files and skills that `rules` hides from the file tools. Without this, only the secrets
+    /// that every [`Workspace`] hides are left out.
+    pub fn hidden_by(self, rules: Workspace) -> Self {
+        Self { rules, ..self }
     }
 
     /// Sets the limits on bootstrap files, which hold for the workspace's and for each agent's own.
@@ -51,14 +65,17 @@ impl WorkspacePrompt {
         let is_brief = root.is_guest || root.lane() == "cron";
         let bootstrap =
             if is_brief { self.bootstrap.clone().essentials_only() } else { self.bootstrap.clone() };
+        let configured = self.skills.configured_dirs().chain(self.agent_folders.values().cloned());
+        let granted: Vec<_> = configured.filter_map(|dir| dir.canonicalize().ok()).collect();
+        let access = Access { rules: &self.rules, root: &workspace, granted: &granted };
         let mut advice = Advice::default();
         let own = self.agent_folders.iter().map(|(agent, folder)| (Some(agent), folder));
         for (agent, folder) in own.chain([(None, &workspace)]) {
-            let found = bootstrap.read([folder]);
+            let found = bootstrap.read_visible([folder], Some(&access));
             self.warn(&found.warnings);
             advice = found.files.into_iter().map(|file| part(file, agent)).fold(advice, Advice::part);
         }
-        let survey = self.skills.survey(&workspace);
+        let survey = self.skills.survey_visible(&workspace, Some(&access));
         self.warn(&survey.warnings);
         let openings = self.skills.openings(&workspace, &survey);
         let readable: Vec<_> = openings

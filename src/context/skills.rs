@@ -21,6 +21,7 @@ use self::manifest::Manifest;
 pub use self::reads::CountingSkills;
 use self::search::Search;
 pub use self::survey::{Skill, SkillLimit, SkillSource, Standing, Survey};
+use super::access::Access;
 use super::reading::Warning;
 
 const MAX_CANDIDATES: usize = 300;
@@ -150,9 +151,21 @@ impl Skills {
     }
 
     /// Finds and judges the skills as they are now. It blocks on the disk, and keeps nothing between calls.
+    /// [`WorkspacePrompt`](super::WorkspacePrompt) also leaves out the skills that are hidden from agents.
     pub fn survey(&self, workspace: &Path) -> Survey {
+        self.survey_visible(workspace, None)
+    }
+
+    /// The skill directories that the user configured, as opposed to those found by convention.
+    pub(super) fn configured_dirs(&self) -> impl Iterator<Item = PathBuf> {
+        let in_state =
+            self.state_folder.iter().flat_map(|state| [state.join("skills"), state.join("bundled-skills")]);
+        in_state.chain(self.extra_folders.iter().cloned())
+    }
+
+    pub(super) fn survey_visible(&self, workspace: &Path, access: Option<&Access<'_>>) -> Survey {
         let mut warnings = Vec::new();
-        let candidates = self.gather(workspace, &mut warnings);
+        let candidates = self.gather(workspace, access, &mut warnings);
         let mut skills = self.judge(candidates, &mut warnings);
         skills.sort_by(|a, b| (b.source, &a.name).cmp(&(a.source, &b.name)));
         let menu = menu::compose(&mut skills, self.max_in_menu, self.max_menu_chars, &mut warnings);
@@ -177,7 +190,12 @@ impl Skills {
     }
 
     /// From the highest rank to the lowest.
-    fn gather(&self, workspace: &Path, warnings: &mut Vec<Warning>) -> Vec<Candidate> {
+    fn gather(
+        &self,
+        workspace: &Path,
+        access: Option<&Access<'_>>,
+        warnings: &mut Vec<Warning>,
+    ) -> Vec<Candidate> {
         let private = LazyCell::new(|| {
             let folders = [self.home_folder.clone().or_else(std::env::home_dir), self.state_folder.clone()];
             folders.into_iter().flatten().filter_map(|it| it.canonicalize().ok()).collect::<Vec<_>>()
@@ -198,6 +216,10 @@ impl Skills {
                 warnings.push(Warning::new(&root, "there is no such folder of skills"));
             }
             for location in search.below(&root, warnings) {
+                if let Some(Err(error)) = access.map(|access| access.check(&location)) {
+                    warnings.push(Warning::new(location, error));
+                    continue;
+                }
                 match Manifest::load(&location, self.max_file_bytes, warnings) {
                     Ok(manifest) => candidates.push(Candidate { source, location, manifest }),
                     Err(cause) => warnings.push(Warning::new(location, cause)),

@@ -112,6 +112,21 @@ impl Workspace {
         session.settings.get(Self::SETTING).map_or_else(|| self.bounds.root.clone(), PathBuf::from)
     }
 
+    /// Checks a path on this machine as the file tools do, except that it may be outside the workspace at `root`.
+    /// The `granted` directories stay readable inside a hidden one. It blocks.
+    #[cfg(feature = "context")]
+    pub(crate) fn locate_on_host(
+        &self,
+        root: &Path,
+        granted: &[PathBuf],
+        path: &Path,
+    ) -> Result<Box<dyn Place>, BoxError> {
+        let mut bounds = self.bounds_at(root.into());
+        bounds.readable.extend(granted.iter().cloned().chain(["/".into()]));
+        let path = Path::new(".").join(path.strip_prefix(root).unwrap_or(path));
+        Sandbox::none().locate(&bounds, path.to_str().ok_or("its path is not plain UTF-8 text")?)
+    }
+
     fn bounds_at(&self, root: PathBuf) -> Bounds {
         let mut bounds = Bounds { root, ..Bounds::clone(&self.bounds) };
         bounds.open(&self.sandbox.readable, &self.sandbox.writable);

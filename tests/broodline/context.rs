@@ -1,6 +1,7 @@
 //! What an agent knows.
 
 mod bootstrap;
+mod hidden;
 mod installing;
 mod memory;
 mod prompts;

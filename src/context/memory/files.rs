@@ -4,7 +4,7 @@
 //! file within it that is hidden from agents. Each name is opened from its folder's handle, which holds
 //! even if a link appears in mid-walk.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
@@ -16,6 +16,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, fstat, openat, stat
 
 use super::Skipped;
 use super::error::Fault;
+use crate::context::access::Access;
+use crate::tools::Workspace;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_TOTAL_BYTES: u64 = 512 << 20;
@@ -39,6 +41,8 @@ pub(super) struct Listing {
     /// By path within the workspace.
     pub(super) notes: HashMap<String, Stamp>,
     pub(super) skipped: Vec<Skipped>,
+    /// The notes that are hidden from agents. A search does not mention them.
+    pub(super) hidden: Vec<Skipped>,
     entries: usize,
     bytes: u64,
 }
@@ -61,13 +65,14 @@ impl Folder {
         &self.path
     }
 
-    pub(super) fn list(&self) -> Result<Listing, Fault> {
+    pub(super) fn list(&self, rules: &Workspace) -> Result<Listing, Fault> {
         let mut listing = Listing::default();
         listing.walk(&self.handle, "", 0).map_err(Fault::Workspace)?;
         if listing.is_too_large() {
             let excess = format!("there are over {MAX_ENTRIES} files or {} MiB", MAX_TOTAL_BYTES >> 20);
             return Err(Fault::Workspace(io::Error::other(excess)));
         }
+        listing.remove_hidden(&Access { rules, root: &self.path, granted: &[] });
         listing.skipped.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(listing)
     }
@@ -95,6 +100,27 @@ impl Folder {
 impl Listing {
     fn is_too_large(&self) -> bool {
         self.entries > MAX_ENTRIES || self.bytes > MAX_TOTAL_BYTES
+    }
+
+    fn remove_hidden(&mut self, access: &Access<'_>) {
+        let directories: BTreeSet<_> =
+            self.notes.keys().filter_map(|note| Some(note.split_once('/')?.0)).collect();
+        let visible: HashSet<_> =
+            directories.into_iter().flat_map(|name| access.visible_files(name.as_ref())).collect();
+        self.notes.retain(|note, _| {
+            let path = Path::new(note);
+            if !visible.contains(path)
+                && let Err(error) = access.check(path)
+            {
+                self.hidden.push(Skipped { file: note.clone(), reason: error.to_string() });
+                return false;
+            }
+            true
+        });
+        // The names in a hidden directory are hidden too.
+        self.skipped.retain(|skipped| {
+            Path::new(&skipped.file).parent().is_none_or(|parent| access.check(parent).is_ok())
+        });
     }
 
     fn walk(&mut self, folder: &impl AsFd, prefix: &str, depth: usize) -> io::Result<()> {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::files::Folder;
 use super::{Notes, Search};
+use crate::tools::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_LINES: usize = 2_000;
@@ -89,8 +90,9 @@ impl Tool for MemoryGet {
         let first = from.unwrap_or(1).max(1);
         let count = lines.filter(|lines| *lines > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
         let workspace = self.0.workspace_of(cx.session()).to_owned();
+        let rules = self.0.rules.clone();
         let get = move || {
-            let page = read(&workspace, &path).and_then(|note| page(&note, first, count));
+            let page = read(&workspace, &rules, &path).and_then(|note| page(&note, first, count));
             page.map_err(|error| format!("{path}: {error}").into())
         };
         tokio::task::spawn_blocking(get).await?
@@ -98,15 +100,18 @@ impl Tool for MemoryGet {
 }
 
 /// The path only picks from the listing, so it can reach nothing that a search cannot.
-fn read(workspace: &Path, path: &str) -> Result<String, BoxError> {
+fn read(workspace: &Path, rules: &Workspace, path: &str) -> Result<String, BoxError> {
     let folder =
         Folder::open(workspace).map_err(|error| format!("the workspace cannot be opened: {error}"))?;
-    let listing = folder.list()?;
+    let listing = folder.list(rules)?;
     let within = [folder.path(), workspace, Path::new(".")].map(|root| Path::new(path).strip_prefix(root));
     let path = within.into_iter().flatten().find_map(Path::to_str).unwrap_or(path);
     let alike = listing.notes.keys().filter(|note| note.eq_ignore_ascii_case(path));
     if let Some(note) = alike.max_by_key(|note| *note == path) {
         return Ok(folder.read(note)?.text?);
+    }
+    if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.file.eq_ignore_ascii_case(path)) {
+        return Err(hidden.reason.as_str().into());
     }
     Err(match listing.skipped.iter().find(|skipped| Path::new(path).starts_with(&skipped.file)) {
         Some(skipped) => format!("{} cannot be read: {}", skipped.file, skipped.reason).into(),

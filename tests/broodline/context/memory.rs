@@ -251,3 +251,24 @@ async fn a_search_that_cannot_be_made_names_the_cause() {
     project.write("index", "a file in the way");
     assert_contains(fail("work", "walrus").await, &["the memory index in", "cannot be used"]);
 }
+
+#[tokio::test]
+async fn a_note_that_is_hidden_after_it_was_indexed_is_neither_found_nor_embedded() {
+    let project = project(&[
+        ("memory/open.md", "the car is red"),
+        ("memory/private/plans.md", "the car is stolen"),
+        ("memory/ignored.md", "the car is old"),
+        (".gitignore", "ignored.md"),
+    ]);
+    assert_eq!(search(&notes(&project), &project, "car").await.hits.len(), 3);
+
+    let embedder = Topics::default();
+    let rules = broodline::tools::Workspace::new(".").hide_matching("private").unwrap();
+    let found = search(&notes(&project).hidden_by(rules).embedder(embedder.clone()), &project, "car").await;
+    let (mut found_files, mut embedded) = (files(&found), embedder.take_passages("car"));
+    found_files.sort();
+    embedded.sort();
+    assert_eq!(found_files, ["memory/ignored.md", "memory/open.md"]);
+    assert_eq!(embedded, ["the car is old", "the car is red"]);
+    assert_eq!((found.omitted, found.skipped), (0, vec![]));
+}
