@@ -41,6 +41,8 @@ pub mod sandbox;
 #[cfg(feature = "schedule")]
 pub mod schedule;
 pub mod store;
+#[cfg(any(feature = "providers", feature = "schedule", feature = "tools"))]
+pub mod text;
 #[cfg(feature = "tools")]
 pub mod tools;
 

@@ -101,7 +101,7 @@ fn read_schema(given: &str) -> Result<Value, Stop> {
         if text.len() as u64 > most {
             return Err(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes").into());
         }
-        Ok(serde_json::from_str(text.trim_start_matches('\u{feff}'))?)
+        Ok(serde_json::from_str(&broodline::text::decode(&text).text)?)
     };
     read().map_err(|cause| {
         Stop::Usage(format!("cannot use the schema {}: {cause}", if is_inline { "given" } else { given }))

@@ -128,7 +128,7 @@ pub(super) fn text_or_stdin(argument: String, what: &'static str) -> Result<Stri
     }
     let text = String::from_utf8(bytes)
         .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().into())
+    Ok(broodline::text::decode(&text).text.replace("\r\n", "\n").trim().into())
 }
 
 /// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.

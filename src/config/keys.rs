@@ -161,5 +161,5 @@ pub(crate) fn keys_folder(state: &Path) -> PathBuf {
 }
 
 pub(super) fn read_secret(file: &Path) -> std::io::Result<String> {
-    Ok(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}').trim().to_owned())
+    Ok(broodline::text::decode(&std::fs::read_to_string(file)?).text.trim().to_owned())
 }

@@ -43,10 +43,9 @@ impl Config {
     /// its way, unless it could then act on the wrong store.
     pub(crate) fn load_for_key(source: &Source, key: &str) -> Result<Self, Error> {
         let could_have_key = |path: &Path| {
-            let has_key = |line: &str| {
-                line.trim_start_matches(['\u{feff}', ' ', '\t', '"', '\'', '[']).starts_with(key)
-            };
-            std::fs::read_to_string(path).map_or(true, |text| text.to_lowercase().lines().any(has_key))
+            let has_key = |line: &str| line.trim_start_matches([' ', '\t', '"', '\'', '[']).starts_with(key);
+            std::fs::read_to_string(path)
+                .map_or(true, |text| broodline::text::decode(&text).text.to_lowercase().lines().any(has_key))
         };
         match Self::load(source) {
             Err(Error::Invalid { path, .. }) if !could_have_key(&path) => Ok(Self::default()),

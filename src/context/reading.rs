@@ -46,13 +46,10 @@ pub(super) fn open(folder: &Path, relative: &Path) -> io::Result<File> {
 
 /// The text with no BOM, and `\n` for every end of line.
 pub(super) fn decode(bytes: &[u8]) -> io::Result<String> {
-    if bytes.contains(&0) {
+    if crate::text::is_binary(bytes) {
         return Err(io::Error::other("this is not UTF-8 text: it is binary, or UTF-16"));
     }
-    Ok(String::from_utf8_lossy(bytes)
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    Ok(crate::text::decode(bytes).text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Fit for a menu or a terminal: single spaces, no control characters, and `…` where it is cut.

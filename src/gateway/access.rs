@@ -22,7 +22,7 @@ pub(crate) struct Token(SecretString);
 
 impl Token {
     pub(crate) fn new(text: &str) -> Result<Self, &'static str> {
-        match text.trim_start_matches('\u{feff}').trim() {
+        match broodline::text::decode(text).text.trim() {
             "" => Err("it is empty"),
             text if !text.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Err("it must be ASCII, with no spaces")

@@ -22,7 +22,8 @@ pub(super) enum Command {
 impl Command {
     /// Only a message that is nothing else is a command: `/stop the build` is for the agent.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let mut words = text.trim_start_matches('\u{feff}').split_whitespace();
+        let text = broodline::text::decode(text).text;
+        let mut words = text.split_whitespace();
         let (name, argument) = (words.next()?.strip_prefix('/')?.to_lowercase(), words.next());
         Some(match (name.as_str(), argument, words.next()) {
             ("new" | "reset", None, _) => Self::New,

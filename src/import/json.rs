@@ -43,7 +43,7 @@ pub(super) fn read_bytes(path: &Path, most: u64) -> Result<Option<Vec<u8>>, Faul
 
 /// UTF-8, or UTF-16 by its mark. With it comes the first line that had bytes of neither.
 pub(super) fn decode(bytes: &[u8]) -> (Cow<'_, str>, Option<usize>) {
-    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let broodline::text::Decoded { text, is_lossy: is_damaged, .. } = broodline::text::decode(bytes);
     let text = if text.contains('\n') { text } else { text.replace('\r', "\n").into() };
     let line = is_damaged.then(|| text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1);
     (text, line)

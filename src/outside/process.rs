@@ -72,7 +72,7 @@ impl Process {
             }
             if self.line.ends_with(b"\n") || (self.stdout.is_none() && !self.line.is_empty()) {
                 let line = std::mem::take(&mut self.line);
-                return Ok(Step::Line(String::from_utf8_lossy(&line).trim_start_matches('\u{feff}').into()));
+                return Ok(Step::Line(crate::text::decode(&line).text.into()));
             }
             match self.status {
                 Some(status) if self.stdout.is_none() && self.stderr.is_none() => {

@@ -194,7 +194,7 @@ impl TokenSource for OAuthRefresh {
             Kept::InMemory(first, latest) => latest.lock().clone().unwrap_or_else(|| first.clone()),
             Kept::InFile(path) => {
                 let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
-                text.trim_start_matches('\u{feff}').trim().into()
+                crate::text::decode(&text).text.trim().into()
             }
         };
         if current.expose_secret().is_empty() {

@@ -117,10 +117,10 @@ fn read(path: &Path) -> io::Result<String> {
     }
     let mut bytes = Vec::new();
     file.take(8 * MAX_FILE_CHARS as u64).read_to_end(&mut bytes)?;
-    if bytes.contains(&0) {
+    if crate::text::is_binary(&bytes) {
         return Err(io::Error::other("it is not UTF-8 text; save it as UTF-8"));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+    Ok(crate::text::decode(&bytes).text.replace("\r\n", "\n"))
 }
 
 /// Whether it has more than headings, comments, fences, rules and empty items.

@@ -1,6 +1,5 @@
 use std::io::{BufRead, BufReader, Read as _};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -83,10 +82,10 @@ fn listing(place: &dyn Place) -> std::io::Result<String> {
 
 /// The text without its byte order mark, and as UTF-8 if that mark says UTF-16.
 fn decoded(file: impl std::io::Read) -> Result<impl BufRead, BoxError> {
-    let mut text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+    let mut text = crate::text::decode_stream(file);
     let mut start = Vec::new();
     (&mut text).take(SAMPLE_BYTES).read_to_end(&mut start)?;
-    if start.contains(&0) {
+    if crate::text::is_binary(&start) {
         return Err("this is not text: it is binary, or UTF-16 with no byte order mark".into());
     }
     Ok(BufReader::new(std::io::Cursor::new(start).chain(text)))

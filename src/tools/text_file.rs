@@ -59,21 +59,20 @@ impl TextFile {
         Self::decode(bytes).map(Some)
     }
 
-    fn decode(mut bytes: Vec<u8>) -> Result<Self, BoxError> {
+    fn decode(bytes: Vec<u8>) -> Result<Self, BoxError> {
         let (encoding, bom_length) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-        bytes.drain(..bom_length);
         let has_bom = bom_length > 0;
-        let (mut text, storage) = if encoding == UTF_8 {
-            match String::from_utf8(bytes) {
-                Ok(text) => (text, Storage::Utf8 { has_bom }),
-                Err(error) => (keeping_raw_bytes(error.as_bytes()), Storage::Unknown { has_bom }),
-            }
-        } else {
-            let text = encoding.decode_without_bom_handling_and_without_replacement(&bytes).ok_or(
-                "this file is marked as UTF-16 but is not valid UTF-16, so it cannot be changed safely",
-            )?;
-            (text.into_owned(), Storage::Utf16(encoding))
-        };
+        let decoded = crate::text::decode(&bytes);
+        let (mut text, storage) =
+            match (encoding == UTF_8, decoded.is_lossy) {
+                (true, false) => (decoded.text.into_owned(), Storage::Utf8 { has_bom }),
+                (true, true) => (keeping_raw_bytes(&bytes[bom_length..]), Storage::Unknown { has_bom }),
+                (false, false) => (decoded.text.into_owned(), Storage::Utf16(encoding)),
+                (false, true) => return Err(
+                    "this file is marked as UTF-16 but is not valid UTF-16, so it cannot be changed safely"
+                        .into(),
+                ),
+            };
         // Source code may hold a stray NUL, but not as many as this.
         if text.bytes().filter(|byte| *byte == 0).count() * 20 > text.len() {
             return Err(

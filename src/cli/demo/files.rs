@@ -29,5 +29,5 @@ pub(super) fn choose() -> Vec<String> {
 
 fn is_text(file: File) -> bool {
     let mut start = Vec::new();
-    file.take(8_192).read_to_end(&mut start).is_ok() && !start.contains(&0)
+    file.take(8_192).read_to_end(&mut start).is_ok() && !broodline::text::is_binary(&start)
 }

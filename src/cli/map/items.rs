@@ -5,7 +5,6 @@ use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use futures_util::Stream;
 use globset::{GlobBuilder, GlobMatcher};
 use serde_json::Value;
@@ -187,8 +186,7 @@ impl List {
             Some(path) => Box::new(File::open(path)?),
             None => Box::new(io::stdin()),
         };
-        let mut text =
-            BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes));
+        let mut text = BufReader::new(broodline::text::decode_stream(bytes));
         let is_jsonl = match self.format {
             Some(InputFormat::Csv | InputFormat::Tsv) => return self.read_table(text, visit),
             Some(InputFormat::Json) => {

@@ -58,8 +58,9 @@ impl<R: BufRead> Lines<R> {
                 return Some(Err(format!("the row is over the limit of {MAX_TEXT_BYTES} bytes")));
             }
             Err(_) => return Some(Err("the row is not UTF-8".into())),
-            Ok(text) => Some(text.trim_start_matches('\u{feff}').trim()).filter(|text| !text.is_empty())?,
+            Ok(text) => broodline::text::decode(text).text,
         };
+        let text = Some(text.trim()).filter(|text| !text.is_empty())?;
         let is_jsonl = *self.is_jsonl.get_or_insert_with(|| {
             text.strip_prefix('{').is_some_and(|rest| rest.trim_start().starts_with('"'))
         });

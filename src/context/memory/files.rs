@@ -88,10 +88,10 @@ impl Folder {
         let age = now.duration_since(metadata.modified()?).unwrap_or_else(|ahead| ahead.duration());
         let mut bytes = Vec::with_capacity(metadata.len().min(MAX_FILE_BYTES) as usize + 1);
         file.take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        let text = if bytes.contains(&0) {
+        let text = if crate::text::is_binary(&bytes) {
             Err(io::Error::other("it is not UTF-8 text, but binary or UTF-16"))
         } else {
-            Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n"))
+            Ok(crate::text::decode(&bytes).text.replace("\r\n", "\n"))
         };
         Ok(Note { stamp: (age > CLOCK_GRAIN).then(|| stamp(&stat)), text })
     }

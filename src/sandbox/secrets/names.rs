@@ -81,7 +81,7 @@ fn holds_private_key(path: &Path) -> bool {
         return false;
     }
     // Programs that handle keys hold the same words.
-    if start.contains(&0) || start.starts_with(b"#!") {
+    if crate::text::is_binary(&start) || start.starts_with(b"#!") {
         return false;
     }
     let text = String::from_utf8_lossy(&start);

@@ -65,7 +65,8 @@ fn image(base64: &str) -> Result<Image, BoxError> {
 
 fn blob_as_text(base64: &str) -> String {
     let text = BASE64_STANDARD.decode(base64).ok().and_then(|bytes| String::from_utf8(bytes).ok());
-    text.filter(|text| !text.contains('\0')).unwrap_or("[Binary, which cannot be shown.]".into())
+    text.filter(|text| !crate::text::is_binary(text.as_bytes()))
+        .unwrap_or("[Binary, which cannot be shown.]".into())
 }
 
 /// Most servers give their data twice: as text, and as structure, often wrapped in one field.

@@ -13,7 +13,7 @@ const SAMPLE_BYTES: usize = 1 << 10;
 pub(super) fn decode(bytes: &[u8], content_type: &str, is_html: bool) -> Option<String> {
     let in_page = || declared(&bytes[..bytes.len().min(DECLARATION_BYTES)]).filter(|_| is_html);
     let encoding = charset(content_type).or_else(in_page).unwrap_or_else(|| guess(bytes));
-    let (text, ..) = encoding.decode(bytes);
+    let text = crate::text::decode_as(encoding, bytes).text;
     let is_binary = |byte| matches!(byte, 0..=6 | 0x0E..=0x19);
     (!text.bytes().take(SAMPLE_BYTES).any(is_binary)).then(|| text.into())
 }

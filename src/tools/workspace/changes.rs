@@ -121,7 +121,7 @@ fn admit(place: &dyn Place, cx: &ToolContext) -> Result<(), BoxError> {
 
 fn would_lose_key(place: &dyn Place, content: &[u8], cx: &ToolContext) -> bool {
     let marks = |text: &str| text.matches(REDACTED).count();
-    let new = marks(&encoding_rs::UTF_8.decode(content).0);
+    let new = marks(&crate::text::decode(content).text);
     new > 0
         && TextFile::read(place).is_ok_and(|old| new > marks(&old.text) && cx.redacted(&old.text) != old.text)
 }
