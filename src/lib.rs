@@ -46,8 +46,7 @@ pub mod text;
 #[cfg(feature = "tools")]
 pub mod tools;
 
-#[doc(hidden)]
-pub use broodline_actors::past;
+pub use broodline_actors::import;
 pub use broodline_actors::{
     Advice, Agent, Approval, Arguments, Assignment, BoxError, Budget, Builder, CallId, CompactionCause,
     CompactionResult, Consent, Context, Delivery, EndReason, Error, ErrorClass, Event, EventKind, Events,

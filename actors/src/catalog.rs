@@ -1,9 +1,11 @@
-//! What a supervisor was built with: its agents, models and limits, and the menus that follow.
+//! What a supervisor was built with: its agents, models and limits, and the setups that follow.
 
-mod birth;
+pub(crate) mod agent;
 pub(crate) mod builtin;
-mod menu;
-mod terms;
+mod new_session;
+pub(crate) mod policy;
+mod spawn_options;
+mod toolset;
 
 use std::collections::BTreeMap;
 use std::iter::once;
@@ -11,14 +13,14 @@ use std::sync::Arc;
 
 use dashmap::DashMap;
 
-pub(crate) use self::birth::{Attachments, Birth, Fork};
-pub(crate) use self::menu::{Handler, Menu};
-pub(crate) use self::terms::Terms;
-use crate::agent::Installed;
-use crate::hook::Hooks;
-use crate::policy::{EXEC, Subject};
-use crate::secrets::Secrets;
-use crate::worker::Worker;
+pub(crate) use self::new_session::{Attachments, Fork, NewSession};
+pub(crate) use self::spawn_options::SpawnOptions;
+pub(crate) use self::toolset::{SessionSetup, ToolHandler};
+use crate::catalog::agent::RegisteredTool;
+use crate::catalog::policy::{EXEC, ToolPolicy};
+use crate::traits::hook::Hooks;
+use crate::traits::worker::Worker;
+use crate::types::secrets::Secrets;
 use crate::{
     Agent, Error, HookPoint, Key, Keys, Limits, Model, Models, OutsideAgent, PromptPart, Settings, Spec,
     Visibility, Worktrees,
@@ -27,7 +29,7 @@ use crate::{
 /// The lanes that always exist, with their default widths.
 pub(crate) const LANES: [(&str, usize); 3] = [("main", 4), ("subagent", 8), ("cron", 1)];
 /// Each version of a prompt makes more, and a session keeps its own.
-const MAX_MENUS: usize = 512;
+const MAX_CACHED_SETUPS: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Catalog {
@@ -41,12 +43,12 @@ pub(crate) struct Catalog {
     pub(crate) hooks: Hooks,
     pub(crate) secrets: Arc<Secrets>,
     /// Siblings share one prompt and one list of tools.
-    menus: DashMap<MenuKey, Arc<Menu>>,
+    setups: DashMap<SetupKey, Arc<SessionSetup>>,
 }
 
-/// The parts of a spec on which its menu depends.
+/// The parts of a spec on which its setup depends.
 #[derive(PartialEq, Eq, Hash)]
-struct MenuKey {
+struct SetupKey {
     agents: (String, Vec<String>),
     models: (String, Vec<String>),
     depth: u32,
@@ -151,18 +153,18 @@ impl Catalog {
     }
 
     /// The `exec` of the agent that asked for the check, which the session itself need not have.
-    pub(crate) fn checker(&self, spec: &Spec) -> Option<Arc<Installed>> {
-        let subject = self.subject(spec);
+    pub(crate) fn check_tool(&self, spec: &Spec) -> Option<Arc<RegisteredTool>> {
+        let policy = self.policy(spec);
         let (asker, removal) = match spec.lineage.last() {
-            Some(asker) => (asker, subject.by_ancestors(EXEC)),
-            None => (&spec.agent, subject.by_agent(&spec.agent, &[], EXEC)),
+            Some(asker) => (asker, policy.by_ancestors(EXEC)),
+            None => (&spec.agent, policy.by_agent(&spec.agent, &[], EXEC)),
         };
         let exec = self.agents.get(asker)?.own_tool(EXEC).filter(|_| removal.is_none())?;
         (exec.sandbox.is_some() || !spec.needs_sandbox).then(|| Arc::clone(exec))
     }
 
-    pub(crate) fn subject<'a>(&'a self, spec: &'a Spec) -> Subject<'a> {
-        Subject { agents: &self.agents, spec, max_spawn_depth: self.limits.max_spawn_depth }
+    pub(crate) fn policy<'a>(&'a self, spec: &'a Spec) -> ToolPolicy<'a> {
+        ToolPolicy { agents: &self.agents, spec, max_spawn_depth: self.limits.max_spawn_depth }
     }
 
     pub(crate) fn visibility(&self, spec: &Spec) -> Visibility {
@@ -174,7 +176,7 @@ impl Catalog {
     }
 
     /// The points with guards that the start of this session's task passes, in order.
-    pub(crate) fn briefing_points(&self, spec: &Spec) -> impl Iterator<Item = HookPoint> + use<'_> {
+    pub(crate) fn task_guard_points(&self, spec: &Spec) -> impl Iterator<Item = HookPoint> + use<'_> {
         let points = [
             (HookPoint::BeforeModelResolve, !spec.is_worker && self.outside(spec).is_none()),
             (HookPoint::BeforeSnapshot, spec.parent.is_none()),
@@ -186,22 +188,25 @@ impl Catalog {
         points.into_iter().flatten()
     }
 
-    pub(crate) fn known_menu(&self, spec: &Spec) -> Option<Arc<Menu>> {
-        self.menus.get(&MenuKey::of(spec)).map(|menu| Arc::clone(&menu))
+    pub(crate) fn cached_setup(&self, spec: &Spec) -> Option<Arc<SessionSetup>> {
+        self.setups.get(&SetupKey::of(spec)).map(|setup| Arc::clone(&setup))
     }
 
     /// `parts` are those of the spec's briefing.
-    pub(crate) fn menu(&self, spec: &Spec, parts: &[PromptPart]) -> Arc<Menu> {
-        if self.menus.len() > MAX_MENUS {
-            self.menus.clear();
+    pub(crate) fn setup(&self, spec: &Spec, parts: &[PromptPart]) -> Arc<SessionSetup> {
+        if self.setups.len() > MAX_CACHED_SETUPS {
+            self.setups.clear();
         }
         Arc::clone(
-            &self.menus.entry(MenuKey::of(spec)).or_insert_with(|| Arc::new(Menu::new(self, spec, parts))),
+            &self
+                .setups
+                .entry(SetupKey::of(spec))
+                .or_insert_with(|| Arc::new(SessionSetup::new(self, spec, parts))),
         )
     }
 }
 
-impl MenuKey {
+impl SetupKey {
     fn of(spec: &Spec) -> Self {
         Self {
             agents: (spec.agent.clone(), spec.lineage.clone()),

@@ -19,70 +19,55 @@
 //! # }
 //! ```
 
-mod agent;
 mod api;
-mod approval;
-mod budget;
 mod catalog;
-mod compaction;
-mod error;
-mod event;
-mod hook;
-mod id;
+pub mod import;
 mod json;
-pub mod limits;
 mod machine;
-mod model;
-mod outcome;
-mod outside;
-#[doc(hidden)]
-pub mod past;
-mod policy;
-mod registry;
 mod runtime;
 mod schema;
-mod secret_string;
-mod secrets;
 pub mod store;
-mod supervision;
 pub mod testing;
 mod text;
-mod time;
-mod tool;
-mod worker;
-mod worktree;
+mod traits;
+mod types;
 
-pub use agent::{Agent, Visibility};
 pub use api::{
     Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Note, Preview, Receipt, Retry,
     Spawn, Supervisor, ToolContext,
 };
-pub use approval::{Approval, Consent, Permission};
 pub use async_trait::async_trait;
-pub use budget::{Budget, Spend};
-pub use compaction::{CompactionCause, CompactionResult};
-pub use error::{BoxError, Error};
-pub use event::{Event, EventKind};
-pub use hook::{Advice, Hook, HookPoint, Moment, PromptPart};
-pub use id::{CallId, SessionId};
-pub use limits::Limits;
-pub use model::{
-    ErrorClass, Image, Key, KeyHealth, KeyRest, Keys, Message, Model, ModelError, Models, Money, Price,
-    Reply, Request, Thinking, Token, TokenSource, ToolCall, Usage,
-};
-pub use outcome::{EndReason, Failure, FailureKind, Outcome};
-pub use outside::OutsideAgent;
-pub use policy::{Profile, ToolRule};
-pub use registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
+pub use catalog::agent::{Agent, Visibility};
+pub use catalog::policy::{Profile, ToolRule};
 pub use runtime::LaneLoad;
 pub use schemars;
-pub use secret_string::SecretString;
 pub use serde_json;
 pub use store::{Listing, NoteSwap};
-pub use supervision::{OnFailure, Restarts};
-pub use time::Timestamp;
-pub use tool::{Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus};
-pub use worktree::{Worktree, Worktrees};
+pub use traits::hook::{Advice, Hook, HookPoint, Moment, PromptPart};
+pub use traits::model::{
+    Key, KeyHealth, KeyRest, Keys, Model, Models, Request, Thinking, Token, TokenSource,
+};
+pub use traits::outside::OutsideAgent;
+pub use traits::tool::{
+    Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus,
+};
+pub use traits::worktree::{Worktree, Worktrees};
+pub use types::approval::{Approval, Consent, Permission};
+pub use types::budget::{Budget, Spend};
+pub use types::compaction::{CompactionCause, CompactionResult};
+pub use types::error::{BoxError, Error};
+pub use types::event::{Event, EventKind};
+pub use types::id::{CallId, SessionId};
+pub use types::image::Image;
+pub use types::limits::{self, Limits};
+pub use types::message::{Message, Reply, ToolCall, Usage};
+pub use types::model_error::{ErrorClass, ModelError};
+pub use types::outcome::{EndReason, Failure, FailureKind, Outcome};
+pub use types::price::{Money, Price};
+pub use types::registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
+pub use types::secret_string::SecretString;
+pub use types::supervision::{OnFailure, Restarts};
+pub use types::time::Timestamp;
 
 /// For fields that are left out of the stored JSON while they have nothing to say.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {

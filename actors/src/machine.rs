@@ -1,61 +1,44 @@
 //! A session as a pure state machine.
 //!
-//! [`Machine::decide`] looks at an input and the situation, and says what to record, whom to mail,
+//! [`Machine::decide`] looks at an input and the env, and says what to record, whom to mail,
 //! whom to spawn and what to start. [`Machine::apply`] folds a record in, and is the only mutation:
 //! a live session and one replayed from its log cannot differ. Nothing here waits, reads a clock
 //! or draws a random number.
 
-mod approving;
-mod calls;
-mod checking;
-mod chronicle;
-mod clock;
-mod compacting;
-mod crash_loop;
-mod draft;
-mod edit;
-mod ending;
+mod children;
+mod compaction_plan;
+mod decide;
 mod events;
-mod family;
+mod failover;
 #[cfg(test)]
-mod format;
-mod guarding;
-mod hearing;
+mod format_tests;
 mod history;
-mod joining;
+mod import;
+mod loop_detection;
 mod mail;
 #[cfg(test)]
-mod properties;
-mod questions;
+mod proptests;
 mod record;
-mod reopening;
-mod repetition;
-mod restarting;
-mod routing;
-mod screening;
 mod snapshot;
-mod spawn;
 mod state;
-mod turn;
-mod unreadable;
-mod working;
+pub(crate) mod summary;
+mod transitions;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::chronicle::{Chronicle, Passage};
-pub(crate) use self::crash_loop::Suspicion;
-use self::draft::Draft;
-pub(crate) use self::edit::{Edit, Plan, plan_edit};
-pub(crate) use self::guarding::Briefing;
+pub(crate) use self::compaction_plan::{CompactionPlan, HistoryEdit, plan_compaction};
+use self::decide::DecisionBuilder;
+pub(crate) use self::failover::{Failover, FailoverAction, FailureContext};
 pub(crate) use self::history::History;
-pub(crate) use self::mail::{Announcement, Inbox, Mail, Setup};
-pub(crate) use self::record::{Bill, Compaction, Record};
-pub(crate) use self::routing::{Circumstances, Remedy, Routing};
+pub(crate) use self::import::{ImportedCommit, LogBuilder};
+pub(crate) use self::mail::{Announcement, Inbox, Mail, TaskConfig};
+pub(crate) use self::record::{Charge, Compaction, PromptSetup, Record};
 use self::state::State;
-use crate::catalog::{Birth, Catalog, Handler, Menu};
+pub(crate) use self::transitions::CrashSuspicion;
+use crate::catalog::{Catalog, NewSession, SessionSetup, ToolHandler};
 use crate::store::{Entry, StoreError};
-use crate::tool::Extras;
+use crate::traits::tool::ToolExtras;
 use crate::{
     CallId, CompactionCause, Error, FailureKind, ModelError, Money, Permission, Progress, Reply, SessionId,
     Settings, Spec, Spend, Status, Timestamp, ToolCall, WaitReason, Worktree,
@@ -68,37 +51,37 @@ pub(crate) struct Machine {
     history: History,
 }
 
-/// What has just happened. Whatever it is, the machine then goes as far as the situation allows.
+/// What has just happened. Whatever it is, the machine then goes as far as the env allows.
 #[derive(Debug)]
 pub(crate) enum Input {
     /// The session was read from the store.
-    Loaded(Departure),
+    Loaded(UnloadCause),
     /// It could not be read, for this reason, and was [salvaged](Machine::salvaged).
     Unreadable(String),
-    /// Something in the [`Situation`] changed.
+    /// Something in the [`Environment`] changed.
     Changed,
     Model(ModelOutcome),
     Tool(CallId, ToolOutcome),
     /// Something in flight has used a model, and goes on.
-    Consulted(Bill),
+    Charged(Charge),
     /// An outside agent has been given the history so far, in its session of this id.
     Attached(String),
     /// The guards' verdict on a task, or on a call with any other arguments for it.
-    Briefed(Result<Briefing, String>),
-    Vetted(CallId, Result<Option<String>, String>),
+    TaskGuarded(Result<PromptSetup, String>),
+    CallGuarded(CallId, Result<Option<String>, String>),
     /// Their verdict on the message, answer or steer with this receipt.
-    Screened(u64, Result<(), String>),
+    MailGuarded(u64, Result<(), String>),
     /// What held a call back has passed.
     Released,
-    Verdict(Verdict),
+    Check(CheckOutcome),
     WorktreeOpened(Result<Settings, String>),
     WorktreeClosed(Option<Worktree>),
-    Worker(Errand),
+    Worker(WorkerInput),
 }
 
 /// How a session last left memory, which matters if its log shows it at work.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) enum Departure {
+pub(crate) enum UnloadCause {
     /// With its process, for all that is known.
     #[default]
     Unknown,
@@ -109,7 +92,7 @@ pub(crate) enum Departure {
 
 /// How the checking of an answer ended.
 #[derive(Debug)]
-pub(crate) enum Verdict {
+pub(crate) enum CheckOutcome {
     /// With the answer as it is to be kept.
     Passed(String),
     Failed(String),
@@ -121,9 +104,9 @@ pub(crate) enum Verdict {
 
 /// What a worker's function has done, or wants done.
 #[derive(Debug)]
-pub(crate) enum Errand {
+pub(crate) enum WorkerInput {
     Checkpoint(Arc<str>),
-    Spawn(Vec<Birth>),
+    Spawn(Vec<NewSession>),
     Return(Result<String, (FailureKind, String)>),
 }
 
@@ -132,7 +115,7 @@ pub(crate) enum Errand {
 pub(crate) enum ModelOutcome {
     Replied { model: String, reply: Reply, cost: Option<Money> },
     Compacted(Compaction),
-    Failed { model: String, error: ModelError, remedy: Remedy, assumed: Spend, window: Option<u64> },
+    Failed { model: String, error: ModelError, remedy: FailoverAction, assumed: Spend, window: Option<u64> },
     Aborted { assumed: Spend },
     NotSent(NotSent),
 }
@@ -145,7 +128,7 @@ pub(crate) enum NotSent {
     HeldBack(WaitReason),
     OverBudget(String),
     /// Every key is rate-limited until then.
-    Cooling(Timestamp),
+    RateLimited(Timestamp),
     /// The history is too near this window.
     NearWindow(u64),
     /// No model is left that waiting could bring back.
@@ -154,7 +137,7 @@ pub(crate) enum NotSent {
 
 #[derive(Debug)]
 pub(crate) enum ToolOutcome {
-    Finished(String, Extras),
+    Finished(String, ToolExtras),
     Failed(String),
     /// By a person or a policy.
     Refused(String),
@@ -167,13 +150,13 @@ pub(crate) enum ToolOutcome {
 
 /// All that is true of a session but is not in its log.
 #[derive(Clone, Copy)]
-pub(crate) struct Situation<'a> {
+pub(crate) struct Environment<'a> {
     pub(crate) now: Timestamp,
     /// How far the clock has been set back since its last decision, if it has.
     pub(crate) clock_set_back: Option<Duration>,
     pub(crate) inbox: &'a Inbox,
     pub(crate) catalog: &'a Catalog,
-    pub(crate) menu: &'a Menu,
+    pub(crate) setup: &'a SessionSetup,
     pub(crate) has_slot: bool,
     /// It is a crash suspect, and must wait for another's turn to end.
     pub(crate) is_quarantined: bool,
@@ -183,12 +166,12 @@ pub(crate) struct Situation<'a> {
     pub(crate) stopping: bool,
     /// Its function does nothing but wait for children.
     pub(crate) is_parked: bool,
-    pub(crate) census: Census,
+    pub(crate) quota: AgentQuota,
 }
 
 /// How many subagents there have been, and may yet be.
 #[derive(Clone, Copy)]
-pub(crate) struct Census {
+pub(crate) struct AgentQuota {
     /// In the whole tree.
     pub(crate) started: u32,
     /// What is left under the tightest `max_agents` that holds for this session.
@@ -206,8 +189,8 @@ pub(crate) struct Decision {
     pub(crate) children: Vec<Spec>,
     pub(crate) deletes: Vec<SessionId>,
     pub(crate) effects: Vec<Effect>,
-    /// One for each birth of an [`Errand::Spawn`], or none if the function is to stop.
-    pub(crate) verdicts: Vec<Result<(), Error>>,
+    /// One for each birth of an [`WorkerInput::Spawn`], or none if the function is to stop.
+    pub(crate) spawn_results: Vec<Result<(), Error>>,
     /// The session's row once the records are applied.
     pub(crate) status: Status,
     pub(crate) progress: Progress,
@@ -221,17 +204,17 @@ pub(crate) enum Effect {
     CallModel {
         estimate: u64,
     },
-    RunTool(Arc<ToolCall>, Handler),
+    RunTool(Arc<ToolCall>, ToolHandler),
     Compact {
         cause: CompactionCause,
         window: Option<u64>,
         estimate: u64,
     },
     Check(Arc<str>),
-    Brief,
-    Vet(Arc<ToolCall>),
+    GuardTask,
+    GuardCall(Arc<ToolCall>),
     /// With no text, the guards get all the orders in the history that no model has been sent.
-    Screen {
+    GuardMail {
         receipt: u64,
         text: Option<Arc<str>>,
     },
@@ -250,8 +233,8 @@ impl Machine {
         Self { state: State::new(&spec), spec: Arc::new(spec), history: History::default() }
     }
 
-    pub(crate) fn decide(&self, input: &Input, situation: Situation<'_>) -> Decision {
-        Draft::new(self, situation).decide(input)
+    pub(crate) fn decide(&self, input: &Input, env: Environment<'_>) -> Decision {
+        DecisionBuilder::new(self, env).decide(input)
     }
 
     pub(crate) fn apply(&mut self, record: &Record, at: Timestamp) {
@@ -299,8 +282,9 @@ impl Machine {
     }
 
     /// How many more children it may have just now.
-    pub(crate) fn room_for_children(&self, inbox: &Inbox, catalog: &Catalog) -> usize {
-        let live = self.state.family.owed().saturating_sub(inbox.count(crate::store::MailKind::Announcement));
+    pub(crate) fn free_child_slots(&self, inbox: &Inbox, catalog: &Catalog) -> usize {
+        let live =
+            self.state.children.owed().saturating_sub(inbox.count(crate::store::MailKind::Announcement));
         (catalog.limits.max_children as usize).saturating_sub(live)
     }
 
@@ -314,12 +298,12 @@ impl Machine {
         self.state.calls.values().map(|open| &open.call)
     }
 
-    pub(crate) fn routing(&self) -> &Routing {
-        &self.state.routing
+    pub(crate) fn failover(&self) -> &Failover {
+        &self.state.failover
     }
 
     /// The next moment at which the passing of time alone changes what it would decide.
-    pub(crate) fn alarm(&self, now: Timestamp) -> Option<Timestamp> {
+    pub(crate) fn next_timer(&self, now: Timestamp) -> Option<Timestamp> {
         let progress = self.progress();
         let deadline = progress.deadline.filter(|_| self.state.ending.is_none());
         let end_of_wait = progress.waiting.and_then(|wait| wait.until);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::take;
 
 use base64::Engine;
-use broodline::past::PastSession;
+use broodline::import::ImportedSession;
 use broodline::{Image, Reply, Timestamp};
 use serde_json::Value;
 
@@ -40,7 +40,7 @@ enum Said<'a> {
 }
 
 /// Adds the entries of a branch to a session.
-pub(super) fn replay(branch: &[&Value], past: &mut PastSession, losses: &mut Losses) {
+pub(super) fn replay(branch: &[&Value], past: &mut ImportedSession, losses: &mut Losses) {
     // Only the last boundary decides what the model saw. It stands after the entries that it keeps.
     let boundary =
         branch.iter().rposition(|entry| matches!(entry.word("type").as_str(), "compaction" | "reset"));

@@ -1,7 +1,7 @@
 //! Jobs and sessions, into the store. What an earlier import stored is left as it is, whatever has become of it.
 
+use broodline::import::ImportedSession;
 use broodline::limits::MAX_NAME_CHARS;
-use broodline::past::PastSession;
 use broodline::schedule::Schedule;
 use broodline::tools::Workspace;
 use broodline::{Agent, Builder, EndReason, Error, NoteSwap, Reply, Settings, Supervisor, Timestamp};
@@ -154,13 +154,18 @@ impl Plan {
         Ok(Some(count))
     }
 
-    fn recall(&self, session: &Session, stores: &Stores, report: &mut Report) -> Result<PastSession, Fault> {
+    fn recall(
+        &self,
+        session: &Session,
+        stores: &Stores,
+        report: &mut Report,
+    ) -> Result<ImportedSession, Fault> {
         let Session { key, entry, run, .. } = session;
         let entries = session.transcript.as_ref().map(|source| transcript::read(source, &self.home, report));
         let entries = entries.transpose()?.unwrap_or_default();
         let times = [run.time("createdAt"), entries.iter().find_map(|entry| entry.time("timestamp"))];
         let started_at = times.into_iter().flatten().min().or(entry.time("updatedAt"));
-        let mut past = PastSession::new(key, started_at.unwrap_or_else(Timestamp::now));
+        let mut past = ImportedSession::new(key, started_at.unwrap_or_else(Timestamp::now));
 
         let ((branch, elsewhere), mut losses) = (branch::current(&entries), Losses::new());
         losses.extend((elsewhere > 0).then_some(("messages on branches that were abandoned", elsewhere)));

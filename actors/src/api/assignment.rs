@@ -15,7 +15,7 @@ impl Assignment {
 
     /// What to add to its own system prompt.
     pub fn prompt(&self) -> &str {
-        &self.0.site.menu.prompt
+        &self.0.site.setup.prompt
     }
 
     /// The id of its own session, if it has had one.

@@ -9,7 +9,7 @@ use crate::catalog::builtin::Builtin;
 use crate::catalog::{Catalog, LANES};
 use crate::runtime::{Options, Runtime};
 use crate::store::Store;
-use crate::worker::Worker;
+use crate::traits::worker::Worker;
 use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, Spec, Supervisor, Worktrees};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;

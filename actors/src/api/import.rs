@@ -5,13 +5,13 @@
 
 use std::collections::HashMap;
 
-use crate::catalog::Terms;
+use crate::catalog::SpawnOptions;
 use crate::limits::{MAX_TEXT_BYTES, check_name};
-use crate::machine::{Chronicle, Passage, Record};
-use crate::past::{PastSession, Step};
+use crate::machine::{ImportedCommit, LogBuilder, Record};
 use crate::runtime::Runtime;
 use crate::store::{Ack, Commit, Query, Write};
 use crate::text::clip;
+use crate::types::imported::{ImportedSession, ImportedStep};
 use crate::{Error, Row, SessionId, Spec, Spend, Status, Supervisor};
 
 /// The trigger of a session until all of it is stored.
@@ -34,7 +34,7 @@ pub struct Import {
     seq: u64,
     members: HashMap<String, Member>,
     /// It settles the root, and so comes last.
-    last: Option<Passage>,
+    last: Option<ImportedCommit>,
 }
 
 /// A session as its last commit left it.
@@ -42,7 +42,7 @@ pub struct Import {
 struct Member {
     spec: Spec,
     seq: u64,
-    passage: Option<Passage>,
+    passage: Option<ImportedCommit>,
 }
 
 impl Supervisor {
@@ -51,7 +51,7 @@ impl Supervisor {
     #[doc(hidden)]
     pub async fn import(&self, key: &str) -> Result<Option<Import>, Error> {
         let store = &self.runtime().store;
-        let leftover = store.rows(Query::Id(SessionId::of_past_root(key))).await?.pop();
+        let leftover = store.rows(Query::Id(SessionId::of_imported_root(key))).await?.pop();
         match &leftover {
             None if !store.rows(Query::Key(key.into())).await?.is_empty() => return Err(taken(key)),
             None => {}
@@ -71,11 +71,11 @@ impl Supervisor {
 impl Import {
     /// Stores a session: the root first, and each other after its parent. One that is refused as
     /// [invalid](Error::Invalid), or for its [agent](Error::UnknownAgent), changes nothing, and others may follow.
-    pub async fn add(&mut self, mut past: PastSession) -> Result<(), Error> {
+    pub async fn add(&mut self, mut past: ImportedSession) -> Result<(), Error> {
         let supervisor = self.supervisor.clone();
         let (runtime, key) = (supervisor.runtime(), past.key.clone());
         let spec = self.describe(&mut past)?;
-        let mut chronicle = Chronicle::new(spec.clone(), past.steps, &runtime.catalog.secrets);
+        let mut chronicle = LogBuilder::new(spec.clone(), past.steps, &runtime.catalog.secrets);
         let last = chronicle.settle(past.ended_at, past.end_reason, past.failure);
         let marked = Spec { trigger: Some(UNFINISHED.into()), is_quiet: true, ..spec.clone() };
 
@@ -92,7 +92,7 @@ impl Import {
             }
         }
         self.members.insert(key.clone(), Member { spec: spec.clone(), seq: 0, passage: None });
-        for passage in chronicle.passages {
+        for passage in chronicle.commits {
             commits.push(self.commit(&key, passage)?);
         }
         match past.parent {
@@ -112,7 +112,7 @@ impl Import {
         self.supervisor.runtime().write_past(&spec, vec![commit]).await.map(drop)
     }
 
-    fn describe(&self, past: &mut PastSession) -> Result<Spec, Error> {
+    fn describe(&self, past: &mut ImportedSession) -> Result<Spec, Error> {
         let catalog = &self.supervisor.runtime().catalog;
         let (key, secrets) = (&past.key, &catalog.secrets);
         let parent = match &past.parent {
@@ -127,25 +127,25 @@ impl Import {
         catalog.agent(agent)?;
 
         let first = past.steps.iter().find_map(|(_, step)| match step {
-            Step::Told { text, .. } if !text.trim().is_empty() => Some(text),
+            ImportedStep::Told { text, .. } if !text.trim().is_empty() => Some(text),
             _ => None,
         });
         let task = past.task.as_ref().or(first).map_or(name, String::as_str);
-        let mut terms = Terms {
+        let mut terms = SpawnOptions {
             agent: agent.into(),
             task: clip(&secrets.redacted(task), MAX_TEXT_BYTES),
             label: past.label.take().map(|label| secrets.redacted(label)),
             model: past.model.take(),
             stays_open: parent.is_none(),
-            ..Terms::default()
+            ..SpawnOptions::default()
         };
         let id = match parent {
-            None => SessionId::of_past_root(key),
+            None => SessionId::of_imported_root(key),
             Some(parent) => {
                 name.strip_prefix("subagent:").and_then(|id| id.parse().ok()).unwrap_or(parent.id.child(key))
             }
         };
-        let mut spec = catalog.outline(&mut terms, id, parent, past.started_at)?;
+        let mut spec = catalog.base_spec(&mut terms, id, parent, past.started_at)?;
         spec.key.clone_from(key);
         spec.ordinal = u32::try_from(self.members.len()).unwrap_or(u32::MAX);
         spec.thinking = past.thinking.or(spec.thinking);
@@ -177,17 +177,18 @@ impl Import {
     fn bear(&mut self, parent: &str, child: Spec) -> Result<Commit, Error> {
         let latest = self.members.get(parent).and_then(|member| member.passage.clone());
         let records = vec![Record::Imported { child: child.id, title: child.title() }];
-        let commit = self.commit(parent, Passage { records, ..latest.ok_or_else(|| missing(parent))? })?;
+        let commit =
+            self.commit(parent, ImportedCommit { records, ..latest.ok_or_else(|| missing(parent))? })?;
         Ok(Commit { posts: vec![Runtime::stop_for(child.id)?], children: vec![child], ..commit })
     }
 
-    fn settle(&mut self, key: &str, last: Passage) -> Result<Commit, Error> {
+    fn settle(&mut self, key: &str, last: ImportedCommit) -> Result<Commit, Error> {
         let spec = self.members.get(key).map(|member| member.spec.clone());
         Ok(Commit { consumed: vec![STOP], spec, ..self.commit(key, last)? })
     }
 
     /// Nobody else writes to the tree, so the numbers that its records will take are known.
-    fn commit(&mut self, key: &str, mut passage: Passage) -> Result<Commit, Error> {
+    fn commit(&mut self, key: &str, mut passage: ImportedCommit) -> Result<Commit, Error> {
         let member = self.members.get_mut(key).ok_or_else(|| missing(key))?;
         let records = std::mem::take(&mut passage.records);
         let count = records.len() as u64;

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
-use crate::catalog::Terms;
-use crate::model::estimate_tokens;
+use crate::catalog::SpawnOptions;
+use crate::types::message::estimate_tokens;
 use crate::{Error, HookContext, PromptPart, SessionId, Spawn, Spec, Timestamp};
 
 /// What a session would be given, from [`Spawn::preview`].
@@ -26,8 +26,8 @@ impl Spawn {
         let runtime = self.origin.runtime();
         let (mut parent, mut parts) = (None::<Arc<Spec>>, Vec::<PromptPart>::new());
         let mut brief = async |agent: &str, tools| {
-            let mut terms = Terms { agent: agent.into(), tools, ..self.terms.clone() };
-            let spec = Arc::new(runtime.catalog.outline(
+            let mut terms = SpawnOptions { agent: agent.into(), tools, ..self.terms.clone() };
+            let spec = Arc::new(runtime.catalog.base_spec(
                 &mut terms,
                 SessionId::random(),
                 parent.as_deref(),
@@ -39,19 +39,19 @@ impl Spawn {
                 hooks.gather(self.terms.task.clone(), parts.clone()).await.map_err(Error::Forbidden)?;
             briefed.briefing.apply_to(Arc::make_mut(parent.insert(spec)));
             parts = briefed.parts;
-            Ok::<_, Error>(briefed.menu)
+            Ok::<_, Error>(briefed.setup)
         };
         for agent in ancestors {
             brief(agent, None).await?;
         }
-        let menu = brief(&self.terms.agent, self.terms.tools.clone()).await?;
+        let setup = brief(&self.terms.agent, self.terms.tools.clone()).await?;
         let tools =
-            menu.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes()))).collect();
+            setup.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes()))).collect();
         Ok(Preview {
-            prompt: menu.prompt.clone(),
-            parts: menu.parts.clone(),
+            prompt: setup.prompt.clone(),
+            parts: setup.parts.clone(),
             tools,
-            removed: menu.removed.clone(),
+            removed: setup.removed.clone(),
         })
     }
 }

@@ -1,7 +1,7 @@
 use serde::Serialize;
 
-use crate::outcome::display_as_stored;
 use crate::runtime::POLL_INTERVAL;
+use crate::types::display_as_stored;
 use crate::{Error, EventKind, Handle};
 
 /// Proof that a steer, a message or an answer is stored, and the way to learn what became of it.

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use crate::catalog::Terms;
+use crate::catalog::SpawnOptions;
 use crate::{Budget, Error, Handle};
 
 /// A session about to be continued, from [`Handle::retry`]. Await it.
@@ -11,12 +11,12 @@ use crate::{Budget, Error, Handle};
 pub struct Retry {
     handle: Handle,
     message: Option<String>,
-    terms: Terms,
+    terms: SpawnOptions,
 }
 
 impl Retry {
     pub(super) fn new(handle: Handle) -> Self {
-        Self { handle, message: None, terms: Terms::default() }
+        Self { handle, message: None, terms: SpawnOptions::default() }
     }
 
     /// Tells it how to go on. A worker gets this as its [instruction](crate::Context::instruction).

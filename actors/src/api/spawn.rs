@@ -4,9 +4,9 @@ use std::time::Duration;
 use futures_util::future::BoxFuture;
 use serde::Serialize;
 
-use crate::catalog::Terms;
-use crate::catalog::{Attachments, Birth};
-use crate::machine::{Mail, Setup};
+use crate::catalog::SpawnOptions;
+use crate::catalog::{Attachments, NewSession};
+use crate::machine::{Mail, TaskConfig};
 use crate::runtime::Runtime;
 use crate::store::Query;
 use crate::{
@@ -20,7 +20,7 @@ use crate::{
 #[must_use = "nothing is spawned until this is awaited"]
 pub struct Spawn {
     pub(super) origin: Origin,
-    pub(super) terms: Terms,
+    pub(super) terms: SpawnOptions,
     /// The first thing that was wrong with what it was given.
     pub(super) fault: Option<Error>,
 }
@@ -43,7 +43,7 @@ impl Spawn {
         let is_worker = origin.runtime().catalog.workers.contains_key(&agent);
         let fault =
             is_worker.then(|| Error::Invalid(format!("`{agent}` is a worker; start it with `spawn_worker`")));
-        Self { origin, terms: Terms { agent, task, ..Terms::default() }, fault }
+        Self { origin, terms: SpawnOptions { agent, task, ..SpawnOptions::default() }, fault }
     }
 
     pub(super) fn of_worker(origin: Origin, worker: String, input: &impl Serialize) -> Self {
@@ -61,12 +61,12 @@ impl Spawn {
         };
         Self {
             origin,
-            terms: Terms { agent: worker, task, ..Terms::default() },
+            terms: SpawnOptions { agent: worker, task, ..SpawnOptions::default() },
             fault: fault.map(Error::Invalid),
         }
     }
 
-    fn with(mut self, change: impl FnOnce(&mut Terms)) -> Self {
+    fn with(mut self, change: impl FnOnce(&mut SpawnOptions)) -> Self {
         change(&mut self.terms);
         self
     }
@@ -226,7 +226,7 @@ impl IntoFuture for Spawn {
     }
 }
 
-async fn start_child(cx: Context, terms: Terms) -> Result<Handle, Error> {
+async fn start_child(cx: Context, terms: SpawnOptions) -> Result<Handle, Error> {
     let id = cx.spec.id.child(&match &terms.name {
         Some(key) => format!("key {key}"),
         None => serde_json::json!([terms.agent, terms.label, terms.model, terms.task]).to_string(),
@@ -250,9 +250,9 @@ async fn start_child(cx: Context, terms: Terms) -> Result<Handle, Error> {
     Ok(handle)
 }
 
-async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, Error> {
+async fn start_root(supervisor: Supervisor, mut terms: SpawnOptions) -> Result<Handle, Error> {
     let runtime = supervisor.runtime();
-    runtime.catalog.vet(&mut terms, None)?;
+    runtime.catalog.validate_options(&mut terms, None)?;
     if let Some(name) = &terms.shared_budget
         && runtime.shared_budget(name).await?.is_none()
     {
@@ -273,7 +273,7 @@ async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, 
             // Its reset was cut short.
             supervisor.handle(row).free_key().await?;
         }
-        let Birth { spec, attachments } =
+        let NewSession { spec, attachments } =
             runtime.catalog.resolve(terms.clone(), SessionId::random(), None, Timestamp::now())?;
         let attached = (attachments != Attachments::default()).then_some(Mail::Attachments(attachments));
         if runtime.create(&spec, attached.as_ref(), terms.swap.clone()).await? {
@@ -285,7 +285,7 @@ async fn start_root(supervisor: Supervisor, mut terms: Terms) -> Result<Handle, 
 async fn rejoin(
     supervisor: Supervisor,
     Row { mut spec, status, .. }: Row,
-    terms: Terms,
+    terms: SpawnOptions,
 ) -> Result<Handle, Error> {
     let runtime = supervisor.runtime();
     if spec.parent.is_some() || spec.stays_open != terms.stays_open {
@@ -295,13 +295,13 @@ async fn rejoin(
         )));
     }
     if spec.stays_open {
-        runtime.catalog.check_reach_is_kept(&spec, &terms)?;
+        runtime.catalog.check_not_narrowed(&spec, &terms)?;
         (spec.channel, spec.is_guest, spec.trigger) =
             (terms.channel.clone(), terms.is_guest, terms.trigger.clone());
-        runtime.catalog.amend(&mut spec, &terms)?;
+        runtime.catalog.apply_overrides(&mut spec, &terms)?;
         let (text, images) = (terms.task + &terms.attachments.text, terms.attachments.images);
         runtime
-            .post_with(&spec, Mail::Message { text, images, setup: Some(Setup::of(&spec)) }, terms.swap)
+            .post_with(&spec, Mail::Message { text, images, config: Some(TaskConfig::of(&spec)) }, terms.swap)
             .await?;
     }
     if spec.stays_open || !status.is_settled() {

@@ -1,9 +1,9 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::approval::NeedsApproval;
 use crate::limits::MAX_PAGE_BYTES;
 use crate::runtime::Site;
+use crate::types::approval::NeedsApproval;
 use crate::{BoxError, CallId, Image, Lease, Model, Permission, Reply, Spec, Supervisor, Term};
 
 /// What a running call knows of its session, and can ask of it.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Announcement, Bill, Briefing, Compaction, Record};
+use super::{Announcement, Charge, Compaction, PromptSetup, Record};
 use crate::Approval;
 use crate::{Event, EventKind, SessionId, Timestamp};
 
@@ -33,7 +33,7 @@ impl From<Record> for EventKind {
             Record::Received { text, images, receipt, trigger } => {
                 Self::Received { text, images, receipt, trigger }
             }
-            Record::Briefed(Briefing { version, model, .. }) => Self::Briefed { version, model },
+            Record::Briefed(PromptSetup { version, model, .. }) => Self::Briefed { version, model },
             Record::Informed { text } => Self::Informed { text },
             Record::Vetted { call, arguments } => Self::Vetted { call, arguments },
             Record::Attached { session } => Self::Attached { outside_session: session },
@@ -74,7 +74,7 @@ impl From<Record> for EventKind {
                 Self::ToolEnd { call, name, status, output, images, presented }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
-            Record::Consulted(Bill { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },
+            Record::Consulted(Charge { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },
             Record::ApprovalAsked(Approval { number, call, permission, .. }) => {
                 Self::ApprovalAsked { number, call, permission }
             }
@@ -109,7 +109,7 @@ impl From<Record> for EventKind {
             Record::Restarting { cause, .. } => Self::Restarting { cause },
             Record::StartedOver { .. } => Self::StartedOver,
             Record::RestartedAll { child } => Self::RestartedAll { child },
-            Record::Reconfigured(setup) => Self::Reconfigured { model: setup.model },
+            Record::Reconfigured(config) => Self::Reconfigured { model: config.model },
             Record::Recovered { panic } => Self::Recovered { panic },
             Record::Stabilized => Self::Stabilized,
             Record::ClockSetBack { by_ms } => Self::ClockSetBack { by_ms },

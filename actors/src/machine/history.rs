@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::Edit;
+use super::HistoryEdit;
 use super::record::Reopening;
 use super::{Announcement, Compaction, Record};
 use crate::text::fenced;
@@ -39,7 +39,7 @@ impl History {
         index == self.task || Some(index) == self.steer
     }
 
-    pub(crate) fn unsent_orders(&self) -> Option<String> {
+    pub(crate) fn unsent_input(&self) -> Option<String> {
         let texts = self
             .unsent
             .iter()
@@ -171,7 +171,7 @@ impl History {
         }
     }
 
-    fn edited(&self, edit: &Edit) -> Self {
+    fn edited(&self, edit: &HistoryEdit) -> Self {
         let (mut messages, mut task, mut steer, mut unsent) = (Vec::new(), None, None, Vec::new());
         for index in 0..=self.messages.len() {
             if index == edit.cut {

@@ -14,8 +14,8 @@ use crate::{Budget, Consent, EndReason, Image, Outcome, SessionId, Settings, Spe
 pub(crate) enum Mail {
     Message {
         text: String,
-        #[serde(default, skip_serializing_if = "is_default")]
-        setup: Option<Box<Setup>>,
+        #[serde(rename = "setup", default, skip_serializing_if = "is_default")]
+        config: Option<Box<TaskConfig>>,
         #[serde(default, skip_serializing_if = "is_default")]
         images: Vec<Image>,
     },
@@ -46,7 +46,8 @@ pub(crate) enum Mail {
     },
     Retry {
         text: Option<String>,
-        setup: Box<Setup>,
+        #[serde(rename = "setup")]
+        config: Box<TaskConfig>,
     },
     Restart {
         cause: String,
@@ -77,7 +78,7 @@ pub(crate) struct Announcement {
 /// The part of a spec that a new task or a retry may change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Setup {
+pub(crate) struct TaskConfig {
     pub(crate) model: String,
     thinking: Option<Thinking>,
     pub(super) settings: Settings,
@@ -93,7 +94,7 @@ pub(crate) struct Setup {
     round: u32,
 }
 
-impl Setup {
+impl TaskConfig {
     pub(crate) fn of(spec: &Spec) -> Box<Self> {
         let Spec {
             model,
@@ -149,7 +150,7 @@ impl Setup {
 
 impl Mail {
     pub(crate) fn message(text: impl Into<String>) -> Self {
-        Self::Message { text: text.into(), setup: None, images: Vec::new() }
+        Self::Message { text: text.into(), config: None, images: Vec::new() }
     }
 
     pub(crate) fn kind(&self) -> MailKind {
@@ -244,11 +245,11 @@ impl Inbox {
     }
 
     /// The model and settings that the latest waiting task or retry brings.
-    pub(crate) fn latest_setup(&self) -> Option<Box<Setup>> {
+    pub(crate) fn latest_config(&self) -> Option<Box<TaskConfig>> {
         let letters = [MailKind::Retry, MailKind::Message].map(|kind| self.by_kind[kind as usize].values());
         letters.into_iter().flatten().rev().find_map(|mail| match &**mail {
-            Mail::Message { setup, .. } => setup.clone(),
-            Mail::Retry { setup, .. } => Some(setup.clone()),
+            Mail::Message { config, .. } => config.clone(),
+            Mail::Retry { config, .. } => Some(config.clone()),
             _ => None,
         })
     }

@@ -3,8 +3,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Edit;
-use super::{Announcement, Briefing, Remedy, Setup};
+use super::HistoryEdit;
+use super::{Announcement, FailoverAction, TaskConfig};
 use crate::catalog::Fork;
 use crate::store::{Entry, StoreError};
 use crate::{
@@ -34,7 +34,7 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         trigger: Option<String>,
     },
-    Briefed(Briefing),
+    Briefed(PromptSetup),
     Informed {
         text: String,
     },
@@ -74,7 +74,7 @@ pub(crate) enum Record {
         model: String,
         class: ErrorClass,
         message: String,
-        remedy: Remedy,
+        remedy: FailoverAction,
         assumed: Spend,
     },
     Compacting {
@@ -101,7 +101,7 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         presented: Option<String>,
     },
-    Consulted(Bill),
+    Consulted(Charge),
     ApprovalAsked(Approval),
     ApprovalAnswered {
         number: u32,
@@ -200,7 +200,7 @@ pub(crate) enum Record {
     RestartedAll {
         child: SessionId,
     },
-    Reconfigured(Box<Setup>),
+    Reconfigured(Box<TaskConfig>),
     Recovered {
         #[serde(default, skip_serializing_if = "is_default")]
         panic: Option<String>,
@@ -221,9 +221,32 @@ pub(crate) enum Record {
     Ended(Outcome),
 }
 
+/// What the guards at the start of a task have set. Its JSON is part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct PromptSetup {
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) version: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) model: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) settings: Settings,
+    /// It is told after the task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) context: Vec<String>,
+}
+
+impl PromptSetup {
+    pub(crate) fn apply_to(&self, spec: &mut Spec) {
+        spec.briefing.clone_from(&self.version);
+        self.model.iter().for_each(|model| spec.switch_model(model.clone()));
+        spec.settings.extend(self.settings.clone());
+    }
+}
+
 /// What a tool's own call of a model took of the budget.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Bill {
+pub(crate) struct Charge {
     pub(crate) model: String,
     pub(crate) usage: Usage,
     pub(crate) cost: Option<Money>,
@@ -235,7 +258,7 @@ pub(crate) struct Compaction {
     pub(crate) result: CompactionResult,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) failure: Option<String>,
-    pub(crate) edit: Option<Edit>,
+    pub(crate) edit: Option<HistoryEdit>,
     pub(crate) tokens_before: u64,
     pub(crate) tokens_after: u64,
     pub(crate) usage: Usage,
@@ -307,7 +330,7 @@ impl Record {
 
     pub(super) fn apply_to(&self, spec: &mut Spec) {
         match self {
-            Self::Reconfigured(setup) => setup.apply_to(spec),
+            Self::Reconfigured(config) => config.apply_to(spec),
             Self::Briefed(briefing) => briefing.apply_to(spec),
             Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
             _ => {}

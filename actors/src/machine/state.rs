@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::family::Family;
+use super::children::Children;
+use super::loop_detection::LoopDetector;
 use super::record::{Nudge, Reopening};
-use super::repetition::Repetition;
-use super::{Announcement, Briefing, Compaction, Record, Routing};
-use crate::model::estimate_message;
-use crate::time::millis;
+use super::{Announcement, Compaction, Failover, PromptSetup, Record};
+use crate::types::message::estimate_message;
+use crate::types::time::millis;
 use crate::{
     Approval, CallId, CompactionCause, CompactionResult, Consent, Image, Outcome, Progress, Settings, Spec,
     Spend, Status, Timestamp, ToolCall, ToolStatus, WaitReason, Worktree,
@@ -27,7 +27,8 @@ pub(super) struct State {
     /// How many of its attempts ended in a panic.
     pub(super) panics: u32,
     pub(super) ending: Option<Ending>,
-    pub(super) family: Family,
+    #[serde(rename = "family")]
+    pub(super) children: Children,
     /// The calls of the last reply that have no result.
     pub(super) calls: BTreeMap<CallId, OpenCall>,
     /// Requests for approval ever made.
@@ -38,8 +39,9 @@ pub(super) struct State {
     pub(super) request: Option<u64>,
     /// The cause of the compaction that was started and not closed.
     pub(super) compacting: Option<CompactionCause>,
-    pub(super) routing: Routing,
-    pub(super) last: Last,
+    #[serde(rename = "routing")]
+    pub(super) failover: Failover,
+    pub(super) last: LastMessage,
     /// Replies ever recorded.
     pub(super) replies: u32,
     /// The tokens of the history.
@@ -51,7 +53,7 @@ pub(super) struct State {
     pub(super) task: Task,
     /// When it began the restarts that count against its policy.
     pub(super) restarts: VecDeque<Timestamp>,
-    pub(super) worktree: Folder,
+    pub(super) worktree: WorktreeState,
     pub(super) worktree_settings: Settings,
     /// A worker's last checkpoint.
     pub(super) checkpoint: Option<Arc<str>>,
@@ -75,7 +77,7 @@ pub(super) enum Ending {
 
 /// Where its worktree stands, if it is to have one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Folder {
+pub(super) enum WorktreeState {
     /// A crash may have left it half made.
     #[default]
     Unknown,
@@ -88,10 +90,11 @@ pub(super) enum Folder {
 pub(super) struct Task {
     pub(super) turns: u32,
     /// Without its context, once that has been told.
-    pub(super) briefing: Option<Arc<Briefing>>,
+    pub(super) briefing: Option<Arc<PromptSetup>>,
     /// Empty or cut-off replies since the last good one.
     pub(super) nudges: u32,
-    pub(super) repetition: Repetition,
+    #[serde(rename = "repetition")]
+    pub(super) loop_detector: LoopDetector,
     /// The last thing that the model said, or until then the result that a retry set out from.
     pub(super) said: Option<Arc<str>>,
     /// What its children have reported, to be handed over if it fails.
@@ -106,7 +109,7 @@ pub(super) struct Task {
 
 /// How the history ends.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) enum Last {
+pub(super) enum LastMessage {
     /// It is empty: the task has not been told.
     #[default]
     Nothing,
@@ -155,7 +158,7 @@ impl State {
                 self.enter(Status::Waiting, at);
                 self.progress.waiting = Some(*wait);
                 if wait.reason == WaitReason::Cooldown {
-                    self.routing.waited();
+                    self.failover.waited();
                 }
             }
             Record::Received { text, images, .. } => self.take_orders(text, images.len()),
@@ -172,14 +175,14 @@ impl State {
                 self.unscreened_steer = Some(*receipt);
                 self.forget_approvals();
                 self.take_orders(text, 0);
-                self.routing.start_over();
+                self.failover.start_over();
                 self.instruction = self.is_worker.then(|| text.as_str().into());
             }
             Record::Announced { announcement, excerpt } => self.take_announcement(announcement, *excerpt),
             Record::Nudged(nudge) => {
                 self.hear(nudge.text().len(), 0);
                 match nudge {
-                    Nudge::Repeating => self.task.repetition.warned(),
+                    Nudge::Repeating => self.task.loop_detector.warned(),
                     Nudge::Empty | Nudge::CutOff => self.task.nudges += 1,
                     Nudge::SecondsLeft(_) => self.task.knows_time_is_short = true,
                     Nudge::TurnsLeft(_) => self.task.knows_turns_are_few = true,
@@ -191,7 +194,7 @@ impl State {
                 self.unscreened_steer = None;
             }
             Record::Replied { text, calls, cut_off, usage, cost, .. } => {
-                self.routing.start_over();
+                self.failover.start_over();
                 self.close_request(Spend::default());
                 self.progress.bill(*usage, *cost);
                 self.reset_attempts();
@@ -204,7 +207,7 @@ impl State {
             }
             Record::ModelFailed { model, class, message, remedy, assumed } => {
                 self.close_request(*assumed);
-                self.routing.failed(model, *class, message, *remedy);
+                self.failover.failed(model, *class, message, *remedy);
             }
             Record::Compacting { cause } => self.compacting = Some(*cause),
             Record::Compacted(compaction) => self.take_compaction(compaction),
@@ -246,24 +249,24 @@ impl State {
                 self.granted.extend(asked.map(|approval| *approval));
             }
             Record::Spawned { child, is_disposable, .. } => {
-                self.family.expect(*child);
+                self.children.expect(*child);
                 self.reset_attempts();
                 if *is_disposable {
-                    Arc::make_mut(&mut self.family.disposable).push(*child);
+                    Arc::make_mut(&mut self.children.disposable).push(*child);
                 }
             }
-            Record::Recalled { child } => self.family.expect(*child),
+            Record::Recalled { child } => self.children.expect(*child),
             Record::Dismissed => self.task.has_dismissed = true,
             Record::Asked { question } => self.progress.question = Some(question.clone()),
             Record::QuestionHeard { .. } if self.is_worker => {}
             Record::QuestionHeard { child, label, question } => {
-                self.family.asking.insert(*child, label.clone());
+                self.children.asking.insert(*child, label.clone());
                 self.hear_news(question.len() + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
             }
-            Record::AnswerSent { child, .. } => drop(self.family.asking.remove(child)),
+            Record::AnswerSent { child, .. } => drop(self.children.asking.remove(child)),
             Record::Accepted { answer } => {
                 self.forget_approvals();
-                (self.last, self.task.said) = (Last::Accepted, Some(Arc::clone(answer)))
+                (self.last, self.task.said) = (LastMessage::Accepted, Some(Arc::clone(answer)))
             }
             Record::Rejected { reason } => {
                 self.forget_approvals();
@@ -277,14 +280,14 @@ impl State {
                 self.reset_attempts();
             }
             Record::Returned { output } => {
-                self.last = Last::Answer;
+                self.last = LastMessage::Answer;
                 self.task.said = Some(Arc::clone(output));
                 self.reset_attempts();
             }
             Record::WorktreeOpened { settings } => {
-                (self.worktree, self.worktree_settings) = (Folder::Open, settings.clone())
+                (self.worktree, self.worktree_settings) = (WorktreeState::Open, settings.clone())
             }
-            Record::WorktreeClosed { kept } => self.worktree = Folder::Closed(kept.clone()),
+            Record::WorktreeClosed { kept } => self.worktree = WorktreeState::Closed(kept.clone()),
             Record::Restarting { cause, not_before, earlier } => {
                 self.forget_approvals();
                 self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
@@ -325,7 +328,7 @@ impl State {
                 self.begin_again(at);
                 self.task.said = earlier.filter(|_| *why != Reopening::Task).map(Into::into);
                 self.progress.restarts += u32::from(*why == Reopening::Retry);
-                self.worktree = Folder::Unknown;
+                self.worktree = WorktreeState::Unknown;
                 self.restarts.clear();
                 if *why == Reopening::Task {
                     self.kept_tokens = self.context_tokens;
@@ -368,8 +371,8 @@ impl State {
     fn begin_again(&mut self, at: Timestamp) {
         self.leave_task(Status::Queued, at);
         (self.progress.outcome, self.progress.started_at, self.progress.ended_at) = (None, None, None);
-        if self.last != Last::Nothing {
-            self.last = Last::Prompt;
+        if self.last != LastMessage::Nothing {
+            self.last = LastMessage::Prompt;
         }
     }
 
@@ -379,7 +382,7 @@ impl State {
     }
 
     fn take_announcement(&mut self, announcement: &Announcement, excerpt: Option<usize>) {
-        self.family.hear(announcement);
+        self.children.hear(announcement);
         if self.is_worker {
             // A function's work may be all in its children.
             self.reset_attempts();
@@ -416,13 +419,13 @@ impl State {
     }
 
     fn hear(&mut self, bytes: usize, images: usize) {
-        self.last = Last::Prompt;
+        self.last = LastMessage::Prompt;
         self.context_tokens = self.context_tokens.saturating_add(estimate_message(bytes, images));
     }
 
     fn hear_news(&mut self, bytes: usize, images: usize) {
         self.hear(bytes, images);
-        self.task.repetition.progressed();
+        self.task.loop_detector.progressed();
     }
 
     fn take_compaction(&mut self, compaction: &Compaction) {
@@ -433,7 +436,7 @@ impl State {
             self.reset_attempts();
             // One that was asked for answers no failure, so it uses up none of the tries.
             if cause != Some(CompactionCause::Requested) {
-                self.routing.compacted(compaction.tokens_after, compaction.edit.is_some());
+                self.failover.compacted(compaction.tokens_after, compaction.edit.is_some());
             }
         }
         if compaction.edit.is_some() {
@@ -450,10 +453,10 @@ impl State {
         let is_blank = text.trim().is_empty();
         self.replies += 1;
         self.last = match (cut_off, calls.is_empty(), is_blank) {
-            (true, ..) => Last::Unusable(Nudge::CutOff),
-            (_, false, _) => Last::Prompt,
-            (.., true) => Last::Unusable(Nudge::Empty),
-            _ => Last::Answer,
+            (true, ..) => LastMessage::Unusable(Nudge::CutOff),
+            (_, false, _) => LastMessage::Prompt,
+            (.., true) => LastMessage::Unusable(Nudge::Empty),
+            _ => LastMessage::Answer,
         };
         let open = |call: &Arc<ToolCall>| {
             (call.id, OpenCall { call: Arc::clone(call), stage: Stage::Pending, is_vetted: false })
@@ -462,14 +465,14 @@ impl State {
 
         let task = &mut self.task;
         task.turns += 1;
-        if !matches!(self.last, Last::Unusable(_)) {
+        if !matches!(self.last, LastMessage::Unusable(_)) {
             task.nudges = 0;
         }
         if !is_blank {
             task.said = Some(Arc::clone(text));
         }
         if !calls.is_empty() {
-            task.repetition.called();
+            task.loop_detector.called();
         }
     }
 
@@ -478,7 +481,7 @@ impl State {
         (self.progress.question, self.task.has_dismissed) = (None, false);
         self.granted.retain(|approval| approval.call != Some(call));
         if let Some(open) = self.calls.remove(&call) {
-            self.task.repetition.observe(&open.call, (output, images));
+            self.task.loop_detector.observe(&open.call, (output, images));
         }
         self.name_tool();
         if matches!(status, ToolStatus::Ok | ToolStatus::Error) {
@@ -488,7 +491,7 @@ impl State {
 
     fn settle(&mut self, status: Status, outcome: &Outcome, at: Timestamp) {
         self.leave_task(status, at);
-        (self.family.disposable, self.has_ended) = (Arc::default(), status == Status::Ended);
+        (self.children.disposable, self.has_ended) = (Arc::default(), status == Status::Ended);
         self.progress.outcome = Some(outcome.clone());
         self.progress.ended_at.get_or_insert(at);
     }
@@ -496,7 +499,7 @@ impl State {
     fn leave_task(&mut self, status: Status, at: Timestamp) {
         self.enter(status, at);
         (self.ending, self.task) = (None, Task::default());
-        self.routing.start_over();
+        self.failover.start_over();
         self.progress.deadline = None;
         self.reset_attempts();
     }

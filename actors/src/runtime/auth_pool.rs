@@ -19,7 +19,7 @@ use self::health::{Outage, Strikes};
 use super::journal::Sequel;
 use super::{Runtime, encode};
 use crate::store::{StoreError, Write};
-use crate::time::ClockReading;
+use crate::types::time::ClockReading;
 use crate::{Key, KeyHealth, Keys, ModelError, SessionId, Timestamp};
 
 /// A model that answered another session within this time is taken to be up.

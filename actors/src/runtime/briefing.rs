@@ -10,9 +10,9 @@ use uuid::Uuid;
 
 use super::journal::Sequel;
 use super::{Runtime, encode};
-use crate::catalog::Menu;
+use crate::catalog::SessionSetup;
 use crate::limits::MAX_TEXT_BYTES;
-use crate::machine::Briefing;
+use crate::machine::PromptSetup;
 use crate::store::{NoteSwap, Query, StoreError, Write};
 use crate::{Advice, Error, HookContext, HookPoint, Moment, PromptPart, Spec, Timestamp};
 
@@ -28,10 +28,10 @@ struct Stored {
 }
 
 impl Runtime {
-    pub(super) async fn menu(&self, spec: &Spec) -> Result<Arc<Menu>, StoreError> {
-        match self.catalog.known_menu(spec) {
-            Some(menu) => Ok(menu),
-            None => Ok(self.catalog.menu(spec, &Box::pin(self.parts(spec)).await?)),
+    pub(super) async fn setup(&self, spec: &Spec) -> Result<Arc<SessionSetup>, StoreError> {
+        match self.catalog.cached_setup(spec) {
+            Some(setup) => Ok(setup),
+            None => Ok(self.catalog.setup(spec, &Box::pin(self.parts(spec)).await?)),
         }
     }
 
@@ -68,9 +68,9 @@ impl Runtime {
 
 /// What the guards at the start of a task came to.
 pub(crate) struct Briefed {
-    pub(crate) briefing: Briefing,
+    pub(crate) briefing: PromptSetup,
     pub(crate) parts: Vec<PromptPart>,
-    pub(crate) menu: Arc<Menu>,
+    pub(crate) setup: Arc<SessionSetup>,
 }
 
 impl HookContext {
@@ -115,7 +115,7 @@ impl HookContext {
     /// them, so only a refusal counts.
     pub(super) async fn screen(self, text: String) -> Result<(), String> {
         let catalog = &self.runtime.catalog;
-        for point in catalog.briefing_points(&self.spec) {
+        for point in catalog.task_guard_points(&self.spec) {
             let moment = self.task_moment(point, text.clone(), true);
             for hooked in catalog.hooks.for_task(point, &self.spec) {
                 drop(self.ask(hooked, &moment).await?);
@@ -134,7 +134,7 @@ impl HookContext {
             _ => {
                 let tools =
                     catalog.agents.get(&self.spec.agent).into_iter().flat_map(|agent| agent.tool_names());
-                let tools = tools.filter(|tool| catalog.subject(&self.spec).removal(tool).is_none());
+                let tools = tools.filter(|tool| catalog.policy(&self.spec).removal(tool).is_none());
                 Moment::BeforePromptBuild { task, tools: tools.map(Into::into).collect(), mid_task }
             }
         }
@@ -145,9 +145,9 @@ impl HookContext {
         task: String,
         mut parts: Vec<PromptPart>,
     ) -> Result<Briefed, String> {
-        let (runtime, mut briefing) = (Arc::clone(&self.runtime), Briefing::default());
+        let (runtime, mut briefing) = (Arc::clone(&self.runtime), PromptSetup::default());
         let catalog = &runtime.catalog;
-        for point in catalog.briefing_points(&self.spec) {
+        for point in catalog.task_guard_points(&self.spec) {
             for hooked in catalog.hooks.for_task(point, &self.spec) {
                 let spec = &*self.spec;
                 let moment = self.task_moment(point, task.clone(), false);
@@ -187,6 +187,6 @@ impl HookContext {
         briefing.version =
             (!parts.is_empty()).then(|| Uuid::new_v5(&Uuid::nil(), content.as_bytes()).simple().to_string());
         briefing.apply_to(Arc::make_mut(&mut self.spec));
-        Ok(Briefed { menu: catalog.menu(&self.spec, &parts), briefing, parts })
+        Ok(Briefed { setup: catalog.setup(&self.spec, &parts), briefing, parts })
     }
 }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::ledger::Reservation;
 use super::model_call::{Caller, Held, Prompt, Returned};
-use crate::compaction::{self, SUMMARISER};
-use crate::machine::{Compaction, ModelOutcome, NotSent, Remedy, Routing};
-use crate::machine::{Edit, Plan, plan_edit};
-use crate::model::estimate_message;
+use crate::machine::summary::{self, SUMMARY_PROMPT};
+use crate::machine::{Compaction, Failover, FailoverAction, ModelOutcome, NotSent};
+use crate::machine::{CompactionPlan, HistoryEdit, plan_compaction};
 use crate::store::Query;
+use crate::types::message::estimate_message;
 use crate::{
     CompactionCause, CompactionResult, ErrorClass, HookContext, HookPoint, Message, Moment, Money, Spend,
     Timestamp, Usage,
@@ -38,16 +38,16 @@ impl Caller {
     ) -> Returned {
         let window = window
             .or_else(|| self.runtime.catalog.model(&self.spec, &self.spec.model).ok()?.context_window());
-        let unedited = Edit { old_bytes: usize::MAX, ..Edit::default() };
-        let before = unedited.tokens(&self.history) + self.menu.tokens;
+        let unedited = HistoryEdit { old_bytes: usize::MAX, ..HistoryEdit::default() };
+        let before = unedited.tokens(&self.history) + self.setup.tokens;
         // The provider's count is the truth, and ours says how a change to the history scales it.
         let scale = self.estimate.max(1) as f64 / before as f64;
         let was_refused = matches!(cause, CompactionCause::Overflow | CompactionCause::Timeout);
         let target = (self.estimate / if was_refused { 2 } else { 1 }).min(window.unwrap_or(u64::MAX) / 2);
         let room = (target as f64 / scale) as u64;
-        let Plan { mut edit, note_bytes } = plan_edit(
+        let CompactionPlan { mut edit, note_bytes } = plan_compaction(
             &self.history,
-            room.saturating_sub(self.menu.tokens),
+            room.saturating_sub(self.setup.tokens),
             cause == CompactionCause::Requested,
         );
 
@@ -58,15 +58,15 @@ impl Caller {
             if self.runtime.catalog.hooks.has(HookPoint::BeforeCompaction) {
                 // A hook may want of the budget what this holds.
                 held = None;
-                let transcript = compaction::transcript(&self.history.messages[..edit.cut], readable);
+                let transcript = summary::transcript(&self.history.messages[..edit.cut], readable);
                 self.cancel
                     .run_until_cancelled(hooks.notify(&Moment::BeforeCompaction { cause, transcript }))
                     .await;
             }
             let is_optional = cause == CompactionCause::Requested;
             let summary = match self.summarise(&edit, readable, note_bytes, held, &mut cost).await {
-                Err(Held { why: NotSent::Cooling(until), .. })
-                    if is_optional && until > Timestamp::now() + self.menu.compaction.timeout =>
+                Err(Held { why: NotSent::RateLimited(until), .. })
+                    if is_optional && until > Timestamp::now() + self.setup.compaction.timeout =>
                 {
                     Err("every key is rate-limited for longer than a summary may take".into())
                 }
@@ -85,12 +85,12 @@ impl Caller {
                 Err(_) if is_optional => CompactionResult::Unchanged,
                 Err(_) => CompactionResult::Truncated,
             };
-            let roster = compaction::roster(&children.unwrap_or_default(), note_bytes);
+            let roster = summary::roster(&children.unwrap_or_default(), note_bytes);
             let dropped = &self.history.messages[..edit.cut];
-            edit.note = Some(compaction::note(summary.as_deref().ok(), dropped, &roster, note_bytes));
+            edit.note = Some(summary::note(summary.as_deref().ok(), dropped, &roster, note_bytes));
             failure = summary.err().filter(|_| result != CompactionResult::Aborted);
         }
-        let after = edit.tokens(&self.history) + self.menu.tokens;
+        let after = edit.tokens(&self.history) + self.setup.tokens;
         if after >= before && result != CompactionResult::Aborted {
             result = CompactionResult::Unchanged;
         }
@@ -114,34 +114,34 @@ impl Caller {
     /// The summary, or why no model gave one in time. [`Held`] if it is worth waiting for one.
     async fn summarise(
         &self,
-        edit: &Edit,
+        edit: &HistoryEdit,
         mut readable: usize,
         bytes: usize,
         mut held: Option<Reservation>,
         cost: &mut Cost,
     ) -> Result<Result<String, String>, Held> {
-        let settings = &self.menu.compaction;
+        let settings = &self.setup.compaction;
         let deadline = tokio::time::sleep(settings.timeout);
-        let (mut deadline, mut routing) = (std::pin::pin!(deadline), Routing::default());
+        let (mut deadline, mut failover) = (std::pin::pin!(deadline), Failover::default());
         let (mut failure, late) = (String::new(), || Ok(Err(format!("it took over {:?}", settings.timeout))));
         for _ in 0..MAX_SUMMARY_CALLS {
-            let messages = [Message::user(compaction::summary_request(
+            let messages = [Message::user(summary::summary_request(
                 &self.history.messages[..edit.cut],
                 readable,
                 bytes,
             ))];
-            let tokens = estimate_message(SUMMARISER.len() + messages[0].text().len(), 0);
+            let tokens = estimate_message(SUMMARY_PROMPT.len() + messages[0].text().len(), 0);
             let prompt = Prompt {
-                system: SUMMARISER,
+                system: SUMMARY_PROMPT,
                 messages: &messages,
                 tools: &[],
                 tokens,
                 thinking: None,
                 is_shown: false,
             };
-            let names = settings.model.as_deref().into_iter().chain(self.menu.routes(&self.spec));
+            let names = settings.model.as_deref().into_iter().chain(self.setup.routes(&self.spec));
             let ready = async {
-                let route = self.route(names, &routing, tokens).await?;
+                let route = self.route(names, &failover, tokens).await?;
                 let reservation = self.reserve(self.want(&route, tokens), held.take()).await?;
                 Ok((route, reservation))
             };
@@ -153,7 +153,7 @@ impl Caller {
             };
             let price = route.model.price();
             let outcome = tokio::select! {
-                outcome = self.attempt(route, &routing, &prompt, &reservation) => outcome,
+                outcome = self.attempt(route, &failover, &prompt, &reservation) => outcome,
                 () = &mut deadline => ModelOutcome::Aborted { assumed: Spend::assumed(tokens, 0, price) },
             };
             match outcome {
@@ -171,16 +171,16 @@ impl Caller {
                     failure = "the summary was empty or cut off".into();
                 }
                 ModelOutcome::Failed { model, error, remedy, assumed, .. } => {
-                    routing.failed(&model, error.class, &error.message, remedy);
+                    failover.failed(&model, error.class, &error.message, remedy);
                     failure = format!("{model} failed ({}): {error}", error.class);
-                    if remedy == Remedy::Compact || error.class == ErrorClass::ContextOverflow {
+                    if remedy == FailoverAction::Compact || error.class == ErrorClass::ContextOverflow {
                         readable = readable.min(messages[0].text().len()) / 2;
                     }
                     cost.assumed += assumed;
                     cost.reservations.extend(Some(reservation).filter(|_| assumed != Spend::default()));
-                    if remedy == Remedy::Retry {
+                    if remedy == FailoverAction::Retry {
                         let pause =
-                            error.retry_after.unwrap_or_else(|| routing.backoff(&model)).min(LONGEST_PAUSE);
+                            error.retry_after.unwrap_or_else(|| failover.backoff(&model)).min(LONGEST_PAUSE);
                         tokio::select! {
                             _ = self.cancel.run_until_cancelled(tokio::time::sleep(pause)) => {}
                             () = &mut deadline => return late(),

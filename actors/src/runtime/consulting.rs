@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Site;
 use super::model_call::{Caller, Held, Prompt};
-use crate::machine::{Bill, History, Input, ModelOutcome, NotSent, Remedy, Routing};
+use crate::machine::{Charge, Failover, FailoverAction, History, Input, ModelOutcome, NotSent};
 use crate::{Image, Message, Model, Reply, Timestamp};
 
 const MAX_ATTEMPTS: usize = 4;
@@ -25,12 +25,12 @@ impl Site {
         let (name, tokens) = (model.name(), messages[0].tokens());
         let prompt =
             Prompt { system: "", messages: &messages, tools: &[], tokens, thinking: None, is_shown: false };
-        let (caller, mut routing, mut held) = (self.caller(tokens), Routing::default(), None);
+        let (caller, mut failover, mut held) = (self.caller(tokens), Failover::default(), None);
         let mut failure = "its keys or the budget are taken up by other calls".to_owned();
         for _ in 0..MAX_ATTEMPTS {
             let ready = async {
                 let route =
-                    caller.choose(vec![(name, Arc::clone(model))], Vec::new(), &routing, tokens).await?;
+                    caller.choose(vec![(name, Arc::clone(model))], Vec::new(), &failover, tokens).await?;
                 let reservation = caller.reserve(caller.want(&route, tokens), held.take()).await?;
                 Ok((route, reservation))
             };
@@ -40,7 +40,7 @@ impl Site {
                     held = tokio::time::timeout(LONGEST_WAIT, release).await.ok().flatten();
                     continue;
                 }
-                Err(Held { why: NotSent::Cooling(until), .. })
+                Err(Held { why: NotSent::RateLimited(until), .. })
                     if until.since(Timestamp::now()) <= LONGEST_WAIT =>
                 {
                     until.reached().await;
@@ -49,8 +49,8 @@ impl Site {
                 Err(Held { why: NotSent::NoRoute(why) | NotSent::OverBudget(why), .. }) => return Err(why),
                 Err(_) => break,
             };
-            let outcome = caller.attempt(route, &routing, &prompt, &reservation).await;
-            let mut bill = Bill { model: name.into(), ..Bill::default() };
+            let outcome = caller.attempt(route, &failover, &prompt, &reservation).await;
+            let mut bill = Charge { model: name.into(), ..Charge::default() };
             match &outcome {
                 ModelOutcome::Replied { reply, cost, .. } => (bill.usage, bill.cost) = (reply.usage, *cost),
                 ModelOutcome::Failed { assumed, .. } | ModelOutcome::Aborted { assumed } => {
@@ -58,19 +58,19 @@ impl Site {
                 }
                 ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => {}
             }
-            self.commit(Input::Consulted(bill), Some(reservation)).await;
+            self.commit(Input::Charged(bill), Some(reservation)).await;
             let (error, remedy) = match outcome {
                 ModelOutcome::Replied { reply, .. } => return Ok(reply),
                 ModelOutcome::Failed { error, remedy, .. } => (error, remedy),
                 _ => return Err("the call was cancelled".into()),
             };
-            routing.failed(name, error.class, &error.message, remedy);
+            failover.failed(name, error.class, &error.message, remedy);
             failure = format!("{name} failed ({}): {error}", error.class);
             match remedy {
-                Remedy::Rotate => {}
-                Remedy::Retry => {
+                FailoverAction::Rotate => {}
+                FailoverAction::Retry => {
                     tokio::time::sleep(
-                        error.retry_after.unwrap_or_else(|| routing.backoff(name)).min(LONGEST_WAIT),
+                        error.retry_after.unwrap_or_else(|| failover.backoff(name)).min(LONGEST_WAIT),
                     )
                     .await
                 }
@@ -85,9 +85,9 @@ impl Site {
             runtime: Arc::clone(&self.runtime),
             tree: Arc::clone(&self.tree),
             spec: Arc::clone(&self.spec),
-            menu: Arc::clone(&self.menu),
+            setup: Arc::clone(&self.setup),
             history: History::default(),
-            routing: Routing::default(),
+            failover: Failover::default(),
             estimate,
             output_allowance: OUTPUT_ALLOWANCE,
             last_key: Arc::default(),

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use super::Runtime;
 use super::model_call::Caller;
 use super::tree::Tree;
-use crate::model::Delta;
+use crate::traits::model::Delta;
 use crate::{EventKind, SessionId};
 
 const EVENTS: [fn(String, usize) -> EventKind; 2] = [

@@ -15,7 +15,7 @@ use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot, watch};
 
 use super::session::{Message, Report};
-use crate::catalog::Birth;
+use crate::catalog::NewSession;
 use crate::{Error, Spec};
 
 /// Giving a slot back and taking it again costs three commits, which a quick child is not worth.
@@ -29,7 +29,7 @@ pub(crate) struct Desk {
 
 /// A spawn that the session has yet to take.
 pub(super) struct Order {
-    pub(super) birth: Birth,
+    pub(super) birth: NewSession,
     pub(super) reply: oneshot::Sender<Result<Spec, Error>>,
 }
 
@@ -51,7 +51,7 @@ impl Desk {
         Arc::new(Self { session, orders: Mutex::default(), waits: watch::Sender::new(0) })
     }
 
-    pub(crate) async fn spawn(self: &Arc<Self>, birth: Birth) -> Result<Spec, Error> {
+    pub(crate) async fn spawn(self: &Arc<Self>, birth: NewSession) -> Result<Spec, Error> {
         let (reply, answer) = oneshot::channel();
         let is_first = {
             let mut orders = self.orders.lock();

@@ -9,10 +9,10 @@ use tokio::task::JoinHandle;
 
 use super::{Runtime, Site, panic_message};
 use crate::catalog::builtin::{Builtin, SpawnArguments};
-use crate::error::with_causes;
-use crate::hook::Hooked;
 use crate::machine::{Machine, Record};
 use crate::text::clip;
+use crate::traits::hook::RegisteredHook;
+use crate::types::error::with_causes;
 use crate::{Advice, Arguments, Error, HookContext, HookPoint, Moment, Spec, ToolCall};
 
 /// At once, in one process. A thousand children that end together must not start a thousand programs.
@@ -25,7 +25,7 @@ impl HookContext {
     }
 
     /// An error is a refusal, in words for the model.
-    pub(super) async fn ask(&self, hooked: &Hooked, moment: &Moment) -> Result<Advice, String> {
+    pub(super) async fn ask(&self, hooked: &RegisteredHook, moment: &Moment) -> Result<Advice, String> {
         let call = AssertUnwindSafe(hooked.hook.call(moment, self)).catch_unwind();
         let why = match tokio::time::timeout(hooked.timeout, call).await {
             Ok(Ok(Ok(Advice { refusal: Some(reason), .. }))) if moment.point().is_guard() => {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::budget::{NO_PRICE, Quote};
-use crate::machine::{Census, Decision};
+use crate::machine::{AgentQuota, Decision};
 use crate::store::Commit;
+use crate::types::budget::{CallEstimate, NO_PRICE};
 use crate::{Budget, Limits, Price, SessionId, Spec, Spend};
 
 pub(super) struct Ledger {
@@ -68,8 +68,8 @@ impl Want {
         Ok(Self { output: budget.trim(spent, self.quote(), whose)?.output, ..self })
     }
 
-    pub(super) fn quote(self) -> Quote {
-        Quote { input: self.input, output: self.output, price: self.price.unwrap_or_default() }
+    pub(super) fn quote(self) -> CallEstimate {
+        CallEstimate { input: self.input, output: self.output, price: self.price.unwrap_or_default() }
     }
 }
 
@@ -135,16 +135,21 @@ impl Ledger {
     pub(super) fn decide<'a>(
         &'a self,
         spec: &'a Spec,
-        decide: impl FnOnce(Census) -> Decision,
+        decide: impl FnOnce(AgentQuota) -> Decision,
     ) -> (Decision, Births<'a>) {
         let mut accounts = self.accounts.lock();
         let started = accounts.get(&self.tree).map_or(0, |tree| tree.spent.agents);
         let rooms = self.limits(&accounts, spec).filter_map(|(budget, account, is_tree_limit)| {
             let limit = budget.max_agents?;
-            Some(Census { started, room: limit.saturating_sub(account.spent.agents), limit, is_tree_limit })
+            Some(AgentQuota {
+                started,
+                room: limit.saturating_sub(account.spent.agents),
+                limit,
+                is_tree_limit,
+            })
         });
-        let none = Census { started, room: 0, limit: 0, is_tree_limit: true };
-        let decision = decide(rooms.min_by_key(|census| census.room).unwrap_or(none));
+        let none = AgentQuota { started, room: 0, limit: 0, is_tree_limit: true };
+        let decision = decide(rooms.min_by_key(|quota| quota.room).unwrap_or(none));
         let count = u32::try_from(decision.children.len()).unwrap_or(u32::MAX);
         self.each(&mut accounts, spec.subtree_accounts(), |account| account.spent.agents += count);
         (decision, Births { ledger: self, spec, count })

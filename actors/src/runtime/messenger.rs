@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 
 use super::journal::Sequel;
 use super::{Runtime, encode_post, refused, with_swap};
-use crate::catalog::Terms;
+use crate::catalog::SpawnOptions;
 use crate::limits::check_text;
-use crate::machine::{Mail, Setup};
+use crate::machine::{Mail, TaskConfig};
 use crate::store::{Ack, NoteSwap, Query, Write};
 use crate::{EndReason, Error, Row, SessionId, Spec, Status};
 
@@ -87,27 +87,35 @@ impl Runtime {
     }
 
     /// Has a settled session go on with its task, under terms that may give it more.
-    pub(crate) async fn retry(&self, row: Row, text: Option<String>, terms: Terms) -> Result<u64, Error> {
+    pub(crate) async fn retry(
+        &self,
+        row: Row,
+        text: Option<String>,
+        terms: SpawnOptions,
+    ) -> Result<u64, Error> {
         let Row { mut spec, progress, .. } = row;
         if progress.outcome.is_some_and(|outcome| outcome.end_reason == EndReason::SessionReset) {
             return Err(Error::Invalid(format!("{} was reset, and cannot be continued", spec.key)));
         }
         self.amend_task(&mut spec, terms)?;
-        self.post(&spec, Mail::Retry { text, setup: Setup::of(&spec) }).await
+        self.post(&spec, Mail::Retry { text, config: TaskConfig::of(&spec) }).await
     }
 
     pub(crate) async fn switch_model(&self, mut spec: Spec, model: String) -> Result<u64, Error> {
         if spec.is_worker || self.catalog.outside(&spec).is_some() {
             return Err(Error::Invalid(format!("{} has no model that can be switched", spec.key)));
         }
-        self.amend_task(&mut spec, Terms { model: Some(model), ..Terms::default() })?;
+        self.amend_task(&mut spec, SpawnOptions { model: Some(model), ..SpawnOptions::default() })?;
         self.check_room(&spec).await?;
         self.post(&spec, Mail::Switch { model: spec.model.clone() }).await
     }
 
     /// Keeps what the answer is held to.
-    fn amend_task(&self, spec: &mut Spec, terms: Terms) -> Result<(), Error> {
+    fn amend_task(&self, spec: &mut Spec, terms: SpawnOptions) -> Result<(), Error> {
         let (output_schema, check) = (spec.output_schema.take(), spec.check.take());
-        self.catalog.amend(spec, &Terms { output_schema, check, is_attended: spec.is_attended, ..terms })
+        self.catalog.apply_overrides(
+            spec,
+            &SpawnOptions { output_schema, check, is_attended: spec.is_attended, ..terms },
+        )
     }
 }

@@ -15,11 +15,12 @@ use super::ledger::{Reservation, Want};
 use super::route::Route;
 use super::tree::Tree;
 use super::{Runtime, spans};
-use crate::catalog::Menu;
+use crate::catalog::SessionSetup;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
-use crate::machine::{Circumstances, History, ModelOutcome, NotSent, Remedy, Routing};
-use crate::model::{Delta, estimate_tokens};
-use crate::secrets::REDACTED;
+use crate::machine::{Failover, FailoverAction, FailureContext, History, ModelOutcome, NotSent};
+use crate::traits::model::Delta;
+use crate::types::message::estimate_tokens;
+use crate::types::secrets::REDACTED;
 use crate::{
     ErrorClass, Message, ModelError, Reply, Request, SecretString, Spec, Spend, Thinking, ToolDefinition,
     WaitReason,
@@ -35,9 +36,9 @@ pub(super) struct Caller {
     pub(super) runtime: Arc<Runtime>,
     pub(super) tree: Arc<Tree>,
     pub(super) spec: Arc<Spec>,
-    pub(super) menu: Arc<Menu>,
+    pub(super) setup: Arc<SessionSetup>,
     pub(super) history: History,
-    pub(super) routing: Routing,
+    pub(super) failover: Failover,
     /// The input tokens of the session's next request.
     pub(super) estimate: u64,
     pub(super) output_allowance: u64,
@@ -98,22 +99,22 @@ impl Caller {
     /// Asks for the session's next reply. `held` is what it had reserved while it queued.
     pub(super) async fn ask(self, held: Option<Reservation>) -> Returned {
         let asked = async {
-            let route = self.route(self.menu.routes(&self.spec), &self.routing, self.estimate).await?;
+            let route = self.route(self.setup.routes(&self.spec), &self.failover, self.estimate).await?;
             if let Some(window) = route.model.context_window()
-                && self.routing.is_near_window(self.estimate, window)
+                && self.failover.is_near_window(self.estimate, window)
             {
                 return Err(Held::from(NotSent::NearWindow(window)));
             }
             let reservation = self.reserve(self.want(&route, self.estimate), held).await?;
             let prompt = Prompt {
-                system: &self.menu.prompt,
+                system: &self.setup.prompt,
                 messages: &self.history.messages,
-                tools: &self.menu.definitions,
+                tools: &self.setup.definitions,
                 tokens: self.estimate,
                 thinking: self.spec.thinking,
                 is_shown: true,
             };
-            let outcome = self.attempt(route, &self.routing, &prompt, &reservation).await;
+            let outcome = self.attempt(route, &self.failover, &prompt, &reservation).await;
             Ok(Returned { outcome, reservations: vec![reservation], release: None })
         };
         asked.await.unwrap_or_else(Returned::from)
@@ -126,19 +127,19 @@ impl Caller {
     pub(super) fn attempt<'a>(
         &'a self,
         route: Route,
-        routing: &'a Routing,
+        failover: &'a Failover,
         prompt: &'a Prompt<'_>,
         reservation: &'a Reservation,
     ) -> impl Future<Output = ModelOutcome> {
         let span = self.tree.spans.chat(&self.spec, &route.name);
-        let attempt = self.call_and_judge(route, routing, prompt, reservation).instrument(span.clone());
+        let attempt = self.call_and_judge(route, failover, prompt, reservation).instrument(span.clone());
         attempt.inspect(move |outcome| spans::record_chat(&span, outcome))
     }
 
     async fn call_and_judge(
         &self,
         mut route: Route,
-        routing: &Routing,
+        failover: &Failover,
         prompt: &Prompt<'_>,
         reservation: &Reservation,
     ) -> ModelOutcome {
@@ -146,7 +147,7 @@ impl Caller {
             return ModelOutcome::NotSent(NotSent::Cancelled);
         }
         let (thinking, window) =
-            (routing.thinking(&route.name, prompt.thinking), route.model.context_window());
+            (failover.thinking(&route.name, prompt.thinking), route.model.context_window());
         let streamed = AtomicUsize::new(0);
         let call = self.call(&route, prompt, thinking, reservation.output_cap, &streamed);
         let ended = self.cancel.run_until_cancelled(call).await;
@@ -167,7 +168,7 @@ impl Caller {
             }
             Some(Err(failure)) => failure,
         };
-        let facts = Circumstances {
+        let facts = FailureContext {
             keys: route.keys().len().max(1),
             has_other_model: route.has_other,
             was_down: route.lease.was_down(),
@@ -176,12 +177,12 @@ impl Caller {
             input_tokens: prompt.tokens,
             window,
         };
-        let remedy = routing.remedy(&route.name, &error, facts);
+        let remedy = failover.action_for(&route.name, &error, facts);
         let is_outage =
             (error.is_passing && !facts.serves_others) || error.class == ErrorClass::ModelNotFound;
         if error.class.blames_key() && !is_excused && !error.is_local {
             route.lease.verdict = KeyReport::KeyFailed(error.clone());
-        } else if remedy == Remedy::FallBack && is_outage {
+        } else if remedy == FailoverAction::FallBack && is_outage {
             route.lease.verdict = KeyReport::ModelDown;
         }
         // A refusal is free; a reply that broke off is not.
@@ -205,7 +206,7 @@ impl Caller {
     ) -> Result<Reply, (ModelError, bool)> {
         let key = route.keys().get(route.lease.key);
         let drawn = match key {
-            Some(key) => Some(key.draw().await.map_err(|error| (self.scrub(error, None), false))?),
+            Some(key) => Some(key.credential().await.map_err(|error| (self.scrub(error, None), false))?),
             None => None,
         };
         drawn
@@ -238,7 +239,7 @@ impl Caller {
         let _counted = self.runtime.model_calls.token();
         let result = route.model.call(request).await.and_then(|reply| self.vet(reply));
         result.iter().for_each(|_| deltas.flush());
-        let is_excused = drawn.as_ref().is_some_and(|drawn| drawn.excuses(result.as_ref().err()));
+        let is_excused = drawn.as_ref().is_some_and(|drawn| drawn.report(result.as_ref().err()));
         result.map_err(|error| (self.scrub(error, request.key), is_excused))
     }
 

@@ -9,11 +9,11 @@ use super::Site;
 use super::deltas::Deltas;
 use super::ledger::{Reservation, Want};
 use super::model_call::{Caller, Held, Returned};
-use crate::error::with_causes;
 use crate::limits::MAX_REPLY_BYTES;
-use crate::machine::{Bill, Input, ModelOutcome, NotSent};
-use crate::model::Delta;
+use crate::machine::{Charge, Input, ModelOutcome, NotSent};
 use crate::text::clip;
+use crate::traits::model::Delta;
+use crate::types::error::with_causes;
 use crate::{Assignment, Message, Money, OutsideAgent, Price, Reply, Spend, Usage};
 
 const GRACE: Duration = Duration::from_secs(5);
@@ -123,8 +123,8 @@ impl OutsideRun {
     }
 
     pub(crate) async fn charge(&self, usage: Usage, cost: Option<Money>) -> Result<(), String> {
-        let bill = Bill { model: self.site.spec.model.clone(), usage, cost, assumed: Spend::default() };
-        self.site.commit(Input::Consulted(bill), None).await;
+        let bill = Charge { model: self.site.spec.model.clone(), usage, cost, assumed: Spend::default() };
+        self.site.commit(Input::Charged(bill), None).await;
         match self.caller.reserve(Want { input: 0, ..self.want }, None).await {
             Err(Held { why: NotSent::OverBudget(why), .. }) => {
                 Err(self.over_budget.lock().insert(why).clone())

@@ -144,7 +144,12 @@ impl Patient {
                 outage.begin(access, cause);
             }
         }
-        tokio::time::sleep(crate::time::doubled(FIRST_PAUSE, failures.in_all - 1, LONGEST_PAUSE)).await;
+        tokio::time::sleep(crate::types::time::exponential_backoff(
+            FIRST_PAUSE,
+            failures.in_all - 1,
+            LONGEST_PAUSE,
+        ))
+        .await;
         Ok(())
     }
 }

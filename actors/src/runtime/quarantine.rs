@@ -9,7 +9,7 @@ use super::Runtime;
 use super::lane::Ticket;
 use super::session::Hint;
 use crate::SessionId;
-use crate::machine::Suspicion;
+use crate::machine::CrashSuspicion;
 
 /// The suspects that have had a slot, in order of arrival.
 #[derive(Default)]
@@ -18,7 +18,7 @@ pub(super) struct CrashQuarantine(Mutex<Vec<Suspect>>);
 #[derive(Clone, Copy)]
 struct Suspect {
     ticket: Ticket,
-    suspicion: Suspicion,
+    suspicion: CrashSuspicion,
     stage: Stage,
 }
 
@@ -33,7 +33,7 @@ enum Stage {
 
 impl Suspect {
     fn conflicts_with(&self, other: &Self) -> bool {
-        use Suspicion::{FailsEarly, FailsLate, LastAttempt};
+        use CrashSuspicion::{FailsEarly, FailsLate, LastAttempt};
         match (self.suspicion, other.suspicion) {
             _ if self.ticket.session == other.ticket.session => false,
             (FailsLate, FailsLate) => true,
@@ -56,7 +56,7 @@ impl Suspect {
 
 impl CrashQuarantine {
     /// Begins the turn of a suspect that has a slot, or holds it if a conflicting turn is under way.
-    pub(super) fn request_turn(&self, ticket: Ticket, suspicion: Suspicion) {
+    pub(super) fn request_turn(&self, ticket: Ticket, suspicion: CrashSuspicion) {
         let mut suspects = self.0.lock();
         let mut suspect = Suspect { ticket, suspicion, stage: Stage::Running };
         if suspects.iter().any(|other| other.stage == Stage::Running && suspect.conflicts_with(other)) {

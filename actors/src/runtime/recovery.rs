@@ -72,7 +72,7 @@ impl Runtime {
         if spec.stays_open || progress.outcome.is_some() {
             let mut inbox = Inbox::default();
             inbox.read(spec.id, &self.store.inbox(spec.id, 0).await?)?;
-            inbox.latest_setup().inspect(|setup| setup.apply_to(&mut spec));
+            inbox.latest_config().inspect(|config| config.apply_to(&mut spec));
         }
         Ok(spec)
     }

@@ -9,8 +9,8 @@ use super::model_call::{Caller, Held};
 use super::shared_budget::account_of;
 use crate::WaitReason;
 use crate::machine::NotSent;
-use crate::outcome::SHARED;
 use crate::store::{Account, Hold, Refusal, StoreError, Write};
+use crate::types::outcome::SHARED;
 
 impl Caller {
     /// Reserves of every budget that the session is under. `held` is what it had reserved while it queued.

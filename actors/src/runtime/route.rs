@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, select_all};
 
 use super::auth_pool::{LentKey, Unavailable, Wish};
 use super::model_call::{Caller, Held};
-use crate::machine::{NotSent, Routing};
+use crate::machine::{Failover, NotSent};
 use crate::{Key, Model, Timestamp, WaitReason};
 
 const SHORT_WAIT: Duration = Duration::from_secs(60);
@@ -33,18 +33,18 @@ impl Caller {
     pub(super) async fn route<'a>(
         &self,
         names: impl Iterator<Item = &'a str>,
-        routing: &Routing,
+        failover: &Failover,
         input_tokens: u64,
     ) -> Result<Route, Held> {
         let (mut open, mut closed) = (Vec::new(), Vec::new());
         for name in names {
             let found = || self.runtime.catalog.model(&self.spec, name).map_err(|error| error.to_string());
-            match routing.given_up(name).map_or_else(found, Err) {
+            match failover.given_up(name).map_or_else(found, Err) {
                 Ok(model) => open.push((name, model)),
                 Err(why) => closed.push(why),
             }
         }
-        self.choose(open, closed, routing, input_tokens).await
+        self.choose(open, closed, failover, input_tokens).await
     }
 
     /// `closed` says why each other model is out.
@@ -52,7 +52,7 @@ impl Caller {
         &self,
         open: Vec<(&str, Arc<dyn Model>)>,
         mut closed: Vec<String>,
-        routing: &Routing,
+        failover: &Failover,
         input_tokens: u64,
     ) -> Result<Route, Held> {
         let mut waits = Unavailable::default();
@@ -60,8 +60,9 @@ impl Caller {
             let mut unrefused = open.len();
             for (place, (name, model)) in open.iter().enumerate() {
                 // A compaction to fit a small fallback is for good, so a short wait for an earlier model is better.
-                let is_small =
-                    model.context_window().is_some_and(|window| routing.is_near_window(input_tokens, window));
+                let is_small = model
+                    .context_window()
+                    .is_some_and(|window| failover.is_near_window(input_tokens, window));
                 let is_near = waits.until.is_some_and(|until| until <= Timestamp::now() + SHORT_WAIT);
                 if place > 0 && is_small && (!insists || is_near || !waits.probes.is_empty()) {
                     continue;
@@ -98,7 +99,7 @@ impl Caller {
                     probes.chain(until.map(|until| until.reached().boxed())).collect();
                 Held::until(WaitReason::Cooldown, select_all(events).map(|_| None))
             }
-            Unavailable { until: Some(until), .. } => NotSent::Cooling(until).into(),
+            Unavailable { until: Some(until), .. } => NotSent::RateLimited(until).into(),
             _ => NotSent::NoRoute(closed.join("; then ")).into(),
         })
     }
@@ -110,7 +111,7 @@ impl Caller {
         let last_key = self.last_key.lock().clone();
         let kept = keys.iter().position(|key| Some(&key.fingerprint) == last_key.as_ref());
         let preferred = kept
-            .or_else(|| keys.iter().position(|key| Some(key.name()) == self.menu.preferred_key.as_deref()));
+            .or_else(|| keys.iter().position(|key| Some(key.name()) == self.setup.preferred_key.as_deref()));
         let wish = Wish { session: self.spec.id, model: model.name().into(), keys, preferred, insists };
         self.runtime.lease_key(model.keys().map_or(model.name(), |keys| &keys.pool), wish).await
     }

@@ -21,7 +21,7 @@ use super::lane::Slot;
 use super::ledger::Reservation;
 use super::model_call::Returned;
 use super::tree::Tree;
-use crate::machine::{Departure, Input, Mail};
+use crate::machine::{Input, Mail, UnloadCause};
 use crate::store::StoreError;
 use crate::{Error, SessionId};
 
@@ -52,7 +52,7 @@ pub(super) enum Report {
     Landed(Box<Input>),
     /// From a call that goes on, and is told once this is stored.
     Interim(Box<(Input, Option<Reservation>)>, oneshot::Sender<()>),
-    /// With the menu that follows from it.
+    /// With the setup that follows from it.
     Briefed(Box<Briefed>),
     Desk(Arc<Desk>, Request),
     Released(Option<Box<Reservation>>),
@@ -84,7 +84,7 @@ pub(super) struct Activation {
     pub(super) tree: Arc<Tree>,
     pub(super) session: SessionId,
     pub(super) has_committed: AtomicBool,
-    departure: Departure,
+    unload_cause: UnloadCause,
     calls: TaskTracker,
     cancel: CancellationToken,
 }
@@ -94,7 +94,7 @@ impl Activation {
         runtime: Arc<Runtime>,
         tree: Arc<Tree>,
         session: SessionId,
-        departure: Departure,
+        unload_cause: UnloadCause,
     ) -> Self {
         let cancel = tree.lost.child_token();
         Self {
@@ -102,7 +102,7 @@ impl Activation {
             tree,
             session,
             has_committed: AtomicBool::new(false),
-            departure,
+            unload_cause,
             calls: TaskTracker::new(),
             cancel,
         }
@@ -156,7 +156,7 @@ impl SessionActor {
         message: Message,
         state: &mut State,
     ) -> Result<(), Exit> {
-        let Activation { runtime, tree, session: id, departure, .. } = &*self.0;
+        let Activation { runtime, tree, session: id, unload_cause, .. } = &*self.0;
         match (&mut *state, message) {
             // Even a session that has settled passes on every hint: it may have been woken since its last commit, and
             // the hint may be the one that is to start it again. The next activation drops those that are stale.
@@ -165,7 +165,7 @@ impl SessionActor {
             (State::Left, _) => {}
             // Its tree settled while it was being brought in. A restart would make the tree's next task wait for a backoff.
             (State::Cold, Message::Hint(hint))
-                if tree.lost.is_cancelled() && *departure == Departure::Unknown =>
+                if tree.lost.is_cancelled() && *unload_cause == UnloadCause::Unknown =>
             {
                 *state = self.leave(myself);
                 runtime.deliver(tree.id, *id, hint);

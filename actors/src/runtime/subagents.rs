@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{Runtime, target};
-use crate::catalog::Terms;
+use crate::catalog::SpawnOptions;
 use crate::catalog::builtin::{Action, SubagentsArguments, seconds};
 use crate::machine::Mail;
 use crate::store::Query;
@@ -43,7 +43,7 @@ pub(super) async fn call(
             let budget =
                 Budget { max_tokens: arguments.max_tokens.filter(|most| *most > 0), ..Budget::default() };
             let timeout = seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?;
-            runtime.retry(row, message, Terms { budget, timeout, ..Terms::default() }).await
+            runtime.retry(row, message, SpawnOptions { budget, timeout, ..SpawnOptions::default() }).await
         }
         Action::List | Action::Answer => return Err("This action takes no such target.".into()),
     };

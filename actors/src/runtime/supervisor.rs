@@ -13,7 +13,7 @@ use super::journal::Journal;
 use super::lane::Lane;
 use super::session::{self, Activation, Exit, Hint, SessionActor};
 use super::{Life, Runtime, Services};
-use crate::machine::Departure;
+use crate::machine::UnloadCause;
 use crate::store::StoreError;
 use crate::text::clip;
 use crate::{Error, SessionId};
@@ -50,7 +50,7 @@ pub(super) enum Message {
 pub(super) struct Failures {
     in_all: u32,
     fruitless: u32,
-    departure: Departure,
+    unload_cause: UnloadCause,
 }
 
 struct Supervisor(Arc<Runtime>);
@@ -161,7 +161,7 @@ impl Supervisor {
             return;
         }
         let activation =
-            Arc::new(Activation::new(Arc::clone(runtime), tree, session, failures.departure.clone()));
+            Arc::new(Activation::new(Arc::clone(runtime), tree, session, failures.unload_cause.clone()));
         match myself.spawn_linked(None, SessionActor(Arc::clone(&activation)), ()).await {
             Ok((actor, _)) => {
                 state.sessions.insert(actor.get_id(), (activation, failures));
@@ -182,15 +182,16 @@ impl Supervisor {
         let fruitless =
             if activation.has_committed.load(Ordering::Relaxed) { 0 } else { earlier.fruitless + 1 };
         let cause = clip(&self.0.catalog.secrets.redacted(error.to_string()), MAX_CAUSE_BYTES);
-        let departure = if is_blameless { Departure::Reloaded } else { Departure::Panicked(cause.clone()) };
-        let failures = Failures { in_all: earlier.in_all + 1, fruitless, departure };
+        let unload_cause =
+            if is_blameless { UnloadCause::Reloaded } else { UnloadCause::Panicked(cause.clone()) };
+        let failures = Failures { in_all: earlier.in_all + 1, fruitless, unload_cause };
         if fruitless >= MAX_FRUITLESS_STARTS {
             return self.0.halt(Error::Internal(format!("session {session} cannot be started: {cause}")));
         }
         if !is_blameless && !self.0.is_stopping() {
             tracing::warn!(%session, cause, "restarting a session");
         }
-        let backoff = crate::time::doubled(FIRST_BACKOFF, earlier.in_all, LONGEST_BACKOFF);
+        let backoff = crate::types::time::exponential_backoff(FIRST_BACKOFF, earlier.in_all, LONGEST_BACKOFF);
         tokio::spawn(async move {
             activation.end_calls().await;
             let runtime = Arc::downgrade(&activation.runtime);

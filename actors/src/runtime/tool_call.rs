@@ -17,14 +17,14 @@ use super::session::Report;
 use super::tree::Tree;
 use super::viewer::Viewer;
 use super::{Runtime, panic_message, session, subagents};
-use crate::approval::NeedsApproval;
-use crate::catalog::Handler;
-use crate::catalog::Menu;
+use crate::catalog::SessionSetup;
+use crate::catalog::ToolHandler;
 use crate::catalog::builtin::Builtin;
-use crate::error::with_causes;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
 use crate::machine::{Input, ToolOutcome};
-use crate::tool::Extras;
+use crate::traits::tool::ToolExtras;
+use crate::types::approval::NeedsApproval;
+use crate::types::error::with_causes;
 use crate::{
     Arguments, BoxError, CallId, EventKind, Lease, NotStarted, Permission, Refused, Spec, Term, ToolCall,
     ToolContext,
@@ -39,30 +39,30 @@ pub(crate) struct Site {
     pub(super) tree: Arc<Tree>,
     pub(super) session: ActorRef<session::Message>,
     pub(crate) spec: Arc<Spec>,
-    pub(crate) menu: Arc<Menu>,
+    pub(crate) setup: Arc<SessionSetup>,
     /// `None` for a check.
     pub(crate) call: Option<CallId>,
     /// What the session's earlier calls left to be remembered.
     pub(crate) memos: Arc<HashMap<String, String>>,
     pub(crate) granted: Vec<Permission>,
-    pub(crate) extras: Mutex<Extras>,
+    pub(crate) extras: Mutex<ToolExtras>,
     pub(crate) cancel: CancellationToken,
 }
 
 impl Site {
-    pub(super) async fn run(self, call: Arc<ToolCall>, handler: Handler) -> ToolOutcome {
+    pub(super) async fn run(self, call: Arc<ToolCall>, handler: ToolHandler) -> ToolOutcome {
         let cx = ToolContext(Arc::new(self));
         cx.0.supervise(&call, &handler, &cx).await
     }
 
-    async fn supervise(&self, call: &ToolCall, handler: &Handler, cx: &ToolContext) -> ToolOutcome {
+    async fn supervise(&self, call: &ToolCall, handler: &ToolHandler, cx: &ToolContext) -> ToolOutcome {
         if self.cancel.is_cancelled() {
             return ToolOutcome::NotStarted;
         }
         let mut work = std::pin::pin!(AssertUnwindSafe(self.work(call, handler, cx)).catch_unwind());
         let grace = match handler {
-            Handler::Tool(tool) => tool.grace,
-            Handler::Builtin(_) => BUILTIN_GRACE,
+            ToolHandler::Tool(tool) => tool.grace,
+            ToolHandler::Builtin(_) => BUILTIN_GRACE,
         };
         let result = match self.cancel.run_until_cancelled(&mut work).await {
             None if !grace.is_zero() => tokio::time::timeout(grace, work).await.ok(),
@@ -93,20 +93,25 @@ impl Site {
         }
     }
 
-    async fn work(&self, call: &ToolCall, handler: &Handler, cx: &ToolContext) -> Result<String, BoxError> {
+    async fn work(
+        &self,
+        call: &ToolCall,
+        handler: &ToolHandler,
+        cx: &ToolContext,
+    ) -> Result<String, BoxError> {
         let (arguments, viewer) =
             (Arguments(&call.arguments), Viewer { runtime: &self.runtime, caller: &self.spec });
         match handler {
-            Handler::Tool(installed) => installed.tool.call(arguments, cx).await,
-            Handler::Builtin(Builtin::Subagents) => {
+            ToolHandler::Tool(installed) => installed.tool.call(arguments, cx).await,
+            ToolHandler::Builtin(Builtin::Subagents) => {
                 subagents::call(&self.runtime, &self.spec, arguments.parse()?).await
             }
-            Handler::Builtin(Builtin::AgentsList) => Ok(viewer.agents()),
-            Handler::Builtin(Builtin::SessionStatus) => viewer.status(arguments.parse()?).await,
-            Handler::Builtin(Builtin::SessionsList) => viewer.list(arguments.parse()?).await,
-            Handler::Builtin(Builtin::SessionsHistory) => viewer.history(arguments.parse()?).await,
-            Handler::Builtin(Builtin::SessionsSend) => viewer.send(arguments.parse()?).await,
-            Handler::Builtin(Builtin::Spawn | Builtin::Yield | Builtin::Ask) => {
+            ToolHandler::Builtin(Builtin::AgentsList) => Ok(viewer.agents()),
+            ToolHandler::Builtin(Builtin::SessionStatus) => viewer.status(arguments.parse()?).await,
+            ToolHandler::Builtin(Builtin::SessionsList) => viewer.list(arguments.parse()?).await,
+            ToolHandler::Builtin(Builtin::SessionsHistory) => viewer.history(arguments.parse()?).await,
+            ToolHandler::Builtin(Builtin::SessionsSend) => viewer.send(arguments.parse()?).await,
+            ToolHandler::Builtin(Builtin::Spawn | Builtin::Yield | Builtin::Ask) => {
                 Err("The session itself runs this tool.".into())
             }
         }

@@ -12,7 +12,7 @@ use super::spans::Spans;
 use super::{Published, Runtime};
 use crate::machine::Record;
 use crate::store::{Ownership, Query, StoreError};
-use crate::tool::Leases;
+use crate::traits::tool::Leases;
 use crate::{Budget, Event, EventKind, SessionId, Spec, Timestamp};
 
 /// What the sessions of an owned tree share. One process owns a tree at a time, so its counts can

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::outcome::display_as_stored;
+use crate::types::display_as_stored;
 use crate::{Budget, Progress, SessionId, Spec, Spend, Status, Timestamp};
 
 /// The writes that arrived during the last write.

@@ -9,7 +9,7 @@ mod transcripts;
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 
-use broodline::past::PastSession;
+use broodline::import::ImportedSession;
 use broodline::store::Sqlite;
 use broodline::{Agent, Supervisor, Timestamp};
 use serde_json::{Value, json};
@@ -260,7 +260,7 @@ async fn an_import_that_was_cut_short_runs_nothing_and_the_next_replaces_it() {
         project.write(".broodline/.gitignore", "*");
         let builder = Supervisor::builder(Sqlite::open(project.path(".broodline/store.db")).unwrap());
         let supervisor = builder.agent("main", Agent::default()).start().await.unwrap();
-        let mut past = PastSession::new("agent:main:main", Timestamp::now());
+        let mut past = ImportedSession::new("agent:main:main", Timestamp::now());
         past.model = Some("home/big".into());
         past.told(past.started_at, "Half of it.", Vec::new());
         supervisor.import(&past.key).await.unwrap().unwrap().add(past).await.unwrap();

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use crate::time::doubled;
+use crate::types::time::exponential_backoff;
 use crate::{ErrorClass, KeyHealth, KeyRest, ModelError, Timestamp};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -58,13 +58,14 @@ impl KeyHealth {
         };
         match error.class {
             ErrorClass::RateLimit if limits == when_lent.1 => {
-                let floor =
-                    limits.checked_sub(HINTS_TRUSTED).map(|over| doubled(SECOND, over, LONGEST_COOLDOWN));
+                let floor = limits
+                    .checked_sub(HINTS_TRUSTED)
+                    .map(|over| exponential_backoff(SECOND, over, LONGEST_COOLDOWN));
                 let (long, short) = match error.retry_after.map(|hint| hint.max(floor.unwrap_or_default())) {
                     Some(hint) => (hint, hint),
                     None => (
-                        doubled(FIRST_COOLDOWN, limits, LONGEST_COOLDOWN),
-                        doubled(SECOND, limits, LONGEST_COOLDOWN),
+                        exponential_backoff(FIRST_COOLDOWN, limits, LONGEST_COOLDOWN),
+                        exponential_backoff(SECOND, limits, LONGEST_COOLDOWN),
                     ),
                 };
                 self.limits.insert(model.into(), rest(limits, long, short));
@@ -73,7 +74,8 @@ impl KeyHealth {
             }
             ErrorClass::Auth | ErrorClass::Billing if refusals == when_lent.0 => {
                 let longest = if error.class == ErrorClass::Auth { HOUR } else { 24 * HOUR };
-                self.refusal = Some(rest(refusals, doubled(10 * MINUTE, refusals, longest), MINUTE));
+                self.refusal =
+                    Some(rest(refusals, exponential_backoff(10 * MINUTE, refusals, longest), MINUTE));
             }
             _ => return false,
         }
@@ -90,7 +92,7 @@ pub(super) struct Outage {
 
 impl Outage {
     pub(super) fn strike(&mut self, now: Timestamp) {
-        self.until = now + doubled(FIRST_COOLDOWN, self.strikes, LONGEST_COOLDOWN);
+        self.until = now + exponential_backoff(FIRST_COOLDOWN, self.strikes, LONGEST_COOLDOWN);
         self.strikes += 1;
     }
 }

@@ -8,7 +8,7 @@ use tracing::Instrument;
 
 use super::live::Session;
 use super::{Message, Report};
-use crate::machine::{Effect, Input, ToolOutcome, Verdict};
+use crate::machine::{CheckOutcome, Effect, Input, ToolOutcome};
 use crate::runtime::ledger::Reservation;
 use crate::runtime::model_call::{Caller, Returned};
 use crate::runtime::{Site, checking, panic_message, spans};
@@ -43,42 +43,43 @@ impl Session {
             }
             Effect::Check(answer) => {
                 let (site, hooks) = (self.site(None), HookContext::at(self.site(None)));
-                let check = async move { Input::Verdict(checking::check(site, hooks, &answer).await) };
+                let check = async move { Input::Check(checking::check(site, hooks, &answer).await) };
                 self.fly_or(check, |cause| {
-                    Input::Verdict(Verdict::Refused(format!("the check crashed: {cause}")))
+                    Input::Check(CheckOutcome::Refused(format!("the check crashed: {cause}")))
                 });
             }
-            Effect::Brief => {
-                let task = self.machine.history().unsent_orders().unwrap_or_else(|| spec.task.clone());
+            Effect::GuardTask => {
+                let task = self.machine.history().unsent_input().unwrap_or_else(|| spec.task.clone());
                 let briefed = self
                     .flight
                     .clone()
                     .run_until_cancelled_owned(HookContext::at(self.site(None)).brief(task).boxed());
                 let report = briefed.map(|briefed| match briefed {
                     Some(Ok(briefed)) => Report::Briefed(Box::new(briefed)),
-                    Some(Err(refusal)) => Report::landed(Input::Briefed(Err(refusal))),
+                    Some(Err(refusal)) => Report::landed(Input::TaskGuarded(Err(refusal))),
                     None => Report::landed(Input::Changed),
                 });
-                self.fly(report, |cause| Report::landed(Input::Briefed(Err(cause))));
+                self.fly(report, |cause| Report::landed(Input::TaskGuarded(Err(cause))));
             }
-            Effect::Vet(call) => {
+            Effect::GuardCall(call) => {
                 let (id, hooks) = (call.id, HookContext::at(self.site(Some(call.id))));
                 let verdict = self
                     .flight
                     .clone()
                     .run_until_cancelled_owned(async move { hooks.vet_call(&call).await }.boxed());
-                let input = verdict
-                    .map(move |verdict| verdict.map_or(Input::Changed, |verdict| Input::Vetted(id, verdict)));
-                self.fly_or(input, move |cause| Input::Vetted(id, Err(cause)));
+                let input = verdict.map(move |verdict| {
+                    verdict.map_or(Input::Changed, |verdict| Input::CallGuarded(id, verdict))
+                });
+                self.fly_or(input, move |cause| Input::CallGuarded(id, Err(cause)));
             }
-            Effect::Screen { receipt, text } => {
+            Effect::GuardMail { receipt, text } => {
                 let text =
-                    text.as_deref().map(String::from).or_else(|| self.machine.history().unsent_orders());
+                    text.as_deref().map(String::from).or_else(|| self.machine.history().unsent_input());
                 let screening = HookContext::at(self.site(None)).screen(text.unwrap_or_default()).boxed();
                 let input = self.flight.clone().run_until_cancelled_owned(screening).map(move |verdict| {
-                    verdict.map_or(Input::Changed, |verdict| Input::Screened(receipt, verdict))
+                    verdict.map_or(Input::Changed, |verdict| Input::MailGuarded(receipt, verdict))
                 });
-                self.fly_or(input, move |cause| Input::Screened(receipt, Err(cause)));
+                self.fly_or(input, move |cause| Input::MailGuarded(receipt, Err(cause)));
             }
             Effect::OpenWorktree => {
                 let open = async move {
@@ -108,9 +109,9 @@ impl Session {
             runtime: Arc::clone(&self.activation.runtime),
             tree: Arc::clone(&self.activation.tree),
             spec: Arc::clone(self.machine.spec()),
-            menu: Arc::clone(&self.menu),
+            setup: Arc::clone(&self.setup),
             history: self.machine.history().clone(),
-            routing: self.machine.routing().clone(),
+            failover: self.machine.failover().clone(),
             estimate,
             output_allowance: self.machine.output_allowance(),
             last_key: Arc::clone(&self.last_key),
@@ -127,7 +128,7 @@ impl Session {
             tree: Arc::clone(&self.activation.tree),
             session: self.myself.clone(),
             spec: Arc::clone(self.machine.spec()),
-            menu: Arc::clone(&self.menu),
+            setup: Arc::clone(&self.setup),
             call,
             memos: Arc::clone(&self.machine.history().memos),
             granted: self.machine.granted(call),

@@ -12,8 +12,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::worker::Function;
 use super::{Activation, Exit, Hint, Message, Report};
-use crate::catalog::Menu;
-use crate::machine::{Census, Decision, Effect, Inbox, Input, Machine, Record, Situation};
+use crate::catalog::SessionSetup;
+use crate::machine::{AgentQuota, Decision, Effect, Environment, Inbox, Input, Machine, Record};
 use crate::runtime::journal::{Sequel, Step};
 use crate::runtime::lane::Slot;
 use crate::runtime::ledger::Reservation;
@@ -22,14 +22,14 @@ use crate::runtime::restore::Restored;
 use crate::runtime::shared_budget::account_of;
 use crate::runtime::{check_storable, encode, encode_post};
 use crate::store::{Ack, Commit, Refusal, StoreError, Write};
-use crate::time::ClockReading;
+use crate::types::time::ClockReading;
 use crate::{Error, Spend, Status, Timestamp, Wait, WaitReason};
 
 pub(in crate::runtime) struct Session {
     pub(super) activation: Arc<Activation>,
     pub(super) myself: ActorRef<Message>,
     pub(super) machine: Machine,
-    pub(super) menu: Arc<Menu>,
+    pub(super) setup: Arc<SessionSetup>,
     pub(super) inbox: Inbox,
     /// The number of its last record.
     seq: u64,
@@ -70,7 +70,7 @@ impl Session {
         activation: Arc<Activation>,
         myself: ActorRef<Message>,
     ) -> Result<Option<(Box<Self>, Input)>, Exit> {
-        let Activation { runtime, tree, session: id, departure, .. } = &*activation;
+        let Activation { runtime, tree, session: id, unload_cause, .. } = &*activation;
         // An activation that failed may have left its turn unfinished.
         runtime.end_quarantine(|suspect| suspect.session == *id);
         let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
@@ -79,7 +79,7 @@ impl Session {
         };
         tree.open_accounts(runtime, &stored.row.spec).await?;
         let (restored, input) = match runtime.restore(stored).await {
-            Ok(restored) => (restored, Input::Loaded(departure.clone())),
+            Ok(restored) => (restored, Input::Loaded(unload_cause.clone())),
             Err(StoreError::Unreadable(cause)) => match runtime.salvage(*id).await? {
                 Some(salvaged) => (salvaged, Input::Unreadable(cause)),
                 None => return Ok(None),
@@ -88,7 +88,7 @@ impl Session {
         };
         let Restored { machine, inbox, seq, records_since_snapshot } = restored;
         let session = Box::new(Self {
-            menu: runtime.menu(machine.spec()).await?,
+            setup: runtime.setup(machine.spec()).await?,
             observing: None,
             flight: activation.cancel.child_token(),
             activation,
@@ -172,8 +172,8 @@ impl Session {
                 Ok(())
             }
             Report::Briefed(briefed) => {
-                (self.in_flight, self.menu) = (self.in_flight - 1, briefed.menu);
-                self.step(&Input::Briefed(Ok(briefed.briefing))).await
+                (self.in_flight, self.setup) = (self.in_flight - 1, briefed.setup);
+                self.step(&Input::TaskGuarded(Ok(briefed.briefing))).await
             }
             Report::Desk(desk, request) => self.take_request(&desk, request).await,
             Report::Released(reservation) => {
@@ -213,10 +213,11 @@ impl Session {
             self.is_stopping = runtime.is_stopping() || (runtime.is_draining() && self.in_flight == 0);
             // In a block, so that the decision, which is large, is not held while the commit is awaited.
             let (sequel, births, prepared) = {
-                let (mut decision, births) = tree.ledger.decide(&spec, |census| {
-                    self.machine.decide(input, self.situation(now, set_back, census))
-                });
-                let sequel = (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.verdicts));
+                let (mut decision, births) = tree
+                    .ledger
+                    .decide(&spec, |quota| self.machine.decide(input, self.situation(now, set_back, quota)));
+                let sequel =
+                    (std::mem::take(&mut decision.effects), std::mem::take(&mut decision.spawn_results));
                 (sequel, births, self.prepare(decision, now)?)
             };
             match self.commit(prepared).await? {
@@ -228,7 +229,7 @@ impl Session {
                 Ok(()) => {
                     births.keep();
                     self.clock = clock;
-                    self.set_alarm(self.machine.alarm(now));
+                    self.set_alarm(self.machine.next_timer(now));
                     return Ok(sequel);
                 }
                 Err(Refusal::Unread) => self.read_inbox().await?,
@@ -242,20 +243,25 @@ impl Session {
         }
     }
 
-    fn situation(&self, now: Timestamp, clock_set_back: Option<Duration>, census: Census) -> Situation<'_> {
+    fn situation(
+        &self,
+        now: Timestamp,
+        clock_set_back: Option<Duration>,
+        quota: AgentQuota,
+    ) -> Environment<'_> {
         let Activation { runtime, session, .. } = &*self.activation;
-        Situation {
+        Environment {
             now,
             clock_set_back,
             inbox: &self.inbox,
             catalog: &runtime.catalog,
-            menu: &self.menu,
+            setup: &self.setup,
             has_slot: self.slot.is_some(),
             is_quarantined: self.machine.suspicion().is_some() && runtime.quarantine.holds(*session),
             busy: self.in_flight > 0,
             stopping: self.is_stopping,
             is_parked: self.function.as_ref().is_some_and(|function| function.is_parked),
-            census,
+            quota,
         }
     }
 
@@ -321,7 +327,7 @@ impl Session {
         }
         records.iter().for_each(|record| self.machine.apply(record, at));
         if records.iter().any(|record| matches!(record, Record::Reconfigured(_))) {
-            self.menu = Box::pin(runtime.menu(self.machine.spec())).await?;
+            self.setup = Box::pin(runtime.setup(self.machine.spec())).await?;
         }
         consumed.into_iter().for_each(|id| self.inbox.remove(id));
         self.records_since_snapshot =

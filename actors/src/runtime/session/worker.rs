@@ -8,11 +8,11 @@ use tracing::Instrument;
 
 use super::live::Session;
 use super::{Exit, Report};
-use crate::error::with_causes;
 use crate::limits::MAX_TEXT_BYTES;
-use crate::machine::{Errand, Input, Mail, Setup};
+use crate::machine::{Input, Mail, TaskConfig, WorkerInput};
 use crate::runtime::desk::{Desk, Order, Request, Waiting};
 use crate::store::Query;
+use crate::types::error::with_causes;
 use crate::{BoxError, Context, EndReason, Error, FailureKind, Row, Spec};
 
 const MAX_BIRTHS_PER_COMMIT: usize = 256;
@@ -58,7 +58,7 @@ impl Session {
                 // It was stopped, or has failed of being stopped.
                 _ => return Report::landed(Input::Changed),
             };
-            Report::landed(Input::Worker(Errand::Return(returned)))
+            Report::landed(Input::Worker(WorkerInput::Return(returned)))
         };
         self.fly(Box::pin(run).instrument(span), Report::Panicked);
     }
@@ -71,7 +71,7 @@ impl Session {
         match request {
             Request::TakeOrders => return Ok(()),
             Request::Checkpoint(value, reply) => {
-                self.step(&Input::Worker(Errand::Checkpoint(value))).await?;
+                self.step(&Input::Worker(WorkerInput::Checkpoint(value))).await?;
                 let _ = reply.send(());
                 return Ok(());
             }
@@ -87,7 +87,7 @@ impl Session {
         let runtime = &activation.runtime;
         while let Some(function) = self.function.as_mut().filter(|_| !self.flight.is_cancelled()) {
             let (desk, room) =
-                (Arc::clone(&function.desk), self.machine.room_for_children(&self.inbox, &runtime.catalog));
+                (Arc::clone(&function.desk), self.machine.free_child_slots(&self.inbox, &runtime.catalog));
             // With `max_children` at zero there will never be room, and the machine is to say so.
             let room =
                 if runtime.catalog.limits.max_children == 0 { 1 } else { room.min(MAX_BIRTHS_PER_COMMIT) };
@@ -129,7 +129,7 @@ impl Session {
 
     async fn bear(&mut self, orders: Vec<Order>) -> Result<(), Exit> {
         let births = orders.iter().map(|order| order.birth.clone()).collect();
-        let verdicts = self.step_for_verdicts(&Input::Worker(Errand::Spawn(births))).await?;
+        let verdicts = self.step_for_verdicts(&Input::Worker(WorkerInput::Spawn(births))).await?;
         for (order, verdict) in orders.into_iter().zip(verdicts) {
             let _ = order.reply.send(verdict.map(|()| order.birth.spec));
         }
@@ -141,7 +141,7 @@ impl Session {
         match self
             .activation
             .runtime
-            .store_mail(&spec, Mail::Retry { text: None, setup: Setup::of(&spec) }, None)
+            .store_mail(&spec, Mail::Retry { text: None, config: TaskConfig::of(&spec) }, None)
             .await
         {
             Ok(_) | Err(Error::Unfinished { .. }) => drop(order.reply.send(Ok(spec))),

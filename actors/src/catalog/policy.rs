@@ -1,0 +1,122 @@
+//! Which tools a session has: one pure function, each stage of which only narrows.
+
+mod names;
+mod rule;
+
+use std::collections::BTreeMap;
+
+pub use self::names::Profile;
+pub(crate) use self::names::covers;
+use self::rule::Scope;
+pub use self::rule::ToolRule;
+use crate::catalog::builtin::Builtin;
+use crate::{Agent, Spec};
+
+/// The tool that runs commands, and checks too, so that a check is under the same policy as any command.
+pub(crate) const EXEC: &str = "exec";
+
+/// No guest's task has these, whatever the settings.
+const OWNER_ONLY: [&str; 3] = ["cron", "gateway", "nodes"];
+
+/// No subagent has these, whatever the settings.
+const DENIED_TO_SUBAGENTS: [&str; 8] = [
+    "gateway",
+    "agents_list",
+    "whatsapp_login",
+    "session_status",
+    "cron",
+    "memory_search",
+    "memory_get",
+    "sessions_send",
+];
+
+/// No leaf has these, whatever the settings.
+const DENIED_TO_LEAVES: [&str; 5] =
+    ["subagents", "sessions_list", "sessions_history", "sessions_spawn", "sessions_yield"];
+
+/// All that bears on a session's tools.
+#[derive(Clone, Copy)]
+pub(crate) struct ToolPolicy<'a> {
+    pub(crate) agents: &'a BTreeMap<String, Agent>,
+    pub(crate) spec: &'a Spec,
+    pub(crate) max_spawn_depth: u32,
+}
+
+impl ToolPolicy<'_> {
+    /// The first rule that takes the tool from the session, or `None` if it has it.
+    pub(crate) fn removal(self, tool: &str) -> Option<String> {
+        let Spec { depth, .. } = *self.spec;
+        let is_in = |list: &[&str]| list.iter().any(|name| name.eq_ignore_ascii_case(tool));
+        if self.agents.get(&self.spec.agent).is_some_and(|agent| agent.outside.is_some()) {
+            Some("an outside agent brings its own".into())
+        } else if self.spec.is_guest && is_in(&OWNER_ONLY) {
+            Some("only the owner has it".into())
+        } else if let Some(rule) = self.by_agent(&self.spec.agent, &[], tool).filter(|_| !self.spec.is_worker)
+        {
+            Some(rule)
+        } else if let Some(escape) = self.escape(tool) {
+            Some(escape)
+        } else if let Some(rule) = self.by_ancestors(tool) {
+            Some(rule)
+        } else if self.spec.tools.as_ref().is_some_and(|tools| !tools.iter().any(|name| name == tool)) {
+            Some("its spawn's `tools` lacks it".into())
+        } else if depth > 0 && is_in(&DENIED_TO_SUBAGENTS) {
+            Some("no subagent has it".into())
+        } else if depth >= self.max_spawn_depth && is_in(&DENIED_TO_LEAVES) {
+            Some(format!("its depth is {depth}, and max_spawn_depth is {}", self.max_spawn_depth))
+        } else if tool == "process" {
+            self.removal(EXEC).map(|_| "it is of no use without exec".into())
+        } else {
+            None
+        }
+    }
+
+    /// Why the session's own copy of the tool would be less confined than it must be.
+    pub(crate) fn escape(self, tool: &str) -> Option<String> {
+        let own = self.agents.get(&self.spec.agent)?.own_tool(tool)?.sandbox.as_deref();
+        if self.spec.needs_sandbox && tool == EXEC && own.is_none() {
+            return Some(format!("a sandbox is required, and the agent `{}` has none", self.spec.agent));
+        }
+        self.spec.lineage.iter().find_map(|name| {
+            let theirs = self.agents.get(name)?.own_tool(tool)?.sandbox.as_deref()?;
+            (own != Some(theirs)).then(|| {
+                format!(
+                    "`{name}` works in the sandbox {theirs}, and the agent `{}` does not",
+                    self.spec.agent
+                )
+            })
+        })
+    }
+
+    pub(crate) fn by_ancestors(self, tool: &str) -> Option<String> {
+        self.spec.lineage.iter().rev().find_map(|name| {
+            let rule = self.by_agent(name, &self.spec.ancestor_models, tool)?;
+            Some(format!("its ancestor `{name}` lacks it ({rule})"))
+        })
+    }
+
+    pub(crate) fn by_agent(self, name: &str, other_models: &[String], tool: &str) -> Option<String> {
+        let has = |agent: &&Agent| agent.own_tool(tool).is_some() || Builtin::named(tool).is_some();
+        let Some(agent) = self.agents.get(name).filter(has) else {
+            return Some("the agent has no such tool".into());
+        };
+        // The setup stays the same through a failover, so it must suit every model that the session may call.
+        let fallbacks = agent.fallbacks.iter().map(String::as_str);
+        let fallbacks = fallbacks.chain(agent.own_model().filter(|_| !agent.fallbacks.is_empty()));
+        let models = other_models.iter().chain([&self.spec.model]).map(String::as_str).chain(fallbacks);
+        let holds = |scope: &Scope| match scope {
+            Scope::Provider(provider) => models.clone().any(|model| {
+                [model, model.split('/').next().unwrap_or_default()]
+                    .iter()
+                    .any(|name| name.eq_ignore_ascii_case(provider))
+            }),
+            Scope::Channel(channel) => {
+                self.spec.channel.as_ref().is_some_and(|own| own.eq_ignore_ascii_case(channel))
+            }
+            Scope::Guests => self.spec.is_guest,
+            Scope::Sandbox => agent.own_tool(EXEC).is_some_and(|exec| exec.sandbox.is_some()),
+            Scope::Subagents => self.spec.depth > 0,
+        };
+        agent.rules.iter().filter(|rule| rule.scopes.iter().all(holds)).find_map(|rule| rule.removal(tool))
+    }
+}

@@ -1,0 +1,310 @@
+//! From what a spawn asks for to the spec that is stored. A model, a worker and an embedder all come this way.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Attachments, Catalog, NewSession};
+use crate::catalog::policy::{EXEC, ToolPolicy, covers};
+use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, check_text};
+use crate::types::time::millis;
+use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
+
+/// What a spawn asks for. What it leaves out comes from the agent, the parent or the limits.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct SpawnOptions {
+    pub(crate) agent: String,
+    pub(crate) task: String,
+    /// The last part of a root's key.
+    pub(crate) name: Option<String>,
+    pub(crate) label: Option<String>,
+    pub(crate) model: Option<String>,
+    pub(crate) thinking: Option<Thinking>,
+    pub(crate) settings: Settings,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) tools: Option<Vec<String>>,
+    pub(crate) lane: Option<String>,
+    pub(crate) budget: Budget,
+    pub(crate) shared_budget: Option<String>,
+    pub(crate) output_schema: Option<Value>,
+    pub(crate) check: Option<String>,
+    pub(crate) worktree: bool,
+    pub(crate) on_failure: OnFailure,
+    pub(crate) stays_open: bool,
+    pub(crate) is_attended: bool,
+    pub(crate) trigger: Option<String>,
+    pub(crate) swap: Option<NoteSwap>,
+    pub(crate) channel: Option<String>,
+    pub(crate) is_guest: bool,
+    pub(crate) needs_sandbox: bool,
+    pub(crate) is_quiet: bool,
+    pub(crate) is_disposable: bool,
+    pub(crate) attachments: Attachments,
+}
+
+impl Catalog {
+    pub(crate) fn resolve(
+        &self,
+        mut options: SpawnOptions,
+        id: SessionId,
+        parent: Option<&Spec>,
+        now: Timestamp,
+    ) -> Result<NewSession, Error> {
+        self.validate_options(&mut options, parent)?;
+        let mut spec = self.base_spec(&mut options, id, parent, now)?;
+        self.apply_overrides(&mut spec, &options)?;
+        let is_narrowed_away = parent
+            .and_then(|parent| parent.tools.as_ref())
+            .is_some_and(|tools| !tools.iter().any(|tool| tool == EXEC));
+        if spec.check.is_some() && is_narrowed_away {
+            return Err(no_exec());
+        }
+        self.keep_confined(&spec)?;
+        Ok(NewSession { spec, attachments: options.attachments })
+    }
+
+    /// Where a session stands and what it inherits, with nothing checked but the names of its agent and tools.
+    pub(crate) fn base_spec(
+        &self,
+        options: &mut SpawnOptions,
+        id: SessionId,
+        parent: Option<&Spec>,
+        now: Timestamp,
+    ) -> Result<Spec, Error> {
+        let is_worker = self.workers.contains_key(&options.agent);
+        let agent = if is_worker { None } else { Some(self.agent(&options.agent)?) };
+        let mut lineage = parent.map(|parent| parent.lineage.clone()).unwrap_or_default();
+        if let Some(parent) = parent.filter(|parent| !parent.is_worker) {
+            lineage.retain(|ancestor| *ancestor != parent.agent);
+            lineage.push(parent.agent.clone());
+        }
+        // A child of its parent's own agent takes after its parent, which may have been given another model.
+        let other = agent.filter(|_| parent.is_none_or(|parent| parent.agent != options.agent));
+        let for_children =
+            || lineage.iter().rev().find_map(|name| self.agents.get(name)?.subagent_model.as_deref());
+        let model = other
+            .and_then(|agent| agent.own_model())
+            .or_else(for_children)
+            .or(parent.map(|parent| parent.model.as_str()));
+
+        let mut spec = Spec {
+            ancestor_models: parent.map(|parent| parent.ancestor_models.clone()).unwrap_or_default(),
+            channel: parent.and_then(|parent| parent.channel.clone()).or(options.channel.clone()),
+            trigger: options.trigger.clone(),
+            briefing: parent.and_then(|parent| parent.briefing.clone()),
+            is_guest: options.is_guest || parent.is_some_and(|parent| parent.is_guest),
+            needs_sandbox: options.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox),
+            id,
+            key: match (parent, &options.name) {
+                (Some(_), _) => Spec::key_of(&options.agent, format_args!("subagent:{id}")),
+                (None, Some(name)) => Spec::key_of(&options.agent, name),
+                (None, None) => Spec::key_of(&options.agent, id),
+            },
+            tree: parent.map_or(id, |parent| parent.tree),
+            parent: parent.map(|parent| parent.id),
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+            ordinal: 0,
+            created_at: now,
+            task: std::mem::take(&mut options.task),
+            agent: options.agent.clone(),
+            model: model.unwrap_or_default().into(),
+            label: options.label.take(),
+            is_worker,
+            lineage,
+            tools: parent.and_then(|parent| parent.tools.clone()),
+            thinking: other.and_then(|agent| agent.thinking).or(parent.and_then(|parent| parent.thinking)),
+            settings: parent.map(|parent| parent.settings.clone()).unwrap_or_default(),
+            lane: options.lane.take().or_else(|| agent?.lane.clone()),
+            timeout_ms: None,
+            budget: Budget::default(),
+            budgeted_ancestors: parent.into_iter().flat_map(Spec::subtree_accounts).collect(),
+            shared_budget: parent.map_or(options.shared_budget.take(), |parent| parent.shared_budget.clone()),
+            output_schema: None,
+            check: None,
+            worktree: options.worktree,
+            on_failure: options.on_failure,
+            stays_open: options.stays_open,
+            is_attended: false,
+            is_quiet: options.is_quiet,
+            is_disposable: options.is_disposable,
+            round: 0,
+            damage: None,
+        };
+        spec.model = options.model.clone().unwrap_or(spec.model);
+        parent.inspect(|parent| spec.inherit_rules_of(&parent.model));
+        spec.settings.extend(options.settings.clone());
+        if let Some(patterns) = &options.tools {
+            spec.tools = Some(self.narrow(&spec, patterns)?);
+        }
+        Ok(spec)
+    }
+
+    /// A session keeps the tools and the sandbox that it began with, so a later task must not count on less reach.
+    pub(crate) fn check_not_narrowed(&self, spec: &Spec, options: &SpawnOptions) -> Result<(), Error> {
+        let is_within = |patterns: &Vec<String>| {
+            let is_named = |name: &String| patterns.iter().any(|pattern| covers(pattern, name));
+            spec.tools.as_ref().is_some_and(|tools| tools.iter().all(is_named))
+        };
+        if (options.needs_sandbox && !spec.needs_sandbox) || !options.tools.as_ref().is_none_or(is_within) {
+            let key = &spec.key;
+            return Err(Error::Forbidden(format!(
+                "{key} exists, and its tools and sandbox cannot be changed"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A child that would work outside its parent's sandbox is refused, and not merely left without tools.
+    fn keep_confined(&self, spec: &Spec) -> Result<(), Error> {
+        let is_like_ancestors = spec.lineage.iter().all(|ancestor| *ancestor == spec.agent);
+        if (is_like_ancestors && !spec.needs_sandbox) || self.outside(spec).is_some() {
+            return Ok(());
+        }
+        let policy = self.policy(spec);
+        let tools = self.agents.get(&spec.agent).into_iter().flat_map(|agent| agent.tool_names());
+        let mut tools = tools.filter(|tool| policy.by_agent(&spec.agent, &[], tool).is_none());
+        tools.find_map(|tool| policy.escape(tool)).map_or(Ok(()), |escape| Err(Error::Forbidden(escape)))
+    }
+
+    /// Refuses what is too large or makes no sense, and takes keys out of the rest.
+    pub(crate) fn validate_options(
+        &self,
+        options: &mut SpawnOptions,
+        parent: Option<&Spec>,
+    ) -> Result<(), Error> {
+        let invalid = |message: String| Err(Error::Invalid(message));
+        let most = self.limits.max_spawn_depth;
+        if let Some(depth) = parent.map(|parent| parent.depth).filter(|depth| *depth >= most) {
+            return Err(Error::Forbidden(format!(
+                "a session at depth {depth} cannot spawn: max_spawn_depth is {most}"
+            )));
+        }
+        check_text("task", &options.task)?;
+        if options.task.len() + options.attachments.text.len() > MAX_TEXT_BYTES {
+            return Err(Error::TooLarge { what: "task with its attachments" });
+        }
+        if options.attachments.images.len() > MAX_IMAGES {
+            return invalid(format!("a task may have at most {MAX_IMAGES} images"));
+        }
+        options.label.iter().try_for_each(|label| check_name("label", label))?;
+        options
+            .name
+            .iter()
+            .chain(&options.shared_budget)
+            .chain(&options.channel)
+            .chain(&options.trigger)
+            .try_for_each(|name| check_name("name or key", name))?;
+        if let Some(lane) = options.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
+            return invalid(format!(
+                "there is no lane `{lane}`; the lanes are: {:?}",
+                self.lanes.keys().collect::<Vec<_>>()
+            ));
+        }
+        if parent.is_some() && options.shared_budget.is_some() {
+            return invalid("only a root can be given a shared budget; its descendants spend it too".into());
+        }
+        if parent.is_some() && options.swap.is_some() {
+            return invalid("only a root can be stored with a swap".into());
+        }
+        if self.agents.get(&options.agent).is_some_and(|agent| agent.outside.is_some()) {
+            if options.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox) {
+                return Err(Error::Forbidden(format!(
+                    "a sandbox is required, and `{}` is an outside agent",
+                    options.agent
+                )));
+            }
+            if options.tools.is_some()
+                || !options.attachments.images.is_empty()
+                || options.attachments.fork.is_some()
+            {
+                return invalid(format!(
+                    "`{}` is an outside agent, which takes no `tools`, images or fork",
+                    options.agent
+                ));
+            }
+            options.model = Some(options.agent.clone());
+        }
+        if parent.is_none() && options.is_disposable {
+            return invalid("only a child can be disposable; delete a root when you have its result".into());
+        }
+        options.output_schema.iter().try_for_each(schema::vet).map_err(Error::Invalid)?;
+        if options.check.as_ref().is_some_and(|check| check.len() > MAX_SCHEMA_BYTES) {
+            return invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes"));
+        }
+        options.check.iter().try_for_each(|check| check_text("check", check))?;
+        if let Some(worker) = self.workers.get(&options.agent) {
+            (worker.vet)(&options.task).map_err(Error::Invalid)?;
+            if options.stays_open || options.attachments != Attachments::default() {
+                return invalid(format!(
+                    "`{}` is a worker, which takes one input and no follow-ups or attachments",
+                    options.agent
+                ));
+            }
+        }
+        let texts = options.settings.values_mut().chain(&mut options.label).chain(&mut options.check);
+        texts
+            .chain([&mut options.task, &mut options.attachments.text])
+            .for_each(|text| self.secrets.redact(text));
+        Ok(())
+    }
+
+    /// Applies the options that a later task or a retry may change too.
+    pub(crate) fn apply_overrides(&self, spec: &mut Spec, options: &SpawnOptions) -> Result<(), Error> {
+        let options = options.clone();
+        options.model.into_iter().for_each(|model| spec.switch_model(model));
+        spec.thinking = options.thinking.or(spec.thinking);
+        spec.settings.extend(options.settings);
+        spec.budget = options.budget.or(spec.budget);
+        (spec.output_schema, spec.check, spec.is_attended) =
+            (options.output_schema, options.check, options.is_attended);
+        let asked = options.timeout.map(millis).or(spec.timeout_ms).filter(|ms| *ms > 0);
+        spec.timeout_ms = asked.into_iter().chain(spec.parent.and(self.limits.run_timeout).map(millis)).min();
+
+        if spec.model.is_empty() && !spec.is_worker {
+            return Err(Error::Invalid(format!(
+                "the agent `{}` has no model, and none was given",
+                spec.agent
+            )));
+        }
+        spec.model = self.check(spec)?;
+        if spec.check.is_some() && self.check_tool(spec).is_none() {
+            return Err(no_exec());
+        }
+        let has_max_cost = spec.budget.max_cost.or(self.limits.budget.max_cost).is_some();
+        let is_priced = || match self.outside(spec) {
+            Some(outside) => Ok(outside.reports_cost()),
+            None => self.model(spec, &spec.model).map(|model| model.price().is_some()),
+        };
+        if has_max_cost && !spec.is_worker && !is_priced()? {
+            return Err(Error::UnusableModel {
+                name: spec.model.clone(),
+                cause: crate::types::budget::NO_PRICE.into(),
+            });
+        }
+        Ok(())
+    }
+
+    /// The tools that the patterns pick from those that the session would have had.
+    fn narrow(&self, spec: &Spec, patterns: &[String]) -> Result<Vec<String>, Error> {
+        // Depth is left out, since a list may well be meant for descendants too.
+        let root_like = Spec { depth: 0, ..spec.clone() };
+        let policy = ToolPolicy { max_spawn_depth: u32::MAX, ..self.policy(&root_like) };
+        let mut names: Vec<_> = self.kin(spec).flat_map(|agent| agent.tool_names()).collect();
+        names.sort_unstable();
+        names.dedup();
+        names.retain(|name| policy.removal(name).is_none());
+        if let Some(pattern) = patterns.iter().find(|pattern| !names.iter().any(|name| covers(pattern, name)))
+        {
+            return Err(Error::Forbidden(format!(
+                "`tools` can only narrow, and `{pattern}` is none of: {}",
+                names.join(", ")
+            )));
+        }
+        names.retain(|name| patterns.iter().any(|pattern| covers(pattern, name)));
+        Ok(names.into_iter().map(Into::into).collect())
+    }
+}
+
+fn no_exec() -> Error {
+    Error::Forbidden(format!("a check is a command, and whoever asks for one must have the tool `{EXEC}`"))
+}

@@ -1,0 +1,149 @@
+use std::iter::once;
+use std::sync::Arc;
+
+use super::Catalog;
+use super::builtin::Builtin;
+use crate::catalog::agent::{CompactionSettings, RegisteredTool};
+use crate::catalog::policy::EXEC;
+use crate::types::message::estimate_tokens;
+use crate::{PromptPart, Spec, ToolDefinition};
+
+const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
+    complete answer: only your last message reaches the agent that spawned you.";
+
+/// The prompt, tools and models of a session. The model is offered exactly these tools, and a call of anything
+/// else is refused.
+pub(crate) struct SessionSetup {
+    pub(crate) prompt: String,
+    /// The names of the prompt's parts, with their tokens.
+    pub(crate) parts: Vec<(String, u64)>,
+    pub(crate) definitions: Vec<ToolDefinition>,
+    /// What the prompt and the definitions add to each request.
+    pub(crate) tokens: u64,
+    pub(crate) preferred_key: Option<String>,
+    pub(crate) compaction: CompactionSettings,
+    fallbacks: Vec<String>,
+    handlers: Vec<ToolHandler>,
+    /// The tools that its agent has and it does not, each with the rule that says so.
+    pub(crate) removed: Vec<(String, String)>,
+}
+
+/// What runs a call.
+#[derive(Clone)]
+pub(crate) enum ToolHandler {
+    Builtin(Builtin),
+    Tool(Arc<RegisteredTool>),
+}
+
+impl SessionSetup {
+    pub(super) fn new(catalog: &Catalog, spec: &Spec, parts: &[PromptPart]) -> Self {
+        let (agent, policy) = (catalog.agents.get(&spec.agent), catalog.policy(spec));
+        let names = agent.iter().flat_map(|agent| agent.tool_names());
+        let removed: Vec<_> =
+            names.filter_map(|name| Some((name.to_owned(), policy.removal(name)?))).collect();
+        let is_offered = |tool: &str| agent.is_some() && policy.removal(tool).is_none();
+        let own =
+            agent.iter().flat_map(|agent| &agent.tools).filter(|tool| is_offered(&tool.definition.name));
+        let builtins = Builtin::ALL.into_iter().filter(|builtin| is_offered(builtin.name()));
+        let define = |builtin: Builtin| match builtin {
+            Builtin::Spawn => spawn_definition(catalog, spec, is_offered(EXEC)),
+            _ => builtin.definition(),
+        };
+        let (definitions, handlers): (Vec<_>, Vec<_>) = own
+            .map(|tool| (tool.definition.clone(), ToolHandler::Tool(Arc::clone(tool))))
+            .chain(builtins.map(|builtin| (define(builtin), ToolHandler::Builtin(builtin))))
+            .unzip();
+
+        let own = PromptPart::new("agent", agent.map_or("", |agent| &agent.prompt));
+        // An outside agent reads the workspace's files by itself.
+        let is_inside = agent.is_some_and(|agent| agent.outside.is_none());
+        let added = parts.iter().filter(|part| is_inside && part.is_for(spec, is_offered));
+        let role = PromptPart::new("subagent", if spec.depth > 0 { SUBAGENT_ROLE } else { "" });
+        let parts: Vec<_> =
+            once(&own).chain(added).chain([&role]).filter(|part| !part.text.is_empty()).collect();
+        let prompt = parts.iter().map(|part| part.text.as_str()).collect::<Vec<_>>().join("\n\n");
+        let parts = parts.iter().map(|part| (part.name.clone(), estimate_tokens(part.text.len()))).collect();
+        let tokens =
+            estimate_tokens(prompt.len() + definitions.iter().map(ToolDefinition::bytes).sum::<usize>());
+        // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
+        let mut fallbacks = Vec::new();
+        let source =
+            catalog.kin(spec).find(|agent| agent.own_model().is_some() || !agent.fallbacks.is_empty());
+        if let Some(agent) = source.filter(|agent| !agent.fallbacks.is_empty()) {
+            for name in agent.fallbacks.iter().cloned().chain(agent.own_model().map(Into::into)) {
+                if !fallbacks.contains(&name) {
+                    fallbacks.push(name);
+                }
+            }
+        }
+        let preferred_key = catalog.kin(spec).find_map(|agent| agent.preferred_key.clone());
+        let compaction = agent.map(|agent| agent.compaction.clone()).unwrap_or_default();
+        Self { prompt, parts, definitions, tokens, preferred_key, compaction, fallbacks, handlers, removed }
+    }
+
+    /// The models to try, in order: the session's, its agent's fallbacks, and then its agent's own.
+    pub(crate) fn routes<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a str> {
+        once(&spec.model).chain(self.fallbacks.iter().filter(|name| **name != spec.model)).map(String::as_str)
+    }
+
+    pub(crate) fn handler(&self, name: &str) -> Option<&ToolHandler> {
+        self.definitions
+            .iter()
+            .zip(&self.handlers)
+            .find(|(tool, _)| tool.name == name)
+            .map(|(_, handler)| handler)
+    }
+
+    pub(crate) fn builtin(&self, name: &str) -> Option<Builtin> {
+        if let ToolHandler::Builtin(builtin) = self.handler(name)? { Some(*builtin) } else { None }
+    }
+
+    pub(crate) fn is_replay_safe(&self, name: &str) -> bool {
+        match self.handler(name) {
+            Some(ToolHandler::Tool(tool)) => tool.replay_safe,
+            Some(ToolHandler::Builtin(builtin)) => builtin.only_reads() || *builtin == Builtin::Spawn,
+            None => true,
+        }
+    }
+
+    /// Whether its children's questions can be answered.
+    pub(crate) fn can_answer(&self) -> bool {
+        self.builtin(Builtin::Subagents.name()).is_some()
+    }
+
+    /// What the model is told when it calls something that has no handler.
+    pub(crate) fn refusal(&self, name: &str) -> String {
+        let why = self.removed.iter().find(|(tool, _)| tool == name).map(|(_, rule)| format!(": {rule}"));
+        let names: Vec<_> = self.definitions.iter().map(|tool| tool.name.as_str()).collect();
+        let instead = match names.as_slice() {
+            [] => "You have no tools.".into(),
+            names => format!("Your tools are: {}.", names.join(", ")),
+        };
+        format!("The tool `{name}` is not available to you{}. {instead}", why.unwrap_or_default())
+    }
+}
+
+/// It offers only what this session could get.
+fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefinition {
+    let mut tool = Builtin::Spawn.definition();
+    let agents: Vec<_> = catalog.spawnable(&spec.agent).collect();
+    let has_choice = agents.iter().any(|(name, _)| *name != spec.agent);
+    if has_choice {
+        let entry = |(name, about): &(&str, &str)| {
+            if about.is_empty() { (*name).into() } else { format!("{name} ({about})") }
+        };
+        tool.description +=
+            &format!(" Agents: {}.", agents.iter().map(entry).collect::<Vec<String>>().join(", "));
+    }
+    let mut schema = serde_json::to_value(&tool.parameters).unwrap_or_default();
+    if let Some(properties) = schema.get_mut("properties").and_then(|fields| fields.as_object_mut()) {
+        properties.retain(|name, _| match name.as_str() {
+            "agentId" => has_choice,
+            "check" => has_exec,
+            "worktree" => catalog.worktrees.is_some(),
+            "outputSchema" => cfg!(feature = "schema"),
+            _ => true,
+        });
+    }
+    ToolDefinition::with_schema(tool.name, tool.description, schema)
+}

@@ -1,0 +1,291 @@
+//! What can happen to a tree, and how likely each thing is.
+
+use std::sync::Arc;
+
+use proptest::prelude::*;
+
+use super::world::{Flight, Node, World};
+use crate::machine::*;
+use crate::{CompactionResult, Consent, EndReason, ErrorClass};
+
+/// Each `usize` picks one of the sessions to which that can happen.
+#[derive(Clone, Debug)]
+pub(super) enum Action {
+    Slot(usize),
+    Replies(usize, Said),
+    Fails(usize, ErrorClass),
+    /// A tool, a check, a worktree or a worker's function.
+    Returns(usize, bool),
+    /// A tool or a check needs approval.
+    Asks(usize),
+    /// The user answers a request, perhaps one that is over.
+    Consents(usize, Consent, bool),
+    /// The calls that were told to abort do so.
+    Aborts(usize),
+    Told(usize, Order),
+    /// It reads its inbox.
+    Wakes(usize),
+    TimePasses(u64),
+    Crash,
+    Shutdown,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Said {
+    Answer,
+    Nothing,
+    CutOff,
+    Calls(Vec<(&'static str, &'static str)>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Order {
+    Message,
+    Steer,
+    Answer,
+    Compact,
+    Retry,
+    Kill(EndReason),
+}
+
+const CALLS: &[(&str, &str)] = &[
+    ("look", "{}"),
+    ("look", "{}"),
+    ("change", "{}"),
+    ("change", "{broken"),
+    ("unknown", "{}"),
+    ("ask", r#"{"question": "q"}"#),
+    ("subagents", r#"{"action": "answer", "message": "a"}"#),
+    ("sessions_spawn", r#"{"task": "t"}"#),
+    ("sessions_spawn", r#"{"task": "t", "runTimeoutSeconds": 5, "context": "fork"}"#),
+    ("sessions_spawn", r#"{"task": "t", "mode": "session"}"#),
+    ("sessions_spawn", r#"{"task": "t", "check": "c", "worktree": true, "onFailure": "fail_fast"}"#),
+    ("sessions_spawn", r#"{"task": "t", "runTimeoutSeconds": 2, "onFailure": "restart_all"}"#),
+    (
+        "sessions_spawn",
+        r#"{"task": "t", "agentId": "w", "onFailure": "restart", "expectsCompletionMessage": false}"#,
+    ),
+    ("sessions_yield", r#"{"until": "all"}"#),
+    ("sessions_yield", r#"{"until": 1}"#),
+    ("sessions_yield", r#"{"until": "any", "timeoutSeconds": 3, "killRest": true}"#),
+];
+
+pub(super) fn action() -> impl Strategy<Value = Action> {
+    let said = prop_oneof![
+        4 => Just(Said::Answer),
+        1 => Just(Said::Nothing),
+        1 => Just(Said::CutOff),
+        10 => prop::collection::vec(prop::sample::select(CALLS), 1..6).prop_map(Said::Calls),
+    ];
+    let class = prop::sample::select(vec![
+        ErrorClass::Server,
+        ErrorClass::RateLimit,
+        ErrorClass::BadRequest,
+        ErrorClass::ContextOverflow,
+    ]);
+    let order = prop_oneof![
+        8 => Just(Order::Message),
+        6 => Just(Order::Steer),
+        3 => Just(Order::Answer),
+        3 => Just(Order::Compact),
+        8 => Just(Order::Retry),
+        2 => Just(Order::Kill(EndReason::Killed)),
+        1 => Just(Order::Kill(EndReason::SessionReset)),
+    ];
+    prop_oneof![
+        25 => any::<usize>().prop_map(Action::Slot),
+        25 => (any::<usize>(), said).prop_map(|(who, said)| Action::Replies(who, said)),
+        2 => (any::<usize>(), class).prop_map(|(who, class)| Action::Fails(who, class)),
+        20 => (any::<usize>(), prop::bool::weighted(0.7)).prop_map(|(who, ok)| Action::Returns(who, ok)),
+        5 => any::<usize>().prop_map(Action::Aborts),
+        4 => any::<usize>().prop_map(Action::Asks),
+        5 => (any::<usize>(), prop::sample::select(vec![Consent::Once, Consent::Deny]), prop::bool::weighted(0.8))
+            .prop_map(|(who, consent, is_current)| Action::Consents(who, consent, is_current)),
+        10 => (any::<usize>(), order).prop_map(|(who, order)| Action::Told(who, order)),
+        16 => any::<usize>().prop_map(Action::Wakes),
+        3 => (0..4u64).prop_map(Action::TimePasses),
+        3 => Just(Action::Crash),
+        1 => Just(Action::Shutdown),
+    ]
+}
+
+impl World {
+    /// `None` if it could happen to no session.
+    pub(super) fn happen(&mut self, action: Action) -> Option<()> {
+        self.serial += 1;
+        let text = format!("text {}", self.serial);
+        match action {
+            Action::Slot(who) => {
+                let index = self.pick(who, |node| node.head.status == Status::Queued)?;
+                self.nodes[index].has_slot = true;
+                self.step(index, &Input::Changed);
+            }
+            Action::Replies(who, said) => {
+                let reply = match said {
+                    Said::Answer => Reply::text(text),
+                    Said::Nothing => Reply::default(),
+                    Said::CutOff => Reply { cut_off: true, ..Reply::text(text).and_call("change", "{}") },
+                    Said::Calls(calls) => {
+                        calls.iter().fold(Reply::default(), |reply, call| reply.and_call(call.0, call.1))
+                    }
+                };
+                self.report_model(who, |_| ModelOutcome::Replied {
+                    model: "scripted".into(),
+                    reply: reply.with_usage(9, 1),
+                    cost: None,
+                })?;
+            }
+            Action::Fails(who, class) => {
+                let (model, error) = ("scripted".to_owned(), ModelError::new(class, text));
+                self.report_model(who, |failover| {
+                    let remedy = failover.action_for(&model, &error, FailureContext::default());
+                    ModelOutcome::Failed { model, error, remedy, assumed: Spend::default(), window: None }
+                })?;
+            }
+            Action::Returns(who, ok) => {
+                let index =
+                    self.pick(who, |node| node.in_flight.iter().any(|flight| *flight != Flight::Model))?;
+                let in_flight = &mut self.nodes[index].in_flight;
+                let input = landing(in_flight.remove(who / 64 % in_flight.len()), ok, text);
+                self.step(index, &input);
+            }
+            Action::Asks(who) => {
+                let index = self.pick(who, |node| {
+                    matches!(node.in_flight.first(), Some(Flight::Tool(_) | Flight::Check))
+                })?;
+                let permission = Permission { action: "run".into(), detail: text };
+                let input = match self.nodes[index].in_flight.remove(0) {
+                    Flight::Tool(call) => {
+                        self.unsafe_runs.remove(&(self.nodes[index].spec.id, call));
+                        Input::Tool(call, ToolOutcome::NeedsApproval(permission))
+                    }
+                    _ => Input::Check(CheckOutcome::NeedsApproval(permission)),
+                };
+                self.step(index, &input);
+            }
+            Action::Consents(who, consent, is_current) => {
+                let is_asked = |node: &Node| node.machine.progress().approval.is_some() || !is_current;
+                let Machine { spec, state, .. } = &self.nodes[self.pick(who, is_asked)?].machine;
+                let mail =
+                    Mail::Consent { number: state.approvals.saturating_sub((!is_current).into()), consent };
+                self.post(spec.id, mail.kind(), Arc::new(mail)).ok()?;
+            }
+            Action::Aborts(who) => self.abort(self.pick(who, |node| node.is_aborting)?),
+            Action::Told(who, order) => self.tell(self.pick(who, |_| true)?, order, text)?,
+            Action::Wakes(who) => {
+                self.step(self.pick(who, |node| !node.head.status.is_settled())?, &Input::Changed)
+            }
+            Action::TimePasses(seconds) => self.now = self.now + Duration::from_secs(seconds),
+            Action::Crash => self.restart(),
+            Action::Shutdown => {
+                self.stopping = true;
+                for index in 0..self.nodes.len() {
+                    self.step(index, &Input::Changed);
+                    self.abort(index);
+                    let machine = &self.nodes[index].machine;
+                    assert!(machine.status().is_settled() || machine.progress().attempts == 0);
+                    assert_ne!(machine.status(), Status::Running);
+                }
+                self.stopping = false;
+                self.restart();
+            }
+        }
+        Some(())
+    }
+
+    /// With a model that answers and tools that return, every tree must settle.
+    pub(super) fn finish(&mut self) {
+        for _ in 0..300 {
+            (0..self.nodes.len()).for_each(|index| self.step(index, &Input::Changed));
+            let helpful = [
+                Action::Aborts(0),
+                Action::Consents(0, Consent::Once, true),
+                Action::Slot(0),
+                Action::Replies(0, Said::Answer),
+                Action::Returns(0, true),
+            ];
+            let has_moved = helpful.map(|action| self.happen(action)).iter().any(Option::is_some);
+            if self.nodes[0].head.status.is_settled() {
+                return self.restart();
+            }
+            self.happen(Action::TimePasses(u64::from(!has_moved)));
+        }
+        panic!(
+            "the tree stalled: {:#?}",
+            self.nodes.iter().map(|node| &node.machine.state).collect::<Vec<_>>()
+        );
+    }
+
+    /// Only what the public API would let through.
+    fn tell(&mut self, index: usize, order: Order, text: String) -> Option<()> {
+        let Machine { spec, state, .. } = &self.nodes[index].machine;
+        let mail = match order {
+            Order::Kill(reason) => Mail::Kill(reason),
+            _ if !self.has_room_to_wake(index) => return None,
+            Order::Steer => Mail::Steer { text: text.clone() },
+            Order::Retry => Mail::Retry { text: None, config: TaskConfig::of(spec) },
+            _ if spec.is_worker => return None,
+            Order::Message => Mail::message(&text),
+            Order::Answer => state.progress.question.as_ref().map(|_| Mail::Answer { text: text.clone() })?,
+            Order::Compact => Mail::Compact,
+        };
+        let has_words = matches!(mail, Mail::Message { .. } | Mail::Steer { .. } | Mail::Answer { .. });
+        self.post(spec.id, mail.kind(), Arc::new(mail)).ok()?;
+        self.nodes[index].acknowledged.extend(has_words.then_some(text));
+        Some(())
+    }
+
+    /// Where the call in flight is a compaction, it ends by a real plan, with a goal left to chance.
+    fn report_model(&mut self, choice: usize, outcome: impl FnOnce(&Failover) -> ModelOutcome) -> Option<()> {
+        let index = self.pick(choice, |node| node.in_flight == [Flight::Model])?;
+        self.nodes[index].in_flight.clear();
+        let machine = &self.nodes[index].machine;
+        let outcome = if machine.state.compacting.is_some() {
+            let mut edit = crate::machine::plan_compaction(&machine.history, choice as u64 % 900, true).edit;
+            edit.note = (edit.cut > 0).then(|| "a summary".into());
+            let (result, edit) = (CompactionResult::Summarised, Some(edit));
+            ModelOutcome::Compacted(Compaction { result, edit, ..Compaction::aborted(1, Spend::default()) })
+        } else {
+            outcome(machine.failover())
+        };
+        self.step(index, &Input::Model(outcome));
+        Some(())
+    }
+
+    fn abort(&mut self, index: usize) {
+        for _ in 0..self.nodes[index].in_flight.len() {
+            let input = match self.nodes[index].in_flight.remove(0) {
+                Flight::Tool(call) => Input::Tool(call, ToolOutcome::Aborted(None)),
+                Flight::Model => Input::Model(ModelOutcome::Aborted { assumed: Spend::default() }),
+                Flight::Check => Input::Check(CheckOutcome::Aborted),
+                Flight::Function | Flight::PromptSetup | Flight::Vetting(_) | Flight::Screening(_) => {
+                    Input::Changed
+                }
+                never_cancelled => landing(never_cancelled, true, String::new()),
+            };
+            self.step(index, &input);
+        }
+    }
+}
+
+fn landing(flight: Flight, ok: bool, text: String) -> Input {
+    let result = if ok { Ok(text) } else { Err("no".to_owned()) };
+    match flight {
+        Flight::Tool(call) => Input::Tool(
+            call,
+            result.map_or_else(ToolOutcome::Failed, |text| ToolOutcome::Finished(text, Default::default())),
+        ),
+        Flight::Check => Input::Check(result.map_or_else(CheckOutcome::Failed, CheckOutcome::Passed)),
+        Flight::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
+        Flight::PromptSetup => Input::TaskGuarded(
+            result.map(|text| PromptSetup { context: vec![text], ..PromptSetup::default() }),
+        ),
+        Flight::Vetting(call) => Input::CallGuarded(call, result.map(|_| None)),
+        Flight::Screening(receipt) => Input::MailGuarded(receipt, result.map(drop)),
+        Flight::Closing => Input::WorktreeClosed(None),
+        Flight::Function => {
+            Input::Worker(WorkerInput::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))
+        }
+        Flight::Model => unreachable!("a model replies or fails"),
+    }
+}

@@ -1,0 +1,24 @@
+//! The state transitions of a session, one topic to a file.
+//!
+//! Each file adds methods to `DecisionBuilder`. The order in which they are tried is in [`super::decide`].
+
+mod approval;
+mod check;
+mod clock;
+mod compaction;
+mod crash_loop;
+mod end;
+mod hooks;
+mod inbox;
+mod join;
+mod mail_guards;
+mod questions;
+mod reopen;
+mod restart;
+mod spawn;
+mod tools;
+mod turn;
+mod unreadable;
+mod worker;
+
+pub(crate) use self::crash_loop::CrashSuspicion;

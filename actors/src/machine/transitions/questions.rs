@@ -1,0 +1,100 @@
+//! Questions travel up: a child asks its parent, and a root its user. The asker waits without a slot.
+
+use serde_json::json;
+
+use crate::catalog::builtin::{AskArguments, SubagentsArguments};
+use crate::limits::check_text;
+use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::state::{OpenCall, Stage};
+use crate::machine::{Mail, Record};
+use crate::store::MailKind;
+use crate::{Arguments, BoxError, SessionId, ToolCall, Wait, WaitReason};
+
+pub(crate) const USE_JUDGMENT: &str = "Use your own judgment, and say what you assumed.";
+
+impl DecisionBuilder<'_> {
+    pub(crate) fn run_ask(&mut self, OpenCall { call, stage, .. }: &OpenCall) -> Flow {
+        if *stage == Stage::Pending {
+            self.start_call(call, true);
+            if let Err(why_not) = self.put_question(call) {
+                self.finish_call(call, Err(why_not.to_string()));
+                return Flow::Continue;
+            }
+        }
+        let result = match self.inbox.first(MailKind::Message).map(|(id, mail)| (id, Mail::clone(&mail))) {
+            Some((receipt, Mail::Answer { text })) => {
+                self.consume(receipt, Record::Answered { text: text.clone(), receipt });
+                text
+            }
+            Some(_) => "A message came, which follows. It may be your answer.".into(),
+            None if self.time_warning().is_some() => format!("No answer came in time. {USE_JUDGMENT}"),
+            None => return self.wait(Wait { reason: WaitReason::Answer, until: None }),
+        };
+        self.finish_call(call, Ok(result));
+        Flow::Continue
+    }
+
+    fn put_question(&mut self, call: &ToolCall) -> Result<(), BoxError> {
+        let AskArguments { question } = Arguments(&call.arguments).parse()?;
+        check_text("question", &question)?;
+        if !self.spec.is_attended {
+            return Err(format!("Nobody is there to answer. {USE_JUDGMENT}").into());
+        }
+        if self.inbox.has(MailKind::Message) {
+            return Err("Not asked: a new message follows. Read it first.".into());
+        }
+        if let Some(parent) = self.spec.parent {
+            let (child, label) = (self.spec.id, self.spec.label.clone());
+            self.post(parent, Mail::Question { child, label, question: question.clone() });
+        }
+        self.record(Record::Asked { question });
+        Ok(())
+    }
+
+    /// Two may answer one question, and a steer may cancel it.
+    pub(crate) fn discard_stale_answer(&mut self) -> Option<Flow> {
+        if self.state.progress.question.is_some() {
+            return None;
+        }
+        let is_answer = |(_, mail): &(u64, std::sync::Arc<Mail>)| matches!(**mail, Mail::Answer { .. });
+        let (id, mail) = self.inbox.of(&[MailKind::Message]).into_iter().find(is_answer)?;
+        self.discard(id, &mail, true);
+        Some(Flow::Continue)
+    }
+
+    pub(crate) fn answer_child(&mut self, arguments: SubagentsArguments) -> Result<String, BoxError> {
+        let text = arguments.message.ok_or("An answer needs a `message`.")?;
+        check_text("answer", &text)?;
+        let target = arguments.target.unwrap_or_default();
+        let asking = &self.state.children.asking;
+        let is_meant = |(id, label): &(&SessionId, &Option<String>)| {
+            label.as_ref() == Some(&target)
+                || id.to_string().starts_with(target.rsplit(':').next().unwrap_or_default())
+        };
+        let child = match asking.iter().filter(is_meant).collect::<Vec<_>>().as_slice() {
+            [(child, _)] => **child,
+            _ if asking.is_empty() => {
+                return Err("None of your subagents waits for an answer. Use `send`.".into());
+            }
+            _ => {
+                return Err(
+                    format!("The `target` must be one of: {:?}.", asking.keys().collect::<Vec<_>>()).into()
+                );
+            }
+        };
+        self.send_answer(child, text);
+        Ok(json!({"status": "accepted", "runId": child}).to_string())
+    }
+
+    /// A parent that waits for a child which waits for it would stall the tree.
+    pub(crate) fn release_askers(&mut self) {
+        for child in self.state.children.asking.keys().copied().collect::<Vec<_>>() {
+            self.send_answer(child, format!("Your parent gave no answer. {USE_JUDGMENT}"));
+        }
+    }
+
+    fn send_answer(&mut self, child: SessionId, text: String) {
+        self.post(child, Mail::Answer { text: text.clone() });
+        self.record(Record::AnswerSent { child, text });
+    }
+}

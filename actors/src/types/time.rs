@@ -1,0 +1,143 @@
+//! Moments on the wall clock, and noticing when that clock is set back.
+
+use std::ops::Add;
+use std::sync::LazyLock;
+use std::time::{Duration, Instant, SystemTime};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A moment, in milliseconds since the Unix epoch.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+)]
+#[serde(transparent)]
+pub struct Timestamp(u64);
+
+/// The monotonic clock stands still while the machine sleeps, so long waits look up now and then.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// A smaller correction of the clock, or a smaller difference between two nodes' clocks, is not worth acting on.
+pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
+
+impl Timestamp {
+    /// The wall clock, with every correction of it. In a test whose paused Tokio clock has run ahead of real time, it
+    /// follows that instead, so that stored deadlines pass too.
+    pub fn now() -> Self {
+        static ORIGIN: LazyLock<ClockReading> = LazyLock::new(ClockReading::now);
+        let origin = *ORIGIN;
+        // Tokio's clock is read first, so it is ahead only if a test has advanced it.
+        let tokio_now = tokio::time::Instant::now().into_std();
+        Self::from_clocks(origin, tokio_now, ClockReading::now())
+    }
+
+    fn from_clocks(origin: ClockReading, tokio_now: Instant, real: ClockReading) -> Self {
+        if tokio_now <= real.monotonic {
+            return Self(0) + real.wall;
+        }
+        Self(0) + real.wall.max(origin.wall + tokio_now.duration_since(origin.monotonic))
+    }
+
+    /// The moment so many milliseconds after the epoch.
+    pub fn from_millis(millis: u64) -> Self {
+        Self(millis)
+    }
+
+    /// Milliseconds since the epoch.
+    pub fn as_millis(self) -> u64 {
+        self.0
+    }
+
+    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0))
+    }
+
+    pub(crate) fn earlier_by(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(millis(span)))
+    }
+
+    /// Resolves at this moment, or on finding that the clock was set back, since the caller must then work it out anew.
+    pub(crate) async fn reached(self) {
+        let start = ClockReading::now();
+        while let left = self.since(Self::now())
+            && !left.is_zero()
+            && start.set_back_since().is_none()
+        {
+            tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+        }
+    }
+}
+
+/// Both of the system's clocks at one moment.
+#[derive(Clone, Copy)]
+pub(crate) struct ClockReading {
+    wall: Duration,
+    monotonic: Instant,
+}
+
+impl ClockReading {
+    pub(crate) fn now() -> Self {
+        Self { wall: wall_clock(), monotonic: Instant::now() }
+    }
+
+    /// How far the wall clock has been set back since this reading, if it has.
+    pub(crate) fn set_back_since(self) -> Option<Duration> {
+        // In this order, a thread that is preempted between the two clocks cannot mistake that for a correction.
+        let expected = self.wall + self.monotonic.elapsed();
+        expected.checked_sub(wall_clock()).filter(|span| *span >= CLOCK_TOLERANCE)
+    }
+}
+
+impl Default for ClockReading {
+    fn default() -> Self {
+        Self::now()
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(millis(span)))
+    }
+}
+
+pub(crate) fn millis(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// `first`, exponential_backoff so many times, up to `most`.
+pub(crate) fn exponential_backoff(first: Duration, times: u32, most: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times)).min(most)
+}
+
+fn wall_clock() -> Duration {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOUR: Duration = Duration::from_secs(3_600);
+
+    #[test]
+    fn the_time_follows_a_correction_either_way() {
+        let origin = ClockReading::now();
+        let monotonic = origin.monotonic + HOUR;
+        for wall in [origin.wall - 5 * HOUR, origin.wall + 5 * HOUR] {
+            assert_eq!(
+                Timestamp::from_clocks(origin, monotonic, ClockReading { wall, monotonic }),
+                Timestamp(0) + wall
+            );
+        }
+    }
+
+    #[test]
+    fn only_a_correction_backwards_counts_as_being_set_back() {
+        let now = ClockReading::now();
+        let set_back = |wall| ClockReading { wall, ..now }.set_back_since();
+        assert_eq!([set_back(now.wall), set_back(now.wall - HOUR)], [None; 2]);
+        assert_eq!(set_back(now.wall + HOUR).map(|span| (span.as_secs_f64() / 60.0).round()), Some(60.0));
+    }
+}
