@@ -11,7 +11,6 @@ mod inputs;
 mod items;
 mod json;
 mod lines;
-mod manifest;
 mod notes;
 mod output;
 mod progress;
@@ -19,6 +18,7 @@ mod prompts;
 mod record;
 mod reduce;
 mod reuse;
+mod snapshot;
 mod table;
 mod template;
 
@@ -61,9 +61,9 @@ pub(super) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
         .terms
         .check
         .iter()
-        .any(|check| template::check(check, &"item".into()) == Err(template::QUOTED.into()))
+        .any(|check| template::check(check, &"item".into()) == Err(template::Error::SingleQuoted))
     {
-        return Err(Stop::Usage(template::QUOTED.into()));
+        return Err(Stop::Usage(template::Error::SingleQuoted.to_string()));
     }
     let config = places.load_config(None)?;
     let launch = Launch::new(&config, &options.terms, None)?;
@@ -100,10 +100,8 @@ fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<
     let template = batch.options.template.clone();
     let mut seen = template::SeenFields::default();
     let items = source.stream().map_ok(move |mut item| {
-        if let Some(row) = item.value.as_ref().ok().filter(|value| value.is_object())
-            && let Err(fault) = seen.check(&template, row)
-        {
-            item.value = Err(fault);
+        if item.error.is_none() && item.value.is_object() {
+            item.error = seen.check(&template, &item.value).err().map(|error| error.to_string());
         }
         item
     });

@@ -10,7 +10,7 @@ use broodline::{CallId, Error, Event, EventKind, Handle, Row, Supervisor, Timest
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::command_inputs;
+use super::command_inputs::{self, CommandFiles};
 use super::inputs::{Files, Input, Kind, Observation, digest};
 
 /// The clock that stamps files is coarser than the log's.
@@ -29,6 +29,8 @@ const WITHOUT_FILES: [&str; 9] = [
     "subagents",
     "web_fetch",
 ];
+/// A custom or MCP tool with one of these in its name is taken to write the files that it is given.
+const WRITING_VERBS: [&str; 6] = ["edit", "format", "move", "patch", "replace", "write"];
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
 /// A time in which a command ran. Its JSON is stored.
@@ -82,6 +84,8 @@ pub(super) struct Use {
     was_present: bool,
     /// Whether a file tool changed it.
     is_written: bool,
+    /// When a file tool, or a command that evidently writes it, ran.
+    writes: Vec<Period>,
     /// The digest of what a search gave.
     result: Option<String>,
 }
@@ -91,12 +95,23 @@ pub(super) struct Activity<'a> {
     logs: &'a Logs,
     pub(super) uses: BTreeMap<Input, Use>,
     pub(super) commands: Vec<Period>,
+    /// When file tools changed files.
+    pub(super) writes: Vec<Period>,
+    /// When commands ran that may rewrite any source file.
+    formatters: Vec<Period>,
 }
 
 impl<'a> Activity<'a> {
     /// It blocks.
     pub(super) fn of(files: &'a Files, logs: &'a Logs) -> Self {
-        let mut activity = Self { files, logs, uses: BTreeMap::new(), commands: Vec::new() };
+        let mut activity = Self {
+            files,
+            logs,
+            uses: BTreeMap::new(),
+            commands: Vec::new(),
+            writes: Vec::new(),
+            formatters: Vec::new(),
+        };
         for (row, events) in &logs.sessions {
             activity.add_session(row, events);
         }
@@ -112,7 +127,7 @@ impl<'a> Activity<'a> {
         now: &Observation,
         has_just_ended: bool,
     ) -> bool {
-        let is_own_change = self.commands.iter().any(|command| command.covers(now.changed_at));
+        let is_own_change = self.ran_command_at(now.changed_at);
         match (&now.kind, input) {
             (Kind::Collection, Input::Search { .. }) => {
                 has_just_ended || used.result.as_ref() == Some(&now.state)
@@ -124,20 +139,27 @@ impl<'a> Activity<'a> {
                     || is_own_change
                     || (has_just_ended && !self.commands.is_empty())
             }
-            (Kind::HashedFile, Input::Path(name))
-                if let Some(digests) =
-                    self.logs.memos.get(&format!("file {}", self.files.real_path(name).display())) =>
-            {
-                digests.contains(&now.state) || is_own_change
+            (Kind::HashedFile, _) if let Some(digests) = self.digests_seen(input) => {
+                digests.contains(&now.state) || self.has_written(used, now)
             }
             _ => now.changed_at <= used.at || is_own_change,
         }
     }
 
-    /// Whether the file is one that the tree produced.
+    /// The digests with which the file tools last saw a file.
+    pub(super) fn digests_seen(&self, input: &Input) -> Option<&Vec<String>> {
+        let Input::Path(name) = input else { return None };
+        self.logs.memos.get(&format!("file {}", self.files.real_path(name).display()))
+    }
+
+    pub(super) fn ran_command_at(&self, time: Timestamp) -> bool {
+        self.commands.iter().any(|command| command.covers(time))
+    }
+
+    /// Whether the tree made the file's last change. That some command was running is not enough, because the user may
+    /// have saved the file meanwhile.
     pub(super) fn has_written(&self, used: &Use, now: &Observation) -> bool {
-        let is_file = matches!(now.kind, Kind::HashedFile | Kind::OtherFile);
-        used.is_written || (is_file && self.commands.iter().any(|command| command.covers(now.changed_at)))
+        used.writes.iter().chain(&self.formatters).any(|period| period.covers(now.changed_at))
     }
 
     fn add_session(&mut self, row: &Row, events: &[Event]) {
@@ -183,13 +205,13 @@ impl<'a> Activity<'a> {
                 // An outside agent's own calls are not logged, so it counts as one long command on what its task names.
                 EventKind::Attached { .. } => {
                     let named = command_inputs::files_named(self.files, Path::new(""), &row.spec.task);
-                    self.add_command(named, Period { from: first.at, to: last.at });
+                    self.add_command(CommandFiles::new(named, true), Period { from: first.at, to: last.at });
                 }
                 // The log of a deleted child is gone, so it may have read any file.
                 EventKind::Spawned { child, .. }
                     if !self.logs.sessions.iter().any(|(row, _)| row.spec.id == *child) =>
                 {
-                    self.add_command([Input::Glob("**".into())], Period { from: event.at, to: last.at });
+                    self.add_command(CommandFiles::default(), Period { from: event.at, to: last.at });
                 }
                 _ => {}
             }
@@ -238,23 +260,37 @@ impl<'a> Activity<'a> {
                 return self.add_command(command_inputs::of_command(self.files, folder, &command), period);
             }
             name if WITHOUT_FILES.contains(&name) || name.starts_with("sessions_") => return,
-            _ => {
+            name => {
+                let writes = WRITING_VERBS.iter().any(|verb| name.contains(verb));
                 let texts = strings_in(&arguments).into_iter();
                 let named =
                     texts.flat_map(|text| command_inputs::files_named(self.files, Path::new(""), text));
-                return self.add_command(named.collect::<Vec<_>>(), period);
+                return self.add_command(CommandFiles::new(named, writes), period);
             }
         };
         for path in paths {
             let used = self.note_use(Input::Path(self.files.name_of(path)), period.to);
             used.was_present |= output.is_some();
-            used.is_written |= output.is_some() && writes;
+            if output.is_some() && writes {
+                used.is_written = true;
+                used.writes.push(period);
+            }
+        }
+        if writes {
+            self.writes.push(period);
         }
     }
 
-    fn add_command(&mut self, inputs: impl IntoIterator<Item = Input>, period: Period) {
-        for input in inputs {
-            self.note_use(input, period.to);
+    fn add_command(&mut self, command: CommandFiles, period: Period) {
+        for input in command.named {
+            let is_written = command.written.contains(&input);
+            let used = self.note_use(input, period.to);
+            if is_written {
+                used.writes.push(period);
+            }
+        }
+        if command.is_formatter {
+            self.formatters.push(period);
         }
         self.commands.push(period);
     }

@@ -14,6 +14,7 @@ use super::items::{Item, Source};
 use super::notes::Notes;
 use super::progress::Progress;
 use super::prompts::Prompts;
+use super::record::InitialStates;
 use super::reuse::Reuse;
 use super::template;
 use crate::cli::approvals;
@@ -90,7 +91,6 @@ impl Batch {
             Notes { supervisor: supervisor.clone(), batch: name.clone() },
             Prompts::new(config),
             workspace_files(places, config, &launch, &options)?,
-            source.clone(),
             redirection_targets(),
             sandboxes.iter().any(|(sandbox, _)| sandbox.name() == Some("ssh")),
         )
@@ -126,12 +126,16 @@ impl Batch {
     pub(super) async fn finish(
         &self,
         index: usize,
-        Item { line, value }: Item,
+        Item { line, value: item, error }: Item,
         job: Job,
     ) -> Result<Value, Stop> {
-        let item = value.clone().unwrap_or_default();
-        let mut row = match value.and_then(|item| self.work_for_item(item)) {
-            Ok(work) => {
+        let work = match error {
+            Some(error) => Err(error),
+            None => self.work_for_item(&item).map_err(|error| error.to_string()),
+        };
+        let mut row = match work {
+            Ok(mut work) => {
+                self.keep_key_of_whole_row(&mut work, &item).await?;
                 let (row, outcome) = self.see_through(&work, job).await?;
                 self.progress.count(outcome.is_complete(), row["reused"] == true);
                 row
@@ -156,10 +160,11 @@ impl Batch {
     }
 
     /// An error is what is wrong with this item alone.
-    fn work_for_item(&self, item: Value) -> Result<Work, String> {
-        let task = template::task(&self.options.template, &item)?;
-        let check =
-            self.options.terms.check.as_ref().map(|command| template::check(command, &item)).transpose()?;
+    fn work_for_item(&self, row: &Value) -> Result<Work, template::Error> {
+        let check = self.options.terms.check.as_deref();
+        let item = template::used_part(&self.options.template, check, row);
+        let task = template::task(&self.options.template, row)?;
+        let check = check.map(|command| template::check(command, &item)).transpose()?;
         let schema = self.launch.schema.clone();
         Ok(Work {
             key: self.key(&json!([task, item, check, schema])),
@@ -169,6 +174,18 @@ impl Batch {
             check,
             schema,
         })
+    }
+
+    /// In stores of format 1, a row's tree is keyed by all of its fields, even those that the template does not use.
+    async fn keep_key_of_whole_row(&self, work: &mut Work, row: &Value) -> Result<(), Stop> {
+        if work.item != *row {
+            let check = self.options.terms.check.as_ref().and_then(|it| template::check(it, row).ok());
+            let key = self.key(&json!([work.task, row, check, work.schema]));
+            if self.supervisor.named(&self.launch.agent, &key).await?.is_some() {
+                work.key = key;
+            }
+        }
+        Ok(())
     }
 
     pub(super) fn work_for_reducer(&self, task: String) -> Work {
@@ -207,17 +224,24 @@ impl Batch {
     /// Gives its row and its outcome, from an earlier tree if that still stands.
     pub(super) async fn see_through(&self, work: &Work, mut job: Job) -> Result<(Value, Outcome), Stop> {
         let mut has_ended = false;
+        let mut is_new = true;
         if let Some(root) = self.supervisor.named(&self.launch.agent, &work.key).await? {
             if Box::pin(self.reuse.is_outdated(&work.key, &work.item, &root)).await? {
                 self.discard(root).await?;
             } else {
                 has_ended = root.status.is_settled();
+                is_new = false;
             }
         }
         loop {
             if !std::mem::take(&mut has_ended) {
                 self.reuse.mark_unfinished().await?;
             }
+            let initial = if std::mem::replace(&mut is_new, true) {
+                self.reuse.initial_states(&work.item).await?
+            } else {
+                InitialStates::new()
+            };
             let tree = self.spawn(work).await?;
             let (row, outcome, root) = self.wait_for(&tree, &mut job, work.schema.is_some()).await?;
             // Another process found it outdated, or the user reset it.
@@ -225,7 +249,7 @@ impl Batch {
                 continue;
             }
             if let Some(root) = root.filter(|_| row["reused"] == false) {
-                let record = Box::pin(self.reuse.record(&work.key, &work.item, &root)).await?;
+                let record = Box::pin(self.reuse.record(&work.key, &work.item, &root, initial)).await?;
                 // A tree that was taken over may have read its file before an interruption in which that changed.
                 if root.spec.created_at < self.reuse.started_at
                     && self.reuse.own_files_changed(record, &work.item).await?

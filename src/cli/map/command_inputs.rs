@@ -1,6 +1,6 @@
-//! The files, folders and globs that a command line names.
+//! The files that a command line names, and those that it evidently writes.
 //!
-//! This guesses, and errs towards too many: a word that is taken for a file by mistake can only cause an item to run again.
+//! This guesses, and errs towards running an item again: too many files named, and too few written.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -8,43 +8,84 @@ use std::path::{Path, PathBuf};
 use super::inputs::{Files, Input};
 
 const MAX_PATH_BYTES: usize = 1_024;
-/// These do not read the files in a folder that they are given.
-const SHALLOW: [&str; 9] = ["[", "cd", "cp", "echo", "ls", "mkdir", "mv", "printf", "test"];
-/// These read all the files of the current folder, unless they are given a path.
-const SEARCHERS: [&str; 4] = ["ack", "ag", "rg", "ugrep"];
-/// To these, `.` means all the files of the current folder. To others, such as `jq`, it may mean anything.
-const RECURSIVE: [&str; 7] = ["diff", "egrep", "fgrep", "find", "grep", "tar", "zip"];
+/// These change every file that they are given.
+const WRITERS: [&str; 8] = ["dos2unix", "mv", "patch", "rm", "sponge", "tee", "touch", "truncate"];
+/// With `-i`, these change the files that they are given.
+const IN_PLACE_EDITORS: [&str; 6] = ["clang-format", "gsed", "perl", "ruby", "sed", "yq"];
+/// A command with one of these words rewrites source files, which it need not name.
+const FORMATTING_WORDS: [&str; 8] =
+    ["--fix", "--in-place", "--write", "black", "fmt", "format", "isort", "rustfmt"];
 
-/// The inputs of a shell command that starts in this folder of the workspace.
-pub(super) fn of_command(files: &Files, folder: &str, command: &str) -> BTreeSet<Input> {
+#[derive(Default)]
+pub(super) struct CommandFiles {
+    pub(super) named: BTreeSet<Input>,
+    pub(super) written: BTreeSet<Input>,
+    pub(super) is_formatter: bool,
+}
+
+impl CommandFiles {
+    pub(super) fn new(named: impl IntoIterator<Item = Input>, are_written: bool) -> Self {
+        let named = BTreeSet::from_iter(named);
+        let written = if are_written { named.clone() } else { BTreeSet::new() };
+        Self { named, written, is_formatter: false }
+    }
+}
+
+/// The files of a shell command that starts in this directory of the workspace.
+pub(super) fn of_command(files: &Files, directory: &str, command: &str) -> CommandFiles {
     let command = command.replace("\\\n", " ").replace('\n', "\n; ");
     let words =
         shlex::split(&command).unwrap_or_else(|| command.split_whitespace().map(Into::into).collect());
-    let mut inputs = BTreeSet::new();
-    let mut folder = PathBuf::from(folder);
+    let mut found = CommandFiles::default();
+    let mut directory = PathBuf::from(directory);
     let mut variables = BTreeMap::new();
     for simple in words.split_inclusive(|word| word.ends_with([';', '&', '|'])) {
         let words: Vec<_> = simple
             .iter()
-            .map(|word| expand(word.trim_end_matches([';', '&', '|']), &variables))
+            .map(|word| expand(word.trim_end_matches([';', '&', '|']).trim_start_matches('('), &variables))
             .filter(|word| !word.is_empty())
             .collect();
+        let words: Vec<_> = words.iter().map(String::as_str).collect();
         for word in &words {
-            inputs.extend(files_named(files, &folder, word));
+            found.named.extend(files_named(files, &directory, word));
             if let Some((name, value)) = word.split_once('=') {
                 variables.insert(name.to_owned(), value.to_owned());
             }
         }
-        let mut words =
-            words.iter().map(|word| word.trim_start_matches('(')).skip_while(|word| word.contains('='));
-        let Some(program) = words.next() else { continue };
-        let arguments: Vec<_> = words.collect();
-        if let ("cd", [target]) = (program, arguments.as_slice()) {
-            folder.push(target);
+        let targets = targets(&words).into_iter();
+        found.written.extend(targets.map(|target| Input::Path(files.name_of(directory.join(target)))));
+        found.is_formatter |= words.iter().any(|word| FORMATTING_WORDS.contains(word))
+            && !words.iter().any(|word| ["--check", "--diff"].contains(word));
+        if let ["cd", target] = words.as_slice() {
+            directory.push(target);
         }
-        inputs.extend(collections_read(files, &folder, program, &arguments));
     }
-    inputs
+    // This is a script within the command line that writes files.
+    if [".write(", ".write_text(", "writeFile"].iter().any(|call| command.contains(call)) {
+        found.written.extend(found.named.clone());
+    }
+    found
+}
+
+/// The words of a simple command that stand for files which it writes.
+fn targets<'a>(words: &[&'a str]) -> Vec<&'a str> {
+    let Some((program, arguments)) = words.split_first() else { return Vec::new() };
+    let program = program.rsplit('/').next().unwrap_or(program);
+    let has_in_place_flag =
+        arguments.iter().any(|word| word.starts_with('-') && !word.starts_with("--") && word.contains('i'));
+    if WRITERS.contains(&program)
+        || (IN_PLACE_EDITORS.contains(&program) && has_in_place_flag)
+        || (program.ends_with("fmt") && arguments.contains(&"-w"))
+    {
+        return arguments.to_vec();
+    }
+    let mut targets: Vec<_> = words.iter().filter_map(|word| Some(word.rsplit_once('>')?.1)).collect();
+    let precedes_target = |word: &str| word.ends_with('>') || ["-o", "--output"].contains(&word);
+    targets.extend(words.windows(2).filter(|pair| precedes_target(pair[0])).map(|pair| pair[1]));
+    if program == "cp" {
+        targets.extend(arguments.last());
+    }
+    targets
 }
 
 /// The files that a word names: as a whole, or within it, as in `--config=a.toml` or `open("a.txt")`.
@@ -66,59 +107,6 @@ pub(super) fn files_named(files: &Files, folder: &Path, word: &str) -> Vec<Input
         }
     }
     names
-}
-
-fn collections_read(files: &Files, folder: &Path, program: &str, arguments: &[&str]) -> Vec<Input> {
-    let program = program.rsplit('/').next().unwrap_or(program);
-    let is_recursive_flag = |word: &&str| {
-        *word == "--recursive"
-            || (word.starts_with('-') && !word.starts_with("--") && word.contains(['r', 'R']))
-    };
-    let is_searcher = SEARCHERS.contains(&program)
-        || (program == "git" && arguments.contains(&"grep"))
-        || (program.ends_with("grep") && arguments.iter().any(is_recursive_flag));
-    let all_below =
-        |name: &str| Input::Glob(Path::new(&globset::escape(name)).join("**").to_string_lossy().into());
-
-    let mut inputs = Vec::new();
-    let mut has_path = false;
-    for word in arguments.iter().filter(|word| !word.starts_with('-') && word.len() <= MAX_PATH_BYTES) {
-        let name = files.name_of(folder.join(word));
-        let path = files.real_path(&name);
-        has_path |= path.exists();
-        if Path::new(&name).is_absolute() || (path.exists() && !path.starts_with(&files.root)) {
-            continue;
-        }
-        if path.is_dir() {
-            if program == "ls" {
-                inputs.push(Input::Path(name));
-            } else if is_searcher
-                || RECURSIVE.contains(&program)
-                || (path != files.root && !SHALLOW.contains(&program))
-            {
-                inputs.push(all_below(&name));
-            }
-        } else if word.contains(['*', '?'])
-            && !word.contains(char::is_whitespace)
-            && globset::Glob::new(&name).is_ok()
-        {
-            inputs.push(Input::Glob(name));
-        }
-    }
-    let current = files.name_of(folder);
-    if !has_path && !Path::new(&current).is_absolute() {
-        if is_searcher {
-            inputs.push(all_below(&current));
-        } else if program == "ls" {
-            inputs.push(Input::Path(current));
-        }
-    }
-    if program == "git" {
-        // This log grows with every commit, checkout and reset.
-        let repository = files.root.ancestors().find(|folder| folder.join(".git").is_dir());
-        inputs.extend(repository.map(|top| Input::Path(files.name_of(top.join(".git/logs/HEAD")))));
-    }
-    inputs
 }
 
 /// Fills in the variables that the command itself has set, as a `--check` does for its item.

@@ -1,18 +1,22 @@
 //! Splitting CSV and TSV into rows and cells.
+//!
+//! The `csv` crate accepts any quoting silently. Here a quote that does not enclose a whole cell has to be noticed,
+//! because it would otherwise vanish or swallow the rows after it.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use broodline::limits::MAX_TEXT_BYTES;
-use csv::{ByteRecord, ReaderBuilder};
 
-/// This follows the file as a last row. If it turns up within a cell, a quote was never closed.
-const END: &[u8] = b"\n\0\n";
-
+#[derive(Default)]
 pub(super) struct Row {
     pub(super) line: usize,
     pub(super) last_line: usize,
     pub(super) cells: Vec<String>,
     pub(super) is_utf8: bool,
+    /// Whether a space follows a separator, as it does in prose.
+    pub(super) is_spaced: bool,
+    /// Whether a quoted cell spans lines that could each be a row.
+    pub(super) may_hide_rows: bool,
 }
 
 impl Row {
@@ -24,50 +28,128 @@ impl Row {
     pub(super) fn extent(&self) -> usize {
         self.cells.iter().rposition(|cell| !cell.is_empty()).map_or(0, |last| last + 1)
     }
+
+    /// Whether a blank line lies between this row and the next.
+    pub(super) fn stands_apart_from(&self, next: &Self) -> bool {
+        next.line > self.last_line + 1
+    }
 }
 
 /// The rows that are not empty, with the spaces around each cell removed. Lines must end with LF.
-pub(super) struct Rows<R>(csv::Reader<io::Take<io::Chain<WithoutLeadingSpaces<R>, &'static [u8]>>>);
+pub(super) struct Rows<R> {
+    text: R,
+    separator: u8,
+    quotes_are_text: bool,
+    line: usize,
+    /// Whether a cell so far began with a quote that did not enclose it.
+    pub(super) has_stray_quote: bool,
+}
 
-impl<R: Read> Rows<R> {
-    pub(super) fn new(text: R, separator: u8) -> Self {
-        let text = WithoutLeadingSpaces { text, separator, position: Position::CellStart }.chain(END);
-        Self(
-            ReaderBuilder::new()
-                .delimiter(separator)
-                .has_headers(false)
-                .flexible(true)
-                .from_reader(text.take(0)),
-        )
+impl<R: BufRead> Rows<R> {
+    pub(super) fn new(text: R, separator: u8, quotes_are_text: bool) -> Self {
+        Self { text, separator, quotes_are_text, line: 0, has_stray_quote: false }
     }
 
     pub(super) fn next(&mut self) -> io::Result<Option<Row>> {
-        let mut record = ByteRecord::new();
         loop {
-            self.0.get_mut().set_limit(MAX_TEXT_BYTES as u64);
-            if !self.0.read_byte_record(&mut record)? || record.as_slice() == b"\0" {
+            let mut raw = Vec::new();
+            let mut row = Row { line: self.line + 1, ..Row::default() };
+            if !self.read_line(&mut raw, row.line)? {
                 return Ok(None);
             }
-            let is_unclosed = record.as_slice().contains(&0) || self.0.get_ref().limit() == 0;
-            let breaks = record.as_slice().iter().filter(|byte| **byte == b'\n').count();
-            let next_line = usize::try_from(self.0.position().line()).unwrap_or(usize::MAX);
-            if is_unclosed {
-                return Err(io::Error::other(format!(
-                    "line {}: a quote is never closed, or the row is over the limit of {MAX_TEXT_BYTES} bytes",
-                    next_line - breaks
-                )));
+            let mut start = 0;
+            while start < raw.len() {
+                let (cell, end) = match self.quoted_cell(&mut raw, start, row.line)? {
+                    Some(quoted) => quoted,
+                    None => {
+                        let end = self.end_of_cell(&raw, start);
+                        (String::from_utf8_lossy(&raw[start..end]).into_owned(), end)
+                    }
+                };
+                row.is_spaced |= start > 0 && raw[start] == b' ';
+                row.cells.push(cell.trim().to_owned());
+                start = end + 1;
             }
-            let row = Row {
-                line: next_line - 1 - breaks,
-                last_line: next_line - 1,
-                cells: record.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect(),
-                is_utf8: record.iter().all(|cell| str::from_utf8(cell).is_ok()),
-            };
+            row.last_line = self.line;
+            row.is_utf8 = str::from_utf8(&raw).is_ok();
+            row.may_hide_rows = row.last_line > row.line && self.has_lines_of_equal_width(&raw);
             if row.filled() > 0 {
                 return Ok(Some(row));
             }
         }
     }
+
+    /// Appends a line, which always ends with LF. Returns `false` at the end of the text.
+    fn read_line(&mut self, raw: &mut Vec<u8>, first_line: usize) -> io::Result<bool> {
+        if (&mut self.text).take(MAX_TEXT_BYTES as u64 + 1).read_until(b'\n', raw)? == 0 {
+            return Ok(false);
+        }
+        if raw.len() > MAX_TEXT_BYTES {
+            return Err(unclosed_quote(first_line));
+        }
+        if !raw.ends_with(b"\n") {
+            raw.push(b'\n');
+        }
+        self.line += 1;
+        Ok(true)
+    }
+
+    /// If quotes enclose the cell at `start`, reads the rest of its lines, and returns its text and its end.
+    fn quoted_cell(
+        &mut self,
+        raw: &mut Vec<u8>,
+        start: usize,
+        first_line: usize,
+    ) -> io::Result<Option<(String, usize)>> {
+        let open =
+            start + raw[start..].iter().take_while(|it| **it == b' ' && **it != self.separator).count();
+        if self.quotes_are_text || raw[open] != b'"' {
+            return Ok(None);
+        }
+        let opening_line = self.line;
+        let mut close = open + 1;
+        loop {
+            if close == raw.len() && !self.read_line(raw, first_line)? {
+                return Err(unclosed_quote(opening_line));
+            }
+            match raw[close..] {
+                [b'"', b'"', ..] => close += 2,
+                [b'"', ..] => break,
+                _ => close += 1,
+            }
+        }
+        let end = self.end_of_cell(raw, close + 1);
+        if raw[close + 1..end].trim_ascii().is_empty() {
+            return Ok(Some((String::from_utf8_lossy(&raw[open + 1..close]).replace("\"\"", "\""), end)));
+        }
+        self.has_stray_quote = true;
+        if self.line == opening_line {
+            return Ok(None);
+        }
+        Err(io::Error::other(format!(
+            "line {opening_line}: a quote opens a cell, and closes in the middle of a cell on line {}; {QUOTING_ADVICE}",
+            self.line
+        )))
+    }
+
+    fn end_of_cell(&self, raw: &[u8], from: usize) -> usize {
+        from + raw[from..].iter().take_while(|byte| ![self.separator, b'\n'].contains(byte)).count()
+    }
+
+    fn has_lines_of_equal_width(&self, raw: &[u8]) -> bool {
+        let lines = raw.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        let mut widths = lines.map(|line| line.split(|byte| *byte == self.separator).count());
+        widths.next().is_some_and(|first| widths.all(|width| width == first))
+    }
+}
+
+pub(super) const QUOTING_ADVICE: &str =
+    "enclose a cell that has a quote in quotes and double its own, or save the list as JSONL";
+
+fn unclosed_quote(line: usize) -> io::Error {
+    io::Error::other(format!(
+        "line {line}: a quote is never closed, or the row is over the limit of {MAX_TEXT_BYTES} bytes"
+    ))
 }
 
 /// Text with LF for every CRLF and CR, so that cells and line numbers are the same however it was saved.
@@ -76,74 +158,31 @@ pub(super) struct WithLf<R> {
     follows_cr: bool,
 }
 
-impl<R: Read> Read for WithLf<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        read_filtered(&mut self.text, buffer, |byte| {
-            match (byte, std::mem::replace(&mut self.follows_cr, byte == b'\r')) {
-                (0, _) => Err(super::lines::not_text()),
-                (b'\n', true) => Ok(None),
-                (b'\r', _) => Ok(Some(b'\n')),
-                _ => Ok(Some(byte)),
-            }
-        })
-    }
-}
-
 impl<R> WithLf<R> {
     pub(super) fn new(text: R) -> Self {
         Self { text, follows_cr: false }
     }
 }
 
-/// Text without the spaces that people type after a separator. The parser would take a quote after them for text.
-struct WithoutLeadingSpaces<R> {
-    text: R,
-    separator: u8,
-    position: Position,
-}
-
-#[derive(Clone, Copy)]
-enum Position {
-    CellStart,
-    Unquoted,
-    Quoted,
-    AfterQuote,
-}
-
-impl<R: Read> Read for WithoutLeadingSpaces<R> {
+impl<R: Read> Read for WithLf<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        read_filtered(&mut self.text, buffer, |byte| {
-            self.position = match (self.position, byte) {
-                (Position::Quoted, b'"') => Position::AfterQuote,
-                (Position::Quoted, _) | (Position::CellStart | Position::AfterQuote, b'"') => {
-                    Position::Quoted
-                }
-                _ if byte == self.separator || byte == b'\n' => Position::CellStart,
-                (Position::CellStart, b' ') => return Ok(None),
-                _ => Position::Unquoted,
-            };
-            Ok(Some(byte))
-        })
-    }
-}
-
-/// Reads the bytes that `filter` gives in place of those of `text`. Only at the end does it give none.
-fn read_filtered(
-    text: &mut impl Read,
-    buffer: &mut [u8],
-    mut filter: impl FnMut(u8) -> io::Result<Option<u8>>,
-) -> io::Result<usize> {
-    loop {
-        let count = text.read(buffer)?;
-        let mut kept = 0;
-        for index in 0..count {
-            if let Some(byte) = filter(buffer[index])? {
-                buffer[kept] = byte;
+        loop {
+            let count = self.text.read(buffer)?;
+            let mut kept = 0;
+            for index in 0..count {
+                let byte = buffer[index];
+                buffer[kept] = match (byte, std::mem::replace(&mut self.follows_cr, byte == b'\r')) {
+                    (0, _) => return Err(super::lines::not_text()),
+                    (b'\n', true) => continue,
+                    (b'\r', _) => b'\n',
+                    _ => byte,
+                };
                 kept += 1;
             }
-        }
-        if kept > 0 || count == 0 {
-            return Ok(kept);
+            // Returning 0 would mean the end of the text.
+            if kept > 0 || count == 0 {
+                return Ok(kept);
+            }
         }
     }
 }

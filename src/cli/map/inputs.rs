@@ -6,14 +6,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use broodline::Timestamp;
-use globset::GlobBuilder;
-use ignore::WalkBuilder;
 use serde::{Deserialize, Serialize};
 
 /// A larger file is known by its length and its time. The file tools have the same limit.
 const MAX_HASHED_BYTES: u64 = 32 << 20;
-/// A walk that meets more files than this gives up, and what depends on it is not reused.
-pub(super) const MAX_WALKED_FILES: usize = 100_000;
+/// The state of a path at which there is nothing.
+pub(super) const MISSING: &str = "missing";
 
 /// Its JSON is stored. A path is relative to the workspace, unless it lies outside.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -21,8 +19,6 @@ pub(super) const MAX_WALKED_FILES: usize = 100_000;
 pub(super) enum Input {
     /// The content of a file, the names in a folder, or the fact that nothing is there.
     Path(String),
-    /// The files that a command's glob matches. One that ends in `**` leaves out what git ignores.
-    Glob(String),
     /// What a call of `find` or `grep` gives.
     Search { tool: String, arguments: String },
     /// Something that cannot be looked at again, such as a file on another host.
@@ -44,7 +40,7 @@ pub(super) enum Kind {
     HashedFile,
     OtherFile,
     Missing,
-    /// A folder, a glob or a search.
+    /// A directory or a search.
     Collection,
 }
 
@@ -76,7 +72,6 @@ impl Files {
     pub(super) fn observe(&self, input: &Input) -> Option<Observation> {
         match input {
             Input::Path(name) => Some(self.observe_path(&self.real_path(name))),
-            Input::Glob(pattern) => self.observe_glob(pattern),
             Input::Search { tool, arguments } => {
                 let result =
                     broodline::tools::repeat_search(tool, arguments, &self.root, self.skipped.clone());
@@ -91,7 +86,7 @@ impl Files {
         let Ok(metadata) = fs::metadata(path) else {
             let folder = path.ancestors().find_map(|folder| fs::metadata(folder).ok());
             let changed_at = folder.as_ref().map(changed_at).unwrap_or_default();
-            return Observation { state: "missing".into(), kind: Kind::Missing, changed_at };
+            return Observation { state: MISSING.into(), kind: Kind::Missing, changed_at };
         };
         // A model may name any path, so nothing outside the workspace is opened.
         let is_inside = path.starts_with(&self.root);
@@ -125,46 +120,6 @@ impl Files {
             }
         }
         Ok(format!("folder {sum:x}"))
-    }
-
-    /// This runs for each item, so the files are known by their lengths and times and are not read.
-    fn observe_glob(&self, pattern: &str) -> Option<Observation> {
-        let glob = GlobBuilder::new(pattern).literal_separator(true).build().ok()?.compile_matcher();
-        let is_fixed = |part: &&std::ffi::OsStr| !part.to_string_lossy().contains(['*', '?', '[', '{', '\\']);
-        let start: PathBuf = Path::new(pattern).iter().take_while(is_fixed).collect();
-        let mut walk = self.walk(&self.root.join(&start));
-        if !pattern.contains("**") {
-            let depth = Path::new(pattern).iter().count() - start.iter().count();
-            walk.standard_filters(false).max_depth(Some(depth));
-        }
-        let mut sum = 0_u64;
-        let mut newest = Timestamp::default();
-        for (count, entry) in walk.build().flatten().enumerate() {
-            if count > MAX_WALKED_FILES {
-                return None;
-            }
-            let Ok(metadata) = fs::metadata(entry.path()) else { continue };
-            newest = newest.max(changed_at(&metadata));
-            let name = self.name_of(entry.path());
-            if metadata.is_file() && glob.is_match(&name) {
-                sum = sum.wrapping_add(short_hash(format!("{name} {}", stamp(&metadata))));
-            }
-        }
-        Some(Observation { state: format!("{sum:x}"), kind: Kind::Collection, changed_at: newest })
-    }
-
-    /// Walks hidden files too, but not `.git`, what git ignores, or what is skipped.
-    pub(super) fn walk(&self, start: &Path) -> WalkBuilder {
-        let skipped = self.skipped.clone();
-        let is_in_repository = self.root.ancestors().any(|folder| folder.join(".git").exists());
-        let mut walk = WalkBuilder::new(start);
-        walk.hidden(false)
-            .parents(is_in_repository || start != self.root)
-            .require_git(is_in_repository)
-            .filter_entry(move |entry| {
-                entry.file_name() != ".git" && !skipped.iter().any(|it| it == entry.path())
-            });
-        walk
     }
 }
 

@@ -19,6 +19,9 @@ use crate::cli::terminal;
 const READ_AHEAD: usize = 16;
 /// About the rows of one table.
 const MAX_WARNINGS: usize = 10;
+const MAX_SHOWN_BYTES: usize = 4_096;
+/// If this many rows at the start of a list lack a field, the template is wrong and not the rows.
+const MAX_ROWS_WITHOUT_FIELD: usize = 1_000;
 const WORKBOOKS: [&str; 5] = ["numbers", "ods", "xls", "xlsm", "xlsx"];
 
 #[derive(Clone)]
@@ -34,14 +37,31 @@ pub(super) struct List {
     /// `None` for lines that are JSONL if the first one is.
     format: Option<InputFormat>,
     hints: Hints,
+    template: String,
+    check: Option<String>,
     columns: Arc<OnceLock<Vec<String>>>,
 }
 
 pub(super) struct Item {
     /// Where it is in a list.
     pub(super) line: Option<usize>,
-    /// A string for a file or a plain line, and an object for a table's row. An error is what is wrong with the row.
-    pub(super) value: Result<Value, String>,
+    /// A string for a file or a plain line, and an object for a table's row. For a bad row, it is what could be read.
+    pub(super) value: Value,
+    /// What is wrong with the row.
+    pub(super) error: Option<String>,
+}
+
+impl Item {
+    /// If the row could not be parsed, the start of its `text` stands for it, so that it can be found in the list.
+    pub(super) fn new(line: Option<usize>, parsed: Result<Value, String>, text: &[u8]) -> Self {
+        match parsed {
+            Ok(value) => Self { line, value, error: None },
+            Err(error) => {
+                let start = String::from_utf8_lossy(&text[..text.len().min(MAX_SHOWN_BYTES)]);
+                Self { line, value: start.trim().into(), error: Some(error) }
+            }
+        }
+    }
 }
 
 /// Takes an item, and says whether to go on.
@@ -80,7 +100,11 @@ impl Source {
                 format!("{:?}", globs.iter().map(|glob| glob.glob().glob()).collect::<Vec<_>>())
             }
             Self::List(List { path: Some(path), .. }) => {
-                std::path::absolute(path).unwrap_or_default().display().to_string()
+                let mut path = std::path::absolute(path).unwrap_or_default();
+                if path.iter().any(|part| part == "..") {
+                    path = path.canonicalize().unwrap_or(path);
+                }
+                path.display().to_string()
             }
             Self::List(_) => String::new(),
         }
@@ -141,12 +165,10 @@ impl Source {
             Self::Files { workspace, globs } => {
                 let mut files =
                     (0..globs.len()).flat_map(|index| files(workspace.clone(), globs[..=index].to_vec()));
-                files.all(|value| visit(Item { line: None, value }));
+                files.all(visit);
                 Ok(())
             }
-            Self::List(list) => list
-                .for_each(visit)
-                .map_err(|cause| Stop::Usage(format!("cannot read {}: {cause}", list.name()))),
+            Self::List(list) => list.for_each_checked(visit),
         }
     }
 }
@@ -174,11 +196,64 @@ impl List {
             is_tsv: format == Some(InputFormat::Tsv),
             fields: texts.flat_map(|text| template::field_names(text)).collect(),
         };
-        Ok(Self { path, format, hints, columns: Arc::default() })
+        Ok(Self {
+            path,
+            format,
+            hints,
+            template: options.template.clone(),
+            check: options.terms.check.clone(),
+            columns: Arc::default(),
+        })
     }
 
     fn name(&self) -> String {
         self.path.as_ref().map_or("stdin".into(), |path| path.display().to_string())
+    }
+
+    /// Holds back the first rows while they all lack a field, since that is one mistake in the template.
+    fn for_each_checked(&self, visit: &mut Visit<'_>) -> Result<(), Stop> {
+        let mut held = Vec::new();
+        let mut missing = Vec::new();
+        let mut is_template_right = false;
+        let is_table = || self.columns.get().is_some();
+        let read = self.for_each(&mut |item| {
+            if is_template_right {
+                return visit(item);
+            }
+            if item.error.is_none() {
+                match self.missing_field(&item.value) {
+                    Some(field) => missing.push(field),
+                    None => is_template_right = true,
+                }
+            }
+            // Every row of a table has the same fields, so one is enough.
+            let is_template_wrong = missing.len() >= if is_table() { 1 } else { MAX_ROWS_WITHOUT_FIELD };
+            held.push(item);
+            if is_template_right || missing.is_empty() {
+                return held.drain(..).all(&mut *visit);
+            }
+            !is_template_wrong
+        });
+        read.map_err(|cause| Stop::Usage(format!("cannot read {}: {cause}", self.name())))?;
+        if let Some((name, hint)) = missing.first()
+            && !is_template_right
+            && (is_table() || missing.len() > 1)
+        {
+            return Err(Stop::Usage(format!(
+                "the template uses {{{name}}}, but {} has no field `{name}`{hint}; for a brace itself, write \\{{",
+                self.name()
+            )));
+        }
+        held.into_iter().all(visit);
+        Ok(())
+    }
+
+    fn missing_field(&self, item: &Value) -> Option<(String, String)> {
+        let in_check = || template::check(self.check.as_deref()?, item).err();
+        match template::task(&self.template, item).err().or_else(in_check)? {
+            template::Error::MissingField { name, hint } => Some((name, hint)),
+            _ => None,
+        }
     }
 
     fn for_each(&self, visit: &mut Visit<'_>) -> io::Result<()> {
@@ -216,9 +291,9 @@ impl List {
             terminal::note(&format!("Line {line} of {name} is taken as its header: {}.", columns.join(", ")));
         }
         let mut warnings_left = if is_first_reading { MAX_WARNINGS } else { 0 };
-        while let Some(item) = table.next_item()? {
+        while let Some((item, doubt)) = table.next_item()? {
             if warnings_left > 0
-                && let (Some(line), Some(doubt)) = (item.line, table.doubt_about(&item))
+                && let (Some(line), Some(doubt)) = (item.line, doubt)
             {
                 warnings_left -= 1;
                 terminal::note(&format!("warning: line {line} {doubt}, and is taken as an item"));
@@ -248,7 +323,7 @@ fn begins_with_two_objects(start: &[u8]) -> bool {
 }
 
 /// The files that match the last of the globs and none before it, in the order of their names.
-fn files(workspace: PathBuf, mut earlier: Vec<GlobMatcher>) -> impl Iterator<Item = Result<Value, String>> {
+fn files(workspace: PathBuf, mut earlier: Vec<GlobMatcher>) -> impl Iterator<Item = Item> {
     let own = earlier.pop();
     let parts = own.iter().flat_map(|glob| Path::new(glob.glob().glob()));
     let start: PathBuf =
@@ -258,12 +333,15 @@ fn files(workspace: PathBuf, mut earlier: Vec<GlobMatcher>) -> impl Iterator<Ite
     walk.into_iter().flatten().filter_map(move |entry| {
         let entry = match entry {
             Ok(entry) => entry,
-            Err(error) => return Some(Err(error.to_string())),
+            Err(error) => {
+                return Some(Item { line: None, value: Value::Null, error: Some(error.to_string()) });
+            }
         };
         let path = entry.path().strip_prefix(&workspace).ok()?;
         let is_new = own.as_ref()?.is_match(path) && !earlier.iter().any(|glob| glob.is_match(path));
         let name = || {
-            path.to_str().map(Value::from).ok_or_else(|| format!("the name {} is not UTF-8", path.display()))
+            let error = path.to_str().is_none().then(|| format!("the name {} is not UTF-8", path.display()));
+            Item { line: None, value: path.to_string_lossy().into(), error }
         };
         (is_new && entry.path().is_file()).then(name)
     })

@@ -53,7 +53,7 @@ impl<'de> Visitor<'de> for Elements<'_, '_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut elements: A) -> Result<(), A::Error> {
         while let Some(element) = elements.next_element::<Box<RawValue>>()? {
-            if !(self.visit)(Item { line: None, value: parse_row(element.get()) }) {
+            if !(self.visit)(Item::new(None, parse_row(element.get()), element.get().as_bytes())) {
                 *self.has_stopped = true;
                 break;
             }

@@ -30,7 +30,7 @@ impl<R: BufRead> Lines<R> {
                 ));
             }
             if let Some(value) = self.parse(&line) {
-                return Ok(Some(Item { line: Some(self.line), value }));
+                return Ok(Some(Item::new(Some(self.line), value, &line)));
             }
         }
         Ok(None)

@@ -20,8 +20,11 @@ pub(super) struct BatchNote {
     pub(super) prompts: BTreeMap<String, String>,
     /// An item that ran a command before this moment may have seen another workspace.
     pub(super) workspace_changed_at: Timestamp,
-    /// The stored [`Manifest`](super::manifest::Manifest), once an item has run a command.
-    pub(super) manifest: Option<String>,
+    /// The digest of the workspace as the batch last saw it, once an item has run a command.
+    pub(super) workspace_digest: Option<u64>,
+    /// When that digest was taken.
+    #[serde(default)]
+    pub(super) digest_taken_at: Timestamp,
     /// The files that runs of this batch have printed to.
     pub(super) reports: Vec<PathBuf>,
 }

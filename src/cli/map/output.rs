@@ -153,14 +153,6 @@ impl Drop for Output {
     }
 }
 
-/// Whether a file that begins so holds what `map` printed, in any format.
-pub(super) fn is_start_of_report(start: &str) -> bool {
-    let line = start.lines().next().unwrap_or_default();
-    (line.starts_with("{\"checked\":") && line.contains("\"end_reason\":"))
-        || (line.starts_with("index,") && line.ends_with(&CSV_DETAILS.join(",")))
-        || line.split_whitespace().take(3).eq(["index", "status", "reused"])
-}
-
 fn cell(value: &Value) -> String {
     if value.is_null() { String::new() } else { text_of(value) }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::activity::{Activity, Logs, Period, strings_in};
-use super::inputs::{Files, Input};
+use super::inputs::{Files, Input, Kind, MISSING};
 
 /// An item with more inputs or commands than this is never reused, since its record would not fit in a note.
 const MAX_ENTRIES: usize = 10_000;
@@ -25,6 +25,9 @@ pub(super) struct Record {
     pub(super) inputs: Vec<Entry>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(super) commands: Vec<Period>,
+    /// When its file tools changed files.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) writes: Vec<Period>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -32,33 +35,36 @@ pub(super) struct Entry {
     input: Input,
     /// `None` if it had already changed since the item used it, or cannot be observed.
     state: Option<String>,
-    role: Role,
+    /// Whether the item itself names this file.
+    is_own: bool,
+    /// Whether the item made its last change.
+    is_written: bool,
 }
 
-#[derive(PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Role {
-    /// The item itself names this file.
-    Own,
-    Written,
-    Read,
-}
+/// The states of an item's own files just before its tree was spawned, where this process spawned it.
+pub(super) type InitialStates = BTreeMap<Input, String>;
 
 /// What is known of when and where a tree ran.
-#[derive(Clone, Copy)]
 pub(super) struct Circumstances {
     pub(super) has_just_ended: bool,
     /// Its tools worked on another host's files.
     pub(super) is_remote: bool,
+    pub(super) initial: InitialStates,
+}
+
+/// This blocks.
+pub(super) fn initial_states(files: &Files, item: &Value) -> InitialStates {
+    let inputs = paths_named_by(files, item).into_iter().map(Input::Path);
+    inputs.filter_map(|input| files.observe(&input).map(|now| (input, now.state))).collect()
 }
 
 /// The names of the paths that an item may stand for: its line, or the fields of its row.
-pub(super) fn paths_named_by(files: &Files, item: &Value) -> Vec<String> {
+fn paths_named_by(files: &Files, item: &Value) -> Vec<String> {
     let could_be_path = |text: &&str| (1..=MAX_PATH_BYTES).contains(&text.len()) && !text.contains('\n');
     strings_in(item).into_iter().filter(could_be_path).map(|text| files.name_of(text)).collect()
 }
 
-/// All but [`files_of_batch`](Self::files_of_batch) block.
+/// All but [`own_files`](Self::own_files) and [`written_files`](Self::written_files) block.
 impl Record {
     /// It has no prompts yet. It may be taken long after the end, since an input that has changed meanwhile is marked so.
     pub(super) fn take(files: &Files, root: &Row, logs: &Logs, item: &Value, how: Circumstances) -> Self {
@@ -75,23 +81,36 @@ impl Record {
                 own.push(input);
             }
         }
-        if activity.uses.len() + activity.commands.len() > MAX_ENTRIES {
+        if activity.uses.len() + activity.commands.len() + activity.writes.len() > MAX_ENTRIES {
             activity.uses.retain(|input, _| own.contains(input));
             activity.commands.clear();
+            activity.writes.clear();
             activity.note_use(Input::Untraceable, root.spec.created_at);
         }
         let mut inputs = Vec::new();
         for (input, used) in &activity.uses {
-            let now = files.observe(input);
-            let role = if own.contains(input) {
-                Role::Own
-            } else if now.as_ref().is_some_and(|now| activity.has_written(used, now)) {
-                Role::Written
-            } else {
-                Role::Read
-            };
-            let seen = now.filter(|now| activity.has_seen(input, used, now, how.has_just_ended));
-            inputs.push(Entry { input: input.clone(), state: seen.map(|now| now.state), role });
+            let is_own = own.contains(input);
+            let mut entry = Entry { input: input.clone(), state: None, is_own, is_written: false };
+            if let Some(now) = files.observe(input) {
+                let initial = how.initial.get(input);
+                // A command that created the file, or left its content as it was, overwrote no edit of the user's.
+                entry.is_written = activity.has_written(used, &now)
+                    || (activity.ran_command_at(now.changed_at)
+                        && initial.is_some_and(|state| state == MISSING || *state == now.state));
+                let is_seen = if is_own && now.kind != Kind::Missing {
+                    entry.is_written
+                        || match activity.digests_seen(input).filter(|_| now.kind == Kind::HashedFile) {
+                            Some(digests) => digests.contains(&now.state),
+                            None => {
+                                initial.map_or(now.changed_at <= root.spec.created_at, |it| *it == now.state)
+                            }
+                        }
+                } else {
+                    activity.has_seen(input, used, &now, how.has_just_ended)
+                };
+                entry.state = is_seen.then_some(now.state);
+            }
+            inputs.push(entry);
         }
         Self {
             session: root.spec.id,
@@ -99,11 +118,12 @@ impl Record {
             prompts: BTreeMap::new(),
             inputs,
             commands: activity.commands,
+            writes: activity.writes,
         }
     }
 
     pub(super) fn own_files_are_unchanged(&self, files: &Files, item: &Value) -> bool {
-        let own: Vec<_> = self.inputs.iter().filter(|entry| entry.role == Role::Own).collect();
+        let own: Vec<_> = self.inputs.iter().filter(|entry| entry.is_own).collect();
         let is_new = |name: String| {
             files.root.join(&name).is_file()
                 && !own.iter().any(|entry| entry.input == Input::Path(name.clone()))
@@ -113,19 +133,26 @@ impl Record {
     }
 
     pub(super) fn other_inputs_are_unchanged(&self, files: &Files) -> bool {
-        self.inputs.iter().filter(|entry| entry.role != Role::Own).all(|entry| entry.is_unchanged(files))
+        self.inputs.iter().filter(|entry| !entry.is_own).all(|entry| entry.is_unchanged(files))
     }
 
-    /// The names of the item's own files and of those that it wrote.
-    pub(super) fn files_of_batch(&self) -> impl Iterator<Item = &str> {
-        self.inputs.iter().filter(|entry| entry.role != Role::Read).filter_map(|entry| match &entry.input {
-            Input::Path(name) => Some(name.as_str()),
-            _ => None,
-        })
+    pub(super) fn own_files(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().filter(|entry| entry.is_own).filter_map(Entry::path)
+    }
+
+    pub(super) fn written_files(&self) -> impl Iterator<Item = &str> {
+        self.inputs.iter().filter(|entry| entry.is_written).filter_map(Entry::path)
     }
 }
 
 impl Entry {
+    fn path(&self) -> Option<&str> {
+        match &self.input {
+            Input::Path(name) => Some(name),
+            _ => None,
+        }
+    }
+
     fn is_unchanged(&self, files: &Files) -> bool {
         self.state.is_some() && files.observe(&self.input).map(|now| now.state) == self.state
     }

@@ -7,7 +7,42 @@ use serde_json::Value;
 
 use crate::cli::terminal::shell_word;
 
-pub(super) const QUOTED: &str = "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell";
+/// Why an item cannot be put into the task or the check.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(super) enum Error {
+    #[error("the row has no field `{name}`{hint}; for a brace itself, write \\{{")]
+    MissingField { name: String, hint: String },
+    #[error("`{name}` could be the field `{one}` or `{other}`; write one exactly")]
+    AmbiguousField { name: String, one: String, other: String },
+    #[error(
+        "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell"
+    )]
+    SingleQuoted,
+    #[error("the row makes an empty task")]
+    EmptyTask,
+    #[error("the row makes a task over the limit of {MAX_TEXT_BYTES} bytes")]
+    TaskTooLong,
+    #[error("the row makes a check over the limit of {MAX_SCHEMA_BYTES} bytes")]
+    CheckTooLong,
+    #[error("the row has a NUL, which a command cannot take")]
+    Nul,
+}
+
+/// The item without the fields that neither the task nor the check can see, since those cannot change its result.
+pub(super) fn used_part(template: &str, check: Option<&str>, item: &Value) -> Value {
+    let check = check.unwrap_or_default();
+    let Some(fields) = item.as_object() else { return item.clone() };
+    let is_in = |names: &[String], field: &str| names.iter().any(|name| is_same_name(name, field));
+    let mut names = field_names(template);
+    let is_appended = !fields.keys().any(|field| is_in(&names, field));
+    if is_appended || template.contains("{}") || check.contains("{}") || check.contains("ITEM") {
+        return item.clone();
+    }
+    names.extend(field_names(check));
+    let mut fields = fields.clone();
+    fields.retain(|field, _| is_in(&names, field));
+    fields.into()
+}
 
 pub(super) fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
@@ -36,9 +71,8 @@ pub(super) fn is_same_name(one: &str, other: &str) -> bool {
     words(one) == words(other)
 }
 
-fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, String> {
-    let missing =
-        |detail: &str| format!("the row has no field `{name}`{detail}; for a brace itself, write \\{{");
+fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, Error> {
+    let missing = |hint: &str| Error::MissingField { name: name.into(), hint: hint.into() };
     let Some(fields) = item.as_object() else {
         return Err(missing(", as a plain line has none (for a table, give --input-format)"));
     };
@@ -49,7 +83,7 @@ fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, String> {
     match (similar.next(), similar.next()) {
         (Some((_, value)), None) => Ok(value),
         (Some((one, _)), Some((other, _))) => {
-            Err(format!("`{name}` could be the field `{one}` or `{other}`; write one exactly"))
+            Err(Error::AmbiguousField { name: name.into(), one: one.clone(), other: other.clone() })
         }
         (None, _) => {
             let names: Vec<_> = fields.keys().take(20).map(String::as_str).collect();
@@ -58,7 +92,7 @@ fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, String> {
     }
 }
 
-fn field(item: &Value, name: &str) -> Result<String, String> {
+fn field(item: &Value, name: &str) -> Result<String, Error> {
     if name.is_empty() { Ok(text_of(item)) } else { lookup(item, name).map(text_of) }
 }
 
@@ -67,7 +101,7 @@ fn field(item: &Value, name: &str) -> Result<String, String> {
 pub(super) struct SeenFields(HashSet<String>);
 
 impl SeenFields {
-    pub(super) fn check(&mut self, template: &str, item: &Value) -> Result<(), String> {
+    pub(super) fn check(&mut self, template: &str, item: &Value) -> Result<(), Error> {
         for name in field_names(template).into_iter().filter(|name| name.contains(' ')) {
             match lookup(item, &name) {
                 Ok(_) => drop(self.0.insert(name)),
@@ -82,7 +116,7 @@ impl SeenFields {
 }
 
 /// With no placeholder, the item follows the task.
-pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
+pub(super) fn task(template: &str, item: &Value) -> Result<String, Error> {
     let (mut task, mut rest, mut is_placed) = (String::new(), template, false);
     while let Some(c) = rest.chars().next() {
         // Beside `{}`, a word in braces is only text if the item has no fields.
@@ -103,16 +137,16 @@ pub(super) fn task(template: &str, item: &Value) -> Result<String, String> {
         task = format!("{task}\n\n{}", text_of(item));
     }
     match task.len() {
-        _ if task.trim().is_empty() => Err("the row makes an empty task".into()),
+        _ if task.trim().is_empty() => Err(Error::EmptyTask),
         ..=MAX_TEXT_BYTES => Ok(task),
-        _ => Err(format!("the row makes a task over the limit of {MAX_TEXT_BYTES} bytes")),
+        _ => Err(Error::TaskTooLong),
     }
 }
 
 /// A placeholder becomes a variable that holds its text, so a mistake here about the shell's quoting can split
 /// that text but never run it. Among other words in single quotes it is refused, since what stands there is
 /// often code for another shell.
-pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
+pub(super) fn check(command: &str, item: &Value) -> Result<String, Error> {
     let (mut check, mut rest, mut fields) = (String::new(), command, Vec::new());
     // The quotes and brackets that are open.
     let mut open = Vec::new();
@@ -120,7 +154,7 @@ pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
         let (within, mut length) = (open.last().copied(), c.len_utf8());
         let found = match (c, within) {
             (_, Some('\'')) if placeholder(rest, item).is_some_and(|(name, _)| field(item, name).is_ok()) => {
-                return Err(QUOTED.into());
+                return Err(Error::SingleQuoted);
             }
             (_, Some('\'')) => None,
             ('\'', None | Some('(')) => placeholder(&rest[1..], item)
@@ -159,8 +193,8 @@ pub(super) fn check(command: &str, item: &Value) -> Result<String, String> {
     }
     let check = format!("export ITEM={}; {}{check}", shell_word(&text_of(item)), fields.concat());
     match check.len() {
-        _ if check.contains('\0') => Err("the row has a NUL, which a command cannot take".into()),
+        _ if check.contains('\0') => Err(Error::Nul),
         ..=MAX_SCHEMA_BYTES => Ok(check),
-        _ => Err(format!("the row makes a check over the limit of {MAX_SCHEMA_BYTES} bytes")),
+        _ => Err(Error::CheckTooLong),
     }
 }

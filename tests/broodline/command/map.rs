@@ -80,6 +80,7 @@ async fn a_bad_row_is_named_by_its_line_and_stops_no_other() {
     let rows = run.printed(1, &faults);
     assert_eq!(column(&rows, "result"), json!(["{} {n}", null, null, null, null, "[2]"]));
     assert_eq!(rows[1]["error"]["kind"], "bad_row");
+    assert_eq!(rows[1]["item"], "{oops");
 }
 
 #[tokio::test]

@@ -96,7 +96,7 @@ async fn an_item_is_redone_when_anything_that_its_tree_looked_at_changes() {
 }
 
 #[tokio::test]
-async fn an_item_that_ran_commands_depends_on_what_they_name_and_on_the_rest_of_the_workspace() {
+async fn an_item_that_ran_commands_depends_on_the_whole_workspace_as_the_batch_left_it() {
     let server = ModelServer::start(obey).await;
     let project = with_files(&server);
     project.write(".gitignore", "ignored*\n");
@@ -107,12 +107,13 @@ async fn an_item_that_ran_commands_depends_on_what_they_name_and_on_the_rest_of_
     let task = r#"exec {"command": "echo more >> {}; cat ignored-input; sh litter.sh"}"#;
     let map = [task, "--each", "*.md", "--check", "cp {} out/{}.txt"];
     assert_eq!(redone(&project, &map).await, [1, 2, 3]);
-    let changes: [(&str, &str, &[usize]); 8] = [
+    let changes: [(&str, &str, &[usize]); 9] = [
         ("helper", "one", &[]),
-        ("ignored-other", "", &[]),
-        ("b.md", "new", &[2]),
-        ("out/c.md.txt", "spoilt", &[3]),
-        ("d.md", "added", &[4]),
+        ("__pycache__/helper.pyc", "", &[]),
+        ("ignored-other", "", &[1, 2, 3]),
+        ("b.md", "new", &[1, 2, 3]),
+        ("out/c.md.txt", "spoilt", &[1, 2, 3]),
+        ("d.md", "added", &[1, 2, 3, 4]),
         ("ignored-input", "new", &[1, 2, 3, 4]),
         ("helper", "two", &[1, 2, 3, 4]),
         ("helper", "two", &[]),
@@ -128,21 +129,80 @@ async fn an_item_that_ran_commands_depends_on_what_they_name_and_on_the_rest_of_
 }
 
 #[tokio::test]
-async fn a_command_that_reads_other_items_by_a_glob_or_a_folder_depends_on_them() {
+async fn a_command_is_run_again_when_any_file_that_it_read_without_naming_it_changes() {
     let server = ModelServer::start(obey).await;
     let project = with_files(&server);
-    project.write("docs/d.md", "fine");
-    let commands = ["cat *.md", "grep -r x . || true", "cd docs && wc d.md", "ls . && cat a.md"];
-    let rows = commands.iter().zip(["a.md", "b.md", "docs/d.md", "c.md"]);
-    let rows: Vec<_> =
-        rows.map(|(command, file)| json!({"call": {"command": command}, "file": file})).collect();
-    project.write("list.json", json!(rows).to_string());
-    let map = ["exec {call}", "--from", "list.json"];
-    assert_eq!(redone(&project, &map).await, [1, 2, 3, 4]);
-    for (name, expected) in [("b.md", [1, 2]), ("docs/d.md", [2, 3])] {
-        project.write(name, "changed");
-        assert_eq!(redone(&project, &map).await, expected, "{name}");
+    project.write(".gitignore", "local.cfg\n");
+    project.write("local.cfg", "one");
+    project.write("show.sh", "cat b.md local.cfg made");
+    let write = r#"write {"path": "made", "content": "made"}"#;
+    project.write("list", [write, "say b", r#"exec {"command": "sh show.sh"}"#].join("\n"));
+    let map = ["{}", "--from", "list", "--jobs", "1"];
+    assert_eq!(rows(&project, &map).await[2]["result"], "saw fineonemade");
+    for (name, expected) in [("b.md", "saw newonemade"), ("local.cfg", "saw newnewmade")] {
+        assert_eq!(redone(&project, &map).await, [0; 0]);
+        project.write(name, "new");
+        let rows = rows(&project, &map).await;
+        assert_eq!(column(&rows, "reused"), json!([true, true, false]), "{name}");
+        assert_eq!(rows[2]["result"], expected);
     }
+    project.write("made", "edited");
+    assert_eq!(redone(&project, &map).await, [1, 3]);
+}
+
+#[tokio::test]
+async fn an_edit_while_a_command_runs_is_not_taken_for_its_output() {
+    for (script, expected) in [("cat {}", ["saw new", "saw fine"]), ("sh show.sh", ["saw new", "saw new"])] {
+        let server = ModelServer::start(obey).await;
+        let project = with_files(&server);
+        project.write("show.sh", "cat a.md");
+        let command = format!("{script}; touch {{}}.began; until test -e go; do sleep 0.05; done");
+        let task = format!("exec {}", json!({"command": command}));
+        let map = [&task, "--each", "[ab].md"];
+        let run = project.start(&[&["map"], &map[..]].concat());
+        let both_began = async {
+            while !(project.path("a.md.began").exists() && project.path("b.md.began").exists()) {
+                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        };
+        crate::support::eventually("both commands", both_began).await;
+        project.write("a.md", "new");
+        project.write("go", "");
+        assert_eq!(column(&run.finish().await.printed(0, &[]), "result"), json!(["saw fine", "saw fine"]));
+        assert_eq!(column(&rows(&project, &map).await, "result"), json!(expected));
+        assert_eq!(redone(&project, &map).await, [0; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_change_during_an_interruption_is_left_to_the_run_after_the_one_that_finishes() {
+    let (server, gate) = ModelServer::gated(|seen| seen.task().contains("b.md"), obey).await;
+    let project = with_files(&server);
+    project.write("helper", "old");
+    project.write("show.sh", "cat helper; touch $1.out");
+    let map = [r#"exec {"command": "sh show.sh {}"}"#, "--each", "[ab].md", "--jobs", "1"];
+    let run = project.start(&[&["map"], &map[..]].concat());
+    server.asked_in_all(3).await;
+    run.kill_9().await;
+    gate.open();
+    project.write("helper", "new");
+    assert_eq!(column(&rows(&project, &map).await, "result"), json!(["saw old", "saw new"]));
+    assert_eq!(column(&rows(&project, &map).await, "result"), json!(["saw new", "saw new"]));
+    assert_eq!(redone(&project, &map).await, [0; 0]);
+}
+
+#[tokio::test]
+async fn a_column_that_the_template_does_not_use_redoes_nothing() {
+    let server = ModelServer::start(obey).await;
+    let project = with_files(&server);
+    project.write("list.csv", "id,note\n1,a\n2,b\n");
+    let map = ["say {id}", "--from", "list.csv", "--check", "test -n {id}"];
+    assert_eq!(redone(&project, &map).await, [1, 2]);
+    project.write("list.csv", "id,note,more\n1,edited,x\n3,b,y\n");
+    let rows = rows(&project, &map).await;
+    assert_eq!(column(&rows, "reused"), json!([true, false]));
+    assert_eq!(rows[0]["item"], json!({"id": "1", "note": "edited", "more": "x"}));
 }
 
 #[tokio::test]

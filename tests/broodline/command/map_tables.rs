@@ -58,7 +58,16 @@ async fn a_header_that_the_template_does_not_name_is_found_by_its_shape_and_repo
 async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone() {
     let server = echo().await;
     let project = Project::new(&server, "");
-    let refusals: [(&str, &[u8], &str); 8] = [
+    let refusals: [(&str, &[u8], &str); 13] = [
+        ("a.tsv", b"a\tb\n1\t\"Great\n2\tok\n3\t15\"\n", "line 2: a quote opens a cell that ends on line 4"),
+        (
+            "a.csv",
+            b"a,b\n1,\"Great\n2,\"Best\" ever\n",
+            "line 2: a quote opens a cell, and closes in the middle",
+        ),
+        ("a.csv", b"Report by name, 2026\nname,city\nAnn,Oslo\n", "a title above the header on line 2"),
+        ("a.csv", b"Staff,ACME\nname,age\nAnn,3\nBo,4\n", "a title above the header on line 2"),
+        ("a.csv", b"Staff,ACME\n\nname,city\nAnn,Oslo\n", "a title above the header on line 3"),
         ("a.csv", b"a,b;c\n1,2;3\n", "both ',' and ';' could be its separator"),
         ("a.csv", b"a,b\n1,2\n\n3,\"open\n4,5\n", "line 4: a quote is never closed"),
         ("a.csv", b"a,a\n1,2\n", "two columns named `a`"),
@@ -82,6 +91,8 @@ async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone()
     let faults = ["line 5: the row has 3 cells and the header has 2", "line 6: the row is not UTF-8"];
     let rows = project.run(&["map", "{a}", "--from", "b.csv"]).await.printed(1, &faults);
     assert_eq!(column(&rows, "result"), json!(["1", null, null, "4"]));
+    assert_eq!(rows[1]["item"], json!({"a": "2", "b": "x", "column 3": "y"}));
+    assert_eq!(rows[2]["item"], json!({"a": "3", "b": "caf\u{fffd}"}));
 
     project.write("c.csv", "name,cost\n,EUR\nAda,1\nTotal,1\n");
     let doubts = ["line 2 has nothing in the template's fields", "line 4 looks like a row of totals"];
@@ -90,6 +101,59 @@ async fn an_ambiguous_list_is_refused_with_its_cause_and_a_bad_row_fails_alone()
     project.write("d.json", r#"[{"first name": "Ada"}, {"name": "Bo"}]"#);
     let run = project.run(&["map", "{first name}", "--from", "d.json"]).await;
     assert_eq!(column(&run.printed(1, &["no field `first name`"]), "result"), json!(["Ada", null]));
+}
+
+#[tokio::test]
+async fn quotes_that_do_not_enclose_a_cell_stay_text() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    let cells = ["\"Great product", "ok", "screen is 15\"", "\"Best\" ever"];
+    let numbered: Vec<_> = (1..).zip(cells).map(|(id, cell)| format!("{id}\t{cell}")).collect();
+    project.write("two.tsv", format!("id\ttext\n{}", numbered.join("\n")));
+    project.write("one.tsv", format!("text\n{}", cells.join("\n")));
+    project.write("a.csv", "id,text\n1,\"Best\" ever\n2,\"a \"\"b\"\", c\"\n");
+    let lists =
+        [("two.tsv", json!(cells)), ("one.tsv", json!(cells)), ("a.csv", json!([cells[3], "a \"b\", c"]))];
+    for (name, expected) in lists {
+        let rows = project.run(&["map", "{text}", "--from", name]).await.printed(0, &[]);
+        assert_eq!(column(&rows, "result"), expected, "{name}");
+    }
+}
+
+#[tokio::test]
+async fn a_title_that_names_a_field_is_not_taken_for_the_header() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    for title in ["Name,Q3 list\n", "Name,Q3 list,\n\n", "Customer:,ACME\nName,Q3 list\n\n"] {
+        project.write("a.csv", format!("{title}Name,City,Age\nAnn,Oslo,3\nBob,Rome,4\n"));
+        for template in ["{name}", "{}"] {
+            let rows = project.run(&["map", template, "--from", "a.csv"]).await.printed(0, &[]);
+            assert_eq!(column(&rows, "item/City"), json!(["Oslo", "Rome"]), "{title} {template}");
+        }
+    }
+    project.write("a.csv", "Name,Q3 list\nName,City\nAnn,Oslo\n");
+    project
+        .run(&["map", "{name}", "--from", "a.csv"])
+        .await
+        .failed(2, &["a title above the header on line 2"]);
+}
+
+#[tokio::test]
+async fn a_field_that_no_row_has_is_one_error_about_the_template() {
+    let server = echo().await;
+    let project = Project::new(&server, "");
+    for (format, list) in [("csv", "id,text\n1,a\n"), ("jsonl", "{\"id\": 1}\n{\"id\": 2}\n")] {
+        let name = format!("list.{format}");
+        project.write(&name, list);
+        let cause = ["the template uses {idd}", "only: id"];
+        project.run(&["map", "{idd}", "--from", &name]).await.failed(2, &cause);
+        project.run(&["map", "{id}", "--check", "test {idd}", "--from", &name]).await.failed(2, &cause[..1]);
+        project
+            .run_with_stdin(&["map", "{idd}", "--input-format", format], list.as_bytes())
+            .await
+            .failed(2, &cause);
+    }
+    assert!(server.requests().is_empty());
 }
 
 #[tokio::test]
