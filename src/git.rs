@@ -20,6 +20,23 @@ pub(crate) fn has_remote(dir: &Path) -> io::Result<bool> {
     Ok(!run(dir, ["remote"])?.is_empty())
 }
 
+/// The commit that is checked out, if `dir` is the top of a repository that has one.
+pub(crate) fn head_commit(dir: &Path) -> Option<String> {
+    if !dir.join(".git").exists() {
+        return None;
+    }
+    let output = run(dir, ["rev-parse", "--verify", "HEAD"]).ok()?;
+    Some(String::from_utf8_lossy(&output).trim().to_owned())
+}
+
+/// Whether `dir` is surely no clone of the repository that had this commit.
+pub(crate) fn lacks_commit(dir: &Path, commit: &str) -> bool {
+    // Unlike `cat-file`, this succeeds for a missing object, and a partial clone does not fetch it.
+    let arguments =
+        ["rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--end-of-options", commit];
+    !dir.join(".git").exists() || run(dir, arguments).is_ok_and(|listed| listed.is_empty())
+}
+
 /// Links a worktree and its repository again, after the worktree has moved and perhaps `project` too.
 pub(crate) fn repair_worktree(worktree: &Path, project: &Path) -> io::Result<()> {
     let from_project = [OsStr::new("worktree"), OsStr::new("repair"), worktree.as_os_str()];

@@ -6,6 +6,7 @@
 //! ~/.local/state/broodline/
 //!   projects/NAME-HASH/    a project's state, named for its path
 //!   trusted/               the configs that the user has trusted
+//!   workspaces/            the directories in which agents have worked
 //!   lock                   held while a state directory is being moved
 //! ```
 
@@ -14,11 +15,13 @@ mod layout;
 mod record;
 mod relocation;
 pub(crate) mod reserve;
+mod workspaces;
 
-pub(crate) use self::discovery::{Discovery, Inherited, discover, may_be_an_agents};
+pub(crate) use self::discovery::{Discovery, Inherited, discover};
 pub(crate) use self::layout::{
     Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file,
     write_atomically,
 };
-pub(crate) use self::record::{Record, all_records};
-pub(crate) use self::relocation::{ensure_unused, finish_move, move_into, set_aside};
+pub(crate) use self::record::{Record, all_records, follow_move};
+pub(crate) use self::relocation::{ensure_unused, finish_move, move_into, set_aside, set_aside_if_displaced};
+pub(crate) use self::workspaces::{may_be_an_agents, register_workspace};

@@ -22,13 +22,20 @@ pub(super) enum ConfigCommand {
 pub(super) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop> {
     match command {
         ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
-        ConfigCommand::Check => match Config::load(&places.config_source(None))?.source.file() {
-            Some(path) => terminal::note(&format!(
+        ConfigCommand::Check => {
+            let source = places.config_source(None);
+            let config = Config::load(&source)?;
+            let Some(path) = config.source.file() else {
+                return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one")));
+            };
+            terminal::note(&format!(
                 "{} is well formed. `broodline doctor` tries its keys, channels and programs.",
                 path.display()
-            )),
-            None => return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one"))),
-        },
+            ));
+            if let Err(untrusted) = places.load_config_from(&source) {
+                terminal::note(&format!("warning: {untrusted}"));
+            }
+        }
     }
     Ok(())
 }

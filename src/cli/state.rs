@@ -49,7 +49,10 @@ pub(super) async fn state(places: &mut Places, command: StateCommand) -> Result<
 /// The state directory that the flags, the config or the project give. State that the project left elsewhere is moved there.
 pub(super) async fn find(places: &Places) -> Result<StateDir, Stop> {
     if let Some(dir) = places.chosen_state()? {
-        return Ok(StateDir::Chosen(dir));
+        return match state::follow_move(&dir) {
+            Some(project) => take_over(places, project, None).await,
+            None => Ok(StateDir::Chosen(dir)),
+        };
     }
     let Discovery { project, inherited, ignored } = discover()?;
     let state_dir = take_over(places, project, inherited).await?;
@@ -89,7 +92,15 @@ async fn take_over(
 fn discover() -> Result<Discovery, Stop> {
     let here =
         std::env::current_dir().map_err(state::Error::io("open", Path::new("the current directory")))?;
-    Ok(state::discover(&here, FILE_NAME)?)
+    loop {
+        let found = state::discover(&here, FILE_NAME)?;
+        let Some(aside) = state::set_aside_if_displaced(&found.project)? else { return Ok(found) };
+        terminal::note(&format!(
+            "Another project used to be at {}, and its state is kept for it. To continue it here, run `broodline state adopt {}`.",
+            found.project.root.display(),
+            shell_word(&aside.to_string_lossy())
+        ));
+    }
 }
 
 fn move_here(source: &Path, project: &Project) -> Result<(), Stop> {

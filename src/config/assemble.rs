@@ -42,6 +42,12 @@ impl Config {
         let mut environment = EnvironmentPrompt::default().max_children(max_children);
         for name in self.agent_names() {
             environment = environment.agent(name, toolbox.workspace(name));
+            // A service may have no state home, and then nothing reads the register either.
+            if let Ok(workspace) = self.workspace_of(name)
+                && let Err(error) = crate::state::register_workspace(&workspace)
+            {
+                tracing::debug!(%error, "a workspace is not registered");
+            }
         }
         let builder = self.add_hooks(builder).hook(environment);
         let worktrees = toolbox.worktrees(&store.with_file_name(crate::state::WORKTREES_DIR));

@@ -4,7 +4,7 @@
 //! The rules here list what is harmless. So a key that is added to the config needs trust until it is listed.
 
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use broodline::providers::Known;
 use serde_json::{Map, Value};
@@ -104,8 +104,13 @@ fn is_harmless(key: &[&str], value: &Value, source: &Source) -> bool {
         |words: &[&str]| value.as_str().is_some_and(|word| words.contains(&&*word.trim().to_lowercase()));
     match *key {
         _ if value.as_array().is_some_and(Vec::is_empty) => true,
-        ["workspace"] | ["agents", _, "workspace" | "folder"] | ["skills", "extra_folders"] => {
-            strings(value).into_iter().all(|path| is_beside_config(path, source))
+        // A hidden directory may be `.git` or another agent's, whose files run programs.
+        ["workspace"] | ["agents", _, "workspace" | "folder"] => strings(value).into_iter().all(|path| {
+            below_config(path, source)
+                .is_some_and(|below| !below.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
+        }),
+        ["skills", "extra_folders"] => {
+            strings(value).into_iter().all(|path| below_config(path, source).is_some())
         }
         ["sandbox", "backend"] | ["agents", _, "sandbox"] => is_one_of(&STRONG_SANDBOXES),
         ["sandbox", "network"] => is_one_of(&["none", "root"]),
@@ -153,12 +158,13 @@ fn is_loopback(url: &str) -> bool {
     host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
 }
 
-/// Links are followed, since a repository can hold one that leads anywhere.
-fn is_beside_config(written: &str, source: &Source) -> bool {
-    let Ok(top) = source.folder().canonicalize() else { return false };
-    let is_inside =
-        |path: &str| source.path(Path::new(path)).canonicalize().is_ok_and(|path| path.starts_with(&top));
-    is_inside(written) && written == written.trim()
+/// Where this path is, relative to the config's directory, if it is inside that. Links are followed, since a repository can
+/// hold one that leads anywhere.
+fn below_config(written: &str, source: &Source) -> Option<PathBuf> {
+    let top = source.folder().canonicalize().ok()?;
+    let path = source.path(Path::new(written)).canonicalize().ok()?;
+    let below = path.strip_prefix(top).ok()?;
+    (written == written.trim()).then(|| below.into())
 }
 
 fn strings(value: &Value) -> Vec<&str> {

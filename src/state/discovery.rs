@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
 
 use super::layout::{Error, LOCAL_DIR, Project};
-use super::record::{Identity, Record, all_records};
+use super::record::{Identity, all_records};
+use super::workspaces::may_be_an_agents;
 use crate::{git, project};
 
 pub(crate) struct Discovery {
@@ -64,15 +64,20 @@ pub(crate) fn discover(start: &Path, config_name: &str) -> Result<Discovery, Err
 
 fn earlier_state_dir(root: &Path) -> Result<Option<PathBuf>, Error> {
     let Some(identity) = Identity::of(root) else { return Ok(None) };
+    let mut found = None;
     for (state_dir, record) in all_records()? {
         let old_root = Path::new(&record.path);
         // A bind mount shows one directory at two paths, and the state stays with the first.
         let has_left = old_root.is_symlink() || Identity::of(old_root) != Some(identity);
-        if record.identity == Some(identity) && has_left && Project::at(old_root)?.state_dir == state_dir {
-            return Ok(Some(state_dir));
+        if record.identity == Some(identity) && has_left {
+            if Project::at(old_root)?.state_dir == state_dir {
+                return Ok(Some(state_dir));
+            }
+            // It was set aside when another directory took the old path.
+            found = Some(state_dir);
         }
     }
-    Ok(None)
+    Ok(found)
 }
 
 fn check(local: &Path) -> Result<(), Distrust> {
@@ -87,20 +92,6 @@ fn check(local: &Path) -> Result<(), Distrust> {
         return Err(Distrust::Tracked);
     }
     Ok(())
-}
-
-/// Whether this file, in a subdirectory of some project, has changed since that project got its state. Its agents could
-/// then have written it, and they cannot set a file's change time back.
-///
-/// The home directory does not count, or one run there would cast doubt on every project.
-pub(crate) fn may_be_an_agents(path: &Path) -> bool {
-    let Ok(metadata) = path.symlink_metadata() else { return false };
-    let nanoseconds = u32::try_from(metadata.ctime_nsec()).unwrap_or(0);
-    let changed = SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), nanoseconds);
-    let home = std::env::home_dir().and_then(|home| home.canonicalize().ok()).unwrap_or_default();
-    let outer_dirs = path.ancestors().skip(2).filter(|dir| !home.starts_with(dir));
-    let mut records = outer_dirs.filter_map(|dir| Record::read(&Project::at(dir).ok()?.state_dir));
-    records.any(|record| record.since <= changed)
 }
 
 fn is_link_or_mount(dir: &Path) -> bool {

@@ -20,8 +20,8 @@ pub(crate) enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error(
-        "the state in {} has to move, and a process is still using it. Stop that process and try again; nothing has changed",
-        .0.display()
+        "the state in {dir} has to move, and a process is still using it. Stop that process and try again, or give `--state {dir}` until then; nothing has changed",
+        dir = .0.display()
     )]
     InUse(PathBuf),
     #[error(transparent)]
@@ -47,10 +47,13 @@ impl Project {
         let name = root.file_name().unwrap_or_default().to_string_lossy();
         let name: String =
             name.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
-        let digest = Sha256::digest(root.as_os_str().as_encoded_bytes());
-        let hash: String = digest[..6].iter().map(|byte| format!("{byte:02x}")).collect();
+        let hash = short_hash(root.as_os_str().as_encoded_bytes());
         Ok(Self { root: root.into(), state_dir: projects_dir()?.join(format!("{name}-{hash}")) })
     }
+}
+
+pub(super) fn short_hash(bytes: &[u8]) -> String {
+    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The directory that holds the state of all this user's projects.

@@ -25,7 +25,7 @@ pub(crate) fn move_into(source: &Path, project: &Project) -> Result<bool, Error>
     }
     ensure_unused(source)?;
     let record = match source.parent() {
-        Some(root) if source.ends_with(LOCAL_DIR) => Record::new(root),
+        Some(root) if source.ends_with(LOCAL_DIR) => Record { was_local: true, ..Record::new(root) },
         _ => Record::read(source).unwrap_or_else(|| Record::new(&project.root)),
     };
     let moved = Record { moved_from: Some(source.into()), ..record }.write(source).and_then(|()| {
@@ -59,9 +59,16 @@ pub(crate) fn finish_move(project: &Project) -> Result<(), Error> {
     }
     let store = project.state_dir.join(STORE_FILE);
     if store.exists() {
-        Sqlite::relocate(store, &[(&source, &project.state_dir), (Path::new(&record.path), &project.root)])?;
+        // State that was set aside still names the directory that it was used in, and not `source`.
+        let old = Project::at(Path::new(&record.path))?;
+        let moves = [
+            (&*source, &*project.state_dir),
+            (&*old.state_dir, &*project.state_dir),
+            (&*old.root, &*project.root),
+        ];
+        Sqlite::relocate(store, &moves)?;
     }
-    let done = Record::new(&project.root).write(&project.state_dir);
+    let done = Record { was_local: record.was_local, ..Record::new(&project.root) }.write(&project.state_dir);
     done.map_err(Error::io("write to", &project.state_dir))
 }
 
@@ -71,11 +78,26 @@ pub(crate) fn set_aside(project: &Project) -> Result<Option<PathBuf>, Error> {
     if !project.state_dir.exists() {
         return Ok(None);
     }
+    rename_aside(project).map(Some)
+}
+
+/// Sets the state at this project's path aside if it is another project's, which finds it there at its next command.
+pub(crate) fn set_aside_if_displaced(project: &Project) -> Result<Option<PathBuf>, Error> {
+    let is_displaced =
+        || Record::read(&project.state_dir).is_some_and(|record| record.is_displaced_at(&project.root));
+    if !is_displaced() {
+        return Ok(None);
+    }
+    let _lock = lock()?;
+    is_displaced().then(|| rename_aside(project)).transpose()
+}
+
+fn rename_aside(project: &Project) -> Result<PathBuf, Error> {
     ensure_unused(&project.state_dir)?;
     let aside =
         project.state_dir.with_added_extension(format!("replaced-{}", nanoseconds(SystemTime::now())));
     fs::rename(&project.state_dir, &aside).map_err(Error::io("move", &project.state_dir))?;
-    Ok(Some(aside))
+    Ok(aside)
 }
 
 fn lock() -> Result<File, Error> {

@@ -136,6 +136,11 @@ async fn a_state_directory_in_the_project_is_moved_out_whole_once_no_process_use
     assert_eq!(project.run(&["token"]).await.succeeded(), token.trim());
     assert_eq!(project.run(&["run", "--session", "chat", "two"]).await.succeeded(), "two after 1");
     assert_eq!(server.requests().pop().unwrap().key, "key-from-a-file");
+
+    // A service that still names the old directory finds the same store.
+    let again = project.run(&[&IN_PROJECT[..], &["run", "--session", "chat", "three"]].concat()).await;
+    assert_eq!(again.succeeded(), "three after 2");
+    assert!(!project.path(".broodline").exists());
 }
 
 #[tokio::test]
@@ -229,10 +234,38 @@ async fn a_renamed_project_gets_its_state_back_by_itself() {
 }
 
 #[tokio::test]
+async fn another_project_at_the_old_path_does_not_get_the_state_even_if_it_asks_first() {
+    let replacements = [
+        ("mv app old; git clone old app", "old"),
+        ("mkdir -p far/far/away; mv app far/far/away/old; git init app", "far/far/away/old"),
+    ];
+    for (script, old) in replacements {
+        let (_server, project) = with_a_child_in_mid_work(&[]).await;
+        if project.path("app").metadata().unwrap().created().is_err() {
+            return crate::support::skip_optional("this file system keeps no time of creation");
+        }
+        project.git("", script).await;
+        run_in(&project, "app", &["tree"]).await.failed(0, &["Another project used to be", "state adopt"]);
+        assert_eq!(tasks_in(&project, "app").await, json!([]));
+        assert_the_child_finishes(&project, old).await;
+    }
+}
+
+#[tokio::test]
+async fn a_project_that_is_cloned_again_at_its_path_keeps_its_state() {
+    let server = echo().await;
+    let project = app(&server, "");
+    project.git("app", "git init; git add .; git commit -m first; git clone --bare . ../origin").await;
+    run_in(&project, "app", &["--config", "broodline.toml", "run", "kept"]).await.succeeded();
+    project.git("", "rm -rf app; git clone origin app").await;
+    assert_eq!(tasks_in(&project, "app").await, json!(["kept"]));
+}
+
+#[tokio::test]
 async fn a_state_directory_that_turns_up_later_or_comes_with_a_clone_is_not_trusted() {
     let server = echo().await;
     let project = app(&server, "");
-    run_in(&project, "app", &["--state", "src/.broodline", "run", "older"]).await.succeeded();
+    run_in(&project, "app/src", &[&IN_PROJECT[..], &["run", "older"]].concat()).await.succeeded();
     run_in(&project, "app", &["run", "own"]).await.succeeded();
     for dir in ["app", "app/src/deep"] {
         run_in(&project, dir, &[&IN_PROJECT[..], &["run", "planted"]].concat()).await.succeeded();

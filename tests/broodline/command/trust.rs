@@ -82,6 +82,16 @@ async fn one_that_appears_below_a_project_may_be_an_agents() {
     project.write("app/newer/broodline.toml", &config);
     run_in("app/older").await.succeeded();
     run_in("app/newer").await.failed(2, &["inside another project", "broodline trust"]);
+
+    project.git("", "mv app renamed").await;
+    run_in("renamed/newer").await.failed(2, &["inside another project"]);
+    run_in("renamed").await.succeeded();
+    run_in("renamed/newer").await.failed(2, &["inside another project"]);
+
+    project.write("own/broodline.toml", format!("state = '../kept'\n{config}"));
+    run_in("own").await.succeeded();
+    project.write("own/newer/broodline.toml", &config);
+    run_in("own/newer").await.failed(2, &["inside another project"]);
 }
 
 #[tokio::test]
@@ -119,6 +129,8 @@ async fn only_what_runs_a_program_loosens_the_sandbox_or_sends_a_key_needs_trust
     let privileged = [
         ("workspace = '..'", "workspace"),
         ("workspace = 'out'", "workspace"),
+        ("workspace = '.git'", "workspace"),
+        ("[agents.a]\nworkspace = 'docs/../.git/refs'", "agents.a.workspace"),
         ("state = 'planted'", "state"),
         ("store = 'postgres://me:hunter2-secret@127.0.0.1:9/db'", "store"),
         ("[sandbox]\nbackend = 'None'", "sandbox.backend"),
@@ -152,4 +164,5 @@ async fn only_what_runs_a_program_loosens_the_sandbox_or_sends_a_key_needs_trust
     }
     project.write("broodline.toml", "state = 'planted'");
     assert_contains(project.run(&["tree"]).await.stderr, &["came with the repository"]);
+    project.run(&["config", "check"]).await.failed(0, &["well formed", "broodline trust"]);
 }
