@@ -31,49 +31,49 @@ use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::providers::{Api, ModelOptions};
-use broodline::{Money, Thinking, Visibility};
 use serde::Deserialize;
 
 use self::agents::AgentTable;
-pub(crate) use self::agents::MAIN_AGENT;
-pub(crate) use self::assemble::Served;
+pub use self::agents::MAIN_AGENT;
+pub use self::assemble::Served;
 use self::context::{PromptTable, SkillsTable};
 use self::custom_tools::CustomTool;
-pub(crate) use self::gateway::{
+pub use self::gateway::{
     Address, ChannelKind, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE, token_file,
 };
 use self::hooks::HookTable;
 use self::keys::KeyList;
-pub(crate) use self::keys::keys_folder;
-pub(crate) use self::load::{Error, FILE_NAME, Source};
+pub use self::keys::keys_folder;
+pub use self::load::{Error, FILE_NAME, Source};
 use self::mcp::McpTable;
 use self::memory::MemoryTable;
-pub(crate) use self::models::{Providers, base_url_setting};
+pub use self::models::{Providers, base_url_setting};
 use self::policy::ToolsTable;
-pub(crate) use self::references::MAP_LANE;
-pub(crate) use self::rules::{RULES_SETTING, Rules};
+pub use self::references::MAP_LANE;
+pub use self::rules::{RULES_SETTING, Rules};
 use self::sandbox::{CheckTable, SandboxTable};
-pub(crate) use self::store::Database;
+pub use self::store::Database;
 use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
-pub(crate) use self::trust::{Origin, Untrusted};
-pub(crate) use self::values::Span;
+pub use self::trust::{Origin, Untrusted};
+pub use self::values::Span;
 use self::values::{Headers, any_case, one_or_many};
+use crate::providers::{Api, ModelOptions};
+use crate::{Money, Thinking, Visibility};
 
 /// For editors. A test holds it to the tables here.
-pub(crate) const SCHEMA: &str = include_str!("config/schema.json");
+pub const SCHEMA: &str = include_str!("config/schema.json");
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct Config {
+pub struct Config {
     /// With an absolute path.
     #[serde(skip)]
-    pub(crate) source: Source,
+    pub source: Source,
     #[serde(skip)]
-    pub(crate) rules: Rules,
+    pub rules: Rules,
     #[serde(skip)]
     privileged: Vec<privileged::Privileged>,
-    pub(crate) model: Option<String>,
+    pub model: Option<String>,
     subagent_model: Option<String>,
     #[serde(deserialize_with = "one_or_many")]
     fallbacks: Vec<String>,
@@ -83,7 +83,7 @@ pub(crate) struct Config {
     #[serde(deserialize_with = "any_case")]
     visibility: Option<Visibility>,
     workspace: Option<PathBuf>,
-    pub(crate) state: Option<PathBuf>,
+    pub state: Option<PathBuf>,
     store: Option<values::Secret>,
     cluster: store::ClusterTable,
     agents: BTreeMap<String, AgentTable>,
@@ -103,7 +103,7 @@ pub(crate) struct Config {
     browser: Option<BrowserTable>,
     mcp: BTreeMap<String, McpTable>,
     prompt: PromptTable,
-    pub(crate) skills: SkillsTable,
+    pub skills: SkillsTable,
     memory: Option<MemoryTable>,
     hooks: Vec<HookTable>,
     cron: schedule::CronTable,

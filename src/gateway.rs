@@ -21,8 +21,8 @@ mod tools;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::time::Duration;
 
-use broodline::{Error, Handle, SessionId, Timestamp};
 use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tokio::net::TcpListener;
@@ -30,24 +30,24 @@ use tokio::sync::{Mutex, mpsc};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-pub(crate) use self::access::Token;
+pub use self::access::Token;
 use self::api::chat::Retries;
 use self::board::Board;
 use self::channels::Switchboard;
-pub(crate) use self::channels::check_channels;
-pub(crate) use self::cleanup::remove_unused_notes;
+pub use self::channels::check_channels;
+pub use self::cleanup::remove_unused_notes;
 use self::engine::Engine;
-pub(crate) use self::engine::{Backlog, Link, Offer, Plan, Planner};
+pub use self::engine::{Backlog, Link, Offer, Plan, Planner};
 use self::metrics::Metrics;
 use self::refusal::Refusal;
 use crate::config::Address;
-use broodline::store::StoreError;
-use std::time::Duration;
+use crate::store::StoreError;
+use crate::{Error, Handle, SessionId, Timestamp};
 
 /// For a node's last writes, after its drain.
 const TIME_TO_LEAVE: Duration = Duration::from_secs(7);
 
-pub(crate) struct Gateway {
+pub struct Gateway {
     /// The one that takes new work.
     engine: RwLock<Arc<Engine>>,
     /// Those that it replaced, until their calls in flight have finished.
@@ -74,14 +74,14 @@ pub(crate) struct Gateway {
 }
 
 /// A gateway that has a supervisor, and does not listen yet.
-pub(crate) struct Ready {
+pub struct Ready {
     gateway: Arc<Gateway>,
     failures: mpsc::UnboundedReceiver<Error>,
 }
 
 impl Gateway {
     /// The error says why the plan cannot be run.
-    pub(crate) async fn prepare(planner: impl Planner, token: Token) -> Result<Ready, String> {
+    pub async fn prepare(planner: impl Planner, token: Token) -> Result<Ready, String> {
         let link = Link::default();
         let (engine, chores) = Engine::start(planner.plan(&link).await?, &link).await?;
         let (sender, failures) = mpsc::unbounded_channel();
@@ -160,11 +160,7 @@ impl Gateway {
 
 impl Ready {
     /// Serves until `stop` resolves, and then drains. The error is what stopped a supervisor.
-    pub(crate) async fn serve(
-        mut self,
-        listener: TcpListener,
-        stop: impl Future<Output = ()>,
-    ) -> Result<(), Error> {
+    pub async fn serve(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
         let gateway = &self.gateway;
         let _background = [
             tokio::spawn(board::keep_up(Arc::clone(gateway))),

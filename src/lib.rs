@@ -15,12 +15,26 @@
 //! | `memory` | `context::memory`, search over notes |
 //! | `schedule` | `schedule`, for cron jobs and the heartbeat |
 //! | `schema` | Checking answers against a JSON Schema |
+//! | `app` | `app`, which runs what a `broodline.toml` describes, and all of the above |
+//! | `gateway` | `gateway`, the HTTP API with its dashboard and chat channels |
+//! | `mcp-server` | `mcp_server`, which offers agents to an MCP client |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
 //! | `otlp` | Has the binary export its spans |
 //! | `local-embeddings` | An embedding model in this process, for `memory` |
 
+#[cfg(feature = "app")]
+#[doc(hidden)]
+#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
+pub mod config;
 #[cfg(feature = "context")]
 pub mod context;
+#[cfg(feature = "gateway")]
+#[doc(hidden)]
+#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
+pub mod gateway;
+#[cfg(feature = "app")]
+#[doc(hidden)]
+pub mod git;
 #[cfg(feature = "tools")]
 pub mod hooks;
 #[cfg(any(
@@ -34,12 +48,22 @@ pub mod hooks;
 pub mod http;
 #[cfg(feature = "tools")]
 pub mod outside;
+#[cfg(feature = "app")]
+mod project;
 #[cfg(feature = "providers")]
 pub mod providers;
+#[cfg(feature = "app")]
+#[doc(hidden)]
+#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
+pub mod report;
 #[cfg(feature = "tools")]
 pub mod sandbox;
 #[cfg(feature = "schedule")]
 pub mod schedule;
+#[cfg(feature = "app")]
+#[doc(hidden)]
+#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
+pub mod state;
 pub mod store;
 #[cfg(any(feature = "providers", feature = "schedule", feature = "tools"))]
 pub mod text;

@@ -2,7 +2,7 @@
 
 mod row;
 mod totals;
-pub(crate) mod wording;
+pub mod wording;
 
-pub(crate) use self::row::SessionRow;
-pub(crate) use self::totals::{Tokens, Total};
+pub use self::row::SessionRow;
+pub use self::totals::{Tokens, Total};

@@ -1,6 +1,5 @@
 //! `[agents.NAME]`. What a table leaves out comes from the top of the config.
 
-use broodline::{Agent, Thinking, Visibility};
 use serde::de::{Error as _, MapAccess, SeqAccess, Visitor, value};
 use serde::{Deserialize, Deserializer};
 
@@ -8,9 +7,10 @@ use super::outside::{OutsideTable, name_or_table};
 use super::sandbox::Backend;
 use super::values::{Span, any_case, one_or_many};
 use super::{Config, Providers, ToolsTable};
+use crate::{Agent, Thinking, Visibility};
 
 /// The agent that there always is.
-pub(crate) const MAIN_AGENT: &str = "main";
+pub const MAIN_AGENT: &str = "main";
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -63,20 +63,20 @@ impl Config {
     }
 
     /// Each agent's name, and the `prompt` that the config gives it.
-    pub(crate) fn agent_prompts(&self) -> impl Iterator<Item = (&str, String)> {
+    pub fn agent_prompts(&self) -> impl Iterator<Item = (&str, String)> {
         self.agent_tables().map(|(name, table)| (name, table.prompt.replace("\r\n", "\n").trim().to_owned()))
     }
 
-    pub(crate) fn agent_names(&self) -> impl Iterator<Item = &str> {
+    pub fn agent_names(&self) -> impl Iterator<Item = &str> {
         self.agent_tables().map(|(name, _)| name)
     }
 
     /// The model of a root of this agent.
-    pub(crate) fn model_of(&self, agent: &str) -> Option<String> {
+    pub fn model_of(&self, agent: &str) -> Option<String> {
         self.agents.get(agent).and_then(|table| table.model.clone()).or_else(|| self.model.clone())
     }
 
-    pub(crate) fn subagent_model_of(&self, agent: &str) -> Option<&String> {
+    pub fn subagent_model_of(&self, agent: &str) -> Option<&String> {
         self.agents
             .get(agent)
             .and_then(|table| table.subagent_model.as_ref())

@@ -1,21 +1,20 @@
 use std::path::Path;
 
-use broodline::context::EnvironmentPrompt;
-use broodline::{Agent, Builder, Limits};
-
 use super::Config;
 use super::models::Providers;
 use super::toolbox::Toolbox;
+use crate::context::EnvironmentPrompt;
+use crate::{Agent, Builder, Limits};
 
 const PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
     rather than guess, and give independent parts of a large task to subagents if you can.";
 
 /// Adds the gateway's tools to an agent that it runs.
-pub(crate) type Served<'a> = dyn Fn(Agent) -> Agent + Sync + 'a;
+pub type Served<'a> = dyn Fn(Agent) -> Agent + Sync + 'a;
 
 impl Config {
     /// Gives the builder its agents, models and limits. `store` is the path of its store.
-    pub(crate) async fn configure(
+    pub async fn configure(
         &self,
         builder: Builder,
         store: &Path,
@@ -54,11 +53,11 @@ impl Config {
         Ok(builder.worktrees(worktrees).models(providers).limits(self.limits()))
     }
 
-    pub(crate) fn lanes(&self) -> impl Iterator<Item = (String, usize)> {
+    pub fn lanes(&self) -> impl Iterator<Item = (String, usize)> {
         self.lanes.iter().map(|(name, width)| (name.clone(), width.get()))
     }
 
-    pub(crate) fn limits(&self) -> Limits {
+    pub fn limits(&self) -> Limits {
         let table = &self.limits;
         let limits = table.max_spawn_depth.into_iter().fold(Limits::default(), Limits::max_spawn_depth);
         let limits = table.max_children.into_iter().fold(limits, Limits::max_children);

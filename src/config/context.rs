@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use broodline::context::{Bootstrap, Skills, WorkspacePrompt};
 use serde::Deserialize;
 
 use super::Config;
 use super::values::{one_or_many, variable};
+use crate::context::{Bootstrap, Skills, WorkspacePrompt};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -17,7 +17,7 @@ pub(super) struct PromptTable {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(crate) struct SkillsTable {
+pub struct SkillsTable {
     #[serde(deserialize_with = "one_or_many")]
     extra_folders: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
@@ -26,7 +26,7 @@ pub(crate) struct SkillsTable {
     allow_bundled: Vec<String>,
     #[serde(deserialize_with = "one_or_many")]
     config_paths: Vec<String>,
-    pub(crate) registry: Option<String>,
+    pub registry: Option<String>,
     max_candidates: Option<usize>,
     max_per_source: Option<usize>,
     max_in_menu: Option<usize>,
@@ -35,7 +35,7 @@ pub(crate) struct SkillsTable {
 }
 
 impl Config {
-    pub(crate) fn skills(&self, state: &Path) -> Skills {
+    pub fn skills(&self, state: &Path) -> Skills {
         let table = &self.skills;
         let skills = Skills::default()
             .state_folder(std::path::absolute(state).unwrap_or(state.into()))

@@ -1,13 +1,13 @@
 //! `[custom_tools.NAME]`: a program as a tool.
 
-use broodline::ToolDefinition;
-use broodline::tools::{CommandTool, Workspace};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use super::Config;
 use super::program::Program;
 use super::values::{Span, one_or_many};
+use crate::ToolDefinition;
+use crate::tools::{CommandTool, Workspace};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

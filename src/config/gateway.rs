@@ -6,18 +6,18 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
-use broodline::SecretString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::values::{Secret, Size, Span, any_case, expand, one_or_many, parsed, variable};
 use super::{Config, MAIN_AGENT};
+use crate::SecretString;
 
-pub(crate) const TOKEN_VARIABLE: &str = "BROODLINE_TOKEN";
+pub const TOKEN_VARIABLE: &str = "BROODLINE_TOKEN";
 /// What the gateway's own ways in are called, for `[tools.channels]`.
 const BUILT_IN_CHANNELS: [&str; 3] = ["api", "chat", "mcp"];
 
-pub(crate) fn token_file(state: &Path) -> PathBuf {
+pub fn token_file(state: &Path) -> PathBuf {
     state.join("token")
 }
 
@@ -33,16 +33,16 @@ pub(super) struct GatewayTable {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct GatewayLimits {
-    pub(crate) max_unfinished: usize,
-    pub(crate) max_connections: usize,
-    pub(crate) max_body: usize,
-    pub(crate) drain_timeout: Duration,
+pub struct GatewayLimits {
+    pub max_unfinished: usize,
+    pub max_connections: usize,
+    pub max_body: usize,
+    pub drain_timeout: Duration,
 }
 
 /// `HOST:PORT`, or a port on loopback.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Address(pub(crate) SocketAddr);
+pub struct Address(pub SocketAddr);
 
 impl FromStr for Address {
     type Err = &'static str;
@@ -76,14 +76,14 @@ pub(super) struct ChannelTable {
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum ChannelKind {
+pub enum ChannelKind {
     Webhook,
 }
 
 /// What becomes of a message that finds its session at work.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum QueueMode {
+pub enum QueueMode {
     /// It waits, and all that waited are the next task together.
     Collect,
     /// It waits, and is a task of its own.
@@ -94,25 +94,25 @@ pub(crate) enum QueueMode {
     Interrupt,
 }
 
-pub(crate) struct ChannelSettings {
-    pub(crate) name: String,
-    pub(crate) kind: ChannelKind,
-    pub(crate) secret: SecretString,
+pub struct ChannelSettings {
+    pub name: String,
+    pub kind: ChannelKind,
+    pub secret: SecretString,
     /// It may hold a secret too.
-    pub(crate) reply_url: Option<SecretString>,
-    pub(crate) agent: String,
+    pub reply_url: Option<SecretString>,
+    pub agent: String,
     /// Whether that is another program, which no policy narrows.
-    pub(crate) is_outside: bool,
-    pub(crate) owners: Vec<String>,
-    pub(crate) queue: QueueMode,
+    pub is_outside: bool,
+    pub owners: Vec<String>,
+    pub queue: QueueMode,
 }
 
 impl Config {
-    pub(crate) fn listen(&self) -> Option<Address> {
+    pub fn listen(&self) -> Option<Address> {
         self.gateway.listen
     }
 
-    pub(crate) fn gateway_limits(&self) -> GatewayLimits {
+    pub fn gateway_limits(&self) -> GatewayLimits {
         let GatewayTable { max_unfinished, max_connections, max_body, drain_timeout, .. } = self.gateway;
         let bytes =
             |Size(bytes)| usize::try_from(bytes).ok().filter(|bytes| *bytes > 0).unwrap_or(usize::MAX);
@@ -125,7 +125,7 @@ impl Config {
     }
 
     /// A node's drain is shorter, since other nodes wait for its trees.
-    pub(crate) fn node_limits(&self) -> GatewayLimits {
+    pub fn node_limits(&self) -> GatewayLimits {
         let drain_timeout = self.gateway.drain_timeout.map_or(Duration::from_secs(2), |span| span.0);
         GatewayLimits { drain_timeout, ..self.gateway_limits() }
     }
@@ -138,11 +138,11 @@ impl Config {
             .any(|other| other.eq_ignore_ascii_case(name))
     }
 
-    pub(crate) fn has_channels(&self) -> bool {
+    pub fn has_channels(&self) -> bool {
         !self.channels.is_empty()
     }
 
-    pub(crate) fn channels(&self) -> Result<Vec<ChannelSettings>, String> {
+    pub fn channels(&self) -> Result<Vec<ChannelSettings>, String> {
         let settings = |(name, table): (&String, &ChannelTable)| {
             let fault = |cause: String| format!("[channels.{name}]: {cause}");
             let expanded = |key: &str, value: &Option<Secret>| {

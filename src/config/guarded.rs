@@ -2,10 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use broodline::store::Sqlite;
-use broodline::tools::Workspace;
-
 use super::{Config, FILE_NAME};
+use crate::store::Sqlite;
+use crate::tools::Workspace;
 
 /// Below the home folder. They are out of reach anyway, unless the workspace or an opened folder holds them.
 const CREDENTIALS: [&str; 12] = [
@@ -25,7 +24,7 @@ const CREDENTIALS: [&str; 12] = [
 
 impl Config {
     /// An agent that could write a config, or git's, could lift its own limits or have a command run unasked.
-    pub(crate) fn guarded_workspace(&self, store: &Path) -> Workspace {
+    pub fn guarded_workspace(&self, store: &Path) -> Workspace {
         let secrets = self.secrets();
         let holds_key = |config: &&PathBuf| {
             std::fs::read_to_string(config)

@@ -1,13 +1,13 @@
 //! `[[hooks]]`.
 
-use broodline::hooks::CommandHook;
-use broodline::{Builder, HookPoint};
 use serde::de::IntoDeserializer;
 use serde::{Deserialize, Deserializer};
 
 use super::Config;
 use super::program::Program;
 use super::values::{Span, one_or_many};
+use crate::hooks::CommandHook;
+use crate::{Builder, HookPoint};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -48,7 +48,7 @@ fn points<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HookPoint>, D::Error
 }
 
 impl Config {
-    pub(crate) fn add_hooks(&self, builder: Builder) -> Builder {
+    pub fn add_hooks(&self, builder: Builder) -> Builder {
         self.hooks.iter().map(|table| table.build(self)).fold(builder, Builder::hook)
     }
 }

@@ -2,15 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
-use broodline::providers::{OAuthRefresh, TokenCommand};
-use broodline::{Key, SecretString};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 use super::Source;
 use super::values::{expand, items, variables};
+use crate::providers::{OAuthRefresh, TokenCommand};
 use crate::state::key_file;
+use crate::{Key, SecretString};
 
 /// A list of keys, or one alone.
 #[derive(Clone)]
@@ -156,10 +156,10 @@ impl Profile {
 }
 
 /// Where an import puts keys. It is hidden from tools whether or not the config names them.
-pub(crate) fn keys_folder(state: &Path) -> PathBuf {
+pub fn keys_folder(state: &Path) -> PathBuf {
     state.join("keys")
 }
 
 pub(super) fn read_secret(file: &Path) -> std::io::Result<String> {
-    Ok(broodline::text::decode(&std::fs::read_to_string(file)?).text.trim().to_owned())
+    Ok(crate::text::decode(&std::fs::read_to_string(file)?).text.trim().to_owned())
 }

@@ -2,19 +2,19 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use broodline::Settings;
 use toml::de::DeTable;
 
 use super::Config;
 use super::privileged::Privileged;
+use crate::Settings;
 
-pub(crate) const FILE_NAME: &str = "broodline.toml";
+pub const FILE_NAME: &str = "broodline.toml";
 const MAX_BYTES: u64 = 1 << 20;
 /// Keys of the top, which land in the last table when they are added at the end of the file.
 const OFTEN_APPENDED: [&str; 6] = ["model", "subagent_model", "fallbacks", "state", "store", "workspace"];
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
+pub enum Error {
     #[error("cannot read the config {}: {cause}", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
     /// The line itself is not shown, since it may hold a key.
@@ -24,7 +24,7 @@ pub(crate) enum Error {
 
 /// Where a config comes from. A tree stores it, so that it resumes under the same rules from any folder.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Source {
+pub enum Source {
     File(PathBuf),
     /// The nearest one in this folder's project, or else the user's, or none.
     Folder(PathBuf),
@@ -39,19 +39,19 @@ impl Default for Source {
 impl Source {
     const SETTINGS: [&str; 2] = ["broodline.config", "broodline.config_folder"];
 
-    pub(crate) fn stored_in(settings: &Settings) -> Option<Self> {
+    pub fn stored_in(settings: &Settings) -> Option<Self> {
         let [file, folder] = Self::SETTINGS.map(|name| settings.get(name).map(PathBuf::from));
         file.map(Self::File).or(folder.map(Self::Folder))
     }
 
-    pub(crate) fn setting(&self) -> (&'static str, &Path) {
+    pub fn setting(&self) -> (&'static str, &Path) {
         match self {
             Self::File(path) => (Self::SETTINGS[0], path),
             Self::Folder(path) => (Self::SETTINGS[1], path),
         }
     }
 
-    pub(crate) fn file(&self) -> Option<&Path> {
+    pub fn file(&self) -> Option<&Path> {
         if let Self::File(path) = self { Some(path) } else { None }
     }
 
@@ -78,7 +78,7 @@ impl Config {
         self.source.path(written.trim())
     }
 
-    pub(crate) fn load(source: &Source) -> Result<Self, Error> {
+    pub fn load(source: &Source) -> Result<Self, Error> {
         let folder = match source {
             Source::File(path) => return Self::read(path),
             Source::Folder(folder) => folder,
@@ -97,7 +97,7 @@ impl Config {
     }
 
     /// Where a new root of this agent works.
-    pub(crate) fn workspace_of(&self, agent: &str) -> Result<PathBuf, String> {
+    pub fn workspace_of(&self, agent: &str) -> Result<PathBuf, String> {
         let own = self.agents.get(agent).and_then(|table| table.workspace.as_ref()).map(|it| self.path(it));
         let workspace = own.as_deref().or(self.workspace.as_deref()).unwrap_or(Path::new("."));
         let missing = || {

@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use broodline::tools::{McpServer, McpTool};
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 
 use super::Config;
 use super::program::Program;
 use super::values::{Headers, Span, expand};
+use crate::tools::{McpServer, McpTool};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -2,12 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use broodline::context::memory::{Embedder, Notes, Recall, SaveNotes};
-use broodline::providers::Provider;
-use broodline::{BoxError, Builder, Settings, async_trait};
 use serde::Deserialize;
 
 use super::{Config, Providers};
+use crate::context::memory::{Embedder, Notes, Recall, SaveNotes};
+use crate::providers::Provider;
+use crate::{BoxError, Builder, Settings, async_trait};
 
 const LOCAL: &str = "local";
 
@@ -105,7 +105,7 @@ impl Config {
 
 #[cfg(feature = "local-embeddings")]
 fn with_local_model(notes: Notes, folder: Option<PathBuf>) -> Result<Notes, String> {
-    use broodline::context::memory::MiniLm;
+    use crate::context::memory::MiniLm;
     let cache = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
     let cache = cache.or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let fetched = || Some(MiniLm::new(cache?.join("broodline/all-MiniLM-L6-v2")).fetch_from(MiniLm::HUB));

@@ -4,23 +4,23 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use broodline::providers::{Api, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
-use broodline::{BoxError, Key, Model, Models, Settings};
 use parking_lot::Mutex;
 
 use super::keys::Profile;
 use super::values::{expand, variable};
 use super::{Config, ProviderTable};
+use crate::providers::{Api, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
+use crate::{BoxError, Key, Model, Models, Settings};
 
 const BASE_URL: &str = "broodline.base_url.";
 
 /// The setting in which a tree keeps the `--base-url` that it was started with.
-pub(crate) fn base_url_setting(provider: &str) -> String {
+pub fn base_url_setting(provider: &str) -> String {
     format!("{BASE_URL}{provider}")
 }
 
 /// Providers are set up on first use, so a key is needed only for one that is called.
-pub(crate) struct Providers {
+pub struct Providers {
     config: Config,
     /// By name and overriding base URL.
     ready: Mutex<HashMap<(String, Option<String>), Provider>>,
@@ -32,11 +32,11 @@ pub(crate) struct Providers {
 type Asked = (String, Settings);
 
 impl Providers {
-    pub(crate) fn new(config: &Config) -> Self {
+    pub fn new(config: &Config) -> Self {
         Self { config: config.clone(), ready: Mutex::default(), found: Mutex::default() }
     }
 
-    pub(crate) fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, BoxError> {
+    pub fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, BoxError> {
         let (provider, id) = self.config.split_model(name)?;
         let server = self.provider(&provider, settings)?;
         let model = server.model(id);
@@ -51,7 +51,7 @@ impl Providers {
     }
 
     /// What an alias or another spelling stands for, which can be had without a key.
-    pub(crate) fn true_name(&self, name: &str) -> String {
+    pub fn true_name(&self, name: &str) -> String {
         match (self.model(name, &Settings::new()), self.config.split_model(name)) {
             (Ok(model), _) => model.name().to_owned(),
             (_, Ok((provider, id))) => format!("{provider}/{id}"),
@@ -69,7 +69,7 @@ impl Providers {
             .fold(self.provider(&provider, &Settings::new())?.image_model(id, size), ImageModel::options))
     }
 
-    pub(crate) fn provider(&self, name: &str, settings: &Settings) -> Result<Provider, BoxError> {
+    pub fn provider(&self, name: &str, settings: &Settings) -> Result<Provider, BoxError> {
         let (key, mut ready) =
             ((name.to_owned(), settings.get(&base_url_setting(name)).cloned()), self.ready.lock());
         if let Some(provider) = ready.get(&key) {

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use broodline::providers::{KNOWN, Known};
-
 use super::Config;
 use super::values::variable;
+use crate::providers::{KNOWN, Known};
 
 impl Config {
     /// The provider and the id. A name splits at its first slash, since ids may have more.
-    pub(crate) fn split_model<'a>(&'a self, name: &'a str) -> Result<(String, &'a str), String> {
+    pub fn split_model<'a>(&'a self, name: &'a str) -> Result<(String, &'a str), String> {
         let mut name = name.trim();
         for _ in 0..self.aliases.len() {
             let alias = self.aliases.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name));
@@ -29,12 +28,12 @@ impl Config {
         Ok((self.provider_name(provider), id))
     }
 
-    pub(crate) fn is_alias(&self, name: &str) -> bool {
+    pub fn is_alias(&self, name: &str) -> bool {
         self.aliases.keys().any(|alias| alias.eq_ignore_ascii_case(name.trim()))
     }
 
     /// A table's own name comes first, so that two tables may both be one known provider.
-    pub(crate) fn provider_name(&self, given: &str) -> String {
+    pub fn provider_name(&self, given: &str) -> String {
         let given = given.trim().to_lowercase();
         let known = Known::find(&given).filter(|_| !self.providers.contains_key(&given));
         let Some(known) = known else { return given };
@@ -44,12 +43,12 @@ impl Config {
 
     /// The models to go on with when a session's own fails. The default model comes last, for a
     /// session that was given another.
-    pub(crate) fn fallbacks(&self) -> impl Iterator<Item = &String> {
+    pub fn fallbacks(&self) -> impl Iterator<Item = &String> {
         self.fallbacks.iter().chain(self.model.iter().filter(|_| !self.fallbacks.is_empty()))
     }
 
     /// Each model that the config names, with what it is named as.
-    pub(crate) fn named_models(&self) -> Vec<(&str, String)> {
+    pub fn named_models(&self) -> Vec<(&str, String)> {
         let roles = [
             ("default", self.model.as_slice()),
             ("subagents", self.subagent_model.as_slice()),
@@ -69,7 +68,7 @@ impl Config {
     }
 
     /// The providers that the config names, and the known ones whose key is set.
-    pub(crate) fn providers_in_use(&self) -> BTreeSet<String> {
+    pub fn providers_in_use(&self) -> BTreeSet<String> {
         let others = self.images.generator.as_deref().into_iter().chain(self.remote_embeddings());
         let named = self.named_models().into_iter().map(|(name, _)| name).chain(others);
         let named = named.filter_map(|name| Some(self.split_model(name).ok()?.0));

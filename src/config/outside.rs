@@ -2,8 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use broodline::outside::Outside;
-use broodline::{Agent, Assignment, BoxError, OutsideAgent, Price, async_trait};
 use serde::de::{Error as _, MapAccess, Visitor, value};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
@@ -11,6 +9,8 @@ use toml::Value;
 use super::Config;
 use super::program::Program;
 use super::values::{Span, any_case, expand, one_or_many};
+use crate::outside::Outside;
+use crate::{Agent, Assignment, BoxError, OutsideAgent, Price, async_trait};
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -155,7 +155,7 @@ impl Config {
         self.outside_tables().flat_map(|table| table.build(self).secrets())
     }
 
-    pub(crate) fn outside_of(&self, agent: &str) -> Option<Outside> {
+    pub fn outside_of(&self, agent: &str) -> Option<Outside> {
         Some(self.agents.get(agent)?.outside.as_ref()?.build(self))
     }
 }

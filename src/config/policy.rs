@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use broodline::{Profile, ToolRule};
 use serde::Deserialize;
 
 use super::Config;
 use super::values::{any_case, one_or_many};
+use crate::{Profile, ToolRule};
 
 /// Each table in it has the same keys, and holds for fewer sessions.
 #[derive(Clone, Default, PartialEq, Deserialize)]
@@ -137,6 +137,6 @@ impl Config {
     fn is_provider(&self, name: &str) -> bool {
         let name = name.split('/').next().unwrap_or_default();
         self.providers.keys().any(|table| table.eq_ignore_ascii_case(name))
-            || broodline::providers::Known::find(name).is_some()
+            || crate::providers::Known::find(name).is_some()
     }
 }

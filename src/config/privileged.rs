@@ -6,10 +6,10 @@
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
-use broodline::providers::Known;
 use serde_json::{Map, Value};
 
 use super::Source;
+use crate::providers::Known;
 
 const HARMLESS_AT_TOP: [&str; 19] = [
     "aliases",
@@ -53,7 +53,7 @@ const SECRET_KEYS: [&str; 8] =
 
 /// One key of the config with its value.
 #[derive(Clone)]
-pub(crate) struct Privileged {
+pub struct Privileged {
     /// With the names of its tables, such as `exec.allow`.
     key: String,
     value: Value,

@@ -95,7 +95,7 @@ impl Config {
         programs.flat_map(|program| program.scripts(self))
     }
 
-    pub(crate) fn missing_programs(&self) -> impl Iterator<Item = String> {
+    pub fn missing_programs(&self) -> impl Iterator<Item = String> {
         let path = std::env::var_os("PATH").unwrap_or_default();
         let names = self.trusted_programs().map(|program| program.words(self).remove(0));
         let missing =

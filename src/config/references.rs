@@ -4,7 +4,7 @@ use super::load::unknown_key;
 use super::{Config, MAIN_AGENT};
 
 /// `map` sets its own width. The config's is for the nodes that help it.
-pub(crate) const MAP_LANE: &str = "map";
+pub const MAP_LANE: &str = "map";
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
 
 impl Config {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value};
 
 /// A root has it if a command started its task. Where it is empty, whoever runs the tree has the say.
-pub(crate) const RULES_SETTING: &str = "broodline.rules";
+pub const RULES_SETTING: &str = "broodline.rules";
 
 /// The digest is stored, so a table can join these only if no earlier release knew it.
 const TABLES: [&str; 14] = [
@@ -24,7 +24,7 @@ const TABLES: [&str; 14] = [
 ];
 
 #[derive(Clone, PartialEq)]
-pub(crate) struct Rules(pub(crate) String);
+pub struct Rules(pub String);
 
 impl Rules {
     /// Comments, order and layout make no difference.

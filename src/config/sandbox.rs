@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use broodline::sandbox::{Docker, DockerScope, Network, Quota, Sandbox, Ssh};
-use broodline::tools::Workspace;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::Config;
 use super::values::{Size, Span, any_case, one_or_many};
+use crate::sandbox::{Docker, DockerScope, Network, Quota, Sandbox, Ssh};
+use crate::tools::Workspace;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -79,7 +79,7 @@ impl Config {
     }
 
     /// Each that an agent uses, with whether it was left to choose.
-    pub(crate) fn sandboxes(&self) -> Result<Vec<(Sandbox, bool)>, String> {
+    pub fn sandboxes(&self) -> Result<Vec<(Sandbox, bool)>, String> {
         self.backends()
             .into_iter()
             .map(|backend| Ok((self.sandbox_on(backend)?, backend == Backend::Auto)))
@@ -123,7 +123,7 @@ impl Config {
 
     /// Adds what `[sandbox] hide` names. A plain path is found from the config, as every other is. It is a pattern too,
     /// so that it holds in every workspace and worktree.
-    pub(crate) fn with_hidden(&self, mut workspace: Workspace) -> Result<Workspace, String> {
+    pub fn with_hidden(&self, mut workspace: Workspace) -> Result<Workspace, String> {
         for entry in &self.sandbox.hide {
             if is_relative(entry) {
                 workspace =
@@ -141,7 +141,7 @@ impl Config {
     }
 
     /// A sandbox can open only what exists.
-    pub(crate) fn missing_openings(&self) -> impl Iterator<Item = String> {
+    pub fn missing_openings(&self) -> impl Iterator<Item = String> {
         let missing = self
             .sandbox
             .read

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use broodline::Settings;
-use broodline::schedule::{ActiveHours, Cron, Heartbeat, Zone};
-use broodline::tools::Workspace;
 use serde::Deserialize;
 
 use super::values::parsed;
 use super::{Config, MAIN_AGENT, Span};
+use crate::Settings;
+use crate::schedule::{ActiveHours, Cron, Heartbeat, Zone};
+use crate::tools::Workspace;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -38,7 +38,7 @@ impl Config {
         tool.then(|| min_interval.into_iter().map(|span| span.0).fold(cron, Cron::min_interval))
     }
 
-    pub(crate) fn heartbeat(&self) -> Result<Option<Heartbeat>, String> {
+    pub fn heartbeat(&self) -> Result<Option<Heartbeat>, String> {
         let is_on = |table: &HeartbeatTable| table.every.is_none_or(|span| span.0 != Duration::ZERO);
         let Some(table) = self.heartbeat.clone().filter(is_on) else { return Ok(None) };
         let agent = table.agent.map_or(MAIN_AGENT.into(), |name| name.to_lowercase());
@@ -58,7 +58,7 @@ impl Config {
     }
 
     /// A key is not needed yet: it may be set only where the jobs run.
-    pub(crate) fn check_schedulable(&self, agent: &str, model: Option<&String>) -> Result<(), String> {
+    pub fn check_schedulable(&self, agent: &str, model: Option<&String>) -> Result<(), String> {
         let agents: Vec<_> = self.agent_names().collect();
         if !agents.contains(&agent) {
             return Err(format!("there is no agent `{agent}`; the agents are: {}", agents.join(", ")));
@@ -71,7 +71,7 @@ impl Config {
     }
 
     /// What ties a root to this config and its workspace.
-    pub(crate) fn root_settings(&self, agent: &str) -> Result<Settings, String> {
+    pub fn root_settings(&self, agent: &str) -> Result<Settings, String> {
         let settings =
             [self.source.setting(), (Workspace::SETTING, &self.workspace_of(agent)?)].map(|(name, path)| {
                 let text =

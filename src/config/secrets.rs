@@ -2,18 +2,17 @@
 
 use std::path::PathBuf;
 
-use broodline::providers::KNOWN;
-
 use super::Config;
 use super::keys::Profile;
 use super::values::{expand, variable, variables};
+use crate::providers::KNOWN;
 
 /// A header's or a variable's value is taken for a secret if its name holds one of these.
 const SECRET_HEADERS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "password"];
 
 impl Config {
     /// Every key within reach, used or not: a tool could come across any of them.
-    pub(crate) fn secrets(&self) -> Vec<String> {
+    pub fn secrets(&self) -> Vec<String> {
         let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
         secrets.extend(self.outside_secrets());
         secrets.extend(self.gateway_secrets());

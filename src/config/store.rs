@@ -4,12 +4,12 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::time::Duration;
 
-use broodline::SecretString;
-use broodline::store::{Postgres, StoreError};
 use serde::Deserialize;
 
 use super::values::{Span, expand};
 use super::{Config, Error, Source};
+use crate::SecretString;
+use crate::store::{Postgres, StoreError};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -19,15 +19,15 @@ pub(super) struct ClusterTable {
 
 /// A store in PostgreSQL.
 #[derive(Clone)]
-pub(crate) struct Database {
+pub struct Database {
     url: SecretString,
-    pub(crate) passwords: Vec<String>,
+    pub passwords: Vec<String>,
     lease: Duration,
 }
 
 impl Database {
     /// Each connection is an owner of its own.
-    pub(crate) async fn connect(&self) -> Result<Postgres, StoreError> {
+    pub async fn connect(&self) -> Result<Postgres, StoreError> {
         Postgres::connect_with_lease(self.url.expose_secret(), self.lease).await
     }
 }
@@ -41,11 +41,11 @@ impl PartialEq for Database {
 impl Config {
     /// For a command that needs no more of the config than this key, `store` or `state`. A fault elsewhere does not stand in
     /// its way, unless it could then act on the wrong store.
-    pub(crate) fn load_for_key(source: &Source, key: &str) -> Result<Self, Error> {
+    pub fn load_for_key(source: &Source, key: &str) -> Result<Self, Error> {
         let could_have_key = |path: &Path| {
             let has_key = |line: &str| line.trim_start_matches([' ', '\t', '"', '\'', '[']).starts_with(key);
             std::fs::read_to_string(path)
-                .map_or(true, |text| broodline::text::decode(&text).text.to_lowercase().lines().any(has_key))
+                .map_or(true, |text| crate::text::decode(&text).text.to_lowercase().lines().any(has_key))
         };
         match Self::load(source) {
             Err(Error::Invalid { path, .. }) if !could_have_key(&path) => Ok(Self::default()),
@@ -57,12 +57,12 @@ impl Config {
         }
     }
 
-    pub(crate) fn has_store(&self) -> bool {
+    pub fn has_store(&self) -> bool {
         self.store.is_some()
     }
 
     /// `given` takes the place of `store`. With neither, the store is the SQLite file in the state folder.
-    pub(crate) fn database(&self, given: Option<&str>) -> Result<Option<Database>, String> {
+    pub fn database(&self, given: Option<&str>) -> Result<Option<Database>, String> {
         let Some(url) = given.or(self.store.as_ref().map(|url| url.0.expose_secret())) else {
             return Ok(None);
         };

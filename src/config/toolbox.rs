@@ -3,19 +3,19 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use broodline::context::CountingSkills;
-use broodline::context::memory::{MemoryGet, MemorySearch, Notes};
-use broodline::sandbox::Sandbox;
-use broodline::tools::{
-    AddressRule, ApplyPatch, Ask, Browser, Canvas, Edit, Exec, Find, GenerateImage, GitWorktrees, Grep,
-    McpTool, Pdf, Read, ViewImage, WebFetch, Workspace, Write,
-};
-use broodline::{Agent, Settings};
 use serde::Deserialize;
 
 use super::sandbox::Backend;
 use super::values::{Size, Span, any_case, one_or_many};
 use super::{Config, MAIN_AGENT, Providers};
+use crate::context::CountingSkills;
+use crate::context::memory::{MemoryGet, MemorySearch, Notes};
+use crate::sandbox::Sandbox;
+use crate::tools::{
+    AddressRule, ApplyPatch, Ask, Browser, Canvas, Edit, Exec, Find, GenerateImage, GitWorktrees, Grep,
+    McpTool, Pdf, Read, ViewImage, WebFetch, Workspace, Write,
+};
+use crate::{Agent, Settings};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -177,12 +177,12 @@ impl Config {
     }
 
     /// Whether a command could need approval. In any sandbox one may ask for the network.
-    pub(crate) fn commands_may_ask(&self) -> bool {
+    pub fn commands_may_ask(&self) -> bool {
         self.exec(Workspace::new(".")).may_ask()
     }
 
     /// Whether anything could come to need approval.
-    pub(crate) fn may_ask(&self) -> bool {
+    pub fn may_ask(&self) -> bool {
         self.commands_may_ask() || self.custom_tools.values().any(|tool| tool.ask)
     }
 }

@@ -17,7 +17,7 @@ const MAX_SCRIPT_BYTES: u64 = 4 << 20;
 
 /// How a command came to its config.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Origin {
+pub enum Origin {
     /// By `--config`, which is trust for this command and for the trees that it starts.
     Flag,
     /// By looking in the project.
@@ -28,8 +28,8 @@ pub(crate) enum Origin {
 
 /// A config that may not be used yet.
 #[derive(Debug)]
-pub(crate) struct Untrusted {
-    pub(crate) path: PathBuf,
+pub struct Untrusted {
+    pub path: PathBuf,
     settings: Vec<String>,
     reason: Reason,
 }
@@ -55,7 +55,7 @@ impl std::fmt::Display for Untrusted {
 }
 
 impl Config {
-    pub(crate) fn check_trust(&self, origin: Origin) -> Result<(), Untrusted> {
+    pub fn check_trust(&self, origin: Origin) -> Result<(), Untrusted> {
         let Some(path) = self.source.file() else { return Ok(()) };
         // A file with another name can only have been given by the user.
         let is_found_by_default = path.ends_with(FILE_NAME) && Self::users_file().as_deref() != Some(path);
@@ -90,14 +90,14 @@ impl Config {
     }
 
     /// Trusts the config as it was read, whatever the file holds by now.
-    pub(crate) fn trust(&self) -> Result<(), state::Error> {
+    pub fn trust(&self) -> Result<(), state::Error> {
         match self.source.file() {
             Some(path) => write_record(path, Kind::Trusted, &self.trust_digest()),
             None => Ok(()),
         }
     }
 
-    pub(crate) fn revoke_trust(path: &Path) -> Result<(), state::Error> {
+    pub fn revoke_trust(path: &Path) -> Result<(), state::Error> {
         for kind in [Kind::Trusted, Kind::Given] {
             let file = record_file(path, kind)?;
             if let Err(error) = fs::remove_file(&file)
@@ -110,7 +110,7 @@ impl Config {
     }
 
     /// One line for each, without its secrets.
-    pub(crate) fn privileged_settings(&self) -> Vec<String> {
+    pub fn privileged_settings(&self) -> Vec<String> {
         self.privileged.iter().map(ToString::to_string).collect()
     }
 

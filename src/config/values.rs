@@ -4,10 +4,11 @@ use std::fmt::Display;
 use std::str::FromStr;
 use std::time::Duration;
 
-use broodline::SecretString;
 use serde::de::{Error as _, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
+
+use crate::SecretString;
 
 /// One of a fixed set of words, in any letter case.
 pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
@@ -40,7 +41,7 @@ impl<'de> Deserialize<'de> for Secret {
 
 /// A length of time: `"10m"`, `"1h 30m"`, or a number of seconds.
 #[derive(Clone, Copy)]
-pub(crate) struct Span(pub(crate) Duration);
+pub struct Span(pub Duration);
 
 impl FromStr for Span {
     type Err = &'static str;

@@ -10,19 +10,19 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use broodline::SecretString;
 use subtle::ConstantTimeEq;
 use uuid::Uuid;
 
 use super::Gateway;
 use super::refusal::Refusal;
+use crate::SecretString;
 
 #[derive(Clone)]
-pub(crate) struct Token(SecretString);
+pub struct Token(SecretString);
 
 impl Token {
-    pub(crate) fn new(text: &str) -> Result<Self, &'static str> {
-        match broodline::text::decode(text).text.trim() {
+    pub fn new(text: &str) -> Result<Self, &'static str> {
+        match crate::text::decode(text).text.trim() {
             "" => Err("it is empty"),
             text if !text.bytes().all(|byte| byte.is_ascii_graphic()) => {
                 Err("it must be ASCII, with no spaces")
@@ -31,12 +31,12 @@ impl Token {
         }
     }
 
-    pub(crate) fn random() -> Self {
+    pub fn random() -> Self {
         Self(format!("{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple()).into())
     }
 
     /// Makes the file if there is none. Only the user can read it afterwards.
-    pub(crate) fn kept_in(path: &Path) -> io::Result<Self> {
+    pub fn kept_in(path: &Path) -> io::Result<Self> {
         if !path.exists() {
             let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
             writeln!(file, "{}", Self::random().expose())?;
@@ -54,7 +54,7 @@ impl Token {
         Self::new(&fs::read_to_string(path)?).map_err(io::Error::other)
     }
 
-    pub(crate) fn expose(&self) -> &str {
+    pub fn expose(&self) -> &str {
         self.0.expose_secret()
     }
 }

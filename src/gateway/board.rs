@@ -11,8 +11,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::response::sse;
-use broodline::store::Listing;
-use broodline::{Error, Event, EventKind, Row, SessionId, Spec, Status, Supervisor};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -24,6 +22,8 @@ use self::tile::Tile;
 use super::Gateway;
 use super::refusal::Refusal;
 use super::routes::{Call, EventStream};
+use crate::store::Listing;
+use crate::{Error, Event, EventKind, Row, SessionId, Spec, Status, Supervisor};
 
 const TICK: Duration = Duration::from_millis(100);
 /// Other processes' work is looked for once in so many ticks.

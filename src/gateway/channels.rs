@@ -16,10 +16,6 @@ use std::time::{Duration, Instant};
 
 use axum::Json;
 use axum::http::HeaderMap;
-use broodline::{
-    Advice, BoxError, Error, Event, EventKind, Hook, HookContext, HookPoint, Moment, PromptPart, Spec,
-    async_trait,
-};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Notify;
@@ -33,6 +29,10 @@ use super::Gateway;
 use super::refusal::Refusal;
 use super::routes::{Call, Nothing, Raw};
 use crate::config::{ChannelKind, ChannelSettings, QueueMode};
+use crate::{
+    Advice, BoxError, Error, Event, EventKind, Hook, HookContext, HookPoint, Moment, PromptPart, Spec,
+    async_trait,
+};
 
 /// The setting that ties a session to its conversation.
 const SETTING: &str = "broodline.conversation";
@@ -113,7 +113,7 @@ pub(super) struct Line {
 }
 
 /// The first reason why a gateway would not open these.
-pub(crate) fn check_channels(all: Vec<ChannelSettings>) -> Result<(), String> {
+pub fn check_channels(all: Vec<ChannelSettings>) -> Result<(), String> {
     all.into_iter().try_for_each(|settings| Line::open(settings).map(drop))
 }
 
@@ -216,7 +216,7 @@ impl Hook for Manners {
     }
 }
 
-pub(super) async fn remove_unused(supervisor: &broodline::Supervisor) -> Result<(), Error> {
+pub(super) async fn remove_unused(supervisor: &crate::Supervisor) -> Result<(), Error> {
     conversation::remove_unused(supervisor).await?;
     outbox::remove_unreadable(supervisor).await
 }

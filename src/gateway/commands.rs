@@ -1,11 +1,11 @@
 //! What the owner can type in place of a message, in a channel or on the page.
 
-use broodline::{Handle, Row, Status};
 use serde::{Deserialize, Serialize};
 
 use super::engine::Engine;
 use super::refusal::Refusal;
 use crate::report::{Total, wording};
+use crate::{Handle, Row, Status};
 
 pub(super) const NAMES: &str = "/new, /stop, /compact, /model [NAME] and /status";
 
@@ -22,7 +22,7 @@ pub(super) enum Command {
 impl Command {
     /// Only a message that is nothing else is a command: `/stop the build` is for the agent.
     pub(super) fn parse(text: &str) -> Option<Self> {
-        let text = broodline::text::decode(text).text;
+        let text = crate::text::decode(text).text;
         let mut words = text.split_whitespace();
         let (name, argument) = (words.next()?.strip_prefix('/')?.to_lowercase(), words.next());
         Some(match (name.as_str(), argument, words.next()) {

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-use broodline::{Builder, Error, Event, Handle, Keys, Settings, Spec, Supervisor, async_trait};
 use futures_util::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
@@ -13,47 +12,48 @@ use super::Gateway;
 use super::channels::{self, Line};
 use super::refusal::Refusal;
 use crate::config::{Address, ChannelSettings, GatewayLimits};
-use broodline::store::StoreError;
+use crate::store::StoreError;
+use crate::{Builder, Error, Event, Handle, Keys, Settings, Spec, Supervisor, async_trait};
 
 /// Reads the config, at the start and for each reload.
 #[async_trait]
-pub(crate) trait Planner: Send + Sync + 'static {
+pub trait Planner: Send + Sync + 'static {
     /// The link gives agents the gateway's own tools.
     async fn plan(&self, link: &Link) -> Result<Plan, String>;
 }
 
-pub(crate) struct Plan {
-    pub(crate) builder: Builder,
-    pub(crate) offer: Offer,
-    pub(crate) channels: Vec<ChannelSettings>,
-    pub(crate) chores: Chores,
+pub struct Plan {
+    pub builder: Builder,
+    pub offer: Offer,
+    pub channels: Vec<ChannelSettings>,
+    pub chores: Chores,
 }
 
 /// What goes on beside a supervisor, until that stops.
 type Chores = Box<dyn FnOnce(Supervisor) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 /// How many trees, up to the argument, wait in a shared store for any node.
-pub(crate) type Backlog = Arc<dyn Fn(usize) -> BoxFuture<'static, usize> + Send + Sync>;
+pub type Backlog = Arc<dyn Fn(usize) -> BoxFuture<'static, usize> + Send + Sync>;
 
 /// What callers can have run.
-pub(crate) struct Offer {
-    pub(crate) file: Option<PathBuf>,
+pub struct Offer {
+    pub file: Option<PathBuf>,
     /// Each with the model for its new sessions, unless it brings its own.
-    pub(crate) agents: BTreeMap<String, Option<String>>,
+    pub agents: BTreeMap<String, Option<String>>,
     /// Why an agent cannot run.
-    pub(crate) faults: BTreeMap<String, String>,
+    pub faults: BTreeMap<String, String>,
     /// For a new root of each agent.
-    pub(crate) settings: BTreeMap<String, Settings>,
+    pub settings: BTreeMap<String, Settings>,
     /// Whether a stored tree with these settings is ours to run.
-    pub(crate) covers: Arc<dyn Fn(&Settings) -> bool + Send + Sync>,
+    pub covers: Arc<dyn Fn(&Settings) -> bool + Send + Sync>,
     /// By provider.
-    pub(crate) keys: Vec<(String, Keys)>,
-    pub(crate) limits: GatewayLimits,
+    pub keys: Vec<(String, Keys)>,
+    pub limits: GatewayLimits,
     /// A task for the page to suggest.
-    pub(crate) hint: Option<String>,
-    pub(crate) listen: Option<Address>,
+    pub hint: Option<String>,
+    pub listen: Option<Address>,
     /// Where several nodes share the store.
-    pub(crate) backlog: Option<Backlog>,
+    pub backlog: Option<Backlog>,
 }
 
 pub(super) struct Engine {
@@ -66,7 +66,7 @@ pub(super) struct Engine {
 
 /// How a supervisor's tools and listener reach the gateway that holds the supervisor.
 #[derive(Clone, Default)]
-pub(crate) struct Link(Arc<OnceLock<Weak<Gateway>>>);
+pub struct Link(Arc<OnceLock<Weak<Gateway>>>);
 
 impl Link {
     pub(super) fn connect(&self, gateway: &Arc<Gateway>) {

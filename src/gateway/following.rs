@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use broodline::{Error, Event, Events, SessionId};
-
 use super::Gateway;
 use super::engine::Engine;
+use crate::{Error, Event, Events, SessionId};
 
 pub(super) struct Following {
     gateway: Arc<Gateway>,

@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicU64;
 
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
-use broodline::{Error, Event, EventKind, Money, SessionId, Spec, Timestamp, Usage};
 use parking_lot::Mutex;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::counter::Counter;
@@ -18,6 +17,7 @@ use serde_json::{Value, json};
 
 use super::refusal::{Refusal, excerpt};
 use super::routes::{Call, Documented, Nothing};
+use crate::{Error, Event, EventKind, Money, SessionId, Spec, Timestamp, Usage};
 
 /// Models make up names of tools and of other models. Past so many, each is `other`.
 const MAX_NAMES: usize = 500;

@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
-use broodline::store::StoreError;
-use broodline::{Error, NoteSwap, SessionId, Supervisor};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+
+use crate::store::StoreError;
+use crate::{Error, NoteSwap, SessionId, Supervisor};
 
 /// A stored value, which is written back only if nobody else has changed it.
 pub(super) struct Note<T> {

@@ -3,9 +3,10 @@
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use broodline::Error;
 use schemars::JsonSchema;
 use serde::Serialize;
+
+use crate::Error;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{}", fault.message)]

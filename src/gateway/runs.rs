@@ -4,8 +4,6 @@ use std::num::NonZeroU64;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use axum::Json;
-use broodline::tools::Workspace;
-use broodline::{Budget, Error, Handle, Money, Row, Spawn};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,6 +14,8 @@ use super::routes::Call;
 use super::tasks::Tasks;
 use crate::config::MAIN_AGENT;
 use crate::report::SessionRow;
+use crate::tools::Workspace;
+use crate::{Budget, Error, Handle, Money, Row, Spawn};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -2,13 +2,13 @@
 
 use axum::Json;
 use axum::http::StatusCode;
-use broodline::{Error, ErrorClass, KeyRest, LaneLoad, Timestamp};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::Gateway;
 use super::refusal::Refusal;
 use super::routes::{Call, Nothing};
+use crate::{Error, ErrorClass, KeyRest, LaneLoad, Timestamp};
 
 #[derive(Serialize, JsonSchema)]
 pub(super) struct Health {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use broodline::{Error, Row, SessionId, Supervisor};
 use serde::{Deserialize, Serialize};
 
 use super::note::{Note, hash, remove_unless, session_exists};
+use crate::{Error, Row, SessionId, Supervisor};
 
 const PREFIX: &str = "broodline.tasks/";
 const KEPT: usize = 500;

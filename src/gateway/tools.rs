@@ -1,16 +1,16 @@
 //! The tool by which the owner's agent reaches the gateway itself.
 
-use broodline::{Agent, Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::Link;
 use super::channels::MessageTool;
+use crate::{Agent, Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 impl Link {
     /// Adds `gateway`, and `message` if there is a channel to send by.
-    pub(crate) fn equip(&self, agent: Agent, has_channels: bool) -> Agent {
+    pub fn equip(&self, agent: Agent, has_channels: bool) -> Agent {
         let message = has_channels.then(|| MessageTool(self.clone()));
         message.into_iter().fold(agent.tool(GatewayTool(self.clone())), Agent::tool)
     }

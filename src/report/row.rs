@@ -1,15 +1,15 @@
-use broodline::{
-    Approval, Budget, EndReason, Error, Failure, Handle, Money, Row, SessionId, Status, Supervisor, Thinking,
-    Timestamp, Wait, Worktree,
-};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Tokens, Total};
+use crate::{
+    Approval, Budget, EndReason, Error, Failure, Handle, Money, Row, SessionId, Status, Supervisor, Thinking,
+    Timestamp, Wait, Worktree,
+};
 
 /// A session, as `tree --json` prints it. Times are in milliseconds since 1970.
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct SessionRow {
+pub struct SessionRow {
     id: SessionId,
     key: String,
     parent: Option<SessionId>,
@@ -62,11 +62,11 @@ struct CachedTokens {
 }
 
 impl SessionRow {
-    pub(crate) async fn read(session: &Handle) -> Result<Self, Error> {
+    pub async fn read(session: &Handle) -> Result<Self, Error> {
         Self::rolling_up(session, &session.row().await?).await
     }
 
-    pub(crate) async fn with_total(supervisor: &Supervisor, row: Row) -> Result<Self, Error> {
+    pub async fn with_total(supervisor: &Supervisor, row: Row) -> Result<Self, Error> {
         Self::rolling_up(&supervisor.handle(row.clone()), &row).await
     }
 
@@ -75,7 +75,7 @@ impl SessionRow {
         Ok(Self::new(row, Total::of_all(below.iter().chain([row]))))
     }
 
-    pub(crate) fn new(row: &Row, total: Total) -> Self {
+    pub fn new(row: &Row, total: Total) -> Self {
         let (Row { spec, status, progress, seq, .. }, own) = (row.clone(), Total::of(row));
         let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
         Self {

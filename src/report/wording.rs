@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use broodline::{CompactionResult, Money, Outcome, Status, Timestamp, Wait, WaitReason};
+use crate::{CompactionResult, Money, Outcome, Status, Timestamp, Wait, WaitReason};
 
-pub(crate) fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
+pub fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
         (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
@@ -25,7 +25,7 @@ fn verdict(outcome: &Outcome) -> String {
         .map_or_else(|| outcome.end_reason.to_string(), |error| format!("error: {}", error.kind))
 }
 
-pub(crate) fn compaction(result: CompactionResult, before: u64, after: u64, failure: Option<&str>) -> String {
+pub fn compaction(result: CompactionResult, before: u64, after: u64, failure: Option<&str>) -> String {
     let why = failure.map(|cause| format!(", as there is no summary: {cause}")).unwrap_or_default();
     match result {
         CompactionResult::Unchanged if failure.is_some() => format!("not compacted{why}"),
@@ -35,7 +35,7 @@ pub(crate) fn compaction(result: CompactionResult, before: u64, after: u64, fail
     }
 }
 
-pub(crate) fn span(span: Duration) -> String {
+pub fn span(span: Duration) -> String {
     match span.as_secs() {
         ..60 => format!("{:.1}s", span.as_secs_f64()),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
@@ -43,7 +43,7 @@ pub(crate) fn span(span: Duration) -> String {
     }
 }
 
-pub(crate) fn tokens(count: u64) -> String {
+pub fn tokens(count: u64) -> String {
     match count {
         ..10_000 => count.to_string(),
         10_000..1_000_000 => format!("{:.1}k", count as f64 / 1e3),
@@ -51,7 +51,7 @@ pub(crate) fn tokens(count: u64) -> String {
     }
 }
 
-pub(crate) fn money(money: Money) -> String {
+pub fn money(money: Money) -> String {
     let amount = f64::from(money);
     format!(
         "{amount:.*}",

@@ -9,7 +9,6 @@ use std::sync::Arc;
 use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response, sse};
-use broodline::{Error, EventKind, Handle, Outcome, Spawn, Timestamp, Usage};
 use schemars::{JsonSchema, SchemaGenerator};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -24,6 +23,7 @@ use crate::gateway::following::Following;
 use crate::gateway::refusal::{Refusal, excerpt};
 use crate::gateway::routes::{Call, Documented, EventStream, Nothing};
 use crate::gateway::runs::NewTask;
+use crate::{Error, EventKind, Handle, Outcome, Spawn, Timestamp, Usage};
 
 const SESSION_HEADER: &str = "x-broodline-session";
 

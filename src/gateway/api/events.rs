@@ -1,7 +1,6 @@
 //! A session's events as they come. A stored one has its number for its id, so a stream resumes after any restart.
 
 use axum::response::sse;
-use broodline::{Event, EventKind};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
@@ -10,6 +9,7 @@ use crate::gateway::access::text_of;
 use crate::gateway::following::Following;
 use crate::gateway::refusal::{Refusal, excerpt};
 use crate::gateway::routes::{Call, EventStream};
+use crate::{Event, EventKind};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

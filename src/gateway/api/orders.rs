@@ -1,7 +1,6 @@
 //! Steering sessions. Each route answers once the order is stored.
 
 use axum::Json;
-use broodline::{Consent, Handle, Receipt, Retry};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +8,7 @@ use crate::gateway::Gateway;
 use crate::gateway::commands::{self, Command};
 use crate::gateway::refusal::Refusal;
 use crate::gateway::routes::{Call, Nothing};
+use crate::{Consent, Handle, Receipt, Retry};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]

@@ -1,8 +1,6 @@
 //! Reading sessions, a page at a time.
 
 use axum::Json;
-use broodline::store::Listing;
-use broodline::{Approval, Event, SessionId};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -10,6 +8,8 @@ use crate::gateway::note::encode;
 use crate::gateway::refusal::Refusal;
 use crate::gateway::routes::{Call, Nothing};
 use crate::report::SessionRow;
+use crate::store::Listing;
+use crate::{Approval, Event, SessionId};
 
 const MAX_LIMIT: usize = 1_000;
 /// A page ends early once it is this large.

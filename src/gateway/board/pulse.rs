@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use broodline::{Error, Event, EventKind, Handle, SessionId, Spec};
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::gateway::Gateway;
+use crate::{Error, Event, EventKind, Handle, SessionId, Spec};
 
 /// Shorter calls are not listened to.
 const LONG_CALL: Duration = Duration::from_secs(2);

@@ -1,9 +1,9 @@
-use broodline::{Approval, EndReason, Failure, Money, Row, SessionId, Status, Timestamp, Wait};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::gateway::channels;
 use crate::report::{Tokens, Total};
+use crate::{Approval, EndReason, Failure, Money, Row, SessionId, Status, Timestamp, Wait};
 
 /// A session without its task and its result. The usage and the cost are its own.
 #[derive(Serialize, JsonSchema)]

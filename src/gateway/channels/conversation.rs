@@ -7,7 +7,6 @@ mod step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use broodline::{Error, SessionId, Supervisor, Timestamp};
 use serde::{Deserialize, Serialize};
 
 pub(super) use self::step::attend;
@@ -18,6 +17,7 @@ use crate::gateway::commands::Command;
 use crate::gateway::engine::Engine;
 use crate::gateway::note::{Note, Recent, decode_or_skip, remove_unless, session_exists};
 use crate::gateway::refusal::Refusal;
+use crate::{Error, SessionId, Supervisor, Timestamp};
 
 const PREFIX: &str = "broodline.conversation/";
 const MAX_WAITING: usize = 20;

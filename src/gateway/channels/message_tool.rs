@@ -1,12 +1,12 @@
 use std::time::Duration;
 
-use broodline::{Arguments, BoxError, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::directives::Content;
 use super::{Party, outbox};
 use crate::gateway::Link;
+use crate::{Arguments, BoxError, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// `message {message, target, channel, replyTo}`: puts a message in the outbox.
 pub(in crate::gateway) struct MessageTool(pub(in crate::gateway) Link);

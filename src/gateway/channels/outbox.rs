@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::time::Duration;
 
-use broodline::{BoxError, Error, NoteSwap, Supervisor, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
@@ -16,6 +15,7 @@ use super::{Outgoing, Party};
 use crate::gateway::Gateway;
 use crate::gateway::note::{decode_or_skip, encode, remove_unless};
 use crate::gateway::refusal::Refusal;
+use crate::{BoxError, Error, NoteSwap, Supervisor, Timestamp};
 
 const PREFIX: &str = "broodline.outbox/";
 const MAX_BACKLOG: usize = 10_000;

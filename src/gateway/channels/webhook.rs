@@ -5,8 +5,6 @@ use std::time::Duration;
 use axum::http::HeaderMap;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use broodline::http::{client_for, web_url};
-use broodline::{Timestamp, async_trait};
 use hmac::{Hmac, KeyInit, Mac};
 use reqwest::{Client, StatusCode, Url};
 use schemars::JsonSchema;
@@ -18,6 +16,8 @@ use crate::config::{ChannelSettings, QueueMode};
 use crate::gateway::access::text_of;
 use crate::gateway::refusal::Refusal;
 use crate::gateway::routes::Input;
+use crate::http::{client_for, web_url};
+use crate::{Timestamp, async_trait};
 
 /// How far a signed time may lie from ours.
 const TOLERANCE_SECONDS: u64 = 300;

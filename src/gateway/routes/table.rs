@@ -54,8 +54,7 @@ pub(in crate::gateway) trait Input: Sized + Send + 'static {
 impl<T: DeserializeOwned + JsonSchema + Send + 'static> Input for T {
     fn read(body: Bytes) -> Result<Self, Refusal> {
         let bad = |cause: String| Refusal::invalid(format!("cannot use the body: {}", excerpt(&cause)));
-        let body =
-            broodline::text::decode(str::from_utf8(&body).map_err(|error| bad(error.to_string()))?).text;
+        let body = crate::text::decode(str::from_utf8(&body).map_err(|error| bad(error.to_string()))?).text;
         let text = body.as_bytes().trim_ascii();
         let text = if text.is_empty() { b"{}" } else { text };
         if !text.starts_with(b"{") {

@@ -4,11 +4,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use broodline::Image;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::Image;
 use crate::gateway::refusal::Refusal;
 
 /// Other fields, such as `temperature` and `tools`, are ignored: the agent has its own.

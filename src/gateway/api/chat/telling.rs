@@ -1,6 +1,6 @@
 //! A root's replies as one text that only grows, which is all that a chat client can show.
 
-use broodline::EventKind;
+use crate::EventKind;
 
 #[derive(Default)]
 pub(super) struct Telling {

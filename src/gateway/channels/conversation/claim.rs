@@ -5,11 +5,10 @@
 
 use std::time::Duration;
 
-use broodline::{Error, Timestamp};
-
 use super::Conversation;
 use super::step::Step;
 use crate::gateway::note::Note;
+use crate::{Error, Timestamp};
 
 /// How long a conversation waits for a process that has died with its claim.
 const LENGTH: Duration = Duration::from_secs(10);

@@ -1,12 +1,11 @@
 //! What a sender is told of their session: its answers, its requests for approval, and that it is used up.
 
-use broodline::limits::tells_of_last_agent;
-use broodline::{Approval, EndReason, Error, EventKind, FailureKind, Outcome, Row, ToolStatus};
-
 use super::step::Step;
 use super::{Progress, Thread};
 use crate::gateway::channels::directives::Content;
 use crate::gateway::refusal::excerpt;
+use crate::limits::tells_of_last_agent;
+use crate::{Approval, EndReason, Error, EventKind, FailureKind, Outcome, Row, ToolStatus};
 
 const SPENT: &str = "This conversation has reached its limit. The next message begins a new one.";
 

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use broodline::{Error, EventKind, Row, Spawn, Status};
-
 use super::news::News;
 use super::{Conversation, Order, Progress, Thread, Unread, Waiting};
 use crate::config::QueueMode;
@@ -15,6 +13,7 @@ use crate::gateway::channels::{Line, Party, SETTING, outbox};
 use crate::gateway::commands::Command;
 use crate::gateway::engine::Engine;
 use crate::gateway::note::Note;
+use crate::{Error, EventKind, Row, Spawn, Status};
 
 /// How soon it is seen that a session which another process runs has answered.
 const POLL: Duration = Duration::from_secs(2);

@@ -1,0 +1,26 @@
+//! The subcommands.
+
+pub(crate) mod approvals;
+pub(crate) mod cluster;
+pub(crate) mod compact;
+pub(crate) mod control;
+pub(crate) mod cron;
+pub(crate) mod doctor;
+pub(crate) mod gc;
+pub(crate) mod import;
+pub(crate) mod init;
+pub(crate) mod inspect;
+pub(crate) mod map;
+pub(crate) mod mcp;
+pub(crate) mod models;
+pub(crate) mod preview;
+pub(crate) mod resume;
+pub(crate) mod retry;
+pub(crate) mod run;
+pub(crate) mod serve;
+pub(crate) mod setup;
+pub(crate) mod skills;
+pub(crate) mod state;
+pub(crate) mod survey;
+pub(crate) mod tidy;
+pub(crate) mod trust;

@@ -1,0 +1,256 @@
+//! `broodline cron`: these commands change the store, and `serve` runs what they put there.
+
+use broodline::config::{MAIN_AGENT, Providers, Span};
+use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
+use broodline::{Budget, Builder, OutsideAgent, Thinking, Timestamp};
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use crate::args::{BudgetOptions, example};
+use crate::places::Places;
+use crate::stop::Stop;
+use crate::ui::terminal;
+
+#[derive(Subcommand)]
+pub(crate) enum CronCommand {
+    /// Add a job, and print its id
+    #[command(after_help = example("cron add --cron '0 9 * * mon-fri' --name triage 'Sort the new issues'"))]
+    Add(Box<AddOptions>),
+    /// List the jobs
+    #[command(after_help = example("cron list"))]
+    List {
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove a job and its history
+    #[command(after_help = example("cron remove triage"))]
+    Remove(Chosen),
+    /// Let a job fire again, from its next time on
+    #[command(after_help = example("cron enable triage"))]
+    Enable(Chosen),
+    /// Keep a job from firing
+    #[command(after_help = example("cron disable triage"))]
+    Disable(Chosen),
+    /// Have a job run once more, now
+    #[command(after_help = example("cron run triage"))]
+    Run(Chosen),
+    /// List a job's last runs
+    #[command(after_help = example("cron runs triage"))]
+    Runs {
+        #[command(flatten)]
+        chosen: Chosen,
+        /// Print a JSON array
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(Args)]
+pub(crate) struct Chosen {
+    /// The job's id or name
+    job: String,
+}
+
+#[derive(Args)]
+pub(crate) struct AddOptions {
+    #[command(flatten)]
+    times: Times,
+    /// The time zone of --at or --cron, such as Europe/Berlin [default: this machine's]
+    #[arg(
+        long,
+        visible_alias = "timezone",
+        value_name = "ZONE",
+        conflicts_with = "every",
+        allow_hyphen_values = true
+    )]
+    tz: Option<Zone>,
+    /// Its name [default: the start of the task]
+    #[arg(long)]
+    name: Option<String>,
+    /// Run in the session of this name, such as main [default: isolated, a fresh one each time]
+    #[arg(long, value_name = "NAME")]
+    session: Option<String>,
+    /// One of the config's agents
+    #[arg(long, value_name = "NAME", default_value = MAIN_AGENT)]
+    agent: String,
+    /// The model [default: the agent's, at the time of the run]
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    model: Option<String>,
+    /// How hard to think: off, minimal, low, medium, high, xhigh or max
+    #[arg(long, value_name = "LEVEL")]
+    thinking: Option<Thinking>,
+    /// The time that a run gets, such as 10m
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Span>,
+    #[command(flatten)]
+    budget: BudgetOptions,
+    /// Remove the job after a run that succeeds
+    #[arg(long)]
+    delete_after_run: bool,
+    /// Add it without letting it fire
+    #[arg(long)]
+    disabled: bool,
+    /// What to do, or - to read it from stdin
+    task: String,
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+struct Times {
+    /// Once: 20m, 17:30, 'tomorrow 9am', '2030-01-31 09:00' or 2030-01-31T09:00Z
+    #[arg(long, value_name = "WHEN")]
+    at: Option<String>,
+    /// Again and again, such as 30m or 1d
+    #[arg(long, value_name = "TIME")]
+    every: Option<Span>,
+    /// By a cron expression, such as '0 9 * * mon-fri'
+    #[arg(long, value_name = "EXPRESSION")]
+    cron: Option<String>,
+}
+
+pub(crate) async fn cron(places: &Places, command: CronCommand) -> Result<(), Stop> {
+    let schedule = Schedule::new(&places.onlooker().await?);
+    let id = async |Chosen { job }| match schedule.find(&job).await {
+        Ok(entry) => Ok(entry.id),
+        Err(error) => Err(Stop::Failed(format!("{error}; `{}` lists the jobs", places.command("cron list")))),
+    };
+    let entry = match command {
+        CronCommand::Add(options) => add(places, *options).await?,
+        CronCommand::Enable(chosen) => {
+            schedule.update(&id(chosen).await?, |job| job.is_enabled = true).await?
+        }
+        CronCommand::Disable(chosen) => {
+            schedule.update(&id(chosen).await?, |job| job.is_enabled = false).await?
+        }
+        CronCommand::Run(chosen) => schedule.run_now(&id(chosen).await?).await?,
+        CronCommand::Remove(Chosen { job }) if schedule.unreadable().await?.contains(&job) => {
+            return Ok(schedule.remove(&job).await?);
+        }
+        CronCommand::Remove(chosen) => return Ok(schedule.remove(&id(chosen).await?).await?),
+        CronCommand::List { json } => {
+            for id in schedule.unreadable().await? {
+                let remove = places.command(&format!("cron remove {}", terminal::shell_word(&id)));
+                terminal::note(&format!(
+                    "warning: the job {id} is damaged, and never runs; `{remove}` removes it."
+                ));
+            }
+            return print_all(&schedule.list().await?, json, job_as_json, job_as_line, "There are no jobs.");
+        }
+        CronCommand::Runs { chosen, json } => {
+            let runs = schedule.runs(&id(chosen).await?).await?;
+            return print_all(&runs, json, |run| json!(run), run_as_lines, "No run of it has ended.");
+        }
+    };
+    terminal::note(&job_as_line(&entry));
+    if entry.next().is_some() {
+        terminal::note(&format!(
+            "It runs only while `{}` is up with the job's config, and this command cannot tell whether it is.",
+            places.command("serve")
+        ));
+    }
+    Ok(())
+}
+
+async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
+    let zone = options.tz.unwrap_or_else(Zone::local);
+    let when = match options.times {
+        Times { at: Some(text), .. } => When::at_text(&text, &zone)?,
+        Times { every: Some(span), .. } => When::every(span.0)?,
+        Times { cron, .. } => When::cron(&cron.unwrap_or_default(), zone)?,
+    };
+    let (config, agent) = (places.load_config(None)?, options.agent.to_lowercase());
+    config.check_schedulable(&agent, options.model.as_ref()).map_err(Stop::Usage)?;
+    if let Some(outside) = config.outside_of(&agent) {
+        let is_unpriced =
+            options.budget.over(Budget::default()).max_cost.is_some() && !outside.reports_cost();
+        if options.model.is_some() || options.thinking.is_some() || is_unpriced {
+            let fault = format!(
+                "`{agent}` is an outside agent; its `model` and `price` are set in [agents.{agent}.outside]"
+            );
+            return Err(Stop::Usage(fault));
+        }
+    }
+    let task = terminal::text_or_stdin(options.task, "task")?;
+    let builder = config.secrets().into_iter().fold(places.builder().await?, Builder::secret);
+    let supervisor = builder.start().await?;
+
+    let mut job = Job::new(agent, supervisor.redacted(&task), when);
+    job.name = options.name.map_or(job.name, |name| supervisor.redacted(&name));
+    job.target = options.session.filter(|name| name != "isolated").map_or(Target::Isolated, Target::Session);
+    (job.is_enabled, job.delete_after_run) = (!options.disabled, options.delete_after_run);
+    (job.model, job.thinking) = (options.model, options.thinking);
+    (job.timeout, job.budget) = (options.timeout.map(|span| span.0), options.budget.over(Budget::default()));
+    job.settings = config.root_settings(&job.agent).map_err(Stop::Usage)?;
+    if config.outside_of(&job.agent).is_none()
+        && let Some(model) = job.model.clone().or(config.model_of(&job.agent))
+        && let Err(cause) = Providers::new(&config).model(&model, &job.settings)
+    {
+        terminal::note(&format!("warning: the job could not use `{model}` from here: {cause}"));
+    }
+    let entry = Schedule::new(&supervisor).add(job).await?;
+    terminal::print(&entry.id)?;
+    Ok(entry)
+}
+
+fn print_all<T>(
+    items: &[T],
+    json: bool,
+    as_json: fn(&T) -> Value,
+    as_text: fn(&T) -> String,
+    if_none: &str,
+) -> Result<(), Stop> {
+    if json {
+        return Ok(terminal::print_json(&items.iter().map(as_json).collect::<Value>())?);
+    }
+    if items.is_empty() {
+        terminal::note(if_none);
+    }
+    Ok(items.iter().try_for_each(|item| terminal::print(&as_text(item)))?)
+}
+
+fn session(job: &Job) -> Option<&str> {
+    if let Target::Session(name) = &job.target { Some(name) } else { None }
+}
+
+fn job_as_line(entry: &Entry) -> String {
+    let job = &entry.job;
+    let state = match entry.next().map(|next| (next <= Timestamp::now(), job.when.zone().show(next))) {
+        _ if entry.is_running() => "running".into(),
+        Some((true, next)) => format!("due since {next}"),
+        Some((false, next)) => format!("next {next}"),
+        None if job.is_enabled => "done".into(),
+        None => "disabled".into(),
+    };
+    let failures =
+        if entry.failures > 0 { format!(", {} failed in a row", entry.failures) } else { String::new() };
+    let place = session(job).map_or("isolated".into(), |name| format!("session {name}"));
+    format!("{}  {}  [{}; {}, {place}]  {state}{failures}", entry.id, job.name, job.when, job.agent)
+}
+
+fn job_as_json(entry: &Entry) -> Value {
+    let job = &entry.job;
+    json!({
+        "id": entry.id,
+        "name": job.name,
+        "agent": job.agent,
+        "task": job.message,
+        "schedule": job.when,
+        "session": session(job),
+        "enabled": job.is_enabled,
+        "delete_after_run": job.delete_after_run,
+        "model": job.model,
+        "thinking": job.thinking,
+        "timeout_ms": job.timeout.map(|timeout| timeout.as_millis()),
+        "settings": job.settings,
+        "next": entry.next(),
+        "running": entry.is_running(),
+        "failures": entry.failures,
+    })
+}
+
+fn run_as_lines(run: &Run) -> String {
+    let session = run.session.map(|id| format!("  session {}", id.short())).unwrap_or_default();
+    let (at, text) = (Zone::local().show(run.started_at), run.text.trim_end().replace('\n', "\n    "));
+    format!("{at}  {}{session}\n    {text}", run.status)
+}

@@ -1,0 +1,95 @@
+//! `broodline init`: a first config, for the keys in the environment and the servers on this machine.
+
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::Path;
+use std::time::Duration;
+
+use broodline::config::{Config, FILE_NAME};
+use broodline::providers::{Api, KNOWN, Known, Provider};
+use futures_util::future::join_all;
+
+use crate::places::Places;
+use crate::stop::Stop;
+use crate::ui::terminal;
+
+/// A model to begin with, for the providers where one is obvious.
+const FIRST_MODELS: [&str; 3] = ["anthropic/claude-sonnet-5", "openai/gpt-5.2", "gemini/gemini-3.8-flash"];
+const PATIENCE: Duration = Duration::from_secs(2);
+const LOCAL: &str = "local";
+const LIMITS: &str = "
+[limits]
+max_spawn_depth = 1  # with 2, subagents may have subagents
+max_children = 5  # live subagents of one agent
+max_tokens = 5_000_000  # for one tree
+";
+
+/// No hosted provider is asked anything, and no key is written down.
+pub(crate) async fn init(places: &Places, base_url: Option<&str>) -> Result<(), Stop> {
+    let path = places.config.as_deref().unwrap_or(Path::new(FILE_NAME));
+    let (mut models, mut tables) = (Vec::new(), String::new());
+    if let Some(url) = base_url {
+        let provider =
+            Provider::new(LOCAL, Api::OpenAiChat, url).map_err(|error| Stop::Usage(error.to_string()))?;
+        let id = chat_model(&provider)
+            .await
+            .map_err(|cause| Stop::Failed(format!("{}: {cause}", provider.address())))?;
+        models.push(format!("{LOCAL}/{id}"));
+        tables = format!("\n[providers.{LOCAL}]\nbase_url = {}\n", quoted(url));
+    }
+    let keyed = Config::default().providers_in_use();
+    keyed.iter().for_each(|name| terminal::note(&format!("Found a key for {name}.")));
+    let has_key = |model: &&str| model.split_once('/').is_some_and(|(provider, _)| keyed.contains(provider));
+    models.extend(FIRST_MODELS.into_iter().filter(has_key).map(String::from));
+    if base_url.is_none() {
+        let servers = KNOWN.iter().filter(|known| known.key_variable.is_none());
+        models.extend(join_all(servers.map(local_model)).await.into_iter().flatten());
+    }
+
+    let (head, next) = match (models.split_first(), keyed.first()) {
+        (Some((first, [])), _) => (format!("model = {}\n", quoted(first)), try_it(places)),
+        // Left for the user to turn on: a fallback sends the work, and the bill, elsewhere.
+        (Some((first, others)), _) => {
+            let others: Vec<_> = others.iter().map(|model| quoted(model)).collect();
+            (format!("model = {}\n# fallbacks = [{}]\n", quoted(first), others.join(", ")), try_it(places))
+        }
+        (None, Some(name)) => (
+            format!("# model = \"{name}/MODEL\"\n"),
+            format!("Set `model` in it; `{}` lists them.", places.command(&format!("models {name}"))),
+        ),
+        (None, None) => {
+            let advice = "set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, start a server such as Ollama, or give --base-url";
+            return Err(Stop::Failed(format!("found no key and no local server; {advice}")));
+        }
+    };
+    let text = format!("{head}{tables}{LIMITS}");
+    File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| {
+        Stop::Failed(match cause.kind() {
+            ErrorKind::AlreadyExists => format!("{} is there already, and is left as it is", path.display()),
+            _ => format!("cannot write {}: {cause}", path.display()),
+        })
+    })?;
+    terminal::note(&format!("Wrote {}:\n\n{text}\n{next}", path.display()));
+    Ok(())
+}
+
+fn try_it(places: &Places) -> String {
+    format!("`{}` checks it, and `{}` tries it.", places.command("doctor"), places.command("run 'Say hello'"))
+}
+
+async fn local_model(known: &Known) -> Option<String> {
+    let id = chat_model(&Provider::known(known.name).ok()?).await.ok()?;
+    terminal::note(&format!("Found {} at {}.", known.name, known.base_url));
+    Some(format!("{}/{id}", known.name))
+}
+
+async fn chat_model(provider: &Provider) -> Result<String, String> {
+    let listing = tokio::time::timeout(PATIENCE, provider.list_models(None)).await;
+    let listed = listing.map_err(|_| "it does not answer")?.map_err(|error| error.to_string())?;
+    let mut ids = listed.into_iter().map(|model| model.id);
+    ids.find(|id| !id.to_lowercase().contains("embed")).ok_or("it lists no model to chat with".into())
+}
+
+fn quoted(text: &str) -> String {
+    toml_writer::ToTomlValue::to_toml_value(&toml_writer::TomlStringBuilder::new(text).as_basic())
+}

@@ -1,0 +1,77 @@
+//! `tree`, `log` and `export`, which only read.
+
+use std::io::{self, BufWriter, Write};
+
+use broodline::EventKind;
+use broodline::report::{SessionRow, Total};
+use serde::Serializer;
+use serde_json::json;
+
+use crate::places::Places;
+use crate::stop::Stop;
+use crate::target;
+use crate::ui::live_tree::LiveTree;
+use crate::ui::terminal;
+use crate::ui::transcript::{passage, transcribe};
+
+pub(crate) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let rows = supervisor.sessions().await?;
+    if as_json {
+        let totals = Total::rolled_up(&rows);
+        let mut stdout = serde_json::Serializer::new(BufWriter::new(io::stdout().lock()));
+        stdout
+            .collect_seq(rows.iter().map(|row| SessionRow::new(row, totals[&row.spec.id])))
+            .map_err(io::Error::from)?;
+        return Ok(writeln!(stdout.into_inner().into_inner().map_err(io::Error::from)?)?);
+    }
+    let mut tree = LiveTree::default();
+    rows.iter().for_each(|row| tree.add(row));
+    tree.all_lines().try_for_each(|line| terminal::print(&line))?;
+    for row in rows.iter().filter(|row| row.spec.parent.is_none()) {
+        if let Some(question) = &row.progress.question {
+            let answer = places.command(&format!("answer {} ANSWER", row.spec.id.short()));
+            terminal::note(&passage(&format!("`{answer}` answers this"), question));
+        }
+    }
+    if rows.iter().any(|row| row.progress.approval.is_some()) {
+        terminal::note(&format!("`{}` shows what waits for approval.", places.command("approve")));
+    }
+    match supervisor.orphans().await?.len() {
+        0 if rows.is_empty() => {
+            terminal::note(&format!("There are no sessions here.{}", places.lacking_store()?))
+        }
+        0 => {}
+        count => terminal::note(&format!(
+            "No process runs {count} unfinished tree(s); `{}` finishes them.",
+            places.command("resume")
+        )),
+    }
+    Ok(())
+}
+
+pub(crate) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
+    let supervisor = places.onlooker().await?;
+    let top = target::find(&supervisor, target).await?;
+    let rows = [vec![top.row().await?], top.descendants().await?].concat();
+    let totals = Total::rolled_up(&rows);
+    for row in rows {
+        let mut heading = json!(SessionRow::new(&row, totals[&row.spec.id]));
+        (heading["type"], heading["session"]) = (json!("session"), json!(row.spec.id));
+        terminal::print_json(&heading)?;
+        supervisor.handle(row).log().await?.iter().try_for_each(terminal::print_json)?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn log(places: &Places, target: &str, as_json: bool) -> Result<(), Stop> {
+    let session = target::find(&places.onlooker().await?, target).await?;
+    let events = session.log().await?;
+    if as_json {
+        return Ok(events.iter().try_for_each(terminal::print_json)?);
+    }
+    if !events.iter().any(|event| matches!(event.kind, EventKind::Received { .. })) {
+        terminal::print(&passage("task, not begun", &session.row().await?.spec.task))?;
+    }
+    Ok(events.iter().filter_map(transcribe).try_for_each(|passage| terminal::print(&passage))?)
+}

@@ -1,0 +1,217 @@
+//! Printing the rows: as JSON lines, as CSV, or as a table for people.
+
+use std::io;
+use std::sync::{Arc, OnceLock};
+
+use console::{Alignment, measure_text_width, pad_str};
+use serde_json::{Map, Value};
+
+use super::template::text_of;
+use crate::args::OutputFormat;
+use crate::ui::terminal;
+
+/// A table is aligned and printed this many rows at a time.
+const PAGE_ROWS: usize = 1_000;
+/// A longer line of a table's cell is wrapped, unless it is in the last column.
+const MAX_COLUMN_WIDTH: usize = 60;
+const CSV_DETAILS: [&str; 8] =
+    ["end_reason", "error", "checked", "reused", "input_tokens", "output_tokens", "cost", "session"];
+
+pub(super) struct Output {
+    format: OutputFormat,
+    /// The header of the list, if that is a table. It is known before the first row comes.
+    item_columns: Arc<OnceLock<Vec<String>>>,
+    /// The properties that the schema gives a result.
+    result_columns: Vec<String>,
+    has_header: bool,
+    page: Vec<Vec<String>>,
+}
+
+impl Output {
+    pub(super) fn new(
+        format: OutputFormat,
+        item_columns: Arc<OnceLock<Vec<String>>>,
+        schema: Option<&Value>,
+    ) -> Self {
+        let mut result_columns = Vec::new();
+        if let Some(schema) = schema
+            && let Some(properties) = schema["properties"].as_object()
+        {
+            // The order of the properties is lost in parsing, but that of `required` is not.
+            let required = schema["required"].as_array().map(Vec::as_slice).unwrap_or_default();
+            result_columns.extend(properties.keys().cloned());
+            result_columns
+                .sort_by_key(|name| required.iter().position(|it| it == name).unwrap_or(usize::MAX));
+        }
+        Self { format, item_columns, result_columns, has_header: false, page: Vec::new() }
+    }
+
+    pub(super) fn print(&mut self, row: &Value) -> io::Result<()> {
+        match self.format {
+            OutputFormat::Jsonl => terminal::print_json(row),
+            OutputFormat::Csv => {
+                if !std::mem::replace(&mut self.has_header, true) {
+                    print_csv(self.header())?;
+                }
+                print_csv(self.cells(row))
+            }
+            OutputFormat::Table => {
+                self.page.push(self.cells(row));
+                if self.page.len() < PAGE_ROWS { Ok(()) } else { self.flush() }
+            }
+        }
+    }
+
+    /// Prints the rows of a table that are still held.
+    pub(super) fn flush(&mut self) -> io::Result<()> {
+        if self.page.is_empty() {
+            return Ok(());
+        }
+        let mut rows = vec![self.header()];
+        rows.append(&mut self.page);
+        // The last column is empty when every result fits the schema's columns.
+        if rows[1..].iter().all(|row| row.last().is_some_and(String::is_empty)) {
+            rows.iter_mut().for_each(|row| drop(row.pop()));
+        }
+        print_table(&rows)
+    }
+
+    fn item_columns(&self) -> &[String] {
+        self.item_columns.get().map(Vec::as_slice).unwrap_or_default()
+    }
+
+    fn header(&self) -> Vec<String> {
+        let is_fixed =
+            |name: &str| ["index", "item", "result", "status"].contains(&name) || CSV_DETAILS.contains(&name);
+        let mut header = vec!["index".to_owned()];
+        if self.format == OutputFormat::Table {
+            header.extend(["status".into(), "reused".into()]);
+        }
+        if self.item_columns().is_empty() {
+            header.push("item".into());
+        }
+        for name in self.item_columns() {
+            header.push(if is_fixed(name) { format!("item.{name}") } else { name.clone() });
+        }
+        for name in &self.result_columns {
+            let is_taken = is_fixed(name) || header.iter().any(|other| other.eq_ignore_ascii_case(name));
+            header.push(if is_taken { format!("result.{name}") } else { name.clone() });
+        }
+        header.push("result".into());
+        if self.format == OutputFormat::Csv {
+            header.extend(CSV_DETAILS.map(String::from));
+        }
+        header
+    }
+
+    fn cells(&self, row: &Value) -> Vec<String> {
+        let mut cells = vec![if row["reduce"] == true { "reduce".into() } else { cell(&row["index"]) }];
+        if self.format == OutputFormat::Table {
+            cells.push(cell(row["error"].get("kind").unwrap_or(&row["end_reason"])));
+            cells.push(if row["reused"] == true { "yes" } else { "no" }.into());
+        }
+        if self.item_columns().is_empty() {
+            cells.push(cell(&row["item"]));
+        }
+        cells.extend(self.item_columns().iter().map(|name| cell(&row["item"][name])));
+        cells.extend(self.result_columns.iter().map(|name| cell(&row["result"][name])));
+        let rest = self.rest_of_result(&row["result"]);
+        let error = cell(&row["error"]["message"]);
+        if self.format == OutputFormat::Table {
+            cells.push(if error.is_empty() { rest } else { error });
+            return cells;
+        }
+        cells.extend([rest, cell(&row["end_reason"]), error]);
+        let usage = &row["usage"];
+        let details = [
+            &row["checked"],
+            &row["reused"],
+            &usage["input_tokens"],
+            &usage["output_tokens"],
+            &row["cost"],
+            &row["session"],
+        ];
+        cells.extend(details.map(cell));
+        cells
+    }
+
+    /// Whatever of a result has no column of its own.
+    fn rest_of_result(&self, result: &Value) -> String {
+        let Some(fields) = result.as_object().filter(|_| !self.result_columns.is_empty()) else {
+            return cell(result);
+        };
+        let mut rest: Map<_, _> = fields.clone();
+        rest.retain(|name, _| !self.result_columns.contains(name));
+        if rest.is_empty() { String::new() } else { Value::from(rest).to_string() }
+    }
+}
+
+/// The rows that were done are shown however the run ends.
+impl Drop for Output {
+    fn drop(&mut self) {
+        let _ = self.flush();
+    }
+}
+
+fn cell(value: &Value) -> String {
+    if value.is_null() { String::new() } else { text_of(value) }
+}
+
+fn print_csv(cells: Vec<String>) -> io::Result<()> {
+    // A spreadsheet that splits at `;` or at tabs must find no formula either, so such cells are quoted too.
+    let needs_quotes = cells.iter().any(|cell| cell.contains([';', '\t']));
+    let style = if needs_quotes { csv::QuoteStyle::Always } else { csv::QuoteStyle::Necessary };
+    let mut writer = csv::WriterBuilder::new().quote_style(style).from_writer(Vec::new());
+    writer.write_record(cells.iter().map(|cell| without_formulas(&terminal::harmless(cell))))?;
+    let line = writer.into_inner().map_err(|error| error.into_error())?;
+    terminal::print(String::from_utf8_lossy(&line).trim_end_matches('\n'))
+}
+
+/// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A number is none.
+fn without_formulas(cell: &str) -> String {
+    let start = cell.trim_start();
+    let is_number = start.ends_with(|c: char| c.is_ascii_digit()) && start.parse::<f64>().is_ok();
+    let is_formula = start.starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']) && !is_number;
+    if is_formula { format!("'{cell}") } else { cell.into() }
+}
+
+fn print_table(rows: &[Vec<String>]) -> io::Result<()> {
+    let columns = rows.first().map_or(0, Vec::len);
+    let lines_of = |(column, cell): (usize, &String)| {
+        let width = if column + 1 == columns { usize::MAX } else { MAX_COLUMN_WIDTH };
+        terminal::harmless(cell).replace('\t', " ").lines().flat_map(|line| wrap(line, width)).collect()
+    };
+    let rows: Vec<Vec<Vec<String>>> =
+        rows.iter().map(|row| row.iter().enumerate().map(lines_of).collect()).collect();
+    let width_of = |column: usize| {
+        rows.iter().flat_map(|row| &row[column]).map(|line| measure_text_width(line)).max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..columns.saturating_sub(1)).map(width_of).chain([0]).collect();
+    for row in &rows {
+        for number in 0..row.iter().map(Vec::len).max().unwrap_or(0) {
+            let cells = row.iter().zip(&widths).map(|(lines, width)| {
+                pad_str(lines.get(number).map_or("", String::as_str), *width, Alignment::Left, None)
+            });
+            terminal::print(cells.collect::<Vec<_>>().join("  ").trim_end())?;
+        }
+    }
+    Ok(())
+}
+
+/// Breaks a line between words. A word that is wider than `width`, such as a path, stays whole.
+fn wrap(line: &str, width: usize) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut current = String::new();
+    let mut used = 0_usize;
+    for word in line.split_inclusive(' ') {
+        if used > 0 && used + measure_text_width(word.trim_end()) > width {
+            lines.push(current.trim_end().to_owned());
+            current.clear();
+            used = 0;
+        }
+        current.push_str(word);
+        used += measure_text_width(word);
+    }
+    lines.push(current);
+    lines
+}

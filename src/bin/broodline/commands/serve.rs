@@ -1,0 +1,124 @@
+//! `broodline serve`: the gateway, with the schedules and the unfinished trees of one config.
+
+mod chores;
+mod desk;
+mod planner;
+
+use std::io::{self, IsTerminal};
+use std::net::{Ipv4Addr, SocketAddr};
+
+use broodline::config::{Address, TOKEN_VARIABLE, token_file};
+use broodline::gateway::{Gateway, Ready, Token};
+use futures_util::FutureExt;
+use futures_util::future::join;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio_util::sync::CancellationToken;
+
+use self::desk::Desk;
+use self::planner::FromConfig;
+use crate::places::Places;
+use crate::stop::{Interrupts, Stop};
+use crate::ui::terminal;
+
+const USUAL_PORT: u16 = 7433;
+/// Connections that the system holds until they are accepted.
+const BACKLOG: u32 = 4_096;
+
+pub(crate) async fn serve(places: &Places, listen: Option<Address>) -> Result<(), Stop> {
+    let config = places.load_config(None)?;
+    let mut interrupts = Interrupts::catch()?;
+    let listener = bind(listen.or(config.listen()))?;
+    let (token, whence) = token(places)?;
+    let (desk, printing) = Desk::new(places);
+    let address = listener.local_addr()?;
+    let label = format!(
+        "{} pid {} http://{address}",
+        rustix::system::uname().nodename().to_string_lossy(),
+        std::process::id()
+    );
+    let planner = FromConfig { places: places.clone(), desk: desk.clone(), label };
+    let ready = Gateway::prepare(planner, token.clone()).await.map_err(Stop::Usage)?;
+
+    terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
+    // Anything but a terminal may be a log that others read.
+    if io::stderr().is_terminal() && whence != TOKEN_VARIABLE {
+        terminal::note(&format!("The page: {}", page_address(address, &token)));
+    }
+    if !address.ip().is_loopback() {
+        terminal::note(
+            "warning: other machines can reach this, and it has no TLS; put a proxy that has in front of it",
+        );
+    }
+    let stop = CancellationToken::new();
+    let stop_with_output = stop.clone().drop_guard();
+    let printer = tokio::spawn(terminal::apart(printing.print()).inspect(|_| drop(stop_with_output)));
+    until_interrupted(ready, listener, &mut interrupts, &stop).await?;
+    let printed = tokio::select! {
+        ((), printed) = join(desk.close(), printer) => printed.map_err(io::Error::from)?,
+        () = interrupts.next() => Ok(()),
+    };
+    terminal::note(&format!("Stopped. `{}` goes on from here.", places.command("serve")));
+    printed
+}
+
+/// The first interrupt drains it.
+pub(crate) async fn until_interrupted(
+    ready: Ready,
+    listener: TcpListener,
+    interrupts: &mut Interrupts,
+    stop: &CancellationToken,
+) -> Result<(), Stop> {
+    let twice = async {
+        interrupts.next().await;
+        stop.cancel();
+        interrupts.next().await;
+    };
+    tokio::select! {
+        served = ready.serve(listener, stop.cancelled()) => Ok(served?),
+        () = twice => Err(Stop::Interrupted("Interrupted. Nothing is lost.".into())),
+    }
+}
+
+pub(crate) fn bind(given: Option<Address>) -> Result<TcpListener, Stop> {
+    let listen = |address: SocketAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    let on_loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
+    match given {
+        Some(Address(address)) => {
+            listen(address).map_err(|cause| Stop::Failed(format!("cannot listen on {address}: {cause}")))
+        }
+        None => Ok(on_loopback(USUAL_PORT).or_else(|_| on_loopback(0))?),
+    }
+}
+
+/// A browser sends no fragment to the server, so the token is in no log of requests.
+pub(crate) fn page_address(mut address: SocketAddr, token: &Token) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("http://{address}/#token={}", token.expose())
+}
+
+/// `broodline token`. It makes the token if there is none yet, so a script may ask before `serve` has started.
+pub(crate) fn print_token(places: &Places) -> Result<(), Stop> {
+    Ok(terminal::print(token(places)?.0.expose())?)
+}
+
+/// With where it is from.
+fn token(places: &Places) -> Result<(Token, String), Stop> {
+    let unusable =
+        |whence: &str, cause: String| Stop::Usage(format!("cannot use the token in {whence}: {cause}"));
+    if let Some(given) = std::env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) {
+        let token =
+            Token::new(&given.to_string_lossy()).map_err(|cause| unusable(TOKEN_VARIABLE, cause.into()))?;
+        return Ok((token, TOKEN_VARIABLE.into()));
+    }
+    let file = token_file(places.folder());
+    let (token, whence) =
+        (places.create_folder().and_then(|()| Token::kept_in(&file)), file.display().to_string());
+    Ok((token.map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
+}

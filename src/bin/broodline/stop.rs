@@ -1,0 +1,116 @@
+//! The ways in which a command stops short, and their exit codes.
+
+use std::io;
+use std::process::ExitCode;
+
+use broodline::Error;
+use broodline::config::Untrusted;
+use broodline::store::StoreError;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::ui::terminal;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Stop {
+    /// Ended otherwise than complete, or refused.
+    #[error("{0}")]
+    Failed(String),
+    /// Bad usage or config.
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    Interrupted(String),
+    /// A tree waits for an answer, and there is no terminal to ask at.
+    #[error("{1}")]
+    Asked(broodline::SessionId, String),
+    /// Whoever read our output has gone, as `head` does.
+    #[error("the output was closed")]
+    ClosedPipe,
+}
+
+impl Stop {
+    pub(crate) fn report(self) -> ExitCode {
+        let (code, message) = match self {
+            Self::Failed(_) => (1, format!("error: {self}")),
+            Self::Usage(_) => (2, format!("error: {self}")),
+            Self::Interrupted(message) | Self::Asked(_, message) => (130, message),
+            Self::ClosedPipe => return ExitCode::SUCCESS,
+        };
+        terminal::note(&message);
+        ExitCode::from(code)
+    }
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Invalid(_)
+            | Error::TooLarge { .. }
+            | Error::UnknownAgent { .. }
+            | Error::UnusableModel { .. } => Self::Usage(error.to_string()),
+            Error::UnknownTarget { .. } => {
+                Self::Failed(format!("{error}; `broodline tree` lists the sessions"))
+            }
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<StoreError> for Stop {
+    fn from(error: StoreError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<broodline::config::Error> for Stop {
+    fn from(error: broodline::config::Error) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<Untrusted> for Stop {
+    fn from(untrusted: Untrusted) -> Self {
+        let is_here = std::env::current_dir().is_ok_and(|here| untrusted.path.parent() == Some(&here));
+        let path = terminal::shell_word(&untrusted.path.to_string_lossy());
+        let flag = if is_here { String::new() } else { format!(" --config {path}") };
+        Self::Usage(format!("{untrusted}\nRead it, and then run `broodline trust{flag}`."))
+    }
+}
+
+impl From<broodline::state::Error> for Stop {
+    fn from(error: broodline::state::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<io::Error> for Stop {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            Self::ClosedPipe
+        } else {
+            Self::Failed(error.to_string())
+        }
+    }
+}
+
+/// Ctrl-C and SIGTERM, from the moment that this is made.
+pub(crate) struct Interrupts([Signal; 2]);
+
+impl Interrupts {
+    pub(crate) fn catch() -> io::Result<Self> {
+        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+    }
+
+    pub(crate) async fn next(&mut self) {
+        let [interrupt, terminate] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+/// With the signal caught, a write past the limit fails as on a full disk, and is reported so.
+pub(crate) fn survive_file_size_limit() -> io::Result<()> {
+    signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw())).map(drop)
+}

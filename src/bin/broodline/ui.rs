@@ -1,0 +1,8 @@
+//! What the commands show on the terminal, and the questions that they ask there.
+
+pub(crate) mod follow;
+pub(crate) mod live_tree;
+pub(crate) mod questions;
+pub(crate) mod remarks;
+pub(crate) mod terminal;
+pub(crate) mod transcript;

@@ -1,0 +1,257 @@
+//! Seeing trees through to their end: progress while they run, and then their answers.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use broodline::{
+    EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, SessionId, Supervisor,
+};
+use futures_util::StreamExt;
+use futures_util::future::join;
+use futures_util::stream::{select_all, try_unfold};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use tokio::task::{JoinSet, coop};
+
+use crate::commands::approvals;
+use crate::places::Places;
+use crate::stop::{Interrupts, Stop};
+use crate::ui::live_tree::LiveTree;
+use crate::ui::questions;
+use crate::ui::remarks::{Remarks, remark};
+use crate::ui::terminal;
+use crate::ui::terminal::apart;
+
+const FRAME: Duration = Duration::from_millis(100);
+const EVENTS_AT_ONCE: usize = 256;
+
+/// How each root settled, as its events told.
+type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
+
+/// A tree, and its events from some point on.
+pub(crate) struct Watched {
+    root: Handle,
+    events: Events,
+    is_fresh: bool,
+    may_ask: bool,
+}
+
+impl Watched {
+    /// From after the event `seq`, which is 0 for a new tree.
+    pub(crate) fn new(root: Handle, seq: u64) -> Self {
+        Self { events: root.events(seq), root, is_fresh: seq == 0, may_ask: true }
+    }
+
+    /// Looking out for requests for approval costs a second pass over its events.
+    pub(crate) fn asking(self, may_ask: bool) -> Self {
+        Self { may_ask: may_ask || !self.is_fresh, ..self }
+    }
+
+    pub(crate) async fn from_now(root: Handle) -> Result<Self, Error> {
+        Ok(Self::new(root.clone(), root.last_seq().await?))
+    }
+}
+
+pub(crate) struct Follower<'a> {
+    places: &'a Places,
+    json: bool,
+    interrupts: Interrupts,
+}
+
+impl<'a> Follower<'a> {
+    /// Make it before anything starts, so that no Ctrl-C finds work that it cannot stop cleanly.
+    pub(crate) fn new(places: &'a Places, json: bool) -> Result<Self, Stop> {
+        Ok(Self { places, json, interrupts: Interrupts::catch()? })
+    }
+
+    /// Shuts the supervisor down at the end, however that comes.
+    pub(crate) async fn follow(&mut self, supervisor: &Supervisor, trees: Vec<Watched>) -> Result<(), Stop> {
+        let roots: Vec<_> = trees.iter().map(|tree| tree.root.clone()).collect();
+        let asking: Vec<_> =
+            roots.iter().filter(|_| trees.iter().any(|tree| tree.may_ask)).cloned().collect();
+        let resume = match roots.as_slice() {
+            [root] => self.places.command(&format!("resume {}", root.id().short())),
+            _ => self.places.command("resume"),
+        };
+        let nodes = self
+            .places
+            .database()?
+            .map_or("", |_| " A node that runs may do so by itself; `kill` stops the tree.");
+        let interrupted = || {
+            Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"))
+        };
+        let (outcomes, (sender, events)) = (Outcomes::default(), mpsc::channel(1));
+        let (trees, streams): (Vec<_>, Vec<_>) = trees
+            .into_iter()
+            .map(|Watched { root, events, is_fresh, .. }| {
+                ((root, is_fresh), if self.json { events } else { events.stored_only() })
+            })
+            .unzip();
+        let shown = tokio::select! {
+            (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
+            waiting = approvals::attend(self.places, supervisor, &asking) => Err(waiting.map_or_else(Stop::from, |waiting| {
+                Stop::Interrupted(format!("{waiting}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked."))
+            })),
+            () = self.interrupts.next() => Err(interrupted()),
+        };
+        terminal::leave_drawn();
+        tokio::select! {
+            _ = supervisor.shutdown() => {}
+            () = self.interrupts.next() => return Err(interrupted()),
+        }
+        let shown = shown.map_err(|stop| match stop {
+            Stop::Failed(cause) => {
+                Stop::Failed(format!("{cause}. What was stored is kept: `{resume}` goes on from there"))
+            }
+            Stop::ClosedPipe => interrupted(),
+            Stop::Asked(root, question) => {
+                let answer = self.places.command(&format!("answer {} ANSWER", root.short()));
+                let question = question.replace('\n', "\n    ");
+                Stop::Asked(root, format!("The agent asks:\n    {question}\nThere is no terminal to ask at. Run `{answer}`, and then `{resume}`."))
+            }
+            other => other,
+        });
+        // Those that finished before an interruption will not be resumed, so this is their only chance.
+        let answered = self.print_answers(&roots, &outcomes).await;
+        shown.and(answered)
+    }
+
+    async fn print_answers(&self, roots: &[Handle], outcomes: &Outcomes) -> Result<(), Stop> {
+        let mut failures = Vec::new();
+        for root in roots {
+            // The row of a named session may be on to another process's task by now.
+            let heard = outcomes.lock().remove(&root.id());
+            let outcome = match heard {
+                None => match root.row().await {
+                    Err(Error::UnknownTarget { .. }) => Some(root.wait().await?),
+                    row => {
+                        Some(row?).filter(|row| row.status.is_settled()).and_then(|row| row.progress.outcome)
+                    }
+                },
+                heard => heard,
+            };
+            match outcome {
+                Some(outcome) if !outcome.is_complete() => {
+                    let [log, retry] = ["log", "retry"]
+                        .map(|verb| self.places.command(&format!("{verb} {}", root.id().short())));
+                    if let Some(partial) = outcome.result.filter(|_| !self.json) {
+                        terminal::note(&format!("Its partial result:\n{}\n", partial.trim_end()));
+                    }
+                    failures.push(match (outcome.error, outcome.end_reason) {
+                        (Some(error), _) if error.kind == FailureKind::Budget => format!("the run ended as budget: {}\n`{log}` shows how far it came. Raise the limit, by --max-tokens or --max-cost or in the config that set it, and `{retry}` continues it.", error.message),
+                        (Some(error), _) => format!("the run ended as {}: {}\n`{log}` shows how far it came, and `{retry}` continues it.", error.kind, error.message),
+                        (_, EndReason::SessionDelete) => "the run was deleted".into(),
+                        (_, EndReason::SessionReset) => format!("the run was reset\n`{log}` shows how far it came."),
+                        (_, reason) => format!("the run was {reason}\n`{log}` shows how far it came."),
+                    });
+                }
+                Some(outcome) if !self.json => {
+                    terminal::print(outcome.result.unwrap_or_default().trim_end())?
+                }
+                _ => {}
+            }
+        }
+        if failures.is_empty() { Ok(()) } else { Err(Stop::Failed(failures.join("\nerror: "))) }
+    }
+}
+
+/// Hands over whatever events are ready at one go, so that the other thread is woken seldom.
+async fn gather(streams: Vec<Events>, sender: mpsc::Sender<Vec<Result<Event, Error>>>) {
+    let streams = streams.into_iter().map(|events| Box::pin(try_unfold(events, next_event)));
+    let mut chunks = select_all(streams).ready_chunks(EVENTS_AT_ONCE);
+    let hand_over = async {
+        while let Some(chunk) = chunks.next().await
+            && sender.send(chunk).await.is_ok()
+        {}
+    };
+    tokio::select! {
+        () = coop::unconstrained(hand_over) => {}
+        () = sender.closed() => {}
+    }
+}
+
+/// Each root comes with whether all its events are still to come.
+async fn show(
+    trees: Vec<(Handle, bool)>,
+    mut events: mpsc::Receiver<Vec<Result<Event, Error>>>,
+    json: bool,
+    outcomes: Outcomes,
+) -> Result<(), Stop> {
+    let (mut roots, mut prompts, mut live) = (HashMap::new(), Prompts::default(), LiveTree::default());
+    let draws = terminal::can_draw() && !json;
+    for (root, is_fresh) in trees {
+        match root.row().await {
+            Err(Error::UnknownTarget { .. }) => {}
+            _ if !draws => {}
+            row if is_fresh => live.add_root(&row?.spec),
+            row => [row?].iter().chain(&root.descendants().await?).for_each(|row| live.add(row)),
+        }
+        if !is_fresh {
+            prompts.put(&root).await?;
+        }
+        roots.insert(root.id(), root);
+    }
+    let mut frames = tokio::time::interval(FRAME);
+    frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    // The other trees are seen through, even where one is stuck.
+    while prompts.stuck.is_empty() || prompts.stuck.len() + outcomes.lock().len() < roots.len() {
+        tokio::select! {
+            biased;
+            _ = frames.tick(), if draws => terminal::draw(|height| live.lines(height)),
+            chunk = events.recv() => {
+                let Some(chunk) = chunk else { break };
+                let mut remarks = Remarks::default();
+                for event in chunk {
+                    let event = event?;
+                    if json {
+                        terminal::print_json(&event)?;
+                    } else {
+                        live.apply(&event);
+                        remarks.0.extend(remark(&event, roots.contains_key(&event.session), !draws));
+                    }
+                    match (roots.get(&event.session), event.kind) {
+                        (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
+                        (Some(root), EventKind::Asked { .. }) => prompts.put(root).await?,
+                        (Some(_), EventKind::ToolEnd { .. }) => drop(prompts.open.remove(&event.session)),
+                        _ => {}
+                    }
+                }
+            }
+        }
+    }
+    if draws {
+        terminal::draw(|height| live.lines(height));
+    }
+    prompts.unanswerable.map_or(Ok(()), Err)
+}
+
+/// The roots' questions. A set that is dropped withdraws its own, as when another terminal has answered.
+#[derive(Default)]
+struct Prompts {
+    open: HashMap<SessionId, JoinSet<()>>,
+    /// The roots that wait for an answer which cannot come from here.
+    stuck: HashSet<SessionId>,
+    unanswerable: Option<Stop>,
+}
+
+impl Prompts {
+    async fn put(&mut self, root: &Handle) -> Result<(), Error> {
+        match root.question().await? {
+            Some(_) if self.open.contains_key(&root.id()) => {}
+            Some(question) if questions::can_ask() => {
+                self.open.entry(root.id()).or_default().spawn(questions::relay(root.clone(), question));
+            }
+            Some(question) => {
+                self.stuck.insert(root.id());
+                self.unanswerable.get_or_insert(Stop::Asked(root.id(), question));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+async fn next_event(mut events: Events) -> Result<Option<(Event, Events)>, Error> {
+    Ok(events.next().await?.map(|event| (event, events)))
+}

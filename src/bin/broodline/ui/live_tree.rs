@@ -1,0 +1,257 @@
+//! Trees of sessions as lines of text, kept current from their events.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Write;
+use std::time::Duration;
+
+use broodline::report::Total;
+use broodline::report::wording;
+use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait};
+use console::{Alignment, Style, pad_str};
+
+use crate::ui::terminal::harmless;
+
+const NAME_WIDTH: usize = 30;
+const STATUS_WIDTH: usize = 21;
+/// A shorter time in the queue is not worth a mention.
+const NOTABLE_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct LiveTree {
+    nodes: HashMap<SessionId, Box<Node>>,
+    roots: Vec<SessionId>,
+}
+
+#[derive(Default)]
+struct Node {
+    title: String,
+    /// Its events up to this one were in its row.
+    seq: u64,
+    depth: usize,
+    children: Vec<SessionId>,
+    status: Status,
+    waiting: Option<Wait>,
+    outcome: Option<Outcome>,
+    tools: BTreeMap<CallId, String>,
+    parent: Option<SessionId>,
+    /// What it does besides calling models and tools.
+    chore: Option<&'static str>,
+    own: Total,
+    with_descendants: Total,
+    lane: Option<String>,
+    queued_before: Duration,
+    queued_since: Option<Timestamp>,
+    started_at: Option<Timestamp>,
+    ended_at: Option<Timestamp>,
+}
+
+impl LiveTree {
+    /// Parents come before their children.
+    pub(crate) fn add(&mut self, row: &Row) {
+        let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title());
+        let progress = &row.progress;
+        node.seq = row.seq;
+        node.enter(row.status, progress.waiting, Timestamp::now());
+        (node.lane, node.queued_before) = (Some(row.spec.lane().into()), row.time_queued());
+        (node.started_at, node.ended_at) = (progress.started_at, progress.ended_at);
+        node.outcome = progress.outcome.as_ref().map(without_result);
+        self.charge(row.spec.id, Total::of(row));
+    }
+
+    fn charge(&mut self, id: SessionId, amount: Total) {
+        self.nodes.entry(id).and_modify(|node| node.own += amount);
+        let mut next = Some(id);
+        while let Some(node) = next.and_then(|id| self.nodes.get_mut(&id)) {
+            node.with_descendants += amount;
+            next = node.parent;
+        }
+    }
+
+    /// Adds a root whose events are all still to come.
+    pub(crate) fn add_root(&mut self, spec: &Spec) {
+        self.insert(spec.id, None, &spec.title());
+    }
+
+    fn insert(&mut self, id: SessionId, parent: Option<SessionId>, title: &str) -> &mut Node {
+        let (siblings, depth) = match parent.and_then(|parent| self.nodes.get_mut(&parent)) {
+            Some(parent) => (&mut parent.children, parent.depth + 1),
+            None => (&mut self.roots, 0),
+        };
+        siblings.push(id);
+        self.nodes.entry(id).or_insert(Box::new(Node {
+            title: harmless(title),
+            depth,
+            parent,
+            ..Node::default()
+        }))
+    }
+
+    /// Events of sessions that it does not have are passed over.
+    pub(crate) fn apply(&mut self, event: &Event) {
+        if self.nodes.get(&event.session).is_none_or(|node| event.seq <= Some(node.seq)) {
+            return;
+        }
+        if let EventKind::Spawned { child, title, .. } = &event.kind
+            && !self.nodes.contains_key(child)
+        {
+            self.insert(*child, Some(event.session), title).queued_since = Some(event.at);
+        }
+        if let EventKind::MessageEnd { usage, cost, .. }
+        | EventKind::CompactionEnd { usage, cost, .. }
+        | EventKind::Consulted { usage, cost, .. } = &event.kind
+        {
+            self.charge(event.session, Total::new(*usage, *cost));
+        }
+        if let Some(node) = self.nodes.get_mut(&event.session) {
+            node.apply(event);
+        }
+    }
+
+    /// Every session, as plain text.
+    pub(crate) fn all_lines(&self) -> impl Iterator<Item = String> {
+        self.in_order().into_iter().map(|(id, node)| node.line(id, &Style::new()))
+    }
+
+    /// At most `height` lines, the last of them a summary. Where not all fit, those at work come first.
+    pub(crate) fn lines(&self, height: usize) -> Vec<String> {
+        let mut shown: Vec<_> = self.in_order().into_iter().enumerate().collect();
+        let all = shown.len();
+        shown.sort_by_key(|(_, (_, node))| (node.depth > 0, node.rank()));
+        shown.truncate(height - 1);
+        shown.sort_by_key(|(place, _)| *place);
+
+        let count = |status: Status| self.nodes.values().filter(|node| node.status == status).count();
+        let counts = [Status::Running, Status::Waiting, Status::Queued, Status::Ended]
+            .map(|status| (count(status), status));
+        let counts =
+            counts.iter().filter(|(count, _)| *count > 0).map(|(count, status)| format!("{count} {status}"));
+        let mut total = Total::default();
+        self.roots.iter().filter_map(|id| self.nodes.get(id)).for_each(|root| total += root.with_descendants);
+        let tokens = wording::tokens(total.usage.total());
+        let hidden = (all > shown.len()).then(|| format!("{} not shown", all - shown.len()));
+        let summary: Vec<_> =
+            counts.chain([format!("{tokens} tokens{}", total.cost_text())]).chain(hidden).collect();
+        let summary = Style::new().for_stderr().dim().apply_to(summary.join(", ")).to_string();
+        shown.into_iter().map(|(_, (id, node))| node.line(id, &node.style())).chain([summary]).collect()
+    }
+
+    fn in_order(&self) -> Vec<(SessionId, &Node)> {
+        let mut next: Vec<_> = self.roots.iter().rev().collect();
+        let mut ordered = Vec::new();
+        while let Some((id, node)) = next.pop().and_then(|id| self.nodes.get_key_value(id)) {
+            ordered.push((*id, &**node));
+            next.extend(node.children.iter().rev());
+        }
+        ordered
+    }
+}
+
+impl Node {
+    fn apply(&mut self, event: &Event) {
+        match &event.kind {
+            EventKind::Queued { .. } | EventKind::Recovered { .. } => {
+                self.enter(Status::Queued, None, event.at)
+            }
+            EventKind::Running { .. } => {
+                self.enter(Status::Running, None, event.at);
+                self.started_at.get_or_insert(event.at);
+            }
+            EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait), event.at),
+            EventKind::Reopened { .. } => {
+                self.enter(Status::Queued, None, event.at);
+                (self.outcome, self.started_at, self.ended_at) = (None, None, None);
+            }
+            EventKind::Idle(outcome) | EventKind::Ended(outcome) => {
+                self.enter(
+                    if matches!(event.kind, EventKind::Idle(_)) { Status::Idle } else { Status::Ended },
+                    None,
+                    event.at,
+                );
+                (self.outcome, self.ended_at) = (Some(without_result(outcome)), Some(event.at));
+            }
+            EventKind::CompactionStart { .. } => self.chore = Some("compacting"),
+            EventKind::CheckStart { .. } => self.chore = Some("checking"),
+            EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart { .. } => {
+                self.chore = None
+            }
+            EventKind::ToolStart { call, name, .. } => {
+                drop(self.tools.insert(*call, name.replace(char::is_control, " ")))
+            }
+            EventKind::ToolEnd { call, .. } | EventKind::ToolPostponed { call, .. } => {
+                drop(self.tools.remove(call))
+            }
+            _ => {}
+        }
+    }
+
+    fn enter(&mut self, status: Status, waiting: Option<Wait>, at: Timestamp) {
+        self.queued_before += self.queued_since.map(|since| at.since(since)).unwrap_or_default();
+        self.queued_since = (status == Status::Queued).then_some(at);
+        (self.status, self.waiting, self.chore) = (status, waiting, None);
+    }
+
+    fn status_text(&self) -> String {
+        match self.tools.values().next().filter(|_| self.status == Status::Running) {
+            Some(tool) => format!("running {}", harmless(tool)),
+            None if let Some(chore) = self.chore => chore.into(),
+            None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
+        }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.outcome.as_ref().is_some_and(|outcome| !outcome.is_complete())
+    }
+
+    fn rank(&self) -> u8 {
+        match self.status {
+            Status::Running => 0,
+            Status::Waiting => 1,
+            _ if self.has_failed() => 2,
+            Status::Queued => 3,
+            _ => 4,
+        }
+    }
+
+    fn style(&self) -> Style {
+        let style = Style::new().for_stderr();
+        match self.status {
+            Status::Running => style.cyan(),
+            Status::Waiting => style.yellow(),
+            Status::Queued => style.dim(),
+            _ if self.has_failed() => style.red(),
+            _ => style.green(),
+        }
+    }
+
+    fn line(&self, id: SessionId, style: &Style) -> String {
+        let cell = |text: &str, width| pad_str(text, width, Alignment::Left, Some("…")).into_owned();
+        let name = cell(&format!("{}{}", "  ".repeat(self.depth.min(NAME_WIDTH)), self.title), NAME_WIDTH);
+        let status = style.apply_to(cell(&self.status_text(), STATUS_WIDTH));
+        let queued =
+            self.queued_before + self.queued_since.map(|at| Timestamp::now().since(at)).unwrap_or_default();
+        // The end of the line may be off the screen, so one that has not begun shows its wait here.
+        let time = self
+            .started_at
+            .map(|start| wording::span(self.ended_at.unwrap_or_else(Timestamp::now).since(start)))
+            .or_else(|| self.queued_since.map(|_| wording::span(queued)));
+        let (time, tokens) = (time.unwrap_or_default(), wording::tokens(self.own.usage.total()));
+        let mut line =
+            format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
+        if !self.children.is_empty() {
+            let all = self.with_descendants;
+            let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
+        }
+        if queued >= NOTABLE_WAIT {
+            let lane = self.lane.as_ref().map(|lane| format!(" in {}", harmless(lane))).unwrap_or_default();
+            let _ = write!(line, "; queued {}{lane}", wording::span(queued));
+        }
+        line
+    }
+}
+
+/// Results can be long, and a line never shows one.
+fn without_result(outcome: &Outcome) -> Outcome {
+    let mut outcome = outcome.clone();
+    outcome.result = None;
+    outcome
+}

@@ -1,0 +1,53 @@
+//! Putting a question to the user at the terminal, one at a time.
+
+use std::io::{self, IsTerminal};
+
+use broodline::Handle;
+use tokio::sync::{Mutex, mpsc};
+
+use crate::ui::terminal::{self, Question};
+
+/// One reader for the whole process, because a read of stdin cannot be cancelled.
+static TYPED: Mutex<Option<mpsc::UnboundedReceiver<String>>> = Mutex::const_new(None);
+
+pub(crate) fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+/// The line that is typed, or `None` if the input is closed. Dropping the future withdraws the question.
+pub(crate) async fn ask(question: String) -> Option<String> {
+    let mut typed = TYPED.lock().await;
+    let asked = terminal::apart(async move {
+        let typed = typed.get_or_insert_with(read_lines);
+        // What was typed for a question that has been withdrawn must not answer this one.
+        while typed.try_recv().is_ok() {}
+        let _open = Question::ask(&question);
+        Ok(typed.recv().await)
+    });
+    asked.await.ok().flatten()
+}
+
+/// For a question that comes before any work, when nothing else can happen meanwhile. It reads only one line, and so
+/// leaves the rest of the input to the command.
+pub(crate) fn ask_before_start(question: &str) -> io::Result<String> {
+    let _open = Question::ask(question);
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    Ok(line)
+}
+
+pub(crate) async fn relay(root: Handle, question: String) {
+    let typed = ask(format!("The agent asks:\n    {}\n> ", question.replace('\n', "\n    "))).await;
+    let answer = typed.filter(|line| !line.trim().is_empty());
+    if let Err(error) = root.answer(answer.as_deref().unwrap_or("The user gave no answer.")).await {
+        terminal::note(&format!("The answer was not taken: {error}"));
+    }
+}
+
+fn read_lines() -> mpsc::UnboundedReceiver<String> {
+    let (sender, lines) = mpsc::unbounded_channel();
+    std::thread::spawn(move || {
+        io::stdin().lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
+    lines
+}

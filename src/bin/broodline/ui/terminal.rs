@@ -1,0 +1,153 @@
+//! All that the command prints. Text from models and tools cannot move the cursor or change the
+//! terminal, and nothing is printed into the live tree.
+
+use std::io::{self, IsTerminal, Read, Write};
+
+use broodline::limits::MAX_TEXT_BYTES;
+use console::Term;
+use parking_lot::Mutex;
+
+use crate::stop::Stop;
+
+static SCREEN: Mutex<Screen> = Mutex::new(Screen { drawn: 0, held: None });
+
+struct Screen {
+    /// The lines of the live tree that are now at the foot of stderr.
+    drawn: usize,
+    /// Notes kept back while a question is open.
+    held: Option<Vec<String>>,
+}
+
+impl Screen {
+    fn erase(&mut self) {
+        let drawn = std::mem::take(&mut self.drawn);
+        if drawn > 0 {
+            let _ = Term::stderr().clear_last_lines(drawn);
+        }
+    }
+}
+
+/// Spells out control characters other than line ends and tabs, and those that reorder text.
+pub(crate) fn harmless(text: &str) -> String {
+    let is_harmful = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}
+
+/// Prints a line on stdout: exactly as it is into a pipe or a file.
+pub(crate) fn print(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout().lock();
+    if !stdout.is_terminal() {
+        return writeln!(stdout, "{text}");
+    }
+    SCREEN.lock().erase();
+    writeln!(stdout, "{}", harmless(text))
+}
+
+pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
+    print(&serde_json::to_string(value)?)
+}
+
+/// Prints a line on stderr.
+pub(crate) fn note(text: &str) {
+    let mut screen = SCREEN.lock();
+    screen.erase();
+    match &mut screen.held {
+        Some(held) => held.push(text.into()),
+        None => drop(io::stderr().write_all((harmless(text) + "\n").as_bytes())),
+    }
+}
+
+pub(crate) fn can_draw() -> bool {
+    io::stderr().is_terminal() && !console::is_dumb()
+}
+
+/// Replaces the live tree with what `lines` gives for the height there is.
+pub(crate) fn draw(lines: impl FnOnce(usize) -> Vec<String>) {
+    let mut screen = SCREEN.lock();
+    if screen.held.is_some() {
+        return;
+    }
+    let terminal = Term::buffered_stderr();
+    let (height, width) = terminal.size();
+    let lines = lines(usize::from(height).saturating_sub(2).max(2));
+    let _ = terminal.clear_last_lines(screen.drawn);
+    for line in &lines {
+        let _ = terminal.write_line(&console::truncate_str(line, usize::from(width).saturating_sub(1), "…"));
+    }
+    let _ = terminal.flush();
+    screen.drawn = lines.len();
+}
+
+/// Leaves the live tree where it is, as ordinary output.
+pub(crate) fn leave_drawn() {
+    SCREEN.lock().drawn = 0;
+}
+
+/// A question on stderr. Nothing else is printed there until it is dropped.
+pub(crate) struct Question(());
+
+impl Question {
+    pub(crate) fn ask(text: &str) -> Self {
+        let mut screen = SCREEN.lock();
+        screen.erase();
+        screen.held = Some(Vec::new());
+        let _ = write!(io::stderr(), "{}", harmless(text));
+        Self(())
+    }
+}
+
+impl Drop for Question {
+    fn drop(&mut self) {
+        close_question();
+    }
+}
+
+/// Prints what an open question has kept back.
+pub(crate) fn close_question() {
+    let held = SCREEN.lock().held.take();
+    held.into_iter().flat_map(|held| [String::new()].into_iter().chain(held)).for_each(|text| note(&text));
+}
+
+/// The argument itself, or stdin where it is `-`.
+pub(crate) fn text_or_stdin(argument: String, what: &'static str) -> Result<String, Stop> {
+    if argument != "-" {
+        return Ok(argument);
+    }
+    let mut bytes = Vec::new();
+    io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_TEXT_BYTES {
+        let advice = "put it in a file for the agent to read";
+        return Err(Stop::Usage(format!("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; {advice}")));
+    }
+    let text = String::from_utf8(bytes)
+        .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
+    Ok(broodline::text::decode(&text).text.replace("\r\n", "\n").trim().into())
+}
+
+/// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
+pub(crate) async fn apart<T: Default + Send + 'static>(
+    work: impl Future<Output = Result<T, Stop>> + Send + 'static,
+) -> Result<T, Stop> {
+    let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
+    let shown = async move {
+        tokio::select! {
+            biased;
+            _ = dropped => Ok(T::default()),
+            shown = work => shown,
+        }
+    };
+    let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
+    thread.await.map_err(|error| Stop::Failed(error.to_string()))?
+}
+
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}

@@ -1,0 +1,76 @@
+//! Events as `log` prints them.
+
+use broodline::report::wording;
+use broodline::{Event, EventKind};
+
+pub(crate) fn transcribe(event: &Event) -> Option<String> {
+    Some(match &event.kind {
+        EventKind::Received { text, trigger, .. } => passage(trigger.as_deref().unwrap_or("user"), text),
+        EventKind::Informed { text, .. } => passage("from a hook", text),
+        EventKind::Vetted { arguments: Some(arguments), .. } => {
+            passage("arguments, changed by a hook", arguments)
+        }
+        EventKind::Steered { text, .. } => passage("steer", text),
+        EventKind::Superseded { text, .. } => passage("steer, superseded", text),
+        EventKind::Cleared { text, refusal: Some(refusal), .. } => {
+            passage(&format!("message, {refusal}"), text)
+        }
+        EventKind::Cleared { text, .. } => passage("message, cleared", text),
+        EventKind::Nudged { text, .. } => passage("nudge", text),
+        EventKind::MessageEnd { model, thinking, text, calls, .. } => {
+            let calls = calls.iter().map(|call| format!("-> {} {}", call.name, call.arguments));
+            let said = [text.clone()].into_iter().chain(calls).collect::<Vec<_>>().join("\n");
+            let thought = Some(thinking.trim()).filter(|thought| !thought.is_empty());
+            let thought = thought.map(|thought| passage("thinking", thought) + "\n").unwrap_or_default();
+            // An imported reply may have no model.
+            let heading = if model.is_empty() { "assistant".into() } else { format!("assistant, {model}") };
+            thought + &passage(&heading, said.trim_start())
+        }
+        EventKind::ModelFailed { model, class, message, .. } => {
+            passage(&format!("{model} failed, {class}"), message)
+        }
+        EventKind::CompactionEnd { result, tokens_before, tokens_after, note, failure, .. } => passage(
+            &wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref()),
+            note.as_deref().unwrap_or_default(),
+        ),
+        EventKind::ToolEnd { name, status, output, .. } => passage(&format!("{name}, {status}"), output),
+        EventKind::Announced { child, label, outcome, .. } => {
+            let name = label.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+            passage(
+                &format!("subagent {}{name}, {outcome}", child.short()),
+                outcome.result.as_deref().unwrap_or_default(),
+            )
+        }
+        EventKind::Forked { messages, .. } => {
+            passage(&format!("forked, with {messages} messages of its parent"), "")
+        }
+        EventKind::QuestionHeard { child, question, .. } => {
+            passage(&format!("subagent {} asks", child.short()), question)
+        }
+        EventKind::AnswerSent { child, text, .. } => passage(&format!("answer to {}", child.short()), text),
+        EventKind::ApprovalAsked { permission, .. } => {
+            passage(&format!("asks approval to {}", permission.action), &permission.detail)
+        }
+        EventKind::ApprovalAnswered { consent, too_late: false, .. } => {
+            passage(&format!("approval: {consent}"), "")
+        }
+        EventKind::CheckEnd { failure: Some(reason), .. } => passage("check failed", reason),
+        EventKind::CheckEnd { .. } => passage("check passed", ""),
+        EventKind::Checkpointed { value, .. } => passage("checkpoint", value),
+        EventKind::Returned { output, .. } => passage("output", output),
+        EventKind::WorktreeClosed { kept: Some(kept), .. } => {
+            passage(&format!("changes on {}", kept.branch), &kept.folder)
+        }
+        EventKind::Restarting { cause, .. } => passage("starting over", cause),
+        EventKind::Recovered { panic, .. } => passage("recovered", panic.as_deref().unwrap_or_default()),
+        EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),
+        EventKind::Ended(outcome) => passage(&format!("ended, {outcome}"), ""),
+        _ => return None,
+    })
+}
+
+/// The body is indented and the heading is one line, so that no text can pass for a heading.
+pub(crate) fn passage(heading: &str, body: &str) -> String {
+    let heading = format!("[{}]", heading.replace('\n', " "));
+    body.lines().fold(heading, |passage, line| passage + "\n  " + line)
+}
