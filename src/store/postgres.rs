@@ -1,15 +1,19 @@
+//! The PostgreSQL store, which several machines can share.
+
 mod address;
 mod changes;
 #[cfg(feature = "sqlite")]
 mod copy;
 mod database;
-mod fault;
+mod error;
 mod lease;
+mod nodes;
 mod read;
-mod rules;
+mod schema;
+mod statement;
 mod tls;
 mod values;
-mod view;
+mod working_set;
 mod write;
 
 use std::fmt;
@@ -22,11 +26,9 @@ use tokio::sync::Mutex;
 use self::address::Address;
 use self::database::Database;
 use self::lease::Lease;
-pub use self::lease::Node;
+pub use self::nodes::Node;
 use self::write::Writer;
-use super::{
-    Account, Ack, Batch, Claimable, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored,
-};
+use super::{Account, Batch, Claimable, Entry, Letter, Query, Scope, Store, StoreError, Stored, WriteResult};
 use crate::{Row, SessionId, async_trait};
 
 /// A store in PostgreSQL 13 or later, which any number of machines may share.
@@ -44,59 +46,54 @@ struct Shared {
 
 impl Postgres {
     /// The lease that [`connect`](Self::connect) takes.
-    #[doc(hidden)]
     pub const USUAL_LEASE: Duration = Duration::from_secs(10);
 
     /// The lengths that a lease may have.
-    #[doc(hidden)]
     pub const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
 
     /// Connects, and creates or migrates its tables as needed. Those of a newer version are refused.
     ///
-    /// The URL is as libpq has it, with `sslmode` and `sslrootcert`. `schema=NAME` puts the tables elsewhere than in
+    /// The URL has libpq's syntax, with `sslmode` and `sslrootcert`. `schema=NAME` puts the tables elsewhere than in
     /// `broodline`. With no password in it, `PGPASSWORD` is used. No error repeats the password.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         Self::connect_with_lease(url, Self::USUAL_LEASE).await
     }
 
-    /// The lease is how long this owner's trees wait after its death.
+    /// Connects with a lease of this length, which is how long this owner's trees wait for another after its death.
     pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
         if !Self::LEASES.contains(&lease) {
             return Err(StoreError::Failed("a lease must be from a second to an hour".into()));
         }
-        let database =
-            Arc::new(Database::open(Address::parse(url).map_err(StoreError::Failed)?, lease).await?);
+        let database = Arc::new(Database::open(Address::parse(url)?, lease).await?);
         let lease = Lease::new(Arc::clone(&database), lease);
         Ok(Self(Arc::new(Shared { database, lease, writer: Mutex::default() })))
     }
 
-    /// The password in this URL, as written and as meant, for [`Builder::secret`](crate::Builder::secret).
+    /// Returns the password in this URL, both as written and decoded, for [`Builder::secret`](crate::Builder::secret).
     /// The error says what is wrong with the URL.
-    #[doc(hidden)]
     pub fn passwords(url: &str) -> Result<Vec<String>, StoreError> {
-        Address::passwords(url).map_err(StoreError::Failed)
+        Ok(Address::passwords(url)?)
     }
 
-    /// Lists it among the [`nodes`](Self::nodes) from now on, whether or not it owns a tree.
+    /// Lists this store among the [`nodes`](Self::nodes) from now on, whether or not it owns a tree.
     pub async fn join(&self, label: &str) -> Result<(), StoreError> {
         self.0.lease.join(label).await
     }
 
-    /// The owners whose leases have not run out, oldest first.
+    /// Lists the owners whose leases have not run out, oldest first.
     pub async fn nodes(&self) -> Result<Vec<Node>, StoreError> {
         self.0.database.nodes().await
     }
 
-    /// How many unfinished trees have no owner, up to `most`.
-    #[doc(hidden)]
-    pub async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
-        self.0.database.backlog(most).await
+    /// Counts the unfinished trees that have no live owner, up to `max`.
+    pub async fn backlog(&self, max: usize) -> Result<usize, StoreError> {
+        self.0.database.backlog(max).await
     }
 }
 
 #[async_trait]
 impl Store for Postgres {
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<WriteResult>, StoreError> {
         self.0.writer.lock().await.write(&self.0.database, &self.0.lease, &batch).await
     }
 
@@ -124,8 +121,8 @@ impl Store for Postgres {
         self.0.database.rows(query, self.0.lease.name()).await
     }
 
-    async fn claimable(&self, wish: &Claimable) -> Result<Vec<Row>, StoreError> {
-        self.0.database.claimable(wish).await
+    async fn claimable(&self, filter: &Claimable) -> Result<Vec<Row>, StoreError> {
+        self.0.database.claimable(filter).await
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
@@ -153,10 +150,10 @@ impl Store for Postgres {
     }
 }
 
-/// Where it is, without the password.
+/// Shows the address, without the password.
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.database.address.shown)
+        f.write_str(&self.0.database.address.redacted)
     }
 }
 

@@ -1,13 +1,16 @@
-//! The SQLite store.
+//! The SQLite store: one connection that writes, and two that read.
 
 mod accounts;
-mod fault;
-mod identity;
+mod changes;
+mod error;
+mod open_files;
 mod owners;
 mod read;
 mod relocation;
 mod schema;
 mod space;
+mod values;
+mod working_set;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -17,12 +20,12 @@ use std::time::Duration;
 use rusqlite::Connection;
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use self::fault::Fault;
-use self::identity::OpenFiles;
+use self::error::Error;
+use self::open_files::OpenFiles;
 use self::owners::Owners;
 use self::read::Reader;
 use self::write::Writer;
-use super::{Account, Ack, Batch, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored};
+use super::{Account, Batch, Entry, Letter, Query, Scope, Store, StoreError, Stored, WriteResult};
 use crate::{Row, SessionId, async_trait};
 
 /// How long a statement waits for another process's transaction.
@@ -37,15 +40,15 @@ const IN_USE_TIMEOUT: Duration = Duration::from_secs(1);
 /// takes its name, every later write fails.
 #[derive(Debug)]
 pub struct Sqlite {
-    /// As it was given, for messages.
+    /// The path as it was given, for messages.
     path: PathBuf,
-    file: PathBuf,
+    canonical_path: PathBuf,
     writer: Arc<Mutex<Writer>>,
-    /// For reads of one session, which never wait for a sync or a scan. They take some microseconds, less than
-    /// handing them to a thread would, so they run in place.
-    finder: parking_lot::Mutex<Reader>,
-    /// For reads that may be long. It connects on first use.
-    scanner: Arc<Mutex<Option<Reader>>>,
+    /// Serves reads of one session, which never wait for a sync or a scan. They take some microseconds, less than
+    /// handing them to a thread would, so they run on the calling thread.
+    point_reader: parking_lot::Mutex<Reader>,
+    /// Serves reads that may be long. It connects on first use.
+    scan_reader: Arc<Mutex<Option<Reader>>>,
     owners: Arc<Owners>,
     files: Arc<OpenFiles>,
 }
@@ -55,12 +58,11 @@ impl Sqlite {
     /// belongs to another program, is refused and left as it is.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, StoreError> {
         let path = path.as_ref();
-        Self::connect(path).map_err(|fault| fault.explain(path))
+        Self::connect(path).map_err(|error| error.explain(path))
     }
 
-    /// The paths that make up the store at `path`. Keep tools away from them: even reading the
+    /// Returns the paths that make up the store at `path`. Keep tools away from them: even reading the
     /// database from this process would drop SQLite's locks on it.
-    #[doc(hidden)]
     pub fn files(path: impl AsRef<Path>) -> [PathBuf; 4] {
         ["", "-wal", "-shm", owners::SUFFIX].map(|suffix| beside(path.as_ref(), suffix))
     }
@@ -70,12 +72,12 @@ impl Sqlite {
         self.scan(Reader::check).await
     }
 
-    /// Gives the room of deleted sessions back to the file system. It works in small steps, so it needs little room itself.
+    /// Returns the space of deleted sessions to the file system. It works in small steps, so it needs little space itself.
     pub async fn shrink(&self) -> Result<(), StoreError> {
-        self.on(&self.writer, Writer::shrink).await
+        self.run_blocking(&self.writer, Writer::shrink).await
     }
 
-    /// For before the store's files are moved. Fails with [`StoreError::Unavailable`] if any process has the store open.
+    /// Call this before moving the store's files. It fails with [`StoreError::Unavailable`] if any process has the store open.
     /// It also migrates the store, so that no older version can begin to use it during the move.
     pub fn ensure_unused(path: impl AsRef<Path>) -> Result<(), StoreError> {
         let path = path.as_ref();
@@ -86,11 +88,11 @@ impl Sqlite {
             connection.execute_batch("PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT")?;
             schema::prepare(&mut connection, &Owners::new(path))
         };
-        check().map_err(|fault| fault.explain(path))
+        check().map_err(|error| error.explain(path))
     }
 
-    /// For after a workspace, or a directory of worktrees, has moved. Replaces each old path with the new one in the
-    /// sessions' and the jobs' settings, worktrees and prompts; where several fit, the first. No process may be running them.
+    /// Call this after moving a workspace or a directory of worktrees. It replaces each old path with the new one in the
+    /// settings, worktrees and prompts of sessions and jobs, using the first move that fits. No process may be running them.
     pub fn relocate(path: impl AsRef<Path>, moves: &[(&Path, &Path)]) -> Result<(), StoreError> {
         let path = path.as_ref();
         let rewrite = || {
@@ -98,76 +100,73 @@ impl Sqlite {
             schema::prepare(&mut connection, &Owners::new(path))?;
             relocation::relocate(&mut connection, moves)
         };
-        rewrite().map_err(|fault| fault.explain(path))
+        rewrite().map_err(|error| error.explain(path))
     }
 
-    /// Sends the rows of each query, which are JSON, as arrays of some with the query's place. All are of one moment.
+    /// Exports one snapshot of the store: the JSON rows of each query, in arrays that are sent with the query's index.
     #[cfg(feature = "postgres")]
-    pub(super) async fn dump(
+    pub(super) async fn export(
         &self,
         queries: Vec<&'static str>,
         chunks: tokio::sync::mpsc::Sender<(usize, String)>,
     ) -> Result<(), StoreError> {
-        let is_idle = self
-            .scan(move |reader| {
-                reader.dump(&queries, |place, rows| chunks.blocking_send((place, rows)).is_ok())
-            })
-            .await?;
-        is_idle.then_some(()).ok_or_else(|| {
-            StoreError::Failed(format!(
-                "a process is running trees in {}; stop it first",
-                self.path.display()
-            ))
+        self.scan(move |reader| {
+            reader.export(&queries, |index, rows| chunks.blocking_send((index, rows)).is_ok())
         })
+        .await
     }
 
-    fn connect(path: &Path) -> Result<Self, Fault> {
-        let mut writing = connect(path)?;
+    fn connect(path: &Path) -> Result<Self, Error> {
+        let mut connection = connect(path)?;
         let file = path.canonicalize()?;
         let owners = Arc::new(Owners::new(&file));
-        schema::prepare(&mut writing, &owners)?;
-        let finder = Reader::new(connect(&file)?, Arc::clone(&owners))?;
+        schema::prepare(&mut connection, &owners)?;
+        let point_reader = Reader::new(connect(&file)?, Arc::clone(&owners))?;
         let files = Arc::new(OpenFiles::new(&file)?);
         Ok(Self {
             path: path.into(),
-            finder: parking_lot::Mutex::new(finder),
-            scanner: Arc::default(),
-            writer: Arc::new(Mutex::new(Writer::new(writing, Arc::clone(&owners), Arc::clone(&files)))),
-            file,
+            point_reader: parking_lot::Mutex::new(point_reader),
+            scan_reader: Arc::default(),
+            writer: Arc::new(Mutex::new(Writer::new(connection, Arc::clone(&owners), Arc::clone(&files)))),
+            canonical_path: file,
             owners,
             files,
         })
     }
 
-    /// For the reads that a supervisor repeats while it waits, so that it stops without having to write first.
+    /// The reads that an idle supervisor repeats call this, so that it notices a deleted store without having to write.
     fn check_files(&self) -> Result<(), StoreError> {
-        self.files.check().map_err(|fault| fault.explain(&self.path))
+        self.files.check().map_err(|error| error.explain(&self.path))
     }
 
-    async fn find<T>(&self, job: impl FnOnce(&mut Reader) -> Result<T, Fault>) -> Result<T, StoreError> {
+    async fn point_read<T>(
+        &self,
+        job: impl FnOnce(&mut Reader) -> Result<T, Error>,
+    ) -> Result<T, StoreError> {
         tokio::task::coop::consume_budget().await;
-        job(&mut self.finder.lock()).map_err(|fault| fault.explain(&self.path))
+        job(&mut self.point_reader.lock()).map_err(|error| error.explain(&self.path))
     }
 
     async fn scan<T: Send + 'static>(
         &self,
-        job: impl FnOnce(&Reader) -> Result<T, Fault> + Send + 'static,
+        job: impl FnOnce(&Reader) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, StoreError> {
         self.check_files()?;
-        let (file, owners) = (self.file.clone(), Arc::clone(&self.owners));
-        self.on(&self.scanner, move |scanner| match scanner {
+        let file = self.canonical_path.clone();
+        let owners = Arc::clone(&self.owners);
+        self.run_blocking(&self.scan_reader, move |scan_reader| match scan_reader {
             Some(reader) => job(reader),
-            None => job(scanner.insert(Reader::new(connect(&file)?, owners)?)),
+            None => job(scan_reader.insert(Reader::new(connect(&file)?, owners)?)),
         })
         .await
     }
 
-    /// The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task waits
+    /// Runs the job on a blocking thread. The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task waits
     /// for it, since a caller that is not being polled would keep it from everyone.
-    async fn on<C: Send + 'static, T: Send + 'static>(
+    async fn run_blocking<C: Send + 'static, T: Send + 'static>(
         &self,
         connection: &Arc<Mutex<C>>,
-        job: impl FnOnce(&mut C) -> Result<T, Fault> + Send + 'static,
+        job: impl FnOnce(&mut C) -> Result<T, Error> + Send + 'static,
     ) -> Result<T, StoreError> {
         let run =
             |mut connection: OwnedMutexGuard<C>| tokio::task::spawn_blocking(move || job(&mut connection));
@@ -178,22 +177,22 @@ impl Sqlite {
                 tokio::spawn(async { run(locking.await).await }).await.flatten()
             }
         };
-        result.unwrap_or_else(|error| Err(Fault::Io(error.into()))).map_err(|fault| fault.explain(&self.path))
+        result.unwrap_or_else(|error| Err(Error::Io(error.into()))).map_err(|error| error.explain(&self.path))
     }
 }
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<Result<Ack, Refusal>>, StoreError> {
-        self.on(&self.writer, move |writer| writer.write(&batch)).await
+    async fn write(&self, batch: Arc<Batch>) -> Result<Vec<WriteResult>, StoreError> {
+        self.run_blocking(&self.writer, move |writer| writer.write(&batch)).await
     }
 
     async fn load(&self, session: SessionId) -> Result<Option<Stored>, StoreError> {
-        self.find(|reader| reader.load(session)).await
+        self.point_read(|reader| reader.load(session)).await
     }
 
     async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
-        self.find(|reader| reader.inbox(session, after)).await
+        self.point_read(|reader| reader.inbox(session, after)).await
     }
 
     async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {
@@ -202,38 +201,38 @@ impl Store for Sqlite {
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
         match query {
-            Query::Id(_) | Query::Key(_) => self.find(|reader| reader.rows(&query)).await,
+            Query::Id(_) | Query::Key(_) => self.point_read(|reader| reader.rows(&query)).await,
             _ => self.scan(move |reader| reader.rows(&query)).await,
         }
     }
 
     async fn last_seq(&self, tree: SessionId) -> Result<u64, StoreError> {
-        self.find(|reader| reader.last_seq(tree)).await
+        self.point_read(|reader| reader.last_seq(tree)).await
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
         self.check_files()?;
-        self.find(Reader::mailed).await
+        self.point_read(Reader::mailed).await
     }
 
     async fn account(&self, name: &str) -> Result<Account, StoreError> {
-        self.find(|reader| reader.account(name)).await
+        self.point_read(|reader| reader.account(name)).await
     }
 
     async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
-        self.find(|reader| reader.note(name)).await
+        self.point_read(|reader| reader.note(name)).await
     }
 
     async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
-        self.find(|reader| reader.notes(prefix)).await
+        self.point_read(|reader| reader.notes(prefix)).await
     }
 
     async fn release(&self) -> Result<(), StoreError> {
-        self.on(&self.writer, Writer::release).await
+        self.run_blocking(&self.writer, Writer::release).await
     }
 }
 
-fn connect(path: &Path) -> Result<Connection, Fault> {
+fn connect(path: &Path) -> Result<Connection, Error> {
     let connection = Connection::open(path)?;
     connection.busy_timeout(BUSY_TIMEOUT)?;
     connection.set_prepared_statement_cache_capacity(48);

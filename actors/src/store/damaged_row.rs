@@ -1,8 +1,8 @@
-//! A row whose JSON cannot be read.
+//! Salvaging a row whose JSON cannot be read.
 
 use serde_json::json;
 
-use super::StoreError;
+use super::error::StoreError;
 use crate::{EndReason, Failure, FailureKind, Outcome, Progress, Row, SessionId, Spec, Status};
 
 /// What a store knows of a session without reading its JSON.
@@ -28,10 +28,10 @@ pub struct DamagedRow<'a> {
 }
 
 impl DamagedRow<'_> {
-    /// The row, with a stand-in for each part that cannot be read. The other arguments are those of [`Row::new`].
+    /// Returns the row, with a placeholder for each part that cannot be read. The arguments are those of [`Row::new`].
     pub fn salvage(self, status: Status, seq: u64, closed: bool) -> Result<Row, StoreError> {
         let progress = serde_json::from_str(self.progress).unwrap_or_else(|cause| {
-            // The log gives the progress of a session that goes on. One that has settled must have an outcome.
+            // An unsettled session recovers its progress from the log. A settled one must have an outcome.
             let message = StoreError::damaged("outcome", self.id, &cause).to_string();
             let outcome = Outcome::new(
                 EndReason::Error,
@@ -42,12 +42,12 @@ impl DamagedRow<'_> {
         });
         let spec = match serde_json::from_str(self.spec) {
             Ok(spec) => spec,
-            Err(cause) => self.stand_in(StoreError::damaged("spec", self.id, &cause))?,
+            Err(cause) => self.placeholder_spec(StoreError::damaged("spec", self.id, &cause))?,
         };
         Ok(Row::new(spec, status, progress, seq, closed))
     }
 
-    fn stand_in(&self, damage: StoreError) -> Result<Spec, StoreError> {
+    fn placeholder_spec(&self, damage: StoreError) -> Result<Spec, StoreError> {
         let key = self.key.clone().unwrap_or_else(|| Spec::key_of("", self.id));
         let required = json!({
             "id": self.id, "key": key, "tree": self.tree, "parent": self.parent, "depth": u32::from(self.parent.is_some()),

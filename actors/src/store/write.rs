@@ -5,18 +5,21 @@ use serde::{Deserialize, Serialize};
 use crate::types::display_as_stored;
 use crate::{Budget, Progress, SessionId, Spec, Spend, Status, Timestamp};
 
-/// The writes that arrived during the last write.
+/// The outcome of one [`Write`].
+pub type WriteResult = Result<Ack, Refusal>;
+
+/// The writes that are stored together, in one transaction (a group commit).
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Batch {
-    /// The same on each retry.
+    /// The idempotency key, which is the same on each retry.
     pub id: u128,
-    /// In order of arrival.
+    /// The writes, in order of arrival.
     pub writes: Vec<Write>,
 }
 
 impl Batch {
-    /// A batch with a fresh id.
+    /// Makes a batch with a new id.
     pub fn new(writes: Vec<Write>) -> Self {
         Self { id: uuid::Uuid::new_v4().as_u128(), writes }
     }
@@ -25,58 +28,59 @@ impl Batch {
 /// One change to the store.
 #[derive(Clone, Debug)]
 pub enum Write {
-    /// Adds a root, with any mail that it starts with, and takes its tree. Gives [`Ack::Owned`]
+    /// Adds a root, with any mail that it starts with, and takes its tree. Returns [`Ack::Owned`]
     /// or [`Refusal::KeyTaken`].
     Create(Box<Spec>, Vec<Post>),
-    /// Likewise, but leaves the tree for whoever claims it. Gives [`Ack::Done`] or [`Refusal::KeyTaken`].
-    /// A store that has [lapsed](super::Store::has_lapsed) does this in place of the above.
+    /// Adds a root like `Create`, but leaves the tree for whoever claims it. Returns [`Ack::Done`] or [`Refusal::KeyTaken`].
+    /// A store that has [lapsed](super::Store::has_lapsed) treats `Create` in this way.
     Enqueue(Box<Spec>, Vec<Post>),
-    /// Takes an unfinished tree that has no other live owner. Gives [`Ack::Owned`], with the
+    /// Takes an unfinished tree that has no other live owner. Returns [`Ack::Owned`], with the
     /// same fence if this store has it already; or [`Refusal::OwnedElsewhere`] or
     /// [`Refusal::TooLate`].
     Claim(SessionId),
-    /// Appends mail, whoever owns the tree. Gives [`Ack::Posted`], or what
+    /// Appends mail, whoever owns the tree. Returns [`Ack::Posted`], or what
     /// [`Head::accept`](super::Head::accept) refuses. Mail for a settled child is stored only together
     /// with its [`notice`](Post::notice), which is posted by this same rule.
     Post(Post),
-    /// Records a step of a session. Gives [`Ack::Committed`]; or [`Refusal::Fenced`], or what
+    /// Records a step of a session. Returns [`Ack::Committed`]; or [`Refusal::Fenced`], or what
     /// [`Head::admit`](super::Head::admit) refuses.
     Commit(Box<Commit>),
-    /// Sets an amount aside, in place of any that the session holds. Gives [`Ack::Done`],
+    /// Reserves an amount, in place of any that the session holds. Returns [`Ack::Done`],
     /// [`Refusal::Fenced`] or [`Refusal::OverBudget`].
     Hold(Hold),
-    /// Removes an ended session and its descendants, with their logs, mail and accounts. Gives
+    /// Removes an ended session and its descendants, with their logs, mail and accounts. Returns
     /// [`Ack::Done`] or [`Refusal::Unfinished`].
     Delete(SessionId),
-    /// Gives an ended session this spec, and so another key. Gives [`Ack::Done`] or
-    /// [`Refusal::Unfinished`].
+    /// Replaces an ended session's spec, and with it the key. Returns [`Ack::Done`],
+    /// [`Refusal::Unfinished`] or [`Refusal::KeyTaken`].
     Rekey(Box<Spec>),
-    /// Sets a small value that belongs to no session, such as a key's health. Gives [`Ack::Done`].
+    /// Sets a small value that belongs to no session, such as a key's health. Returns [`Ack::Done`].
     Note {
-        /// What it is about.
+        /// The note's name.
         name: String,
-        /// JSON.
+        /// Its value, as JSON.
         body: String,
     },
-    /// Replaces a note if it is still as the writer read it, or else gives [`Refusal::Conflict`]. With another write, it
-    /// gives what that does, and either both are applied or neither. With none it gives [`Ack::Done`].
+    /// Replaces a note if it is still as the writer read it, or else returns [`Refusal::Conflict`]. With another write,
+    /// it returns that write's result, and either both are applied or neither. With none it returns [`Ack::Done`].
     Swap(NoteSwap, Option<Box<Write>>),
 }
 
-/// A change to a note that holds only if nobody else has changed it.
+/// A compare-and-swap of a note: a change that applies only if nobody else has changed the note.
+#[doc(alias = "CompareAndSwap")]
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct NoteSwap {
-    /// What the note is about.
+    /// The note's name.
     pub name: String,
-    /// `None` if there must be none.
+    /// The body that it must have, or `None` if it must not exist.
     pub old: Option<String>,
-    /// `None` removes it.
+    /// Its new body, or `None` to remove it.
     pub new: Option<String>,
 }
 
 impl NoteSwap {
-    /// From `old` to `new`, where `None` is no note.
+    /// Makes a swap from `old` to `new`, where `None` means no note.
     pub fn new(name: impl Into<String>, old: Option<String>, new: Option<String>) -> Self {
         Self { name: name.into(), old, new }
     }
@@ -87,15 +91,15 @@ impl NoteSwap {
 pub struct Post {
     /// The recipient.
     pub to: SessionId,
-    /// Decides whether it is accepted.
+    /// Its kind, which decides whether it is accepted.
     pub kind: MailKind,
-    /// JSON.
+    /// The mail, as JSON.
     pub body: String,
 }
 
 impl Post {
-    /// The mail that tells `parent` that this one has woken its settled child. So no session is ever at
-    /// work below one that is settled, or that does not know of it.
+    /// Makes the mail that tells `parent` that this mail has woken its settled child. It ensures that no session runs below
+    /// one that is settled or unaware of it.
     pub fn notice(&self, parent: SessionId) -> Self {
         let kind = match self.kind {
             MailKind::Kill | MailKind::Closing => MailKind::Closing,
@@ -105,65 +109,73 @@ impl Post {
     }
 }
 
-/// Part of an account that several processes spend, set aside for one call.
+/// A reservation, for one call, in an account that several processes share.
+#[doc(alias = "Reservation")]
 #[derive(Clone, Debug)]
 pub struct Hold {
-    /// The account.
+    /// The account's name.
     pub account: String,
-    /// Whose call it is. The hold lasts until a commit of that session [releases](Commit::releases_hold)
+    /// The session that makes the call. The hold lasts until a commit of that session [releases](Commit::releases_hold)
     /// it, and counts only while its tree has a live owner.
     pub session: SessionId,
-    /// As for a [commit](Commit::fence).
+    /// The tree's fence, as in a [commit](Commit::fence).
     pub fence: u64,
-    /// What is set aside.
+    /// What is reserved.
     pub amount: Spend,
-    /// It must [cover](Budget::covers) this, the other holds and what is spent.
+    /// The budget, which must [cover](Budget::covers) this amount, the other holds and what has been spent.
     pub budget: Budget,
 }
 
 /// The kinds of mail.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum MailKind {
-    /// Words for the model's next request.
+    /// Text for the model's next request.
     Message,
-    /// Words that abort the current work.
+    /// Text that aborts the current work.
     Steer,
-    /// The order to end.
+    /// A command to end.
     Kill,
     /// How a child ended.
     Announcement,
-    /// The order to compact the history.
+    /// A command to compact the history.
     Compact,
-    /// The order to go on with another model.
+    /// A command to switch to another model.
     Switch,
     /// What goes with the task: images, files, or a parent's history.
     Attachments,
-    /// What a child asks.
+    /// A child's question.
     Question,
-    /// The user's word on a call that waits for approval.
+    /// The user's decision on a call that waits for approval.
     Consent,
-    /// The order to go on after the end.
+    /// A command to continue after the end.
     Retry,
-    /// The order to start over.
+    /// A command to start over.
     Restart,
-    /// A child's failure that bears on its parent or its siblings.
+    /// A child's failure that affects its parent or its siblings.
     Escalation,
     /// A settled child has been woken to work.
     Reopened,
-    /// Likewise, and even a session that is bound to end must hear it, as when the child is woken to end.
+    /// Like `Reopened`, but accepted even by a session that is bound to end, as when the child is woken to be killed.
     Closing,
 }
 
 display_as_stored!(MailKind);
 
+impl MailKind {
+    /// Whether an inbox holds at most [`MAX_UNREAD`](crate::limits::MAX_UNREAD) of this kind.
+    pub fn is_limited(self) -> bool {
+        matches!(self, Self::Message | Self::Steer | Self::Compact | Self::Switch)
+    }
+}
+
 /// One step of a session: everything in it is stored, or nothing.
 #[derive(Clone, Debug)]
 pub struct Commit {
-    /// The session.
+    /// The session that takes the step.
     pub session: SessionId,
-    /// Its tree's fence, as the writer knows it.
+    /// Its tree's fencing token, as the writer knows it.
     pub fence: u64,
     /// The number of the session's last record, as the writer knows it.
     pub after: u64,
@@ -173,9 +185,9 @@ pub struct Commit {
     pub at: Timestamp,
     /// The records, as JSON. They take the next numbers of the tree.
     pub records: String,
-    /// How many they are: at least one.
+    /// The number of records, which is at least one.
     pub count: u64,
-    /// The ids of the mail that these records use up.
+    /// The ids of the mail that these records consume.
     pub consumed: Vec<u64>,
     /// Mail for others. What a [`Write::Post`] would have refused is dropped.
     pub posts: Vec<Post>,
@@ -183,21 +195,21 @@ pub struct Commit {
     pub children: Vec<Spec>,
     /// The session's status after this step.
     pub status: Status,
-    /// Its figures after this step.
+    /// Its progress after this step.
     pub progress: Progress,
     /// What it adds to its tree's account.
     pub charge: Spend,
-    /// The other accounts to which that is added.
+    /// The other accounts to which the charge is added.
     pub accounts: Vec<String>,
     /// Whether its [`Hold`] ends.
     pub releases_hold: bool,
     /// Sessions to remove as by [`Write::Delete`], after all else. It may name itself.
     pub deletes: Vec<SessionId>,
-    /// Whether it takes only news of its children from now on.
+    /// Whether it accepts only mail about its children from now on.
     pub closes: bool,
     /// Its new spec, if that changed. The id, key and label never do.
     pub spec: Option<Spec>,
-    /// Replaces its snapshot, and covers the log up to `after`. An ended session keeps none.
+    /// Its new snapshot, which covers the log up to `after`. An ended session keeps none.
     pub snapshot: Option<Vec<u8>>,
 }
 
@@ -208,13 +220,13 @@ pub enum Ack {
     Owned(Ownership),
     /// The mail is stored.
     Posted(Posted),
-    /// There is no more to say.
+    /// The write is applied, and has no result.
     Done,
     /// The step is stored.
     Committed {
         /// The number of its last record.
         seq: u64,
-        /// For each post, `None` if it was dropped.
+        /// The result of each post, which is `None` if it was dropped.
         posted: Vec<Option<Posted>>,
     },
 }
@@ -224,14 +236,14 @@ pub enum Ack {
 pub struct Posted {
     /// Its id.
     pub id: u64,
-    /// The ancestors that got a [`notice`](Post::notice) with it.
+    /// The ancestors that received a [`notice`](Post::notice) with it.
     pub notified: Vec<SessionId>,
 }
 
 /// What a new owner must know of a tree.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ownership {
-    /// To be carried by each commit.
+    /// The fencing token, which each commit must carry.
     pub fence: u64,
     /// The number of the tree's last record.
     pub seq: u64,

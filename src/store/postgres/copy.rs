@@ -1,9 +1,9 @@
-//! From SQLite, in one transaction at each end.
+//! Copying a SQLite store into PostgreSQL, in one transaction at each end.
 
 use tokio::sync::mpsc;
 
 use super::Postgres;
-use super::fault::Fault;
+use super::error::Error;
 use crate::store::{Sqlite, StoreError};
 
 /// For each table, the SQLite query that gives its rows as JSON. No tree has an owner afterwards, so no hold counts.
@@ -34,34 +34,36 @@ const TABLES: [(&str, &str); 7] = [
 ];
 
 impl Postgres {
-    /// Copies all that the other store holds into this one, which must be empty, and gives how many sessions that was.
+    /// Copies all that the other store holds into this one, which must be empty, and returns the number of sessions.
     /// It is refused while a process runs a tree there. The other store is left as it is.
     pub async fn copy_from(&self, source: &Sqlite) -> Result<u64, StoreError> {
-        let (database, (sender, mut chunks)) = (&self.0.database, mpsc::channel::<(usize, String)>(2));
+        let database = &self.0.database;
+        let (sender, mut chunks) = mpsc::channel::<(usize, String)>(2);
         let copying = async {
-            let client = database.own_connection().await?;
-            // Nobody takes it for stalled while it reads the source, and nobody writes until it is done.
+            let client = database.dedicated_connection().await?;
+            // The transaction must not time out while the source is read, and nobody may write until it is done.
             let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; LOCK TABLE sessions, trees, notes, accounts IN EXCLUSIVE MODE";
             client.batch_execute(begin).await?;
-            let taken = "SELECT EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM notes) OR EXISTS (SELECT FROM accounts)";
-            if client.query_one(taken, &[]).await?.try_get(0)? {
-                return Err(Fault::Lasting(
-                    "it is not empty; name another database, or another `schema`".into(),
-                ));
+            let has_rows = "SELECT EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM notes) OR EXISTS (SELECT FROM accounts)";
+            if client.query_one(has_rows, &[]).await?.try_get(0)? {
+                return Err(Error::NotEmpty);
             }
             let mut sessions = 0;
-            while let Some((place, rows)) = chunks.recv().await {
-                let table = TABLES[place].0;
+            while let Some((index, rows)) = chunks.recv().await {
+                let table = TABLES[index].0;
                 let sql = format!(
                     "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::text::json)"
                 );
-                sessions += client.execute(&sql, &[&rows]).await? * u64::from(table == "sessions");
+                let inserted = client.execute(&sql, &[&rows]).await?;
+                if table == "sessions" {
+                    sessions += inserted;
+                }
             }
             Ok((client, sessions))
         };
-        let copying = async { copying.await.map_err(|fault| database.explain(fault)) };
+        let copying = async { copying.await.map_err(|error| database.explain(error)) };
         let ((client, sessions), ()) =
-            tokio::try_join!(copying, source.dump(TABLES.map(|(_, query)| query).into(), sender))?;
+            tokio::try_join!(copying, source.export(TABLES.map(|(_, query)| query).into(), sender))?;
         let end = "SELECT setval(pg_get_serial_sequence('sessions', 'no'), max(no)) FROM sessions; COMMIT";
         client.batch_execute(end).await.map(|()| sessions).map_err(|error| database.explain(error.into()))
     }

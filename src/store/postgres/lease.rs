@@ -1,4 +1,4 @@
-//! A node's name, which is good for as long as it is renewed in time.
+//! The lease by which a node owns trees. It gives the node a name, which is valid while it is renewed in time.
 //!
 //! The database lets a lease end `length` after it last saw a renewal. The node gives it up a fifth of that sooner, counted
 //! from before it asked, so it has stopped by the time that another may start. Neither clock needs to agree with the other.
@@ -10,83 +10,59 @@ use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::poll_fn;
 use parking_lot::Mutex;
-use serde::Serialize;
 use tokio::time::timeout;
 use tokio_postgres::AsyncMessage;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::address::APPLICATION;
+use super::address::APPLICATION_NAME;
 use super::database::Database;
-use super::fault::Fault;
-use super::values::{number, session};
+use super::values::{number, session, text};
 use crate::store::StoreError;
-use crate::{SessionId, Timestamp};
+use crate::{BoxError, SessionId};
 
-const RENEWALS_A_LEASE: u32 = 10;
-/// How often mail is looked for when no notification has come.
-const MAIL_POLL: Duration = Duration::from_millis(500);
+const RENEWALS_PER_LEASE: u32 = 10;
+/// How often to poll for mail when no notification has come.
+const MAIL_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 const RENEW: &str = "UPDATE nodes SET expires_at = clock_timestamp() + make_interval(secs => $2)
                      WHERE name = $1 AND expires_at > clock_timestamp()";
 /// A frozen client's transaction is ended by its own timeout, unless it froze half way through a message.
-const END_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+const TERMINATE_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = $1 AND datname = current_database() AND usename = session_user AND wait_event_type = 'Client'
       AND xact_start IS NOT NULL AND state_change < clock_timestamp() - make_interval(secs => $2)
       AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'batches'::regclass)";
-const TIDY: &str = "DELETE FROM nodes WHERE expires_at < now() - interval '5 minutes' AND NOT EXISTS (SELECT FROM trees WHERE owner = name);
+const DELETE_EXPIRED: &str = "DELETE FROM nodes WHERE expires_at < now() - interval '5 minutes' AND NOT EXISTS (SELECT FROM trees WHERE owner = name);
     DELETE FROM batches WHERE at < now() - interval '7 days'";
 
-/// An owner of trees, with its load.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Node {
-    /// Its name for this lease.
-    pub id: String,
-    /// What it [joined](super::Postgres::join) as, if it did.
-    pub label: String,
-    /// When the lease began, on the database's clock.
-    pub started_at: Timestamp,
-    /// When it ends unless it is renewed, likewise.
-    pub expires_at: Timestamp,
-    /// The unfinished trees that it owns.
-    pub trees: u64,
-    /// Their sessions that hold a slot.
-    pub running: u64,
-    /// Those that need one.
-    pub queued: u64,
-    /// Those that wait for something else.
-    pub waiting: u64,
-}
-
 pub(super) struct Lease {
-    terms: Arc<Terms>,
-    _keeper: AbortOnDropHandle<()>,
+    state: Arc<State>,
+    _renewer: AbortOnDropHandle<()>,
 }
 
-struct Terms {
+struct State {
     database: Arc<Database>,
     length: Duration,
-    held: Mutex<Option<Held>>,
-    /// Set once it has joined.
+    grant: Mutex<Option<Grant>>,
+    /// The label is set once the node has joined.
     label: Mutex<Option<String>>,
-    taking: tokio::sync::Mutex<()>,
+    acquiring: tokio::sync::Mutex<()>,
     is_notified: Arc<AtomicBool>,
-    mail: Mutex<LastLook>,
+    mail: Mutex<LastPoll>,
 }
 
 #[derive(Default)]
-struct LastLook {
+struct LastPoll {
     at: Option<Instant>,
-    /// By session and id.
+    /// The mail that was found, as `(session, id)`.
     found: HashSet<(SessionId, u64)>,
 }
 
 #[derive(Clone, Copy)]
-struct Held {
+struct Grant {
     name: Uuid,
-    /// By both clocks: one stands still while the machine sleeps, and the other can be set back.
-    asked_at: (Instant, SystemTime),
+    /// Both clocks are read: one stands still while the machine sleeps, and the other can be set back.
+    requested_at: (Instant, SystemTime),
     is_lost: bool,
 }
 
@@ -96,170 +72,145 @@ fn now() -> (Instant, SystemTime) {
 
 impl Lease {
     pub(super) fn new(database: Arc<Database>, length: Duration) -> Self {
-        let terms = Arc::new(Terms {
+        let state = Arc::new(State {
             database,
             length,
-            held: Mutex::default(),
+            grant: Mutex::default(),
             label: Mutex::default(),
-            taking: tokio::sync::Mutex::default(),
+            acquiring: tokio::sync::Mutex::default(),
             is_notified: Arc::default(),
             mail: Mutex::default(),
         });
-        Self { _keeper: AbortOnDropHandle::new(tokio::spawn(Arc::clone(&terms).keep())), terms }
+        Self { _renewer: AbortOnDropHandle::new(tokio::spawn(Arc::clone(&state).renew_loop())), state }
     }
 
-    /// None while it has lapsed.
+    /// Returns `None` if there is no lease, or if it has lapsed.
     pub(super) fn name(&self) -> Option<Uuid> {
-        self.terms.held().filter(|held| !held.is_lost).map(|held| held.name)
+        self.state.grant().filter(|grant| !grant.is_lost).map(|grant| grant.name)
     }
 
     pub(super) fn has_lapsed(&self) -> bool {
-        self.terms.held().is_some_and(|held| held.is_lost)
+        self.state.grant().is_some_and(|grant| grant.is_lost)
     }
 
-    /// Takes a name, unless it has one, lapsed or not.
-    pub(super) async fn take(&self) -> Result<(), StoreError> {
-        self.terms.take().await
+    /// Acquires a lease, unless there is one already, lapsed or not.
+    pub(super) async fn acquire(&self) -> Result<(), StoreError> {
+        self.state.acquire().await
     }
 
     pub(super) async fn join(&self, label: &str) -> Result<(), StoreError> {
-        *self.terms.label.lock() = Some(super::values::text(label));
-        self.take().await?;
-        let values = (self.name(), self.terms.label.lock().clone());
-        self.terms
-            .database
-            .select("UPDATE nodes SET label = $2 WHERE name = $1", &[&values.0, &values.1], |_| Ok(()))
-            .await
-            .map(drop)
+        let label = text(label);
+        *self.state.label.lock() = Some(label.clone());
+        self.acquire().await?;
+        let sql = "UPDATE nodes SET label = $2 WHERE name = $1";
+        self.state.database.execute(sql, &[&self.name(), &label]).await
     }
 
-    /// It stays a member only if the lease was lost, and not given up.
+    /// Ends the lease. A node that had joined joins again only if the lease had lapsed.
     pub(super) async fn release(&self) -> Result<(), StoreError> {
-        let _alone = self.terms.taking.lock().await;
+        let _lock = self.state.acquiring.lock().await;
         if !self.has_lapsed() {
-            *self.terms.label.lock() = None;
+            *self.state.label.lock() = None;
         }
-        let Some(Held { name, .. }) = self.terms.held.lock().take() else { return Ok(()) };
+        let Some(Grant { name, .. }) = self.state.grant.lock().take() else { return Ok(()) };
         let sql = "UPDATE nodes SET expires_at = least(expires_at, statement_timestamp()) WHERE name = $1";
         // The first connection may have been cut while it lay idle.
-        let resign = async || self.terms.database.select(sql, &[&name], |_| Ok(())).await.map(drop);
-        if resign().await.is_ok() { Ok(()) } else { resign().await }
+        let expire = async || self.state.database.execute(sql, &[&name]).await;
+        if expire().await.is_ok() { Ok(()) } else { expire().await }
     }
 
-    /// Mail stays marked until it is consumed, so an answer that is lost loses no news.
+    /// Mail stays marked until it is consumed, so a lost answer loses no wake-up.
     pub(super) async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
-        let terms = &self.terms;
-        let is_due = terms.is_notified.swap(false, Ordering::Relaxed)
-            || terms.mail.lock().at.is_none_or(|at| at.elapsed() > MAIL_POLL);
+        let state = &self.state;
+        let is_due = state.is_notified.swap(false, Ordering::Relaxed)
+            || state.mail.lock().at.is_none_or(|at| at.elapsed() > MAIL_POLL_INTERVAL);
         let Some(name) = self.name().filter(|_| is_due) else { return Ok(Vec::new()) };
         let sql = "SELECT tree, session, mail.id FROM mail JOIN sessions ON sessions.id = session WHERE for_node = $1";
         let read = |row: &_| Ok((session(row, "tree")?, (session(row, "session")?, number(row, "id")?)));
-        let found = terms.database.select(sql, &[&name], read).await?;
-        let look = LastLook { at: Some(Instant::now()), found: found.iter().map(|(_, it)| *it).collect() };
-        let known = std::mem::replace(&mut *terms.mail.lock(), look).found;
-        let news: HashSet<_> = found
-            .into_iter()
-            .filter(|(_, it)| !known.contains(it))
-            .map(|(tree, (to, _))| (tree, to))
-            .collect();
-        Ok(news.into_iter().collect())
+        let found = state.database.select(sql, &[&name], read).await?;
+        let poll =
+            LastPoll { at: Some(Instant::now()), found: found.iter().map(|(_, mail)| *mail).collect() };
+        let known = std::mem::replace(&mut *state.mail.lock(), poll).found;
+        let new = found.into_iter().filter(|(_, mail)| !known.contains(mail));
+        let recipients: HashSet<_> = new.map(|(tree, (session, _))| (tree, session)).collect();
+        Ok(recipients.into_iter().collect())
     }
 }
 
-impl Terms {
-    /// Once lost it stays so, even if a renewal turns out to have got through.
-    fn held(&self) -> Option<Held> {
-        let mut held = self.held.lock();
-        if let Some(Held { asked_at: (instant, wall), is_lost, .. }) = &mut *held {
+impl State {
+    /// Returns the current grant. Once lost it stays lost, even if a renewal turns out to have succeeded.
+    fn grant(&self) -> Option<Grant> {
+        let mut grant = self.grant.lock();
+        if let Some(Grant { requested_at: (instant, wall), is_lost, .. }) = &mut *grant {
             *is_lost |= instant.elapsed().max(wall.elapsed().unwrap_or_default()) >= self.length * 4 / 5;
         }
-        *held
+        *grant
     }
 
-    async fn take(&self) -> Result<(), StoreError> {
-        let _alone = self.taking.lock().await;
-        if self.held().is_none() {
-            let (name, asked_at, label) =
-                (Uuid::new_v4(), now(), self.label.lock().clone().unwrap_or_default());
+    async fn acquire(&self) -> Result<(), StoreError> {
+        let _lock = self.acquiring.lock().await;
+        if self.grant().is_none() {
+            let name = Uuid::new_v4();
+            let requested_at = now();
+            let label = self.label.lock().clone().unwrap_or_default();
             let sql = "INSERT INTO nodes (name, label, expires_at) VALUES ($1, $2, clock_timestamp() + make_interval(secs => $3))";
-            self.database.select(sql, &[&name, &label, &self.length.as_secs_f64()], |_| Ok(())).await?;
-            *self.held.lock() = Some(Held { name, asked_at, is_lost: false });
+            self.database.execute(sql, &[&name, &label, &self.length.as_secs_f64()]).await?;
+            *self.grant.lock() = Some(Grant { name, requested_at, is_lost: false });
         }
         Ok(())
     }
 
-    async fn keep(self: Arc<Self>) {
+    async fn renew_loop(self: Arc<Self>) {
         loop {
-            if (self.held().is_some() || self.label.lock().is_some())
-                && let Err(cause) = self.keep_connected().await
+            if (self.grant().is_some() || self.label.lock().is_some())
+                && let Err(cause) = self.renew_while_connected().await
             {
-                tracing::debug!(%cause, "the lease's connection ended");
+                tracing::debug!(?cause, "the lease's connection ended");
             }
-            tokio::time::sleep(self.length / RENEWALS_A_LEASE / 4).await;
+            tokio::time::sleep(self.length / RENEWALS_PER_LEASE / 4).await;
         }
     }
 
-    /// It has a connection of its own, so that no read or write holds a renewal up. Notifications come by it too.
-    async fn keep_connected(&self) -> Result<(), Fault> {
-        let (address, patience) = (&self.database.address, self.length / 4);
+    /// Renews over a dedicated connection, so that no read or write delays a renewal. Notifications arrive on it too.
+    async fn renew_while_connected(&self) -> Result<(), BoxError> {
+        let address = &self.database.address;
+        let limit = self.length / 4;
         let (client, mut connection) =
-            timeout(patience * 2, address.config.connect(address.tls.clone())).await??;
+            timeout(limit * 2, address.config.connect(address.tls.clone())).await??;
         let is_notified = Arc::clone(&self.is_notified);
         let _listener = AbortOnDropHandle::new(tokio::spawn(async move {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 is_notified.fetch_or(matches!(message, AsyncMessage::Notification(_)), Ordering::Relaxed);
             }
         }));
-        timeout(patience, client.batch_execute(&self.database.settings)).await??;
-        let (mut listening, seconds) = (None, self.length.as_secs_f64());
-        for round in (0..RENEWALS_A_LEASE * 30).cycle() {
+        timeout(limit, client.batch_execute(&self.database.settings)).await??;
+        let seconds = self.length.as_secs_f64();
+        let mut listening = None;
+        for round in (0..RENEWALS_PER_LEASE * 30).cycle() {
             if self.label.lock().is_some() {
-                self.take().await.map_err(|error| Fault::Passing(error.to_string()))?;
+                self.acquire().await?;
             }
-            let Some(Held { name, is_lost: false, .. }) = self.held() else { break };
-            let asked_at = now();
-            let is_renewed = timeout(patience, client.execute(RENEW, &[&name, &seconds])).await?? == 1;
-            if self.held().is_some()
-                && let Some(held) = self.held.lock().as_mut().filter(|held| held.name == name)
+            let Some(Grant { name, is_lost: false, .. }) = self.grant() else { break };
+            let requested_at = now();
+            let is_renewed = timeout(limit, client.execute(RENEW, &[&name, &seconds])).await?? == 1;
+            if self.grant().is_some()
+                && let Some(grant) = self.grant.lock().as_mut().filter(|grant| grant.name == name)
             {
-                (held.asked_at, held.is_lost) = (asked_at, held.is_lost || !is_renewed);
+                grant.requested_at = requested_at;
+                grant.is_lost |= !is_renewed;
             }
             if listening.replace(name) != Some(name) {
-                timeout(patience, client.batch_execute(&format!(r#"UNLISTEN *; LISTEN "{name}""#))).await??;
+                timeout(limit, client.batch_execute(&format!(r#"UNLISTEN *; LISTEN "{name}""#))).await??;
             }
             if round % 2 == 1 {
-                timeout(patience, client.execute(END_STALLED, &[&APPLICATION, &(seconds / 2.0)])).await??;
+                timeout(limit, client.execute(TERMINATE_STALLED, &[&APPLICATION_NAME, &(seconds / 2.0)]))
+                    .await??;
             }
             if round == 1 {
-                timeout(patience, client.batch_execute(TIDY)).await??;
+                timeout(limit, client.batch_execute(DELETE_EXPIRED)).await??;
             }
-            tokio::time::sleep(self.length / RENEWALS_A_LEASE).await;
+            tokio::time::sleep(self.length / RENEWALS_PER_LEASE).await;
         }
         Ok(())
-    }
-}
-
-impl Database {
-    pub(super) async fn nodes(&self) -> Result<Vec<Node>, StoreError> {
-        let sql = "SELECT name::text, label, trees, running, queued, waiting,
-                          (extract(epoch FROM started_at) * 1000)::bigint AS started, (extract(epoch FROM expires_at) * 1000)::bigint AS expires
-                   FROM live_nodes, LATERAL (
-                       SELECT count(*) FILTER (WHERE id = root) AS trees, count(*) FILTER (WHERE status = 'running') AS running,
-                              count(*) FILTER (WHERE status = 'queued') AS queued, count(*) FILTER (WHERE status = 'waiting') AS waiting
-                       FROM trees JOIN sessions ON tree = root AND NOT settled WHERE owner = name
-                   ) AS load ORDER BY started_at";
-        self.select(sql, &[], |row| {
-            Ok(Node {
-                id: row.try_get("name")?,
-                label: row.try_get("label")?,
-                started_at: Timestamp::from_millis(number(row, "started")?),
-                expires_at: Timestamp::from_millis(number(row, "expires")?),
-                trees: number(row, "trees")?,
-                running: number(row, "running")?,
-                queued: number(row, "queued")?,
-                waiting: number(row, "waiting")?,
-            })
-        })
-        .await
     }
 }

@@ -1,16 +1,17 @@
-//! Each read is one statement, and so sees one state of the store.
+//! The store's reads. Each is one statement, and so sees one state of the store.
 
 use uuid::Uuid;
 
-use super::database::{Database, Values};
-use super::fault::Fault;
-use super::values::{number, session, signed, spend, status, text, uuid};
+use super::database::{Database, Params};
+use super::error::Error;
+use super::values::{note, number, parent, session, signed, spend, status, text, uuid};
 use crate::store::{
     Account, Claimable, DamagedRow, Entry, Letter, Listing, Query, Scope, StoreError, Stored,
 };
-use crate::{Row, SessionId, Spend, Timestamp};
+use crate::{Row, SessionId, Timestamp};
 
-const ROWS: &str = "SELECT id, tree, parent, key, label, spec, status, progress, seq, closed FROM sessions";
+const SELECT_ROWS: &str =
+    "SELECT id, tree, parent, key, label, spec, status, progress, seq, closed FROM sessions";
 const IS_ORPHAN: &str = "unfinished AND NOT EXISTS (SELECT FROM live_nodes WHERE name = owner)";
 
 impl Database {
@@ -26,7 +27,7 @@ impl Database {
                    ) AS letters WHERE id = $1";
         let read = |row: &tokio_postgres::Row| {
             let numbers = |column| {
-                Ok::<_, Fault>(row.try_get::<_, Vec<i64>>(column)?.into_iter().map(i64::unsigned_abs))
+                Ok::<_, Error>(row.try_get::<_, Vec<i64>>(column)?.into_iter().map(i64::unsigned_abs))
             };
             let tail = numbers("seqs")?.zip(numbers("ats")?).zip(row.try_get::<_, Vec<String>>("tail")?);
             let inbox = numbers("ids")?.zip(row.try_get::<_, Vec<String>>("bodies")?);
@@ -83,8 +84,8 @@ impl Database {
     }
 
     pub(super) async fn rows(&self, query: Query, owner: Option<Uuid>) -> Result<Vec<Row>, StoreError> {
-        let select = async |condition: &str, values: Values<'_>| {
-            self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), values, read_row).await
+        let select = async |condition: &str, values: Params<'_>| {
+            self.select(&format!("{SELECT_ROWS} WHERE {condition} ORDER BY no"), values, read_row).await
         };
         match query {
             Query::All => select("true", &[]).await,
@@ -92,7 +93,7 @@ impl Database {
             Query::Id(id) => select("id = $1", &[&uuid(id)]).await,
             Query::Key(key) => select("key = $1", &[&text(&key)]).await,
             Query::Label(label) => select("label = $1", &[&text(&label)]).await,
-            Query::IdPrefix(prefix) => match (completed(&prefix, '0'), completed(&prefix, 'f')) {
+            Query::IdPrefix(prefix) => match (pad_id(&prefix, '0'), pad_id(&prefix, 'f')) {
                 (Some(first), Some(last)) => select("id BETWEEN $1 AND $2", &[&first, &last]).await,
                 _ => Ok(Vec::new()),
             },
@@ -129,19 +130,19 @@ impl Database {
             i64::MAX
         );
         let sql = format!(
-            "{ROWS} WHERE id = ANY (ARRAY(SELECT {source} AND no < {cursor} ORDER BY no DESC LIMIT $2)) ORDER BY no DESC"
+            "{SELECT_ROWS} WHERE id = ANY (ARRAY(SELECT {source} AND no < {cursor} ORDER BY no DESC LIMIT $2)) ORDER BY no DESC"
         );
         self.select(&sql, &[&before.map(uuid), &signed(limit), &value], read_row).await
     }
 
-    /// It steps from one queue to the next in the index, so a long queue costs no more than a short one.
-    pub(super) async fn claimable(&self, wish: &Claimable) -> Result<Vec<Row>, StoreError> {
+    /// The query steps from one queue to the next in the index, so a long queue costs no more than a short one.
+    pub(super) async fn claimable(&self, filter: &Claimable) -> Result<Vec<Row>, StoreError> {
         let fits = "($2::uuid[] IS NULL OR root = ANY ($2)) AND root <> ALL ($3) ORDER BY no LIMIT $1";
         let unowned = "FROM trees WHERE unfinished AND owner IS NULL";
         let sql = format!(
             "WITH RECURSIVE queues (name) AS (
                  SELECT min(queue) {unowned} UNION ALL SELECT (SELECT min(queue) {unowned} AND queue > name) FROM queues WHERE name IS NOT NULL
-             ) {ROWS} WHERE id = ANY (ARRAY(
+             ) {SELECT_ROWS} WHERE id = ANY (ARRAY(
                  SELECT root FROM queues, LATERAL (SELECT root {unowned} AND queue = name AND {fits}) AS waiting
                  UNION ALL SELECT root FROM nodes, LATERAL (SELECT root FROM trees WHERE owner = name AND {fits}) AS left_over
                  WHERE expires_at <= statement_timestamp()
@@ -149,20 +150,20 @@ impl Database {
         );
         self.select(
             &sql,
-            &[&signed(wish.limit), &wish.only.as_deref().map(uuids), &uuids(&wish.except)],
+            &[&signed(filter.limit), &filter.only.as_deref().map(uuids), &uuids(&filter.except)],
             read_row,
         )
         .await
     }
 
-    pub(super) async fn backlog(&self, most: usize) -> Result<usize, StoreError> {
+    pub(super) async fn backlog(&self, max: usize) -> Result<usize, StoreError> {
         let sql =
             "SELECT count(*) FROM (
                        SELECT FROM trees WHERE unfinished AND owner IS NULL
                        UNION ALL SELECT FROM nodes JOIN trees ON owner = name WHERE expires_at <= statement_timestamp() LIMIT $1
                    ) AS unowned";
-        let count = self.select(sql, &[&signed(most)], |row| number(row, "count")).await?.pop();
-        Ok(count.and_then(|count| count.try_into().ok()).unwrap_or(most))
+        let count = self.select(sql, &[&signed(max)], |row| number(row, "count")).await?.pop();
+        Ok(count.and_then(|count| count.try_into().ok()).unwrap_or(max))
     }
 
     pub(super) async fn account(&self, name: &str) -> Result<Account, StoreError> {
@@ -171,27 +172,27 @@ impl Database {
         let amounts = self
             .select(sql, &[&text(name)], |row| Ok((row.try_get::<_, bool>("is_held")?, spend(row)?)))
             .await?;
-        let sum = |wanted| {
-            amounts
-                .iter()
-                .filter(|(is_held, _)| *is_held == wanted)
-                .fold(Spend::default(), |sum, (_, it)| sum + *it)
-        };
-        Ok(Account { spent: sum(false), held: sum(true) })
+        let mut account = Account::default();
+        for (is_held, amount) in amounts {
+            if is_held {
+                account.held += amount;
+            } else {
+                account.spent += amount;
+            }
+        }
+        Ok(account)
     }
 
     pub(super) async fn note(&self, name: &str) -> Result<Option<String>, StoreError> {
-        Ok(self
-            .select("SELECT name, body FROM notes WHERE name = $1", &[&name.as_bytes()], read_note)
-            .await?
-            .pop()
-            .map(|(_, body)| body))
+        let mut found =
+            self.select("SELECT name, body FROM notes WHERE name = $1", &[&name.as_bytes()], note).await?;
+        Ok(found.pop().map(|(_, body)| body))
     }
 
-    /// No byte of UTF-8 is 0xff.
+    /// No byte of UTF-8 is 0xff, so the prefix followed by that byte is an upper bound.
     pub(super) async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, StoreError> {
         let sql = r"SELECT name, body FROM notes WHERE name >= $1 AND name < $1 || decode('ff', 'hex') ORDER BY name";
-        self.select(sql, &[&prefix.as_bytes()], read_note).await
+        self.select(sql, &[&prefix.as_bytes()], note).await
     }
 }
 
@@ -199,33 +200,30 @@ fn uuids(sessions: &[SessionId]) -> Vec<Uuid> {
     sessions.iter().copied().map(uuid).collect()
 }
 
-/// The id that begins so, and goes on with this digit.
-fn completed(prefix: &str, digit: char) -> Option<Uuid> {
+/// Completes the prefix to a whole id with this digit.
+fn pad_id(prefix: &str, digit: char) -> Option<Uuid> {
     let whole =
         format!("{prefix}{}", Uuid::nil().to_string().replace('0', &digit.to_string()).get(prefix.len()..)?);
     whole.parse().ok()
 }
 
-/// Bytes that are not UTF-8 fail no query: whoever parses the note finds that one damaged.
-pub(super) fn read_note(row: &tokio_postgres::Row) -> Result<(String, String), Fault> {
-    let read = |column| Ok::<_, Fault>(String::from_utf8_lossy(row.try_get(column)?).into_owned());
-    Ok((read("name")?, read("body")?))
-}
-
-fn read_row(row: &tokio_postgres::Row) -> Result<Row, Fault> {
-    let (spec, progress) = (row.try_get("spec")?, row.try_get("progress")?);
-    let (status, seq, closed) = (status(row)?, number(row, "seq")?, row.try_get("closed")?);
+fn read_row(row: &tokio_postgres::Row) -> Result<Row, Error> {
+    let spec = row.try_get("spec")?;
+    let status = status(row)?;
+    let progress = row.try_get("progress")?;
+    let seq = number(row, "seq")?;
+    let closed = row.try_get("closed")?;
     if let (Ok(spec), Ok(progress)) = (serde_json::from_str(spec), serde_json::from_str(progress)) {
         return Ok(Row::new(spec, status, progress, seq, closed));
     }
     let damaged = DamagedRow {
         id: session(row, "id")?,
         tree: session(row, "tree")?,
-        parent: row.try_get::<_, Option<Uuid>>("parent")?.map(|id| SessionId::from_u128(id.as_u128())),
+        parent: parent(row)?,
         key: row.try_get("key")?,
         label: row.try_get("label")?,
         spec,
         progress,
     };
-    damaged.salvage(status, seq, closed).map_err(|error| Fault::Lasting(error.to_string()))
+    damaged.salvage(status, seq, closed).map_err(Error::DamagedRow)
 }

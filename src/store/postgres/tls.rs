@@ -1,3 +1,5 @@
+//! TLS for the store's connections.
+//!
 //! As in libpq, a connection is encrypted where it can be, and its server is verified only if that is asked for.
 
 use std::sync::Arc;
@@ -12,41 +14,53 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use crate::BoxError;
 
+/// Which server certificates are accepted.
 pub(super) enum Trust<'a> {
-    Anyone,
+    Any,
     System,
     File(&'a str),
 }
 
-pub(super) fn connector(trust: Trust<'_>) -> Result<MakeRustlsConnect, String> {
-    let configure = || {
-        let provider = Arc::new(aws_lc_rs::default_provider());
-        let anyone = Arc::new(Anyone(provider.signature_verification_algorithms));
-        let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        Ok::<_, BoxError>(match trust {
-            Trust::Anyone => builder.dangerous().with_custom_certificate_verifier(anyone),
-            Trust::System => builder.with_platform_verifier()?,
-            Trust::File(path) => {
-                builder.with_root_certificates(roots_in(path).map_err(|cause| format!("{path}: {cause}"))?)
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TlsError {
+    #[error(transparent)]
+    Rustls(#[from] Error),
+    #[error("{path}: {cause}")]
+    RootFile { path: String, cause: BoxError },
+    #[error("{0}: it holds no certificate in PEM")]
+    NoCertificate(String),
+}
+
+pub(super) fn connector(trust: Trust<'_>) -> Result<MakeRustlsConnect, TlsError> {
+    let provider = Arc::new(aws_lc_rs::default_provider());
+    let accept_any = Arc::new(AcceptAnyCertificate(provider.signature_verification_algorithms));
+    let builder = ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let builder = match trust {
+        Trust::Any => builder.dangerous().with_custom_certificate_verifier(accept_any),
+        Trust::System => builder.with_platform_verifier()?,
+        Trust::File(path) => {
+            let roots = read_roots(path).map_err(|cause| TlsError::RootFile { path: path.into(), cause })?;
+            if roots.is_empty() {
+                return Err(TlsError::NoCertificate(path.into()));
             }
-        })
+            builder.with_root_certificates(roots)
+        }
     };
-    let builder = configure().map_err(|cause| format!("cannot set up TLS for the store: {cause}"))?;
     Ok(MakeRustlsConnect::new(builder.with_no_client_auth()))
 }
 
-fn roots_in(path: &str) -> Result<RootCertStore, BoxError> {
+fn read_roots(path: &str) -> Result<RootCertStore, BoxError> {
     let mut roots = RootCertStore::empty();
     for certificate in CertificateDer::pem_file_iter(path)? {
         roots.add(certificate?)?;
     }
-    if roots.is_empty() { Err("it holds no certificate in PEM".into()) } else { Ok(roots) }
+    Ok(roots)
 }
 
 #[derive(Debug)]
-struct Anyone(WebPkiSupportedAlgorithms);
+struct AcceptAnyCertificate(WebPkiSupportedAlgorithms);
 
-impl ServerCertVerifier for Anyone {
+impl ServerCertVerifier for AcceptAnyCertificate {
     fn verify_server_cert(
         &self,
         _: &CertificateDer<'_>,

@@ -1,41 +1,34 @@
-//! A batch is one transaction of two round trips, however many writes it has: one locks and [reads](super::view) all that the
-//! batch touches, the [rules](super::rules) are applied in memory, and one stores the [changes](super::changes) and commits.
+//! The write transaction.
+//!
+//! A batch takes two round trips, however many writes it has. The first locks and reads the
+//! [working set](super::working_set), the [rules] run in memory, and the second stores the [changes] and commits. Each
+//! further [segment](rules::segments) adds one round trip, which stores the changes so far and reads the next working set.
 
 use deadpool_postgres::ClientWrapper;
-use futures_util::future::try_join_all;
 use tokio::time::timeout;
-use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 use uuid::Uuid;
 
-use super::database::{Database, FORMAT, PATIENCE, known_format};
-use super::fault::Fault;
+use super::changes;
+use super::database::{Database, QUERY_TIMEOUT};
+use super::error::Error;
 use super::lease::Lease;
-use super::view::{Reach, View};
-use crate::store::{Ack, Batch, Refusal, StoreError};
+use super::schema::{SELECT_FORMAT, known_format};
+use super::statement::{Statement, pipeline};
+use super::working_set::{self, Loaded};
+use crate::store::rules::{self, BatchKeys};
+use crate::store::{Batch, StoreError, WriteResult};
 
-type Results = Vec<Result<Ack, Refusal>>;
-
-/// A statement with its values.
-pub(super) struct Step<'a>(pub(super) &'static str, pub(super) Vec<&'a (dyn ToSql + Sync)>);
-
-/// Sends them all, in order, before it waits for any answer.
-pub(super) async fn pipeline(client: &ClientWrapper, steps: Vec<Step<'_>>) -> Result<Vec<Vec<Row>>, Fault> {
-    let mut statements = Vec::new();
-    for Step(sql, _) in &steps {
-        statements.push(client.prepare_cached(sql).await?);
-    }
-    let asked =
-        statements.iter().zip(&steps).map(|(statement, Step(_, values))| client.query(statement, values));
-    Ok(try_join_all(asked).await?)
-}
+/// Waits for an earlier attempt that the server has yet to finish, and returns no row if that attempt was committed.
+const RECORD_BATCH: &str =
+    "INSERT INTO batches VALUES ($1, $2) ON CONFLICT (writer) DO UPDATE SET batch = $2, at = now()
+    WHERE batches.batch <> $2 RETURNING 1";
 
 pub(super) struct Writer {
     name: Uuid,
-    /// It is out of here while a transaction is open, so that one which is given up is closed.
+    /// The connection is taken out while a transaction is open, so that abandoning the transaction closes it.
     connection: Option<ClientWrapper>,
-    /// Of the last batch whose commit was sent.
-    results: Results,
+    /// The results of the last batch whose commit was sent.
+    results: Vec<WriteResult>,
 }
 
 impl Default for Writer {
@@ -50,54 +43,74 @@ impl Writer {
         database: &Database,
         lease: &Lease,
         batch: &Batch,
-    ) -> Result<Results, StoreError> {
-        let reach = Reach::of(&batch.writes);
-        if reach.takes_trees {
-            lease.take().await?;
+    ) -> Result<Vec<WriteResult>, StoreError> {
+        let keys = BatchKeys::of(&batch.writes);
+        if keys.takes_trees {
+            lease.acquire().await?;
         }
-        let written = async {
+        let write = async {
             let client = match self.connection.take() {
                 Some(client) => client,
-                None => database.own_connection().await?,
+                None => database.dedicated_connection().await?,
             };
-            self.transact(&client, &reach, lease.name(), batch).await?;
+            self.transact(&client, batch, &keys, lease.name()).await?;
             self.connection = Some(client);
             Ok(self.results.clone())
         };
-        timeout(PATIENCE, written)
+        timeout(QUERY_TIMEOUT, write)
             .await
-            .map_err(Fault::from)
+            .map_err(Error::from)
             .flatten()
-            .map_err(|fault| database.explain(fault))
+            .map_err(|error| database.explain(error))
     }
 
     async fn transact(
         &mut self,
         client: &ClientWrapper,
-        reach: &Reach,
-        owner: Option<Uuid>,
         batch: &Batch,
-    ) -> Result<(), Fault> {
-        let (writer, id) = (self.name, Uuid::from_u128(batch.id));
-        // This waits for an earlier attempt that the server has yet to finish, and changes nothing if that was committed.
-        let mark =
-            "INSERT INTO batches VALUES ($1, $2) ON CONFLICT (writer) DO UPDATE SET batch = $2, at = now()
-                    WHERE batches.batch <> $2 RETURNING 1";
-        let opening = [Step("BEGIN", Vec::new()), Step(mark, vec![&writer, &id]), Step(FORMAT, Vec::new())];
-        let mut answers = pipeline(client, opening.into_iter().chain(reach.steps()).collect()).await?;
-        let found = answers.split_off(3);
-        if answers[1].is_empty() {
+        batch_keys: &BatchKeys<'_>,
+        node: Option<Uuid>,
+    ) -> Result<(), Error> {
+        let mut segments = Vec::from_iter(rules::segments(&batch.writes)).into_iter();
+        let mut segment = segments.next().unwrap_or_default();
+        let mut keys = BatchKeys::of(segment);
+
+        let mut statements = vec![
+            Statement::new("BEGIN"),
+            Statement::new(RECORD_BATCH).bind(self.name).bind(Uuid::from_u128(batch.id)),
+            Statement::new(SELECT_FORMAT),
+        ];
+        // The locks of every segment are taken now, which keeps them in order.
+        statements.extend(working_set::lock(batch_keys));
+        statements.extend(working_set::select(&keys));
+        let mut opening = pipeline(client, &statements).await?;
+        let mut answers = opening.split_off(3);
+        let is_already_committed = opening[1].is_empty();
+        if is_already_committed {
             return Ok(client.batch_execute("ROLLBACK").await?);
         }
         // A newer version may have migrated the store since it was opened.
-        answers[2].iter().try_for_each(|row| known_format(row).map(drop))?;
-        let (mut view, mut results) = (View::read(found, owner)?, Vec::new());
-        for write in &batch.writes {
-            results.push(view.apply(write)?);
-            view.carry_out_deletions(client).await?;
+        for row in &opening[2] {
+            known_format(row)?;
         }
-        self.results = results;
-        let changes = view.take_changes();
-        pipeline(client, changes.steps().chain([Step("COMMIT", Vec::new())]).collect()).await.map(drop)
+
+        let mut all_results = Vec::new();
+        loop {
+            let Loaded { set, owners } = working_set::parse(&answers, &keys, node)?;
+            let (results, changes) = rules::apply(set, segment);
+            all_results.extend(results);
+            statements = changes::statements(changes, node, &owners)?;
+            let Some(next) = segments.next() else { break };
+            segment = next;
+            keys = BatchKeys::of(segment);
+            let first_read = statements.len();
+            statements.extend(working_set::lock_trees(&keys));
+            statements.extend(working_set::select(&keys));
+            answers = pipeline(client, &statements).await?.split_off(first_read);
+        }
+        self.results = all_results;
+        statements.push(Statement::new("COMMIT"));
+        pipeline(client, &statements).await?;
+        Ok(())
     }
 }

@@ -1,4 +1,6 @@
-//! Who is alive. An owner holds an OS lock on a file named after it, which the system drops the
+//! Detecting which owners are alive.
+//!
+//! An owner holds an OS lock on a file named after it, which the system drops the
 //! moment the process dies. So a dead owner is known at once, and a slow one is never taken for dead.
 
 use std::fs::{self, File, TryLockError};
@@ -12,55 +14,55 @@ pub(super) const SUFFIX: &str = "-owners";
 
 #[derive(Debug)]
 pub(super) struct Owners {
-    folder: PathBuf,
-    /// This store's name and lock, from when it first takes a tree. One that only reads has none.
+    directory: PathBuf,
+    /// This store's name and lock, from when it first takes a tree. A store that only reads has none.
     own: Mutex<Option<(String, File)>>,
 }
 
 impl Owners {
     pub(super) fn new(store: &Path) -> Self {
-        Self { folder: super::beside(store, SUFFIX), own: Mutex::default() }
+        Self { directory: super::beside(store, SUFFIX), own: Mutex::default() }
     }
 
     /// Keeps other processes out while the store is being created or migrated.
     pub(super) fn exclude_others(&self) -> io::Result<File> {
-        fs::create_dir_all(&self.folder)?;
-        let folder = File::open(&self.folder)?;
-        folder.lock()?;
-        Ok(folder)
+        fs::create_dir_all(&self.directory)?;
+        let directory = File::open(&self.directory)?;
+        directory.lock()?;
+        Ok(directory)
     }
 
     pub(super) fn own_name(&self) -> Option<String> {
         self.own.lock().as_ref().map(|(name, _)| name.clone())
     }
 
-    /// Gives this store's name, taking one if need be. Call it within a write transaction: that is
-    /// what keeps it from clearing away a file that another process has made and not yet locked.
-    pub(super) fn enlist(&self) -> io::Result<String> {
+    /// Returns this store's name, and takes one if it has none. Call it within a write transaction, which
+    /// keeps it from removing a file that another process has made and not yet locked.
+    pub(super) fn register(&self) -> io::Result<String> {
         let mut own = self.own.lock();
         if let Some((name, _)) = &*own {
             return Ok(name.clone());
         }
-        fs::create_dir_all(&self.folder)?;
-        for entry in fs::read_dir(&self.folder)? {
+        fs::create_dir_all(&self.directory)?;
+        for entry in fs::read_dir(&self.directory)? {
             let entry = entry?;
             if !self.is_alive(&entry.file_name().to_string_lossy())? {
                 let _ = fs::remove_file(entry.path());
             }
         }
         let name = Uuid::new_v4().to_string();
-        let file = File::create_new(self.folder.join(&name))?;
+        let file = File::create_new(self.directory.join(&name))?;
         file.lock()?;
         *own = Some((name.clone(), file));
         Ok(name)
     }
 
     pub(super) fn is_alive(&self, name: &str) -> io::Result<bool> {
-        let file = match File::open(self.folder.join(name)) {
+        let file = match File::open(self.directory.join(name)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
             file => file?,
         };
-        // Shared, so that two processes which ask at once do not take each other for the owner.
+        // The lock is shared, so that two processes which ask at once do not take each other for the owner.
         match file.try_lock_shared() {
             Ok(()) => Ok(false),
             Err(TryLockError::WouldBlock) => Ok(true),
@@ -69,15 +71,15 @@ impl Owners {
     }
 
     /// Gives up every tree at once. It writes nothing, so it works on a full disk too.
-    pub(super) fn resign(&self) {
+    pub(super) fn unregister(&self) {
         if let Some((name, _lock)) = self.own.lock().take() {
-            let _ = fs::remove_file(self.folder.join(name));
+            let _ = fs::remove_file(self.directory.join(name));
         }
     }
 }
 
 impl Drop for Owners {
     fn drop(&mut self) {
-        self.resign();
+        self.unregister();
     }
 }

@@ -1,20 +1,23 @@
+//! The connections that read.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rusqlite::{Connection, Params, params};
-use serde::Deserialize;
-use serde::de::value::StrDeserializer;
 
 use super::accounts;
-use super::fault::Fault;
+use super::error::Error;
 use super::owners::Owners;
+use super::values::{optional_session_id, session_id, signed, status, text};
 use crate::store::{Account, DamagedRow, Entry, Letter, Listing, Query, Scope, Stored};
-use crate::{Row, SessionId, Status, Timestamp};
+use crate::{Row, SessionId, Timestamp};
 
-const ROWS: &str =
+const SELECT_ROWS: &str =
     "SELECT spec, status, progress, heads.seq, closed, no FROM sessions JOIN heads ON session = no";
-const NUMBER: &str = "(SELECT no FROM sessions WHERE id = ?1)";
-pub(super) const NOTE: &str = "SELECT body FROM notes WHERE name = ?";
+/// The `no` of the session with the id `?1`.
+const SESSION_NO: &str = "(SELECT no FROM sessions WHERE id = ?1)";
+pub(super) const SELECT_NOTE: &str = "SELECT body FROM notes WHERE name = ?";
+/// Matches the session with the key `?1`. The `key` column is null where the key ends with the session's id.
 pub(super) const HAS_KEY: &str =
     "(key = ?1 OR (id = substr(?1, -36) AND iif(json_valid(spec), spec ->> 'key' = ?1, 0)))";
 
@@ -22,11 +25,12 @@ pub(super) const HAS_KEY: &str =
 pub(super) struct Reader {
     sql: Connection,
     owners: Arc<Owners>,
+    /// The last row of `doorbells` that has been reported. Each row marks mail from another process.
     last_doorbell: i64,
 }
 
 impl Reader {
-    pub(super) fn new(sql: Connection, owners: Arc<Owners>) -> Result<Self, Fault> {
+    pub(super) fn new(sql: Connection, owners: Arc<Owners>) -> Result<Self, Error> {
         let last_doorbell =
             sql.query_row("SELECT coalesce(max(no), 0) FROM doorbells", [], |row| row.get(0))?;
         Ok(Self { sql, owners, last_doorbell })
@@ -36,21 +40,23 @@ impl Reader {
         &self,
         sql: &str,
         values: impl Params,
-        read: impl FnMut(&rusqlite::Row<'_>) -> Result<T, Fault>,
-    ) -> Result<Vec<T>, Fault> {
+        read: impl FnMut(&rusqlite::Row<'_>) -> Result<T, Error>,
+    ) -> Result<Vec<T>, Error> {
         self.sql.prepare_cached(sql)?.query_and_then(values, read)?.collect()
     }
 
-    pub(super) fn load(&self, session: SessionId) -> Result<Option<Stored>, Fault> {
+    pub(super) fn load(&self, session: SessionId) -> Result<Option<Stored>, Error> {
         let mut statement = self.sql.prepare_cached(
             "SELECT spec, status, progress, heads.seq, closed, no, last_mail, coalesce(snapshots.seq, 0), bytes
              FROM sessions JOIN heads ON heads.session = no LEFT JOIN snapshots ON snapshots.session = no WHERE id = ?",
         )?;
-        // While this statement is open, the reads below have the same view.
+        // While this statement is open, the reads below see the same snapshot.
         let mut found = statement.query([session.to_string()])?;
         let Some(found) = found.next()? else { return Ok(None) };
-        let (row, last_mail, covered, snapshot) =
-            (self.read_row(found)?, found.get(6)?, found.get(7)?, found.get(8)?);
+        let row = self.read_row(found)?;
+        let last_mail = found.get(6)?;
+        let covered = found.get(7)?;
+        let snapshot = found.get(8)?;
         let tail = if covered < row.seq {
             self.log(Scope::Session(session), covered, usize::MAX)?
         } else {
@@ -60,14 +66,14 @@ impl Reader {
         Ok(Some(Stored { row, snapshot, tail, inbox, last_mail }))
     }
 
-    pub(super) fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, Fault> {
-        let sql = format!("SELECT id, body FROM mail WHERE session = {NUMBER} AND id > ?2 ORDER BY id");
-        self.select(&sql, params![session.to_string(), stored_number(after)], |row| {
+    pub(super) fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, Error> {
+        let sql = format!("SELECT id, body FROM mail WHERE session = {SESSION_NO} AND id > ?2 ORDER BY id");
+        self.select(&sql, params![session.to_string(), signed(after)], |row| {
             Ok(Letter { id: row.get(0)?, body: text(row, 1)? })
         })
     }
 
-    pub(super) fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, Fault> {
+    pub(super) fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, Error> {
         let (column, id) = match scope {
             Scope::Session(id) => ("session", id),
             Scope::Tree(id) => ("tree", id),
@@ -75,21 +81,21 @@ impl Reader {
         // A bound LIMIT would have SQLite compile the statement anew on each call.
         let mut statement = self.sql.prepare_cached(&format!(
             "SELECT id, seq, at, records FROM log JOIN sessions ON no = session
-             WHERE {column} = {NUMBER} AND seq > ?2 ORDER BY seq"
+             WHERE {column} = {SESSION_NO} AND seq > ?2 ORDER BY seq"
         ))?;
-        let entries = statement.query_and_then(params![id.to_string(), stored_number(after)], |row| {
-            let (session, at) = (row.get::<_, String>(0)?.parse()?, Timestamp::from_millis(row.get(2)?));
-            Ok(Entry { session, seq: row.get(1)?, at, records: text(row, 3)? })
+        let entries = statement.query_and_then(params![id.to_string(), signed(after)], |row| {
+            let at = Timestamp::from_millis(row.get(2)?);
+            Ok(Entry { session: session_id(row, 0)?, seq: row.get(1)?, at, records: text(row, 3)? })
         })?;
         entries.take(limit).collect()
     }
 
-    pub(super) fn rows(&self, query: &Query) -> Result<Vec<Row>, Fault> {
+    pub(super) fn rows(&self, query: &Query) -> Result<Vec<Row>, Error> {
         let read_row = |row: &rusqlite::Row<'_>| self.read_row(row);
         let (condition, value) = match query {
-            Query::All => return self.select(&format!("{ROWS} ORDER BY no"), [], read_row),
+            Query::All => return self.select(&format!("{SELECT_ROWS} ORDER BY no"), [], read_row),
             Query::Roots => {
-                return self.select(&format!("{ROWS} WHERE parent IS NULL ORDER BY no"), [], read_row);
+                return self.select(&format!("{SELECT_ROWS} WHERE parent IS NULL ORDER BY no"), [], read_row);
             }
             Query::Orphans => return self.orphans(),
             Query::Page { of, before, limit } => return self.page(*of, *before, *limit),
@@ -98,22 +104,22 @@ impl Reader {
             Query::Label(label) => ("label = ?1".into(), label.clone()),
             // No character of an id sorts after `g`.
             Query::IdPrefix(prefix) => ("id >= ?1 AND id < ?1 || 'g'".into(), prefix.clone()),
-            Query::Children(id) => (format!("parent = {NUMBER}"), id.to_string()),
+            Query::Children(id) => (format!("parent = {SESSION_NO}"), id.to_string()),
             Query::Descendants(id) => {
                 let below = format!(
                     "WITH RECURSIVE below (member) AS (
-                         SELECT no FROM sessions WHERE parent = {NUMBER}
+                         SELECT no FROM sessions WHERE parent = {SESSION_NO}
                          UNION ALL SELECT no FROM sessions JOIN below ON parent = member
                      ) SELECT member FROM below"
                 );
                 (format!("no IN ({below})"), id.to_string())
             }
-            Query::Unsettled(tree) => (format!("tree = {NUMBER} AND NOT settled"), tree.to_string()),
+            Query::Unsettled(tree) => (format!("tree = {SESSION_NO} AND NOT settled"), tree.to_string()),
         };
-        self.select(&format!("{ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
+        self.select(&format!("{SELECT_ROWS} WHERE {condition} ORDER BY no"), [value], read_row)
     }
 
-    fn page(&self, listing: Listing, before: Option<SessionId>, limit: usize) -> Result<Vec<Row>, Fault> {
+    fn page(&self, listing: Listing, before: Option<SessionId>, limit: usize) -> Result<Vec<Row>, Error> {
         let unfinished = "root AS member FROM trees INDEXED BY unfinished_trees WHERE unfinished AND";
         let (source, value) = match listing {
             Listing::Roots => ("root AS member FROM trees WHERE".into(), None),
@@ -128,82 +134,82 @@ impl Reader {
             ),
         };
         let sql = format!(
-            "{ROWS} WHERE no IN (
-                 SELECT {source} member < iif(?1 IS NULL, {}, {NUMBER}) ORDER BY member DESC LIMIT ?3
+            "{SELECT_ROWS} WHERE no IN (
+                 SELECT {source} member < iif(?1 IS NULL, {}, {SESSION_NO}) ORDER BY member DESC LIMIT ?3
              ) ORDER BY no DESC",
             i64::MAX
         );
-        self.select(
-            &sql,
-            params![before.map(|id| id.to_string()), value, stored_number(limit as u64)],
-            |row| self.read_row(row),
-        )
+        self.select(&sql, params![before.map(|id| id.to_string()), value, signed(limit as u64)], |row| {
+            self.read_row(row)
+        })
     }
 
-    pub(super) fn last_seq(&self, tree: SessionId) -> Result<u64, Fault> {
-        let sql = format!("SELECT seq FROM trees WHERE root = {NUMBER}");
+    pub(super) fn last_seq(&self, tree: SessionId) -> Result<u64, Error> {
+        let sql = format!("SELECT seq FROM trees WHERE root = {SESSION_NO}");
         Ok(self.select(&sql, [tree.to_string()], |row| Ok(row.get(0)?))?.pop().unwrap_or(0))
     }
 
-    pub(super) fn account(&self, name: &str) -> Result<Account, Fault> {
-        let _one_view = self.sql.unchecked_transaction()?;
-        accounts::read(&self.sql, &self.owners, name, 0)
+    pub(super) fn account(&self, name: &str) -> Result<Account, Error> {
+        let _snapshot = self.sql.unchecked_transaction()?;
+        accounts::read(&self.sql, &self.owners, name)
     }
 
-    pub(super) fn note(&self, name: &str) -> Result<Option<String>, Fault> {
-        Ok(self.select(NOTE, [name], |row| Ok(text(row, 0)?))?.pop())
+    pub(super) fn note(&self, name: &str) -> Result<Option<String>, Error> {
+        Ok(self.select(SELECT_NOTE, [name], |row| Ok(text(row, 0)?))?.pop())
     }
 
-    pub(super) fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Fault> {
+    pub(super) fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Error> {
         let sql =
             "SELECT name, body FROM notes WHERE name >= ?1 AND name < ?1 || char(0x10FFFF) ORDER BY name";
         self.select(sql, [prefix], |row| Ok((text(row, 0)?, text(row, 1)?)))
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
-        let verdict: String = self.sql.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        if verdict == "ok" { Ok(()) } else { Err(Fault::Damaged(verdict.replace('\n', " "))) }
+    pub(super) fn check(&self) -> Result<(), Error> {
+        let report: String = self.sql.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if report == "ok" { Ok(()) } else { Err(Error::Damaged(report.replace('\n', " "))) }
     }
 
-    /// Gives `false`, having sent nothing, if a tree has a live owner. `send` says whether to go on.
+    /// Exports the JSON rows of each query, in arrays of about a megabyte. `send` takes the query's index and an array,
+    /// and returns whether to continue. Nothing is sent if a tree has a live owner.
     #[cfg(feature = "postgres")]
-    pub(super) fn dump(&self, queries: &[&str], send: impl Fn(usize, String) -> bool) -> Result<bool, Fault> {
+    pub(super) fn export(&self, queries: &[&str], send: impl Fn(usize, String) -> bool) -> Result<(), Error> {
         const CHUNK_BYTES: usize = 1 << 20;
-        let _one_view = self.sql.unchecked_transaction()?;
+        let _snapshot = self.sql.unchecked_transaction()?;
         let owners = "SELECT DISTINCT owner FROM trees WHERE unfinished AND owner IS NOT NULL";
-        if self
-            .select(owners, [], |row| Ok(self.owners.is_alive(&row.get::<_, String>(0)?)?))?
-            .contains(&true)
-        {
-            return Ok(false);
+        for owner in self.select(owners, [], |row| Ok(text(row, 0)?))? {
+            if self.owners.is_alive(&owner)? {
+                return Err(Error::TreesRunning);
+            }
         }
-        for (place, query) in queries.iter().enumerate() {
+        for (index, query) in queries.iter().enumerate() {
             let mut statement = self.sql.prepare(query)?;
             let mut rows = statement.query_map([], |row| row.get::<_, String>(0))?.peekable();
             while rows.peek().is_some() {
-                let (mut chunk, mut bytes) = (Vec::new(), 0);
+                let mut chunk = Vec::new();
+                let mut bytes = 0;
                 while let Some(row) = rows.next_if(|_| bytes < CHUNK_BYTES).transpose()? {
                     bytes += row.len();
                     chunk.push(row);
                 }
-                if !send(place, format!("[{}]", chunk.join(","))) {
-                    return Ok(true);
+                if !send(index, format!("[{}]", chunk.join(","))) {
+                    return Ok(());
                 }
             }
         }
-        Ok(true)
+        Ok(())
     }
 
-    /// It goes from owner to owner, so a live one's trees cost nothing, however many they are.
-    fn orphans(&self) -> Result<Vec<Row>, Fault> {
-        let _one_view = self.sql.unchecked_transaction()?;
+    /// The index is walked from owner to owner, so a live owner's trees cost nothing, however many they are.
+    fn orphans(&self) -> Result<Vec<Row>, Error> {
+        let _snapshot = self.sql.unchecked_transaction()?;
         let next = "SELECT min(owner) FROM trees WHERE unfinished AND owner > ?";
-        let (mut absent, mut after) = (vec![None], String::new());
+        let mut dead_owners = vec![None];
+        let mut after = String::new();
         while let Some(Some(owner)) =
             self.select(next, [&after], |row| Ok(row.get::<_, Option<String>>(0)?))?.pop()
         {
             if !self.owners.is_alive(&owner)? {
-                absent.push(Some(owner.clone()));
+                dead_owners.push(Some(owner.clone()));
             }
             after = owner;
         }
@@ -211,62 +217,48 @@ impl Reader {
                    FROM trees CROSS JOIN sessions ON no = root CROSS JOIN heads ON session = root
                    WHERE unfinished AND owner IS ?";
         let mut rows = BTreeMap::<i64, _>::new();
-        for owner in absent {
+        for owner in dead_owners {
             rows.extend(self.select(sql, [owner], |row| Ok((row.get::<_, i64>(5)?, self.read_row(row)?)))?);
         }
         Ok(rows.into_values().collect())
     }
 
-    pub(super) fn mailed(&mut self) -> Result<Vec<(SessionId, SessionId)>, Fault> {
+    pub(super) fn mailed(&mut self) -> Result<Vec<(SessionId, SessionId)>, Error> {
         let sql = "SELECT doorbells.no, owner IS ?2, roots.id, sessions.id
                    FROM doorbells CROSS JOIN heads USING (session) CROSS JOIN trees ON root = tree
                    CROSS JOIN sessions ON sessions.no = session CROSS JOIN sessions AS roots ON roots.no = root
                    WHERE doorbells.no > ?1 ORDER BY doorbells.no";
-        let rung: Vec<(i64, bool, String, String)> =
+        let doorbells: Vec<(i64, bool, String, String)> =
             self.select(sql, params![self.last_doorbell, self.owners.own_name()], |row| Ok(row.try_into()?))?;
-        self.last_doorbell = rung.last().map_or(self.last_doorbell, |last| last.0);
-        let ours = rung.iter().filter(|(_, is_ours, ..)| *is_ours);
+        self.last_doorbell = doorbells.last().map_or(self.last_doorbell, |last| last.0);
+        let ours = doorbells.iter().filter(|(_, is_ours, ..)| *is_ours);
         ours.map(|(.., tree, session)| Ok((tree.parse()?, session.parse()?))).collect()
     }
 
-    /// Reads the columns of [`ROWS`].
-    fn read_row(&self, row: &rusqlite::Row<'_>) -> Result<Row, Fault> {
-        let (spec, progress) = (text(row, 0)?, text(row, 2)?);
-        let (status, seq, closed) = (parse_status(row, 1)?, row.get(3)?, row.get(4)?);
+    /// Reads the columns of [`SELECT_ROWS`].
+    fn read_row(&self, row: &rusqlite::Row<'_>) -> Result<Row, Error> {
+        let spec = text(row, 0)?;
+        let status = status(row, 1)?;
+        let progress = text(row, 2)?;
+        let seq = row.get(3)?;
+        let closed = row.get(4)?;
         if let (Ok(spec), Ok(progress)) = (serde_json::from_str(&spec), serde_json::from_str(&progress)) {
             return Ok(Row::new(spec, status, progress, seq, closed));
         }
         let sql = "SELECT own.id, root.id, up.id, own.key, own.label
                    FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree
                    LEFT JOIN sessions AS up ON up.no = own.parent WHERE own.no = ?";
-        let (id, tree, parent, key, label): (String, String, Option<String>, _, _) =
-            self.sql.query_row(sql, [row.get::<_, i64>(5)?], |row| row.try_into())?;
-        let parent = parent.map(|parent| parent.parse()).transpose()?;
-        let damaged = DamagedRow {
-            id: id.parse()?,
-            tree: tree.parse()?,
-            parent,
-            key,
-            label,
-            spec: &spec,
-            progress: &progress,
-        };
-        damaged.salvage(status, seq, closed).map_err(|error| Fault::Damaged(error.to_string()))
+        let damaged = self.sql.query_row_and_then(sql, [row.get::<_, i64>(5)?], |columns| {
+            Ok::<_, Error>(DamagedRow {
+                id: session_id(columns, 0)?,
+                tree: session_id(columns, 1)?,
+                parent: optional_session_id(columns, 2)?,
+                key: columns.get(3)?,
+                label: columns.get(4)?,
+                spec: &spec,
+                progress: &progress,
+            })
+        })?;
+        damaged.salvage(status, seq, closed).map_err(|error| Error::Damaged(error.to_string()))
     }
-}
-
-/// Bytes that are not UTF-8 fail no query: whoever parses the text finds that one value damaged.
-pub(super) fn text(row: &rusqlite::Row<'_>, column: usize) -> rusqlite::Result<String> {
-    Ok(String::from_utf8_lossy(row.get_ref(column)?.as_bytes()?).into_owned())
-}
-
-/// A session whose status is damaged counts as ended, so that it can be deleted.
-pub(super) fn parse_status(row: &rusqlite::Row<'_>, column: usize) -> Result<Status, Fault> {
-    let name = row.get_ref(column)?.as_str().unwrap_or_default();
-    Ok(Status::deserialize(StrDeserializer::<serde_json::Error>::new(name)).unwrap_or(Status::Ended))
-}
-
-/// SQLite's integers are signed.
-pub(super) fn stored_number(number: u64) -> i64 {
-    i64::try_from(number).unwrap_or(i64::MAX)
 }

@@ -1,6 +1,6 @@
 //! Correcting the paths in a store after a directory has moved.
 //!
-//! Only settings, worktrees and prompts change. What was said in a session stays as it was said.
+//! Only settings, worktrees and prompts change. Conversations are left as they are.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,7 +8,7 @@ use std::path::Path;
 use rusqlite::{Connection, TransactionBehavior};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::fault::Fault;
+use super::error::Error;
 
 /// The columns that hold JSON.
 const COLUMNS: [(&str, &str); 5] =
@@ -21,11 +21,11 @@ const MAX_DEPTH: usize = 8;
 struct Move<'a> {
     from: &'a str,
     to: &'a str,
-    /// `from` as it stands within a JSON string.
+    /// `from`, escaped as in a JSON string.
     encoded: String,
 }
 
-pub(super) fn relocate(connection: &mut Connection, moves: &[(&Path, &Path)]) -> Result<(), Fault> {
+pub(super) fn relocate(connection: &mut Connection, moves: &[(&Path, &Path)]) -> Result<(), Error> {
     let moves: Vec<_> = moves.iter().filter_map(|(from, to)| Move::new(from, to)).collect();
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for (table, column) in COLUMNS {
@@ -45,13 +45,13 @@ pub(super) fn relocate(connection: &mut Connection, moves: &[(&Path, &Path)]) ->
             update.execute((json.get(), rowid))?;
         }
     }
-    // They are a cache of what the logs said before.
+    // Snapshots cache the old contents of the logs.
     transaction.execute("DELETE FROM snapshots", [])?;
     Ok(transaction.commit()?)
 }
 
 impl<'a> Move<'a> {
-    /// No setting holds a path that is not UTF-8.
+    /// Returns `None` for a path that is not UTF-8, since no setting can hold one.
     fn new(from: &'a Path, to: &'a Path) -> Option<Self> {
         let (from, to) = (from.to_str()?, to.to_str()?);
         let quoted = serde_json::Value::from(from).to_string();
@@ -60,7 +60,7 @@ impl<'a> Move<'a> {
     }
 }
 
-/// `None` if nothing in it changes. What does not change keeps its bytes.
+/// Returns `None` if nothing changes. What does not change keeps its bytes.
 fn rewrite(json: &RawValue, moves: &[Move<'_>], holds_paths: bool, depth: usize) -> Option<Box<RawValue>> {
     let text = json.get();
     if depth > MAX_DEPTH || !moves.iter().any(|moved| text.contains(&moved.encoded)) {

@@ -1,19 +1,21 @@
+//! Creating the tables, and migrating them from an older format.
+
 use rusqlite::{Connection, TransactionBehavior};
 
-use super::fault::Fault;
+use super::error::Error;
 use super::owners::Owners;
 use super::space;
 
 /// `MIGRATIONS[n]` takes a store from format `n` to `n + 1`. A released one is never edited.
 const MIGRATIONS: [&str; 2] = [include_str!("format_1.sql"), include_str!("format_2.sql")];
-pub(super) const FORMAT: usize = MIGRATIONS.len();
-/// "Brdl", in the file's header.
+const FORMAT: usize = MIGRATIONS.len();
+/// The file's header holds these bytes, which spell "Brdl".
 const APPLICATION_ID: i32 = 0x4272_646C;
 
-pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<(), Fault> {
+pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<(), Error> {
     if format_of(connection, FORMAT)? < FORMAT {
         // Two processes that switch to WAL at once can fail without waiting.
-        let _alone = owners.exclude_others()?;
+        let _lock = owners.exclude_others()?;
         if connection.pragma_query_value(None, "journal_mode", |row| row.get::<_, String>(0))? != "wal" {
             // The file is empty, so the switch needs no journal on disk, which would cost three syncs.
             connection.pragma_update(None, "journal_mode", "MEMORY")?;
@@ -32,26 +34,26 @@ pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<()
     Ok(connection.pragma_update(None, "synchronous", "FULL")?)
 }
 
-/// For each transaction that writes: a newer version may have migrated the store since it was opened.
-pub(super) fn check_format(connection: &Connection) -> Result<(), Fault> {
+/// Every write transaction calls this, since a newer version may have migrated the store since it was opened.
+pub(super) fn check_format(connection: &Connection) -> Result<(), Error> {
     let format = connection.prepare_cached("PRAGMA user_version")?.query_row([], |row| row.get(0))?;
-    if format > FORMAT { Err(Fault::Newer(format)) } else { Ok(()) }
+    if format > FORMAT { Err(Error::NewerFormat { found: format, supported: FORMAT }) } else { Ok(()) }
 }
 
-fn format_of(connection: &Connection, newest: usize) -> Result<usize, Fault> {
+fn format_of(connection: &Connection, supported: usize) -> Result<usize, Error> {
     let sql = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
                FROM pragma_application_id, pragma_user_version";
     let found: (i32, usize, usize) = connection.query_row(sql, [], |row| row.try_into())?;
     match found {
         (0, 0, 0) => Ok(0),
-        (APPLICATION_ID | 0, format, _) if format > newest => Err(Fault::Newer(format)),
+        (APPLICATION_ID | 0, found, _) if found > supported => Err(Error::NewerFormat { found, supported }),
         (APPLICATION_ID, format, _) => Ok(format),
-        _ => Err(Fault::Foreign),
+        _ => Err(Error::ForeignDatabase),
     }
 }
 
 /// All the steps are one transaction, so a crash leaves the store in the format that it had.
-fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Fault> {
+fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Error> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     for migration in &migrations[format_of(&transaction, migrations.len())?..] {
         transaction.execute_batch(migration)?;

@@ -1,25 +1,25 @@
-//! Giving disk space back, also where the disk is full.
+//! Reclaiming disk space, even when the disk is full.
 //!
 //! Every change goes through the write-ahead log first, so deleting needs room too. These steps are small, and each
 //! empties the log and shortens the file before the next begins.
 
 use rusqlite::Connection;
 
-use super::fault::Fault;
+use super::error::Error;
 use crate::SessionId;
 
-const INCREMENTAL: u8 = 2;
+const INCREMENTAL_VACUUM: u8 = 2;
 const FIRST_STEP_PAGES: u32 = 32;
 const LARGEST_STEP_PAGES: u32 = 4_096;
-const LOG_ROWS_A_STEP: u32 = 32;
+const LOG_ROWS_PER_STEP: u32 = 32;
 
 /// Lets the file shrink without being copied. In a file that has tables this takes effect only with [`rebuild`].
-pub(super) fn allow_shrinking(connection: &Connection) -> Result<(), Fault> {
-    Ok(connection.pragma_update(None, "auto_vacuum", INCREMENTAL)?)
+pub(super) fn allow_shrinking(connection: &Connection) -> Result<(), Error> {
+    Ok(connection.pragma_update(None, "auto_vacuum", INCREMENTAL_VACUUM)?)
 }
 
 /// Copies the whole store into itself, which needs as much free room as its data takes.
-pub(super) fn rebuild(connection: &Connection) -> Result<(), Fault> {
+pub(super) fn rebuild(connection: &Connection) -> Result<(), Error> {
     allow_shrinking(connection)?;
     let rebuilt = connection.execute_batch("VACUUM");
     empty_wal(connection)?;
@@ -27,14 +27,14 @@ pub(super) fn rebuild(connection: &Connection) -> Result<(), Fault> {
 }
 
 /// Returns the free pages to the file system.
-pub(super) fn shrink(connection: &Connection) -> Result<(), Fault> {
+pub(super) fn shrink(connection: &Connection) -> Result<(), Error> {
     empty_wal(connection)?;
-    if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? != INCREMENTAL {
+    if connection.pragma_query_value(None, "auto_vacuum", |row| row.get::<_, u8>(0))? != INCREMENTAL_VACUUM {
         return rebuild(connection);
     }
     let mut step = FIRST_STEP_PAGES;
     while connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, u64>(0))? > 0 {
-        // It gives a row for each page, and stops if the rows are not read.
+        // The pragma returns a row for each page, and stops if the rows are not read.
         connection.pragma(None, "incremental_vacuum", step, |_| Ok(()))?;
         empty_wal(connection)?;
         step = LARGEST_STEP_PAGES.min(step * 2);
@@ -42,9 +42,9 @@ pub(super) fn shrink(connection: &Connection) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Removes the logs of an ended session and its descendants, for a deletion that did not fit on the disk at one stroke.
+/// Removes the logs of an ended session and its descendants, for a deletion that did not fit on the disk in one transaction.
 /// After a crash in here the sessions are still listed, and deleting them again finishes the job.
-pub(super) fn purge_logs(connection: &Connection, top: SessionId) -> Result<(), Fault> {
+pub(super) fn purge_logs(connection: &Connection, top: SessionId) -> Result<(), Error> {
     let members = "WITH RECURSIVE members (member) AS (
                        SELECT no FROM sessions JOIN heads ON session = no WHERE id = ? AND status = 'ended'
                        UNION ALL SELECT no FROM sessions JOIN members ON parent = member
@@ -59,14 +59,14 @@ pub(super) fn purge_logs(connection: &Connection, top: SessionId) -> Result<(), 
                AND (SELECT status FROM heads JOIN sessions ON session = no WHERE id = ?3) = 'ended'";
     shrink(connection)?;
     for member in members {
-        while connection.execute(sql, (member, LOG_ROWS_A_STEP, top.to_string()))? > 0 {
+        while connection.execute(sql, (member, LOG_ROWS_PER_STEP, top.to_string()))? > 0 {
             shrink(connection)?;
         }
     }
     Ok(())
 }
 
-/// A reader that holds the log open keeps it from being emptied, which is no error.
-pub(super) fn empty_wal(connection: &Connection) -> Result<(), Fault> {
+/// A reader that holds the log open keeps it from being emptied, which is not an error.
+pub(super) fn empty_wal(connection: &Connection) -> Result<(), Error> {
     Ok(connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()))?)
 }

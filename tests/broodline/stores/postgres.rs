@@ -1,10 +1,12 @@
+//! PostgreSQL's own rules: concurrent writers, cut connections, leases and TLS.
+
 use std::sync::Arc;
 use std::time::Duration;
 
+use broodline::store::conformance::fixtures::{accept, commit, create, id, ids, post, refusals, spec, write};
 use broodline::store::{Ack, Batch, MailKind, NoteSwap, Postgres, Query, Refusal, Store, StoreError, Write};
 use futures_util::future::join_all;
 
-use super::{accept, commit, create, id, ids, post, refusals, spec, write};
 use crate::support::postgres::Schema;
 use crate::support::postgres::private::{PASSWORD, Server};
 use crate::support::postgres::relay::{COMMITTED, LOCKED, Relay};

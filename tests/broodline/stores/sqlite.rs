@@ -1,16 +1,18 @@
+//! SQLite's own rules: which files it opens, and what happens when they change under it.
+
 use std::fs;
 
+use broodline::store::conformance::fixtures::{accept, create};
 use broodline::store::{Batch, Query, Sqlite, Store};
 use futures_util::FutureExt;
 use rusqlite::Connection;
 
-use super::{accept, create};
 use crate::support::{assert_contains, eventually};
 
 #[test]
 fn a_file_that_is_not_ours_to_open_is_refused_by_name_and_left_as_it_is() {
-    let folder = tempfile::tempdir().unwrap();
-    let [newer, foreign, junk] = ["newer", "foreign", "junk"].map(|name| folder.path().join(name));
+    let directory = tempfile::tempdir().unwrap();
+    let [newer, foreign, junk] = ["newer", "foreign", "junk"].map(|name| directory.path().join(name));
     drop(Sqlite::open(&newer).unwrap());
     Connection::open(&newer).unwrap().pragma_update(None, "user_version", 99).unwrap();
     Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE recipes (name)").unwrap();
@@ -25,15 +27,15 @@ fn a_file_that_is_not_ours_to_open_is_refused_by_name_and_left_as_it_is() {
         assert_eq!(fs::read(&path).unwrap(), before);
     }
     assert_contains(
-        Sqlite::open(folder.path().join("no/such/folder")).unwrap_err(),
-        &["check that its folder exists"],
+        Sqlite::open(directory.path().join("no/such/directory")).unwrap_err(),
+        &["check that its directory exists"],
     );
 }
 
 #[test]
 fn many_can_create_one_store_at_once() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("store.db");
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("store.db");
     let barrier = std::sync::Barrier::new(8);
     std::thread::scope(|threads| {
         for _ in 0..8 {
@@ -50,8 +52,8 @@ fn many_can_create_one_store_at_once() {
 
 #[tokio::test]
 async fn a_reader_that_is_not_being_polled_holds_up_no_other() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Sqlite::open(folder.path().join("store.db")).unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let store = Sqlite::open(directory.path().join("store.db")).unwrap();
     let mut stalled = [store.rows(Query::All), store.rows(Query::All)];
     stalled.iter_mut().for_each(|read| drop(read.now_or_never()));
     assert_eq!(eventually("the read", store.rows(Query::Roots)).await, Ok(Vec::new()));
@@ -59,8 +61,8 @@ async fn a_reader_that_is_not_being_polled_holds_up_no_other() {
 
 #[tokio::test]
 async fn once_a_newer_version_has_migrated_the_store_an_open_one_writes_nothing_more() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("store.db");
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("store.db");
     let store = Sqlite::open(&path).unwrap();
     accept(&store, [create(1)]).await;
     Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
@@ -72,16 +74,16 @@ async fn once_a_newer_version_has_migrated_the_store_an_open_one_writes_nothing_
 #[tokio::test]
 async fn a_store_that_is_deleted_or_replaced_acknowledges_nothing_more() {
     for gone in ["store.db", "store.db-wal"] {
-        let folder = tempfile::tempdir().unwrap();
-        let store = Sqlite::open(folder.path().join("store.db")).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let store = Sqlite::open(directory.path().join("store.db")).unwrap();
         accept(&store, [create(1)]).await;
-        fs::remove_file(folder.path().join(gone)).unwrap();
+        fs::remove_file(directory.path().join(gone)).unwrap();
         assert_contains(store.write(Batch::new(vec![create(2)]).into()).await.unwrap_err(), &["was deleted"]);
         assert_contains(store.rows(Query::Orphans).await.unwrap_err(), &["was deleted"]);
     }
 
-    let folder = tempfile::tempdir().unwrap();
-    let [path, backup, moved] = ["store.db", "backup.db", "moved.db"].map(|name| folder.path().join(name));
+    let directory = tempfile::tempdir().unwrap();
+    let [path, backup, moved] = ["store.db", "backup.db", "moved.db"].map(|name| directory.path().join(name));
     accept(&Sqlite::open(&backup).unwrap(), [create(7)]).await;
     let store = Sqlite::open(&path).unwrap();
     accept(&store, [create(1), create(2)]).await;
@@ -98,8 +100,8 @@ async fn a_store_that_is_deleted_or_replaced_acknowledges_nothing_more() {
 
 #[tokio::test]
 async fn a_store_of_format_1_can_shrink_in_place_once_it_has_been_opened() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("store.db");
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("store.db");
     fs::copy(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/library/format_1.db"), &path).unwrap();
     let store = Sqlite::open(&path).unwrap();
     let connection = Connection::open(&path).unwrap();

@@ -1,4 +1,4 @@
-//! Noticing that the store's files have been deleted or replaced.
+//! Detecting that the store's files have been deleted or replaced.
 //!
 //! SQLite keeps writing to a file that no longer has a name, and the next process would find none of that.
 
@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::fault::Fault;
+use super::error::Error;
 
 /// The database and its write-ahead log, as they were when the store was opened. SQLite keeps both for as long as
 /// any connection is open.
@@ -42,10 +42,10 @@ impl OpenFiles {
         Ok(Self(files))
     }
 
-    pub(super) fn check(&self) -> Result<(), Fault> {
+    pub(super) fn check(&self) -> Result<(), Error> {
         for (path, id) in &self.0 {
             if FileId::of(path)?.as_ref() != Some(id) {
-                return Err(Fault::Replaced);
+                return Err(Error::Replaced);
             }
         }
         Ok(())

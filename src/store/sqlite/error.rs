@@ -1,13 +1,15 @@
+//! The SQLite store's failures, and what to tell the operator about each.
+
 use std::io;
 use std::path::Path;
 
 use rusqlite::ErrorCode;
 
-use super::schema::FORMAT;
+use crate::SessionId;
 use crate::store::StoreError;
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum Error {
     #[error(transparent)]
     Sql(#[from] rusqlite::Error),
     #[error(transparent)]
@@ -16,19 +18,26 @@ pub(super) enum Fault {
     Json(#[from] serde_json::Error),
     #[error(transparent)]
     Id(#[from] crate::Error),
-    #[error("has format {0}, and this version of Broodline reads formats up to {FORMAT}; upgrade Broodline")]
-    Newer(usize),
-    #[error("is another program's database; choose another place for it")]
-    Foreign,
+    #[error(
+        "has format {found}, and this version of Broodline reads formats up to {supported}; upgrade Broodline"
+    )]
+    NewerFormat { found: usize, supported: usize },
+    #[error("is another program's database; choose another path for it")]
+    ForeignDatabase,
     #[error(
         "was deleted, moved or replaced while this process had it open, so nothing more can be stored in it"
     )]
     Replaced,
     #[error("{0}")]
     Damaged(String),
+    #[error("session {0} is missing")]
+    MissingSession(SessionId),
+    #[cfg(feature = "postgres")]
+    #[error("a process is running trees")]
+    TreesRunning,
 }
 
-impl Fault {
+impl Error {
     pub(super) fn is_disk_full(&self) -> bool {
         match self {
             Self::Sql(error) => error.sqlite_error_code() == Some(ErrorCode::DiskFull),
@@ -37,12 +46,16 @@ impl Fault {
         }
     }
 
-    /// Names the cause and the next step.
+    /// Converts it for the kernel, with a message that names the cause and the next step.
     pub(super) fn explain(self, path: &Path) -> StoreError {
         let store = format!("the store {}", path.display());
         let code = if let Self::Sql(error) = &self { error.sqlite_error_code() } else { None };
         StoreError::Failed(match (&self, code) {
-            (Self::Newer(_) | Self::Foreign | Self::Replaced, _) => format!("{store} {self}"),
+            (Self::NewerFormat { .. } | Self::ForeignDatabase | Self::Replaced, _) => {
+                format!("{store} {self}")
+            }
+            #[cfg(feature = "postgres")]
+            (Self::TreesRunning, _) => format!("{self} in {}; stop it first", path.display()),
             (_, Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked)) => {
                 return StoreError::Unavailable(format!(
                     "{store} is locked by another program; close that program, or let it finish"
@@ -61,7 +74,7 @@ impl Fault {
             (Self::Io(_), _)
             | (_, Some(ErrorCode::CannotOpen | ErrorCode::ReadOnly | ErrorCode::PermissionDenied)) => {
                 format!(
-                    "{store} cannot be used ({self}); check that its folder exists, has room and can be written"
+                    "{store} cannot be used ({self}); check that its directory exists, has room and can be written"
                 )
             }
             _ => format!(

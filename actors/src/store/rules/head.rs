@@ -1,9 +1,10 @@
-use super::{Commit, MailKind, Refusal};
+//! The rules for one session: which commits and which mail it accepts.
+
 use crate::Status;
 use crate::limits::MAX_UNREAD;
+use crate::store::write::{Commit, MailKind, Refusal};
 
-/// The few values of a session that settle its races. A store reads them, calls one of these
-/// methods and writes them back, all in one transaction.
+/// The status and counters of a session, which decide the races between its commits and its mail.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Head {
     /// The session's status.
@@ -12,23 +13,24 @@ pub struct Head {
     pub seq: u64,
     /// The id of the last mail posted to it.
     pub last_mail: u64,
-    /// The id of the last mail that no step may pass, such as a steer or a kill.
+    /// The id of the last mail that every commit must have seen, such as a steer or a kill.
     pub last_command: u64,
-    /// Whether it is bound to end, so that a message would never be heard.
+    /// Whether it is bound to end, so that it would never read another message.
     pub closed: bool,
 }
 
 impl Head {
-    /// Takes a step whose last record is numbered `seq`.
+    /// Accepts a commit whose last record is numbered `seq`.
     ///
-    /// No step passes a steer or kill that it has not seen, so no new work starts once one is
-    /// stored. A step that settles or closes the session passes no mail at all, so none is stranded.
+    /// A commit must have seen every steer and kill, so no new work starts once one is stored. A commit that settles or
+    /// closes the session must have seen all its mail, so none is stranded.
     pub fn admit(&mut self, commit: &Commit, seq: u64) -> Result<(), Refusal> {
         if self.seq != commit.after {
             return Err(Refusal::Conflict);
         }
         let is_last_chance = commit.closes || commit.status.is_settled();
-        if commit.seen < if is_last_chance { self.last_mail } else { self.last_command } {
+        let must_have_seen = if is_last_chance { self.last_mail } else { self.last_command };
+        if commit.seen < must_have_seen {
             return Err(Refusal::Unread);
         }
         self.status = commit.status;
@@ -37,7 +39,7 @@ impl Head {
         Ok(())
     }
 
-    /// Takes a piece of mail, and gives its id. `unread` is how many of its kind the inbox holds, which
+    /// Accepts a piece of mail, and returns its id. `unread` is how many of its kind the inbox holds, which
     /// matters only for a [limited](MailKind::is_limited) kind. A settled session becomes queued.
     pub fn accept(&mut self, kind: MailKind, unread: usize) -> Result<u64, Refusal> {
         use MailKind::{Announcement, Closing, Kill, Reopened, Restart, Retry, Steer};
@@ -55,16 +57,10 @@ impl Head {
             self.last_command = self.last_mail;
         }
         if self.status.is_settled() {
-            (self.status, self.closed) = (Status::Queued, false);
+            self.status = Status::Queued;
+            self.closed = false;
         }
         self.closed |= kind == Kill;
         Ok(self.last_mail)
-    }
-}
-
-impl MailKind {
-    /// Whether an inbox holds only so many of this kind.
-    pub fn is_limited(self) -> bool {
-        matches!(self, Self::Message | Self::Steer | Self::Compact | Self::Switch)
     }
 }

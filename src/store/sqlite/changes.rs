@@ -1,0 +1,179 @@
+//! Stores what the rules decided. An indexed column is written only when its value changes, which spares the index.
+
+use rusqlite::{Connection, Params, params};
+
+use super::accounts;
+use super::error::Error;
+use super::owners::Owners;
+use super::values::signed;
+use super::working_set::RowNumbers;
+use crate::store::rules::{Changes, NewEntry, NewMail, Owner, SessionChange, TreeChange, TreeState};
+use crate::store::{Head, Hold};
+use crate::{SessionId, Spec};
+
+pub(super) struct ChangeWriter<'a> {
+    pub(super) sql: &'a Connection,
+    pub(super) owners: &'a Owners,
+    pub(super) numbers: RowNumbers,
+}
+
+impl ChangeWriter<'_> {
+    pub(super) fn store(mut self, changes: Changes<'_>) -> Result<(), Error> {
+        let Changes {
+            created,
+            sessions,
+            trees,
+            log,
+            mail,
+            consumed,
+            charges,
+            holds,
+            snapshots,
+            notes,
+            deleted,
+        } = changes;
+        for spec in created {
+            self.insert_session(spec)?;
+        }
+        for (id, change) in sessions {
+            self.update_session(id, change)?;
+        }
+        for (root, change) in trees {
+            self.write_tree(self.no(root)?, change)?;
+        }
+        for NewEntry { tree, seq, commit } in log {
+            let values =
+                params![self.no(commit.session)?, self.no(tree)?, seq, commit.at.as_millis(), commit.records];
+            self.run("INSERT INTO log VALUES (?, ?, ?, ?, ?)", values)?;
+        }
+        for mail in &mail {
+            self.insert_mail(mail)?;
+        }
+        for (session, id) in consumed {
+            self.run("DELETE FROM mail WHERE session = ? AND id = ?", (self.no(session)?, id))?;
+        }
+        for (name, charge) in charges {
+            accounts::charge(self.sql, &name, charge)?;
+        }
+        for (session, hold) in holds {
+            self.write_hold(self.no(session)?, hold)?;
+        }
+        for (session, snapshot) in snapshots {
+            let no = self.no(session)?;
+            match snapshot {
+                Some((seq, bytes)) => {
+                    self.run("REPLACE INTO snapshots VALUES (?, ?, ?)", (no, seq, bytes))?
+                }
+                None => self.run("DELETE FROM snapshots WHERE session = ?", [no])?,
+            }
+        }
+        for (name, body) in notes {
+            match body {
+                Some(body) => self.run("REPLACE INTO notes VALUES (?, ?)", [name, body])?,
+                None => self.run("DELETE FROM notes WHERE name = ?", [name])?,
+            }
+        }
+        for session in deleted {
+            self.delete_subtree(self.no(session)?)?;
+        }
+        Ok(())
+    }
+
+    fn insert_session(&mut self, spec: &Spec) -> Result<(), Error> {
+        let parent = spec.parent.map(|parent| self.no(parent)).transpose()?;
+        self.run(
+            "INSERT INTO sessions (id, key, parent, label, spec) VALUES (?, ?, ?, ?, ?)",
+            params![
+                spec.id.to_string(),
+                indexed_key(&spec.key, spec.id),
+                parent,
+                spec.label,
+                serde_json::to_string(spec)?
+            ],
+        )?;
+        let no = self.sql.last_insert_rowid();
+        self.numbers.insert(spec.id, no);
+        self.run("INSERT INTO heads (session, tree) VALUES (?, ?)", [no, self.no(spec.tree)?])
+    }
+
+    fn update_session(&self, id: SessionId, change: SessionChange<'_>) -> Result<(), Error> {
+        let no = self.no(id)?;
+        let Head { status, seq, last_mail, last_command, closed } = change.head;
+        let progress = change.progress.map(serde_json::to_string).transpose()?;
+        self.run(
+            "UPDATE heads SET status = ?, seq = ?, last_mail = ?, last_command = ?, closed = ?, progress = coalesce(?, progress)
+             WHERE session = ?",
+            params![status.to_string(), seq, last_mail, last_command, closed, progress, no],
+        )?;
+        if status.is_settled() != change.was_settled {
+            self.run("UPDATE heads SET settled = ? WHERE session = ?", (status.is_settled(), no))?;
+        }
+        if let Some(spec) = change.spec {
+            self.run("UPDATE sessions SET spec = ? WHERE no = ?", (serde_json::to_string(spec)?, no))?;
+        }
+        if let Some(key) = change.key {
+            self.run("UPDATE sessions SET key = ? WHERE no = ?", (indexed_key(key, id), no))?;
+        }
+        Ok(())
+    }
+
+    fn write_tree(&self, root: i64, TreeChange { old, new }: TreeChange) -> Result<(), Error> {
+        let sql = match old {
+            Some(old) if new == (TreeState { seq: new.seq, ..old }) => {
+                return self.run("UPDATE trees SET seq = ? WHERE root = ?", (new.seq, root));
+            }
+            Some(_) => "UPDATE trees SET owner = ?, fence = ?, seq = ?, unfinished = ? WHERE root = ?",
+            None => "INSERT INTO trees (owner, fence, seq, unfinished, root) VALUES (?, ?, ?, ?, ?)",
+        };
+        let owner = (new.owner == Owner::This).then(|| self.owners.register()).transpose()?;
+        self.run(sql, (owner, new.fence, new.seq, new.is_unfinished, root))
+    }
+
+    fn insert_mail(&self, mail: &NewMail<'_>) -> Result<(), Error> {
+        let no = self.no(mail.post.to)?;
+        self.run(
+            "INSERT INTO mail VALUES (?, ?, ?, ?)",
+            (no, mail.id, mail.post.kind.to_string(), &mail.post.body),
+        )?;
+        if mail.is_for_other_owner {
+            self.run("REPLACE INTO doorbells (session) VALUES (?)", [no])?;
+        }
+        Ok(())
+    }
+
+    fn write_hold(&self, no: i64, hold: Option<&Hold>) -> Result<(), Error> {
+        let Some(Hold { account, amount, .. }) = hold else {
+            return self.run("DELETE FROM holds WHERE session = ?", [no]);
+        };
+        let values = (no, account, signed(amount.tokens), signed(amount.cost.as_billionths()));
+        self.run("REPLACE INTO holds VALUES (?, ?, ?, ?)", values)
+    }
+
+    fn delete_subtree(&self, top: i64) -> Result<(), Error> {
+        let mut pending = vec![top];
+        while let Some(no) = pending.pop() {
+            let mut children = self.sql.prepare_cached("SELECT no FROM sessions WHERE parent = ?")?;
+            pending.extend(children.query_map([no], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?);
+            self.run("DELETE FROM accounts WHERE name = (SELECT id FROM sessions WHERE no = ?)", [no])?;
+            for table in ["log", "mail", "doorbells", "snapshots", "holds", "heads"] {
+                self.run(&format!("DELETE FROM {table} WHERE session = ?"), [no])?;
+            }
+            self.run("DELETE FROM sessions WHERE no = ?", [no])?;
+        }
+        self.run("DELETE FROM trees WHERE root = ?", [top])
+    }
+
+    fn no(&self, session: SessionId) -> Result<i64, Error> {
+        self.numbers.get(&session).copied().ok_or(Error::MissingSession(session))
+    }
+
+    fn run(&self, sql: &str, values: impl Params) -> Result<(), Error> {
+        self.sql.prepare_cached(sql)?.execute(values)?;
+        Ok(())
+    }
+}
+
+/// Most keys end with the session's id and are found through it, so they need no second index of random values.
+fn indexed_key(key: &str, id: SessionId) -> Option<&str> {
+    (!key.ends_with(&id.to_string())).then_some(key)
+}
