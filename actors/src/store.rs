@@ -1,7 +1,7 @@
 //! The contract between the kernel and its storage.
 //!
-//! A store keeps the registry, each session's log and inbox, the owner of each tree, the accounts and the notes. Records,
-//! mail and snapshots are opaque to it.
+//! A store keeps the registry, each session's log and inbox, the owner of each tree, the accounts and the notes.
+//! Records, mail and snapshots are opaque to it.
 //!
 //! To write a store, implement [`Store`], let [`rules`] decide what each write does, and run the [`conformance`] suite.
 
@@ -76,8 +76,9 @@ pub trait Store: Send + Sync + 'static {
     /// Gives up every tree that this store owns. It may own others later.
     async fn release(&self) -> Result<(), StoreError>;
 
-    /// Whether this store may be about to lose its trees, as when a lease could not be renewed. It must return `true` before
-    /// another store can take them, and until it is [released](Self::release). Meanwhile it accepts no commit or claim.
+    /// Whether this store may be about to lose its trees, as when a lease could not be renewed. It must return `true`
+    /// before another store can take them, and until it is [released](Self::release). Meanwhile it accepts no commit
+    /// or claim.
     fn has_lapsed(&self) -> bool {
         false
     }

@@ -1,3 +1,5 @@
+//! The heartbeat: a periodic job whose task is a workspace's `HEARTBEAT.md`.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -8,44 +10,47 @@ use jiff::civil::Time;
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use super::history::clip;
-use super::moment::time_of_day;
-use super::{Job, Target, When, Zone};
+use super::job::{Job, Target};
+use super::parse_time::time_of_day;
+use super::run::truncate;
+use super::when::When;
+use super::zone::Zone;
 use crate::{Error, Settings, Timestamp};
 
 const FILE_NAME: &str = "HEARTBEAT.md";
 const MAX_FILE_CHARS: usize = 12_000;
-const ALL_IS_WELL: &str = "HEARTBEAT_OK";
+const SILENT_ANSWER: &str = "HEARTBEAT_OK";
 const MAX_SILENT_CHARS: usize = 300;
 const PROMPT: &str = "This is a heartbeat. Do what the checklist below calls for now, and take up no old task \
     that it does not name. If nothing needs the user's attention, answer only HEARTBEAT_OK.";
 
-/// Wakes a session now and then with the `HEARTBEAT.md` of a folder. A beat is skipped, and calls no model, if that
+/// Wakes a session periodically with the `HEARTBEAT.md` of a directory. A beat is skipped, and calls no model, if that
 /// file lists nothing or the session is busy.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Heartbeat {
-    /// Whose session it wakes.
+    /// The agent whose session it wakes.
     pub agent: String,
-    /// The folder of the file.
+    /// The directory that holds the file.
+    #[doc(alias = "directory")]
     pub folder: PathBuf,
     /// The time between beats. Default: 30 minutes.
     pub every: Duration,
-    /// Default: all day.
+    /// The hours in which it beats. Default: all day.
     pub active_hours: Option<ActiveHours>,
-    /// Of those hours. Default: this machine's.
+    /// The time zone of those hours. Default: this machine's.
     pub zone: Zone,
-    /// What comes before the file in the task.
+    /// The text that precedes the file in the task.
     pub prompt: String,
     /// The name of the session. Default: `main`.
     pub session: String,
     /// A model, which the session then keeps.
     pub model: Option<String>,
-    /// As for a [job](Job::settings).
+    /// Its settings, as for a [job](Job::settings).
     pub settings: Settings,
 }
 
-/// A part of each day. Parse it from `08:00-22:00` or `10pm-6am`. The end is not in it.
+/// A part of each day. Parse it from `08:00-22:00` or `10pm-6am`. The end is exclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ActiveHours {
     start: Time,
@@ -53,11 +58,11 @@ pub struct ActiveHours {
 }
 
 impl Heartbeat {
-    /// With the defaults.
-    pub fn new(agent: impl Into<String>, folder: impl Into<PathBuf>) -> Self {
+    /// Makes a heartbeat with the defaults.
+    pub fn new(agent: impl Into<String>, directory: impl Into<PathBuf>) -> Self {
         Self {
             agent: agent.into(),
-            folder: folder.into(),
+            folder: directory.into(),
             every: Duration::from_secs(30 * 60),
             active_hours: None,
             zone: Zone::local(),
@@ -72,7 +77,7 @@ impl Heartbeat {
         format!("heartbeat:{}:{}", self.agent, self.session)
     }
 
-    /// Its next beat, a period from now.
+    /// Returns it as a job whose next beat is one period from now.
     pub(super) fn job(&self, now: Timestamp) -> Result<Job, Error> {
         Ok(Job {
             name: "heartbeat".into(),
@@ -90,21 +95,23 @@ impl Heartbeat {
         })
     }
 
-    /// `None` if there is nothing to do.
+    /// Returns the task for a beat, or `None` if the file lists nothing to do.
     pub(super) async fn task(&self, now: Timestamp) -> Result<Option<String>, Error> {
         let path = self.folder.join(FILE_NAME);
         let reading = tokio::task::spawn_blocking(move || {
             read(&path).map_err(|cause| Error::Invalid(format!("cannot read {}: {cause}", path.display())))
         });
         let list = reading.await.map_err(|error| Error::Internal(error.to_string()))??;
-        Ok(lists_something(&list).then(|| {
-            let (list, now) = (clip(list.trim(), MAX_FILE_CHARS), self.zone.show(now));
+        Ok(has_tasks(&list).then(|| {
+            let list = truncate(list.trim(), MAX_FILE_CHARS);
+            let now = self.zone.show(now);
             format!("{}\n\n[Runtime] It is now {now}. {FILE_NAME} says:\n{list}", self.prompt)
         }))
     }
 }
 
-/// An agent can write in the folder, so a link might lead to what its tools may not read, and a pipe might never end.
+/// Reads only a regular file. An agent can write in the directory, so a symlink might lead to a file that its tools may
+/// not read, and a pipe might never end.
 fn read(path: &Path) -> io::Result<String> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let file = match rustix::fs::open(path, flags, Mode::empty()) {
@@ -123,20 +130,21 @@ fn read(path: &Path) -> io::Result<String> {
     Ok(crate::text::decode(&bytes).text.replace("\r\n", "\n"))
 }
 
-/// Whether it has more than headings, comments, fences, rules and empty items.
-fn lists_something(markdown: &str) -> bool {
+/// Whether the text has more than headings, comments, fences, rules and empty items.
+fn has_tasks(markdown: &str) -> bool {
     let mut parts = markdown.split("<!--");
     let start = parts.next();
-    let bare: String =
+    let uncommented: String =
         start.into_iter().chain(parts.filter_map(|part| Some(part.split_once("-->")?.1))).collect();
-    bare.lines().map(str::trim).any(|line| {
+    uncommented.lines().map(str::trim).any(|line| {
         let is_heading = line.split_whitespace().next().is_some_and(|word| word.chars().all(|c| c == '#'));
         !is_heading && !line.starts_with("```") && line.replace("[x]", "").contains(char::is_alphanumeric)
     })
 }
 
 pub(super) fn is_silent(answer: &str) -> bool {
-    answer.contains(ALL_IS_WELL) && answer.replace(ALL_IS_WELL, "").trim().chars().count() <= MAX_SILENT_CHARS
+    answer.contains(SILENT_ANSWER)
+        && answer.replace(SILENT_ANSWER, "").trim().chars().count() <= MAX_SILENT_CHARS
 }
 
 impl FromStr for ActiveHours {
@@ -145,7 +153,8 @@ impl FromStr for ActiveHours {
     fn from_str(text: &str) -> Result<Self, Error> {
         let times = text.to_lowercase().replace(" to ", "-").replace('–', "-");
         let hours = times.split_once('-').and_then(|(start, end)| {
-            let (start, is_to_midnight) = (time_of_day(start)?, end.trim() == "24:00");
+            let start = time_of_day(start)?;
+            let is_to_midnight = end.trim() == "24:00";
             let end = if is_to_midnight { Time::midnight() } else { time_of_day(end)? };
             (start != end || is_to_midnight).then_some(Self { start, end })
         });

@@ -1,21 +1,24 @@
+//! The definition of a job.
+
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::When;
+use super::privileges::CreatorLimits;
+use super::when::When;
 use crate::limits::MAX_NAME_CHARS;
-use crate::{Budget, Error, SessionId, Settings, Thinking};
+use crate::{Budget, Error, Settings, Thinking};
 
-/// Runners read every job each second.
+/// Messages are kept small, because runners read every job each second.
 const MAX_MESSAGE_BYTES: usize = 16 << 10;
 
-/// What to do, where, and when. Its JSON is part of the stored format.
+/// A cron job: what to do, where, and when. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Job {
-    /// For people; it need not be unique. Default: the start of the message.
+    /// Its display name, which need not be unique. Default: the start of the message.
     pub name: String,
-    /// The agent that does it.
+    /// The agent that runs it.
     pub agent: String,
     /// Its task.
     pub message: String,
@@ -23,21 +26,23 @@ pub struct Job {
     pub when: When,
     /// Where it runs.
     pub target: Target,
-    /// Times that pass while it is not enabled never fire.
+    /// Whether it is enabled. Times that pass while it is disabled never fire.
     pub is_enabled: bool,
     /// Whether it is removed after a run that succeeds.
     pub delete_after_run: bool,
-    /// Its [model](crate::Spawn::model). A named session keeps this, and likewise the next three.
+    /// Its [model](crate::Spawn::model). A named session keeps this, and the next three too.
     pub model: Option<String>,
     /// Its [level of thinking](crate::Spawn::thinking).
     pub thinking: Option<Thinking>,
-    /// The [time](crate::Spawn::timeout) that a run has.
+    /// The [timeout](crate::Spawn::timeout) of a run.
     pub timeout: Option<Duration>,
     /// What the session of a run [may spend](crate::Spawn::budget).
     pub budget: Budget,
     /// Its [settings](crate::Spawn::setting). It does not run in a session that has other values for them.
     pub settings: Settings,
-    pub(super) maker: Option<Maker>,
+    /// The limits of the session that created it with the `cron` tool, if one did.
+    #[serde(rename = "maker")]
+    pub(super) creator: Option<CreatorLimits>,
 }
 
 /// Where a job runs.
@@ -45,26 +50,14 @@ pub struct Job {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Target {
-    /// In a fresh root each time, on the lane `cron`.
+    /// In a new root each time, on the lane `cron`.
     Isolated,
     /// In its agent's [session](crate::Spawn::session) of this name, once that is idle. The main one is `main`.
     Session(String),
 }
 
-/// What the session that made a job had, which is the most that the job gets.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Maker {
-    pub(super) session: SessionId,
-    pub(super) model: String,
-    pub(super) tools: Vec<String>,
-    pub(super) channel: Option<String>,
-    pub(super) needs_sandbox: bool,
-    pub(super) budget: Budget,
-    pub(super) shared_budget: Option<String>,
-}
-
 impl Job {
-    /// An isolated job, which is enabled.
+    /// Makes an enabled, isolated job.
     pub fn new(agent: impl Into<String>, message: impl Into<String>, when: When) -> Self {
         let message = message.into();
         let start: String = message.trim().chars().take_while(|c| !c.is_control()).take(40).collect();
@@ -81,31 +74,47 @@ impl Job {
             timeout: None,
             budget: Budget::default(),
             settings: Settings::new(),
-            maker: None,
+            creator: None,
         }
     }
 
-    pub(super) fn check(&self) -> Result<(), Error> {
-        let is_name = |name: &str| {
-            !name.trim().is_empty()
-                && name.chars().count() <= MAX_NAME_CHARS
-                && !name.contains(char::is_control)
+    pub(super) fn validate(&self) -> Result<(), InvalidJob> {
+        if self.message.trim().is_empty() {
+            return Err(InvalidJob::EmptyMessage);
+        }
+        if self.message.len() > MAX_MESSAGE_BYTES {
+            return Err(InvalidJob::LongMessage);
+        }
+        let session = match &self.target {
+            Target::Session(name) => Some(name),
+            Target::Isolated => None,
         };
-        Err(Error::Invalid(if self.message.trim().is_empty() {
-            "the job's message is empty".into()
-        } else if self.message.len() > MAX_MESSAGE_BYTES {
-            format!(
-                "a job's message has at most {MAX_MESSAGE_BYTES} bytes; put the rest in a file for it to read"
-            )
-        } else if !is_name(&self.name)
-            || !self.model.as_deref().is_none_or(is_name)
-            || matches!(&self.target, Target::Session(name) if !is_name(name))
-        {
-            format!(
-                "the name of a job, its model or its session must be one line of 1 to {MAX_NAME_CHARS} characters"
-            )
-        } else {
-            return Ok(());
-        }))
+        for name in [Some(&self.name), self.model.as_ref(), session].into_iter().flatten() {
+            if name.trim().is_empty()
+                || name.chars().count() > MAX_NAME_CHARS
+                || name.contains(char::is_control)
+            {
+                return Err(InvalidJob::Name);
+            }
+        }
+        Ok(())
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum InvalidJob {
+    #[error("the job's message is empty")]
+    EmptyMessage,
+    #[error("a job's message has at most {MAX_MESSAGE_BYTES} bytes; put the rest in a file for it to read")]
+    LongMessage,
+    #[error(
+        "the name of a job, its model or its session must be one line of 1 to {MAX_NAME_CHARS} characters"
+    )]
+    Name,
+}
+
+impl From<InvalidJob> for Error {
+    fn from(error: InvalidJob) -> Self {
+        Self::Invalid(error.to_string())
     }
 }

@@ -1,254 +1,322 @@
+//! The scheduler's loop: it polls the jobs, starts those that are due, and watches each run until it ends.
+
 use std::collections::HashSet;
 use std::fmt;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
 
-use super::firing::Shot;
-use super::notes::{HEARTBEATS, JOBS, Stored};
-use super::{Entry, Heartbeat, Job, Run, RunStatus, Schedule};
-use crate::{Error, Handle, Timestamp};
+use super::await_run::RunWatcher;
+use super::entry::Entry;
+use super::heartbeat::Heartbeat;
+use super::job::Job;
+use super::run::{Run, RunStatus};
+use super::storage::{Storage, StoredEntry};
+use super::trigger::{DueRun, find_session, target_session};
+use crate::{Error, Handle, Row, Timestamp};
 
-/// How soon a change by another process is seen.
-const POLL: Duration = Duration::from_secs(1);
+/// A change that another process makes is seen within this time.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs a [`Schedule`] in this process. Several processes may each have one on the same store.
+/// Runs a [`Schedule`](super::Schedule) in this process. Several processes may each have one on the same store.
 #[must_use = "nothing runs until `run` is awaited"]
 pub struct Runner {
-    schedule: Schedule,
+    storage: Storage,
     heartbeats: Vec<Heartbeat>,
-    is_ours: Box<dyn Fn(&Job) -> bool + Send + Sync>,
-    default_model: Box<ModelOf>,
+    filter: Box<dyn Fn(&Job) -> bool + Send + Sync>,
+    default_model: Box<ModelOfAgent>,
+    adopts: bool,
 }
 
-type ModelOf = dyn Fn(&str) -> Option<String> + Send + Sync;
+type ModelOfAgent = dyn Fn(&str) -> Option<String> + Send + Sync;
 
-/// What a [`Runner`] tells of a run. The id of a heartbeat is `heartbeat:AGENT:SESSION`.
+/// What a [`Runner`] reports about a run. The id of a heartbeat is `heartbeat:AGENT:SESSION`.
 #[derive(Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum Report {
-    /// A run is under way in this session. Every runner on the store says so, and again after a restart.
+    /// The job with this id and name is running in this session. Every runner on the store reports this, and does so
+    /// again after a restart.
     #[non_exhaustive]
     Running { id: String, name: String, session: Handle },
-    /// It is over, or could not start. One runner says so, once at most.
+    /// The run has ended, or could not start. At most one runner reports this, at most once.
     #[non_exhaustive]
     Ended { id: String, name: String, run: Run },
 }
 
-/// The runs that are being seen to their end, by their notes' names.
-#[derive(Default)]
-struct Watchers {
-    notes: HashSet<String>,
-    tasks: JoinSet<(String, Result<Option<Report>, Error>)>,
+/// Whether an attempt to start a run changed its entry, which must then be read again at once.
+enum Attempt {
+    Changed,
+    Unchanged,
 }
 
 impl Runner {
-    pub(super) fn new(schedule: Schedule) -> Self {
+    pub(super) fn new(storage: Storage) -> Self {
         Self {
-            schedule,
+            storage,
             heartbeats: Vec::new(),
-            is_ours: Box::new(|_| true),
+            filter: Box::new(|_| true),
             default_model: Box::new(|_| None),
+            adopts: true,
         }
     }
 
-    /// Runs this heartbeat too, in place of any other of the same session.
+    /// Runs this heartbeat too, in place of any other for the same session.
     pub fn heartbeat(mut self, heartbeat: Heartbeat) -> Self {
         self.heartbeats.retain(|other| other.id() != heartbeat.id());
         self.heartbeats.push(heartbeat);
         self
     }
 
-    /// Leaves the jobs that fail this test to other processes.
-    pub fn only(self, is_ours: impl Fn(&Job) -> bool + Send + Sync + 'static) -> Self {
-        Self { is_ours: Box::new(is_ours), ..self }
+    /// Runs only the jobs that pass this filter, and leaves the rest to other processes.
+    pub fn only(self, filter: impl Fn(&Job) -> bool + Send + Sync + 'static) -> Self {
+        Self { filter: Box::new(filter), ..self }
     }
 
-    /// Gives the model for a new session of the agent with this name, where its job names none.
-    #[doc(hidden)]
+    /// Chooses the model for a new session of the agent with this name, where its job names none.
     pub fn default_model(self, model_of: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
         Self { default_model: Box::new(model_of), ..self }
     }
 
-    /// Runs the jobs until the supervisor stops. The error is what stopped it, unless that was a shutdown.
+    /// Leaves a run whose process has died for the caller to resume. By default the runner adopts it.
+    pub fn without_adoption(self) -> Self {
+        Self { adopts: false, ..self }
+    }
+
+    /// Runs the jobs until the supervisor stops. The error is what stopped it, unless that was a shutdown. If one of
+    /// the runner's own tasks panics, the runner stops with [`Error::Internal`].
     ///
     /// The future keeps the supervisor alive. Dropping it stops no run, and the next runner reports those.
     /// `report` must not block.
     pub async fn run(self, mut report: impl FnMut(Report)) -> Result<(), Error> {
-        self.heartbeats.iter().try_for_each(|heartbeat| heartbeat.job(Timestamp::now())?.check())?;
+        for heartbeat in &self.heartbeats {
+            heartbeat.job(Timestamp::now())?.validate()?;
+        }
         let mut watchers = Watchers::default();
         loop {
-            let rest = self.look(&mut watchers, &mut report).await.inspect_err(warn).unwrap_or(POLL);
-            let mut rested = std::pin::pin!(tokio::time::sleep(rest));
+            let delay =
+                self.poll(&mut watchers, &mut report).await.inspect_err(warn).unwrap_or(POLL_INTERVAL);
+            let mut sleep = std::pin::pin!(tokio::time::sleep(delay));
             loop {
                 tokio::select! {
                     biased;
-                    stop = self.schedule.supervisor.stopped() => {
-                        while watchers.next(&mut report).await.is_some() {}
+                    stop = self.storage.supervisor.stopped() => {
+                        while let Some(joined) = watchers.join_next(&mut report).await {
+                            joined?;
+                        }
                         return stop;
                     }
-                    Some(has_ended) = watchers.next(&mut report) => if has_ended { break },
-                    () = &mut rested => break,
+                    Some(has_ended) = watchers.join_next(&mut report) => if has_ended? { break },
+                    () = &mut sleep => break,
                 }
             }
         }
     }
 
-    /// Starts what is due, and says how long to rest.
-    async fn look(
+    /// Starts what is due, and returns the time until the next poll.
+    async fn poll(
         &self,
         watchers: &mut Watchers,
         report: &mut impl FnMut(Report),
     ) -> Result<Duration, Error> {
-        // Heartbeats come first: a job waits for a busy session, and they do not.
+        // Heartbeats come first, because a job waits for a busy session and a heartbeat skips it.
         let mut all = Vec::new();
         for heartbeat in &self.heartbeats {
-            all.extend(self.enter(heartbeat).await?.map(|stored| (stored, Some(heartbeat))));
+            all.extend(self.heartbeat_entry(heartbeat).await?.map(|stored| (stored, Some(heartbeat))));
         }
-        let mut jobs = self.schedule.read(JOBS).await?;
-        jobs.retain(|stored| (self.is_ours)(&stored.entry.job));
+        let mut jobs = self.storage.jobs().await?;
+        jobs.retain(|stored| (self.filter)(&stored.entry.job));
         jobs.sort_by_key(|stored| stored.entry.next());
         all.extend(jobs.into_iter().map(|stored| (stored, None)));
 
-        let mut wake = Timestamp::now() + POLL;
+        let mut wake_at = Timestamp::now() + POLL_INTERVAL;
         for (stored, heartbeat) in all {
-            let (entry, now) = (&stored.entry, Timestamp::now());
-            if entry.is_running() {
-                watchers.watch(&self.schedule, stored, report).await?;
-            } else if let Some(due) = entry.due(now) {
-                let started = match heartbeat {
-                    Some(heartbeat) => self.beat(&stored, heartbeat, due).await,
-                    None => self.start(&stored, due).await,
+            let now = Timestamp::now();
+            if stored.entry.is_running() {
+                self.watch(stored, watchers, report).await?;
+            } else if let Some(due) = stored.entry.due(now) {
+                let attempt = match heartbeat {
+                    Some(heartbeat) => self.start_heartbeat(&stored, heartbeat, due).await,
+                    None => self.start_job(&stored, due).await,
                 };
-                match started {
-                    Ok(true) | Err(Error::Conflict) => wake = now,
-                    Ok(false) => {}
+                match attempt {
+                    Ok(Attempt::Changed) | Err(Error::Conflict) => wake_at = now,
+                    Ok(Attempt::Unchanged) => {}
                     Err(error @ (Error::Store(_) | Error::ShutDown | Error::Internal(_))) => {
                         return Err(error);
                     }
-                    Err(cause) => self.fail_to_start(&stored, due, &cause, report).await?,
+                    Err(cause) => self.record_failure_to_start(&stored, due, &cause, report).await?,
                 }
-            } else {
-                wake = wake.min(entry.next().unwrap_or(wake));
+            } else if let Some(next) = stored.entry.next() {
+                wake_at = wake_at.min(next);
             }
         }
-        Ok(wake.since(Timestamp::now()))
+        Ok(wake_at.since(Timestamp::now()))
     }
 
-    /// Says whether the entry changed.
-    async fn start(&self, stored: &Stored, due: Timestamp) -> Result<bool, Error> {
-        let (entry, schedule) = (&stored.entry, &self.schedule);
-        let session = schedule.target(&entry.job).await?;
-        // In a busy session, the task would mix with another's and change its terms.
-        if session.as_ref().is_some_and(|row| !row.status.is_settled()) {
-            return Ok(false);
+    async fn start_job(&self, stored: &StoredEntry, due: Timestamp) -> Result<Attempt, Error> {
+        let job = &stored.entry.job;
+        let session = target_session(&self.storage.supervisor, job).await?;
+        // In a busy session, the task would mix with another and change its options.
+        if session.as_ref().is_some_and(is_busy) {
+            return Ok(Attempt::Unchanged);
         }
-        let shot = Shot {
-            session,
-            default_model: (self.default_model)(&entry.job.agent),
-            ..Shot::of_job(entry, due)
-        };
-        schedule.fire(stored, entry.clone(), shot).await.map(|()| true)
+        let default_model = (self.default_model)(&job.agent);
+        let run = DueRun { session, default_model, ..DueRun::of_job(&stored.entry, due) };
+        run.start(stored, &self.storage.supervisor).await?;
+        Ok(Attempt::Changed)
     }
 
-    /// The heartbeat's entry, which is made the first time.
-    async fn enter(&self, heartbeat: &Heartbeat) -> Result<Option<Stored>, Error> {
-        let (name, now) = (format!("{HEARTBEATS}{}", heartbeat.id()), Timestamp::now());
-        let job = heartbeat.job(now)?;
-        match self.schedule.named(&name).await? {
-            None => self.schedule.create_or_repair(&name, &Entry::new(heartbeat.id(), job, now)?).await?,
-            // Its period has been shortened.
-            Some(stored) if stored.entry.job.when.period() > job.when.period() => {
-                let mut entry = stored.entry.clone();
-                entry.amend(job, now)?;
-                self.schedule.replace(&stored, Some(&entry)).await?;
-            }
-            stored => return Ok(stored),
-        }
-        self.schedule.named(&name).await
-    }
-
-    /// Outside its hours it stays due, so that a long period cannot miss them day after day.
-    async fn beat(&self, stored: &Stored, heartbeat: &Heartbeat, due: Timestamp) -> Result<bool, Error> {
+    /// Reads the heartbeat's entry, after creating it or shortening its period if need be.
+    async fn heartbeat_entry(&self, heartbeat: &Heartbeat) -> Result<Option<StoredEntry>, Error> {
         let now = Timestamp::now();
-        if !heartbeat.is_active(now) {
-            return Ok(false);
+        let configured = Entry::new(heartbeat.id(), heartbeat.job(now)?, now)?;
+        match self.storage.heartbeat_or(&configured).await? {
+            Some(stored) if stored.entry.job.when.period() > configured.job.when.period() => {
+                let mut entry = stored.entry.clone();
+                entry.set_job(configured.job, now)?;
+                self.storage.replace(&stored, &entry).await?;
+                self.storage.read(stored.note.name()).await
+            }
+            stored => Ok(stored),
         }
-        let job = heartbeat.job(now)?;
+    }
+
+    async fn start_heartbeat(
+        &self,
+        stored: &StoredEntry,
+        heartbeat: &Heartbeat,
+        due: Timestamp,
+    ) -> Result<Attempt, Error> {
+        let now = Timestamp::now();
+        // Outside its hours it stays due, so that a long period cannot miss them day after day.
+        if !heartbeat.is_active(now) {
+            return Ok(Attempt::Unchanged);
+        }
         let mut entry = stored.entry.clone();
-        entry.job = job.clone();
-        let session = self.schedule.target(&job).await?;
-        let is_busy = session.as_ref().is_some_and(|row| !row.status.is_settled());
-        if let Some(row) = session.as_ref().filter(|_| is_busy)
-            && self.schedule.supervisor.orphans().await?.iter().any(|root| root.spec.id == row.spec.id)
-        {
+        entry.job = heartbeat.job(now)?;
+        let session = target_session(&self.storage.supervisor, &entry.job).await?;
+        let task = match &session {
+            Some(row) if is_busy(row) => {
+                self.warn_if_orphaned(row).await?;
+                None
+            }
+            _ => heartbeat.task(now).await?,
+        };
+        let Some(task) = task else {
+            entry.consume_due(now);
+            let is_stored = self.storage.replace(stored, &entry).await?;
+            return Ok(if is_stored { Attempt::Changed } else { Attempt::Unchanged });
+        };
+        let default_model = (self.default_model)(&entry.job.agent);
+        let run = DueRun { entry, due, trigger: "heartbeat".into(), task, session, default_model };
+        run.start(stored, &self.storage.supervisor).await?;
+        Ok(Attempt::Changed)
+    }
+
+    async fn warn_if_orphaned(&self, row: &Row) -> Result<(), Error> {
+        if self.storage.supervisor.orphans().await?.iter().any(|root| root.spec.id == row.spec.id) {
             tracing::warn!(
                 "the heartbeat is skipped until {} is resumed, as no process runs it",
                 row.spec.key
             );
         }
-        let Some(task) = (if is_busy { None } else { heartbeat.task(now).await? }) else {
-            entry.pass(now);
-            return self.schedule.replace(stored, Some(&entry)).await;
-        };
-        let default_model = (self.default_model)(&job.agent);
-        let shot = Shot { job: &job, due, trigger: "heartbeat".into(), task, session, default_model };
-        self.schedule.fire(stored, entry, shot).await.map(|()| true)
+        Ok(())
     }
 
-    async fn fail_to_start(
+    async fn record_failure_to_start(
         &self,
-        stored: &Stored,
+        stored: &StoredEntry,
         due: Timestamp,
         cause: &Error,
         report: &mut impl FnMut(Report),
     ) -> Result<(), Error> {
-        let (mut entry, now) = (stored.entry.clone(), Timestamp::now());
+        let now = Timestamp::now();
+        let mut entry = stored.entry.clone();
         entry.fail_to_start(now);
-        if self.schedule.replace(stored, Some(&entry)).await? {
-            let (status, text) = (RunStatus::Error, format!("it could not start: {cause}"));
-            let run =
-                Run { number: entry.runs, due, started_at: now, ended_at: now, session: None, status, text };
-            self.schedule.note_run(&entry.id, &run).await?;
+        if self.storage.replace(stored, &entry).await? {
+            let run = Run {
+                number: entry.runs,
+                due,
+                started_at: now,
+                ended_at: now,
+                session: None,
+                status: RunStatus::Error,
+                text: format!("it could not start: {cause}"),
+            };
+            self.storage.record_run(&entry.id, &run).await?;
             report(Report::Ended { id: entry.id, name: entry.job.name, run });
         }
         Ok(())
     }
+
+    /// Starts a task that waits for the entry's run, unless there is one already.
+    async fn watch(
+        &self,
+        stored: StoredEntry,
+        watchers: &mut Watchers,
+        report: &mut impl FnMut(Report),
+    ) -> Result<(), Error> {
+        let note = stored.note.name().to_owned();
+        let Some(run) = stored.entry.active_run.clone().filter(|_| !watchers.notes.contains(&note)) else {
+            return Ok(());
+        };
+        let id = stored.entry.id.clone();
+        let name = stored.entry.job.name.clone();
+        let session = find_session(&self.storage.supervisor, &run.key).await?.map(|(session, _)| session);
+        if let Some(session) = session.clone() {
+            report(Report::Running { id: id.clone(), name: name.clone(), session });
+        }
+        let watcher = RunWatcher { storage: self.storage.clone(), stored, run, session, adopts: self.adopts };
+        watchers
+            .spawn(note, async move { Ok(watcher.wait().await?.map(|run| Report::Ended { id, name, run })) });
+        Ok(())
+    }
+}
+
+/// The tasks that wait for runs to end.
+#[derive(Default)]
+struct Watchers {
+    /// The name of each watched entry's note.
+    notes: HashSet<String>,
+    tasks: JoinSet<(String, Result<Option<Report>, Error>)>,
 }
 
 impl Watchers {
-    async fn watch(
+    fn spawn(
         &mut self,
-        schedule: &Schedule,
-        Stored { entry, name: note, .. }: Stored,
-        report: &mut impl FnMut(Report),
-    ) -> Result<(), Error> {
-        let Some(firing) = entry.firing.clone().filter(|_| !self.notes.contains(&note)) else {
-            return Ok(());
-        };
-        let session = schedule.session(&firing.key).await?.map(|(session, _)| session);
-        if let Some(session) = session.clone() {
-            report(Report::Running { id: entry.id.clone(), name: entry.job.name.clone(), session });
-        }
+        note: String,
+        watch: impl Future<Output = Result<Option<Report>, Error>> + Send + 'static,
+    ) {
         self.notes.insert(note.clone());
-        let schedule = schedule.clone();
-        self.tasks.spawn(async move {
-            let run = schedule.watch(&note, &entry, &firing, session).await;
-            (note, run.map(|run| run.map(|run| Report::Ended { id: entry.id, name: entry.job.name, run })))
-        });
-        Ok(())
+        self.tasks.spawn(async move { (note, watch.await) });
     }
 
-    /// Waits for one to finish, and says whether it saw its run end. If not, the next look watches that again.
-    async fn next(&mut self, report: &mut impl FnMut(Report)) -> Option<bool> {
-        let (note, ended) = self.tasks.join_next().await?.ok()?;
+    /// Waits for a task to finish, and returns whether it saw its run end. If it did not, the next poll starts another.
+    /// The error means that the task panicked.
+    async fn join_next(&mut self, report: &mut impl FnMut(Report)) -> Option<Result<bool, Error>> {
+        let (note, result) = match self.tasks.join_next().await? {
+            Ok(finished) => finished,
+            Err(error) => {
+                return Some(Err(Error::Internal(format!("cannot watch a scheduled run: {error}"))));
+            }
+        };
         self.notes.remove(&note);
-        Some(ended.inspect_err(warn).map(|ended| ended.map(report)).is_ok())
+        let has_ended = result.is_ok();
+        match result {
+            Ok(Some(ended)) => report(ended),
+            Ok(None) => {}
+            Err(error) => warn(&error),
+        }
+        Some(Ok(has_ended))
     }
 }
 
-/// What stops the supervisor also ends the runner, which returns it. Anything else is tried again.
+fn is_busy(session: &Row) -> bool {
+    !session.status.is_settled()
+}
+
+/// An error that stops the supervisor also ends the runner, which returns it. Any other is retried.
 fn warn(error: &Error) {
     if *error != Error::ShutDown {
         tracing::warn!("the schedule is held up: {error}");
@@ -258,5 +326,17 @@ fn warn(error: &Error) {
 impl fmt::Debug for Runner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Runner").field("heartbeats", &self.heartbeats).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_watcher_that_panics_is_an_error() {
+        let mut watchers = Watchers::default();
+        watchers.spawn("job".into(), async { panic!("a bug") });
+        assert!(matches!(watchers.join_next(&mut drop).await, Some(Err(Error::Internal(_)))));
     }
 }

@@ -1,3 +1,5 @@
+//! When a job is due: once, at an interval, or by a cron expression.
+
 use std::fmt;
 use std::iter::successors;
 use std::time::Duration;
@@ -5,7 +7,7 @@ use std::time::Duration;
 use croner::parser::{CronParser, FixedTimeRule};
 use serde::{Deserialize, Serialize};
 
-use super::moment;
+use super::parse_time::parse_time;
 use super::zone::{Zone, timestamp};
 use crate::{Error, Timestamp};
 
@@ -26,30 +28,30 @@ enum Kind {
 }
 
 impl When {
-    /// Once. If the moment has passed, that is at once.
-    pub fn at(moment: Timestamp) -> Self {
-        Self(Kind::At { at: moment })
+    /// Is due once. If the time has passed, it is due immediately.
+    pub fn at(time: Timestamp) -> Self {
+        Self(Kind::At { at: time })
     }
 
-    /// Once, at a moment as people type it: `20m`, `17:30`, `tomorrow 9am`, `2030-01-31 09:00`, or RFC 3339.
+    /// Is due once, at a time as people type it: `20m`, `17:30`, `tomorrow 9am`, `2030-01-31 09:00`, or RFC 3339.
     /// One that is ambiguous or past is refused.
     pub fn at_text(text: &str, zone: &Zone) -> Result<Self, Error> {
         let now = Timestamp::now();
-        let cause = match moment::parse(short(text)?, zone, now) {
-            Ok(moment) if moment < now => format!("it has passed; it is now {}", zone.show(now)),
-            Ok(moment) if moment > now + CENTURY => "it is over a century away".into(),
-            Ok(moment) => return Ok(Self::at(moment)),
-            Err(cause) => cause,
+        let cause = match parse_time(check_length(text)?, zone, now) {
+            Ok(time) if time < now => format!("it has passed; it is now {}", zone.show(now)),
+            Ok(time) if time > now + CENTURY => "it is over a century away".into(),
+            Ok(time) => return Ok(Self::at(time)),
+            Err(cause) => cause.to_string(),
         };
         Err(Error::Invalid(format!("cannot use the time `{text}`: {cause}")))
     }
 
-    /// Each time that this much has passed, counted from now.
+    /// Is due at this interval, counted from now.
     pub fn every(period: Duration) -> Result<Self, Error> {
         Self::every_from(period, Timestamp::now() + period)
     }
 
-    /// At `anchor`, and each time that this much more has passed.
+    /// Is due at `anchor`, and at this interval after it.
     pub fn every_from(period: Duration, anchor: Timestamp) -> Result<Self, Error> {
         if !(Duration::from_secs(1)..=CENTURY).contains(&period) {
             return Err(Error::Invalid("a period must be between a second and a century".into()));
@@ -57,15 +59,15 @@ impl When {
         Ok(Self(Kind::Every { every_ms: period.as_millis() as u64, anchor }))
     }
 
-    /// By a cron expression: five fields, or six with seconds first, or a word such as `@daily`.
+    /// Is due by a cron expression: five fields, or six with seconds first, or a word such as `@daily`.
     ///
     /// A time of day that the clocks skip is due as the gap ends, and one that they repeat is due the first time.
     /// An expression with `*` or a step in its time of day follows the clocks through both.
     pub fn cron(expression: &str, zone: Zone) -> Result<Self, Error> {
-        let expr = short(expression)?.split_whitespace().collect::<Vec<_>>().join(" ");
+        let expr = check_length(expression)?.split_whitespace().collect::<Vec<_>>().join(" ");
         let refuse = |cause| Error::Invalid(format!("cannot use the cron expression `{expr}`: {cause}"));
-        pattern(&expr).map_err(|error| refuse(error.to_string()))?;
-        // A step starts afresh with each hour or day, so a longer one would fire at every start.
+        parse_cron(&expr).map_err(|error| refuse(error.to_string()))?;
+        // A step starts again with each hour or day, so a longer one would fire at every start.
         let spans = expr.split(' ').rev().skip(3).zip([24, 60, 60]);
         let mut steps =
             spans.filter_map(|(field, span)| Some((field.split_once('/')?.1.parse::<u32>().ok()?, span)));
@@ -75,34 +77,40 @@ impl When {
             )));
         }
         let when = Self(Kind::Cron { expr: expr.clone(), tz: zone });
-        when.after(Timestamp::now()).map(|_| when).ok_or_else(|| refuse("no time to come matches it".into()))
+        if when.after(Timestamp::now()).is_none() {
+            return Err(refuse("no time to come matches it".into()));
+        }
+        Ok(when)
     }
 
-    /// The first due time that is later than this moment.
-    pub fn after(&self, moment: Timestamp) -> Option<Timestamp> {
+    /// Returns the first due time that is later than this one.
+    pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         match &self.0 {
-            Kind::At { at: first } | Kind::Every { anchor: first, .. } if *first > moment => Some(*first),
+            Kind::At { at: first } | Kind::Every { anchor: first, .. } if *first > time => Some(*first),
             Kind::At { .. } => None,
             Kind::Every { every_ms, anchor } => {
-                let periods = (moment.as_millis() - anchor.as_millis()).checked_div(*every_ms)? + 1;
+                let periods = (time.as_millis() - anchor.as_millis()).checked_div(*every_ms)? + 1;
                 Some(*anchor + Duration::from_millis(periods * every_ms))
             }
             Kind::Cron { expr, tz } => {
-                let second = Timestamp::from_millis(moment.as_millis() / 1000 * 1000);
-                let next = pattern(expr).ok()?.find_next_occurrence(&tz.at(second), false).ok()?;
+                let second = Timestamp::from_millis(time.as_millis() / 1000 * 1000);
+                let next = parse_cron(expr).ok()?.find_next_occurrence(&tz.at(second), false).ok()?;
                 Some(timestamp(next.timestamp()))
             }
         }
     }
 
-    /// The zone of its expression, or else this machine's.
-    #[doc(hidden)]
+    /// Returns the zone of its cron expression, or else this machine's.
     pub fn zone(&self) -> Zone {
         if let Kind::Cron { tz, .. } = &self.0 { tz.clone() } else { Zone::local() }
     }
 
-    /// Its one moment, if it does not repeat.
-    pub(super) fn only(&self) -> Option<Timestamp> {
+    pub(super) fn is_one_shot(&self) -> bool {
+        self.one_shot_time().is_some()
+    }
+
+    /// Returns its only due time, if it does not repeat.
+    pub(super) fn one_shot_time(&self) -> Option<Timestamp> {
         if let Kind::At { at } = self.0 { Some(at) } else { None }
     }
 
@@ -110,14 +118,14 @@ impl When {
         if let Kind::Every { every_ms, .. } = self.0 { Some(Duration::from_millis(every_ms)) } else { None }
     }
 
-    /// The least time between two of its next due times.
+    /// Returns the shortest interval among its next 100 due times.
     pub(super) fn shortest_gap(&self, now: Timestamp) -> Option<Duration> {
         let times: Vec<_> = successors(self.after(now), |last| self.after(*last)).take(100).collect();
         times.array_windows().map(|[earlier, later]| later.since(*earlier)).min()
     }
 }
 
-fn pattern(expression: &str) -> Result<croner::Cron, croner::CronError> {
+fn parse_cron(expression: &str) -> Result<croner::Cron, croner::CronError> {
     CronParser::builder()
         .fixed_time_rule(FixedTimeRule::NoWildcard)
         .sloppy_ranges(true)
@@ -125,10 +133,13 @@ fn pattern(expression: &str) -> Result<croner::Cron, croner::CronError> {
         .parse(expression)
 }
 
-fn short(text: &str) -> Result<&str, Error> {
-    let refusal =
-        || Error::Invalid(format!("a time or a cron expression has at most {MAX_TEXT_BYTES} bytes"));
-    Some(text).filter(|text| text.len() <= MAX_TEXT_BYTES).ok_or_else(refusal)
+fn check_length(text: &str) -> Result<&str, Error> {
+    if text.len() > MAX_TEXT_BYTES {
+        return Err(Error::Invalid(format!(
+            "a time or a cron expression has at most {MAX_TEXT_BYTES} bytes"
+        )));
+    }
+    Ok(text)
 }
 
 impl fmt::Display for When {

@@ -1,3 +1,5 @@
+//! Time zones, parsed from the forms in which people type them.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -9,6 +11,7 @@ use crate::{Error, Timestamp};
 
 /// A time zone. Parse it from `Europe/Berlin`, `new york`, `UTC`, `+05:30` or `local`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
+#[doc(alias = "TimeZone")]
 #[serde(into = "String", try_from = "String")]
 pub struct Zone {
     name: String,
@@ -16,30 +19,31 @@ pub struct Zone {
 }
 
 impl Zone {
-    /// This machine's, or UTC if it has none. It goes by its name where it has one, and so means the same elsewhere.
+    /// Returns this machine's zone, or UTC if it has none. It is stored by its IANA name if it has one, so that it
+    /// means the same on another machine.
     pub fn local() -> Self {
         let rules = TimeZone::try_system().unwrap_or(TimeZone::UTC);
         let name = rules.iana_name().filter(|name| name.contains('/') || *name == "UTC");
         Self { name: name.unwrap_or("local").into(), rules }
     }
 
-    /// The moment as its clocks show it, in RFC 3339, to the second.
-    #[doc(hidden)]
-    pub fn show(&self, moment: Timestamp) -> String {
-        self.at(moment).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
+    /// Formats a time in this zone, as RFC 3339 to the second.
+    #[doc(alias = "format")]
+    pub fn show(&self, time: Timestamp) -> String {
+        self.at(time).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
     }
 
     pub(super) fn utc() -> Self {
         Self { name: "UTC".into(), rules: TimeZone::UTC }
     }
 
-    pub(super) fn at(&self, moment: Timestamp) -> ZonedDateTime {
-        let moment = jiff::Timestamp::from_millisecond(moment.as_millis().try_into().unwrap_or(i64::MAX));
-        moment.unwrap_or(jiff::Timestamp::MAX).to_zoned_datetime(self.rules.clone())
+    pub(super) fn at(&self, time: Timestamp) -> ZonedDateTime {
+        let time = jiff::Timestamp::from_millisecond(time.as_millis().try_into().unwrap_or(i64::MAX));
+        time.unwrap_or(jiff::Timestamp::MAX).to_zoned_datetime(self.rules.clone())
     }
 
-    /// Such as `+2`, `-0330` or `+05:30`.
-    fn of_offset(text: &str) -> Option<Self> {
+    /// Parses an offset such as `+2`, `-0330` or `+05:30`.
+    fn from_offset(text: &str) -> Option<Self> {
         let (sign, digits) = text.split_at_checked(1)?;
         let (hours, minutes) = match digits.split_once(':') {
             None if digits.len() == 4 => digits.split_at_checked(2)?,
@@ -57,11 +61,11 @@ impl Zone {
         Some(Self { name: rules.iana_name()?.into(), rules })
     }
 
-    fn of_city(city: &str) -> Result<Option<Self>, Error> {
+    fn from_city(city: &str) -> Result<Option<Self>, Error> {
         let names = tz::db().available().map(|name| name.to_string());
-        let is_its =
+        let has_city =
             |name: &String| name.split_once('/').is_some_and(|(_, end)| end.eq_ignore_ascii_case(city));
-        match names.filter(is_its).collect::<Vec<_>>().as_slice() {
+        match names.filter(has_city).collect::<Vec<_>>().as_slice() {
             [] => Ok(None),
             [name] => Ok(Self::named(name)),
             names => Err(Error::Invalid(format!("the time zone `{city}` could be {}", names.join(" or ")))),
@@ -74,14 +78,15 @@ impl FromStr for Zone {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         const ADVICE: &str = "give a name such as America/New_York, or UTC, or an offset such as +05:30";
-        let (text, name) = (text.trim(), text.trim().to_lowercase().replace(' ', "_"));
+        let text = text.trim();
+        let name = text.to_lowercase().replace(' ', "_");
         let offset = name.trim_start_matches("utc").trim_start_matches("gmt");
         let zone = match name.as_str() {
             "local" => Some(Self::local()),
             "utc" | "gmt" | "z" => Some(Self::utc()),
-            _ if offset.starts_with(['+', '-']) => Self::of_offset(offset),
+            _ if offset.starts_with(['+', '-']) => Self::from_offset(offset),
             _ if name.contains('/') => Self::named(&name),
-            _ => Self::of_city(&name)?,
+            _ => Self::from_city(&name)?,
         };
         zone.ok_or_else(|| {
             Error::Invalid(match name.len() {
@@ -120,6 +125,6 @@ impl fmt::Display for Zone {
     }
 }
 
-pub(super) fn timestamp(moment: jiff::Timestamp) -> Timestamp {
-    Timestamp::from_millis(moment.as_millisecond().try_into().unwrap_or(0))
+pub(super) fn timestamp(time: jiff::Timestamp) -> Timestamp {
+    Timestamp::from_millis(time.as_millisecond().try_into().unwrap_or(0))
 }

@@ -72,13 +72,14 @@ impl Sqlite {
         self.scan(Reader::check).await
     }
 
-    /// Returns the space of deleted sessions to the file system. It works in small steps, so it needs little space itself.
+    /// Returns the space of deleted sessions to the file system. It works in small steps, so it needs little space
+    /// itself.
     pub async fn shrink(&self) -> Result<(), StoreError> {
         self.run_blocking(&self.writer, Writer::shrink).await
     }
 
-    /// Call this before moving the store's files. It fails with [`StoreError::Unavailable`] if any process has the store open.
-    /// It also migrates the store, so that no older version can begin to use it during the move.
+    /// Call this before moving the store's files. It fails with [`StoreError::Unavailable`] if any process has the
+    /// store open. It also migrates the store, so that no older version can begin to use it during the move.
     pub fn ensure_unused(path: impl AsRef<Path>) -> Result<(), StoreError> {
         let path = path.as_ref();
         let check = || {
@@ -91,8 +92,9 @@ impl Sqlite {
         check().map_err(|error| error.explain(path))
     }
 
-    /// Call this after moving a workspace or a directory of worktrees. It replaces each old path with the new one in the
-    /// settings, worktrees and prompts of sessions and jobs, using the first move that fits. No process may be running them.
+    /// Call this after moving a workspace or a directory of worktrees. It replaces each old path with the new one in
+    /// the settings, worktrees and prompts of sessions and jobs, using the first move that fits. No process may be
+    /// running them.
     pub fn relocate(path: impl AsRef<Path>, moves: &[(&Path, &Path)]) -> Result<(), StoreError> {
         let path = path.as_ref();
         let rewrite = || {
@@ -161,8 +163,8 @@ impl Sqlite {
         .await
     }
 
-    /// Runs the job on a blocking thread. The lock is taken first, so that waiting jobs hold no thread and run in order of arrival. A task waits
-    /// for it, since a caller that is not being polled would keep it from everyone.
+    /// Runs the job on a blocking thread. The lock is taken first, so that waiting jobs hold no thread and run in
+    /// order of arrival. A task waits for it, since a caller that is not being polled would keep it from everyone.
     async fn run_blocking<C: Send + 'static, T: Send + 'static>(
         &self,
         connection: &Arc<Mutex<C>>,

@@ -30,8 +30,8 @@ pub use crate::__store_conformance_tests as tests;
 
 /// Defines one `#[tokio::test]` for each of the suite's [cases](crate::store::conformance::cases).
 ///
-/// The argument is evaluated at the start of each test, and must give an [`Opener`](crate::store::conformance::Opener) of
-/// an empty store. It may `.await`, or `return` to skip the test.
+/// The argument is evaluated at the start of each test, and must give an
+/// [`Opener`](crate::store::conformance::Opener) of an empty store. It may `.await`, or `return` to skip the test.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __store_conformance_tests {

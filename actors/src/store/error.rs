@@ -9,7 +9,8 @@ pub enum StoreError {
     /// A transient failure, which is retried a few times. A write may or may not have been applied.
     #[error("{0}")]
     Unavailable(String),
-    /// A transient failure that is worth waiting out. The supervisor pauses, and retries until it succeeds or shuts down.
+    /// A transient failure that is worth waiting out. The supervisor pauses, and retries until it succeeds or shuts
+    /// down.
     #[error("{0}")]
     Offline(String),
     /// A permanent failure, such as a full disk or a damaged file.

@@ -109,8 +109,8 @@ pub enum Listing {
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct Claimable {
-    /// The maximum number from each lane of those that were [enqueued](super::Write::Enqueue) and never owned or killed,
-    /// and the maximum number of the rest.
+    /// The maximum number from each lane of those that were [enqueued](super::Write::Enqueue) and never owned or
+    /// killed, and the maximum number of the rest.
     pub limit: usize,
     /// If set, only these roots match.
     pub only: Option<Vec<SessionId>>,

@@ -8,7 +8,8 @@
 //! 3. It stores the [`Changes`].
 //!
 //! Two duties stay with the store: recognising a batch that is sent again, and knowing which owners are alive.
-//! [`Memory`](super::Memory) is the shortest complete example, and [`conformance`](super::conformance) tests the result.
+//! [`Memory`](super::Memory) is the shortest complete example, and [`conformance`](super::conformance) tests the
+//! result.
 //!
 //! ```
 //! use broodline_actors::store::rules::{self, BatchKeys, WorkingSet};

@@ -31,8 +31,8 @@ pub enum Write {
     /// Adds a root, with any mail that it starts with, and takes its tree. Returns [`Ack::Owned`]
     /// or [`Refusal::KeyTaken`].
     Create(Box<Spec>, Vec<Post>),
-    /// Adds a root like `Create`, but leaves the tree for whoever claims it. Returns [`Ack::Done`] or [`Refusal::KeyTaken`].
-    /// A store that has [lapsed](super::Store::has_lapsed) treats `Create` in this way.
+    /// Adds a root like `Create`, but leaves the tree for whoever claims it. Returns [`Ack::Done`] or
+    /// [`Refusal::KeyTaken`]. A store that has [lapsed](super::Store::has_lapsed) treats `Create` in this way.
     Enqueue(Box<Spec>, Vec<Post>),
     /// Takes an unfinished tree that has no other live owner. Returns [`Ack::Owned`], with the
     /// same fence if this store has it already; or [`Refusal::OwnedElsewhere`] or
@@ -98,8 +98,8 @@ pub struct Post {
 }
 
 impl Post {
-    /// Makes the mail that tells `parent` that this mail has woken its settled child. It ensures that no session runs below
-    /// one that is settled or unaware of it.
+    /// Makes the mail that tells `parent` that this mail has woken its settled child. It ensures that no session runs
+    /// below one that is settled or unaware of it.
     pub fn notice(&self, parent: SessionId) -> Self {
         let kind = match self.kind {
             MailKind::Kill | MailKind::Closing => MailKind::Closing,

@@ -1,4 +1,7 @@
-//! A call of `cron`, in OpenClaw's words. What the schema leaves out is read all the same, since skills use it.
+//! The arguments of the `cron` tool, which are OpenClaw's. Fields that the schema omits are still read,
+//! since skills use them.
+//!
+//! The doc comments of these types are part of the schema that the model sees.
 
 use std::time::Duration;
 
@@ -6,19 +9,21 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::schedule::job::Maker;
-use crate::schedule::{Job, Target, When, Zone};
+use crate::schedule::job::{Job, Target};
+use crate::schedule::privileges::{CreatorLimits, least};
+use crate::schedule::when::When;
+use crate::schedule::zone::Zone;
 use crate::{Error, Spec, Timestamp, ToolContext};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Call {
+pub(super) struct CronArguments {
     pub(super) action: Action,
     pub(super) job_id: Option<String>,
-    pub(super) job: Option<Draft>,
+    pub(super) job: Option<JobArguments>,
     pub(super) text: Option<String>,
     #[schemars(skip)]
-    pub(super) patch: Option<Draft>,
+    pub(super) patch: Option<JobArguments>,
     #[schemars(skip)]
     pub(super) id: Option<String>,
 }
@@ -38,10 +43,10 @@ pub(super) enum Action {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Draft {
+pub(super) struct JobArguments {
     name: Option<String>,
     /// One of at, everyMs, expr
-    schedule: Option<Times>,
+    schedule: Option<ScheduleArguments>,
     /// isolated (default), main or current
     session_target: Option<String>,
     payload: Option<Payload>,
@@ -55,7 +60,7 @@ pub(super) struct Draft {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Times {
+struct ScheduleArguments {
     /// ISO time, or a delay like 20m
     at: Option<String>,
     every_ms: Option<u64>,
@@ -80,7 +85,7 @@ struct Payload {
 }
 
 /// Some models fill in every field, and leave blank those that they do not mean.
-fn given(text: &Option<String>) -> Option<&str> {
+fn non_blank(text: &Option<String>) -> Option<&str> {
     text.as_deref().map(str::trim).filter(|text| !text.is_empty())
 }
 
@@ -88,12 +93,12 @@ fn refuse<T>(cause: &str) -> Result<T, Error> {
     Err(Error::Invalid(cause.into()))
 }
 
-impl Draft {
+impl JobArguments {
     pub(super) fn when(&self) -> Result<Option<When>, Error> {
         let Some(times) = &self.schedule else { return Ok(None) };
-        let zone = given(&times.tz).map_or_else(|| Ok(Zone::local()), str::parse)?;
+        let zone = non_blank(&times.tz).map_or_else(|| Ok(Zone::local()), str::parse)?;
         let period = times.every_ms.filter(|ms| *ms > 0).map(Duration::from_millis);
-        let when = match (given(&times.at), period, given(&times.expr), times.anchor_ms) {
+        let when = match (non_blank(&times.at), period, non_blank(&times.expr), times.anchor_ms) {
             (Some(at), None, None, _) => When::at_text(at, &zone),
             (None, Some(period), None, None) => When::every(period),
             (None, Some(period), None, Some(ms)) => When::every_from(period, Timestamp::from_millis(ms)),
@@ -105,42 +110,56 @@ impl Draft {
 
     pub(super) fn message(&self, cx: &ToolContext) -> Option<String> {
         let payload = self.payload.as_ref()?;
-        given(&payload.message).or(given(&payload.text)).map(|message| cx.redacted(message))
+        non_blank(&payload.message).or(non_blank(&payload.text)).map(|message| cx.redacted(message))
     }
 
-    /// All but its times. Whoever says what a job does, or where, becomes its maker.
-    pub(super) fn apply(&self, job: &mut Job, maker: &Maker, cx: &ToolContext) -> Result<(), Error> {
+    /// Sets all but the job's times. Whoever sets what a job does, or where it runs, becomes its creator.
+    pub(super) fn apply(
+        &self,
+        job: &mut Job,
+        creator: &CreatorLimits,
+        cx: &ToolContext,
+    ) -> Result<(), Error> {
         let session = cx.session();
-        if given(&self.agent_id).is_some_and(|agent| !agent.eq_ignore_ascii_case(&session.agent)) {
+        if non_blank(&self.agent_id).is_some_and(|agent| !agent.eq_ignore_ascii_case(&session.agent)) {
             return refuse("You can schedule jobs only for your own agent.");
         }
         if self.delivery.as_ref().is_some_and(|to| to["mode"] == "webhook" || to["to"].is_string()) {
             return refuse("`delivery` is not supported: results go to whoever runs the schedule.");
         }
-        job.name = given(&self.name).map_or_else(|| job.name.clone(), |name| cx.redacted(name));
+        if let Some(name) = non_blank(&self.name) {
+            job.name = cx.redacted(name);
+        }
         job.is_enabled = self.enabled.unwrap_or(job.is_enabled);
         job.delete_after_run = self.delete_after_run.unwrap_or(job.delete_after_run);
         let target = self.target(session)?;
         if target.is_none() && self.payload.is_none() {
             return Ok(());
         }
-        job.target = target.unwrap_or_else(|| job.target.clone());
-        job.message = self.message(cx).unwrap_or_else(|| job.message.clone());
-        (job.settings, job.maker) = (session.settings.clone(), Some(maker.clone()));
+        if let Some(target) = target {
+            job.target = target;
+        }
+        if let Some(message) = self.message(cx) {
+            job.message = message;
+        }
+        job.settings = session.settings.clone();
+        job.creator = Some(creator.clone());
         let is_isolated = job.target == Target::Isolated;
         if !is_isolated {
-            (job.model, job.thinking, job.timeout) = (None, None, None);
+            job.model = None;
+            job.thinking = None;
+            job.timeout = None;
         }
         if let Some(payload) = &self.payload {
-            let thinking = given(&payload.thinking).map(str::parse).transpose();
+            let thinking = non_blank(&payload.thinking).map(str::parse).transpose();
             let timeout = payload.timeout_seconds.filter(|seconds| *seconds > 0).map(Duration::from_secs);
-            job.model = given(&payload.model).map(Into::into).or(job.model.take());
+            job.model = non_blank(&payload.model).map(Into::into).or(job.model.take());
             job.thinking = thinking?.or(job.thinking);
             job.timeout = timeout.or(job.timeout);
         }
         if is_isolated {
             job.thinking = job.thinking.or(session.thinking);
-            job.timeout = job.timeout.into_iter().chain(session.timeout_ms.map(Duration::from_millis)).min();
+            job.timeout = least(job.timeout, session.timeout_ms.map(Duration::from_millis));
         } else if job.model.is_some() || job.thinking.is_some() || job.timeout.is_some() {
             return refuse("Only an isolated job can have `model`, `thinking` or `timeoutSeconds`.");
         }
@@ -149,8 +168,8 @@ impl Draft {
 
     fn target(&self, session: &Spec) -> Result<Option<Target>, Error> {
         let is_event =
-            self.payload.as_ref().is_some_and(|payload| given(&payload.kind) == Some("systemEvent"));
-        let Some(target) = given(&self.session_target).or(is_event.then_some("main")) else {
+            self.payload.as_ref().is_some_and(|payload| non_blank(&payload.kind) == Some("systemEvent"));
+        let Some(target) = non_blank(&self.session_target).or(is_event.then_some("main")) else {
             return Ok(None);
         };
         let own_name = session.key.splitn(3, ':').nth(2).filter(|_| session.stays_open);

@@ -1,7 +1,8 @@
 //! The lease by which a node owns trees. It gives the node a name, which is valid while it is renewed in time.
 //!
-//! The database lets a lease end `length` after it last saw a renewal. The node gives it up a fifth of that sooner, counted
-//! from before it asked, so it has stopped by the time that another may start. Neither clock needs to agree with the other.
+//! The database lets a lease end `length` after it last saw a renewal. The node gives it up a fifth of that sooner,
+//! counted from before it asked, so it has stopped by the time that another may start. Neither clock needs to agree
+//! with the other.
 
 use std::collections::HashSet;
 use std::sync::Arc;

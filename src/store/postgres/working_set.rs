@@ -1,6 +1,7 @@
 //! Locks and reads the working set of a write transaction.
 //!
-//! Every writer locks in one order, so none deadlocks: first names (of keys, notes and shared accounts), and then trees.
+//! Every writer locks in one order, so none deadlocks: first names (of keys, notes and shared accounts), and then
+//! trees.
 
 use std::collections::{BTreeSet, HashMap};
 

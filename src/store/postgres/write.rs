@@ -1,8 +1,8 @@
 //! The write transaction.
 //!
-//! A batch takes two round trips, however many writes it has. The first locks and reads the
-//! [working set](super::working_set), the [rules] run in memory, and the second stores the [changes] and commits. Each
-//! further [segment](rules::segments) adds one round trip, which stores the changes so far and reads the next working set.
+//! A batch takes two round trips, however many writes it has. The first locks and reads the [working
+//! set](super::working_set), the [rules] run in memory, and the second stores the [changes] and commits. Each further
+//! [segment](rules::segments) adds one round trip, which stores the changes so far and reads the next working set.
 
 use deadpool_postgres::ClientWrapper;
 use tokio::time::timeout;

@@ -26,7 +26,8 @@ pub(super) fn prepare(connection: &mut Connection, owners: &Owners) -> Result<()
         connection.pragma_update(None, "synchronous", "NORMAL")?;
         let is_format_1 = format_of(connection, FORMAT)? == 1;
         migrate(connection, &MIGRATIONS)?;
-        // A file of format 1 cannot shrink in place. If there is no room to change that now, the next `shrink` tries again.
+        // A file of format 1 cannot shrink in place. If there is no room to change that now, the next `shrink` tries
+        // again.
         if is_format_1 && let Err(error) = space::rebuild(connection) {
             tracing::debug!(%error, "the store could not be rebuilt");
         }

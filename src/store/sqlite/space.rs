@@ -42,8 +42,8 @@ pub(super) fn shrink(connection: &Connection) -> Result<(), Error> {
     Ok(())
 }
 
-/// Removes the logs of an ended session and its descendants, for a deletion that did not fit on the disk in one transaction.
-/// After a crash in here the sessions are still listed, and deleting them again finishes the job.
+/// Removes the logs of an ended session and its descendants, for a deletion that did not fit on the disk in one
+/// transaction. After a crash in here the sessions are still listed, and deleting them again finishes the job.
 pub(super) fn purge_logs(connection: &Connection, top: SessionId) -> Result<(), Error> {
     let members = "WITH RECURSIVE members (member) AS (
                        SELECT no FROM sessions JOIN heads ON session = no WHERE id = ? AND status = 'ended'

@@ -74,8 +74,8 @@ impl Writer {
 
     pub(super) fn release(&mut self) -> Result<(), Error> {
         self.owners.unregister();
-        // SQLite would leave the WAL behind. A store that was moved needs what is in it, and a file that took the store's
-        // name would be damaged by it.
+        // SQLite would leave the WAL behind. A store that was moved needs what is in it, and a file that took the
+        // store's name would be damaged by it.
         if self.files.check().is_err() {
             space::empty_wal(&self.connection)?;
         }

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 
 use crate::store::Store;
 
-/// Opens one set of data again and again, as several processes would. A closure that returns a boxed store is an opener.
+/// Opens one set of data again and again, as several processes would. A closure that returns a boxed store is an
+/// opener.
 #[async_trait]
 pub trait Opener: Send + Sync {
     /// Opens the data as a new owner.

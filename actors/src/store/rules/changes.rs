@@ -29,7 +29,8 @@ pub struct Changes<'a> {
     pub charges: BTreeMap<String, Spend>,
     /// Each session's new hold, or `None` to remove any that it has.
     pub holds: BTreeMap<SessionId, Option<&'a Hold>>,
-    /// Each session's new snapshot with the number of the last record that it covers, or `None` to remove any that it has.
+    /// Each session's new snapshot with the number of the last record that it covers, or `None` to remove any that it
+    /// has.
     pub snapshots: BTreeMap<SessionId, Option<(u64, &'a [u8])>>,
     /// Each note's new body, or `None` to remove it.
     pub notes: BTreeMap<&'a str, Option<&'a str>>,

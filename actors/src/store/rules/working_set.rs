@@ -6,7 +6,8 @@ use super::head::Head;
 use crate::store::write::MailKind;
 use crate::{SessionId, Spend};
 
-/// The rows that [`BatchKeys`](super::BatchKeys) names. A row that does not exist is left out, and extra rows do no harm.
+/// The rows that [`BatchKeys`](super::BatchKeys) names. A row that does not exist is left out, and extra rows do no
+/// harm.
 #[derive(Debug, Default)]
 #[non_exhaustive]
 pub struct WorkingSet {
