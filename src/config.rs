@@ -1,149 +1,214 @@
-//! `broodline.toml`: its shape, and the supervisor that it describes.
+//! `broodline.toml`: finding it, parsing it and validating it.
+//!
+//! Nothing here starts anything. [`app`](crate::app) turns a [`Config`] into agents, tools and a supervisor.
 
-mod agents;
-mod assemble;
-mod context;
-mod custom_tools;
+pub(crate) mod env;
+mod error;
 mod gateway;
-mod guarded;
-mod hooks;
-mod keys;
 mod load;
-mod mcp;
-mod memory;
-mod models;
-mod names;
-mod outside;
-mod policy;
+mod model_names;
+mod policy_digest;
 mod privileged;
-mod program;
-mod references;
-mod rules;
-mod sandbox;
-mod schedule;
-mod secrets;
-mod store;
-mod toolbox;
+pub(crate) mod program;
+mod schema;
+mod source;
+pub(crate) mod tables;
+pub(crate) mod tool_rules;
 mod trust;
-mod values;
+mod validate;
+pub(crate) mod values;
 
 use std::collections::BTreeMap;
-use std::num::{NonZeroU32, NonZeroU64, NonZeroUsize};
-use std::path::PathBuf;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::agents::AgentTable;
-pub use self::agents::MAIN_AGENT;
-pub use self::assemble::Served;
-use self::context::{PromptTable, SkillsTable};
-use self::custom_tools::CustomTool;
-pub use self::gateway::{
-    Address, ChannelKind, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE, token_file,
-};
-use self::hooks::HookTable;
-use self::keys::KeyList;
-pub use self::keys::keys_folder;
-pub use self::load::{Error, FILE_NAME, Source};
-use self::mcp::McpTable;
-use self::memory::MemoryTable;
-pub use self::models::{Providers, base_url_setting};
-use self::policy::ToolsTable;
-pub use self::references::MAP_LANE;
-pub use self::rules::{RULES_SETTING, Rules};
-use self::sandbox::{CheckTable, SandboxTable};
-pub use self::store::Database;
-use self::toolbox::{BrowserTable, ExecTable, ImagesTable, WebTable};
+pub use self::env::VariableError;
+pub use self::error::{Error, ModelNameError, SettingError};
+pub use self::gateway::{Address, ChannelKind, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE};
+use self::gateway::{ChannelTable, GatewayTable};
+pub use self::model_names::ModelNames;
+pub(crate) use self::policy_digest::PolicyDigest;
+use self::privileged::Privileged;
+use self::program::Program;
+pub use self::source::{FILE_NAME, Source};
+use self::tables::agents::AgentTable;
+use self::tables::context::{MemoryTable, PromptTable, SkillsTable};
+use self::tables::limits::{ClusterTable, CompactionTable, LimitsTable};
+use self::tables::policy::PolicyTable;
+use self::tables::programs::{CustomToolTable, HookTable, McpTable};
+use self::tables::providers::ProviderTable;
+use self::tables::sandbox::{Backend, CheckTable, SandboxTable};
+use self::tables::schedule::{CronTable, HeartbeatTable};
+use self::tables::tools::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub use self::trust::{Origin, Untrusted};
-pub use self::values::Span;
-use self::values::{Headers, any_case, one_or_many};
-use crate::providers::{Api, ModelOptions};
-use crate::{Money, Thinking, Visibility};
+pub use self::values::ConfigDuration;
+use self::values::{Keyword, Names, Secret};
+use crate::providers::ModelOptions;
+use crate::{Thinking, Visibility};
 
-/// For editors. A test holds it to the tables here.
-pub const SCHEMA: &str = include_str!("config/schema.json");
+/// The agent that every config has, and that runs a task unless another is named.
+pub const MAIN_AGENT: &str = "main";
+/// The lane of a batch's items. A batch sets its own width, and the config's is for the nodes that help it.
+pub const MAP_LANE: &str = "map";
 
-#[derive(Clone, Default, Deserialize)]
+/// The contents of a `broodline.toml`.
+//
+// The doc comments of its fields, and of the tables' fields, are the descriptions in the JSON Schema.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(title = "broodline.toml")]
 pub struct Config {
-    /// With an absolute path.
     #[serde(skip)]
-    pub source: Source,
+    pub(crate) source: Source,
     #[serde(skip)]
-    pub rules: Rules,
+    pub(crate) policy_digest: PolicyDigest,
     #[serde(skip)]
-    privileged: Vec<privileged::Privileged>,
-    pub model: Option<String>,
-    subagent_model: Option<String>,
-    #[serde(deserialize_with = "one_or_many")]
-    fallbacks: Vec<String>,
-    #[serde(deserialize_with = "any_case")]
-    thinking: Option<Thinking>,
-    prefer_key: Option<String>,
-    #[serde(deserialize_with = "any_case")]
-    visibility: Option<Visibility>,
-    workspace: Option<PathBuf>,
-    pub state: Option<PathBuf>,
-    store: Option<values::Secret>,
-    cluster: store::ClusterTable,
-    agents: BTreeMap<String, AgentTable>,
-    aliases: BTreeMap<String, String>,
-    providers: BTreeMap<String, ProviderTable>,
-    models: BTreeMap<String, ModelOptions>,
-    compaction: CompactionTable,
-    limits: LimitsTable,
-    lanes: BTreeMap<String, NonZeroUsize>,
-    tools: ToolsTable,
-    exec: ExecTable,
-    sandbox: SandboxTable,
-    check: CheckTable,
-    custom_tools: BTreeMap<String, CustomTool>,
-    images: ImagesTable,
-    web: WebTable,
-    browser: Option<BrowserTable>,
-    mcp: BTreeMap<String, McpTable>,
-    prompt: PromptTable,
-    pub skills: SkillsTable,
-    memory: Option<MemoryTable>,
-    hooks: Vec<HookTable>,
-    cron: schedule::CronTable,
-    heartbeat: Option<schedule::HeartbeatTable>,
-    gateway: gateway::GatewayTable,
-    channels: BTreeMap<String, gateway::ChannelTable>,
+    privileged: Vec<Privileged>,
+    /// The default model, as PROVIDER/MODEL or an alias.
+    pub(crate) model: Option<String>,
+    /// The model of a subagent, unless its spawn or its agent names one.
+    pub(crate) subagent_model: Option<String>,
+    /// The models to fail over to, in order.
+    pub(crate) fallbacks: Names,
+    /// How much reasoning effort to ask for.
+    pub(crate) thinking: Option<Keyword<Thinking>>,
+    /// The name of the key to try first.
+    pub(crate) prefer_key: Option<String>,
+    /// Which sessions the session tools can see.
+    pub(crate) visibility: Option<Keyword<Visibility>>,
+    /// The directory in which tools work.
+    pub(crate) workspace: Option<PathBuf>,
+    /// The directory of the store and the token. By default each project has one in ~/.local/state/broodline.
+    pub(crate) state: Option<PathBuf>,
+    /// The URL of a PostgreSQL database to use in place of SQLite.
+    pub(crate) store: Option<Secret>,
+    /// Settings for a store in PostgreSQL.
+    pub(crate) cluster: ClusterTable,
+    /// The agents, by name.
+    pub(crate) agents: BTreeMap<String, AgentTable>,
+    /// Other names for models.
+    pub(crate) aliases: BTreeMap<String, String>,
+    /// The servers of models, by name.
+    pub(crate) providers: BTreeMap<String, ProviderTable>,
+    /// Options for single models, by PROVIDER/MODEL.
+    pub(crate) models: BTreeMap<String, ModelOptions>,
+    /// How long histories are summarised.
+    pub(crate) compaction: CompactionTable,
+    /// The limits of each tree.
+    pub(crate) limits: LimitsTable,
+    /// How many sessions work at once in each lane.
+    pub(crate) lanes: BTreeMap<String, NonZeroUsize>,
+    /// Which tools sessions get.
+    pub(crate) tools: PolicyTable,
+    /// Settings for the `exec` tool.
+    pub(crate) exec: ExecTable,
+    /// Where and how commands run.
+    pub(crate) sandbox: SandboxTable,
+    /// The limits of a check command.
+    pub(crate) check: CheckTable,
+    /// Programs that are offered as tools, by name.
+    pub(crate) custom_tools: BTreeMap<String, CustomToolTable>,
+    /// The models of the image tools.
+    pub(crate) images: ImagesTable,
+    /// Settings for the `web_fetch` and `browser` tools.
+    pub(crate) web: WebTable,
+    /// Turns the `browser` tool on.
+    pub(crate) browser: Option<BrowserTable>,
+    /// The MCP servers whose tools agents get, by name.
+    pub(crate) mcp: BTreeMap<String, McpTable>,
+    /// The size limits of bootstrap files.
+    pub(crate) prompt: PromptTable,
+    /// Where skills are found, and which are offered.
+    pub(crate) skills: SkillsTable,
+    /// Turns on search over the workspace's memory files.
+    pub(crate) memory: Option<MemoryTable>,
+    /// Programs that guard or observe sessions.
+    pub(crate) hooks: Vec<HookTable>,
+    /// Settings for the `cron` tool.
+    pub(crate) cron: CronTable,
+    /// Wakes an agent at intervals to follow HEARTBEAT.md.
+    pub(crate) heartbeat: Option<HeartbeatTable>,
+    /// Settings for `broodline serve`.
+    gateway: GatewayTable,
+    /// The chat channels, by name.
+    channels: BTreeMap<String, ChannelTable>,
 }
 
-/// For a known provider, each key overrides what is known.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct ProviderTable {
-    #[serde(deserialize_with = "any_case")]
-    api: Option<Api>,
-    base_url: Option<String>,
-    keys: Option<KeyList>,
-    headers: Headers,
-    websocket: bool,
-    idle_timeout: Option<Span>,
-    context_window: Option<NonZeroU64>,
-    max_output_tokens: Option<NonZeroU64>,
-    temperature: Option<f64>,
-    params: serde_json::Map<String, serde_json::Value>,
-}
+impl Config {
+    /// The absolute path of the file that was read. It is `None` if none was found, and the defaults apply.
+    pub fn file(&self) -> Option<&Path> {
+        self.source.file()
+    }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct CompactionTable {
-    model: Option<String>,
-    timeout: Option<Span>,
-}
+    /// Resolves the names of models as this config spells them.
+    pub fn model_names(&self) -> ModelNames<'_> {
+        ModelNames::new(self)
+    }
 
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct LimitsTable {
-    max_spawn_depth: Option<u32>,
-    max_children: Option<u32>,
-    max_agents: Option<u32>,
-    max_turns: Option<NonZeroU32>,
-    max_tokens: Option<NonZeroU64>,
-    max_cost: Option<Money>,
-    run_timeout: Option<Span>,
+    /// The names of its agents, which always include [`MAIN_AGENT`].
+    pub fn agent_names(&self) -> impl Iterator<Item = &str> {
+        let implied = (!self.agents.contains_key(MAIN_AGENT)).then_some(MAIN_AGENT);
+        self.agents.keys().map(String::as_str).chain(implied)
+    }
+
+    /// The table of this agent, which is empty if the config has none.
+    pub(crate) fn agent(&self, name: &str) -> &AgentTable {
+        self.agents.get(name).unwrap_or(AgentTable::empty())
+    }
+
+    /// Each agent's name, with the `prompt` that the config gives it.
+    pub fn agent_prompts(&self) -> impl Iterator<Item = (&str, String)> {
+        self.agent_names().map(|name| (name, self.agent(name).prompt.replace("\r\n", "\n").trim().to_owned()))
+    }
+
+    /// The model of a new root of this agent.
+    pub fn model_of(&self, agent: &str) -> Option<String> {
+        self.agent(agent).model.clone().or_else(|| self.model.clone())
+    }
+
+    pub(crate) fn subagent_model_of(&self, agent: &str) -> Option<&String> {
+        self.agent(agent).subagent_model.as_ref().or(self.subagent_model.as_ref())
+    }
+
+    /// Whether this agent is another program, in place of a model.
+    pub fn is_outside(&self, agent: &str) -> bool {
+        self.agent(agent).outside.is_some()
+    }
+
+    pub(crate) fn backend_of(&self, agent: &str) -> Backend {
+        self.agent(agent).sandbox.or(self.sandbox.backend).map_or(Backend::Auto, |backend| backend.0)
+    }
+
+    /// Whether any agent's files and commands are on another machine, reached by SSH.
+    pub fn has_remote_sandbox(&self) -> bool {
+        self.agent_names().any(|agent| self.backend_of(agent) == Backend::Ssh)
+    }
+
+    /// The canonical path of the directory in which a new root of this agent works.
+    pub fn workspace_of(&self, agent: &str) -> Result<PathBuf, SettingError> {
+        let own = self.agent(agent).workspace.as_ref().map(|path| self.source.resolve(path));
+        let path = own.or_else(|| self.workspace.clone()).unwrap_or_else(|| ".".into());
+        path.canonicalize().ok().filter(|found| found.is_dir()).ok_or(SettingError::NoWorkspace { path })
+    }
+
+    /// The programs that it runs on this machine, outside the sandbox.
+    pub(crate) fn unsandboxed_programs(&self) -> impl Iterator<Item = Program> {
+        let hooks = self.hooks.iter().map(|hook| hook.command.clone());
+        let outside = self.agents.values().filter_map(|table| table.outside.as_ref()?.command.clone());
+        hooks.chain(outside).chain(self.mcp.values().filter_map(McpTable::program))
+    }
+
+    /// The script files that it runs. An agent that could change one of them could run anything.
+    pub(crate) fn scripts(&self) -> impl Iterator<Item = PathBuf> {
+        let tools = self.custom_tools.values().map(|tool| tool.command.clone());
+        tools.chain(self.unsandboxed_programs()).flat_map(|program| program.scripts(&self.source))
+    }
+
+    /// The URL of the skill registry, if the config names another than ClawHub.
+    pub fn skill_registry(&self) -> Option<&str> {
+        self.skills.registry.as_deref()
+    }
 }

@@ -37,7 +37,7 @@ use self::channels::Switchboard;
 pub use self::channels::check_channels;
 pub use self::cleanup::remove_unused_notes;
 use self::engine::Engine;
-pub use self::engine::{Backlog, Link, Offer, Plan, Planner};
+pub use self::engine::{Link, Offer, Plan, Planner};
 use self::metrics::Metrics;
 use self::refusal::Refusal;
 use crate::config::Address;

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 /// Whether git tracks this file, or any file in this directory.
-pub fn is_tracked(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_tracked(path: &Path) -> io::Result<bool> {
     let (Some(dir), Some(name)) = (path.parent(), path.file_name()) else { return Ok(false) };
     if !dir.ancestors().any(|ancestor| ancestor.join(".git").exists()) {
         return Ok(false);
@@ -16,12 +16,12 @@ pub fn is_tracked(path: &Path) -> io::Result<bool> {
     Ok(!run(dir, ["ls-files", "--", &pattern])?.is_empty())
 }
 
-pub fn has_remote(dir: &Path) -> io::Result<bool> {
+pub(crate) fn has_remote(dir: &Path) -> io::Result<bool> {
     Ok(!run(dir, ["remote"])?.is_empty())
 }
 
 /// The commit that is checked out, if `dir` is the top of a repository that has one.
-pub fn head_commit(dir: &Path) -> Option<String> {
+pub(crate) fn head_commit(dir: &Path) -> Option<String> {
     if !dir.join(".git").exists() {
         return None;
     }
@@ -30,7 +30,7 @@ pub fn head_commit(dir: &Path) -> Option<String> {
 }
 
 /// Whether `dir` is surely no clone of the repository that had this commit.
-pub fn lacks_commit(dir: &Path, commit: &str) -> bool {
+pub(crate) fn lacks_commit(dir: &Path, commit: &str) -> bool {
     // Unlike `cat-file`, this succeeds for a missing object, and a partial clone does not fetch it.
     let arguments =
         ["rev-list", "--no-walk", "--ignore-missing", "--missing=allow-any", "--end-of-options", commit];
@@ -38,7 +38,7 @@ pub fn lacks_commit(dir: &Path, commit: &str) -> bool {
 }
 
 /// Links a worktree and its repository again, after the worktree has moved and perhaps `project` too.
-pub fn repair_worktree(worktree: &Path, project: &Path) -> io::Result<()> {
+pub(crate) fn repair_worktree(worktree: &Path, project: &Path) -> io::Result<()> {
     let from_project = [OsStr::new("worktree"), OsStr::new("repair"), worktree.as_os_str()];
     run(worktree, ["worktree", "repair"]).or_else(|_| run(project, from_project)).map(drop)
 }

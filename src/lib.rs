@@ -23,8 +23,8 @@
 //! | `local-embeddings` | An embedding model in this process, for `memory` |
 
 #[cfg(feature = "app")]
-#[doc(hidden)]
-#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
+pub mod app;
+#[cfg(feature = "app")]
 pub mod config;
 #[cfg(feature = "context")]
 pub mod context;
@@ -33,8 +33,7 @@ pub mod context;
 #[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
 pub mod gateway;
 #[cfg(feature = "app")]
-#[doc(hidden)]
-pub mod git;
+mod git;
 #[cfg(feature = "tools")]
 pub mod hooks;
 #[cfg(any(
@@ -46,6 +45,8 @@ pub mod hooks;
 ))]
 #[doc(hidden)]
 pub mod http;
+#[cfg(feature = "mcp-server")]
+pub mod mcp_server;
 #[cfg(feature = "tools")]
 pub mod outside;
 #[cfg(feature = "app")]
@@ -53,17 +54,13 @@ mod project;
 #[cfg(feature = "providers")]
 pub mod providers;
 #[cfg(feature = "app")]
-#[doc(hidden)]
-#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
 pub mod report;
 #[cfg(feature = "tools")]
 pub mod sandbox;
 #[cfg(feature = "schedule")]
 pub mod schedule;
 #[cfg(feature = "app")]
-#[doc(hidden)]
-#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
-pub mod state;
+mod state;
 pub mod store;
 #[cfg(any(feature = "providers", feature = "schedule", feature = "tools"))]
 pub mod text;

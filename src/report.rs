@@ -1,4 +1,4 @@
-//! How sessions are shown, by the command line and the gateway alike.
+//! How sessions are shown to people and to programs, by the command line, the gateway and the MCP server alike.
 
 mod row;
 mod totals;

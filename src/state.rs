@@ -14,14 +14,14 @@ mod discovery;
 mod layout;
 mod record;
 mod relocation;
-pub mod reserve;
+pub(crate) mod reserve;
 mod workspaces;
 
-pub use self::discovery::{Discovery, Inherited, discover};
-pub use self::layout::{
+pub(crate) use self::discovery::{Discovery, Inherited, discover};
+pub(crate) use self::layout::{
     Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file,
     write_atomically,
 };
-pub use self::record::{Record, all_records, follow_move};
-pub use self::relocation::{ensure_unused, finish_move, move_into, set_aside, set_aside_if_displaced};
-pub use self::workspaces::{may_be_an_agents, register_workspace};
+pub(crate) use self::record::{Record, all_records, follow_move};
+pub(crate) use self::relocation::{ensure_unused, finish_move, move_into, set_aside, set_aside_if_displaced};
+pub(crate) use self::workspaces::{may_be_an_agents, register_workspace};

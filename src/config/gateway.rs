@@ -1,48 +1,56 @@
-//! `[gateway]` and `[channels]`.
+//! `[gateway]` and `[channels.NAME]`, and the settings that the gateway gets from them.
 
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::values::{Secret, Size, Span, any_case, expand, one_or_many, parsed, variable};
-use super::{Config, MAIN_AGENT};
-use crate::SecretString;
+use super::env::{expand, variable};
+use super::values::{ConfigDuration, Keyword, Names, Secret, Size, literal_schema, parsed};
+use super::{Config, MAIN_AGENT, SettingError};
+use crate::{BoxError, SecretString};
 
+/// The environment variable that gives the gateway its token, in place of the file in the state directory.
 pub const TOKEN_VARIABLE: &str = "BROODLINE_TOKEN";
-/// What the gateway's own ways in are called, for `[tools.channels]`.
-const BUILT_IN_CHANNELS: [&str; 3] = ["api", "chat", "mcp"];
 
-pub fn token_file(state: &Path) -> PathBuf {
-    state.join("token")
-}
-
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct GatewayTable {
+    /// The address to listen on, as HOST:PORT or as a port on loopback.
     #[serde(deserialize_with = "parsed")]
     listen: Option<Address>,
+    /// The most unfinished trees.
     max_unfinished: Option<NonZeroUsize>,
+    /// The most open connections.
     max_connections: Option<NonZeroUsize>,
+    /// The largest body of a request.
     max_body: Option<Size>,
-    drain_timeout: Option<Span>,
+    /// How long calls in flight may take to finish after SIGTERM.
+    drain_timeout: Option<ConfigDuration>,
 }
 
-#[derive(Clone, Copy)]
+/// The limits of `[gateway]`, with their defaults filled in.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
 pub struct GatewayLimits {
+    /// The most unfinished trees.
     pub max_unfinished: usize,
+    /// The most open connections.
     pub max_connections: usize,
+    /// The most bytes in the body of a request.
     pub max_body: usize,
+    /// How long calls in flight may take to finish at a shutdown.
     pub drain_timeout: Duration,
 }
 
-/// `HOST:PORT`, or a port on loopback.
-#[derive(Clone, Copy, PartialEq)]
+/// An address to listen on, parsed from `HOST:PORT` or from a port on loopback.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Address(pub SocketAddr);
+
+literal_schema!(Address, {"type": ["string", "integer"]});
 
 impl FromStr for Address {
     type Err = &'static str;
@@ -50,38 +58,42 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let text = text.trim().to_lowercase();
         let text = text.trim_start_matches("http://").trim_end_matches('/');
-        let on_loopback = text
-            .trim_start_matches("localhost")
-            .trim_start_matches(':')
-            .parse()
-            .map(|port| (Ipv4Addr::LOCALHOST, port).into());
-        let address = on_loopback.ok().or_else(|| text.to_socket_addrs().ok()?.next());
+        if let Ok(port) = text.trim_start_matches("localhost").trim_start_matches(':').parse() {
+            return Ok(Self((Ipv4Addr::LOCALHOST, port).into()));
+        }
+        let address = text.to_socket_addrs().ok().and_then(|mut found| found.next());
         address.map(Self).ok_or("expected an address such as 127.0.0.1:7433, or a port")
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct ChannelTable {
-    #[serde(deserialize_with = "any_case")]
-    kind: Option<ChannelKind>,
+    /// How its messages arrive.
+    kind: Option<Keyword<ChannelKind>>,
+    /// The secret with which its messages are signed.
     secret: Option<Secret>,
+    /// Where answers are posted.
     reply_url: Option<Secret>,
+    /// The agent that answers.
     agent: Option<String>,
-    #[serde(deserialize_with = "one_or_many")]
-    owners: Vec<String>,
-    #[serde(deserialize_with = "any_case")]
-    queue: Option<QueueMode>,
+    /// The senders who count as the owner.
+    owners: Names,
+    /// What happens to a message that arrives while the agent is working.
+    queue: Option<Keyword<QueueMode>>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+/// How a channel's messages arrive.
+#[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum ChannelKind {
+    /// As signed HTTP requests.
     Webhook,
 }
 
 /// What becomes of a message that finds its session at work.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum QueueMode {
     /// It waits, and all that waited are the next task together.
@@ -94,24 +106,34 @@ pub enum QueueMode {
     Interrupt,
 }
 
+/// One `[channels.NAME]`, with its variables expanded and its defaults filled in.
+#[non_exhaustive]
 pub struct ChannelSettings {
+    /// Its name, in lower case.
     pub name: String,
+    /// How its messages arrive.
     pub kind: ChannelKind,
+    /// The secret with which its messages are signed.
     pub secret: SecretString,
-    /// It may hold a secret too.
+    /// Where answers are posted. The URL may hold a secret too.
     pub reply_url: Option<SecretString>,
+    /// The agent that answers.
     pub agent: String,
-    /// Whether that is another program, which no policy narrows.
+    /// Whether that agent is another program, which no tool policy can narrow.
     pub is_outside: bool,
+    /// The senders who count as the owner.
     pub owners: Vec<String>,
+    /// What happens to a message that arrives while the agent is working.
     pub queue: QueueMode,
 }
 
 impl Config {
+    /// The address that `[gateway] listen` gives.
     pub fn listen(&self) -> Option<Address> {
         self.gateway.listen
     }
 
+    /// The limits of a gateway that has its store to itself.
     pub fn gateway_limits(&self) -> GatewayLimits {
         let GatewayTable { max_unfinished, max_connections, max_body, drain_timeout, .. } = self.gateway;
         let bytes =
@@ -120,69 +142,53 @@ impl Config {
             max_unfinished: max_unfinished.map_or(20_000, Into::into),
             max_connections: max_connections.map_or(1_024, Into::into),
             max_body: max_body.map_or(8 << 20, bytes),
-            drain_timeout: drain_timeout.map_or(Duration::from_secs(5), |span| span.0),
+            drain_timeout: drain_timeout.map_or(Duration::from_secs(5), |timeout| timeout.0),
         }
     }
 
-    /// A node's drain is shorter, since other nodes wait for its trees.
+    /// The limits of a node in a cluster. Its drain is shorter by default, because other nodes wait for its trees.
     pub fn node_limits(&self) -> GatewayLimits {
-        let drain_timeout = self.gateway.drain_timeout.map_or(Duration::from_secs(2), |span| span.0);
+        let drain_timeout = self.gateway.drain_timeout.map_or(Duration::from_secs(2), |timeout| timeout.0);
         GatewayLimits { drain_timeout, ..self.gateway_limits() }
     }
 
-    pub(super) fn is_channel(&self, name: &str) -> bool {
-        self.channels
-            .keys()
-            .map(String::as_str)
-            .chain(BUILT_IN_CHANNELS)
-            .any(|other| other.eq_ignore_ascii_case(name))
-    }
-
+    /// Whether it has any `[channels.NAME]`.
     pub fn has_channels(&self) -> bool {
         !self.channels.is_empty()
     }
 
-    pub fn channels(&self) -> Result<Vec<ChannelSettings>, String> {
+    /// The settings of each channel.
+    pub fn channels(&self) -> Result<Vec<ChannelSettings>, SettingError> {
         let settings = |(name, table): (&String, &ChannelTable)| {
-            let fault = |cause: String| format!("[channels.{name}]: {cause}");
-            let expanded = |key: &str, value: &Option<Secret>| {
-                let text = value.as_ref().map(|value| expand(value.0.expose_secret())).transpose();
-                text.map(|text| text.map(SecretString::from))
-                    .map_err(|cause| fault(format!("`{key}` {cause}")))
-            };
-            let agent = table.agent.as_ref().map_or(MAIN_AGENT.into(), |agent| agent.to_lowercase());
-            self.check_schedulable(&agent, None).map_err(fault)?;
-            Ok(ChannelSettings {
-                name: name.to_lowercase(),
-                kind: table.kind.unwrap_or(ChannelKind::Webhook),
-                secret: expanded("secret", &table.secret)?
-                    .ok_or_else(|| fault("it needs a `secret`".into()))?,
-                reply_url: expanded("reply_url", &table.reply_url)?,
-                is_outside: self.outside_of(&agent).is_some(),
-                agent,
-                owners: table.owners.clone(),
-                queue: table.queue.unwrap_or(QueueMode::Collect),
-            })
+            table
+                .settings(name, self)
+                .map_err(|cause| SettingError::trigger(&format!("channels.{name}"), cause))
         };
         self.channels.iter().map(settings).collect()
     }
 
-    pub(super) fn check_channels(&self) -> Result<(), (Vec<&str>, String)> {
-        for name in self.channels.keys() {
-            let is_word = (1..=60).contains(&name.len())
-                && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-            let others = self.channels.keys().map(String::as_str).chain(BUILT_IN_CHANNELS);
-            if !is_word || others.filter(|other| other.eq_ignore_ascii_case(name)).count() > 1 {
-                let fault = "a channel's name has 1 to 60 letters, digits, `_` and `-`, and is not api, chat, mcp or another's";
-                return Err((vec!["channels", name], fault.into()));
-            }
-        }
-        Ok(())
+    pub(crate) fn gateway_secrets(&self) -> impl Iterator<Item = String> {
+        let secrets = self.channels.values().filter_map(|table| table.secret.as_ref());
+        secrets.filter_map(|secret| expand(secret.0.expose_secret()).ok()).chain(variable(TOKEN_VARIABLE))
     }
+}
 
-    pub(super) fn gateway_secrets(&self) -> impl Iterator<Item = String> {
-        let secrets =
-            self.channels.values().filter_map(|table| expand(table.secret.as_ref()?.0.expose_secret()).ok());
-        secrets.chain(variable(TOKEN_VARIABLE))
+impl ChannelTable {
+    fn settings(&self, name: &str, config: &Config) -> Result<ChannelSettings, BoxError> {
+        let expanded = |key: &str, value: &Secret| -> Result<SecretString, BoxError> {
+            Ok(expand(value.0.expose_secret()).map_err(|cause| format!("`{key}` {cause}"))?.into())
+        };
+        let agent = self.agent.as_deref().unwrap_or(MAIN_AGENT).to_lowercase();
+        config.check_unattended(&agent, None)?;
+        Ok(ChannelSettings {
+            name: name.to_lowercase(),
+            kind: self.kind.map_or(ChannelKind::Webhook, |kind| kind.0),
+            secret: expanded("secret", self.secret.as_ref().ok_or("it needs a `secret`")?)?,
+            reply_url: self.reply_url.as_ref().map(|url| expanded("reply_url", url)).transpose()?,
+            is_outside: config.is_outside(&agent),
+            agent,
+            owners: self.owners.to_vec(),
+            queue: self.queue.map_or(QueueMode::Collect, |queue| queue.0),
+        })
     }
 }

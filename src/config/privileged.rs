@@ -53,7 +53,7 @@ const SECRET_KEYS: [&str; 8] =
 
 /// One key of the config with its value.
 #[derive(Clone)]
-pub struct Privileged {
+pub(crate) struct Privileged {
     /// With the names of its tables, such as `exec.allow`.
     key: String,
     value: Value,
@@ -161,7 +161,7 @@ fn is_loopback(url: &str) -> bool {
 /// Where this path is, relative to the config's directory, if it is inside that. Links are followed, since a repository can
 /// hold one that leads anywhere.
 fn below_config(written: &str, source: &Source) -> Option<PathBuf> {
-    let top = source.folder().canonicalize().ok()?;
+    let top = source.directory().canonicalize().ok()?;
     let path = source.path(Path::new(written)).canonicalize().ok()?;
     let below = path.strip_prefix(top).ok()?;
     (written == written.trim()).then(|| below.into())

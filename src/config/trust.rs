@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
-use super::{Config, FILE_NAME};
+use super::{Config, FILE_NAME, Source};
 use crate::{git, state};
 
 /// Only so much of a program goes into the digest, with its length. Scripts are far smaller.
@@ -29,6 +29,7 @@ pub enum Origin {
 /// A config that may not be used yet.
 #[derive(Debug)]
 pub struct Untrusted {
+    /// The config.
     pub path: PathBuf,
     settings: Vec<String>,
     reason: Reason,
@@ -55,10 +56,11 @@ impl std::fmt::Display for Untrusted {
 }
 
 impl Config {
+    /// Refuses a config that needs the user's trust and lacks it.
     pub fn check_trust(&self, origin: Origin) -> Result<(), Untrusted> {
         let Some(path) = self.source.file() else { return Ok(()) };
         // A file with another name can only have been given by the user.
-        let is_found_by_default = path.ends_with(FILE_NAME) && Self::users_file().as_deref() != Some(path);
+        let is_found_by_default = path.ends_with(FILE_NAME) && Source::users_file().as_deref() != Some(path);
         if self.privileged.is_empty() || !is_found_by_default {
             return Ok(());
         }
@@ -90,20 +92,21 @@ impl Config {
     }
 
     /// Trusts the config as it was read, whatever the file holds by now.
-    pub fn trust(&self) -> Result<(), state::Error> {
+    pub fn trust(&self) -> io::Result<()> {
         match self.source.file() {
-            Some(path) => write_record(path, Kind::Trusted, &self.trust_digest()),
+            Some(path) => write_record(path, Kind::Trusted, &self.trust_digest()).map_err(io::Error::other),
             None => Ok(()),
         }
     }
 
-    pub fn revoke_trust(path: &Path) -> Result<(), state::Error> {
+    /// Withdraws the trust in the config at this path.
+    pub fn revoke_trust(path: &Path) -> io::Result<()> {
         for kind in [Kind::Trusted, Kind::Given] {
-            let file = record_file(path, kind)?;
+            let file = record_file(path, kind).map_err(io::Error::other)?;
             if let Err(error) = fs::remove_file(&file)
                 && error.kind() != io::ErrorKind::NotFound
             {
-                return Err(state::Error::io("remove", &file)(error));
+                return Err(io::Error::other(state::Error::io("remove", &file)(error)));
             }
         }
         Ok(())

@@ -1,22 +1,91 @@
-//! Values that people write in more than one way.
+//! The values that people write in more than one way. Each type accepts all of its forms, and has a schema that lists them.
 
+use std::borrow::Cow;
 use std::fmt::Display;
+use std::ops::Deref;
 use std::str::FromStr;
 use std::time::Duration;
 
-use serde::de::{Error as _, IntoDeserializer};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::StrDeserializer;
+use serde::de::{DeserializeOwned, Error as _};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 use crate::SecretString;
 
-/// One of a fixed set of words, in any letter case.
-pub(super) fn any_case<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    from: D,
-) -> Result<Option<T>, D::Error> {
-    T::deserialize(String::deserialize(from)?.trim().to_lowercase().into_deserializer()).map(Some)
+/// Implements [`JsonSchema`] with a literal schema.
+macro_rules! literal_schema {
+    ($name:ident, $schema:tt) => {
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!($schema)
+            }
+        }
+    };
+}
+pub(super) use literal_schema;
+
+/// A variant of the enum `T`, in any letter case.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Keyword<T>(pub(crate) T);
+
+impl<T: DeserializeOwned> Keyword<T> {
+    pub(super) fn parse(word: &str) -> Result<Self, UnknownKeyword> {
+        T::deserialize(StrDeserializer::new(&word.trim().to_lowercase())).map(Self)
+    }
 }
 
+impl<'de, T: DeserializeOwned> Deserialize<'de> for Keyword<T> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(&String::deserialize(from)?).map_err(D::Error::custom)
+    }
+}
+
+impl<T: DeserializeOwned> JsonSchema for Keyword<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Keyword".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        // No variant has an empty name, and the refusal lists them all, aliases included.
+        let words = Self::parse("").err().map(|refusal| refusal.expected).unwrap_or_default();
+        json_schema!({"type": "string", "enum": words})
+    }
+}
+
+/// Keeps the list of variants that serde passes when it meets an unknown one.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(super) struct UnknownKeyword {
+    message: String,
+    expected: &'static [&'static str],
+}
+
+impl serde::de::Error for UnknownKeyword {
+    fn custom<M: Display>(message: M) -> Self {
+        Self { message: message.to_string(), expected: &[] }
+    }
+
+    fn unknown_variant(word: &str, expected: &'static [&'static str]) -> Self {
+        let choices = match expected {
+            [only] => format!("`{only}`"),
+            [first, second] => format!("`{first}` or `{second}`"),
+            many => format!("one of `{}`", many.join("`, `")),
+        };
+        Self { message: format!("unknown value `{word}`, expected {choices}"), expected }
+    }
+}
+
+/// Parses a string, or the digits of a whole number, with [`FromStr`].
 pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     from: D,
 ) -> Result<Option<T>, D::Error> {
@@ -28,9 +97,50 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     text.parse().map(Some).map_err(D::Error::custom)
 }
 
-/// Its errors never quote it.
+/// The items of a list, or a single value as a list of one.
+pub(super) fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Value>, D::Error> {
+    Ok(match Value::deserialize(from)? {
+        Value::Array(items) => items,
+        one => vec![one],
+    })
+}
+
+/// A list of names, or a single one.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Names(pub(crate) Vec<String>);
+
+literal_schema!(Names, {"type": ["string", "array"], "items": {"type": "string"}});
+
+impl<'de> Deserialize<'de> for Names {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let names: Option<_> =
+            one_or_many(from)?.iter().map(|item| item.as_str().map(String::from)).collect();
+        names.map(Self).ok_or_else(|| D::Error::custom("expected a list of names in quotes"))
+    }
+}
+
+impl Deref for Names {
+    type Target = [String];
+
+    fn deref(&self) -> &[String] {
+        &self.0
+    }
+}
+
+impl<'a> IntoIterator for &'a Names {
+    type Item = &'a String;
+    type IntoIter = std::slice::Iter<'a, String>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter()
+    }
+}
+
+/// A string that no error quotes.
 #[derive(Clone)]
-pub(super) struct Secret(pub(super) SecretString);
+pub(crate) struct Secret(pub(crate) SecretString);
+
+literal_schema!(Secret, {"type": "string"});
 
 impl<'de> Deserialize<'de> for Secret {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
@@ -39,123 +149,80 @@ impl<'de> Deserialize<'de> for Secret {
     }
 }
 
-/// A length of time: `"10m"`, `"1h 30m"`, or a number of seconds.
-#[derive(Clone, Copy)]
-pub struct Span(pub Duration);
+/// A table of headers or variables. No error quotes a value, which may be a key.
+#[derive(Clone, Default)]
+pub(crate) struct SecretMap(pub(crate) Vec<(String, SecretString)>);
 
-impl FromStr for Span {
+literal_schema!(SecretMap, {"type": "object", "additionalProperties": {"type": "string"}});
+
+impl<'de> Deserialize<'de> for SecretMap {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let entry = |(name, value): (&String, &Value)| Some((name.clone(), value.as_str()?.into()));
+        let entries =
+            Value::deserialize(from)?.as_table().and_then(|table| table.iter().map(entry).collect());
+        entries.map(Self).ok_or_else(|| D::Error::custom("expected a table such as { x-team = \"${TEAM}\" }"))
+    }
+}
+
+/// A length of time as a config or a flag gives it: `"10m"`, `"1h 30m"`, or a number of seconds.
+#[derive(Clone, Copy, Debug)]
+pub struct ConfigDuration(pub Duration);
+
+literal_schema!(ConfigDuration, {"type": ["string", "number"], "examples": ["90s", "1h 30m"]});
+
+const EXPECTED_DURATION: &str = "expected a length of time such as \"90s\" or \"10m\"";
+
+impl ConfigDuration {
+    /// Takes zero to mean no limit.
+    pub(crate) fn or_unlimited(self) -> Duration {
+        self.non_zero().unwrap_or(Duration::MAX)
+    }
+
+    pub(crate) fn non_zero(self) -> Option<Duration> {
+        Some(self.0).filter(|duration| !duration.is_zero())
+    }
+}
+
+impl FromStr for ConfigDuration {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        // In lower case, since the parser would take `10M` for ten months.
-        let span = text
-            .trim()
-            .parse()
-            .map(Duration::from_secs)
-            .or_else(|_| humantime::parse_duration(&text.to_lowercase()));
-        span.map(Self).map_err(|_| NO_SPAN)
+        if let Ok(seconds) = text.trim().parse() {
+            return Ok(Self(Duration::from_secs(seconds)));
+        }
+        // The parser would take `10M` for ten months.
+        humantime::parse_duration(&text.to_lowercase()).map(Self).map_err(|_| EXPECTED_DURATION)
     }
 }
 
-const NO_SPAN: &str = "expected a length of time such as \"90s\" or \"10m\"";
-
-impl<'de> Deserialize<'de> for Span {
+impl<'de> Deserialize<'de> for ConfigDuration {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let span = match Value::deserialize(from)? {
-            Value::Integer(seconds) => u64::try_from(seconds).ok().map(Duration::from_secs),
-            Value::Float(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            Value::String(text) => text.parse().ok().map(|Self(span)| span),
+        let duration = match Value::deserialize(from)? {
+            Value::Integer(seconds) => u64::try_from(seconds).ok().map(Duration::from_secs).map(Self),
+            Value::Float(seconds) => Duration::try_from_secs_f64(seconds).ok().map(Self),
+            Value::String(text) => text.parse().ok(),
             _ => None,
         };
-        span.map(Self).ok_or_else(|| D::Error::custom(NO_SPAN))
+        duration.ok_or_else(|| D::Error::custom(EXPECTED_DURATION))
     }
 }
 
-impl Span {
-    /// Zero is no limit.
-    pub(super) fn or_endless(self) -> Duration {
-        self.positive().unwrap_or(Duration::MAX)
-    }
-
-    pub(super) fn positive(self) -> Option<Duration> {
-        Some(self.0).filter(|span| !span.is_zero())
-    }
-}
-
-/// A list of names, or one alone.
-pub(super) fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<String>, D::Error> {
-    let names: Option<_> = items(from)?.iter().map(|item| item.as_str().map(String::from)).collect();
-    names.ok_or_else(|| D::Error::custom("expected a list of names in quotes"))
-}
-
-pub(super) fn items<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Value>, D::Error> {
-    Ok(match Value::deserialize(from)? {
-        Value::Array(items) => items,
-        one => vec![one],
-    })
-}
-
-/// Its errors never quote a value, which may be a key.
-#[derive(Clone, Default)]
-pub(super) struct Headers(pub(super) Vec<(String, SecretString)>);
-
-impl<'de> Deserialize<'de> for Headers {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let header = |(name, value): (&String, &Value)| Some((name.clone(), value.as_str()?.into()));
-        let headers =
-            Value::deserialize(from)?.as_table().and_then(|table| table.iter().map(header).collect());
-        headers.map(Self).ok_or_else(|| D::Error::custom("expected a table such as { x-team = \"${TEAM}\" }"))
-    }
-}
-
-/// The names in each `${NAME}`.
-pub(super) fn variables(text: &str) -> impl Iterator<Item = &str> {
-    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
-}
-
-pub(super) fn variable(name: &str) -> Option<String> {
-    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-/// Replaces each `${NAME}` with that environment variable.
-pub(super) fn expand(text: &str) -> Result<String, String> {
-    // Taken as it stands, it would be a secret that anyone can guess.
-    let is_name = |name: &&str| {
-        name.starts_with(|c: char| c.is_ascii_uppercase())
-            && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
-    };
-    if text.trim().strip_prefix('$').filter(is_name).is_some() {
-        return Err("names a variable as $NAME; write ${NAME}".into());
-    }
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once("${")
-        && let Some((name, after)) = after.split_once('}')
-    {
-        expanded += before;
-        expanded +=
-            &variable(name).ok_or(format!("needs the environment variable {name}, which is not set"))?;
-        rest = after;
-    }
-    Ok((expanded + rest).trim().into())
-}
-
-/// An amount of memory: `"512MB"`, `"2 GiB"`, or 0 for no limit.
+/// A number of bytes: `"512MB"`, `"2 GiB"`, or 0 for no limit.
 #[derive(Clone, Copy)]
-pub(super) struct Size(pub(super) u64);
+pub(crate) struct Size(pub(crate) u64);
+
+literal_schema!(Size, {"anyOf": [{"type": "string"}, {"const": 0}], "examples": ["512MiB", "2GB"]});
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let size = match Value::deserialize(from)? {
+        let bytes = match Value::deserialize(from)? {
             Value::Integer(0) => Some(0),
             Value::String(text) => text.trim().parse::<bytesize::ByteSize>().ok().map(|size| size.as_u64()),
             _ => None,
         };
-        // A bare number could be bytes or megabytes.
-        let size = size.filter(|bytes| *bytes == 0 || *bytes >= 1_000_000);
-        size.map(Self).ok_or_else(|| {
-            D::Error::custom(
-                "expected a size with its unit, such as \"512MiB\" or \"2GB\", or 0 for no limit",
-            )
-        })
+        // A small number without a unit was probably meant as megabytes.
+        let bytes = bytes.filter(|bytes| *bytes == 0 || *bytes >= 1_000_000);
+        let expected = "expected a size with its unit, such as \"512MiB\" or \"2GB\", or 0 for no limit";
+        bytes.map(Self).ok_or_else(|| D::Error::custom(expected))
     }
 }

@@ -11,9 +11,10 @@ use tokio_util::sync::CancellationToken;
 use super::Gateway;
 use super::channels::{self, Line};
 use super::refusal::Refusal;
+use crate::app::{Instance, InstanceBuilder};
 use crate::config::{Address, ChannelSettings, GatewayLimits};
 use crate::store::StoreError;
-use crate::{Builder, Error, Event, Handle, Keys, Settings, Spec, Supervisor, async_trait};
+use crate::{Error, Event, Handle, Keys, Spec, Supervisor, async_trait};
 
 /// Reads the config, at the start and for each reload.
 #[async_trait]
@@ -23,17 +24,14 @@ pub trait Planner: Send + Sync + 'static {
 }
 
 pub struct Plan {
-    pub builder: Builder,
+    pub builder: InstanceBuilder,
     pub offer: Offer,
     pub channels: Vec<ChannelSettings>,
     pub chores: Chores,
 }
 
 /// What goes on beside a supervisor, until that stops.
-type Chores = Box<dyn FnOnce(Supervisor) -> BoxFuture<'static, Result<(), Error>> + Send>;
-
-/// How many trees, up to the argument, wait in a shared store for any node.
-pub type Backlog = Arc<dyn Fn(usize) -> BoxFuture<'static, usize> + Send + Sync>;
+type Chores = Box<dyn FnOnce(Instance) -> BoxFuture<'static, Result<(), Error>> + Send>;
 
 /// What callers can have run.
 pub struct Offer {
@@ -42,21 +40,16 @@ pub struct Offer {
     pub agents: BTreeMap<String, Option<String>>,
     /// Why an agent cannot run.
     pub faults: BTreeMap<String, String>,
-    /// For a new root of each agent.
-    pub settings: BTreeMap<String, Settings>,
-    /// Whether a stored tree with these settings is ours to run.
-    pub covers: Arc<dyn Fn(&Settings) -> bool + Send + Sync>,
     /// By provider.
     pub keys: Vec<(String, Keys)>,
     pub limits: GatewayLimits,
     /// A task for the page to suggest.
     pub hint: Option<String>,
     pub listen: Option<Address>,
-    /// Where several nodes share the store.
-    pub backlog: Option<Backlog>,
 }
 
 pub(super) struct Engine {
+    pub(super) instance: Instance,
     pub(super) supervisor: Supervisor,
     pub(super) offer: Offer,
     pub(super) lines: BTreeMap<String, Line>,
@@ -88,34 +81,37 @@ impl Link {
 
 impl Engine {
     pub(super) async fn start(plan: Plan, link: &Link) -> Result<(Arc<Self>, Chores), String> {
-        let Plan { builder, offer, channels, chores } = plan;
+        let Plan { builder, mut offer, channels, chores } = plan;
         let lines: BTreeMap<_, _> = channels.into_iter().map(Line::open).collect::<Result<_, _>>()?;
-        let builder = if lines.is_empty() { builder } else { builder.hook(channels::Manners) };
+        let builder = if lines.is_empty() {
+            builder
+        } else {
+            builder.configure(|builder| builder.hook(channels::Manners))
+        };
         let link = link.clone();
-        let started = builder.on_event(move |spec, event| link.hear(spec, event)).start().await;
-        let supervisor = started.map_err(|error| error.to_string())?;
-        Ok((Arc::new(Self { supervisor, offer, lines, replaced: CancellationToken::new() }), chores))
+        let builder =
+            builder.configure(|builder| builder.on_event(move |spec, event| link.hear(spec, event)));
+        let instance = builder.start().await.map_err(|error| error.to_string())?;
+        offer.keys.extend(instance.keys());
+        let supervisor = instance.supervisor().clone();
+        Ok((
+            Arc::new(Self { instance, supervisor, offer, lines, replaced: CancellationToken::new() }),
+            chores,
+        ))
     }
 
     pub(super) fn is_node(&self) -> bool {
-        self.offer.backlog.is_some()
+        self.instance.database().is_some()
     }
 
     /// Runs the session's tree now, if mail has woken it and it is ours.
     pub(super) async fn drive(&self, session: &Handle) -> Result<(), Error> {
-        if !session.is_local() && !self.supervisor.auto_claims() {
-            let root = self.supervisor.row(session.row().await?.spec.tree).await?;
-            if (self.offer.covers)(&root.spec.settings) {
-                // The mail is stored, and whatever stands against the tree now is for the chores to report.
-                self.supervisor.resume(vec![root]).await;
-            }
-        }
-        Ok(())
+        self.instance.adopt_tree_of(session).await.map(drop)
     }
 
     /// Another config's tree must not run under this one's rules.
     pub(super) async fn check_ours(&self, session: &Handle) -> Result<(), Refusal> {
-        match (self.offer.covers)(&session.row().await?.spec.settings) {
+        match self.instance.owns(&session.row().await?.spec.settings) {
             true => Ok(()),
             false => {
                 Err(Refusal::conflict("this session was started with another config; use the command line"))
@@ -127,9 +123,9 @@ impl Engine {
 impl Gateway {
     pub(super) fn set_going(&self, engine: &Engine, chores: Chores) {
         let (supervisor, failures) = (engine.supervisor.clone(), self.failures.clone());
-        let replaced = engine.replaced.clone();
+        let (replaced, instance) = (engine.replaced.clone(), engine.instance.clone());
         self.engine_tasks.spawn(async move {
-            let result = match replaced.run_until_cancelled(chores(supervisor.clone())).await {
+            let result = match replaced.run_until_cancelled(chores(instance)).await {
                 None | Some(Ok(()) | Err(Error::ShutDown)) => supervisor.stopped().await,
                 Some(failed) => failed,
             };

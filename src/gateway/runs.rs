@@ -14,7 +14,7 @@ use super::routes::Call;
 use super::tasks::Tasks;
 use crate::config::MAIN_AGENT;
 use crate::report::SessionRow;
-use crate::tools::Workspace;
+
 use crate::{Budget, Error, Handle, Money, Row, Spawn};
 
 #[derive(Deserialize, JsonSchema)]
@@ -98,8 +98,11 @@ impl Gateway {
         let (engine, ahead) = (self.engine(), self.admitting.fetch_add(1, Ordering::Relaxed));
         let (admission, most) = (Admission(&self.admitting), engine.offer.limits.max_unfinished);
         let room = most.saturating_sub(self.local_trees() + ahead);
-        let unclaimed = match &engine.offer.backlog {
-            Some(count) if room > 0 => count(room).await,
+        let unclaimed = match engine.instance.database() {
+            Some(database) if room > 0 => database.backlog(room).await.unwrap_or_else(|error| {
+                tracing::warn!(%error, "cannot count the trees that wait for a node");
+                0
+            }),
             _ => 0,
         };
         let full =
@@ -181,16 +184,6 @@ impl Gateway {
 impl Engine {
     /// A session that is continued keeps its workspace and its model.
     pub(super) fn spawn(&self, agent: &str, task: &str, earlier: Option<&Row>) -> Spawn {
-        let is_new = earlier.is_none();
-        let settings = self
-            .offer
-            .settings
-            .get(agent)
-            .into_iter()
-            .flatten()
-            .filter(|(name, _)| is_new || *name != Workspace::SETTING);
-        let spawn = settings
-            .fold(self.supervisor.spawn(agent, task), |spawn, (name, value)| spawn.setting(name, value));
-        self.offer.agents.get(agent).into_iter().flatten().filter(|_| is_new).fold(spawn, Spawn::model)
+        self.instance.spawn_served(agent, task, earlier)
     }
 }

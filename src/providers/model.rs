@@ -17,7 +17,7 @@ pub struct HttpModel {
 }
 
 /// What can be set for a model. What is left out comes from its provider, and then from its family.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct ModelOptions {

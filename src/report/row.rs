@@ -1,7 +1,9 @@
+//! The JSON form of a session.
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Tokens, Total};
+use super::totals::{Tokens, Total};
 use crate::{
     Approval, Budget, EndReason, Error, Failure, Handle, Money, Row, SessionId, Status, Supervisor, Thinking,
     Timestamp, Wait, Worktree,
@@ -31,11 +33,11 @@ pub struct SessionRow {
     question: Option<String>,
     approval: Option<Box<Approval>>,
     trigger: Option<String>,
-    /// Its own.
+    /// The tokens that it has used itself.
     usage: Tokens,
-    /// Its own; null if a price is unknown.
+    /// What it has cost itself. It is null if a price is unknown.
     cost: Option<Money>,
-    /// With its descendants'.
+    /// What it and its descendants have used together.
     total: RolledUp,
     budget: Budget,
     lane: String,
@@ -62,10 +64,12 @@ struct CachedTokens {
 }
 
 impl SessionRow {
+    /// Reads this session from the store, with the total of its descendants.
     pub async fn read(session: &Handle) -> Result<Self, Error> {
         Self::rolling_up(session, &session.row().await?).await
     }
 
+    /// Like [`read`](Self::read), for a row that has been read already.
     pub async fn with_total(supervisor: &Supervisor, row: Row) -> Result<Self, Error> {
         Self::rolling_up(&supervisor.handle(row.clone()), &row).await
     }
@@ -75,9 +79,12 @@ impl SessionRow {
         Ok(Self::new(row, Total::of_all(below.iter().chain([row]))))
     }
 
+    /// Describes this row, whose descendants and itself have used `total`.
     pub fn new(row: &Row, total: Total) -> Self {
-        let (Row { spec, status, progress, seq, .. }, own) = (row.clone(), Total::of(row));
-        let (outcome, usage) = (progress.outcome.as_ref(), progress.usage);
+        let Row { spec, status, progress, seq, .. } = row.clone();
+        let own = Total::of(row);
+        let outcome = progress.outcome.as_ref();
+        let usage = progress.usage;
         Self {
             lane: spec.lane().into(),
             id: spec.id,

@@ -9,13 +9,16 @@ use serde::Serialize;
 use super::wording;
 use crate::{Money, Row, SessionId, Usage};
 
-#[derive(Clone, Copy, Default)]
+/// The tokens and the money that one or more sessions have used.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Total {
+    /// The tokens.
     pub usage: Usage,
     known_cost: Money,
     is_unpriced: bool,
 }
 
+/// The tokens that were sent and received.
 #[derive(Serialize, JsonSchema)]
 pub struct Tokens {
     input_tokens: u64,
@@ -23,48 +26,55 @@ pub struct Tokens {
 }
 
 impl Total {
+    /// A `cost` of `None` means that the price is unknown.
     pub fn new(usage: Usage, cost: Option<Money>) -> Self {
         Self { usage, known_cost: cost.unwrap_or_default(), is_unpriced: cost.is_none() && usage.total() > 0 }
     }
 
+    /// What this session has used itself.
     pub fn of(row: &Row) -> Self {
         Self::new(row.progress.usage, row.progress.cost())
     }
 
+    /// What these sessions have used together.
     pub fn of_all<'a>(rows: impl IntoIterator<Item = &'a Row>) -> Self {
         let mut total = Self::default();
-        rows.into_iter().for_each(|row| total += Self::of(row));
+        for row in rows {
+            total += Self::of(row);
+        }
         total
     }
 
-    /// For each session, its own and its descendants'. Parents come before their children.
+    /// What each session has used together with its descendants. Parents must come before their children in `rows`.
     pub fn rolled_up(rows: &[Row]) -> HashMap<SessionId, Self> {
         let mut totals = HashMap::<_, Self>::new();
         for row in rows.iter().rev() {
             let total = totals.entry(row.spec.id).or_default();
             *total += Self::of(row);
             let total = *total;
-            row.spec.parent.into_iter().for_each(|parent| *totals.entry(parent).or_default() += total);
+            if let Some(parent) = row.spec.parent {
+                *totals.entry(parent).or_default() += total;
+            }
         }
         totals
     }
 
-    /// `None` if any price is unknown.
+    /// The cost, or `None` if any price is unknown.
     pub fn cost(self) -> Option<Money> {
         (!self.is_unpriced).then_some(self.known_cost)
     }
 
+    /// The counts of tokens, for JSON.
     pub fn tokens(self) -> Tokens {
         Tokens { input_tokens: self.usage.input_tokens, output_tokens: self.usage.output_tokens }
     }
 
-    /// Nothing where no price is known, so that unknown never reads as free.
+    /// A clause such as `, cost 0.12`. It is empty if no price is known, so that unknown never reads as free.
     pub fn cost_text(self) -> String {
-        match (self.known_cost == Money::default(), self.is_unpriced) {
-            (true, _) => String::new(),
-            (false, false) => format!(", cost {}", wording::money(self.known_cost)),
-            (false, true) => format!(", cost over {}", wording::money(self.known_cost)),
+        if self.known_cost == Money::default() {
+            return String::new();
         }
+        format!(", cost {}{}", if self.is_unpriced { "over " } else { "" }, wording::money(self.known_cost))
     }
 }
 

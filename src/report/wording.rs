@@ -1,30 +1,32 @@
-//! How statuses, times and counts are put for people.
+//! Statuses, durations, counts and requests, in words for people.
 
 use std::time::Duration;
 
-use crate::{CompactionResult, Money, Outcome, Status, Timestamp, Wait, WaitReason};
+use crate::{CompactionResult, Money, Outcome, Permission, Spec, Status, Timestamp, Wait, WaitReason};
 
+/// What a session is doing, or how it ended.
 pub fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
         (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
         (_, Some(Wait { reason, until: Some(until), .. }), _) => {
-            format!("{reason}, {} left", span(until.since(Timestamp::now())))
+            format!("{reason}, {} left", duration(until.since(Timestamp::now())))
         }
         (_, Some(Wait { reason, .. }), _) => format!("waiting for {reason}"),
-        (Status::Idle, _, Some(outcome)) => format!("idle, {}", verdict(outcome)),
-        (Status::Ended, _, Some(outcome)) => verdict(outcome),
+        (Status::Idle, _, Some(outcome)) => format!("idle, {}", ending(outcome)),
+        (Status::Ended, _, Some(outcome)) => ending(outcome),
         _ => status.to_string(),
     }
 }
 
-fn verdict(outcome: &Outcome) -> String {
+fn ending(outcome: &Outcome) -> String {
     outcome
         .error
         .as_ref()
         .map_or_else(|| outcome.end_reason.to_string(), |error| format!("error: {}", error.kind))
 }
 
+/// What a compaction did, given the tokens before and after it.
 pub fn compaction(result: CompactionResult, before: u64, after: u64, failure: Option<&str>) -> String {
     let why = failure.map(|cause| format!(", as there is no summary: {cause}")).unwrap_or_default();
     match result {
@@ -35,14 +37,16 @@ pub fn compaction(result: CompactionResult, before: u64, after: u64, failure: Op
     }
 }
 
-pub fn span(span: Duration) -> String {
-    match span.as_secs() {
-        ..60 => format!("{:.1}s", span.as_secs_f64()),
+/// A duration such as `1.5s`, `2m05s` or `1h30m`.
+pub fn duration(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..60 => format!("{:.1}s", duration.as_secs_f64()),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
         seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
     }
 }
 
+/// A count such as `950`, `12.5k` or `1.20M`.
 pub fn tokens(count: u64) -> String {
     match count {
         ..10_000 => count.to_string(),
@@ -51,16 +55,48 @@ pub fn tokens(count: u64) -> String {
     }
 }
 
+/// An amount, with more decimals the smaller it is.
 pub fn money(money: Money) -> String {
     let amount = f64::from(money);
+    let decimals = match amount {
+        1.0.. => 2,
+        0.001.. => 4,
+        _ => 6,
+    };
+    format!("{amount:.decimals$}")
+}
+
+/// Which session asks for approval, and of what.
+pub fn approval_request(session: &Spec, permission: &Permission) -> String {
     format!(
-        "{amount:.*}",
-        if amount >= 1.0 {
-            2
-        } else if amount >= 0.001 {
-            4
-        } else {
-            6
-        }
+        "{} ({}) wants to {}:\n{}",
+        session.title(),
+        session.id.short(),
+        permission.action,
+        permission_detail(permission)
     )
+}
+
+/// The detail of a permission, indented and escaped so that no line of it can pass for one of Broodline's own.
+pub fn permission_detail(permission: &Permission) -> String {
+    escape_controls(&format!("    {}", permission.detail.replace('\r', "\\r").replace('\n', "\n    ")))
+}
+
+/// Escapes control characters other than line ends and tabs, and the characters that reorder text.
+pub fn escape_controls(text: &str) -> String {
+    let is_harmful = |c: char| {
+        (c.is_control() && !matches!(c, '\n' | '\t'))
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let mut safe = String::with_capacity(text.len());
+    for c in text.replace("\r\n", "\n").chars() {
+        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+    }
+    safe
+}
+
+/// The text as one word of a shell command, quoted if that is needed.
+pub fn shell_word(text: &str) -> String {
+    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

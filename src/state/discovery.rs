@@ -8,15 +8,15 @@ use super::record::{Identity, all_records};
 use super::workspaces::may_be_an_agents;
 use crate::{git, project};
 
-pub struct Discovery {
-    pub project: Project,
+pub(crate) struct Discovery {
+    pub(crate) project: Project,
     /// The project's state, if that is not yet in its default state directory.
-    pub inherited: Option<Inherited>,
+    pub(crate) inherited: Option<Inherited>,
     /// The `.broodline` directories on the way that are not trusted.
-    pub ignored: Vec<(PathBuf, Distrust)>,
+    pub(crate) ignored: Vec<(PathBuf, Distrust)>,
 }
 
-pub enum Inherited {
+pub(crate) enum Inherited {
     /// A `.broodline` in the project.
     Local(PathBuf),
     /// A `.broodline` that is a link or a mount point. The user has already put it elsewhere, so it stays.
@@ -27,7 +27,7 @@ pub enum Inherited {
 
 /// Why a `.broodline` may be a stranger's or an agent's, with forged approvals, jobs or a token.
 #[derive(Debug, thiserror::Error)]
-pub enum Distrust {
+pub(crate) enum Distrust {
     #[error("it appeared after the project's state had left the workspace")]
     Late,
     #[error("git tracks it")]
@@ -40,7 +40,7 @@ pub enum Distrust {
 
 /// The project is the nearest directory, from `start` up, that has state, a file named `config_name` or a `.git`. With none
 /// of those it is `start`.
-pub fn discover(start: &Path, config_name: &str) -> Result<Discovery, Error> {
+pub(crate) fn discover(start: &Path, config_name: &str) -> Result<Discovery, Error> {
     let mut ignored = Vec::new();
     for dir in project::enclosing_dirs(start) {
         let project = Project::at(&dir)?;

@@ -9,13 +9,13 @@ use sha2::{Digest, Sha256};
 
 use crate::store::StoreError;
 
-pub const STORE_FILE: &str = "store.db";
-pub const WORKTREES_DIR: &str = "worktrees";
+pub(crate) const STORE_FILE: &str = "store.db";
+pub(crate) const WORKTREES_DIR: &str = "worktrees";
 /// A state directory inside a project. It is moved out when it is first seen.
-pub const LOCAL_DIR: &str = ".broodline";
+pub(crate) const LOCAL_DIR: &str = ".broodline";
 
 #[derive(Debug, thiserror::Error)]
-pub enum Error {
+pub(crate) enum Error {
     #[error("there is no home directory to keep the state in; set XDG_STATE_HOME, or give --state")]
     NoHome,
     #[error("cannot {action} {}: {cause}", path.display())]
@@ -30,21 +30,21 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+    pub(crate) fn io(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |cause| Self::Io { action, path: path.into(), cause }
     }
 }
 
 /// A project, and its default state directory, which need not exist yet.
 #[derive(Clone, Debug)]
-pub struct Project {
-    pub root: PathBuf,
-    pub state_dir: PathBuf,
+pub(crate) struct Project {
+    pub(crate) root: PathBuf,
+    pub(crate) state_dir: PathBuf,
 }
 
 impl Project {
     /// `root` must be canonical.
-    pub fn at(root: &Path) -> Result<Self, Error> {
+    pub(crate) fn at(root: &Path) -> Result<Self, Error> {
         let name = root.file_name().unwrap_or_default().to_string_lossy();
         let name: String =
             name.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(40).collect();
@@ -58,7 +58,7 @@ pub(super) fn short_hash(bytes: &[u8]) -> String {
 }
 
 /// The directory that holds the state of all this user's projects.
-pub fn home() -> Result<PathBuf, Error> {
+pub(crate) fn home() -> Result<PathBuf, Error> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     let base = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(base.ok_or(Error::NoHome)?.join("broodline"))
@@ -70,7 +70,7 @@ pub(super) fn projects_dir() -> Result<PathBuf, Error> {
 
 /// Where the key file with this path is. `PROJECT/.broodline/` stands for that project's state directory, so that a config
 /// can name a key there without naming a path of this machine.
-pub fn key_file(path: PathBuf) -> PathBuf {
+pub(crate) fn key_file(path: PathBuf) -> PathBuf {
     let in_state_dir = || {
         let local = path.ancestors().find(|ancestor| ancestor.ends_with(LOCAL_DIR))?;
         let project = Project::at(&local.parent()?.canonicalize().ok()?).ok()?;
@@ -80,12 +80,12 @@ pub fn key_file(path: PathBuf) -> PathBuf {
 }
 
 /// Transcripts are private, so only the user may enter it.
-pub fn create_private_dir(dir: &Path) -> io::Result<()> {
+pub(crate) fn create_private_dir(dir: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(dir)
 }
 
 /// A reader, or a crash, finds the old content or the new.
-pub fn write_atomically(file: &Path, content: &[u8]) -> io::Result<()> {
+pub(crate) fn write_atomically(file: &Path, content: &[u8]) -> io::Result<()> {
     let dir = file.parent().unwrap_or(file);
     let mut draft = tempfile::NamedTempFile::new_in(dir)?;
     draft.write_all(content)?;

@@ -16,9 +16,9 @@ const MAX_SEARCHED_DIRS: usize = 20_000;
 
 /// Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Record {
+pub(crate) struct Record {
     /// The project's root, as the store's sessions name it.
-    pub path: String,
+    pub(crate) path: String,
     pub(super) identity: Option<Identity>,
     /// A commit of the project's repository, by which a fresh clone is told from another repository.
     pub(super) commit: Option<String>,
@@ -64,7 +64,7 @@ impl Record {
         }
     }
 
-    pub fn read(state_dir: &Path) -> Option<Self> {
+    pub(crate) fn read(state_dir: &Path) -> Option<Self> {
         serde_json::from_slice(&fs::read(state_dir.join(FILE_NAME)).ok()?).ok()
     }
 
@@ -89,7 +89,7 @@ impl Record {
     }
 
     /// Writes the record of a new state directory, and renews it for a project that was made again at the same path.
-    pub fn keep_current(project: &Project) -> io::Result<()> {
+    pub(crate) fn keep_current(project: &Project) -> io::Result<()> {
         let identity = Identity::of(&project.root);
         match Self::read(&project.state_dir) {
             None => Self::new(&project.root).write(&project.state_dir),
@@ -108,7 +108,7 @@ fn subdirectories(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// The project whose state was moved out of this `.broodline`. A service that still names that directory must find its
 /// store, and not begin an empty one.
-pub fn follow_move(dir: &Path) -> Option<Project> {
+pub(crate) fn follow_move(dir: &Path) -> Option<Project> {
     if !dir.ends_with(LOCAL_DIR) {
         return None;
     }
@@ -119,7 +119,7 @@ pub fn follow_move(dir: &Path) -> Option<Project> {
 }
 
 /// Every default state directory of this user with its record, in the order of the projects' paths.
-pub fn all_records() -> Result<Vec<(PathBuf, Record)>, Error> {
+pub(crate) fn all_records() -> Result<Vec<(PathBuf, Record)>, Error> {
     let projects = projects_dir()?;
     let entries = match fs::read_dir(&projects) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),

@@ -17,7 +17,7 @@ use crate::git;
 use crate::store::{Sqlite, StoreError};
 
 /// Makes `source` the project's state directory. Returns `false` if it has one by now, as when another process was first.
-pub fn move_into(source: &Path, project: &Project) -> Result<bool, Error> {
+pub(crate) fn move_into(source: &Path, project: &Project) -> Result<bool, Error> {
     let _lock = lock()?;
     if project.state_dir.exists() {
         return Ok(false);
@@ -41,7 +41,7 @@ pub fn move_into(source: &Path, project: &Project) -> Result<bool, Error> {
 
 /// Finishes a move, if there is one to finish: removes the original of a copy, and corrects the paths that the store and
 /// git have for the project and its worktrees.
-pub fn finish_move(project: &Project) -> Result<(), Error> {
+pub(crate) fn finish_move(project: &Project) -> Result<(), Error> {
     let unfinished = || Record::read(&project.state_dir).filter(|record| record.moved_from.is_some());
     if unfinished().is_none() {
         return Ok(());
@@ -72,7 +72,7 @@ pub fn finish_move(project: &Project) -> Result<(), Error> {
 }
 
 /// Renames the project's state directory out of the way, if it has one, and returns its new path.
-pub fn set_aside(project: &Project) -> Result<Option<PathBuf>, Error> {
+pub(crate) fn set_aside(project: &Project) -> Result<Option<PathBuf>, Error> {
     let _lock = lock()?;
     if !project.state_dir.exists() {
         return Ok(None);
@@ -81,7 +81,7 @@ pub fn set_aside(project: &Project) -> Result<Option<PathBuf>, Error> {
 }
 
 /// Sets the state at this project's path aside if it is another project's, which finds it there at its next command.
-pub fn set_aside_if_displaced(project: &Project) -> Result<Option<PathBuf>, Error> {
+pub(crate) fn set_aside_if_displaced(project: &Project) -> Result<Option<PathBuf>, Error> {
     let is_displaced =
         || Record::read(&project.state_dir).is_some_and(|record| record.is_displaced_at(&project.root));
     if !is_displaced() {
@@ -108,7 +108,7 @@ fn lock() -> Result<File, Error> {
 }
 
 /// A damaged store moves too, and whichever command opens it reports the damage.
-pub fn ensure_unused(state_dir: &Path) -> Result<(), Error> {
+pub(crate) fn ensure_unused(state_dir: &Path) -> Result<(), Error> {
     let store = state_dir.join(STORE_FILE);
     if store.exists() && matches!(Sqlite::ensure_unused(store), Err(StoreError::Unavailable(_))) {
         return Err(Error::InUse(state_dir.into()));

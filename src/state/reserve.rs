@@ -11,7 +11,7 @@ const FILE_NAME: &str = "reserve";
 const BYTES: u64 = 8 << 20;
 
 /// Makes the file if there is none. It never takes more than half of the free room, and where it cannot be made there is none.
-pub fn keep(state_dir: &Path) {
+pub(crate) fn keep(state_dir: &Path) {
     let path = state_dir.join(FILE_NAME);
     let Ok(file) = File::create_new(&path) else { return };
     if let Err(error) = allocate(&file) {
@@ -20,7 +20,7 @@ pub fn keep(state_dir: &Path) {
     }
 }
 
-pub fn release(state_dir: &Path) {
+pub(crate) fn release(state_dir: &Path) {
     let _ = fs::remove_file(state_dir.join(FILE_NAME));
 }
 

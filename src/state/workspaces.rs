@@ -13,7 +13,7 @@ use super::layout::{Error, create_private_dir, home, short_hash};
 use super::record::Identity;
 
 /// Notes that agents are about to work in this directory, which must be canonical.
-pub fn register_workspace(dir: &Path) -> Result<(), Error> {
+pub(crate) fn register_workspace(dir: &Path) -> Result<(), Error> {
     let register = register_dir()?;
     create_private_dir(&register).map_err(Error::io("create", &register))?;
     for name in entry_names(dir) {
@@ -31,7 +31,7 @@ pub fn register_workspace(dir: &Path) -> Result<(), Error> {
 /// have written it, and they cannot set a file's change time back.
 ///
 /// The home directory does not count, or one run there would cast doubt on every project.
-pub fn may_be_an_agents(path: &Path) -> bool {
+pub(crate) fn may_be_an_agents(path: &Path) -> bool {
     let (Ok(metadata), Ok(register)) = (path.symlink_metadata(), register_dir()) else { return false };
     let nanoseconds = u32::try_from(metadata.ctime_nsec()).unwrap_or(0);
     let changed = SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().unsigned_abs(), nanoseconds);

@@ -4,6 +4,8 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, reason = "a test fails by panicking")]
 
 #[cfg(feature = "cli")]
+mod app;
+#[cfg(feature = "cli")]
 mod command;
 #[cfg(feature = "cli")]
 mod context;

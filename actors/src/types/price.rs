@@ -9,7 +9,7 @@ use crate::Usage;
 const BILLIONTHS: f64 = 1e9;
 
 /// What a million tokens cost, in a currency of your choice.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Price {

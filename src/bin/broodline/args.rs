@@ -1,12 +1,12 @@
 use std::num::{NonZeroU64, NonZeroUsize};
 use std::path::PathBuf;
 
-use broodline::config::{Address, MAIN_AGENT, Span};
+use broodline::app::Options;
+use broodline::config::{Address, ConfigDuration, MAIN_AGENT};
 use broodline::{Budget, Consent, Money, Thinking};
 use clap::{Args, Parser, Subcommand};
 
 use crate::commands::skills::SkillsCommand;
-use crate::places::Places;
 
 const AFTER_HELP: &str = "\
 A TARGET is a session's key, id, label or name, or the start of its id.
@@ -17,9 +17,33 @@ Exit status: 0 complete; 1 ended otherwise, or refused; 2 bad usage or config; 1
 #[command(name = "broodline", version, after_help = AFTER_HELP)]
 pub(crate) struct Arguments {
     #[command(flatten)]
-    pub(crate) places: Places,
+    pub(crate) global: GlobalArgs,
     #[command(subcommand)]
     pub(crate) command: Command,
+}
+
+#[derive(Args)]
+pub(crate) struct GlobalArgs {
+    /// The config [default: the project's broodline.toml, else the one in your config directory]
+    #[arg(long, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// The directory of the store and the token [default: one for this project, in ~/.local/state/broodline]
+    #[arg(long, global = true, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// A PostgreSQL database to be the store instead, as postgres://USER@HOST/DATABASE
+    #[arg(long, global = true, value_name = "URL")]
+    store: Option<String>,
+}
+
+impl From<GlobalArgs> for Options {
+    fn from(args: GlobalArgs) -> Self {
+        let mut options = Self::default();
+        options.config = args.config;
+        options.state = args.state;
+        options.store = args.store;
+        options.pdf_parser = std::env::current_exe().ok();
+        options
+    }
 }
 
 #[derive(Subcommand)]
@@ -194,20 +218,6 @@ impl Command {
                 | Self::Prompt(_)
                 | Self::Skills(_)
                 | Self::Doctor
-        )
-    }
-
-    /// Whether the state directory must be found before it runs.
-    pub(crate) fn has_state(&self) -> bool {
-        !matches!(
-            self,
-            Self::Init { .. }
-                | Self::Config(_)
-                | Self::Completions { .. }
-                | Self::PdfText { .. }
-                | Self::Demo { .. }
-                | Self::Trust(_)
-                | Self::State(_)
         )
     }
 }
@@ -397,7 +407,7 @@ pub(crate) struct RetryOptions {
     pub(crate) model: Option<String>,
     /// The time that it gets, such as 10m; 0 is no limit
     #[arg(long, value_name = "TIME")]
-    pub(crate) timeout: Option<Span>,
+    pub(crate) timeout: Option<ConfigDuration>,
     #[command(flatten)]
     pub(crate) budget: BudgetOptions,
     /// Print events, one JSON object a line, instead of the answer

@@ -21,6 +21,6 @@ pub(crate) mod serve;
 pub(crate) mod setup;
 pub(crate) mod skills;
 pub(crate) mod state;
-pub(crate) mod survey;
+
 pub(crate) mod tidy;
 pub(crate) mod trust;

@@ -14,6 +14,7 @@ use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
+use broodline::app::App;
 use broodline::store::Sqlite;
 use broodline::tools::{Read, Workspace};
 use broodline::{Agent, Error, EventKind, Handle, Status, Supervisor, ToolStatus};
@@ -22,7 +23,6 @@ use tokio::process::{Child, Command};
 
 use self::surveyor::{Act, STEER, Surveyor};
 pub(crate) use self::web::on_the_page;
-use crate::places::Places;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal::{note, print};
@@ -84,7 +84,7 @@ async fn tell_story(state: &Path) -> Result<(), Stop> {
     let row = root.row().await?;
     let watched = Watched::from_now(root.clone()).await?;
     supervisor.resume(vec![row]).await.into_iter().try_for_each(|resumed| resumed.map(drop))?;
-    Follower::new(&Places::with_state(state), false)?.follow(&supervisor, vec![watched]).await?;
+    Follower::new(&App::with_sqlite_in(state), false)?.follow(&supervisor, vec![watched]).await?;
 
     note(&tally(&root, kill_seq).await?);
     note("\nTo do the same with a real model, set its provider's key and run:\n");

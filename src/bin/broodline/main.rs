@@ -6,15 +6,14 @@ mod demo;
 mod import;
 mod launch;
 mod logging;
-mod open_files;
-mod places;
-mod scope;
+
 mod stop;
-mod target;
+
 mod ui;
 
 use std::process::ExitCode;
 
+use broodline::app::{App, Ending, Options};
 use broodline::config::Config;
 use clap::Parser;
 use clap::error::{ContextKind, ContextValue};
@@ -25,7 +24,7 @@ use self::commands::{
     approvals, cluster, compact, control, cron, doctor, gc, init, inspect, map, mcp, models, preview, resume,
     retry, run, serve, setup, skills, state, tidy, trust,
 };
-use self::places::Places;
+
 use self::stop::Stop;
 use self::ui::terminal;
 
@@ -57,64 +56,70 @@ fn without_passwords(mut error: clap::Error) -> clap::Error {
     error
 }
 
-/// Checks the config that was given, asks for trust in the one that was found, and finds the state directory.
-async fn prepare(places: &mut Places, command: &Command) -> Result<(), Stop> {
-    if let Some(path) = &places.config {
+/// Checks the config that was given, and asks for trust in the one that was found.
+fn prepare(options: &Options, command: &Command) -> Result<(), Stop> {
+    if let Some(path) = &options.config {
         let is_to_be_written = matches!(command, Command::Init { .. } | Command::Import(_)) && !path.exists();
         if !is_to_be_written && !matches!(command, Command::Doctor) {
-            Config::load(&places.config_source(None))?;
+            Config::load(&options.config_source())?;
         }
     }
     if command.runs_config() {
-        trust::offer(places)?;
-    }
-    if command.has_state() {
-        places.found_state = state::find(places).await?;
+        trust::offer(options)?;
     }
     Ok(())
 }
 
-async fn dispatch(Arguments { mut places, command }: Arguments) -> Result<(), Stop> {
+async fn open(options: &Options) -> Result<App, Stop> {
+    let app = options.clone().open().await?;
+    terminal::warn(app.warnings());
+    Ok(app)
+}
+
+async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), Stop> {
     stop::survive_file_size_limit()?;
-    prepare(&mut places, &command).await?;
+    let global = Options::from(global);
+    prepare(&global, &command)?;
+    // Opening the app may move a project's state, so only the commands that need a store do it.
+    let app = || open(&global);
     match command {
-        Command::Run(options) => run::run(&places, options).await,
-        Command::Resume { target, json } => resume::resume(&places, target.as_deref(), json).await,
-        Command::Tree { json } => inspect::tree(&places, json).await,
-        Command::Log { target, json } => inspect::log(&places, &target, json).await,
-        Command::Export { target } => inspect::export(&places, &target).await,
-        Command::Map(options) => map::map(&places, options).await,
-        Command::Retry(options) => retry::retry(&places, options).await,
-        Command::Steer(words) => control::tell(&places, Order::Steer, words).await,
-        Command::Send(words) => control::tell(&places, Order::Send, words).await,
-        Command::Answer(words) => control::tell(&places, Order::Answer, words).await,
-        Command::Approve(options) => approvals::approve(&places, options).await,
-        Command::Tools(options) => preview::tools(&places, options).await,
-        Command::Prompt(options) => preview::prompt(&places, options).await,
-        Command::Skills(command) => skills::skills(&places, command).await,
-        Command::Receipt { target, number } => control::receipt(&places, &target, number).await,
-        Command::Kill { target } => control::kill(&places, &target).await,
-        Command::Reset { target } => tidy::end(&places, &target, tidy::How::Reset).await,
-        Command::Delete { target } => tidy::end(&places, &target, tidy::How::Delete).await,
-        Command::Gc(options) => gc::gc(&places, &options).await,
-        Command::Compact { target } => compact::compact(&places, &target).await,
-        Command::Models { provider, json } => models::models(&places, provider.as_deref(), json).await,
+        Command::Run(options) => run::run(&app().await?, options).await,
+        Command::Resume { target, json } => resume::resume(&app().await?, target.as_deref(), json).await,
+        Command::Tree { json } => inspect::tree(&app().await?, json).await,
+        Command::Log { target, json } => inspect::log(&app().await?, &target, json).await,
+        Command::Export { target } => inspect::export(&app().await?, &target).await,
+        Command::Map(options) => map::map(&app().await?, options).await,
+        Command::Retry(options) => retry::retry(&app().await?, options).await,
+        Command::Steer(words) => control::tell(&app().await?, Order::Steer, words).await,
+        Command::Send(words) => control::tell(&app().await?, Order::Send, words).await,
+        Command::Answer(words) => control::tell(&app().await?, Order::Answer, words).await,
+        Command::Approve(options) => approvals::approve(&app().await?, options).await,
+        Command::Tools(options) => preview::tools(&app().await?, options).await,
+        Command::Prompt(options) => preview::prompt(&app().await?, options).await,
+        Command::Skills(command) => skills::skills(&app().await?, command).await,
+        Command::Receipt { target, number } => control::receipt(&app().await?, &target, number).await,
+        Command::Kill { target } => control::kill(&app().await?, &target).await,
+        Command::Reset { target } => tidy::end(&app().await?, &target, Ending::Reset).await,
+        Command::Delete { target } => tidy::end(&app().await?, &target, Ending::Delete).await,
+        Command::Gc(options) => gc::gc(&app().await?, &options).await,
+        Command::Compact { target } => compact::compact(&app().await?, &target).await,
+        Command::Models { provider, json } => models::models(&app().await?, provider.as_deref(), json).await,
         Command::PdfText { pages } => Ok(terminal::print(
             &broodline::tools::Pdf::serve(&pages).await.map_err(|error| Stop::Failed(error.to_string()))?,
         )?),
-        Command::Cron(command) => cron::cron(&places, command).await,
-        Command::Serve { listen } => serve::serve(&places, listen).await,
-        Command::Nodes { json } => cluster::nodes(&places, json).await,
-        Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&places, url).await,
-        Command::Mcp(options) => mcp::serve(&places, options).await,
-        Command::Init { base_url } => init::init(&places, base_url.as_deref()).await,
-        Command::Config(command) => setup::config(&places, command),
+        Command::Cron(command) => cron::cron(&app().await?, command).await,
+        Command::Serve { listen } => serve::serve(&app().await?, listen).await,
+        Command::Nodes { json } => cluster::nodes(&app().await?, json).await,
+        Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&app().await?, url).await,
+        Command::Mcp(options) => mcp::serve(&app().await?, options).await,
+        Command::Init { base_url } => init::init(&global, base_url.as_deref()).await,
+        Command::Config(command) => setup::config(&global, command),
         Command::Completions { shell } => setup::completions(shell),
-        Command::Import(command) => commands::import::import(&places, command).await,
-        Command::Trust(options) => trust::trust(&places, &options),
-        Command::Token => serve::print_token(&places),
-        Command::State(command) => state::state(&mut places, command).await,
-        Command::Doctor => doctor::doctor(&places).await,
+        Command::Import(command) => commands::import::import(&app().await?, command).await,
+        Command::Trust(options) => trust::trust(&global, &options),
+        Command::Token => serve::print_token(&app().await?),
+        Command::State(command) => state::state(&global, app(), command).await,
+        Command::Doctor => doctor::doctor(&app().await?).await,
         Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
         Command::Demo { first_process: None, .. } => demo::direct().await,
         Command::Demo { first_process: Some(store), .. } => demo::run_until_killed(&store).await,

@@ -4,7 +4,8 @@ use std::io;
 use std::process::ExitCode;
 
 use broodline::Error;
-use broodline::config::Untrusted;
+use broodline::app;
+use broodline::config::SettingError;
 use broodline::store::StoreError;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
@@ -68,18 +69,19 @@ impl From<broodline::config::Error> for Stop {
     }
 }
 
-impl From<Untrusted> for Stop {
-    fn from(untrusted: Untrusted) -> Self {
-        let is_here = std::env::current_dir().is_ok_and(|here| untrusted.path.parent() == Some(&here));
-        let path = terminal::shell_word(&untrusted.path.to_string_lossy());
-        let flag = if is_here { String::new() } else { format!(" --config {path}") };
-        Self::Usage(format!("{untrusted}\nRead it, and then run `broodline trust{flag}`."))
+impl From<SettingError> for Stop {
+    fn from(error: SettingError) -> Self {
+        Self::Usage(error.to_string())
     }
 }
 
-impl From<broodline::state::Error> for Stop {
-    fn from(error: broodline::state::Error) -> Self {
-        Self::Failed(error.to_string())
+impl From<app::Error> for Stop {
+    fn from(error: app::Error) -> Self {
+        match error {
+            app::Error::Supervisor(error) => error.into(),
+            _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
     }
 }
 

@@ -1,6 +1,5 @@
-//! The config's JSON Schema is written by hand. This holds it, and the manual, to what the command reads.
+//! The configs in the manual load, and fit the JSON Schema that the command prints.
 
-use std::collections::BTreeSet;
 use std::fs;
 
 use broodline::ToolDefinition;
@@ -10,46 +9,6 @@ use crate::support::project::Project;
 
 async fn schema(project: &Project) -> Value {
     serde_json::from_str(project.run(&["config", "schema"]).await.succeeded()).unwrap()
-}
-
-/// For each table and each set of words: a config with a wrong key or word there, and those that would be right.
-fn slips(root: &Value, node: &Value, around: &str, found: &mut Vec<(String, BTreeSet<String>)>) {
-    let within = |inner: &str| around.replace('@', inner);
-    let name = node["$ref"].as_str().map(|name| &name[1..]);
-    let is_nested_policy = name == Some("/$defs/policy") && around.matches('{').count() > 1;
-    let node = name.map_or(node, |name| root.pointer(name).unwrap());
-    if let Some(words) = node["enum"].as_array() {
-        found.push((within("'wrong'"), words.iter().map(|word| word.as_str().unwrap().into()).collect()));
-    }
-    if let Some(properties) = node["properties"].as_object() {
-        found.push((within("{ wrong = 'x' }"), properties.keys().cloned().collect()));
-        for (key, inner) in properties.iter().filter(|_| !is_nested_policy) {
-            slips(root, inner, &within(&format!("{{ {key} = @ }}")), found);
-        }
-    }
-    for (inner, shape) in [(&node["additionalProperties"], "{ name = @ }"), (&node["items"], "[@]")] {
-        if inner.is_object() {
-            slips(root, inner, &within(shape), found);
-        }
-    }
-    node["anyOf"].as_array().into_iter().flatten().for_each(|inner| slips(root, inner, around, found));
-}
-
-#[tokio::test]
-async fn the_schema_has_just_the_keys_and_words_that_the_command_takes() {
-    let (project, mut found) = (Project::empty(), Vec::new());
-    let schema = schema(&project).await;
-    slips(&schema, &schema, "@", &mut found);
-    assert!(found.len() > 40);
-    for (config, expected) in found {
-        project.write("broodline.toml", config[1..config.len() - 1].trim());
-        let error = project.run(&["config", "check"]).await.stderr;
-        let valid: BTreeSet<_> = match error.split_once("The keys here are: ") {
-            Some((_, keys)) => keys.trim_end().trim_end_matches('.').split(", ").map(String::from).collect(),
-            None => error.split('`').skip(3).step_by(2).map(String::from).collect(),
-        };
-        assert_eq!(valid, expected, "{config}: {error}");
-    }
 }
 
 #[tokio::test]

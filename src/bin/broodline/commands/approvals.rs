@@ -2,26 +2,26 @@
 
 use std::time::Duration;
 
-use broodline::{Approval, Consent, Error, Handle, Permission, Row, Spec, Status, Supervisor, WaitReason};
+use broodline::app::{App, find_session};
+use broodline::report::wording;
+use broodline::{Approval, Consent, Error, Handle, Row, Status, Supervisor, WaitReason};
 use futures_util::future::try_join_all;
 
 use crate::args::ApproveOptions;
 use crate::commands::control;
-use crate::places::Places;
 use crate::stop::Stop;
-use crate::target;
 use crate::ui::questions;
 use crate::ui::terminal;
 
 const POLL: Duration = Duration::from_millis(200);
 
-pub(crate) async fn approve(places: &Places, options: ApproveOptions) -> Result<(), Stop> {
-    let supervisor = places.onlooker().await?;
+pub(crate) async fn approve(app: &App, options: ApproveOptions) -> Result<(), Stop> {
+    let supervisor = app.open_read_only().await?;
     if let Some(text) = options.revoke {
         return revoke(&supervisor, &text).await;
     }
-    let Some(target) = options.target else { return list(places, &supervisor).await };
-    let session = target::find(&supervisor, &target).await?;
+    let Some(target) = options.target else { return list(app, &supervisor).await };
+    let session = find_session(&supervisor, &target).await?;
     let mut open = session.approvals().await?;
     if open.iter().any(|approval| approval.session == session.id()) {
         open.retain(|approval| approval.session == session.id());
@@ -30,7 +30,7 @@ pub(crate) async fn approve(places: &Places, options: ApproveOptions) -> Result<
     match open.as_slice() {
         [] => Err(Stop::Failed(format!(
             "`{target}` is not waiting for that approval; `{}` lists what is",
-            places.command("approve")
+            app.command_line("approve")
         ))),
         [approval] => {
             let receipt = supervisor.answer_approval(approval, options.consent).await?;
@@ -38,30 +38,34 @@ pub(crate) async fn approve(places: &Places, options: ApproveOptions) -> Result<
                 "receipt {}: {}:\n{}",
                 receipt.id(),
                 options.consent,
-                indented(&approval.permission)
+                wording::permission_detail(&approval.permission)
             ))?;
-            control::mention_if_orphaned(places, &supervisor, session.row().await?.spec.tree).await;
+            control::mention_if_orphaned(app, &supervisor, session.row().await?.spec.tree).await;
             Ok(())
         }
         several => Err(Stop::Failed(format!(
             "several requests wait below `{target}`; name one:\n{}",
-            how_to_answer(places, &supervisor, several).await
+            app.approval_hints(&supervisor, several).await
         ))),
     }
 }
 
-async fn list(places: &Places, supervisor: &Supervisor) -> Result<(), Stop> {
+async fn list(app: &App, supervisor: &Supervisor) -> Result<(), Stop> {
     let mut open = Vec::new();
     for root in supervisor.page(broodline::Listing::Unfinished, None, usize::MAX).await?.into_iter().rev() {
         open.extend(supervisor.handle(root).approvals().await?);
     }
     match open.is_empty() {
         true => terminal::note("Nothing waits for approval."),
-        false => terminal::print(&how_to_answer(places, supervisor, &open).await)?,
+        false => terminal::print(&app.approval_hints(supervisor, &open).await)?,
     }
     let standing = supervisor.standing_approvals().await?;
     Ok(standing.iter().try_for_each(|permission| {
-        terminal::print(&format!("Always allowed to {}:\n{}", permission.action, indented(permission)))
+        terminal::print(&format!(
+            "Always allowed to {}:\n{}",
+            permission.action,
+            wording::permission_detail(permission)
+        ))
     })?)
 }
 
@@ -73,52 +77,22 @@ async fn revoke(supervisor: &Supervisor, text: &str) -> Result<(), Stop> {
     }
     for permission in &standing {
         supervisor.revoke_approval(permission).await?;
-        terminal::print(&format!("Revoked:\n{}", indented(permission)))?;
+        terminal::print(&format!("Revoked:\n{}", wording::permission_detail(permission)))?;
     }
     Ok(())
 }
 
-/// So that no line of it can pass for one of ours.
-fn indented(permission: &Permission) -> String {
-    terminal::harmless(&format!("    {}", permission.detail.replace('\r', "\\r").replace('\n', "\n    ")))
-}
-
-fn request(session: &Spec, permission: &Permission) -> String {
-    format!(
-        "{} ({}) wants to {}:\n{}",
-        session.title(),
-        session.id.short(),
-        permission.action,
-        indented(permission)
-    )
-}
-
 async fn describe(supervisor: &Supervisor, approval: &Approval) -> String {
     let row = supervisor.row(approval.session).await;
-    row.map_or_else(|error| error.to_string(), |row| request(&row.spec, &approval.permission))
-}
-
-pub(crate) fn advice(places: &Places, session: &Spec, number: u32, permission: &Permission) -> String {
-    let command = places.command(&format!("approve --request {number} {} once", session.id.short()));
-    format!("{}\n`{command}` allows it; or say `always` or `deny`.", request(session, permission))
-}
-
-pub(crate) async fn how_to_answer(places: &Places, supervisor: &Supervisor, open: &[Approval]) -> String {
-    let mut passages = Vec::new();
-    for approval in open {
-        let row = supervisor.row(approval.session).await;
-        passages.extend(row.map(|row| advice(places, &row.spec, approval.number, &approval.permission)));
-    }
-    passages.join("\n")
+    row.map_or_else(
+        |error| error.to_string(),
+        |row| wording::approval_request(&row.spec, &approval.permission),
+    )
 }
 
 /// Puts each request of these trees to the user. With no terminal it returns instead, once nothing else
 /// can go on, with what waits and how to answer it.
-pub(crate) async fn attend(
-    places: &Places,
-    supervisor: &Supervisor,
-    roots: &[Handle],
-) -> Result<String, Error> {
+pub(crate) async fn attend(app: &App, supervisor: &Supervisor, roots: &[Handle]) -> Result<String, Error> {
     let attend_one = async |root: &Handle| {
         while let Some(approval) = root.next_approval().await? {
             if !questions::can_ask() || !ask(supervisor, root, &approval).await? {
@@ -142,7 +116,7 @@ pub(crate) async fn attend(
         if latest().await? == before && are_stalled(roots).await? {
             let open = try_join_all(roots.iter().map(Handle::approvals)).await?.concat();
             if !open.is_empty() && latest().await? == before {
-                return Ok(how_to_answer(places, supervisor, &open).await);
+                return Ok(app.approval_hints(supervisor, &open).await);
             }
         }
     }

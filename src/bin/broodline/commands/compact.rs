@@ -1,26 +1,26 @@
+use broodline::app::{App, find_session};
 use broodline::report::wording;
 use broodline::{CompactionResult, EventKind, Events, Status};
 
 use crate::commands::control;
-use crate::places::Places;
+use crate::launch;
 use crate::stop::{Interrupts, Stop};
-use crate::target;
 use crate::ui::terminal;
 
 /// No process runs an idle session, so this one does its compaction. Any other's is left to its owner.
-pub(crate) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {
-    let onlooker = places.onlooker().await?;
-    let session = target::find(&onlooker, target).await?;
+pub(crate) async fn compact(app: &App, target: &str) -> Result<(), Stop> {
+    let reader = app.open_read_only().await?;
+    let session = find_session(&reader, target).await?;
     let row = session.row().await?;
     if row.status != Status::Idle || row.spec.parent.is_some() {
         session.compact().await?;
         terminal::note("It will be compacted before its next request.");
-        control::mention_if_orphaned(places, &onlooker, row.spec.tree).await;
+        control::mention_if_orphaned(app, &reader, row.spec.tree).await;
         return Ok(());
     }
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = places.runner(&places.load_config(Some(&row))?).await?;
+    let supervisor = launch::start(app.instance(app.load_config_for(&row)?)).await?.supervisor().clone();
     let session = supervisor.handle(row.clone());
     session.compact().await?;
     let events = session.events(row.seq);
@@ -32,7 +32,7 @@ pub(crate) async fn compact(places: &Places, target: &str) -> Result<(), Stop> {
     let compacted = tokio::select! {
         compacted = see_through(events) => compacted,
         () = interrupts.next() => {
-            Err(Stop::Interrupted(format!("Interrupted. `{}` finishes the compaction.", places.command("resume"))))
+            Err(Stop::Interrupted(format!("Interrupted. `{}` finishes the compaction.", app.command_line("resume"))))
         }
     };
     supervisor.shutdown().await?;

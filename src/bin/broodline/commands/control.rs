@@ -1,16 +1,11 @@
 //! `steer`, `send`, `answer` and `kill`, which only store mail. Whoever runs the tree acts on it.
 
-use std::time::Duration;
-
+use broodline::app::{App, find_session, is_orphaned, while_owned};
 use broodline::{Delivery, Error, SessionId, Supervisor};
 
 use crate::args::Words;
-use crate::places::Places;
 use crate::stop::Stop;
-use crate::target;
 use crate::ui::terminal;
-
-const OWNER_CHECK: Duration = Duration::from_millis(500);
 
 pub(crate) enum Order {
     Steer,
@@ -18,9 +13,9 @@ pub(crate) enum Order {
     Answer,
 }
 
-pub(crate) async fn tell(places: &Places, order: Order, words: Words) -> Result<(), Stop> {
-    let row = target::find(&places.onlooker().await?, &words.target).await?.row().await?;
-    let (supervisor, tree) = (places.messenger(&row).await?, row.spec.tree);
+pub(crate) async fn tell(app: &App, order: Order, words: Words) -> Result<(), Stop> {
+    let row = find_session(&app.open_read_only().await?, &words.target).await?.row().await?;
+    let (supervisor, tree) = (app.open_control(&row).await?, row.spec.tree);
     let (session, text) = (supervisor.handle(row), terminal::text_or_stdin(words.message, "message")?);
     let receipt = match order {
         Order::Steer => session.steer(text).await?,
@@ -31,9 +26,13 @@ pub(crate) async fn tell(places: &Places, order: Order, words: Words) -> Result<
         Order::Answer => session.answer(text).await?,
     };
     let delivery = if words.wait {
-        while_run(places, &supervisor, tree, receipt.wait()).await.transpose()?
+        let delivery = while_owned(&supervisor, tree, receipt.wait()).await.transpose()?;
+        if delivery.is_none() {
+            mention_pending(app, tree);
+        }
+        delivery
     } else {
-        mention_if_orphaned(places, &supervisor, tree).await;
+        mention_if_orphaned(app, &supervisor, tree).await;
         None
     };
     let delivery = delivery.unwrap_or(Delivery::Stored);
@@ -45,8 +44,8 @@ pub(crate) async fn tell(places: &Places, order: Order, words: Words) -> Result<
     }
 }
 
-pub(crate) async fn receipt(places: &Places, target: &str, number: u64) -> Result<(), Stop> {
-    match target::find(&places.onlooker().await?, target).await?.receipt(number).delivery().await {
+pub(crate) async fn receipt(app: &App, target: &str, number: u64) -> Result<(), Stop> {
+    match find_session(&app.open_read_only().await?, target).await?.receipt(number).delivery().await {
         Err(Error::Invalid(unknown)) => Err(Stop::Failed(unknown)),
         delivery => show(number, delivery?),
     }
@@ -56,41 +55,23 @@ fn show(number: u64, delivery: Delivery) -> Result<(), Stop> {
     Ok(terminal::print(&format!("receipt {number}: {}", delivery.to_string().replace('_', " ")))?)
 }
 
-pub(crate) async fn kill(places: &Places, target: &str) -> Result<(), Stop> {
-    let supervisor = places.onlooker().await?;
-    let session = target::find(&supervisor, target).await?;
+pub(crate) async fn kill(app: &App, target: &str) -> Result<(), Stop> {
+    let supervisor = app.open_read_only().await?;
+    let session = find_session(&supervisor, target).await?;
     let tree = session.row().await?.spec.tree;
     session.kill().await?;
-    mention_if_orphaned(places, &supervisor, tree).await;
+    mention_if_orphaned(app, &supervisor, tree).await;
     Ok(())
 }
 
-/// Waits for what the tree's owner will do, but only for as long as it has one.
-pub(crate) async fn while_run<T>(
-    places: &Places,
-    supervisor: &Supervisor,
-    tree: SessionId,
-    effect: impl Future<Output = T>,
-) -> Option<T> {
-    let orphaned = async {
-        while !mention_if_orphaned(places, supervisor, tree).await {
-            tokio::time::sleep(OWNER_CHECK).await;
-        }
-    };
-    tokio::select! {
-        biased;
-        effect = effect => Some(effect),
-        () = orphaned => None,
+/// The request is stored by now, so a failure to look is no failure of the command.
+pub(crate) async fn mention_if_orphaned(app: &App, supervisor: &Supervisor, tree: SessionId) {
+    if is_orphaned(supervisor, tree).await {
+        mention_pending(app, tree);
     }
 }
 
-/// The order is stored by now, so a failure to look is no failure of the command.
-pub(crate) async fn mention_if_orphaned(places: &Places, supervisor: &Supervisor, tree: SessionId) -> bool {
-    let is_orphaned =
-        supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree));
-    if is_orphaned {
-        let resume = places.command(&format!("resume {}", tree.short()));
-        terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
-    }
-    is_orphaned
+pub(crate) fn mention_pending(app: &App, tree: SessionId) {
+    let resume = app.command_line(&format!("resume {}", tree.short()));
+    terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
 }

@@ -1,13 +1,14 @@
 //! `broodline cron`: these commands change the store, and `serve` runs what they put there.
 
-use broodline::config::{MAIN_AGENT, Providers, Span};
+use broodline::app::App;
+use broodline::config::{ConfigDuration, MAIN_AGENT};
+use broodline::report::wording::shell_word;
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
-use broodline::{Budget, Builder, OutsideAgent, Thinking, Timestamp};
+use broodline::{Budget, Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
 use crate::args::{BudgetOptions, example};
-use crate::places::Places;
 use crate::stop::Stop;
 use crate::ui::terminal;
 
@@ -82,7 +83,7 @@ pub(crate) struct AddOptions {
     thinking: Option<Thinking>,
     /// The time that a run gets, such as 10m
     #[arg(long, value_name = "TIME")]
-    timeout: Option<Span>,
+    timeout: Option<ConfigDuration>,
     #[command(flatten)]
     budget: BudgetOptions,
     /// Remove the job after a run that succeeds
@@ -103,20 +104,22 @@ struct Times {
     at: Option<String>,
     /// Again and again, such as 30m or 1d
     #[arg(long, value_name = "TIME")]
-    every: Option<Span>,
+    every: Option<ConfigDuration>,
     /// By a cron expression, such as '0 9 * * mon-fri'
     #[arg(long, value_name = "EXPRESSION")]
     cron: Option<String>,
 }
 
-pub(crate) async fn cron(places: &Places, command: CronCommand) -> Result<(), Stop> {
-    let schedule = Schedule::new(&places.onlooker().await?);
+pub(crate) async fn cron(app: &App, command: CronCommand) -> Result<(), Stop> {
+    let schedule = Schedule::new(&app.open_read_only().await?);
     let id = async |Chosen { job }| match schedule.find(&job).await {
         Ok(entry) => Ok(entry.id),
-        Err(error) => Err(Stop::Failed(format!("{error}; `{}` lists the jobs", places.command("cron list")))),
+        Err(error) => {
+            Err(Stop::Failed(format!("{error}; `{}` lists the jobs", app.command_line("cron list"))))
+        }
     };
     let entry = match command {
-        CronCommand::Add(options) => add(places, *options).await?,
+        CronCommand::Add(options) => add(app, *options).await?,
         CronCommand::Enable(chosen) => {
             schedule.update(&id(chosen).await?, |job| job.is_enabled = true).await?
         }
@@ -130,7 +133,7 @@ pub(crate) async fn cron(places: &Places, command: CronCommand) -> Result<(), St
         CronCommand::Remove(chosen) => return Ok(schedule.remove(&id(chosen).await?).await?),
         CronCommand::List { json } => {
             for id in schedule.unreadable().await? {
-                let remove = places.command(&format!("cron remove {}", terminal::shell_word(&id)));
+                let remove = app.command_line(&format!("cron remove {}", shell_word(&id)));
                 terminal::note(&format!(
                     "warning: the job {id} is damaged, and never runs; `{remove}` removes it."
                 ));
@@ -146,49 +149,29 @@ pub(crate) async fn cron(places: &Places, command: CronCommand) -> Result<(), St
     if entry.next().is_some() {
         terminal::note(&format!(
             "It runs only while `{}` is up with the job's config, and this command cannot tell whether it is.",
-            places.command("serve")
+            app.command_line("serve")
         ));
     }
     Ok(())
 }
 
-async fn add(places: &Places, options: AddOptions) -> Result<Entry, Stop> {
+async fn add(app: &App, options: AddOptions) -> Result<Entry, Stop> {
     let zone = options.tz.unwrap_or_else(Zone::local);
     let when = match options.times {
         Times { at: Some(text), .. } => When::at_text(&text, &zone)?,
         Times { every: Some(span), .. } => When::every(span.0)?,
         Times { cron, .. } => When::cron(&cron.unwrap_or_default(), zone)?,
     };
-    let (config, agent) = (places.load_config(None)?, options.agent.to_lowercase());
-    config.check_schedulable(&agent, options.model.as_ref()).map_err(Stop::Usage)?;
-    if let Some(outside) = config.outside_of(&agent) {
-        let is_unpriced =
-            options.budget.over(Budget::default()).max_cost.is_some() && !outside.reports_cost();
-        if options.model.is_some() || options.thinking.is_some() || is_unpriced {
-            let fault = format!(
-                "`{agent}` is an outside agent; its `model` and `price` are set in [agents.{agent}.outside]"
-            );
-            return Err(Stop::Usage(fault));
-        }
-    }
+    let config = app.load_config()?;
     let task = terminal::text_or_stdin(options.task, "task")?;
-    let builder = config.secrets().into_iter().fold(places.builder().await?, Builder::secret);
-    let supervisor = builder.start().await?;
-
-    let mut job = Job::new(agent, supervisor.redacted(&task), when);
-    job.name = options.name.map_or(job.name, |name| supervisor.redacted(&name));
+    let mut job = Job::new(options.agent.to_lowercase(), task, when);
+    job.name = options.name.unwrap_or(job.name);
     job.target = options.session.filter(|name| name != "isolated").map_or(Target::Isolated, Target::Session);
     (job.is_enabled, job.delete_after_run) = (!options.disabled, options.delete_after_run);
     (job.model, job.thinking) = (options.model, options.thinking);
     (job.timeout, job.budget) = (options.timeout.map(|span| span.0), options.budget.over(Budget::default()));
-    job.settings = config.root_settings(&job.agent).map_err(Stop::Usage)?;
-    if config.outside_of(&job.agent).is_none()
-        && let Some(model) = job.model.clone().or(config.model_of(&job.agent))
-        && let Err(cause) = Providers::new(&config).model(&model, &job.settings)
-    {
-        terminal::note(&format!("warning: the job could not use `{model}` from here: {cause}"));
-    }
-    let entry = Schedule::new(&supervisor).add(job).await?;
+    let (entry, warning) = app.add_job(&config, job).await?;
+    terminal::warn(warning.as_slice());
     terminal::print(&entry.id)?;
     Ok(entry)
 }

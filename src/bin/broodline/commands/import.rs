@@ -1,18 +1,17 @@
 //! `broodline import`.
 
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 
+use broodline::app::{App, IfMissing, root_settings};
 use broodline::config::{Config, FILE_NAME, MAIN_AGENT};
+use broodline::report::wording::shell_word;
 use broodline::store::Memory;
-use broodline::{Builder, Settings, Supervisor};
+use broodline::{Settings, Supervisor};
 use clap::Subcommand;
 
 use crate::import::{Destination, Plan, Report, Stores};
-use crate::places::Places;
 use crate::stop::Stop;
 use crate::ui::terminal;
-use crate::ui::terminal::shell_word;
 
 const EXAMPLE: &str = "\
 Example:
@@ -33,22 +32,23 @@ pub(crate) enum ImportCommand {
     },
 }
 
-pub(crate) async fn import(places: &Places, command: ImportCommand) -> Result<(), Stop> {
+pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), Stop> {
     let ImportCommand::Openclaw { dir, dry_run } = command;
     let folder = dir
         .or_else(|| std::env::var_os("OPENCLAW_STATE_DIR").filter(|dir| !dir.is_empty()).map(Into::into))
         .or_else(|| Some(std::env::home_dir()?.join(".openclaw")))
         .ok_or_else(|| Stop::Usage("name OpenClaw's state folder".into()))?;
-    let config = places.config.as_deref().unwrap_or(Path::new(FILE_NAME));
+    let config = app.options().config.as_deref().unwrap_or(Path::new(FILE_NAME));
     let mut report = Report::new(dry_run);
-    let read = Destination::new(config, places.folder(), &places.folder_as_named())
+    let read = Destination::new(config, app.state_dir(), &app.portable_state_dir())
         .and_then(|to| Ok((Plan::read(&folder, &to, &mut report)?, to)));
     let (plan, to) = read.map_err(|fault| Stop::Usage(format!("{fault}\nNothing was imported.")))?;
 
     // The config that is written takes the place of the user's own in this folder, and so does its store.
-    let config = plan.has_config().then_some(to.config).or(places.config.clone());
-    let own = Places { config, database: OnceLock::new(), ..places.clone() };
-    if places.database()?.is_some() && own.database()?.is_none() {
+    let mut options = app.options().clone();
+    options.config = plan.has_config().then_some(to.config).or(options.config);
+    let own = app.with_options(options);
+    if app.is_shared()? && !own.is_shared()? {
         report.warn(format!(
             "{FILE_NAME} here names no store, unlike your own config; see --store and --config"
         ));
@@ -56,21 +56,24 @@ pub(crate) async fn import(places: &Places, command: ImportCommand) -> Result<()
     let done = carry_out(&plan, &own, &mut report).await;
     report.warnings.iter().for_each(|warning| terminal::note(&plan.redacted(&format!("warning: {warning}"))));
     let next = done?.filter(|_| !dry_run).map(|run| {
-        let config =
-            places.config.iter().map(|path| format!("--config {} ", shell_word(&path.to_string_lossy())));
-        let config: String = config.filter(|_| matches!(places.database(), Ok(None))).collect();
-        format!("\n\nTo go on: {}", places.command(&format!("{config}{run}")))
+        let config = app
+            .options()
+            .config
+            .iter()
+            .map(|path| format!("--config {} ", shell_word(&path.to_string_lossy())));
+        let config: String = config.filter(|_| matches!(app.is_shared(), Ok(false))).collect();
+        format!("\n\nTo go on: {}", app.command_line(&format!("{config}{run}")))
     });
     Ok(terminal::print(&plan.redacted(&(report.text() + &next.unwrap_or_default())))?)
 }
 
 /// Gives the arguments that continue the latest session.
-async fn carry_out(plan: &Plan, places: &Places, report: &mut Report) -> Result<Option<String>, Stop> {
-    let source = places.config_source(None);
+async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option<String>, Stop> {
+    let source = app.options().config_source();
     let is_new = plan.has_config() && source.file().is_some_and(|file| !file.exists());
     let mut config = if is_new { Config::default() } else { Config::load(&source)? };
-    let builder = if report.is_dry { places.onlooker_builder().await? } else { places.builder().await? };
-    let real = plan.equip(config.secrets().into_iter().fold(builder, Builder::secret)).start().await?;
+    let if_missing = if report.is_dry { IfMissing::UseMemory } else { IfMissing::Create };
+    let real = plan.equip(app.store_builder(&config, if_missing).await?).start().await?;
 
     let is_users_own =
         plan.write_files(report).map_err(|fault| Stop::Failed(plan.redacted(&fault.to_string())))?;
@@ -78,7 +81,7 @@ async fn carry_out(plan: &Plan, places: &Places, report: &mut Report) -> Result<
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {
         config = Config::load(&source)?;
-        (real.clone(), config.root_settings(MAIN_AGENT).map_err(Stop::Usage)?)
+        (real.clone(), root_settings(&config, MAIN_AGENT)?)
     };
     let stores = Stores { real, written, config, is_users_own, settings };
     plan.store_jobs(&stores, report).await?;

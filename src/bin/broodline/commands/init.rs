@@ -5,11 +5,11 @@ use std::io::{ErrorKind, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use broodline::app::Options;
 use broodline::config::{Config, FILE_NAME};
 use broodline::providers::{Api, KNOWN, Known, Provider};
 use futures_util::future::join_all;
 
-use crate::places::Places;
 use crate::stop::Stop;
 use crate::ui::terminal;
 
@@ -25,8 +25,8 @@ max_tokens = 5_000_000  # for one tree
 ";
 
 /// No hosted provider is asked anything, and no key is written down.
-pub(crate) async fn init(places: &Places, base_url: Option<&str>) -> Result<(), Stop> {
-    let path = places.config.as_deref().unwrap_or(Path::new(FILE_NAME));
+pub(crate) async fn init(options: &Options, base_url: Option<&str>) -> Result<(), Stop> {
+    let path = options.config.as_deref().unwrap_or(Path::new(FILE_NAME));
     let (mut models, mut tables) = (Vec::new(), String::new());
     if let Some(url) = base_url {
         let provider =
@@ -37,7 +37,7 @@ pub(crate) async fn init(places: &Places, base_url: Option<&str>) -> Result<(), 
         models.push(format!("{LOCAL}/{id}"));
         tables = format!("\n[providers.{LOCAL}]\nbase_url = {}\n", quoted(url));
     }
-    let keyed = Config::default().providers_in_use();
+    let keyed = Config::default().model_names().providers_in_use();
     keyed.iter().for_each(|name| terminal::note(&format!("Found a key for {name}.")));
     let has_key = |model: &&str| model.split_once('/').is_some_and(|(provider, _)| keyed.contains(provider));
     models.extend(FIRST_MODELS.into_iter().filter(has_key).map(String::from));
@@ -47,15 +47,15 @@ pub(crate) async fn init(places: &Places, base_url: Option<&str>) -> Result<(), 
     }
 
     let (head, next) = match (models.split_first(), keyed.first()) {
-        (Some((first, [])), _) => (format!("model = {}\n", quoted(first)), try_it(places)),
+        (Some((first, [])), _) => (format!("model = {}\n", quoted(first)), try_it(options)),
         // Left for the user to turn on: a fallback sends the work, and the bill, elsewhere.
         (Some((first, others)), _) => {
             let others: Vec<_> = others.iter().map(|model| quoted(model)).collect();
-            (format!("model = {}\n# fallbacks = [{}]\n", quoted(first), others.join(", ")), try_it(places))
+            (format!("model = {}\n# fallbacks = [{}]\n", quoted(first), others.join(", ")), try_it(options))
         }
         (None, Some(name)) => (
             format!("# model = \"{name}/MODEL\"\n"),
-            format!("Set `model` in it; `{}` lists them.", places.command(&format!("models {name}"))),
+            format!("Set `model` in it; `{}` lists them.", options.command_line(&format!("models {name}"))),
         ),
         (None, None) => {
             let advice = "set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, start a server such as Ollama, or give --base-url";
@@ -73,8 +73,12 @@ pub(crate) async fn init(places: &Places, base_url: Option<&str>) -> Result<(), 
     Ok(())
 }
 
-fn try_it(places: &Places) -> String {
-    format!("`{}` checks it, and `{}` tries it.", places.command("doctor"), places.command("run 'Say hello'"))
+fn try_it(options: &Options) -> String {
+    format!(
+        "`{}` checks it, and `{}` tries it.",
+        options.command_line("doctor"),
+        options.command_line("run 'Say hello'")
+    )
 }
 
 async fn local_model(known: &Known) -> Option<String> {

@@ -3,19 +3,18 @@
 use std::io::{self, BufWriter, Write};
 
 use broodline::EventKind;
+use broodline::app::{App, find_session};
 use broodline::report::{SessionRow, Total};
 use serde::Serializer;
 use serde_json::json;
 
-use crate::places::Places;
 use crate::stop::Stop;
-use crate::target;
 use crate::ui::live_tree::LiveTree;
 use crate::ui::terminal;
 use crate::ui::transcript::{passage, transcribe};
 
-pub(crate) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
-    let supervisor = places.onlooker().await?;
+pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), Stop> {
+    let supervisor = app.open_read_only().await?;
     let rows = supervisor.sessions().await?;
     if as_json {
         let totals = Total::rolled_up(&rows);
@@ -30,29 +29,30 @@ pub(crate) async fn tree(places: &Places, as_json: bool) -> Result<(), Stop> {
     tree.all_lines().try_for_each(|line| terminal::print(&line))?;
     for row in rows.iter().filter(|row| row.spec.parent.is_none()) {
         if let Some(question) = &row.progress.question {
-            let answer = places.command(&format!("answer {} ANSWER", row.spec.id.short()));
+            let answer = app.command_line(&format!("answer {} ANSWER", row.spec.id.short()));
             terminal::note(&passage(&format!("`{answer}` answers this"), question));
         }
     }
     if rows.iter().any(|row| row.progress.approval.is_some()) {
-        terminal::note(&format!("`{}` shows what waits for approval.", places.command("approve")));
+        terminal::note(&format!("`{}` shows what waits for approval.", app.command_line("approve")));
     }
     match supervisor.orphans().await?.len() {
         0 if rows.is_empty() => {
-            terminal::note(&format!("There are no sessions here.{}", places.lacking_store()?))
+            let hint = app.missing_store_hint()?.unwrap_or_default();
+            terminal::note(format!("There are no sessions here. {hint}").trim_end())
         }
         0 => {}
         count => terminal::note(&format!(
             "No process runs {count} unfinished tree(s); `{}` finishes them.",
-            places.command("resume")
+            app.command_line("resume")
         )),
     }
     Ok(())
 }
 
-pub(crate) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
-    let supervisor = places.onlooker().await?;
-    let top = target::find(&supervisor, target).await?;
+pub(crate) async fn export(app: &App, target: &str) -> Result<(), Stop> {
+    let supervisor = app.open_read_only().await?;
+    let top = find_session(&supervisor, target).await?;
     let rows = [vec![top.row().await?], top.descendants().await?].concat();
     let totals = Total::rolled_up(&rows);
     for row in rows {
@@ -64,8 +64,8 @@ pub(crate) async fn export(places: &Places, target: &str) -> Result<(), Stop> {
     Ok(())
 }
 
-pub(crate) async fn log(places: &Places, target: &str, as_json: bool) -> Result<(), Stop> {
-    let session = target::find(&places.onlooker().await?, target).await?;
+pub(crate) async fn log(app: &App, target: &str, as_json: bool) -> Result<(), Stop> {
+    let session = find_session(&app.open_read_only().await?, target).await?;
     let events = session.log().await?;
     if as_json {
         return Ok(events.iter().try_for_each(terminal::print_json)?);

@@ -24,6 +24,7 @@ mod template;
 
 use std::sync::Arc;
 
+use broodline::app::App;
 use broodline::config::MAP_LANE;
 use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt, TryStreamExt};
@@ -36,8 +37,7 @@ pub(crate) use self::notes::forget_removed_items;
 use self::output::Output;
 use self::reduce::Reducer;
 use crate::args::MapOptions;
-use crate::launch::Launch;
-use crate::places::Places;
+use crate::launch;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::terminal::{self, apart};
 
@@ -45,7 +45,7 @@ use crate::ui::terminal::{self, apart};
 const WINDOW: usize = 1_000;
 const MAX_JOBS: usize = 10_000;
 
-pub(crate) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop> {
+pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), Stop> {
     let jobs = options.jobs.get();
     if jobs > MAX_JOBS {
         return Err(Stop::Usage(format!("--jobs may be at most {MAX_JOBS}")));
@@ -65,16 +65,19 @@ pub(crate) async fn map(places: &Places, options: MapOptions) -> Result<(), Stop
     {
         return Err(Stop::Usage(template::Error::SingleQuoted.to_string()));
     }
-    let config = places.load_config(None)?;
-    let launch = Launch::new(&config, &options.terms, None)?;
-    let source = Source::new(&options, config.workspace_of(&launch.agent).map_err(Stop::Usage)?)?;
+    let config = app.load_config()?;
+    let launch = launch::prepare(&config, &options.terms, None)?;
+    launch::schema(&options.terms)?;
+    let source = Source::new(&options, config.workspace_of(launch.agent())?)?;
     let total = source.count()?;
 
     let mut interrupts = Interrupts::catch()?;
-    let builder = places.runner_builder(&config, Some((MAP_LANE.into(), jobs))).await?;
-    let supervisor = builder.node(places.database()?.is_some()).start().await?;
+    let supervisor = launch::start(app.instance(config.clone()).lane(MAP_LANE, jobs).share_work())
+        .await?
+        .supervisor()
+        .clone();
     let batch =
-        Arc::new(Batch::open(places, &config, supervisor.clone(), launch, &source, options, total).await?);
+        Arc::new(Batch::open(app, &config, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
     let (shown, store) = (Arc::clone(&batch), supervisor.clone());
@@ -117,7 +120,7 @@ fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<
 }
 
 async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
-    let mut output = Output::new(batch.options.format, source.columns(), batch.launch.schema.as_ref());
+    let mut output = Output::new(batch.options.format, source.columns(), batch.schema.as_ref());
     let mut rows = rows(&batch, source);
     let mut reducer = batch.options.reduce.as_deref().map(|prompt| Reducer::new(&batch, prompt));
     let (mut bad_rows, mut waiting) = (0, Vec::new());
@@ -139,7 +142,7 @@ async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
         }
     }
     if let Some(first) = waiting.first() {
-        let (count, list) = (waiting.len(), batch.places.command("approve"));
+        let (count, list) = (waiting.len(), batch.app.command_line("approve"));
         return Err(Stop::Interrupted(format!(
             "{first}\n{count} item(s) wait for approval, and there is no terminal to ask at. `{list}` lists them. Answer, and the same command goes on from here."
         )));

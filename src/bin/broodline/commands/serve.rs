@@ -1,13 +1,13 @@
 //! `broodline serve`: the gateway, with the schedules and the unfinished trees of one config.
 
-mod chores;
 mod desk;
 mod planner;
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use broodline::config::{Address, TOKEN_VARIABLE, token_file};
+use broodline::app::App;
+use broodline::config::{Address, TOKEN_VARIABLE};
 use broodline::gateway::{Gateway, Ready, Token};
 use futures_util::FutureExt;
 use futures_util::future::join;
@@ -16,7 +16,6 @@ use tokio_util::sync::CancellationToken;
 
 use self::desk::Desk;
 use self::planner::FromConfig;
-use crate::places::Places;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::terminal;
 
@@ -24,19 +23,19 @@ const USUAL_PORT: u16 = 7433;
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4_096;
 
-pub(crate) async fn serve(places: &Places, listen: Option<Address>) -> Result<(), Stop> {
-    let config = places.load_config(None)?;
+pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), Stop> {
+    let config = app.load_config()?;
     let mut interrupts = Interrupts::catch()?;
     let listener = bind(listen.or(config.listen()))?;
-    let (token, whence) = token(places)?;
-    let (desk, printing) = Desk::new(places);
+    let (token, whence) = token(app)?;
+    let (desk, printing) = Desk::new(app);
     let address = listener.local_addr()?;
     let label = format!(
         "{} pid {} http://{address}",
         rustix::system::uname().nodename().to_string_lossy(),
         std::process::id()
     );
-    let planner = FromConfig { places: places.clone(), desk: desk.clone(), label };
+    let planner = FromConfig { app: app.clone(), desk: desk.clone(), label };
     let ready = Gateway::prepare(planner, token.clone()).await.map_err(Stop::Usage)?;
 
     terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
@@ -57,7 +56,7 @@ pub(crate) async fn serve(places: &Places, listen: Option<Address>) -> Result<()
         ((), printed) = join(desk.close(), printer) => printed.map_err(io::Error::from)?,
         () = interrupts.next() => Ok(()),
     };
-    terminal::note(&format!("Stopped. `{}` goes on from here.", places.command("serve")));
+    terminal::note(&format!("Stopped. `{}` goes on from here.", app.command_line("serve")));
     printed
 }
 
@@ -104,12 +103,12 @@ pub(crate) fn page_address(mut address: SocketAddr, token: &Token) -> String {
 }
 
 /// `broodline token`. It makes the token if there is none yet, so a script may ask before `serve` has started.
-pub(crate) fn print_token(places: &Places) -> Result<(), Stop> {
-    Ok(terminal::print(token(places)?.0.expose())?)
+pub(crate) fn print_token(app: &App) -> Result<(), Stop> {
+    Ok(terminal::print(token(app)?.0.expose())?)
 }
 
 /// With where it is from.
-fn token(places: &Places) -> Result<(Token, String), Stop> {
+fn token(app: &App) -> Result<(Token, String), Stop> {
     let unusable =
         |whence: &str, cause: String| Stop::Usage(format!("cannot use the token in {whence}: {cause}"));
     if let Some(given) = std::env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) {
@@ -117,8 +116,8 @@ fn token(places: &Places) -> Result<(Token, String), Stop> {
             Token::new(&given.to_string_lossy()).map_err(|cause| unusable(TOKEN_VARIABLE, cause.into()))?;
         return Ok((token, TOKEN_VARIABLE.into()));
     }
-    let file = token_file(places.folder());
-    let (token, whence) =
-        (places.create_folder().and_then(|()| Token::kept_in(&file)), file.display().to_string());
-    Ok((token.map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
+    let file = app.token_file();
+    let whence = file.display().to_string();
+    app.create_state_dir().map_err(|cause| unusable(&whence, cause.to_string()))?;
+    Ok((Token::kept_in(&file).map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
 }

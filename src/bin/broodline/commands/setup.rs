@@ -1,11 +1,12 @@
 //! `config` and `completions`, which help to set the command up and reach no store or server.
 
-use broodline::config::{Config, FILE_NAME, SCHEMA};
+use broodline::app::Options;
+use broodline::config::{Config, FILE_NAME};
 use clap::{Command, CommandFactory, Subcommand};
 use clap_complete::Shell;
 
 use crate::args::{Arguments, example};
-use crate::places::Places;
+
 use crate::stop::Stop;
 use crate::ui::terminal;
 
@@ -19,20 +20,20 @@ pub(crate) enum ConfigCommand {
     Schema,
 }
 
-pub(crate) fn config(places: &Places, command: ConfigCommand) -> Result<(), Stop> {
+pub(crate) fn config(options: &Options, command: ConfigCommand) -> Result<(), Stop> {
     match command {
-        ConfigCommand::Schema => terminal::print(SCHEMA.trim_end())?,
+        ConfigCommand::Schema => terminal::print(&format!("{:#}", Config::json_schema()))?,
         ConfigCommand::Check => {
-            let source = places.config_source(None);
+            let source = options.config_source();
             let config = Config::load(&source)?;
-            let Some(path) = config.source.file() else {
+            let Some(path) = config.file() else {
                 return Err(Stop::Usage(format!("there is no {FILE_NAME}; `broodline init` writes one")));
             };
             terminal::note(&format!(
                 "{} is well formed. `broodline doctor` tries its keys, channels and programs.",
                 path.display()
             ));
-            if let Err(untrusted) = places.load_config_from(&source) {
+            if let Err(untrusted) = options.load_config() {
                 terminal::note(&format!("warning: {untrusted}"));
             }
         }

@@ -1,12 +1,12 @@
 //! `broodline skills`.
 
+use broodline::app::App;
 use broodline::config::Config;
 use broodline::context::{InstallOptions, Standing, Warning};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
 use crate::args::example;
-use crate::places::Places;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::terminal;
 
@@ -48,22 +48,21 @@ pub(crate) enum Shelf {
     Home,
 }
 
-pub(crate) async fn skills(places: &Places, command: SkillsCommand) -> Result<(), Stop> {
-    let config = places.load_config(None)?;
+pub(crate) async fn skills(app: &App, command: SkillsCommand) -> Result<(), Stop> {
+    let config = app.load_config()?;
     match command {
-        SkillsCommand::List { json } => list(places, &config, json).await,
+        SkillsCommand::List { json } => list(app, &config, json).await,
         SkillsCommand::Install { source, into, only, force, allow_suspicious, registry } => {
             let options = only.into_iter().fold(
                 InstallOptions::default().force(force).allow_suspicious(allow_suspicious),
                 InstallOptions::only,
             );
-            let registry =
-                registry.or(config.skills.registry.clone()).or(std::env::var("CLAWHUB_REGISTRY").ok());
+            let registry = registry
+                .or(config.skill_registry().map(String::from))
+                .or(std::env::var("CLAWHUB_REGISTRY").ok());
             let folder = match into {
-                Shelf::Workspace => {
-                    config.workspace_of(broodline::config::MAIN_AGENT).map_err(Stop::Usage)?
-                }
-                Shelf::State => places.create_folder().map(|()| places.folder().into())?,
+                Shelf::Workspace => config.workspace_of(broodline::config::MAIN_AGENT)?,
+                Shelf::State => app.create_state_dir()?.into(),
                 Shelf::Home => {
                     std::env::home_dir().ok_or(Stop::Usage("there is no home folder".into()))?.join(".agents")
                 }
@@ -88,11 +87,9 @@ pub(crate) async fn skills(places: &Places, command: SkillsCommand) -> Result<()
     }
 }
 
-async fn list(places: &Places, config: &Config, as_json: bool) -> Result<(), Stop> {
-    let survey = config
-        .skills(places.folder())
-        .survey(&config.workspace_of(broodline::config::MAIN_AGENT).map_err(Stop::Usage)?);
-    let (supervisor, mut rows) = (places.onlooker().await?, Vec::new());
+async fn list(app: &App, config: &Config, as_json: bool) -> Result<(), Stop> {
+    let survey = app.skills(config).survey(&config.workspace_of(broodline::config::MAIN_AGENT)?);
+    let (supervisor, mut rows) = (app.open_read_only().await?, Vec::new());
     let width = survey.skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0);
     for skill in &survey.skills {
         let (reads, is_in, source) =

@@ -1,9 +1,9 @@
 //! `broodline trust`, and the same question at a terminal.
 
+use broodline::app::Options;
 use broodline::config::{Config, FILE_NAME, Origin};
 use clap::Args;
 
-use crate::places::Places;
 use crate::stop::Stop;
 use crate::ui::questions;
 use crate::ui::terminal;
@@ -15,10 +15,9 @@ pub(crate) struct TrustOptions {
     revoke: bool,
 }
 
-pub(crate) fn trust(places: &Places, options: &TrustOptions) -> Result<(), Stop> {
-    let config = Config::load(&places.config_source(None))?;
-    let path =
-        config.source.file().ok_or_else(|| Stop::Usage(format!("there is no {FILE_NAME} to trust")))?;
+pub(crate) fn trust(global: &Options, options: &TrustOptions) -> Result<(), Stop> {
+    let config = Config::load(&global.config_source())?;
+    let path = config.file().ok_or_else(|| Stop::Usage(format!("there is no {FILE_NAME} to trust")))?;
     if options.revoke {
         Config::revoke_trust(path)?;
         terminal::note(&format!("{} is no longer trusted.", path.display()));
@@ -39,11 +38,11 @@ pub(crate) fn trust(places: &Places, options: &TrustOptions) -> Result<(), Stop>
 }
 
 /// At a terminal, offers to trust the project's config. If the user declines, whatever needs the config refuses.
-pub(crate) fn offer(places: &Places) -> Result<(), Stop> {
-    if places.config.is_some() || !questions::can_ask() {
+pub(crate) fn offer(global: &Options) -> Result<(), Stop> {
+    if global.config.is_some() || !questions::can_ask() {
         return Ok(());
     }
-    let Ok(config) = Config::load(&places.config_source(None)) else { return Ok(()) };
+    let Ok(config) = Config::load(&global.config_source()) else { return Ok(()) };
     let Err(untrusted) = config.check_trust(Origin::Search) else { return Ok(()) };
     let typed = questions::ask_before_start(&format!("{untrusted}\nTrust it? [y/N] "))?;
     if matches!(typed.trim().to_lowercase().as_str(), "y" | "yes") {

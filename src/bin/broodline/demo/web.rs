@@ -1,8 +1,8 @@
 //! `broodline demo --web`: the real gateway and page, on a store that is thrown away.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
+use broodline::app::Instance;
 use broodline::config::{Address, Config, MAIN_AGENT};
 use broodline::gateway::{Gateway, Link, Offer, Plan, Planner, Token};
 use broodline::store::Sqlite;
@@ -50,23 +50,22 @@ impl Planner for Demo {
             file: None,
             agents: [(MAIN_AGENT.into(), Some("demo/rules".into()))].into(),
             faults: Default::default(),
-            settings: Default::default(),
-            covers: Arc::new(|_| true),
+
             keys: vec![("demo".into(), keys)],
             limits: Config::default().gateway_limits(),
             hint: Some(TASK.into()),
             listen: None,
-            backlog: None,
         };
-        let begin =
-            async |supervisor: Supervisor| supervisor.spawn(MAIN_AGENT, TASK).key("survey").await.map(drop);
+        let begin = async |instance: Instance| {
+            instance.supervisor().spawn(MAIN_AGENT, TASK).key("survey").await.map(drop)
+        };
         let store = Sqlite::open(&self.store).map_err(|error| error.to_string())?;
         let builder = Supervisor::builder(store).agent(MAIN_AGENT, agent).lane("subagent", 3);
         Ok(Plan {
-            builder,
+            builder: builder.into(),
             offer,
             channels: Vec::new(),
-            chores: Box::new(move |supervisor| begin(supervisor).boxed()),
+            chores: Box::new(move |instance| begin(instance).boxed()),
         })
     }
 }

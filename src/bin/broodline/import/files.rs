@@ -45,11 +45,11 @@ impl Destination {
     }
 
     pub(super) fn keys(&self) -> PathBuf {
-        config::keys_folder(&self.state)
+        broodline::app::keys_dir(&self.state)
     }
 
     pub(super) fn keys_as_written(&self) -> Result<String, Fault> {
-        self.written(&config::keys_folder(&self.state_as_named))
+        self.written(&broodline::app::keys_dir(&self.state_as_named))
     }
 
     /// As the config names it.
@@ -89,8 +89,9 @@ impl Files {
             trial.write_all(text.as_bytes()).map_err(Fault::of(&std::env::temp_dir()))?;
             Config::load(&Source::File(trial.path().into())).map_err(|error| {
                 let cause = match error {
-                    config::Error::Invalid { fault, .. } => fault,
+                    config::Error::Invalid { message, .. } => message,
                     config::Error::Unreadable { cause, .. } => cause.to_string(),
+                    other => other.to_string(),
                 };
                 Fault::new(&to.config, format!("what OpenClaw's config comes to would not load: {cause}"))
             })?;

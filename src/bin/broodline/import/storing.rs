@@ -32,8 +32,8 @@ pub(crate) struct Stores {
 
 impl Stores {
     fn names_provider_of(&self, model: &str) -> bool {
-        let is_in_use = |(provider, _)| self.config.providers_in_use().contains(&provider);
-        !self.is_users_own || self.config.split_model(model).is_ok_and(is_in_use)
+        let is_in_use = |(provider, _)| self.config.model_names().providers_in_use().contains(&provider);
+        !self.is_users_own || self.config.model_names().split(model).is_ok_and(is_in_use)
     }
 
     fn check_agent(&self, agent: &str, report: &mut Report) -> bool {

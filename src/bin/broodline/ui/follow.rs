@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use broodline::app::App;
 use broodline::{
     EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, SessionId, Supervisor,
 };
@@ -15,7 +16,6 @@ use tokio::sync::mpsc;
 use tokio::task::{JoinSet, coop};
 
 use crate::commands::approvals;
-use crate::places::Places;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
@@ -54,15 +54,15 @@ impl Watched {
 }
 
 pub(crate) struct Follower<'a> {
-    places: &'a Places,
+    app: &'a App,
     json: bool,
     interrupts: Interrupts,
 }
 
 impl<'a> Follower<'a> {
     /// Make it before anything starts, so that no Ctrl-C finds work that it cannot stop cleanly.
-    pub(crate) fn new(places: &'a Places, json: bool) -> Result<Self, Stop> {
-        Ok(Self { places, json, interrupts: Interrupts::catch()? })
+    pub(crate) fn new(app: &'a App, json: bool) -> Result<Self, Stop> {
+        Ok(Self { app, json, interrupts: Interrupts::catch()? })
     }
 
     /// Shuts the supervisor down at the end, however that comes.
@@ -71,13 +71,14 @@ impl<'a> Follower<'a> {
         let asking: Vec<_> =
             roots.iter().filter(|_| trees.iter().any(|tree| tree.may_ask)).cloned().collect();
         let resume = match roots.as_slice() {
-            [root] => self.places.command(&format!("resume {}", root.id().short())),
-            _ => self.places.command("resume"),
+            [root] => self.app.command_line(&format!("resume {}", root.id().short())),
+            _ => self.app.command_line("resume"),
         };
-        let nodes = self
-            .places
-            .database()?
-            .map_or("", |_| " A node that runs may do so by itself; `kill` stops the tree.");
+        let nodes = if self.app.is_shared()? {
+            " A node that runs may do so by itself; `kill` stops the tree."
+        } else {
+            ""
+        };
         let interrupted = || {
             Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"))
         };
@@ -90,7 +91,7 @@ impl<'a> Follower<'a> {
             .unzip();
         let shown = tokio::select! {
             (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
-            waiting = approvals::attend(self.places, supervisor, &asking) => Err(waiting.map_or_else(Stop::from, |waiting| {
+            waiting = approvals::attend(self.app, supervisor, &asking) => Err(waiting.map_or_else(Stop::from, |waiting| {
                 Stop::Interrupted(format!("{waiting}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked."))
             })),
             () = self.interrupts.next() => Err(interrupted()),
@@ -106,7 +107,7 @@ impl<'a> Follower<'a> {
             }
             Stop::ClosedPipe => interrupted(),
             Stop::Asked(root, question) => {
-                let answer = self.places.command(&format!("answer {} ANSWER", root.short()));
+                let answer = self.app.command_line(&format!("answer {} ANSWER", root.short()));
                 let question = question.replace('\n', "\n    ");
                 Stop::Asked(root, format!("The agent asks:\n    {question}\nThere is no terminal to ask at. Run `{answer}`, and then `{resume}`."))
             }
@@ -134,7 +135,7 @@ impl<'a> Follower<'a> {
             match outcome {
                 Some(outcome) if !outcome.is_complete() => {
                     let [log, retry] = ["log", "retry"]
-                        .map(|verb| self.places.command(&format!("{verb} {}", root.id().short())));
+                        .map(|verb| self.app.command_line(&format!("{verb} {}", root.id().short())));
                     if let Some(partial) = outcome.result.filter(|_| !self.json) {
                         terminal::note(&format!("Its partial result:\n{}\n", partial.trim_end()));
                     }

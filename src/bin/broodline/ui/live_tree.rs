@@ -9,8 +9,6 @@ use broodline::report::wording;
 use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait};
 use console::{Alignment, Style, pad_str};
 
-use crate::ui::terminal::harmless;
-
 const NAME_WIDTH: usize = 30;
 const STATUS_WIDTH: usize = 21;
 /// A shorter time in the queue is not worth a mention.
@@ -79,7 +77,7 @@ impl LiveTree {
         };
         siblings.push(id);
         self.nodes.entry(id).or_insert(Box::new(Node {
-            title: harmless(title),
+            title: wording::escape_controls(title),
             depth,
             parent,
             ..Node::default()
@@ -192,7 +190,7 @@ impl Node {
 
     fn status_text(&self) -> String {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
-            Some(tool) => format!("running {}", harmless(tool)),
+            Some(tool) => format!("running {}", wording::escape_controls(tool)),
             None if let Some(chore) = self.chore => chore.into(),
             None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
         }
@@ -232,8 +230,8 @@ impl Node {
         // The end of the line may be off the screen, so one that has not begun shows its wait here.
         let time = self
             .started_at
-            .map(|start| wording::span(self.ended_at.unwrap_or_else(Timestamp::now).since(start)))
-            .or_else(|| self.queued_since.map(|_| wording::span(queued)));
+            .map(|start| wording::duration(self.ended_at.unwrap_or_else(Timestamp::now).since(start)))
+            .or_else(|| self.queued_since.map(|_| wording::duration(queued)));
         let (time, tokens) = (time.unwrap_or_default(), wording::tokens(self.own.usage.total()));
         let mut line =
             format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
@@ -242,8 +240,12 @@ impl Node {
             let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
         }
         if queued >= NOTABLE_WAIT {
-            let lane = self.lane.as_ref().map(|lane| format!(" in {}", harmless(lane))).unwrap_or_default();
-            let _ = write!(line, "; queued {}{lane}", wording::span(queued));
+            let lane = self
+                .lane
+                .as_ref()
+                .map(|lane| format!(" in {}", wording::escape_controls(lane)))
+                .unwrap_or_default();
+            let _ = write!(line, "; queued {}{lane}", wording::duration(queued));
         }
         line
     }

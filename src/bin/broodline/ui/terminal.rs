@@ -3,7 +3,9 @@
 
 use std::io::{self, IsTerminal, Read, Write};
 
+use broodline::app::Warning;
 use broodline::limits::MAX_TEXT_BYTES;
+use broodline::report::wording::escape_controls;
 use console::Term;
 use parking_lot::Mutex;
 
@@ -27,17 +29,11 @@ impl Screen {
     }
 }
 
-/// Spells out control characters other than line ends and tabs, and those that reorder text.
-pub(crate) fn harmless(text: &str) -> String {
-    let is_harmful = |c: char| {
-        (c.is_control() && !matches!(c, '\n' | '\t'))
-            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    let mut safe = String::with_capacity(text.len());
-    for c in text.replace("\r\n", "\n").chars() {
-        if is_harmful(c) { safe.extend(c.escape_default()) } else { safe.push(c) }
+/// Prints each warning on stderr.
+pub(crate) fn warn(warnings: &[Warning]) {
+    for warning in warnings {
+        note(&format!("{}{warning}", if warning.is_informational() { "" } else { "warning: " }));
     }
-    safe
 }
 
 /// Prints a line on stdout: exactly as it is into a pipe or a file.
@@ -47,7 +43,7 @@ pub(crate) fn print(text: &str) -> io::Result<()> {
         return writeln!(stdout, "{text}");
     }
     SCREEN.lock().erase();
-    writeln!(stdout, "{}", harmless(text))
+    writeln!(stdout, "{}", escape_controls(text))
 }
 
 pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
@@ -60,7 +56,7 @@ pub(crate) fn note(text: &str) {
     screen.erase();
     match &mut screen.held {
         Some(held) => held.push(text.into()),
-        None => drop(io::stderr().write_all((harmless(text) + "\n").as_bytes())),
+        None => drop(io::stderr().write_all((escape_controls(text) + "\n").as_bytes())),
     }
 }
 
@@ -98,7 +94,7 @@ impl Question {
         let mut screen = SCREEN.lock();
         screen.erase();
         screen.held = Some(Vec::new());
-        let _ = write!(io::stderr(), "{}", harmless(text));
+        let _ = write!(io::stderr(), "{}", escape_controls(text));
         Self(())
     }
 }
@@ -145,9 +141,4 @@ pub(crate) async fn apart<T: Default + Send + 'static>(
     };
     let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
     thread.await.map_err(|error| Stop::Failed(error.to_string()))?
-}
-
-pub(crate) fn shell_word(text: &str) -> String {
-    let is_plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-".contains(c));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use broodline::app::{App, Launch};
 use broodline::config::{Config, MAP_LANE};
 use broodline::report::Total;
 use broodline::tools::Workspace;
@@ -21,8 +22,7 @@ use super::reuse::Reuse;
 use super::template;
 use crate::args::MapOptions;
 use crate::commands::approvals;
-use crate::launch::Launch;
-use crate::places::Places;
+
 use crate::stop::Stop;
 
 /// The kind of error of an item for which no agent could start.
@@ -49,9 +49,10 @@ pub(super) struct Batch {
     pub(super) name: String,
     pub(super) options: MapOptions,
     pub(super) progress: Progress,
-    pub(super) places: Places,
+    pub(super) app: App,
     supervisor: Supervisor,
     pub(super) launch: Launch,
+    pub(super) schema: Option<Value>,
     pub(super) reuse: Reuse,
     jobs: Arc<Semaphore>,
     is_shared: bool,
@@ -60,7 +61,7 @@ pub(super) struct Batch {
 
 impl Batch {
     pub(super) async fn open(
-        places: &Places,
+        app: &App,
         config: &Config,
         supervisor: Supervisor,
         launch: Launch,
@@ -69,37 +70,38 @@ impl Batch {
         total: Option<usize>,
     ) -> Result<Self, Stop> {
         let command =
-            json!([options.template, source.identity(), launch.agent, launch.model, launch.settings]);
+            json!([options.template, source.identity(), launch.agent(), launch.model(), launch.settings()]);
         let identity = options.name.as_ref().map_or(command, |name| json!(name));
         let name = format!("map-{}", &digest(&identity.to_string())[..12]);
         let earlier = supervisor.shared_budget(&name).await?.map(|(budget, _)| budget);
         let budget = options.terms.budget.over(earlier.unwrap_or_default());
-        if budget.max_cost.is_some() && !launch.is_priced {
+        if budget.max_cost.is_some() && !launch.is_priced() {
             return Err(Stop::Usage(format!(
                 "--max-cost needs a `price` for {} in the config",
-                launch.model
+                launch.model()
             )));
         }
         if earlier != Some(budget) {
             supervisor.set_shared_budget(&name, budget).await?;
         }
-        let is_shared = places.database()?.is_some();
+        let is_shared = app.is_shared()?;
         let jobs = Arc::new(Semaphore::new(if is_shared { OFFERED } else { options.jobs.get() }));
         let progress = Progress::new(total);
-        let sandboxes = config.sandboxes().unwrap_or_default();
+
         let reuse = Reuse::open(
             Notes { supervisor: supervisor.clone(), batch: name.clone() },
             Prompts::new(config),
-            workspace_files(places, config, &launch, &options)?,
+            workspace_files(app, config, &launch, &options)?,
             redirection_targets(),
-            sandboxes.iter().any(|(sandbox, _)| sandbox.name() == Some("ssh")),
+            config.has_remote_sandbox(),
         )
         .await?;
         Ok(Self {
             name,
+            schema: crate::launch::schema(&options.terms)?,
             options,
             progress,
-            places: places.clone(),
+            app: app.clone(),
             supervisor,
             launch,
             reuse,
@@ -165,7 +167,7 @@ impl Batch {
         let item = template::used_part(&self.options.template, check, row);
         let task = template::task(&self.options.template, row)?;
         let check = check.map(|command| template::check(command, &item)).transpose()?;
-        let schema = self.launch.schema.clone();
+        let schema = self.schema.clone();
         Ok(Work {
             key: self.key(&json!([task, item, check, schema])),
             task,
@@ -181,7 +183,7 @@ impl Batch {
         if work.item != *row {
             let check = self.options.terms.check.as_ref().and_then(|it| template::check(it, row).ok());
             let key = self.key(&json!([work.task, row, check, work.schema]));
-            if self.supervisor.named(&self.launch.agent, &key).await?.is_some() {
+            if self.supervisor.named(self.launch.agent(), &key).await?.is_some() {
                 work.key = key;
             }
         }
@@ -225,7 +227,7 @@ impl Batch {
     pub(super) async fn see_through(&self, work: &Work, mut job: Job) -> Result<(Value, Outcome), Stop> {
         let mut has_ended = false;
         let mut is_new = true;
-        if let Some(root) = self.supervisor.named(&self.launch.agent, &work.key).await? {
+        if let Some(root) = self.supervisor.named(self.launch.agent(), &work.key).await? {
             if Box::pin(self.reuse.is_outdated(&work.key, &work.item, &root)).await? {
                 self.discard(root).await?;
             } else {
@@ -287,7 +289,7 @@ impl Batch {
             .is_some();
         if is_retried {
             self.reuse.mark_unfinished().await?;
-            match tree.retry().model(&self.launch.model).await {
+            match tree.retry().model(self.launch.model()).await {
                 // Another process, or the same item further up the list, was first.
                 Err(Error::Unfinished { .. }) => {}
                 retried => retried?,
@@ -300,9 +302,8 @@ impl Batch {
         if self.is_shared || !tree.is_local() {
             *job = None;
         }
-        let may_ask = self.launch.may_ask || spec.created_at < self.reuse.started_at;
-        let attend =
-            || Box::pin(approvals::attend(&self.places, &self.supervisor, std::slice::from_ref(tree)));
+        let may_ask = self.launch.may_ask() || spec.created_at < self.reuse.started_at;
+        let attend = || Box::pin(approvals::attend(&self.app, &self.supervisor, std::slice::from_ref(tree)));
         let outcome = tokio::select! {
             biased;
             outcome = tree.wait() => outcome?,
@@ -336,14 +337,9 @@ fn lacked_budget(outcome: &Outcome) -> bool {
 }
 
 /// The workspace, without the command's own state, config and list.
-fn workspace_files(
-    places: &Places,
-    config: &Config,
-    launch: &Launch,
-    options: &MapOptions,
-) -> Result<Files, Stop> {
-    let root = config.workspace_of(&launch.agent).map_err(Stop::Usage)?;
-    let own = [Some(places.folder()), config.source.file(), options.from.as_deref()];
+fn workspace_files(app: &App, config: &Config, launch: &Launch, options: &MapOptions) -> Result<Files, Stop> {
+    let root = config.workspace_of(launch.agent())?;
+    let own = [Some(app.state_dir()), config.file(), options.from.as_deref()];
     Ok(Files {
         skipped: own.into_iter().flatten().filter_map(|path| path.canonicalize().ok()).collect(),
         root: root.canonicalize().unwrap_or(root),

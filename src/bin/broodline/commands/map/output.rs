@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::{Arc, OnceLock};
 
+use broodline::report::wording;
+
 use console::{Alignment, measure_text_width, pad_str};
 use serde_json::{Map, Value};
 
@@ -162,7 +164,7 @@ fn print_csv(cells: Vec<String>) -> io::Result<()> {
     let needs_quotes = cells.iter().any(|cell| cell.contains([';', '\t']));
     let style = if needs_quotes { csv::QuoteStyle::Always } else { csv::QuoteStyle::Necessary };
     let mut writer = csv::WriterBuilder::new().quote_style(style).from_writer(Vec::new());
-    writer.write_record(cells.iter().map(|cell| without_formulas(&terminal::harmless(cell))))?;
+    writer.write_record(cells.iter().map(|cell| without_formulas(&wording::escape_controls(cell))))?;
     let line = writer.into_inner().map_err(|error| error.into_error())?;
     terminal::print(String::from_utf8_lossy(&line).trim_end_matches('\n'))
 }
@@ -179,7 +181,7 @@ fn print_table(rows: &[Vec<String>]) -> io::Result<()> {
     let columns = rows.first().map_or(0, Vec::len);
     let lines_of = |(column, cell): (usize, &String)| {
         let width = if column + 1 == columns { usize::MAX } else { MAX_COLUMN_WIDTH };
-        terminal::harmless(cell).replace('\t', " ").lines().flat_map(|line| wrap(line, width)).collect()
+        wording::escape_controls(cell).replace('\t', " ").lines().flat_map(|line| wrap(line, width)).collect()
     };
     let rows: Vec<Vec<Vec<String>>> =
         rows.iter().map(|row| row.iter().enumerate().map(lines_of).collect()).collect();

@@ -54,7 +54,7 @@ impl Progress {
                         .started_at
                         .elapsed()
                         .mul_f64(total.saturating_sub(done) as f64 / (done - earlier) as f64);
-                    line += &format!(", {} left", wording::span(left));
+                    line += &format!(", {} left", wording::duration(left));
                 }
             }
             terminal::draw(|_| vec![line]);

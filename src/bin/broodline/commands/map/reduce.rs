@@ -19,7 +19,7 @@ pub(super) struct Reducer<'a> {
 
 impl<'a> Reducer<'a> {
     pub(super) fn new(batch: &'a Batch, prompt: &'a str) -> Self {
-        let half = batch.launch.window.and_then(|tokens| usize::try_from(tokens / 2 * 3).ok());
+        let half = batch.launch.context_window().and_then(|tokens| usize::try_from(tokens / 2 * 3).ok());
         Self {
             batch,
             prompt,

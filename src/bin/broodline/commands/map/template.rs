@@ -3,9 +3,8 @@
 use std::collections::HashSet;
 
 use broodline::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
+use broodline::report::wording::shell_word;
 use serde_json::Value;
-
-use crate::ui::terminal::shell_word;
 
 /// Why an item cannot be put into the task or the check.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]

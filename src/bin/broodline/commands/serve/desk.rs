@@ -1,11 +1,9 @@
 //! What `serve` prints. Nothing that runs waits for the output.
 
+use broodline::app::{App, Error, Notice};
 use broodline::schedule::{Report, RunStatus, Zone};
-use broodline::{Outcome, Permission, Spec};
 use tokio::sync::mpsc;
 
-use crate::commands::approvals;
-use crate::places::Places;
 use crate::stop::Stop;
 use crate::ui::terminal;
 
@@ -20,7 +18,7 @@ enum Line {
 
 #[derive(Clone)]
 pub(super) struct Desk {
-    places: Places,
+    app: App,
     lines: mpsc::Sender<Line>,
 }
 
@@ -40,50 +38,69 @@ impl Printing {
 }
 
 impl Desk {
-    pub(super) fn new(places: &Places) -> (Self, Printing) {
+    pub(super) fn new(app: &App) -> (Self, Printing) {
         let (lines, printing) = mpsc::channel(MAX_WAITING_LINES);
-        (Self { places: places.clone(), lines }, Printing(printing))
+        (Self { app: app.clone(), lines }, Printing(printing))
     }
 
     pub(super) async fn close(self) {
         let _ = self.lines.send(Line::End).await;
     }
 
-    pub(super) fn note(&self, text: String) {
+    pub(super) fn print(&self, notice: Notice<'_>) {
+        match notice {
+            Notice::Warning(warning) => self.note(format!("warning: {warning}")),
+            Notice::Serving { jobs, other_jobs, has_heartbeat } => {
+                let heartbeat = if has_heartbeat { "the heartbeat" } else { "no heartbeat" };
+                self.note(format!("Serving {jobs} job(s) and {heartbeat}."));
+                if other_jobs > 0 {
+                    self.note(format!(
+                        "{other_jobs} job(s) here belong to other configs, and are left alone."
+                    ));
+                }
+            }
+            Notice::Job(Report::Ended { name, run, .. }) => {
+                let session = run.session.map(|id| format!(" ({})", id.short())).unwrap_or_default();
+                let heading = format!("{} {name}{session}", Zone::local().show(run.ended_at));
+                match run.status {
+                    RunStatus::Ok => self.result(format!("{heading}:"), run.text.clone()),
+                    RunStatus::Error => self.note(format!("{heading} failed: {}", run.text)),
+                    _ => {}
+                }
+            }
+            Notice::Finished { root, outcome } => {
+                let heading = format!("{} ({})", root.title(), root.id.short());
+                if outcome.is_complete() {
+                    self.result(format!("{heading}:"), outcome.result.clone().unwrap_or_default());
+                } else {
+                    self.note(format!("{heading} ended as {outcome}"));
+                }
+            }
+            Notice::ApprovalAsked { session, number, permission } => {
+                self.note(self.app.approval_hint(session, number, permission));
+            }
+            Notice::Asked { root, question } => {
+                let answer = self.app.command_line(&format!("answer {} ANSWER", root.id.short()));
+                self.note(format!(
+                    "An agent asks:\n    {}\n`{answer}` answers.",
+                    question.replace('\n', "\n    ")
+                ));
+            }
+            Notice::NotAdopted(error @ Error::ModelUnreachable { .. }) => {
+                self.note(format!("warning: {error}"))
+            }
+            Notice::NotAdopted(error) => self.note(format!("warning: a tree is left unfinished: {error}")),
+            Notice::SweepFailed(error) => self.note(format!("warning: {error}")),
+            _ => {}
+        }
+    }
+
+    fn note(&self, text: String) {
         let _ = self.lines.try_send(Line::Note(text));
     }
 
     fn result(&self, heading: String, text: String) {
         self.note(heading);
         let _ = self.lines.try_send(Line::Result(text));
-    }
-
-    pub(super) fn report(&self, report: Report) {
-        if let Report::Ended { name, run, .. } = report {
-            let session = run.session.map(|id| format!(" ({})", id.short())).unwrap_or_default();
-            let heading = format!("{} {name}{session}", Zone::local().show(run.ended_at));
-            match run.status {
-                RunStatus::Ok => self.result(format!("{heading}:"), run.text),
-                RunStatus::Error => self.note(format!("{heading} failed: {}", run.text)),
-                _ => {}
-            }
-        }
-    }
-
-    pub(super) fn outcome(&self, root: &Spec, outcome: &Outcome) {
-        let heading = format!("{} ({})", root.title(), root.id.short());
-        match outcome.is_complete() {
-            true => self.result(format!("{heading}:"), outcome.result.clone().unwrap_or_default()),
-            false => self.note(format!("{heading} ended as {outcome}")),
-        }
-    }
-
-    pub(super) fn approval(&self, session: &Spec, number: u32, permission: &Permission) {
-        self.note(approvals::advice(&self.places, session, number, permission));
-    }
-
-    pub(super) fn question(&self, root: &Spec, question: &str) {
-        let answer = self.places.command(&format!("answer {} ANSWER", root.id.short()));
-        self.note(format!("An agent asks:\n    {}\n`{answer}` answers.", question.replace('\n', "\n    ")));
     }
 }

@@ -1,0 +1,108 @@
+//! Turning a config into a supervisor's agents, models, tools, hooks and limits.
+
+mod agents;
+pub(super) mod hooks;
+mod keys;
+mod mcp;
+mod memory;
+pub(super) mod outside;
+pub(super) mod prompt;
+pub(super) mod protected_paths;
+pub(super) mod providers;
+pub(super) mod sandbox;
+pub(super) mod secrets;
+pub(super) mod tools;
+
+use std::path::{Path, PathBuf};
+
+use self::providers::Providers;
+use self::tools::Toolbox;
+use super::paths;
+use crate::config::{Config, MAIN_AGENT, SettingError};
+use crate::context::EnvironmentPrompt;
+use crate::tools::Canvas;
+use crate::{Agent, Builder, Limits, state};
+
+/// A function that changes each of a config's agents, usually by adding tools.
+pub type AgentDecorator = Box<dyn Fn(Agent) -> Agent + Send + Sync>;
+
+/// Applies a builder's setter only if the config has a value for it.
+trait SetIfSome: Sized {
+    fn set_if_some<T>(self, value: Option<T>, set: impl FnOnce(Self, T) -> Self) -> Self {
+        match value {
+            Some(value) => set(self, value),
+            None => self,
+        }
+    }
+}
+
+impl<B> SetIfSome for B {}
+
+/// What the agents get besides what the config describes.
+pub(super) struct Extras {
+    pub(super) decorator: Option<AgentDecorator>,
+    /// Only a server has a dashboard on which to show a canvas.
+    pub(super) has_canvas: bool,
+    pub(super) pdf_parser: Option<PathBuf>,
+}
+
+/// Gives the builder everything that the config describes, except for its lanes.
+pub(super) async fn all(
+    mut builder: Builder,
+    config: &Config,
+    state_dir: &Path,
+    extras: Extras,
+) -> Result<Builder, SettingError> {
+    let providers = Providers::new(config);
+    let toolbox = Toolbox::new(config, state_dir, &providers, extras.pdf_parser).await?;
+    let token = keys::read_secret(&paths::token_file(state_dir));
+    for secret in secrets::all(config).into_iter().chain(token) {
+        builder = builder.secret(secret);
+    }
+
+    let max_children = config.limits.max_children.unwrap_or(Limits::DEFAULT_MAX_CHILDREN);
+    let mut environment = EnvironmentPrompt::default().max_children(max_children);
+    for (name, own_prompt) in config.agent_prompts() {
+        let mut agent = agents::without_tools(config, name, &own_prompt, &providers);
+        if let Some(decorate) = &extras.decorator {
+            agent = decorate(agent);
+        }
+        if extras.has_canvas {
+            agent = agent.tool(Canvas::new(toolbox.workspace(name)));
+        }
+        builder = builder.agent(name, toolbox.add_tools(name, agent, &providers)?);
+        environment = environment.agent(name, toolbox.workspace(name));
+        // A service may have no state home, and then nothing reads the register either.
+        if let Ok(workspace) = config.workspace_of(name)
+            && let Err(error) = state::register_workspace(&workspace)
+        {
+            tracing::debug!(%error, "a workspace is not registered");
+        }
+    }
+
+    // Hooks run in the order in which they are added.
+    builder =
+        builder.hook(prompt::workspace_prompt(config, state_dir)?.hidden_by(toolbox.workspace(MAIN_AGENT)));
+    if let Some(notes) = &toolbox.memory {
+        builder = memory::add_hooks(builder, config, notes);
+    }
+    builder = hooks::add(builder, config).hook(environment);
+    let worktrees = toolbox.worktrees(&state_dir.join(state::WORKTREES_DIR));
+    Ok(builder.worktrees(worktrees).models(providers).limits(limits(config)))
+}
+
+pub(super) fn lanes(config: &Config) -> impl Iterator<Item = (String, usize)> {
+    config.lanes.iter().map(|(name, width)| (name.clone(), width.get()))
+}
+
+pub(super) fn limits(config: &Config) -> Limits {
+    let table = &config.limits;
+    Limits::default()
+        .set_if_some(table.max_spawn_depth, Limits::max_spawn_depth)
+        .set_if_some(table.max_children, Limits::max_children)
+        .set_if_some(table.max_agents, Limits::max_agents)
+        .set_if_some(table.max_turns.map(Into::into), Limits::max_turns)
+        .set_if_some(table.max_tokens.map(Into::into), Limits::max_tokens)
+        .set_if_some(table.max_cost, Limits::max_cost)
+        .set_if_some(table.run_timeout.map(|timeout| timeout.0), Limits::run_timeout)
+}

@@ -1,0 +1,40 @@
+//! An agent's prompt, models and lane, from `[agents.NAME]` and the defaults at the top level of the config.
+
+use super::providers::Providers;
+use super::{SetIfSome, outside};
+use crate::Agent;
+use crate::config::{Config, ConfigDuration};
+
+const SYSTEM_PROMPT: &str = "You are an agent that works in a folder of files. Use your tools to find things out \
+    rather than guess, and give independent parts of a large task to subagents if you can.";
+
+pub(super) fn without_tools(config: &Config, name: &str, own_prompt: &str, providers: &Providers) -> Agent {
+    let table = config.agent(name);
+    let (mut agent, system_prompt) = match &table.outside {
+        Some(table) => (outside::agent(table, config), ""),
+        None => (Agent::default(), SYSTEM_PROMPT),
+    };
+    // Models go by their canonical names, so that an alias of a session's own model is not tried as a fallback.
+    let canonical = |name: &String| providers.canonical_name(name);
+    let fallbacks: Vec<_> = match &table.fallbacks {
+        Some(own) => own.iter().map(canonical).collect(),
+        None => config.model_names().fallbacks().map(canonical).collect(),
+    };
+    agent = agent.set_if_some(table.model.as_ref().map(canonical), Agent::model_named);
+    for fallback in fallbacks {
+        agent = agent.fallback_named(fallback);
+    }
+    agent
+        .description(&table.description)
+        .prompt(format!("{system_prompt}\n\n{own_prompt}").trim())
+        .set_if_some(config.subagent_model_of(name), Agent::subagent_model)
+        .set_if_some(table.thinking.or(config.thinking).map(|level| level.0), Agent::thinking)
+        .set_if_some(table.prefer_key.as_ref().or(config.prefer_key.as_ref()), Agent::prefer_key)
+        .set_if_some(table.spawns.as_ref(), |agent, names| {
+            agent.spawns(names.iter().map(|name| name.to_lowercase()))
+        })
+        .set_if_some(table.lane.as_ref(), Agent::lane)
+        .set_if_some(table.visibility.or(config.visibility).map(|visibility| visibility.0), Agent::visibility)
+        .set_if_some(config.compaction.model.as_ref().map(canonical), Agent::compaction_model)
+        .set_if_some(config.compaction.timeout.and_then(ConfigDuration::non_zero), Agent::compaction_timeout)
+}

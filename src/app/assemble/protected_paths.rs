@@ -1,0 +1,89 @@
+//! The paths that tools may not see, and those that they may not change.
+//!
+//! An agent that could write a config, git's config or a script that the config runs could lift its own limits, or have a
+//! command run without approval.
+
+use std::path::{Path, PathBuf};
+
+use super::{sandbox, secrets};
+use crate::app::paths;
+use crate::config::tables::sandbox::{is_glob, is_relative};
+use crate::config::{Config, FILE_NAME, SettingError, Source};
+use crate::state::{self, STORE_FILE, WORKTREES_DIR};
+use crate::store::Sqlite;
+use crate::tools::Workspace;
+
+/// These are below the home directory. They are out of reach anyway, unless the workspace or an opened path contains them.
+const CREDENTIALS: [&str; 12] = [
+    ".ssh",
+    ".aws",
+    ".gnupg",
+    ".kube",
+    ".docker",
+    ".netrc",
+    ".git-credentials",
+    ".npmrc",
+    ".pypirc",
+    ".config/gh",
+    ".config/gcloud",
+    ".cargo/credentials.toml",
+];
+/// A shorter key is taken for a placeholder.
+const MIN_KEY_BYTES: usize = 8;
+
+/// A workspace with the protections that every tool has, even one outside the sandbox.
+pub(in crate::app) fn workspace(config: &Config, state_dir: &Path) -> Workspace {
+    let configs: Vec<_> = config.file().map(PathBuf::from).into_iter().chain(Source::users_file()).collect();
+
+    let mut read_only = configs.clone();
+    read_only.extend([state_dir.into(), state_dir.join(WORKTREES_DIR)]);
+    // Hiding covers only what exists. As a read-only path, a missing state home cannot be created either.
+    read_only.extend(state::home().ok().filter(|home| !home.exists()));
+    read_only.extend(config.scripts());
+
+    let mut hidden = Vec::from(Sqlite::files(state_dir.join(STORE_FILE)));
+    hidden.extend(state::home().ok());
+    hidden.extend(secrets::files(config));
+    hidden.push(paths::token_file(state_dir));
+    hidden.extend(Some(paths::keys_dir(state_dir)).filter(|dir| dir.exists()));
+    hidden.push(paths::memory_index_dir(state_dir));
+    let secrets = secrets::all(config);
+    hidden.extend(configs.into_iter().filter(|file| contains_any(file, &secrets)));
+    if let Some(home) = std::env::home_dir() {
+        let is_opened = |path: &PathBuf| sandbox::opened_paths(config).any(|opened| opened.starts_with(path));
+        hidden.extend(CREDENTIALS.iter().map(|name| home.join(name)).filter(|path| !is_opened(path)));
+    }
+
+    let workspace = Workspace::new(".").read_only_name(FILE_NAME).read_only_name(".git");
+    let workspace = read_only.into_iter().fold(workspace, Workspace::read_only);
+    hidden.into_iter().fold(workspace, Workspace::hide)
+}
+
+fn contains_any(file: &Path, secrets: &[String]) -> bool {
+    let Ok(text) = std::fs::read_to_string(file) else { return false };
+    secrets.iter().any(|secret| secret.len() >= MIN_KEY_BYTES && text.contains(secret))
+}
+
+/// Hides what `[sandbox] hide` names. A plain path is resolved from the config's directory, like every other path. It is a
+/// pattern too, so that it applies in every workspace and worktree.
+pub(in crate::app) fn with_hidden(
+    config: &Config,
+    mut workspace: Workspace,
+) -> Result<Workspace, SettingError> {
+    for entry in &config.sandbox.hide {
+        if is_relative(entry) {
+            workspace = workspace
+                .hide_matching(entry)
+                .map_err(|cause| SettingError::key("sandbox", "hide", cause))?;
+        }
+        let path = config.source.resolve(entry);
+        let is_covered_by_pattern = is_relative(entry)
+            && config
+                .agent_names()
+                .all(|agent| config.workspace_of(agent).is_ok_and(|root| root.join(entry) == path));
+        if !is_glob(entry) && !is_covered_by_pattern {
+            workspace = workspace.hide(path);
+        }
+    }
+    Ok(workspace)
+}

@@ -1,0 +1,121 @@
+//! Why the application layer refused or failed a request.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::config::{self, FILE_NAME, ModelNameError, SettingError, Untrusted};
+use crate::report::wording::shell_word;
+use crate::store::StoreError;
+use crate::{BoxError, SessionId, state};
+
+/// Why the application layer refused or failed a request.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message explains its fields")]
+pub enum Error {
+    /// The config cannot be read, or has a mistake.
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    /// A setting in the config cannot be used here.
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    /// The config may be a stranger's, and has settings that need the user's trust.
+    #[error("{0}\nRead it, and then run `broodline trust{flag}`.", flag = config_flag(&.0.path))]
+    Untrusted(Untrusted),
+    /// A reloaded config names another database.
+    #[error("another `store` or `lease` takes a restart")]
+    StoreChanged,
+    /// A reloaded config names another state directory.
+    #[error("another `state` takes a restart")]
+    StateDirChanged,
+    #[error(
+        "no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"
+    )]
+    NoModel,
+    /// A model, a base URL or a level of thinking was given for an agent that is another program.
+    #[error("`{agent}` is an outside agent; set its model in [agents.{agent}.outside]")]
+    OutsideAgentModel { agent: String },
+    /// A job for such an agent has a model or a level of thinking, or a budget that the agent reports no cost for.
+    #[error("`{agent}` is an outside agent; its `model` and `price` are set in [agents.{agent}.outside]")]
+    OutsideAgentJob { agent: String },
+    #[error(
+        "--base-url is stored with the tree, so it cannot hold a password or a query; put that URL in the config"
+    )]
+    SecretInBaseUrl,
+    #[error("the state is set to {}, and only a project's default state directory can adopt another", path.display())]
+    StateDirChosen { path: PathBuf },
+    #[error("there is no state for {}; `broodline state list` shows what there is", path.display())]
+    NoState { path: PathBuf },
+    #[error("cannot set up the state directory {}: {cause}", path.display())]
+    CreateStateDir { path: PathBuf, cause: io::Error },
+    /// A state directory cannot be found, read or moved.
+    #[error(transparent)]
+    State(BoxError),
+    /// No server of this tree's models can be reached, so the tree was not adopted.
+    #[error("{cause}. The tree {} is left as it is", tree.short())]
+    ModelUnreachable { tree: SessionId, cause: String },
+    /// The supervisor or its store refused or failed.
+    #[error(transparent)]
+    Supervisor(#[from] crate::Error),
+}
+
+impl Error {
+    /// Whether the config or the caller's arguments are at fault, so that trying again unchanged cannot help.
+    pub fn is_misconfiguration(&self) -> bool {
+        match self {
+            Self::Config(_)
+            | Self::Setting(_)
+            | Self::Untrusted(_)
+            | Self::StoreChanged
+            | Self::StateDirChanged
+            | Self::NoModel
+            | Self::OutsideAgentModel { .. }
+            | Self::OutsideAgentJob { .. }
+            | Self::SecretInBaseUrl
+            | Self::StateDirChosen { .. } => true,
+            Self::NoState { .. }
+            | Self::CreateStateDir { .. }
+            | Self::State(_)
+            | Self::ModelUnreachable { .. } => false,
+            Self::Supervisor(error) => matches!(
+                error,
+                crate::Error::Invalid(_)
+                    | crate::Error::TooLarge { .. }
+                    | crate::Error::UnknownAgent { .. }
+                    | crate::Error::UnusableModel { .. }
+            ),
+        }
+    }
+}
+
+/// The flag that names this config, unless it is in the current directory.
+fn config_flag(config: &Path) -> String {
+    if std::env::current_dir().is_ok_and(|here| config.parent() == Some(&here)) {
+        return String::new();
+    }
+    format!(" --config {}", shell_word(&config.to_string_lossy()))
+}
+
+impl From<Untrusted> for Error {
+    fn from(untrusted: Untrusted) -> Self {
+        Self::Untrusted(untrusted)
+    }
+}
+
+impl From<ModelNameError> for Error {
+    fn from(error: ModelNameError) -> Self {
+        Self::Setting(error.into())
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self::Supervisor(error.into())
+    }
+}
+
+impl From<state::Error> for Error {
+    fn from(error: state::Error) -> Self {
+        Self::State(error.into())
+    }
+}

@@ -1,0 +1,140 @@
+//! Garbage collection: removing old trees and conversations, and giving their disk space back.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::{StreamExt, TryStreamExt};
+
+use super::sessions::{Effect, Ending};
+use super::{App, Error};
+use crate::schedule::{Schedule, Target};
+use crate::state::reserve;
+use crate::store::{Sqlite, StoreError};
+use crate::{Row, SessionId, Spec, Status, Supervisor, Timestamp};
+
+/// Deletions that run at the same time share a commit.
+const CONCURRENT_DELETIONS: usize = 64;
+
+/// What counts as garbage.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct GcOptions {
+    /// How long a tree must have been ended or idle.
+    pub older_than: Duration,
+    /// Whether to keep idle conversations, however old they are.
+    pub keep_idle: bool,
+}
+
+impl GcOptions {
+    /// Takes every tree that has been ended or idle for this long.
+    pub fn older_than(age: Duration) -> Self {
+        Self { older_than: age, keep_idle: false }
+    }
+}
+
+/// What [`App::gc`] did.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct GcReport {
+    /// How many trees it removed, including the pending ones.
+    pub removed: usize,
+    /// The trees that woke meanwhile, and will be removed when a process adopts them.
+    pub pending: Vec<SessionId>,
+    /// How many bytes the store's files shrank by, if it is SQLite.
+    pub freed_bytes: Option<u64>,
+    /// Why those files could not be shrunk, although the trees were removed.
+    pub shrink_error: Option<StoreError>,
+}
+
+impl App {
+    /// The roots of the trees that [`gc`](Self::gc) would remove.
+    pub async fn garbage(&self, options: GcOptions) -> Result<Vec<Row>, Error> {
+        Ok(old_roots(&self.open_read_only().await?, options).await?)
+    }
+
+    /// Removes old trees and the notes that only they needed, and then shrinks the store.
+    ///
+    /// `remove_notes` runs once the trees are gone, to remove what the caller keeps about them.
+    pub async fn gc(
+        &self,
+        options: GcOptions,
+        remove_notes: impl AsyncFnOnce(&Supervisor) -> Result<(), crate::Error>,
+    ) -> Result<GcReport, Error> {
+        if self.is_shared()? || !self.store_file().exists() {
+            return self.remove_old_trees(options, remove_notes).await;
+        }
+        let size_before = self.store_size();
+        reserve::release(self.state_dir());
+        let store = Sqlite::open(self.store_file())?;
+        // After a full disk the write-ahead log is at its longest, and emptying it makes room for the deletions.
+        if let Err(error) = store.shrink().await {
+            tracing::debug!(%error, "the store cannot shrink before anything is removed");
+        }
+        let mut report = self.remove_old_trees(options, remove_notes).await?;
+        report.shrink_error = store.shrink().await.err();
+        drop(store);
+        report.freed_bytes = Some(size_before.saturating_sub(self.store_size()));
+        reserve::keep(self.state_dir());
+        Ok(report)
+    }
+
+    async fn remove_old_trees(
+        &self,
+        options: GcOptions,
+        remove_notes: impl AsyncFnOnce(&Supervisor) -> Result<(), crate::Error>,
+    ) -> Result<GcReport, Error> {
+        let supervisor = self.open_read_only().await?;
+        let (ended, idle): (Vec<_>, Vec<_>) =
+            old_roots(&supervisor, options).await?.into_iter().partition(|root| root.status == Status::Ended);
+        let mut report = GcReport { removed: ended.len(), ..GcReport::default() };
+        futures_util::stream::iter(ended)
+            .map(|root| Ok(supervisor.handle(root)))
+            .try_for_each_concurrent(CONCURRENT_DELETIONS, async |tree| tree.delete().await)
+            .await?;
+        for root in idle {
+            let tree = root.spec.id;
+            // Someone may have written to it since it was listed.
+            match supervisor.row(tree).await {
+                Ok(now) if now == root => {
+                    if self.end_session(root, Ending::Delete).await? == Effect::Pending {
+                        report.pending.push(tree);
+                    }
+                    report.removed += 1;
+                }
+                Ok(_) | Err(crate::Error::UnknownTarget { .. }) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        supervisor.remove_unused_notes().await?;
+        remove_notes(&supervisor).await?;
+        supervisor.shutdown().await?;
+        Ok(report)
+    }
+
+    fn store_size(&self) -> u64 {
+        let [database, wal, ..] = Sqlite::files(self.store_file());
+        [database, wal].iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+}
+
+async fn old_roots(supervisor: &Supervisor, options: GcOptions) -> Result<Vec<Row>, crate::Error> {
+    // A conversation that a job continues is in use, however long the job's interval.
+    let mut scheduled = HashSet::new();
+    for entry in Schedule::new(supervisor).list().await? {
+        if let Target::Session(name) = &entry.job.target {
+            scheduled.insert(Spec::key_of(&entry.job.agent, name));
+        }
+    }
+    let now = Timestamp::now();
+    let mut roots = supervisor.roots().await?;
+    roots.retain(|root| {
+        let is_unused = match root.status {
+            Status::Ended => true,
+            Status::Idle => !options.keep_idle && !scheduled.contains(&root.spec.key),
+            _ => false,
+        };
+        let last_used = root.progress.ended_at.unwrap_or(root.spec.created_at);
+        is_unused && now.since(last_used) >= options.older_than
+    });
+    Ok(roots)
+}

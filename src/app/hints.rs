@@ -1,0 +1,72 @@
+//! Text that tells the user which `broodline` command to run next, with the flags that find the same store again.
+
+use std::path::Path;
+
+use super::database::Database;
+use super::state_dir::StateDir;
+use super::{App, Error, Options};
+use crate::report::wording::{self, shell_word};
+use crate::{Approval, Permission, Spec, Supervisor};
+
+impl Options {
+    /// Like [`App::command_line`], before an app has been opened.
+    pub fn command_line(&self, arguments: &str) -> String {
+        command_line(self, self.chosen_database().ok().flatten().as_ref(), arguments)
+    }
+}
+
+impl App {
+    /// A command for the user to run, with the flags that find this store and then these arguments. It shows no password.
+    pub fn command_line(&self, arguments: &str) -> String {
+        command_line(&self.options, self.database().ok().flatten(), arguments)
+    }
+
+    /// If there is no store, a sentence that says so. The user is probably in the wrong directory.
+    pub fn missing_store_hint(&self) -> Result<Option<String>, Error> {
+        if self.has_store()? {
+            return Ok(None);
+        }
+        Ok(Some(match &self.state_dir {
+            StateDir::Default(project) => format!(
+                "The project {} has no store yet; `broodline state list` shows those that have.",
+                project.root.display()
+            ),
+            StateDir::Chosen(_) => format!("There is no {}.", self.store_file().display()),
+        }))
+    }
+
+    /// What a session asks approval for, and the command that answers it.
+    pub fn approval_hint(&self, session: &Spec, number: u32, permission: &Permission) -> String {
+        let command = self.command_line(&format!("approve --request {number} {} once", session.id.short()));
+        let request = wording::approval_request(session, permission);
+        format!("{request}\n`{command}` allows it; or say `always` or `deny`.")
+    }
+
+    /// The [hint](Self::approval_hint) for each of these requests whose session still exists.
+    pub async fn approval_hints(&self, supervisor: &Supervisor, requests: &[Approval]) -> String {
+        let mut hints = Vec::new();
+        for request in requests {
+            if let Ok(row) = supervisor.row(request.session).await {
+                hints.push(self.approval_hint(&row.spec, request.number, &request.permission));
+            }
+        }
+        hints.join("\n")
+    }
+}
+
+fn command_line(options: &Options, database: Option<&Database>, arguments: &str) -> String {
+    let quoted = |path: &Path| shell_word(&path.to_string_lossy());
+    let mut command = String::from("broodline ");
+    // A tree stores its config, so the flag is needed only where the config may be what names the store.
+    if let Some(config) = options.config.as_ref().filter(|_| database.is_some()) {
+        command += &format!("--config {} ", quoted(config));
+    }
+    if let Some(state) = &options.state {
+        command += &format!("--state {} ", quoted(state));
+    }
+    if let Some(url) = &options.store {
+        let has_password = database.is_some_and(|database| !database.passwords.is_empty());
+        command += &format!("--store {} ", if has_password { "URL".into() } else { shell_word(url) });
+    }
+    command + arguments
+}

@@ -1,0 +1,197 @@
+//! Starting an [`Instance`]: opening the store, assembling the config's agents, and joining a cluster.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::assemble::providers::Providers;
+use super::assemble::{self, AgentDecorator};
+use super::instance::{Instance, Shared};
+use super::launch::{self, Launch};
+use super::notice::{Notice, Notifier};
+use super::ownership::Ownership;
+use super::{App, Error, jobs, open_files};
+use crate::config::Config;
+use crate::{Agent, Builder, state};
+
+/// Sets up an [`Instance`]. Get one from [`App::instance`], or from a [`Builder`] whose agents you have written yourself.
+#[must_use = "nothing runs until `start` is awaited"]
+pub struct InstanceBuilder {
+    base: Base,
+    role: Role,
+    lanes: Vec<(String, usize)>,
+    decorator: Option<AgentDecorator>,
+    changes: Vec<Box<dyn FnOnce(Builder) -> Builder + Send>>,
+    notifier: Notifier,
+}
+
+enum Base {
+    Config(App, Box<Config>),
+    Builder(Box<Builder>),
+}
+
+enum Role {
+    /// It runs every root that it spawns.
+    Standalone,
+    /// It leaves the roots for which it has no room to the cluster.
+    SharesWork,
+    /// It runs until it is stopped, as the node with this label if there is a cluster.
+    Server(String),
+}
+
+impl App {
+    /// Reads the config, and starts a supervisor with its agents, tools, hooks and limits.
+    pub async fn start(&self) -> Result<Instance, Error> {
+        self.instance(self.load_config()?).start().await
+    }
+
+    /// Begins to set up an instance that runs this config, for when [`start`](Self::start) is not enough.
+    pub fn instance(&self, config: Config) -> InstanceBuilder {
+        InstanceBuilder::new(Base::Config(self.clone(), Box::new(config)))
+    }
+}
+
+impl From<Builder> for InstanceBuilder {
+    /// The instance has no config, and owns every tree in its store.
+    fn from(builder: Builder) -> Self {
+        Self::new(Base::Builder(Box::new(builder)))
+    }
+}
+
+impl InstanceBuilder {
+    fn new(base: Base) -> Self {
+        Self {
+            base,
+            role: Role::Standalone,
+            lanes: Vec::new(),
+            decorator: None,
+            changes: Vec::new(),
+            notifier: Notifier::default(),
+        }
+    }
+
+    /// Sets the width of a lane, in place of the config's.
+    pub fn lane(mut self, name: impl Into<String>, width: usize) -> Self {
+        self.lanes.push((name.into(), width));
+        self
+    }
+
+    /// Passes each of the config's agents through this function, which may add tools. The config's tool policy applies to
+    /// those too.
+    pub fn decorate_agents(mut self, decorator: impl Fn(Agent) -> Agent + Send + Sync + 'static) -> Self {
+        self.decorator = Some(Box::new(decorator));
+        self
+    }
+
+    /// Changes the supervisor's builder after the config has been applied, to add hooks, workers or listeners.
+    pub fn configure(mut self, change: impl FnOnce(Builder) -> Builder + Send + 'static) -> Self {
+        self.changes.push(Box::new(change));
+        self
+    }
+
+    /// Calls this with each [`Notice`]. Sessions may wait meanwhile, so it must be quick and must not block.
+    pub fn on_notice(mut self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
+        self.notifier = Notifier::new(listener);
+        self
+    }
+
+    /// If the store is shared, leaves each root for which its lane has no room to the first node that has.
+    pub fn share_work(mut self) -> Self {
+        self.role = Role::SharesWork;
+        self
+    }
+
+    /// Makes it a long-running server, which should go on to [run its background work](Instance::run_background).
+    ///
+    /// Its agents get the `canvas` tool, and its listener hears of questions and of requests for approval. If the store is
+    /// shared, it joins the cluster under this label, and adopts its share of the unfinished trees by itself.
+    pub fn serve(mut self, label: impl Into<String>) -> Self {
+        self.role = Role::Server(label.into());
+        self
+    }
+
+    /// Starts it on the current Tokio runtime. It creates the store if there is none.
+    pub async fn start(self) -> Result<Instance, Error> {
+        let Self { base, role, lanes, decorator, changes, notifier } = self;
+        let mut shared = Shared {
+            config: Config::default(),
+            providers: None,
+            ownership: Arc::new(Ownership::All),
+            database: None,
+            launches: None,
+            heartbeat: None,
+            warnings: Vec::new(),
+            notifier: notifier.clone(),
+            reached_at: Mutex::default(),
+        };
+        let mut builder = match base {
+            Base::Config(app, config) => {
+                shared.config = *config;
+                from_config(&app, &mut shared, &role, lanes, decorator).await?
+            }
+            Base::Builder(builder) => {
+                shared.launches = Some(BTreeMap::new());
+                with_lanes(*builder, lanes)
+            }
+        };
+        if matches!(role, Role::Server(_)) {
+            builder = builder.on_event(move |session, event| notifier.on_event(session, event));
+        }
+        for change in changes {
+            builder = change(builder);
+        }
+        Ok(Instance { supervisor: builder.start().await?, shared: Arc::new(shared) })
+    }
+}
+
+/// Opens the store and assembles `shared.config` on it, filling in the rest of `shared`.
+async fn from_config(
+    app: &App,
+    shared: &mut Shared,
+    role: &Role,
+    own_lanes: Vec<(String, usize)>,
+    decorator: Option<AgentDecorator>,
+) -> Result<Builder, Error> {
+    let config = &shared.config;
+    let is_server = matches!(role, Role::Server(_));
+    if is_server {
+        shared.heartbeat = jobs::heartbeat(config)?;
+        let launch_of = |agent: &str| Launch::served(config, agent).map(|launch| (agent.to_owned(), launch));
+        shared.launches = Some(config.agent_names().map(launch_of).collect::<Result<_, _>>()?);
+        shared.warnings.extend(launch::unusable_agents(config).into_values());
+    }
+    shared.providers = Some(Providers::new(config));
+    shared.ownership = Arc::new(Ownership::same_config(config));
+    shared.database = app.connect().await?;
+
+    let builder = app.builder_on(shared.database.clone())?;
+    let state_dir = app.create_state_dir()?;
+    if shared.database.is_none() {
+        state::reserve::keep(state_dir);
+    }
+    let mut lanes: Vec<_> = assemble::lanes(config).chain(own_lanes).collect();
+    let clients = if is_server { config.gateway_limits().max_connections } else { 0 };
+    shared.warnings.extend(open_files::fit(&mut lanes, clients));
+    let extras =
+        assemble::Extras { decorator, has_canvas: is_server, pdf_parser: app.options.pdf_parser.clone() };
+    let builder = assemble::all(with_lanes(builder, lanes), config, state_dir, extras).await?;
+
+    Ok(match (&shared.database, role) {
+        (Some(_), Role::SharesWork) => builder.node(true),
+        (Some(database), Role::Server(label)) => {
+            database.join(label).await?;
+            let ownership = Arc::new(Ownership::SamePolicy(config.policy_digest.clone()));
+            shared.ownership = Arc::clone(&ownership);
+            let builder = builder.restore(true).node(true);
+            builder.take_over_if(move |root| {
+                ownership.check(&root.settings).map_err(|reason| reason.to_string())
+            })
+        }
+        _ => builder,
+    })
+}
+
+fn with_lanes(builder: Builder, lanes: Vec<(String, usize)>) -> Builder {
+    lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width))
+}

@@ -1,0 +1,213 @@
+//! Starting a root: choosing its model, and the settings that tie it to its config and its workspace.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::assemble::providers::{Providers, base_url_setting};
+use super::assemble::{outside, sandbox, tools};
+use super::error::Error;
+use super::warning::Warning;
+use crate::config::{Config, PolicyDigest, SettingError};
+use crate::tools::Workspace;
+use crate::{Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
+
+/// What a caller may choose for a root, in place of what the config says.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LaunchOptions {
+    /// One of the config's agents.
+    pub agent: String,
+    /// Its model, as PROVIDER/MODEL or an alias.
+    pub model: Option<String>,
+    /// Where that model's provider is. The tree stores this, so it must not hold a secret.
+    pub base_url: Option<String>,
+    /// How much reasoning effort to ask for.
+    pub thinking: Option<Thinking>,
+}
+
+impl LaunchOptions {
+    /// Runs this agent as the config describes it.
+    pub fn new(agent: impl Into<String>) -> Self {
+        Self { agent: agent.into(), model: None, base_url: None, thinking: None }
+    }
+}
+
+/// A checked way to start roots of one agent. It is made before a supervisor is, so a mistake costs nothing.
+#[derive(Clone, Debug, Default)]
+pub struct Launch {
+    agent: String,
+    model: Option<String>,
+    settings: Settings,
+    /// It is kept out of `settings`, which identify a batch: a change of policy must not make it another batch.
+    policy_digest: String,
+    thinking: Option<Thinking>,
+    is_priced: bool,
+    may_ask: bool,
+    context_window: Option<u64>,
+    warnings: Vec<Warning>,
+}
+
+impl Launch {
+    /// `earlier` is the session to continue, if there is one. It keeps its workspace, and its model unless another is given.
+    ///
+    /// In a cluster, only nodes whose config has the same policy as this one will run these roots.
+    pub fn new(config: &Config, options: &LaunchOptions, earlier: Option<&Row>) -> Result<Self, Error> {
+        let agent = &options.agent;
+        let mut launch = Self {
+            agent: agent.clone(),
+            policy_digest: config.policy_digest.0.clone(),
+            thinking: options.thinking,
+            may_ask: tools::may_ask(config),
+            ..Self::default()
+        };
+        if let Some(outside) = outside::of_agent(config, agent) {
+            if options.model.is_some() || options.base_url.is_some() || options.thinking.is_some() {
+                return Err(Error::OutsideAgentModel { agent: agent.clone() });
+            }
+            // The kernel reports an outside agent's name as its model.
+            launch.model = Some(agent.clone());
+            launch.is_priced = outside.reports_cost();
+        } else {
+            let stored = earlier.map(|row| row.spec.model.clone()).filter(|name| !name.is_empty());
+            let model = options.model.clone().or(stored).or_else(|| config.model_of(agent));
+            launch.use_model(config, model.ok_or(Error::NoModel)?, options.base_url.as_deref())?;
+        }
+        launch.settings.extend(location_settings(config, earlier.is_none().then_some(agent.as_str()))?);
+        launch.warnings.extend(sandbox::warnings(config));
+        Ok(launch)
+    }
+
+    /// For the tasks that a server takes from its clients, which any node may run under its own config.
+    pub(super) fn served(config: &Config, agent: &str) -> Result<Self, SettingError> {
+        Ok(Self {
+            agent: agent.into(),
+            model: config.model_of(agent).filter(|_| !config.is_outside(agent)),
+            settings: location_settings(config, Some(agent))?,
+            ..Self::default()
+        })
+    }
+
+    fn use_model(&mut self, config: &Config, mut name: String, base_url: Option<&str>) -> Result<(), Error> {
+        if let Some(base_url) = base_url {
+            if base_url.contains(['@', '?']) {
+                return Err(Error::SecretInBaseUrl);
+            }
+            // A bare id would be taken for its maker's model, and the maker's key would go to this URL.
+            if !name.contains('/') && config.model_names().alias_target(&name).is_none() {
+                name = format!("custom/{name}");
+            }
+            let (provider, _) = config.model_names().split(&name)?;
+            self.settings.insert(base_url_setting(&provider), base_url.into());
+        }
+        let providers = Providers::new(config);
+        let model = providers.model(&name, &self.settings).ok();
+        self.is_priced = model.as_ref().is_none_or(|model| model.price().is_some());
+        self.context_window = model.and_then(|model| model.context_window());
+
+        // The user should hear of these now, and not when one of them is first needed.
+        let cause_against = |model: &str| Some(providers.model(model, &self.settings).err()?.to_string());
+        for model in config.model_names().fallbacks().filter(|model| **model != name) {
+            if let Some(cause) = cause_against(model) {
+                self.warnings.push(Warning::UnusableFallback { model: model.clone(), cause });
+            }
+        }
+        if let Some(model) = config.subagent_model_of(&self.agent)
+            && let Some(cause) = cause_against(model)
+        {
+            self.warnings.push(Warning::UnusableSubagentModel { model: model.clone(), cause });
+        }
+        self.model = Some(name);
+        Ok(())
+    }
+
+    /// Begins to spawn a root with this task. Add a key, a budget or a schema to the result, and await it.
+    pub fn spawn(&self, supervisor: &Supervisor, task: impl Into<String>) -> Spawn {
+        let mut spawn =
+            supervisor.spawn(&self.agent, task).setting(PolicyDigest::SETTING, &self.policy_digest);
+        for (name, value) in &self.settings {
+            spawn = spawn.setting(name, value);
+        }
+        if let Some(model) = &self.model {
+            spawn = spawn.model(model);
+        }
+        if let Some(level) = self.thinking {
+            spawn = spawn.thinking(level);
+        }
+        spawn
+    }
+
+    /// The same launch for a session that exists already, which keeps its model and its workspace.
+    pub(super) fn continuing(&self) -> Self {
+        let mut launch = Self { model: None, ..self.clone() };
+        launch.settings.remove(Workspace::SETTING);
+        launch
+    }
+
+    /// The agent of its roots.
+    pub fn agent(&self) -> &str {
+        &self.agent
+    }
+
+    /// The model of its roots. For an outside agent it is the agent's name.
+    pub fn model(&self) -> &str {
+        self.model.as_deref().unwrap_or_default()
+    }
+
+    /// The settings that name its roots' config, workspace and base URL.
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    /// Whether the cost of its model is known, as a budget in money requires.
+    pub fn is_priced(&self) -> bool {
+        self.is_priced
+    }
+
+    /// Whether any tool call of its trees could need approval.
+    pub fn may_ask(&self) -> bool {
+        self.may_ask
+    }
+
+    /// The context window of its model in tokens, if that is known.
+    pub fn context_window(&self) -> Option<u64> {
+        self.context_window
+    }
+
+    /// What will not work as the config intends, such as a fallback model that has no key.
+    pub fn warnings(&self) -> &[Warning] {
+        &self.warnings
+    }
+}
+
+/// The settings that tie a job or an imported session to this config and to the agent's workspace.
+pub fn root_settings(config: &Config, agent: &str) -> Result<Settings, SettingError> {
+    let mut settings = location_settings(config, Some(agent))?;
+    settings.insert(PolicyDigest::SETTING.into(), String::new());
+    Ok(settings)
+}
+
+/// The settings that name the config and, if an agent is given, its workspace.
+fn location_settings(config: &Config, agent: Option<&str>) -> Result<Settings, SettingError> {
+    let as_text =
+        |path: &Path| path.to_str().map(String::from).ok_or(SettingError::NotUtf8 { path: path.into() });
+    let (name, path) = config.source.setting();
+    let mut settings = Settings::from([(name.into(), as_text(path)?)]);
+    if let Some(agent) = agent {
+        settings.insert(Workspace::SETTING.into(), as_text(&config.workspace_of(agent)?)?);
+    }
+    Ok(settings)
+}
+
+/// The config's agents that cannot start a root with their own model, by name, each with the reason.
+pub fn unusable_agents(config: &Config) -> BTreeMap<String, Warning> {
+    let providers = Providers::new(config);
+    let warning_for = |agent: &str| {
+        let Some(model) = config.model_of(agent) else {
+            return Some(Warning::NoAgentModel { agent: agent.into() });
+        };
+        let cause = providers.model(&model, &Settings::new()).err()?.to_string();
+        Some(Warning::UnusableAgentModel { agent: agent.into(), model, cause })
+    };
+    let with_models = config.agent_names().filter(|agent| !config.is_outside(agent));
+    with_models.filter_map(|agent| Some((agent.into(), warning_for(agent)?))).collect()
+}

@@ -1,0 +1,35 @@
+//! Fitting the lanes to the limit on open files. Each call in flight is a connection, and the usual limit is about a thousand.
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::warning::Warning;
+
+/// The files that are kept for the store, the terminal and running tools.
+const SPARE_FILES: u64 = 256;
+/// Each slot needs a connection, and either an idle one or a file that a tool has open.
+const FILES_PER_SLOT: u64 = 2;
+
+/// Raises the limit as far as these lanes and clients need, and no further, because commands inherit it. If the system
+/// allows too few files, it narrows the lanes instead.
+pub(super) fn fit(lanes: &mut [(String, usize)], clients: usize) -> Option<Warning> {
+    let wanted_slots = lanes.iter().fold(0u64, |sum, (_, width)| sum.saturating_add(*width as u64));
+    let wanted_files = wanted_slots
+        .saturating_mul(FILES_PER_SLOT)
+        .saturating_add(SPARE_FILES)
+        .saturating_add(clients as u64);
+    let limit = getrlimit(Resource::Nofile);
+    let current = limit.current.filter(|current| *current < wanted_files)?;
+    let raised = wanted_files.min(limit.maximum.unwrap_or(u64::MAX));
+    let is_raised = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit }).is_ok();
+    let files = if is_raised { raised } else { current };
+
+    let slots = (files.saturating_sub(SPARE_FILES) / FILES_PER_SLOT).max(files / 8);
+    if slots >= wanted_slots {
+        return None;
+    }
+    let share = slots as f64 / wanted_slots as f64;
+    for (_, width) in lanes {
+        *width = ((*width as f64 * share) as usize).max(1);
+    }
+    Some(Warning::LanesNarrowed { files, slots })
+}

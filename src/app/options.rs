@@ -1,0 +1,93 @@
+//! What a caller may choose before an app is opened, and how the config fills in the rest.
+
+use std::path::PathBuf;
+
+use super::database::Database;
+use super::error::Error;
+use crate::config::{Config, Origin, Source};
+
+/// Where an app's config, state directory and store are. These are the command's `--config`, `--state` and `--store`.
+///
+/// The default finds all three as the command does without flags.
+#[derive(Clone, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// The config. By default it is the project's `broodline.toml`, or else the user's own.
+    pub config: Option<PathBuf>,
+    /// The state directory. By default it is the config's `state`, or else the project's in `~/.local/state/broodline`.
+    pub state: Option<PathBuf>,
+    /// The URL of a PostgreSQL store. By default it is the config's `store`, or else the store is SQLite.
+    pub store: Option<String>,
+    /// The path of a `broodline` command, in which the `pdf` tool parses each file. By default it parses in this process,
+    /// where a hostile file could exhaust the memory.
+    pub pdf_parser: Option<PathBuf>,
+}
+
+impl Options {
+    /// Uses this config, and trusts it.
+    pub fn config(self, file: impl Into<PathBuf>) -> Self {
+        Self { config: Some(file.into()), ..self }
+    }
+
+    /// Uses this state directory.
+    pub fn state(self, dir: impl Into<PathBuf>) -> Self {
+        Self { state: Some(dir.into()), ..self }
+    }
+
+    /// Uses the PostgreSQL database at this URL as the store.
+    pub fn store(self, url: impl Into<String>) -> Self {
+        Self { store: Some(url.into()), ..self }
+    }
+
+    /// Where the config is looked for.
+    pub fn config_source(&self) -> Source {
+        self.config.clone().map(Source::File).unwrap_or_default()
+    }
+
+    /// Reads the config. It is refused if it needs the user's trust and lacks it.
+    pub fn load_config(&self) -> Result<Config, Error> {
+        self.load_config_from(&self.config_source())
+    }
+
+    pub(super) fn load_config_from(&self, source: &Source) -> Result<Config, Error> {
+        let config = Config::load(source)?;
+        config.check_trust(self.origin_of(source))?;
+        Ok(config)
+    }
+
+    /// The state directory that these options or the config name.
+    pub(super) fn chosen_state(&self) -> Result<Option<PathBuf>, Error> {
+        if self.state.is_some() {
+            return Ok(self.state.clone());
+        }
+        let source = self.config_source();
+        let config = Config::load_for_key(&source, "state")?;
+        if config.state.is_some() {
+            config.check_trust(self.origin_of(&source))?;
+        }
+        Ok(config.state)
+    }
+
+    /// The database that these options or the config name.
+    pub(super) fn chosen_database(&self) -> Result<Option<Database>, Error> {
+        let source = self.config_source();
+        let loaded = Config::load_for_key(&source, "store");
+        if let Some(url) = &self.store {
+            // Only the lease comes from the config, and that has a default.
+            return Ok(Database::of(&loaded.unwrap_or_default(), Some(url))?);
+        }
+        let config = loaded?;
+        if config.store.is_some() {
+            config.check_trust(self.origin_of(&source))?;
+        }
+        Ok(Database::of(&config, None)?)
+    }
+
+    fn origin_of(&self, source: &Source) -> Origin {
+        match source {
+            _ if self.config.is_some() => Origin::Flag,
+            Source::File(_) => Origin::Tree,
+            Source::Directory(_) => Origin::Search,
+        }
+    }
+}

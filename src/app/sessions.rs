@@ -1,0 +1,113 @@
+//! Finding and ending stored sessions, whichever process runs them.
+
+use std::time::Duration;
+
+use super::{App, Error};
+use crate::config::MAIN_AGENT;
+use crate::{Handle, Row, SessionId, Spec, Supervisor};
+
+const OWNER_POLL_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How [`App::end_session`] ends a session.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// Its history is kept, and its name is free for a new session.
+    Reset,
+    /// It is removed from the store, with its descendants.
+    Delete,
+}
+
+/// Whether a stored request has been carried out.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub enum Effect {
+    /// It has.
+    Applied,
+    /// No process runs its tree, so it takes effect when one adopts that.
+    Pending,
+}
+
+impl App {
+    /// Resets or deletes a session. If another process runs its tree, this waits for that process to end it.
+    pub async fn end_session(&self, session: Row, ending: Ending) -> Result<Effect, Error> {
+        let supervisor = self.open_control(&session).await?;
+        let root = supervisor.find(&session.spec.tree.to_string()).await?;
+        let session = supervisor.handle(session);
+        let ended = match ending {
+            Ending::Reset => session.reset().await,
+            Ending::Delete => session.delete().await,
+        };
+        let effect = match ended {
+            Ok(()) => Effect::Applied,
+            // This supervisor can end sessions, but has no agents for a tree that still has other work.
+            Err(crate::Error::UnknownAgent { .. }) => {
+                wait_for_owner(&supervisor, root.id(), &session, ending).await?
+            }
+            Err(error) => return Err(error.into()),
+        };
+        if root.is_local() {
+            root.wait().await?;
+        }
+        supervisor.shutdown().await?;
+        Ok(effect)
+    }
+}
+
+async fn wait_for_owner(
+    supervisor: &Supervisor,
+    tree: SessionId,
+    session: &Handle,
+    ending: Ending,
+) -> Result<Effect, crate::Error> {
+    if while_owned(supervisor, tree, session.wait()).await.transpose()?.is_none() {
+        return Ok(Effect::Pending);
+    }
+    if ending == Ending::Delete {
+        match session.delete().await {
+            // The tree's owner may have deleted it first.
+            Ok(()) | Err(crate::Error::UnknownTarget { .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(Effect::Applied)
+}
+
+/// The session that a person means by `target`. This is like [`Supervisor::find`], but also tries the name of any agent's
+/// session, and last the start of an id.
+pub async fn find_session(supervisor: &Supervisor, target: &str) -> Result<Handle, crate::Error> {
+    let is_unknown =
+        |found: &Result<Handle, crate::Error>| matches!(found, Err(crate::Error::UnknownTarget { .. }));
+    for key in [&Spec::key_of(MAIN_AGENT, target), target] {
+        let found = supervisor.find(key).await;
+        if !is_unknown(&found) {
+            return found;
+        }
+    }
+    let mut named = supervisor.roots().await?;
+    named.retain(|root| root.spec.key == Spec::key_of(&root.spec.agent, target));
+    let found = supervisor.find_among(target, named);
+    if is_unknown(&found) { supervisor.find_by_id_prefix(target).await } else { found }
+}
+
+/// Whether this tree is unfinished and no live process runs it. It is `false` if the store cannot say.
+pub async fn is_orphaned(supervisor: &Supervisor, tree: SessionId) -> bool {
+    supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree))
+}
+
+/// Waits for something that the tree's owner will bring about. It gives `None` as soon as the tree has no owner.
+pub async fn while_owned<T>(
+    supervisor: &Supervisor,
+    tree: SessionId,
+    effect: impl Future<Output = T>,
+) -> Option<T> {
+    let orphaned = async {
+        while !is_orphaned(supervisor, tree).await {
+            tokio::time::sleep(OWNER_POLL_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        effect = effect => Some(effect),
+        () = orphaned => None,
+    }
+}

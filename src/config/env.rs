@@ -1,0 +1,45 @@
+//! Environment variables, which a config names as `${NAME}`.
+
+/// Why a value that names an environment variable cannot be expanded. The message continues a sentence about that value.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum VariableError {
+    /// The variable with this name is unset or blank.
+    #[error("needs the environment variable {0}, which is not set")]
+    Unset(String),
+    /// The value is `$NAME`. Taken literally, that would be a secret which anyone can guess.
+    #[error("names a variable as $NAME; write ${{NAME}}")]
+    MissingBraces,
+}
+
+/// The variable's value, unless it is unset or blank.
+pub(crate) fn variable(name: &str) -> Option<String> {
+    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+/// The name in each `${NAME}`.
+pub(crate) fn variable_names(text: &str) -> impl Iterator<Item = &str> {
+    text.split("${").skip(1).filter_map(|rest| Some(rest.split_once('}')?.0))
+}
+
+/// Replaces each `${NAME}` with that variable's value.
+pub(crate) fn expand(text: &str) -> Result<String, VariableError> {
+    if text.trim().strip_prefix('$').is_some_and(is_variable_name) {
+        return Err(VariableError::MissingBraces);
+    }
+    let mut expanded = String::new();
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once("${")
+        && let Some((name, after)) = after.split_once('}')
+    {
+        expanded += before;
+        expanded += &variable(name).ok_or_else(|| VariableError::Unset(name.into()))?;
+        rest = after;
+    }
+    Ok((expanded + rest).trim().into())
+}
+
+fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_uppercase())
+        && name.chars().all(|c| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_')
+}

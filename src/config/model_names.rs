@@ -1,0 +1,106 @@
+//! What a model's name stands for: aliases, bare ids, and other spellings of a provider.
+
+use std::collections::BTreeSet;
+
+use super::env::variable;
+use super::tables::context::MemoryTable;
+use super::{Config, ModelNameError};
+use crate::providers::{KNOWN, Known};
+
+/// The models and providers that a config names. It needs no key, and calls no server.
+#[derive(Clone, Copy)]
+pub struct ModelNames<'a> {
+    config: &'a Config,
+}
+
+impl<'a> ModelNames<'a> {
+    pub(super) fn new(config: &'a Config) -> Self {
+        Self { config }
+    }
+
+    /// The provider and the id that a name stands for. A name splits at its first slash, because ids may have more.
+    pub fn split(self, name: &'a str) -> Result<(String, &'a str), ModelNameError> {
+        let mut name = name.trim();
+        // An alias may name another. The bound ends a cycle.
+        for _ in 0..self.config.aliases.len() {
+            name = self.alias_target(name).unwrap_or(name);
+        }
+        let (provider, id) = name
+            .split_once('/')
+            .filter(|(provider, id)| !provider.is_empty() && !id.is_empty())
+            .or_else(|| Some((Known::maker_of(name)?.name, name)))
+            .ok_or_else(|| ModelNameError { aliases: self.config.aliases.keys().cloned().collect() })?;
+        Ok((self.provider(provider), id))
+    }
+
+    pub(crate) fn alias_target(self, name: &str) -> Option<&'a str> {
+        let (_, target) =
+            self.config.aliases.iter().find(|(alias, _)| alias.eq_ignore_ascii_case(name.trim()))?;
+        Some(target.trim())
+    }
+
+    /// The config's name for a provider. A table's own name comes first, so two tables may configure one known provider.
+    pub fn provider(self, given: &str) -> String {
+        let tables = &self.config.providers;
+        let given = given.trim().to_lowercase();
+        let Some(known) = Known::find(&given).filter(|_| !tables.contains_key(&given)) else { return given };
+        let is_its_table = |name: &&String| Known::find(name).is_some_and(|other| other.name == known.name);
+        tables.keys().find(is_its_table).map_or(known.name, String::as_str).into()
+    }
+
+    /// Normalises a name that may be either a provider's or a model's.
+    pub(super) fn provider_or_model(self, name: &'a str) -> String {
+        let is_model = name.contains('/') || self.alias_target(name).is_some();
+        match self.split(name) {
+            Ok((provider, id)) if is_model => format!("{provider}/{id}"),
+            _ => self.provider(name),
+        }
+    }
+
+    /// The models to fail over to. The default model comes last, for a session that was given another.
+    pub(crate) fn fallbacks(self) -> impl Iterator<Item = &'a String> {
+        let Config { fallbacks, model, .. } = self.config;
+        fallbacks.iter().chain(model.as_ref().filter(|_| !fallbacks.is_empty()))
+    }
+
+    /// Each model that the config names, with its role there. The role is empty for one that only has options.
+    pub fn all(self) -> Vec<(&'a str, String)> {
+        let config = self.config;
+        let mut all = Vec::new();
+        let mut add = |role: &str, names: &'a [String]| {
+            all.extend(names.iter().map(|name| (name.as_str(), role.to_owned())));
+        };
+        add("default", config.model.as_slice());
+        add("subagents", config.subagent_model.as_slice());
+        add("fallback", &config.fallbacks);
+        add("compaction", config.compaction.model.as_slice());
+        add("images", config.images.viewer.as_slice());
+        for (agent, table) in &config.agents {
+            let role = format!("agent {agent}");
+            add(&role, table.model.as_slice());
+            add(&role, table.subagent_model.as_slice());
+            add(&role, table.fallbacks.as_deref().unwrap_or_default());
+        }
+        for (alias, name) in &config.aliases {
+            add(&format!("alias {alias}"), std::slice::from_ref(name));
+        }
+        for name in config.models.keys() {
+            add("", std::slice::from_ref(name));
+        }
+        all
+    }
+
+    /// The providers that the config names, and the known ones whose key is in the environment.
+    pub fn providers_in_use(self) -> BTreeSet<String> {
+        let config = self.config;
+        let mut models: Vec<_> = self.all().into_iter().map(|(name, _)| name).collect();
+        models.extend(config.images.generator.as_deref());
+        models.extend(config.memory.as_ref().and_then(MemoryTable::remote_embeddings));
+        let of_models = models.into_iter().filter_map(|name| Some(self.split(name).ok()?.0));
+        let with_key = KNOWN.iter().filter(|known| known.key_variable.and_then(variable).is_some());
+        of_models
+            .chain(with_key.map(|known| self.provider(known.name)))
+            .chain(config.providers.keys().cloned())
+            .collect()
+    }
+}
