@@ -1,4 +1,6 @@
-//! What a supervisor was built with: its agents, models and limits, and the setups that follow.
+//! The configuration that a supervisor was built with: its agents, workers, models, hooks and limits.
+//!
+//! The catalog resolves spawn options into a spec, and derives each session's prompt and tools from that.
 
 pub(crate) mod agent;
 pub(crate) mod builtin;
@@ -26,9 +28,10 @@ use crate::{
     Visibility, Worktrees,
 };
 
-/// The lanes that always exist, with their default widths.
+/// The lanes that always exist, with their default concurrency.
 pub(crate) const LANES: [(&str, usize); 3] = [("main", 4), ("subagent", 8), ("cron", 1)];
-/// Each version of a prompt makes more, and a session keeps its own.
+/// Each new prompt version adds entries, so the cache is cleared at this size. Live sessions keep their own
+/// reference.
 const MAX_CACHED_SETUPS: usize = 512;
 
 #[derive(Default)]
@@ -36,13 +39,13 @@ pub(crate) struct Catalog {
     pub(crate) limits: Limits,
     pub(crate) agents: BTreeMap<String, Agent>,
     pub(crate) workers: BTreeMap<String, Worker>,
-    /// With their widths.
+    /// The concurrency limit of each lane, by name.
     pub(crate) lanes: BTreeMap<String, usize>,
     pub(crate) models: Option<Box<dyn Models>>,
     pub(crate) worktrees: Option<Box<dyn Worktrees>>,
     pub(crate) hooks: Hooks,
     pub(crate) secrets: Arc<Secrets>,
-    /// Siblings share one prompt and one list of tools.
+    /// A cache that lets similar sessions share one prompt and one list of tools.
     setups: DashMap<SetupKey, Arc<SessionSetup>>,
 }
 
@@ -67,9 +70,10 @@ impl Catalog {
         })
     }
 
-    /// One of the session's models. Several agents may have one of that name, so its own are asked first.
+    /// Finds a model by name. Several agents may have a model of that name, so the session's own agent and
+    /// its ancestors are searched first.
     pub(crate) fn model(&self, spec: &Spec, name: &str) -> Result<Arc<dyn Model>, Error> {
-        let mut own = self.kin(spec).chain(self.agents.values()).flat_map(Agent::models);
+        let mut own = self.agent_and_ancestors(spec).chain(self.agents.values()).flat_map(Agent::models);
         let model = match own.find(|model| model.name() == name) {
             Some(model) => Arc::clone(model),
             None => self.find_model(name, &spec.settings)?,
@@ -79,7 +83,7 @@ impl Catalog {
     }
 
     /// The session's agent, and then its ancestors', nearest first.
-    fn kin<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a Agent> {
+    fn agent_and_ancestors<'a>(&'a self, spec: &'a Spec) -> impl Iterator<Item = &'a Agent> {
         once(&spec.agent).chain(spec.lineage.iter().rev()).filter_map(|name| self.agents.get(name))
     }
 
@@ -95,12 +99,14 @@ impl Catalog {
         Err(Error::UnusableModel { name: name.into(), cause })
     }
 
+    /// Registers the model's fixed keys for redaction.
     pub(crate) fn learn_keys(&self, model: &dyn Model) {
-        let keys = model.keys().into_iter().flat_map(Keys::as_slice);
-        keys.filter_map(Key::fixed).for_each(|key| self.secrets.learn(key));
+        for key in model.keys().into_iter().flat_map(Keys::as_slice).filter_map(Key::fixed) {
+            self.secrets.learn(key);
+        }
     }
 
-    /// Checks that this supervisor has what the session needs, and gives its model's true name.
+    /// Checks that this supervisor can run the session, and returns its model's canonical name.
     pub(crate) fn check(&self, spec: &Spec) -> Result<String, Error> {
         if spec.worktree && self.worktrees.is_none() {
             return Err(Error::Invalid("worktrees are not available here".into()));
@@ -114,14 +120,14 @@ impl Catalog {
         Ok(self.model(spec, &spec.model)?.name().into())
     }
 
-    /// The agents and workers that a model of this agent may spawn, with what each is good for.
+    /// The names and descriptions of the agents and workers that this agent's model may spawn.
     pub(crate) fn spawnable(&self, spawner: &str) -> impl Iterator<Item = (&str, &str)> {
         let list = self.agents.get(spawner).and_then(|agent| agent.spawns.as_ref());
-        let names = move |name: &str| list.is_some_and(|list| list.iter().any(|listed| listed == name));
+        let is_listed = move |name: &str| list.is_some_and(|list| list.iter().any(|listed| listed == name));
         let agents = self.agents.iter().filter(move |(name, agent)| {
-            names(name) || (agent.outside.is_none() && (list.is_none() || names("*")))
+            is_listed(name) || (agent.outside.is_none() && (list.is_none() || is_listed("*")))
         });
-        let workers = self.workers.keys().filter(move |name| names(name));
+        let workers = self.workers.keys().filter(move |name| is_listed(name));
         agents
             .map(|(name, agent)| (name.as_str(), agent.description.as_str()))
             .chain(workers.map(|name| (name.as_str(), "a function, whose task is its input as JSON")))
@@ -142,17 +148,21 @@ impl Catalog {
         })
     }
 
-    /// A model may give a worker that takes a string the bare text.
+    /// Quotes a task as JSON if it is for a worker that takes a string, since a model may pass the bare text.
     pub(crate) fn input_from_model(&self, name: &str, task: String) -> String {
-        let Some(worker) = self.workers.get(name).filter(|worker| (worker.vet)(&task).is_err()) else {
-            return task;
-        };
-        Some(serde_json::Value::from(task.as_str()).to_string())
-            .filter(|text| (worker.vet)(text).is_ok())
-            .unwrap_or(task)
+        if let Some(worker) = self.workers.get(name)
+            && (worker.validate_input)(&task).is_err()
+        {
+            let quoted = serde_json::Value::from(task.as_str()).to_string();
+            if (worker.validate_input)(&quoted).is_ok() {
+                return quoted;
+            }
+        }
+        task
     }
 
-    /// The `exec` of the agent that asked for the check, which the session itself need not have.
+    /// The `exec` tool that runs the session's check. It belongs to the agent that asked for the check, so
+    /// the session itself need not have one.
     pub(crate) fn check_tool(&self, spec: &Spec) -> Option<Arc<RegisteredTool>> {
         let policy = self.policy(spec);
         let (asker, removal) = match spec.lineage.last() {
@@ -168,14 +178,14 @@ impl Catalog {
     }
 
     pub(crate) fn visibility(&self, spec: &Spec) -> Visibility {
-        self.kin(spec).map(|agent| agent.visibility).min().unwrap_or_default()
+        self.agent_and_ancestors(spec).map(|agent| agent.visibility).min().unwrap_or_default()
     }
 
     pub(crate) fn outside(&self, spec: &Spec) -> Option<&Arc<dyn OutsideAgent>> {
         self.agents.get(&spec.agent)?.outside.as_ref()
     }
 
-    /// The points with guards that the start of this session's task passes, in order.
+    /// The hook points that have guards for the start of this session's task, in order.
     pub(crate) fn task_guard_points(&self, spec: &Spec) -> impl Iterator<Item = HookPoint> + use<'_> {
         let points = [
             (HookPoint::BeforeModelResolve, !spec.is_worker && self.outside(spec).is_none()),
@@ -192,7 +202,7 @@ impl Catalog {
         self.setups.get(&SetupKey::of(spec)).map(|setup| Arc::clone(&setup))
     }
 
-    /// `parts` are those of the spec's briefing.
+    /// Builds or reuses the session's setup. `parts` must be those of the prompt version in the spec.
     pub(crate) fn setup(&self, spec: &Spec, parts: &[PromptPart]) -> Arc<SessionSetup> {
         if self.setups.len() > MAX_CACHED_SETUPS {
             self.setups.clear();

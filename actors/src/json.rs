@@ -1,11 +1,11 @@
-//! The one way to encode JSON for the store. It refuses what could not be read back.
+//! Encodes JSON for the store, and refuses values that could not be read back.
 //!
-//! `serde_json` writes any depth but reads only 127 levels, and it writes a float that is not finite as `null`.
+//! `serde_json` writes any depth but reads only 127 levels, and it writes a non-finite float as `null`.
 
 use serde::ser::{self, Error as _, Serialize};
 use serde_json::Error;
 
-/// The most levels of arrays and objects that `serde_json` reads.
+/// The deepest nesting of arrays and objects that `serde_json` reads.
 const MAX_READABLE_DEPTH: usize = 127;
 
 pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String, Error> {
@@ -13,12 +13,12 @@ pub(crate) fn encode(value: &(impl Serialize + ?Sized)) -> Result<String, Error>
     serde_json::to_string(value)
 }
 
-/// For a value that something else will encode.
+/// Checks a value that will be encoded elsewhere.
 pub(crate) fn check(value: &(impl Serialize + ?Sized)) -> Result<(), Error> {
     check_depth(value, MAX_READABLE_DEPTH)
 }
 
-/// Likewise, with room left for what the value will be stored in.
+/// Checks a value against a lower depth limit, which leaves room for the structure that will contain it.
 pub(crate) fn check_depth(value: &(impl Serialize + ?Sized), limit: usize) -> Result<(), Error> {
     value.serialize(Checker { depth: 0, limit })
 }

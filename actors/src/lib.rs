@@ -1,9 +1,9 @@
-//! The kernel of Broodline. Most programs want the `broodline` crate, which re-exports this one
-//! and adds providers, a SQLite store and tools.
+//! The kernel of Broodline. Most programs want the `broodline` crate, which re-exports this one and adds
+//! providers, stores and tools.
 //!
-//! The kernel has no HTTP, SQL, files or subprocesses. It meets the world through traits:
-//! [`Model`], [`Tool`], [`Hook`] and [`store::Store`] above all. Inside, one rule holds everywhere: the store is the
-//! truth, mailboxes carry hints, and effects follow commits.
+//! The kernel has no HTTP, SQL, files or subprocesses. It reaches them through traits, chiefly [`Model`],
+//! [`Tool`], [`Hook`] and [`store::Store`]. Sessions are event-sourced: their state is derived from a stored
+//! log, actor messages are only wake-ups, and side effects start after the commit that records them.
 //!
 //! ```
 //! use broodline_actors::testing::ScriptedModel;
@@ -44,14 +44,10 @@ pub use schemars;
 pub use serde_json;
 pub use store::{Listing, NoteSwap};
 pub use traits::hook::{Advice, Hook, HookPoint, Moment, PromptPart};
-pub use traits::model::{
-    Key, KeyHealth, KeyRest, Keys, Model, Models, Request, Thinking, Token, TokenSource,
-};
+pub use traits::model::{Key, KeyHealth, KeyRest, Keys, Model, Models, Request, Token, TokenSource};
 pub use traits::outside::OutsideAgent;
-pub use traits::tool::{
-    Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition, ToolStatus,
-};
-pub use traits::worktree::{Worktree, Worktrees};
+pub use traits::tool::{Arguments, FnTool, Lease, NotStarted, Refused, Term, Tool, ToolDefinition};
+pub use traits::worktree::Worktrees;
 pub use types::approval::{Approval, Consent, Permission};
 pub use types::budget::{Budget, Spend};
 pub use types::compaction::{CompactionCause, CompactionResult};
@@ -60,16 +56,17 @@ pub use types::event::{Event, EventKind};
 pub use types::id::{CallId, SessionId};
 pub use types::image::Image;
 pub use types::limits::{self, Limits};
-pub use types::message::{Message, Reply, ToolCall, Usage};
+pub use types::message::{Message, Reply, ToolCall, ToolStatus, Usage};
 pub use types::model_error::{ErrorClass, ModelError};
-pub use types::outcome::{EndReason, Failure, FailureKind, Outcome};
+pub use types::outcome::{EndReason, Failure, FailureKind, Outcome, Worktree};
 pub use types::price::{Money, Price};
 pub use types::registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use types::secret_string::SecretString;
 pub use types::supervision::{OnFailure, Restarts};
+pub use types::thinking::Thinking;
 pub use types::time::Timestamp;
 
-/// For fields that are left out of the stored JSON while they have nothing to say.
+/// Used with `skip_serializing_if`, to leave default values out of stored JSON.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

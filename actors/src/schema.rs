@@ -1,6 +1,7 @@
-//! Checking an answer against a JSON Schema.
+//! Validates answers and tool arguments against a JSON Schema.
 //!
-//! A model may have written both. So a schema is measured before it is compiled, and a check has a fixed allowance of work.
+//! A model may have written both the schema and the value. A schema is therefore measured before it is
+//! compiled, and each validation has a fixed allowance of work.
 
 #[cfg(feature = "schema")]
 mod expansion;
@@ -12,35 +13,36 @@ mod validation;
 use serde_json::Value;
 
 #[cfg(feature = "schema")]
-use self::validation::faults;
+use self::validation::violations;
+use crate::Error;
 use crate::limits::{MAX_SCHEMA_BYTES, MAX_SCHEMA_DEPTH};
 
-/// Why a value was not accepted, in words for a model.
+/// Why a value was not accepted. The text is written for a model.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum Rejection {
-    /// Another value may do better.
+    /// The value is at fault, so another one may pass.
     #[error("{0}")]
     Value(String),
-    /// No value would.
+    /// The schema is at fault, so no value can pass.
     #[error("{0}")]
     Schema(String),
 }
 
-/// The answer as bare JSON.
+/// Validates an answer, and returns it as JSON without any Markdown fence.
 pub(crate) async fn conform(schema: Value, answer: String) -> Result<String, Rejection> {
-    in_background(move || conform_now(&schema, &answer)).await
+    in_background(move || conform_blocking(&schema, &answer)).await
 }
 
-/// Holds a tool's arguments to its schema.
+/// Validates a tool's arguments against its schema.
 #[cfg(feature = "schema")]
 pub(crate) async fn check_arguments(schema: Value, arguments: Value) -> Result<(), Rejection> {
-    match in_background(move || faults(&schema, &arguments)).await?.as_slice() {
+    match in_background(move || violations(&schema, &arguments)).await?.as_slice() {
         [] => Ok(()),
-        faults => Err(Rejection::Value(format!("Bad arguments:\n{}", faults.join("\n")))),
+        violations => Err(Rejection::Value(format!("Bad arguments:\n{}", violations.join("\n")))),
     }
 }
 
-/// The runtime may have only one thread, which every other session needs.
+/// Runs a check on a blocking thread, because the async runtime may have only one thread.
 async fn in_background<T: Send + 'static>(
     check: impl FnOnce() -> Result<T, Rejection> + Send + 'static,
 ) -> Result<T, Rejection> {
@@ -48,7 +50,7 @@ async fn in_background<T: Send + 'static>(
     result.map_err(|error| Rejection::Schema(format!("the check crashed: {error}")))?
 }
 
-fn conform_now(schema: &Value, answer: &str) -> Result<String, Rejection> {
+fn conform_blocking(schema: &Value, answer: &str) -> Result<String, Rejection> {
     let fenced = || {
         let (_, opened) = answer.split_once("```")?;
         Some(opened.split_once('\n')?.1.rsplit_once("```")?.0)
@@ -58,40 +60,43 @@ fn conform_now(schema: &Value, answer: &str) -> Result<String, Rejection> {
         .or_else(|error| fenced().map_or(Err(error), parse))
         .map_err(|error| Rejection::Value(format!("The answer must be JSON and nothing else: {error}.")))?;
     let mut plain = value.clone();
-    make_whole(&mut plain);
-    match faults(schema, &value)?.as_slice() {
+    normalize_integers(&mut plain);
+    match violations(schema, &value)?.as_slice() {
         [] => Ok(if plain == value { text } else { plain.to_string() }),
-        faults => {
-            Err(Rejection::Value(format!("The answer does not match the schema:\n{}", faults.join("\n"))))
+        violations => {
+            Err(Rejection::Value(format!("The answer does not match the schema:\n{}", violations.join("\n"))))
         }
     }
 }
 
-/// A schema takes `7.0` for an integer, and those who read the answer may not.
-fn make_whole(value: &mut Value) {
+/// Rewrites numbers such as `7.0` as integers. A schema accepts them as integers, but the answer's reader may
+/// not.
+fn normalize_integers(value: &mut Value) {
     match value {
-        Value::Array(items) => items.iter_mut().for_each(make_whole),
-        Value::Object(fields) => fields.values_mut().for_each(make_whole),
+        Value::Array(items) => items.iter_mut().for_each(normalize_integers),
+        Value::Object(fields) => fields.values_mut().for_each(normalize_integers),
         _ => {
             let exact = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(53));
-            exact.into_iter().for_each(|number| *value = (number as i64).into());
+            if let Some(number) = exact {
+                *value = (number as i64).into();
+            }
         }
     }
 }
 
-/// The schema of a type, with the bounds of the integers that schemars gives only as a format.
+/// Derives the schema of a type, adding the integer bounds that schemars states only as a format.
 #[cfg(feature = "schema")]
 pub(crate) fn of<T: schemars::JsonSchema>() -> Value {
     let bound = |schema: &mut schemars::Schema| {
-        let (least, most): (Value, Value) = match schema.get("format").and_then(Value::as_str) {
+        let (min, max): (Value, Value) = match schema.get("format").and_then(Value::as_str) {
             Some("int32") => (i32::MIN.into(), i32::MAX.into()),
             Some("uint32") => (0.into(), u32::MAX.into()),
             Some("int64" | "int") => (i64::MIN.into(), i64::MAX.into()),
             Some("uint64" | "uint") => (0.into(), u64::MAX.into()),
             _ => return,
         };
-        schema.ensure_object().entry("minimum").or_insert(least);
-        schema.ensure_object().entry("maximum").or_insert(most);
+        schema.ensure_object().entry("minimum").or_insert(min);
+        schema.ensure_object().entry("maximum").or_insert(max);
     };
     let settings =
         schemars::generate::SchemaSettings::draft2020_12().with(|settings| settings.meta_schema = None);
@@ -99,17 +104,17 @@ pub(crate) fn of<T: schemars::JsonSchema>() -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 
-/// Whether answers can be checked against this.
-pub(crate) fn vet(schema: &Value) -> Result<(), String> {
+/// Checks that a schema is valid and within the limits.
+pub(crate) fn validate_schema(schema: &Value) -> Result<(), Error> {
     crate::json::check_depth(schema, MAX_SCHEMA_DEPTH)
-        .map_err(|error| format!("the schema is not valid: {error}"))?;
+        .map_err(|error| Error::Invalid(format!("the schema is not valid: {error}")))?;
     if schema.to_string().len() > MAX_SCHEMA_BYTES {
-        return Err(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes"));
+        return Err(Error::Invalid(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes")));
     }
-    faults(schema, &Value::Null).map(drop).map_err(|rejection| rejection.to_string())
+    violations(schema, &Value::Null).map(drop).map_err(|rejection| Error::Invalid(rejection.to_string()))
 }
 
 #[cfg(not(feature = "schema"))]
-fn faults(_: &Value, _: &Value) -> Result<Vec<String>, Rejection> {
+fn violations(_: &Value, _: &Value) -> Result<Vec<String>, Rejection> {
     Err(Rejection::Schema("a schema needs the Cargo feature `schema`".into()))
 }

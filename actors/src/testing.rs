@@ -12,9 +12,10 @@ use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request,
 
 type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Send + Sync;
 
-/// A model whose replies come from a function. Like a real provider, it refuses a history in which
-/// calls and results do not pair up. Clones share one list of turns.
+/// A mock model whose replies come from a function. Like a real provider, it refuses a history in which calls
+/// and results do not pair up. Clones share one list of turns.
 #[derive(Clone)]
+#[doc(alias("mock", "fake", "stub"))]
 pub struct ScriptedModel {
     name: String,
     keys: Option<Keys>,
@@ -38,7 +39,7 @@ pub struct Turn {
     pub messages: Vec<Message>,
     /// The names of the tools on offer.
     pub tools: Vec<String>,
-    /// The cap on the reply.
+    /// The limit on output tokens.
     pub max_output_tokens: Option<u64>,
     /// The level of thinking.
     pub thinking: Option<Thinking>,
@@ -47,7 +48,7 @@ pub struct Turn {
 }
 
 impl ScriptedModel {
-    /// A model named `scripted`.
+    /// Creates a model named `scripted`.
     pub fn new<F>(script: impl Fn(Turn) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
@@ -56,27 +57,27 @@ impl ScriptedModel {
         Self { name: "scripted".into(), keys: None, window: None, price: None, script, turns: Arc::default() }
     }
 
-    /// Renames it.
+    /// Sets the model's name.
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// Has it take keys.
+    /// Sets the API keys that its requests carry.
     pub fn with_keys(self, keys: Keys) -> Self {
         Self { keys: Some(keys), ..self }
     }
 
-    /// Gives it a context window.
+    /// Sets its context window.
     pub fn with_window(self, tokens: u64) -> Self {
         Self { window: Some(tokens), ..self }
     }
 
-    /// Gives it a price.
+    /// Sets its price.
     pub fn with_price(self, price: Price) -> Self {
         Self { price: Some(price), ..self }
     }
 
-    /// Every request so far.
+    /// Returns every request that it has received.
     pub fn turns(&self) -> Vec<Turn> {
         self.turns.lock().clone()
     }
@@ -101,8 +102,8 @@ impl Model for ScriptedModel {
     }
 
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-        if let Some(fault) = history_fault(request.messages) {
-            return Err(ModelError::new(ErrorClass::BadRequest, fault));
+        if let Some(error) = history_error(request.messages) {
+            return Err(ModelError::new(ErrorClass::BadRequest, error));
         }
         let turn = Turn {
             session: request.session,
@@ -128,12 +129,12 @@ impl fmt::Debug for ScriptedModel {
 }
 
 impl Turn {
-    /// The first message.
+    /// The text of the first message.
     pub fn task(&self) -> &str {
         self.messages.first().map_or("", Message::text)
     }
 
-    /// The last message.
+    /// The text of the last message.
     pub fn last(&self) -> &str {
         self.messages.last().map_or("", Message::text)
     }
@@ -143,22 +144,22 @@ impl Turn {
         self.messages.iter().filter(|message| matches!(message, Message::Assistant { .. })).count()
     }
 
-    /// The results of children that the history holds, in the order in which they were heard.
+    /// The children's results in the history, in the order in which they arrived.
     pub fn results(&self) -> Vec<&str> {
-        let told = self.messages.iter().filter(|message| matches!(message, Message::User { .. }));
-        let fenced = told.filter_map(|message| message.text().split_once("<subagent_result>\n"));
+        let inputs = self.messages.iter().filter(|message| matches!(message, Message::User { .. }));
+        let fenced = inputs.filter_map(|message| message.text().split_once("<subagent_result>\n"));
         fenced.filter_map(|(_, rest)| Some(rest.split_once("\n</subagent_result>")?.0)).collect()
     }
 
-    /// How often `text` occurs in what users, children and tools have told the model.
+    /// Counts the occurrences of `text` in all messages other than the model's own.
     pub fn heard(&self, text: &str) -> usize {
-        let told = self.messages.iter().filter(|message| !matches!(message, Message::Assistant { .. }));
-        told.map(|message| message.text().matches(text).count()).sum()
+        let inputs = self.messages.iter().filter(|message| !matches!(message, Message::Assistant { .. }));
+        inputs.map(|message| message.text().matches(text).count()).sum()
     }
 }
 
-/// Why a provider would refuse this history.
-pub(crate) fn history_fault(messages: &[Message]) -> Option<String> {
+/// Why a provider would refuse this history, or `None` if it is valid.
+pub(crate) fn history_error(messages: &[Message]) -> Option<String> {
     let mut open = VecDeque::new();
     for message in messages {
         match message {

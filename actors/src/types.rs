@@ -17,6 +17,7 @@ pub(crate) mod registry;
 pub(crate) mod secret_string;
 pub(crate) mod secrets;
 pub(crate) mod supervision;
+pub(crate) mod thinking;
 pub(crate) mod time;
 
 /// Implements `Display` for enums, using their serde names.

@@ -1,3 +1,5 @@
+//! The definition of an agent: its model, prompt, tools and policies.
+
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,18 +9,18 @@ use crate::{Model, OutsideAgent, Thinking, Tool, ToolDefinition, ToolRule};
 
 const OWN_RULE: &str = "the agent's rule";
 
-/// A kind of session: its model, prompt and tools.
+/// A template for sessions, with a model, a prompt and tools.
 ///
-/// Besides the tools given here it has the kernel's own, such as `sessions_spawn` and `ask`, unless
-/// they are denied to it or to its depth. [`Agent::default`] has no model of its own: as a child it takes
-/// its parent's, and as a root it needs [`Spawn::model`](crate::Spawn::model).
+/// An agent also has the built-in tools, such as `sessions_spawn` and `ask`, unless a rule or its depth
+/// removes them. [`Agent::default`] has no model: as a child it inherits its parent's, and as a root it needs
+/// [`Spawn::model`](crate::Spawn::model).
 #[derive(Clone, Default)]
 pub struct Agent {
     pub(crate) model: Option<Arc<dyn Model>>,
     pub(crate) outside: Option<Arc<dyn OutsideAgent>>,
     pub(crate) fallbacks: Vec<String>,
-    /// The fallbacks that were given as models, and not by name.
-    pub(crate) spare_models: Vec<Arc<dyn Model>>,
+    /// The fallbacks that were given as values rather than by name.
+    pub(crate) fallback_models: Vec<Arc<dyn Model>>,
     pub(crate) thinking: Option<Thinking>,
     pub(crate) preferred_key: Option<String>,
     pub(crate) compaction: CompactionSettings,
@@ -30,7 +32,7 @@ pub struct Agent {
     pub(crate) subagent_model: Option<String>,
     pub(crate) spawns: Option<Vec<String>>,
     pub(crate) visibility: Visibility,
-    /// Its model, where that was given by name.
+    /// The name of its model, if the model was given by name.
     model_name: Option<String>,
 }
 
@@ -39,15 +41,15 @@ pub struct Agent {
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Visibility {
-    /// Only itself.
+    /// A session sees only itself.
     #[serde(rename = "self")]
     Own,
-    /// Those of its tree.
+    /// A session sees the sessions of its tree.
     #[default]
     Tree,
-    /// Also those of its agent in other trees.
+    /// A session also sees its agent's sessions in other trees.
     Agent,
-    /// Every session in the store.
+    /// A session sees every session in the store.
     All,
 }
 
@@ -63,7 +65,7 @@ impl Default for CompactionSettings {
     }
 }
 
-/// A tool with its settings, read once so that deciding never calls an embedder's code for them.
+/// A tool with its settings, which are read once so that a decision never calls the tool's own code.
 pub(crate) struct RegisteredTool {
     pub(crate) definition: ToolDefinition,
     pub(crate) replay_safe: bool,
@@ -73,13 +75,13 @@ pub(crate) struct RegisteredTool {
 }
 
 impl Agent {
-    /// An agent on this model, with no prompt and no tools of its own.
+    /// Creates an agent with this model, and with no prompt or tools of its own.
     pub fn new(model: impl Model) -> Self {
         Self { model: Some(Arc::new(model)), ..Self::default() }
     }
 
-    /// An agent that another program runs, with tools and keys of its own. An `exec` that it is given runs only its checks. A model may spawn it only
-    /// if its agent's [`spawns`](Self::spawns) names it.
+    /// Creates an agent that another program runs, with its own tools and keys. An `exec` tool that is added
+    /// to it runs only its checks. A model may spawn it only if [`spawns`](Self::spawns) names it.
     pub fn outside(outside: impl OutsideAgent) -> Self {
         Self { outside: Some(Arc::new(outside)), ..Self::default() }
     }
@@ -94,12 +96,13 @@ impl Agent {
         self.model_name.as_deref().or(self.model.as_ref().map(|model| model.name()))
     }
 
-    /// Sets the model of its children, where neither the spawn nor another agent gives one.
+    /// Sets the default model for its children, for when neither the spawn nor the child's agent specifies
+    /// one.
     pub fn subagent_model(self, name: impl Into<String>) -> Self {
         Self { subagent_model: Some(name.into()), ..self }
     }
 
-    /// Says what it is good for, to agents that may spawn it.
+    /// Sets the description shown to agents that may spawn it.
     pub fn description(self, description: impl Into<String>) -> Self {
         Self { description: description.into(), ..self }
     }
@@ -110,7 +113,7 @@ impl Agent {
         Self { spawns: Some(names.into_iter().map(Into::into).collect()), ..self }
     }
 
-    /// Has its sessions work in this [lane](crate::Builder::lane), at any depth.
+    /// Runs its sessions in this [lane](crate::Builder::lane), at any depth.
     pub fn lane(self, name: impl Into<String>) -> Self {
         Self { lane: Some(name.into()), ..self }
     }
@@ -120,11 +123,11 @@ impl Agent {
         Self { visibility, ..self }
     }
 
-    /// Adds a model to go on with when those before it fail. The session returns to an earlier one
-    /// when that recovers.
+    /// Adds a model to fail over to when the earlier ones fail. The session returns to an earlier model once
+    /// that recovers.
     pub fn fallback(mut self, model: impl Model) -> Self {
         self.fallbacks.push(model.name().into());
-        self.spare_models.push(Arc::new(model));
+        self.fallback_models.push(Arc::new(model));
         self
     }
 
@@ -135,23 +138,23 @@ impl Agent {
         self
     }
 
-    /// Sets how hard it thinks. A child that has no level of its own takes its parent's.
+    /// Sets its thinking level. A child without a level inherits its parent's.
     pub fn thinking(self, level: Thinking) -> Self {
         Self { thinking: Some(level), ..self }
     }
 
-    /// Has its sessions start on the key of this name, where their provider has one and it is healthy.
+    /// Makes its sessions prefer the key with this name, if their provider has one and it is healthy.
     pub fn prefer_key(self, name: impl Into<String>) -> Self {
         Self { preferred_key: Some(name.into()), ..self }
     }
 
-    /// Has this model write the summaries when a history is compacted, before its own are tried.
+    /// Sets the model that writes compaction summaries. The agent's own models are tried if it fails.
     pub fn compaction_model(mut self, name: impl Into<String>) -> Self {
         self.compaction.model = Some(name.into());
         self
     }
 
-    /// Sets how long a summary may take, after which the history is cut without one. Default: 15 minutes.
+    /// Sets the timeout for a summary, after which the history is truncated without one. Default: 15 minutes.
     pub fn compaction_timeout(mut self, timeout: Duration) -> Self {
         self.compaction.timeout = timeout;
         self
@@ -161,14 +164,14 @@ impl Agent {
         self.tools.iter().find(|own| own.definition.name == name)
     }
 
-    /// Its own tools, and then the kernel's.
+    /// The names of its own tools, followed by those of the built-in ones.
     pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
         let builtins = Builtin::ALL.map(|builtin| -> &str { builtin.name() });
         self.tools.iter().map(|tool| tool.definition.name.as_str()).chain(builtins)
     }
 
     pub(crate) fn models(&self) -> impl Iterator<Item = &Arc<dyn Model>> {
-        self.model.iter().chain(&self.spare_models)
+        self.model.iter().chain(&self.fallback_models)
     }
 
     /// Sets the system prompt.
@@ -178,19 +181,17 @@ impl Agent {
 
     /// Adds a tool.
     pub fn tool(mut self, tool: impl Tool) -> Self {
-        let (definition, replay_safe, grace) = (tool.definition(), tool.replay_safe(), tool.grace());
-        let sandbox = tool.sandbox();
         self.tools.push(Arc::new(RegisteredTool {
-            definition,
-            replay_safe,
-            grace,
-            sandbox,
+            definition: tool.definition(),
+            replay_safe: tool.replay_safe(),
+            grace: tool.grace(),
+            sandbox: tool.sandbox(),
             tool: Box::new(tool),
         }));
         self
     }
 
-    /// Adds a rule. Each only narrows what the others leave.
+    /// Adds a tool rule. A rule can only remove tools.
     pub fn rule(mut self, rule: ToolRule) -> Self {
         self.rules.push(rule);
         self

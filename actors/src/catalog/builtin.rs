@@ -1,4 +1,6 @@
-//! The names and parameters of the tools that the kernel runs itself.
+//! The names and parameters of the built-in tools, which the kernel runs itself.
+//!
+//! Doc comments on the argument fields are sent to the model in every request, so they are kept terse.
 
 use std::time::Duration;
 
@@ -8,8 +10,8 @@ use serde_json::{Map, Value, json};
 
 use crate::{Money, OnFailure, Restarts, Spec, Thinking, ToolDefinition};
 
-/// How often a child starts over whose spawn asks for restarts by a word.
-const RESTARTS: u32 = 3;
+/// The restart limit for a child whose spawn names a restart policy.
+const MAX_RESTARTS: u32 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Builtin {
@@ -100,14 +102,17 @@ impl Builtin {
     }
 }
 
-/// Zero is none.
-pub(crate) fn seconds(name: &str, seconds: Option<f64>) -> Result<Option<Duration>, String> {
-    let span = Duration::try_from_secs_f64(seconds.unwrap_or(0.0))
-        .map_err(|_| format!("{name} must be a number of seconds, or 0 for none."))?;
+#[derive(Debug, thiserror::Error)]
+#[error("{0} must be a number of seconds, or 0 for none.")]
+pub(crate) struct InvalidSeconds(&'static str);
+
+/// Parses the duration in the argument called `name`. Zero means no duration.
+pub(crate) fn seconds(name: &'static str, seconds: Option<f64>) -> Result<Option<Duration>, InvalidSeconds> {
+    let span = Duration::try_from_secs_f64(seconds.unwrap_or(0.0)).map_err(|_| InvalidSeconds(name))?;
     Ok(Some(span).filter(|span| !span.is_zero()))
 }
 
-/// What the schema skips is taken all the same. Every request would pay for listing it.
+/// Fields that the schema skips are still accepted. Listing them would cost tokens in every request.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub(crate) struct SpawnArguments {
@@ -130,7 +135,7 @@ pub(crate) struct SpawnArguments {
     #[schemars(skip)]
     pub(crate) expects_completion_message: Option<bool>,
     /// fork gives it this conversation
-    pub(crate) context: Option<Origin>,
+    pub(crate) context: Option<SpawnContext>,
     pub(crate) attachments: Option<Vec<Attachment>>,
     /// Only these of your tools
     pub(crate) tools: Option<Vec<String>>,
@@ -147,9 +152,9 @@ pub(crate) struct SpawnArguments {
     pub(crate) check: Option<String>,
     /// Give it a git worktree and branch of its own
     pub(crate) worktree: Option<bool>,
-    pub(crate) on_failure: Option<Policy>,
+    pub(crate) on_failure: Option<FailurePolicy>,
     #[schemars(skip)]
-    pub(crate) sandbox: Option<Confinement>,
+    pub(crate) sandbox: Option<SandboxMode>,
 }
 
 impl SpawnArguments {
@@ -175,14 +180,14 @@ pub(crate) enum Cleanup {
 
 #[derive(Deserialize, JsonSchema, PartialEq)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Origin {
+pub(crate) enum SpawnContext {
     Isolated,
     Fork,
 }
 
 #[derive(Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Confinement {
+pub(crate) enum SandboxMode {
     Inherit,
     Require,
 }
@@ -219,20 +224,20 @@ impl OutputSchema {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Policy {
+pub(crate) enum FailurePolicy {
     Report,
     Restart,
     RestartAll,
     FailFast,
 }
 
-impl From<Policy> for OnFailure {
-    fn from(policy: Policy) -> Self {
+impl From<FailurePolicy> for OnFailure {
+    fn from(policy: FailurePolicy) -> Self {
         match policy {
-            Policy::Report => Self::Report,
-            Policy::Restart => Self::Restart(Restarts::up_to(RESTARTS)),
-            Policy::RestartAll => Self::RestartAll(Restarts::up_to(RESTARTS)),
-            Policy::FailFast => Self::FailFast,
+            FailurePolicy::Report => Self::Report,
+            FailurePolicy::Restart => Self::Restart(Restarts::up_to(MAX_RESTARTS)),
+            FailurePolicy::RestartAll => Self::RestartAll(Restarts::up_to(MAX_RESTARTS)),
+            FailurePolicy::FailFast => Self::FailFast,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! A new session, and what it begins with besides its task. The JSON of that is part of the stored format.
+//! A session that is about to be stored, and the attachments that accompany its task.
 
 use std::collections::BTreeMap;
 
@@ -8,36 +8,36 @@ use crate::limits::check_name;
 use crate::text::fenced;
 use crate::{Error, Image, Message, Spec, is_default};
 
-/// A session that is ready to be stored.
+/// A resolved and validated spawn.
 #[derive(Clone, Debug)]
 pub(crate) struct NewSession {
     pub(crate) spec: Spec,
     pub(crate) attachments: Attachments,
 }
 
-/// What goes with a task.
+/// What accompanies a task. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Attachments {
-    /// Files, as they are appended to the task.
+    /// The attached files, formatted as text to append to the task.
     pub(crate) text: String,
     pub(crate) images: Vec<Image>,
     pub(crate) fork: Option<Fork>,
 }
 
-/// A parent's history, for its child to begin with.
+/// A copy of a parent's history, with which its child starts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fork {
     pub(crate) messages: Vec<Message>,
-    /// The child numbers its replies on from here, so that no two calls in its history share an id.
+    /// The child continues numbering its replies from here, so that call ids in its history stay unique.
     pub(crate) replies: u32,
-    /// What the parent's tools remembered of those messages.
+    /// The memos that the parent's tools had stored by then.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) memos: BTreeMap<String, String>,
 }
 
 impl Attachments {
-    /// Adds a text or an image.
+    /// Adds a file, which must be UTF-8 text or an image.
     pub(crate) fn add(&mut self, name: &str, bytes: Vec<u8>) -> Result<(), Error> {
         check_name("name of an attachment", name)?;
         if Image::media_type_of(&bytes).is_some() {

@@ -1,4 +1,4 @@
-//! Which tools a session has: one pure function, each stage of which only narrows.
+//! Decides which tools a session has. Each stage of the policy can only remove tools.
 
 mod names;
 mod rule;
@@ -12,13 +12,13 @@ pub use self::rule::ToolRule;
 use crate::catalog::builtin::Builtin;
 use crate::{Agent, Spec};
 
-/// The tool that runs commands, and checks too, so that a check is under the same policy as any command.
+/// The tool that runs commands. It also runs checks, so that they are under the same policy.
 pub(crate) const EXEC: &str = "exec";
 
-/// No guest's task has these, whatever the settings.
+/// A guest's task never has these tools, whatever the rules say.
 const OWNER_ONLY: [&str; 3] = ["cron", "gateway", "nodes"];
 
-/// No subagent has these, whatever the settings.
+/// A subagent never has these tools, whatever the rules say.
 const DENIED_TO_SUBAGENTS: [&str; 8] = [
     "gateway",
     "agents_list",
@@ -30,11 +30,11 @@ const DENIED_TO_SUBAGENTS: [&str; 8] = [
     "sessions_send",
 ];
 
-/// No leaf has these, whatever the settings.
+/// A session at the maximum depth never has these tools, whatever the rules say.
 const DENIED_TO_LEAVES: [&str; 5] =
     ["subagents", "sessions_list", "sessions_history", "sessions_spawn", "sessions_yield"];
 
-/// All that bears on a session's tools.
+/// The inputs that determine one session's tools.
 #[derive(Clone, Copy)]
 pub(crate) struct ToolPolicy<'a> {
     pub(crate) agents: &'a BTreeMap<String, Agent>,
@@ -43,9 +43,9 @@ pub(crate) struct ToolPolicy<'a> {
 }
 
 impl ToolPolicy<'_> {
-    /// The first rule that takes the tool from the session, or `None` if it has it.
+    /// Why the session does not have the tool, or `None` if it does.
     pub(crate) fn removal(self, tool: &str) -> Option<String> {
-        let Spec { depth, .. } = *self.spec;
+        let depth = self.spec.depth;
         let is_in = |list: &[&str]| list.iter().any(|name| name.eq_ignore_ascii_case(tool));
         if self.agents.get(&self.spec.agent).is_some_and(|agent| agent.outside.is_some()) {
             Some("an outside agent brings its own".into())
@@ -71,7 +71,7 @@ impl ToolPolicy<'_> {
         }
     }
 
-    /// Why the session's own copy of the tool would be less confined than it must be.
+    /// Why the session's version of the tool would escape a required sandbox, or `None` if it would not.
     pub(crate) fn escape(self, tool: &str) -> Option<String> {
         let own = self.agents.get(&self.spec.agent)?.own_tool(tool)?.sandbox.as_deref();
         if self.spec.needs_sandbox && tool == EXEC && own.is_none() {
@@ -88,6 +88,7 @@ impl ToolPolicy<'_> {
         })
     }
 
+    /// Why an ancestor lacks the tool, or `None` if all of them have it.
     pub(crate) fn by_ancestors(self, tool: &str) -> Option<String> {
         self.spec.lineage.iter().rev().find_map(|name| {
             let rule = self.by_agent(name, &self.spec.ancestor_models, tool)?;
@@ -95,16 +96,17 @@ impl ToolPolicy<'_> {
         })
     }
 
+    /// Why the named agent's rules remove the tool, or `None` if they do not.
     pub(crate) fn by_agent(self, name: &str, other_models: &[String], tool: &str) -> Option<String> {
         let has = |agent: &&Agent| agent.own_tool(tool).is_some() || Builtin::named(tool).is_some();
         let Some(agent) = self.agents.get(name).filter(has) else {
             return Some("the agent has no such tool".into());
         };
-        // The setup stays the same through a failover, so it must suit every model that the session may call.
+        // The tools do not change on failover, so the rules for every model that the session may call apply.
         let fallbacks = agent.fallbacks.iter().map(String::as_str);
         let fallbacks = fallbacks.chain(agent.own_model().filter(|_| !agent.fallbacks.is_empty()));
         let models = other_models.iter().chain([&self.spec.model]).map(String::as_str).chain(fallbacks);
-        let holds = |scope: &Scope| match scope {
+        let applies = |scope: &Scope| match scope {
             Scope::Provider(provider) => models.clone().any(|model| {
                 [model, model.split('/').next().unwrap_or_default()]
                     .iter()
@@ -117,6 +119,6 @@ impl ToolPolicy<'_> {
             Scope::Sandbox => agent.own_tool(EXEC).is_some_and(|exec| exec.sandbox.is_some()),
             Scope::Subagents => self.spec.depth > 0,
         };
-        agent.rules.iter().filter(|rule| rule.scopes.iter().all(holds)).find_map(|rule| rule.removal(tool))
+        agent.rules.iter().filter(|rule| rule.scopes.iter().all(applies)).find_map(|rule| rule.removal(tool))
     }
 }

@@ -1,4 +1,5 @@
-//! From what a spawn asks for to the spec that is stored. A model, a worker and an embedder all come this way.
+//! Resolves the options of a spawn into the spec that is stored. Spawns by models, workers and embedders all
+//! take this path.
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, ch
 use crate::types::time::millis;
 use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
 
-/// What a spawn asks for. What it leaves out comes from the agent, the parent or the limits.
+/// The options of a spawn. Anything that is not set comes from the agent, the parent or the limits.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct SpawnOptions {
     pub(crate) agent: String,
@@ -43,6 +44,7 @@ pub(crate) struct SpawnOptions {
 }
 
 impl Catalog {
+    /// Validates the options, and builds the new session from them.
     pub(crate) fn resolve(
         &self,
         mut options: SpawnOptions,
@@ -59,11 +61,12 @@ impl Catalog {
         if spec.check.is_some() && is_narrowed_away {
             return Err(no_exec());
         }
-        self.keep_confined(&spec)?;
+        self.check_sandbox(&spec)?;
         Ok(NewSession { spec, attachments: options.attachments })
     }
 
-    /// Where a session stands and what it inherits, with nothing checked but the names of its agent and tools.
+    /// Builds a spec with its position in the tree and its inherited values. Only the names of its agent and
+    /// tools are checked.
     pub(crate) fn base_spec(
         &self,
         options: &mut SpawnOptions,
@@ -78,7 +81,7 @@ impl Catalog {
             lineage.retain(|ancestor| *ancestor != parent.agent);
             lineage.push(parent.agent.clone());
         }
-        // A child of its parent's own agent takes after its parent, which may have been given another model.
+        // A child of the same agent inherits from its parent, whose model may have been overridden.
         let other = agent.filter(|_| parent.is_none_or(|parent| parent.agent != options.agent));
         let for_children =
             || lineage.iter().rev().find_map(|name| self.agents.get(name)?.subagent_model.as_deref());
@@ -131,7 +134,9 @@ impl Catalog {
             damage: None,
         };
         spec.model = options.model.clone().unwrap_or(spec.model);
-        parent.inspect(|parent| spec.inherit_rules_of(&parent.model));
+        if let Some(parent) = parent {
+            spec.inherit_rules_of(&parent.model);
+        }
         spec.settings.extend(options.settings.clone());
         if let Some(patterns) = &options.tools {
             spec.tools = Some(self.narrow(&spec, patterns)?);
@@ -139,7 +144,8 @@ impl Catalog {
         Ok(spec)
     }
 
-    /// A session keeps the tools and the sandbox that it began with, so a later task must not count on less reach.
+    /// Refuses a later task that asks for fewer tools or for a sandbox, because a session keeps those that it
+    /// started with.
     pub(crate) fn check_not_narrowed(&self, spec: &Spec, options: &SpawnOptions) -> Result<(), Error> {
         let is_within = |patterns: &Vec<String>| {
             let is_named = |name: &String| patterns.iter().any(|pattern| covers(pattern, name));
@@ -154,8 +160,8 @@ impl Catalog {
         Ok(())
     }
 
-    /// A child that would work outside its parent's sandbox is refused, and not merely left without tools.
-    fn keep_confined(&self, spec: &Spec) -> Result<(), Error> {
+    /// Refuses a child that would work outside an ancestor's sandbox, rather than leaving it without tools.
+    fn check_sandbox(&self, spec: &Spec) -> Result<(), Error> {
         let is_like_ancestors = spec.lineage.iter().all(|ancestor| *ancestor == spec.agent);
         if (is_like_ancestors && !spec.needs_sandbox) || self.outside(spec).is_some() {
             return Ok(());
@@ -166,17 +172,17 @@ impl Catalog {
         tools.find_map(|tool| policy.escape(tool)).map_or(Ok(()), |escape| Err(Error::Forbidden(escape)))
     }
 
-    /// Refuses what is too large or makes no sense, and takes keys out of the rest.
+    /// Refuses options that are too large or invalid, and redacts secrets from the rest.
     pub(crate) fn validate_options(
         &self,
         options: &mut SpawnOptions,
         parent: Option<&Spec>,
     ) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::Invalid(message));
-        let most = self.limits.max_spawn_depth;
-        if let Some(depth) = parent.map(|parent| parent.depth).filter(|depth| *depth >= most) {
+        let max_depth = self.limits.max_spawn_depth;
+        if let Some(depth) = parent.map(|parent| parent.depth).filter(|depth| *depth >= max_depth) {
             return Err(Error::Forbidden(format!(
-                "a session at depth {depth} cannot spawn: max_spawn_depth is {most}"
+                "a session at depth {depth} cannot spawn: max_spawn_depth is {max_depth}"
             )));
         }
         check_text("task", &options.task)?;
@@ -186,14 +192,14 @@ impl Catalog {
         if options.attachments.images.len() > MAX_IMAGES {
             return invalid(format!("a task may have at most {MAX_IMAGES} images"));
         }
-        options.label.iter().try_for_each(|label| check_name("label", label))?;
-        options
-            .name
-            .iter()
-            .chain(&options.shared_budget)
-            .chain(&options.channel)
-            .chain(&options.trigger)
-            .try_for_each(|name| check_name("name or key", name))?;
+        if let Some(label) = &options.label {
+            check_name("label", label)?;
+        }
+        for name in
+            [&options.name, &options.shared_budget, &options.channel, &options.trigger].into_iter().flatten()
+        {
+            check_name("name or key", name)?;
+        }
         if let Some(lane) = options.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
             return invalid(format!(
                 "there is no lane `{lane}`; the lanes are: {:?}",
@@ -227,13 +233,17 @@ impl Catalog {
         if parent.is_none() && options.is_disposable {
             return invalid("only a child can be disposable; delete a root when you have its result".into());
         }
-        options.output_schema.iter().try_for_each(schema::vet).map_err(Error::Invalid)?;
-        if options.check.as_ref().is_some_and(|check| check.len() > MAX_SCHEMA_BYTES) {
-            return invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes"));
+        if let Some(output_schema) = &options.output_schema {
+            schema::validate_schema(output_schema)?;
         }
-        options.check.iter().try_for_each(|check| check_text("check", check))?;
+        if let Some(check) = &options.check {
+            if check.len() > MAX_SCHEMA_BYTES {
+                return invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes"));
+            }
+            check_text("check", check)?;
+        }
         if let Some(worker) = self.workers.get(&options.agent) {
-            (worker.vet)(&options.task).map_err(Error::Invalid)?;
+            (worker.validate_input)(&options.task).map_err(|error| Error::Invalid(error.to_string()))?;
             if options.stays_open || options.attachments != Attachments::default() {
                 return invalid(format!(
                     "`{}` is a worker, which takes one input and no follow-ups or attachments",
@@ -242,23 +252,27 @@ impl Catalog {
             }
         }
         let texts = options.settings.values_mut().chain(&mut options.label).chain(&mut options.check);
-        texts
-            .chain([&mut options.task, &mut options.attachments.text])
-            .for_each(|text| self.secrets.redact(text));
+        for text in texts.chain([&mut options.task, &mut options.attachments.text]) {
+            self.secrets.redact(text);
+        }
         Ok(())
     }
 
-    /// Applies the options that a later task or a retry may change too.
+    /// Applies the options that a later task or a retry may also change.
     pub(crate) fn apply_overrides(&self, spec: &mut Spec, options: &SpawnOptions) -> Result<(), Error> {
         let options = options.clone();
-        options.model.into_iter().for_each(|model| spec.switch_model(model));
+        if let Some(model) = options.model {
+            spec.switch_model(model);
+        }
         spec.thinking = options.thinking.or(spec.thinking);
         spec.settings.extend(options.settings);
         spec.budget = options.budget.or(spec.budget);
-        (spec.output_schema, spec.check, spec.is_attended) =
-            (options.output_schema, options.check, options.is_attended);
+        spec.output_schema = options.output_schema;
+        spec.check = options.check;
+        spec.is_attended = options.is_attended;
         let asked = options.timeout.map(millis).or(spec.timeout_ms).filter(|ms| *ms > 0);
-        spec.timeout_ms = asked.into_iter().chain(spec.parent.and(self.limits.run_timeout).map(millis)).min();
+        let subagent_limit = spec.parent.and(self.limits.run_timeout).map(millis);
+        spec.timeout_ms = [asked, subagent_limit].into_iter().flatten().min();
 
         if spec.model.is_empty() && !spec.is_worker {
             return Err(Error::Invalid(format!(
@@ -284,12 +298,12 @@ impl Catalog {
         Ok(())
     }
 
-    /// The tools that the patterns pick from those that the session would have had.
+    /// Selects the tools that match the patterns, from those that the session would otherwise have.
     fn narrow(&self, spec: &Spec, patterns: &[String]) -> Result<Vec<String>, Error> {
-        // Depth is left out, since a list may well be meant for descendants too.
+        // Depth limits are ignored here, because the list may also be meant for descendants.
         let root_like = Spec { depth: 0, ..spec.clone() };
         let policy = ToolPolicy { max_spawn_depth: u32::MAX, ..self.policy(&root_like) };
-        let mut names: Vec<_> = self.kin(spec).flat_map(|agent| agent.tool_names()).collect();
+        let mut names: Vec<_> = self.agent_and_ancestors(spec).flat_map(|agent| agent.tool_names()).collect();
         names.sort_unstable();
         names.dedup();
         names.retain(|name| policy.removal(name).is_none());

@@ -1,3 +1,5 @@
+//! Derives a session's system prompt, tools and fallback models from its spec.
+
 use std::iter::once;
 use std::sync::Arc;
 
@@ -11,24 +13,24 @@ use crate::{PromptPart, Spec, ToolDefinition};
 const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
     complete answer: only your last message reaches the agent that spawned you.";
 
-/// The prompt, tools and models of a session. The model is offered exactly these tools, and a call of anything
-/// else is refused.
+/// The prompt, tools and models of a session. The model is offered exactly these tools, and a call of any
+/// other is refused.
 pub(crate) struct SessionSetup {
     pub(crate) prompt: String,
-    /// The names of the prompt's parts, with their tokens.
+    /// The name and the estimated tokens of each part of the prompt.
     pub(crate) parts: Vec<(String, u64)>,
     pub(crate) definitions: Vec<ToolDefinition>,
-    /// What the prompt and the definitions add to each request.
+    /// The estimated tokens that the prompt and the definitions add to each request.
     pub(crate) tokens: u64,
     pub(crate) preferred_key: Option<String>,
     pub(crate) compaction: CompactionSettings,
     fallbacks: Vec<String>,
     handlers: Vec<ToolHandler>,
-    /// The tools that its agent has and it does not, each with the rule that says so.
+    /// The agent's tools that the policy removed, each with the reason.
     pub(crate) removed: Vec<(String, String)>,
 }
 
-/// What runs a call.
+/// The code that runs a tool call.
 #[derive(Clone)]
 pub(crate) enum ToolHandler {
     Builtin(Builtin),
@@ -37,7 +39,8 @@ pub(crate) enum ToolHandler {
 
 impl SessionSetup {
     pub(super) fn new(catalog: &Catalog, spec: &Spec, parts: &[PromptPart]) -> Self {
-        let (agent, policy) = (catalog.agents.get(&spec.agent), catalog.policy(spec));
+        let agent = catalog.agents.get(&spec.agent);
+        let policy = catalog.policy(spec);
         let names = agent.iter().flat_map(|agent| agent.tool_names());
         let removed: Vec<_> =
             names.filter_map(|name| Some((name.to_owned(), policy.removal(name)?))).collect();
@@ -65,18 +68,8 @@ impl SessionSetup {
         let parts = parts.iter().map(|part| (part.name.clone(), estimate_tokens(part.text.len()))).collect();
         let tokens =
             estimate_tokens(prompt.len() + definitions.iter().map(ToolDefinition::bytes).sum::<usize>());
-        // An agent with no model of its own runs on an ancestor's, and so with that one's fallbacks.
-        let mut fallbacks = Vec::new();
-        let source =
-            catalog.kin(spec).find(|agent| agent.own_model().is_some() || !agent.fallbacks.is_empty());
-        if let Some(agent) = source.filter(|agent| !agent.fallbacks.is_empty()) {
-            for name in agent.fallbacks.iter().cloned().chain(agent.own_model().map(Into::into)) {
-                if !fallbacks.contains(&name) {
-                    fallbacks.push(name);
-                }
-            }
-        }
-        let preferred_key = catalog.kin(spec).find_map(|agent| agent.preferred_key.clone());
+        let fallbacks = fallback_names(catalog, spec);
+        let preferred_key = catalog.agent_and_ancestors(spec).find_map(|agent| agent.preferred_key.clone());
         let compaction = agent.map(|agent| agent.compaction.clone()).unwrap_or_default();
         Self { prompt, parts, definitions, tokens, preferred_key, compaction, fallbacks, handlers, removed }
     }
@@ -123,14 +116,30 @@ impl SessionSetup {
     }
 }
 
-/// It offers only what this session could get.
+/// An agent without a model runs on an ancestor's, and so uses that ancestor's fallbacks.
+fn fallback_names(catalog: &Catalog, spec: &Spec) -> Vec<String> {
+    let source = catalog
+        .agent_and_ancestors(spec)
+        .find(|agent| agent.own_model().is_some() || !agent.fallbacks.is_empty());
+    let mut names = Vec::new();
+    if let Some(agent) = source.filter(|agent| !agent.fallbacks.is_empty()) {
+        for name in agent.fallbacks.iter().cloned().chain(agent.own_model().map(Into::into)) {
+            if !names.contains(&name) {
+                names.push(name);
+            }
+        }
+    }
+    names
+}
+
+/// The definition of `sessions_spawn`, without the parameters that this session cannot use.
 fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefinition {
     let mut tool = Builtin::Spawn.definition();
     let agents: Vec<_> = catalog.spawnable(&spec.agent).collect();
     let has_choice = agents.iter().any(|(name, _)| *name != spec.agent);
     if has_choice {
-        let entry = |(name, about): &(&str, &str)| {
-            if about.is_empty() { (*name).into() } else { format!("{name} ({about})") }
+        let entry = |(name, description): &(&str, &str)| {
+            if description.is_empty() { (*name).into() } else { format!("{name} ({description})") }
         };
         tool.description +=
             &format!(" Agents: {}.", agents.iter().map(entry).collect::<Vec<String>>().join(", "));

@@ -1,48 +1,57 @@
+//! A session's bookkeeping of its children: which still owe an announcement, are idle, or await an answer.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Announcement;
+use super::mail::{Announcement, Inbox};
 use crate::SessionId;
+use crate::store::MailKind;
 
-/// What a session knows of its children. It forgets one that has ended and been heard.
+/// A child is forgotten once it has ended and its announcement has been read.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Children {
-    /// How many announcements each owes: more than one if it was woken again before it was heard.
-    owing: BTreeMap<SessionId, u32>,
-    owed: usize,
+    /// The announcements expected from each child. There are several if it was reopened before one was read.
+    #[serde(rename = "owing")]
+    pending: BTreeMap<SessionId, u32>,
+    /// The sum of those counts.
+    #[serde(rename = "owed")]
+    pending_count: usize,
     pub(super) idle: BTreeSet<SessionId>,
-    /// Those whose question the model has heard and not answered, with their labels.
+    /// The children whose question the model has seen and not answered, with their labels.
     pub(super) asking: BTreeMap<SessionId, Option<String>>,
-    /// To be deleted when the task is over.
+    /// The children to delete when the task ends.
     pub(super) disposable: Arc<Vec<SessionId>>,
 }
 
 impl Children {
     pub(super) fn expect(&mut self, child: SessionId) {
-        *self.owing.entry(child).or_default() += 1;
-        self.owed += 1;
+        *self.pending.entry(child).or_default() += 1;
+        self.pending_count += 1;
         self.idle.remove(&child);
     }
 
-    pub(super) fn hear(&mut self, announcement: &Announcement) {
+    pub(super) fn receive(&mut self, announcement: &Announcement) {
         let child = announcement.child;
-        self.owed = self.owed.saturating_sub(1);
+        self.pending_count = self.pending_count.saturating_sub(1);
         self.asking.remove(&child);
-        match self.owing.remove(&child) {
-            Some(count @ 2..) => drop(self.owing.insert(child, count - 1)),
-            _ if announcement.is_idle => drop(self.idle.insert(child)),
-            _ => drop(self.idle.remove(&child)),
+        if let Some(count @ 2..) = self.pending.remove(&child) {
+            self.pending.insert(child, count - 1);
+        } else if announcement.is_idle {
+            self.idle.insert(child);
+        } else {
+            self.idle.remove(&child);
         }
     }
 
-    /// The announcements that it has yet to hear, sent or not.
-    pub(super) fn owed(&self) -> usize {
-        self.owed
+    /// The number of children that are still working, whose announcements are not in the inbox yet.
+    pub(super) fn live(&self, inbox: &Inbox) -> usize {
+        self.pending_count.saturating_sub(inbox.count(MailKind::Announcement))
     }
 
-    pub(super) fn owing(&self) -> impl Iterator<Item = SessionId> {
-        self.owing.keys().copied()
+    /// The children whose announcements have not been read.
+    pub(super) fn pending(&self) -> Vec<SessionId> {
+        self.pending.keys().copied().collect()
     }
 }

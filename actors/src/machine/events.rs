@@ -1,10 +1,10 @@
-//! Each record as the event that subscribers see.
+//! Converts records into the public events that subscribers see.
 
 use std::sync::Arc;
 
-use super::{Announcement, Charge, Compaction, PromptSetup, Record};
-use crate::Approval;
-use crate::{Event, EventKind, SessionId, Timestamp};
+use super::mail::Announcement;
+use super::record::{Charge, Compaction, PromptSetup, Record};
+use crate::{Approval, Event, EventKind, SessionId, Timestamp};
 
 impl Record {
     /// The events of one commit, whose last record is numbered `seq`.

@@ -1,4 +1,4 @@
-//! Each kind of value that a release stores as JSON, as it wrote it.
+//! Checks that a sample of every JSON value that a release has stored can still be read without loss.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -50,15 +50,17 @@ fn what_a_release_stored_is_read_whole() {
 
 #[test]
 fn each_kind_of_record_and_mail_has_a_sample() {
-    let refusals = [
+    let errors = [
         ("record", serde_json::from_str::<Record>("\"\"").unwrap_err().to_string()),
         ("mail", serde_json::from_str::<Mail>("\"\"").unwrap_err().to_string()),
     ];
-    for (kind, refusal) in refusals {
-        // It lists the variants, after the one that was given.
-        let variants: Vec<_> = refusal.split('`').skip(3).step_by(2).collect();
+    for (kind, error) in errors {
+        // Serde's error lists the valid variants after the invalid one.
+        let variants: Vec<_> = error.split('`').skip(3).step_by(2).collect();
         let has_sample = |variant: &&&str| {
-            samples().any(|(its, value)| its == kind && (value == **variant || value.get(variant).is_some()))
+            samples().any(|(sample_kind, value)| {
+                sample_kind == kind && (value == **variant || value.get(variant).is_some())
+            })
         };
         let missing: Vec<_> = variants.iter().filter(|variant| !has_sample(variant)).collect();
         assert!(variants.len() > 10 && missing.is_empty(), "{missing:?}");

@@ -1,14 +1,13 @@
-//! The records of a session that took place elsewhere, as this machine would have written them.
+//! Builds the log of an imported session, with the records that the machine would have written for it.
 
 use std::sync::Arc;
 
-use super::HistoryEdit;
-use super::record::Reopening;
+use super::record::{Compaction, HistoryEdit, Record, ReopenCause};
 use super::state::LastMessage;
-use super::summary;
-use super::{Compaction, Machine, Record};
+use super::{Machine, summary};
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_IMAGES, MAX_REPLY_BYTES, MAX_RESULT_BYTES, MAX_TEXT_BYTES};
 use crate::text::clip;
+use crate::traits::tool::ToolExtras;
 use crate::types::imported::ImportedStep;
 use crate::types::message::estimate_message;
 use crate::types::secrets::Secrets;
@@ -29,6 +28,7 @@ pub(crate) struct ImportedCommit {
     pub(crate) progress: Progress,
 }
 
+/// Applies each record to a real [`Machine`], so that the resulting log is always valid.
 pub(crate) struct LogBuilder<'a> {
     machine: Machine,
     secrets: &'a Secrets,
@@ -39,25 +39,26 @@ pub(crate) struct LogBuilder<'a> {
 
 impl<'a> LogBuilder<'a> {
     pub(crate) fn new(spec: Spec, steps: Vec<(Timestamp, ImportedStep)>, secrets: &'a Secrets) -> Self {
-        let (now, machine) = (spec.created_at, Machine::new(spec));
-        let mut chronicle = Self { machine, secrets, now, records: Vec::new(), commits: Vec::new() };
-        chronicle.record(Record::Started { deadline: None });
-        chronicle.turn_to(now);
+        let now = spec.created_at;
+        let machine = Machine::new(spec);
+        let mut builder = Self { machine, secrets, now, records: Vec::new(), commits: Vec::new() };
+        builder.record(Record::Started { deadline: None });
+        builder.advance_to(now);
         for (at, step) in steps {
-            chronicle.turn_to(at);
+            builder.advance_to(at);
             match step {
-                ImportedStep::Told { text, images } => chronicle.tell(text, images),
-                ImportedStep::Replied { model, reply } => chronicle.reply(model, reply),
+                ImportedStep::Told { text, images } => builder.add_message(text, images),
+                ImportedStep::Replied { model, reply } => builder.reply(model, reply),
                 ImportedStep::ToolEnded { index, output, images } => {
-                    chronicle.take_result(index, output, images)
+                    builder.add_result(index, output, images)
                 }
-                ImportedStep::Summarised(summary) => chronicle.summarise(&summary),
+                ImportedStep::Summarised(summary) => builder.summarise(&summary),
             }
         }
-        chronicle
+        builder
     }
 
-    /// The last passage, which is not among the others.
+    /// Ends the session and returns its final commit, which is not added to `commits`.
     pub(crate) fn settle(
         &mut self,
         at: Timestamp,
@@ -65,18 +66,17 @@ impl<'a> LogBuilder<'a> {
         failure: Option<(FailureKind, String)>,
     ) -> ImportedCommit {
         self.close_calls();
-        self.turn_to(at);
-        let error =
-            failure.map(|(kind, message)| Failure { kind, message: self.clean(message, MAX_RESULT_BYTES) });
+        self.advance_to(at);
+        let error = failure.map(|(kind, message)| Failure::new(kind, self.clean(message, MAX_RESULT_BYTES)));
         let end_reason = if error.is_some() { EndReason::Error } else { end_reason };
         let outcome =
-            Outcome::new(end_reason, error, self.machine.state.task.said.as_deref().map(Into::into));
+            Outcome::new(end_reason, error, self.machine.state.task.last_text.as_deref().map(Into::into));
         self.record(if self.machine.spec.stays_open {
             Record::Idled(outcome)
         } else {
             Record::Ended(outcome)
         });
-        self.passage()
+        self.take_commit()
     }
 
     fn record(&mut self, record: Record) {
@@ -84,33 +84,37 @@ impl<'a> LogBuilder<'a> {
         self.records.push(record);
     }
 
-    fn passage(&mut self) -> ImportedCommit {
-        let (status, progress) = (self.machine.status(), self.machine.progress().clone());
-        ImportedCommit { at: self.now, records: std::mem::take(&mut self.records), status, progress }
+    fn take_commit(&mut self) -> ImportedCommit {
+        ImportedCommit {
+            at: self.now,
+            records: std::mem::take(&mut self.records),
+            status: self.machine.status(),
+            progress: self.machine.progress().clone(),
+        }
     }
 
-    /// Time never runs backwards in a log.
-    fn turn_to(&mut self, at: Timestamp) {
+    /// Closes the current commit and moves the clock forward. Time never runs backwards in a log.
+    fn advance_to(&mut self, at: Timestamp) {
         if !self.records.is_empty() {
-            let passage = self.passage();
-            self.commits.push(passage);
+            let commit = self.take_commit();
+            self.commits.push(commit);
         }
         self.now = self.now.max(at);
     }
 
-    /// In this order, or a cut could leave half a key.
+    /// Redacts before truncating, because a cut could otherwise leave half of a key behind.
     fn clean(&self, text: String, bytes: usize) -> String {
         clip(&self.secrets.redacted(text), bytes)
     }
 
-    fn tell(&mut self, text: String, mut images: Vec<Image>) {
+    fn add_message(&mut self, text: String, mut images: Vec<Image>) {
         let text = match (text.trim().is_empty(), images.is_empty()) {
             (true, true) => return,
             (true, false) => "[An image is attached.]".into(),
             (false, _) => self.clean(text, MAX_TEXT_BYTES),
         };
         self.close_calls();
-        // An answer is the result only of what came before it.
+        // A message that follows an answer starts a new task.
         if self.machine.state.last == LastMessage::Answer && self.machine.spec.stays_open {
             self.reopen();
         }
@@ -118,26 +122,27 @@ impl<'a> LogBuilder<'a> {
         self.record(Record::Received { text, images, receipt: None, trigger: None });
     }
 
-    /// The next message is then the task, which no compaction touches.
+    /// Makes the next message the task, which compaction never removes.
     fn reopen(&mut self) {
-        self.record(Record::Reopened(Reopening::Task));
+        self.record(Record::Reopened(ReopenCause::Task));
         self.record(Record::Started { deadline: None });
     }
 
     fn reply(&mut self, model: String, reply: Reply) {
         self.close_calls();
         if self.machine.state.last == LastMessage::Nothing {
-            self.tell(NO_START.into(), Vec::new());
+            self.add_message(NO_START.into(), Vec::new());
         }
-        let (estimate, number) = (self.machine.state.context_tokens, self.machine.state.replies);
+        let estimate = self.machine.state.context_tokens;
+        let number = self.machine.state.replies;
         let output_tokens = estimate_message(reply.bytes(), 0);
         let usage = match reply.usage.total() {
             0 => Usage { input_tokens: estimate, output_tokens, ..Usage::default() },
             _ => reply.usage,
         };
         let calls = reply.calls.into_iter().take(MAX_CALLS_PER_REPLY).zip(0..).map(|(call, index)| {
-            let (name, arguments) =
-                (self.clean(call.name, MAX_RESULT_BYTES), self.clean(call.arguments, MAX_REPLY_BYTES));
+            let name = self.clean(call.name, MAX_RESULT_BYTES);
+            let arguments = self.clean(call.arguments, MAX_REPLY_BYTES);
             Arc::new(ToolCall { id: CallId::new(number, index), name, arguments })
         });
         let replied = Record::Replied {
@@ -154,7 +159,7 @@ impl<'a> LogBuilder<'a> {
         self.record(replied);
     }
 
-    fn take_result(&mut self, index: usize, output: Result<String, String>, images: Vec<Image>) {
+    fn add_result(&mut self, index: usize, output: Result<String, String>, images: Vec<Image>) {
         let (Some(number), Ok(index)) = (self.machine.state.replies.checked_sub(1), index.try_into()) else {
             return;
         };
@@ -169,9 +174,9 @@ impl<'a> LogBuilder<'a> {
         };
         let output = self.clean(output, MAX_RESULT_BYTES);
         images.truncate(MAX_IMAGES);
-        let (memos, presented) = Default::default();
+        let extras = ToolExtras { images, ..ToolExtras::default() };
         self.record(Record::ToolStarted { call, name: name.clone(), replay_safe: false });
-        self.record(Record::ToolEnded { call, name, status, output, images, memos, presented });
+        self.record(Record::tool_ended(call, name, status, output, extras));
     }
 
     fn close_calls(&mut self) {
@@ -180,12 +185,13 @@ impl<'a> LogBuilder<'a> {
         }
     }
 
-    /// The summary comes as a task, since a compaction would keep any earlier one.
+    /// The summary is added as a new task, because a compaction always keeps the current one.
     fn summarise(&mut self, summary: &str) {
         self.close_calls();
         self.reopen();
-        let (cut, tokens_before) = (self.machine.history.messages.len(), self.machine.state.context_tokens);
-        self.tell(summary::note(Some(summary), &[], "", 0), Vec::new());
+        let cut = self.machine.history.messages.len();
+        let tokens_before = self.machine.state.context_tokens;
+        self.add_message(summary::note(Some(summary), &[], "", 0), Vec::new());
         let edit = HistoryEdit { cut, ..HistoryEdit::default() };
         let compacted = Record::Compacted(Compaction {
             result: CompactionResult::Summarised,

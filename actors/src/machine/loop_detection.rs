@@ -1,3 +1,5 @@
+//! Detects a model that keeps repeating the same tool calls with the same results.
+
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -5,15 +7,15 @@ use serde::{Deserialize, Serialize};
 
 use crate::ToolCall;
 
-/// Replies in a row that brought nothing new, before the model is warned, and before it is stopped.
+/// The model is warned after this many consecutive replies that produced no new result.
 const WARN_AFTER: u32 = 4;
+/// The task fails after this many.
 pub(super) const STOP_AFTER: u32 = 8;
-/// A cycle of more distinct calls than this is left to `max_turns`.
-const REMEMBERED: usize = 128;
+/// How many recent calls are remembered. A longer cycle is left to `max_turns`.
+const MAX_FINGERPRINTS: usize = 128;
 
-/// Notices a model that goes round in circles: every call in its replies, with the result that it
-/// got, has been seen before. That covers one call repeated and several in alternation, and spares
-/// a poll whose answer changes.
+/// Counts replies in which every call, together with its result, has been seen before. This catches one
+/// repeated call and several alternating ones, but not a poll whose result changes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct LoopDetector {
     seen: VecDeque<u64>,
@@ -23,7 +25,7 @@ pub(super) struct LoopDetector {
 
 impl LoopDetector {
     /// A reply with calls is stale until one of their results shows otherwise.
-    pub(super) fn called(&mut self) {
+    pub(super) fn count_reply(&mut self) {
         self.stale_replies += 1;
     }
 
@@ -32,19 +34,20 @@ impl LoopDetector {
         (&call.name, &call.arguments, output).hash(&mut hasher);
         let fingerprint = hasher.finish();
         if !self.seen.contains(&fingerprint) {
-            self.progressed();
-            if self.seen.len() == REMEMBERED {
+            self.reset();
+            if self.seen.len() == MAX_FINGERPRINTS {
                 self.seen.pop_front();
             }
             self.seen.push_back(fingerprint);
         }
     }
 
-    pub(super) fn progressed(&mut self) {
-        (self.stale_replies, self.warned) = (0, false);
+    pub(super) fn reset(&mut self) {
+        self.stale_replies = 0;
+        self.warned = false;
     }
 
-    pub(super) fn warned(&mut self) {
+    pub(super) fn mark_warned(&mut self) {
         self.warned = true;
     }
 

@@ -1,3 +1,5 @@
+//! The durable messages that a session receives, and its in-memory inbox.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use crate::catalog::Attachments;
 use crate::store::{Letter, MailKind, StoreError};
 use crate::{Budget, Consent, EndReason, Image, Outcome, SessionId, Settings, Spec, Thinking, is_default};
 
-/// What one session can be told. Its JSON is part of the stored format.
+/// A message to a session. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Mail {
@@ -25,7 +27,7 @@ pub(crate) enum Mail {
     Steer {
         text: String,
     },
-    /// A steer with no instruction: the task ends as killed, and the session stays open.
+    /// A steer without an instruction. The task ends as killed, and the session stays open.
     Stop,
     Switch {
         model: String,
@@ -55,13 +57,15 @@ pub(crate) enum Mail {
     Escalation {
         child: SessionId,
         cause: String,
-        /// Otherwise the siblings start over.
+        /// If this is false, the child's siblings restart instead.
         fails_parent: bool,
     },
-    /// This child owes one more announcement. Stores write it too: see [`Post::notice`](crate::store::Post::notice).
+    /// This child has been reopened, and will send one more announcement. Stores also write this: see
+    /// [`Post::notice`](crate::store::Post::notice).
     Reopened(SessionId),
 }
 
+/// A child's report to its parent that it has finished a task.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Announcement {
     pub(crate) child: SessionId,
@@ -70,7 +74,7 @@ pub(crate) struct Announcement {
     pub(crate) outcome: Outcome,
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_idle: bool,
-    /// It calls for no turn of the parent's model.
+    /// A quiet announcement does not trigger a turn of the parent's model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) is_quiet: bool,
 }
@@ -171,7 +175,8 @@ impl Mail {
         }
     }
 
-    /// A child's own notice goes with an announcement, so no parent may refuse it.
+    /// The kind under which the mail is posted. A child's own reopening notice accompanies an announcement,
+    /// so its parent must never refuse it.
     pub(crate) fn kind_as_sent(&self) -> MailKind {
         if matches!(self, Self::Reopened(_)) { MailKind::Closing } else { self.kind() }
     }
@@ -181,13 +186,14 @@ impl Mail {
     }
 }
 
-/// The stored mail that a session has seen and not yet consumed. It is kept by kind, so that asking
-/// what waits costs the same with ten thousand announcements as with one.
+/// The stored mail that a session has fetched and not yet consumed. It is indexed by kind, so that a lookup
+/// stays cheap with thousands of announcements.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Inbox {
     by_kind: [BTreeMap<u64, Arc<Mail>>; MailKind::Reopened as usize + 1],
+    /// How many of the announcements are quiet.
     quiet: usize,
-    /// The id of the last mail seen, consumed or not.
+    /// The id of the last mail fetched, whether or not it has been consumed.
     pub(crate) seen: u64,
 }
 
@@ -219,7 +225,7 @@ impl Inbox {
         self.count(kind) > 0
     }
 
-    /// Whether anything waits that will settle this request for approval.
+    /// Whether any unread mail will resolve the approval request with this number.
     pub(crate) fn settles(&self, approval: u32) -> bool {
         let is_for_it =
             |mail: &Arc<Mail>| matches!(**mail, Mail::Consent { number, .. } if number == approval);
@@ -232,8 +238,8 @@ impl Inbox {
         self.by_kind.iter().all(BTreeMap::is_empty)
     }
 
-    /// Whether a child has said something that calls for a turn.
-    pub(super) fn has_word_from_children(&self) -> bool {
+    /// Whether a child has sent an announcement or a question that needs a turn of the model.
+    pub(super) fn has_child_input(&self) -> bool {
         self.count(MailKind::Announcement) > self.quiet || self.has(MailKind::Question)
     }
 
@@ -244,7 +250,7 @@ impl Inbox {
         })
     }
 
-    /// The model and settings that the latest waiting task or retry brings.
+    /// The config of the latest unread task, or else of the latest unread retry.
     pub(crate) fn latest_config(&self) -> Option<Box<TaskConfig>> {
         let letters = [MailKind::Retry, MailKind::Message].map(|kind| self.by_kind[kind as usize].values());
         letters.into_iter().flatten().rev().find_map(|mail| match &**mail {

@@ -1,5 +1,5 @@
-//! Whole trees of machines, driven through random events with no runtime, while the promises are
-//! checked at every step.
+//! Property tests that drive whole trees of machines through random actions, without a runtime, and check the
+//! invariants at every step.
 
 mod actions;
 mod logs;
@@ -19,10 +19,12 @@ proptest! {
     fn whatever_happens_the_promises_hold(stays_open: bool, has_guards: bool, actions in prop::collection::vec(action(), 0..300)) {
         let mut world = World::new(stays_open, has_guards);
         for action in actions {
-            world.happen(action);
+            world.perform(action);
         }
         world.finish();
-        world.nodes.iter().for_each(|node| logs::check(&world, node));
+        for node in &world.nodes {
+            logs::check(&world, node);
+        }
     }
 
     #[test]

@@ -1,26 +1,31 @@
+//! The records of a session's log, from which all of its state is derived.
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::HistoryEdit;
-use super::{Announcement, FailoverAction, TaskConfig};
+use super::failover::FailoverAction;
+use super::mail::{Announcement, TaskConfig};
 use crate::catalog::Fork;
 use crate::store::{Entry, StoreError};
+use crate::traits::tool::ToolExtras;
 use crate::{
     Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Image, Money, Outcome,
     SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait, WaitReason,
     Worktree, is_default,
 };
 
-/// A fact in a session's log. Its JSON is part of the stored format: add variants and optional
-/// fields, and never change or remove one. Each record is exactly one event.
+/// One fact in a session's log.
+///
+/// Its JSON is part of the stored format, so variants and optional fields may be added but never changed or
+/// removed. Each record becomes exactly one [`EventKind`](crate::EventKind), where its meaning is documented.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
     Queued,
     Running,
-    /// The first slot of a task.
+    /// The task got a lane slot for the first time.
     Started {
         deadline: Option<Timestamp>,
     },
@@ -48,6 +53,7 @@ pub(crate) enum Record {
     },
     Forked(Fork),
     Nudged(Nudge),
+    /// A model call began, with an estimate of its input tokens.
     Requested {
         estimate: u64,
     },
@@ -65,7 +71,7 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         cost: Option<Money>,
     },
-    /// `spent_turn` is false where the same call will be made again.
+    /// A model call ended without a reply. `spent_turn` is false if the same call will be made again.
     Abandoned {
         assumed: Spend,
         spent_turn: bool,
@@ -115,7 +121,7 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         is_disposable: bool,
     },
-    /// A child that had ended before it was stored, and owes no announcement.
+    /// An imported child, which had already ended and sends no announcement.
     Imported {
         child: SessionId,
         title: String,
@@ -133,18 +139,18 @@ pub(crate) enum Record {
         text: String,
         receipt: u64,
         too_late: bool,
-        /// Why a guard refused it, if one did.
+        /// The reason, if a guard hook refused the message.
         #[serde(default, skip_serializing_if = "is_default")]
         refusal: Option<String>,
     },
-    /// The guards have passed a message, an answer or a steer.
+    /// The guard hooks accepted a message, an answer or a steer.
     Screened {
         receipt: u64,
     },
     Announced {
         #[serde(flatten)]
         announcement: Announcement,
-        /// The bytes of the result that the model is shown, where that is not all.
+        /// How many bytes of the result the model sees, if it does not see all of it.
         #[serde(default, skip_serializing_if = "is_default")]
         excerpt: Option<usize>,
     },
@@ -169,7 +175,7 @@ pub(crate) enum Record {
         text: String,
     },
     Checking,
-    /// The answer, without any fence around its JSON.
+    /// The answer passed its checks. Any Markdown fence around its JSON has been removed.
     Accepted {
         answer: Arc<str>,
     },
@@ -191,7 +197,8 @@ pub(crate) enum Record {
     Restarting {
         cause: String,
         not_before: Timestamp,
-        /// The earlier restarts that still count against it, if this one does: a sibling's failure does not.
+        /// How many earlier restarts count against the limit. It is `None` for a restart that a sibling
+        /// caused, which does not count.
         earlier: Option<u32>,
     },
     StartedOver {
@@ -207,7 +214,7 @@ pub(crate) enum Record {
     },
     /// An attempt that follows a crash has lasted long enough not to count as an early failure.
     Stabilized,
-    /// The moments that it waits for move back with the clock.
+    /// The wall clock was set back, and the session's timers move back with it.
     ClockSetBack {
         by_ms: u64,
     },
@@ -217,11 +224,11 @@ pub(crate) enum Record {
         is_final: bool,
     },
     Idled(Outcome),
-    Reopened(Reopening),
+    Reopened(ReopenCause),
     Ended(Outcome),
 }
 
-/// What the guards at the start of a task have set. Its JSON is part of the stored format.
+/// What the guard hooks set at the start of a task. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct PromptSetup {
@@ -231,7 +238,7 @@ pub(crate) struct PromptSetup {
     pub(crate) model: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) settings: Settings,
-    /// It is told after the task.
+    /// Text to add to the history after the task.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) context: Vec<String>,
 }
@@ -239,12 +246,14 @@ pub(crate) struct PromptSetup {
 impl PromptSetup {
     pub(crate) fn apply_to(&self, spec: &mut Spec) {
         spec.briefing.clone_from(&self.version);
-        self.model.iter().for_each(|model| spec.switch_model(model.clone()));
+        if let Some(model) = &self.model {
+            spec.switch_model(model.clone());
+        }
         spec.settings.extend(self.settings.clone());
     }
 }
 
-/// What a tool's own call of a model took of the budget.
+/// The cost of a model call made by a tool, a hook or an outside agent.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Charge {
     pub(crate) model: String,
@@ -253,6 +262,7 @@ pub(crate) struct Charge {
     pub(crate) assumed: Spend,
 }
 
+/// The result of a compaction. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Compaction {
     pub(crate) result: CompactionResult,
@@ -268,31 +278,44 @@ pub(crate) struct Compaction {
 
 impl Compaction {
     pub(super) fn aborted(tokens: u64, assumed: Spend) -> Self {
-        let (result, usage) = (CompactionResult::Aborted, Usage::default());
         Self {
-            result,
+            result: CompactionResult::Aborted,
             failure: None,
             edit: None,
             tokens_before: tokens,
             tokens_after: tokens,
-            usage,
+            usage: Usage::default(),
             cost: None,
             assumed,
         }
     }
 }
 
+/// The change that a compaction makes to a history. Its JSON is part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct HistoryEdit {
+    /// Messages before this index are dropped, except for the task and the latest steer.
+    pub(crate) cut: usize,
+    /// The message that replaces the dropped ones.
+    pub(crate) note: Option<String>,
+    /// Tool results before this index are truncated to `old_bytes`.
+    pub(crate) recent: usize,
+    pub(crate) old_bytes: usize,
+    /// The size limit for all other text. If it is set, tools' images are dropped too.
+    pub(crate) recent_bytes: Option<usize>,
+}
+
 /// Why a settled session has work again.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Reopening {
+pub(crate) enum ReopenCause {
     Task,
     Retry,
-    /// To hear a child that was continued.
+    /// A child was continued, and its announcement must be read.
     Child,
 }
 
-/// What was wrong with the model's last reply, or what it is running out of.
+/// A warning to the model that its last reply was unusable, or that it is near a limit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Nudge {
@@ -319,6 +342,16 @@ impl Nudge {
 }
 
 impl Record {
+    pub(super) fn tool_ended(
+        call: CallId,
+        name: String,
+        status: ToolStatus,
+        output: String,
+        ToolExtras { images, memos, presented }: ToolExtras,
+    ) -> Self {
+        Self::ToolEnded { call, name, status, output, images, memos, presented }
+    }
+
     pub(crate) fn decode(entry: &Entry) -> Result<Vec<Self>, StoreError> {
         serde_json::from_str(&entry.records)
             .map_err(|cause| StoreError::damaged("log", entry.session, &cause))
@@ -331,13 +364,13 @@ impl Record {
     pub(super) fn apply_to(&self, spec: &mut Spec) {
         match self {
             Self::Reconfigured(config) => config.apply_to(spec),
-            Self::Briefed(briefing) => briefing.apply_to(spec),
+            Self::Briefed(setup) => setup.apply_to(spec),
             Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
             _ => {}
         }
     }
 
-    /// Whether a model call or a compaction is over with it.
+    /// Whether this record ends a model call or a compaction.
     pub(crate) fn closes_call(&self) -> bool {
         matches!(
             self,
@@ -349,11 +382,11 @@ impl Record {
         )
     }
 
-    /// The leases that must be back before it is stored.
+    /// The term of the tool leases that must be released before this record is stored.
     pub(crate) fn ends_term(&self) -> Option<Term> {
         match self {
             Self::Steered { .. } | Self::Restarting { .. } | Self::Ending { .. } => Some(Term::Work),
-            // A call that was still stopping may have taken one since.
+            // A call that was still being cancelled may have taken a lease since the last revocation.
             Self::StartedOver { .. } | Self::Waiting(Wait { reason: WaitReason::Worktree, .. }) => {
                 Some(Term::Work)
             }

@@ -1,8 +1,7 @@
-//! Snapshots, so that a long session loads without parsing its whole log.
+//! Snapshots, which let a long session load without replaying its whole log.
 //!
-//! This is the only use of bincode. Its encoding cannot evolve and does not notice damage, so a
-//! snapshot is only ever a cache: one that another build wrote, or whose bytes have changed, is
-//! ignored, and the log is replayed.
+//! This is the only use of bincode, whose encoding cannot evolve and does not detect corruption. A snapshot
+//! is therefore only a cache. If another version wrote it or its checksum fails, the log is replayed instead.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
@@ -15,30 +14,30 @@ const LAYOUT: u32 = 6;
 const MIN_RECORDS: u64 = 256;
 
 impl Machine {
-    /// Whether to write a snapshot, with so many records after the last one. The gap grows with the
-    /// history, so that the bytes written over a session's life stay linear in its length.
+    /// Whether a snapshot is due after this many new records. The interval grows with the history, so that
+    /// the total bytes written stay linear in the session's length.
     pub(crate) fn wants_snapshot(&self, records_since: u64) -> bool {
         records_since >= MIN_RECORDS.max(u64::from(self.state.replies))
     }
 
     pub(crate) fn snapshot(&self) -> Option<Vec<u8>> {
-        // The state is small, and shares the log's optional fields, which bincode cannot read back.
+        // The state is encoded as JSON because it has optional fields that bincode cannot read back.
         let state = serde_json::to_string(&self.state).ok()?;
         let mut bytes =
             bincode::serde::encode_to_vec((state, &self.history), bincode::config::standard()).ok()?;
-        bytes.extend(seal(&bytes));
+        bytes.extend(checksum(&bytes));
         Some(bytes)
     }
 
     pub(crate) fn from_snapshot(spec: &Spec, bytes: &[u8]) -> Option<Self> {
-        let (body, _) = bytes.split_last_chunk().filter(|(body, check)| seal(body) == **check)?;
+        let (body, _) = bytes.split_last_chunk().filter(|(body, check)| checksum(body) == **check)?;
         let ((state, history), _): ((String, _), _) =
             bincode::serde::decode_from_slice(body, bincode::config::standard()).ok()?;
         Some(Self { spec: Arc::new(spec.clone()), state: serde_json::from_str(&state).ok()?, history })
     }
 }
 
-fn seal(body: &[u8]) -> [u8; 8] {
+fn checksum(body: &[u8]) -> [u8; 8] {
     let mut hasher = DefaultHasher::new();
     (LAYOUT, env!("CARGO_PKG_VERSION"), body).hash(&mut hasher);
     hasher.finish().to_le_bytes()

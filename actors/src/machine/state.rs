@@ -1,3 +1,5 @@
+//! The state that decisions are based on, and how each record changes it.
+
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -5,9 +7,10 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::children::Children;
+use super::failover::Failover;
 use super::loop_detection::LoopDetector;
-use super::record::{Nudge, Reopening};
-use super::{Announcement, Compaction, Failover, PromptSetup, Record};
+use super::mail::Announcement;
+use super::record::{Compaction, Nudge, PromptSetup, Record, ReopenCause};
 use crate::types::message::estimate_message;
 use crate::types::time::millis;
 use crate::{
@@ -15,8 +18,8 @@ use crate::{
     Spend, Status, Timestamp, ToolCall, ToolStatus, WaitReason, Worktree,
 };
 
-/// What the log adds up to, without the history. It does not grow with the length of the session,
-/// so a decision can work on a copy.
+/// The fold of the log, without the history. Its size does not depend on the session's length, so a decision
+/// can work on a copy. Snapshots store it as JSON.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct State {
     pub(super) status: Status,
@@ -31,27 +34,28 @@ pub(super) struct State {
     pub(super) children: Children,
     /// The calls of the last reply that have no result.
     pub(super) calls: BTreeMap<CallId, OpenCall>,
-    /// Requests for approval ever made.
+    /// The number of approval requests made so far.
     pub(super) approvals: u32,
-    /// Those that were granted, until their calls end.
+    /// The granted approvals, each kept until its call ends.
     pub(super) granted: Vec<Approval>,
-    /// The estimate of the model call that was started and not closed.
+    /// The estimated input tokens of the model call in progress.
     pub(super) request: Option<u64>,
-    /// The cause of the compaction that was started and not closed.
+    /// The cause of the compaction in progress.
     pub(super) compacting: Option<CompactionCause>,
     #[serde(rename = "routing")]
     pub(super) failover: Failover,
     pub(super) last: LastMessage,
-    /// Replies ever recorded.
+    /// The number of replies recorded so far.
     pub(super) replies: u32,
-    /// The tokens of the history.
+    /// The size of the history, in tokens.
     pub(super) context_tokens: u64,
-    /// Whether those come from a reply's usage, and so include the prompt and tools.
-    pub(super) context_is_whole: bool,
-    /// The tokens of what a restart would keep of the history, at most.
+    /// Whether `context_tokens` comes from reported usage, and so includes the system prompt and the tools.
+    #[serde(rename = "context_is_whole")]
+    pub(super) context_includes_prompt: bool,
+    /// An upper bound on the tokens of history that a restart would keep.
     kept_tokens: u64,
     pub(super) task: Task,
-    /// When it began the restarts that count against its policy.
+    /// The times of the restarts that count against its policy, latest first.
     pub(super) restarts: VecDeque<Timestamp>,
     pub(super) worktree: WorktreeState,
     pub(super) worktree_settings: Settings,
@@ -59,72 +63,78 @@ pub(super) struct State {
     pub(super) checkpoint: Option<Arc<str>>,
     /// A worker's latest steer.
     pub(super) instruction: Option<Arc<str>>,
-    /// The receipt of the latest steer, until the guards have passed it.
+    /// The receipt of the latest steer, until the guard hooks have accepted it.
     pub(super) unscreened_steer: Option<u64>,
-    /// The receipt of the last message or answer that they have passed. They judge those in order.
+    /// The receipt of the last message or answer that the guard hooks accepted. They see these in order.
     pub(super) screened_mail: u64,
-    /// Whether it ended when it last settled.
+    /// Whether the session last settled as ended rather than idle.
     pub(super) has_ended: bool,
     is_worker: bool,
 }
 
-/// What follows once its calls have stopped and its children are gone.
+/// What happens once the session's calls have stopped and its children have ended.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Ending {
     Settle { outcome: Outcome, is_final: bool },
     StartOver { cause: String, not_before: Timestamp },
 }
 
-/// Where its worktree stands, if it is to have one.
+/// The state of the session's worktree, if it uses one.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum WorktreeState {
-    /// A crash may have left it half made.
+    /// The worktree may be absent, or partly created before a crash.
     #[default]
     Unknown,
     Open,
     Closed(Option<Worktree>),
 }
 
-/// What starts afresh with each task of a session that stays open.
+/// The state that is reset for each task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Task {
     pub(super) turns: u32,
-    /// Without its context, once that has been told.
-    pub(super) briefing: Option<Arc<PromptSetup>>,
-    /// Empty or cut-off replies since the last good one.
+    /// What the task's guard hooks set. Its context is cleared once that is in the history.
+    #[serde(rename = "briefing")]
+    pub(super) prompt_setup: Option<Arc<PromptSetup>>,
+    /// The number of empty or truncated replies since the last usable one.
     pub(super) nudges: u32,
     #[serde(rename = "repetition")]
     pub(super) loop_detector: LoopDetector,
-    /// The last thing that the model said, or until then the result that a retry set out from.
-    pub(super) said: Option<Arc<str>>,
-    /// What its children have reported, to be handed over if it fails.
+    /// The model's latest text. After a retry it starts as the earlier result.
+    #[serde(rename = "said")]
+    pub(super) last_text: Option<Arc<str>>,
+    /// The children's results, which become part of the partial result if the task fails.
     pub(super) reports: Arc<String>,
     pub(super) rejections: u32,
     pub(super) last_panic: Option<String>,
-    pub(super) knows_time_is_short: bool,
-    pub(super) knows_turns_are_few: bool,
-    /// The join that is open has killed the rest.
+    #[serde(rename = "knows_time_is_short")]
+    pub(super) is_warned_of_time: bool,
+    #[serde(rename = "knows_turns_are_few")]
+    pub(super) is_warned_of_turns: bool,
+    /// Whether the `sessions_yield` in progress has killed the remaining children.
     pub(super) has_dismissed: bool,
 }
 
-/// How the history ends.
+/// The kind of message at the end of the history.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) enum LastMessage {
-    /// It is empty: the task has not been told.
+    /// The history is empty, because the task has not been delivered.
     #[default]
     Nothing,
-    /// With something that the model has not replied to.
+    /// Input that the model has not replied to.
     Prompt,
     Answer,
-    /// With an answer that has passed its schema and its check.
+    /// An answer that has passed its schema and its check.
     Accepted,
     Unusable(Nudge),
 }
 
+/// A tool call that has no result yet.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct OpenCall {
     pub(super) call: Arc<ToolCall>,
     pub(super) stage: Stage,
+    /// Whether the guard hooks have accepted it.
     pub(super) is_vetted: bool,
 }
 
@@ -134,8 +144,9 @@ pub(super) enum Stage {
     Started { replay_safe: bool, at: Timestamp },
 }
 
+/// The approximate size of the text that surrounds a child's result or question.
 const ANNOUNCEMENT_OVERHEAD_BYTES: usize = 400;
-/// Past this, further reports are only in the children's rows.
+/// Beyond this size, further results are kept only in the children's rows.
 const MAX_REPORTS_BYTES: usize = 64 << 10;
 
 impl State {
@@ -147,21 +158,21 @@ impl State {
     pub(super) fn apply(&mut self, record: &Record, at: Timestamp) {
         self.progress.changed_at = Some(at);
         match record {
-            Record::Queued => self.enter(Status::Queued, at),
-            Record::Running => self.enter(Status::Running, at),
+            Record::Queued => self.set_status(Status::Queued, at),
+            Record::Running => self.set_status(Status::Running, at),
             Record::Started { deadline } => {
-                self.enter(Status::Running, at);
+                self.set_status(Status::Running, at);
                 self.progress.started_at = Some(at);
                 self.progress.deadline = *deadline;
             }
             Record::Waiting(wait) => {
-                self.enter(Status::Waiting, at);
+                self.set_status(Status::Waiting, at);
                 self.progress.waiting = Some(*wait);
                 if wait.reason == WaitReason::Cooldown {
-                    self.failover.waited();
+                    self.failover.after_cooldown();
                 }
             }
-            Record::Received { text, images, .. } => self.take_orders(text, images.len()),
+            Record::Received { text, images, .. } => self.count_user_input(text, images.len()),
             Record::Forked(fork) => {
                 self.replies = fork.replies;
                 self.context_tokens = fork.messages.iter().map(crate::Message::tokens).sum();
@@ -173,33 +184,34 @@ impl State {
             Record::Screened { receipt } => self.screened_mail = *receipt,
             Record::Steered { text, receipt } => {
                 self.unscreened_steer = Some(*receipt);
-                self.forget_approvals();
-                self.take_orders(text, 0);
-                self.failover.start_over();
+                self.clear_approvals();
+                self.count_user_input(text, 0);
+                self.failover.reset();
                 self.instruction = self.is_worker.then(|| text.as_str().into());
             }
-            Record::Announced { announcement, excerpt } => self.take_announcement(announcement, *excerpt),
+            Record::Announced { announcement, excerpt } => self.apply_announcement(announcement, *excerpt),
             Record::Nudged(nudge) => {
-                self.hear(nudge.text().len(), 0);
+                self.count_input(nudge.text().len(), 0);
                 match nudge {
-                    Nudge::Repeating => self.task.loop_detector.warned(),
+                    Nudge::Repeating => self.task.loop_detector.mark_warned(),
                     Nudge::Empty | Nudge::CutOff => self.task.nudges += 1,
-                    Nudge::SecondsLeft(_) => self.task.knows_time_is_short = true,
-                    Nudge::TurnsLeft(_) => self.task.knows_turns_are_few = true,
+                    Nudge::SecondsLeft(_) => self.task.is_warned_of_time = true,
+                    Nudge::TurnsLeft(_) => self.task.is_warned_of_turns = true,
                 }
             }
             Record::Requested { estimate } => {
                 self.request = Some(*estimate);
-                // Where there were no guards, a steer has been sent as it was.
+                // If there are no guard hooks, the steer has now been sent unchecked.
                 self.unscreened_steer = None;
             }
             Record::Replied { text, calls, cut_off, usage, cost, .. } => {
-                self.failover.start_over();
+                self.failover.reset();
                 self.close_request(Spend::default());
                 self.progress.bill(*usage, *cost);
                 self.reset_attempts();
-                (self.context_tokens, self.context_is_whole) = (usage.total(), true);
-                self.take_reply(text, calls, *cut_off);
+                self.context_tokens = usage.total();
+                self.context_includes_prompt = true;
+                self.apply_reply(text, calls, *cut_off);
             }
             Record::Abandoned { assumed, spent_turn } => {
                 self.close_request(*assumed);
@@ -210,39 +222,42 @@ impl State {
                 self.failover.failed(model, *class, message, *remedy);
             }
             Record::Compacting { cause } => self.compacting = Some(*cause),
-            Record::Compacted(compaction) => self.take_compaction(compaction),
+            Record::Compacted(compaction) => self.apply_compaction(compaction),
             Record::ToolStarted { call, replay_safe, .. } => {
-                self.stage(*call, Stage::Started { replay_safe: *replay_safe, at })
+                self.set_stage(*call, Stage::Started { replay_safe: *replay_safe, at })
             }
-            Record::ToolPostponed { call } => self.stage(*call, Stage::Pending),
+            Record::ToolPostponed { call } => self.set_stage(*call, Stage::Pending),
             Record::ToolEnded { call, status, output, images, .. } => {
-                self.take_result(*call, *status, output, images)
+                self.apply_tool_result(*call, *status, output, images)
             }
-            Record::Briefed(briefing) => {
-                self.task.briefing = Some(Arc::new(briefing.clone()));
-                // An agent's briefing judges every order that it has not yet sent.
+            Record::Briefed(setup) => {
+                self.task.prompt_setup = Some(Arc::new(setup.clone()));
+                // An agent's task guards see all of its unsent input, which includes the steer.
                 if !self.is_worker {
                     self.unscreened_steer = None;
                 }
             }
             Record::Informed { text } => {
-                self.hear(text.len(), 0);
-                self.task.briefing.iter_mut().for_each(|briefing| Arc::make_mut(briefing).context.clear());
+                self.count_input(text.len(), 0);
+                if let Some(setup) = &mut self.task.prompt_setup {
+                    Arc::make_mut(setup).context.clear();
+                }
             }
             Record::Vetted { call, arguments } => {
                 if let Some(open) = self.calls.get_mut(call) {
                     open.is_vetted = true;
-                    arguments
-                        .iter()
-                        .for_each(|arguments| Arc::make_mut(&mut open.call).arguments.clone_from(arguments));
+                    if let Some(arguments) = arguments {
+                        Arc::make_mut(&mut open.call).arguments.clone_from(arguments);
+                    }
                 }
             }
-            Record::Consulted(bill) => {
-                self.progress.bill(bill.usage, bill.cost);
-                self.progress.assumed += bill.assumed;
+            Record::Consulted(charge) => {
+                self.progress.bill(charge.usage, charge.cost);
+                self.progress.assumed += charge.assumed;
             }
             Record::ApprovalAsked(approval) => {
-                (self.approvals, self.progress.approval) = (approval.number, Some(Box::new(approval.clone())))
+                self.approvals = approval.number;
+                self.progress.approval = Some(Box::new(approval.clone()));
             }
             Record::ApprovalAnswered { consent, too_late: false, .. } => {
                 let asked = self.progress.approval.take().filter(|_| *consent != Consent::Deny);
@@ -261,19 +276,22 @@ impl State {
             Record::QuestionHeard { .. } if self.is_worker => {}
             Record::QuestionHeard { child, label, question } => {
                 self.children.asking.insert(*child, label.clone());
-                self.hear_news(question.len() + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
+                self.count_new_input(question.len() + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
             }
-            Record::AnswerSent { child, .. } => drop(self.children.asking.remove(child)),
+            Record::AnswerSent { child, .. } => {
+                self.children.asking.remove(child);
+            }
             Record::Accepted { answer } => {
-                self.forget_approvals();
-                (self.last, self.task.said) = (LastMessage::Accepted, Some(Arc::clone(answer)))
+                self.clear_approvals();
+                self.last = LastMessage::Accepted;
+                self.task.last_text = Some(Arc::clone(answer));
             }
             Record::Rejected { reason } => {
-                self.forget_approvals();
-                self.hear_news(reason.len(), 0);
+                self.clear_approvals();
+                self.count_new_input(reason.len(), 0);
                 self.task.rejections += 1;
             }
-            // Storing the same again is no progress, or a worker could panic after it for ever.
+            // An unchanged checkpoint is not progress. Otherwise a worker could save it and panic for ever.
             Record::Checkpointed { value } if self.checkpoint.as_ref() == Some(value) => {}
             Record::Checkpointed { value } => {
                 self.checkpoint = Some(Arc::clone(value));
@@ -281,15 +299,16 @@ impl State {
             }
             Record::Returned { output } => {
                 self.last = LastMessage::Answer;
-                self.task.said = Some(Arc::clone(output));
+                self.task.last_text = Some(Arc::clone(output));
                 self.reset_attempts();
             }
             Record::WorktreeOpened { settings } => {
-                (self.worktree, self.worktree_settings) = (WorktreeState::Open, settings.clone())
+                self.worktree = WorktreeState::Open;
+                self.worktree_settings = settings.clone();
             }
             Record::WorktreeClosed { kept } => self.worktree = WorktreeState::Closed(kept.clone()),
             Record::Restarting { cause, not_before, earlier } => {
-                self.forget_approvals();
+                self.clear_approvals();
                 self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
                 if let Some(earlier) = earlier {
                     self.restarts.push_front(at);
@@ -297,15 +316,15 @@ impl State {
                 }
             }
             Record::StartedOver { cause } => {
-                self.begin_again(at);
+                self.requeue(at);
                 self.progress.restarts += 1;
                 self.context_tokens =
                     self.context_tokens.min(self.kept_tokens) + estimate_message(cause.len(), 0);
-                self.context_is_whole = false;
+                self.context_includes_prompt = false;
             }
             Record::Recovered { panic } => {
                 self.task.last_panic.clone_from(panic);
-                self.enter(Status::Queued, at);
+                self.set_status(Status::Queued, at);
                 self.progress.attempts += 1;
                 self.panics += u32::from(panic.is_some());
             }
@@ -313,24 +332,24 @@ impl State {
             Record::ClockSetBack { by_ms } => self.set_back(Duration::from_millis(*by_ms)),
             Record::Suspended => {
                 if self.status == Status::Running {
-                    self.enter(Status::Queued, at);
+                    self.set_status(Status::Queued, at);
                 }
                 self.reset_attempts();
             }
             Record::Ending { outcome, is_final } => {
-                self.forget_approvals();
+                self.clear_approvals();
                 self.ending = Some(Ending::Settle { outcome: outcome.clone(), is_final: *is_final })
             }
             Record::Idled(outcome) => self.settle(Status::Idle, outcome, at),
             Record::Ended(outcome) => self.settle(Status::Ended, outcome, at),
             Record::Reopened(why) => {
                 let earlier = self.progress.outcome.take().and_then(|outcome| outcome.result);
-                self.begin_again(at);
-                self.task.said = earlier.filter(|_| *why != Reopening::Task).map(Into::into);
-                self.progress.restarts += u32::from(*why == Reopening::Retry);
+                self.requeue(at);
+                self.task.last_text = earlier.filter(|_| *why != ReopenCause::Task).map(Into::into);
+                self.progress.restarts += u32::from(*why == ReopenCause::Retry);
                 self.worktree = WorktreeState::Unknown;
                 self.restarts.clear();
-                if *why == Reopening::Task {
+                if *why == ReopenCause::Task {
                     self.kept_tokens = self.context_tokens;
                 }
             }
@@ -346,45 +365,48 @@ impl State {
         }
     }
 
-    /// When an agent is told that its time runs out: with a fifth of it left.
+    /// When to warn an agent about its deadline, which is when a fifth of its time is left.
     pub(super) fn time_to_warn(&self, spec: &Spec) -> Option<Timestamp> {
-        let is_unwarned = !self.task.knows_time_is_short && !self.is_worker && self.ending.is_none();
+        let is_unwarned = !self.task.is_warned_of_time && !self.is_worker && self.ending.is_none();
         let deadline = self.progress.deadline.filter(|_| is_unwarned)?;
         Some(Timestamp::from_millis(deadline.as_millis().saturating_sub(spec.timeout_ms? / 5)))
     }
 
-    fn enter(&mut self, status: Status, at: Timestamp) {
+    fn set_status(&mut self, status: Status, at: Timestamp) {
         let progress = &mut self.progress;
         progress.queued_ms += progress.queued_at.map_or(0, |since| millis(at.since(since)));
         progress.queued_at = (status == Status::Queued).then_some(at);
-        (self.status, progress.waiting) = (status, None);
+        progress.waiting = None;
+        self.status = status;
         self.status_since = at;
     }
 
-    /// It has made progress, or has stopped cleanly.
+    /// Resets the crash counts, after progress or a clean stop.
     fn reset_attempts(&mut self) {
         self.progress.attempts = 0;
         self.excused_attempts = 0;
         self.panics = 0;
     }
 
-    fn begin_again(&mut self, at: Timestamp) {
-        self.leave_task(Status::Queued, at);
-        (self.progress.outcome, self.progress.started_at, self.progress.ended_at) = (None, None, None);
+    fn requeue(&mut self, at: Timestamp) {
+        self.reset_task(Status::Queued, at);
+        self.progress.outcome = None;
+        self.progress.started_at = None;
+        self.progress.ended_at = None;
         if self.last != LastMessage::Nothing {
             self.last = LastMessage::Prompt;
         }
     }
 
-    fn take_orders(&mut self, text: &str, images: usize) {
-        self.hear_news(text.len(), images);
+    fn count_user_input(&mut self, text: &str, images: usize) {
+        self.count_new_input(text.len(), images);
         self.kept_tokens = self.kept_tokens.saturating_add(estimate_message(text.len(), images));
     }
 
-    fn take_announcement(&mut self, announcement: &Announcement, excerpt: Option<usize>) {
-        self.children.hear(announcement);
+    fn apply_announcement(&mut self, announcement: &Announcement, excerpt: Option<usize>) {
+        self.children.receive(announcement);
         if self.is_worker {
-            // A function's work may be all in its children.
+            // A worker may do all of its work through children, so this counts as progress.
             self.reset_attempts();
             return;
         }
@@ -394,7 +416,7 @@ impl State {
             return;
         }
         let shown = announcement.shown(excerpt);
-        self.hear_news(shown.map_or(0, str::len) + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
+        self.count_new_input(shown.map_or(0, str::len) + ANNOUNCEMENT_OVERHEAD_BYTES, 0);
         if let Some(shown) = shown.filter(|_| self.task.reports.len() < MAX_REPORTS_BYTES) {
             let name = announcement.label.clone().unwrap_or_else(|| announcement.child.short());
             let reason = announcement.outcome.end_reason;
@@ -403,44 +425,48 @@ impl State {
         }
     }
 
-    fn forget_approvals(&mut self) {
-        (self.progress.approval, self.granted) = (None, Vec::new());
+    fn clear_approvals(&mut self) {
+        self.progress.approval = None;
+        self.granted.clear();
     }
 
-    fn stage(&mut self, call: CallId, stage: Stage) {
+    fn set_stage(&mut self, call: CallId, stage: Stage) {
         self.calls.entry(call).and_modify(|open| open.stage = stage);
-        self.name_tool();
+        self.update_current_tool();
     }
 
-    /// Calls start in order, so those under way are at the front, behind a few yields at most.
-    fn name_tool(&mut self) {
+    /// Calls start in order, so any that are running are near the front, behind a few yields at most.
+    fn update_current_tool(&mut self) {
         let started = self.calls.values().take(16).find(|open| open.stage != Stage::Pending);
         self.progress.tool = started.map(|open| open.call.name.clone());
     }
 
-    fn hear(&mut self, bytes: usize, images: usize) {
+    fn count_input(&mut self, bytes: usize, images: usize) {
         self.last = LastMessage::Prompt;
         self.context_tokens = self.context_tokens.saturating_add(estimate_message(bytes, images));
     }
 
-    fn hear_news(&mut self, bytes: usize, images: usize) {
-        self.hear(bytes, images);
-        self.task.loop_detector.progressed();
+    /// Counts input that is new information, which ends any suspected loop.
+    fn count_new_input(&mut self, bytes: usize, images: usize) {
+        self.count_input(bytes, images);
+        self.task.loop_detector.reset();
     }
 
-    fn take_compaction(&mut self, compaction: &Compaction) {
+    fn apply_compaction(&mut self, compaction: &Compaction) {
         let cause = self.compacting.take();
         self.close_request(compaction.assumed);
         self.progress.bill(compaction.usage, compaction.cost);
         if compaction.result != CompactionResult::Aborted {
             self.reset_attempts();
-            // One that was asked for answers no failure, so it uses up none of the tries.
+            // A requested compaction is not a response to a failure, so it does not count as a failover
+            // attempt.
             if cause != Some(CompactionCause::Requested) {
                 self.failover.compacted(compaction.tokens_after, compaction.edit.is_some());
             }
         }
         if compaction.edit.is_some() {
-            (self.context_tokens, self.context_is_whole) = (compaction.tokens_after, true);
+            self.context_tokens = compaction.tokens_after;
+            self.context_includes_prompt = true;
         }
     }
 
@@ -449,14 +475,17 @@ impl State {
         self.progress.assumed += assumed;
     }
 
-    fn take_reply(&mut self, text: &Arc<str>, calls: &[Arc<ToolCall>], cut_off: bool) {
+    fn apply_reply(&mut self, text: &Arc<str>, calls: &[Arc<ToolCall>], cut_off: bool) {
         let is_blank = text.trim().is_empty();
         self.replies += 1;
-        self.last = match (cut_off, calls.is_empty(), is_blank) {
-            (true, ..) => LastMessage::Unusable(Nudge::CutOff),
-            (_, false, _) => LastMessage::Prompt,
-            (.., true) => LastMessage::Unusable(Nudge::Empty),
-            _ => LastMessage::Answer,
+        self.last = if cut_off {
+            LastMessage::Unusable(Nudge::CutOff)
+        } else if !calls.is_empty() {
+            LastMessage::Prompt
+        } else if is_blank {
+            LastMessage::Unusable(Nudge::Empty)
+        } else {
+            LastMessage::Answer
         };
         let open = |call: &Arc<ToolCall>| {
             (call.id, OpenCall { call: Arc::clone(call), stage: Stage::Pending, is_vetted: false })
@@ -469,38 +498,70 @@ impl State {
             task.nudges = 0;
         }
         if !is_blank {
-            task.said = Some(Arc::clone(text));
+            task.last_text = Some(Arc::clone(text));
         }
         if !calls.is_empty() {
-            task.loop_detector.called();
+            task.loop_detector.count_reply();
         }
     }
 
-    fn take_result(&mut self, call: CallId, status: ToolStatus, output: &str, images: &[Image]) {
-        self.hear(output.len(), images.len());
-        (self.progress.question, self.task.has_dismissed) = (None, false);
+    fn apply_tool_result(&mut self, call: CallId, status: ToolStatus, output: &str, images: &[Image]) {
+        self.count_input(output.len(), images.len());
+        self.progress.question = None;
+        self.task.has_dismissed = false;
         self.granted.retain(|approval| approval.call != Some(call));
         if let Some(open) = self.calls.remove(&call) {
             self.task.loop_detector.observe(&open.call, (output, images));
         }
-        self.name_tool();
+        self.update_current_tool();
         if matches!(status, ToolStatus::Ok | ToolStatus::Error) {
             self.reset_attempts();
         }
     }
 
     fn settle(&mut self, status: Status, outcome: &Outcome, at: Timestamp) {
-        self.leave_task(status, at);
-        (self.children.disposable, self.has_ended) = (Arc::default(), status == Status::Ended);
+        self.reset_task(status, at);
+        self.children.disposable = Arc::default();
+        self.has_ended = status == Status::Ended;
         self.progress.outcome = Some(outcome.clone());
         self.progress.ended_at.get_or_insert(at);
     }
 
-    fn leave_task(&mut self, status: Status, at: Timestamp) {
-        self.enter(status, at);
-        (self.ending, self.task) = (None, Task::default());
-        self.failover.start_over();
+    fn reset_task(&mut self, status: Status, at: Timestamp) {
+        self.set_status(status, at);
+        self.ending = None;
+        self.task = Task::default();
+        self.failover.reset();
         self.progress.deadline = None;
         self.reset_attempts();
+    }
+
+    pub(super) fn has_timers(&self) -> bool {
+        self.progress.deadline.is_some()
+            || self.progress.waiting.is_some_and(|wait| wait.until.is_some())
+            || matches!(self.ending, Some(Ending::StartOver { .. }))
+            || self.stable_at().is_some()
+    }
+
+    /// Moves every stored time back by the same amount as the wall clock.
+    fn set_back(&mut self, span: Duration) {
+        let progress = &mut self.progress;
+        let mut times = vec![&mut self.status_since];
+        times.extend(&mut progress.deadline);
+        times.extend(&mut progress.started_at);
+        times.extend(&mut progress.queued_at);
+        times.extend(progress.waiting.as_mut().and_then(|wait| wait.until.as_mut()));
+        times.extend(&mut self.restarts);
+        if let Some(Ending::StartOver { not_before, .. }) = &mut self.ending {
+            times.push(not_before);
+        }
+        for open in self.calls.values_mut() {
+            if let Stage::Started { at, .. } = &mut open.stage {
+                times.push(at);
+            }
+        }
+        for time in times {
+            *time = time.earlier_by(span);
+        }
     }
 }

@@ -1,6 +1,6 @@
-//! Measures a schema as if each reference were replaced by what it refers to, without doing so.
+//! Measures how large a schema would be with every reference expanded, without expanding it.
 //!
-//! References are resolved by the validator's own resolver, so `$id`, anchors and escapes mean here what they mean there.
+//! The validator's own resolver resolves the references, so `$id`, anchors and escapes mean the same to both.
 
 use std::collections::{HashMap, HashSet};
 
@@ -34,19 +34,19 @@ pub(super) struct Summary {
 enum Target {
     SameValue,
     Members,
-    /// They are only there to be referred to.
+    /// The subschemas are only definitions for references to point at.
     Nothing,
 }
 
-/// A subschema is known by its address.
+/// A subschema is identified by its address.
 type Id = *const Value;
 
 #[derive(Default)]
 struct Graph {
     edges: HashMap<Id, Vec<(Id, Target)>>,
-    /// In the order in which they were found, so that the result does not depend on a hash.
+    /// The subschemas in discovery order, so that the result does not depend on hashing.
     subschemas: Vec<Id>,
-    /// By name. `$recursiveAnchor` has the empty one.
+    /// The dynamic anchors by name. `$recursiveAnchor` has the empty name.
     dynamic_anchors: HashMap<String, Vec<Id>>,
     patterns: HashSet<String>,
 }
@@ -135,7 +135,7 @@ impl Graph {
     }
 }
 
-/// The keywords of every draft count, whichever the schema names.
+/// The subschemas under a keyword. Keywords of all drafts count, whichever draft the schema declares.
 fn subschemas_under<'a>(keyword: &str, value: &'a Value) -> Option<(Vec<&'a Value>, Target)> {
     let listed = || value.as_array().map_or_else(|| vec![value], |items| items.iter().collect());
     let named = || value.as_object().map(|members| members.values().collect()).unwrap_or_default();
@@ -169,9 +169,9 @@ impl Extent {
 
 struct Walk<'a> {
     graph: &'a Graph,
-    /// Without this, it measures what applies to one value, where recursion is never legitimate.
+    /// If this is false, the walk covers only what applies to a single value, where recursion is never valid.
     enters_members: bool,
-    /// `None` for the subschemas on the current path.
+    /// The extents measured so far. The subschemas on the current path have `None`.
     seen: HashMap<Id, Option<Extent>>,
 }
 

@@ -11,7 +11,7 @@ use jsonschema::JsonType;
 use jsonschema::json::{Array, Json, Node, NodeIdentity, Object, SerdeJson, cmp, unique};
 use serde_json::{Map, Number, Value};
 
-/// Reading so many bytes of a string counts as one step.
+/// Reading this many bytes of a string counts as one step.
 const BYTES_PER_STEP: usize = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -22,7 +22,7 @@ pub(super) struct Allowance {
 }
 
 thread_local! {
-    /// What is left for the validation on this thread, if one is under way.
+    /// The remaining allowance of the validation that is running on this thread.
     static LEFT: Cell<Option<Allowance>> = const { Cell::new(None) };
     static STACK_BASE: Cell<usize> = const { Cell::new(0) };
 }
@@ -30,7 +30,7 @@ thread_local! {
 /// The payload with which a validation is unwound.
 struct Exhausted;
 
-/// `None` if it needed more than the allowance.
+/// Runs a validation. Returns `None` if it exceeds the allowance.
 pub(super) fn run<'a, T>(
     allowance: Allowance,
     value: &'a Value,
@@ -133,7 +133,7 @@ impl<'a> Node<'a, Metered> for View<&'a Value> {
         cmp::equal(self.read(), expected)
     }
 
-    /// The validator asks for this to make an error.
+    /// The validator calls this to build an error, so it is charged as one.
     fn to_value(&self) -> Cow<'a, Value> {
         charge(1, 1);
         Cow::Borrowed(self.0)

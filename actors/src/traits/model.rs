@@ -1,48 +1,45 @@
-//! The contract between the kernel and a language model.
+//! The trait for a language model, and the request that it receives.
 
 mod keys;
 
 use std::fmt;
-use std::str::FromStr;
 use std::sync::Arc;
 
-use crate::SecretString;
 use async_trait::async_trait;
-use schemars::JsonSchema;
-use serde::de::IntoDeserializer;
-use serde::{Deserialize, Serialize};
 
 pub use self::keys::{Key, KeyHealth, KeyRest, Keys, Token, TokenSource};
-use crate::types::display_as_stored;
-use crate::{BoxError, Error, Message, ModelError, Price, Reply, SessionId, Settings, ToolDefinition};
+use crate::{
+    BoxError, Message, ModelError, Price, Reply, SecretString, SessionId, Settings, Thinking, ToolDefinition,
+};
 
 /// A language model.
 ///
 /// # Contract
 ///
-/// - [`call`](Self::call) makes one attempt. The kernel retries, rotates keys, falls back and
-///   compacts by the [`ModelError`].
-/// - A reply is returned whole or not at all: a stream that breaks off is an error.
-/// - The history may hold other models' replies, and must be accepted all the same.
-/// - The future is dropped on a steer, kill, timeout or shutdown, which must end the request.
-/// - A call must not hang: time out a silent server.
+/// - [`call`](Self::call) makes one attempt. The kernel uses the [`ModelError`] to decide whether to retry,
+///   rotate keys, compact or fall back to another model.
+/// - A reply is returned whole or not at all, so an interrupted stream is an error.
+/// - The history may contain replies from other models, and must still be accepted.
+/// - The future is dropped on a steer, a kill, a timeout or a shutdown, and that must end the request.
+/// - A call must not hang, so it needs a timeout for a server that stops responding.
 /// - A panic restarts the session, and counts as one of its attempts.
 #[async_trait]
+#[doc(alias("LLM", "provider"))]
 pub trait Model: Send + Sync + 'static {
     /// The name that is stored with a session, and by which `sessions_spawn` asks for this model.
     fn name(&self) -> &str;
 
-    /// The keys that it takes. Each request then carries a healthy one.
+    /// The model's API keys. If it has any, each request carries a healthy one.
     fn keys(&self) -> Option<&Keys> {
         None
     }
 
-    /// The tokens that fit in one call. Where that is known, a history is compacted before it overflows.
+    /// The size of the context window in tokens. If it is known, a history is compacted before it overflows.
     fn context_window(&self) -> Option<u64> {
         None
     }
 
-    /// What it costs. Where that is not known, no cost is shown and it cannot run under `max_cost`.
+    /// The model's price. If it is unknown, no cost is shown and the model cannot run under `max_cost`.
     fn price(&self) -> Option<Price> {
         None
     }
@@ -74,12 +71,13 @@ impl<M: Model + ?Sized> Model for Arc<M> {
     }
 }
 
-/// Finds models by name, for names that no agent's own model has.
+/// Resolves model names that do not belong to any agent's own model.
 ///
-/// It is asked at each spawn and each call, so it must be quick and must not block. It may take
-/// aliases; the model's own [`name`](Model::name) is what is stored, and must find it too.
+/// It is called for each spawn and each model call, so it must be quick and must not block. It may accept
+/// aliases, but must also accept each model's own [`name`](Model::name), because that is what is stored.
+#[doc(alias("ModelRegistry", "ModelResolver"))]
 pub trait Models: Send + Sync + 'static {
-    /// The model, or an error that says what is missing.
+    /// Returns the model, or an error that says what is missing.
     fn find(&self, name: &str, settings: &Settings) -> Result<Arc<dyn Model>, BoxError>;
 }
 
@@ -95,11 +93,11 @@ pub struct Request<'a> {
     pub messages: &'a [Message],
     /// The tools on offer.
     pub tools: &'a [ToolDefinition],
-    /// A high estimate of the tokens in all of those.
+    /// An upper estimate of the tokens in the system prompt, the history and the tools.
     pub input_tokens: u64,
-    /// The cap on the reply that the tree's budget requires, if it has one.
+    /// The limit on output tokens, if a budget requires one.
     pub max_output_tokens: Option<u64>,
-    /// How hard to think. `None` leaves it to the provider.
+    /// The thinking level. `None` leaves it to the provider.
     pub thinking: Option<Thinking>,
     /// The key to use, if the model has [`Keys`].
     pub key: Option<&'a SecretString>,
@@ -108,6 +106,7 @@ pub struct Request<'a> {
     pub(crate) on_delta: &'a (dyn Fn(Delta<'_>) + Sync),
 }
 
+/// A streamed piece of a reply.
 pub(crate) enum Delta<'a> {
     Began,
     Text(&'a str),
@@ -115,18 +114,18 @@ pub(crate) enum Delta<'a> {
 }
 
 impl Request<'_> {
-    /// Shows subscribers a piece of the reply's text as it arrives. It never blocks.
+    /// Streams a piece of the reply's text to subscribers. It never blocks.
     pub fn stream_text(&self, delta: &str) {
         (self.on_delta)(Delta::Text(delta));
     }
 
-    /// Shows subscribers a piece of the model's thinking.
+    /// Streams a piece of the model's thinking to subscribers.
     pub fn stream_thinking(&self, delta: &str) {
         (self.on_delta)(Delta::Thinking(delta));
     }
 
-    /// Says that the reply has begun, where there is no text to show for it. Sessions that wait to
-    /// see whether a rested key works again then go on, without waiting for the end of this call.
+    /// Signals that the reply has begun, for when there is no text to stream yet. Sessions that are waiting
+    /// to learn whether a key has recovered can then continue before this call ends.
     pub fn stream_began(&self) {
         (self.on_delta)(Delta::Began);
     }
@@ -137,38 +136,3 @@ impl fmt::Debug for Request<'_> {
         f.debug_struct("Request").field("session", &self.session).finish_non_exhaustive()
     }
 }
-
-/// How hard a model thinks. A level that a model refuses steps down to the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "the levels are in order, and mean what each provider makes of them")]
-pub enum Thinking {
-    Off,
-    Minimal,
-    Low,
-    Medium,
-    High,
-    XHigh,
-    Max,
-}
-
-impl Thinking {
-    /// Below `Off` comes saying nothing, for a model that must think or knows no such setting.
-    pub(crate) fn lowered(self, steps: u8) -> Option<Self> {
-        let ladder = [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
-        Some(ladder[(self as usize).checked_sub(steps.into())?])
-    }
-}
-
-impl FromStr for Thinking {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        Self::deserialize(text.trim().to_lowercase().into_deserializer()).map_err(
-            |error: serde::de::value::Error| Error::Invalid(error.to_string().replace("variant", "level")),
-        )
-    }
-}
-
-display_as_stored!(Thinking);

@@ -1,26 +1,30 @@
-//! The contract between the kernel and an agent that another program runs.
+//! The trait for an agent that another program runs, such as a coding CLI.
 
 use async_trait::async_trait;
 
 use crate::{Assignment, BoxError};
 
-/// An agent with its own loop, tools and keys. It is a session like any other: it waits for a lane, spends a budget, is
-/// steered, timed out and announced, and its answer is checked.
+/// An external agent, which has its own loop, tools and keys.
+///
+/// It runs as an ordinary session: it queues for a lane, spends a budget, can be steered, times out and is
+/// announced to its parent, and its answer is checked.
 ///
 /// # Contract
 ///
-/// - A run lasts until the agent has answered. An error ends the session, and nothing retries it.
-/// - Say [`began`](Assignment::began) as soon as its own session could be resumed. After a crash, a steer or a follow-up
-///   it runs again, and is given that session's id.
-/// - [`charge`](Assignment::charge) what it spends as soon as that is known.
-/// - Once [`cancelled`](Assignment::cancelled) resolves it has five seconds to stop all that it has started.
+/// - A run lasts until the agent has answered. An error ends the session and is not retried.
+/// - Call [`began`](Assignment::began) as soon as the agent's own session could be resumed. After a crash, a
+///   steer or a follow-up, the agent runs again and is given that session's id.
+/// - Call [`charge`](Assignment::charge) as soon as any usage is known.
+/// - Once [`cancelled`](Assignment::cancelled) resolves, the agent has five seconds to stop everything that
+///   it has started.
 #[async_trait]
+#[doc(alias("ExternalAgent", "external"))]
 pub trait OutsideAgent: Send + Sync + 'static {
-    /// Whether its charges come with a cost. If not, it cannot run under `max_cost`.
+    /// Whether its charges include a cost. If they do not, it cannot run under `max_cost`.
     fn reports_cost(&self) -> bool {
         false
     }
 
-    /// Gives its answer.
+    /// Runs the assignment and returns the agent's answer.
     async fn run(&self, assignment: &Assignment) -> Result<String, BoxError>;
 }

@@ -1,4 +1,4 @@
-//! The contract between the kernel and a tool.
+//! The trait for a tool, with its definition, its arguments and its special errors.
 
 mod function;
 mod lease;
@@ -10,48 +10,48 @@ use async_trait::async_trait;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use schemars::{JsonSchema, Schema};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 pub use self::function::FnTool;
 pub(crate) use self::lease::Leases;
 pub use self::lease::{Lease, Term};
-use crate::types::display_as_stored;
 use crate::{BoxError, Image, ToolContext};
 
-/// Something that a model can call.
+/// A function that a model can call.
 ///
 /// # Contract
 ///
-/// - An error is not a fault of the session: its text is the call's result, so word it for a model
-///   to act on. A panic is reported to the model too.
-/// - A call starts only after its start is stored. Unless the tool is
-///   [`replay_safe`](Self::replay_safe) it runs at most once, and after a crash the model is told
-///   that its outcome is unknown.
-/// - On a steer, kill, timeout or shutdown, [`ToolContext::cancelled`] resolves, and the future is
-///   dropped after the tool's [`grace`](Self::grace). Nothing that it started may outlive it, unless
-///   it takes a [`lease`](ToolContext::lease).
-/// - It must not block its thread.
+/// - An error does not fail the session. Its text becomes the call's result, so write it for a model to act
+///   on. A panic is also reported to the model.
+/// - A call starts only after its start has been stored. Unless the tool is
+///   [`replay_safe`](Self::replay_safe), it runs at most once, and after a crash the model is told that its
+///   outcome is unknown.
+/// - On a steer, a kill, a timeout or a shutdown, [`ToolContext::cancelled`] resolves, and the future is
+///   dropped after the tool's [`grace`](Self::grace) period. Nothing that the call started may outlive it
+///   without a [`lease`](ToolContext::lease).
+/// - A call must not block its thread.
 #[async_trait]
 pub trait Tool: Send + Sync + 'static {
-    /// What the model is told about it. Read once, like the settings below.
+    /// The name, description and schema that the model sees. It is read once, as are the settings below.
     fn definition(&self) -> ToolDefinition;
 
-    /// Whether a call may run twice without harm. Such calls run together with their neighbours
-    /// in a reply, and again after a crash.
+    /// Whether a call is idempotent. Adjacent calls of this kind in a reply run concurrently, and run again
+    /// after a crash.
+    #[doc(alias = "idempotent")]
     fn replay_safe(&self) -> bool {
         false
     }
 
-    /// How long a cancelled call may take to finish or clean up. Whoever cancelled it waits.
+    /// How long a cancelled call may take to finish or clean up. The steer, kill or shutdown waits for it.
     fn grace(&self) -> Duration {
         Duration::ZERO
     }
 
-    /// The name of the sandbox in which it works, if it does. A session whose ancestor has this tool in a sandbox
-    /// has it only in the same one.
+    /// The name of the sandbox that the tool runs in, if any. If an ancestor has this tool in a sandbox, a
+    /// session gets the tool only in the same sandbox.
     fn sandbox(&self) -> Option<String> {
         None
     }
@@ -64,11 +64,11 @@ pub trait Tool: Send + Sync + 'static {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ToolDefinition {
-    /// Up to 64 letters, digits, `_` and `-`.
+    /// The tool's name, of up to 64 letters, digits, `_` and `-`.
     pub name: String,
     /// What it does, and when to use it.
     pub description: String,
-    /// The JSON Schema of its arguments, as text, since every request carries it.
+    /// The JSON Schema of its arguments. It is kept serialized, because every request includes it.
     pub parameters: Box<RawValue>,
 }
 
@@ -85,35 +85,35 @@ impl ToolDefinition {
         Self::with_schema(name, description, schema.to_value())
     }
 
-    /// Holds a call's arguments to its schema. The error says what is wrong with them, or with the schema.
+    /// Validates a call's arguments against the tool's schema. The kernel does not do this itself. The error
+    /// describes what is wrong with the arguments or the schema.
     #[cfg(feature = "schema")]
-    #[doc(hidden)]
     pub async fn check(&self, arguments: &Value) -> Result<(), BoxError> {
         Ok(crate::schema::check_arguments(serde_json::from_str(self.parameters.get())?, arguments.clone())
             .await?)
     }
 
-    /// Whether arguments can be [held](Self::check) to this schema.
+    /// Checks that a schema is valid and within the [limits](crate::limits), so that [`check`](Self::check)
+    /// can use it.
     #[cfg(feature = "schema")]
-    #[doc(hidden)]
-    pub fn vet_schema(schema: &Value) -> Result<(), String> {
-        crate::schema::vet(schema)
+    pub fn vet_schema(schema: &Value) -> Result<(), crate::Error> {
+        crate::schema::validate_schema(schema)
     }
 
-    /// What it adds to a request.
+    /// The approximate size that the definition adds to a request.
     pub(crate) fn bytes(&self) -> usize {
         self.description.len() + self.parameters.get().len() + 100
     }
 
-    /// Takes the schema as it is.
+    /// Creates a definition with an explicit schema, which is used unchanged.
     pub fn with_schema(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         let parameters = to_raw_value(&parameters).unwrap_or_default();
         Self { name: name.into(), description: description.into(), parameters }
     }
 }
 
-/// Drops what some providers refuse and every request would pay for: number formats, and the
-/// `null` that marks a field which is optional anyway.
+/// Removes number formats, and the `null` type of optional fields. Some providers refuse them, and they would
+/// cost tokens in every request.
 fn make_portable(schema: &mut Schema) {
     if let Some(Value::Array(types)) = schema.get_mut("type") {
         types.retain(|name| name != "null");
@@ -135,7 +135,7 @@ fn make_portable(schema: &mut Schema) {
 pub struct Arguments<'a>(pub(crate) &'a str);
 
 impl Arguments<'_> {
-    /// Reads them as an `A`. The error names the field at fault, for the model to correct.
+    /// Parses the arguments. The error names the invalid field, so that the model can correct it.
     pub fn parse<A: DeserializeOwned>(self) -> Result<A, BoxError> {
         let object = match self.0.trim() {
             "" | "null" => serde_json::Map::new(),
@@ -147,7 +147,7 @@ impl Arguments<'_> {
     }
 }
 
-/// What a call gives besides its text.
+/// What a call produces in addition to its text.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ToolExtras {
     pub(crate) images: Vec<Image>,
@@ -155,37 +155,20 @@ pub(crate) struct ToolExtras {
     pub(crate) presented: Option<String>,
 }
 
-/// The error for a cancelled call that had done nothing yet. After a
-/// shutdown it then runs as if for the first time, and after a steer the model is told that it did not.
+/// The error to return from a cancelled call that had not yet done anything. After a shutdown the call then
+/// runs as if for the first time, and after a steer the model is told that it did not run.
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error("The call did not start.")]
 pub struct NotStarted;
 
-/// The error for a call that a person or a policy has refused. A check that gets it is not tried again.
+/// The error to return when a person or a policy refuses a call. A check that is refused is not retried.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Refused(String);
 
 impl Refused {
-    /// With the reason that the model is given.
+    /// Creates the error, with the reason that the model is given.
     pub fn new(reason: impl Into<String>) -> Self {
         Self(reason.into())
     }
 }
-
-/// How a tool call ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum ToolStatus {
-    /// It gave a result.
-    Ok,
-    /// It failed, or was refused.
-    Error,
-    /// It was cancelled before it began.
-    NotStarted,
-    /// It was cut short, and may have done all, part or none of its work.
-    Unknown,
-}
-
-display_as_stored!(ToolStatus);

@@ -1,4 +1,4 @@
-//! A kind of session whose body is a function.
+//! A worker, which is a session whose body is a Rust function rather than a model.
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -9,10 +9,10 @@ use crate::{BoxError, Context};
 
 type Function = dyn Fn(Context, &str) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
-/// Its input and its output are JSON here.
+/// A worker's function with its types erased, so that its input and output are JSON text.
 pub(crate) struct Worker {
-    /// Says what is wrong with an input, so that it is refused before anything is stored.
-    pub(crate) vet: fn(&str) -> Result<(), String>,
+    /// Checks an input, so that a bad one is refused before anything is stored.
+    pub(crate) validate_input: fn(&str) -> Result<(), InvalidInput>,
     pub(crate) run: Box<Function>,
 }
 
@@ -32,11 +32,14 @@ impl Worker {
             }
             .boxed()
         };
-        Self { vet: |input| parse::<I>(input).map(drop), run: Box::new(run) }
+        Self { validate_input: |input| parse::<I>(input).map(drop), run: Box::new(run) }
     }
 }
 
-fn parse<I: DeserializeOwned>(input: &str) -> Result<I, String> {
-    serde_json::from_str(input)
-        .map_err(|error| format!("the input is not the JSON that this worker takes: {error}"))
+#[derive(Debug, thiserror::Error)]
+#[error("the input is not the JSON that this worker takes: {0}")]
+pub(crate) struct InvalidInput(serde_json::Error);
+
+fn parse<I: DeserializeOwned>(input: &str) -> Result<I, InvalidInput> {
+    serde_json::from_str(input).map_err(InvalidInput)
 }

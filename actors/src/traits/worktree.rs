@@ -1,42 +1,21 @@
-//! The contract between the kernel and whatever gives a session a copy of its files.
+//! The trait for giving a session a private copy of its files, such as a git worktree.
 
 use async_trait::async_trait;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
-use crate::{BoxError, Settings, Spec};
+use crate::{BoxError, Settings, Spec, Worktree};
 
-/// Gives sessions folders of their own, so that siblings cannot trample each other's changes.
+/// Gives sessions their own directories, so that siblings cannot overwrite each other's changes.
 ///
 /// # Contract
 ///
-/// Neither call is ever cancelled, so each must time out by itself. Either may be made again after a
-/// crash, `close` may come without `open`, and `open` follows `close` when a session is continued.
+/// - Neither call is ever cancelled, so each must enforce its own timeout.
+/// - Both must be idempotent, because either may be repeated after a crash.
+/// - `close` may be called without `open`, and `open` follows `close` when a session is continued.
 #[async_trait]
 pub trait Worktrees: Send + Sync + 'static {
-    /// Makes the session's folder, and gives the settings by which its tools will find it.
+    /// Creates the session's directory, and returns the settings that point its tools there.
     async fn open(&self, session: &Spec) -> Result<Settings, BoxError>;
 
-    /// Removes the folder if it holds no changes. Otherwise, or in any doubt, it stays and is named.
+    /// Removes the directory if it has no changes. If it has or might have any, it is kept and returned.
     async fn close(&self, session: &Spec) -> Option<Worktree>;
-}
-
-/// Where a session left its changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[non_exhaustive]
-pub struct Worktree {
-    /// The path of its folder.
-    pub folder: String,
-    /// Its branch.
-    pub branch: String,
-    /// Whether some changes are only in the folder.
-    #[serde(default, skip_serializing_if = "crate::is_default")]
-    pub has_uncommitted: bool,
-}
-
-impl Worktree {
-    /// For implementers of [`Worktrees`].
-    pub fn new(folder: impl Into<String>, branch: impl Into<String>) -> Self {
-        Self { folder: folder.into(), branch: branch.into(), has_uncommitted: false }
-    }
 }

@@ -1,4 +1,4 @@
-//! What a tree, a subtree or a batch of trees may spend, and what it has.
+//! Limits on the tokens, money and subagents that a tree, a subtree or a group of trees may use.
 
 use std::ops::{Add, AddAssign, Sub};
 
@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Money, Price, is_default};
 
-/// Some providers refuse a smaller cap, and no useful reply fits in one.
-const LEAST_OUTPUT: u64 = 16;
+/// The smallest output limit for a call. Some providers refuse less, and no useful reply would fit.
+const MIN_OUTPUT_TOKENS: u64 = 16;
 
 pub(crate) const NO_PRICE: &str = "it has no price, so max_cost could not be kept; give it one";
 
@@ -17,30 +17,30 @@ pub(crate) const NO_PRICE: &str = "it has no price, so max_cost could not be kep
 #[serde(default)]
 #[non_exhaustive]
 pub struct Budget {
-    /// Input and output tokens.
+    /// The limit on input and output tokens.
     pub max_tokens: Option<u64>,
-    /// Money. A model with no [`Price`] cannot run under it.
+    /// The limit on cost. A model without a [`Price`] cannot run under it.
     pub max_cost: Option<Money>,
-    /// Descendants ever started.
+    /// The limit on the total number of descendants started.
     pub max_agents: Option<u32>,
 }
 
-/// What has been taken of a [`Budget`].
+/// How much of a [`Budget`] has been used.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct Spend {
-    /// Input and output tokens.
+    /// The number of input and output tokens.
     pub tokens: u64,
-    /// What those of them cost whose price is known.
+    /// The cost of the tokens whose price is known.
     #[serde(skip_serializing_if = "is_default")]
     pub cost: Money,
-    /// Subagents started.
+    /// The number of subagents started.
     #[serde(skip_serializing_if = "is_default")]
     pub agents: u32,
 }
 
-/// The most that one call may use.
+/// An upper bound on what one model call will use.
 #[derive(Clone, Copy)]
 pub(crate) struct CallEstimate {
     pub(crate) input: u64,
@@ -54,7 +54,7 @@ impl Budget {
         Self { max_tokens: Some(max_tokens), ..self }
     }
 
-    /// Limits the money.
+    /// Limits the cost.
     pub fn max_cost(self, max_cost: impl Into<Money>) -> Self {
         Self { max_cost: Some(max_cost.into()), ..self }
     }
@@ -64,13 +64,13 @@ impl Budget {
         Self { max_agents: Some(max_agents), ..self }
     }
 
-    /// Whether these tokens and this money are within it.
+    /// Whether the tokens and the cost of `spend` are within the limits.
     pub fn covers(self, spend: Spend) -> bool {
-        self.max_tokens.is_none_or(|most| spend.tokens <= most)
-            && self.max_cost.is_none_or(|most| spend.cost <= most)
+        self.max_tokens.is_none_or(|max| spend.tokens <= max)
+            && self.max_cost.is_none_or(|max| spend.cost <= max)
     }
 
-    /// With the limits of `other` where it has none of its own.
+    /// Fills any limit that is not set from `other`.
     pub(crate) fn or(self, other: Self) -> Self {
         Self {
             max_tokens: self.max_tokens.or(other.max_tokens),
@@ -93,7 +93,7 @@ impl Budget {
         if let Some(most) = self.max_tokens {
             let left = most.saturating_sub(spent.tokens);
             quote.output = quote.output.min(left.saturating_sub(quote.input));
-            if quote.output < LEAST_OUTPUT {
+            if quote.output < MIN_OUTPUT_TOKENS {
                 let need = match quote.input {
                     0 => "it has more to do".into(),
                     input => format!("its next call needs about {input} tokens of input"),
@@ -103,7 +103,7 @@ impl Budget {
         }
         if let Some(most) = self.max_cost {
             let (left, least) =
-                (most - spent.cost, CallEstimate { output: LEAST_OUTPUT, ..quote }.spend().cost);
+                (most - spent.cost, CallEstimate { output: MIN_OUTPUT_TOKENS, ..quote }.spend().cost);
             if least > left {
                 return Err(format!(
                     "its next call costs at least {least}, and {left} of {whose} max_cost ({most}) is left"
@@ -117,7 +117,7 @@ impl Budget {
 }
 
 impl CallEstimate {
-    /// All of the input may go into the cache, which can cost more.
+    /// Prices all input as a cache write if that costs more, since any of it may be one.
     pub(crate) fn spend(self) -> Spend {
         let input = self.price.input.max(self.price.cache_write.unwrap_or_default());
         let cost = input.for_tokens(self.input) + self.price.output.for_tokens(self.output);
@@ -126,12 +126,12 @@ impl CallEstimate {
 }
 
 impl Spend {
-    /// For stores, which keep the parts apart.
+    /// Builds a value from its parts, for implementers of a store.
     pub fn new(tokens: u64, cost: Money, agents: u32) -> Self {
         Self { tokens, cost, agents }
     }
 
-    /// For a call that was cut short, of which the provider reports nothing.
+    /// Estimates the spending of an interrupted call, for which the provider reports no usage.
     pub(crate) fn assumed(input: u64, output: u64, price: Option<Price>) -> Self {
         CallEstimate { input, output, price: price.unwrap_or_default() }.spend()
     }
@@ -155,7 +155,7 @@ impl AddAssign for Spend {
     }
 }
 
-/// It stops at zero.
+/// Subtraction saturates at zero.
 impl Sub for Spend {
     type Output = Self;
 

@@ -1,5 +1,6 @@
-//! Making a history shorter. The log stays whole: a compaction is one more record, which says how the
-//! model's view of it changes.
+//! The causes and results of a compaction, which shortens the history that the model sees.
+//!
+//! The log is never shortened. A compaction is one more record, which describes the change.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -11,13 +12,13 @@ use crate::types::display_as_stored;
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CompactionCause {
-    /// It is near the model's window.
+    /// The history has nearly filled the model's context window.
     Window,
-    /// The provider refused it as too large.
+    /// The provider refused the request as too large.
     Overflow,
     /// A call with a large prompt timed out.
     Timeout,
-    /// Someone asked for it.
+    /// A user or a program requested it.
     Requested,
 }
 
@@ -26,15 +27,15 @@ pub enum CompactionCause {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum CompactionResult {
-    /// Only long texts were cut.
+    /// Long texts were truncated, and no turn was dropped.
     Trimmed,
-    /// Earlier turns gave way to a summary.
+    /// Earlier turns were replaced by a summary.
     Summarised,
-    /// Earlier turns were dropped, as no summary could be had.
+    /// Earlier turns were dropped, because no summary could be produced.
     Truncated,
-    /// There was nothing that could go, or one that was asked for could get no summary.
+    /// Nothing could be removed, or a requested compaction could not get a summary.
     Unchanged,
-    /// It was held back or cut short, and changed nothing.
+    /// The compaction was postponed or interrupted, and changed nothing.
     Aborted,
 }
 

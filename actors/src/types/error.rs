@@ -1,3 +1,5 @@
+//! The error type of the public API.
+
 use crate::limits::{MAX_TEXT_BYTES, MAX_UNREAD};
 use crate::store::StoreError;
 use crate::{Outcome, SessionId};
@@ -5,8 +7,8 @@ use crate::{Outcome, SessionId};
 /// Any error. A string converts with `.into()`.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
-/// Why the supervisor refused or failed a request. How a session ended is not an error, but an
-/// [`Outcome`](crate::Outcome).
+/// Why the supervisor refused or failed a request. A session that fails is not an error of this kind: see
+/// [`Outcome`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message explains its fields")]
@@ -19,19 +21,19 @@ pub enum Error {
     #[error("cannot use the model `{name}`: {cause}")]
     #[non_exhaustive]
     UnusableModel { name: String, cause: String },
-    /// No session goes by the target.
+    /// No session matches the target.
     #[error("no session has the key, id or label `{target}`")]
     #[non_exhaustive]
     UnknownTarget { target: String },
-    /// Several sessions go by the target.
+    /// Several sessions match the target.
     #[error("`{target}` names {count} sessions; use an id: {}", examples.join(", "))]
     #[non_exhaustive]
     AmbiguousTarget { target: String, count: usize, examples: Vec<String> },
-    /// The session has ended, or is bound to. Nothing was stored.
+    /// The session has ended or is ending. Nothing was stored.
     #[error("too late: {key} has ended or is ending")]
     #[non_exhaustive]
     TooLate { key: String },
-    /// What was asked is only for a session that has ended.
+    /// The operation needs a session that has ended.
     #[error("{key} has not ended")]
     #[non_exhaustive]
     Unfinished { key: String },
@@ -39,46 +41,48 @@ pub enum Error {
     #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
     #[non_exhaustive]
     TooLarge { what: &'static str },
-    /// The session already has [`MAX_UNREAD`] of these waiting.
+    /// The session already has [`MAX_UNREAD`] unread messages or steers. This is the inbox's backpressure.
     #[error(
         "the inbox of {key} is at its limit of {MAX_UNREAD} unread; send this again once it has read some"
     )]
     #[non_exhaustive]
     InboxFull { key: String },
-    /// Another supervisor, which is alive, drives the tree.
+    /// Another live supervisor owns the tree.
     #[error("{key} is being run by another process")]
     #[non_exhaustive]
     OwnedElsewhere { key: String },
     /// The note of a [swap](crate::NoteSwap) had changed. Nothing was stored.
     #[error("the note has changed since it was read")]
     Conflict,
-    /// A limit or a policy stands against it. The message names which.
+    /// A limit or a policy forbids the request. The message names it.
     #[error("{0}")]
     Forbidden(String),
     /// The session's output was asked for, and it ended without one.
     #[error("session {} ended as {outcome}", session.short())]
     #[non_exhaustive]
     Incomplete { session: SessionId, outcome: Box<Outcome> },
-    /// An argument makes no sense.
+    /// An argument is invalid.
     #[error("{0}")]
     Invalid(String),
     /// The store failed. After a failed write the supervisor stops, and acknowledges nothing more.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// The supervisor has been shut down. Its trees go on when one is next started on the store.
+    /// The supervisor has shut down. Its trees continue when another one starts on the same store.
     #[error("the supervisor has shut down")]
     ShutDown,
-    /// A part of the supervisor panicked. What was asked may or may not have been stored.
+    /// Part of the supervisor panicked. The request may or may not have been stored.
     #[error("the supervisor failed inside: {0}")]
     Internal(String),
 }
 
-/// An error with its causes, which many leave out of their own text.
+/// Formats an error followed by any of its causes that its own text does not include.
 pub(crate) fn with_causes(error: &BoxError) -> String {
-    let causes =
-        std::iter::successors(error.source(), |cause| cause.source()).take(8).map(ToString::to_string);
-    causes.fold(
-        error.to_string(),
-        |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") },
-    )
+    let mut text = error.to_string();
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(8) {
+        let cause = cause.to_string();
+        if !text.contains(&cause) {
+            text = format!("{text}: {cause}");
+        }
+    }
+    text
 }

@@ -1,3 +1,5 @@
+//! The events that subscribers receive. Every stored record of a session is published as one of them.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +15,11 @@ pub struct Event {
     /// What happened.
     #[serde(flatten)]
     pub kind: EventKind,
-    /// Where it happened.
+    /// The session in which it happened.
     pub session: SessionId,
-    /// Its place among the stored events of its tree, counted from 1, with gaps only where sessions were deleted. Deltas and
-    /// updates have none: they are not stored, and a subscriber that falls behind misses them.
+    /// Its sequence number among the stored events of its tree, from 1. There are gaps only where sessions
+    /// were deleted. Deltas and tool updates have no number, because they are not stored, and a slow
+    /// subscriber misses them.
     pub seq: Option<u64>,
     /// When it happened.
     pub at: Timestamp,
@@ -28,15 +31,15 @@ pub struct Event {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant explains its fields")]
 pub enum EventKind {
-    /// The session has work, and needs a slot.
+    /// The session has work and is waiting for a lane slot.
     #[non_exhaustive]
     Queued,
-    /// It got a slot.
+    /// The session got a lane slot.
     #[non_exhaustive]
     Running,
-    /// It gave back its slot, to wait.
+    /// The session released its lane slot in order to wait.
     Waiting(Wait),
-    /// Its task or a message entered its history.
+    /// A task or a message was added to the history.
     #[non_exhaustive]
     Received {
         text: String,
@@ -46,34 +49,35 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         trigger: Option<String>,
     },
-    /// Its hooks have set the version of its prompt for this task, and perhaps another model.
+    /// The task's guard hooks have set the version of the prompt, and possibly another model.
     #[non_exhaustive]
     Briefed { version: Option<String>, model: Option<String> },
-    /// A hook's context entered its history.
+    /// Context from a hook was added to the history.
     #[non_exhaustive]
     Informed { text: String },
-    /// The guards let a call through, with these arguments if they changed them.
+    /// The guard hooks accepted a tool call. `arguments` is set if they changed them.
     #[non_exhaustive]
     Vetted { call: CallId, arguments: Option<String> },
-    /// An outside agent took up the work, in a session of its own.
+    /// An outside agent started work in its own session.
     #[non_exhaustive]
     Attached { outside_session: String },
-    /// It began with so many messages of its parent's history.
+    /// The session started with this many messages from its parent's history.
     #[non_exhaustive]
     Forked { messages: usize },
-    /// The runtime told the model that its reply was of no use, or that its time or turns run out.
+    /// The runtime warned the model about an unusable reply, repeated calls, or a time or turn limit.
     #[non_exhaustive]
     Nudged { text: String },
-    /// A model call began. It closes with `MessageEnd`, `MessageAborted` or `ModelFailed`.
+    /// A model call began. It ends with `MessageEnd`, `MessageAborted` or `ModelFailed`.
     #[non_exhaustive]
     MessageStart,
-    /// A piece of the reply's text arrived. The offset is the bytes before it, by which a missed piece shows.
+    /// A piece of the reply's text arrived. `offset` counts the bytes before it, which reveals a missed
+    /// piece.
     #[non_exhaustive]
     MessageDelta { text: String, offset: usize },
     /// A piece of the model's thinking arrived.
     #[non_exhaustive]
     ThinkingDelta { text: String, offset: usize },
-    /// The whole reply was recorded. It has no cost where the price is unknown.
+    /// The whole reply was recorded. It has no cost if the price is unknown.
     #[non_exhaustive]
     MessageEnd {
         model: String,
@@ -83,17 +87,17 @@ pub enum EventKind {
         usage: Usage,
         cost: Option<Money>,
     },
-    /// The call was held back or cut short, and its deltas are void.
+    /// The model call was postponed or interrupted. Discard its deltas.
     #[non_exhaustive]
     MessageAborted,
-    /// The call failed, and its deltas are void.
+    /// The model call failed. Discard its deltas.
     #[non_exhaustive]
     ModelFailed { model: String, class: ErrorClass, message: String },
     /// A compaction of the history began.
     #[non_exhaustive]
     CompactionStart { cause: CompactionCause },
-    /// It is over. The note is what stands for the dropped turns, the usage is the summary's, and the
-    /// failure says why there is no summary.
+    /// The compaction ended. `note` replaces the dropped turns, `usage` is that of the summary call, and
+    /// `failure` says why there is no summary.
     #[non_exhaustive]
     CompactionEnd {
         result: CompactionResult,
@@ -110,10 +114,11 @@ pub enum EventKind {
     /// A running call reported progress.
     #[non_exhaustive]
     ToolUpdate { call: CallId, text: String },
-    /// The call had done nothing when it was cancelled or came to need approval, and counts as not started.
+    /// The tool call was cancelled or needed approval before it had done anything, so it counts as not
+    /// started.
     #[non_exhaustive]
     ToolPostponed { call: CallId },
-    /// A call got its one result, and perhaps [presented](crate::ToolContext::present) a page.
+    /// A tool call got its only result, and may have [presented](crate::ToolContext::present) a page.
     #[non_exhaustive]
     ToolEnd {
         call: CallId,
@@ -125,10 +130,11 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         presented: Option<String>,
     },
-    /// A tool, a hook or an outside agent used a model, at the session's cost.
+    /// A tool, a hook or an outside agent used a model, and the session was charged.
     #[non_exhaustive]
     Consulted { model: String, usage: Usage, cost: Option<Money> },
-    /// A call, or with none the session's check, waits for the user's consent.
+    /// A tool call is waiting for the user's approval. If `call` is absent, it is the session's check that
+    /// waits.
     #[non_exhaustive]
     ApprovalAsked {
         number: u32,
@@ -136,7 +142,7 @@ pub enum EventKind {
         #[serde(flatten)]
         permission: Permission,
     },
-    /// The user gave an answer, which came too late if the request was settled already.
+    /// The user answered an approval request. `too_late` means that the request was already closed.
     #[non_exhaustive]
     ApprovalAnswered { number: u32, consent: Consent, receipt: u64, too_late: bool },
     /// The session spawned `child`. The title is the child's label, or the start of its task.
@@ -145,10 +151,11 @@ pub enum EventKind {
     /// A steer took effect.
     #[non_exhaustive]
     Steered { text: String, receipt: u64 },
-    /// A later steer overtook this one; or the session's end did, so that it came too late.
+    /// A steer was dropped in favour of a later one, or with `too_late` because the session ended.
     #[non_exhaustive]
     Superseded { text: String, receipt: u64, too_late: bool },
-    /// A steer removed this message before the model saw it; or the session's end did; or a guard, with this refusal.
+    /// A message was dropped before the model saw it. The cause is a steer, the session's end (`too_late`) or
+    /// a guard hook (`refusal`).
     #[non_exhaustive]
     Cleared {
         text: String,
@@ -157,80 +164,81 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "Option::is_none")]
         refusal: Option<String>,
     },
-    /// The guards passed a message, an answer or a steer that came in mid-task.
+    /// The guard hooks accepted a message, an answer or a steer that arrived during the task.
     #[non_exhaustive]
     Screened { receipt: u64 },
-    /// The session heard how `child` ended.
+    /// The session received the outcome of `child`.
     #[non_exhaustive]
     Announced { child: SessionId, label: Option<String>, outcome: Outcome },
-    /// A child that had settled is at work again.
+    /// A child that was idle or had ended is working again.
     #[non_exhaustive]
     Recalled { child: SessionId },
-    /// A join had what it waited for, and killed the children that were left.
+    /// `sessions_yield` finished waiting, and killed the remaining children.
     #[non_exhaustive]
     Dismissed,
-    /// The session asked its parent, or its user.
+    /// The session asked its parent or its user a question.
     #[non_exhaustive]
     Asked { question: String },
-    /// It got its answer.
+    /// The session received the answer to its question.
     #[non_exhaustive]
     Answered { text: String, receipt: u64 },
-    /// It heard a child's question.
+    /// The session received a child's question.
     #[non_exhaustive]
     QuestionHeard { child: SessionId, question: String },
-    /// It answered that child.
+    /// The session answered a child's question.
     #[non_exhaustive]
     AnswerSent { child: SessionId, text: String },
-    /// Its answer is being held to its schema and its check.
+    /// The session's answer is being validated against its schema and its check command.
     #[non_exhaustive]
     CheckStart,
-    /// That passed, or failed for this reason.
+    /// The validation ended. `failure` gives the reason if the answer did not pass.
     #[non_exhaustive]
     CheckEnd { failure: Option<String> },
-    /// A worker stored this JSON.
+    /// A worker saved this JSON as its checkpoint.
     #[non_exhaustive]
     Checkpointed { value: String },
     /// A worker's function returned this JSON.
     #[non_exhaustive]
     Returned { output: String },
-    /// It has a worktree, which these settings name.
+    /// The session's worktree was created, and these settings point to it.
     #[non_exhaustive]
     WorktreeOpened { settings: Settings },
-    /// Its worktree was removed, or is kept as it holds changes.
+    /// The session's worktree was removed, or was kept because it has changes.
     #[non_exhaustive]
     WorktreeClosed { kept: Option<Worktree> },
-    /// It will start over, once its calls have stopped and its children have ended.
+    /// The session will restart once its calls have stopped and its children have ended.
     #[non_exhaustive]
     Restarting { cause: String },
-    /// It has started over.
+    /// The session has restarted.
     #[non_exhaustive]
     StartedOver,
-    /// The failure of `child` has the other children start over.
+    /// The session told its other children to restart, because `child` failed.
     #[non_exhaustive]
     RestartedAll { child: SessionId },
-    /// A new task changed its model or its settings.
+    /// The session's model or settings changed.
     #[non_exhaustive]
     Reconfigured { model: String },
-    /// It was cut short while it held a slot, by this panic or by the death of the process, and goes on.
+    /// The session resumed after this panic, or after its process died while it was running.
     #[non_exhaustive]
     Recovered { panic: Option<String> },
-    /// It has worked for five seconds since it recovered, so it is not suspected of having caused the crash.
+    /// The session has run for five seconds since it recovered, so it is not suspected of causing the crash.
     #[non_exhaustive]
     Stabilized,
-    /// The system's clock was set back, and its deadline and the end of its wait have moved back with it.
+    /// The system clock was set back, and the session's timers have moved back with it.
     #[non_exhaustive]
     ClockSetBack { by_ms: u64 },
     /// The supervisor shut down cleanly.
     #[non_exhaustive]
     Suspended,
-    /// It will end for this reason, once its calls have stopped and its children have ended.
+    /// The session will end for this reason once its calls have stopped and its children have ended.
     #[non_exhaustive]
     Ending { end_reason: EndReason },
-    /// It finished a task, and stays open.
+    /// The session finished a task and stays open.
     Idle(Outcome),
-    /// It had settled, and has work again: a new task, a retry, or a child that was continued.
+    /// The session was idle or had ended, and has work again: a new task, a retry, or a child that was
+    /// continued.
     #[non_exhaustive]
     Reopened,
-    /// It ended.
+    /// The session ended.
     Ended(Outcome),
 }

@@ -1,3 +1,5 @@
+//! The identifiers of sessions and tool calls. How they are derived is part of the stored format.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -5,14 +7,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-/// Names a session. A tree goes by the id of its root.
+/// Identifies a session. A tree is identified by the id of its root.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
 #[schemars(!transparent, with = "String")]
 pub struct SessionId(Uuid);
 
 impl SessionId {
-    /// For stores, which may keep it as a UUID.
+    /// Builds an id from the bits of a UUID, for implementers of a store.
     pub fn from_u128(bits: u128) -> Self {
         Self(Uuid::from_u128(bits))
     }
@@ -26,17 +28,18 @@ impl SessionId {
         Self(Uuid::new_v4())
     }
 
-    /// Derived, not drawn, so that deciding the same spawn twice gives the same child.
+    /// Derives a child's id deterministically, so that repeating a spawn decision gives the same child.
     pub(crate) fn child(self, name: &str) -> Self {
         Self(Uuid::new_v5(&self.0, name.as_bytes()))
     }
 
-    /// Derived, so that a second import finds the first one's root, even under another key.
+    /// Derives an imported root's id from its original key, so that a second import finds it even if it was
+    /// renamed.
     pub(crate) fn of_imported_root(key: &str) -> Self {
         Self(Uuid::nil()).child(key)
     }
 
-    /// The first eight digits, which are enough to name a target.
+    /// The first eight hexadecimal digits, which are accepted as a target.
     pub fn short(self) -> String {
         format!("{:08x}", self.0.as_fields().0)
     }
@@ -62,10 +65,10 @@ impl FromStr for SessionId {
     }
 }
 
-/// Names a tool call within its session: the reply that made it, and its place in that reply.
+/// Identifies a tool call within its session, by the number of its reply and its position there.
 ///
-/// Providers omit and repeat their own ids, so those are never used. This one prints as nine
-/// hexadecimal digits, a form that every provider accepts.
+/// Providers' own ids are never used, because they can be missing or repeated. This id is displayed as nine
+/// hexadecimal digits, which every provider accepts.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]

@@ -1,3 +1,5 @@
+//! Images that accompany tasks and tool results.
+
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::limits::MAX_IMAGE_BYTES;
 
-/// A picture, in one of the formats that every provider takes.
+/// An image in one of the formats that every provider accepts.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct Image {
     media_type: String,
@@ -16,7 +18,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// Takes a PNG, JPEG, GIF or WebP file of up to [`MAX_IMAGE_BYTES`].
+    /// Creates an image from a PNG, JPEG, GIF or WebP file of up to [`MAX_IMAGE_BYTES`].
     pub fn new(bytes: &[u8]) -> Result<Self, Error> {
         let media_type = Self::media_type_of(bytes)
             .ok_or_else(|| Error::Invalid("an image must be PNG, JPEG, GIF or WebP".into()))?;
@@ -31,8 +33,8 @@ impl Image {
         })
     }
 
-    /// The media type of a file that starts so, if [`new`](Self::new) takes that format.
-    #[doc(hidden)]
+    /// Detects the media type from a file's first bytes. Returns `None` unless [`new`](Self::new) accepts the
+    /// format.
     pub fn media_type_of(start: &[u8]) -> Option<&'static str> {
         match start {
             [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
@@ -43,12 +45,12 @@ impl Image {
         }
     }
 
-    /// Such as `image/png`.
+    /// The media type, such as `image/png`.
     pub fn media_type(&self) -> &str {
         &self.media_type
     }
 
-    /// Its bytes, as providers take them.
+    /// The image's bytes in base64.
     pub fn base64(&self) -> &str {
         &self.base64
     }

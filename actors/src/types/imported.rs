@@ -1,37 +1,39 @@
-//! Sessions that took place in another program. This serves `broodline import`, and may change in any release.
+//! The description of a conversation that ran in another program.
 
 use crate::{EndReason, FailureKind, Image, Reply, Settings, Thinking, Timestamp};
 
-/// A session that took place in another program, for an [`Import`](crate::import::Import). A root comes in idle, and any other ended.
+/// A session that ran in another program, to be stored by an [`Import`](crate::import::Import). A root is
+/// stored as idle, and any other session as ended.
 ///
-/// Its history is valid whatever steps it is given. A call with no result gets one that says so, a result for no
-/// open call is dropped, and texts are cut to the [limits](crate::limits). Keys are taken out of them.
+/// The stored history is valid whatever steps are added. A call without a result gets one that says so, and a
+/// result without a call is dropped. Texts are redacted, and truncated to the [limits](crate::limits).
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct ImportedSession {
-    /// `agent:<agent>:<name>`. The supervisor must have that agent.
+    /// The session key, `agent:<agent>:<name>`. The supervisor must have that agent.
     pub key: String,
     /// The key of the session that spawned it.
     pub parent: Option<String>,
-    /// What it was first asked to do. Default: the first thing that it was told.
+    /// Its first task. Default: its first message.
     pub task: Option<String>,
-    /// A short name for people.
+    /// A short name for display.
     pub label: Option<String>,
-    /// The model that it goes on with, which is not checked until then. Default: its agent's or its parent's.
+    /// The model to continue with, which is not checked until it is used. Default: its agent's or its
+    /// parent's.
     pub model: Option<String>,
-    /// How hard it thinks. Default: likewise.
+    /// Its thinking level. Default: its agent's or its parent's.
     pub thinking: Option<Thinking>,
-    /// Laid over its parent's.
+    /// Settings that are added to its parent's, and override them.
     pub settings: Settings,
-    /// The only tools that it may have, by their names. Its parent's list holds too.
+    /// The names of the only tools that it may have. Its parent's list also applies.
     pub tools: Option<Vec<String>>,
     /// When it began.
     pub started_at: Timestamp,
     /// When its last task ended. It is never before its last step.
     pub ended_at: Timestamp,
-    /// How that ended, if it has no failure. Default: complete.
+    /// How the last task ended, if there is no failure. Default: complete.
     pub end_reason: EndReason,
-    /// What ended it in error.
+    /// The error that ended it.
     pub failure: Option<(FailureKind, String)>,
     pub(crate) steps: Vec<(Timestamp, ImportedStep)>,
 }
@@ -45,7 +47,7 @@ pub(crate) enum ImportedStep {
 }
 
 impl ImportedSession {
-    /// A root with no steps.
+    /// Creates a root session with no steps.
     pub fn new(key: impl Into<String>, started_at: Timestamp) -> Self {
         Self {
             key: key.into(),
@@ -64,12 +66,13 @@ impl ImportedSession {
         }
     }
 
-    /// Adds a message to its model.
+    /// Adds a user message.
     pub fn told(&mut self, at: Timestamp, text: impl Into<String>, images: Vec<Image>) {
         self.steps.push((at, ImportedStep::Told { text: text.into(), images }));
     }
 
-    /// Adds a reply. Its [`native`](Reply::native) is dropped, as it is bound to a prompt that is gone.
+    /// Adds a reply. Its [`native`](Reply::native) data is dropped, because it is bound to the original
+    /// prompt.
     pub fn replied(&mut self, at: Timestamp, model: impl Into<String>, reply: Reply) {
         self.steps.push((at, ImportedStep::Replied { model: model.into(), reply }));
     }
@@ -85,7 +88,7 @@ impl ImportedSession {
         self.steps.push((at, ImportedStep::ToolEnded { index, output, images }));
     }
 
-    /// Has this stand for all the steps so far in what the model sees. The log keeps them.
+    /// Replaces all earlier steps with this summary in the history that the model sees. The log keeps them.
     pub fn summarised(&mut self, at: Timestamp, summary: impl Into<String>) {
         self.steps.push((at, ImportedStep::Summarised(summary.into())));
     }

@@ -1,11 +1,16 @@
+//! The messages of a conversation, a model's reply, and token counts and estimates.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::types::display_as_stored;
 use crate::{CallId, Image};
 
-/// What a message costs beyond its text: its role, ids and framing.
+/// A low figure, which makes estimates high: prose has about four bytes per token, and code has fewer.
+pub(crate) const BYTES_PER_TOKEN: usize = 3;
+/// The tokens that a message takes for its role, ids and framing.
 const MESSAGE_TOKENS: u64 = 20;
-/// Providers scale an image down to about so many tokens, whatever its bytes.
+/// Providers scale an image down to about this many tokens, whatever its size.
 const IMAGE_TOKENS: u64 = 1_600;
 
 /// One message of a history.
@@ -15,21 +20,21 @@ pub enum Message {
     /// A task, message, steer, announcement, nudge or summary.
     #[non_exhaustive]
     User {
-        /// What the model is told.
+        /// The message's text.
         text: String,
-        /// What it is shown.
+        /// The attached images.
         images: Vec<Image>,
     },
     /// A reply of a model, with text, calls or both.
     #[non_exhaustive]
     Assistant {
-        /// What it said.
+        /// The reply's text.
         text: String,
-        /// What it called. The arguments here are always a JSON object.
+        /// The tool calls. Here their arguments are always a JSON object.
         calls: Vec<ToolCall>,
         /// The name of the model that replied.
         model: String,
-        /// Its [`Reply::native`]. No other model may be sent it.
+        /// The reply's [`Reply::native`] data, which must not be sent to another model.
         native: Option<String>,
     },
     /// The result of a call.
@@ -39,9 +44,9 @@ pub enum Message {
         call: CallId,
         /// The tool's name.
         name: String,
-        /// What the tool gave.
+        /// The tool's output.
         text: String,
-        /// What it attached.
+        /// The images that the tool attached.
         images: Vec<Image>,
         /// Whether the call failed or did not finish.
         is_error: bool,
@@ -54,8 +59,7 @@ impl Message {
     }
 
     pub(crate) fn tokens(&self) -> u64 {
-        let calls: usize = self.calls().iter().map(|call| call.name.len() + call.arguments.len()).sum();
-        estimate_message(self.text().len() + calls, self.images().len())
+        estimate_message(self.text().len() + ToolCall::total_bytes(self.calls()), self.images().len())
     }
 
     /// Its text, whatever its role.
@@ -82,7 +86,7 @@ impl Message {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ToolCall {
-    /// Assigned by the kernel when it records the reply.
+    /// The id, which the kernel assigns when it records the reply.
     pub id: CallId,
     /// The tool's name.
     pub name: String,
@@ -90,32 +94,55 @@ pub struct ToolCall {
     pub arguments: String,
 }
 
-/// What a model answered.
+impl ToolCall {
+    pub(crate) fn total_bytes(calls: &[Self]) -> usize {
+        calls.iter().map(|call| call.name.len() + call.arguments.len()).sum()
+    }
+}
+
+/// How a tool call ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum ToolStatus {
+    /// The call succeeded.
+    Ok,
+    /// The call failed or was refused.
+    Error,
+    /// The call was cancelled before it began.
+    NotStarted,
+    /// The call was interrupted, and may have done all, part or none of its work.
+    Unknown,
+}
+
+display_as_stored!(ToolStatus);
+
+/// A model's reply.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Reply {
-    /// What it said.
+    /// The reply's text.
     pub text: String,
-    /// What it called.
+    /// The tool calls.
     pub calls: Vec<ToolCall>,
-    /// What it thought, for the log.
+    /// The model's reasoning, which is kept in the log.
     pub thinking: String,
-    /// Whatever else the provider wants back with this reply, such as signed thinking. The kernel
-    /// stores it unread, and drops it when it edits the history or the calls.
+    /// Opaque data that the provider needs back with this reply, such as signed thinking. The kernel stores
+    /// it, and drops it when it edits the history or the calls.
     pub native: Option<String>,
-    /// Whether the output limit ended it. None of its calls then runs.
+    /// Whether the output limit truncated the reply. If so, none of its calls runs.
     pub cut_off: bool,
-    /// What the provider counted. Where it is zero, the kernel's estimate is recorded.
+    /// The usage that the provider reported. If it is zero, the kernel records its own estimate.
     pub usage: Usage,
 }
 
 impl Reply {
-    /// A reply that says something.
+    /// Creates a reply with this text.
     pub fn text(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
 
-    /// A reply that calls a tool. `arguments` prints as JSON: a string or a `serde_json::Value`.
+    /// Creates a reply that calls a tool. `arguments` is a JSON string or a `serde_json::Value`.
     pub fn call(name: impl Into<String>, arguments: impl ToString) -> Self {
         Self::default().and_call(name, arguments)
     }
@@ -136,8 +163,7 @@ impl Reply {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        let calls: usize = self.calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
-        self.text.len() + self.thinking.len() + calls
+        self.text.len() + self.thinking.len() + ToolCall::total_bytes(&self.calls)
     }
 }
 
@@ -146,18 +172,18 @@ impl Reply {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Usage {
-    /// Tokens sent, cached ones included.
+    /// The tokens sent, including cached ones.
     pub input_tokens: u64,
-    /// Tokens generated, thinking included.
+    /// The tokens generated, including thinking.
     pub output_tokens: u64,
     /// The input tokens that came from the provider's cache.
     pub cache_read_tokens: u64,
-    /// The input tokens that went into it.
+    /// The input tokens that were written to the provider's cache.
     pub cache_write_tokens: u64,
 }
 
 impl Usage {
-    /// Input and output together.
+    /// The sum of the input and output tokens.
     pub fn total(self) -> u64 {
         self.input_tokens.saturating_add(self.output_tokens)
     }
@@ -172,9 +198,9 @@ impl std::ops::AddAssign for Usage {
     }
 }
 
-/// A high estimate of the tokens in so many bytes: prose has about four bytes a token, code fewer.
+/// An upper estimate of the tokens in this many bytes.
 pub(crate) fn estimate_tokens(bytes: usize) -> u64 {
-    bytes.div_ceil(3) as u64
+    bytes.div_ceil(BYTES_PER_TOKEN) as u64
 }
 
 pub(crate) fn estimate_message(bytes: usize, images: usize) -> u64 {

@@ -1,3 +1,5 @@
+//! The error of a model call, classified so that the kernel can choose how to recover.
+
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -10,40 +12,41 @@ use crate::types::display_as_stored;
 #[error("{message}")]
 #[non_exhaustive]
 pub struct ModelError {
-    /// Decides what the kernel tries next.
+    /// The class, which determines what the kernel tries next.
     pub class: ErrorClass,
-    /// The cause, and what a person can do about it. The kernel removes keys from it.
+    /// The cause, and what a person can do about it. The kernel redacts keys from it.
     pub message: String,
     /// How long the provider asked us to wait.
     pub retry_after: Option<Duration>,
-    /// Whether the same request may well succeed next time. It starts as the class has it.
+    /// Whether the error is transient, so that the same request may succeed. The default depends on the
+    /// class.
+    #[doc(alias("transient", "retryable"))]
     pub is_passing: bool,
-    /// The fault is this machine's, such as a lack of sockets. No key or model is blamed for it.
+    /// Whether the cause is local, such as a lack of sockets. No key or model is blamed for such an error.
     pub is_local: bool,
-    /// A rate limit that this request alone exceeds, so that waiting will not help.
+    /// Whether this request alone exceeds a rate limit, so that waiting will not help.
     pub is_too_large: bool,
 }
 
 impl ModelError {
-    /// A failure with no hint of when to retry.
+    /// Creates an error with no retry delay.
     pub fn new(class: ErrorClass, message: impl Into<String>) -> Self {
-        let is_passing = matches!(class, ErrorClass::Overloaded | ErrorClass::Server | ErrorClass::Timeout);
         Self {
             class,
             message: message.into(),
             retry_after: None,
-            is_passing,
+            is_passing: class.is_transient(),
             is_local: false,
             is_too_large: false,
         }
     }
 
-    /// A fault of this machine.
+    /// Creates an error whose cause is local.
     pub fn local(message: impl Into<String>) -> Self {
         Self { is_local: true, ..Self::new(ErrorClass::Server, message) }
     }
 
-    /// Adds the provider's hint.
+    /// Sets the delay that the provider asked for.
     pub fn retry_after(self, delay: Duration) -> Self {
         Self { retry_after: Some(delay), ..self }
     }
@@ -54,9 +57,9 @@ impl ModelError {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum ErrorClass {
-    /// The key must rest, for this model. The next key is tried.
+    /// The key is rate-limited for this model. The next key is tried.
     RateLimit,
-    /// The key was refused. The next key is tried.
+    /// Authentication failed. The next key is tried.
     Auth,
     /// The key has no credit. The next key is tried.
     Billing,
@@ -70,7 +73,7 @@ pub enum ErrorClass {
     ModelNotFound,
     /// The request does not fit the model's window. The history is compacted.
     ContextOverflow,
-    /// The model does not take the thinking level. The next lower is tried.
+    /// The model does not support the thinking level. The next lower one is tried.
     ThinkingUnsupported,
     /// The provider refused the content. The session ends.
     ContentFilter,
@@ -79,6 +82,10 @@ pub enum ErrorClass {
 }
 
 impl ErrorClass {
+    pub(crate) fn is_transient(self) -> bool {
+        matches!(self, Self::Overloaded | Self::Server | Self::Timeout)
+    }
+
     pub(crate) fn blames_key(self) -> bool {
         matches!(self, Self::RateLimit | Self::Auth | Self::Billing)
     }

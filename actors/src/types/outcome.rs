@@ -1,12 +1,14 @@
+//! How a task ended: its result, its failure, and any worktree that it left behind.
+
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::is_default;
 use crate::types::display_as_stored;
-use crate::{Worktree, is_default};
 
-/// How a session's task ended. The runtime assigns it, never the model's wording.
+/// How a session's task ended. The runtime determines this, and never infers it from the model's words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Outcome {
@@ -14,10 +16,10 @@ pub struct Outcome {
     pub end_reason: EndReason,
     /// What went wrong, when the reason is [`EndReason::Error`].
     pub error: Option<Failure>,
-    /// The answer. Unless the task is complete it is partial: the last thing that the model said, and
-    /// what its children had reported.
+    /// The answer. If the task did not complete, this is a partial result: the model's last text, followed by
+    /// its children's results.
     pub result: Option<String>,
-    /// Whether the result matched the session's schema and passed its check, where it has either.
+    /// Whether the session has a schema or a check, and the result passed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checked: bool,
     /// Its worktree, if it had one and left changes there.
@@ -63,7 +65,7 @@ pub enum EndReason {
 }
 
 impl EndReason {
-    /// How the live children of a session end that ends so.
+    /// The reason that a session's live children get when it ends for this one.
     pub(crate) fn for_children(self) -> Self {
         match self {
             Self::SessionReset | Self::SessionDelete => self,
@@ -72,7 +74,7 @@ impl EndReason {
     }
 }
 
-/// What ended a session in error.
+/// The error that ended a session.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Failure {
@@ -86,6 +88,10 @@ pub struct Failure {
 pub(crate) const SHARED: &str = "the shared";
 
 impl Failure {
+    pub(crate) fn new(kind: FailureKind, message: String) -> Self {
+        Self { kind, message }
+    }
+
     /// Whether it was a shared budget that ran out, and not one of its own tree.
     #[doc(hidden)]
     pub fn is_of_shared_budget(&self) -> bool {
@@ -104,13 +110,13 @@ pub enum FailureKind {
     Budget,
     /// It needed more than `max_turns` model calls.
     TurnLimit,
-    /// The model kept repeating calls that told it nothing new.
+    /// The model kept repeating tool calls that gave the same results.
     Loop,
-    /// The model's replies stayed empty or cut off.
+    /// The model's replies were repeatedly empty or truncated.
     NoAnswer,
     /// The provider failed, and retries and other keys did not help.
     Provider,
-    /// A panic or the death of the process cut it short again and again.
+    /// It was repeatedly interrupted by a panic or by the death of its process.
     CrashLoop,
     /// Its answers did not match its schema, or did not pass its check.
     CheckFailed,
@@ -118,12 +124,32 @@ pub enum FailureKind {
     ChildFailed,
     /// A worker's function returned an error.
     Worker,
-    /// Its worktree could not be made.
+    /// Its worktree could not be created.
     Worktree,
-    /// A guard refused its task, or failed.
+    /// A guard hook refused its task, or failed.
     Hook,
-    /// What the store holds of it is damaged.
+    /// Its stored data is corrupt.
     Unreadable,
+}
+
+/// A worktree in which a session left changes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
+pub struct Worktree {
+    /// The path of its directory.
+    pub folder: String,
+    /// The name of its branch.
+    pub branch: String,
+    /// Whether the directory has changes that are not committed to the branch.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub has_uncommitted: bool,
+}
+
+impl Worktree {
+    /// Creates a value for an implementation of [`Worktrees`](crate::Worktrees) to return.
+    pub fn new(folder: impl Into<String>, branch: impl Into<String>) -> Self {
+        Self { folder: folder.into(), branch: branch.into(), has_uncommitted: false }
+    }
 }
 
 display_as_stored!(EndReason, FailureKind);

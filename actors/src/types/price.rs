@@ -1,3 +1,5 @@
+//! Model prices, and exact arithmetic on money.
+
 use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
@@ -13,13 +15,13 @@ const BILLIONTHS: f64 = 1e9;
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Price {
-    /// For input.
+    /// The price of input tokens.
     pub input: Money,
-    /// For output.
+    /// The price of output tokens.
     pub output: Money,
-    /// For input that is read from the cache. Default: as other input.
+    /// The price of input that is read from the cache. Default: the input price.
     pub cache_read: Option<Money>,
-    /// For input that is written to it. Default: as other input.
+    /// The price of input that is written to the cache. Default: the input price.
     pub cache_write: Option<Money>,
 }
 
@@ -35,7 +37,7 @@ pub struct Money(u64);
 struct Amount(f64);
 
 impl Price {
-    /// With no other price for cached input.
+    /// Creates a price that does not distinguish cached input.
     pub fn new(input: f64, output: f64) -> Self {
         Self { input: input.into(), output: output.into(), ..Self::default() }
     }
@@ -51,23 +53,23 @@ impl Price {
 }
 
 impl Money {
-    /// The amount of so many billionths.
+    /// Builds an amount from billionths of the currency unit.
     pub fn from_billionths(billionths: u64) -> Self {
         Self(billionths)
     }
 
-    /// The amount, exactly.
+    /// Returns the exact amount, in billionths of the currency unit.
     pub fn as_billionths(self) -> u64 {
         self.0
     }
 
-    /// Takes this as the price of a million tokens, and says how many `money` buys.
+    /// How many tokens `money` buys, if this is the price of a million.
     pub(crate) fn tokens_for(self, money: Self) -> u64 {
         let tokens = (u128::from(money.0) * 1_000_000).checked_div(self.0.into());
         tokens.and_then(|tokens| tokens.try_into().ok()).unwrap_or(u64::MAX)
     }
 
-    /// Takes this as the price of a million tokens.
+    /// The cost of `tokens`, if this is the price of a million.
     pub(crate) fn for_tokens(self, tokens: u64) -> Self {
         Self((u128::from(self.0) * u128::from(tokens)).div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
     }
@@ -112,7 +114,7 @@ impl AddAssign for Money {
     }
 }
 
-/// It stops at zero.
+/// Subtraction saturates at zero.
 impl Sub for Money {
     type Output = Self;
 

@@ -1,4 +1,4 @@
-//! The rows of the stored table of sessions.
+//! The registry is the stored table of sessions. Each [`Row`] holds a spec, a status and progress.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -12,19 +12,20 @@ use crate::{
     Approval, Budget, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage, is_default,
 };
 
-/// Named values that are stored with a session and inherited by its children, such as the folder
-/// that it works in. Tools and [`Models`](crate::Models) read them. They are no place for keys.
+/// Named values that are stored with a session and inherited by its children, such as its working directory.
+/// Tools and [`Models`](crate::Models) read them. Do not put secrets in them.
 pub type Settings = BTreeMap<String, String>;
 
-/// A session as the registry has it.
+/// The stored summary of one session.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias("SessionInfo", "SessionRecord"))]
 pub struct Row {
-    /// What it was spawned as.
+    /// Its identity and configuration.
     pub spec: Spec,
     /// What it is doing.
     pub status: Status,
-    /// How far it has come.
+    /// Its usage, timing and outcome so far.
     pub progress: Progress,
     /// The sequence number of its latest event, or 0.
     pub seq: u64,
@@ -33,7 +34,7 @@ pub struct Row {
 }
 
 impl Row {
-    /// For stores, which keep the parts apart.
+    /// Builds a row from its parts, for implementers of a store.
     pub fn new(spec: Spec, status: Status, progress: Progress, seq: u64, closed: bool) -> Self {
         Self { spec, status, progress, seq, is_ending: closed && !status.is_settled() }
     }
@@ -46,9 +47,10 @@ impl Row {
     }
 }
 
-/// What a session was spawned as. Execution and status both read this one value.
+/// The identity and configuration of a session. Both execution and status reports read this one value.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(alias = "SessionConfig")]
 pub struct Spec {
     /// Its id.
     pub id: SessionId,
@@ -58,19 +60,19 @@ pub struct Spec {
     pub tree: SessionId,
     /// The session that spawned it.
     pub parent: Option<SessionId>,
-    /// 0 for a root.
+    /// Its depth in the tree, which is 0 for a root.
     pub depth: u32,
-    /// Its place in its tree's order of spawning; 0 for a root.
+    /// Its position in the order in which its tree's sessions were spawned, which is 0 for a root.
     pub ordinal: u32,
     /// When it was spawned.
     pub created_at: Timestamp,
-    /// What it was first asked to do. A worker's is its input, as JSON.
+    /// Its first task. For a worker, this is its input as JSON.
     pub task: String,
     /// The name of its agent or worker.
     pub agent: String,
-    /// The name of its model. A worker's is only for its children to inherit, and may be empty.
+    /// The name of its model. A worker has one only for its children to inherit, and it may be empty.
     pub model: String,
-    /// A short name for people, which need not be unique.
+    /// A short name for display, which need not be unique.
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
     /// Whether its body is a function, and not a model.
@@ -79,16 +81,18 @@ pub struct Spec {
     /// The agents among its ancestors, nearest last. It has only the tools that all of them have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lineage: Vec<String>,
-    /// The models of its ancestors, other than its own, whose providers' rules hold for it too.
+    /// Its ancestors' models, other than its own. The tool rules for their providers also apply to it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) ancestor_models: Vec<String>,
-    /// What set its latest task off, where that was not a person or a parent.
+    /// What triggered its latest task, if that was not a person or its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub trigger: Option<String>,
-    /// The version of what hooks have added to its prompt, which is stored once for all who share it.
+    /// The version of the prompt parts that hooks added. Sessions with the same version share one stored
+    /// copy.
     #[serde(default, skip_serializing_if = "is_default")]
+    #[doc(alias = "prompt_version")]
     pub briefing: Option<String>,
-    /// The channel by which its task, or its root's, came.
+    /// The channel on which its task, or its root's task, arrived.
     #[serde(default, skip_serializing_if = "is_default")]
     pub channel: Option<String>,
     /// Whether that task came from someone other than the owner.
@@ -97,19 +101,19 @@ pub struct Spec {
     /// Whether its spawn, or an ancestor's, required a sandbox.
     #[serde(default, skip_serializing_if = "is_default")]
     pub needs_sandbox: bool,
-    /// The only tools that it may have, where its spawn or an ancestor's narrowed them.
+    /// The only tools that it may have, if its spawn or an ancestor's restricted them.
     #[serde(default, skip_serializing_if = "is_default")]
     pub tools: Option<Vec<String>>,
-    /// How hard it thinks, unless that is left to the provider.
+    /// Its thinking level, unless that is left to the provider.
     #[serde(default, skip_serializing_if = "is_default")]
     pub thinking: Option<Thinking>,
-    /// What its tools and its model's provider are told about it.
+    /// The settings that its tools and its model's provider read.
     #[serde(default, skip_serializing_if = "is_default")]
     pub settings: Settings,
-    /// Its lane, where that is not the usual one for its depth.
+    /// Its lane, if that is not the default for its depth.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lane: Option<String>,
-    /// The time that a task has, from when it first gets a slot.
+    /// The time limit for a task, counted from when it first gets a lane slot.
     #[serde(default, skip_serializing_if = "is_default")]
     pub timeout_ms: Option<u64>,
     /// What it and its descendants may spend.
@@ -130,7 +134,7 @@ pub struct Spec {
     /// Whether it works in a [worktree](crate::Worktrees) of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: bool,
-    /// What its failure sets off.
+    /// Its supervision policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
     /// Whether it goes idle after a task, instead of ending.
@@ -139,22 +143,22 @@ pub struct Spec {
     /// Whether anyone answers its questions.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_attended: bool,
-    /// Whether its parent hears of its success without being woken, and without the result.
+    /// Whether its success is announced without its result, and without triggering a turn of its parent.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_quiet: bool,
     /// Whether it is deleted once its parent has finished its task.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_disposable: bool,
-    /// How often its parent had started over when it last started this.
+    /// How many times its parent had restarted when it last started this session.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) round: u32,
-    /// Why the stored spec cannot be read, if this only [stands in](crate::store::DamagedRow) for it.
+    /// Why the stored spec cannot be read, if this is only a [placeholder](crate::store::DamagedRow) for it.
     #[serde(skip)]
     pub(crate) damage: Option<String>,
 }
 
 impl Spec {
-    /// The [key](Self::key) of this agent's root that was given this name or key.
+    /// Builds the [key](Self::key) of this agent's root session with this name.
     pub fn key_of(agent: &str, name: impl std::fmt::Display) -> String {
         format!("agent:{agent}:{name}")
     }
@@ -172,7 +176,8 @@ impl Spec {
         self.lane.as_deref().unwrap_or(self.usual_lane())
     }
 
-    /// The old one may have been its parent's too.
+    /// Changes the model. A child stays under the old model's tool rules, since it may have been its
+    /// parent's.
     pub(crate) fn switch_model(&mut self, model: String) {
         let earlier = std::mem::replace(&mut self.model, model);
         if self.parent.is_some() {
@@ -193,21 +198,25 @@ impl Spec {
         if self.parent.is_none() { "main" } else { "subagent" }
     }
 
-    /// The sessions below the root whose budgets it spends, itself among them.
+    /// The non-root sessions whose budgets it is charged to, which may include itself.
     pub(crate) fn subtree_accounts(&self) -> impl Iterator<Item = SessionId> {
         let own = (self.parent.is_some() && !is_default(&self.budget)).then_some(self.id);
         self.budgeted_ancestors.iter().copied().chain(own)
     }
 
-    /// A task as the model is told it, with what its answer will be held to.
+    /// The task as the model sees it, followed by any schema and check that its answer must pass.
     pub(crate) fn brief(&self, task: &str) -> String {
-        let schema = self.output_schema.iter().map(|schema| {
-            format!("\n\n[Runtime] Your final answer must be JSON that matches this schema, and nothing else:\n{schema}")
-        });
-        let check = self.check.iter().map(|command| {
-            format!("\n\n[Runtime] Your work is accepted only if this command then passes:\n{command}")
-        });
-        [task.to_owned()].into_iter().chain(schema).chain(check).collect()
+        let mut text = task.to_owned();
+        if let Some(schema) = &self.output_schema {
+            text += &format!(
+                "\n\n[Runtime] Your final answer must be JSON that matches this schema, and nothing else:\n{schema}"
+            );
+        }
+        if let Some(command) = &self.check {
+            text +=
+                &format!("\n\n[Runtime] Your work is accepted only if this command then passes:\n{command}");
+        }
+        text
     }
 }
 
@@ -225,18 +234,18 @@ pub enum Status {
     Waiting,
     /// It is open, with nothing to do.
     Idle,
-    /// It is over.
+    /// It has ended.
     Ended,
 }
 
 impl Status {
-    /// Idle or ended.
+    /// Whether the session is idle or has ended.
     pub fn is_settled(self) -> bool {
         matches!(self, Self::Idle | Self::Ended)
     }
 }
 
-/// The figures of a session that change as it works.
+/// The parts of a session's row that change as it works.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -244,43 +253,43 @@ pub struct Progress {
     /// What it waits for, while its status is [`Status::Waiting`].
     #[serde(skip_serializing_if = "is_default")]
     pub waiting: Option<Wait>,
-    /// The first of its tool calls that are under way.
+    /// The name of the first of its running tool calls.
     #[serde(skip_serializing_if = "is_default")]
     pub tool: Option<String>,
-    /// When it took its last step.
+    /// When its latest record was written.
     #[serde(skip_serializing_if = "is_default")]
     pub changed_at: Option<Timestamp>,
-    /// What it has asked its parent or its user, until that is answered.
+    /// Its open question to its parent or its user.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
-    /// What one of its calls waits to be allowed, until the session has read the answer.
+    /// Its open approval request, until the session has read the answer.
     #[serde(skip_serializing_if = "is_default")]
     pub approval: Option<Box<Approval>>,
     /// How its last task ended, once it has.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
-    /// The tokens of its own replies, without its children's.
+    /// The token usage of its own calls, without its children's.
     #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
-    /// What those of them cost whose price is known.
+    /// The cost of the calls whose price is known.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) cost: Money,
-    /// Whether the price of any is unknown.
+    /// Whether any call had an unknown price.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) is_unpriced: bool,
-    /// The estimate for calls that were cut short, for which no provider reported anything.
+    /// The estimated spending of interrupted calls, for which the provider reported no usage.
     #[serde(skip_serializing_if = "is_default")]
     pub assumed: Spend,
-    /// How many times in a row a panic or the death of the process has cut its work short.
+    /// How many consecutive times a panic or the death of its process has interrupted it.
     #[serde(skip_serializing_if = "is_default")]
     pub attempts: u32,
-    /// How often it has started over by a policy or been retried.
+    /// How many times it has been restarted by its policy or retried.
     #[serde(skip_serializing_if = "is_default")]
     pub restarts: u32,
-    /// Since when it has been queued, if it is.
+    /// When it was queued, if it is queued now.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) queued_at: Option<Timestamp>,
-    /// Its earlier time in the queue.
+    /// The total time of its earlier waits in the queue.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) queued_ms: u64,
     /// When its task first got a slot.
@@ -295,12 +304,12 @@ pub struct Progress {
 }
 
 impl Progress {
-    /// What its own replies cost, unless the price of one is unknown.
+    /// The cost of its own calls, or `None` if any had an unknown price.
     pub fn cost(&self) -> Option<Money> {
         (!self.is_unpriced).then_some(self.cost)
     }
 
-    /// What its own calls have taken of its budgets.
+    /// What its own calls have been charged to its budgets.
     pub(crate) fn charged(&self) -> Spend {
         Spend::new(self.usage.total(), self.cost, 0) + self.assumed
     }
@@ -316,14 +325,14 @@ impl Progress {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Wait {
-    /// The reason.
+    /// Why it waits.
     pub reason: WaitReason,
-    /// When it goes on, where that is known.
+    /// When the wait ends, if that is known.
     pub until: Option<Timestamp>,
 }
 
 impl Wait {
-    /// Whether it ends when some other session's call does, which only this process can know.
+    /// Whether the wait ends with another session's call, which only this process can observe.
     pub(crate) fn is_on_other_calls(self) -> bool {
         self.until.is_none() && matches!(self.reason, WaitReason::Cooldown | WaitReason::Budget)
     }
@@ -334,21 +343,21 @@ impl Wait {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum WaitReason {
-    /// For children to end.
+    /// It waits for children to end.
     Children,
-    /// To try a failed model call again, or to start over after a failure.
+    /// It waits to retry a failed model call, or to restart after a failure.
     Backoff,
-    /// For a rate-limited key; with no end given, for the call that is trying it again.
+    /// It waits for a rate-limited key. If the wait has no end time, another call is probing the key.
     Cooldown,
-    /// For other calls to give back what they reserved of its budgets.
+    /// It waits for other calls to release their budget reservations.
     Budget,
-    /// For the answer to its question.
+    /// It waits for the answer to its question.
     Answer,
-    /// For the user to allow a call, or not.
+    /// It waits for the user to approve or deny a call.
     Approval,
-    /// For its worktree to be put in order, before it ends.
+    /// It waits for its worktree to be cleaned up before it ends.
     Worktree,
-    /// For its turn among the sessions that are suspected of bringing the process down.
+    /// It is suspected of crashing the process, and waits while another suspect runs.
     Quarantine,
 }
 

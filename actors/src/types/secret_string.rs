@@ -1,10 +1,12 @@
+//! A string type for API keys and other secrets.
+
 use secrecy::ExposeSecret;
 
-/// Anything shorter is a placeholder such as `none` or `ollama`. Removing it from files and
-/// answers would only garble them.
-const SHORTEST_KEY: usize = 8;
+/// Anything shorter is a placeholder such as `none` or `ollama`, and redacting it would only garble other
+/// text.
+const MIN_KEY_BYTES: usize = 8;
 
-/// Longer ones, which local servers' manuals tell people to set.
+/// Longer placeholders, which the manuals of local servers tell people to use.
 const PLACEHOLDERS: [&str; 10] = [
     "lm-studio",
     "lmstudio",
@@ -18,18 +20,17 @@ const PLACEHOLDERS: [&str; 10] = [
     "broodline",
 ];
 
-/// Text that `Debug` does not show, and that is wiped when it is dropped.
+/// Text that is hidden from `Debug` output and zeroed when it is dropped.
 #[derive(Clone, Debug, Default)]
 pub struct SecretString(secrecy::SecretString);
 
 impl SecretString {
-    /// Whether this is too common a text to be kept out of what is stored.
-    #[doc(hidden)]
+    /// Whether a text is too short or too common to be a real key. The supervisor does not redact such texts.
     pub fn is_placeholder(text: &str) -> bool {
-        text.len() < SHORTEST_KEY || PLACEHOLDERS.contains(&text)
+        text.len() < MIN_KEY_BYTES || PLACEHOLDERS.contains(&text)
     }
 
-    /// The text itself.
+    /// Returns the secret text.
     pub fn expose_secret(&self) -> &str {
         self.0.expose_secret()
     }

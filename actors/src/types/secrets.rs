@@ -1,11 +1,13 @@
+//! Redacts known secrets from text.
+
 use parking_lot::RwLock;
 
 use crate::SecretString;
 
 pub(crate) const REDACTED: &str = "[redacted]";
 
-/// Every key that the supervisor knows. All text from outside passes through here on its way to
-/// the store or to a subscriber.
+/// Every secret that the supervisor knows. All external text is redacted here before it is stored or
+/// published.
 #[derive(Default)]
 pub(crate) struct Secrets(RwLock<Vec<SecretString>>);
 
@@ -18,7 +20,7 @@ impl Secrets {
         }
         let mut keys = self.0.write();
         keys.push(key.clone());
-        // Longest first, since one key may begin with another.
+        // The longest key comes first, because one key may be a prefix of another.
         keys.sort_by_key(|key| std::cmp::Reverse(key.expose_secret().len()));
     }
 

@@ -1,4 +1,4 @@
-//! What a session's failure sets off.
+//! Supervision policies, which say what happens when a session fails.
 
 use std::time::Duration;
 
@@ -6,44 +6,47 @@ use serde::{Deserialize, Serialize};
 
 use crate::types::time::{exponential_backoff, millis};
 
-/// What happens when a session ends in an error. A kill is no failure, and a session that is out of
-/// budget is never restarted.
+/// What happens when a session ends in an error. A kill is not a failure, and a session that is out of budget
+/// is never restarted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
+#[doc(alias("supervision", "RestartStrategy"))]
 pub enum OnFailure {
-    /// Its parent is told.
+    /// The failure is reported to its parent.
     #[default]
     Report,
-    /// Its children are killed and it starts over: an agent from its task, and a worker from its last
-    /// checkpoint. Its parent is told only once the restarts are used up.
+    /// Its children are killed and it restarts, an agent from its task and a worker from its last checkpoint.
+    /// The failure is reported to its parent only when no restarts are left.
     Restart(Restarts),
-    /// Likewise, and its siblings that have not ended start over with it.
+    /// It restarts as with `Restart`, and so do its siblings that have not ended.
     RestartAll(Restarts),
-    /// Its parent fails too, and so kills the rest.
+    /// Its parent fails too, which kills its siblings.
     FailFast,
 }
 
-/// How often a session may start over, and how long it waits first.
+/// How many times a session may restart, and the backoff before each restart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Restarts {
-    pub(crate) most: u32,
+    #[serde(rename = "most")]
+    pub(crate) max: u32,
     pub(crate) within_ms: Option<u64>,
     backoff_ms: (u64, u64),
 }
 
 impl Restarts {
-    /// So many in all, after a backoff that doubles from one second to a minute.
-    pub fn up_to(most: u32) -> Self {
-        Self { most, within_ms: None, backoff_ms: (1_000, 60_000) }
+    /// Allows this many restarts in total, with a backoff that doubles from one second to one minute.
+    pub fn up_to(max: u32) -> Self {
+        Self { max, within_ms: None, backoff_ms: (1_000, 60_000) }
     }
 
-    /// Counts only those within this period, so that a session which fails seldom restarts for ever.
+    /// Counts only the restarts within this period, so that a session that rarely fails can restart
+    /// indefinitely.
     pub fn within(self, period: Duration) -> Self {
         Self { within_ms: Some(millis(period)), ..self }
     }
 
-    /// Sets the first wait, which doubles with each restart that counts, and the longest.
+    /// Sets the first delay, which doubles with each counted restart, and the maximum delay.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
         Self { backoff_ms: (millis(first), millis(longest)), ..self }
     }

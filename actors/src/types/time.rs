@@ -1,4 +1,4 @@
-//! Moments on the wall clock, and noticing when that clock is set back.
+//! Wall-clock timestamps, and detection of a clock that has been set back.
 
 use std::ops::Add;
 use std::sync::LazyLock;
@@ -7,21 +7,22 @@ use std::time::{Duration, Instant, SystemTime};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// A moment, in milliseconds since the Unix epoch.
+/// A point in time, in milliseconds since the Unix epoch.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
 )]
 #[serde(transparent)]
 pub struct Timestamp(u64);
 
-/// The monotonic clock stands still while the machine sleeps, so long waits look up now and then.
-const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-/// A smaller correction of the clock, or a smaller difference between two nodes' clocks, is not worth acting on.
+/// The monotonic clock stops while the machine is suspended, so a long wait rechecks the wall clock this
+/// often.
+const MAX_SLEEP: Duration = Duration::from_secs(60);
+/// A smaller clock correction, or a smaller skew between nodes, is ignored.
 pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
 impl Timestamp {
-    /// The wall clock, with every correction of it. In a test whose paused Tokio clock has run ahead of real time, it
-    /// follows that instead, so that stored deadlines pass too.
+    /// Reads the wall clock. In a test whose paused Tokio clock has run ahead of real time, it follows that
+    /// clock instead, so that stored deadlines pass too.
     pub fn now() -> Self {
         static ORIGIN: LazyLock<ClockReading> = LazyLock::new(ClockReading::now);
         let origin = *ORIGIN;
@@ -37,17 +38,17 @@ impl Timestamp {
         Self(0) + real.wall.max(origin.wall + tokio_now.duration_since(origin.monotonic))
     }
 
-    /// The moment so many milliseconds after the epoch.
+    /// Builds a timestamp from milliseconds since the epoch.
     pub fn from_millis(millis: u64) -> Self {
         Self(millis)
     }
 
-    /// Milliseconds since the epoch.
+    /// Returns the milliseconds since the epoch.
     pub fn as_millis(self) -> u64 {
         self.0
     }
 
-    /// The time from `earlier` to this moment, or zero if it is not earlier.
+    /// The time from `earlier` to this timestamp, or zero if `earlier` is later.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0))
     }
@@ -56,19 +57,20 @@ impl Timestamp {
         Self(self.0.saturating_sub(millis(span)))
     }
 
-    /// Resolves at this moment, or on finding that the clock was set back, since the caller must then work it out anew.
+    /// Resolves at this time. It resolves early if the clock is set back, because the caller must then
+    /// recompute the time.
     pub(crate) async fn reached(self) {
         let start = ClockReading::now();
         while let left = self.since(Self::now())
             && !left.is_zero()
             && start.set_back_since().is_none()
         {
-            tokio::time::sleep(left.min(LONGEST_SLEEP)).await;
+            tokio::time::sleep(left.min(MAX_SLEEP)).await;
         }
     }
 }
 
-/// Both of the system's clocks at one moment.
+/// A simultaneous reading of the wall clock and the monotonic clock.
 #[derive(Clone, Copy)]
 pub(crate) struct ClockReading {
     wall: Duration,
@@ -82,7 +84,7 @@ impl ClockReading {
 
     /// How far the wall clock has been set back since this reading, if it has.
     pub(crate) fn set_back_since(self) -> Option<Duration> {
-        // In this order, a thread that is preempted between the two clocks cannot mistake that for a correction.
+        // With the clocks read in this order, preemption between the two reads cannot look like a correction.
         let expected = self.wall + self.monotonic.elapsed();
         expected.checked_sub(wall_clock()).filter(|span| *span >= CLOCK_TOLERANCE)
     }
@@ -106,9 +108,9 @@ pub(crate) fn millis(span: Duration) -> u64 {
     u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
 }
 
-/// `first`, exponential_backoff so many times, up to `most`.
-pub(crate) fn exponential_backoff(first: Duration, times: u32, most: Duration) -> Duration {
-    first.saturating_mul(2u32.saturating_pow(times)).min(most)
+/// `first`, exponential_backoff so many times, up to `max`.
+pub(crate) fn exponential_backoff(first: Duration, times: u32, max: Duration) -> Duration {
+    first.saturating_mul(2u32.saturating_pow(times)).min(max)
 }
 
 fn wall_clock() -> Duration {

@@ -1,9 +1,10 @@
-//! What a name in a list of tools stands for: a tool, an alias, a glob, a group or a profile.
+//! Matches tools against the entries of a rule, which may be names, aliases, globs or groups.
 
 use serde::Deserialize;
 use wildmatch::WildMatch;
 
-/// OpenClaw's groups, with our own tools added. Its other tools are listed too, so that its lists carry over.
+/// OpenClaw's tool groups, with Broodline's own tools added. Tools that only OpenClaw has are listed too, so
+/// that its rules can be reused.
 const GROUPS: [(&str, &[&str]); 12] = [
     ("group:fs", &["read", "write", "edit", "apply_patch", "find", "grep"]),
     ("group:runtime", &["exec", "process", "code_execution"]),
@@ -51,13 +52,13 @@ const UNGROUPED: [&str; 2] = ["pdf", "whatsapp_login"];
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Profile {
-    /// Only `session_status`.
+    /// Allows only `session_status`.
     Minimal,
-    /// Also `message`, and listing, reading and writing to sessions.
+    /// Also allows `message`, and listing, reading and messaging sessions.
     Messaging,
-    /// Files, commands, the web, memory, sessions, `cron` and images.
+    /// Allows files, commands, the web, memory, sessions, `cron` and images.
     Coding,
-    /// Every tool.
+    /// Allows every tool.
     Full,
 }
 
@@ -87,7 +88,7 @@ impl Profile {
     }
 }
 
-/// Whether this entry of a list takes in the tool. A patch is a way to write, so a rule on `write` is one on it too.
+/// Whether a pattern matches the tool. `write` also matches `apply_patch`, because a patch writes files.
 pub(crate) fn covers(pattern: &str, tool: &str) -> bool {
     let pattern = pattern.trim().to_lowercase();
     if let Some((_, members)) = GROUPS.iter().find(|(group, _)| *group == pattern) {

@@ -1,6 +1,9 @@
+//! Allow and deny lists for tools.
+
 use super::names::{self, Profile, covers};
 
-/// Lists that take tools away from the sessions of an [agent](crate::Agent::rule), and from their descendants.
+/// Allow and deny lists that remove tools from the sessions of an [agent](crate::Agent::rule) and their
+/// descendants.
 ///
 /// An entry is a tool's name in any letter case, a glob with `*`, or a group such as `group:fs`. One that matches no
 /// tool is an error when the supervisor starts.
@@ -13,6 +16,7 @@ use super::names::{self, Profile, covers};
 ///     .rule(ToolRule::new("small models").for_provider("ollama").allow(["read"]));
 /// ```
 #[derive(Clone, Debug)]
+#[doc(alias("allowlist", "denylist", "policy"))]
 pub struct ToolRule {
     name: String,
     pub(super) scopes: Vec<Scope>,
@@ -22,7 +26,7 @@ pub struct ToolRule {
     deny: Vec<String>,
 }
 
-/// What must be true of a session for a rule to hold.
+/// A condition that a session must meet for a rule to apply.
 #[derive(Clone, Debug)]
 pub(super) enum Scope {
     Provider(String),
@@ -33,10 +37,16 @@ pub(super) enum Scope {
 }
 
 impl ToolRule {
-    /// A rule that removes nothing yet. The name is how refusals speak of it.
+    /// Creates an empty rule. Its name appears in refusals.
     pub fn new(name: impl Into<String>) -> Self {
-        let (also_allow, allow, deny) = Default::default();
-        Self { name: name.into(), scopes: Vec::new(), profile: None, also_allow, allow, deny }
+        Self {
+            name: name.into(),
+            scopes: Vec::new(),
+            profile: None,
+            also_allow: Vec::new(),
+            allow: Vec::new(),
+            deny: Vec::new(),
+        }
     }
 
     /// Keeps only the tools of this profile.
@@ -44,62 +54,61 @@ impl ToolRule {
         Self { profile: Some(profile), ..self }
     }
 
-    /// Widens its profile by these. It brings back nothing that another list or rule removes.
+    /// Adds these tools to its profile. This does not restore a tool that another list or rule removes.
     pub fn also_allow(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.also_allow.extend(patterns.into_iter().map(Into::into));
         self
     }
 
-    /// Keeps only these. An empty list keeps all.
+    /// Keeps only these tools. An empty list keeps all.
     pub fn allow(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.allow.extend(patterns.into_iter().map(Into::into));
         self
     }
 
-    /// Removes these, whatever allows them.
+    /// Removes these tools, even if another list allows them.
     pub fn deny(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.deny.extend(patterns.into_iter().map(Into::into));
         self
     }
 
-    /// Has it hold only where the session's model, or a fallback, has this name or is named `PROVIDER/…`.
+    /// Applies the rule only if the session's model or a fallback has this name or is named `PROVIDER/…`.
     pub fn for_provider(self, provider: impl Into<String>) -> Self {
-        self.within(Scope::Provider(provider.into()))
+        self.with_scope(Scope::Provider(provider.into()))
     }
 
-    /// Has it hold only for tasks that came by this [channel](crate::Spawn::channel).
+    /// Applies the rule only to tasks from this [channel](crate::Spawn::channel).
     pub fn for_channel(self, channel: impl Into<String>) -> Self {
-        self.within(Scope::Channel(channel.into()))
+        self.with_scope(Scope::Channel(channel.into()))
     }
 
-    /// Has it hold only for tasks from a [guest](crate::Spawn::guest).
+    /// Applies the rule only to tasks from a [guest](crate::Spawn::guest).
     pub fn for_guests(self) -> Self {
-        self.within(Scope::Guests)
+        self.with_scope(Scope::Guests)
     }
 
-    /// Has it hold only where the agent's `exec` is in a [sandbox](crate::Tool::sandbox).
+    /// Applies the rule only if the agent's `exec` is in a [sandbox](crate::Tool::sandbox).
     pub fn for_sandbox(self) -> Self {
-        self.within(Scope::Sandbox)
+        self.with_scope(Scope::Sandbox)
     }
 
-    /// Has it hold only below the root.
+    /// Applies the rule only to subagents.
     pub fn for_subagents(self) -> Self {
-        self.within(Scope::Subagents)
+        self.with_scope(Scope::Subagents)
     }
 
-    fn within(mut self, scope: Scope) -> Self {
+    fn with_scope(mut self, scope: Scope) -> Self {
         self.scopes.push(scope);
         self
     }
 
-    /// The names that any list may hold, whichever tools there are: the groups, and the tools in them.
-    #[doc(hidden)]
+    /// The names that are valid in any list, whichever tools exist: the groups and the standard tools.
     pub fn standard_names() -> impl Iterator<Item = &'static str> {
         names::standard()
     }
 
-    /// The first entry that matches neither one of these tools nor a [standard name](Self::standard_names).
-    #[doc(hidden)]
+    /// Returns the first entry that matches neither one of `tools` nor a [standard
+    /// name](Self::standard_names). Such an entry is probably a typo.
     pub fn unmatched(&self, tools: &[&str]) -> Option<&str> {
         let mut entries = [&self.also_allow, &self.allow, &self.deny].into_iter().flatten();
         let matches = |entry: &str| {
@@ -108,8 +117,7 @@ impl ToolRule {
         entries.find(|entry| !matches(entry)).map(String::as_str)
     }
 
-    /// Whether its lists leave this tool, wherever it holds.
-    #[doc(hidden)]
+    /// Whether the rule's lists keep this tool. The conditions on where the rule applies are ignored.
     pub fn keeps(&self, tool: &str) -> bool {
         self.removal(tool).is_none()
     }
@@ -121,13 +129,17 @@ impl ToolRule {
     /// Which of its lists removes the tool, if one does.
     pub(super) fn removal(&self, tool: &str) -> Option<String> {
         let entry = |list: &[String]| list.iter().find(|entry| covers(entry, tool)).cloned();
-        let list = match self.profile {
-            _ if let Some(entry) = entry(&self.deny) => format!("deny has `{entry}`"),
-            Some(profile) if !profile.has(tool) && entry(&self.also_allow).is_none() => {
-                format!("the profile {profile} lacks it")
-            }
-            _ if !self.allow.is_empty() && entry(&self.allow).is_none() => "allow lacks it".into(),
-            _ => return None,
+        let list = if let Some(entry) = entry(&self.deny) {
+            format!("deny has `{entry}`")
+        } else if let Some(profile) = self.profile
+            && !profile.has(tool)
+            && entry(&self.also_allow).is_none()
+        {
+            format!("the profile {profile} lacks it")
+        } else if !self.allow.is_empty() && entry(&self.allow).is_none() {
+            "allow lacks it".into()
+        } else {
+            return None;
         };
         Some(format!("{}: {list}", self.name))
     }

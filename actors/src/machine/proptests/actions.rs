@@ -1,20 +1,21 @@
-//! What can happen to a tree, and how likely each thing is.
+//! The actions that the property tests apply to a tree, and their weights.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use proptest::prelude::*;
 
-use super::world::{Flight, Node, World};
+use super::world::{Node, PendingEffect, World};
 use crate::machine::*;
-use crate::{CompactionResult, Consent, EndReason, ErrorClass};
+use crate::{CompactionResult, Consent, EndReason, ErrorClass, ModelError, Reply, Settings, Spend};
 
 /// Each `usize` picks one of the sessions to which that can happen.
 #[derive(Clone, Debug)]
 pub(super) enum Action {
     Slot(usize),
-    Replies(usize, Said),
+    Replies(usize, ReplyKind),
     Fails(usize, ErrorClass),
-    /// A tool, a check, a worktree or a worker's function.
+    /// A tool, a check, a hook, a worktree operation or a worker's function succeeds or fails.
     Returns(usize, bool),
     /// A tool or a check needs approval.
     Asks(usize),
@@ -22,8 +23,8 @@ pub(super) enum Action {
     Consents(usize, Consent, bool),
     /// The calls that were told to abort do so.
     Aborts(usize),
-    Told(usize, Order),
-    /// It reads its inbox.
+    Receives(usize, Command),
+    /// The session reads its inbox.
     Wakes(usize),
     TimePasses(u64),
     Crash,
@@ -31,7 +32,7 @@ pub(super) enum Action {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Said {
+pub(super) enum ReplyKind {
     Answer,
     Nothing,
     CutOff,
@@ -39,7 +40,7 @@ pub(super) enum Said {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Order {
+pub(super) enum Command {
     Message,
     Steer,
     Answer,
@@ -71,11 +72,11 @@ const CALLS: &[(&str, &str)] = &[
 ];
 
 pub(super) fn action() -> impl Strategy<Value = Action> {
-    let said = prop_oneof![
-        4 => Just(Said::Answer),
-        1 => Just(Said::Nothing),
-        1 => Just(Said::CutOff),
-        10 => prop::collection::vec(prop::sample::select(CALLS), 1..6).prop_map(Said::Calls),
+    let reply = prop_oneof![
+        4 => Just(ReplyKind::Answer),
+        1 => Just(ReplyKind::Nothing),
+        1 => Just(ReplyKind::CutOff),
+        10 => prop::collection::vec(prop::sample::select(CALLS), 1..6).prop_map(ReplyKind::Calls),
     ];
     let class = prop::sample::select(vec![
         ErrorClass::Server,
@@ -83,25 +84,25 @@ pub(super) fn action() -> impl Strategy<Value = Action> {
         ErrorClass::BadRequest,
         ErrorClass::ContextOverflow,
     ]);
-    let order = prop_oneof![
-        8 => Just(Order::Message),
-        6 => Just(Order::Steer),
-        3 => Just(Order::Answer),
-        3 => Just(Order::Compact),
-        8 => Just(Order::Retry),
-        2 => Just(Order::Kill(EndReason::Killed)),
-        1 => Just(Order::Kill(EndReason::SessionReset)),
+    let command = prop_oneof![
+        8 => Just(Command::Message),
+        6 => Just(Command::Steer),
+        3 => Just(Command::Answer),
+        3 => Just(Command::Compact),
+        8 => Just(Command::Retry),
+        2 => Just(Command::Kill(EndReason::Killed)),
+        1 => Just(Command::Kill(EndReason::SessionReset)),
     ];
     prop_oneof![
         25 => any::<usize>().prop_map(Action::Slot),
-        25 => (any::<usize>(), said).prop_map(|(who, said)| Action::Replies(who, said)),
+        25 => (any::<usize>(), reply).prop_map(|(who, reply)| Action::Replies(who, reply)),
         2 => (any::<usize>(), class).prop_map(|(who, class)| Action::Fails(who, class)),
         20 => (any::<usize>(), prop::bool::weighted(0.7)).prop_map(|(who, ok)| Action::Returns(who, ok)),
         5 => any::<usize>().prop_map(Action::Aborts),
         4 => any::<usize>().prop_map(Action::Asks),
         5 => (any::<usize>(), prop::sample::select(vec![Consent::Once, Consent::Deny]), prop::bool::weighted(0.8))
             .prop_map(|(who, consent, is_current)| Action::Consents(who, consent, is_current)),
-        10 => (any::<usize>(), order).prop_map(|(who, order)| Action::Told(who, order)),
+        10 => (any::<usize>(), command).prop_map(|(who, command)| Action::Receives(who, command)),
         16 => any::<usize>().prop_map(Action::Wakes),
         3 => (0..4u64).prop_map(Action::TimePasses),
         3 => Just(Action::Crash),
@@ -110,8 +111,8 @@ pub(super) fn action() -> impl Strategy<Value = Action> {
 }
 
 impl World {
-    /// `None` if it could happen to no session.
-    pub(super) fn happen(&mut self, action: Action) -> Option<()> {
+    /// Returns `None` if the action applies to no session.
+    pub(super) fn perform(&mut self, action: Action) -> Option<()> {
         self.serial += 1;
         let text = format!("text {}", self.serial);
         match action {
@@ -120,12 +121,14 @@ impl World {
                 self.nodes[index].has_slot = true;
                 self.step(index, &Input::Changed);
             }
-            Action::Replies(who, said) => {
-                let reply = match said {
-                    Said::Answer => Reply::text(text),
-                    Said::Nothing => Reply::default(),
-                    Said::CutOff => Reply { cut_off: true, ..Reply::text(text).and_call("change", "{}") },
-                    Said::Calls(calls) => {
+            Action::Replies(who, reply) => {
+                let reply = match reply {
+                    ReplyKind::Answer => Reply::text(text),
+                    ReplyKind::Nothing => Reply::default(),
+                    ReplyKind::CutOff => {
+                        Reply { cut_off: true, ..Reply::text(text).and_call("change", "{}") }
+                    }
+                    ReplyKind::Calls(calls) => {
                         calls.iter().fold(Reply::default(), |reply, call| reply.and_call(call.0, call.1))
                     }
                 };
@@ -136,26 +139,27 @@ impl World {
                 })?;
             }
             Action::Fails(who, class) => {
-                let (model, error) = ("scripted".to_owned(), ModelError::new(class, text));
+                let model = "scripted".to_owned();
+                let error = ModelError::new(class, text);
                 self.report_model(who, |failover| {
                     let remedy = failover.action_for(&model, &error, FailureContext::default());
                     ModelOutcome::Failed { model, error, remedy, assumed: Spend::default(), window: None }
                 })?;
             }
             Action::Returns(who, ok) => {
-                let index =
-                    self.pick(who, |node| node.in_flight.iter().any(|flight| *flight != Flight::Model))?;
+                let index = self
+                    .pick(who, |node| node.in_flight.iter().any(|effect| *effect != PendingEffect::Model))?;
                 let in_flight = &mut self.nodes[index].in_flight;
-                let input = landing(in_flight.remove(who / 64 % in_flight.len()), ok, text);
+                let input = completion(in_flight.remove(who / 64 % in_flight.len()), ok, text);
                 self.step(index, &input);
             }
             Action::Asks(who) => {
                 let index = self.pick(who, |node| {
-                    matches!(node.in_flight.first(), Some(Flight::Tool(_) | Flight::Check))
+                    matches!(node.in_flight.first(), Some(PendingEffect::Tool(_) | PendingEffect::Check))
                 })?;
                 let permission = Permission { action: "run".into(), detail: text };
                 let input = match self.nodes[index].in_flight.remove(0) {
-                    Flight::Tool(call) => {
+                    PendingEffect::Tool(call) => {
                         self.unsafe_runs.remove(&(self.nodes[index].spec.id, call));
                         Input::Tool(call, ToolOutcome::NeedsApproval(permission))
                     }
@@ -171,7 +175,7 @@ impl World {
                 self.post(spec.id, mail.kind(), Arc::new(mail)).ok()?;
             }
             Action::Aborts(who) => self.abort(self.pick(who, |node| node.is_aborting)?),
-            Action::Told(who, order) => self.tell(self.pick(who, |_| true)?, order, text)?,
+            Action::Receives(who, command) => self.send(self.pick(who, |_| true)?, command, text)?,
             Action::Wakes(who) => {
                 self.step(self.pick(who, |node| !node.head.status.is_settled())?, &Input::Changed)
             }
@@ -201,14 +205,14 @@ impl World {
                 Action::Aborts(0),
                 Action::Consents(0, Consent::Once, true),
                 Action::Slot(0),
-                Action::Replies(0, Said::Answer),
+                Action::Replies(0, ReplyKind::Answer),
                 Action::Returns(0, true),
             ];
-            let has_moved = helpful.map(|action| self.happen(action)).iter().any(Option::is_some);
+            let has_moved = helpful.map(|action| self.perform(action)).iter().any(Option::is_some);
             if self.nodes[0].head.status.is_settled() {
                 return self.restart();
             }
-            self.happen(Action::TimePasses(u64::from(!has_moved)));
+            self.perform(Action::TimePasses(u64::from(!has_moved)));
         }
         panic!(
             "the tree stalled: {:#?}",
@@ -216,18 +220,20 @@ impl World {
         );
     }
 
-    /// Only what the public API would let through.
-    fn tell(&mut self, index: usize, order: Order, text: String) -> Option<()> {
+    /// Sends mail, but only if the public API would accept it.
+    fn send(&mut self, index: usize, command: Command, text: String) -> Option<()> {
         let Machine { spec, state, .. } = &self.nodes[index].machine;
-        let mail = match order {
-            Order::Kill(reason) => Mail::Kill(reason),
+        let mail = match command {
+            Command::Kill(reason) => Mail::Kill(reason),
             _ if !self.has_room_to_wake(index) => return None,
-            Order::Steer => Mail::Steer { text: text.clone() },
-            Order::Retry => Mail::Retry { text: None, config: TaskConfig::of(spec) },
+            Command::Steer => Mail::Steer { text: text.clone() },
+            Command::Retry => Mail::Retry { text: None, config: TaskConfig::of(spec) },
             _ if spec.is_worker => return None,
-            Order::Message => Mail::message(&text),
-            Order::Answer => state.progress.question.as_ref().map(|_| Mail::Answer { text: text.clone() })?,
-            Order::Compact => Mail::Compact,
+            Command::Message => Mail::message(&text),
+            Command::Answer => {
+                state.progress.question.as_ref().map(|_| Mail::Answer { text: text.clone() })?
+            }
+            Command::Compact => Mail::Compact,
         };
         let has_words = matches!(mail, Mail::Message { .. } | Mail::Steer { .. } | Mail::Answer { .. });
         self.post(spec.id, mail.kind(), Arc::new(mail)).ok()?;
@@ -235,16 +241,20 @@ impl World {
         Some(())
     }
 
-    /// Where the call in flight is a compaction, it ends by a real plan, with a goal left to chance.
+    /// Finishes a model call. A compaction is finished with a real plan for a random goal.
     fn report_model(&mut self, choice: usize, outcome: impl FnOnce(&Failover) -> ModelOutcome) -> Option<()> {
-        let index = self.pick(choice, |node| node.in_flight == [Flight::Model])?;
+        let index = self.pick(choice, |node| node.in_flight == [PendingEffect::Model])?;
         self.nodes[index].in_flight.clear();
         let machine = &self.nodes[index].machine;
         let outcome = if machine.state.compacting.is_some() {
             let mut edit = crate::machine::plan_compaction(&machine.history, choice as u64 % 900, true).edit;
             edit.note = (edit.cut > 0).then(|| "a summary".into());
-            let (result, edit) = (CompactionResult::Summarised, Some(edit));
-            ModelOutcome::Compacted(Compaction { result, edit, ..Compaction::aborted(1, Spend::default()) })
+            let result = CompactionResult::Summarised;
+            ModelOutcome::Compacted(Compaction {
+                result,
+                edit: Some(edit),
+                ..Compaction::aborted(1, Spend::default())
+            })
         } else {
             outcome(machine.failover())
         };
@@ -255,37 +265,38 @@ impl World {
     fn abort(&mut self, index: usize) {
         for _ in 0..self.nodes[index].in_flight.len() {
             let input = match self.nodes[index].in_flight.remove(0) {
-                Flight::Tool(call) => Input::Tool(call, ToolOutcome::Aborted(None)),
-                Flight::Model => Input::Model(ModelOutcome::Aborted { assumed: Spend::default() }),
-                Flight::Check => Input::Check(CheckOutcome::Aborted),
-                Flight::Function | Flight::PromptSetup | Flight::Vetting(_) | Flight::Screening(_) => {
-                    Input::Changed
-                }
-                never_cancelled => landing(never_cancelled, true, String::new()),
+                PendingEffect::Tool(call) => Input::Tool(call, ToolOutcome::Aborted(None)),
+                PendingEffect::Model => Input::Model(ModelOutcome::Aborted { assumed: Spend::default() }),
+                PendingEffect::Check => Input::Check(CheckOutcome::Aborted),
+                PendingEffect::Function
+                | PendingEffect::PromptSetup
+                | PendingEffect::Vetting(_)
+                | PendingEffect::Screening(_) => Input::Changed,
+                never_cancelled => completion(never_cancelled, true, String::new()),
             };
             self.step(index, &input);
         }
     }
 }
 
-fn landing(flight: Flight, ok: bool, text: String) -> Input {
+fn completion(effect: PendingEffect, ok: bool, text: String) -> Input {
     let result = if ok { Ok(text) } else { Err("no".to_owned()) };
-    match flight {
-        Flight::Tool(call) => Input::Tool(
+    match effect {
+        PendingEffect::Tool(call) => Input::Tool(
             call,
             result.map_or_else(ToolOutcome::Failed, |text| ToolOutcome::Finished(text, Default::default())),
         ),
-        Flight::Check => Input::Check(result.map_or_else(CheckOutcome::Failed, CheckOutcome::Passed)),
-        Flight::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
-        Flight::PromptSetup => Input::TaskGuarded(
+        PendingEffect::Check => Input::Check(result.map_or_else(CheckOutcome::Failed, CheckOutcome::Passed)),
+        PendingEffect::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
+        PendingEffect::PromptSetup => Input::TaskGuarded(
             result.map(|text| PromptSetup { context: vec![text], ..PromptSetup::default() }),
         ),
-        Flight::Vetting(call) => Input::CallGuarded(call, result.map(|_| None)),
-        Flight::Screening(receipt) => Input::MailGuarded(receipt, result.map(drop)),
-        Flight::Closing => Input::WorktreeClosed(None),
-        Flight::Function => {
+        PendingEffect::Vetting(call) => Input::CallGuarded(call, result.map(|_| None)),
+        PendingEffect::Screening(receipt) => Input::MailGuarded(receipt, result.map(drop)),
+        PendingEffect::Closing => Input::WorktreeClosed(None),
+        PendingEffect::Function => {
             Input::Worker(WorkerInput::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))
         }
-        Flight::Model => unreachable!("a model replies or fails"),
+        PendingEffect::Model => unreachable!("a model replies or fails"),
     }
 }

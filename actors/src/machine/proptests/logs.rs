@@ -1,4 +1,4 @@
-//! What must be true of a session's log once its tree has settled.
+//! The invariants of a session's log once its tree has settled.
 
 use std::collections::HashSet;
 
@@ -10,10 +10,14 @@ fn records(node: &Node) -> impl Iterator<Item = Record> {
 }
 
 pub(super) fn check(world: &World, node: &Node) {
-    let (mut heard, mut told, mut open) = (Vec::new(), Vec::new(), HashSet::new());
+    let mut announced = Vec::new();
+    let mut logged = Vec::new();
+    let mut open = HashSet::new();
     for record in records(node) {
         match record {
-            Record::Announced { announcement, .. } => heard.push((announcement.child, announcement.outcome)),
+            Record::Announced { announcement, .. } => {
+                announced.push((announcement.child, announcement.outcome))
+            }
             Record::Received { text, .. }
             | Record::Steered { text, .. }
             | Record::Answered { text, .. }
@@ -21,7 +25,7 @@ pub(super) fn check(world: &World, node: &Node) {
             | Record::Superseded { text, .. }
                 if text.starts_with("text ") =>
             {
-                told.push(text)
+                logged.push(text)
             }
             Record::Replied { calls, .. } => open.extend(calls.iter().map(|call| call.id)),
             Record::ToolEnded { call, .. } => assert!(open.remove(&call), "a call has two results"),
@@ -43,8 +47,10 @@ pub(super) fn check(world: &World, node: &Node) {
         }
     }
     let mut acknowledged = node.acknowledged.clone();
-    [&mut heard, &mut ends].into_iter().for_each(|list| list.sort_by_key(|(child, _)| *child));
-    [&mut told, &mut acknowledged].into_iter().for_each(|list| list.sort());
-    assert_eq!(heard, ends, "each end is heard exactly once");
-    assert_eq!(told, acknowledged, "all that was acknowledged is in the log exactly once");
+    announced.sort_by_key(|(child, _)| *child);
+    ends.sort_by_key(|(child, _)| *child);
+    logged.sort();
+    acknowledged.sort();
+    assert_eq!(announced, ends, "each end is heard exactly once");
+    assert_eq!(logged, acknowledged, "all that was acknowledged is in the log exactly once");
 }

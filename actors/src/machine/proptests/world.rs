@@ -1,4 +1,4 @@
-//! A tree of machines, with as much of a store and a runtime as they need.
+//! A simulated tree of machines, with a minimal store and runtime.
 
 use std::collections::HashSet;
 
@@ -6,9 +6,12 @@ use serde_json::json;
 
 use crate::machine::*;
 use crate::store::{Head, MailKind, Post, Refusal};
-use crate::testing::{ScriptedModel, history_fault};
+use crate::testing::{ScriptedModel, history_error};
 use crate::traits::worker::Worker;
-use crate::{Advice, Agent, BoxError, FnTool, Hook, HookContext, HookPoint, Limits, Moment, Worktrees};
+use crate::{
+    Advice, Agent, BoxError, FnTool, Hook, HookContext, HookPoint, Limits, Moment, Reply, SessionId,
+    Settings, Worktree, Worktrees,
+};
 
 const MAX_DEPTH: u32 = 2;
 const MAX_CHILDREN: u32 = 3;
@@ -16,7 +19,7 @@ const MAX_AGENTS: u32 = 10;
 const MAX_TURNS: u32 = 12;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Flight {
+pub(super) enum PendingEffect {
     Model,
     Tool(CallId),
     Check,
@@ -33,16 +36,16 @@ pub(super) struct Node {
     pub(super) machine: Machine,
     pub(super) head: Head,
     pub(super) log: Vec<Entry>,
-    pub(super) in_flight: Vec<Flight>,
+    pub(super) in_flight: Vec<PendingEffect>,
     pub(super) has_slot: bool,
     pub(super) is_aborting: bool,
     pub(super) acknowledged: Vec<String>,
-    /// All the text that its guards have passed, each piece followed by a newline.
+    /// All the text that its guards have accepted, each piece followed by a newline.
     pub(super) passed: String,
-    /// What they are judging.
+    /// The text that its guards are checking now.
     pub(super) judged: String,
     inbox: Inbox,
-    /// With how many entries it covers.
+    /// The latest snapshot, and the number of log entries that it covers.
     snapshot: Option<(usize, Vec<u8>)>,
 }
 
@@ -94,7 +97,9 @@ impl World {
             agent.tool(tool("look").safe_to_replay()).tool(tool("change")).tool(tool("exec")),
         );
         catalog.workers.insert("w".into(), Worker::new(|_, _: String| async { Ok(()) }));
-        has_guards.then(|| catalog.hooks.add(Unused));
+        if has_guards {
+            catalog.hooks.add(Unused);
+        }
         catalog.worktrees = Some(Box::new(Unused));
         catalog.limits =
             Limits::default().max_spawn_depth(MAX_DEPTH).max_children(MAX_CHILDREN).max_turns(MAX_TURNS);
@@ -156,8 +161,8 @@ impl World {
 
     pub(super) fn post(&mut self, to: SessionId, kind: MailKind, mail: Arc<Mail>) -> Result<(), Refusal> {
         let index = self.index_of(to);
-        let (mut head, parent) = (self.nodes[index].head, self.nodes[index].spec.parent);
-        let parent = parent.filter(|_| head.status.is_settled());
+        let mut head = self.nodes[index].head;
+        let parent = self.nodes[index].spec.parent.filter(|_| head.status.is_settled());
         let id = head.accept(kind, 0)?;
         if let Some(parent) = parent {
             let notice = Post { to, kind, body: String::new() }.notice(parent);
@@ -169,7 +174,8 @@ impl World {
     }
 
     pub(super) fn step(&mut self, index: usize, input: &Input) {
-        let (started, node) = (self.nodes.len() as u32 - 1, &mut self.nodes[index]);
+        let started = self.nodes.len() as u32 - 1;
+        let node = &mut self.nodes[index];
         if node.head.status.is_settled() {
             return assert!(node.in_flight.is_empty(), "it settled with a call in flight");
         }
@@ -198,7 +204,8 @@ impl World {
             }
             let records = serde_json::to_string(&decision.records).unwrap();
             node.log.push(Entry { session: node.spec.id, seq: 0, at: self.now, records });
-            (node.head.status, node.head.closed) = (decision.status, node.head.closed || decision.closes);
+            node.head.status = decision.status;
+            node.head.closed |= decision.closes;
             decision.consumed.iter().for_each(|id| node.inbox.remove(*id));
         }
         decision.records.iter().for_each(|record| node.machine.apply(record, self.now));
@@ -206,7 +213,7 @@ impl World {
         node.has_slot &= decision.status == Status::Running;
         assert_eq!(node.has_slot, decision.status == Status::Running);
         assert!(
-            node.has_slot || node.in_flight.iter().all(|flight| *flight == Flight::Closing),
+            node.has_slot || node.in_flight.iter().all(|pending| *pending == PendingEffect::Closing),
             "a call runs without a slot"
         );
         assert!(!decision.status.is_settled() || node.inbox.is_empty(), "mail was stranded");
@@ -227,26 +234,26 @@ impl World {
 
     fn start(&mut self, index: usize, effect: Effect) {
         let node = &mut self.nodes[index];
-        let flight = match effect {
+        let pending = match effect {
             Effect::Abort => return node.is_aborting = true,
-            Effect::CloseWorktree => return node.in_flight.push(Flight::Closing),
-            Effect::OpenWorktree => Flight::Opening,
-            Effect::Check(_) => Flight::Check,
+            Effect::CloseWorktree => return node.in_flight.push(PendingEffect::Closing),
+            Effect::OpenWorktree => PendingEffect::Opening,
+            Effect::Check(_) => PendingEffect::Check,
             Effect::GuardTask => {
                 node.judged = node.machine.history.unsent_input().unwrap_or_default();
-                Flight::PromptSetup
+                PendingEffect::PromptSetup
             }
-            Effect::GuardCall(call) => Flight::Vetting(call.id),
+            Effect::GuardCall(call) => PendingEffect::Vetting(call.id),
             Effect::GuardMail { receipt, text } => {
                 let text = text.as_deref().map(String::from);
                 node.judged = text.or_else(|| node.machine.history.unsent_input()).unwrap_or_default();
-                Flight::Screening(receipt)
+                PendingEffect::Screening(receipt)
             }
-            Effect::RunWorker { .. } => Flight::Function,
-            Effect::Compact { .. } => Flight::Model,
+            Effect::RunWorker { .. } => PendingEffect::Function,
+            Effect::Compact { .. } => PendingEffect::Model,
             Effect::CallModel { .. } => {
                 let history = &node.machine.history;
-                assert_eq!(history_fault(&history.messages), None);
+                assert_eq!(history_error(&history.messages), None);
                 let pinned =
                     history.messages.iter().enumerate().filter(|(index, _)| history.is_pinned(*index));
                 let pinned: Vec<_> = pinned.map(|(_, message)| message.text()).collect();
@@ -258,17 +265,17 @@ impl World {
                     "the task or the steer was lost: {pinned:?}"
                 );
                 if self.catalog.hooks.has(HookPoint::BeforePromptBuild) {
-                    for order in &node.acknowledged {
-                        let is_sent = history.messages.iter().any(|message| message.text().ends_with(order));
+                    for text in &node.acknowledged {
+                        let is_sent = history.messages.iter().any(|message| message.text().ends_with(text));
                         assert!(
-                            !is_sent || node.passed.contains(&format!("{order}\n")),
-                            "{order} passed no guard"
+                            !is_sent || node.passed.contains(&format!("{text}\n")),
+                            "{text} passed no guard"
                         );
                     }
                 }
                 assert!(node.machine.state.task.turns < MAX_TURNS && node.in_flight.is_empty());
                 assert!(!node.inbox.has(MailKind::Announcement), "a waiting announcement was left out");
-                Flight::Model
+                PendingEffect::Model
             }
             Effect::RunTool(call, _) => {
                 let is_guarded = self.catalog.hooks.has(HookPoint::BeforeToolCall);
@@ -280,17 +287,18 @@ impl World {
                     assert!(node.in_flight.is_empty(), "an unsafe call runs beside another");
                     assert!(self.unsafe_runs.insert((node.spec.id, call.id)), "an unsafe call ran twice");
                 }
-                Flight::Tool(call.id)
+                PendingEffect::Tool(call.id)
             }
         };
-        let is_late = node.machine.progress().deadline.is_some_and(|deadline| deadline <= self.now);
-        let is_overruled = node.inbox.has(MailKind::Steer) || node.inbox.has(MailKind::Kill) || is_late;
-        assert!(node.has_slot && !self.stopping && !is_overruled, "work started that should not have");
+        let is_past_deadline = node.machine.progress().deadline.is_some_and(|deadline| deadline <= self.now);
+        let must_abort =
+            node.inbox.has(MailKind::Steer) || node.inbox.has(MailKind::Kill) || is_past_deadline;
+        assert!(node.has_slot && !self.stopping && !must_abort, "work started that should not have");
         assert_eq!(node.machine.progress().approval, None, "work started past a request for approval");
-        node.in_flight.push(flight);
+        node.in_flight.push(pending);
     }
 
-    /// Every session comes back from its stored form alone, by both ways of loading.
+    /// Reloads every session from its stored form, both by replay and from its snapshot.
     pub(super) fn restart(&mut self) {
         for index in 0..self.nodes.len() {
             let node = &mut self.nodes[index];
@@ -302,7 +310,9 @@ impl World {
                 restored.replay(&node.log[*covered..]).unwrap();
                 assert_eq!(restored, replayed);
             }
-            (node.in_flight, node.has_slot, node.is_aborting) = (Vec::new(), false, false);
+            node.in_flight.clear();
+            node.has_slot = false;
+            node.is_aborting = false;
             self.step(index, &Input::Loaded(crate::machine::UnloadCause::Unknown));
         }
     }

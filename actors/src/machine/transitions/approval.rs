@@ -1,16 +1,17 @@
-//! A call or a check that waits for the user's consent. It counts as not started, and holds no slot.
+//! Waiting for the user to approve a tool call or a check. Meanwhile it counts as not started, and the
+//! session holds no lane slot.
 
-use crate::machine::decide::{DecisionBuilder, Flow, PendingOutcome};
+use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
 use crate::{Approval, CallId, Consent, FailureKind, Permission, Wait, WaitReason};
 
 impl DecisionBuilder<'_> {
-    /// One at a time: another call that needs approval asks again when its turn comes.
+    /// Only one request is open at a time. Another call that needs approval asks again when it is next run.
     pub(crate) fn ask_approval(&mut self, call: Option<CallId>, permission: &Permission) {
-        if self.state.progress.approval.is_none() && !self.is_overruled() {
-            let (session, number) = (self.spec.id, self.state.approvals + 1);
-            let approval = Approval { session, number, call, permission: permission.clone() };
+        if self.state.progress.approval.is_none() && !self.must_abort() {
+            let number = self.state.approvals + 1;
+            let approval = Approval { session: self.spec.id, number, call, permission: permission.clone() };
             self.record(Record::ApprovalAsked(approval));
         }
     }
@@ -19,27 +20,25 @@ impl DecisionBuilder<'_> {
         self.wait(Wait { reason: WaitReason::Approval, until: None })
     }
 
-    /// The first word on a request holds. A second, or one that a steer has overtaken, comes too late.
-    pub(crate) fn take_consent(&mut self) -> Option<Flow> {
+    /// The first answer to a request counts. A second one, or one that follows a steer, is recorded as too
+    /// late.
+    pub(crate) fn handle_consent(&mut self) -> Option<Flow> {
         let (receipt, mail) = self.inbox.first(MailKind::Consent)?;
         let Mail::Consent { number, consent } = *mail else { return None };
         let asked = self.state.progress.approval.as_deref().filter(|asked| asked.number == number);
-        let call = asked.map(|asked| asked.call);
-        self.consume(
-            receipt,
-            Record::ApprovalAnswered { number, consent, receipt, too_late: call.is_none() },
-        );
-        match call.filter(|_| consent == Consent::Deny) {
-            Some(Some(call)) => {
-                let call = self.state.calls.get(&call)?.call.clone();
-                self.finish_call(&call, Err("Not run: the user said no. Do not try it another way.".into()));
-            }
-            Some(None) => {
-                let reason = "the check may not run: the user said no".to_owned();
-                self.record(Record::Rejected { reason: reason.clone() });
-                self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, reason));
-            }
-            None => {}
+        let too_late = asked.is_none();
+        let call = asked.and_then(|asked| asked.call);
+        self.consume(receipt, Record::ApprovalAnswered { number, consent, receipt, too_late });
+        if too_late || consent != Consent::Deny {
+            return Some(Flow::Continue);
+        }
+        if let Some(call) = call {
+            let call = self.state.calls.get(&call)?.call.clone();
+            self.finish_call(&call, Err("Not run: the user said no. Do not try it another way.".into()));
+        } else {
+            let reason = "the check may not run: the user said no".to_owned();
+            self.record(Record::Rejected { reason: reason.clone() });
+            self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, reason));
         }
         Some(Flow::Continue)
     }

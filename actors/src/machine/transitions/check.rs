@@ -1,35 +1,36 @@
-//! Holding an answer to the session's schema and its check, before it counts as complete.
+//! Checks an answer against the session's output schema and check command before the task completes.
 
 use crate::FailureKind;
-use crate::machine::decide::{DecisionBuilder, Flow, PendingOutcome};
+use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::state::LastMessage;
 use crate::machine::{CheckOutcome, Effect, Record};
+use crate::store::MailKind;
 
 const MAX_REJECTIONS: u32 = 3;
 
 impl DecisionBuilder<'_> {
-    /// The session has answered, and all its children have ended.
-    pub(crate) fn conclude(&mut self) -> Flow {
-        self.hear(&[crate::store::MailKind::Announcement]);
-        let is_unchecked = self.spec.output_schema.is_some() || self.spec.check.is_some();
-        if !is_unchecked || self.state.last == LastMessage::Accepted {
+    /// Completes the task or starts its check. The session has answered, and all its children have ended.
+    pub(crate) fn complete_or_check(&mut self) -> Flow {
+        self.read_mail(&[MailKind::Announcement]);
+        let has_checks = self.spec.output_schema.is_some() || self.spec.check.is_some();
+        if !has_checks || self.state.last == LastMessage::Accepted {
             return self.complete();
         }
         if self.take_slot() {
             self.record(Record::Checking);
-            self.decision.effects.push(Effect::Check(self.state.task.said.clone().unwrap_or_default()));
+            self.decision.effects.push(Effect::Check(self.state.task.last_text.clone().unwrap_or_default()));
         }
-        Flow::Rest
+        Flow::Done
     }
 
-    pub(crate) fn close_check(&mut self, verdict: &CheckOutcome) {
-        match verdict {
+    pub(crate) fn handle_check_outcome(&mut self, outcome: &CheckOutcome) {
+        match outcome {
             CheckOutcome::Passed(answer) => self.record(Record::Accepted { answer: answer.as_str().into() }),
             CheckOutcome::Failed(reason) | CheckOutcome::Refused(reason) => {
                 self.record(Record::Rejected { reason: reason.clone() });
-                let (times, is_refused) =
-                    (self.state.task.rejections, matches!(verdict, CheckOutcome::Refused(_)));
-                // A function would only give the same again.
+                let times = self.state.task.rejections;
+                let is_refused = matches!(outcome, CheckOutcome::Refused(_));
+                // A worker's function would only return the same output again.
                 if is_refused || self.spec.is_worker {
                     self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, reason.clone()));
                 } else if times >= MAX_REJECTIONS {

@@ -1,6 +1,6 @@
-//! When a session compacts its history. What that does is in [`crate::compaction`].
+//! Starts a compaction and records its result. `compaction_plan.rs` chooses what it removes.
 
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::{Compaction, Effect, Record};
 use crate::store::MailKind;
 use crate::{CompactionCause, CompactionResult};
@@ -11,14 +11,14 @@ impl DecisionBuilder<'_> {
             self.record(Record::Compacting { cause });
             self.decision.effects.push(Effect::Compact { cause, window, estimate: self.estimate() });
         }
-        Flow::Rest
+        Flow::Done
     }
 
-    /// A request stays in the inbox until one has run to its end, so a crash or a steer only delays it.
-    pub(crate) fn close_compaction(&mut self, compaction: Compaction) {
+    /// A request stays in the inbox until a compaction has finished, so a crash or a steer only delays it.
+    pub(crate) fn finish_compaction(&mut self, compaction: Compaction) {
         let is_requested = self.state.compacting == Some(CompactionCause::Requested);
         if is_requested && compaction.result != CompactionResult::Aborted {
-            self.drop_mail(&[MailKind::Compact]);
+            self.remove_all_mail(&[MailKind::Compact]);
         }
         self.record(Record::Compacted(compaction));
     }

@@ -1,29 +1,30 @@
-//! Tells a session that brings its process down from one that was merely at work when the process died.
+//! Distinguishes a session that crashes its process from one that was merely running when the process died.
 //!
-//! Both are cut short. But a culprit usually fails at once, so an attempt that lasts [`STABLE_AFTER`] excuses the deaths
-//! before it and the one that ends it. Excused deaths count only against [`MAX_ATTEMPTS`].
+//! A session that causes a crash usually does so at once. An attempt that lasts for [`STABLE_AFTER`]
+//! therefore excuses the earlier crashes and the one that ends it. Excused crashes count only towards
+//! [`MAX_ATTEMPTS`].
 
 use std::time::Duration;
 
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::State;
 use crate::machine::{Machine, Record};
 use crate::{FailureKind, Status, Timestamp};
 
 const STABLE_AFTER: Duration = Duration::from_secs(5);
-/// The panics, or the attempts that were cut short early, after which a session ends as `crash_loop`.
+/// A session ends as `crash_loop` after this many panics or early crashes.
 const MAX_EARLY_FAILURES: u32 = 5;
-/// Likewise for attempts of any length.
+/// It also ends after this many interrupted attempts of any length.
 const MAX_ATTEMPTS: u32 = 50;
 /// A session is a suspect for this many attempts before either limit.
 const SUSPECT_ATTEMPTS: u32 = 3;
 
-/// Why a session may be what brings the process down.
+/// Why a session is suspected of crashing the process.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CrashSuspicion {
-    /// It lasts until the session makes progress, or has run for [`STABLE_AFTER`].
+    /// It has crashed early several times. Progress, or running for [`STABLE_AFTER`], clears this.
     FailsEarly,
-    /// Likewise, and one more early failure ends the session.
+    /// It has crashed early so often that one more such crash ends it.
     LastAttempt,
     /// It is near [`MAX_ATTEMPTS`], and only progress clears it.
     FailsLate,
@@ -49,7 +50,8 @@ impl State {
         self.progress.attempts.saturating_sub(self.excused_attempts)
     }
 
-    /// When this attempt will have lasted long enough. A first attempt is not timed, which spares ordinary work a commit.
+    /// When the current attempt will count as stable. A first attempt is not timed, which saves ordinary work
+    /// a commit.
     pub(crate) fn stable_at(&self) -> Option<Timestamp> {
         let attempts = self.progress.attempts;
         let is_timed = self.status == Status::Running && attempts > 0 && self.excused_attempts <= attempts;
@@ -58,16 +60,16 @@ impl State {
 }
 
 impl DecisionBuilder<'_> {
-    pub(crate) fn note_stability(&mut self) {
+    pub(crate) fn record_if_stable(&mut self) {
         if self.state.stable_at().is_some_and(|at| at <= self.env.now) {
             self.record(Record::Stabilized);
         }
     }
 
-    /// `None` if it may try again.
+    /// Fails the session if it has been interrupted too often. Returns `None` if it may try again.
     pub(crate) fn end_crash_loop(&mut self) -> Option<Flow> {
         let attempts = self.state.progress.attempts;
-        // The cause of a panic is known, so no length of time excuses it.
+        // A panic is known to come from this session, so a long run does not excuse it.
         let failures = self.state.early_failures().max(self.state.panics);
         if failures < MAX_EARLY_FAILURES && attempts < MAX_ATTEMPTS {
             return None;

@@ -1,6 +1,7 @@
-//! How a session ends: after its children, and in one commit with its announcement.
+//! Ends a task or a session. Its children end first, and its outcome is committed together with its
+//! announcement to the parent.
 
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{Ending, LastMessage, WorktreeState};
 use crate::machine::{Announcement, Effect, Mail, Record};
 use crate::store::MailKind;
@@ -9,8 +10,8 @@ use crate::{EndReason, Failure, FailureKind, Outcome, Wait, WaitReason};
 impl DecisionBuilder<'_> {
     pub(crate) fn complete(&mut self) -> Flow {
         let checked = self.state.last == LastMessage::Accepted;
-        let (outcome, is_final) =
-            (Outcome { checked, ..self.outcome(EndReason::Complete, None) }, !self.spec.stays_open);
+        let outcome = Outcome { checked, ..self.outcome(EndReason::Complete, None) };
+        let is_final = !self.spec.stays_open;
         if self.spec.worktree || (is_final && !self.state.children.idle.is_empty()) {
             self.begin_ending(outcome, is_final)
         } else {
@@ -20,14 +21,14 @@ impl DecisionBuilder<'_> {
 
     /// A session that stays open survives a failure, and its unread mail becomes its next task.
     pub(crate) fn fail(&mut self, kind: FailureKind, message: String) -> Flow {
-        let outcome = self.outcome(EndReason::Error, Some(Failure { kind, message }));
+        let outcome = self.outcome(EndReason::Error, Some(Failure::new(kind, message)));
         self.restart_after(&outcome).unwrap_or_else(|| self.begin_ending(outcome, !self.spec.stays_open))
     }
 
     pub(crate) fn kill(&mut self) -> Option<Flow> {
         let (id, mail) = self.inbox.first(MailKind::Kill)?;
         let Mail::Kill(reason) = *mail else { return None };
-        self.use_up(id);
+        self.remove_mail(id);
         let outcome = match &self.state.progress.outcome {
             Some(kept) if reason == EndReason::Complete => kept.clone(),
             _ => self.outcome(reason.for_children(), None),
@@ -35,7 +36,7 @@ impl DecisionBuilder<'_> {
         Some(self.begin_ending(outcome, true))
     }
 
-    /// What was sent before the stop is cleared, and what was sent after it is the next task.
+    /// Ends the task but not the session. Earlier mail is discarded, and later mail becomes the next task.
     pub(crate) fn stop(&mut self) -> Option<Flow> {
         let is_stop = |(_, mail): &(u64, std::sync::Arc<Mail>)| matches!(**mail, Mail::Stop);
         let (stop, _) = self.inbox.of(&[MailKind::Steer]).into_iter().find(is_stop)?;
@@ -44,7 +45,7 @@ impl DecisionBuilder<'_> {
                 self.discard(id, &mail, false);
             }
         }
-        self.use_up(stop);
+        self.remove_mail(stop);
         let is_at_work = self.state.progress.outcome.is_none() || self.live_children() > 0;
         if is_at_work && !matches!(self.state.ending, Some(Ending::Settle { .. })) {
             self.begin_ending(self.outcome(EndReason::Killed, None), false);
@@ -55,10 +56,10 @@ impl DecisionBuilder<'_> {
     fn outcome(&self, end_reason: EndReason, error: Option<Failure>) -> Outcome {
         // An idle session that is killed keeps its last answer.
         let earlier = self.state.progress.outcome.as_ref().and_then(|outcome| outcome.result.clone());
-        Outcome::new(end_reason, error, self.state.task.said.as_deref().map(Into::into).or(earlier))
+        Outcome::new(end_reason, error, self.state.task.last_text.as_deref().map(Into::into).or(earlier))
     }
 
-    /// The children are killed at once, while the session's own calls may still be stopping.
+    /// Kills the children at once, while the session's own calls may still be stopping.
     pub(crate) fn begin_ending(&mut self, outcome: Outcome, is_final: bool) -> Flow {
         self.pending = None;
         self.kill_children(outcome.end_reason.for_children());
@@ -73,20 +74,21 @@ impl DecisionBuilder<'_> {
     }
 
     pub(crate) fn kill_children(&mut self, reason: EndReason) {
-        for child in self.state.children.owing().collect::<Vec<_>>() {
+        for child in self.state.children.pending() {
             self.post(child, Mail::Kill(reason));
         }
     }
 
-    /// Nothing is in flight. The children are heard all at once, when the last of them has ended.
+    /// Continues an ending once no call is in flight. The children's announcements are read together, after
+    /// the last child has ended.
     pub(crate) fn finish_ending(&mut self) -> Flow {
-        let Some(ending) = self.state.ending.clone() else { return Flow::Rest };
+        let Some(ending) = self.state.ending.clone() else { return Flow::Done };
         let has_failed = !matches!(&ending, Ending::Settle { outcome, .. } if outcome.error.is_none());
         self.cancel_calls(if has_failed { "a failure" } else { "a kill" });
         if self.live_children() > 0 {
             return self.wait(Wait { reason: WaitReason::Children, until: None });
         }
-        self.hear(&[MailKind::Announcement]);
+        self.read_mail(&[MailKind::Announcement]);
         match ending {
             Ending::StartOver { cause, not_before } => self.start_over(cause, not_before),
             Ending::Settle { outcome, is_final: true } if !self.state.children.idle.is_empty() => {
@@ -110,22 +112,24 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// The store answers each kill with a notice, in this same commit, and those bring the session back here.
+    /// The store answers each kill with a reopening notice in this same commit, and those notices wake the
+    /// session again.
     fn close_idle_children(&mut self, own: EndReason) -> Flow {
         let reason = if own.for_children() == EndReason::Killed { EndReason::Complete } else { own };
         for child in self.state.children.idle.clone() {
             self.post(child, Mail::Kill(reason));
         }
         self.record(Record::Waiting(Wait { reason: WaitReason::Children, until: None }));
-        Flow::Rest
+        Flow::Done
     }
 
+    /// Makes the session ended if `is_final` is set, and otherwise idle.
     pub(crate) fn settle(&mut self, mut outcome: Outcome, is_final: bool) -> Flow {
         use MailKind::{Attachments, Compact, Escalation, Question, Restart};
         if self.inbox.has(Attachments) {
-            self.tell_task();
+            self.deliver_task();
         }
-        self.drop_mail(&[Compact, Escalation, Question, Restart]);
+        self.remove_all_mail(&[Compact, Escalation, Question, Restart]);
         if let WorktreeState::Closed(kept) = &self.state.worktree {
             outcome.worktree = kept.clone().map(Box::new);
         }
@@ -140,18 +144,24 @@ impl DecisionBuilder<'_> {
 
     fn announce(&mut self, outcome: &Outcome, is_final: bool) {
         let Some(parent) = self.spec.parent else { return };
-        let (child, label) = (self.spec.id, self.spec.label.clone());
+
         let had_no_task = self.state.progress.outcome.is_some();
-        // It goes straight on to its next task, so the store never sees it settled and sends no notice.
+        // The session continues with its next task at once, so the store never sees it settled and would send
+        // no notice.
         if !self.inbox.is_empty() {
-            self.post(parent, Mail::Reopened(child));
+            self.post(parent, Mail::Reopened(self.spec.id));
         }
         if !had_no_task {
             self.escalate(parent, outcome);
         }
         let is_quiet = had_no_task || (self.spec.is_quiet && outcome.is_complete());
-        let announcement =
-            Announcement { child, label, outcome: outcome.clone(), is_idle: !is_final, is_quiet };
+        let announcement = Announcement {
+            child: self.spec.id,
+            label: self.spec.label.clone(),
+            outcome: outcome.clone(),
+            is_idle: !is_final,
+            is_quiet,
+        };
         self.post(parent, Mail::Announcement(announcement));
     }
 }

@@ -1,22 +1,24 @@
-//! Moving mail into the history: the task, messages, steers and what children have to say.
+//! Moves mail into the history: the task, messages, steers, and children's announcements and questions.
 
 use crate::catalog::Attachments;
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::failover::ASSUMED_WINDOW;
 use crate::machine::state::LastMessage;
 use crate::machine::{Mail, Record, TaskConfig};
 use crate::store::MailKind;
+use crate::types::message::BYTES_PER_TOKEN;
 use crate::{Spec, Status, WaitReason};
 
-/// However many share the room, each result keeps so much.
-const LEAST_EXCERPT_BYTES: usize = 500;
-const LONGEST_EXCERPT_BYTES: usize = 100_000;
+/// Each child's result keeps at least this many bytes, however many results there are.
+const MIN_EXCERPT_BYTES: usize = 500;
+const MAX_EXCERPT_BYTES: usize = 100_000;
 
 impl DecisionBuilder<'_> {
-    /// Abort, clear, inject. The abort is over by now: nothing is in flight.
+    /// Applies the latest steer, and discards the messages and steers before it. The calls that were in
+    /// flight have been aborted by now.
     pub(crate) fn steer(&mut self) -> Flow {
         self.pending = None;
-        self.tell_task();
+        self.deliver_task();
         self.cancel_calls("a steer");
         let latest = self.inbox.last_id(MailKind::Steer).unwrap_or_default();
         for (id, mail) in self.inbox.of(&[MailKind::Message, MailKind::Steer]) {
@@ -34,7 +36,8 @@ impl DecisionBuilder<'_> {
         Flow::Continue
     }
 
-    pub(crate) fn tell_task(&mut self) {
+    /// Adds the task and its attachments to the history, unless that has been done.
+    pub(crate) fn deliver_task(&mut self) {
         if self.state.last != LastMessage::Nothing {
             return;
         }
@@ -43,15 +46,17 @@ impl DecisionBuilder<'_> {
                 Some(Mail::Attachments(attachments)) => attachments,
                 _ => Attachments::default(),
             };
-        self.drop_mail(&[MailKind::Attachments]);
-        fork.into_iter().for_each(|fork| self.record(Record::Forked(fork)));
+        self.remove_all_mail(&[MailKind::Attachments]);
+        if let Some(fork) = fork {
+            self.record(Record::Forked(fork));
+        }
         let task = self.spec.task.clone() + &text;
         let text = if self.spec.is_worker { task } else { self.spec.brief(&task) };
         self.record(Record::Received { text, images, receipt: None, trigger: self.spec.trigger.clone() });
     }
 
     /// Moves mail of these kinds into the history.
-    pub(crate) fn hear(&mut self, kinds: &[MailKind]) {
+    pub(crate) fn read_mail(&mut self, kinds: &[MailKind]) {
         let allowance = self.result_allowance();
         for (id, mail) in self.inbox.of(kinds) {
             let record = match Mail::clone(&mail) {
@@ -76,45 +81,53 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// The bytes that a result may take, if any that waits is longer. Results get half of what is free of the
-    /// window, in equal parts with those still to come, and a short one leaves its part to the rest.
+    /// The size limit for each unread result, or `None` if all of them fit.
+    ///
+    /// Results get half of the free context window. It is divided equally among them and the children that
+    /// are still working, and a short result leaves its unused share to the others.
     fn result_allowance(&self) -> Option<usize> {
-        let mut lengths: Vec<_> =
-            self.inbox.announcements().filter_map(|heard| Some(heard.shown(None)?.len())).collect();
-        if self.spec.is_worker || lengths.iter().all(|length| *length <= LEAST_EXCERPT_BYTES) {
+        let mut lengths: Vec<_> = self
+            .inbox
+            .announcements()
+            .filter_map(|announcement| Some(announcement.shown(None)?.len()))
+            .collect();
+        if self.spec.is_worker || lengths.iter().all(|length| *length <= MIN_EXCERPT_BYTES) {
             return None;
         }
         lengths.sort_unstable();
         let model = self.env.catalog.model(&self.spec, &self.spec.model).ok();
         let window = model.and_then(|model| model.context_window()).unwrap_or(ASSUMED_WINDOW);
         let free = usize::try_from(window.saturating_sub(self.estimate())).unwrap_or(usize::MAX);
-        let (mut room, mut sharers) = ((free / 2).saturating_mul(3), lengths.len() + self.live_children());
+        let mut room = (free / 2).saturating_mul(BYTES_PER_TOKEN);
+        let mut sharers = lengths.len() + self.live_children();
         for length in lengths {
-            let share = (room / sharers).clamp(LEAST_EXCERPT_BYTES, LONGEST_EXCERPT_BYTES);
+            let share = (room / sharers).clamp(MIN_EXCERPT_BYTES, MAX_EXCERPT_BYTES);
             if length > share {
                 return Some(share);
             }
-            (room, sharers) = (room.saturating_sub(length), sharers - 1);
+            room = room.saturating_sub(length);
+            sharers -= 1;
         }
         None
     }
 
-    /// Takes on the model and settings that waiting mail brings, before a deadline is set by them.
+    /// Adopts the config that unread mail carries. This must happen before the deadline is computed from it.
     pub(crate) fn reconfigure(&mut self) {
         let Some(mut config) = self.inbox.latest_config() else { return };
-        // The mail may be from before the worktree was made, or the guards had their say.
+        // The mail may predate the worktree and the guard hooks, whose settings must be kept.
         config.settings.extend(self.state.worktree_settings.clone());
-        if let Some(briefing) = &self.state.task.briefing {
-            config.settings.extend(briefing.settings.clone());
-            config.model = briefing.model.clone().unwrap_or(config.model);
+        if let Some(setup) = &self.state.task.prompt_setup {
+            config.settings.extend(setup.settings.clone());
+            config.model = setup.model.clone().unwrap_or(config.model);
         }
         if config != TaskConfig::of(&self.spec) {
             self.record(Record::Reconfigured(config));
         }
     }
 
-    /// It waits for unread tasks, which name the model that the session had when they were sent.
-    pub(crate) fn switch(&mut self) -> Option<Flow> {
+    /// A model switch waits until unread tasks have been read, because they name the model that the session
+    /// had when they were sent.
+    pub(crate) fn switch_model(&mut self) -> Option<Flow> {
         let (id, mail) =
             self.inbox.first(MailKind::Switch).filter(|_| self.inbox.latest_config().is_none())?;
         let Mail::Switch { model } = Mail::clone(&mail) else { return None };
@@ -127,14 +140,14 @@ impl DecisionBuilder<'_> {
         Some(Flow::Continue)
     }
 
-    /// Uses up a message or steer that the model will never see. The log keeps its words.
+    /// Removes a message or a steer that the model will never see. Its text is kept in the log.
     pub(crate) fn discard(&mut self, receipt: u64, mail: &Mail, too_late: bool) {
         let record = match Mail::clone(mail) {
             Mail::Message { text, .. } | Mail::Answer { text } => {
                 Record::Cleared { text, receipt, too_late, refusal: None }
             }
             Mail::Steer { text } => Record::Superseded { text, receipt, too_late },
-            Mail::Stop => return self.use_up(receipt),
+            Mail::Stop => return self.remove_mail(receipt),
             _ => return,
         };
         self.consume(receipt, record);

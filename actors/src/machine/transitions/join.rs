@@ -1,10 +1,10 @@
-//! `sessions_yield`: waiting for all, any or some of the children, without a slot or a model call.
+//! Implements `sessions_yield`, which waits for all, any or some children without holding a lane slot or
+//! calling the model.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use crate::catalog::builtin::{Until, YieldArguments, seconds};
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{OpenCall, Stage};
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
@@ -22,7 +22,7 @@ impl DecisionBuilder<'_> {
         match self.join(call, since) {
             Ok(Join::Over(summary)) => self.finish_call(call, Ok(summary)),
             Ok(Join::WaitUntil(until)) => {
-                self.release_askers();
+                self.dismiss_questions();
                 return self.wait(Wait { reason: WaitReason::Children, until });
             }
             Err(error) => self.finish_call(call, Err(error.to_string())),
@@ -32,47 +32,45 @@ impl DecisionBuilder<'_> {
 
     fn join(&mut self, call: &ToolCall, since: Timestamp) -> Result<Join, BoxError> {
         let YieldArguments { until, timeout_seconds, kill_rest } = Arguments(&call.arguments).parse()?;
-        let timeout = seconds("timeoutSeconds", timeout_seconds)?.map(|span: Duration| since + span);
-        let (ended, live) = (self.inbox.count(MailKind::Announcement), self.live_children());
+        let timeout = seconds("timeoutSeconds", timeout_seconds)?.map(|span| since + span);
+        let ended = self.inbox.count(MailKind::Announcement);
+        let live = self.live_children();
         let kill_rest = kill_rest.unwrap_or_default();
         let has_timed_out = timeout.is_some_and(|at| at <= self.env.now);
-        // In a race, a failure is no reason to kill those that may yet succeed.
+        // With `killRest`, only successes count, since a failure is no reason to kill children that may yet
+        // succeed.
         let results = || {
             if kill_rest {
-                self.inbox.announcements().filter(|heard| heard.outcome.is_complete()).count()
+                self.inbox.announcements().filter(|announcement| announcement.outcome.is_complete()).count()
             } else {
                 ended
             }
         };
         let has_enough = matches!(until, Until::Results(wanted) if results() >= wanted);
-        let is_called_away = self.inbox.has(MailKind::Message)
+        let is_interrupted = self.inbox.has(MailKind::Message)
             || self.inbox.has(MailKind::Question)
             || self.time_warning().is_some();
 
         if live > 0 && !self.state.task.has_dismissed && kill_rest && (has_enough || has_timed_out) {
-            self.dismiss();
+            self.kill_remaining_children();
         }
-        Ok(match self.state.task.has_dismissed {
-            true if live > 0 => Join::WaitUntil(None),
-            true => {
-                let note = if has_timed_out && !has_enough { "The wait timed out. " } else { "" };
-                Join::Over(format!(
-                    "{note}{ended} subagent(s) ended, the last of them killed. Any results follow."
-                ))
+        let timeout_note = |applies: bool| if has_timed_out && applies { "The wait timed out. " } else { "" };
+        let summary = if self.state.task.has_dismissed {
+            if live > 0 {
+                return Ok(Join::WaitUntil(None));
             }
-            false if live == 0 || has_enough || has_timed_out || is_called_away => {
-                let note = if has_timed_out && live > 0 { "The wait timed out. " } else { "" };
-                Join::Over(format!(
-                    "{note}{ended} subagent(s) ended and {live} still running. Any results follow."
-                ))
-            }
-            false => Join::WaitUntil(timeout),
-        })
+            format!("{}{ended} subagent(s) ended, the last of them killed.", timeout_note(!has_enough))
+        } else if live == 0 || has_enough || has_timed_out || is_interrupted {
+            format!("{}{ended} subagent(s) ended and {live} still running.", timeout_note(live > 0))
+        } else {
+            return Ok(Join::WaitUntil(timeout));
+        };
+        Ok(Join::Over(format!("{summary} Any results follow.")))
     }
 
-    fn dismiss(&mut self) {
-        let done: HashSet<_> = self.inbox.announcements().map(|heard| heard.child).collect();
-        for child in self.state.children.owing().filter(|child| !done.contains(child)).collect::<Vec<_>>() {
+    fn kill_remaining_children(&mut self) {
+        let done: HashSet<_> = self.inbox.announcements().map(|announcement| announcement.child).collect();
+        for child in self.state.children.pending().into_iter().filter(|child| !done.contains(child)) {
             self.post(child, Mail::Kill(EndReason::Killed));
         }
         self.record(Record::Dismissed);
@@ -80,6 +78,7 @@ impl DecisionBuilder<'_> {
 }
 
 enum Join {
+    /// The wait is over, and this is the call's result.
     Over(String),
     WaitUntil(Option<Timestamp>),
 }

@@ -1,54 +1,54 @@
-//! Puts the messages, answers and steers that come in mid-task to the guards that the task passed.
+//! Runs the task's guard hooks on the messages, answers and steers that arrive during the task.
 //!
-//! A message or an answer stays in the inbox until they have passed it, so a refusal costs the task nothing. A steer
-//! cannot wait: it stops the old work at once, and is judged before the new work begins. If it is refused there is no work
-//! to go back to, and the task fails.
+//! A message or an answer stays in the inbox until the guards accept it, so a refusal does not affect the
+//! task. A steer cannot wait: it stops the old work at once, and is checked before the new work begins. If a
+//! steer is refused there is no work to return to, so the task fails.
 
 use std::sync::Arc;
 
 use super::questions::USE_JUDGMENT;
 use crate::FailureKind;
 use crate::catalog::builtin::Builtin;
-use crate::machine::decide::{DecisionBuilder, Flow, PendingOutcome};
+use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::state::Stage;
 use crate::machine::{Effect, Mail, Record};
 use crate::store::MailKind;
 
 impl DecisionBuilder<'_> {
-    /// `None` if nothing waits for the guards.
-    pub(crate) fn screen(&mut self) -> Option<Flow> {
-        let effect = self.screen_steer().or_else(|| self.screen_mail())?;
+    /// Returns `None` if no mail is waiting for the guards.
+    pub(crate) fn guard_mail(&mut self) -> Option<Flow> {
+        let effect = self.next_unguarded_steer().or_else(|| self.next_unguarded_message())?;
         self.env.catalog.task_guard_points(&self.spec).next()?;
         if self.take_slot() {
             self.decision.effects.push(effect);
         }
-        Some(Flow::Rest)
+        Some(Flow::Done)
     }
 
-    /// Until an agent has been briefed, its orders are judged together with its task.
-    fn screen_steer(&self) -> Option<Effect> {
+    /// Until an agent's task has passed the guards, a steer is checked together with that task.
+    fn next_unguarded_steer(&self) -> Option<Effect> {
         let receipt = self.state.unscreened_steer?;
-        let is_due = self.spec.is_worker || self.state.task.briefing.is_some();
+        let is_due = self.spec.is_worker || self.state.task.prompt_setup.is_some();
         is_due.then(|| Effect::GuardMail { receipt, text: self.state.instruction.clone() })
     }
 
-    fn screen_mail(&self) -> Option<Effect> {
+    fn next_unguarded_message(&self) -> Option<Effect> {
         let (receipt, mail) = self.inbox.first_after(MailKind::Message, self.state.screened_mail)?;
         let text = match &**mail {
-            Mail::Message { text, .. } if self.state.task.briefing.is_some() => text,
+            Mail::Message { text, .. } if self.state.task.prompt_setup.is_some() => text,
             Mail::Answer { text } => text,
             _ => return None,
         };
         Some(Effect::GuardMail { receipt, text: Some(text.as_str().into()) })
     }
 
-    pub(crate) fn take_screening(&mut self, receipt: u64, verdict: &Result<(), String>) {
+    pub(crate) fn handle_mail_verdict(&mut self, receipt: u64, verdict: &Result<(), String>) {
         let Err(refusal) = verdict else { return self.record(Record::Screened { receipt }) };
         if self.state.unscreened_steer == Some(receipt) {
             self.pending = Some(PendingOutcome::Fail(FailureKind::Hook, refusal.clone()));
             return;
         }
-        // A stop or the session's end may have cleared it meanwhile.
+        // A stop or the session's end may have discarded the mail in the meantime.
         let mail = self.inbox.first_after(MailKind::Message, receipt - 1).filter(|(id, _)| *id == receipt);
         let Some(mail) = mail.map(|(_, mail)| Arc::clone(mail)) else { return };
         let (Mail::Message { text, .. } | Mail::Answer { text }) = &*mail else { return };
@@ -59,7 +59,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Whoever answered counts the question as settled, so no other answer would come.
+    /// Fails the open `ask` call. The sender considers the question answered, so no other answer would come.
     fn end_question(&mut self) {
         let asking = self.state.calls.values().find(|open| {
             open.stage != Stage::Pending && self.env.setup.builtin(&open.call.name) == Some(Builtin::Ask)

@@ -1,10 +1,11 @@
-//! Questions travel up: a child asks its parent, and a root its user. The asker waits without a slot.
+//! Implements the `ask` tool. A child asks its parent and a root asks its user, and neither holds a lane slot
+//! while it waits.
 
 use serde_json::json;
 
 use crate::catalog::builtin::{AskArguments, SubagentsArguments};
 use crate::limits::check_text;
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{OpenCall, Stage};
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
@@ -16,8 +17,8 @@ impl DecisionBuilder<'_> {
     pub(crate) fn run_ask(&mut self, OpenCall { call, stage, .. }: &OpenCall) -> Flow {
         if *stage == Stage::Pending {
             self.start_call(call, true);
-            if let Err(why_not) = self.put_question(call) {
-                self.finish_call(call, Err(why_not.to_string()));
+            if let Err(error) = self.send_question(call) {
+                self.finish_call(call, Err(error.to_string()));
                 return Flow::Continue;
             }
         }
@@ -34,7 +35,7 @@ impl DecisionBuilder<'_> {
         Flow::Continue
     }
 
-    fn put_question(&mut self, call: &ToolCall) -> Result<(), BoxError> {
+    fn send_question(&mut self, call: &ToolCall) -> Result<(), BoxError> {
         let AskArguments { question } = Arguments(&call.arguments).parse()?;
         check_text("question", &question)?;
         if !self.spec.is_attended {
@@ -44,14 +45,15 @@ impl DecisionBuilder<'_> {
             return Err("Not asked: a new message follows. Read it first.".into());
         }
         if let Some(parent) = self.spec.parent {
-            let (child, label) = (self.spec.id, self.spec.label.clone());
-            self.post(parent, Mail::Question { child, label, question: question.clone() });
+            let label = self.spec.label.clone();
+            self.post(parent, Mail::Question { child: self.spec.id, label, question: question.clone() });
         }
         self.record(Record::Asked { question });
         Ok(())
     }
 
-    /// Two may answer one question, and a steer may cancel it.
+    /// Discards an answer whose question is closed, because someone else answered first or a steer cancelled
+    /// it.
     pub(crate) fn discard_stale_answer(&mut self) -> Option<Flow> {
         if self.state.progress.question.is_some() {
             return None;
@@ -67,11 +69,11 @@ impl DecisionBuilder<'_> {
         check_text("answer", &text)?;
         let target = arguments.target.unwrap_or_default();
         let asking = &self.state.children.asking;
-        let is_meant = |(id, label): &(&SessionId, &Option<String>)| {
+        let is_target = |(id, label): &(&SessionId, &Option<String>)| {
             label.as_ref() == Some(&target)
                 || id.to_string().starts_with(target.rsplit(':').next().unwrap_or_default())
         };
-        let child = match asking.iter().filter(is_meant).collect::<Vec<_>>().as_slice() {
+        let child = match asking.iter().filter(is_target).collect::<Vec<_>>().as_slice() {
             [(child, _)] => **child,
             _ if asking.is_empty() => {
                 return Err("None of your subagents waits for an answer. Use `send`.".into());
@@ -86,8 +88,8 @@ impl DecisionBuilder<'_> {
         Ok(json!({"status": "accepted", "runId": child}).to_string())
     }
 
-    /// A parent that waits for a child which waits for it would stall the tree.
-    pub(crate) fn release_askers(&mut self) {
+    /// Sends a default answer to each child that still awaits one. Otherwise parent and child would deadlock.
+    pub(crate) fn dismiss_questions(&mut self) {
         for child in self.state.children.asking.keys().copied().collect::<Vec<_>>() {
             self.send_answer(child, format!("Your parent gave no answer. {USE_JUDGMENT}"));
         }

@@ -1,23 +1,25 @@
-//! What a failure sets off by the session's [`OnFailure`]: it restarts itself, and tells its parent the rest.
+//! Applies a session's [`OnFailure`] policy. The session restarts itself, and asks its parent to do anything
+//! that affects others.
 
 use std::time::Duration;
 
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::LastMessage;
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
 use crate::{EndReason, FailureKind, OnFailure, Outcome, SessionId, Timestamp, Wait, WaitReason};
 
 impl DecisionBuilder<'_> {
-    /// `None` if this failure is to stand.
+    /// Begins a restart if the policy allows one. Returns `None` if the failure is final.
     pub(crate) fn restart_after(&mut self, outcome: &Outcome) -> Option<Flow> {
-        let (policy, now) = (self.spec.on_failure.restarts()?, self.env.now);
+        let policy = self.spec.on_failure.restarts()?;
+        let now = self.env.now;
         let counts =
             |at: &&Timestamp| policy.within_ms.is_none_or(|ms| now.since(**at) < Duration::from_millis(ms));
         let earlier = u32::try_from(self.state.restarts.iter().take_while(counts).count()).ok()?;
         let is_futile =
             outcome.error.as_ref()?.kind == FailureKind::Budget || self.state.progress.outcome.is_some();
-        if is_futile || earlier >= policy.most {
+        if is_futile || earlier >= policy.max {
             return None;
         }
         if let (OnFailure::RestartAll(_), Some(parent)) = (self.spec.on_failure, self.spec.parent) {
@@ -38,11 +40,12 @@ impl DecisionBuilder<'_> {
         if not_before > self.env.now {
             return self.wait(Wait { reason: WaitReason::Backoff, until: Some(not_before) });
         }
-        self.drop_mail(&[MailKind::Question]);
+        self.remove_all_mail(&[MailKind::Question]);
         self.record(Record::StartedOver { cause });
         Flow::Continue
     }
 
+    /// Asks the parent to fail too, if the policy is fail-fast.
     pub(crate) fn escalate(&mut self, parent: SessionId, outcome: &Outcome) {
         if self.spec.on_failure == OnFailure::FailFast && outcome.error.is_some() {
             let cause = format!("its child {:?} ended as {outcome}", self.spec.title());
@@ -50,11 +53,11 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Acts on a child's failure or a sibling's, unless it has no work under way for that to spoil.
-    pub(crate) fn follow_policy(&mut self) -> Option<Flow> {
+    /// Handles the failure of a child or a sibling. It is ignored if the session has no work in progress.
+    pub(crate) fn handle_escalation(&mut self) -> Option<Flow> {
         let (id, mail) =
             self.inbox.first(MailKind::Escalation).or_else(|| self.inbox.first(MailKind::Restart))?;
-        self.use_up(id);
+        self.remove_mail(id);
         let state = &self.state;
         if state.ending.is_some() || state.progress.outcome.is_some() || state.last == LastMessage::Nothing {
             return Some(Flow::Continue);
@@ -62,8 +65,7 @@ impl DecisionBuilder<'_> {
         Some(match Mail::clone(&mail) {
             Mail::Escalation { cause, fails_parent: true, .. } => self.fail(FailureKind::ChildFailed, cause),
             Mail::Escalation { child, cause, .. } => {
-                for sibling in self.state.children.owing().filter(|other| *other != child).collect::<Vec<_>>()
-                {
+                for sibling in self.state.children.pending().into_iter().filter(|other| *other != child) {
                     self.post(sibling, Mail::Restart { cause: cause.clone() });
                 }
                 self.record(Record::RestartedAll { child });

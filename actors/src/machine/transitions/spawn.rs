@@ -1,46 +1,50 @@
-//! The one path by which a child comes to be, and so the one place for the limits on their number.
+//! Creates children. Every child passes through `add_child`, which enforces the limits on their number.
 
 use base64::Engine;
 use serde_json::json;
 
 use crate::catalog::builtin::{
-    Attachment, Cleanup, Confinement, Encoding, Mode, Origin, SpawnArguments, seconds,
+    Attachment, Cleanup, Encoding, Mode, SandboxMode, SpawnArguments, SpawnContext, seconds,
 };
 use crate::catalog::{Attachments, Fork, NewSession, SpawnOptions};
 use crate::limits::{MAX_ATTACHMENTS, too_many_agents};
-use crate::machine::decide::DecisionBuilder;
+use crate::machine::builder::DecisionBuilder;
 use crate::machine::{Mail, Record};
 use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall};
 
-/// A fork pays for all of this at each of its turns.
+/// The limit on a forked history, which the child pays for on every turn.
 const MAX_FORK_TOKENS: u64 = 100_000;
 
 impl DecisionBuilder<'_> {
-    /// `sessions_spawn`. The child's row commits with this result, so a crash cannot leave one without the other.
+    /// Runs `sessions_spawn`. The child's row is committed with the result, so a crash cannot separate them.
     pub(crate) fn spawn(&mut self, call: &ToolCall) -> Result<String, String> {
-        let born = self.conceive(call).and_then(|birth| {
+        let result = self.resolve_child(call).and_then(|child| {
             let accepted =
-                json!({"status": "accepted", "runId": birth.spec.id, "childSessionKey": birth.spec.key});
-            self.bear(birth)?;
+                json!({"status": "accepted", "runId": child.spec.id, "childSessionKey": child.spec.key});
+            self.add_child(child)?;
             Ok(accepted.to_string())
         });
-        born.map_err(|error| {
+        result.map_err(|error| {
             let status =
                 if matches!(error.downcast_ref(), Some(Error::Forbidden(_))) { "forbidden" } else { "error" };
             json!({"status": status, "error": error.to_string()}).to_string()
         })
     }
 
-    pub(crate) fn bear(&mut self, NewSession { mut spec, attachments }: NewSession) -> Result<(), Error> {
-        let (limits, quota) = (&self.env.catalog.limits, self.env.quota);
-        let born = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
-        if born >= quota.room {
+    pub(crate) fn add_child(
+        &mut self,
+        NewSession { mut spec, attachments }: NewSession,
+    ) -> Result<(), Error> {
+        let limits = &self.env.catalog.limits;
+        let quota = self.env.quota;
+        let spawned = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
+        if spawned >= quota.room {
             return Err(too_many_agents(quota.is_tree_limit, quota.limit));
         }
         if self.live_children() >= limits.max_children as usize {
             return Err(limits.too_many_children());
         }
-        spec.ordinal = quota.started.saturating_add(born + 1);
+        spec.ordinal = quota.started.saturating_add(spawned + 1);
         spec.round = self.state.progress.restarts;
         self.record(Record::Spawned {
             child: spec.id,
@@ -54,37 +58,38 @@ impl DecisionBuilder<'_> {
         Ok(())
     }
 
-    fn conceive(&self, call: &ToolCall) -> Result<NewSession, BoxError> {
-        let (parent, catalog) = (&*self.spec, self.env.catalog);
+    fn resolve_child(&self, call: &ToolCall) -> Result<NewSession, BoxError> {
+        let parent = &*self.spec;
+        let catalog = self.env.catalog;
         let arguments: SpawnArguments = Arguments(&call.arguments).parse()?;
         // Models often fill an optional field with an empty string, an empty list or zero.
-        let given =
+        let non_empty =
             |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
         let agent = arguments.agent(parent);
         catalog.may_spawn(&parent.agent, &agent)?;
         let stays_open = arguments.mode == Some(Mode::Session) || arguments.thread == Some(true);
-        let mut attachments = attach(arguments.attachments.unwrap_or_default())?;
-        if arguments.context == Some(Origin::Fork) {
+        let mut attachments = decode_attachments(arguments.attachments.unwrap_or_default())?;
+        if arguments.context == Some(SpawnContext::Fork) {
             attachments.fork = Some(self.fork(&agent)?);
         }
         let terms = SpawnOptions {
             task: catalog.input_from_model(&agent, arguments.task),
             agent,
-            label: given(arguments.label),
-            model: given(arguments.model),
+            label: non_empty(arguments.label),
+            model: non_empty(arguments.model),
             thinking: arguments.thinking,
             timeout: seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?,
             tools: arguments.tools.filter(|tools| !tools.is_empty()),
             budget: Budget {
-                max_tokens: arguments.max_tokens.filter(|most| *most > 0),
-                max_cost: arguments.max_cost.filter(|most| *most > Money::default()),
+                max_tokens: arguments.max_tokens.filter(|max| *max > 0),
+                max_cost: arguments.max_cost.filter(|max| *max > Money::default()),
                 max_agents: arguments.max_agents,
             },
             output_schema: arguments.output_schema.and_then(|schema| schema.into_value()),
-            check: given(arguments.check),
+            check: non_empty(arguments.check),
             worktree: arguments.worktree == Some(true),
             on_failure: arguments.on_failure.map(Into::into).unwrap_or_default(),
-            needs_sandbox: arguments.sandbox == Some(Confinement::Require),
+            needs_sandbox: arguments.sandbox == Some(SandboxMode::Require),
             stays_open,
             is_attended: self.env.setup.can_answer(),
             is_quiet: arguments.expects_completion_message == Some(false),
@@ -95,8 +100,8 @@ impl DecisionBuilder<'_> {
         Ok(catalog.resolve(terms, parent.id.child(&call.id.to_string()), Some(parent), self.env.now)?)
     }
 
-    /// The history up to the reply that spawns, whose calls are still open. Signed thinking is bound to the
-    /// prompt and tools that it was made with, so none goes along.
+    /// Copies the history up to the spawning reply, whose calls are still open. Signed thinking is left out,
+    /// because it is bound to the parent's prompt and tools.
     fn fork(&self, agent: &str) -> Result<Fork, BoxError> {
         if agent != self.spec.agent {
             return Err("A fork must be of your own agent: leave out agentId.".into());
@@ -120,7 +125,7 @@ impl DecisionBuilder<'_> {
     }
 }
 
-fn attach(files: Vec<Attachment>) -> Result<Attachments, BoxError> {
+fn decode_attachments(files: Vec<Attachment>) -> Result<Attachments, BoxError> {
     if files.len() > MAX_ATTACHMENTS {
         return Err(format!("A spawn may have at most {MAX_ATTACHMENTS} attachments.").into());
     }

@@ -1,58 +1,68 @@
-//! The tool calls of a reply: in which order they run, and how each gets exactly one result.
+//! Runs the tool calls of a reply in order, and makes sure that each gets exactly one result.
 
+use std::iter::once;
 use std::sync::Arc;
 
 use crate::catalog::ToolHandler;
 use crate::catalog::builtin::{Action, Builtin, SubagentsArguments};
-use crate::machine::decide::{DecisionBuilder, Flow};
+use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{OpenCall, Stage};
 use crate::machine::{Effect, Record, ToolOutcome};
 use crate::traits::tool::ToolExtras;
 use crate::{Arguments, CallId, ToolCall, ToolStatus};
 
-/// The most replay-safe calls of one session that run together.
-const MAX_TOGETHER: usize = 16;
+/// The limit on replay-safe calls that one session runs concurrently.
+const MAX_CONCURRENT_CALLS: usize = 16;
 
 const MAY_HAVE_RUN: &str = "It may have done all, part or none of its work. Check before you repeat it.";
 
 impl DecisionBuilder<'_> {
-    /// Starts the next call, or the next run of replay-safe neighbours. Yields come last.
+    /// Starts the next call, or the next group of adjacent replay-safe calls. `sessions_yield` runs last.
     pub(crate) fn run_calls(&mut self) -> Flow {
         let setup = self.env.setup;
         let is = |open: &OpenCall, builtin| setup.builtin(&open.call.name) == Some(builtin);
         let (yields, others): (Vec<_>, Vec<_>) =
             self.state.calls.values().cloned().partition(|open| is(open, Builtin::Yield));
-        match (others.first(), yields.first()) {
-            (Some(first), _) | (None, Some(first)) if self.needs_vetting(first) => {
-                if self.take_slot() {
-                    // A call that may not run beside others is judged only when those before it have run.
-                    let is_together =
-                        |open: &&OpenCall| self.needs_vetting(open) && setup.is_replay_safe(&open.call.name);
-                    let count = others.iter().take(MAX_TOGETHER).take_while(is_together).count();
-                    let calls = [first].into_iter().chain(others.iter().take(count).skip(1));
-                    self.decision.effects.extend(calls.map(|open| Effect::GuardCall(Arc::clone(&open.call))));
-                }
-                return Flow::Rest;
+        match others.first().or(yields.first()) {
+            Some(next) if self.needs_guards(next) => self.guard_calls(next, &others),
+            Some(next) if is(next, Builtin::Yield) => self.run_yield(next),
+            Some(next) if is(next, Builtin::Ask) => self.run_ask(next),
+            _ => self.start_calls(others),
+        }
+    }
+
+    /// Sends the next calls to the guard hooks. A call that must run alone is sent only after those before it
+    /// have run.
+    fn guard_calls(&mut self, next: &OpenCall, calls: &[OpenCall]) -> Flow {
+        if self.take_slot() {
+            let is_concurrent =
+                |open: &&OpenCall| self.needs_guards(open) && self.env.setup.is_replay_safe(&open.call.name);
+            let count = calls.iter().take(MAX_CONCURRENT_CALLS).take_while(is_concurrent).count();
+            for open in once(next).chain(calls.iter().take(count).skip(1)) {
+                self.decision.effects.push(Effect::GuardCall(Arc::clone(&open.call)));
             }
-            (None, Some(first)) => return self.run_yield(first),
-            (Some(first), _) if is(first, Builtin::Ask) => return self.run_ask(first),
-            _ => {}
         }
+        Flow::Done
+    }
+
+    fn start_calls(&mut self, calls: Vec<OpenCall>) -> Flow {
         if !self.take_slot() {
-            return Flow::Rest;
+            return Flow::Done;
         }
+        let setup = self.env.setup;
         let mut started = 0;
-        for open in others {
-            if self.needs_vetting(&open) {
+        for open in calls {
+            if self.needs_guards(&open) {
                 break;
             }
             let OpenCall { call, stage, .. } = open;
+            // A call with no handler here is run inline.
             let (handler, replay_safe) = match setup.handler(&call.name) {
                 Some(ToolHandler::Tool(tool)) => {
                     (Some(ToolHandler::Tool(Arc::clone(tool))), tool.replay_safe)
                 }
                 Some(ToolHandler::Builtin(Builtin::Ask)) => break,
-                Some(ToolHandler::Builtin(Builtin::Subagents)) if answer_in(&call).is_some() => (None, true),
+                Some(ToolHandler::Builtin(Builtin::Subagents)) if as_answer(&call).is_some() => (None, true),
                 Some(ToolHandler::Builtin(Builtin::Spawn | Builtin::Yield)) | None => (None, true),
                 Some(ToolHandler::Builtin(builtin)) => {
                     (Some(ToolHandler::Builtin(*builtin)), builtin.only_reads())
@@ -63,12 +73,12 @@ impl DecisionBuilder<'_> {
                 self.end_call(&call, ToolStatus::Unknown, output);
                 continue;
             }
-            if started == MAX_TOGETHER || (started > 0 && !replay_safe) {
+            if started == MAX_CONCURRENT_CALLS || (started > 0 && !replay_safe) {
                 break;
             }
             self.start_call(&call, replay_safe);
             let Some(handler) = handler else {
-                self.run_at_once(&call);
+                self.run_inline(&call);
                 continue;
             };
             self.decision.effects.push(Effect::RunTool(call, handler));
@@ -77,14 +87,14 @@ impl DecisionBuilder<'_> {
                 break;
             }
         }
-        if started > 0 { Flow::Rest } else { Flow::Continue }
+        if started > 0 { Flow::Done } else { Flow::Continue }
     }
 
-    /// A spawn, an answer or a refusal needs nothing from outside, so its result commits with its start.
-    fn run_at_once(&mut self, call: &ToolCall) {
+    /// A spawn, an answer to a child or a refusal needs no I/O, so its result is committed with its start.
+    fn run_inline(&mut self, call: &ToolCall) {
         let result = match self.env.setup.builtin(&call.name) {
             Some(Builtin::Spawn) => self.spawn(call),
-            Some(_) if let Some(answer) = answer_in(call) => {
+            Some(_) if let Some(answer) = as_answer(call) => {
                 self.answer_child(answer).map_err(|error| error.to_string())
             }
             _ => Err(self.env.setup.refusal(&call.name)),
@@ -92,21 +102,12 @@ impl DecisionBuilder<'_> {
         self.finish_call(call, result);
     }
 
-    pub(crate) fn close_call(&mut self, id: CallId, outcome: &ToolOutcome) {
+    pub(crate) fn handle_tool_outcome(&mut self, id: CallId, outcome: &ToolOutcome) {
         let Some(OpenCall { call, stage, .. }) = self.state.calls.get(&id).cloned() else { return };
         match outcome {
             ToolOutcome::Finished(output, extras) => {
-                let (name, output, ToolExtras { images, memos, presented }) =
-                    (call.name.clone(), output.clone(), extras.clone());
-                self.record(Record::ToolEnded {
-                    call: id,
-                    name,
-                    status: ToolStatus::Ok,
-                    output,
-                    images,
-                    memos,
-                    presented,
-                });
+                let name = call.name.clone();
+                self.record(Record::tool_ended(id, name, ToolStatus::Ok, output.clone(), extras.clone()));
             }
             ToolOutcome::Failed(output) | ToolOutcome::Refused(output) => {
                 self.end_call(&call, ToolStatus::Error, output.clone())
@@ -120,7 +121,8 @@ impl DecisionBuilder<'_> {
                 self.record(Record::ToolPostponed { call: id });
                 self.ask_approval(Some(id), permission);
             }
-            // It stays open: whatever cancelled it closes it, and after a shutdown it runs again.
+            // An aborted replay-safe call stays open. A steer or a kill closes it, and after a shutdown it
+            // runs again.
             _ if matches!(stage, Stage::Started { replay_safe: true, .. }) => {}
             ToolOutcome::Aborted(detail) => {
                 let detail = detail.as_ref().map(|detail| format!("\n{detail}")).unwrap_or_default();
@@ -130,7 +132,7 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Gives every open call its result, so that the history stays valid.
+    /// Gives every open call a result, because providers refuse a history with unanswered calls.
     pub(crate) fn cancel_calls(&mut self, cause: &str) {
         for OpenCall { call, stage, .. } in self.state.calls.clone().into_values() {
             let is_wait = matches!(self.env.setup.builtin(&call.name), Some(Builtin::Yield | Builtin::Ask));
@@ -162,19 +164,12 @@ impl DecisionBuilder<'_> {
     }
 
     fn end_call(&mut self, call: &ToolCall, status: ToolStatus, output: String) {
-        self.record(Record::ToolEnded {
-            call: call.id,
-            name: call.name.clone(),
-            status,
-            output,
-            images: Vec::new(),
-            memos: Default::default(),
-            presented: None,
-        });
+        self.record(Record::tool_ended(call.id, call.name.clone(), status, output, ToolExtras::default()));
     }
 }
 
-fn answer_in(call: &ToolCall) -> Option<SubagentsArguments> {
+/// The arguments of a `subagents` call, if its action is `answer`.
+fn as_answer(call: &ToolCall) -> Option<SubagentsArguments> {
     Arguments(&call.arguments)
         .parse()
         .ok()

@@ -1,12 +1,13 @@
-//! A session whose stored state cannot be read. All that it can still do is end.
+//! Ends a session whose stored state cannot be read.
 
 use crate::machine::Machine;
-use crate::machine::decide::DecisionBuilder;
+use crate::machine::builder::DecisionBuilder;
 use crate::store::MailKind;
 use crate::{EndReason, Failure, FailureKind, Outcome, Progress, Row, SessionId, Status};
 
 impl Machine {
-    /// Has no history. It keeps what the row says was spent, and expects one announcement for each of `awaited`.
+    /// Builds a machine without a history from the session's row. It keeps the recorded spending, and expects
+    /// one announcement from each of `awaited`.
     pub(crate) fn salvaged(
         row: Row,
         awaited: impl IntoIterator<Item = SessionId>,
@@ -27,10 +28,11 @@ impl Machine {
 }
 
 impl DecisionBuilder<'_> {
-    /// No failure policy restarts it, since it would be no more readable then. A kill gives the end its own reason.
+    /// The restart policy is ignored, because a restart would not make the state readable. A pending kill
+    /// ends the session with its own reason instead.
     pub(crate) fn end_as_unreadable(&mut self, cause: &str) {
         if !self.inbox.has(MailKind::Kill) {
-            let failure = Failure { kind: FailureKind::Unreadable, message: cause.into() };
+            let failure = Failure::new(FailureKind::Unreadable, cause.into());
             self.begin_ending(Outcome::new(EndReason::Error, Some(failure), None), true);
         }
     }

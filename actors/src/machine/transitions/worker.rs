@@ -1,11 +1,12 @@
-//! A session whose body is a function. After a crash, a steer or a restart it runs again from its checkpoint.
+//! Runs a worker, which is a session whose body is a function. After a crash, a steer or a restart, the
+//! function runs again from its last checkpoint.
 
-use crate::machine::decide::{DecisionBuilder, Flow, PendingOutcome};
+use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::state::LastMessage;
 use crate::machine::{Effect, Record, WorkerInput};
 use crate::store::MailKind;
 
-/// A function reads its children's rows, so their announcements need no commit each.
+/// A worker reads its children's rows directly, so their announcements can be logged in batches.
 const ANNOUNCEMENTS_PER_COMMIT: usize = 64;
 const FROM_CHILDREN: [MailKind; 2] = [MailKind::Announcement, MailKind::Question];
 
@@ -15,21 +16,21 @@ impl DecisionBuilder<'_> {
             LastMessage::Answer | LastMessage::Accepted if self.live_children() > 0 => {
                 self.wait_for_children()
             }
-            LastMessage::Answer | LastMessage::Accepted => self.conclude(),
+            LastMessage::Answer | LastMessage::Accepted => self.complete_or_check(),
             _ => {
-                if self.get_ready() {
-                    self.hear(&FROM_CHILDREN);
-                    let (checkpoint, instruction) =
-                        (self.state.checkpoint.clone(), self.state.instruction.clone());
+                if self.prepare_to_run() {
+                    self.read_mail(&FROM_CHILDREN);
+                    let checkpoint = self.state.checkpoint.clone();
+                    let instruction = self.state.instruction.clone();
                     self.decision.effects.push(Effect::RunWorker { checkpoint, instruction });
                 }
-                Flow::Rest
+                Flow::Done
             }
         }
     }
 
-    /// Something is in flight. A function that only waits for children does so without a slot.
-    pub(crate) fn attend_worker(&mut self) {
+    /// Manages the lane slot of a running function, which gives it up while it only waits for children.
+    pub(crate) fn manage_worker_slot(&mut self) {
         if self.env.is_parked {
             self.wait_for_children();
         } else {
@@ -38,18 +39,18 @@ impl DecisionBuilder<'_> {
         if !self.decision.records.is_empty()
             || self.inbox.count(MailKind::Announcement) >= ANNOUNCEMENTS_PER_COMMIT
         {
-            self.hear(&FROM_CHILDREN);
+            self.read_mail(&FROM_CHILDREN);
         }
     }
 
-    pub(crate) fn serve(&mut self, errand: &WorkerInput) {
-        match errand {
+    pub(crate) fn handle_worker_input(&mut self, input: &WorkerInput) {
+        match input {
             WorkerInput::Checkpoint(value) => self.record(Record::Checkpointed { value: value.clone() }),
-            WorkerInput::Spawn(_) if self.is_overruled() => {}
-            WorkerInput::Spawn(births) => {
-                for birth in births {
-                    let verdict = self.bear(birth.clone());
-                    self.decision.spawn_results.push(verdict);
+            WorkerInput::Spawn(_) if self.must_abort() => {}
+            WorkerInput::Spawn(children) => {
+                for child in children {
+                    let result = self.add_child(child.clone());
+                    self.decision.spawn_results.push(result);
                 }
             }
             WorkerInput::Return(Ok(output)) => {

@@ -1,11 +1,15 @@
+//! What a guard hook returns, including additions to the system prompt.
+
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{Settings, Spec, is_default};
 
-/// What a guard wants. The default is to go on as things are. What does not apply at its point is ignored.
+/// The result of a guard hook. The default changes nothing, and anything that does not apply at the hook's
+/// point is ignored.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[must_use]
+#[doc(alias("HookResult", "HookDecision"))]
 pub struct Advice {
     pub(crate) refusal: Option<String>,
     pub(crate) model: Option<String>,
@@ -16,28 +20,28 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// Refuses the call or the spawn, which the model is told; or the task, which ends with the error `hook`.
+    /// Refuses a call or a spawn, and gives the model the reason. A refused task ends with the error `hook`.
     pub fn refuse(reason: impl Into<String>) -> Self {
         Self { refusal: Some(reason.into()), ..Self::default() }
     }
 
-    /// Has the session use this model.
+    /// Switches the session to this model.
     pub fn model(self, name: impl Into<String>) -> Self {
         Self { model: Some(name.into()), ..self }
     }
 
-    /// Has the call run with these. The model's history keeps what it wrote.
+    /// Replaces the call's arguments. The model's history keeps the ones that it wrote.
     pub fn arguments(self, arguments: Value) -> Self {
         Self { arguments: Some(arguments), ..self }
     }
 
-    /// Adds to the system prompt, for the length of the task.
+    /// Adds a section to the system prompt for the duration of the task.
     pub fn part(mut self, part: PromptPart) -> Self {
         self.parts.push(part);
         self
     }
 
-    /// Adds a message after the task. Unlike a part, it leaves the provider's cache of the prompt valid.
+    /// Adds a message after the task. Unlike a part, this keeps the provider's prompt cache valid.
     pub fn context(mut self, text: impl Into<String>) -> Self {
         self.context.push(text.into());
         self
@@ -50,13 +54,13 @@ impl Advice {
     }
 }
 
-/// A passage of a system prompt. Its JSON is part of the stored format.
+/// A section of a system prompt. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct PromptPart {
-    /// What it is, for people.
+    /// A name for display.
     pub name: String,
-    /// What the model reads.
+    /// The text that the model sees.
     pub text: String,
     #[serde(default, skip_serializing_if = "is_default")]
     agent: Option<String>,
@@ -67,22 +71,22 @@ pub struct PromptPart {
 }
 
 impl PromptPart {
-    /// A part for every session that it reaches.
+    /// Creates a part without any restriction on which sessions see it.
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         Self { name: name.into(), text: text.into(), agent: None, tool: None, depth: None }
     }
 
-    /// Has only the sessions of this agent read it.
+    /// Restricts it to the sessions of this agent.
     pub fn for_agent(self, name: impl Into<String>) -> Self {
         Self { agent: Some(name.into()), ..self }
     }
 
-    /// Has only the sessions that have this tool read it.
+    /// Restricts it to the sessions that have this tool.
     pub fn with_tool(self, name: impl Into<String>) -> Self {
         Self { tool: Some(name.into()), ..self }
     }
 
-    /// Keeps it from subagents.
+    /// Restricts it to root sessions.
     pub fn for_roots(self) -> Self {
         Self { depth: Some(0), ..self }
     }

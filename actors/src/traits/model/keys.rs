@@ -1,4 +1,4 @@
-//! Keys, and tokens that expire.
+//! API keys, expiring tokens, and the stored health of each key.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::SecretString;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -14,18 +13,19 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{ErrorClass, ModelError, Timestamp};
+use crate::{ErrorClass, ModelError, SecretString, Timestamp};
 
-/// The keys of one provider, in order of preference.
+/// The API keys of one provider, in order of preference.
 #[derive(Clone, Debug)]
+#[doc(alias("KeyPool", "credentials"))]
 pub struct Keys {
     pub(crate) pool: String,
     pub(crate) keys: Arc<[Key]>,
 }
 
 impl Keys {
-    /// Models that name the same `pool` share what is learnt of their keys. A key with no name gets
-    /// its place in the list, from 1.
+    /// Creates a list of keys. Models that name the same `pool` share the health of their keys. An unnamed
+    /// key is named after its position, counting from 1.
     pub fn new(pool: impl Into<String>, keys: impl IntoIterator<Item = impl Into<Key>>) -> Self {
         let named = |(key, number): (Key, usize)| {
             if key.name.is_empty() { key.named(number.to_string()) } else { key }
@@ -43,7 +43,7 @@ impl Keys {
 #[derive(Clone)]
 pub struct Key {
     name: String,
-    /// A hash, under which its health is stored.
+    /// A hash of the key, under which its health is stored.
     pub(crate) fingerprint: String,
     source: Source,
 }
@@ -54,52 +54,53 @@ enum Source {
     Expiring(Arc<dyn TokenSource>, Arc<Mutex<Option<Arc<Fetch>>>>),
 }
 
-/// Gives tokens that expire.
+/// A source of expiring tokens, such as OAuth access tokens.
 ///
 /// # Contract
 ///
-/// [`fetch`](Self::fetch) is called once however many sessions wait, and is never cancelled, so it
-/// must time out by itself. It is called again shortly before the token expires, and when a provider
-/// refuses it. An [`ErrorClass::Auth`] error rests the key; a passing one is retried.
+/// - [`fetch`](Self::fetch) is called once however many sessions are waiting. It is never cancelled, so it
+///   must enforce its own timeout.
+/// - It is called again shortly before the token expires, and when a provider refuses the token.
+/// - An [`ErrorClass::Auth`] error puts the key in cooldown. A transient error is retried.
 #[async_trait]
 pub trait TokenSource: Send + Sync + 'static {
-    /// Tells this source from others, across restarts. Only a hash of it is stored.
+    /// Identifies this source across restarts. Only a hash of it is stored.
     fn identity(&self) -> String;
 
     /// Gets a new token.
     async fn fetch(&self) -> Result<Token, ModelError>;
 }
 
-/// What a [`TokenSource`] gives.
+/// A token from a [`TokenSource`].
 #[derive(Clone, Debug)]
 pub struct Token {
     secret: SecretString,
     renew_at: Option<Timestamp>,
-    /// Secrets that came with it.
+    /// Other secrets that came with it, which must also be redacted.
     others: Vec<SecretString>,
 }
 
 impl Token {
-    /// With no `lifetime`, it is used until a provider refuses it.
+    /// Creates a token. Without a `lifetime`, it is used until a provider refuses it.
     pub fn new(secret: impl Into<SecretString>, lifetime: Option<Duration>) -> Self {
         let renew_at =
             lifetime.map(|life| Timestamp::now() + (life - (life / 10).min(Duration::from_secs(60))));
         Self { secret: secret.into(), renew_at, others: Vec::new() }
     }
 
-    /// Has this kept out of the store too, as a new refresh token must be.
+    /// Adds another secret to redact from everything stored, such as a new refresh token.
     pub fn and_secret(mut self, secret: impl Into<SecretString>) -> Self {
         self.others.push(secret.into());
         self
     }
 }
 
-/// One token, from when it is first asked for.
+/// The fetch of one token, shared by all the calls that use it.
 struct Fetch {
     token: Shared<BoxFuture<'static, Result<Token, ModelError>>>,
     is_refused: AtomicBool,
-    /// It replaces a refused token, and has not worked yet.
-    is_on_trial: AtomicBool,
+    /// Whether the token replaces a refused one and has not yet been accepted.
+    is_unproven: AtomicBool,
 }
 
 /// The secret for one call.
@@ -109,7 +110,7 @@ pub(crate) struct Credential {
 }
 
 impl Key {
-    /// A key whose tokens come from this source.
+    /// Creates a key whose tokens come from this source.
     pub fn expiring(source: impl TokenSource) -> Self {
         Self::with(&source.identity(), Source::Expiring(Arc::new(source), Arc::default()))
     }
@@ -119,23 +120,22 @@ impl Key {
         Self { name: String::new(), fingerprint: format!("{hash:012x}"), source }
     }
 
-    /// Names it, for messages and for [`Agent::prefer_key`](crate::Agent::prefer_key).
+    /// Sets the name used in messages and by [`Agent::prefer_key`](crate::Agent::prefer_key).
     pub fn named(self, name: impl Into<String>) -> Self {
         Self { name: name.into(), ..self }
     }
 
-    /// Its name.
+    /// The key's name.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// Whether it comes from a [`TokenSource`].
-    #[doc(hidden)]
+    /// Whether the key comes from a [`TokenSource`], and so is a bearer token.
     pub fn is_token(&self) -> bool {
         self.fixed().is_none()
     }
 
-    /// The key itself, or a current token.
+    /// Returns the fixed key or a current token.
     pub async fn secret(&self) -> Result<SecretString, ModelError> {
         Ok(self.credential().await?.token.secret)
     }
@@ -161,26 +161,26 @@ impl Key {
 }
 
 impl Fetch {
-    /// A task of its own, because a refresh that is dropped half way can lose a single-use refresh token.
-    fn start(source: Arc<dyn TokenSource>, is_on_trial: bool) -> Arc<Self> {
+    /// Fetches in a separate task, because cancelling a refresh could lose a single-use refresh token.
+    fn start(source: Arc<dyn TokenSource>, is_unproven: bool) -> Arc<Self> {
         let task = tokio::spawn(async move { source.fetch().await });
         let token =
             task.map(|joined| joined.unwrap_or_else(|error| Err(ModelError::local(error.to_string()))));
         Arc::new(Self {
             token: token.boxed().shared(),
             is_refused: false.into(),
-            is_on_trial: is_on_trial.into(),
+            is_unproven: is_unproven.into(),
         })
     }
 
     fn is_stale(&self) -> bool {
-        let has_lapsed = |token: &Token| token.renew_at.is_some_and(|at| at <= Timestamp::now());
+        let has_expired = |token: &Token| token.renew_at.is_some_and(|at| at <= Timestamp::now());
         self.is_refused.load(Ordering::Relaxed)
             || self
                 .token
                 .clone()
                 .now_or_never()
-                .is_some_and(|fetched| fetched.as_ref().map_or(true, has_lapsed))
+                .is_some_and(|fetched| fetched.as_ref().map_or(true, has_expired))
     }
 }
 
@@ -193,14 +193,15 @@ impl Credential {
         self.token.others.iter().chain([&self.token.secret])
     }
 
-    /// Notes how the call went. `true` if a new token may mend it, so that the key is not to blame.
+    /// Records the result of a call. Returns `true` if a new token may fix the error, in which case the key
+    /// is not to blame.
     pub(crate) fn report(&self, error: Option<&ModelError>) -> bool {
         let Some(fetch) = &self.fetch else { return false };
         match error {
-            None => fetch.is_on_trial.store(false, Ordering::Relaxed),
+            None => fetch.is_unproven.store(false, Ordering::Relaxed),
             Some(error) if error.class == ErrorClass::Auth => {
                 fetch.is_refused.store(true, Ordering::Relaxed);
-                return !fetch.is_on_trial.load(Ordering::Relaxed);
+                return !fetch.is_unproven.load(Ordering::Relaxed);
             }
             Some(_) => {}
         }
@@ -232,29 +233,31 @@ impl fmt::Debug for Key {
     }
 }
 
-/// What is known against a key. Its JSON is part of the stored format.
+/// The recorded failures of a key. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
 pub struct KeyHealth {
-    /// It was refused or has no credit, whatever the model.
+    /// The cooldown after an authentication or billing error, which applies to every model.
     pub refusal: Option<KeyRest>,
-    /// Its rate limits, by model: one model's exhausted quota says nothing of another's.
+    /// The cooldowns after rate limits, by model, since each model has its own quota.
     pub limits: BTreeMap<String, KeyRest>,
 }
 
-/// A key's time out. It ends only when a call succeeds: after `until`, one call at a time tries.
+/// A key's cooldown, which works as a circuit breaker. After `until`, one call at a time probes the key, and
+/// only a successful call ends the cooldown.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
+#[doc(alias("cooldown", "CircuitBreaker"))]
 pub struct KeyRest {
     /// The class of the last failure.
     pub class: ErrorClass,
-    /// Its message.
+    /// The message of the last failure.
     pub message: String,
-    /// The failures in a row. Calls that were in flight together count as one.
+    /// The number of consecutive failures. Calls that were in flight together count as one.
     pub strikes: u32,
-    /// It is left alone until then, as long as anything else can serve.
+    /// The key is not used before this time while there is an alternative.
     pub until: Timestamp,
-    /// When it may be tried if nothing else can.
+    /// When the key may be tried if there is no alternative.
     pub last_resort_at: Timestamp,
 }

@@ -1,3 +1,5 @@
+//! Builds a tool from an async function.
+
 use std::fmt;
 
 use async_trait::async_trait;
@@ -14,7 +16,7 @@ use crate::{BoxError, ToolContext};
 type Function =
     dyn Fn(Arguments<'_>, ToolContext) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
-/// A tool made of a struct and a function.
+/// A tool made from an argument struct and an async function.
 ///
 /// ```
 /// use broodline_actors::{Agent, FnTool};
@@ -35,7 +37,8 @@ pub struct FnTool {
 }
 
 impl FnTool {
-    /// The schema is derived from `A`. The model is shown the output as JSON, or as it is if it is a string.
+    /// Creates a tool whose schema is derived from `A`. A string output is shown to the model as it is, and
+    /// any other output as JSON.
     pub fn new<A, O, F>(
         name: impl Into<String>,
         description: impl Into<String>,
@@ -64,7 +67,7 @@ impl FnTool {
         }
     }
 
-    /// Says that a call [may run twice](Tool::replay_safe) without harm.
+    /// Marks the tool as [idempotent](Tool::replay_safe).
     pub fn safe_to_replay(self) -> Self {
         Self { replay_safe: true, ..self }
     }

@@ -1,4 +1,5 @@
-//! How a tool keeps something beyond a call, such as a process, and still lets nothing outlive the session's work.
+//! Leases, which let a tool keep a resource such as a process between calls, but not beyond the session's
+//! work.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -10,24 +11,25 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::SessionId;
 
-const TIME_TO_GIVE_BACK: Duration = Duration::from_secs(10);
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// How long a [`Lease`] runs. A shutdown ends either.
+/// How long a [`Lease`] lasts. A shutdown ends every lease.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
+#[doc(alias("LeaseScope", "lifetime"))]
 pub enum Term {
-    /// Until the session is steered, starts over or begins to end. For what runs by itself.
+    /// The lease lasts until the session is steered, restarts or begins to end. Use it for background work.
     Work,
-    /// Until it has ended or is idle. For what only waits to be used.
+    /// The lease lasts until the session has ended or is idle. Use it for a passive resource.
     Task,
 }
 
-/// The right to keep something after a call has returned. Once it is [revoked](Self::revoked), clean up and
-/// drop it: the steer or the end is stored only then, or after ten seconds.
+/// Permission to keep a resource after a call has returned. Once the lease is [revoked](Self::revoked), clean
+/// up and drop it. The steer or the end of the session waits up to ten seconds for that.
 #[derive(Clone, Debug)]
 pub struct Lease {
     revoked: CancellationToken,
-    _out: TaskTrackerToken,
+    _holder: TaskTrackerToken,
 }
 
 impl Lease {
@@ -37,10 +39,10 @@ impl Lease {
     }
 }
 
-/// Those of one tree.
+/// The leases of one tree.
 pub(crate) struct Leases {
     tree_lost: CancellationToken,
-    /// What a shutdown waits for.
+    /// The tasks that a shutdown waits for.
     calls: TaskTracker,
     granted: Mutex<HashMap<(SessionId, Term), Grant>>,
 }
@@ -48,7 +50,7 @@ pub(crate) struct Leases {
 #[derive(Clone)]
 struct Grant {
     revoked: CancellationToken,
-    out: TaskTracker,
+    holders: TaskTracker,
 }
 
 impl Leases {
@@ -59,27 +61,28 @@ impl Leases {
     pub(crate) fn grant(&self, session: SessionId, term: Term) -> Lease {
         let mut granted = self.granted.lock();
         let grant = granted.entry((session, term)).or_insert_with(|| {
-            let grant = Grant { revoked: self.tree_lost.child_token(), out: TaskTracker::new() };
-            self.calls.spawn(grant.clone().given_back());
+            let grant = Grant { revoked: self.tree_lost.child_token(), holders: TaskTracker::new() };
+            self.calls.spawn(grant.clone().released());
             grant
         });
-        Lease { revoked: grant.revoked.clone(), _out: grant.out.token() }
+        Lease { revoked: grant.revoked.clone(), _holder: grant.holders.token() }
     }
 
-    /// Ends this term and the shorter one, which goes first since it may be using what the longer holds.
+    /// Revokes the leases of this term and of any shorter one. The shorter term goes first, because it may be
+    /// using what the longer one holds.
     pub(crate) async fn revoke(&self, session: SessionId, over: Term) {
         for term in [Term::Work, Term::Task].into_iter().filter(|term| *term <= over) {
             let Some(grant) = self.granted.lock().remove(&(session, term)) else { continue };
             grant.revoked.cancel();
-            Box::pin(grant.given_back()).await;
+            Box::pin(grant.released()).await;
         }
     }
 }
 
 impl Grant {
-    async fn given_back(self) {
+    async fn released(self) {
         self.revoked.cancelled().await;
-        self.out.close();
-        let _ = tokio::time::timeout(TIME_TO_GIVE_BACK, self.out.wait()).await;
+        self.holders.close();
+        let _ = tokio::time::timeout(RELEASE_TIMEOUT, self.holders.wait()).await;
     }
 }

@@ -1,0 +1,148 @@
+//! What the runtime passes to [`Machine::decide`](super::Machine::decide): an input and its environment.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::failover::FailoverAction;
+use super::mail::Inbox;
+use super::record::{Charge, Compaction, PromptSetup};
+use crate::catalog::{Catalog, NewSession, SessionSetup};
+use crate::traits::tool::ToolExtras;
+use crate::{
+    CallId, FailureKind, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason,
+    Worktree,
+};
+
+/// Something that has just happened. After handling it, the machine advances as far as it can.
+///
+/// The `String` in an `Err` is text for the log and the model. The machine never inspects it.
+#[derive(Debug)]
+pub(crate) enum Input {
+    /// The session was read from the store.
+    Loaded(UnloadCause),
+    /// The session could not be read for this reason, and was [salvaged](super::Machine::salvaged).
+    Unreadable(String),
+    /// Something in the [`Environment`] changed.
+    Changed,
+    Model(ModelOutcome),
+    Tool(CallId, ToolOutcome),
+    /// A tool, hook or outside agent has used a model, and is still running.
+    Charged(Charge),
+    /// An outside agent has received the history so far, in its own session with this id.
+    Attached(String),
+    /// The guard hooks have accepted or refused the task.
+    TaskGuarded(Result<PromptSetup, String>),
+    /// The guard hooks have accepted a tool call, possibly with new arguments, or have refused it.
+    CallGuarded(CallId, Result<Option<String>, String>),
+    /// The guard hooks have accepted or refused the message, answer or steer with this receipt.
+    MailGuarded(u64, Result<(), String>),
+    /// The budget reservation or key probe that blocked a model call has ended.
+    Released,
+    Check(CheckOutcome),
+    WorktreeOpened(Result<Settings, String>),
+    WorktreeClosed(Option<Worktree>),
+    Worker(WorkerInput),
+}
+
+/// Why a session last left memory. This matters only if its log shows it as running.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) enum UnloadCause {
+    /// No cause is known, so its process is assumed to have died.
+    #[default]
+    Unknown,
+    Panicked(String),
+    /// It was unloaded deliberately, to be read from the store again.
+    Reloaded,
+}
+
+/// The result of checking an answer against the session's schema and check command.
+#[derive(Debug)]
+pub(crate) enum CheckOutcome {
+    /// The answer passed, and is to be stored in this form.
+    Passed(String),
+    Failed(String),
+    /// The check is not allowed to run, so another answer would not help.
+    Refused(String),
+    NeedsApproval(Permission),
+    Aborted,
+}
+
+/// A request or a result from a worker's function.
+#[derive(Debug)]
+pub(crate) enum WorkerInput {
+    Checkpoint(Arc<str>),
+    Spawn(Vec<NewSession>),
+    Return(Result<String, (FailureKind, String)>),
+}
+
+/// The result of a model call or a compaction. `assumed` estimates the cost that the provider did not report.
+#[derive(Debug)]
+pub(crate) enum ModelOutcome {
+    Replied { model: String, reply: Reply, cost: Option<Money> },
+    Compacted(Compaction),
+    Failed { model: String, error: ModelError, remedy: FailoverAction, assumed: Spend, window: Option<u64> },
+    Aborted { assumed: Spend },
+    NotSent(NotSent),
+}
+
+/// Why a model call was not sent.
+#[derive(Debug)]
+pub(crate) enum NotSent {
+    Cancelled,
+    /// It must wait for other calls, which hold budget reservations or are probing a key after its cooldown.
+    HeldBack(WaitReason),
+    OverBudget(String),
+    /// Every key is rate-limited until this time.
+    RateLimited(Timestamp),
+    /// The history has nearly filled a context window of this size.
+    NearWindow(u64),
+    /// No model is usable, and waiting would not help.
+    NoRoute(String),
+}
+
+/// The result of a tool call.
+#[derive(Debug)]
+pub(crate) enum ToolOutcome {
+    Finished(String, ToolExtras),
+    Failed(String),
+    /// A person or a policy refused the call.
+    Refused(String),
+    /// The call was cancelled while it ran. The text is the tool's own error, if it gave one.
+    Aborted(Option<String>),
+    Panicked(String),
+    NotStarted,
+    NeedsApproval(Permission),
+}
+
+/// The facts that a decision needs and that are not in the session's log.
+#[derive(Clone, Copy)]
+pub(crate) struct Environment<'a> {
+    pub(crate) now: Timestamp,
+    /// How far the wall clock has been set back since the last decision.
+    pub(crate) clock_set_back: Option<Duration>,
+    pub(crate) inbox: &'a Inbox,
+    pub(crate) catalog: &'a Catalog,
+    pub(crate) setup: &'a SessionSetup,
+    pub(crate) has_slot: bool,
+    /// The session is suspected of crashing the process, and must wait while another suspect runs.
+    pub(crate) is_quarantined: bool,
+    /// Calls are in flight, not counting one that the input reports as finished.
+    pub(crate) busy: bool,
+    /// The supervisor is shutting down.
+    pub(crate) stopping: bool,
+    /// The session is a worker whose function is only waiting for children.
+    pub(crate) is_parked: bool,
+    pub(crate) quota: AgentQuota,
+}
+
+/// How many subagents have been started, and how many more may be.
+#[derive(Clone, Copy)]
+pub(crate) struct AgentQuota {
+    /// The number started in the whole tree.
+    pub(crate) started: u32,
+    /// The number left under the tightest `max_agents` that applies to this session.
+    pub(crate) room: u32,
+    /// The value of that `max_agents`.
+    pub(crate) limit: u32,
+    pub(crate) is_tree_limit: bool,
+}
