@@ -40,6 +40,7 @@ mod shell;
 mod ssh;
 mod toolchains;
 mod view;
+mod virtualenv;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -224,6 +225,9 @@ impl Sandbox {
             Some(name) => format!("The sandbox ({name}) could not be set up, so nothing ran: {cause}"),
             None => format!("The command could not be run: {cause}"),
         })?;
+        if let Some(command) = job.words.last().filter(|_| cell.view.is_some()) {
+            job.bounds.secrets.authored.record_command(command);
+        }
         Ok(Process::start(cell, job).await?)
     }
 }

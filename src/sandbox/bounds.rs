@@ -8,8 +8,8 @@ use rustix::process::geteuid;
 
 use super::secrets::{self, Secrets};
 
-/// The files and folders by which a project has other agents and editors run a program.
-pub(super) const AGENT_CONFIGS: [&str; 25] = [
+/// The configs of other agents, and the files by which editors run a program.
+pub(super) const AGENT_CONFIGS: [&str; 30] = [
     ".aider.conf.yml",
     ".amazonq",
     ".claude",
@@ -23,16 +23,21 @@ pub(super) const AGENT_CONFIGS: [&str; 25] = [
     ".devcontainer.json",
     ".factory",
     ".gemini",
-    ".idea",
+    ".idea/runConfigurations",
+    ".idea/watcherTasks.xml",
     ".kilocode",
     ".kiro",
     ".mcp.json",
     ".opencode",
     ".qwen",
     ".roo",
-    ".vscode",
+    ".vscode/launch.json",
+    ".vscode/mcp.json",
+    ".vscode/tasks.json",
     ".windsurf",
-    ".zed",
+    ".zed/debug.json",
+    ".zed/settings.json",
+    ".zed/tasks.json",
     "opencode.json",
     "opencode.jsonc",
 ];
@@ -100,11 +105,22 @@ impl Bounds {
         self.opened.iter().any(|opened| secret.starts_with(opened) && !holds_workspace(opened))
     }
 
-    /// Where the read-only names at the top of the workspace lead, for those that are links.
-    pub(super) fn read_only_link_targets(&self, root: &Path) -> Vec<PathBuf> {
-        let links = self.read_only_names.iter().filter(|name| *name != ".git").map(|name| root.join(name));
-        let targets = links.filter(|path| path.is_symlink()).filter_map(|link| link.canonicalize().ok());
-        targets.filter(|target| !root.starts_with(target) && !self.writable.contains(target)).collect()
+    /// The paths that the read-only names stand for at the top of the workspace, and the targets of those that go
+    /// through a link. A name with two parts also counts from the parent, since the workspace may be its first part.
+    pub(super) fn named_read_only_paths(&self, root: &Path) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for name in self.read_only_names.iter().filter(|name| *name != ".git") {
+            let candidates = root.ancestors().take(2).map(|base| base.join(name));
+            for path in candidates.filter(|path| path.starts_with(root) && path != root) {
+                let has_link = path.is_symlink() || path.parent().is_some_and(Path::is_symlink);
+                if has_link && let Ok(target) = resolve(&path) {
+                    paths.extend((!root.starts_with(&target)).then_some(target));
+                }
+                paths.push(path);
+            }
+        }
+        paths.retain(|path| !self.writable.contains(path));
+        paths
     }
 
     /// A workspace may itself lie in a read-only folder, as a worktree does in the state folder.
@@ -113,8 +129,35 @@ impl Bounds {
     }
 
     pub(super) fn has_read_only_name(&self, relative: &Path) -> bool {
-        self.read_only_names.iter().any(|name| relative.iter().any(|part| part.eq_ignore_ascii_case(name)))
+        self.read_only_names.iter().any(|name| relative.ancestors().any(|above| ends_with_name(above, name)))
     }
+
+    /// Whether `path`, which is in the writable directory `top`, has a read-only name or lies below one.
+    ///
+    /// A workspace may itself be such a directory, so names count from its checkout, or else from `/`. They do not count
+    /// above the nearest directory that the user has opened for writing, except for `.git`.
+    pub(super) fn is_read_only_by_name(&self, root: &Path, top: &Path, path: &Path) -> bool {
+        let origin = if top == root {
+            let checkout = root.ancestors().find(|above| above.join(".git").exists());
+            checkout.and_then(Path::parent).unwrap_or(Path::new("/"))
+        } else {
+            top
+        };
+        let relative = path.strip_prefix(origin).unwrap_or(path);
+        let is_in_git = relative.iter().any(|part| part.eq_ignore_ascii_case(".git"));
+        let opened =
+            self.writable.iter().filter(|opened| path.starts_with(opened) && opened.starts_with(origin));
+        match opened.max().and_then(|opened| path.strip_prefix(opened).ok()) {
+            Some(below_opened) if !is_in_git => self.has_read_only_name(below_opened),
+            _ => self.has_read_only_name(relative),
+        }
+    }
+}
+
+/// Letter case is ignored, since the file system may ignore it.
+fn ends_with_name(path: &Path, name: &str) -> bool {
+    let mut parts = path.iter().rev();
+    name.rsplit('/').all(|wanted| parts.next().is_some_and(|part| part.eq_ignore_ascii_case(wanted)))
 }
 
 /// Whether this is a folder that we cannot look through for secrets, but that a command could unlock with `chmod`.

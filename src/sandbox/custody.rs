@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 use super::bounds::AGENT_CONFIGS;
 use super::layout::{Access, Layout, is_real};
+use super::secrets::IndexSnapshot;
 
 const MAX_BYTES: u64 = 1 << 20;
 const CONFIG_EXTENSIONS: [&str; 6] = ["json", "jsonc", "toml", "yaml", "yml", "xml"];
@@ -22,6 +23,7 @@ pub(super) struct Custodies(Mutex<HashMap<PathBuf, Weak<Noted>>>);
 pub(super) struct Custody {
     noted: Vec<Arc<Noted>>,
     masks: Vec<(PathBuf, u64)>,
+    index: Option<IndexSnapshot>,
 }
 
 #[derive(Debug)]
@@ -67,6 +69,7 @@ impl Custodies {
         Arc::new(Custody {
             noted: unmasked.map(note).collect(),
             masks: if can_mask { layout.masks() } else { Vec::new() },
+            index: IndexSnapshot::take(&layout.root, layout.hidden().chain(&layout.guarded)),
         })
     }
 }
@@ -111,6 +114,14 @@ impl Custody {
                 }
             }
         }
+        for path in self.index.iter().flat_map(IndexSnapshot::files_left_behind) {
+            let note = format!("git could not update {}, which agents cannot change", path.display());
+            tracing::warn!("{note}; `git restore` brings it up to date");
+            notes += &format!(
+                "\n[Warning: {note}. It now differs from git's index, so `git commit -a` or `git add -A` would commit \
+                 its old content. Commit other files by name, and ask the user to run `git restore` on this one.]\n"
+            );
+        }
         notes
     }
 }
@@ -119,6 +130,8 @@ fn survey(path: &Path) -> BTreeMap<PathBuf, State> {
     let entries =
         |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
     let mut paths = vec![path.to_owned()];
+    // A link in the place of its directory would lead to another file.
+    paths.extend(path.parent().filter(|parent| parent.is_symlink()).map(PathBuf::from));
     if path.ends_with("hooks") {
         // Git runs no hook whose name has a dot.
         paths.extend(entries(path).filter(|hook| hook.extension().is_none()));

@@ -176,7 +176,12 @@ impl Backend for Docker {
         let group = ProcessGroup::watched_by(launcher()?).await?;
         let shell = Shell::ready(shell::spawn(group.admit(&mut launcher()?))?).await?;
         let variables = ["HOME", "TMPDIR"].map(|name| (name.into(), "/tmp".into())).into();
-        let view = View { layout: Arc::new(layout), has_namespaces: true, temporary: "/tmp".into() };
+        let view = View {
+            layout: Arc::new(layout),
+            has_namespaces: true,
+            shares_loopback: true,
+            temporary: "/tmp".into(),
+        };
         Ok(Cell {
             custody: Some(custody),
             kept: Some(holder),

@@ -41,10 +41,11 @@ impl GitHome {
         Ok(Self { users_excludes: std::fs::read(excludes).unwrap_or_default(), excludes_file })
     }
 
-    /// Has git ignore what is hidden now, or `git add` would commit a placeholder or stop at a mask.
-    pub(super) fn ignore_hidden(&self, layout: &Layout) -> io::Result<()> {
+    /// Has git ignore what commands cannot change, and the secrets that agents made. Otherwise `git add` would commit a
+    /// placeholder, and `git stash -u` and `git clean` would stop halfway. Tracked files are not affected.
+    pub(super) fn write_excludes(&self, layout: &Layout, authored: &[PathBuf]) -> io::Result<()> {
         let mut excludes = self.users_excludes.clone();
-        for path in layout.hidden() {
+        for path in layout.untouchable().chain(authored) {
             // A pattern starts from the top of its own repository, which a command may yet make of the workspace.
             let tops =
                 path.ancestors().skip(1).filter(|top| *top == layout.root || top.join(".git").exists());

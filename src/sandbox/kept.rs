@@ -12,6 +12,12 @@ use crate::{BoxError, Lease};
 pub(super) struct Kept<K, V>(Mutex<HashMap<K, Weak<OnceCell<Arc<V>>>>>);
 
 impl<K: Eq + Hash, V: Send + Sync + 'static> Kept<K, V> {
+    /// The value for this key, if it has been made and still has a user.
+    #[cfg(target_os = "linux")]
+    pub(super) fn existing(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()?.get().cloned()
+    }
+
     /// A lease counts as a user of what is made, until it is revoked.
     pub(super) async fn get(
         &self,

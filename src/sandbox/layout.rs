@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::toolchains::Toolchains;
-use super::{Bounds, Repository};
+use super::{Bounds, Repository, virtualenv};
 use crate::BoxError;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -51,6 +51,11 @@ impl Layout {
         for path in [&root].into_iter().chain(common).chain(&bounds.writable).filter(|path| is_real(path)) {
             layout.paths.insert(path.clone(), Access::Write);
         }
+        let is_root_read_only = bounds.is_read_only_by_name(&root, &root, &root);
+        if is_root_read_only {
+            layout.paths.retain(|path, _| !root.starts_with(path));
+            layout.paths.insert(root.clone(), Access::Read);
+        }
         // A link on a part of `PATH` that is in the workspace could lead wherever an agent liked.
         let tools = toolchains.iter().flat_map(|found| &found.folders);
         let tools = tools.filter(|(_, source)| !source.starts_with(&root)).map(|(folder, _)| folder);
@@ -59,19 +64,24 @@ impl Layout {
             .chain(checkouts)
             .chain(bounds.readable.iter().filter(|path| is_real(path)))
             .for_each(|path| layout.show(path));
+        if toolchains.is_some() {
+            for path in virtualenv::base_python_paths(&root, &bounds.hidden) {
+                layout.show(&path);
+            }
+        }
 
         // Other checkouts are out of sight, so `git gc` would take them for gone and drop their indexes.
         if let Some(Repository { common, own, .. }) = &repository
+            && !is_root_read_only
             && !bounds.writable.contains(&common.join("worktrees"))
         {
             layout.narrow(common.join("worktrees"), Access::Read);
             layout.paths.insert(own.clone(), Access::Write);
         }
-        let named = bounds.read_only_names.iter().filter(|name| *name != ".git").map(|name| root.join(name));
+        let named = bounds.named_read_only_paths(&root);
         let obeyed = repository.into_iter().flat_map(|repository| repository.obeyed);
         let read_only = bounds.read_only_for(&root).cloned().chain(named).chain(obeyed);
         let guarded: Vec<_> = read_only
-            .chain(bounds.read_only_link_targets(&root))
             .filter(|path| layout.access(path) == Access::Write && !bounds.writable.contains(path))
             .collect();
         layout.hide(
@@ -116,6 +126,14 @@ impl Layout {
 
     pub(super) fn hidden(&self) -> impl Iterator<Item = &PathBuf> {
         self.paths.iter().filter(|(_, access)| **access == Access::Hidden).map(|(path, _)| path)
+    }
+
+    /// What git must leave alone: all that is hidden, and the guarded paths in which nothing is open for writing.
+    pub(super) fn untouchable(&self) -> impl Iterator<Item = &PathBuf> {
+        let has_opening = |guarded: &PathBuf| {
+            self.paths.iter().any(|(path, access)| *access == Access::Write && path.starts_with(guarded))
+        };
+        self.hidden().chain(self.guarded.iter().filter(move |guarded| !has_opening(guarded)))
     }
 
     pub(super) fn cover(&self, hidden: &Path) -> Cover {

@@ -10,7 +10,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::bounds::{is_within, resolve};
 use super::place::OUTSIDE;
-use super::{Bounds, Place};
+use super::{Bounds, Place, Repository};
 use crate::BoxError;
 
 const SECRET: &str = "this is hidden as a secret; the user can open it by naming it in `[sandbox] read`";
@@ -124,16 +124,15 @@ impl Place for LocalPlace {
 
     fn is_read_only(&self) -> bool {
         let Self { bounds, root, absolute, .. } = self;
-        // A name is guarded only below the nearest folder that the user has opened for writing, but `.git` always is.
-        let opened =
-            bounds.writable.iter().filter(|top| absolute.starts_with(top) && top.starts_with(&self.top));
-        let below_opened = opened.max().and_then(|top| absolute.strip_prefix(top).ok());
-        let is_in_git = self.relative.iter().any(|part| part.eq_ignore_ascii_case(".git"));
-        let named = below_opened.filter(|_| !is_in_git).unwrap_or(&self.relative);
+        let mut guarded = bounds.named_read_only_paths(root);
+        guarded.retain(|path| {
+            !bounds.writable.iter().any(|it| absolute.starts_with(it) && it.starts_with(path))
+        });
+        let obeyed = Repository::of(root).into_iter().flat_map(|repository| repository.obeyed);
+        guarded.extend(obeyed.filter(|path| !bounds.writable.contains(path)));
         !self.is_in_writable_folder
-            || bounds.has_read_only_name(named)
-            || bounds.read_only_for(root).any(|path| is_within(absolute, path))
-            || bounds.read_only_link_targets(root).iter().any(|path| is_within(absolute, path))
+            || bounds.is_read_only_by_name(root, &self.top, absolute)
+            || bounds.read_only_for(root).chain(&guarded).any(|path| is_within(absolute, path))
     }
 
     fn is_folder(&self) -> bool {
@@ -171,7 +170,9 @@ impl Place for LocalPlace {
             file.sync_all()?;
             folder.rename(&draft, &folder, name)
         });
-        written.inspect_err(|_| drop(folder.remove_file(&draft)))
+        written.inspect_err(|_| drop(folder.remove_file(&draft)))?;
+        self.bounds.secrets.authored.record_write(&self.absolute, content);
+        Ok(())
     }
 
     fn remove(&self) -> io::Result<()> {

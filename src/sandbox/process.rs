@@ -36,6 +36,9 @@ pub(crate) struct Invocation {
     pub(crate) variables: Variables,
     /// Whether its stderr goes to its stdout, so that their order is kept.
     pub(crate) merges_output: bool,
+    /// Whether it may outlive its call, so that later commands may want to connect to it.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub(crate) is_background: bool,
     pub(crate) bounds: Bounds,
     pub(crate) quota: Quota,
     pub(crate) has_network: bool,

@@ -59,7 +59,8 @@ fn linked(top: &Path) -> Option<(PathBuf, PathBuf)> {
     (points_back && !own.starts_with(top)).then_some((own, common))
 }
 
-fn pointer(file: &Path) -> Option<String> {
+/// The start of a small regular file that a command may have written.
+pub(super) fn pointer(file: &Path) -> Option<String> {
     file.symlink_metadata().ok().filter(|it| it.is_file())?;
     Some(io::read_to_string(File::open(file).ok()?.take(MAX_POINTER_BYTES)).ok()?.trim_end().into())
 }

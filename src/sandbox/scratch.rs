@@ -57,7 +57,7 @@ impl Scratches {
         let survey = move || {
             let mut layout = Layout::of(&bounds, Some(&TOOLCHAINS))?;
             layout.paths.insert(folder.path.join(SHOWN), Access::Read);
-            folder.git.ignore_hidden(&layout)?;
+            folder.git.write_excludes(&layout, &bounds.secrets.authored.paths())?;
             Ok(Scratch {
                 custody: custodies.take(&layout, can_mask),
                 layout,
@@ -104,6 +104,7 @@ impl Scratch {
             view: Some(View {
                 layout: Arc::new(self.layout),
                 has_namespaces: self.can_mask,
+                shares_loopback: false,
                 temporary: seen_as.into(),
             }),
         }

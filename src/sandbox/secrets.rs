@@ -2,7 +2,9 @@
 //!
 //! They come and go while agents work, so the workspace is scanned before each command and each search.
 
+mod authored;
 mod names;
+mod patterns;
 mod tracked;
 mod walk;
 
@@ -12,9 +14,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::Mutex;
 
+use self::authored::Authored;
+use self::patterns::Patterns;
+pub(super) use self::tracked::IndexSnapshot;
 use self::tracked::Tracked;
 use self::walk::{Match, Walker};
 use super::bounds::is_within;
@@ -28,7 +32,7 @@ pub(super) const PLACEHOLDER: &str =
 /// A state folder in a workspace may be another process's, or left from before the state moved out.
 pub(super) const STATE_FOLDER: &str = ".broodline";
 
-/// A workspace with more folders than this is not scanned again for every file that a tool opens.
+/// A workspace whose scan looks at more entries than this is not scanned again for every file that a tool opens.
 const LARGE_TREE_FOLDERS: usize = 100;
 const LARGE_TREE_SCAN_LIFETIME: Duration = Duration::from_secs(10);
 
@@ -37,9 +41,8 @@ pub(super) type Found = BTreeMap<PathBuf, Cover>;
 
 #[derive(Debug, Default)]
 pub(crate) struct Secrets {
-    /// The lines that `patterns` was built from.
-    lines: Vec<String>,
-    patterns: Option<Gitignore>,
+    patterns: Patterns,
+    pub(super) authored: Authored,
     walker: Walker,
     tracked: Tracked,
     /// A command can write to git's index and remove links, so neither may turn a known secret into an ordinary file.
@@ -59,15 +62,16 @@ struct Tree {
 impl Secrets {
     /// These secrets, and what one more pattern in the syntax of `.gitignore` matches.
     pub(crate) fn and_matching(&self, pattern: &str) -> Result<Self, ignore::Error> {
-        let mut lines = self.lines.clone();
-        lines.push(pattern.trim().into());
-        let mut builder = GitignoreBuilder::new(".");
-        builder.allow_unclosed_class(false);
-        for line in &lines {
-            builder
-                .add_line(None, &line.strip_prefix("./").map_or(line.clone(), |rest| format!("/{rest}")))?;
-        }
-        Ok(Self { lines, patterns: Some(builder.build()?), ..Self::default() })
+        let mut patterns = self.patterns.clone();
+        patterns.add(pattern)?;
+        Ok(Self { patterns, ..Self::default() })
+    }
+
+    /// These secrets, with the patterns also starting from this directory.
+    pub(crate) fn anchored_at(&self, anchor: PathBuf) -> Self {
+        let mut patterns = self.patterns.clone();
+        patterns.anchor = Some(anchor);
+        Self { patterns, ..Self::default() }
     }
 
     /// Scans the workspace and the rest of its repository. It blocks.
@@ -77,11 +81,19 @@ impl Secrets {
         let mut named = BTreeSet::new();
         let mut folders = 0;
         for tree in &trees {
-            folders +=
-                self.walker.walk(&tree.top, &tree.base, self.patterns.as_ref(), |path, kind| match kind {
-                    Match::Pattern => named.extend(path.canonicalize()),
-                    Match::Name => suspects.extend(names::secret_at(&path)),
-                });
+            let patterns = self.patterns.matcher(&tree.top, tree.base.clone());
+            folders += self.walker.walk(&tree.top, &patterns, |path, kind| match kind {
+                Match::Pattern => named.extend(path.canonicalize()),
+                Match::Name => suspects.extend(names::secret_at(&path)),
+                Match::Content => drop(suspects.insert(path)),
+            });
+        }
+        for top in self.opened_below_anchor(bounds, &trees) {
+            folders += self.walker.walk(top, &self.patterns.matcher(top, top.into()), |path, kind| {
+                if matches!(kind, Match::Pattern) {
+                    named.extend(path.canonicalize());
+                }
+            });
         }
         let is_open = |path: &Path| bounds.opens(path, trees.iter().map(|tree| tree.base.as_path()));
         named.retain(|path| path != root && !bounds.opened.contains(path));
@@ -108,11 +120,24 @@ impl Secrets {
         found
     }
 
+    /// The directories outside the trees that the user has opened, and in which the patterns hold through their anchor.
+    fn opened_below_anchor<'a>(&'a self, bounds: &'a Bounds, trees: &[Tree]) -> Vec<&'a Path> {
+        let Some(anchor) = self.patterns.anchor.as_ref().filter(|_| !self.patterns.is_empty()) else {
+            return Vec::new();
+        };
+        let tops =
+            bounds.opened.iter().map(|opened| if anchor.starts_with(opened) { anchor } else { opened });
+        tops.filter(|top| top.starts_with(anchor) && !trees.iter().any(|tree| top.starts_with(&tree.top)))
+            .map(PathBuf::as_path)
+            .collect()
+    }
+
     /// The secrets that a path is, or is in. `given` is the path before its links were followed. It blocks.
     pub(super) fn covering(&self, bounds: &Bounds, root: &Path, given: &Path, real: &Path) -> Vec<PathBuf> {
         // An earlier scan can only have missed a new link from a secret's name to a file with an ordinary one.
         let is_suspect = has_secrets_name(given)
             || has_secrets_name(real)
+            || names::is_key_at(real)
             || real.metadata().is_ok_and(|it| it.is_file() && it.nlink() > 1);
         let recent = self.recent.lock().get(&(root.to_owned(), bounds.opened.clone())).cloned();
         let found = match recent {
@@ -127,12 +152,11 @@ impl Secrets {
 
     /// The highest folder or file on the way from the root to this path that a pattern names.
     fn named_above<'a>(&self, root: &Path, path: &'a Path) -> Option<&'a Path> {
+        let repository = if self.patterns.is_empty() { None } else { Repository::of(root) };
+        let top = repository.as_ref().map_or(root, |repository| &repository.checkouts[0]);
+        let patterns = self.patterns.matcher(top, root.into());
         let below_root = path.ancestors().take_while(|above| *above != root && above.starts_with(root));
-        below_root
-            .filter(|above| {
-                walk::is_named(above, *above != path || path.is_dir(), root, self.patterns.as_ref())
-            })
-            .last()
+        below_root.filter(|above| walk::is_named(above, *above != path || path.is_dir(), &patterns)).last()
     }
 
     /// Those of these files that git does not track, with the secrets that earlier scans found.
@@ -152,6 +176,7 @@ impl Secrets {
                 suspects.remove(&path);
             }
         }
+        suspects.retain(|path| known.contains(path) || !self.authored.includes(path));
         self.known.lock().extend(suspects.iter().cloned());
         suspects.into_iter().map(|path| (path, Cover::Blank)).collect()
     }

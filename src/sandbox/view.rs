@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::bounds::resolve;
 use super::layout::{Access, Layout};
+use super::repository::pointer;
 
 /// What one command could reach.
 #[derive(Clone, Debug)]
@@ -12,6 +13,8 @@ pub(crate) struct View {
     pub(super) layout: Arc<Layout>,
     /// Whether it had mounts and a network of its own. Otherwise Landlock confined it.
     pub(crate) has_namespaces: bool,
+    /// Whether it shared its loopback interface with the session's background commands.
+    pub(crate) shares_loopback: bool,
     /// Its temporary folder, as it knew it.
     pub(super) temporary: PathBuf,
 }
@@ -25,6 +28,8 @@ pub(crate) enum FileError {
     Denied,
     ReadOnly,
     Busy,
+    /// A script could not start, since the interpreter on its first line was not found.
+    InterpreterNotFound,
 }
 
 /// What the sandbox did with a path.
@@ -43,6 +48,11 @@ impl View {
     /// The rule that gives this error for this absolute path, if there is one, with the path resolved.
     pub(crate) fn obstacle(&self, path: &Path, error: FileError) -> Option<(PathBuf, Obstacle)> {
         let path = resolve(path).ok()?;
+        if error == FileError::InterpreterNotFound {
+            let is_visible = self.layout.access(&path) != Access::Hidden;
+            let interpreter = interpreter_of(&path).filter(|_| is_visible)?;
+            return self.obstacle(&interpreter, FileError::NotFound);
+        }
         let obstacle = match self.layout.access(&path) {
             Access::Write => {
                 (error == FileError::Busy && self.layout.pinned.contains(&path)).then_some(Obstacle::Pinned)
@@ -63,7 +73,7 @@ impl View {
             FileError::Denied => {
                 !self.has_namespaces && is_allowed_outside(path, rustix::fs::Access::WRITE_OK)
             }
-            FileError::NotFound | FileError::FolderNotFound => false,
+            FileError::NotFound | FileError::FolderNotFound | FileError::InterpreterNotFound => false,
         }
     }
 
@@ -87,7 +97,7 @@ impl View {
             FileError::NotFound => is_missing_inside(path),
             FileError::FolderNotFound => path.parent().is_some_and(is_missing_inside),
             FileError::ReadOnly => true,
-            FileError::Denied | FileError::Busy => false,
+            FileError::Denied | FileError::Busy | FileError::InterpreterNotFound => false,
         }
     }
 }
@@ -99,4 +109,8 @@ fn is_allowed_outside(path: &Path, access: rustix::fs::Access) -> bool {
     }
     let folder = path.ancestors().find(|above| above.exists());
     folder.is_some_and(|folder| rustix::fs::access(folder, rustix::fs::Access::WRITE_OK).is_ok())
+}
+
+fn interpreter_of(script: &Path) -> Option<PathBuf> {
+    Some(pointer(script)?.strip_prefix("#!")?.split_whitespace().next()?.into())
 }

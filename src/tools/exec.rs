@@ -275,6 +275,7 @@ impl Tool for Exec {
         let words = sandbox::command_line(&parameters.command);
         let mut job = self.workspace.job(cx, parameters.workdir.clone(), words).await?;
         job.merges_output = true;
+        job.is_background = parameters.patience().is_some();
         job.variables = environment::named(|name| self.passed.iter().any(|passed| passed == name));
         job.variables.extend(parameters.env.clone().unwrap_or_default());
         // Where memory has no limit, there is nothing to ask for.
@@ -284,7 +285,8 @@ impl Tool for Exec {
         }
         let limit = self.limit(&parameters, &job, cx)?;
         let input_needs_approval = self.approve(&parameters, &mut job, cx).await?;
-        let hints = Hints::new(&self.workspace, &job, self.remedies(&job, limit, cx));
+        let mut hints = Hints::new(&self.workspace, &job, self.remedies(&job, limit, cx));
+        hints.has_background_command = self.backgrounds.of(cx).iter().any(|it| it.ending().is_none());
         if let Some(patience) = parameters.patience() {
             self.backgrounds.make_room(cx)?;
             let process = start(&self.workspace, job, cx).await?;

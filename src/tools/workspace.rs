@@ -80,6 +80,14 @@ impl Workspace {
         Ok(self)
     }
 
+    /// Makes the patterns of [`hide_matching`](Self::hide_matching) start from this directory too, and from its
+    /// counterpart in each git worktree, whichever directory a session works in.
+    pub fn anchor_patterns(mut self, dir: impl AsRef<Path>) -> Self {
+        let secrets = self.bounds.secrets.anchored_at(Bounds::resolved(dir.as_ref()));
+        Arc::make_mut(&mut self.bounds).secrets = Arc::new(secrets);
+        self
+    }
+
     /// Keeps them from creating or changing this file or folder.
     pub fn read_only(mut self, path: impl AsRef<Path>) -> Self {
         Arc::make_mut(&mut self.bounds).read_only.push(Bounds::resolved(path.as_ref()));
@@ -227,6 +235,7 @@ impl Workspace {
             folder,
             variables: Vec::new(),
             merges_output: false,
+            is_background: false,
             bounds: self.bounds(session),
             quota: self.sandbox.quota,
             has_network: network == Network::All || (network == Network::Root && is_trusted_root),

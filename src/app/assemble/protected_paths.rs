@@ -64,8 +64,8 @@ fn contains_any(file: &Path, secrets: &[String]) -> bool {
     secrets.iter().any(|secret| secret.len() >= MIN_KEY_BYTES && text.contains(secret))
 }
 
-/// Hides what `[sandbox] hide` names. A plain path is resolved from the config's directory, like every other path. It is a
-/// pattern too, so that it applies in every workspace and worktree.
+/// Hides what `[sandbox] hide` names. An entry starts from the config's directory, like every other path. It also starts
+/// from the top of each workspace, so that it applies in all of them.
 pub(in crate::app) fn with_hidden(
     config: &Config,
     mut workspace: Workspace,
@@ -85,5 +85,5 @@ pub(in crate::app) fn with_hidden(
             workspace = workspace.hide(path);
         }
     }
-    Ok(workspace)
+    Ok(workspace.anchor_patterns(config.source.resolve(".")))
 }

@@ -4,10 +4,12 @@
 //! that had other threads, so they must not allocate, take a lock or panic.
 
 use std::ffi::{CStr, CString};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{
     CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdir, mkdirat, open, openat, openat2, symlinkat,
@@ -23,8 +25,8 @@ use rustix::process::{
     set_parent_process_death_signal, setsid,
 };
 use rustix::thread::{
-    CapabilitySet, CapabilitySets, UnshareFlags, remove_capability_from_bounding_set, set_capabilities,
-    set_no_new_privs,
+    CapabilitySet, CapabilitySets, UnshareFlags, move_into_link_name_space,
+    remove_capability_from_bounding_set, set_capabilities, set_no_new_privs,
 };
 
 use crate::sandbox::mounts::Mount;
@@ -55,7 +57,22 @@ const ERRNO_BITS: u32 = 12;
 
 pub(in crate::sandbox) struct Setup(Vec<Step>);
 
+/// The network namespace that a command runs in.
+pub(super) enum Network {
+    Host,
+    /// A loopback for this command alone.
+    Private,
+    Shared(Arc<SharedLoopback>),
+}
+
+/// A network namespace with only a loopback, and the user namespace that owns it.
+pub(super) struct SharedLoopback {
+    pub(super) user: File,
+    pub(super) network: File,
+}
+
 enum Step {
+    Join(Arc<SharedLoopback>),
     Unshare(UnshareFlags),
     MapIds { users: String, groups: String },
     ForbidUserNamespaces,
@@ -89,21 +106,30 @@ enum Make {
 }
 
 impl Setup {
-    pub(super) fn new(plan: &[Mount], has_network: bool) -> io::Result<Self> {
+    /// Makes the namespaces of a [`SharedLoopback`], and nothing else.
+    pub(super) fn for_shared_loopback() -> Self {
+        Self(vec![
+            Step::Unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNET),
+            Step::map_ids(),
+            Step::StartLoopback,
+        ])
+    }
+
+    pub(super) fn new(plan: &[Mount], network: Network) -> io::Result<Self> {
         let mut namespaces = UnshareFlags::NEWUSER
             | UnshareFlags::NEWNS
             | UnshareFlags::NEWPID
             | UnshareFlags::NEWIPC
             | UnshareFlags::NEWUTS
             | UnshareFlags::NEWCGROUP;
-        namespaces.set(UnshareFlags::NEWNET, !has_network);
-        let as_itself = |id: u32| format!("{id} {id} 1");
-        let mut setup = Self(vec![
-            Step::Unshare(namespaces),
-            Step::MapIds { users: as_itself(geteuid().as_raw()), groups: as_itself(getegid().as_raw()) },
-            Step::BecomeInit,
-        ]);
-        if !has_network {
+        let is_private = matches!(network, Network::Private);
+        namespaces.set(UnshareFlags::NEWNET, is_private);
+        let mut setup = Self(Vec::new());
+        if let Network::Shared(loopback) = network {
+            setup.0.push(Step::Join(loopback));
+        }
+        setup.0.extend([Step::Unshare(namespaces), Step::map_ids(), Step::BecomeInit]);
+        if is_private {
             setup.0.push(Step::StartLoopback);
         }
         setup.0.push(Step::Stage);
@@ -208,8 +234,17 @@ impl Setup {
 }
 
 impl Step {
+    fn map_ids() -> Self {
+        let as_itself = |id: u32| format!("{id} {id} 1");
+        Self::MapIds { users: as_itself(geteuid().as_raw()), groups: as_itself(getegid().as_raw()) }
+    }
+
     fn run(&self) -> Result<()> {
         match self {
+            Self::Join(loopback) => {
+                move_into_link_name_space(loopback.user.as_fd(), None)?;
+                move_into_link_name_space(loopback.network.as_fd(), None)
+            }
             Self::Unshare(namespaces) => pre_exec::unshare(*namespaces),
             Self::MapIds { users, groups } => map_ids(users, groups),
             Self::ForbidUserNamespaces => write(c"/new/proc/sys/user/max_user_namespaces", "0"),
@@ -237,6 +272,7 @@ impl Step {
 
     fn purpose(&self) -> String {
         match self {
+            Self::Join(_) => "join its session's network namespace".into(),
             Self::Unshare(_) => "make a user namespace".into(),
             Self::MapIds { .. } => "map the user into a user namespace".into(),
             Self::ForbidUserNamespaces => "forbid further user namespaces".into(),

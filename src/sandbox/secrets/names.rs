@@ -1,12 +1,15 @@
 //! Which files are taken for secrets, by their names and for keys by their content.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use rustix::fs::{Mode, OFlags};
 
-/// One of these between the dots of its name makes a `.env` file an example.
+/// A `.env` file is an example if its name ends with one of these words, or with one and then `.env`.
 const EXAMPLE_WORDS: [&str; 9] =
     ["example", "examples", "sample", "template", "tmpl", "tpl", "dist", "defaults", "schema"];
 /// Certificates have these too, so the content decides.
@@ -17,7 +20,17 @@ const KEY_STORE_EXTENSIONS: [&str; 2] = ["p12", "pfx"];
 const KEY_WORDS: [&str; 9] =
     ["key", "id_", "rsa", "ecdsa", "ed25519", "credential", "secret", "account", "adminsdk"];
 /// A bundle may have a chain of certificates before its key.
-const MAX_SNIFFED_BYTES: u64 = 64 << 10;
+pub(super) const MAX_SNIFFED_BYTES: u64 = 64 << 10;
+const PUTTY_HEADER: &str = "PuTTY-User-Key-File-";
+/// A backup is judged by the name of its original.
+const BACKUP_WORDS: [&str; 11] =
+    ["bak", "backup", "bk", "bkp", "copy", "old", "orig", "prev", "save", "saved", "tmp"];
+/// A file with an ordinary name is searched for a key only if it is this small.
+const MAX_KEY_FILE_BYTES: u64 = 32 << 10;
+/// Files with these extensions are code, prose or media. A key in one of them is an example.
+const NEVER_KEY_EXTENSIONS: &str = "a adoc bin c cc cjs class cpp cs css csv d dart ex exs gif go gz h hpp hs html ico jar \
+    java jpeg jpg js jsx kt less lock log lua m map md mdx mjs mo mp3 mp4 o pdf php pl png po proto py pyc pyi r rb rs rst \
+    scala scss sh snap so sql svelte svg swift tex ts tsv tsx ttf vue wasm wav webp woff woff2 zig zip";
 
 #[derive(PartialEq)]
 enum Kind {
@@ -36,9 +49,8 @@ pub(super) fn secret_at(path: &Path) -> Option<PathBuf> {
     let kind = kind(path.file_name()?)?;
     let real = path.canonicalize().ok().filter(|real| real.is_file())?;
     let is_secret = match kind {
-        Kind::Environment => !is_example(&lowercase(real.file_name()?)),
-        // Vendored packages bring keys for their own tests.
-        _ if path.iter().any(|folder| folder == "vendor") => false,
+        Kind::Environment => !is_example(&original_name(real.file_name()?)),
+        _ if is_vendored(path) => false,
         Kind::KeyStore => true,
         Kind::PossibleKey => holds_private_key(&real),
     };
@@ -46,11 +58,11 @@ pub(super) fn secret_at(path: &Path) -> Option<PathBuf> {
 }
 
 fn kind(name: &OsStr) -> Option<Kind> {
-    let name = lowercase(name);
+    let name = original_name(name);
     let extension = name.rsplit_once('.').map(|(_, extension)| extension);
     let has_env_prefix = name
         .strip_prefix(".env")
-        .is_some_and(|rest| rest == "rc" || !rest.starts_with(char::is_alphanumeric));
+        .is_some_and(|rest| !rest.strip_prefix("rc").unwrap_or(rest).starts_with(char::is_alphanumeric));
     if has_env_prefix || extension == Some("env") {
         return (!is_example(&name)).then_some(Kind::Environment);
     }
@@ -62,29 +74,82 @@ fn kind(name: &OsStr) -> Option<Kind> {
     }
 }
 
-fn lowercase(name: &OsStr) -> String {
-    name.to_string_lossy().to_ascii_lowercase()
+/// The name in lower case, without the suffixes that mark a backup, such as `.bak`, `~` or a date.
+fn original_name(name: &OsStr) -> String {
+    let name = name.to_string_lossy().to_ascii_lowercase();
+    let mut rest = name.trim_matches(['~', '#']);
+    while let Some((stem, word)) = rest.rsplit_once(['.', '-', '_', ' '])
+        && !stem.is_empty()
+        && (word.bytes().all(|byte| byte.is_ascii_digit())
+            || BACKUP_WORDS.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit())))
+    {
+        rest = stem;
+    }
+    rest.into()
 }
 
-fn is_example(name: &str) -> bool {
-    name.split(['.', '-', '_']).any(|word| EXAMPLE_WORDS.contains(&word))
+pub(super) fn is_example(name: &str) -> bool {
+    let last_word = name.strip_suffix(".env").unwrap_or(name).rsplit(['.', '-', '_']).next();
+    last_word.is_some_and(|word| EXAMPLE_WORDS.contains(&word))
+}
+
+/// Vendored packages bring keys for their own tests.
+fn is_vendored(path: &Path) -> bool {
+    path.iter().any(|folder| folder == "vendor")
+}
+
+/// Whether a file with this ordinary name is worth searching for a key.
+pub(super) fn may_be_key_file(name: &OsStr) -> bool {
+    static NEVER: LazyLock<HashSet<&str>> =
+        LazyLock::new(|| NEVER_KEY_EXTENSIONS.split_whitespace().collect());
+    original_name(name).rsplit_once('.').is_none_or(|(_, extension)| !NEVER.contains(extension))
+}
+
+/// Whether a scan would take the file at this path for a key, whatever its name says.
+pub(super) fn is_key_at(path: &Path) -> bool {
+    path.file_name().is_some_and(may_be_key_file)
+        && path.symlink_metadata().is_ok_and(|it| is_key_file(path, &it))
+}
+
+/// Whether this small file holds a key, and not just the words of its header.
+pub(super) fn is_key_file(path: &Path, metadata: &std::fs::Metadata) -> bool {
+    if !metadata.is_file() || !(1..=MAX_KEY_FILE_BYTES).contains(&metadata.len()) || is_vendored(path) {
+        return false;
+    }
+    let Some(content) = read_start(path).filter(|content| !content.starts_with(b"#!")) else { return false };
+    let text = String::from_utf8_lossy(&content);
+    let is_header = |line: &str| {
+        line.starts_with("-----BEGIN ") && line.ends_with("-----") && line.contains("PRIVATE KEY")
+    };
+    let is_body = |line: &str| {
+        line.contains(": ") || line.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+    };
+    let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
+    text.starts_with(PUTTY_HEADER)
+        || lines().any(|line| line.starts_with(r#""private_key": "-----BEGIN "#))
+        || lines().zip(lines().skip(1)).any(|(line, next)| is_header(line) && is_body(next))
+}
+
+/// A command may have swapped the file for a pipe, which must not block us.
+pub(super) fn open_regular_file(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    file.metadata().is_ok_and(|it| it.is_file()).then_some(file)
+}
+
+pub(super) fn read_start(path: &Path) -> Option<Vec<u8>> {
+    let mut start = Vec::new();
+    open_regular_file(path)?.take(MAX_SNIFFED_BYTES).read_to_end(&mut start).ok()?;
+    Some(start)
 }
 
 fn holds_private_key(path: &Path) -> bool {
-    // A command may have swapped the file for a pipe, which must not block us.
-    let Ok(file) = rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
-    else {
-        return false;
-    };
-    let mut start = Vec::new();
-    if std::fs::File::from(file).take(MAX_SNIFFED_BYTES).read_to_end(&mut start).is_err() {
-        return false;
-    }
+    let Some(start) = read_start(path) else { return false };
     // Programs that handle keys hold the same words.
     if crate::text::is_binary(&start) || start.starts_with(b"#!") {
         return false;
     }
     let text = String::from_utf8_lossy(&start);
     let mut labels = text.split("-----BEGIN ").skip(1).filter_map(|rest| rest.split_once("-----"));
-    text.starts_with("PuTTY-User-Key-File-") || labels.any(|(label, _)| label.contains("PRIVATE KEY"))
+    text.starts_with(PUTTY_HEADER) || labels.any(|(label, _)| label.contains("PRIVATE KEY"))
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsStr;
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::PLACEHOLDER;
+use super::names::open_regular_file;
 use super::walk::Stamp;
 use crate::sandbox::{Repository, environment};
 
@@ -95,6 +97,65 @@ impl Tracked {
     }
 }
 
+/// Git's index as it was before a command, to find the files that a checkout could not update.
+///
+/// Git replaces its index by renaming, so an open file keeps the old content, and git is asked only after a change.
+pub(in crate::sandbox) struct IndexSnapshot {
+    checkout: PathBuf,
+    path: PathBuf,
+    file: File,
+    watched: Vec<PathBuf>,
+}
+
+impl IndexSnapshot {
+    /// Watches these files and directories, which commands cannot change.
+    pub(in crate::sandbox) fn take<'a>(
+        root: &Path,
+        paths: impl Iterator<Item = &'a PathBuf>,
+    ) -> Option<Self> {
+        let repository = Repository::of(root)?;
+        let checkout = repository.checkouts.into_iter().next()?;
+        let path = repository.own.join("index");
+        let relative = paths.filter_map(|path| path.strip_prefix(&checkout).ok());
+        let watched = relative.filter(|path| !path.starts_with(".git")).map(PathBuf::from).collect();
+        Some(Self { file: open_regular_file(&path)?, checkout, path, watched })
+    }
+
+    /// The watched files whose entries have changed in the index, and which now differ from those entries. It blocks.
+    pub(in crate::sandbox) fn files_left_behind(&self) -> BTreeSet<PathBuf> {
+        let mut files = self.files_with_changed_entries().unwrap_or_default();
+        files.retain(|(file, is_listed)| if *is_listed { !is_unchanged(file) } else { file.exists() });
+        files.into_iter().map(|(file, _)| file).collect()
+    }
+
+    /// Each comes with whether the index still lists it.
+    fn files_with_changed_entries(&self) -> Option<Vec<(PathBuf, bool)>> {
+        if Stamp::of(&self.file.metadata().ok()?) == Stamp::of(&self.path.metadata().ok()?) {
+            return None;
+        }
+        let mut old_index = tempfile::NamedTempFile::new().ok()?;
+        std::io::copy(&mut &self.file, &mut old_index).ok()?;
+        let before = self.entries(old_index.path())?;
+        let after = self.entries(&self.path)?;
+        let changed = before.keys().chain(after.keys()).filter(|file| before.get(*file) != after.get(*file));
+        Some(changed.map(|file| (self.checkout.join(file), after.contains_key(file))).collect())
+    }
+
+    /// The mode and object id of each watched file in this index.
+    fn entries(&self, index: &Path) -> Option<BTreeMap<PathBuf, String>> {
+        let mut entries = BTreeMap::new();
+        for batch in self.watched.chunks(MAX_PATHS_PER_CALL) {
+            let mut command = command(&self.checkout)?;
+            command.args(["ls-files", "--stage", "-z", "--"]).args(batch).env("GIT_INDEX_FILE", index);
+            let listed = output(command)?;
+            let listed = String::from_utf8_lossy(&listed);
+            let pairs = listed.split('\0').filter_map(|entry| entry.split_once('\t'));
+            entries.extend(pairs.map(|(object, file)| (file.into(), object.into())));
+        }
+        Some(entries)
+    }
+}
+
 /// Whether the index has exactly what this file holds.
 pub(super) fn is_unchanged(file: &Path) -> bool {
     let Some(checkout) = checkout_of(file) else { return false };
@@ -132,21 +193,24 @@ fn ask(checkout: &Path, paths: &[&Path], question: Question) -> Option<Vec<PathB
     Some(names.map(|name| checkout.join(OsStr::from_bytes(name))).collect())
 }
 
-/// What git prints, unless it fails. `git grep` exits with 1 when it lists nothing.
 fn git<'a>(checkout: &Path, arguments: impl IntoIterator<Item = &'a OsStr>) -> Option<Vec<u8>> {
+    let mut command = command(checkout)?;
+    command.args(arguments);
+    output(command)
+}
+
+fn command(checkout: &Path) -> Option<Command> {
+    let mut command = Command::new(environment::trusted_program("git", checkout).ok()?);
+    command.current_dir(checkout).args(OPTIONS).env_clear().env("GIT_NO_LAZY_FETCH", "1");
+    command.envs(environment::named(|name| ["HOME", "XDG_CONFIG_HOME"].contains(&name)));
+    Some(command)
+}
+
+/// What git prints, unless it fails. `git grep` exits with 1 when it lists nothing.
+fn output(mut command: Command) -> Option<Vec<u8>> {
     let mut output = tempfile::tempfile().ok()?;
-    let mut child = Command::new(environment::trusted_program("git", checkout).ok()?)
-        .current_dir(checkout)
-        .args(OPTIONS)
-        .args(arguments)
-        .env_clear()
-        .envs(environment::named(|name| ["HOME", "XDG_CONFIG_HOME"].contains(&name)))
-        .env("GIT_NO_LAZY_FETCH", "1")
-        .stdin(Stdio::null())
-        .stdout(output.try_clone().ok()?)
-        .stderr(Stdio::null())
-        .spawn()
-        .ok()?;
+    command.stdin(Stdio::null()).stdout(output.try_clone().ok()?).stderr(Stdio::null());
+    let mut child = command.spawn().ok()?;
     let started = Instant::now();
     while child.try_wait().ok()?.is_none() {
         if started.elapsed() > TIMEOUT {

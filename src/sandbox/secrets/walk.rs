@@ -1,4 +1,4 @@
-//! Walking a tree for the names that may be secrets. It follows no link, and reads no file.
+//! Walking a tree for the names that may be secrets. It follows no link.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ignore::gitignore::Gitignore;
 use parking_lot::Mutex;
 
+use super::patterns::Matcher;
 use super::{STATE_FOLDER, names};
 use crate::sandbox::bounds::is_locked;
 
@@ -36,6 +36,9 @@ const DEPENDENCY_FOLDERS: [&str; 14] = [
 /// Reading a smaller folder costs little more than checking that it has not changed.
 const MIN_CACHED_ENTRIES: usize = 8;
 const MAX_CACHED_FOLDERS: usize = 50_000;
+const MAX_CACHED_FILES: usize = 100_000;
+/// A directory with more possible key files than this holds data, and searching them would slow every command.
+const MAX_CANDIDATES: usize = 256;
 /// File times are coarse, so a folder that changed this recently could change again and keep its time.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 
@@ -45,17 +48,25 @@ pub(super) enum Match {
     Pattern,
     /// It has the name of a `.env` file or a key.
     Name,
+    /// It has an ordinary name, and holds a private key.
+    Content,
 }
 
-/// Remembers large folders for as long as they do not change, by their path and the base of the patterns.
+/// Remembers large directories and searched files for as long as they do not change.
 #[derive(Debug, Default)]
-pub(super) struct Walker(Mutex<HashMap<(PathBuf, PathBuf), Arc<Listing>>>);
+pub(super) struct Walker {
+    /// The key is the directory and the base of the patterns.
+    listings: Mutex<HashMap<(PathBuf, PathBuf), Arc<Listing>>>,
+    key_files: Mutex<HashMap<PathBuf, (Stamp, bool)>>,
+}
 
 #[derive(Debug, Default)]
 struct Listing {
     stamp: Option<Stamp>,
     folders: Vec<PathBuf>,
     matches: Vec<(PathBuf, Match)>,
+    /// The files whose content decides whether they are keys.
+    candidates: Vec<PathBuf>,
 }
 
 /// An inode and the time of its last change, which no program can set.
@@ -77,41 +88,60 @@ impl Stamp {
 }
 
 impl Walker {
-    /// Hands each match below `top` to `found`, and returns how many folders it looked at.
+    /// Hands each match below `top` to `found`, and returns how many directories and files it looked at.
     pub(super) fn walk(
         &self,
         top: &Path,
-        base: &Path,
-        patterns: Option<&Gitignore>,
+        patterns: &Matcher<'_>,
         mut found: impl FnMut(PathBuf, Match),
     ) -> usize {
         let mut pending = vec![top.to_owned()];
         let mut count = 0;
         while let Some(folder) = pending.pop() {
-            let listing = self.listing(folder, base, patterns);
+            let listing = self.listing(folder, patterns);
             pending.extend(listing.folders.iter().cloned());
             for (path, kind) in &listing.matches {
                 found(path.clone(), *kind);
             }
-            count += 1;
+            for path in listing.candidates.iter().filter(|path| self.is_key_file(path)) {
+                found(path.clone(), Match::Content);
+            }
+            count += 1 + listing.candidates.len();
         }
         count
     }
 
-    fn listing(&self, folder: PathBuf, base: &Path, patterns: Option<&Gitignore>) -> Arc<Listing> {
+    fn is_key_file(&self, path: &Path) -> bool {
+        let Ok(metadata) = path.symlink_metadata() else { return false };
+        let stamp = Stamp::of(&metadata);
+        if let Some((_, is_key)) = self.key_files.lock().get(path).filter(|(cached, _)| *cached == stamp) {
+            return *is_key;
+        }
+        let is_key = names::is_key_file(path, &metadata);
+        if stamp.has_settled() {
+            let mut cache = self.key_files.lock();
+            if cache.len() >= MAX_CACHED_FILES {
+                cache.clear();
+            }
+            cache.insert(path.into(), (stamp, is_key));
+        }
+        is_key
+    }
+
+    fn listing(&self, folder: PathBuf, patterns: &Matcher<'_>) -> Arc<Listing> {
         let metadata = folder.symlink_metadata().ok();
         if metadata.as_ref().is_some_and(is_locked) {
             return Arc::new(Listing { matches: vec![(folder, Match::Pattern)], ..Listing::default() });
         }
         let stamp = metadata.map(|it| Stamp::of(&it)).filter(Stamp::has_settled);
-        let key = (folder, base.to_owned());
-        if let Some(cached) = self.0.lock().get(&key).filter(|cached| cached.stamp == stamp) {
+        let key = (folder, patterns.base.clone());
+        if let Some(cached) = self.listings.lock().get(&key).filter(|cached| cached.stamp == stamp) {
             return Arc::clone(cached);
         }
-        let (listing, entries) = read(&key.0, base, patterns);
+        let (listing, entries) = read(&key.0, patterns);
         let listing = Arc::new(Listing { stamp, ..listing });
         if entries >= MIN_CACHED_ENTRIES && listing.stamp.is_some() {
-            let mut cache = self.0.lock();
+            let mut cache = self.listings.lock();
             if cache.len() >= MAX_CACHED_FOLDERS {
                 cache.clear();
             }
@@ -122,41 +152,43 @@ impl Walker {
 }
 
 /// What matters in one folder, and how many entries it has.
-fn read(folder: &Path, base: &Path, patterns: Option<&Gitignore>) -> (Listing, usize) {
+fn read(folder: &Path, patterns: &Matcher<'_>) -> (Listing, usize) {
+    let base = &patterns.base;
     let mut listing = Listing::default();
     let mut count = 0;
     if folder.ends_with(".git") {
         return (listing, count);
     }
     // Only the user's patterns reach into dependencies.
-    let is_in_dependency = patterns.is_some()
+    let is_in_dependency = !patterns.is_empty()
         && folder.ancestors().take_while(|above| !base.starts_with(above)).any(holds_dependencies);
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         count += 1;
         let path = entry.path();
         let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        if is_named(&path, is_folder, base, patterns) && !base.starts_with(&path) {
+        if is_named(&path, is_folder, patterns) && !base.starts_with(&path) {
             listing.matches.push((path, Match::Pattern));
         } else if is_folder {
-            let is_wanted = patterns.is_some() || base.starts_with(&path) || !holds_dependencies(&path);
+            let is_wanted = !patterns.is_empty() || base.starts_with(&path) || !holds_dependencies(&path);
             if is_wanted && !is_special(&path) {
                 listing.folders.push(path);
             }
         } else if !is_in_dependency && names::is_suspect(&entry.file_name()) {
             listing.matches.push((path, Match::Name));
+        } else if !is_in_dependency && names::may_be_key_file(&entry.file_name()) {
+            listing.candidates.push(path);
         }
+    }
+    if listing.candidates.len() > MAX_CANDIDATES {
+        listing.candidates = Vec::new();
     }
     (listing, count)
 }
 
 /// Whether this is a state folder, or a pattern names it.
-pub(super) fn is_named(path: &Path, is_folder: bool, base: &Path, patterns: Option<&Gitignore>) -> bool {
-    if path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(STATE_FOLDER)) {
-        return true;
-    }
-    patterns.is_some_and(|patterns| {
-        path.strip_prefix(base).is_ok_and(|relative| patterns.matched(relative, is_folder).is_ignore())
-    })
+pub(super) fn is_named(path: &Path, is_folder: bool, patterns: &Matcher<'_>) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(STATE_FOLDER))
+        || patterns.matches(path, is_folder)
 }
 
 fn holds_dependencies(folder: &Path) -> bool {

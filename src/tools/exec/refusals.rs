@@ -9,7 +9,8 @@ use crate::sandbox::{Ending, FileError, Invocation, Obstacle, Process, View};
 use crate::tools::Workspace;
 use crate::{BoxError, ToolContext};
 
-const FILE_ERRORS: [(&str, FileError); 7] = [
+const FILE_ERRORS: [(&str, FileError); 8] = [
+    ("required file not found", FileError::InterpreterNotFound),
     ("read-only file system", FileError::ReadOnly),
     ("permission denied", FileError::Denied),
     ("resource busy", FileError::Busy),
@@ -34,6 +35,8 @@ const NO_ROUTE: [&str; 7] = [
 ];
 const NO_LISTENER: [&str; 4] =
     ["connection refused", "econnrefused", "failed to connect", "couldn't connect"];
+const OWN_LOOPBACK: &str = "In this sandbox each command has its own loopback, so none can reach a server in the \
+    background. Start the server and its client in one command";
 const SOCKET_CALLS: [&str; 4] = ["socket", "connect", "listen", "bind"];
 const NO_MEMORY: [&str; 12] = [
     "memoryerror",
@@ -62,6 +65,8 @@ pub(in crate::tools) struct Hints {
     /// Zero is no limit.
     memory: u64,
     is_in_container: bool,
+    /// Whether another command of the session was running in the background, perhaps as a server.
+    pub(super) has_background_command: bool,
     remedies: Remedies,
 }
 
@@ -103,6 +108,7 @@ impl Hints {
             has_network: job.has_network,
             memory: if sandbox.name().is_some() { job.quota.memory } else { 0 },
             is_in_container: sandbox.is_local() && !sandbox.uses_host_programs(),
+            has_background_command: false,
             remedies,
         }
     }
@@ -141,6 +147,10 @@ impl Hints {
         let view = self.view.as_ref()?;
         if !self.has_network && self.needed_network(view, &said) {
             return Some(format!("The sandbox has no network. {}", self.remedies.network));
+        }
+        let has_own_loopback = !self.has_network && view.has_namespaces && !view.shares_loopback;
+        if has_own_loopback && self.has_background_command && self.reports(&said, &NO_LISTENER) {
+            return Some(OWN_LOOPBACK.into());
         }
         if !view.has_namespaces && said.contains("semlock") && said.contains("permission denied") {
             return Some("The user can open shared memory by `[sandbox] write = [\"/dev/shm\"]`".into());

@@ -20,13 +20,19 @@ impl Workspace {
             if self.sandbox.is_local() {
                 facts.push(self.write_access());
                 facts.push(self.network_access(session).into());
+                if self.sandbox.name() == Some("bubblewrap") && self.sandbox.network != Network::All {
+                    facts.push(
+                        "Without it each has its own loopback, so start a server and its client in one."
+                            .into(),
+                    );
+                }
             } else {
                 facts.push("They run on another host.".into());
             }
             facts.push(self.limits());
         }
         if self.sandbox.is_local() {
-            facts.push("Untracked .env files and private keys are hidden from you.".into());
+            facts.push("Secrets, such as untracked .env files and private keys, are hidden from you.".into());
         }
         facts.join("\n")
     }

@@ -203,6 +203,14 @@ async fn hide_takes_paths_and_globs_and_refuses_what_it_cannot_match() {
         format!("grep -rhs -e 'hunte[r]2' -e 'show[n]' deep notes {}; true", outside.path("").display());
     assert_eq!(project.run(&["run", &command]).await.succeeded(), "shown");
 
+    project.write("src/file", "");
+    Running::from(project.program("git").args(["init", "-q"])).finish().await.succeeded();
+    let mut from_below = project.command(&["run", "cat ../deep/a.tfvars"]);
+    let run = Running::from(from_below.current_dir(project.path("src")).env("HOME", outside.path("")))
+        .finish()
+        .await;
+    assert_contains(run.succeeded(), &["hides this secret"]);
+
     for (entry, cause) in
         [("a[", "unclosed"), ("~/*.kdbx", "starts from the workspace"), ("", "names no file")]
     {

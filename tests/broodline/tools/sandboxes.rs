@@ -2,6 +2,7 @@
 //! the tests of confinement are for the others.
 
 mod docker;
+mod git;
 mod ordinary_work;
 mod secrets;
 
@@ -14,6 +15,7 @@ use broodline::tools::Workspace;
 use broodline::{EndReason, Reply};
 use serde_json::json;
 
+use self::git::*;
 use self::ordinary_work::*;
 use self::secrets::*;
 use crate::support::caller::Caller;
@@ -53,7 +55,10 @@ macro_rules! suite {
     (on_this_machine $backend:ident) => {
         suite!(confining $backend);
         suite!($backend: the_usual_toolchains_work_inside, a_command_cannot_open_a_folder_by_rewriting_dot_git,
-            a_call_gets_more_memory_up_to_the_cap, only_a_failure_that_the_sandbox_caused_is_blamed_on_it);
+            a_call_gets_more_memory_up_to_the_cap, only_a_failure_that_the_sandbox_caused_is_blamed_on_it,
+            a_workspace_in_a_guarded_directory_is_guarded, git_leaves_untracked_guarded_files_alone,
+            a_checkout_that_cannot_update_a_guarded_file_says_so, only_the_programs_in_an_editors_directory_are_guarded,
+            a_virtual_environment_opens_its_base_python_and_nothing_else);
     };
     (with_namespaces $backend:ident) => {
         suite!(on_this_machine $backend);
@@ -61,7 +66,9 @@ macro_rules! suite {
             a_command_has_no_privilege_and_sees_only_its_own_processes,
             secrets_are_hidden_from_every_tool_under_every_name, what_only_looks_like_a_secret_is_open,
             git_and_loaders_work_beside_a_secret_and_staging_it_does_not_open_it,
-            the_user_hides_by_pattern_and_opens_by_name,
+            the_user_hides_by_pattern_and_opens_by_name, patterns_hold_from_their_anchor_in_every_workspace,
+            an_agent_keeps_its_own_env_file_until_the_user_fills_it_in,
+            a_subagent_reaches_its_background_server_or_is_told_why_not,
             a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout);
     };
 }

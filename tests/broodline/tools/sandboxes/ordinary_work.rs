@@ -5,6 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use serde_json::json;
 
 use super::Stage;
+use super::secrets::as_user;
 use crate::support::assert_contains;
 use crate::support::caller::Caller;
 
@@ -85,4 +86,49 @@ pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(stage
     for (command, hint) in caused {
         assert_contains(caller.exec(command).await.unwrap_err(), &[hint]);
     }
+}
+
+pub(super) async fn a_virtual_environment_opens_its_base_python_and_nothing_else(stage: Stage) {
+    let project = &stage.project;
+    let base = r#"mkdir -p ../3.12.1/{bin,lib/python3.12} ../private/{bin,lib} .venv/bin
+        touch ../3.12.1/lib/python3.12/os.py; echo hunter2 | tee ../3.12.1/notes ../private/lib/notes
+        cp /bin/sh ../3.12.1/bin/python3.12; cp /bin/sh ../private/bin/python3
+        ln -s 3.12.1 ../3.12; ln -s ../private/lib ../3.12.1/include; top=$(dirname "$PWD")
+        echo "home = $top/3.12/bin" > .venv/pyvenv.cfg; ln -s "$top/3.12/bin/python3.12" .venv/bin/python
+        printf '#!%s\necho ran\n' "$PWD/.venv/bin/python" > .venv/bin/pytest; chmod +x .venv/bin/pytest"#;
+    project.write("work/set-up", base);
+    as_user(project, "bash -e set-up").await;
+    let mut caller = stage.caller().await;
+    assert_eq!(caller.exec(".venv/bin/pytest").await.unwrap(), "ran\n");
+    caller
+        .exec("grep -s hunter2 ../3.12.1/notes ../3.12.1/include/notes ../private/lib/notes")
+        .await
+        .unwrap_err();
+
+    let other_base = r#"top=$(dirname "$PWD"); echo "home = $top/private/bin" > .venv/pyvenv.cfg
+        ln -sf "$top/private/bin/python3" .venv/bin/python"#;
+    caller.exec(other_base).await.unwrap();
+    caller.exec("cat ../private/lib/notes").await.unwrap_err();
+    let failure = caller.exec(".venv/bin/pytest").await.unwrap_err();
+    assert_contains(failure, &["private/bin/python3 is outside the sandbox", "`[sandbox] read`"]);
+}
+
+pub(super) async fn a_subagent_reaches_its_background_server_or_is_told_why_not(stage: Stage) {
+    let mut caller = stage.caller().await;
+    caller.descend().await;
+    let server = "python3 -c \"import socket, time; s = socket.create_server(('127.0.0.1', 0)); \
+        print(s.getsockname()[1], file=open('port', 'w'), flush=True); time.sleep(600)\"";
+    caller.call("exec", json!({"command": server, "background": true})).await.unwrap();
+    let client = "until [ -s port ]; do sleep 0.05; done; \
+        python3 -c \"import socket; socket.create_connection(('127.0.0.1', $(< port)))\"";
+    let result = caller.exec(client).await;
+    if stage.sandbox.name() == Some("namespaces") {
+        result.unwrap();
+    } else {
+        assert_contains(result.unwrap_err(), &["its own loopback"]);
+    }
+
+    let mut other = stage.caller().await;
+    other.descend().await;
+    other.exec(client).await.unwrap_err();
 }

@@ -13,16 +13,16 @@ use crate::support::project::{Project, Running};
 
 const SECRET: &str = "TOKEN=hunter2\n";
 const KEY: &str = "-----BEGIN OPENSSH PRIVATE KEY-----\nhunter2\n-----END OPENSSH PRIVATE KEY-----\n";
-const COMMIT: &str = "git -c user.name=Someone -c user.email=someone@localhost commit -qm first";
+pub(super) const COMMIT: &str = "git -c user.name=Someone -c user.email=someone@localhost commit -qm first";
 
 /// Runs a script in the workspace, as the user would.
-async fn as_user(project: &Project, script: &str) -> String {
+pub(super) async fn as_user(project: &Project, script: &str) -> String {
     let mut shell = project.program("sh");
     shell.args(["-ec", script]).current_dir(project.path("work"));
     Running::from(&mut shell).finish().await.succeeded().to_owned()
 }
 
-fn write_all(project: &Project, files: &[(&str, &str)]) {
+pub(super) fn write_all(project: &Project, files: &[(&str, &str)]) {
     for (path, content) in files {
         project.write(&format!("work/{path}"), content);
     }
@@ -51,6 +51,14 @@ pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: S
         ("prod.env", SECRET),
         ("certs/server.pem", KEY),
         ("deploy_key", KEY),
+        ("deploy", KEY),
+        ("id_ed25519.old", KEY),
+        ("privkey.pem.orig", KEY),
+        ("private_key.txt", KEY),
+        ("prod.env.bak", SECRET),
+        ("prod.env.2024-01-31~", SECRET),
+        ("example.com.env", SECRET),
+        ("sample-app.env", SECRET),
         ("settings/live.txt", SECRET),
         (".broodline/store.db", SECRET),
     ];
@@ -92,6 +100,10 @@ pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
         ("ca.pem", certificate),
         ("node_modules/https/test/key.pem", KEY),
         (".environment", "plain\n"),
+        (".env.example.bak", SECRET),
+        ("app.sample.env", SECRET),
+        ("parse.py", KEY),
+        ("NOTES", "A key starts with\n-----BEGIN PRIVATE KEY-----\nand goes on in base64.\n"),
     ];
     write_all(&stage.project, &tracked);
     as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
@@ -151,7 +163,54 @@ pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut stage: Stage
     assert_eq!(caller.exec("cat .env").await.unwrap(), SECRET);
     assert_contains(caller.exec("echo > .env").await.unwrap_err(), &["`[sandbox] write`"]);
     // A hidden folder that git tracks must not pass for deleted.
-    assert_eq!(caller.exec("git add -A 2>/dev/null; git diff --cached --name-only").await.unwrap(), ".env\n");
+    let staged = caller.exec("echo > new; git add -A 2>/dev/null; git diff --cached --name-only").await;
+    assert_eq!(staged.unwrap(), "new\n");
+}
+
+pub(super) async fn patterns_hold_from_their_anchor_in_every_workspace(stage: Stage) {
+    let project = &stage.project;
+    as_user(project, &format!("git init -q; git add -A; {COMMIT}; git worktree add -q ../tree")).await;
+    for checkout in ["work", "tree"] {
+        for (path, content) in
+            [("a.tfvars", SECRET), ("secrets/a.json", SECRET), ("private/a", SECRET), ("src/a", "")]
+        {
+            project.write(&format!("{checkout}/{path}"), content);
+        }
+        for (dir, path) in [("src", None), ("secrets", Some("a.json")), ("private", Some("a"))] {
+            let mut workspace =
+                Workspace::new(project.path(checkout).join(dir)).sandbox(stage.sandbox.clone());
+            for pattern in ["*.tfvars", "secrets/*.json", "priv*/"] {
+                workspace = workspace.hide_matching(pattern).unwrap();
+            }
+            let mut caller = Caller::in_workspace(&workspace.anchor_patterns(project.path("work"))).await;
+            assert_eq!(caller.exec("grep -r hunter2 .. ../../work; echo $?").await.unwrap(), "1\n");
+            if let Some(path) = path {
+                assert_hidden(&mut caller, path).await;
+            }
+        }
+    }
+}
+
+pub(super) async fn an_agent_keeps_its_own_env_file_until_the_user_fills_it_in(stage: Stage) {
+    write_all(&stage.project, &[(".env.example", "PORT=80\nTOKEN=\n"), ("old.env", SECRET)]);
+    as_user(&stage.project, &format!("git init -q; git add ledger .env.example; {COMMIT}")).await;
+    let mut caller = stage.caller().await;
+    caller.exec("cp .env.example .env").await.unwrap();
+    caller
+        .call("edit", json!({"path": ".env", "edits": [{"oldText": "80", "newText": "81"}]}))
+        .await
+        .unwrap();
+    caller.exec("sed -i s/TOKEN=/TOKEN=dummy/ .env").await.unwrap();
+    caller.call("write", json!({"path": "api/.env", "content": "A=1\n"})).await.unwrap();
+    let shown = caller.exec("cat .env api/.env; git status --short").await;
+    assert_eq!(shown.unwrap(), "PORT=81\nTOKEN=dummy\nA=1\n");
+
+    write_all(&stage.project, &[(".env", SECRET)]);
+    assert_hidden(&mut caller, ".env").await;
+    caller.exec(": old.env .env TOKEN hunter2").await.unwrap();
+    for path in [".env", "old.env"] {
+        assert_hidden(&mut caller, path).await;
+    }
 }
 
 pub(super) async fn a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout(
