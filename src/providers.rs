@@ -10,26 +10,25 @@
 //! # }
 //! ```
 
-mod anthropic;
-mod assembly;
-mod call;
+mod api;
+mod catalog;
 mod embeddings;
-mod failure;
-mod family;
-mod gemini;
 mod image_model;
-mod known;
+mod json;
+mod listing;
 mod model;
-mod openai_chat;
-mod openai_responses;
+mod options;
 mod provider;
-mod retry_hint;
-mod think_tags;
+mod reply_builder;
 mod tokens;
 mod transport;
+mod wire;
 
+pub use self::api::Api;
+pub use self::catalog::known::{KNOWN, Known};
 pub use self::image_model::ImageModel;
-pub use self::known::{KNOWN, Known};
-pub use self::model::{HttpModel, ModelOptions};
-pub use self::provider::{Api, Listed, ListingError, Provider};
+pub use self::listing::{Listed, ListingError};
+pub use self::model::HttpModel;
+pub use self::options::ModelOptions;
+pub use self::provider::Provider;
 pub use self::tokens::{OAuthRefresh, TokenCommand};

@@ -1,37 +1,41 @@
+//! Requests embedding vectors from a provider.
+
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::family::normalise;
-use super::provider::without_secrets;
-use super::{Api, Provider, gemini};
+use super::api::Api;
+use super::catalog::family::normalize_id;
+use super::provider::{Provider, without_secrets};
+use super::wire::gemini;
 use crate::{ErrorClass, Key, ModelError};
 
-/// The most that Gemini takes at once.
+/// This is the largest batch that Gemini accepts.
 const TEXTS_PER_REQUEST: usize = 100;
 
 #[derive(Deserialize)]
-struct Answer {
+struct EmbeddingsResponse {
     #[serde(alias = "embeddings")]
     data: Vec<Embedding>,
 }
 
 #[derive(Deserialize)]
 struct Embedding {
-    /// Gemini gives none, and keeps the order.
+    /// Gemini omits the index and keeps the input order.
     index: Option<usize>,
     #[serde(alias = "values")]
     embedding: Vec<f32>,
 }
 
 impl Provider {
-    /// A vector for each text, in the same order, from the embedding model with this id.
+    /// Returns one vector for each text, in order, from the embedding model with this id.
     ///
-    /// A key that is refused, limited or out of credit gives way to the next. Nothing else is tried
-    /// again, and no budget is charged. Each request of 100 texts has the [idle timeout](Self::idle_timeout).
+    /// If a key is rejected, rate limited or out of credit, the next one is tried. Nothing else is retried, and no
+    /// budget is charged. Each request of 100 texts has the [idle timeout](Self::idle_timeout).
     pub async fn embed(&self, id: impl AsRef<str>, texts: &[String]) -> Result<Vec<Vec<f32>>, ModelError> {
-        let id = normalise(&self.name, self.api, id.as_ref());
+        let id = normalize_id(&self.name, self.api, id.as_ref());
         let mut keys = self.keys.as_slice().iter();
-        let (mut key, mut vectors) = (keys.next(), Vec::with_capacity(texts.len()));
+        let mut key = keys.next();
+        let mut vectors = Vec::with_capacity(texts.len());
         for batch in texts.chunks(TEXTS_PER_REQUEST) {
             vectors.extend(loop {
                 match self.embed_batch(&id, batch, key).await {
@@ -67,11 +71,8 @@ impl Provider {
                 return Err(ModelError::new(ErrorClass::BadRequest, message));
             }
         };
-        let secret = match key {
-            Some(key) => Some(key.secret().await?),
-            None => None,
-        };
-        let headers = self.headers(secret.as_ref(), key.is_some_and(Key::is_token))?;
+
+        let headers = self.headers_for(key).await?;
         let answer = self.transport.post_json(&path, headers.clone(), body).await;
         in_order(answer.map_err(|error| without_secrets(error, &headers))?, texts.len()).ok_or_else(|| {
             let message =
@@ -82,12 +83,12 @@ impl Provider {
 }
 
 fn in_order(answer: Value, count: usize) -> Option<Vec<Vec<f32>>> {
-    let Answer { mut data } = serde_json::from_value(answer).ok()?;
+    let EmbeddingsResponse { mut data } = serde_json::from_value(answer).ok()?;
     data.sort_by_key(|item| item.index);
     let length = data.first()?.embedding.len();
-    let fits = |(place, item): (usize, &Embedding)| {
-        item.index.is_none_or(|index| index == place) && item.embedding.len() == length
+    let fits = |(position, item): (usize, &Embedding)| {
+        item.index.is_none_or(|index| index == position) && item.embedding.len() == length
     };
-    let is_sound = data.len() == count && length > 0 && data.iter().enumerate().all(fits);
-    is_sound.then(|| data.into_iter().map(|item| item.embedding).collect())
+    let is_valid = data.len() == count && length > 0 && data.iter().enumerate().all(fits);
+    is_valid.then(|| data.into_iter().map(|item| item.embedding).collect())
 }

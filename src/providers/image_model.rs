@@ -1,17 +1,21 @@
+//! A [`Model`] that generates images.
+
 use serde_json::{Map, Value, json};
 
-use super::assembly::count;
-use super::call::merge;
-use super::family::normalise;
-use super::{Api, ModelOptions, Provider, gemini};
+use super::api::Api;
+use super::catalog::family::normalize_id;
+use super::json::{count, merge};
+use super::options::ModelOptions;
+use super::provider::Provider;
+use super::wire::gemini;
 use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, async_trait};
 
-/// Charged where the provider counts nothing. The kernel would count the base64 as text, some
-/// hundred times too high.
+/// This is charged when the provider reports no usage. The kernel would otherwise count the base64 as text, which is
+/// about a hundred times too high.
 const ASSUMED_IMAGE_TOKENS: u64 = 1_600;
 
-/// A model of a [`Provider`] that draws what the last user message describes. The text of its reply
-/// is the image file, in base64. Its name is `provider/id`.
+/// A model of a [`Provider`] that generates the image described by the last user message. Its reply's text is the
+/// image file in base64. Its name is `provider/id`.
 #[derive(Clone, Debug)]
 pub struct ImageModel {
     name: String,
@@ -22,47 +26,51 @@ pub struct ImageModel {
     provider: Provider,
 }
 
-impl ImageModel {
-    pub(super) fn new(provider: Provider, id: &str, size: Option<&str>) -> Self {
-        let id = normalise(&provider.name, provider.api, id);
-        Self {
-            name: format!("{}/{id}", provider.name),
+impl Provider {
+    /// Returns the image generation model with this id. `size` is in pixels, such as `1536x1024`. Gemini uses only
+    /// its aspect ratio, and also accepts `16:9` and `2K`.
+    pub fn image_model(&self, id: impl AsRef<str>, size: Option<&str>) -> ImageModel {
+        let id = normalize_id(&self.name, self.api, id.as_ref());
+        ImageModel {
+            name: format!("{}/{id}", self.name),
             id,
             size: size.map(|size| size.trim().to_lowercase()).filter(|size| !size.is_empty()),
-            price: provider.options.price,
+            price: self.options.price,
             params: Map::new(),
-            provider,
+            provider: self.clone(),
         }
     }
+}
 
-    /// Takes `price` and `params` from these. Its provider's `params` are meant for chat, and are not sent.
+impl ImageModel {
+    /// Uses the `price` and `params` of these options. The provider's `params` are for chat, and are not sent.
     pub fn options(mut self, own: ModelOptions) -> Self {
         self.price = own.price.or(self.price);
         merge(&mut self.params, own.params);
         self
     }
 
-    async fn post(&self, path: &str, ours: Value, request: &Request<'_>) -> Result<Value, ModelError> {
+    async fn post(&self, path: &str, fields: Value, request: &Request<'_>) -> Result<Value, ModelError> {
         let mut body = self.params.clone();
-        if let Value::Object(ours) = ours {
-            merge(&mut body, ours);
+        if let Value::Object(fields) = fields {
+            merge(&mut body, fields);
         }
         let headers = self.provider.headers(request.key, request.key_is_token)?;
         self.provider.transport.post_json(path, headers, body).await
     }
 
-    async fn ask_openai(&self, prompt: &str, request: &Request<'_>) -> Result<Reply, ModelError> {
+    async fn generate_with_openai(&self, prompt: &str, request: &Request<'_>) -> Result<Reply, ModelError> {
         let mut body = json!({"model": self.id, "prompt": prompt});
         if let Some(size) = &self.size {
             body["size"] = size.as_str().into();
         }
-        // GPT's image models refuse the field, and the others give a link without it.
+        // GPT image models reject this field, and the others return a URL without it.
         if !self.id.contains("gpt-image") {
             body["response_format"] = "b64_json".into();
         }
         let answer = self.post("images/generations", body, request).await?;
         let image = answer["data"][0]["b64_json"].as_str().filter(|image| !image.is_empty());
-        let image = image.ok_or_else(|| refusal(format!("{} gave no image in base64", self.name)))?;
+        let image = image.ok_or_else(|| bad_request(format!("{} gave no image in base64", self.name)))?;
         let usage = &answer["usage"];
         Ok(Reply::text(image).with_usage(count(&usage["input_tokens"]), count(&usage["output_tokens"])))
     }
@@ -83,17 +91,19 @@ impl Model for ImageModel {
     }
 
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-        let asked = request.messages.iter().rfind(|message| matches!(message, Message::User { .. }));
-        let prompt = asked.ok_or_else(|| refusal("no message says what to draw".into()))?.text();
+        let last_user_message =
+            request.messages.iter().rfind(|message| matches!(message, Message::User { .. }));
+        let prompt =
+            last_user_message.ok_or_else(|| bad_request("no message says what to draw".into()))?.text();
         let reply = match self.provider.api {
-            Api::OpenAiChat | Api::OpenAiResponses => self.ask_openai(prompt, &request).await?,
+            Api::OpenAiChat | Api::OpenAiResponses => self.generate_with_openai(prompt, &request).await?,
             Api::Gemini => {
                 let path = gemini::path(&self.id, "generateContent")?;
-                let body = gemini::picture::body(prompt, self.size.as_deref());
-                gemini::picture::read(&self.post(&path, body, &request).await?)?
+                let body = gemini::image::body(prompt, self.size.as_deref());
+                gemini::image::read(&self.post(&path, body, &request).await?)?
             }
             Api::Anthropic => {
-                return Err(refusal("Anthropic's API draws no images; choose another provider".into()));
+                return Err(bad_request("Anthropic's API draws no images; choose another provider".into()));
             }
         };
         Ok(match reply.usage.total() {
@@ -103,6 +113,6 @@ impl Model for ImageModel {
     }
 }
 
-fn refusal(message: String) -> ModelError {
+fn bad_request(message: String) -> ModelError {
     ModelError::new(ErrorClass::BadRequest, message)
 }

@@ -1,47 +1,34 @@
-use serde::Deserialize;
-use serde_json::{Map, Value};
+//! A [`Model`] that is served over HTTP, with the retries that adjust a rejected request.
 
-use super::call::{Call, merge};
-use super::family::{Family, normalise};
-use super::{Api, Provider, anthropic, gemini, openai_chat, openai_responses};
+use super::catalog::family::{Family, normalize_id};
+use super::json::merge;
+use super::options::ModelOptions;
+use super::provider::Provider;
+use super::wire;
+use super::wire::call::{ModelCall, ModelConfig};
 use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, async_trait};
 
 /// One model of a [`Provider`]. Its name is `provider/id`.
 #[derive(Clone, Debug)]
-pub struct HttpModel {
-    name: String,
-    pub(super) id: String,
-    pub(super) family: Family,
-    /// With this model's own options laid over its provider's.
-    pub(super) provider: Provider,
-}
+pub struct HttpModel(pub(super) ModelConfig);
 
-/// What can be set for a model. What is left out comes from its provider, and then from its family.
-#[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
-pub struct ModelOptions {
-    /// The tokens that fit in one call.
-    pub context_window: Option<u64>,
-    /// The cap on a reply.
-    pub max_output_tokens: Option<u64>,
-    /// Left out where the provider refuses it, as most do beside thinking.
-    pub temperature: Option<f64>,
-    /// More fields for the body of each request, merged into it.
-    pub params: Map<String, Value>,
-    /// What it costs.
-    pub price: Option<Price>,
+impl Provider {
+    /// Returns the model with this id.
+    pub fn model(&self, id: impl AsRef<str>) -> HttpModel {
+        let id = normalize_id(&self.name, self.api, id.as_ref());
+        HttpModel(ModelConfig {
+            name: format!("{}/{id}", self.name),
+            family: Family::of(&id),
+            id,
+            provider: self.clone(),
+        })
+    }
 }
 
 impl HttpModel {
-    pub(super) fn new(provider: Provider, id: &str) -> Self {
-        let id = normalise(&provider.name, provider.api, id);
-        Self { name: format!("{}/{id}", provider.name), family: Family::of(&id), id, provider }
-    }
-
-    /// Lays these options over its provider's.
+    /// Overrides the provider's options with those that are set in `own`.
     pub fn options(mut self, own: ModelOptions) -> Self {
-        let options = &mut self.provider.options;
+        let options = &mut self.0.provider.options;
         options.context_window = own.context_window.or(options.context_window);
         options.max_output_tokens = own.max_output_tokens.or(options.max_output_tokens);
         options.temperature = own.temperature.or(options.temperature);
@@ -50,55 +37,43 @@ impl HttpModel {
         self
     }
 
-    /// Its id at its provider.
-    #[doc(hidden)]
+    /// Returns the id that its provider knows it by.
     pub fn id(&self) -> &str {
-        &self.id
+        &self.0.id
     }
 
-    /// Its provider.
-    #[doc(hidden)]
+    /// Returns the provider that serves it.
     pub fn provider(&self) -> &Provider {
-        &self.provider
-    }
-
-    async fn send(&self, call: Call<'_>) -> Result<Reply, ModelError> {
-        match self.provider.api {
-            // Boxed, or every call would hold room for the largest.
-            Api::OpenAiChat => Box::pin(openai_chat::send(call)).await,
-            Api::OpenAiResponses => Box::pin(openai_responses::send(call)).await,
-            Api::Anthropic => Box::pin(anthropic::send(call)).await,
-            Api::Gemini => Box::pin(gemini::send(call)).await,
-        }
+        &self.0.provider
     }
 }
 
 #[async_trait]
 impl Model for HttpModel {
     fn name(&self) -> &str {
-        &self.name
+        &self.0.name
     }
 
     fn keys(&self) -> Option<&Keys> {
-        Some(&self.provider.keys)
+        Some(&self.0.provider.keys)
     }
 
     fn context_window(&self) -> Option<u64> {
-        self.provider.options.context_window.or(self.family.context_window).filter(|window| *window > 0)
+        self.0.context_window()
     }
 
-    /// None is built in, since a stale price is worse than an unknown one.
+    /// No prices are built in, since a stale price is worse than an unknown one.
     fn price(&self) -> Option<Price> {
-        self.provider.options.price
+        self.0.provider.options.price
     }
 
-    /// Two things in a history can get every later request refused: signed thinking that no longer
-    /// verifies, as after a change of prompt or key, and a tool's image sent to a model that takes
-    /// none. The request is then sent again without them, and likewise with a lower cap if that is refused.
+    /// Two things in a history can make every later request fail: signed thinking that no longer verifies, as after
+    /// a change of prompt or key, and a tool's image sent to a model without vision. The request is retried without
+    /// them. It is also retried with a lower output limit if the limit was rejected.
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-        let mut call = Call::new(self, &request);
+        let mut call = ModelCall::new(&self.0, &request);
         loop {
-            let error = match self.send(call).await {
+            let error = match wire::send(call).await {
                 Err(error) if let Some(cap) = call.lower_cap(&error) => {
                     call.lowered_cap = Some(cap);
                     continue;

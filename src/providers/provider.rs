@@ -1,38 +1,23 @@
+//! A model server: its address, keys, headers and default options.
+
 use std::sync::Arc;
 use std::time::Duration;
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use serde_json::Value;
 
-use super::known::{KNOWN, Known, PLAIN, Quirks};
-use super::openai_responses::Sockets;
+use super::api::Api;
+use super::catalog::known::{KNOWN, Known, NO_QUIRKS, Quirks};
+use super::options::ModelOptions;
 use super::transport::Transport;
-use super::{HttpModel, ImageModel, ModelOptions};
+use super::transport::socket_pool::SocketPool;
 use crate::{Error, ErrorClass, Key, Keys, ModelError, SecretString};
 
-/// Still served, and the one that compatible servers implement.
+/// Compatible servers implement this version too.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
-/// Anything shorter would be found in ordinary words.
-const SHORTEST_SECRET: usize = 4;
+/// A shorter secret would match ordinary words.
+const MIN_SECRET_LEN: usize = 4;
 
-/// A wire format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum Api {
-    /// OpenAI's Chat Completions, which most other servers speak too.
-    #[serde(rename = "openai-chat")]
-    OpenAiChat,
-    /// OpenAI's Responses.
-    #[serde(rename = "openai-responses")]
-    OpenAiResponses,
-    /// Anthropic's Messages.
-    Anthropic,
-    /// Google's Gemini.
-    Gemini,
-}
-
-/// A server of models, with its keys. Its models and clones share their connections.
+/// A model server and its API keys. Its models and clones share a connection pool.
 #[derive(Clone, Debug)]
 pub struct Provider {
     pub(super) name: String,
@@ -41,33 +26,8 @@ pub struct Provider {
     pub(super) quirks: Quirks,
     pub(super) options: ModelOptions,
     pub(super) transport: Transport,
-    pub(super) sockets: Option<Arc<Sockets>>,
+    pub(super) sockets: Option<Arc<SocketPool>>,
     headers: HeaderMap,
-}
-
-/// A model that a server says it has.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Listed {
-    /// Its id.
-    pub id: String,
-    /// Its window, if the server tells.
-    pub context_window: Option<u64>,
-}
-
-/// Why a server gave no list of models.
-#[derive(Clone, Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum ListingError {
-    /// No connection could be made.
-    #[error("{0}")]
-    Unreachable(String),
-    /// It answers, but has no such list.
-    #[error("it does not list its models")]
-    Unsupported,
-    /// It refused, or failed.
-    #[error(transparent)]
-    Failed(#[from] ModelError),
 }
 
 impl Provider {
@@ -81,19 +41,20 @@ impl Provider {
                 "the base URL of `{name}` must look like https://host/v1 or http://127.0.0.1:8080/v1"
             ))
         })?;
-        // These vendors' own clients take the URL without its version, so people write it both ways.
+        // These vendors' SDKs take the URL without its version, so users write it both ways.
         let path = url.path().trim_end_matches('/').to_owned();
         match api {
             Api::Anthropic if !path.ends_with("/v1") => url.set_path(&format!("{path}/v1")),
             Api::Gemini if path.is_empty() => url.set_path("/v1beta"),
             _ => {}
         }
-        let is_there =
+        let has_same_origin =
             |known: &&Known| known.base_url.starts_with(&format!("{}/", url.origin().ascii_serialization()));
-        let hosted_there = KNOWN.iter().filter(|known| known.key_variable.is_some()).find(is_there);
-        // Much that is called `openai` is only compatible with it.
-        let known = hosted_there.or(Known::find(&name).filter(|known| !known.quirks.is_openai));
-        let (quirks, transport) = (known.map_or(PLAIN, |known| known.quirks), Transport::new(url));
+        let by_origin = KNOWN.iter().filter(|known| known.key_variable.is_some()).find(has_same_origin);
+        // Many servers that are named `openai` are only compatible with it.
+        let known = by_origin.or(Known::find(&name).filter(|known| !known.quirks.is_openai));
+        let quirks = known.map_or(NO_QUIRKS, |known| known.quirks);
+        let transport = Transport::new(url);
         let keys = Keys::new(transport.address(), Vec::<Key>::new());
         Ok(Self {
             name,
@@ -141,8 +102,8 @@ impl Provider {
         Self { options, ..self }
     }
 
-    /// Sets how long it may send nothing before a call times out. It may send nothing but
-    /// keep-alives for five times as long. Default: 120 s.
+    /// Sets how long the server may send nothing before a call times out. It may send only keep-alives for five
+    /// times as long. Default: 120 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.transport.idle_timeout = timeout;
         self
@@ -154,47 +115,22 @@ impl Provider {
         Self { sockets: Some(Arc::default()), ..self }
     }
 
-    /// The model with this id.
-    pub fn model(&self, id: impl AsRef<str>) -> HttpModel {
-        HttpModel::new(self.clone(), id.as_ref())
-    }
-
-    /// The model with this id, which draws. `size` is in pixels, as `1536x1024`. Gemini takes only
-    /// the shape from that, and also knows `16:9` and `2K`.
-    pub fn image_model(&self, id: impl AsRef<str>, size: Option<&str>) -> ImageModel {
-        ImageModel::new(self.clone(), id.as_ref(), size)
-    }
-
-    /// Its base URL, without any password or query.
-    #[doc(hidden)]
+    /// Returns the base URL without any password or query, so that it is safe to show.
     pub fn address(&self) -> String {
         self.transport.address()
     }
 
-    /// Its keys.
-    #[doc(hidden)]
+    /// Returns the provider's API keys.
     pub fn key_list(&self) -> &Keys {
         &self.keys
     }
 
-    /// Asks the server for its models, which also shows whether it takes the key. It costs no tokens.
-    pub async fn list_models(&self, key: Option<&Key>) -> Result<Vec<Listed>, ListingError> {
-        let secret = match key {
-            Some(key) => Some(key.secret().await?),
-            None => None,
-        };
-        let page_size = match self.api {
-            Api::Anthropic => "limit=1000",
-            Api::Gemini => "pageSize=1000",
-            _ => "",
-        };
-        let headers = self.headers(secret.as_ref(), key.is_some_and(Key::is_token))?;
-        let listing = match self.transport.get_json("models", page_size, headers.clone()).await {
-            Err(ListingError::Failed(error)) => return Err(without_secrets(error, &headers).into()),
-            listing => listing?,
-        };
-        let models = listing["data"].as_array().or(listing["models"].as_array()).or(listing.as_array());
-        Ok(models.ok_or(ListingError::Unsupported)?.iter().filter_map(listed).collect())
+    /// Builds the headers for a request outside a session, fetching the key's token if it has one.
+    pub(super) async fn headers_for(&self, key: Option<&Key>) -> Result<HeaderMap, ModelError> {
+        match key {
+            Some(key) => self.headers(Some(&key.secret().await?), key.is_token()),
+            None => self.headers(None, false),
+        }
     }
 
     pub(super) fn headers(
@@ -218,25 +154,18 @@ impl Provider {
     }
 }
 
-fn listed(model: &Value) -> Option<Listed> {
-    let id = model["id"].as_str().or_else(|| Some(model["name"].as_str()?.trim_start_matches("models/")))?;
-    let fields = ["context_length", "context_window", "max_model_len", "max_input_tokens", "inputTokenLimit"];
-    let window = fields.iter().find_map(|field| model[field].as_u64()).or(model["meta"]["n_ctx"].as_u64());
-    Some(Listed { id: id.into(), context_window: window })
-}
-
-/// For a request that no supervisor sees, so that none removes the keys that its error quotes.
+/// Redacts the request's keys from an error. A supervisor does this for the requests that it makes itself.
 pub(super) fn without_secrets(mut error: ModelError, headers: &HeaderMap) -> ModelError {
     let values = headers.values().filter(|value| value.is_sensitive());
     // What follows a scheme such as `Bearer` is the secret.
     let secrets = values.filter_map(|value| value.to_str().ok()?.rsplit(' ').next());
-    for secret in secrets.filter(|secret| secret.len() >= SHORTEST_SECRET) {
+    for secret in secrets.filter(|secret| secret.len() >= MIN_SECRET_LEN) {
         error.message = error.message.replace(secret, "[redacted]");
     }
     error
 }
 
-/// Marked so that no log shows it.
+/// Marks the value as sensitive, so that it is never logged.
 fn secret_header(value: &str) -> Result<HeaderValue, ModelError> {
     let unusable = |_| {
         ModelError::new(

@@ -1,4 +1,4 @@
-//! Sources of tokens that expire.
+//! Sources of access tokens that expire: a shell command, and an OAuth refresh token.
 
 use std::fs::{File, TryLockError};
 use std::io::Write;
@@ -14,21 +14,21 @@ use serde_json::Value;
 use super::transport::Transport;
 use crate::{Error, ErrorClass, ModelError, SecretString, Token, TokenSource, async_trait};
 
-const TIME_TO_FETCH: Duration = Duration::from_secs(60);
-const TIME_BETWEEN_TRIES: Duration = Duration::from_millis(20);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(60);
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 const MAX_ANSWER_BYTES: usize = 64 << 10;
 
-/// An answer of an OAuth token endpoint.
+/// The response of an OAuth token endpoint.
 #[derive(Deserialize)]
-struct Grant {
+struct TokenResponse {
     access_token: String,
-    /// Seconds, as a number or as text.
+    /// The lifetime in seconds, as a number or a string.
     #[serde(default)]
     expires_in: Value,
     refresh_token: Option<String>,
 }
 
-impl Grant {
+impl TokenResponse {
     fn read(json: &[u8]) -> Option<Self> {
         let mut grant: Self = serde_json::from_slice(json).ok()?;
         grant.refresh_token.take_if(|token| token.trim().is_empty());
@@ -39,7 +39,10 @@ impl Grant {
         let seconds = self.expires_in.as_f64().or_else(|| self.expires_in.as_str()?.trim().parse().ok());
         let lifetime = seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
         let token = Token::new(self.access_token, lifetime);
-        self.refresh_token.into_iter().fold(token, Token::and_secret)
+        match self.refresh_token {
+            Some(secret) => token.and_secret(secret),
+            None => token,
+        }
     }
 }
 
@@ -47,13 +50,13 @@ impl Grant {
 #[derive(Debug)]
 pub struct TokenCommand {
     command: SecretString,
-    folder: PathBuf,
+    dir: PathBuf,
 }
 
 impl TokenCommand {
-    /// It runs in `folder`, with this process's environment.
-    pub fn new(command: impl Into<SecretString>, folder: impl Into<PathBuf>) -> Self {
-        Self { command: command.into(), folder: folder.into() }
+    /// The command runs in `dir`, with this process's environment.
+    pub fn new(command: impl Into<SecretString>, dir: impl Into<PathBuf>) -> Self {
+        Self { command: command.into(), dir: dir.into() }
     }
 }
 
@@ -63,7 +66,7 @@ impl TokenSource for TokenCommand {
         self.command.expose_secret().into()
     }
 
-    /// What the command printed is never quoted, since it may be a secret that we do not know.
+    /// Errors never quote the command's output, since it may contain a secret that cannot be redacted.
     async fn fetch(&self) -> Result<Token, ModelError> {
         let failed = |how: String| {
             ModelError::new(
@@ -74,17 +77,17 @@ impl TokenSource for TokenCommand {
         let mut command = tokio::process::Command::new("/bin/sh");
         command
             .args(["-c", self.command.expose_secret()])
-            .current_dir(&self.folder)
+            .current_dir(&self.dir)
             .stdin(Stdio::null())
             .kill_on_drop(true);
-        let output = tokio::time::timeout(TIME_TO_FETCH, command.output())
+        let output = tokio::time::timeout(FETCH_TIMEOUT, command.output())
             .await
-            .map_err(|_| failed(format!("took over {TIME_TO_FETCH:?}")))?;
+            .map_err(|_| failed(format!("took over {FETCH_TIMEOUT:?}")))?;
         let output = output.map_err(|error| {
             ModelError::local(format!("the command for a token could not start: {error}"))
         })?;
         let printed = String::from_utf8_lossy(&output.stdout);
-        match (Grant::read(&output.stdout), printed.trim()) {
+        match (TokenResponse::read(&output.stdout), printed.trim()) {
             _ if !output.status.success() => Err(failed(format!("ended with {}", output.status))),
             (Some(grant), _) => Ok(grant.into_token()),
             (_, token)
@@ -103,12 +106,12 @@ pub struct OAuthRefresh {
     endpoint: Transport,
     client_id: Option<String>,
     client_secret: Option<SecretString>,
-    kept: Kept,
+    storage: RefreshTokenStorage,
 }
 
 #[derive(Debug)]
-enum Kept {
-    /// As it was given, and the latest that the server has replaced it with.
+enum RefreshTokenStorage {
+    /// The original token, and the latest one that the server rotated it to.
     InMemory(SecretString, Mutex<Option<SecretString>>),
     InFile(PathBuf),
 }
@@ -116,21 +119,21 @@ enum Kept {
 impl OAuthRefresh {
     /// If the server replaces the refresh token, the new one lasts only as long as this process.
     pub fn new(token_url: &str, refresh_token: impl Into<SecretString>) -> Result<Self, Error> {
-        Self::with(token_url, Kept::InMemory(refresh_token.into(), Mutex::default()))
+        Self::with(token_url, RefreshTokenStorage::InMemory(refresh_token.into(), Mutex::default()))
     }
 
     /// The refresh token is read from this file each time, and a new one is written back to it.
     pub fn in_file(token_url: &str, path: impl Into<PathBuf>) -> Result<Self, Error> {
-        Self::with(token_url, Kept::InFile(path.into()))
+        Self::with(token_url, RefreshTokenStorage::InFile(path.into()))
     }
 
-    fn with(token_url: &str, kept: Kept) -> Result<Self, Error> {
+    fn with(token_url: &str, storage: RefreshTokenStorage) -> Result<Self, Error> {
         let url = crate::http::web_url(token_url);
         let mut endpoint = Transport::new(
             url.ok_or_else(|| Error::Invalid("token_url must look like https://host/token".into()))?,
         );
-        endpoint.idle_timeout = TIME_TO_FETCH;
-        Ok(Self { endpoint, client_id: None, client_secret: None, kept })
+        endpoint.idle_timeout = FETCH_TIMEOUT;
+        Ok(Self { endpoint, client_id: None, client_secret: None, storage })
     }
 
     /// Sets the client's id, and its secret if it has one.
@@ -138,7 +141,7 @@ impl OAuthRefresh {
         Self { client_id: Some(id.into()), client_secret: secret, ..self }
     }
 
-    async fn exchange(&self, refresh_token: &str) -> Result<Grant, ModelError> {
+    async fn exchange(&self, refresh_token: &str) -> Result<TokenResponse, ModelError> {
         let client_secret = self.client_secret.as_ref().map(SecretString::expose_secret);
         let form = [
             ("grant_type", Some("refresh_token")),
@@ -156,22 +159,22 @@ impl OAuthRefresh {
             let unreadable = || {
                 ModelError::new(ErrorClass::Auth, format!("{} gave no access_token", self.endpoint.address()))
             };
-            return Grant::read(&self.endpoint.body(&mut response, MAX_ANSWER_BYTES).await)
+            return TokenResponse::read(&self.endpoint.body(&mut response, MAX_ANSWER_BYTES).await)
                 .ok_or_else(unreadable);
         }
-        let mut error = self.endpoint.refusal(response).await;
-        let said = [Some(refresh_token), client_secret]
+        let mut error = self.endpoint.response_error(response).await;
+        let message = [Some(refresh_token), client_secret]
             .iter()
             .flatten()
             .filter(|secret| !secret.is_empty())
-            .fold(error.message, |said, secret| said.replace(secret, "[redacted]"));
+            .fold(error.message, |message, secret| message.replace(secret, "[redacted]"));
         if error.is_passing || error.class == ErrorClass::RateLimit {
-            error.message = format!("the token could not be refreshed: {said}");
+            error.message = format!("the token could not be refreshed: {message}");
             return Err(error);
         }
         Err(ModelError::new(
             ErrorClass::Auth,
-            format!("the refresh token was refused: {said}; sign in again"),
+            format!("the refresh token was refused: {message}; sign in again"),
         ))
     }
 }
@@ -179,9 +182,9 @@ impl OAuthRefresh {
 #[async_trait]
 impl TokenSource for OAuthRefresh {
     fn identity(&self) -> String {
-        match &self.kept {
-            Kept::InMemory(first, _) => first.expose_secret().into(),
-            Kept::InFile(path) => path.display().to_string(),
+        match &self.storage {
+            RefreshTokenStorage::InMemory(first, _) => first.expose_secret().into(),
+            RefreshTokenStorage::InFile(path) => path.display().to_string(),
         }
     }
 
@@ -189,10 +192,16 @@ impl TokenSource for OAuthRefresh {
         let unusable = |path: &Path, error| {
             ModelError::new(ErrorClass::Auth, format!("cannot use {}: {error}", path.display()))
         };
-        let _turn = if let Kept::InFile(path) = &self.kept { take_turn(path).await } else { None };
-        let current: SecretString = match &self.kept {
-            Kept::InMemory(first, latest) => latest.lock().clone().unwrap_or_else(|| first.clone()),
-            Kept::InFile(path) => {
+        let _lock = if let RefreshTokenStorage::InFile(path) = &self.storage {
+            lock_parent_dir(path).await
+        } else {
+            None
+        };
+        let current: SecretString = match &self.storage {
+            RefreshTokenStorage::InMemory(first, latest) => {
+                latest.lock().clone().unwrap_or_else(|| first.clone())
+            }
+            RefreshTokenStorage::InFile(path) => {
                 let text = std::fs::read_to_string(path).map_err(|error| unusable(path, error))?;
                 crate::text::decode(&text).text.trim().into()
             }
@@ -201,39 +210,40 @@ impl TokenSource for OAuthRefresh {
             return Err(ModelError::new(ErrorClass::Auth, "the refresh token is empty; sign in again"));
         }
         let grant = self.exchange(current.expose_secret()).await?;
-        match (&self.kept, &grant.refresh_token) {
-            (Kept::InMemory(_, latest), Some(new)) => *latest.lock() = Some(new.as_str().into()),
-            (Kept::InFile(path), Some(new)) => {
+        match (&self.storage, &grant.refresh_token) {
+            (RefreshTokenStorage::InMemory(_, latest), Some(new)) => {
+                *latest.lock() = Some(new.as_str().into())
+            }
+            (RefreshTokenStorage::InFile(path), Some(new)) => {
                 replace_privately(path, new).map_err(|error| unusable(path, error))?
             }
             (_, None) => {}
         }
-        Ok(self
-            .client_secret
-            .clone()
-            .into_iter()
-            .chain([current])
-            .fold(grant.into_token(), Token::and_secret))
+        let mut token = grant.into_token();
+        if let Some(secret) = &self.client_secret {
+            token = token.and_secret(secret.clone());
+        }
+        Ok(token.and_secret(current))
     }
 }
 
-/// Two processes must not spend one refresh token, for which a server may revoke them all. The folder
-/// is locked, since the file gets replaced. Where no lock can be had, the refresh goes ahead without.
-async fn take_turn(path: &Path) -> Option<File> {
-    let folder = File::open(path.canonicalize().ok()?.parent()?).ok()?;
+/// Keeps two processes from using the same refresh token, for which a server may revoke every token. The lock is on
+/// the directory, since the file gets replaced. If locking fails, the refresh proceeds anyway.
+async fn lock_parent_dir(path: &Path) -> Option<File> {
+    let dir = File::open(path.canonicalize().ok()?.parent()?).ok()?;
     let locked = async {
-        while let Err(TryLockError::WouldBlock) = folder.try_lock() {
-            tokio::time::sleep(TIME_BETWEEN_TRIES).await;
+        while let Err(TryLockError::WouldBlock) = dir.try_lock() {
+            tokio::time::sleep(LOCK_POLL_INTERVAL).await;
         }
     };
-    tokio::time::timeout(TIME_TO_FETCH, locked).await.ok().map(|()| folder)
+    tokio::time::timeout(FETCH_TIMEOUT, locked).await.ok().map(|()| dir)
 }
 
-/// The old token is void by now, so a crash must not leave half of the new one.
+/// Writes atomically, since the old token is already invalid and a crash must not leave a partial new one.
 fn replace_privately(path: &Path, token: &str) -> std::io::Result<()> {
     let path = path.canonicalize()?;
-    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
-    writeln!(draft, "{token}")?;
-    draft.as_file().sync_all()?;
-    Ok(draft.persist(path).map(drop)?)
+    let mut temp_file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
+    writeln!(temp_file, "{token}")?;
+    temp_file.as_file().sync_all()?;
+    Ok(temp_file.persist(path).map(drop)?)
 }

@@ -1,4 +1,8 @@
-//! One exchange over HTTP, with its timeouts and limits, whatever the wire format.
+//! Sends HTTP requests and reads their responses, with timeouts and size limits, for any wire format.
+
+pub(super) mod classify;
+mod retry_after;
+pub(super) mod socket_pool;
 
 use std::error::Error;
 use std::sync::{Arc, OnceLock};
@@ -7,13 +11,12 @@ use std::time::Duration;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use parking_lot::Mutex;
 use reqwest::header::{CONTENT_TYPE, HeaderMap};
-use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, Url};
+use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout};
 
-use super::assembly::{Assembly, Reader, too_large};
-use super::{ListingError, failure};
+use super::reply_builder::{EventParser, ReplyBuilder, too_large};
 use crate::http::root_cause;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::{ErrorClass, ModelError, Reply};
@@ -22,27 +25,27 @@ const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 /// Some providers queue a request for up to ten minutes, and send keep-alives meanwhile.
 const KEEP_ALIVE_FACTOR: u32 = 5;
-/// After the reply is whole, how long its usage and the end of the body may take. A connection is
-/// reused only if its body was read to the end.
-const TIME_TO_FINISH: Duration = Duration::from_secs(2);
+/// How long the usage and the end of the body may take once the reply is complete. A connection is reused only if
+/// its body was read to the end.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// Escaping can make one event larger than the reply in it.
 pub(super) const MAX_EVENT_BYTES: usize = 4 * MAX_REPLY_BYTES;
 const MAX_ERROR_BYTES: usize = 64 << 10;
-const USUAL_BODY_BYTES: usize = 16 << 10;
+const INITIAL_BODY_CAPACITY: usize = 16 << 10;
 const TAIL_BYTES: usize = 4 << 10;
 /// ENOMEM, ENFILE and EMFILE, which every Unix numbers alike.
-const LOCAL_SHORTAGES: [i32; 3] = [12, 23, 24];
+const RESOURCE_EXHAUSTED_ERRNOS: [i32; 3] = [12, 23, 24];
 
 #[derive(Clone, Debug)]
 pub(super) struct Transport {
     base_url: Url,
     pub(super) idle_timeout: Duration,
-    /// Built on first use, since reading the system's roots takes a while. The second speaks only
-    /// HTTP/1.1, which an upgrade needs.
-    clients: Arc<[OnceLock<Result<Client, String>>; 2]>,
+    /// The clients are built on first use, since loading root certificates is slow. The second uses only HTTP/1.1,
+    /// which a WebSocket upgrade needs.
+    clients: Arc<[OnceLock<reqwest::Result<Client>>; 2]>,
 }
 
-/// The latest bytes of a stream, since an error may come without SSE framing.
+/// Keeps the last bytes of a stream, since an error may arrive without SSE framing.
 #[derive(Default)]
 struct Tail {
     bytes: Vec<u8>,
@@ -54,7 +57,7 @@ impl Transport {
         Self { base_url, idle_timeout: DEFAULT_IDLE_TIMEOUT, clients: Arc::default() }
     }
 
-    /// The base URL without the parts that may hold a secret.
+    /// Returns the base URL without the parts that may hold a secret.
     pub(super) fn address(&self) -> String {
         format!(
             "{}{}",
@@ -71,8 +74,7 @@ impl Transport {
         query: &str,
         is_upgrade: bool,
     ) -> Result<RequestBuilder, ModelError> {
-        let client = self.clients[usize::from(is_upgrade)]
-            .get_or_init(|| self.connect(is_upgrade).map_err(|error| causes(&error)));
+        let client = self.clients[usize::from(is_upgrade)].get_or_init(|| self.build_client(is_upgrade));
         let mut url = self.base_url.clone();
         if !path.is_empty() {
             url.set_path(&format!("{}/{path}", self.base_url.path().trim_end_matches('/')));
@@ -82,7 +84,7 @@ impl Transport {
         }
         Ok(client
             .as_ref()
-            .map_err(|cause| ModelError::local(format!("no request was sent: {cause}")))?
+            .map_err(|error| ModelError::local(format!("no request was sent: {}", causes(error))))?
             .request(method, url))
     }
 
@@ -93,9 +95,9 @@ impl Transport {
         headers: HeaderMap,
         body: impl serde::Serialize,
     ) -> Result<RequestBuilder, ModelError> {
-        let mut bytes = Vec::with_capacity(USUAL_BODY_BYTES);
+        let mut bytes = Vec::with_capacity(INITIAL_BODY_CAPACITY);
         serde_json::to_writer(&mut bytes, &body).map_err(|error| ModelError::local(error.to_string()))?;
-        // The client holds it until the reply begins.
+        // The client keeps this buffer until the response begins.
         bytes.shrink_to_fit();
         Ok(self
             .request(Method::POST, path, query, false)?
@@ -104,7 +106,7 @@ impl Transport {
             .body(bytes))
     }
 
-    fn connect(&self, is_upgrade: bool) -> reqwest::Result<Client> {
+    fn build_client(&self, is_upgrade: bool) -> reqwest::Result<Client> {
         // A redirect would carry the key to wherever it points.
         let client = crate::http::client_only_for(&self.base_url)
             .connect_timeout(CONNECT_TIMEOUT)
@@ -113,33 +115,11 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, ModelError> {
-        let response = timeout(self.idle_timeout, request.send()).await.map_err(|_| self.silence())?;
-        response.map_err(|error| self.unsent(error))
+        let response = timeout(self.idle_timeout, request.send()).await.map_err(|_| self.idle_error())?;
+        response.map_err(|error| self.send_error(error))
     }
 
-    pub(super) async fn get_json(
-        &self,
-        path: &str,
-        query: &str,
-        headers: HeaderMap,
-    ) -> Result<Value, ListingError> {
-        let request =
-            self.request(Method::GET, path, query, false)?.headers(headers).timeout(2 * CONNECT_TIMEOUT);
-        let mut response = request.send().await.map_err(|error| match error.is_connect() {
-            true => ListingError::Unreachable(self.unsent(error).message),
-            false => self.unsent(error).into(),
-        })?;
-        match response.status() {
-            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => {
-                Err(ListingError::Unsupported)
-            }
-            status if !status.is_success() => Err(self.refusal(response).await.into()),
-            _ => serde_json::from_slice(&self.body(&mut response, MAX_REPLY_BYTES).await)
-                .map_err(|_| ListingError::Unsupported),
-        }
-    }
-
-    /// For an answer that comes in one piece.
+    /// Sends a request whose response is not streamed.
     pub(super) async fn post_json(
         &self,
         path: &str,
@@ -148,12 +128,12 @@ impl Transport {
     ) -> Result<Value, ModelError> {
         let mut response = self.send(self.post(path, "", headers, body)?).await?;
         if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+            return Err(self.response_error(response).await);
         }
         let body = self.body(&mut response, MAX_EVENT_BYTES).await;
         match serde_json::from_slice::<Value>(&body) {
             Ok(answer) if answer["error"].is_null() => Ok(answer),
-            Ok(answer) => Err(failure::in_stream(&answer["error"])),
+            Ok(answer) => Err(classify::in_stream(&answer["error"])),
             Err(_) if body.len() >= MAX_EVENT_BYTES => Err(too_large()),
             Err(error) => {
                 let message = format!("{} sent an unreadable answer: {error}", self.address());
@@ -165,17 +145,17 @@ impl Transport {
     pub(super) async fn stream(
         &self,
         request: RequestBuilder,
-        mut assembly: Assembly<'_, impl Reader>,
+        mut builder: ReplyBuilder<'_, impl EventParser>,
     ) -> Result<Reply, ModelError> {
         let response = self.send(request).await?;
         if !response.status().is_success() {
-            return Err(self.refusal(response).await);
+            return Err(self.response_error(response).await);
         }
         let tail = Mutex::new(Tail::default());
-        let ended = self.gather(self.events(response, &tail), &mut assembly, TIME_TO_FINISH).await?;
-        // The reply is paid for, whatever became of the stream after it.
-        if assembly.is_whole() {
-            return assembly.finish();
+        let ended = self.read_events(self.events(response, &tail), &mut builder, DRAIN_TIMEOUT).await?;
+        // A complete reply has been paid for, so a later stream error does not discard it.
+        if builder.is_complete() {
+            return builder.finish();
         }
         let unfinished = || {
             ModelError::new(
@@ -183,21 +163,23 @@ impl Transport {
                 format!("{} ended its stream before the reply was whole", self.address()),
             )
         };
-        Err(failure::after_last_event(&String::from_utf8_lossy(&tail.lock().bytes))
+        Err(classify::after_last_event(&String::from_utf8_lossy(&tail.lock().bytes))
             .or(ended)
             .unwrap_or_else(unfinished))
     }
 
-    /// The data of each event.
+    /// Returns the data of each server-sent event.
     fn events<'a>(
         &'a self,
         response: Response,
         tail: &'a Mutex<Tail>,
     ) -> impl Stream<Item = Result<String, ModelError>> + Send + 'a {
-        // The parser hides keep-alive comments, so silence is timed on the bytes.
+        // The SSE parser drops keep-alive comments, so the idle timeout is applied to the raw bytes.
         let chunks = futures_util::stream::try_unfold(response, move |mut response| async move {
-            let chunk = timeout(self.idle_timeout, response.chunk()).await.map_err(|_| self.silence())?;
-            Ok(chunk.map_err(|error| self.broken(&error.without_url()))?.map(|chunk| (chunk, response)))
+            let chunk = timeout(self.idle_timeout, response.chunk()).await.map_err(|_| self.idle_error())?;
+            Ok(chunk
+                .map_err(|error| self.connection_error(&error.without_url()))?
+                .map(|chunk| (chunk, response)))
         });
         let chunks = chunks.and_then(|chunk| std::future::ready(tail.lock().add(&chunk).map(|()| chunk)));
         let events = SseByteStream::new(chunks.boxed()).map(move |event| match event {
@@ -206,52 +188,54 @@ impl Transport {
                 Ok(event.data.unwrap_or_default())
             }
             Err(sse_stream::Error::Body(error)) => {
-                Err(error.downcast().map_or_else(|other| self.broken(&*other), |error| *error))
+                Err(error.downcast().map_or_else(|other| self.connection_error(&*other), |error| *error))
             }
-            Err(error) => Err(self.broken(&error)),
+            Err(error) => Err(self.connection_error(&error)),
         });
         events.boxed()
     }
 
-    /// Feeds the assembly until the events end, or until `linger` after the reply is whole. The error
-    /// is the reply's own; what went wrong with the connection, if anything did, is the value.
-    pub(super) async fn gather(
+    /// Feeds the builder until the events end, or until `linger` after the reply is complete. An error in the reply
+    /// itself is returned as `Err`, and a connection error as `Ok(Some(_))`.
+    pub(super) async fn read_events(
         &self,
         events: impl Stream<Item = Result<String, ModelError>>,
-        assembly: &mut Assembly<'_, impl Reader>,
+        builder: &mut ReplyBuilder<'_, impl EventParser>,
         linger: Duration,
     ) -> Result<Option<ModelError>, ModelError> {
-        let patience = self.idle_timeout.saturating_mul(KEEP_ALIVE_FACTOR);
-        // `None` while events that bring progress follow each other with no wait, which needs no clock.
-        let (mut events, mut progressed_at) = (std::pin::pin!(events), None);
+        let max_stall = self.idle_timeout.saturating_mul(KEEP_ALIVE_FACTOR);
+        // This is `None` while events arrive back to back and make progress, which avoids reading the clock.
+        let mut progressed_at = None;
+        let mut events = std::pin::pin!(events);
         loop {
             let mut event = progressed_at.is_none().then(|| events.next().now_or_never()).flatten();
             if event.is_none() {
                 let since = *progressed_at.get_or_insert_with(Instant::now);
                 let left =
-                    if assembly.is_whole() { linger } else { patience }.saturating_sub(since.elapsed());
+                    if builder.is_complete() { linger } else { max_stall }.saturating_sub(since.elapsed());
                 event = if left.is_zero() { None } else { timeout(left, events.next()).await.ok() };
             }
             match event {
                 None => {
-                    let message = format!("{} sent nothing but keep-alives for {patience:?}", self.address());
+                    let message =
+                        format!("{} sent nothing but keep-alives for {max_stall:?}", self.address());
                     return Ok(Some(ModelError::new(ErrorClass::Timeout, message)));
                 }
                 Some(None) => return Ok(None),
                 Some(Some(Err(error))) => return Ok(Some(error)),
                 Some(Some(Ok(data))) => {
-                    let is_progress = !matches!(data.trim(), "" | "[DONE]") && assembly.feed(&data)?;
+                    let is_progress = !matches!(data.trim(), "" | "[DONE]") && builder.feed(&data)?;
                     progressed_at = (!is_progress).then(|| progressed_at.unwrap_or_else(Instant::now));
                 }
             }
         }
     }
 
-    pub(super) async fn body(&self, response: &mut Response, most: usize) -> Vec<u8> {
+    pub(super) async fn body(&self, response: &mut Response, max: usize) -> Vec<u8> {
         let mut body = Vec::new();
         let read = async {
             while let Ok(Some(chunk)) = response.chunk().await
-                && body.len() < most
+                && body.len() < max
             {
                 body.extend(chunk);
             }
@@ -260,12 +244,12 @@ impl Transport {
         body
     }
 
-    pub(super) async fn refusal(&self, mut response: Response) -> ModelError {
+    pub(super) async fn response_error(&self, mut response: Response) -> ModelError {
         let body = self.body(&mut response, MAX_ERROR_BYTES).await;
-        failure::in_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
+        classify::in_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
     }
 
-    pub(super) fn silence(&self) -> ModelError {
+    pub(super) fn idle_error(&self) -> ModelError {
         let message = format!(
             "{} sent nothing for {:?}; if it is only slow, raise idle_timeout",
             self.address(),
@@ -274,12 +258,12 @@ impl Transport {
         ModelError::new(ErrorClass::Timeout, message)
     }
 
-    fn unsent(&self, error: reqwest::Error) -> ModelError {
+    pub(super) fn send_error(&self, error: reqwest::Error) -> ModelError {
         let class = if error.is_timeout() { ErrorClass::Timeout } else { ErrorClass::Server };
         let first = error.source().map(root_cause);
         let code = first.and_then(|first| first.downcast_ref::<std::io::Error>()?.raw_os_error());
         let cause = first.map(ToString::to_string).unwrap_or_default();
-        if code.is_some_and(|code| LOCAL_SHORTAGES.contains(&code)) {
+        if code.is_some_and(|code| RESOURCE_EXHAUSTED_ERRNOS.contains(&code)) {
             ModelError::local(format!(
                 "this machine cannot open a connection: {cause}; raise `ulimit -n`, or narrow the lanes"
             ))
@@ -292,11 +276,11 @@ impl Transport {
                 ),
             )
         } else {
-            self.broken(&error.without_url())
+            self.connection_error(&error.without_url())
         }
     }
 
-    pub(super) fn broken(&self, error: &(dyn Error + 'static)) -> ModelError {
+    pub(super) fn connection_error(&self, error: &(dyn Error + 'static)) -> ModelError {
         ModelError::new(
             ErrorClass::Server,
             format!("the connection to {} broke: {}", self.address(), causes(error)),

@@ -1,24 +1,27 @@
+//! Parses the events of a Responses stream.
+
 use serde_json::{Value, json};
 
-use crate::providers::assembly::{Ending, Gathered, Reader, count, parse, text};
-use crate::providers::failure;
+use crate::providers::json::{count, items, text};
+use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
+use crate::providers::transport::classify;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
-pub(super) struct Items {
-    /// As they are to be sent back.
+pub(super) struct StreamParser {
+    /// The output items that later requests send back.
     items: Vec<Value>,
     /// Whether the message in progress has come as deltas.
     has_streamed: bool,
     pub(super) response_id: String,
-    /// What the server calls the calls, in order.
+    /// The server's ids for the tool calls, in order.
     pub(super) call_ids: Vec<Value>,
 }
 
-impl Items {
+impl StreamParser {
     /// Deltas may be partial or missing, so a call is taken only from its finished item.
-    fn take(&mut self, item: &Value, reply: &mut Gathered<'_>) {
-        let kept = match text(&item["type"]) {
+    fn take(&mut self, item: &Value, reply: &mut PartialReply<'_>) {
+        let native = match text(&item["type"]) {
             "function_call" => {
                 let call = reply.call(text(&item["name"]));
                 reply.reply.calls[call].arguments = text(&item["arguments"]).into();
@@ -27,7 +30,7 @@ impl Items {
                     .map_or(json!({"type": "function_call"}), |id| json!({"type": "function_call", "id": id}))
             }
             "message" => {
-                texts(item).filter(|_| !self.has_streamed).for_each(|said| reply.text(said));
+                texts(item).filter(|_| !self.has_streamed).for_each(|content| reply.text(content));
                 self.has_streamed = false;
                 item.clone()
             }
@@ -37,29 +40,32 @@ impl Items {
             }
             _ => return reply.count(1),
         };
-        self.items.push(kept);
+        self.items.push(native);
     }
 
-    fn end(&mut self, response: &Value, reply: &mut Gathered<'_>) {
+    fn end(&mut self, response: &Value, reply: &mut PartialReply<'_>) {
         if self.items.is_empty() {
-            response["output"].as_array().into_iter().flatten().for_each(|item| self.take(item, reply));
+            for item in items(&response["output"]) {
+                self.take(item, reply);
+            }
         }
-        let (counts, usage) = (&response["usage"], &mut reply.reply.usage);
-        (usage.input_tokens, usage.output_tokens) =
-            (count(&counts["input_tokens"]), count(&counts["output_tokens"]));
+        let counts = &response["usage"];
+        let usage = &mut reply.reply.usage;
+        usage.input_tokens = count(&counts["input_tokens"]);
+        usage.output_tokens = count(&counts["output_tokens"]);
         usage.cache_read_tokens = count(&counts["input_tokens_details"]["cached_tokens"]);
         usage.cache_write_tokens = count(&counts["input_tokens_details"]["cache_write_tokens"]);
         self.response_id = text(&response["id"]).into();
-        reply.ending = Some(match response["incomplete_details"]["reason"].as_str() {
-            Some(reason @ "content_filter") => Ending::Failed(ErrorClass::ContentFilter, reason.into()),
-            None if response["status"] != "incomplete" => Ending::Whole,
-            _ => Ending::CutOff,
+        reply.finish_reason = Some(match response["incomplete_details"]["reason"].as_str() {
+            Some(reason @ "content_filter") => FinishReason::Failed(ErrorClass::ContentFilter, reason.into()),
+            None if response["status"] != "incomplete" => FinishReason::Complete,
+            _ => FinishReason::Truncated,
         });
     }
 }
 
-impl Reader for Items {
-    fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
+impl EventParser for StreamParser {
+    fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
         let event: Value = parse(data)?;
         let delta = text(&event["delta"]);
         match text(&event["type"]).trim_start_matches("response.") {
@@ -72,14 +78,14 @@ impl Reader for Items {
             "function_call_arguments.delta" => reply.count(delta.len()),
             "output_item.done" => self.take(&event["item"], reply),
             "completed" | "incomplete" => self.end(&event["response"], reply),
-            "failed" => return Err(failure::in_stream(&event["response"]["error"])),
-            kind if kind == "error" || !event["error"].is_null() => return Err(failure::in_stream(&event)),
+            "failed" => return Err(classify::in_stream(&event["response"]["error"])),
+            kind if kind == "error" || !event["error"].is_null() => return Err(classify::in_stream(&event)),
             _ => {}
         }
         Ok(())
     }
 
-    /// Reasoning is refused without the item that followed it, and an item's id without its reasoning.
+    /// The API rejects reasoning without the item that followed it, and an item's id without its reasoning.
     fn native(mut self) -> Vec<Value> {
         let is_reasoning = |item: &Value| item["type"] == "reasoning";
         while self.items.pop_if(|item| is_reasoning(item)).is_some() {}
@@ -93,17 +99,16 @@ impl Reader for Items {
     }
 }
 
-/// Only a message with an id may have parts of output, so one without is plain text.
+/// Only a message with an id may have output parts, so one without is sent as plain text.
 fn without_id(item: &Value) -> Option<Value> {
     if item["type"] != "message" {
         return Some(json!({"type": item["type"]}));
     }
-    let said: String = texts(item).collect();
-    (!said.trim().is_empty())
-        .then(|| json!({"type": "message", "role": "assistant", "content": said, "phase": item["phase"]}))
+    let content: String = texts(item).collect();
+    (!content.trim().is_empty())
+        .then(|| json!({"type": "message", "role": "assistant", "content": content, "phase": item["phase"]}))
 }
 
 fn texts(message: &Value) -> impl Iterator<Item = &str> {
-    let parts = message["content"].as_array().into_iter().flatten();
-    parts.map(|part| text(part.get("text").unwrap_or(&part["refusal"])))
+    items(&message["content"]).iter().map(|part| text(part.get("text").unwrap_or(&part["refusal"])))
 }

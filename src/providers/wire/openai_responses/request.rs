@@ -1,11 +1,13 @@
+//! Builds the body of a Responses request.
+
 use serde_json::{Map, Value, json};
 
-use crate::providers::call::{Call, data_url, effort};
-use crate::providers::family::Thinks;
+use crate::providers::catalog::family::ThinkingSupport;
+use crate::providers::wire::call::{ModelCall, data_url, effort};
 use crate::{Image, Message, Thinking, ToolCall};
 
-pub(super) fn body(call: Call<'_>, input: Vec<Value>) -> Map<String, Value> {
-    let (model, request) = (call.model, call.request);
+pub(super) fn body(call: ModelCall<'_>, input: Vec<Value>) -> Map<String, Value> {
+    let ModelCall { model, request, .. } = call;
     let tool = |tool: &crate::ToolDefinition| json!({"type": "function", "name": tool.name, "description": tool.description, "parameters": tool.parameters, "strict": false});
     let is_thinking = call.thinking().is_some_and(|level| level != Thinking::Off);
     call.finish_body(json!({
@@ -18,12 +20,12 @@ pub(super) fn body(call: Call<'_>, input: Vec<Value>) -> Map<String, Value> {
         "temperature": call.temperature(),
         "reasoning": {"effort": call.thinking().map(effort), "summary": is_thinking.then_some("auto")},
         // With nothing stored, this is the only way for reasoning to last from one call to the next.
-        "include": (model.family.thinks != Thinks::Never).then_some(["reasoning.encrypted_content"]),
+        "include": (model.family.thinking_support != ThinkingSupport::Never).then_some(["reasoning.encrypted_content"]),
         "prompt_cache_key": call.cache_key(),
     }))
 }
 
-pub(super) fn items<'a>(call: Call<'a>, messages: &'a [Message]) -> Vec<Value> {
+pub(super) fn items<'a>(call: ModelCall<'a>, messages: &'a [Message]) -> Vec<Value> {
     let items = messages.iter().flat_map(|message| match message {
         Message::Assistant { .. } => reply_items(call, message),
         Message::Tool { call: id, .. } => {
@@ -40,7 +42,7 @@ pub(super) fn items<'a>(call: Call<'a>, messages: &'a [Message]) -> Vec<Value> {
     items.collect()
 }
 
-fn reply_items(call: Call<'_>, reply: &Message) -> Vec<Value> {
+fn reply_items(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
     let function_call = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments});
     let mut calls = reply.calls().iter().map(function_call);
     let Some(native) = call.native(reply) else {
@@ -52,9 +54,11 @@ fn reply_items(call: Call<'_>, reply: &Message) -> Vec<Value> {
         if item["type"] != "function_call" {
             return Some(item);
         }
-        let mut made = calls.next()?;
-        item.get("id").inspect(|id| made["id"] = Value::clone(id));
-        Some(made)
+        let mut tool_call = calls.next()?;
+        if let Some(id) = item.get("id") {
+            tool_call["id"] = id.clone();
+        }
+        Some(tool_call)
     };
     native.into_iter().filter_map(restore).collect()
 }

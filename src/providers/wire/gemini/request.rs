@@ -1,19 +1,21 @@
+//! Builds the body of a Gemini request.
+
 use serde_json::{Map, Value, json};
 
-use crate::providers::call::{Call, arguments, thinking_budget};
-use crate::providers::family::Thinks;
+use crate::providers::catalog::family::ThinkingSupport;
+use crate::providers::wire::call::{ModelCall, arguments, thinking_budget};
 use crate::{Image, Message, Thinking};
 
-/// What Gemini 3 takes in place of a signature, on a call that it did not make itself.
-const UNSIGNED: &str = "skip_thought_signature_validator";
+/// Gemini 3 accepts this in place of a signature on a call that it did not make itself.
+const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
-pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
+pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     let request = call.request;
     let declare = |tool: &crate::ToolDefinition| json!({"name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters});
     let declarations: Vec<_> = request.tools.iter().map(declare).collect();
     let thinking = call.thinking().map(|level| {
         let shown = level != Thinking::Off;
-        if is_third_or_later(call) {
+        if is_gemini_3_or_later(call) {
             json!({"includeThoughts": shown, "thinkingLevel": level.clamp(Thinking::Minimal, Thinking::XHigh).to_string().to_uppercase()})
         } else {
             json!({"includeThoughts": shown, "thinkingBudget": thinking_budget(level)})
@@ -31,12 +33,12 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
     }))
 }
 
-fn is_third_or_later(call: Call<'_>) -> bool {
-    matches!(call.model.family.thinks, Thinks::ByLevel | Thinks::Unknown)
+fn is_gemini_3_or_later(call: ModelCall<'_>) -> bool {
+    matches!(call.model.family.thinking_support, ThinkingSupport::ByLevel | ThinkingSupport::Unknown)
 }
 
 /// The roles must alternate, so all the results of a turn and what follows them are one content.
-fn contents(call: Call<'_>) -> Vec<Value> {
+fn contents(call: ModelCall<'_>) -> Vec<Value> {
     let is_reply = |message: &Message| matches!(message, Message::Assistant { .. });
     let (mut contents, mut ids) = (Vec::new(), Vec::new());
     for run in call.request.messages.chunk_by(|a, b| is_reply(a) == is_reply(b)) {
@@ -46,32 +48,32 @@ fn contents(call: Call<'_>) -> Vec<Value> {
                 parts.iter().filter_map(|part| Some(part.get("functionCall")?.get("id").cloned())).collect();
             ("model", parts)
         } else {
-            ("user", told_parts(call, run, &ids))
+            ("user", user_parts(call, run, &ids))
         };
         contents.push(json!({"role": role, "parts": parts}));
     }
     contents
 }
 
-fn reply_parts(call: Call<'_>, reply: &Message) -> Vec<Value> {
+fn reply_parts(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
     let mut parts = call.native(reply).unwrap_or_else(|| {
         let text =
             Some(reply.text()).filter(|text| !text.trim().is_empty()).map(|text| json!({"text": text}));
         text.into_iter().chain(reply.calls().iter().map(|_| json!({"functionCall": {}}))).collect()
     });
     let stubs = parts.iter_mut().filter(|part| part["functionCall"].is_object());
-    for (index, (part, made)) in stubs.zip(reply.calls()).enumerate() {
-        part["functionCall"]["name"] = made.name.clone().into();
-        part["functionCall"]["args"] = arguments(made);
-        if index == 0 && part.get("thoughtSignature").is_none() && is_third_or_later(call) {
-            part["thoughtSignature"] = UNSIGNED.into();
+    for (index, (part, tool_call)) in stubs.zip(reply.calls()).enumerate() {
+        part["functionCall"]["name"] = tool_call.name.clone().into();
+        part["functionCall"]["args"] = arguments(tool_call);
+        if index == 0 && part.get("thoughtSignature").is_none() && is_gemini_3_or_later(call) {
+            part["thoughtSignature"] = PLACEHOLDER_SIGNATURE.into();
         }
     }
     parts
 }
 
 /// `ids` are those that Gemini gave the calls, where it did.
-fn told_parts(call: Call<'_>, run: &[Message], ids: &[Option<Value>]) -> Vec<Value> {
+fn user_parts(call: ModelCall<'_>, run: &[Message], ids: &[Option<Value>]) -> Vec<Value> {
     let (mut results, mut rest) = (Vec::new(), Vec::new());
     for message in run {
         let images = call.images(message).iter().map(image_part);
@@ -83,7 +85,7 @@ fn told_parts(call: Call<'_>, run: &[Message], ids: &[Option<Value>]) -> Vec<Val
         if let Some(Some(id)) = ids.get(results.len()) {
             result["id"] = id.clone();
         }
-        if is_third_or_later(call) && images.len() > 0 {
+        if is_gemini_3_or_later(call) && images.len() > 0 {
             result["parts"] = images.collect();
         } else {
             rest.extend(images);

@@ -1,19 +1,20 @@
-//! `generateContent`, where the content is an image.
+//! Generates an image with `generateContent`.
 
 use serde_json::{Value, json};
 
-use super::stream::{blocked, ending, usage};
-use crate::providers::assembly::{Ending, text};
+use super::stream::{blocked, finish_reason, usage};
+use crate::providers::json::{items, text};
+use crate::providers::reply_builder::FinishReason;
 use crate::{ErrorClass, ModelError, Reply};
 
-/// The only ones that every image model of Gemini draws.
-const SHAPES: [(u8, u8); 8] = [(1, 1), (2, 3), (3, 2), (3, 4), (4, 3), (9, 16), (16, 9), (21, 9)];
+/// Every Gemini image model supports these.
+const ASPECT_RATIOS: [(u8, u8); 8] = [(1, 1), (2, 3), (3, 2), (3, 4), (4, 3), (9, 16), (16, 9), (21, 9)];
 const MAX_QUOTED_CHARS: usize = 600;
 
-pub(in crate::providers) fn body(prompt: &str, size: Option<&str>) -> Value {
+pub(crate) fn body(prompt: &str, size: Option<&str>) -> Value {
     let mut config = json!({"responseModalities": ["TEXT", "IMAGE"]});
     if let Some(size) = size.filter(|size| *size != "auto") {
-        config["imageConfig"] = match nearest_shape(size) {
+        config["imageConfig"] = match nearest_aspect_ratio(size) {
             Some((width, height)) => json!({"aspectRatio": format!("{width}:{height}")}),
             None if size.contains(':') => json!({"aspectRatio": size}),
             None => json!({"imageSize": size.to_uppercase()}),
@@ -22,28 +23,27 @@ pub(in crate::providers) fn body(prompt: &str, size: Option<&str>) -> Value {
     json!({"contents": [{"role": "user", "parts": [{"text": prompt}]}], "generationConfig": config})
 }
 
-fn nearest_shape(pixels: &str) -> Option<(u8, u8)> {
+fn nearest_aspect_ratio(pixels: &str) -> Option<(u8, u8)> {
     let (width, height) = pixels.split_once('x')?;
     let asked = width.parse::<f64>().ok()? / height.parse::<f64>().ok()?;
     let distance = |(width, height): (u8, u8)| (f64::from(width) / f64::from(height) / asked).ln().abs();
-    SHAPES.into_iter().min_by(|a, b| distance(*a).total_cmp(&distance(*b)))
+    ASPECT_RATIOS.into_iter().min_by(|a, b| distance(*a).total_cmp(&distance(*b)))
 }
 
-pub(in crate::providers) fn read(answer: &Value) -> Result<Reply, ModelError> {
+pub(crate) fn read(answer: &Value) -> Result<Reply, ModelError> {
     let candidate = &answer["candidates"][0];
     // A model that thinks sends its drafts too.
-    let parts = candidate["content"]["parts"].as_array().into_iter().flatten();
-    let parts = parts.filter(|part| part["thought"] != true);
+    let parts = items(&candidate["content"]["parts"]).iter().filter(|part| part["thought"] != true);
     if let Some(image) = parts.clone().find_map(|part| part["inlineData"]["data"].as_str()) {
         let mut reply = Reply::text(image);
         reply.usage = usage(&answer["usageMetadata"]);
         return Ok(reply);
     }
-    let (class, why) = match blocked(answer).or_else(|| ending(candidate)) {
-        Some(Ending::Failed(class, reason)) if reason != "NO_IMAGE" => (class, reason),
+    let (class, why) = match blocked(answer).or_else(|| finish_reason(candidate)) {
+        Some(FinishReason::Failed(class, reason)) if reason != "NO_IMAGE" => (class, reason),
         _ => {
-            let said = parts.flat_map(|part| text(&part["text"]).chars()).take(MAX_QUOTED_CHARS);
-            (ErrorClass::BadRequest, format!("it said {:?}", said.collect::<String>()))
+            let content = parts.flat_map(|part| text(&part["text"]).chars()).take(MAX_QUOTED_CHARS);
+            (ErrorClass::BadRequest, format!("it said {:?}", content.collect::<String>()))
         }
     };
     Err(ModelError::new(class, format!("the model drew no image: {why}")))

@@ -1,36 +1,33 @@
+//! Builds the body of a Messages request.
+
 use serde_json::{Map, Value, json};
 
-use crate::providers::call::{Call, arguments, effort, thinking_budget};
-use crate::providers::family::Thinks;
+use crate::providers::catalog::family::ThinkingSupport;
+use crate::providers::wire::call::{ModelCall, arguments, effort, thinking_budget};
 use crate::{Image, Message, Thinking, ToolCall};
 
-/// The API requires a cap. A larger one would only take more of the rate limit.
-const USUAL_OUTPUT_CAP: u64 = 32_000;
-const OUTPUT_CAP_OF_AN_UNKNOWN_MODEL: u64 = 8_192;
-const LEAST_THINKING_BUDGET: u64 = 1_024;
+/// The API requires an output limit. A larger one would only use more of the rate limit.
+const DEFAULT_MAX_TOKENS: u64 = 32_000;
+const UNKNOWN_MODEL_MAX_TOKENS: u64 = 8_192;
+const MIN_THINKING_BUDGET: u64 = 1_024;
 
-pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
-    let (model, request) = (call.model, call.request);
-    let usual = model
-        .family
-        .max_output_tokens
-        .map_or(OUTPUT_CAP_OF_AN_UNKNOWN_MODEL, |most| most.min(USUAL_OUTPUT_CAP));
-    let max_tokens = call.output_cap().unwrap_or_else(|| call.within_window(usual));
+pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
+    let ModelCall { model, request, .. } = call;
+    let default_cap =
+        model.family.max_output_tokens.map_or(UNKNOWN_MODEL_MAX_TOKENS, |max| max.min(DEFAULT_MAX_TOKENS));
+    let max_tokens = call.output_cap().unwrap_or_else(|| call.within_window(default_cap));
     let mut turns = turns(call);
     let (thinking, effort) = thinking(call, max_tokens, &turns);
 
-    // The tools and the system prompt are the same for siblings. The last turn is written to the
-    // cache for the next request, and the one before it is where the previous request wrote.
+    // The cache markers go on the tools and system prompt, which siblings share, and on the last two user turns: the
+    // last is cached for the next request, and the one before is what the previous request cached.
     let tool = |tool: &crate::ToolDefinition| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
     let mut tools: Vec<_> = request.tools.iter().map(tool).collect();
     let mut system = text_block(request.system);
     mark_for_cache(system.as_mut().or(tools.last_mut()));
-    turns
-        .iter_mut()
-        .rev()
-        .filter(|(role, _)| *role == "user")
-        .take(2)
-        .for_each(|(_, blocks)| mark_for_cache(blocks.last_mut()));
+    for (_, blocks) in turns.iter_mut().rev().filter(|(role, _)| *role == "user").take(2) {
+        mark_for_cache(blocks.last_mut());
+    }
 
     call.finish_body(json!({
         "model": model.id,
@@ -46,27 +43,29 @@ pub(super) fn body(call: Call<'_>) -> Map<String, Value> {
 }
 
 fn mark_for_cache(block: Option<&mut Value>) {
-    block.into_iter().for_each(|block| block["cache_control"] = json!({"type": "ephemeral"}));
+    if let Some(block) = block {
+        block["cache_control"] = json!({"type": "ephemeral"});
+    }
 }
 
-fn thinking(call: Call<'_>, max_tokens: u64, turns: &[(&str, Vec<Value>)]) -> (Value, Option<String>) {
+fn thinking(call: ModelCall<'_>, max_tokens: u64, turns: &[(&str, Vec<Value>)]) -> (Value, Option<String>) {
     match call.thinking() {
         None => (Value::Null, None),
         Some(Thinking::Off) => (json!({"type": "disabled"}), None),
-        Some(level) if call.model.family.thinks == Thinks::ByLevel => {
-            // Unasked, the newer of these models send a signature and no text.
+        Some(level) if call.model.family.thinking_support == ThinkingSupport::ByLevel => {
+            // Without `display`, the newer of these models send a signature and no text.
             (json!({"type": "adaptive", "display": "summarized"}), Some(effort(level.max(Thinking::Low))))
         }
         Some(level) => {
             let budget = thinking_budget(level).min(max_tokens / 4 * 3);
-            let can_think = budget >= LEAST_THINKING_BUDGET && !is_in_unsigned_loop(turns);
+            let can_think = budget >= MIN_THINKING_BUDGET && !is_in_unsigned_loop(turns);
             (if can_think { json!({"type": "enabled", "budget_tokens": budget}) } else { Value::Null }, None)
         }
     }
 }
 
-/// With a budget, a tool loop must have begun with signed thinking. One that another model began, or
-/// that a compaction has edited, is finished without.
+/// Budgeted thinking requires that a tool loop began with signed thinking. A loop that another model began, or that
+/// a compaction edited, finishes without thinking.
 fn is_in_unsigned_loop(turns: &[(&str, Vec<Value>)]) -> bool {
     let is_in_loop =
         |(role, blocks): &&(&str, Vec<Value>)| *role == "assistant" || blocks[0]["type"] == "tool_result";
@@ -76,8 +75,9 @@ fn is_in_unsigned_loop(turns: &[(&str, Vec<Value>)]) -> bool {
     })
 }
 
-/// Neighbours of one role are one turn. Results come first in theirs, as the history has them.
-fn turns(call: Call<'_>) -> Vec<(&'static str, Vec<Value>)> {
+/// Merges consecutive messages of one role into a turn. Tool results come first in a turn, as they do in the
+/// history.
+fn turns(call: ModelCall<'_>) -> Vec<(&'static str, Vec<Value>)> {
     let mut turns: Vec<(&str, Vec<Value>)> = Vec::new();
     for message in call.request.messages {
         let images = call.images(message).iter().map(image_block);
@@ -104,7 +104,7 @@ fn turns(call: Call<'_>) -> Vec<(&'static str, Vec<Value>)> {
     turns
 }
 
-fn reply_blocks(call: Call<'_>, reply: &Message) -> Vec<Value> {
+fn reply_blocks(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
     let tool_use = |call: &ToolCall| json!({"type": "tool_use", "id": call.id, "name": call.name, "input": arguments(call)});
     let mut calls = reply.calls().iter().map(tool_use);
     let Some(native) = call.native(reply) else {
@@ -118,7 +118,7 @@ fn reply_blocks(call: Call<'_>, reply: &Message) -> Vec<Value> {
     native.into_iter().filter_map(restore).collect()
 }
 
-/// A blank one would be refused.
+/// Returns `None` for blank text, which the API rejects.
 fn text_block(text: &str) -> Option<Value> {
     (!text.trim().is_empty()).then(|| json!({"type": "text", "text": text}))
 }

@@ -1,22 +1,21 @@
-//! What a provider's error means, whatever its envelope.
+//! Classifies a provider's error as an [`ErrorClass`].
 //!
-//! Statuses mislead: no credit arrives as 400, 403 and 429, and a full window as 500. So the words
-//! and codes of the error are tried first, and the status decides only what they leave open.
+//! HTTP statuses are unreliable: a lack of credit arrives as 400, 403 or 429, and a context overflow as 500. So the
+//! error's text and codes are matched first, and the status is the fallback.
 
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value;
 
-use super::retry_hint;
+use super::retry_after;
 use crate::{ErrorClass, ModelError};
 
 const MAX_MESSAGE_CHARS: usize = 600;
 
-/// A class, and the phrases that show it. All the words of a phrase, between its `+`s, must occur.
+/// An error class and the phrases that indicate it. Every `+`-separated part of a phrase must occur.
 type Rule = (ErrorClass, &'static [&'static str]);
 
-/// Tried in order, on lower-case text in which `_` and `-` are spaces. The order matters where one
-/// error borrows another's words: a limit for each minute mentions quotas and billing, and a lack of
-/// credit mentions tokens.
+/// The rules are tried in order, on lower-case text with `_` and `-` replaced by spaces. Order matters because
+/// errors share words: a per-minute rate limit mentions quotas and billing, and a lack of credit mentions tokens.
 const RULES: &[Rule] = &[
     (
         ErrorClass::RateLimit,
@@ -175,56 +174,56 @@ const RULES: &[Rule] = &[
     (ErrorClass::BadRequest, &["requires+flag", "requires+to be set", "image+not supported"]),
 ];
 
-/// With no status to go by, these show that the same request would fail again.
-const FAULTS_OF_A_REQUEST: [&str; 5] = ["invalid", "unsupported", "mismatch", "bad request", "image"];
+/// When there is no status, these phrases indicate that a retry would fail too.
+const BAD_REQUEST_PHRASES: [&str; 5] = ["invalid", "unsupported", "mismatch", "bad request", "image"];
 
-/// What an error body says.
+/// The parsed body of an error.
 #[derive(Default)]
-struct Said {
-    /// For people.
+struct ErrorBody {
+    /// The human-readable message.
     message: String,
-    /// Every string in it: messages, codes, types and parameter names.
+    /// All of the body's strings: messages, codes, types and parameter names.
     words: String,
-    /// A status that it carries inside, as errors within a stream do.
+    /// The status inside the body, which errors in a stream carry.
     status: Option<u16>,
-    /// On a socket, they too come inside.
+    /// On a WebSocket, the headers are also inside the body.
     headers: HeaderMap,
 }
 
-pub(super) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
-    let mut said = match serde_json::from_str(body) {
-        Ok(json) => Said::from_json(&json),
-        // A proxy's page says nothing of the request, and any word may be in its markup.
-        Err(_) if body.trim_start().starts_with('<') => Said::default(),
-        Err(_) => Said { message: body.into(), words: body.into(), ..Said::default() },
+pub(crate) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> ModelError {
+    let mut parsed = match serde_json::from_str(body) {
+        Ok(json) => ErrorBody::from_json(&json),
+        // A proxy's HTML page says nothing about the request, and its markup could match any phrase.
+        Err(_) if body.trim_start().starts_with('<') => ErrorBody::default(),
+        Err(_) => ErrorBody { message: body.into(), words: body.into(), ..ErrorBody::default() },
     };
-    said.headers.extend(headers.clone());
-    said.into_error(Some(status))
+    parsed.headers.extend(headers.clone());
+    parsed.into_error(Some(status))
 }
 
-/// An error that came as an event, after a 200.
-pub(super) fn in_stream(json: &Value) -> ModelError {
-    Said::from_json(json).into_error(None)
+/// Classifies an error that arrived as an event after a 200 response.
+pub(crate) fn in_stream(json: &Value) -> ModelError {
+    ErrorBody::from_json(json).into_error(None)
 }
 
-/// An error that came at the end of a stream as bare JSON, which is no event.
-pub(super) fn after_last_event(tail: &str) -> Option<ModelError> {
+/// Classifies an error that follows the last event as bare JSON, without SSE framing.
+pub(crate) fn after_last_event(tail: &str) -> Option<ModelError> {
     let last_event = tail.rfind("\ndata:").map(|at| at + 1).or(tail.starts_with("data:").then_some(0));
     let rest = last_event.map_or(Some(tail), |at| Some(tail[at..].split_once('\n')?.1))?;
     let json: Value = serde_json::from_str(rest).ok()?;
     json.get(0).unwrap_or(&json).get("error").map(in_stream)
 }
 
-impl Said {
+impl ErrorBody {
     fn from_json(json: &Value) -> Self {
-        let mut said = Self::default();
-        said.gather("error", json);
-        said
+        let mut parsed = Self::default();
+        parsed.collect_fields("error", json);
+        parsed
     }
 
-    fn gather(&mut self, field: &str, json: &Value) {
+    fn collect_fields(&mut self, field: &str, json: &Value) {
         match (field, json) {
-            // The model's own output, echoed: its words say nothing of the error.
+            // These fields echo the model's input or output, so their words must not be matched.
             ("failed_generation" | "input" | "output", _) => {}
             ("headers", Value::Object(fields)) => {
                 let header = |(name, value): (&String, &Value)| {
@@ -232,11 +231,13 @@ impl Said {
                 };
                 self.headers.extend(fields.iter().filter_map(header));
             }
-            (_, Value::Object(fields)) => fields.iter().for_each(|(field, value)| self.gather(field, value)),
-            (_, Value::Array(items)) => items.iter().for_each(|item| self.gather(field, item)),
+            (_, Value::Object(fields)) => {
+                fields.iter().for_each(|(field, value)| self.collect_fields(field, value))
+            }
+            (_, Value::Array(items)) => items.iter().for_each(|item| self.collect_fields(field, item)),
             // A router passes on the real provider's error as a string.
             ("raw", Value::String(text)) if let Ok(inner) = serde_json::from_str(text) => {
-                self.gather("error", &inner)
+                self.collect_fields("error", &inner)
             }
             (_, Value::String(text)) => {
                 if matches!(field, "message" | "error" | "error_description" | "detail" | "msg" | "raw")
@@ -261,34 +262,36 @@ impl Said {
 
     fn into_error(self, http_status: Option<u16>) -> ModelError {
         let words = self.words.to_lowercase().replace(['_', '-'], " ");
-        let shows = |phrase: &&str| phrase.split('+').all(|word| words.contains(word));
-        let by_words = RULES.iter().find(|(_, phrases)| phrases.iter().any(shows)).map(|(class, _)| *class);
-        let class = match (by_words, http_status.or(self.status)) {
-            // Waiting is the only sense that a 429 makes, unless it is about money or load.
+        let has_phrase = |phrase: &&str| phrase.split('+').all(|word| words.contains(word));
+        let by_phrase =
+            RULES.iter().find(|(_, phrases)| phrases.iter().any(has_phrase)).map(|(class, _)| *class);
+        let class = match (by_phrase, http_status.or(self.status)) {
+            // A 429 is a rate limit unless it is about billing or overload.
             (Some(class @ (ErrorClass::Billing | ErrorClass::Overloaded)), Some(429)) => class,
             (_, Some(429)) | (Some(ErrorClass::RateLimit), _) => ErrorClass::RateLimit,
-            // It may well advise a shorter request, but no compaction pays the bill.
+            // A 402 may suggest a shorter request, but compaction does not fix a lack of credit.
             (_, Some(402)) => ErrorClass::Billing,
-            // A gateway that cannot reach its own authentication service has refused no key.
+            // A gateway that cannot reach its authentication service has not rejected the key.
             (Some(ErrorClass::Auth), Some(500..)) => ErrorClass::Server,
             (Some(class), _) => class,
             (None, Some(status)) => by_status(status),
             (None, None) if words.contains("timeout") || words.contains("timed out") => ErrorClass::Timeout,
-            (None, None) if FAULTS_OF_A_REQUEST.iter().any(shows) => ErrorClass::BadRequest,
+            (None, None) if BAD_REQUEST_PHRASES.iter().any(has_phrase) => ErrorClass::BadRequest,
             (None, None) => ErrorClass::Server,
         };
-        let said = if self.message.is_empty() { &self.words } else { &self.message };
-        let said: String = said
+        let summary = if self.message.is_empty() { &self.words } else { &self.message };
+        let summary: String = summary
             .split_whitespace()
             .flat_map(|word| word.chars().chain([' ']))
             .take(MAX_MESSAGE_CHARS)
             .collect();
         let status = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
-        let message = format!("{} ({status}{})", said.trim_end(), next_step(class));
+        let message = format!("{} ({status}{})", summary.trim_end(), advice(class));
         let mut error = ModelError::new(class, message.trim_start());
-        error.retry_after = retry_hint::in_headers(&self.headers).or_else(|| retry_hint::in_words(&words));
+        error.retry_after =
+            retry_after::in_headers(&self.headers).or_else(|| retry_after::in_message(&words));
         error.is_too_large = class == ErrorClass::RateLimit && exceeds_limit_alone(&words);
-        // The server could not parse what the model wrote, and the next sample may be sound.
+        // The server could not parse the model's output, and a retry may produce valid output.
         error.is_passing |= words.contains("tool use failed");
         let should_retry = self.headers.get("x-should-retry").and_then(|it| it.to_str().ok()?.parse().ok());
         error.is_passing = should_retry.unwrap_or(error.is_passing);
@@ -308,7 +311,7 @@ fn by_status(status: u16) -> ErrorClass {
     }
 }
 
-fn next_step(class: ErrorClass) -> &'static str {
+fn advice(class: ErrorClass) -> &'static str {
     match class {
         ErrorClass::Auth => "; check the key",
         ErrorClass::Billing => "; add credit, or another key",
@@ -317,7 +320,7 @@ fn next_step(class: ErrorClass) -> &'static str {
     }
 }
 
-/// "Limit 6000, Requested 12328": no minute will ever have room for this request.
+/// Detects a request that exceeds the rate limit on its own, as in "Limit 6000, Requested 12328".
 fn exceeds_limit_alone(words: &str) -> bool {
     let number_after = |lead: &str| {
         let digits = |(at, _): (usize, &str)| {

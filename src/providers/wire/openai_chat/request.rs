@@ -1,12 +1,13 @@
-//! The history and the tools are borrowed, not copied: every request carries all of both.
+//! Builds the body of a Chat Completions request. It borrows the history and the tools, since every request carries
+//! all of both.
 
 use std::borrow::Cow;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::providers::call::{Call, data_url, effort};
-use crate::providers::known::ThinkingField;
+use crate::providers::catalog::known::ThinkingField;
+use crate::providers::wire::call::{ModelCall, data_url, effort};
 use crate::{CallId, Image, Message, Thinking, ToolDefinition};
 
 #[derive(Serialize)]
@@ -30,7 +31,7 @@ enum Turn<'a> {
     Assistant {
         content: Option<&'a str>,
         #[serde(skip_serializing_if = "Vec::is_empty")]
-        tool_calls: Vec<Function<Invocation<'a>>>,
+        tool_calls: Vec<Function<FunctionCall<'a>>>,
         #[serde(flatten)]
         reasoning: Map<String, Value>,
     },
@@ -56,14 +57,15 @@ struct Function<F> {
 }
 
 #[derive(Serialize)]
-struct Invocation<'a> {
+struct FunctionCall<'a> {
     name: &'a str,
     arguments: &'a str,
 }
 
 impl<'a> Body<'a> {
-    pub(super) fn new(call: Call<'a>) -> Self {
-        let (model, quirks) = (call.model, call.model.provider.quirks);
+    pub(super) fn new(call: ModelCall<'a>) -> Self {
+        let model = call.model;
+        let quirks = call.model.provider.quirks;
         let mut settings = json!({
             "model": model.id,
             "stream": true,
@@ -78,19 +80,23 @@ impl<'a> Body<'a> {
         let must_not_reason =
             quirks.is_openai && model.family.reasons_without_tools && !call.request.tools.is_empty();
         if let Some(level) = if must_not_reason { Some(Thinking::Off) } else { call.thinking() } {
-            ask_to_think(&mut settings, quirks.thinking, level);
+            set_thinking(&mut settings, quirks.thinking, level);
         }
         let mut messages = turns(call);
         if quirks.takes_cache_marks && model.id.starts_with("anthropic/") {
-            messages.first_mut().into_iter().for_each(Turn::mark_for_cache);
-            messages.last_mut().into_iter().for_each(Turn::mark_for_cache);
+            if let Some(first) = messages.first_mut() {
+                first.mark_for_cache();
+            }
+            if let Some(last) = messages.last_mut() {
+                last.mark_for_cache();
+            }
         }
         let tools = call.request.tools.iter().map(|function| Function { id: None, function }).collect();
         Self { messages, tools, settings: call.finish_body(settings) }
     }
 }
 
-fn ask_to_think(settings: &mut Value, field: ThinkingField, level: Thinking) {
+fn set_thinking(settings: &mut Value, field: ThinkingField, level: Thinking) {
     let is_on = level != Thinking::Off;
     match field {
         ThinkingField::Effort => settings["reasoning_effort"] = effort(level).into(),
@@ -105,8 +111,9 @@ fn ask_to_think(settings: &mut Value, field: ThinkingField, level: Thinking) {
     }
 }
 
-fn turns(call: Call<'_>) -> Vec<Turn<'_>> {
-    let (request, quirks) = (call.request, call.model.provider.quirks);
+fn turns(call: ModelCall<'_>) -> Vec<Turn<'_>> {
+    let request = call.request;
+    let quirks = call.model.provider.quirks;
     let system =
         (!request.system.is_empty()).then(|| Turn::System { content: Content::Text(request.system.into()) });
     let mut turns: Vec<_> = system.into_iter().collect();
@@ -140,12 +147,12 @@ fn turns(call: Call<'_>) -> Vec<Turn<'_>> {
     turns
 }
 
-fn result_turn<'a>(call: Call<'a>, result: &'a Message) -> Option<Turn<'a>> {
+fn result_turn<'a>(call: ModelCall<'a>, result: &'a Message) -> Option<Turn<'a>> {
     let Message::Tool { call: id, .. } = result else { return None };
     Some(Turn::Tool { tool_call_id: *id, content: Content::Text(call.result_text(result)) })
 }
 
-fn assistant<'a>(call: Call<'a>, reply: &'a Message) -> Turn<'a> {
+fn assistant<'a>(call: ModelCall<'a>, reply: &'a Message) -> Turn<'a> {
     let native = call.native(reply).and_then(|mut parts| parts.pop());
     let mut reasoning = if let Some(Value::Object(fields)) = native { fields } else { Map::new() };
     if call.model.provider.quirks.needs_reasoning {
@@ -157,7 +164,7 @@ fn assistant<'a>(call: Call<'a>, reply: &'a Message) -> Turn<'a> {
         tool_calls: calls
             .map(|call| Function {
                 id: Some(call.id),
-                function: Invocation { name: &call.name, arguments: &call.arguments },
+                function: FunctionCall { name: &call.name, arguments: &call.arguments },
             })
             .collect(),
         reasoning,
@@ -204,12 +211,12 @@ mod tests {
         }
 
         async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-            let call = Call::new(&self.0, &request);
+            let call = ModelCall::new(&self.0.0, &request);
             Ok(Reply::text(Value::from(Body::new(call).settings).to_string()))
         }
     }
 
-    /// These quirks go by the host, so no mock can show them.
+    /// These quirks depend on the host name, so a mock server cannot test them.
     #[tokio::test]
     async fn only_openai_itself_gets_a_cache_key_the_newer_cap_and_no_reasoning_beside_tools() {
         let options = ModelOptions { max_output_tokens: Some(300), ..ModelOptions::default() };

@@ -1,25 +1,28 @@
+//! Parses the events of a Messages stream.
+
 use std::collections::{BTreeMap, HashMap};
 
 use serde_json::{Value, json};
 
-use crate::providers::assembly::{Ending, Gathered, Reader, append, count, parse, text};
-use crate::providers::failure;
+use crate::providers::json::{append, count, text};
+use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
+use crate::providers::transport::classify;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
-pub(super) struct Blocks {
-    /// By index, as they are to be sent back.
+pub(super) struct StreamParser {
+    /// The content blocks by index, in the form that later requests send back.
     blocks: BTreeMap<u64, Value>,
-    /// The place in the reply of the call at each index.
+    /// Maps a block's index to its tool call's index in the reply.
     calls: HashMap<u64, usize>,
     stop_reason: String,
-    /// Unlike elsewhere, this leaves out what was cached.
+    /// Unlike other APIs, Anthropic reports input tokens without the cached ones.
     uncached_input: u64,
 }
 
-impl Blocks {
-    fn start(&mut self, index: u64, block: &Value, reply: &mut Gathered<'_>) {
-        let kept = match text(&block["type"]) {
+impl StreamParser {
+    fn start(&mut self, index: u64, block: &Value, reply: &mut PartialReply<'_>) {
+        let native = match text(&block["type"]) {
             "tool_use" => {
                 let call = reply.call(text(&block["name"]));
                 self.calls.insert(index, call);
@@ -35,10 +38,10 @@ impl Blocks {
         reply.text(text(&block["text"]));
         reply.thinking(text(&block["thinking"]));
         reply.count(text(&block["data"]).len() + 1);
-        self.blocks.insert(index, kept);
+        self.blocks.insert(index, native);
     }
 
-    fn extend(&mut self, index: u64, delta: &Value, reply: &mut Gathered<'_>) {
+    fn extend(&mut self, index: u64, delta: &Value, reply: &mut PartialReply<'_>) {
         let field = text(&delta["type"]).trim_end_matches("_delta");
         let more = text(&delta[field]);
         match field {
@@ -46,19 +49,20 @@ impl Blocks {
             "thinking" => reply.thinking(more),
             "signature" => reply.count(more.len()),
             "input_json" => {
-                return self
-                    .calls
-                    .get(&index)
-                    .into_iter()
-                    .for_each(|call| reply.arguments(*call, text(&delta["partial_json"])));
+                if let Some(call) = self.calls.get(&index) {
+                    reply.arguments(*call, text(&delta["partial_json"]));
+                }
+                return;
             }
             _ => return,
         }
-        self.blocks.get_mut(&index).into_iter().for_each(|block| append(block, field, more));
+        if let Some(block) = self.blocks.get_mut(&index) {
+            append(block, field, more);
+        }
     }
 
-    /// Later counts replace the fields that they have.
-    fn count(&mut self, counts: &Value, reply: &mut Gathered<'_>) {
+    /// Updates the usage. An event replaces only the counts that it has.
+    fn count(&mut self, counts: &Value, reply: &mut PartialReply<'_>) {
         let usage = &mut reply.reply.usage;
         let fields = [
             ("input_tokens", &mut self.uncached_input),
@@ -66,7 +70,9 @@ impl Blocks {
             ("cache_read_input_tokens", &mut usage.cache_read_tokens),
             ("cache_creation_input_tokens", &mut usage.cache_write_tokens),
         ];
-        fields.into_iter().for_each(|(field, kept)| *kept = counts[field].as_u64().unwrap_or(*kept));
+        for (field, total) in fields {
+            *total = counts[field].as_u64().unwrap_or(*total);
+        }
         usage.input_tokens = self
             .uncached_input
             .saturating_add(usage.cache_read_tokens)
@@ -74,8 +80,8 @@ impl Blocks {
     }
 }
 
-impl Reader for Blocks {
-    fn read(&mut self, data: &str, reply: &mut Gathered<'_>) -> Result<(), ModelError> {
+impl EventParser for StreamParser {
+    fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
         let event: Value = parse(data)?;
         match text(&event["type"]) {
             "message_start" => self.count(&event["message"]["usage"], reply),
@@ -83,20 +89,24 @@ impl Reader for Blocks {
             "content_block_delta" => self.extend(count(&event["index"]), &event["delta"], reply),
             "message_delta" => {
                 self.count(&event["usage"], reply);
-                event["delta"]["stop_reason"].as_str().inspect(|reason| self.stop_reason = (*reason).into());
+                if let Some(reason) = event["delta"]["stop_reason"].as_str() {
+                    self.stop_reason = reason.into();
+                }
             }
             "message_stop" => {
                 let reason = std::mem::take(&mut self.stop_reason);
-                reply.ending.get_or_insert(match reason.as_str() {
-                    "refusal" => Ending::Failed(ErrorClass::ContentFilter, reason),
-                    "model_context_window_exceeded" => Ending::Failed(ErrorClass::ContextOverflow, reason),
-                    // The next sample may well be sound.
-                    "schema_enforcement_failed" => Ending::Failed(ErrorClass::Server, reason),
-                    "max_tokens" | "pause_turn" => Ending::CutOff,
-                    _ => Ending::Whole,
+                reply.finish_reason.get_or_insert(match reason.as_str() {
+                    "refusal" => FinishReason::Failed(ErrorClass::ContentFilter, reason),
+                    "model_context_window_exceeded" => {
+                        FinishReason::Failed(ErrorClass::ContextOverflow, reason)
+                    }
+                    // A retry may produce valid output.
+                    "schema_enforcement_failed" => FinishReason::Failed(ErrorClass::Server, reason),
+                    "max_tokens" | "pause_turn" => FinishReason::Truncated,
+                    _ => FinishReason::Complete,
                 });
             }
-            _ if !event["error"].is_null() => return Err(failure::in_stream(&event["error"])),
+            _ if !event["error"].is_null() => return Err(classify::in_stream(&event["error"])),
             _ => {}
         }
         Ok(())

@@ -1,19 +1,19 @@
-//! Google's Gemini.
+//! Google's Gemini API.
 
-pub(super) mod picture;
+pub(crate) mod image;
 mod request;
 mod stream;
 
-use super::call::Call;
+use super::call::ModelCall;
 use crate::{ErrorClass, ModelError, Reply};
 
-pub(super) async fn send(call: Call<'_>) -> Result<Reply, ModelError> {
+pub(crate) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
     let path = path(&call.model.id, "streamGenerateContent")?;
-    call.stream(&path, "alt=sse", request::body(call), stream::Parts::default()).await
+    call.stream(&path, "alt=sse", request::body(call), stream::StreamParser::default()).await
 }
 
-/// The id goes into the path, and a model may have chosen it.
-pub(super) fn path(id: &str, method: &str) -> Result<String, ModelError> {
+/// Validates the id, since it becomes part of the URL and may have come from a model.
+pub(crate) fn path(id: &str, method: &str) -> Result<String, ModelError> {
     if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-._@".contains(c)) {
         return Err(ModelError::new(
             ErrorClass::ModelNotFound,

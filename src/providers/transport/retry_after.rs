@@ -1,4 +1,4 @@
-//! When a provider says to try again.
+//! Finds the delay that a provider asks for before a retry.
 
 use std::time::{Duration, SystemTime};
 
@@ -16,7 +16,7 @@ pub(super) fn in_headers(headers: &HeaderMap) -> Option<Duration> {
 }
 
 /// Reads "try again in 1m2.5s", "retry in 644ms" and "retry after 20 seconds".
-pub(super) fn in_words(words: &str) -> Option<Duration> {
+pub(super) fn in_message(words: &str) -> Option<Duration> {
     let mut rest =
         ["try again in ", "retry in ", "retry after "].iter().find_map(|lead| words.split_once(lead))?.1;
     let mut seconds = 0.0;

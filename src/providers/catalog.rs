@@ -1,0 +1,4 @@
+//! Built-in knowledge of providers and model families.
+
+pub(super) mod family;
+pub(super) mod known;

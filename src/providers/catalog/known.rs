@@ -1,0 +1,145 @@
+//! The providers that are known by name, and how each differs from the standard API.
+
+use crate::providers::api::Api;
+
+/// A provider that needs no configuration.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[doc(alias = "preset")]
+pub struct Known {
+    /// The part of a model's name before the first `/`.
+    pub name: &'static str,
+    /// The provider's wire format.
+    pub api: Api,
+    /// The provider's base URL.
+    pub base_url: &'static str,
+    /// The environment variable that holds its key. A local server has none.
+    pub key_variable: Option<&'static str>,
+    pub(crate) quirks: Quirks,
+}
+
+/// The ways in which a Chat Completions server differs from the rest.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Quirks {
+    pub(crate) thinking: ThinkingField,
+    /// It is OpenAI itself, which takes `prompt_cache_key` and refuses `max_tokens`.
+    pub(crate) is_openai: bool,
+    /// It refuses an assistant message that has no `reasoning_content`.
+    pub(crate) needs_reasoning: bool,
+    /// It refuses `stream_options`, and a user's message straight after a tool's.
+    pub(crate) is_strict: bool,
+    /// It forwards Anthropic's `cache_control` markers.
+    pub(crate) takes_cache_marks: bool,
+}
+
+/// The request field that sets the thinking level.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ThinkingField {
+    /// `reasoning_effort`
+    Effort,
+    /// `reasoning: {effort}`
+    NestedEffort,
+    /// `thinking: {type}`
+    Type,
+    /// `thinking: {type}` and `reasoning_effort`
+    TypeAndEffort,
+    /// `enable_thinking`
+    Flag,
+    /// `chat_template_kwargs: {enable_thinking}`
+    TemplateFlag,
+}
+
+pub(crate) const NO_QUIRKS: Quirks = with_thinking_field(ThinkingField::Effort);
+
+const fn with_thinking_field(thinking: ThinkingField) -> Quirks {
+    Quirks { thinking, is_openai: false, needs_reasoning: false, is_strict: false, takes_cache_marks: false }
+}
+
+const fn row(
+    name: &'static str,
+    api: Api,
+    base_url: &'static str,
+    key_variable: &'static str,
+    quirks: Quirks,
+) -> Known {
+    Known {
+        name,
+        api,
+        base_url,
+        key_variable: if key_variable.is_empty() { None } else { Some(key_variable) },
+        quirks,
+    }
+}
+
+/// The providers that are known by name.
+#[rustfmt::skip]
+pub const KNOWN: &[Known] = {
+    use Api::{Anthropic, Gemini, OpenAiChat as Chat, OpenAiResponses as Responses};
+    use ThinkingField::{Flag, NestedEffort, TemplateFlag, Type, TypeAndEffort};
+    &[
+        row("anthropic", Anthropic, "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", NO_QUIRKS),
+        row("cerebras", Chat, "https://api.cerebras.ai/v1", "CEREBRAS_API_KEY", NO_QUIRKS),
+        row("deepinfra", Chat, "https://api.deepinfra.com/v1/openai", "DEEPINFRA_API_KEY", NO_QUIRKS),
+        row("deepseek", Chat, "https://api.deepseek.com", "DEEPSEEK_API_KEY", Quirks { needs_reasoning: true, ..with_thinking_field(TypeAndEffort) }),
+        row("fireworks", Chat, "https://api.fireworks.ai/inference/v1", "FIREWORKS_API_KEY", NO_QUIRKS),
+        row("gemini", Gemini, "https://generativelanguage.googleapis.com/v1beta", "GEMINI_API_KEY", NO_QUIRKS),
+        row("groq", Chat, "https://api.groq.com/openai/v1", "GROQ_API_KEY", NO_QUIRKS),
+        row("huggingface", Chat, "https://router.huggingface.co/v1", "HF_TOKEN", NO_QUIRKS),
+        row("llama.cpp", Chat, "http://127.0.0.1:8080/v1", "", with_thinking_field(TemplateFlag)),
+        row("lmstudio", Chat, "http://127.0.0.1:1234/v1", "", NO_QUIRKS),
+        row("minimax", Anthropic, "https://api.minimax.io/anthropic/v1", "MINIMAX_API_KEY", NO_QUIRKS),
+        row("mistral", Chat, "https://api.mistral.ai/v1", "MISTRAL_API_KEY", Quirks { is_strict: true, ..NO_QUIRKS }),
+        row("moonshot", Chat, "https://api.moonshot.ai/v1", "MOONSHOT_API_KEY", Quirks { needs_reasoning: true, ..with_thinking_field(Type) }),
+        row("nvidia", Chat, "https://integrate.api.nvidia.com/v1", "NVIDIA_NIM_API_KEY", NO_QUIRKS),
+        row("ollama", Chat, "http://127.0.0.1:11434/v1", "", NO_QUIRKS),
+        row("openai", Responses, "https://api.openai.com/v1", "OPENAI_API_KEY", Quirks { is_openai: true, ..NO_QUIRKS }),
+        row("openrouter", Chat, "https://openrouter.ai/api/v1", "OPENROUTER_API_KEY", Quirks { takes_cache_marks: true, ..with_thinking_field(NestedEffort) }),
+        row("qwen", Chat, "https://dashscope-intl.aliyuncs.com/compatible-mode/v1", "DASHSCOPE_API_KEY", with_thinking_field(Flag)),
+        row("sambanova", Chat, "https://api.sambanova.ai/v1", "SAMBANOVA_API_KEY", NO_QUIRKS),
+        row("together", Chat, "https://api.together.ai/v1", "TOGETHER_API_KEY", NO_QUIRKS),
+        row("vercel", Anthropic, "https://ai-gateway.vercel.sh/v1", "AI_GATEWAY_API_KEY", NO_QUIRKS),
+        row("vllm", Chat, "http://127.0.0.1:8000/v1", "", with_thinking_field(TemplateFlag)),
+        row("xai", Chat, "https://api.x.ai/v1", "XAI_API_KEY", NO_QUIRKS),
+        row("zai", Chat, "https://api.z.ai/api/paas/v4", "ZAI_API_KEY", with_thinking_field(Type)),
+    ]
+};
+
+const ALIASES: [(&str, &str); 5] = [
+    ("google", "gemini"),
+    ("dashscope", "qwen"),
+    ("moonshotai", "moonshot"),
+    ("kimi", "moonshot"),
+    ("grok", "xai"),
+];
+
+/// The id prefixes of each provider's own models.
+const VENDOR_PREFIXES: [(&str, &str); 11] = [
+    ("claude-", "anthropic"),
+    ("deepseek-", "deepseek"),
+    ("gemini-", "gemini"),
+    ("glm-", "zai"),
+    ("gpt-", "openai"),
+    ("grok-", "xai"),
+    ("kimi-", "moonshot"),
+    ("mistral-", "mistral"),
+    ("o1", "openai"),
+    ("o3", "openai"),
+    ("o4", "openai"),
+];
+
+impl Known {
+    /// Finds a provider by name, ignoring case and punctuation, so `Z.AI` finds `zai`.
+    pub fn find(name: &str) -> Option<&'static Self> {
+        fn letters(name: &str) -> impl Iterator<Item = u8> {
+            name.bytes().filter(|byte| !b".-_ ".contains(byte)).map(|byte| byte.to_ascii_lowercase())
+        }
+        let alias = ALIASES.iter().find(|(alias, _)| letters(alias).eq(letters(name)));
+        let name = alias.map_or(name, |(_, canonical)| canonical);
+        KNOWN.iter().find(|known| letters(known.name).eq(letters(name)))
+    }
+
+    /// Finds a model's vendor from its id, such as Anthropic for `claude-sonnet-5`.
+    pub fn maker_of(id: &str) -> Option<&'static Self> {
+        Self::find(VENDOR_PREFIXES.iter().find(|(start, _)| id.to_lowercase().starts_with(start))?.1)
+    }
+}

@@ -1,0 +1,87 @@
+//! Asks a provider which models it has.
+
+use reqwest::header::HeaderMap;
+use reqwest::{Method, StatusCode};
+use serde_json::Value;
+
+use super::api::Api;
+use super::provider::{Provider, without_secrets};
+use super::transport::{CONNECT_TIMEOUT, Transport};
+use crate::limits::MAX_REPLY_BYTES;
+use crate::{Key, ModelError};
+
+/// A model in a server's list of models.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[doc(alias = "ModelInfo")]
+pub struct Listed {
+    /// The model's id.
+    pub id: String,
+    /// The model's context window, if the server reports it.
+    pub context_window: Option<u64>,
+}
+
+/// The error from [`Provider::list_models`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ListingError {
+    /// No connection could be made.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The server responds, but does not list its models.
+    #[error("it does not list its models")]
+    Unsupported,
+    /// The server rejected the request, or failed.
+    #[error(transparent)]
+    Failed(#[from] ModelError),
+}
+
+impl Provider {
+    /// Asks the server for its models, which also shows whether it takes the key. It costs no tokens.
+    pub async fn list_models(&self, key: Option<&Key>) -> Result<Vec<Listed>, ListingError> {
+        let page_size = match self.api {
+            Api::Anthropic => "limit=1000",
+            Api::Gemini => "pageSize=1000",
+            _ => "",
+        };
+        let headers = self.headers_for(key).await?;
+        let listing = match get_json(&self.transport, "models", page_size, headers.clone()).await {
+            Err(ListingError::Failed(error)) => return Err(without_secrets(error, &headers).into()),
+            listing => listing?,
+        };
+        let models = listing["data"].as_array().or(listing["models"].as_array()).or(listing.as_array());
+        Ok(models.ok_or(ListingError::Unsupported)?.iter().filter_map(listed).collect())
+    }
+}
+
+async fn get_json(
+    transport: &Transport,
+    path: &str,
+    query: &str,
+    headers: HeaderMap,
+) -> Result<Value, ListingError> {
+    let request =
+        transport.request(Method::GET, path, query, false)?.headers(headers).timeout(2 * CONNECT_TIMEOUT);
+    let mut response = request.send().await.map_err(|error| {
+        if error.is_connect() {
+            ListingError::Unreachable(transport.send_error(error).message)
+        } else {
+            transport.send_error(error).into()
+        }
+    })?;
+    match response.status() {
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED | StatusCode::NOT_IMPLEMENTED => {
+            Err(ListingError::Unsupported)
+        }
+        status if !status.is_success() => Err(transport.response_error(response).await.into()),
+        _ => serde_json::from_slice(&transport.body(&mut response, MAX_REPLY_BYTES).await)
+            .map_err(|_| ListingError::Unsupported),
+    }
+}
+
+fn listed(model: &Value) -> Option<Listed> {
+    let id = model["id"].as_str().or_else(|| Some(model["name"].as_str()?.trim_start_matches("models/")))?;
+    let fields = ["context_length", "context_window", "max_model_len", "max_input_tokens", "inputTokenLimit"];
+    let window = fields.iter().find_map(|field| model[field].as_u64()).or(model["meta"]["n_ctx"].as_u64());
+    Some(Listed { id: id.into(), context_window: window })
+}

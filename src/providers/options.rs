@@ -1,0 +1,23 @@
+//! Settings for one model, or for all the models of a provider.
+
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use crate::Price;
+
+/// Settings for a model. Those left unset come from its provider, and then from its family.
+#[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelOptions {
+    /// The context window, in tokens.
+    pub context_window: Option<u64>,
+    /// The maximum number of tokens in a reply.
+    pub max_output_tokens: Option<u64>,
+    /// The sampling temperature. It is omitted where the provider rejects it, as most do when thinking is on.
+    pub temperature: Option<f64>,
+    /// Extra fields to merge into the body of each request.
+    pub params: Map<String, Value>,
+    /// The model's price.
+    pub price: Option<Price>,
+}

@@ -1,0 +1,167 @@
+//! Builds a [`Reply`] from streamed events, in any wire format.
+
+mod think_tags;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use self::think_tags::{Span, ThinkTags};
+use super::api::Api;
+use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
+use crate::{ErrorClass, ModelError, Reply, Request};
+
+/// A reply as its provider sent it, with a stub in the place of each call.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct NativeReply {
+    pub(crate) api: Api,
+    pub(crate) parts: Vec<Value>,
+}
+
+/// Parses the streamed events of one wire format.
+pub(crate) trait EventParser {
+    /// Adds the data of one event to the reply.
+    fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError>;
+
+    /// Returns the parts that later requests must send back, or nothing if the text and tool calls are enough.
+    fn native(self) -> Vec<Value>;
+}
+
+/// Why the stream ended. A reply without a finish reason is incomplete.
+#[derive(Clone, PartialEq)]
+pub(crate) enum FinishReason {
+    Complete,
+    Truncated,
+    Failed(ErrorClass, String),
+}
+
+pub(crate) struct PartialReply<'a> {
+    request: &'a Request<'a>,
+    tags: ThinkTags,
+    pub(crate) reply: Reply,
+    pub(crate) finish_reason: Option<FinishReason>,
+    /// The bytes received so far, including discarded ones. Growth here counts as progress.
+    bytes: usize,
+}
+
+pub(crate) struct ReplyBuilder<'a, R> {
+    api: Api,
+    parser: R,
+    partial: PartialReply<'a>,
+}
+
+impl<'a, R: EventParser> ReplyBuilder<'a, R> {
+    pub(crate) fn new(api: Api, request: &'a Request<'a>, parser: R) -> Self {
+        let partial = PartialReply {
+            request,
+            tags: ThinkTags::default(),
+            reply: Reply::default(),
+            finish_reason: None,
+            bytes: 0,
+        };
+        Self { api, parser, partial }
+    }
+
+    /// Parses one event, and returns whether it made progress.
+    pub(crate) fn feed(&mut self, data: &str) -> Result<bool, ModelError> {
+        let before = (self.partial.bytes, self.is_complete());
+        self.parser.read(data, &mut self.partial)?;
+        if self.partial.bytes > MAX_REPLY_BYTES || self.partial.reply.calls.len() > MAX_CALLS_PER_REPLY {
+            return Err(too_large());
+        }
+        if before.0 == 0 && self.has_begun() {
+            self.partial.request.stream_began();
+        }
+        Ok(before != (self.partial.bytes, self.is_complete()))
+    }
+
+    pub(crate) fn has_begun(&self) -> bool {
+        self.partial.bytes > 0
+    }
+
+    pub(crate) fn is_complete(&self) -> bool {
+        self.partial.finish_reason.is_some()
+    }
+
+    pub(crate) fn parser(&self) -> &R {
+        &self.parser
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Reply, ModelError> {
+        let partial = &mut self.partial;
+        partial.tags.finish(|span| take_span(&mut partial.reply, partial.request, span));
+        let PartialReply { mut reply, finish_reason, tags, .. } = self.partial;
+        if let Some((tag, bytes)) = tags.unclosed() {
+            let text_part =
+                reply.thinking.split_off(reply.thinking.floor_char_boundary(reply.thinking.len() - bytes));
+            reply.text += &format!("{tag}{text_part}");
+        }
+        match finish_reason {
+            Some(FinishReason::Failed(class, reason)) => {
+                return Err(ModelError::new(class, format!("the provider ended the reply with `{reason}`")));
+            }
+            finish_reason => reply.cut_off = finish_reason != Some(FinishReason::Complete),
+        }
+        let native = NativeReply { api: self.api, parts: self.parser.native() };
+        // A truncated reply loses its tool calls, and providers reject thinking without the calls that followed it.
+        if !native.parts.is_empty() && !reply.cut_off {
+            reply.native = serde_json::to_string(&native).ok();
+        }
+        Ok(reply)
+    }
+}
+
+impl PartialReply<'_> {
+    pub(crate) fn text(&mut self, delta: &str) {
+        self.bytes += delta.len();
+        self.tags.push(delta, |span| take_span(&mut self.reply, self.request, span));
+    }
+
+    pub(crate) fn thinking(&mut self, delta: &str) {
+        self.bytes += delta.len();
+        if !delta.is_empty() {
+            take_span(&mut self.reply, self.request, Span::Thinking(delta));
+        }
+    }
+
+    /// Starts a tool call, and returns the index to pass to `arguments`.
+    pub(crate) fn call(&mut self, name: &str) -> usize {
+        self.bytes += name.len() + 1;
+        self.reply = std::mem::take(&mut self.reply).and_call(name, "");
+        self.reply.calls.len() - 1
+    }
+
+    pub(crate) fn arguments(&mut self, call: usize, fragment: &str) {
+        self.bytes += fragment.len();
+        self.reply.calls[call].arguments += fragment;
+    }
+
+    /// Counts bytes that the parser keeps for itself, such as a signature.
+    pub(crate) fn count(&mut self, bytes: usize) {
+        self.bytes += bytes;
+    }
+}
+
+fn take_span(reply: &mut Reply, request: &Request<'_>, span: Span<'_>) {
+    match span {
+        Span::Text(text) => {
+            request.stream_text(text);
+            reply.text += text;
+        }
+        Span::Thinking(text) => {
+            request.stream_thinking(text);
+            reply.thinking += text;
+        }
+    }
+}
+
+pub(crate) fn parse<'a, T: Deserialize<'a>>(data: &'a str) -> Result<T, ModelError> {
+    serde_json::from_str(data).map_err(|error| {
+        ModelError::new(ErrorClass::Server, format!("the stream holds an unreadable event: {error}"))
+    })
+}
+
+pub(crate) fn too_large() -> ModelError {
+    let message =
+        format!("the reply is over the limit of {MAX_REPLY_BYTES} bytes or {MAX_CALLS_PER_REPLY} calls");
+    ModelError::new(ErrorClass::BadRequest, message)
+}

@@ -1,0 +1,21 @@
+//! The four wire formats. Each has a `request` module that builds the body, and a `stream` module that parses the reply.
+
+mod anthropic;
+pub(super) mod call;
+pub(super) mod gemini;
+mod openai_chat;
+mod openai_responses;
+
+use self::call::ModelCall;
+use super::api::Api;
+use crate::{ModelError, Reply};
+
+pub(super) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
+    match call.model.provider.api {
+        // The futures are boxed, so that a call does not reserve memory for the largest of them.
+        Api::OpenAiChat => Box::pin(openai_chat::send(call)).await,
+        Api::OpenAiResponses => Box::pin(openai_responses::send(call)).await,
+        Api::Anthropic => Box::pin(anthropic::send(call)).await,
+        Api::Gemini => Box::pin(gemini::send(call)).await,
+    }
+}

@@ -1,0 +1,211 @@
+//! The request-building logic that all wire formats share.
+
+use std::borrow::Cow;
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use reqwest::header::HeaderMap;
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::providers::api::Api;
+use crate::providers::catalog::family::{Family, ThinkingSupport};
+use crate::providers::json::{merge, prune};
+use crate::providers::provider::Provider;
+use crate::providers::reply_builder::{EventParser, NativeReply, ReplyBuilder};
+use crate::{ErrorClass, Image, Message, ModelError, Reply, Request, Thinking, ToolCall};
+
+/// The user's `params` may not replace these fields, since the conversation depends on them.
+const RESERVED_FIELDS: [&str; 7] =
+    ["model", "messages", "input", "contents", "tools", "stream", "previous_response_id"];
+/// JSON pointers to the output token limit in each API.
+const OUTPUT_CAP_POINTERS: [&str; 4] =
+    ["/max_tokens", "/max_completion_tokens", "/max_output_tokens", "/generationConfig/maxOutputTokens"];
+
+/// Below this limit, compacting the history or switching keys works better than lowering it.
+const MIN_LOWERED_CAP: u64 = 1_024;
+
+/// Everything about a model that shapes its requests.
+#[derive(Clone, Debug)]
+pub(crate) struct ModelConfig {
+    /// The full name, `provider/id`.
+    pub(crate) name: String,
+    pub(crate) id: String,
+    pub(crate) family: Family,
+    /// A copy of the provider, with the model's own options merged in.
+    pub(crate) provider: Provider,
+}
+
+impl ModelConfig {
+    pub(crate) fn context_window(&self) -> Option<u64> {
+        self.provider.options.context_window.or(self.family.context_window).filter(|window| *window > 0)
+    }
+}
+
+/// One attempt at a request, with the adjustments that earlier rejections called for.
+#[derive(Clone, Copy)]
+pub(crate) struct ModelCall<'a> {
+    pub(crate) model: &'a ModelConfig,
+    pub(crate) request: &'a Request<'a>,
+    pub(crate) replays_native: bool,
+    pub(crate) shows_tool_images: bool,
+    /// This is set once the provider has rejected a higher output limit.
+    pub(crate) lowered_cap: Option<u64>,
+}
+
+impl<'a> ModelCall<'a> {
+    pub(crate) fn new(model: &'a ModelConfig, request: &'a Request<'a>) -> Self {
+        Self { model, request, replays_native: true, shows_tool_images: true, lowered_cap: None }
+    }
+
+    /// Returns a lower output limit to retry with, if the error says that this one exceeds the credit or the context
+    /// window.
+    pub(crate) fn lower_cap(&self, error: &ModelError) -> Option<u64> {
+        let numbers = |text: &str| -> Vec<u64> {
+            text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
+        };
+        let lower = match (error.class, error.message.split_once("can only afford")) {
+            (ErrorClass::Billing, Some((_, rest))) => *numbers(rest).first()?,
+            (ErrorClass::ContextOverflow, _) => {
+                self.output_cap().filter(|cap| numbers(&error.message).contains(cap))? / 2
+            }
+            _ => return None,
+        };
+        (MIN_LOWERED_CAP..self.output_cap().unwrap_or(u64::MAX)).contains(&lower).then_some(lower)
+    }
+
+    pub(crate) fn headers(&self) -> Result<HeaderMap, ModelError> {
+        self.model.provider.headers(self.request.key, self.request.key_is_token)
+    }
+
+    pub(crate) async fn stream(
+        &self,
+        path: &str,
+        query: &str,
+        body: impl Serialize,
+        parser: impl EventParser,
+    ) -> Result<Reply, ModelError> {
+        let transport = &self.model.provider.transport;
+        let post = transport.post(path, query, self.headers()?, body)?;
+        transport.stream(post, ReplyBuilder::new(self.model.provider.api, self.request, parser)).await
+    }
+
+    /// Returns a message's native parts if this model produced them, since its signatures are valid for no other.
+    pub(crate) fn native(&self, message: &Message) -> Option<Vec<Value>> {
+        let Message::Assistant { model, native: Some(native), .. } = message else { return None };
+        if !self.replays_native || *model != self.model.name {
+            return None;
+        }
+        let native: NativeReply = serde_json::from_str(native).ok()?;
+        (native.api == self.model.provider.api).then_some(native.parts)
+    }
+
+    pub(crate) fn images(&self, message: &'a Message) -> &'a [Image] {
+        if matches!(message, Message::Tool { .. }) && !self.shows_tool_images {
+            &[]
+        } else {
+            message.images()
+        }
+    }
+
+    /// Returns a tool result's text. It is never blank, since some providers reject that.
+    pub(crate) fn result_text(&self, message: &'a Message) -> Cow<'a, str> {
+        match message.text() {
+            text if self.images(message).len() < message.images().len() => {
+                format!("{text}\n[The image cannot be shown to this model.]").into()
+            }
+            text if text.trim().is_empty() => "[No output.]".into(),
+            text => text.into(),
+        }
+    }
+
+    pub(crate) fn thinking(&self) -> Option<Thinking> {
+        self.request.thinking.filter(|_| self.model.family.thinking_support != ThinkingSupport::Never)
+    }
+
+    /// A provider's temperature applies to all its models, so it is omitted for those that reject it.
+    pub(crate) fn temperature(&self) -> Option<f64> {
+        let provider = &self.model.provider;
+        let thinks_by_default = self.model.family.thinking_support == ThinkingSupport::ByLevel;
+        let may_think = self.thinking().map_or(thinks_by_default, |level| level != Thinking::Off);
+        let is_refused = match provider.api {
+            Api::OpenAiChat => may_think && (provider.quirks.is_openai || provider.quirks.needs_reasoning),
+            Api::OpenAiResponses => may_think,
+            Api::Anthropic => may_think || thinks_by_default,
+            Api::Gemini => false,
+        };
+        provider.options.temperature.filter(|_| !is_refused)
+    }
+
+    /// Returns the output limit from the budget or the config, clamped to the model's maximum.
+    pub(crate) fn output_cap(&self) -> Option<u64> {
+        let configured = self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0);
+        let max = configured.or(self.model.family.max_output_tokens).unwrap_or(u64::MAX);
+        let cap = self.request.max_output_tokens.or(configured).into_iter().chain(self.lowered_cap).min();
+        cap.map(|cap| self.within_window(cap.min(max)))
+    }
+
+    /// Providers reject a request whose input plus output limit exceeds the context window.
+    pub(crate) fn within_window(&self, cap: u64) -> u64 {
+        let room =
+            self.model.context_window().and_then(|window| window.checked_sub(self.request.input_tokens));
+        cap.min(room.filter(|room| *room > 0).unwrap_or(cap))
+    }
+
+    /// Siblings get the same key, so that their common prefix hits the same prompt cache.
+    pub(crate) fn cache_key(&self) -> Option<String> {
+        self.model.provider.quirks.is_openai.then(|| {
+            let mut hasher = DefaultHasher::new();
+            self.request.system.hash(&mut hasher);
+            self.request.tools.iter().for_each(|tool| tool.name.hash(&mut hasher));
+            format!("broodline-{:x}", hasher.finish())
+        })
+    }
+
+    /// Drops the fields that are null or empty, and merges the user's `params` in.
+    pub(crate) fn finish_body(&self, body: Value) -> Map<String, Value> {
+        let Value::Object(mut body) = body else { return Map::new() };
+        prune(&mut body);
+        if !self.model.provider.options.params.is_empty() {
+            merge(&mut body, self.params());
+        }
+        body
+    }
+
+    /// Returns the user's `params`, with any output limit in them clamped to the budget.
+    fn params(&self) -> Map<String, Value> {
+        let mut params = Value::Object(self.model.provider.options.params.clone());
+        for pointer in OUTPUT_CAP_POINTERS {
+            if let (Some(cap), Some(max)) = (params.pointer_mut(pointer), self.request.max_output_tokens) {
+                *cap = cap.as_u64().filter(|cap| (1..max).contains(cap)).unwrap_or(max).into();
+            }
+        }
+        let Value::Object(mut params) = params else { return Map::new() };
+        params.retain(|name, _| !RESERVED_FIELDS.contains(&name.as_str()));
+        params
+    }
+}
+
+/// Returns OpenAI's name for a thinking level, which most servers also accept.
+pub(crate) fn effort(level: Thinking) -> String {
+    if level == Thinking::Off { "none".into() } else { level.to_string() }
+}
+
+/// Returns the token budget for a thinking level, for models that take a number.
+pub(crate) fn thinking_budget(level: Thinking) -> u64 {
+    match level {
+        Thinking::Off => 0,
+        Thinking::Minimal => 1_024,
+        Thinking::Low => 2_048,
+        Thinking::Medium => 8_192,
+        Thinking::High => 16_384,
+        _ => 24_576,
+    }
+}
+
+pub(crate) fn data_url(image: &Image) -> String {
+    format!("data:{};base64,{}", image.media_type(), image.base64())
+}
+
+pub(crate) fn arguments(call: &ToolCall) -> Value {
+    serde_json::from_str(&call.arguments).unwrap_or_else(|_| Map::new().into())
+}

@@ -1,0 +1,198 @@
+//! Parses the chunks of a Chat Completions stream.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use serde_json::{Map, Value};
+
+use crate::providers::json::{append, count, items, text};
+use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
+use crate::providers::transport::classify;
+use crate::{ErrorClass, ModelError};
+
+#[derive(Deserialize)]
+struct Chunk {
+    choices: Option<Vec<Choice>>,
+    usage: Option<Value>,
+    error: Option<Value>,
+    /// Some servers send an error message at the top level.
+    message: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    delta: Option<Delta>,
+    finish_reason: Option<String>,
+    usage: Option<Value>,
+    error: Option<Value>,
+}
+
+#[derive(Deserialize)]
+struct Delta {
+    /// Text, or a list of text and thinking parts.
+    content: Option<Value>,
+    refusal: Option<String>,
+    reasoning_content: Option<String>,
+    reasoning: Option<String>,
+    reasoning_text: Option<String>,
+    reasoning_details: Option<Vec<Value>>,
+    tool_calls: Option<Vec<CallDelta>>,
+}
+
+#[derive(Deserialize)]
+struct CallDelta {
+    index: Option<i64>,
+    id: Option<String>,
+    function: Option<FunctionDelta>,
+}
+
+#[derive(Deserialize, Default)]
+struct FunctionDelta {
+    name: Option<String>,
+    /// A fragment of JSON text, though some servers send the whole object.
+    arguments: Option<Value>,
+}
+
+#[derive(Default)]
+pub(super) struct StreamParser {
+    /// The server's index and id for each tool call in the reply.
+    calls: Vec<(Option<i64>, Option<String>)>,
+    /// Servers want this field and the next sent back in later requests.
+    reasoning_content: String,
+    reasoning_details: Vec<Value>,
+}
+
+impl StreamParser {
+    fn take_delta(&mut self, delta: Delta, reply: &mut PartialReply<'_>) {
+        // Some servers send the same thinking under two names.
+        let thinking = [&delta.reasoning_content, &delta.reasoning, &delta.reasoning_text];
+        if let Some(thinking) = thinking.into_iter().flatten().find(|text| !text.is_empty()) {
+            reply.thinking(thinking);
+        }
+        self.reasoning_content.extend(delta.reasoning_content);
+        for detail in delta.reasoning_details.unwrap_or_default() {
+            self.take_detail(detail, reply);
+        }
+        match &delta.content {
+            Some(Value::Array(parts)) => {
+                for part in parts {
+                    for thought in items(&part["thinking"]) {
+                        reply.thinking(text(&thought["text"]));
+                    }
+                    reply.text(text(&part["text"]));
+                }
+            }
+            Some(content) => reply.text(text(content)),
+            None => {}
+        }
+        if let Some(refusal) = &delta.refusal {
+            reply.text(refusal);
+        }
+        for call in delta.tool_calls.unwrap_or_default() {
+            self.take_call(call, reply);
+        }
+    }
+
+    /// Joins the fragments of a reasoning block, whose signature comes last.
+    fn take_detail(&mut self, detail: Value, reply: &mut PartialReply<'_>) {
+        reply.count(text(&detail["signature"]).len() + text(&detail["data"]).len() + 1);
+        let continues = |last: &&mut Value| {
+            ["type", "index"].iter().all(|field| last[field] == detail[field]) && last.get("data").is_none()
+        };
+        match self.reasoning_details.last_mut().filter(continues) {
+            Some(last) => {
+                for field in ["text", "summary", "signature"] {
+                    if let Some(more) = detail[field].as_str() {
+                        append(last, field, more);
+                    }
+                }
+            }
+            None => self.reasoning_details.push(detail),
+        }
+    }
+
+    /// Matches a fragment to its tool call. Servers may number calls correctly, number them all 0 or not number
+    /// them, and may omit or repeat their ids.
+    fn take_call(&mut self, delta: CallDelta, reply: &mut PartialReply<'_>) {
+        let function = delta.function.unwrap_or_default();
+        let id = delta.id.filter(|id| !id.is_empty());
+        let name = function.name.unwrap_or_default();
+        let arguments = match function.arguments {
+            Some(Value::String(fragment)) => fragment,
+            whole => whole.map(|whole| whole.to_string()).unwrap_or_default(),
+        };
+        let is_same = |(known_index, known_id): &(Option<i64>, Option<String>)| {
+            (delta.index.is_none() || *known_index == delta.index)
+                && (id.is_none() || known_id.is_none() || *known_id == id)
+        };
+        let is_finished = |position: usize| {
+            serde_json::from_str::<IgnoredAny>(&reply.reply.calls[position].arguments).is_ok()
+        };
+        let opens_another =
+            |position: usize| !name.is_empty() && arguments.starts_with('{') && is_finished(position);
+        let position = match self.calls.iter().rposition(is_same) {
+            Some(position) if !opens_another(position) => position,
+            _ => {
+                self.calls.push((delta.index, None));
+                reply.call(&name)
+            }
+        };
+        self.calls[position].1 = self.calls[position].1.take().or(id);
+        if reply.reply.calls[position].name.is_empty() {
+            reply.reply.calls[position].name = name;
+        }
+        reply.arguments(position, &arguments);
+    }
+}
+
+impl EventParser for StreamParser {
+    fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
+        let chunk: Chunk = parse(data)?;
+
+        if chunk.choices.is_none() && chunk.usage.is_none() && chunk.message.is_some_and(|it| it.is_string())
+        {
+            return Err(classify::in_stream(&parse(data)?));
+        }
+        let mut choice = chunk.choices.into_iter().flatten().next();
+        if let Some(error) = chunk.error.or_else(|| choice.as_mut()?.error.take()) {
+            return Err(classify::in_stream(&error));
+        }
+        // The counts are running totals, so the last one wins.
+        if let Some(counts) = chunk.usage.or_else(|| choice.as_mut()?.usage.take()) {
+            let usage = &mut reply.reply.usage;
+            let details = &counts["prompt_tokens_details"];
+            usage.input_tokens = count(&counts["prompt_tokens"]);
+            usage.output_tokens = count(&counts["completion_tokens"]);
+            usage.cache_read_tokens =
+                count(&details["cached_tokens"]).max(count(&counts["prompt_cache_hit_tokens"]));
+            usage.cache_write_tokens = count(&details["cache_write_tokens"]);
+        }
+        let Some(choice) = choice else { return Ok(()) };
+        if let Some(delta) = choice.delta {
+            self.take_delta(delta, reply);
+        }
+        if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {
+            reply.finish_reason.get_or_insert(match reason.as_str() {
+                "content_filter" | "sensitive" => FinishReason::Failed(ErrorClass::ContentFilter, reason),
+                "error" | "network_error" | "abort" | "insufficient_system_resource" => {
+                    FinishReason::Failed(ErrorClass::Server, reason)
+                }
+                "model_context_window_exceeded" => FinishReason::Failed(ErrorClass::ContextOverflow, reason),
+                "length" | "model_length" => FinishReason::Truncated,
+                _ => FinishReason::Complete,
+            });
+        }
+        Ok(())
+    }
+
+    fn native(self) -> Vec<Value> {
+        let mut fields = Map::new();
+        if !self.reasoning_content.is_empty() {
+            fields.insert("reasoning_content".into(), self.reasoning_content.into());
+        }
+        if !self.reasoning_details.is_empty() {
+            fields.insert("reasoning_details".into(), self.reasoning_details.into());
+        }
+        if fields.is_empty() { Vec::new() } else { vec![fields.into()] }
+    }
+}

@@ -1,0 +1,19 @@
+//! OpenAI's Responses API, over SSE or a WebSocket. Nothing is stored at the provider.
+
+mod request;
+mod socket;
+mod stream;
+
+use super::call::ModelCall;
+use crate::{ModelError, Reply};
+
+pub(crate) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
+    if let Some(sockets) = &call.model.provider.sockets
+        && let Some(result) = socket::send(sockets, call).await
+    {
+        return result;
+    }
+    let mut body = request::body(call, request::items(call, call.request.messages));
+    body.insert("stream".into(), true.into());
+    call.stream("responses", "", body, stream::StreamParser::default()).await
+}
