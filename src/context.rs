@@ -1,4 +1,5 @@
-//! What an agent knows: its workspace's bootstrap files, its environment, its skills and its notes.
+//! What an agent is told beyond its task: its workspace's bootstrap files, its environment, its skills and its
+//! memory notes.
 
 mod access;
 mod bootstrap;
@@ -6,13 +7,13 @@ mod environment;
 #[cfg(feature = "memory")]
 pub mod memory;
 mod prompt;
-mod reading;
+mod safe_read;
 mod skills;
 
 pub use self::bootstrap::{Bootstrap, BootstrapFile, BootstrapFiles};
 pub use self::environment::EnvironmentPrompt;
 pub use self::prompt::WorkspacePrompt;
-pub use self::reading::Warning;
+pub use self::safe_read::Warning;
 #[cfg(feature = "install")]
 pub use self::skills::install::{InstallError, InstallOptions, Installed, InstalledSkill, install};
 pub use self::skills::{CountingSkills, Skill, SkillLimit, SkillSource, Skills, Standing, Survey};

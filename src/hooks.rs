@@ -1,4 +1,4 @@
-//! A [`Hook`] that is a program.
+//! A [`Hook`] that runs an external command.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,14 +21,14 @@ pub struct CommandHook {
     points: Vec<HookPoint>,
     words: Vec<String>,
     folder: PathBuf,
-    passed: Vec<String>,
+    passed_env: Vec<String>,
     tools: Vec<String>,
     timeout: Duration,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Printed {
+struct HookOutput {
     refuse: Option<String>,
     model: Option<String>,
     arguments: Option<serde_json::Map<String, Value>>,
@@ -48,29 +48,29 @@ impl CommandHook {
             points: points.into_iter().collect(),
             words: words.into_iter().map(Into::into).collect(),
             folder: ".".into(),
-            passed: Vec::new(),
+            passed_env: Vec::new(),
             tools: Vec::new(),
             timeout: Duration::from_secs(10),
         }
     }
 
-    /// Sets where it runs. Default: the current folder.
+    /// Sets the working directory. Default: the current one.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self }
     }
 
-    /// Sets its time. Default: 10 s.
+    /// Sets the timeout. Default: 10 s.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
 
-    /// Passes these variables on to it, which otherwise gets only what a command does.
+    /// Passes these environment variables to the program, in addition to those that `exec` commands get.
     pub fn pass_env(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.passed.extend(names.into_iter().map(Into::into));
+        self.passed_env.extend(names.into_iter().map(Into::into));
         self
     }
 
-    /// Has it run only for the calls of these tools, named as in a [rule](crate::ToolRule).
+    /// Runs the hook only for calls of these tools, named as in a [rule](crate::ToolRule).
     pub fn tools(mut self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.tools.extend(patterns.into_iter().map(Into::into));
         self
@@ -80,7 +80,7 @@ impl CommandHook {
         let (program, arguments) = self.words.split_first().ok_or("it has no command")?;
         let mut command = Command::new(program);
         command.args(arguments).current_dir(&self.folder).env_clear().envs(environment::inherited());
-        command.envs(environment::named(|name| self.passed.iter().any(|passed| passed == name)));
+        command.envs(environment::named(|name| self.passed_env.iter().any(|passed_env| passed_env == name)));
         run_piped(command, input.as_bytes()).await
     }
 }
@@ -105,21 +105,31 @@ impl Hook for CommandHook {
         {
             return Ok(Advice::default());
         }
-        let (mut input, it) = (serde_json::to_value(moment)?, cx.session());
+        let mut input = serde_json::to_value(moment)?;
+        let session = cx.session();
         input["session"] = json!({
-            "id": it.id, "key": it.key, "parent": it.parent, "depth": it.depth, "label": it.label, "agent": it.agent,
-            "model": it.model, "trigger": it.trigger, "workspace": it.settings.get(Workspace::SETTING),
+            "id": session.id, "key": session.key, "parent": session.parent, "depth": session.depth, "label": session.label, "agent": session.agent,
+            "model": session.model, "trigger": session.trigger, "workspace": session.settings.get(Workspace::SETTING),
         });
-        let printed = self.run(format!("{input}\n")).await?;
-        if printed.trim_ascii().is_empty() || !moment.point().is_guard() {
+        let output = self.run(format!("{input}\n")).await?;
+        if output.trim_ascii().is_empty() || !moment.point().is_guard() {
             return Ok(Advice::default());
         }
-        let Printed { refuse, model, arguments, prompt, context } = serde_json::from_slice(&printed)
+        let HookOutput { refuse, model, arguments, prompt, context } = serde_json::from_slice(&output)
             .map_err(|error| format!("what it printed is not the JSON of a verdict: {error}"))?;
-        let advice = model.into_iter().fold(refuse.map(Advice::refuse).unwrap_or_default(), Advice::model);
-        let advice = arguments.map(Value::Object).into_iter().fold(advice, Advice::arguments);
-        let advice =
-            prompt.map(|text| PromptPart::new(&self.name, text)).into_iter().fold(advice, Advice::part);
-        Ok(context.into_iter().fold(advice, Advice::context))
+        let mut advice = refuse.map(Advice::refuse).unwrap_or_default();
+        if let Some(model) = model {
+            advice = advice.model(model);
+        }
+        if let Some(arguments) = arguments {
+            advice = advice.arguments(Value::Object(arguments));
+        }
+        if let Some(text) = prompt {
+            advice = advice.part(PromptPart::new(&self.name, text));
+        }
+        if let Some(context) = context {
+            advice = advice.context(context);
+        }
+        Ok(advice)
     }
 }

@@ -1,30 +1,31 @@
-//! What every HTTP client here has in common.
+//! The setup that all HTTP clients share.
 
 use std::error::Error;
 use std::net::IpAddr;
 
 use reqwest::{Client, ClientBuilder, Url};
 
-/// `None` unless it is an http or https address.
-pub fn web_url(text: &str) -> Option<Url> {
+/// Parses an http or https URL.
+pub(crate) fn web_url(text: &str) -> Option<Url> {
     Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// A server on this machine is reached past any proxy.
-pub fn client_for(url: &Url) -> ClientBuilder {
+/// Starts a client for `url`. A loopback server bypasses any proxy.
+pub(crate) fn client_for(url: &Url) -> ClientBuilder {
     let client = Client::builder().user_agent(concat!("broodline/", env!("CARGO_PKG_VERSION")));
     if is_loopback(url) { client.no_proxy() } else { client }
 }
 
-/// For a client that follows no redirect elsewhere. Reading the system's roots takes a while, and plain HTTP needs none.
+/// Starts a client that never follows a redirect elsewhere. For plain HTTP on loopback it skips loading root
+/// certificates, which is slow.
 #[cfg(any(feature = "providers", feature = "mcp"))]
 pub(crate) fn client_only_for(url: &Url) -> ClientBuilder {
     let client = client_for(url);
     if is_loopback(url) && url.scheme() == "http" { client.tls_certs_only([]) } else { client }
 }
 
-/// The innermost cause. The outer ones say little, and may quote an address with a secret in it.
-pub fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
+/// Returns the innermost cause. The outer ones say little, and may quote a URL that holds a secret.
+pub(crate) fn root_cause<'a>(error: &'a (dyn Error + 'static)) -> &'a (dyn Error + 'static) {
     error.source().map_or(error, root_cause)
 }
 

@@ -43,8 +43,7 @@ pub mod hooks;
     feature = "web",
     feature = "local-embeddings"
 ))]
-#[doc(hidden)]
-pub mod http;
+mod http;
 #[cfg(feature = "mcp-server")]
 pub mod mcp_server;
 #[cfg(feature = "tools")]

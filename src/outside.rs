@@ -10,9 +10,9 @@
 
 mod claude_code;
 mod codex;
-mod dialect;
-mod other;
+mod custom;
 mod process;
+mod protocol;
 mod run;
 
 use std::collections::BTreeMap;
@@ -21,26 +21,27 @@ use std::time::Duration;
 
 use self::claude_code::ClaudeCode;
 use self::codex::Codex;
-use self::dialect::Dialect;
-use self::other::{Other, Shape};
+use self::custom::{Custom, OutputFormat};
+use self::protocol::Protocol;
 use crate::sandbox::environment;
 use crate::{Assignment, BoxError, OutsideAgent, Price, SecretString, async_trait};
 
-const SILENCE: Duration = Duration::from_secs(30 * 60);
-const SECRET_NAMES: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
+const DEFAULT_SILENCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+const SECRET_SUFFIXES: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
 
 /// A program that does a session's work, for [`Agent::outside`](crate::Agent::outside).
 ///
 /// It runs in the session's [workspace](crate::tools::Workspace::SETTING) with all the rights of this process: no
 /// sandbox, policy or approval of ours reaches it. It is told its task on its standard input.
 #[derive(Clone, Debug)]
+#[doc(alias("external agent", "subprocess"))]
 pub struct Outside {
     kind: Kind,
     command: Vec<String>,
     arguments: Vec<String>,
-    shape: Shape,
+    format: OutputFormat,
     folder: PathBuf,
-    passed: Vec<String>,
+    passed_env: Vec<String>,
     variables: BTreeMap<String, SecretString>,
     price: Option<Price>,
     silence: Option<Duration>,
@@ -50,34 +51,41 @@ pub struct Outside {
 enum Kind {
     ClaudeCode,
     Codex,
-    Other,
+    Custom,
 }
 
 impl Outside {
-    /// What stands for the program's own session id in [`resume_arguments`](Self::resume_arguments).
-    #[doc(hidden)]
+    /// The placeholder for the program's own session id in [`resume_arguments`](Self::resume_arguments).
     pub const SESSION: &str = "{session}";
 
     /// The program `claude`, under its own login and permissions.
     pub fn claude_code() -> Self {
-        Self::of(Kind::ClaudeCode).command(["claude"]).pass_env(claude_code::LOGIN)
+        Self::of(Kind::ClaudeCode).command(["claude"]).pass_env(claude_code::AUTH_VARIABLES)
     }
 
     /// The program `codex`, under its own login and permissions.
     pub fn codex() -> Self {
-        Self::of(Kind::Codex).command(["codex"]).pass_env(codex::LOGIN)
+        Self::of(Kind::Codex).command(["codex"]).pass_env(codex::AUTH_VARIABLES)
     }
 
     /// Any other program, with its first arguments. All that it prints is its answer, unless
     /// [`text_at`](Self::text_at) or [`result_at`](Self::result_at) says that it prints lines of JSON.
     pub fn program(command: impl IntoIterator<Item: Into<String>>) -> Self {
-        Self::of(Kind::Other).command(command)
+        Self::of(Kind::Custom).command(command)
     }
 
     fn of(kind: Kind) -> Self {
-        let (command, arguments, shape, passed, variables, price) = Default::default();
-        let (folder, silence) = (".".into(), Some(SILENCE));
-        Self { kind, command, arguments, shape, folder, passed, variables, price, silence }
+        Self {
+            kind,
+            command: Vec::new(),
+            arguments: Vec::new(),
+            format: OutputFormat::default(),
+            folder: ".".into(),
+            passed_env: Vec::new(),
+            variables: BTreeMap::new(),
+            price: None,
+            silence: Some(DEFAULT_SILENCE_TIMEOUT),
+        }
     }
 
     /// Sets the program and its first arguments. A bare name is looked for on `PATH`, outside the workspace.
@@ -91,14 +99,14 @@ impl Outside {
         self
     }
 
-    /// Sets the folder of every session that has no workspace of its own. Default: the current one.
+    /// Sets the directory of every session that has no workspace of its own. Default: the current one.
     pub fn folder(self, folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), ..self }
     }
 
     /// Lets it inherit these variables too.
     pub fn pass_env(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.passed.extend(names.into_iter().map(Into::into));
+        self.passed_env.extend(names.into_iter().map(Into::into));
         self
     }
 
@@ -118,57 +126,60 @@ impl Outside {
         Self { silence: silence.into(), ..self }
     }
 
-    /// Sets the last arguments with which a [`program`](Self::program) goes on with the session [`SESSION`](Self::SESSION).
-    /// Without these and [`session_at`](Self::session_at), each run is told all that came before.
+    /// Sets the trailing arguments with which a [`program`](Self::program) resumes the session
+    /// [`SESSION`](Self::SESSION). Without these and [`session_at`](Self::session_at), each run receives the whole
+    /// transcript.
     pub fn resume_arguments(mut self, arguments: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.shape.resume = arguments.into_iter().map(Into::into).collect();
+        self.format.resume = arguments.into_iter().map(Into::into).collect();
         self
     }
 
     /// Sets the JSON pointer to the text that a [`program`](Self::program) streams, in the lines that have any.
     pub fn text_at(mut self, pointer: impl Into<String>) -> Self {
-        self.shape.text = Some(pointer.into());
+        self.format.text = Some(pointer.into());
         self
     }
 
     /// Sets the pointer to its answer, of which the last counts. Default: all its text.
     pub fn result_at(mut self, pointer: impl Into<String>) -> Self {
-        self.shape.result = Some(pointer.into());
+        self.format.result = Some(pointer.into());
         self
     }
 
     /// Sets the pointer to its own session id.
     pub fn session_at(mut self, pointer: impl Into<String>) -> Self {
-        self.shape.session = Some(pointer.into());
+        self.format.session = Some(pointer.into());
         self
     }
 
     /// Sets the pointers to its counts of tokens, which are added up over its lines.
     pub fn tokens_at(mut self, input: impl Into<String>, output: impl Into<String>) -> Self {
-        self.shape.tokens = Some([input.into(), output.into()]);
+        self.format.tokens = Some([input.into(), output.into()]);
         self
     }
 
     /// The values of its variables whose names end in `KEY`, `TOKEN`, `SECRET` or `PASSWORD`.
     /// Give each to [`Builder::secret`](crate::Builder::secret), since the program may print it.
     pub fn secrets(&self) -> Vec<String> {
-        let is_secret = |name: &str| SECRET_NAMES.iter().any(|word| name.to_uppercase().ends_with(word));
+        let is_secret = |name: &str| SECRET_SUFFIXES.iter().any(|word| name.to_uppercase().ends_with(word));
         self.environment().into_iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value).collect()
     }
 
     fn environment(&self) -> BTreeMap<String, String> {
-        let passed = environment::named(|name| self.passed.iter().any(|passed| passed == name));
+        let passed_env =
+            environment::named(|name| self.passed_env.iter().any(|passed_env| passed_env == name));
         let set = self.variables.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
-        let mut all: BTreeMap<_, _> = environment::inherited().into_iter().chain(passed).chain(set).collect();
+        let mut all: BTreeMap<_, _> =
+            environment::inherited().into_iter().chain(passed_env).chain(set).collect();
         all.retain(|_, value| !value.is_empty());
         all
     }
 
-    fn dialect(&self, resumed: Option<&str>) -> Box<dyn Dialect> {
+    fn protocol(&self, resumed: Option<&str>) -> Box<dyn Protocol> {
         match self.kind {
             Kind::ClaudeCode => Box::new(ClaudeCode::new(resumed)),
             Kind::Codex => Box::new(Codex::new(resumed)),
-            Kind::Other => Box::new(Other::new(self.shape.clone(), resumed)),
+            Kind::Custom => Box::new(Custom::new(self.format.clone(), resumed)),
         }
     }
 }
@@ -180,13 +191,16 @@ impl OutsideAgent for Outside {
     }
 
     async fn run(&self, assignment: &Assignment) -> Result<String, BoxError> {
-        let can_resume = self.kind != Kind::Other || !self.shape.resume.is_empty();
+        let can_resume = self.kind != Kind::Custom || !self.format.resume.is_empty();
         if let Some(resumed) = assignment.outside_session().filter(|_| can_resume) {
             match run::once(self, assignment, Some(resumed)).await {
-                Err(run::Fault::Unopened(cause)) => tracing::warn!("starting afresh, since {cause}"),
-                ended => return Ok(ended?),
+                Err(run::Error::Unopened(cause)) => tracing::warn!("starting afresh, since {cause}"),
+                Err(run::Error::Failed(cause)) => return Err(cause),
+                Ok(answer) => return Ok(answer),
             }
         }
-        Ok(run::once(self, assignment, None).await?)
+        run::once(self, assignment, None)
+            .await
+            .map_err(|(run::Error::Unopened(cause) | run::Error::Failed(cause))| cause)
     }
 }

@@ -1,4 +1,4 @@
-//! `AGENTS.md` and its kin, cut to size for a system prompt.
+//! Reads `AGENTS.md` and the other bootstrap files, and truncates them to fit a system prompt.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -6,9 +6,9 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::access::Access;
-use super::reading::{self, Warning};
+use super::safe_read::{self, Warning};
 
-/// In the order of the prompt.
+/// The files appear in the prompt in this order.
 const NAMES: [&str; 8] = [
     "AGENTS.md",
     "SOUL.md",
@@ -20,9 +20,9 @@ const NAMES: [&str; 8] = [
     "MEMORY.md",
 ];
 const ESSENTIAL_NAMES: usize = 5;
-/// Each task looks, so in a larger folder only the usual spellings are tried.
+/// Every task lists the directory, so in one with more entries than this only the usual spellings are tried.
 const MAX_LISTED: usize = 1_000;
-const MAX_BYTES_A_CHAR: u64 = 4;
+const MAX_BYTES_PER_CHAR: u64 = 4;
 
 /// Which bootstrap files to read, and how much of them.
 #[derive(Clone, Debug)]
@@ -36,19 +36,19 @@ pub struct Bootstrap {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BootstrapFiles {
-    /// In the order of the prompt. None is blank.
+    /// The files that are not blank, in prompt order.
     pub files: Vec<BootstrapFile>,
-    /// One for each file that was cut or passed over.
+    /// One warning for each file that was truncated or skipped.
     pub warnings: Vec<Warning>,
 }
 
-/// One part of a prompt.
+/// One bootstrap file, as it goes into the prompt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BootstrapFile {
-    /// The folder as it was given, and the file's name.
+    /// The directory as it was given, and the file's name.
     pub path: PathBuf,
-    /// Where it was too long, a note stands in for its middle.
+    /// The file's text. If it was too long, a notice replaces its middle.
     pub text: String,
 }
 
@@ -73,66 +73,72 @@ impl Bootstrap {
         self
     }
 
-    /// The most characters of one file: 12,000 unless set.
-    pub fn max_file_chars(mut self, most: usize) -> Self {
-        self.max_file_chars = most;
+    /// Sets the maximum characters of one file. Default: 12,000.
+    pub fn max_file_chars(mut self, max: usize) -> Self {
+        self.max_file_chars = max;
         self
     }
 
-    /// The most characters of all files: 60,000 unless set. Earlier files are served first.
-    pub fn max_total_chars(mut self, most: usize) -> Self {
-        self.max_total_chars = most;
+    /// Sets the maximum characters of all files together. Earlier files take priority. Default: 60,000.
+    pub fn max_total_chars(mut self, max: usize) -> Self {
+        self.max_total_chars = max;
         self
     }
 
-    /// Reads the files of each folder in turn, and no file twice. It blocks on the disk.
+    /// Reads the files of each directory in turn, and no file twice. It blocks on the disk.
     ///
-    /// A link is followed only to a Markdown file within its folder, since an agent may have made it.
+    /// A link is followed only to a Markdown file within its directory, since an agent may have made it.
     /// [`WorkspacePrompt`](super::WorkspacePrompt) also leaves out the files that are hidden from agents.
-    pub fn read(&self, folders: impl IntoIterator<Item = impl AsRef<Path>>) -> BootstrapFiles {
-        self.read_visible(folders, None)
+    pub fn read(&self, dirs: impl IntoIterator<Item = impl AsRef<Path>>) -> BootstrapFiles {
+        self.read_visible(dirs, None)
     }
 
     pub(super) fn read_visible(
         &self,
-        folders: impl IntoIterator<Item = impl AsRef<Path>>,
+        dirs: impl IntoIterator<Item = impl AsRef<Path>>,
         access: Option<&Access<'_>>,
     ) -> BootstrapFiles {
-        let (mut found, mut seen, mut room) = (BootstrapFiles::default(), Vec::new(), self.max_total_chars);
-        for folder in folders {
-            let folder = folder.as_ref();
-            let paths = self.list(folder).unwrap_or_else(|error| {
-                found.warnings.extend((!reading::is_absent(&error)).then(|| Warning::new(folder, error)));
+        let mut found = BootstrapFiles::default();
+        let mut seen = Vec::new();
+        let mut remaining = self.max_total_chars;
+        for dir in dirs {
+            let dir = dir.as_ref();
+            let paths = self.list(dir).unwrap_or_else(|error| {
+                if !safe_read::is_absent(&error) {
+                    found.warnings.push(Warning::new(dir, error));
+                }
                 Vec::new()
             });
             for path in paths {
-                let most = room.min(self.max_file_chars);
-                let mut text = match read_once(folder, &path, most, &mut seen, access) {
+                let max = remaining.min(self.max_file_chars);
+                let mut text = match read_once(dir, &path, max, &mut seen, access) {
                     Ok(text) => text,
                     Err(error) => {
                         found.warnings.push(Warning::new(path, error));
                         continue;
                     }
                 };
-                if text.chars().count() > most {
-                    text = without_middle(&text, most);
-                    found.warnings.push(Warning::new(&path, self.why_cut(&text, room)));
+                if text.chars().count() > max {
+                    text = truncate_middle(&text, max);
+                    found.warnings.push(Warning::new(&path, self.truncation_warning(&text, remaining)));
                 }
-                room -= text.chars().count();
-                found.files.extend((!text.is_empty()).then_some(BootstrapFile { path, text }));
+                remaining -= text.chars().count();
+                if !text.is_empty() {
+                    found.files.push(BootstrapFile { path, text });
+                }
             }
         }
         found
     }
 
-    /// Of two names that differ in letter case, the usual one is taken.
-    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+    /// Lists the bootstrap files. If two names differ only in case, the standard spelling wins.
+    fn list(&self, dir: &Path) -> io::Result<Vec<PathBuf>> {
         let mut present = Vec::new();
-        let listed = fs::read_dir(folder)?.take(MAX_LISTED).map(|entry| Ok(entry?.file_name()));
+        let listed = fs::read_dir(dir)?.take(MAX_LISTED).map(|entry| Ok(entry?.file_name()));
         let mut names = listed.collect::<io::Result<Vec<_>>>()?;
         if names.len() == MAX_LISTED {
-            let usual = self.names.iter().flat_map(|name| [name.into(), name.to_lowercase().into()]);
-            names = usual.filter(|name: &OsString| folder.join(name).symlink_metadata().is_ok()).collect();
+            let candidates = self.names.iter().flat_map(|name| [name.into(), name.to_lowercase().into()]);
+            names = candidates.filter(|name: &OsString| dir.join(name).symlink_metadata().is_ok()).collect();
         }
         for name in names {
             if let Some(rank) = self.names.iter().position(|known| name.eq_ignore_ascii_case(known)) {
@@ -141,33 +147,35 @@ impl Bootstrap {
         }
         present.sort();
         present.dedup_by_key(|(rank, ..)| *rank);
-        Ok(present.into_iter().map(|(.., name)| folder.join(name)).collect())
+        Ok(present.into_iter().map(|(.., name)| dir.join(name)).collect())
     }
 
-    fn why_cut(&self, kept: &str, room: usize) -> String {
+    fn truncation_warning(&self, kept: &str, remaining: usize) -> String {
         let lost = if kept.is_empty() { "it" } else { "its middle" };
-        match room < self.max_file_chars {
-            true => format!("{lost} is left out, to stay within max_total_chars ({})", self.max_total_chars),
-            false => format!("{lost} is left out, to stay within max_file_chars ({})", self.max_file_chars),
+        if remaining < self.max_file_chars {
+            format!("{lost} is left out, to stay within max_total_chars ({})", self.max_total_chars)
+        } else {
+            format!("{lost} is left out, to stay within max_file_chars ({})", self.max_file_chars)
         }
     }
 }
 
-/// Empty for a file that was seen before, under any name.
+/// Returns an empty string for a file that was already read, under any name.
 fn read_once(
-    folder: &Path,
+    dir: &Path,
     path: &Path,
-    most: usize,
+    max: usize,
     seen: &mut Vec<PathBuf>,
     access: Option<&Access<'_>>,
 ) -> io::Result<String> {
-    let (folder, real) = (folder.canonicalize()?, path.canonicalize()?);
+    let dir = dir.canonicalize()?;
+    let real = path.canonicalize()?;
     if seen.contains(&real) {
         return Ok(String::new());
     }
     let relative =
-        real.strip_prefix(&folder).map_err(|_| io::Error::other("this link leads out of its folder"))?;
-    // The folder may also hold keys, in files that are hidden from agents.
+        real.strip_prefix(&dir).map_err(|_| io::Error::other("this link leads out of its directory"))?;
+    // The directory may also hold keys, in files that are hidden from agents.
     if !real
         .extension()
         .is_some_and(|it| ["md", "mdc", "markdown"].iter().any(|md| it.eq_ignore_ascii_case(md)))
@@ -177,38 +185,41 @@ fn read_once(
     if let Some(access) = access {
         access.check(&real)?;
     }
-    let text = read_ends(reading::open(&folder, relative)?, most)?;
+    let text = read_ends(safe_read::open(&dir, relative)?, max)?;
     seen.push(real);
     Ok(text)
 }
 
-/// The whole text, or else more than `chars` characters of each end.
+/// Reads the whole text if it is short, and otherwise more than `chars` characters from each end.
 fn read_ends(mut file: File, chars: usize) -> io::Result<String> {
-    let window = (chars as u64).saturating_add(2).saturating_mul(MAX_BYTES_A_CHAR);
-    let (length, mut bytes) = (file.metadata()?.len(), Vec::new());
+    let window = (chars as u64).saturating_add(2).saturating_mul(MAX_BYTES_PER_CHAR);
+    let length = file.metadata()?.len();
+    let mut bytes = Vec::new();
     (&file).take(window).read_to_end(&mut bytes)?;
     let is_whole = length <= window.saturating_mul(2);
     if !is_whole {
         file.seek(SeekFrom::Start(length - window))?;
     }
     file.take(window).read_to_end(&mut bytes)?;
-    let text = reading::decode(&bytes)?;
-    // Trimmed, two blank ends could pass for a short file.
+    let text = safe_read::decode(&bytes)?;
+    // If both ends are mostly blank, trimming would make a long file look short.
     Ok(if is_whole || text.trim().chars().count() > chars { text.trim().into() } else { text })
 }
 
-/// Three parts of the head to one of the tail, or nothing where even the note does not fit.
-fn without_middle(text: &str, most: usize) -> String {
+/// Keeps the head and the tail in a ratio of 3 to 1. Returns nothing if even the notice does not fit.
+fn truncate_middle(text: &str, max: usize) -> String {
     let note = |head: usize, tail: usize| {
         format!(
             "\n[Cut here: only the first {head} and the last {tail} characters of this file are shown.]\n"
         )
     };
-    let kept = most.saturating_sub(note(most, most).len());
+    let kept = max.saturating_sub(note(max, max).len());
     if kept == 0 {
         return String::new();
     }
-    let (head, tail) = (kept - kept / 4, kept / 4);
-    let (start, end) = (text.chars().take(head), text.chars().skip(text.chars().count() - tail));
+    let head = kept - kept / 4;
+    let tail = kept / 4;
+    let start = text.chars().take(head);
+    let end = text.chars().skip(text.chars().count() - tail);
     start.chain(note(head, tail).chars()).chain(end).collect()
 }

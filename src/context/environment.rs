@@ -23,7 +23,7 @@ pub struct EnvironmentPrompt {
 }
 
 impl EnvironmentPrompt {
-    /// Describes this workspace, which should be the one of its tools, to the agent of this name.
+    /// Describes `workspace` to the agent with this name. It should be the workspace that the agent's tools use.
     pub fn agent(mut self, name: impl Into<String>, workspace: Workspace) -> Self {
         self.workspaces.insert(name.into(), workspace);
         self
@@ -52,7 +52,7 @@ impl EnvironmentPrompt {
 
 fn describe(workspace: &Workspace, root: &Spec) -> String {
     let mut lines = vec!["## Environment".to_owned()];
-    // The owner's paths and branches are not for guests, and another host's are not known here.
+    // Guests are not told the owner's paths and branches, and those of a remote host are unknown here.
     if !root.is_guest && workspace.sandbox.is_local() {
         let directory = workspace.root(root);
         let directory = directory.canonicalize().unwrap_or(directory);
@@ -66,7 +66,7 @@ fn describe(workspace: &Workspace, root: &Spec) -> String {
     lines.join("\n")
 }
 
-/// Names are quoted, since a repository chooses them.
+/// Quotes the branch name, since it is untrusted text from the repository.
 fn describe_checkout(directory: &Path) -> String {
     match Repository::of(directory).map(|repository| repository.branch()) {
         None => "not a repository".into(),
@@ -75,7 +75,7 @@ fn describe_checkout(directory: &Path) -> String {
     }
 }
 
-/// It has no time of day, so that the prompt is the same all day.
+/// Omits the time of day, so that the prompt stays cacheable all day.
 fn today() -> String {
     let millis = i64::try_from(Timestamp::now().as_millis()).unwrap_or_default();
     let now = jiff::Timestamp::from_millisecond(millis)
@@ -94,7 +94,7 @@ fn describe_system() -> String {
     )
 }
 
-/// It follows the tree's facts and leaves them as they are, so that siblings share the start of their prompts.
+/// Appends to the tree's description without changing it, so that siblings share a prompt prefix.
 fn for_worktree(session: &Spec) -> Advice {
     let Some(directory) = session.settings.get(Workspace::SETTING) else { return Advice::default() };
     let text = format!(
@@ -114,7 +114,7 @@ impl Hook for EnvironmentPrompt {
         vec![HookPoint::BeforeSnapshot, HookPoint::BeforePromptBuild]
     }
 
-    /// Most children then need no step of their own before their first request.
+    /// Skipping this hook saves most children a step before their first request.
     fn applies_to(&self, point: HookPoint, session: &Spec) -> bool {
         point == HookPoint::BeforeSnapshot || (session.parent.is_some() && GitWorktrees::is_in_one(session))
     }

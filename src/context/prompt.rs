@@ -1,3 +1,5 @@
+//! The hook that puts bootstrap files and the skills menu into the system prompt.
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,27 +13,27 @@ use crate::tools::Workspace;
 use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, Spec, async_trait};
 
 /// A hook that adds the bootstrap files and the menu of skills to the prompts of a tree, as they are when its root's
-/// task begins, and lets its agents read the skills' folders.
+/// task begins, and lets its agents read the skills' directories.
 #[derive(Clone, Debug)]
 pub struct WorkspacePrompt {
     workspace: PathBuf,
     rules: Workspace,
     bootstrap: Bootstrap,
     skills: Skills,
-    agent_folders: BTreeMap<String, PathBuf>,
-    /// Each is logged once, and not for every task.
+    agent_dirs: BTreeMap<String, PathBuf>,
+    /// The warnings already logged, so that they are not repeated for every task.
     warned: Arc<Mutex<HashSet<String>>>,
 }
 
 impl WorkspacePrompt {
-    /// `workspace` is for roots that have no [setting](Workspace::SETTING) for it.
+    /// `workspace` is used for roots that have no workspace [setting](Workspace::SETTING).
     pub fn new(workspace: impl Into<PathBuf>) -> Self {
         Self {
             workspace: workspace.into(),
             rules: Workspace::new("."),
             bootstrap: Bootstrap::default(),
             skills: Skills::default(),
-            agent_folders: BTreeMap::new(),
+            agent_dirs: BTreeMap::new(),
             warned: Arc::default(),
         }
     }
@@ -53,36 +55,35 @@ impl WorkspacePrompt {
     }
 
     /// Gives an agent bootstrap files of its own, which come before the workspace's.
-    pub fn agent_folder(mut self, agent: impl Into<String>, folder: impl Into<PathBuf>) -> Self {
-        self.agent_folders.insert(agent.into(), folder.into());
+    pub fn agent_folder(mut self, agent: impl Into<String>, dir: impl Into<PathBuf>) -> Self {
+        self.agent_dirs.insert(agent.into(), dir.into());
         self
     }
 
     fn snapshot(&self, root: &Spec) -> Advice {
         let workspace = root.settings.get(Workspace::SETTING).map_or(self.workspace.as_path(), Path::new);
         let workspace = workspace.canonicalize().unwrap_or(workspace.into());
-        // The owner's notes are not for guests.
+        // Guests must not see the owner's notes, and scheduled jobs do not need them.
         let is_brief = root.is_guest || root.lane() == "cron";
         let bootstrap =
             if is_brief { self.bootstrap.clone().essentials_only() } else { self.bootstrap.clone() };
-        let configured = self.skills.configured_dirs().chain(self.agent_folders.values().cloned());
+        let configured = self.skills.configured_dirs().chain(self.agent_dirs.values().cloned());
         let granted: Vec<_> = configured.filter_map(|dir| dir.canonicalize().ok()).collect();
         let access = Access { rules: &self.rules, root: &workspace, granted: &granted };
         let mut advice = Advice::default();
-        let own = self.agent_folders.iter().map(|(agent, folder)| (Some(agent), folder));
-        for (agent, folder) in own.chain([(None, &workspace)]) {
-            let found = bootstrap.read_visible([folder], Some(&access));
+        let own = self.agent_dirs.iter().map(|(agent, dir)| (Some(agent), dir));
+        for (agent, dir) in own.chain([(None, &workspace)]) {
+            let found = bootstrap.read_visible([dir], Some(&access));
             self.warn(&found.warnings);
-            advice = found.files.into_iter().map(|file| part(file, agent)).fold(advice, Advice::part);
+            for file in found.files {
+                advice = advice.part(part(file, agent));
+            }
         }
         let survey = self.skills.survey_visible(&workspace, Some(&access));
         self.warn(&survey.warnings);
-        let openings = self.skills.openings(&workspace, &survey);
-        let readable: Vec<_> = openings
-            .iter()
-            .filter_map(|folder| folder.to_str())
-            .filter(|folder| !folder.contains('\n'))
-            .collect();
+        let readable_dirs = self.skills.readable_dirs(&workspace, &survey);
+        let readable: Vec<_> =
+            readable_dirs.iter().filter_map(|dir| dir.to_str()).filter(|dir| !dir.contains('\n')).collect();
         if !readable.is_empty() || root.settings.contains_key(Workspace::READABLE) {
             advice = advice.setting(Workspace::READABLE, readable.join("\n"));
         }
@@ -101,9 +102,10 @@ impl WorkspacePrompt {
 fn part(file: BootstrapFile, agent: Option<&String>) -> PromptPart {
     let name = file.path.file_name().unwrap_or_default().to_string_lossy();
     let title = agent.map_or(name.to_string(), |agent| format!("{name} of the agent {agent}"));
-    let part = agent
-        .into_iter()
-        .fold(PromptPart::new(&title, format!("## {title}\n\n{}", file.text)), PromptPart::for_agent);
+    let mut part = PromptPart::new(&title, format!("## {title}\n\n{}", file.text));
+    if let Some(agent) = agent {
+        part = part.for_agent(agent);
+    }
     if file.is_essential() { part } else { part.for_roots() }
 }
 
@@ -117,7 +119,7 @@ impl Hook for WorkspacePrompt {
         vec![HookPoint::BeforeSnapshot]
     }
 
-    /// Thousands of roots may begin together.
+    /// The timeout is long because thousands of roots may start together and queue for a thread.
     fn timeout(&self) -> Duration {
         Duration::from_secs(600)
     }
@@ -127,7 +129,9 @@ impl Hook for WorkspacePrompt {
             return Ok(Advice::default());
         }
         static THREADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
-        let (own, cx, _thread) = (self.clone(), cx.clone(), THREADS.acquire().await?);
+        let own = self.clone();
+        let cx = cx.clone();
+        let _thread = THREADS.acquire().await?;
         Ok(tokio::task::spawn_blocking(move || own.snapshot(cx.session())).await?)
     }
 }

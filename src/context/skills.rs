@@ -1,4 +1,5 @@
-//! Skills: folders of instructions, of which a prompt holds only the menu.
+//! Finds skills, which are directories of instructions, and decides which to list in the prompt. That list is the
+//! menu.
 
 mod bundled;
 mod eligibility;
@@ -6,9 +7,9 @@ mod frontmatter;
 #[cfg(feature = "install")]
 pub(super) mod install;
 mod manifest;
-mod menu;
-mod reads;
-mod search;
+mod prompt_index;
+mod read_counts;
+mod scan;
 mod survey;
 
 use std::cell::LazyCell;
@@ -16,20 +17,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use self::eligibility::Machine;
+use self::eligibility::Host;
 use self::manifest::Manifest;
-pub use self::reads::CountingSkills;
-use self::search::Search;
+pub use self::read_counts::CountingSkills;
+use self::scan::Scanner;
 pub use self::survey::{Skill, SkillLimit, SkillSource, Standing, Survey};
 use super::access::Access;
-use super::reading::Warning;
+use super::safe_read::Warning;
 
 const MAX_CANDIDATES: usize = 300;
 const MAX_FILE_BYTES: usize = 256_000;
 
 /// Where skills are looked for, and which of them reach the menu.
 ///
-/// By default it knows of no folder but the workspace, and of no variable or config path.
+/// By default it knows of no directory but the workspace, and of no variable or config path.
 #[derive(Clone, Debug)]
 pub struct Skills {
     extra_folders: Vec<PathBuf>,
@@ -37,7 +38,7 @@ pub struct Skills {
     home_folder: Option<PathBuf>,
     disabled: BTreeSet<String>,
     allowed_bundled: BTreeSet<String>,
-    machine: Machine,
+    host: Host,
     max_candidates: usize,
     max_per_source: usize,
     max_in_menu: usize,
@@ -45,7 +46,7 @@ pub struct Skills {
     max_file_bytes: usize,
 }
 
-/// A skill before it is judged. One whose file is over the limit has no manifest.
+/// A skill that has not been evaluated yet. It has no manifest if its file is over the size limit.
 struct Candidate {
     source: SkillSource,
     location: PathBuf,
@@ -60,7 +61,7 @@ impl Default for Skills {
             home_folder: None,
             disabled: BTreeSet::new(),
             allowed_bundled: BTreeSet::new(),
-            machine: Machine::default(),
+            host: Host::default(),
             max_candidates: MAX_CANDIDATES,
             max_per_source: 200,
             max_in_menu: 150,
@@ -71,21 +72,22 @@ impl Default for Skills {
 }
 
 impl Skills {
-    /// Adds folders of skills to the lowest source. A later folder outranks an earlier one.
-    pub fn extra_folders(mut self, folders: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
-        self.extra_folders.extend(folders.into_iter().map(Into::into));
+    /// Adds directories of skills to the lowest source. A later directory outranks an earlier one.
+    pub fn extra_folders(mut self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.extra_folders.extend(dirs.into_iter().map(Into::into));
         self
     }
 
-    /// Its `skills` is a source, and bundled skills are written to its `bundled-skills` once they are allowed.
-    pub fn state_folder(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.state_folder = Some(folder.into());
+    /// Sets the state directory. Skills are loaded from its `skills`, and allowed bundled skills are written to its
+    /// `bundled-skills`.
+    pub fn state_folder(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.state_folder = Some(dir.into());
         self
     }
 
-    /// Its `.agents/skills` is a source.
-    pub fn home_folder(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.home_folder = Some(folder.into());
+    /// Sets the home directory. Skills are loaded from its `.agents/skills`.
+    pub fn home_folder(mut self, dir: impl Into<PathBuf>) -> Self {
+        self.home_folder = Some(dir.into());
         self
     }
 
@@ -95,7 +97,7 @@ impl Skills {
         self
     }
 
-    /// Lets these bundled skills into the menu. None is there otherwise.
+    /// Adds these bundled skills to the menu. By default it has none of them.
     pub fn allow_bundled(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.allowed_bundled.extend(names.into_iter().map(Into::into));
         self
@@ -103,54 +105,54 @@ impl Skills {
 
     /// The environment variables that count as set, for `requires.env`: those that an agent's commands will see.
     pub fn variables(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.machine.variables.extend(names.into_iter().map(Into::into));
+        self.host.variables.extend(names.into_iter().map(Into::into));
         self
     }
 
     /// The dotted paths that count as set, for `requires.config`. `a.b` also makes `a` count.
     pub fn config_paths(mut self, paths: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        self.machine.config_paths.extend(paths.into_iter().map(Into::into));
+        self.host.config_paths.extend(paths.into_iter().map(Into::into));
         self
     }
 
     /// Where required programs are looked for, in the form of `PATH`. Unless set, it is this process's `PATH`.
-    #[doc(hidden)]
     pub fn program_path(mut self, path: impl Into<OsString>) -> Self {
-        self.machine.program_path = Some(path.into());
+        self.host.program_path = Some(path.into());
         self
     }
 
-    /// The most folders looked at below one root, grouping folders included: 300 unless set.
-    pub fn max_candidates(mut self, most: usize) -> Self {
-        self.max_candidates = most;
+    /// Sets the maximum number of directories to scan below one root, including those that only group skills.
+    /// Default: 300.
+    pub fn max_candidates(mut self, max: usize) -> Self {
+        self.max_candidates = max;
         self
     }
 
-    /// The most skills from one source: 200 unless set.
-    pub fn max_per_source(mut self, most: usize) -> Self {
-        self.max_per_source = most;
+    /// Sets the maximum number of skills from one source. Default: 200.
+    pub fn max_per_source(mut self, max: usize) -> Self {
+        self.max_per_source = max;
         self
     }
 
-    /// The most skills in the menu: 150 unless set.
-    pub fn max_in_menu(mut self, most: usize) -> Self {
-        self.max_in_menu = most;
+    /// Sets the maximum number of skills in the menu. Default: 150.
+    pub fn max_in_menu(mut self, max: usize) -> Self {
+        self.max_in_menu = max;
         self
     }
 
-    /// The most characters of the menu, with its instruction: 18,000 unless set.
-    pub fn max_menu_chars(mut self, most: usize) -> Self {
-        self.max_menu_chars = most;
+    /// Sets the maximum characters of the menu, including its instructions. Default: 18,000.
+    pub fn max_menu_chars(mut self, max: usize) -> Self {
+        self.max_menu_chars = max;
         self
     }
 
-    /// The largest `SKILL.md` that is read: 256,000 bytes unless set.
-    pub fn max_file_bytes(mut self, most: usize) -> Self {
-        self.max_file_bytes = most;
+    /// Sets the size of the largest `SKILL.md` that is read. Default: 256,000 bytes.
+    pub fn max_file_bytes(mut self, max: usize) -> Self {
+        self.max_file_bytes = max;
         self
     }
 
-    /// Finds and judges the skills as they are now. It blocks on the disk, and keeps nothing between calls.
+    /// Scans for skills and evaluates them. It blocks on the disk, and caches nothing.
     /// [`WorkspacePrompt`](super::WorkspacePrompt) also leaves out the skills that are hidden from agents.
     pub fn survey(&self, workspace: &Path) -> Survey {
         self.survey_visible(workspace, None)
@@ -165,47 +167,50 @@ impl Skills {
 
     pub(super) fn survey_visible(&self, workspace: &Path, access: Option<&Access<'_>>) -> Survey {
         let mut warnings = Vec::new();
-        let candidates = self.gather(workspace, access, &mut warnings);
-        let mut skills = self.judge(candidates, &mut warnings);
+        let candidates = self.find_candidates(workspace, access, &mut warnings);
+        let mut skills = self.evaluate(candidates, &mut warnings);
         skills.sort_by(|a, b| (b.source, &a.name).cmp(&(a.source, &b.name)));
-        let menu = menu::compose(&mut skills, self.max_in_menu, self.max_menu_chars, &mut warnings);
+        let menu = prompt_index::compose(&mut skills, self.max_in_menu, self.max_menu_chars, &mut warnings);
         Survey::new(skills, warnings, menu)
     }
 
-    /// What to open to agents: few folders, since each session stores the list. `workspace` is a real path.
-    pub(super) fn openings(&self, workspace: &Path, survey: &Survey) -> BTreeSet<PathBuf> {
+    /// Returns the directories that agents need to read. The list is kept short, since each session stores it.
+    /// `workspace` must have its links resolved.
+    pub(super) fn readable_dirs(&self, workspace: &Path, survey: &Survey) -> BTreeSet<PathBuf> {
         if survey.readable.is_empty() {
             return BTreeSet::new();
         }
-        // A root in the workspace that is a link may lead wherever an agent liked.
+        // An agent could have replaced a root in the workspace with a link to anywhere.
         let real = |root: PathBuf| {
             root.canonicalize().ok().filter(|real| *real == root || !root.starts_with(workspace))
         };
-        let usual = self.roots(workspace).into_iter().filter(|(source, _)| *source != SkillSource::Extra);
+        let standard = self.roots(workspace).into_iter().filter(|(source, _)| *source != SkillSource::Extra);
         let roots: Vec<_> =
-            usual.filter_map(|(_, root)| real(root)).filter(|root| root.ends_with("skills")).collect();
-        let opening =
-            |folder: &PathBuf| roots.iter().find(|root| folder.starts_with(root)).unwrap_or(folder).clone();
-        survey.readable.iter().map(opening).collect()
+            standard.filter_map(|(_, root)| real(root)).filter(|root| root.ends_with("skills")).collect();
+        let readable_dir =
+            |dir: &PathBuf| roots.iter().find(|root| dir.starts_with(root)).unwrap_or(dir).clone();
+        survey.readable.iter().map(readable_dir).collect()
     }
 
-    /// From the highest rank to the lowest.
-    fn gather(
+    /// Returns the candidates from the highest precedence to the lowest.
+    fn find_candidates(
         &self,
         workspace: &Path,
         access: Option<&Access<'_>>,
         warnings: &mut Vec<Warning>,
     ) -> Vec<Candidate> {
         let private = LazyCell::new(|| {
-            let folders = [self.home_folder.clone().or_else(std::env::home_dir), self.state_folder.clone()];
-            folders.into_iter().flatten().filter_map(|it| it.canonicalize().ok()).collect::<Vec<_>>()
+            let dirs = [self.home_folder.clone().or_else(std::env::home_dir), self.state_folder.clone()];
+            dirs.into_iter().flatten().filter_map(|it| it.canonicalize().ok()).collect::<Vec<_>>()
         });
-        // An agent may have made any link, and a skill's folder is opened to it.
-        let guard = |folder: &Path| {
-            let is_private = folder.parent().is_none() || private.iter().any(|it| it.starts_with(folder));
-            is_private.then_some("the home folder, the state folder and those above them cannot be skills")
+        // A skill's directory becomes readable, so a link that an agent made must not turn a private one into a
+        // skill.
+        let guard = |dir: &Path| {
+            let is_private = dir.parent().is_none() || private.iter().any(|it| it.starts_with(dir));
+            is_private
+                .then_some("the home directory, the state directory and those above them cannot be skills")
         };
-        let mut search = Search::new(self.max_candidates, &guard);
+        let mut scanner = Scanner::new(self.max_candidates, &guard);
         let mut candidates = Vec::new();
         for (source, root) in self.roots(workspace) {
             if source == SkillSource::Bundled {
@@ -213,9 +218,9 @@ impl Skills {
                 continue;
             }
             if source == SkillSource::Extra && !root.is_dir() {
-                warnings.push(Warning::new(&root, "there is no such folder of skills"));
+                warnings.push(Warning::new(&root, "there is no such directory of skills"));
             }
-            for location in search.below(&root, warnings) {
+            for location in scanner.below(&root, warnings) {
                 if let Some(Err(error)) = access.map(|access| access.check(&location)) {
                     warnings.push(Warning::new(location, error));
                     continue;
@@ -230,62 +235,60 @@ impl Skills {
     }
 
     fn roots(&self, workspace: &Path) -> Vec<(SkillSource, PathBuf)> {
-        let (home, state) = (self.home_folder.as_deref(), self.state_folder.as_deref());
-        let usual = [
+        let home = self.home_folder.as_deref();
+        let state = self.state_folder.as_deref();
+        let standard = [
             (SkillSource::Workspace, Some(workspace), "skills"),
             (SkillSource::Project, Some(workspace), ".agents/skills"),
             (SkillSource::Personal, home, ".agents/skills"),
             (SkillSource::State, state, "skills"),
             (SkillSource::Bundled, state, "bundled-skills"),
         ];
-        let extra = self.extra_folders.iter().rev().map(|folder| (SkillSource::Extra, folder.clone()));
-        usual
+        let extra = self.extra_folders.iter().rev().map(|dir| (SkillSource::Extra, dir.clone()));
+        standard
             .into_iter()
-            .filter_map(|(source, folder, name)| Some((source, folder?.join(name))))
+            .filter_map(|(source, dir, name)| Some((source, dir?.join(name))))
             .chain(extra)
             .collect()
     }
 
     /// Names are merged before the filters apply, so a skill that is filtered out still shadows.
-    fn judge(&self, candidates: Vec<Candidate>, warnings: &mut Vec<Warning>) -> Vec<Skill> {
-        let (mut counts, mut holders) = (BTreeMap::new(), BTreeMap::new());
-        let judge = |Candidate { source, location, manifest }| {
+    fn evaluate(&self, candidates: Vec<Candidate>, warnings: &mut Vec<Warning>) -> Vec<Skill> {
+        let mut counts = BTreeMap::new();
+        let mut winners = BTreeMap::new();
+        let evaluate = |Candidate { source, location, manifest }| {
             let Some(manifest) = manifest else {
                 let standing = Standing::OverLimit(SkillLimit::FileBytes(self.max_file_bytes));
                 warnings.push(Warning::new(&location, &standing));
-                return Skill::new(Manifest::unread(&location), location, source, standing);
+                return Manifest::unread(&location).into_skill(location, source, standing);
             };
             let count = counts.entry(source).or_insert(0);
             *count += 1;
             let standing = if *count > self.max_per_source {
                 Standing::OverLimit(SkillLimit::PerSource(self.max_per_source))
-            } else if let Some(holder) = holders.get(&manifest.name) {
-                Standing::Shadowed(PathBuf::clone(holder))
+            } else if let Some(winner) = winners.get(&manifest.name) {
+                Standing::Shadowed(PathBuf::clone(winner))
             } else {
-                holders.insert(manifest.name.clone(), location.clone());
+                winners.insert(manifest.name.clone(), location.clone());
                 self.filter(&manifest, source)
             };
             if *count - 1 == self.max_per_source {
                 warnings
                     .push(Warning::new(&location, format!("from this skill on, its source is {standing}")));
             }
-            Skill::new(manifest, location, source, standing)
+            manifest.into_skill(location, source, standing)
         };
-        candidates.into_iter().map(judge).collect()
+        candidates.into_iter().map(evaluate).collect()
     }
 
     fn filter(&self, manifest: &Manifest, source: SkillSource) -> Standing {
-        if manifest
-            .key
-            .iter()
-            .chain([&manifest.name])
-            .any(|name| self.disabled.contains(&name.to_lowercase()))
-        {
+        let mut names = manifest.key.iter().chain([&manifest.name]);
+        if names.any(|name| self.disabled.contains(&name.to_lowercase())) {
             Standing::Disabled
         } else if source == SkillSource::Bundled && !self.allowed_bundled.contains(&manifest.name) {
             Standing::NotAllowed
-        } else if let Some(lack) = self.machine.lack(&manifest.needs) {
-            lack
+        } else if let Some(first_unmet) = self.host.first_unmet(&manifest.requirements) {
+            first_unmet
         } else if manifest.is_for_users_only {
             Standing::ModelInvocationDisabled
         } else {

@@ -1,4 +1,4 @@
-//! `claude --print --output-format stream-json`.
+//! The protocol of `claude --print --output-format stream-json`.
 
 use std::collections::HashMap;
 use std::io::{self, Write};
@@ -6,11 +6,11 @@ use std::io::{self, Write};
 use serde_json::Value;
 use tempfile::NamedTempFile;
 
-use super::dialect::{Call, Dialect, News, growth, parse, text};
+use super::protocol::{Invocation, Protocol, Update, parse, text, usage_since};
 use crate::Money;
 
-/// The address goes with the keys, so that a gateway's key is never sent elsewhere.
-pub(super) const LOGIN: [&str; 5] = [
+/// The base URL is passed along with the keys, so that a gateway's key is never sent elsewhere.
+pub(super) const AUTH_VARIABLES: [&str; 5] = [
     "ANTHROPIC_API_KEY",
     "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_BASE_URL",
@@ -28,12 +28,12 @@ const MODEL_COUNTS: [&str; 4] =
 #[derive(Default)]
 pub(super) struct ClaudeCode {
     resumed: Option<String>,
-    /// An argument could not hold a long prompt, and every user of the machine could read it.
+    /// The prompt goes in a file, since an argument has a size limit and is visible to every user of the machine.
     prompt_file: Option<NamedTempFile>,
     /// What is charged for each model call since the last result. Several lines repeat a call's counts.
     calls: HashMap<String, [u64; 4]>,
     streaming_call: String,
-    has_spoken: bool,
+    has_text: bool,
 }
 
 impl ClaudeCode {
@@ -41,42 +41,44 @@ impl ClaudeCode {
         Self { resumed: resumed.map(Into::into), ..Self::default() }
     }
 
-    fn streamed(&mut self, event: &Value) -> Option<News> {
+    fn streamed(&mut self, event: &Value) -> Option<Update> {
         match text(&event["type"]) {
             "message_start" => {
                 self.streaming_call = text(&event["message"]["id"]).into();
-                Some(self.used(self.streaming_call.clone(), &event["message"]["usage"]))
+                Some(self.usage_update(self.streaming_call.clone(), &event["message"]["usage"]))
             }
-            "message_delta" => Some(self.used(self.streaming_call.clone(), &event["usage"])),
+            "message_delta" => Some(self.usage_update(self.streaming_call.clone(), &event["usage"])),
             "content_block_start" if event["content_block"]["type"] == "text" => {
-                std::mem::replace(&mut self.has_spoken, true).then(|| News::Text("\n\n".into()))
+                std::mem::replace(&mut self.has_text, true).then(|| Update::Text("\n\n".into()))
             }
-            "content_block_delta" => event["delta"]["text"].as_str().map(|delta| News::Text(delta.into())),
+            "content_block_delta" => event["delta"]["text"].as_str().map(|delta| Update::Text(delta.into())),
             _ => None,
         }
     }
 
-    /// Its cost comes with the result. A charge with none would mark the session's cost as unknown.
-    fn used(&mut self, call: String, usage: &Value) -> News {
-        let more = growth(self.calls.entry(call).or_default(), counts(usage, CALL_COUNTS));
-        News::Used(more, Some(Money::default()))
+    /// The cost arrives with the result, so this charges zero. A charge without a cost would mark the session's cost
+    /// as unknown.
+    fn usage_update(&mut self, call: String, usage: &Value) -> Update {
+        let more = usage_since(self.calls.entry(call).or_default(), counts(usage, CALL_COUNTS));
+        Update::Usage(more, Some(Money::default()))
     }
 
     /// A result also counts the calls that no line showed. One run has several if it works in the background.
-    fn settle(&mut self, result: &Value) -> News {
+    fn final_usage(&mut self, result: &Value) -> Update {
         let mut charged = sum(self.calls.drain().map(|(_, counts)| counts));
-        // `total_cost_usd` and `modelUsage` run on across resumes, so they serve only a version that has no other.
+        // `total_cost_usd` and `modelUsage` accumulate across resumes, so they are only a fallback for older
+        // versions.
         let models = result.get("model_usage_since_last_result").unwrap_or(&result["modelUsage"]);
         let models = || models.as_object().into_iter().flat_map(|models| models.values());
         let cost: f64 = models().filter_map(|model| model["costUSD"].as_f64()).sum();
         let all = sum(models().map(|model| counts(model, MODEL_COUNTS)));
-        News::Used(growth(&mut charged, all), Some(Money::from(cost)))
+        Update::Usage(usage_since(&mut charged, all), Some(Money::from(cost)))
     }
 }
 
-impl Dialect for ClaudeCode {
-    fn call(&mut self, own: &[String], prompt: &str, message: &str) -> io::Result<Call> {
-        let mut arguments: Vec<_> = own.iter().cloned().chain(STREAM.map(Into::into)).collect();
+impl Protocol for ClaudeCode {
+    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation> {
+        let mut arguments: Vec<_> = user_arguments.iter().cloned().chain(STREAM.map(Into::into)).collect();
         arguments.extend(self.resumed.iter().map(|id| format!("--resume={id}")));
         if !prompt.is_empty() {
             let file = self.prompt_file.insert(NamedTempFile::with_prefix("broodline-prompt-")?);
@@ -85,34 +87,36 @@ impl Dialect for ClaudeCode {
         }
         // With a slash at its very start, it would be taken for one of the program's own commands.
         let input = if message.starts_with('/') { format!(" {message}") } else { message.into() };
-        Ok(Call { arguments, input })
+        Ok(Invocation { arguments, input })
     }
 
-    fn read(&mut self, line: &str) -> Vec<News> {
+    fn read(&mut self, line: &str) -> Vec<Update> {
         let line = parse(line);
         let message = &line["message"];
         match text(&line["type"]) {
             "system" if line["subtype"] == "init" => {
-                // It has read the file by now, which `kill -9` would leave behind.
+                // The program has read the file by now. Deleting it early keeps `kill -9` from leaving it behind.
                 self.prompt_file = None;
-                vec![News::Opened]
+                vec![Update::Opened]
             }
             "stream_event" if line["parent_tool_use_id"].is_null() => {
                 self.streamed(&line["event"]).into_iter().collect()
             }
-            // It names its session from the first line, but saves the message only a little later.
+            // The program reports its session id on the first line, but saves the message only a little later.
             "assistant" if message["model"] != "<synthetic>" => vec![
-                News::Kept(text(&line["session_id"]).into()),
-                self.used(text(&message["id"]).into(), &message["usage"]),
+                Update::Resumable(text(&line["session_id"]).into()),
+                self.usage_update(text(&message["id"]).into(), &message["usage"]),
             ],
-            "result" if line["is_error"] == true => vec![News::Failed(cause(&line)), self.settle(&line)],
-            "result" => vec![News::Answer(text(&line["result"]).into()), self.settle(&line)],
+            "result" if line["is_error"] == true => {
+                vec![Update::Failed(cause(&line)), self.final_usage(&line)]
+            }
+            "result" => vec![Update::Answer(text(&line["result"]).into()), self.final_usage(&line)],
             _ => Vec::new(),
         }
     }
 }
 
-/// Its count of input leaves out what is cached, and ours does not.
+/// Claude Code's input count excludes cached tokens, and ours includes them.
 fn counts(usage: &Value, names: [&str; 4]) -> [u64; 4] {
     let [input, output, read, written] = names.map(|name| usage[name].as_u64().unwrap_or(0));
     [input.saturating_add(read).saturating_add(written), output, read, written]
@@ -123,6 +127,6 @@ fn sum(all: impl Iterator<Item = [u64; 4]>) -> [u64; 4] {
 }
 
 fn cause(result: &Value) -> String {
-    let said = [&result["result"], &result["errors"][0], &result["subtype"]];
-    said.into_iter().map(text).find(|cause| !cause.is_empty()).unwrap_or_default().into()
+    let message_text = [&result["result"], &result["errors"][0], &result["subtype"]];
+    message_text.into_iter().map(text).find(|cause| !cause.is_empty()).unwrap_or_default().into()
 }

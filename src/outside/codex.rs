@@ -1,12 +1,12 @@
-//! `codex exec --json`.
+//! The protocol of `codex exec --json`.
 
 use std::io;
 
 use serde_json::Value;
 
-use super::dialect::{Call, Dialect, News, growth, parse, text};
+use super::protocol::{Invocation, Protocol, Update, parse, text, usage_since};
 
-pub(super) const LOGIN: [&str; 4] =
+pub(super) const AUTH_VARIABLES: [&str; 4] =
     ["CODEX_ACCESS_TOKEN", "CODEX_API_KEY", "CODEX_CA_CERTIFICATE", "CODEX_HOME"];
 
 const COUNTS: [&str; 4] =
@@ -14,9 +14,9 @@ const COUNTS: [&str; 4] =
 
 #[derive(Default)]
 pub(super) struct Codex {
-    /// Empty until it has one.
+    /// The thread id, which is empty until Codex reports one.
     thread: String,
-    /// It reports a thread's tokens since its very start, so what is charged is stored after the thread's id.
+    /// Codex reports a thread's total tokens, so the amount already charged is stored after the thread id.
     charged: [u64; 4],
     last_message: Option<String>,
 }
@@ -29,43 +29,50 @@ impl Codex {
         Self { thread, charged, last_message: None }
     }
 
-    fn kept(&self) -> News {
-        News::Kept(format!("{} {}", self.thread, self.charged.map(|count| count.to_string()).join(" ")))
+    fn resumable(&self) -> Update {
+        Update::Resumable(format!(
+            "{} {}",
+            self.thread,
+            self.charged.map(|count| count.to_string()).join(" ")
+        ))
     }
 
-    fn said(&mut self, item: &Value) -> News {
+    fn message_text(&mut self, item: &Value) -> Update {
         let message = text(&item["text"]);
         let gap = if self.last_message.replace(message.into()).is_some() { "\n\n" } else { "" };
-        News::Text(format!("{gap}{message}"))
+        Update::Text(format!("{gap}{message}"))
     }
 }
 
-impl Dialect for Codex {
-    fn call(&mut self, own: &[String], prompt: &str, message: &str) -> io::Result<Call> {
+impl Protocol for Codex {
+    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation> {
         // `resume` refuses most options after it, such as `--sandbox`.
         let resume = Some(["resume", &self.thread]).filter(|_| !self.thread.is_empty());
-        let words = ["exec"].into_iter().chain(own.iter().map(String::as_str)).chain(["--json"]);
+        let words = ["exec"].into_iter().chain(user_arguments.iter().map(String::as_str)).chain(["--json"]);
         let arguments = words.chain(resume.into_iter().flatten()).chain(["-"]).map(Into::into).collect();
-        Ok(Call::with_prompt_first(arguments, resume.is_none().then_some(prompt), message))
+        Ok(Invocation::with_prompt_first(arguments, resume.is_none().then_some(prompt), message))
     }
 
-    fn read(&mut self, line: &str) -> Vec<News> {
+    fn read(&mut self, line: &str) -> Vec<Update> {
         let line = parse(line);
         let item = &line["item"];
         match text(&line["type"]) {
             "thread.started" => {
                 self.thread = text(&line["thread_id"]).into();
-                vec![News::Opened]
+                vec![Update::Opened]
             }
-            "item.completed" if item["type"] == "agent_message" => vec![self.kept(), self.said(item)],
-            // Killed at `turn.started`, it would resume without the message. An item of error is only a warning.
-            "item.started" | "item.completed" if item["type"] != "error" => vec![self.kept()],
+            "item.completed" if item["type"] == "agent_message" => {
+                vec![self.resumable(), self.message_text(item)]
+            }
+            // If Codex were killed at `turn.started`, it would resume without the message. An error item is only a
+            // warning.
+            "item.started" | "item.completed" if item["type"] != "error" => vec![self.resumable()],
             "turn.completed" => {
                 let total = COUNTS.map(|name| line["usage"][name].as_u64().unwrap_or(0));
-                let used = News::Used(growth(&mut self.charged, total), None);
-                vec![News::Answer(self.last_message.take().unwrap_or_default()), self.kept(), used]
+                let used = Update::Usage(usage_since(&mut self.charged, total), None);
+                vec![Update::Answer(self.last_message.take().unwrap_or_default()), self.resumable(), used]
             }
-            "turn.failed" => vec![News::Failed(text(&line["error"]["message"]).into())],
+            "turn.failed" => vec![Update::Failed(text(&line["error"]["message"]).into())],
             _ => Vec::new(),
         }
     }

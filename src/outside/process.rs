@@ -1,4 +1,4 @@
-//! A running program: its input is fed, and its output is read by lines.
+//! Feeds a child process its input, and reads its output line by line.
 
 use std::io;
 use std::process::{ExitStatus, Stdio};
@@ -13,10 +13,10 @@ use crate::sandbox::ProcessGroup;
 /// A line may quote all that one of its tools has read, images included.
 const MAX_LINE_BYTES: usize = 16 << 20;
 const TAIL_BYTES: usize = 2_000;
-/// In which it saves its session.
-const TIME_TO_END: Duration = Duration::from_millis(1_500);
+/// How long the program gets to save its session before it is killed.
+const SHUTDOWN_GRACE: Duration = Duration::from_millis(1_500);
 /// Only a process that has escaped the group keeps a pipe open for so long.
-const TIME_TO_DRAIN: Duration = Duration::from_secs(2);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
@@ -28,13 +28,13 @@ pub(super) enum Error {
     Unreadable(#[from] io::Error),
 }
 
-pub(super) enum Step {
+pub(super) enum Output {
     Line(String),
-    /// After its last line.
+    /// The program has exited, and all its lines have been read.
     Exit(ExitStatus),
 }
 
-/// Each pipe is given up at its end.
+/// A running program. Each pipe becomes `None` once it is closed.
 pub(super) struct Process {
     group: ProcessGroup,
     child: Child,
@@ -65,22 +65,22 @@ impl Process {
         })
     }
 
-    pub(super) async fn next(&mut self, silence: Option<Duration>) -> Result<Step, Error> {
+    pub(super) async fn next(&mut self, silence: Option<Duration>) -> Result<Output, Error> {
         loop {
             if self.line.len() > MAX_LINE_BYTES {
                 return Err(Error::LongLine);
             }
             if self.line.ends_with(b"\n") || (self.stdout.is_none() && !self.line.is_empty()) {
                 let line = std::mem::take(&mut self.line);
-                return Ok(Step::Line(crate::text::decode(&line).text.into()));
+                return Ok(Output::Line(crate::text::decode(&line).text.into()));
             }
             match self.status {
                 Some(status) if self.stdout.is_none() && self.stderr.is_none() => {
-                    return Ok(Step::Exit(status));
+                    return Ok(Output::Exit(status));
                 }
                 Some(_) => {
                     self.group.kill().await;
-                    match timeout(TIME_TO_DRAIN, self.advance()).await {
+                    match timeout(DRAIN_TIMEOUT, self.advance()).await {
                         Ok(advanced) => advanced?,
                         Err(_) => (self.stdout, self.stderr) = (None, None),
                     }
@@ -93,22 +93,23 @@ impl Process {
         }
     }
 
-    /// Waits for any one thing to happen. All its pipes are served together, so that none can fill and stall it.
+    /// Waits for the next I/O event or the exit. All pipes are polled together, so that a full one cannot stall the
+    /// program.
     async fn advance(&mut self) -> io::Result<()> {
-        let mut complaint = [0; 4_096];
+        let mut buffer = [0; 4_096];
         tokio::select! {
             Some(sent) = async { Some(self.stdin.as_mut()?.write_buf(&mut self.unsent).await) } => {
-                // It is free to read only a part.
+                // The program may close its input without reading all of it.
                 self.stdin.take_if(|_| !matches!(sent, Ok(1..)));
             }
             Some(read) = async { Some(read_some(self.stdout.as_mut()?, &mut self.line).await) } => {
                 let count = read?;
                 self.stdout.take_if(|_| count == 0);
             }
-            Some(read) = async { Some(self.stderr.as_mut()?.read(&mut complaint).await) } => {
+            Some(read) = async { Some(self.stderr.as_mut()?.read(&mut buffer).await) } => {
                 let count = read?;
                 self.stderr.take_if(|_| count == 0);
-                self.tail.extend(&complaint[..count]);
+                self.tail.extend(&buffer[..count]);
                 self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
             }
             status = self.child.wait(), if self.status.is_none() => self.status = Some(status?),
@@ -121,15 +122,16 @@ impl Process {
     pub(super) async fn stop(&mut self) {
         if self.status.is_none() {
             self.group.ask_to_end().await;
-            // Not its exit, since a launcher may exit before the program that it started.
+            // Wait for stdout to close rather than for the exit, since a launcher may exit before the program that
+            // it started.
             let closed = async { tokio::io::copy(self.stdout.as_mut()?, &mut tokio::io::sink()).await.ok() };
-            let _ = timeout(TIME_TO_END, closed).await;
+            let _ = timeout(SHUTDOWN_GRACE, closed).await;
         }
         self.group.kill().await;
     }
 
-    /// The end of its stderr. A word that is cut goes, since half a key would not be redacted.
-    pub(super) fn complaints(&self) -> String {
+    /// Returns the end of stderr. A partial word is dropped, since half a key would not be redacted.
+    pub(super) fn stderr_tail(&self) -> String {
         let tail = String::from_utf8_lossy(&self.tail);
         match self.tail.len() {
             TAIL_BYTES => format!("…{}", tail.trim_start_matches(|c: char| !c.is_whitespace()).trim_end()),
@@ -138,11 +140,11 @@ impl Process {
     }
 }
 
-/// Adds what has come, up to the end of a line.
+/// Appends the available bytes to `line`, up to the end of the line.
 async fn read_some(from: &mut BufReader<ChildStdout>, line: &mut Vec<u8>) -> io::Result<usize> {
-    let come = from.fill_buf().await?;
-    let count = come.iter().position(|byte| *byte == b'\n').map_or(come.len(), |end| end + 1);
-    line.extend(&come[..count]);
+    let available = from.fill_buf().await?;
+    let count = available.iter().position(|byte| *byte == b'\n').map_or(available.len(), |end| end + 1);
+    line.extend(&available[..count]);
     from.consume(count);
     Ok(count)
 }

@@ -1,3 +1,5 @@
+//! The errors of a memory search.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -19,13 +21,13 @@ pub enum Error {
     /// This workspace cannot be opened, or has more notes than can be indexed.
     #[error("the notes in {} cannot be searched: {}", .0.display(), .1)]
     Workspace(PathBuf, io::Error),
-    /// The index in this folder cannot be read or written.
-    #[error("the memory index in {} cannot be used ({}); check that the folder has room and can be written", .0.display(), .1)]
+    /// The index in this directory cannot be read or written.
+    #[error("the memory index in {} cannot be used ({}); check that the directory has room and can be written", .0.display(), .1)]
     Index(PathBuf, BoxError),
 }
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum IndexError {
     #[error(transparent)]
     Workspace(io::Error),
     #[error(transparent)]
@@ -38,9 +40,9 @@ pub(super) enum Fault {
     Unreadable,
 }
 
-impl Fault {
-    /// Whether a new index would mend it. A full disk must not cost the embeddings.
-    pub(super) fn is_damage(&self) -> bool {
+impl IndexError {
+    /// Whether rebuilding the index would fix this. A full disk must not cause the embeddings to be discarded.
+    pub(super) fn is_corruption(&self) -> bool {
         match self {
             Self::Sql(error) => matches!(
                 error.sqlite_error_code(),
@@ -56,10 +58,10 @@ impl Fault {
         }
     }
 
-    pub(super) fn explain(self, workspace: &Path, index_folder: &Path) -> Error {
+    pub(super) fn explain(self, workspace: &Path, index_dir: &Path) -> Error {
         match self {
             Self::Workspace(error) => Error::Workspace(workspace.into(), error),
-            fault => Error::Index(index_folder.into(), fault.into()),
+            error => Error::Index(index_dir.into(), error.into()),
         }
     }
 }

@@ -1,7 +1,7 @@
-//! The notes on disk.
+//! Lists and reads the notes on disk.
 //!
 //! A sandboxed agent may write here, so no link is followed: it could lead out of the workspace, or to a
-//! file within it that is hidden from agents. Each name is opened from its folder's handle, which holds
+//! file within it that is hidden from agents. Each name is opened from its directory's handle, which holds
 //! even if a link appears in mid-walk.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, Stat, fstat, openat, statat};
 
 use super::Skipped;
-use super::error::Fault;
+use super::error::IndexError;
 use crate::context::access::Access;
 use crate::tools::Workspace;
 
@@ -25,20 +25,20 @@ const MAX_ENTRIES: usize = 100_000;
 const MAX_DEPTH: usize = 16;
 
 /// Within this time of a write, the coarsest file system may give another write the same stamp.
-const CLOCK_GRAIN: Duration = Duration::from_secs(2);
+const TIMESTAMP_RESOLUTION: Duration = Duration::from_secs(2);
 
-/// Changes whenever the file does.
+/// A hash of a file's metadata, which changes whenever the file does.
 pub(super) type Stamp = i64;
 
-/// A workspace.
-pub(super) struct Folder {
+/// An open workspace directory, from which notes are read.
+pub(super) struct NotesDir {
     path: PathBuf,
     handle: File,
 }
 
 #[derive(Default)]
 pub(super) struct Listing {
-    /// By path within the workspace.
+    /// The stamp of each note, by its path within the workspace.
     pub(super) notes: HashMap<String, Stamp>,
     pub(super) skipped: Vec<Skipped>,
     /// The notes that are hidden from agents. A search does not mention them.
@@ -48,40 +48,42 @@ pub(super) struct Listing {
 }
 
 pub(super) struct Note {
-    /// None if it cannot be trusted to show the next change.
+    /// This is `None` if the file changed so recently that another write could leave the stamp the same.
     pub(super) stamp: Option<Stamp>,
-    /// With no BOM and no CRLF.
+    /// The decoded text, with CRLF replaced by LF.
     pub(super) text: io::Result<String>,
 }
 
-impl Folder {
-    pub(super) fn open(path: &Path) -> Result<Self, Fault> {
-        let path = path.canonicalize().map_err(Fault::Workspace)?;
-        // The dot fails anything but a folder.
-        Ok(Self { handle: File::open(path.join(".")).map_err(Fault::Workspace)?, path })
+impl NotesDir {
+    pub(super) fn open(path: &Path) -> Result<Self, IndexError> {
+        let path = path.canonicalize().map_err(IndexError::Workspace)?;
+        // Appending `.` makes the open fail for anything but a directory.
+        Ok(Self { handle: File::open(path.join(".")).map_err(IndexError::Workspace)?, path })
     }
 
     pub(super) fn path(&self) -> &Path {
         &self.path
     }
 
-    pub(super) fn list(&self, rules: &Workspace) -> Result<Listing, Fault> {
+    pub(super) fn list(&self, rules: &Workspace) -> Result<Listing, IndexError> {
         let mut listing = Listing::default();
-        listing.walk(&self.handle, "", 0).map_err(Fault::Workspace)?;
+        listing.walk(&self.handle, "", 0).map_err(IndexError::Workspace)?;
         if listing.is_too_large() {
             let excess = format!("there are over {MAX_ENTRIES} files or {} MiB", MAX_TOTAL_BYTES >> 20);
-            return Err(Fault::Workspace(io::Error::other(excess)));
+            return Err(IndexError::Workspace(io::Error::other(excess)));
         }
         listing.remove_hidden(&Access { rules, root: &self.path, granted: &[] });
         listing.skipped.sort_by(|a, b| a.file.cmp(&b.file));
         Ok(listing)
     }
 
-    /// `path` is one that a listing gave.
+    /// Reads a note. `path` must come from a listing.
     pub(super) fn read(&self, path: &str) -> io::Result<Note> {
         let root = self.handle.try_clone()?.into();
-        let file = File::from(path.split('/').try_fold(root, |folder, name| open(&folder, name))?);
-        let (stat, metadata, now) = (fstat(&file)?, file.metadata()?, SystemTime::now());
+        let file = File::from(path.split('/').try_fold(root, |dir, name| open(&dir, name))?);
+        let stat = fstat(&file)?;
+        let metadata = file.metadata()?;
+        let now = SystemTime::now();
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a regular file"));
         }
@@ -93,7 +95,7 @@ impl Folder {
         } else {
             Ok(crate::text::decode(&bytes).text.replace("\r\n", "\n"))
         };
-        Ok(Note { stamp: (age > CLOCK_GRAIN).then(|| stamp(&stat)), text })
+        Ok(Note { stamp: (age > TIMESTAMP_RESOLUTION).then(|| stamp(&stat)), text })
     }
 }
 
@@ -123,8 +125,8 @@ impl Listing {
         });
     }
 
-    fn walk(&mut self, folder: &impl AsFd, prefix: &str, depth: usize) -> io::Result<()> {
-        for entry in Dir::read_from(folder)? {
+    fn walk(&mut self, dir: &impl AsFd, prefix: &str, depth: usize) -> io::Result<()> {
+        for entry in Dir::read_from(dir)? {
             let entry = entry?;
             let name = entry.file_name().to_string_lossy();
             let is_wanted = match depth {
@@ -139,7 +141,7 @@ impl Listing {
                 break;
             }
             let file = format!("{prefix}{name}");
-            match self.visit(folder, &name, &file, depth) {
+            match self.visit(dir, &name, &file, depth) {
                 Err(error) if error.kind() != io::ErrorKind::NotFound => {
                     self.skipped.push(Skipped { file, reason: error.to_string() });
                 }
@@ -149,14 +151,14 @@ impl Listing {
         Ok(())
     }
 
-    fn visit(&mut self, folder: &impl AsFd, name: &str, path: &str, depth: usize) -> io::Result<()> {
-        let stat = statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?;
+    fn visit(&mut self, dir: &impl AsFd, name: &str, path: &str, depth: usize) -> io::Result<()> {
+        let stat = statat(dir, name, AtFlags::SYMLINK_NOFOLLOW)?;
         let is_markdown = name.rsplit_once('.').is_some_and(|(_, end)| end.eq_ignore_ascii_case("md"));
         let refusal = match FileType::from_raw_mode(stat.st_mode) {
             FileType::Symlink => "it is a link, and links are not followed".into(),
             FileType::Directory if depth == 0 && is_markdown => return Ok(()),
-            FileType::Directory if depth == MAX_DEPTH => format!("it is over {MAX_DEPTH} folders deep"),
-            FileType::Directory => return self.walk(&open(folder, name)?, &format!("{path}/"), depth + 1),
+            FileType::Directory if depth == MAX_DEPTH => format!("it is over {MAX_DEPTH} directories deep"),
+            FileType::Directory => return self.walk(&open(dir, name)?, &format!("{path}/"), depth + 1),
             _ if !is_markdown => return Ok(()),
             FileType::RegularFile if stat.st_size as u64 > MAX_FILE_BYTES => {
                 format!("it is larger than {} MiB", MAX_FILE_BYTES >> 20)
@@ -172,10 +174,10 @@ impl Listing {
     }
 }
 
-/// Without blocking, in case it has become a pipe.
-fn open(folder: &impl AsFd, name: &str) -> io::Result<OwnedFd> {
+/// Opens without blocking, in case the file has been replaced by a pipe.
+fn open(dir: &impl AsFd, name: &str) -> io::Result<OwnedFd> {
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    Ok(openat(folder, name, flags, Mode::empty())?)
+    Ok(openat(dir, name, flags, Mode::empty())?)
 }
 
 fn stamp(stat: &Stat) -> Stamp {

@@ -1,4 +1,4 @@
-//! Notes that a root gets without asking, and leaves without being asked. Neither is for a guest's task.
+//! Hooks that recall notes when a root's task starts, and save notes before a compaction. Neither runs for a guest.
 
 use std::fmt::Write as _;
 use std::io::Write as _;
@@ -9,12 +9,12 @@ use cap_std::fs::{Dir, OpenOptions};
 use super::{Notes, Search};
 use crate::{Advice, BoxError, Hook, HookContext, HookPoint, Moment, Spec, async_trait};
 
-const RECALLED: usize = 3;
-/// Above a search's own, since nobody asked for these.
+const MAX_RECALLED: usize = 3;
+/// This is higher than the default, since nobody asked for these notes.
 const RECALL_SCORE: f32 = 0.4;
-const TIME_TO_EMBED: Duration = Duration::from_secs(5);
-const TIME_TO_RECALL: Duration = Duration::from_secs(30);
-const NOTHING: &str = "NO_REPLY";
+const EMBED_TIMEOUT: Duration = Duration::from_secs(5);
+const RECALL_TIMEOUT: Duration = Duration::from_secs(30);
+const NO_NOTES: &str = "NO_REPLY";
 
 /// A hook that searches the notes for a root's task, and puts the best hits after it.
 #[derive(Debug)]
@@ -53,31 +53,24 @@ impl Hook for Recall {
     }
 
     fn timeout(&self) -> Duration {
-        TIME_TO_RECALL * 2
+        RECALL_TIMEOUT * 2
     }
 
     async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
-        let (Moment::BeforeSnapshot { task, mid_task: false, .. }, true) =
-            (moment, is_owners_root(cx.session()))
-        else {
+        let Moment::BeforeSnapshot { task, mid_task: false, .. } = moment else {
             return Ok(Advice::default());
         };
-        if task.trim().is_empty() {
+        if !is_owners_root(cx.session()) || task.trim().is_empty() {
             return Ok(Advice::default());
         }
         let query: String = task.chars().take(Notes::MAX_QUERY_CHARS).collect();
         let options =
-            Search::default().max_results(RECALLED).min_score(RECALL_SCORE).embed_for(TIME_TO_EMBED);
+            Search::default().max_results(MAX_RECALLED).min_score(RECALL_SCORE).embed_for(EMBED_TIMEOUT);
         let search = async {
-            Ok::<_, BoxError>(
-                tokio::time::timeout(
-                    TIME_TO_RECALL,
-                    self.0.search(self.0.workspace_of(cx.session()), &query, options),
-                )
-                .await??,
-            )
+            let search = self.0.search(self.0.workspace_of(cx.session()), &query, options);
+            Ok::<_, BoxError>(tokio::time::timeout(RECALL_TIMEOUT, search).await??)
         };
-        // A task can do without.
+        // A failed recall must not fail the task.
         let found = search
             .await
             .inspect_err(|error| tracing::warn!("no notes are recalled: {error}"))
@@ -111,11 +104,11 @@ impl Hook for SaveNotes {
     }
 
     async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
-        let (Moment::BeforeCompaction { transcript, .. }, true) = (moment, is_owners_root(cx.session()))
-        else {
+        let Moment::BeforeCompaction { transcript, .. } = moment else { return Ok(Advice::default()) };
+        if !is_owners_root(cx.session()) {
             return Ok(Advice::default());
-        };
-        // Named by what it is about, so that a second run after a crash finds the first's.
+        }
+        // The name is derived from the transcript, so that a rerun after a crash finds the file.
         let date = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let name = format!("memory/{:.10}-{:.8}.md", date, sha1_smol::Sha1::from(transcript).hexdigest());
         let workspace = self.0.workspace_of(cx.session()).to_owned();
@@ -124,10 +117,10 @@ impl Hook for SaveNotes {
         }
         let request = format!(
             "This conversation is about to be forgotten. Write short Markdown notes of what will matter in later sessions: decisions, \
-             preferences and lasting facts. If there are none, answer only {NOTHING}.\n\n<conversation>\n{transcript}</conversation>"
+             preferences and lasting facts. If there are none, answer only {NO_NOTES}.\n\n<conversation>\n{transcript}</conversation>"
         );
         let notes = cx.consult(&request).await?.text;
-        let has_notes = !notes.trim().is_empty() && !notes.trim().starts_with(NOTHING);
+        let has_notes = !notes.trim().is_empty() && !notes.trim().starts_with(NO_NOTES);
         let save = move || {
             let workspace = Dir::open_ambient_dir(workspace, cap_std::ambient_authority())?;
             workspace.create_dir_all("memory")?;

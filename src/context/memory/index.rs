@@ -7,32 +7,28 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, params};
 
-use super::error::Fault;
-use super::files::{Folder, Note, Stamp};
+use super::chunks::Passage;
+use super::error::IndexError;
+use super::files::{Note, NotesDir, Stamp};
 use super::vectors::{Matrix, Vector};
-use super::{Hit, Skipped, chunks, words};
+use super::{Hit, Skipped, chunks, fts_tokens};
 
 /// Raise this with any change to the tables, the chunks or the words.
 const FORMAT: i32 = 1;
-/// Marks belong to their words, but for the one that follows an emoji.
+/// Combining marks count as part of a word, except for the variation selector that follows an emoji.
 const TOKENIZER: &str =
     "tokenize = \"porter unicode61 remove_diacritics 2 categories 'L* N* M*' separators '\u{fe0f}'\"";
-/// About this much is indexed in one transaction, after which a search can be dropped.
+/// About this much is indexed in one transaction, after which a search can be cancelled.
 const STEP_BYTES: usize = 4 << 20;
 
 pub(super) struct Index {
     sql: Connection,
-    /// Changes when another connection writes.
+    /// SQLite's `data_version`, which changes when another connection writes.
     version: i64,
     stamps: Option<HashMap<String, Option<Stamp>>>,
     passages: Option<Arc<[Passage]>>,
-    /// With its space.
+    /// The loaded vectors, with the name of their vector space.
     matrix: Option<(String, Matrix)>,
-}
-
-pub(super) struct Passage {
-    pub(super) id: i64,
-    pub(super) size: u32,
 }
 
 pub(super) struct Term {
@@ -40,7 +36,7 @@ pub(super) struct Term {
     pub(super) occurrences: usize,
 }
 
-/// A path whose note the index does not have as it is.
+/// A path whose entry in the index is out of date.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Stale {
     Listed(String),
@@ -48,7 +44,7 @@ pub(super) enum Stale {
 }
 
 impl Index {
-    pub(super) fn open(path: &Path) -> Result<Self, Fault> {
+    pub(super) fn open(path: &Path) -> Result<Self, IndexError> {
         let mut sql = Connection::open(path)?;
         // Pages this large hold a whole vector.
         sql.execute_batch(
@@ -67,7 +63,7 @@ impl Index {
                 ))?;
                 creation.commit()?;
             }
-            _ => return Err(Fault::Unreadable),
+            _ => return Err(IndexError::Unreadable),
         }
         sql.execute_batch(&format!(
             "CREATE VIRTUAL TABLE temp.occurrences USING fts5vocab (main, words, instance);
@@ -79,15 +75,18 @@ impl Index {
     }
 
     /// Drops what is in memory if another process has written since.
-    pub(super) fn catch_up(&mut self) -> Result<(), Fault> {
+    pub(super) fn refresh(&mut self) -> Result<(), IndexError> {
         let version = self.sql.prepare_cached("PRAGMA data_version")?.query_row([], |row| row.get(0))?;
         if version != self.version {
-            (self.version, self.stamps, self.passages, self.matrix) = (version, None, None, None);
+            self.version = version;
+            self.stamps = None;
+            self.passages = None;
+            self.matrix = None;
         }
         Ok(())
     }
 
-    pub(super) fn stale(&mut self, notes: &HashMap<String, Stamp>) -> Result<Vec<Stale>, Fault> {
+    pub(super) fn stale(&mut self, notes: &HashMap<String, Stamp>) -> Result<Vec<Stale>, IndexError> {
         let known = match &mut self.stamps {
             Some(known) => known,
             empty => {
@@ -102,14 +101,15 @@ impl Index {
         Ok(stale)
     }
 
-    /// Indexes some of the paths, from the end, and gives back the rest.
+    /// Indexes one batch from the end of `stale`, and returns the rest.
     pub(super) fn update_some(
         &mut self,
-        folder: &Folder,
+        dir: &NotesDir,
         mut stale: Vec<Stale>,
-    ) -> Result<Vec<Stale>, Fault> {
+    ) -> Result<Vec<Stale>, IndexError> {
         let step = self.sql.transaction()?;
-        let (mut bytes, mut changes) = (0, 0);
+        let mut bytes = 0;
+        let mut changes = 0;
         while bytes < STEP_BYTES
             && let Some(file) = stale.pop()
         {
@@ -117,7 +117,7 @@ impl Index {
             step.prepare_cached("DELETE FROM files WHERE path = ?")?.execute([path])?;
             step.prepare_cached("DELETE FROM places WHERE path = ?")?.execute([path])?;
             let Stale::Listed(path) = &file else { continue };
-            let Note { stamp, text } = match folder.read(path) {
+            let Note { stamp, text } = match dir.read(path) {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 note => note.unwrap_or_else(|error| Note { stamp: None, text: Err(error) }),
             };
@@ -128,7 +128,7 @@ impl Index {
             bytes += text.len();
             changes += add(&step, path, &text)?;
         }
-        // Only at the end, since a passage may be on its way to another file.
+        // Unused passages are deleted only at the end, since one may have moved to a file that is not indexed yet.
         if stale.is_empty() {
             let sweep = "DELETE FROM passages WHERE id IN (SELECT id FROM passages INDEXED BY passages_sizes
                          EXCEPT SELECT passage FROM places ORDER BY 1)";
@@ -142,14 +142,14 @@ impl Index {
         Ok(stale)
     }
 
-    pub(super) fn skipped(&self) -> Result<Vec<Skipped>, Fault> {
+    pub(super) fn skipped(&self) -> Result<Vec<Skipped>, IndexError> {
         let mut select = self.sql.prepare_cached("SELECT path, problem FROM files WHERE problem NOTNULL")?;
         let rows = select.query_map([], |row| Ok(Skipped { file: row.get(0)?, reason: row.get(1)? }))?;
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// In order of id.
-    pub(super) fn passages(&mut self) -> Result<Arc<[Passage]>, Fault> {
+    /// Returns all passages, ordered by id.
+    pub(super) fn passages(&mut self) -> Result<Arc<[Passage]>, IndexError> {
         if let Some(passages) = &self.passages {
             return Ok(Arc::clone(passages));
         }
@@ -159,8 +159,8 @@ impl Index {
         Ok(Arc::clone(self.passages.insert(rows.collect::<Result<_, _>>()?)))
     }
 
-    /// An id's vector never changes, so this loads only from the first passage that it lacks.
-    pub(super) fn matrix(&mut self, space: &str) -> Result<&Matrix, Fault> {
+    /// A passage's vector never changes, so this loads only from the first passage that is missing.
+    pub(super) fn matrix(&mut self, space: &str) -> Result<&Matrix, IndexError> {
         let passages = self.passages()?;
         self.matrix.take_if(|(loaded, matrix)| loaded != space || matrix.len() > 2 * passages.len());
         let (_, matrix) = self.matrix.get_or_insert_with(|| (space.into(), Matrix::default()));
@@ -172,29 +172,34 @@ impl Index {
             let mut select = self.sql.prepare_cached(select)?;
             let mut rows = select.query(params![space, first])?;
             while let Some(row) = rows.next()? {
-                matrix.push(row.get(0)?, row.get_ref(1)?.as_blob().map_err(|_| Fault::Unreadable)?)?;
+                matrix.push(row.get(0)?, row.get_ref(1)?.as_blob().map_err(|_| IndexError::Unreadable)?)?;
             }
         }
         Ok(matrix)
     }
 
-    /// The ids of the passages that have no vector in this space.
-    pub(super) fn unembedded(&mut self, space: &str) -> Result<Vec<i64>, Fault> {
+    /// Returns the ids of the passages that have no vector in this space.
+    pub(super) fn unembedded(&mut self, space: &str) -> Result<Vec<i64>, IndexError> {
         let passages = self.passages()?;
         let rows = self.matrix(space)?.rows_of(&passages).zip(passages.iter());
         Ok(rows.filter(|(row, _)| row.is_none()).map(|(_, passage)| passage.id).collect())
     }
 
-    /// Of those that still exist.
-    pub(super) fn texts(&self, ids: &[i64]) -> Result<Vec<String>, Fault> {
+    /// Returns the texts of those passages that still exist.
+    pub(super) fn texts(&self, ids: &[i64]) -> Result<Vec<String>, IndexError> {
         let mut select = self.sql.prepare_cached("SELECT text FROM passages WHERE id = ?")?;
         let texts =
             ids.iter().filter_map(|id| select.query_row([id], |row| row.get(0)).optional().transpose());
         Ok(texts.collect::<Result<_, _>>()?)
     }
 
-    /// By text and not by id, since the index may have been built anew while these were embedded.
-    pub(super) fn keep(&mut self, space: &str, texts: &[String], vectors: &[Vector]) -> Result<(), Fault> {
+    /// Matches vectors to passages by text, since the index may have been rebuilt with new ids during embedding.
+    pub(super) fn store_vectors(
+        &mut self,
+        space: &str,
+        texts: &[String],
+        vectors: &[Vector],
+    ) -> Result<(), IndexError> {
         let batch = self.sql.transaction()?;
         for (text, vector) in texts.iter().zip(vectors) {
             batch
@@ -204,14 +209,14 @@ impl Index {
         Ok(batch.commit()?)
     }
 
-    /// The query's terms, each with the number of times that the notes have it, the rarest first.
+    /// Returns the query's terms with their number of occurrences in the notes, rarest first.
     ///
     /// The query is stored and tokenised as a note is. It is never an operand of `MATCH`, so it has no syntax.
-    pub(super) fn terms(&self, query: &str) -> Result<Vec<Term>, Fault> {
+    pub(super) fn terms(&self, query: &str) -> Result<Vec<Term>, IndexError> {
         self.sql.prepare_cached("INSERT INTO query (query) VALUES ('delete-all')")?.execute([])?;
         self.sql
             .prepare_cached("INSERT INTO query (rowid, text) VALUES (1, ?)")?
-            .execute([words::of_query(query)])?;
+            .execute([fts_tokens::of_query(query)])?;
         let mut select = self.sql.prepare_cached(
             "SELECT terms.term, coalesce(counts.cnt, 0) FROM terms LEFT JOIN counts USING (term) ORDER BY 2, 1",
         )?;
@@ -219,14 +224,14 @@ impl Index {
         Ok(rows.collect::<Result<_, _>>()?)
     }
 
-    /// A passage's id for each time that it has the term, in order. Some may be of deleted passages.
-    pub(super) fn occurrences(&self, term: &Term) -> Result<Vec<i64>, Fault> {
+    /// Returns a passage's id once for each occurrence of the term, in order. Some ids may be of deleted passages.
+    pub(super) fn occurrences(&self, term: &Term) -> Result<Vec<i64>, IndexError> {
         let mut select = self.sql.prepare_cached("SELECT doc FROM occurrences WHERE term = ?")?;
         Ok(select.query_map([&term.text], |row| row.get(0))?.collect::<Result<_, _>>()?)
     }
 
-    /// At the first of the places where the passage stands.
-    pub(super) fn hit(&self, id: i64, score: f32) -> Result<Option<Hit>, Fault> {
+    /// Builds the hit for the first location that has this passage.
+    pub(super) fn hit(&self, id: i64, score: f32) -> Result<Option<Hit>, IndexError> {
         let mut select = self.sql.prepare_cached(
             "SELECT path, first_line, last_line, text FROM places JOIN passages ON id = passage
              WHERE passage = ? ORDER BY path, first_line",
@@ -236,11 +241,11 @@ impl Index {
     }
 }
 
-/// Gives the number of passages that are new.
-fn add(sql: &Connection, path: &str, note: &str) -> Result<usize, Fault> {
+/// Indexes one note, and returns the number of new passages.
+fn add(sql: &Connection, path: &str, note: &str) -> Result<usize, IndexError> {
     let mut find = sql.prepare_cached("SELECT id FROM passages WHERE hash = ?")?;
     let mut store = sql.prepare_cached("INSERT INTO passages (hash, size, text) VALUES (?, ?, ?)")?;
-    let mut tokenise = sql.prepare_cached("INSERT INTO words (rowid, text) VALUES (?, ?)")?;
+    let mut tokenize = sql.prepare_cached("INSERT INTO words (rowid, text) VALUES (?, ?)")?;
     let mut place = sql.prepare_cached("INSERT OR IGNORE INTO places VALUES (?, ?, ?, ?)")?;
     let mut new = 0;
     for chunk in chunks::cut(note) {
@@ -249,7 +254,7 @@ fn add(sql: &Connection, path: &str, note: &str) -> Result<usize, Fault> {
             Some(id) => id,
             None => {
                 let id = store.insert(params![hash, chunks::size(chunk.text), chunk.text])?;
-                new += tokenise.execute(params![id, words::of_note(chunk.text)])?;
+                new += tokenize.execute(params![id, fts_tokens::of_note(chunk.text)])?;
                 id
             }
         };

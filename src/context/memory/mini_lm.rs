@@ -1,3 +1,5 @@
+//! An embedding model that runs in this process.
+
 mod bert;
 mod hub;
 
@@ -25,7 +27,7 @@ const END: u32 = 102;
 ///
 /// It is loaded on first use. A text that is longer than its window is read in parts, and all of them count.
 pub struct MiniLm {
-    folder: PathBuf,
+    dir: PathBuf,
     hub: Option<String>,
     model: OnceCell<Arc<Model>>,
 }
@@ -39,12 +41,12 @@ impl MiniLm {
     /// Where the model is published.
     pub const HUB: &str = "https://huggingface.co";
 
-    /// From a folder that has this model's `tokenizer.json` and `model.safetensors`.
-    pub fn new(folder: impl Into<PathBuf>) -> Self {
-        Self { folder: folder.into(), hub: None, model: OnceCell::new() }
+    /// From a directory that has this model's `tokenizer.json` and `model.safetensors`.
+    pub fn new(dir: impl Into<PathBuf>) -> Self {
+        Self { dir: dir.into(), hub: None, model: OnceCell::new() }
     }
 
-    /// If the folder lacks those files, fetches them (91 MB) from [`HUB`](Self::HUB) or a mirror of it. They
+    /// If the directory lacks those files, fetches them (91 MB) from [`HUB`](Self::HUB) or a mirror of it. They
     /// are of a fixed revision, and are checked against its digests.
     pub fn fetch_from(mut self, hub: impl Into<String>) -> Self {
         self.hub = Some(hub.into());
@@ -53,10 +55,10 @@ impl MiniLm {
 
     async fn load(&self) -> Result<Arc<Model>, BoxError> {
         if let Some(hub) = &self.hub {
-            hub::fetch_missing(hub, &self.folder).await?;
+            hub::fetch_missing(hub, &self.dir).await?;
         }
-        let folder = self.folder.clone();
-        tokio::task::spawn_blocking(move || Model::load(&folder).map(Arc::new)).await?
+        let dir = self.dir.clone();
+        tokio::task::spawn_blocking(move || Model::load(&dir).map(Arc::new)).await?
     }
 }
 
@@ -75,7 +77,8 @@ impl Embedder for MiniLm {
         let mut vectors = Vec::new();
         // One at a time, so that none is padded and a dropped call soon stops.
         for text in texts {
-            let (model, text) = (Arc::clone(model), text.clone());
+            let model = Arc::clone(model);
+            let text = text.clone();
             vectors.push(tokio::task::spawn_blocking(move || model.embed(&text)).await??);
         }
         Ok(vectors)
@@ -83,16 +86,15 @@ impl Embedder for MiniLm {
 }
 
 impl Model {
-    fn load(folder: &Path) -> Result<Self, BoxError> {
+    fn load(dir: &Path) -> Result<Self, BoxError> {
         let explain =
-            |name, error: BoxError| format!("{} cannot be loaded: {error}", folder.join(name).display());
-        let mut tokenizer =
-            Tokenizer::from_file(folder.join(TOKENIZER)).map_err(|it| explain(TOKENIZER, it))?;
+            |name, error: BoxError| format!("{} cannot be loaded: {error}", dir.join(name).display());
+        let mut tokenizer = Tokenizer::from_file(dir.join(TOKENIZER)).map_err(|it| explain(TOKENIZER, it))?;
         tokenizer.with_padding(None).with_truncation(None)?;
-        Ok(Self { tokenizer, bert: Bert::load(&folder.join(WEIGHTS)).map_err(|it| explain(WEIGHTS, it))? })
+        Ok(Self { tokenizer, bert: Bert::load(&dir.join(WEIGHTS)).map_err(|it| explain(WEIGHTS, it))? })
     }
 
-    /// The mean over all tokens, at length 1.
+    /// Returns the mean over all tokens, normalized to unit length.
     fn embed(&self, text: &str) -> Result<Vec<f32>, BoxError> {
         let encoding = self.tokenizer.encode_fast(text, false)?;
         let tokens = encoding.get_ids();
@@ -110,6 +112,6 @@ impl Model {
 
 impl fmt::Debug for MiniLm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MiniLm").field("folder", &self.folder).finish_non_exhaustive()
+        f.debug_struct("MiniLm").field("directory", &self.dir).finish_non_exhaustive()
     }
 }

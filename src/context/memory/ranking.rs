@@ -1,28 +1,29 @@
-//! Scores every passage: 0.7 for its meaning and 0.3 for its words, each on a fixed scale from 0 to 1.
+//! Scores every passage with a weight of 0.7 for vector similarity and 0.3 for keywords, each on a scale from 0 to
+//! 1.
 //!
 //! BM25 is summed here from FTS5's postings. FTS5's own `bm25()` has no upper bound to scale by, and gives no
 //! weight to a word that half of the passages have, which with two passages is every word.
 
 use std::sync::Arc;
 
-use super::chunks::FULL_SIZE;
-use super::error::Fault;
-use super::index::{Index, Passage};
+use super::chunks::{FULL_SIZE, Passage};
+use super::error::IndexError;
+use super::index::Index;
 use super::search::MIN_SCORE;
 use super::vectors::Vector;
 use super::{Hit, Search};
 
-const MEANING_WEIGHT: f32 = 0.7;
+const VECTOR_WEIGHT: f32 = 0.7;
 /// BM25's constants: how soon a word's repeats stop counting, and how much a passage's size counts.
 const K1: f32 = 1.2;
 const B: f32 = 0.5;
 /// A word is rare if no more passages than this have it.
 const RARE: usize = 5;
-/// Once this many occurrences are read, the query's commoner words are left out. They weigh the least.
+/// Once this many occurrences are read, the query's more common words are ignored, since they weigh the least.
 const MAX_OCCURRENCES: usize = 200_000;
 
-/// A query as an embedder understood it.
-pub(super) struct Meaning {
+/// An embedded query, with what is needed to score passages against it.
+pub(super) struct VectorQuery {
     pub(super) space: Arc<str>,
     pub(super) query: Vector,
     pub(super) threshold: f32,
@@ -30,7 +31,7 @@ pub(super) struct Meaning {
 
 #[derive(Clone, Copy)]
 struct Keywords {
-    /// 1 is for a full passage that has each word of the query once.
+    /// The normalized BM25 score, which is 1 for a full-size passage that has each query word once.
     share: f32,
     /// How many passages have the rarest of the query's words that this one has.
     rarity: u32,
@@ -39,30 +40,31 @@ struct Keywords {
 struct Match {
     id: i64,
     score: f32,
-    /// The score before any lift, which orders those that were lifted.
+    /// The score before any boost, which breaks ties between boosted passages.
     blend: f32,
     rarity: u32,
 }
 
-/// The hits, and how many more passages match.
+/// Returns the hits, and the number of further passages that match.
 pub(super) fn rank(
     index: &mut Index,
     query: &str,
-    meaning: Option<&Meaning>,
+    vector_query: Option<&VectorQuery>,
     options: Search,
-) -> Result<(Vec<Hit>, usize), Fault> {
+) -> Result<(Vec<Hit>, usize), IndexError> {
     let passages = index.passages()?;
     let keywords = bm25(index, &passages, query)?;
-    let closeness = meaning.map(|meaning| meaning.closeness(index, &passages)).transpose()?;
+    let similarity =
+        vector_query.map(|vector_query| vector_query.similarity(index, &passages)).transpose()?;
 
     let score = |(position, Keywords { share, rarity }): (usize, Keywords)| {
-        let by_words = if share > 0.0 { share.tanh() } else { 0.0 };
-        let blend = closeness.as_ref().map_or(by_words, |closeness| {
-            MEANING_WEIGHT * closeness[position] + (1.0 - MEANING_WEIGHT) * by_words
+        let keyword_score = if share > 0.0 { share.tanh() } else { 0.0 };
+        let blend = similarity.as_ref().map_or(keyword_score, |similarity| {
+            VECTOR_WEIGHT * similarity[position] + (1.0 - VECTOR_WEIGHT) * keyword_score
         });
-        // An embedder makes little of a name or a code, and must not sink what keywords alone would find.
-        let is_lifted = by_words >= MIN_SCORE || rarity as usize <= RARE;
-        let score = if is_lifted { blend.max(MIN_SCORE) } else { blend };
+        // Embeddings handle names and codes poorly, so they must not hide what keywords alone would find.
+        let is_boosted = keyword_score >= MIN_SCORE || rarity as usize <= RARE;
+        let score = if is_boosted { blend.max(MIN_SCORE) } else { blend };
         (score > 0.0 && score >= options.min_score).then(|| Match {
             id: passages[position].id,
             score,
@@ -76,61 +78,64 @@ pub(super) fn rank(
     Ok((hits.filter_map(Result::transpose).collect::<Result<_, _>>()?, omitted))
 }
 
-/// The last of several seats is kept for the query's rarest word, if no better match has it.
-fn best(mut matches: Vec<Match>, seats: usize) -> Vec<Match> {
+/// Keeps the best matches. The last slot goes to the query's rarest word, if no better match has it.
+fn best(mut matches: Vec<Match>, limit: usize) -> Vec<Match> {
     let order = |a: &Match, b: &Match| {
         b.score.total_cmp(&a.score).then(b.blend.total_cmp(&a.blend)).then(a.id.cmp(&b.id))
     };
-    if matches.len() > seats {
-        let (better, last, worse) = matches.select_nth_unstable_by(seats - 1, order);
-        let rarest_seated = better.iter().fold(last.rarity, |rarest, it| rarest.min(it.rarity));
-        let rarer = worse.iter_mut().filter(|it| seats > 1 && it.rarity < rarest_seated);
+    if matches.len() > limit {
+        let (better, last, worse) = matches.select_nth_unstable_by(limit - 1, order);
+        let rarest_kept = better.iter().fold(last.rarity, |rarest, it| rarest.min(it.rarity));
+        let rarer = worse.iter_mut().filter(|it| limit > 1 && it.rarity < rarest_kept);
         if let Some(rarest) = rarer.min_by(|a, b| a.rarity.cmp(&b.rarity).then(order(a, b))) {
             std::mem::swap(last, rarest);
         }
-        matches.truncate(seats);
+        matches.truncate(limit);
     }
     matches.sort_unstable_by(order);
     matches
 }
 
-fn bm25(index: &Index, passages: &[Passage], query: &str) -> Result<Vec<Keywords>, Fault> {
+fn bm25(index: &Index, passages: &[Passage], query: &str) -> Result<Vec<Keywords>, IndexError> {
     let mut scores = vec![Keywords { share: 0.0, rarity: u32::MAX }; passages.len()];
-    let (mut whole, mut read) = (f32::MIN_POSITIVE, 0);
+    let mut whole = f32::MIN_POSITIVE;
+    let mut read = 0;
     for term in index.terms(query)? {
         if read > 0 && read + term.occurrences > MAX_OCCURRENCES {
             break;
         }
         read += term.occurrences;
-        let holders = holders(passages, &index.occurrences(&term)?);
+        let postings = postings(passages, &index.occurrences(&term)?);
         // A word that no passage has weighs as the rarest does.
-        let weight = ((passages.len() as f32 + 1.0) / (holders.len().max(1) as f32 + 0.5)).ln();
+        let weight = ((passages.len() as f32 + 1.0) / (postings.len().max(1) as f32 + 0.5)).ln();
         whole += weight;
-        for &(position, count) in &holders {
+        for &(position, count) in &postings {
             let fullness = passages[position].size as f32 / FULL_SIZE as f32;
             let score = &mut scores[position];
             score.share += weight * count * (K1 + 1.0) / (count + K1 * (1.0 - B + B * fullness));
-            score.rarity = score.rarity.min(holders.len() as u32);
+            score.rarity = score.rarity.min(postings.len() as u32);
         }
     }
     scores.iter_mut().for_each(|score| score.share /= whole);
     Ok(scores)
 }
 
-/// The position of each passage that has a word, and how often it has it.
-fn holders(passages: &[Passage], occurrences: &[i64]) -> Vec<(usize, f32)> {
-    let holder = |run: &[i64]| {
+/// Returns the position of each passage that has a word, and the word's count in it.
+fn postings(passages: &[Passage], occurrences: &[i64]) -> Vec<(usize, f32)> {
+    let posting = |run: &[i64]| {
         let position = passages.binary_search_by_key(&run[0], |passage| passage.id).ok()?;
         Some((position, run.len() as f32))
     };
-    occurrences.chunk_by(i64::eq).filter_map(holder).collect()
+    occurrences.chunk_by(i64::eq).filter_map(posting).collect()
 }
 
-impl Meaning {
-    /// Puts the embedder's threshold at 0.5, which with no word in common is the default minimum score.
-    fn closeness(&self, index: &mut Index, passages: &[Passage]) -> Result<Vec<f32>, Fault> {
+impl VectorQuery {
+    /// Scales cosines so that the embedder's threshold maps to 0.5. With no word in common, that gives the default
+    /// minimum score.
+    fn similarity(&self, index: &mut Index, passages: &[Passage]) -> Result<Vec<f32>, IndexError> {
         let threshold = self.threshold.clamp(0.01, 0.99);
-        let (above, below) = (0.5 / (1.0 - threshold), 0.5 / threshold.min(1.0 - threshold));
+        let above = 0.5 / (1.0 - threshold);
+        let below = 0.5 / threshold.min(1.0 - threshold);
         let scale = |cosine: f32| {
             let slope = if cosine > threshold { above } else { below };
             (0.5 + (cosine - threshold) * slope).clamp(0.0, 1.0)

@@ -1,4 +1,4 @@
-//! What a search takes, and what it gives.
+//! The options and results of a search.
 
 use std::fmt;
 use std::time::Duration;
@@ -9,6 +9,7 @@ const MAX_SKIPPED_SHOWN: usize = 3;
 
 /// The options of a search.
 #[derive(Clone, Copy, Debug)]
+#[doc(alias = "SearchOptions")]
 pub struct Search {
     pub(super) max_results: usize,
     pub(super) min_score: f32,
@@ -22,19 +23,18 @@ impl Default for Search {
 }
 
 impl Search {
-    /// Default 6, and held between 1 and 25.
+    /// Sets the maximum number of hits, clamped to between 1 and 25. Default: 6.
     pub fn max_results(self, count: usize) -> Self {
         Self { max_results: count.clamp(1, MAX_RESULTS), ..self }
     }
 
-    /// Default 0.35, which a passage reaches by holding just one rare word of the query. Anything higher asks
-    /// for more than that.
+    /// Sets the minimum score. Default: 0.35, which a passage reaches by containing one rare word of the query.
     pub fn min_score(self, min_score: f32) -> Self {
         Self { min_score, ..self }
     }
 
-    /// After this long it starts no further batch of new passages, and answers by keyword. The next search goes
-    /// on from there. Default 30 s.
+    /// Sets how long a search may spend embedding new passages before it falls back to keywords. The next search
+    /// continues from there. Default: 30 s.
     pub fn embed_for(self, embed_for: Duration) -> Self {
         Self { embed_for, ..self }
     }
@@ -43,14 +43,15 @@ impl Search {
 /// The result of a search. It displays as `memory_search` shows it to a model.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
+#[doc(alias = "SearchResults")]
 pub struct Found {
-    /// The best first.
+    /// The hits, best first.
     pub hits: Vec<Hit>,
     /// How many more passages reached the minimum score.
     pub omitted: usize,
-    /// Why meaning played no part, if it did not.
+    /// Why vector search was not used, if it was not.
     pub keyword_only: Option<KeywordOnly>,
-    /// What lies among the notes and was not searched.
+    /// The files and directories that could not be searched.
     pub skipped: Vec<Skipped>,
 }
 
@@ -60,13 +61,13 @@ pub struct Found {
 pub struct Hit {
     /// Its path within the workspace.
     pub file: String,
-    /// Counted from 1.
+    /// The first line, counted from 1.
     pub first_line: usize,
-    /// Inclusive.
+    /// The last line, inclusive.
     pub last_line: usize,
-    /// From 0 to 1.
+    /// The relevance, from 0 to 1.
     pub score: f32,
-    /// Whole lines, but for a part of a very long one.
+    /// The text, in whole lines unless a line is very long.
     pub text: String,
 }
 
@@ -82,13 +83,13 @@ pub enum KeywordOnly {
     Unfinished(usize),
 }
 
-/// A file or folder that was not searched.
+/// A file or directory that was not searched.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Skipped {
     /// Its path within the workspace.
     pub file: String,
-    /// Why not.
+    /// Why it was skipped.
     pub reason: String,
 }
 

@@ -1,9 +1,11 @@
+//! The `memory_search` and `memory_get` tools.
+
 use std::path::Path;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::files::Folder;
+use super::files::NotesDir;
 use super::{Notes, Search};
 use crate::tools::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
@@ -67,10 +69,10 @@ impl Tool for MemorySearch {
         if min_score.is_some_and(|score| !(0.0..=1.0).contains(&score)) {
             return Err("minScore must be between 0 and 1".into());
         }
-        let usual = Search::default();
-        let options = usual
-            .max_results(max_results.filter(|count| *count > 0).unwrap_or(usual.max_results))
-            .min_score(min_score.unwrap_or(usual.min_score));
+        let defaults = Search::default();
+        let options = defaults
+            .max_results(max_results.filter(|count| *count > 0).unwrap_or(defaults.max_results))
+            .min_score(min_score.unwrap_or(defaults.min_score));
         Ok(self.0.search(self.0.workspace_of(cx.session()), &query, options).await?.to_string())
     }
 }
@@ -99,16 +101,16 @@ impl Tool for MemoryGet {
     }
 }
 
-/// The path only picks from the listing, so it can reach nothing that a search cannot.
+/// The path only selects from the listing, so it can reach nothing that a search cannot.
 fn read(workspace: &Path, rules: &Workspace, path: &str) -> Result<String, BoxError> {
-    let folder =
-        Folder::open(workspace).map_err(|error| format!("the workspace cannot be opened: {error}"))?;
-    let listing = folder.list(rules)?;
-    let within = [folder.path(), workspace, Path::new(".")].map(|root| Path::new(path).strip_prefix(root));
+    let dir =
+        NotesDir::open(workspace).map_err(|error| format!("the workspace cannot be opened: {error}"))?;
+    let listing = dir.list(rules)?;
+    let within = [dir.path(), workspace, Path::new(".")].map(|root| Path::new(path).strip_prefix(root));
     let path = within.into_iter().flatten().find_map(Path::to_str).unwrap_or(path);
     let alike = listing.notes.keys().filter(|note| note.eq_ignore_ascii_case(path));
     if let Some(note) = alike.max_by_key(|note| *note == path) {
-        return Ok(folder.read(note)?.text?);
+        return Ok(dir.read(note)?.text?);
     }
     if let Some(hidden) = listing.hidden.iter().find(|hidden| hidden.file.eq_ignore_ascii_case(path)) {
         return Err(hidden.reason.as_str().into());
@@ -127,7 +129,8 @@ fn page(note: &str, first: usize, count: usize) -> Result<String, BoxError> {
     if first > total {
         return Err(format!("from={first} is past the end, which comes after {total} lines").into());
     }
-    let (mut page, mut next) = (String::new(), first);
+    let mut page = String::new();
+    let mut next = first;
     for line in note.split_inclusive('\n').skip(first - 1).take(count) {
         if page.is_empty() && line.len() > MAX_BYTES {
             let start = &line[..line.floor_char_boundary(MAX_BYTES)];

@@ -1,10 +1,10 @@
-//! Vectors at one byte a dimension. A search compares the query with every one, so its time is that of
-//! reading them from memory, and the rounding moves a cosine by about 0.001.
+//! Stores vectors quantized to one byte per dimension. A search compares the query with all of them, so memory
+//! bandwidth bounds its speed. The rounding changes a cosine by about 0.001.
 
 use wide::{i16x16, i32x8, u8x16};
 
-use super::error::Fault;
-use super::index::Passage;
+use super::chunks::Passage;
+use super::error::IndexError;
 
 pub(super) const MAX_DIMENSIONS: usize = 8_192;
 /// Vectors are padded to a multiple of this, for SIMD.
@@ -12,7 +12,7 @@ const BLOCK: usize = 16;
 
 pub(super) struct Vector {
     numbers: Vec<i8>,
-    /// One over the length of `numbers`.
+    /// The reciprocal of the Euclidean length of `numbers`.
     scale: f32,
 }
 
@@ -44,11 +44,11 @@ impl Vector {
 }
 
 impl Matrix {
-    pub(super) fn push(&mut self, passage: i64, bytes: &[u8]) -> Result<(), Fault> {
-        let (scale, numbers) = bytes.split_first_chunk().ok_or(Fault::Unreadable)?;
+    pub(super) fn push(&mut self, passage: i64, bytes: &[u8]) -> Result<(), IndexError> {
+        let (scale, numbers) = bytes.split_first_chunk().ok_or(IndexError::Unreadable)?;
         let width = numbers.len().next_multiple_of(BLOCK);
         if width == 0 || (width != self.width && !self.rows.is_empty()) {
-            return Err(Fault::Unreadable);
+            return Err(IndexError::Unreadable);
         }
         self.width = width;
         self.rows.push((passage, f32::from_le_bytes(*scale)));
@@ -75,7 +75,7 @@ impl Matrix {
         })
     }
 
-    /// Of each passage with `query`, or 0 if it has no vector.
+    /// Returns each passage's cosine similarity with `query`, or 0 if it has no vector.
     pub(super) fn cosines(&self, passages: &[Passage], query: &Vector) -> impl Iterator<Item = f32> {
         let mut wide: Vec<_> = query.numbers.iter().map(|number| i16::from(*number)).collect();
         wide.resize(self.width, 0);
@@ -87,7 +87,7 @@ impl Matrix {
     }
 }
 
-/// A build for size would not use SIMD unasked.
+/// Uses explicit SIMD, since a build that optimizes for size does not vectorize loops.
 fn dot(row: &[u8], query: &[i16]) -> i32 {
     let mut sums = i32x8::ZERO;
     for (row, query) in row.as_chunks::<BLOCK>().0.iter().zip(query.as_chunks::<BLOCK>().0) {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::manifest::Manifest;
 use super::{Candidate, SkillSource};
 use crate::BoxError;
-use crate::context::reading::{self, Warning};
+use crate::context::safe_read::{self, Warning};
 
 const FILE: &str = "SKILL.md";
 const SKILLS: [(&str, &str); 1] = [("writing-skills", include_str!("../bundled/writing-skills/SKILL.md"))];
@@ -26,32 +26,32 @@ pub(super) fn provide(
     }
     let mut candidates = Vec::new();
     for (name, text) in SKILLS {
-        let folder = root.join(name);
+        let dir = root.join(name);
         let mut candidate = || -> Result<_, BoxError> {
-            let location = if allowed.contains(name) { write_out(&folder, text)? } else { folder.join(FILE) };
+            let location = if allowed.contains(name) { write_out(&dir, text)? } else { dir.join(FILE) };
             let manifest = Some(Manifest::parse(text, &location, warnings)?);
             Ok(Candidate { source: SkillSource::Bundled, location, manifest })
         };
         match candidate() {
             Ok(candidate) => candidates.push(candidate),
-            Err(cause) => warnings.push(Warning::new(folder, cause)),
+            Err(cause) => warnings.push(Warning::new(dir, cause)),
         }
     }
     candidates
 }
 
-fn write_out(folder: &Path, text: &str) -> io::Result<PathBuf> {
-    // The state folder may lie in a workspace, where an agent could turn the write elsewhere.
-    if folder.ancestors().take(2).any(Path::is_symlink) {
-        return Err(io::Error::other("a link stands in the place of this folder, or of the one above"));
+fn write_out(dir: &Path, text: &str) -> io::Result<PathBuf> {
+    // The state directory may lie in a workspace, where an agent could turn the write elsewhere.
+    if dir.ancestors().take(2).any(Path::is_symlink) {
+        return Err(io::Error::other("a link stands in the place of this directory, or of the one above"));
     }
-    let old = reading::open(folder, FILE.as_ref())
-        .and_then(|it| io::read_to_string(it.take(text.len() as u64 + 1)));
+    let old =
+        safe_read::open(dir, FILE.as_ref()).and_then(|it| io::read_to_string(it.take(text.len() as u64 + 1)));
     if !old.is_ok_and(|old| old == text) {
-        fs::create_dir_all(folder)?;
-        let draft = folder.join(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
-        let written = fs::write(&draft, text).and_then(|()| fs::rename(&draft, folder.join(FILE)));
-        written.inspect_err(|_| drop(fs::remove_file(&draft)))?;
+        fs::create_dir_all(dir)?;
+        let staged = dir.join(format!(".{}.tmp", uuid::Uuid::new_v4().simple()));
+        let written = fs::write(&staged, text).and_then(|()| fs::rename(&staged, dir.join(FILE)));
+        written.inspect_err(|_| drop(fs::remove_file(&staged)))?;
     }
-    Ok(folder.canonicalize()?.join(FILE))
+    Ok(dir.canonicalize()?.join(FILE))
 }

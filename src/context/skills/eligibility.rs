@@ -1,4 +1,4 @@
-//! What a skill needs, against what there is.
+//! Checks a skill's requirements against this host.
 
 use std::collections::BTreeSet;
 use std::env;
@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use super::survey::Standing;
 
 #[derive(Default)]
-pub(super) struct Needs {
+pub(super) struct Requirements {
     pub(super) systems: Vec<String>,
     pub(super) programs: Vec<String>,
     pub(super) any_program: Vec<String>,
@@ -17,15 +17,15 @@ pub(super) struct Needs {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Machine {
+pub(super) struct Host {
     pub(super) program_path: Option<OsString>,
     pub(super) variables: BTreeSet<String>,
     pub(super) config_paths: BTreeSet<String>,
 }
 
-impl Machine {
-    /// The first kind of need that is not met.
-    pub(super) fn lack(&self, needs: &Needs) -> Option<Standing> {
+impl Host {
+    /// Returns the first kind of requirement that is not met.
+    pub(super) fn first_unmet(&self, requirements: &Requirements) -> Option<Standing> {
         let all = |names: &[String], has: &dyn Fn(&str) -> bool| {
             let missing: Vec<_> = names.iter().filter(|name| !has(name)).cloned().collect();
             (!missing.is_empty()).then_some(missing)
@@ -34,19 +34,22 @@ impl Machine {
             (!names.is_empty() && !names.iter().any(|name| has(name))).then(|| names.to_vec())
         };
         let has_program = |name: &str| self.has_program(name);
-        any(&needs.systems, &is_this_system)
+        any(&requirements.systems, &is_this_system)
             .map(Standing::WrongOs)
-            .or_else(|| all(&needs.programs, &has_program).map(Standing::MissingPrograms))
-            .or_else(|| any(&needs.any_program, &has_program).map(Standing::MissingAnyProgram))
+            .or_else(|| all(&requirements.programs, &has_program).map(Standing::MissingPrograms))
+            .or_else(|| any(&requirements.any_program, &has_program).map(Standing::MissingAnyProgram))
             .or_else(|| {
-                all(&needs.variables, &|it| self.variables.contains(it)).map(Standing::MissingVariables)
+                all(&requirements.variables, &|it| self.variables.contains(it))
+                    .map(Standing::MissingVariables)
             })
-            .or_else(|| all(&needs.config_paths, &|it| self.has_config(it)).map(Standing::MissingConfig))
+            .or_else(|| {
+                all(&requirements.config_paths, &|it| self.has_config(it)).map(Standing::MissingConfig)
+            })
     }
 
     fn has_program(&self, name: &str) -> bool {
         let path = self.program_path.clone().or_else(|| env::var_os("PATH")).unwrap_or_default();
-        let mut files = env::split_paths(&path).filter_map(|folder| folder.join(name).metadata().ok());
+        let mut files = env::split_paths(&path).filter_map(|dir| dir.join(name).metadata().ok());
         !name.contains('/') && files.any(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
     }
 

@@ -1,4 +1,4 @@
-//! The block at the top of a `SKILL.md`.
+//! Parses the frontmatter block at the top of a `SKILL.md`.
 //!
 //! It is meant to be YAML, but many that work elsewhere are not: `description: Use when: ...` and
 //! `argument-hint: [a] [b]` are both errors. So where the block does not parse, each field is read alone, and one that
@@ -6,10 +6,24 @@
 
 use serde_json::{Map, Value};
 
+use crate::BoxError;
+
 /// The JSON5 parser recurses without a bound of its own.
 const MAX_JSON5_BRACKETS: usize = 200;
 /// How far down a frontmatter that is out of place is looked for.
 const MAX_LINES_ABOVE: usize = 30;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("something stands above its frontmatter, whose `---` must come first")]
+    NotFirst,
+    #[error("its frontmatter has no closing `---`")]
+    Unclosed,
+    #[error("it has over {MAX_JSON5_BRACKETS} brackets")]
+    TooManyBrackets,
+    #[error(transparent)]
+    Syntax(BoxError),
+}
 
 #[derive(Default)]
 pub(super) struct Frontmatter<'a> {
@@ -18,25 +32,24 @@ pub(super) struct Frontmatter<'a> {
 }
 
 impl<'a> Frontmatter<'a> {
-    /// The frontmatter, which may be empty, and the body.
-    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), &'static str> {
+    /// Splits a file into its frontmatter, which may be empty, and its body.
+    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), Error> {
         let is_fence = |line: &str| line.starts_with("---") && line.trim_end().bytes().all(|it| it == b'-');
         let Some((_, rest)) = text.trim_start().split_once('\n').filter(|(first, _)| is_fence(first)) else {
-            // To read on without it would drop what it forbids.
+            // Ignoring misplaced frontmatter would drop the restrictions in it.
             let mut later = text.lines().take(MAX_LINES_ABOVE).skip_while(|line| !is_fence(line)).skip(1);
-            return match later
+            let starts_with_field = later
                 .next()
-                .is_some_and(|line| line.starts_with("name:") || line.starts_with("description:"))
-                && !text.trim_start().starts_with("# ")
-            {
-                true => Err("something stands above its frontmatter, whose `---` must come first"),
-                false => Ok((Self::default(), text)),
-            };
+                .is_some_and(|line| line.starts_with("name:") || line.starts_with("description:"));
+            if starts_with_field && !text.trim_start().starts_with("# ") {
+                return Err(Error::NotFirst);
+            }
+            return Ok((Self::default(), text));
         };
         let lines = rest.split_inclusive('\n').take_while(|line| !is_fence(line) && line.trim_end() != "...");
         let (block, rest) = rest.split_at(lines.map(str::len).sum());
         if rest.is_empty() {
-            return Err("its frontmatter has no closing `---`");
+            return Err(Error::Unclosed);
         }
         Ok((Self { block, parsed: yaml(block).ok() }, rest.split_once('\n').map_or("", |(_, body)| body)))
     }
@@ -46,21 +59,19 @@ impl<'a> Frontmatter<'a> {
             Ok(Value::Null) => None,
             Ok(Value::String(text)) => Some(text),
             Ok(Value::Bool(flag)) => Some(flag.to_string()),
-            _ => self.written(key).map(|written| unwrapped(&written).into()),
+            _ => self.raw(key).map(|raw| unwrapped(&raw).into()),
         }
     }
 
     /// Like `text`, except that the ` #` of "fixes issue #12" starts no comment.
     pub(super) fn prose(&self, key: &str) -> Option<String> {
-        let is_plain = |written: &String| written.trim_start().starts_with(char::is_alphanumeric);
-        self.text(key).map(|text| self.written(key).filter(is_plain).unwrap_or(text))
+        let is_plain = |raw: &String| raw.trim_start().starts_with(char::is_alphanumeric);
+        self.text(key).map(|text| self.raw(key).filter(is_plain).unwrap_or(text))
     }
 
-    /// A field in YAML, in JSON5, or in a string that holds JSON5.
-    pub(super) fn structure(&self, key: &str) -> Result<Value, String> {
-        if let Some(value) =
-            self.written(key).and_then(|written| json5(&written).ok()).filter(Value::is_object)
-        {
+    /// Parses a field that is written in YAML, in JSON5, or as a string that holds JSON5.
+    pub(super) fn structure(&self, key: &str) -> Result<Value, Error> {
+        if let Some(value) = self.raw(key).and_then(|raw| json5(&raw).ok()).filter(Value::is_object) {
             return Ok(value);
         }
         match self.value(key)? {
@@ -69,8 +80,8 @@ impl<'a> Frontmatter<'a> {
         }
     }
 
-    /// All that follows `key:`, up to the next field.
-    pub(super) fn written(&self, key: &str) -> Option<String> {
+    /// Returns the raw text after `key:`, up to the next field.
+    pub(super) fn raw(&self, key: &str) -> Option<String> {
         let mut lines = self.block.lines().filter(|line| !line.starts_with('#'));
         let (_, first) =
             lines.find_map(|line| field(line).filter(|(name, _)| name.eq_ignore_ascii_case(key)))?;
@@ -78,16 +89,16 @@ impl<'a> Frontmatter<'a> {
         Some([first].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
     }
 
-    fn value(&self, key: &str) -> Result<Value, String> {
+    fn value(&self, key: &str) -> Result<Value, Error> {
         if let Some(value) = self.parsed.as_ref().and_then(|fields| fields.get(key)) {
             return Ok(value.clone());
         }
-        let Some(written) = self.written(key) else { return Ok(Value::Null) };
-        Ok(yaml(&format!("{key}: {written}\n"))?.remove(key).unwrap_or_default())
+        let Some(raw) = self.raw(key) else { return Ok(Value::Null) };
+        Ok(yaml(&format!("{key}: {raw}\n"))?.remove(key).unwrap_or_default())
     }
 }
 
-/// The name and the rest of a line that starts a field.
+/// Splits a line that starts a field into its name and the rest.
 fn field(line: &str) -> Option<(&str, &str)> {
     let (name, rest) = line.split_once(':')?;
     let name = name.trim_end();
@@ -95,21 +106,21 @@ fn field(line: &str) -> Option<(&str, &str)> {
     is_name.then_some((name, rest))
 }
 
-/// Without the quotes around it, or the mark of a block before it.
-fn unwrapped(written: &str) -> &str {
-    let text = written.trim();
+/// Strips surrounding quotes, or a leading block indicator.
+fn unwrapped(raw: &str) -> &str {
+    let text = raw.trim();
     let quoted = ['"', '\''].into_iter().find_map(|quote| text.strip_prefix(quote)?.strip_suffix(quote));
     quoted.or_else(|| Some(text.strip_prefix(['>', '|'])?.trim_start_matches(['-', '+']))).unwrap_or(text)
 }
 
-fn yaml(text: &str) -> Result<Map<String, Value>, String> {
+fn yaml(text: &str) -> Result<Map<String, Value>, Error> {
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| error.to_string())
+    serde_saphyr::from_str_with_options(text, options).map_err(|error| Error::Syntax(error.into()))
 }
 
-fn json5(text: &str) -> Result<Value, String> {
+fn json5(text: &str) -> Result<Value, Error> {
     if text.matches(['{', '[']).count() > MAX_JSON5_BRACKETS {
-        return Err(format!("it has over {MAX_JSON5_BRACKETS} brackets"));
+        return Err(Error::TooManyBrackets);
     }
-    json5::from_str(text).map_err(|error| error.to_string())
+    json5::from_str(text).map_err(|error| Error::Syntax(error.into()))
 }

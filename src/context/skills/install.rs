@@ -1,23 +1,23 @@
-//! Installing skills. What is fetched is only ever copied, never run.
+//! Installs skills. Downloaded content is only copied, never run.
 //!
-//! All the work is done in a hidden folder beside the skills, so that the last step is a rename.
+//! All the work is done in a hidden directory beside the skills, so that the last step is a rename.
 
-mod allowance;
 mod archive;
 mod clawhub;
 mod copy;
 mod git;
-mod placing;
+mod size_limit;
 mod source;
+mod stage;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use self::source::Source;
-use crate::context::reading::{Warning, one_line};
+use crate::context::safe_read::{Warning, one_line};
 
-/// For a clone, or for one request.
+/// The time limit for a clone, or for one HTTP request.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 /// How to [`install`].
@@ -36,9 +36,9 @@ pub struct InstallOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Installed {
-    /// At least one, by name.
+    /// The installed skills, sorted by name. There is at least one.
     pub skills: Vec<InstalledSkill>,
-    /// The registry's version, or the commit. A folder has none.
+    /// The registry's version, or the commit. A directory has none.
     pub version: Option<String>,
     /// The skills and links that were left out.
     pub warnings: Vec<Warning>,
@@ -48,9 +48,9 @@ pub struct Installed {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InstalledSkill {
-    /// As a survey will give it.
+    /// The name that [`Skills::survey`](crate::context::Skills::survey) reports.
     pub name: String,
-    /// Its own folder.
+    /// Its own directory.
     pub folder: PathBuf,
     /// Whether it took the place of an earlier one.
     pub replaced: bool,
@@ -60,15 +60,15 @@ pub struct InstalledSkill {
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum InstallError {
-    /// The source is not a folder, a git URL or a name.
-    #[error("{0:?} is not a folder, a git URL, or a ClawHub name such as NAME, NAME@1.2.0 or @OWNER/NAME")]
+    /// The source is not a directory, a git URL or a name.
+    #[error("{0:?} is not a directory, a git URL, or a ClawHub name such as NAME, NAME@1.2.0 or @OWNER/NAME")]
     UnknownSource(String),
     /// Git or the registry failed, or refused.
     #[error("{0}")]
     Fetch(String),
     /// The registry suspects the skill. See [`InstallOptions::allow_suspicious`].
     #[error(
-        "the registry flags {0} as suspicious; read it, and install it with allow_suspicious if it is sound"
+        "the registry flags {0} as suspicious; read it, and install it with allow_suspicious if it is safe"
     )]
     Suspicious(String),
     /// The source holds no valid skill, or something that must not be unpacked.
@@ -83,7 +83,7 @@ pub enum InstallError {
     /// A skill is there already. See [`InstallOptions::force`].
     #[error("{} is installed already; use --force to replace it", .0.display())]
     Exists(PathBuf),
-    /// A file or folder could not be read or written.
+    /// A file or directory could not be read or written.
     #[error("{0}")]
     Disk(Warning),
 }
@@ -128,21 +128,20 @@ impl InstallOptions {
     }
 
     /// The URL that serves `OWNER/REPO/zip/COMMIT`, for skills that the registry lists but GitHub holds.
-    #[doc(hidden)]
     pub fn github_archives(mut self, url: impl Into<String>) -> Self {
         self.github_archives = url.into();
         self
     }
 
-    /// The most files and folders to unpack or copy: 10,000 unless set.
-    pub fn max_files(mut self, most: u64) -> Self {
-        self.max_files = most;
+    /// Sets the maximum number of files and directories to unpack or copy. Default: 10,000.
+    pub fn max_files(mut self, max: u64) -> Self {
+        self.max_files = max;
         self
     }
 
-    /// The most bytes to download, and the most to unpack or copy: 100,000,000 unless set.
-    pub fn max_bytes(mut self, most: u64) -> Self {
-        self.max_bytes = most;
+    /// Sets the maximum bytes to download, and the maximum to unpack or copy. Default: 100,000,000.
+    pub fn max_bytes(mut self, max: u64) -> Self {
+        self.max_bytes = max;
         self
     }
 }
@@ -150,36 +149,38 @@ impl InstallOptions {
 /// A zip file of skills, as git and the registry give them.
 struct Download {
     zip: Vec<u8>,
-    /// The one folder that is wanted, below the folder that wraps the archive's files.
+    /// The one directory that is wanted, below the directory that wraps the archive's files.
     part: Option<PathBuf>,
-    /// For a skill at the top that does not name itself.
+    /// The fallback name for a top-level skill that has none in its frontmatter.
     name: String,
     version: String,
 }
 
-/// Installs the skills of `source`, each as a folder of its name in `into`. On an error, those there are untouched.
+/// Installs the skills of `source`, each as a directory of its name in `into`. On an error, those there are untouched.
 ///
-/// `source` is a folder, a git URL with an optional `#BRANCH` or `#TAG`, or a ClawHub name as
+/// `source` is a directory, a git URL with an optional `#BRANCH` or `#TAG`, or a ClawHub name as
 /// `[@OWNER/]NAME[@VERSION]`. It may hold one skill at its top, or several below. Dropping the future ends a download.
 pub async fn install(source: &str, into: &Path, options: InstallOptions) -> Result<Installed, InstallError> {
-    let (source, into) = (source.to_owned(), into.to_owned());
-    let (source, stage) = apart(move || Ok((Source::parse(&source)?, placing::Stage::new(&into)?))).await?;
+    let source = source.to_owned();
+    let into = into.to_owned();
+    let (source, stage) =
+        run_blocking(move || Ok((Source::parse(&source)?, stage::Stage::new(&into)?))).await?;
     let download = match source {
-        Source::Folder(folder) => return apart(move || stage.install(&folder, &options)).await,
+        Source::Dir(folder) => return run_blocking(move || stage.install(&folder, &options)).await,
         Source::Git(repository) => repository.download(&stage.path("clone"), &options).await,
-        Source::ClawHub(listing) => listing.download(&options).await,
+        Source::ClawHub(skill) => skill.download(&options).await,
     };
-    // Even after a failure, since dropping the stage deletes files.
-    apart(move || {
+    // This runs on a blocking thread even after a failure, since dropping the stage deletes files.
+    run_blocking(move || {
         let download = download?;
-        let top = stage.path("unpacked").join(placing::folder_name(&download.name));
+        let top = stage.path("unpacked").join(stage::dir_name(&download.name));
         archive::unpack(&download, &top, &options)?;
         Ok(Installed { version: Some(one_line(&download.version, 100)), ..stage.install(&top, &options)? })
     })
     .await
 }
 
-async fn apart<T: Send + 'static>(
+async fn run_blocking<T: Send + 'static>(
     job: impl FnOnce() -> Result<T, InstallError> + Send + 'static,
 ) -> Result<T, InstallError> {
     tokio::task::spawn_blocking(job).await.map_err(InstallError::fetch)?

@@ -1,14 +1,14 @@
-//! What a survey reports.
+//! The results of a scan for skills.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::manifest::Manifest;
-use crate::context::reading::Warning;
+use crate::context::safe_read::Warning;
 
 /// The skills of one workspace at one moment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "scan")]
 pub struct Survey {
     /// Every skill found: the highest source first, and by name within one.
     pub skills: Vec<Skill>,
@@ -16,10 +16,10 @@ pub struct Survey {
     pub warnings: Vec<Warning>,
     /// The text for the prompt. It is empty where no skill is in it.
     pub menu: String,
-    /// The folders of the skills in the menu, which an agent must be able to read.
+    /// The directories of the skills in the menu, which an agent must be able to read.
     ///
-    /// They went through no link when surveyed. Compare resolved paths with them, but never resolve them again: an
-    /// agent may since have put a link in the place of one.
+    /// These paths had no links at the time of the scan. Compare resolved paths with them, but never resolve them
+    /// again: an agent may since have replaced one with a link.
     pub readable: Vec<PathBuf>,
 }
 
@@ -27,9 +27,9 @@ pub struct Survey {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Skill {
-    /// From its frontmatter, or else its folder.
+    /// The name from its frontmatter, or else its directory's name.
     pub name: String,
-    /// On one line. From its frontmatter, or else its first paragraph.
+    /// The description from its frontmatter, or else its first paragraph, on one line.
     pub description: String,
     /// Its `SKILL.md`, with links resolved. A bundled skill is there only once it is allowed.
     pub location: PathBuf,
@@ -43,13 +43,13 @@ pub struct Skill {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum SkillSource {
-    /// One of the [extra folders](super::Skills::extra_folders).
+    /// One of the [extra directories](super::Skills::extra_folders).
     Extra,
     /// This library.
     Bundled,
-    /// The state folder's `skills`.
+    /// The state directory's `skills`.
     State,
-    /// The home folder's `.agents/skills`.
+    /// The home directory's `.agents/skills`.
     Personal,
     /// The workspace's `.agents/skills`.
     Project,
@@ -60,6 +60,7 @@ pub enum SkillSource {
 /// Whether a skill is in the menu, or the first reason why not.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[doc(alias = "SkillStatus")]
 pub enum Standing {
     /// Agents are told of it.
     InMenu,
@@ -81,7 +82,7 @@ pub enum Standing {
     MissingConfig(Vec<String>),
     /// Its frontmatter says `disable-model-invocation`.
     ModelInvocationDisabled,
-    /// There is no room for it.
+    /// A limit excludes it.
     OverLimit(SkillLimit),
 }
 
@@ -104,18 +105,6 @@ impl Survey {
         let in_menu = skills.iter().filter(|skill| skill.standing == Standing::InMenu);
         let readable = in_menu.filter_map(|skill| skill.location.parent().map(Path::to_owned)).collect();
         Self { skills, warnings, menu, readable }
-    }
-}
-
-impl Skill {
-    pub(super) fn new(
-        manifest: Manifest,
-        location: PathBuf,
-        source: SkillSource,
-        standing: Standing,
-    ) -> Self {
-        let Manifest { name, description, .. } = manifest;
-        Self { name, description, location, source, standing }
     }
 }
 
@@ -155,10 +144,10 @@ impl fmt::Display for Standing {
 impl fmt::Display for SkillLimit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::PerSource(most) => write!(f, "max_per_source ({most})"),
-            Self::InMenu(most) => write!(f, "max_in_menu ({most})"),
-            Self::MenuChars(most) => write!(f, "max_menu_chars ({most})"),
-            Self::FileBytes(most) => write!(f, "max_file_bytes ({most})"),
+            Self::PerSource(max) => write!(f, "max_per_source ({max})"),
+            Self::InMenu(max) => write!(f, "max_in_menu ({max})"),
+            Self::MenuChars(max) => write!(f, "max_menu_chars ({max})"),
+            Self::FileBytes(max) => write!(f, "max_file_bytes ({max})"),
         }
     }
 }

@@ -39,7 +39,8 @@ impl ThinkTags {
         }
         let mut pending = std::mem::take(&mut self.pending);
         pending += delta;
-        let (mut unsent, mut at) = (0, 0);
+        let mut unsent = 0;
+        let mut at = 0;
         let end = loop {
             let Some(found) = pending[at..].find(['<', '`', '\n']) else { break pending.len() };
             at += found;
@@ -115,7 +116,9 @@ mod tests {
     use super::*;
 
     fn split<'a>(chunks: impl IntoIterator<Item = &'a str>) -> (String, String) {
-        let (mut tags, mut text_part, mut thought) = (ThinkTags::default(), String::new(), String::new());
+        let mut tags = ThinkTags::default();
+        let mut text_part = String::new();
+        let mut thought = String::new();
         let mut take = |span: Span<'_>| match span {
             Span::Text(text) => text_part += text,
             Span::Thinking(text) => thought += text,

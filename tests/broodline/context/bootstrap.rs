@@ -107,7 +107,7 @@ fn a_link_is_followed_only_to_markdown_in_its_folder_and_a_pipe_does_not_block()
     let found = read(&project, Bootstrap::default());
     assert_eq!(texts(&found), ["rules", "soul"]);
     let causes = [
-        "IDENTITY.md: this link leads out of its folder",
+        "IDENTITY.md: this link leads out of its directory",
         "USER.md: this link does not lead to a Markdown file",
         "HEARTBEAT.md: No such file",
         "MEMORY.md: this is not a regular file",

@@ -302,9 +302,9 @@ async fn no_archive_escapes_its_folder_or_its_limits() {
     let (absolute, to_folder, to_file) =
         (format!("{outside}/new"), format!("-> {outside}"), format!("-> {outside}/file"));
     let cases: [(&[(&str, &str)], &str); 7] = [
-        (&[("../../../../../outside/new", "x")], "leads out of its folder"),
-        (&[("..\\..\\new", "x")], "leads out of its folder"),
-        (&[(&absolute, "x")], "leads out of its folder"),
+        (&[("../../../../../outside/new", "x")], "leads out of its directory"),
+        (&[("..\\..\\new", "x")], "leads out of its directory"),
+        (&[(&absolute, "x")], "leads out of its directory"),
         (&[("link", &to_folder), ("link/new", "x")], "link/new"),
         (&[("link", &to_file), ("./link", "x")], "link: "),
         (&[("large", &large)], "max_bytes (100000)"),
@@ -317,7 +317,7 @@ async fn no_archive_escapes_its_folder_or_its_limits() {
             &[cause],
         );
     }
-    for (body, cause) in [(vec![0; 1_000], "not a sound zip"), (vec![0; 1_001], "max_bytes (1000)")] {
+    for (body, cause) in [(vec![0; 1_000], "not a valid zip"), (vec![0; 1_001], "max_bytes (1000)")] {
         let options = serving(body, Value::Null).await.max_bytes(1_000);
         assert_contains(put(&project, "mail", options).await.unwrap_err(), &[cause]);
     }

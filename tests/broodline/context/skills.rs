@@ -78,7 +78,7 @@ fn a_higher_source_shadows_a_lower_one() {
     let shadowed = Standing::Shadowed(project.path("work/skills/writing-skills/SKILL.md"));
     assert!(survey.skills[1..].iter().all(|skill| skill.standing == shadowed));
     assert_eq!(survey.readable, [project.path("work/skills/writing-skills")]);
-    assert_contains(warnings(&survey), &["mistyped: there is no such folder"]);
+    assert_contains(warnings(&survey), &["mistyped: there is no such directory"]);
 }
 
 #[test]

@@ -50,7 +50,7 @@ impl Bert {
         })
     }
 
-    /// One row for each token.
+    /// Returns one row of hidden states for each token.
     pub(super) fn forward(&self, tokens: &[u32]) -> Result<Tensor> {
         let words = self.words.embedding(&Tensor::new(tokens, &Device::Cpu)?)?;
         let states = self.norm.forward(&(words + self.positions.narrow(0, 0, tokens.len())?)?)?;
@@ -79,7 +79,8 @@ impl Layer {
     }
 
     fn attend(&self, states: &Tensor) -> Result<Tensor> {
-        let (tokens, head_width) = (states.dim(0)?, WIDTH / HEADS);
+        let tokens = states.dim(0)?;
+        let head_width = WIDTH / HEADS;
         let by_head = |projection: &Linear| {
             projection.forward(states)?.reshape((tokens, HEADS, head_width))?.transpose(0, 1)?.contiguous()
         };

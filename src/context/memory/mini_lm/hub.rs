@@ -19,9 +19,10 @@ const FILES: [(&str, usize, &str); 2] = [
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) async fn fetch_missing(hub: &str, folder: &Path) -> Result<(), BoxError> {
+pub(super) async fn fetch_missing(hub: &str, dir: &Path) -> Result<(), BoxError> {
     for (name, size, digest) in FILES {
-        let (file, folder) = (folder.join(name), folder.to_owned());
+        let file = dir.join(name);
+        let dir = dir.to_owned();
         let wanted = file.clone();
         if spawn_blocking(move || wanted.exists()).await? {
             continue;
@@ -30,7 +31,7 @@ pub(super) async fn fetch_missing(hub: &str, folder: &Path) -> Result<(), BoxErr
         let explain =
             |error: BoxError| format!("{name} of {MODEL} could not be fetched: {}", root_cause(&*error));
         let bytes = download(&url, size).await.map_err(explain)?;
-        spawn_blocking(move || save(&bytes, digest, &folder, &file)).await?.map_err(explain)?;
+        spawn_blocking(move || save(&bytes, digest, &dir, &file)).await?.map_err(explain)?;
     }
     Ok(())
 }
@@ -51,15 +52,15 @@ async fn download(url: &str, size: usize) -> Result<Vec<u8>, BoxError> {
     Ok(bytes)
 }
 
-/// Another process, or a crash, finds the whole file or none.
-fn save(bytes: &[u8], digest: &str, folder: &Path, file: &Path) -> Result<(), BoxError> {
+/// Writes atomically, so that no process sees a partial file.
+fn save(bytes: &[u8], digest: &str, dir: &Path, file: &Path) -> Result<(), BoxError> {
     if sha1_smol::Sha1::from(bytes).hexdigest() != digest {
         return Err("what the hub sent is not the published file".into());
     }
-    std::fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
-    draft.write_all(bytes)?;
-    draft.as_file().sync_all()?;
-    draft.persist(file)?;
+    std::fs::create_dir_all(dir)?;
+    let mut temp_file = tempfile::NamedTempFile::new_in(dir)?;
+    temp_file.write_all(bytes)?;
+    temp_file.as_file().sync_all()?;
+    temp_file.persist(file)?;
     Ok(())
 }

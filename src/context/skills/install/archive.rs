@@ -1,4 +1,4 @@
-//! Unpacking a zip file from a stranger.
+//! Unpacks an untrusted zip file.
 
 use std::io::{self, Cursor, Read};
 use std::path::{Component, Path, PathBuf};
@@ -6,18 +6,19 @@ use std::path::{Component, Path, PathBuf};
 use cap_std::fs::Dir;
 use zip::ZipArchive;
 
-use super::allowance::Allowance;
+use super::size_limit::SizeLimit;
 use super::{Download, InstallError, InstallOptions};
 
 const MAX_PATH_BYTES: usize = 1_024;
 
-/// Every write goes through a handle that cannot leave `top`. Links are made as they are, for the copy to judge.
+/// Every write goes through a handle that cannot leave `top`. Links are created unchecked, and the copy step
+/// validates them.
 pub(super) fn unpack(download: &Download, top: &Path, options: &InstallOptions) -> Result<(), InstallError> {
-    let damaged = |error| InstallError::invalid(format!("the download is not a sound zip file: {error}"));
+    let damaged = |error| InstallError::invalid(format!("the download is not a valid zip file: {error}"));
     let mut archive = ZipArchive::new(Cursor::new(&download.zip)).map_err(damaged)?;
     std::fs::create_dir_all(top).map_err(InstallError::at(top))?;
     let top = Dir::open_ambient_dir(top, cap_std::ambient_authority()).map_err(InstallError::at(top))?;
-    let mut allowance = Allowance::new(options);
+    let mut size_limit = SizeLimit::new(options);
     for index in 0..archive.len() {
         let entry = archive.by_index(index).map_err(damaged)?;
         let name = entry.name().map_err(damaged)?.replace('\\', "/");
@@ -25,28 +26,30 @@ pub(super) fn unpack(download: &Download, top: &Path, options: &InstallOptions) 
             continue;
         };
         let failed = InstallError::at(&path);
-        let folders: Vec<_> = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()).collect();
-        for folder in folders.into_iter().rev().filter(|folder| !top.is_dir(folder)) {
-            allowance.count_file()?;
-            top.create_dir(folder).map_err(&failed)?;
+        let dirs: Vec<_> = path.ancestors().skip(1).filter(|it| !it.as_os_str().is_empty()).collect();
+        for dir in dirs.into_iter().rev().filter(|dir| !top.is_dir(dir)) {
+            size_limit.count_file()?;
+            top.create_dir(dir).map_err(&failed)?;
         }
-        allowance.count_file()?;
+        size_limit.count_file()?;
         if entry.is_symlink() {
             let target = io::read_to_string(entry.take(MAX_PATH_BYTES as u64));
             target.and_then(|target| top.symlink_contents(target, &path)).map_err(&failed)?;
         } else {
             let mode = entry.unix_mode().unwrap_or_default();
-            allowance.fill(&top.create(&path).map_err(&failed)?.into_std(), entry, mode, &path)?;
+            size_limit.fill(&top.create(&path).map_err(&failed)?.into_std(), entry, mode, &path)?;
         }
     }
     Ok(())
 }
 
-/// `None` for an entry that is not wanted.
+/// Returns the path to unpack an entry to, or `None` if it is not wanted.
 fn destination(name: &str, part: Option<&Path>) -> Result<Option<PathBuf>, InstallError> {
     let path: PathBuf = Path::new(name).components().filter(|step| *step != Component::CurDir).collect();
     if !path.components().all(|step| matches!(step, Component::Normal(_))) {
-        return Err(InstallError::invalid(format!("the archive's entry {name:?} leads out of its folder")));
+        return Err(InstallError::invalid(format!(
+            "the archive's entry {name:?} leads out of its directory"
+        )));
     }
     if name.len() > MAX_PATH_BYTES {
         return Err(InstallError::invalid(format!("the archive has a path of over {MAX_PATH_BYTES} bytes")));

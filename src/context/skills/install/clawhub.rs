@@ -1,4 +1,4 @@
-//! Fetching a skill from ClawHub, or from a registry that speaks its API.
+//! Fetches a skill from ClawHub, or from a registry with the same API.
 
 use std::path::Path;
 
@@ -10,7 +10,7 @@ use crate::http::root_cause;
 
 const MAX_ANSWER_BYTES: u64 = 4 << 20;
 
-pub(super) struct Listing {
+pub(super) struct RegistrySkill {
     owner: Option<String>,
     slug: String,
     version: Option<String>,
@@ -21,8 +21,8 @@ struct Server {
     base: Url,
 }
 
-impl Listing {
-    /// `[@OWNER/]NAME[@VERSION]`.
+impl RegistrySkill {
+    /// Parses `[@OWNER/]NAME[@VERSION]`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (owner, rest) = match text.strip_prefix('@') {
             Some(rest) => rest.split_once('/').map(|(owner, rest)| (Some(owner), rest))?,
@@ -44,7 +44,8 @@ impl Listing {
     }
 
     pub(super) async fn download(&self, options: &InstallOptions) -> Result<Download, InstallError> {
-        let (registry, slug) = (Server::new(&options.registry)?, self.slug.as_str());
+        let registry = Server::new(&options.registry)?;
+        let slug = self.slug.as_str();
         let by_owner = |owner| Vec::from_iter(Option::map(owner, |owner| ("ownerHandle", owner)));
         let about = registry.json(&["api", "v1", "skills", slug], &by_owner(self.owner.as_deref())).await?;
         if about["moderation"]["isMalwareBlocked"] == true {
@@ -53,7 +54,7 @@ impl Listing {
         if about["moderation"]["isSuspicious"] == true && !options.allow_suspicious {
             return Err(InstallError::Suspicious(slug.into()));
         }
-        // Owners may share a name, and the verdict was on this one's skill.
+        // Several owners may use one name, and the moderation result applies to this owner's skill.
         let mut query = by_owner(self.owner.as_deref().or(about["owner"]["handle"].as_str()));
         let resolution;
         let version = match self.version.as_deref().or(about["latestVersion"]["version"].as_str()) {
@@ -76,7 +77,8 @@ impl Listing {
         place: &Value,
         options: &InstallOptions,
     ) -> Result<Download, InstallError> {
-        let (repository, commit) = (text(place, "repo")?, text(place, "commit")?);
+        let repository = text(place, "repo")?;
+        let commit = text(place, "commit")?;
         let path: Vec<_> = repository.split('/').chain(["zip", commit]).collect();
         let zip = Server::new(&options.github_archives)?.get(&path, &[], options.max_bytes).await?;
         let part =
@@ -95,13 +97,13 @@ impl Server {
 
     async fn json(&self, path: &[&str], query: &[(&str, &str)]) -> Result<Value, InstallError> {
         let answer = match self.get(path, query, MAX_ANSWER_BYTES).await {
-            Err(InstallError::TooManyBytes(most)) => {
-                return Err(self.fault(format!("sent over {most} bytes of JSON")));
+            Err(InstallError::TooManyBytes(max)) => {
+                return Err(self.error(format!("sent over {max} bytes of JSON")));
             }
             answer => answer?,
         };
         serde_json::from_slice(&answer)
-            .map_err(|error| self.fault(format!("did not answer in JSON: {error}")))
+            .map_err(|error| self.error(format!("did not answer in JSON: {error}")))
     }
 
     async fn get(
@@ -117,7 +119,7 @@ impl Server {
         if !query.is_empty() {
             url.query_pairs_mut().extend_pairs(query);
         }
-        let unreached = |error: reqwest::Error| self.fault(format!("failed: {}", root_cause(&error)));
+        let unreached = |error: reqwest::Error| self.error(format!("failed: {}", root_cause(&error)));
         let mut response = self.client.get(url).send().await.map_err(unreached)?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(unreached)? {
@@ -129,13 +131,13 @@ impl Server {
         match response.status() {
             status if status.is_success() => Ok(body),
             status => {
-                Err(self.fault(format!("answered {status} for /{}: {}", path.join("/"), reason(&body))))
+                Err(self.error(format!("answered {status} for /{}: {}", path.join("/"), reason(&body))))
             }
         }
     }
 
     /// The URL may hold a password, which its origin does not.
-    fn fault(&self, what: String) -> InstallError {
+    fn error(&self, what: String) -> InstallError {
         InstallError::fetch(format!("{} {what}", self.base.origin().ascii_serialization()))
     }
 }
@@ -144,10 +146,10 @@ fn text<'a>(object: &'a Value, field: &str) -> Result<&'a str, InstallError> {
     object[field].as_str().ok_or_else(|| InstallError::fetch(format!("the registry's answer has no {field}")))
 }
 
-/// A refusal is plain text, or JSON with a message and, where a name is ambiguous, the names that would do.
+/// An error body is plain text, or JSON with a message and, for an ambiguous name, the possible matches.
 fn reason(body: &[u8]) -> String {
-    let refusal: Value = serde_json::from_slice(body).unwrap_or_default();
-    let Some(message) = refusal["message"].as_str() else { return String::from_utf8_lossy(body).into() };
-    let choices = refusal["matches"].as_array().into_iter().flatten().filter_map(|it| it["ref"].as_str());
+    let error_body: Value = serde_json::from_slice(body).unwrap_or_default();
+    let Some(message) = error_body["message"].as_str() else { return String::from_utf8_lossy(body).into() };
+    let choices = error_body["matches"].as_array().into_iter().flatten().filter_map(|it| it["ref"].as_str());
     [message].into_iter().chain(choices).collect::<Vec<_>>().join(" ")
 }

@@ -1,46 +1,59 @@
-//! Copying a skill's folder so that the copy holds only files and folders.
+//! Copies a skill's directory, so that the copy holds only regular files and directories.
 
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::InstallError;
-use super::allowance::Allowance;
-use crate::context::reading::{self, Warning};
+use super::size_limit::SizeLimit;
+use crate::context::safe_read::{self, Warning};
 
 const MAX_DEPTH: usize = 64;
 
+#[derive(Debug, thiserror::Error)]
+enum SkipReason {
+    #[error("this link leads nowhere")]
+    Dangling,
+    #[error("this link leads out of the source")]
+    OutsideSource,
+    #[error("this link leads to a directory that holds it")]
+    Cycle,
+    #[error("this is not a regular file")]
+    Irregular,
+}
+
 /// A link within the source is replaced by what it leads to, and any other is left out.
 pub(super) struct Copier<'a> {
-    /// The source's top, resolved.
+    /// The source's top directory, with its links resolved.
     pub(super) top: &'a Path,
     /// Where skills are installed, which may lie within the source.
     pub(super) destination: &'a Path,
-    pub(super) allowance: Allowance<'a>,
+    pub(super) size_limit: SizeLimit<'a>,
     pub(super) warnings: &'a mut Vec<Warning>,
 }
 
 impl Copier<'_> {
     pub(super) fn copy(&mut self, from: &Path, to: &Path) -> Result<(), InstallError> {
-        self.copy_folder(from, to, &[from])
+        self.copy_dir(from, to, &[from])
     }
 
-    /// `open` holds the folders that are being copied, to which no link may lead back.
-    fn copy_folder(&mut self, from: &Path, to: &Path, open: &[&Path]) -> Result<(), InstallError> {
+    /// `open` holds the directories that are being copied, to which no link may lead back.
+    fn copy_dir(&mut self, from: &Path, to: &Path, open: &[&Path]) -> Result<(), InstallError> {
         if open.len() > MAX_DEPTH {
-            return Err(InstallError::invalid(format!("the source's folders are over {MAX_DEPTH} deep")));
+            return Err(InstallError::invalid(format!("the source's directories are over {MAX_DEPTH} deep")));
         }
         fs::create_dir_all(to).map_err(InstallError::at(to))?;
         let names = fs::read_dir(from).and_then(|all| all.map(|entry| Ok(entry?.file_name())).collect());
         let mut names: Vec<_> = names.map_err(InstallError::at(from))?;
         names.sort();
-        // A repository's config can name programs, which git would run in this folder.
+        // A repository's config can name programs, which git would run in this directory.
         for name in names.into_iter().filter(|name| !name.eq_ignore_ascii_case(".git")) {
-            self.allowance.count_file()?;
-            let (from, to) = (from.join(&name), to.join(&name));
+            self.size_limit.count_file()?;
+            let from = from.join(&name);
+            let to = to.join(&name);
             match self.resolve(&from, open) {
                 Ok(real) if real == self.destination => {}
-                Ok(real) if real.is_dir() => self.copy_folder(&real, &to, &[open, &[&real]].concat())?,
+                Ok(real) if real.is_dir() => self.copy_dir(&real, &to, &[open, &[&real]].concat())?,
                 Ok(real) => self.copy_file(&real, &to)?,
                 Err(why) => self.warnings.push(Warning::new(from, format!("left out, as {why}"))),
             }
@@ -48,14 +61,14 @@ impl Copier<'_> {
         Ok(())
     }
 
-    fn resolve(&self, path: &Path, open: &[&Path]) -> Result<PathBuf, &'static str> {
-        let real = path.canonicalize().map_err(|_| "this link leads nowhere")?;
+    fn resolve(&self, path: &Path, open: &[&Path]) -> Result<PathBuf, SkipReason> {
+        let real = path.canonicalize().map_err(|_| SkipReason::Dangling)?;
         if !real.strip_prefix(self.top).is_ok_and(|within| within.iter().all(|step| step != ".git")) {
-            Err("this link leads out of the source")
-        } else if open.iter().any(|folder| folder.starts_with(&real)) {
-            Err("this link leads to a folder that holds it")
+            Err(SkipReason::OutsideSource)
+        } else if open.iter().any(|dir| dir.starts_with(&real)) {
+            Err(SkipReason::Cycle)
         } else if !real.is_dir() && !real.is_file() {
-            Err("this is not a regular file")
+            Err(SkipReason::Irregular)
         } else {
             Ok(real)
         }
@@ -63,10 +76,10 @@ impl Copier<'_> {
 
     fn copy_file(&mut self, from: &Path, to: &Path) -> Result<(), InstallError> {
         let relative = from.strip_prefix(self.top).unwrap_or(from);
-        let content = reading::open(self.top, relative).map_err(InstallError::at(from))?;
+        let content = safe_read::open(self.top, relative).map_err(InstallError::at(from))?;
         let mode = content.metadata().map_err(InstallError::at(from))?.permissions().mode();
         let file = File::create_new(to).map_err(InstallError::at(to))?;
-        self.allowance.fill(&file, content, mode, from)?;
+        self.size_limit.fill(&file, content, mode, from)?;
         file.sync_all().map_err(InstallError::at(to))
     }
 }

@@ -1,4 +1,4 @@
-//! Fetching a repository's last commit. It is never checked out, so no hook, filter or submodule has an occasion.
+//! Fetches a repository's last commit. It is never checked out, so no hook, filter or submodule can run.
 
 use std::fs;
 use std::io;
@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
-use super::{Download, InstallError, InstallOptions, TIMEOUT, apart};
+use super::{Download, InstallError, InstallOptions, TIMEOUT, run_blocking};
 
 const SCHEMES: &str = "https:http:ssh:git:file";
 /// What git needs to find the user's own config, credentials and proxy.
@@ -28,13 +28,13 @@ const INHERITED: [&str; 12] = [
     "no_proxy",
     "NO_PROXY",
 ];
-/// A question would wait unseen, since git runs in a process group of its own.
+/// A prompt for credentials would hang unseen, since git runs in its own process group.
 const UNATTENDED: [(&str, &str); 3] =
     [("GIT_TERMINAL_PROMPT", "0"), ("SSH_ASKPASS_REQUIRE", "force"), ("SSH_ASKPASS", "false")];
-/// Outranks the repository's `.gitattributes`, which could leave files out or have a filter run.
+/// This overrides the repository's `.gitattributes`, which could omit files or run a filter.
 const ATTRIBUTES: &str = "* -filter -export-ignore -export-subst\n";
 const SIZE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
-const MAX_COMPLAINT_BYTES: u64 = 4_096;
+const MAX_STDERR_BYTES: u64 = 4_096;
 
 pub(super) struct Repository {
     url: String,
@@ -42,16 +42,17 @@ pub(super) struct Repository {
 }
 
 /// Git does its fetching in other processes, which must not outlive a limit or a dropped future.
-struct Group(Child);
+struct KillGroupOnDrop(Child);
 
 impl Repository {
-    /// `SCHEME://...` or `USER@HOST:PATH`.
+    /// Parses `SCHEME://...` or `USER@HOST:PATH`.
     pub(super) fn parse(text: &str) -> Option<Self> {
         let (url, branch) = text.split_once('#').map_or((text, None), |(url, branch)| (url, Some(branch)));
         let (start, rest) = url.split_once(':')?;
-        let is_url = match rest.starts_with("//") {
-            true => SCHEMES.split(':').any(|scheme| scheme == start),
-            false => start.starts_with(char::is_alphanumeric) && start.contains('@') && !start.contains('/'),
+        let is_url = if rest.starts_with("//") {
+            SCHEMES.split(':').any(|scheme| scheme == start)
+        } else {
+            start.starts_with(char::is_alphanumeric) && start.contains('@') && !start.contains('/')
         };
         is_url.then(|| Self { url: url.into(), branch: branch.map(String::from) })
     }
@@ -67,7 +68,7 @@ impl Repository {
         command.arg("--").arg(&self.url).arg(clone);
         tokio::select! {
             cloned = run(command, options.max_bytes) => cloned?,
-            error = outgrows(clone, options.max_bytes) => return Err(error),
+            error = wait_until_too_large(clone, options.max_bytes) => return Err(error),
         };
         let info = clone.join("info");
         let override_attributes = move || {
@@ -75,7 +76,7 @@ impl Repository {
                 fs::create_dir_all(&info).and_then(|()| fs::write(info.join("attributes"), ATTRIBUTES));
             written.map_err(InstallError::at(&info))
         };
-        apart(override_attributes).await?;
+        run_blocking(override_attributes).await?;
         let ask = |arguments: [&str; 3]| {
             let mut command = git();
             command.env("GIT_DIR", clone).args(arguments);
@@ -106,7 +107,7 @@ fn git() -> Command {
 
 async fn run(mut command: Command, max_bytes: u64) -> Result<Vec<u8>, InstallError> {
     let broken = |error: io::Error| InstallError::fetch(format!("git cannot be run: {error}"));
-    let mut group = Group(command.spawn().map_err(broken)?);
+    let mut group = KillGroupOnDrop(command.spawn().map_err(broken)?);
     let pipes = group.0.stdout.take().zip(group.0.stderr.take());
     let (stdout, mut stderr) = pipes.ok_or_else(|| broken(io::ErrorKind::BrokenPipe.into()))?;
     let output = async {
@@ -114,29 +115,32 @@ async fn run(mut command: Command, max_bytes: u64) -> Result<Vec<u8>, InstallErr
         stdout.take(max_bytes.saturating_add(1)).read_to_end(&mut bytes).await.map_err(broken)?;
         if bytes.len() as u64 > max_bytes { Err(InstallError::TooManyBytes(max_bytes)) } else { Ok(bytes) }
     };
-    let complaint = async {
+    let stderr_start = async {
         let mut bytes = Vec::new();
-        (&mut stderr).take(MAX_COMPLAINT_BYTES).read_to_end(&mut bytes).await.map_err(broken)?;
+        (&mut stderr).take(MAX_STDERR_BYTES).read_to_end(&mut bytes).await.map_err(broken)?;
         tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await.map_err(broken)?;
         Ok(bytes)
     };
     let finish = async {
-        let (output, complaint) = tokio::try_join!(output, complaint)?;
-        match group.0.wait().await.map_err(broken)?.success() {
-            true => Ok(output),
-            false => Err(InstallError::fetch(format!("git failed: {}", String::from_utf8_lossy(&complaint)))),
+        let (output, stderr_start) = tokio::try_join!(output, stderr_start)?;
+        if !group.0.wait().await.map_err(broken)?.success() {
+            return Err(InstallError::fetch(format!(
+                "git failed: {}",
+                String::from_utf8_lossy(&stderr_start)
+            )));
         }
+        Ok(output)
     };
     let late = |_| InstallError::fetch(format!("git did not finish in {} s", TIMEOUT.as_secs()));
     tokio::time::timeout(TIMEOUT, finish).await.map_err(late)?
 }
 
-/// Ends once the clone is too large. Git has no such limit of its own.
-async fn outgrows(clone: &Path, max_bytes: u64) -> InstallError {
+/// Resolves once the clone is too large. Git has no such limit of its own.
+async fn wait_until_too_large(clone: &Path, max_bytes: u64) -> InstallError {
     loop {
         tokio::time::sleep(SIZE_CHECK_INTERVAL).await;
         let packs = clone.join("objects/pack");
-        let size = apart(move || {
+        let size = run_blocking(move || {
             let files = fs::read_dir(packs).into_iter().flatten().flatten();
             Ok(files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum::<u64>())
         });
@@ -146,9 +150,9 @@ async fn outgrows(clone: &Path, max_bytes: u64) -> InstallError {
     }
 }
 
-impl Drop for Group {
+impl Drop for KillGroupOnDrop {
     fn drop(&mut self) {
-        // A child has an id only until it is reaped, so this cannot be a stranger's group.
+        // A child has an id only until it is reaped, so this cannot signal an unrelated group.
         if let Some(id) = self.0.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
             let _ = kill_process_group(id, Signal::KILL);
         }

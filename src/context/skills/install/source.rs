@@ -1,25 +1,25 @@
-//! Telling the three kinds of source apart.
+//! Parses a source as a directory, a git URL or a registry name.
 
 use std::path::{Path, PathBuf};
 
 use super::InstallError;
-use super::clawhub::Listing;
+use super::clawhub::RegistrySkill;
 use super::git::Repository;
 
 pub(super) enum Source {
-    Folder(PathBuf),
+    Dir(PathBuf),
     Git(Repository),
-    ClawHub(Listing),
+    ClawHub(RegistrySkill),
 }
 
 impl Source {
-    /// No name looks like a path, so a mistyped folder does not install a stranger's skill.
+    /// A registry name never looks like a path, so a mistyped directory cannot install someone else's skill.
     pub(super) fn parse(text: &str) -> Result<Self, InstallError> {
         if Path::new(text).is_dir() {
-            return Ok(Self::Folder(text.into()));
+            return Ok(Self::Dir(text.into()));
         }
         let source = Repository::parse(text.trim()).map(Self::Git);
-        let source = source.or_else(|| Listing::parse(text.trim()).map(Self::ClawHub));
+        let source = source.or_else(|| RegistrySkill::parse(text.trim()).map(Self::ClawHub));
         source.ok_or_else(|| InstallError::UnknownSource(text.into()))
     }
 }

@@ -40,7 +40,8 @@ fn is_gemini_3_or_later(call: ModelCall<'_>) -> bool {
 /// The roles must alternate, so all the results of a turn and what follows them are one content.
 fn contents(call: ModelCall<'_>) -> Vec<Value> {
     let is_reply = |message: &Message| matches!(message, Message::Assistant { .. });
-    let (mut contents, mut ids) = (Vec::new(), Vec::new());
+    let mut contents = Vec::new();
+    let mut ids = Vec::new();
     for run in call.request.messages.chunk_by(|a, b| is_reply(a) == is_reply(b)) {
         let (role, parts) = if is_reply(&run[0]) {
             let parts: Vec<_> = run.iter().flat_map(|reply| reply_parts(call, reply)).collect();
@@ -74,7 +75,8 @@ fn reply_parts(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
 
 /// `ids` are those that Gemini gave the calls, where it did.
 fn user_parts(call: ModelCall<'_>, run: &[Message], ids: &[Option<Value>]) -> Vec<Value> {
-    let (mut results, mut rest) = (Vec::new(), Vec::new());
+    let mut results = Vec::new();
+    let mut rest = Vec::new();
     for message in run {
         let images = call.images(message).iter().map(image_part);
         let Message::Tool { name, is_error, .. } = message else {

@@ -1,14 +1,15 @@
-//! The text that tells a model which skills there are.
+//! Renders the menu, which lists the available skills in the prompt.
 
 use super::survey::{Skill, SkillLimit, Standing};
-use crate::context::reading::Warning;
+use crate::context::safe_read::Warning;
 
-const OPENING: &str = "If a skill below clearly fits the task, read the file at its location and follow it. \
+const HEADER: &str = "If a skill below clearly fits the task, read the file at its location and follow it. \
 Read at most one up front. A skill's relative paths, {baseDir} and ${CLAUDE_SKILL_DIR} refer to that file's folder.
 <available_skills>\n";
-const CLOSING: &str = "</available_skills>";
+const FOOTER: &str = "</available_skills>";
 
-/// Where the menu is too long, first its descriptions go, and then its last skills, whose standing says so.
+/// If the menu is too long, this drops the descriptions first, and then the last skills, which it marks as over the
+/// limit.
 pub(super) fn compose(
     skills: &mut [Skill],
     max_skills: usize,
@@ -16,7 +17,8 @@ pub(super) fn compose(
     warnings: &mut Vec<Warning>,
 ) -> String {
     let mut eligible: Vec<_> = skills.iter_mut().filter(|skill| skill.standing == Standing::InMenu).collect();
-    let (total, by_count) = (eligible.len(), eligible.len().min(max_skills));
+    let total = eligible.len();
+    let by_count = eligible.len().min(max_skills);
     let mut entries: Vec<_> = eligible[..by_count].iter().map(|skill| entry(skill, true)).collect();
     let fits = |entries: &[String]| frame(entries, total).chars().count() <= max_chars;
     if !fits(&entries) {
@@ -45,8 +47,8 @@ pub(super) fn compose(
 fn frame(entries: &[String], total: usize) -> String {
     match total - entries.len() {
         _ if entries.is_empty() => String::new(),
-        0 => format!("{OPENING}{}{CLOSING}", entries.concat()),
-        more => format!("{OPENING}{}{CLOSING}\n[{more} more did not fit.]", entries.concat()),
+        0 => format!("{HEADER}{}{FOOTER}", entries.concat()),
+        more => format!("{HEADER}{}{FOOTER}\n[{more} more did not fit.]", entries.concat()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! How often each skill has been read, kept in the store's notes.
+//! Counts how often each skill is read, in the store.
 
 use std::path::Path;
 use std::time::Duration;
@@ -13,18 +13,16 @@ use crate::{
 
 /// A `read` tool that counts each reading of a `SKILL.md`, for [`Skill::reads`].
 #[derive(Debug)]
-#[doc(hidden)]
 pub struct CountingSkills<T>(pub T);
 
 #[derive(Deserialize)]
-struct Reading {
+struct ReadArguments {
     path: String,
     offset: Option<usize>,
 }
 
 impl Skill {
     /// How often the sessions of this store have read it.
-    #[doc(hidden)]
     pub async fn reads(&self, supervisor: &Supervisor) -> Result<u64, Error> {
         Ok(count(supervisor, &note_name(&self.location)).await?.unwrap_or(0))
     }
@@ -70,13 +68,13 @@ impl<T: Tool> Tool for CountingSkills<T> {
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let text = self.0.call(arguments, cx).await?;
-        if let Ok(Reading { path, offset: None | Some(0 | 1) }) = arguments.parse()
+        if let Ok(ReadArguments { path, offset: None | Some(0 | 1) }) = arguments.parse()
             && Path::new(&path).file_name().is_some_and(|name| name.eq_ignore_ascii_case("SKILL.md"))
         {
             let workspace = cx.session().settings.get(Workspace::SETTING).map_or(Path::new("."), Path::new);
             let in_home =
                 path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
-            // A count is not worth the reading.
+            // A failure to count must not fail the read.
             let _ = add_one(&cx.supervisor(), &note_name(&in_home.unwrap_or(workspace.join(&path)))).await;
         }
         Ok(text)

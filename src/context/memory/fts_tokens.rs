@@ -1,10 +1,10 @@
-//! Prepares text for FTS5's tokenizer, which folds case and accents and stems English, but can part words
-//! only at spaces and punctuation.
+//! Prepares text for FTS5's tokenizer, which folds case and accents and stems English, but splits words only at
+//! spaces and punctuation.
 
 use icu_normalizer::ComposingNormalizerBorrowed;
 
-/// A few notes are too few for their counts to show that these mean little.
-const FILLERS: &str = "a about after again all also am an and any are as at be been before but by can could \
+/// A small set of notes is not enough for word frequencies to show that these carry little meaning.
+const STOP_WORDS: &str = "a about after again all also am an and any are as at be been before but by can could \
     d did do does for from had has have he her here him his how i if in into is it its just ll m me my no \
     not of on or our re s she should so some t than that the their them then there these they this those \
     to us ve was we were what when where which who why will with would you your";
@@ -14,14 +14,15 @@ pub(super) fn of_note(text: &str) -> String {
     spaced(text, true)
 }
 
-/// Here only the pairs count, unless a character stands alone. Fillers count only if there is nothing else.
+/// A query uses only the pairs, unless a character stands alone. Stop words count only if there is nothing else.
 pub(super) fn of_query(query: &str) -> String {
     let all = spaced(query, false);
-    let is_filler = |word: &str| FILLERS.split(' ').any(|filler| filler.eq_ignore_ascii_case(word));
+    let is_stop_word =
+        |word: &str| STOP_WORDS.split(' ').any(|stop_word| stop_word.eq_ignore_ascii_case(word));
     let words = all.split(|c: char| c.is_whitespace() || c.is_ascii_punctuation() || c == '’');
-    let telling: Vec<_> =
-        words.filter(|word| word.contains(char::is_alphanumeric) && !is_filler(word)).collect();
-    if telling.is_empty() { all } else { telling.join(" ") }
+    let keywords: Vec<_> =
+        words.filter(|word| word.contains(char::is_alphanumeric) && !is_stop_word(word)).collect();
+    if keywords.is_empty() { all } else { keywords.join(" ") }
 }
 
 fn spaced(text: &str, with_singles: bool) -> String {

@@ -1,4 +1,4 @@
-//! Choosing the skills of a folder, and putting them in place: all of them, or none.
+//! Selects the skills of a source, and installs all of them or none.
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -9,19 +9,19 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use tempfile::TempDir;
 
-use super::allowance::Allowance;
 use super::copy::Copier;
+use super::size_limit::SizeLimit;
 use super::{InstallError, InstallOptions, Installed, InstalledSkill};
-use crate::context::reading::Warning;
+use crate::context::safe_read::Warning;
 use crate::context::skills::manifest::Manifest;
-use crate::context::skills::search::{Search, is_skill_file};
+use crate::context::skills::scan::{Scanner, is_skill_file};
 use crate::context::skills::{MAX_FILE_BYTES, SkillLimit};
 
-/// Below the top of a source. A search passes over hidden folders, so those that hold skills are named.
+/// Where skills are looked for in a source. A scan skips hidden directories, so those that hold skills are listed.
 const ROOTS: [&str; 3] = ["", ".agents/skills", ".claude/skills"];
-const MAX_FOLDER_NAME_BYTES: usize = 200;
+const MAX_DIR_NAME_BYTES: usize = 200;
 
-/// A hidden folder among the installed skills, which goes when this is dropped.
+/// A hidden staging directory among the installed skills, which is deleted on drop.
 pub(super) struct Stage {
     into: PathBuf,
     folder: TempDir,
@@ -47,11 +47,13 @@ impl Stage {
     }
 
     pub(super) fn install(mut self, top: &Path, options: &InstallOptions) -> Result<Installed, InstallError> {
-        let (top, mut warnings) = (top.canonicalize().map_err(InstallError::at(top))?, Vec::new());
+        let top = top.canonicalize().map_err(InstallError::at(top))?;
+        let mut warnings = Vec::new();
         let chosen = choose(&top, options, &mut warnings)?;
-        let (present, mut skills) = (find(&self.into, &[""], options, &mut Vec::new()), Vec::new());
+        let present = find(&self.into, &[""], options, &mut Vec::new());
+        let mut skills = Vec::new();
         for (folder, Found { name, .. }) in &chosen {
-            // An earlier copy may lie in a folder of another name, where one of the two would shadow the other.
+            // An earlier copy may lie in a directory of another name, where one of the two would shadow the other.
             let earlier = present.iter().find(|it| it.name == *name).and_then(|it| it.location.parent());
             let folder =
                 earlier.filter(|it| *it != self.into).map_or_else(|| self.into.join(folder), Path::to_owned);
@@ -66,13 +68,13 @@ impl Stage {
         {
             return Err(InstallError::Disk(Warning::new(
                 &twice.folder,
-                "two skills would take this folder; move it",
+                "two skills would take this directory; move it",
             )));
         }
-        let allowance = Allowance::new(options);
-        let mut copier = Copier { top: &top, destination: &self.into, allowance, warnings: &mut warnings };
+        let size_limit = SizeLimit::new(options);
+        let mut copier = Copier { top: &top, destination: &self.into, size_limit, warnings: &mut warnings };
         for (Found { location, .. }, skill) in chosen.values().zip(&skills) {
-            copier.copy(location.parent().unwrap_or(&top), &self.draft(skill))?;
+            copier.copy(location.parent().unwrap_or(&top), &self.staged(skill))?;
         }
         self.commit(&skills)?;
         Ok(Installed {
@@ -82,17 +84,19 @@ impl Stage {
         })
     }
 
-    fn draft(&self, skill: &InstalledSkill) -> PathBuf {
-        self.path("ready").join(folder_name(&skill.name))
+    fn staged(&self, skill: &InstalledSkill) -> PathBuf {
+        self.path("ready").join(dir_name(&skill.name))
     }
 
     fn commit(&mut self, skills: &[InstalledSkill]) -> Result<(), InstallError> {
         for (done, skill) in skills.iter().enumerate() {
-            let Err(error) = shift(&self.draft(skill), &skill.folder, skill.replaced) else { continue };
+            let Err(error) = move_into_place(&self.staged(skill), &skill.folder, skill.replaced) else {
+                continue;
+            };
             for skill in &skills[..done] {
-                if shift(&skill.folder, &self.draft(skill), skill.replaced).is_err() {
+                if move_into_place(&skill.folder, &self.staged(skill), skill.replaced).is_err() {
                     self.folder.disable_cleanup(true);
-                    let cause = format!("{error}; the skills that were replaced are kept in this folder");
+                    let cause = format!("{error}; the skills that were replaced are kept in this directory");
                     return Err(InstallError::Disk(Warning::new(self.path("ready"), cause)));
                 }
             }
@@ -102,8 +106,8 @@ impl Stage {
     }
 }
 
-/// One step either way, so a survey or a crash finds the old skill or the new.
-fn shift(from: &Path, to: &Path, is_exchange: bool) -> io::Result<()> {
+/// Renames or exchanges atomically, so that a scan or a crash finds either the old skill or the new one.
+fn move_into_place(from: &Path, to: &Path, is_exchange: bool) -> io::Result<()> {
     if is_exchange {
         Ok(renameat_with(CWD, from, CWD, to, RenameFlags::EXCHANGE)?)
     } else {
@@ -111,7 +115,7 @@ fn shift(from: &Path, to: &Path, is_exchange: bool) -> io::Result<()> {
     }
 }
 
-/// Even force replaces only a skill, and not a folder that groups others.
+/// Even force replaces only a skill, and not a directory that groups others.
 fn would_replace(folder: &Path, options: &InstallOptions) -> Result<bool, InstallError> {
     if folder.symlink_metadata().is_err() {
         return Ok(false);
@@ -125,16 +129,17 @@ fn would_replace(folder: &Path, options: &InstallOptions) -> Result<bool, Instal
     if options.force { Ok(true) } else { Err(InstallError::Exists(folder.into())) }
 }
 
-/// The valid skills that are asked for, by the name of the folder that each will have.
+/// Returns the valid skills that were asked for, by the name of the directory that each will get.
 fn choose(
     top: &Path,
     options: &InstallOptions,
     warnings: &mut Vec<Warning>,
 ) -> Result<BTreeMap<String, Found>, InstallError> {
-    let (mut chosen, mut others) = (BTreeMap::new(), Vec::new());
+    let mut chosen = BTreeMap::new();
+    let mut others = Vec::new();
     for found in find(top, &ROOTS, options, warnings) {
-        match chosen.entry(folder_name(&found.name)) {
-            slot if options.only.as_ref().is_some_and(|only| folder_name(only) != *slot.key()) => {
+        match chosen.entry(dir_name(&found.name)) {
+            slot if options.only.as_ref().is_some_and(|only| dir_name(only) != *slot.key()) => {
                 others.push(found.name);
             }
             Entry::Vacant(slot) => drop(slot.insert(found)),
@@ -157,10 +162,10 @@ fn choose(
 
 fn find(top: &Path, roots: &[&str], options: &InstallOptions, warnings: &mut Vec<Warning>) -> Vec<Found> {
     let guard = |folder: &Path| (!folder.starts_with(top)).then_some("this link leads out of the source");
-    let mut search = Search::new(options.max_files.try_into().unwrap_or(usize::MAX), &guard);
+    let mut scanner = Scanner::new(options.max_files.try_into().unwrap_or(usize::MAX), &guard);
     let mut found = Vec::new();
     for root in roots {
-        let locations = search.below(&top.join(root), warnings);
+        let locations = scanner.below(&top.join(root), warnings);
         let is_one_skill = locations.first().is_some_and(|first| first.parent() == Some(top));
         for location in locations {
             let too_large = || format!("over {}", SkillLimit::FileBytes(MAX_FILE_BYTES)).into();
@@ -177,14 +182,14 @@ fn find(top: &Path, roots: &[&str], options: &InstallOptions, warnings: &mut Vec
     found
 }
 
-/// One visible step of a path, whatever the name.
-pub(super) fn folder_name(name: &str) -> String {
+/// Turns any name into a single path component that is not hidden.
+pub(super) fn dir_name(name: &str) -> String {
     let plain = name.replace(|c: char| !c.is_alphanumeric() && !"-_. ".contains(c), "-");
-    let plain = plain[..plain.floor_char_boundary(MAX_FOLDER_NAME_BYTES)].trim_matches(['-', '.', ' ']);
+    let plain = plain[..plain.floor_char_boundary(MAX_DIR_NAME_BYTES)].trim_matches(['-', '.', ' ']);
     if plain.is_empty() || plain == "node_modules" { "skill".into() } else { plain.replace(' ', "-") }
 }
 
-/// The stage will be gone when the warning is read.
+/// Makes a warning's path relative, since the staging directory is deleted before anyone reads it.
 fn within(top: &Path, warning: &Warning) -> Warning {
     Warning::new(warning.path.strip_prefix(top).unwrap_or(&warning.path), &warning.cause)
 }

@@ -1,4 +1,4 @@
-//! Reading text from folders that agents may have written to.
+//! Reads text safely from directories that agents can write to.
 
 use std::fmt;
 use std::fs::File;
@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 
-/// A file or folder that was passed over, or used only in part.
+/// A file or directory that was skipped, or used only in part.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Warning {
-    /// The file or folder.
+    /// The file or directory.
     pub path: PathBuf,
     /// What is wrong with it, on one line.
     pub cause: String,
@@ -30,21 +30,21 @@ impl fmt::Display for Warning {
     }
 }
 
-/// Opens a regular file below `folder`. A link or a pipe that is swapped in after the first look can neither lead
-/// elsewhere nor block.
-pub(super) fn open(folder: &Path, relative: &Path) -> io::Result<File> {
-    let folder = Dir::open_ambient_dir(folder, cap_std::ambient_authority())?;
+/// Opens a regular file below `dir`. A link or a pipe that is swapped in after the check can neither lead outside
+/// `dir` nor block.
+pub(super) fn open(dir: &Path, relative: &Path) -> io::Result<File> {
+    let dir = Dir::open_ambient_dir(dir, cap_std::ambient_authority())?;
     let irregular = || io::Error::other("this is not a regular file");
-    let seen = folder.symlink_metadata(relative)?;
+    let seen = dir.symlink_metadata(relative)?;
     if !seen.is_file() {
         return Err(irregular());
     }
     let flags = (OFlags::NONBLOCK | OFlags::NOFOLLOW).bits().cast_signed();
-    let file = folder.open_with(relative, OpenOptions::new().read(true).custom_flags(flags))?.into_std();
+    let file = dir.open_with(relative, OpenOptions::new().read(true).custom_flags(flags))?.into_std();
     if file.metadata()?.is_file() { Ok(file) } else { Err(irregular()) }
 }
 
-/// The text with no BOM, and `\n` for every end of line.
+/// Decodes text, and normalizes its line endings to `\n`.
 pub(super) fn decode(bytes: &[u8]) -> io::Result<String> {
     if crate::text::is_binary(bytes) {
         return Err(io::Error::other("this is not UTF-8 text: it is binary, or UTF-16"));
@@ -52,7 +52,7 @@ pub(super) fn decode(bytes: &[u8]) -> io::Result<String> {
     Ok(crate::text::decode(bytes).text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// Fit for a menu or a terminal: single spaces, no control characters, and `…` where it is cut.
+/// Collapses whitespace and control characters into single spaces, and truncates with `…`.
 pub(super) fn one_line(text: &str, max_chars: usize) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let line = words.collect::<Vec<_>>().join(" ");

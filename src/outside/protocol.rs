@@ -1,0 +1,71 @@
+//! The interface to one kind of program: how to invoke it, and how to parse its output.
+
+use std::io;
+
+use serde_json::Value;
+
+use crate::{Money, Usage};
+
+/// One run of one program.
+pub(super) trait Protocol: Send {
+    /// Builds the program's arguments and input. It may block.
+    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation>;
+
+    /// Parses one line of output, which includes its line break if it had one.
+    fn read(&mut self, line: &str) -> Vec<Update>;
+}
+
+pub(super) struct Invocation {
+    pub(super) arguments: Vec<String>,
+    pub(super) input: String,
+}
+
+pub(super) enum Update {
+    /// The program has opened a session. A run that fails before this has done nothing.
+    Opened,
+    /// The program has saved the message, and can be resumed with this id.
+    Resumable(String),
+    /// Text to stream to observers.
+    Text(String),
+    /// The tokens and cost since the previous report.
+    Usage(Usage, Option<Money>),
+    /// An answer that replaces any earlier one.
+    Answer(String),
+    /// Text to append to the answer.
+    MoreAnswer(String),
+    Failed(String),
+}
+
+impl Invocation {
+    /// Prepends the prompt to the input, for a program that takes no system prompt. A resumed session already has
+    /// it.
+    pub(super) fn with_prompt_first(arguments: Vec<String>, prompt: Option<&str>, message: &str) -> Self {
+        let prompt = prompt.filter(|prompt| !prompt.is_empty());
+        Self { arguments, input: prompt.map_or(message.into(), |prompt| format!("{prompt}\n\n{message}")) }
+    }
+}
+
+/// Returns null for a line that is not JSON, such as a warning.
+pub(super) fn parse(line: &str) -> Value {
+    serde_json::from_str(line).unwrap_or_default()
+}
+
+pub(super) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Converts the counts of input, output, cache read and cache write tokens.
+pub(super) fn usage(counts: [u64; 4]) -> Usage {
+    let mut usage = Usage::default();
+    [usage.input_tokens, usage.output_tokens, usage.cache_read_tokens, usage.cache_write_tokens] = counts;
+    usage
+}
+
+/// Advances a running total to `now`, and returns the increase.
+pub(super) fn usage_since(total: &mut [u64; 4], now: [u64; 4]) -> Usage {
+    usage(std::array::from_fn(|index| {
+        let more = now[index].saturating_sub(total[index]);
+        total[index] += more;
+        more
+    }))
+}
