@@ -1,4 +1,4 @@
-//! What an agent knows.
+//! Bootstrap files, skills and memory.
 
 mod bootstrap;
 mod hidden;

@@ -1,4 +1,4 @@
-//! What the tests stand on.
+//! Shared test fixtures: mock servers, stores that inject faults, and harnesses for the supervisor and the binary.
 
 #[cfg(feature = "cli")]
 pub(crate) mod caller;
@@ -26,7 +26,7 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 
-/// Holds whoever waits at it, until the test opens it.
+/// A latch that blocks every waiter until the test opens it.
 #[derive(Clone, Default)]
 pub(crate) struct Gate(Arc<watch::Sender<bool>>);
 
@@ -47,7 +47,7 @@ pub(crate) async fn eventually<T>(what: &str, future: impl Future<Output = T>) -
         .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
-/// For what sends no event, such as a lease's end.
+/// Polls for a condition that sends no event, such as the expiry of a lease.
 pub(crate) async fn until<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T {
     let mut looks = tokio::time::interval(Duration::from_millis(50));
     let looking = async {
@@ -61,7 +61,7 @@ pub(crate) async fn until<T>(what: &str, look: impl AsyncFn() -> Option<T>) -> T
     eventually(what, looking).await
 }
 
-/// For a test that lacks something which `.ci/run` installs. There, that is a failure.
+/// Skips a test that lacks something which `.ci/run` installs. In CI, that is a failure.
 #[track_caller]
 pub(crate) fn skip(why: &str) {
     assert!(
@@ -71,8 +71,8 @@ pub(crate) fn skip(why: &str) {
     skip_optional(why);
 }
 
-/// For a test that lacks something which CI does not have either. It says so past the test runner, which hides what a
-/// passing test prints.
+/// Skips a test that lacks something which CI does not have either. The notice bypasses the test runner, which hides
+/// the output of passing tests.
 pub(crate) fn skip_optional(why: &str) {
     let test = std::thread::current().name().unwrap_or_default().to_owned();
     std::io::stderr().write_all(format!("\nskipped {test}: {why}\n").as_bytes()).unwrap();

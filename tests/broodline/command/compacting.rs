@@ -3,7 +3,7 @@
 use serde_json::json;
 
 use super::model_config::{KEYED, project};
-use crate::support::model_server::strict::{Asked, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockReply, MockRequest, Wire};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::Project;
 use crate::support::{Gate, assert_contains};
@@ -14,11 +14,11 @@ fn write_pages(project: &Project) {
     (0..=TURNS).for_each(|page| project.write(&format!("{page}.txt"), format!("page {page}\n").repeat(100)));
 }
 
-fn read_pages(asked: &Asked) -> Say {
+fn read_pages(asked: &MockRequest) -> MockReply {
     match asked.number {
-        _ if asked.tools.is_empty() => Say::text("THE GIST"),
-        page @ ..TURNS => Say::call("read", json!({"path": format!("{page}.txt")})).thinking("Hm."),
-        _ => Say::text("done"),
+        _ if asked.tools.is_empty() => MockReply::text("THE GIST"),
+        page @ ..TURNS => MockReply::call("read", json!({"path": format!("{page}.txt")})).thinking("Hm."),
+        _ => MockReply::text("done"),
     }
 }
 

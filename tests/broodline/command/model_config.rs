@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::support::assert_contains;
 use crate::support::model_server::oauth::{endpoint, rotating};
-use crate::support::model_server::strict::{Act, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, Wire};
 use crate::support::project::{KEY, Project, Running};
 
 pub(super) const KEYED: &str = "keys = \"${TEST_KEY}\"\n";
@@ -19,13 +19,13 @@ pub(super) fn project(config: &[&str]) -> Project {
 #[tokio::test]
 async fn a_run_goes_on_with_its_fallbacks_in_order_and_repeats_no_tool() {
     let first = Mock::start(Wire::Anthropic, |asked| match asked.number {
-        0 => Say::call("write", json!({"path": "a.txt", "content": "once"})).thinking("Hm.").into(),
-        _ => Act::Refuse(503, "", "Not now"),
+        0 => MockReply::call("write", json!({"path": "a.txt", "content": "once"})).thinking("Hm.").into(),
+        _ => MockAction::Refuse(503, "", "Not now"),
     })
     .await;
     let second = Mock::start(Wire::Gemini, |asked| match asked.model.as_str() {
-        "gone" => Act::Refuse(404, "", "Nothing here"),
-        model => Say::text(&format!("{model} saw {}", asked.results.len())).into(),
+        "gone" => MockAction::Refuse(404, "", "Nothing here"),
+        model => MockReply::text(&format!("{model} saw {}", asked.results.len())).into(),
     })
     .await;
     let top = "model = \"a/m\"\nfallbacks = [\"nowhere/m\", \"b/gone\", \"spare\", \"b/last\"]\n[aliases]\nspare = \"b/next\"\n";
@@ -38,7 +38,7 @@ async fn a_run_goes_on_with_its_fallbacks_in_order_and_repeats_no_tool() {
 
 #[tokio::test]
 async fn an_alias_may_name_another_and_the_true_name_is_stored() {
-    let mock = Mock::start(Wire::Anthropic, |asked| Say::text(&asked.model)).await;
+    let mock = Mock::start(Wire::Anthropic, |asked| MockReply::text(&asked.model)).await;
     let aliases =
         "[aliases]\nbest = \"opus\"\nopus = \"Claude-Opus-4.6\"\nround = \"about\"\nabout = \"round\"\n";
     let project = project(&[aliases, &mock.table("Anthropic"), KEYED]);
@@ -51,7 +51,7 @@ async fn an_alias_may_name_another_and_the_true_name_is_stored() {
 
 #[tokio::test]
 async fn the_tables_of_a_provider_and_of_a_model_shape_the_request() {
-    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
     let tables = r#"
         temperature = 0.5
         max_output_tokens = 900
@@ -76,8 +76,8 @@ async fn the_tables_of_a_provider_and_of_a_model_shape_the_request() {
 #[tokio::test]
 async fn keys_may_be_tables_and_the_preferred_one_goes_first() {
     let mock = Mock::start(Wire::Chat, |asked| match asked.key.as_str() {
-        "printed-token" => Say::text("done").into(),
-        _ => Act::Refuse(401, "", "No"),
+        "printed-token" => MockReply::text("done").into(),
+        _ => MockAction::Refuse(401, "", "No"),
     })
     .await;
     let keys = r#"keys = ["${TEST_KEY}", { command = "cat token" }, { name = "team", key = "sk-team-key" }]"#;
@@ -91,7 +91,7 @@ async fn keys_may_be_tables_and_the_preferred_one_goes_first() {
 #[tokio::test]
 async fn a_refresh_token_in_a_file_lasts_from_run_to_run_and_no_token_is_stored() {
     let (url, forms) = endpoint(rotating).await;
-    let mock = Mock::start(Wire::Chat, |asked| Say::text(&format!("I was sent {}", asked.key))).await;
+    let mock = Mock::start(Wire::Chat, |asked| MockReply::text(&format!("I was sent {}", asked.key))).await;
     let keys =
         format!("keys = [{{ token_url = \"{url}\", refresh_token_file = \"token\", client_id = \"app\" }}]");
     let project = project(&["model = \"p/m\"\n", &mock.table("p"), &keys]);
@@ -122,7 +122,7 @@ async fn each_known_provider_needs_no_config_but_its_key_variable() {
             _ => Wire::Chat,
         };
         let Some(variable) = known.key_variable else { continue };
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let model = format!("{}/m", known.name);
         let mut run = project.command(&["run", "--model", &model, "--base-url", &mock.url, "task"]);
         assert_eq!(Running::from(run.env(variable, KEY)).finish().await.succeeded(), "done");
@@ -146,7 +146,7 @@ async fn the_manual_lists_each_known_provider_and_its_examples_make_a_valid_conf
 
 #[tokio::test]
 async fn a_wrong_table_is_refused_without_quoting_a_secret() {
-    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
     let cases = [
         ("keys = [{ key = \"hunter2\", command = \"x\" }]", "a key has `key`, or `command`"),
         ("keys = [{ kye = \"hunter2\" }]", "did you mean `key`"),
@@ -174,8 +174,8 @@ async fn a_wrong_table_is_refused_without_quoting_a_secret() {
 async fn images_from_the_command_line_and_from_read_reach_every_api() {
     for wire in Wire::ALL {
         let mock = Mock::start(wire, |asked| match asked.number {
-            0 => Say::call("read", json!({"path": "b.gif"})),
-            _ => Say::text("done"),
+            0 => MockReply::call("read", json!({"path": "b.gif"})),
+            _ => MockReply::text("done"),
         })
         .await;
         let project = project(&["model = \"p/m\"\n", &mock.table("p"), KEYED]);
@@ -189,7 +189,7 @@ async fn images_from_the_command_line_and_from_read_reach_every_api() {
 
 #[tokio::test]
 async fn a_file_that_is_no_image_is_refused_before_any_request() {
-    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
     let project = project(&["model = \"p/m\"\n", &mock.table("p"), KEYED]);
     project.write("text.png", "words");
     project.write("huge.png", [&b"\x89PNG"[..], &vec![0; 5 << 20]].concat());
@@ -204,7 +204,7 @@ async fn a_file_that_is_no_image_is_refused_before_any_request() {
 #[tokio::test]
 async fn the_level_of_thinking_on_the_command_line_outranks_the_configs() {
     let mock = Mock::start(Wire::Responses, |asked| {
-        Say::text(asked.body["reasoning"]["effort"].as_str().unwrap()).thinking("Hm.")
+        MockReply::text(asked.body["reasoning"]["effort"].as_str().unwrap()).thinking("Hm.")
     })
     .await;
     let project = project(&["model = \"p/gpt-5.2\"\nthinking = \"Low\"\n", &mock.table("p"), KEYED]);

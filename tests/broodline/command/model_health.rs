@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::model_config::{KEYED, project};
 use crate::support::assert_contains;
 use crate::support::model_server::Answer;
-use crate::support::model_server::strict::{Act, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, Wire};
 use crate::support::project::KEY;
 
 /// A provider's table, and the port that it names: ours, with nothing listening on it.
@@ -17,7 +17,7 @@ fn unreachable(name: &str) -> (String, tokio::net::TcpSocket) {
 
 #[tokio::test]
 async fn models_lists_the_configs_and_the_servers_and_an_unknown_price_as_unknown() {
-    let mock = Mock::start(Wire::Chat, |_| Say::default()).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::default()).await;
     let tables = "[aliases]\nmine = \"p/own\"\n[models.\"p/big\"]\ncontext_window = 9000\nprice = { input = 1.5, output = 6 }\n";
     let project = project(&["model = \"p/big\"\n", &mock.table("p"), KEYED, tables]);
     let listed: Value = serde_json::from_str(project.run(&["models", "--json"]).await.succeeded()).unwrap();
@@ -39,9 +39,9 @@ async fn models_lists_the_configs_and_the_servers_and_an_unknown_price_as_unknow
 #[tokio::test]
 async fn the_health_of_each_key_is_shown_after_a_failure_and_no_key_is() {
     let mock = Mock::start(Wire::Anthropic, |asked| match asked.key.as_str() {
-        KEY => Say::text("done").into(),
-        "sk-spent-0001" => Act::Raw(Answer::error(402, "Nothing is left on sk-spent-0001")),
-        _ => Act::Raw(Answer::error(429, "Try again in 50 minutes")),
+        KEY => MockReply::text("done").into(),
+        "sk-spent-0001" => MockAction::Raw(Answer::error(402, "Nothing is left on sk-spent-0001")),
+        _ => MockAction::Raw(Answer::error(429, "Try again in 50 minutes")),
     })
     .await;
     let keys = r#"keys = ["sk-spent-0001", "sk-busy-0002", "${TEST_KEY}", "sk-revoked-0004"]"#;
@@ -79,7 +79,7 @@ async fn the_health_of_each_key_is_shown_after_a_failure_and_no_key_is() {
 #[tokio::test]
 async fn doctor_passes_a_sound_setup_on_every_api_and_changes_nothing() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::default()).await;
+        let mock = Mock::start(wire, |_| MockReply::default()).await;
         let project = project(&["model = \"p/extro\"\n", &mock.table("p"), KEYED]);
         assert_contains(
             project.run(&["doctor"]).await.succeeded(),
@@ -91,7 +91,7 @@ async fn doctor_passes_a_sound_setup_on_every_api_and_changes_nothing() {
 
 #[tokio::test]
 async fn doctor_points_out_a_window_that_is_unknown_or_larger_than_the_servers() {
-    let mock = Mock::start(Wire::Chat, |_| Say::default()).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::default()).await;
     let cases = [
         ("own", "", Some("p/own has no known window")),
         ("big", "", Some("p/big has a window of 4000")),
@@ -129,8 +129,8 @@ async fn doctor_names_every_problem_at_once() {
 #[tokio::test]
 async fn resume_leaves_a_tree_alone_until_one_of_its_servers_can_be_reached() {
     let mock = Mock::start(Wire::Chat, |asked| match asked.number {
-        0 => Act::Raw(Answer::hang()),
-        _ => Say::text("done").into(),
+        0 => MockAction::Raw(Answer::hang()),
+        _ => MockReply::text("done").into(),
     })
     .await;
     let project = project(&["model = \"p/m\"\n", &mock.table("p"), KEYED]);

@@ -4,7 +4,7 @@ use std::process::Stdio;
 
 use super::{join, spawn};
 use crate::support::assert_contains;
-use crate::support::model_server::strict::{Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockReply, Wire};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{KEY, Project, Running};
 use crate::support::pty::Terminal;
@@ -12,7 +12,7 @@ use crate::support::pty::Terminal;
 // Each `init` here has `--base-url`, so that it looks at no port of this machine but the mock's.
 #[tokio::test]
 async fn init_writes_a_config_that_runs_holds_no_key_and_is_never_overwritten() {
-    let (mock, project) = (Mock::start(Wire::Chat, |_| Say::text("hello")).await, Project::empty());
+    let (mock, project) = (Mock::start(Wire::Chat, |_| MockReply::text("hello")).await, Project::empty());
     mock.need_no_key();
     let mut init = project.command(&["init", "--base-url", &mock.url]);
     let first = Running::from(init.env("OPENAI_API_KEY", KEY).env("GROQ_API_KEY", KEY)).finish().await;

@@ -1,4 +1,4 @@
-//! Reading `AGENTS.md` and its kin.
+//! Reading `AGENTS.md` and the other bootstrap files.
 
 use std::fs::File;
 use std::os::unix::fs::{FileExt, symlink};

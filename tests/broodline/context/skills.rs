@@ -1,4 +1,4 @@
-//! Finding skills, judging them, and the menu.
+//! Finding skills, checking their requirements, and listing them in the prompt.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};

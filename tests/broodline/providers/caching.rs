@@ -4,10 +4,10 @@ use broodline::Thinking;
 use serde_json::{Value, json};
 
 use super::stage::{agent, play, two_tool_turns};
-use crate::support::model_server::strict::{Asked, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockReply, MockRequest, Wire};
 
 /// The history and the rest of a request, without cache marks, which are no part of a prefix.
-fn parts(asked: &Asked) -> (Vec<Value>, Value) {
+fn parts(asked: &MockRequest) -> (Vec<Value>, Value) {
     let unmarked = asked.body.to_string().replace(r#""cache_control":{"type":"ephemeral"},"#, "");
     let mut rest: Value = serde_json::from_str(&unmarked).unwrap();
     let history =
@@ -46,10 +46,10 @@ async fn each_request_begins_with_all_of_the_one_before() {
 async fn the_requests_of_siblings_differ_only_in_their_task() {
     for wire in Wire::ALL {
         let mock = Mock::start(wire, |asked| match asked.number {
-            0 => Say::call("sessions_spawn", json!({"task": "count apples", "label": "x"}))
+            0 => MockReply::call("sessions_spawn", json!({"task": "count apples", "label": "x"}))
                 .and_call("sessions_spawn", json!({"task": "count plums", "label": "y"}))
                 .and_call("sessions_yield", json!({"until": "all"})),
-            _ => Say::text("done"),
+            _ => MockReply::text("done"),
         })
         .await;
         play(agent(mock.model())).await.answer();

@@ -1,4 +1,4 @@
-//! Vectors for texts.
+//! Embedding requests.
 
 use std::time::Duration;
 

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::stage::{agent, change, play, play_with, two_tool_turns};
 use crate::support::assert_contains;
-use crate::support::model_server::strict::{Act, End, Mock, Say, Wire};
+use crate::support::model_server::strict::{End, Mock, MockAction, MockReply, Wire};
 use crate::support::model_server::{Answer, Piece};
 use crate::support::rig::probe;
 
@@ -43,7 +43,7 @@ on_every_api! {
 }
 
 async fn text_is_streamed_and_its_tokens_are_counted(wire: Wire) {
-    let mock = Mock::start(wire, |_| Say::text("Grüße, 世界")).await;
+    let mock = Mock::start(wire, |_| MockReply::text("Grüße, 世界")).await;
     let played = play(agent(mock.model())).await;
     assert_eq!((played.answer(), played.streamed().0.as_str()), ("Grüße, 世界", "Grüße, 世界"));
     let (usage, written) = (played.usage, if wire == Wire::Gemini { 0 } else { 25 });
@@ -65,7 +65,7 @@ async fn calls_survive_a_stream_that_is_split_at_every_byte(wire: Wire) {
             .and_call("change", probe("🦀", 0))
             .thinking("Süß")
             .split(),
-        _ => Say::text("dône").split(),
+        _ => MockReply::text("dône").split(),
     })
     .await;
     let played = play(agent(mock.model())).await;
@@ -76,10 +76,10 @@ async fn calls_survive_a_stream_that_is_split_at_every_byte(wire: Wire) {
 
 async fn a_failed_call_and_blank_text_leave_a_valid_history(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.number {
-        0 => Say::text("\n\n").and_call("no_such_tool", json!({})),
-        1 => Say::text(" \n").and_call("change", json!({"id": 7})).thinking("Hm."),
-        2 => Say::default().thinking("Nothing to say."),
-        _ => Say::text("done"),
+        0 => MockReply::text("\n\n").and_call("no_such_tool", json!({})),
+        1 => MockReply::text(" \n").and_call("change", json!({"id": 7})).thinking("Hm."),
+        2 => MockReply::default().thinking("Nothing to say."),
+        _ => MockReply::text("done"),
     })
     .await;
     assert_eq!(play(agent(mock.model())).await.answer(), "done");
@@ -88,8 +88,8 @@ async fn a_failed_call_and_blank_text_leave_a_valid_history(wire: Wire) {
 
 async fn images_of_the_task_and_of_a_tool_are_shown(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.number {
-        0 => Say::call("camera", json!({})).and_call("change", probe("a", 0)),
-        _ => Say::text("done"),
+        0 => MockReply::call("camera", json!({})).and_call("change", probe("a", 0)),
+        _ => MockReply::text("done"),
     })
     .await;
     let image = Image::new(b"\x89PNG").unwrap();
@@ -99,9 +99,9 @@ async fn images_of_the_task_and_of_a_tool_are_shown(wire: Wire) {
 
 async fn a_tool_image_that_the_model_refuses_is_left_out(wire: Wire) {
     let mock = Mock::start(wire, |asked| match (asked.number, asked.images.len()) {
-        (0, _) => Say::call("camera", json!({})).into(),
-        (_, 0) => Say::text("done").into(),
-        _ => Act::Refuse(400, "", "This model cannot look at an image"),
+        (0, _) => MockReply::call("camera", json!({})).into(),
+        (_, 0) => MockReply::text("done").into(),
+        _ => MockAction::Refuse(400, "", "This model cannot look at an image"),
     })
     .await;
     assert_eq!(play(agent(mock.model())).await.answer(), "done");
@@ -122,7 +122,7 @@ async fn thinking_is_streamed_and_its_signatures_go_back(wire: Wire) {
 async fn thinking_that_no_longer_verifies_is_left_out(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.signatures {
         0 => two_tool_turns(asked).into(),
-        _ => Act::Refuse(400, "", "A signature does not match what came before it"),
+        _ => MockAction::Refuse(400, "", "A signature does not match what came before it"),
     })
     .await;
     let played = play(agent(mock.model()).thinking(Thinking::Medium)).await;
@@ -132,7 +132,7 @@ async fn thinking_that_no_longer_verifies_is_left_out(wire: Wire) {
 
 async fn think_tags_become_thinking_except_in_code(wire: Wire) {
     let mock = Mock::start(wire, |_| {
-        Say::text("<think>1 < 2</think>\n\nUse `<think>`.<thinking>é</thinking>").split()
+        MockReply::text("<think>1 < 2</think>\n\nUse `<think>`.<thinking>é</thinking>").split()
     })
     .await;
     let played = play(agent(mock.model())).await;
@@ -142,8 +142,8 @@ async fn think_tags_become_thinking_except_in_code(wire: Wire) {
 
 async fn a_call_in_a_cut_off_reply_does_not_run(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.number {
-        0 => Say::text("So far").and_call("change", probe("a", 0)).thinking("Hm.").ending(End::CutOff),
-        _ => Say::text("done"),
+        0 => MockReply::text("So far").and_call("change", probe("a", 0)).thinking("Hm.").ending(End::CutOff),
+        _ => MockReply::text("done"),
     })
     .await;
     let played = play(agent(mock.model()).thinking(Thinking::Low)).await;
@@ -155,7 +155,7 @@ async fn a_reply_that_fails_or_breaks_off_is_asked_for_again(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.number {
         0 => change("a").ending(End::Error("We are overloaded")).split(),
         1 => change("b").ending(End::Dropped),
-        _ => Say::text("done"),
+        _ => MockReply::text("done"),
     })
     .await;
     let played = play(agent(mock.model())).await;
@@ -177,8 +177,8 @@ async fn a_stalled_primary_gives_way_to_the_fallback(wire: Wire) {
     let keep_alive =
         if wire == Wire::Anthropic { "event: ping\ndata: {\"type\": \"ping\"}\n\n" } else { ": hold on\n\n" };
     for piece in [Piece::Hang, Piece::Repeat(keep_alive)] {
-        let primary = Mock::start(wire, move |_| Act::Raw(Answer::Stream(vec![piece.clone()]))).await;
-        let spare = Mock::start(wire, |_| Say::text("from the spare")).await;
+        let primary = Mock::start(wire, move |_| MockAction::Raw(Answer::Stream(vec![piece.clone()]))).await;
+        let spare = Mock::start(wire, |_| MockReply::text("from the spare")).await;
         let model = primary.provider("slow").idle_timeout(Duration::from_millis(60)).model(wire.model());
         let played = play(agent(model).fallback(spare.model())).await;
         assert_eq!((played.answer(), played.failures()), ("from the spare", vec![ErrorClass::Timeout; 2]));
@@ -198,8 +198,8 @@ async fn an_error_about_money_or_rate_causes_no_compaction(wire: Wire) {
     for (status, message, class) in errors {
         let mock = Mock::start(wire, move |asked| match asked.number {
             step @ ..5 => change(&step.to_string()).into(),
-            5 => Act::Refuse(status, "", message),
-            _ => Say::text("done").into(),
+            5 => MockAction::Refuse(status, "", message),
+            _ => MockReply::text("done").into(),
         })
         .await;
         let played =
@@ -212,8 +212,8 @@ async fn an_error_about_money_or_rate_causes_no_compaction(wire: Wire) {
 
 async fn a_hint_in_a_refusal_is_obeyed(wire: Wire) {
     let mock = Mock::start(wire, |asked| match asked.number {
-        0 => Act::Refuse(503, "", "Not now"),
-        _ => Say::text("done").into(),
+        0 => MockAction::Refuse(503, "", "Not now"),
+        _ => MockReply::text("done").into(),
     })
     .await;
     let supervisor = broodline::Supervisor::builder(broodline::store::Memory::new());

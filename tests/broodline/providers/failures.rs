@@ -1,4 +1,4 @@
-//! What each failure is taken for. The wordings here are ours, and only share their sense with real ones.
+//! How each provider error is classified. The messages here are our own paraphrases of real ones.
 
 use std::time::Duration;
 

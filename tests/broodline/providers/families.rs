@@ -1,11 +1,11 @@
-//! What a model's id says of it.
+//! The limits that are inferred from a model's id.
 
 use broodline::providers::{Api, Provider};
 use broodline::{Model, Thinking};
 use serde_json::{Value, json};
 
 use super::stage::{agent, play};
-use crate::support::model_server::strict::{Act, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, Wire};
 
 /// It is never called.
 fn provider(name: &str, api: Api) -> Provider {
@@ -97,7 +97,7 @@ async fn a_model_is_asked_to_think_as_its_family_is_however_new_it_is() {
         ),
     ];
     for (wire, id, level, place, expected) in cases {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         play(agent(mock.provider("p").model(id)).thinking(level)).await.answer();
         assert_eq!(mock.last().body.pointer(place).unwrap_or(&Value::Null), &expected, "{id}");
     }
@@ -109,8 +109,8 @@ async fn a_level_that_gemini_refuses_steps_down() {
     for refusal in refusals {
         let mock = Mock::start(Wire::Gemini, move |asked| {
             match asked.body["generationConfig"]["thinkingConfig"]["thinkingLevel"].as_str() {
-                Some("HIGH") => Say::text("done").into(),
-                _ => Act::Refuse(400, "", refusal),
+                Some("HIGH") => MockReply::text("done").into(),
+                _ => MockAction::Refuse(400, "", refusal),
             }
         })
         .await;

@@ -1,4 +1,4 @@
-//! Models that draw.
+//! Image generation models.
 
 use std::sync::Arc;
 

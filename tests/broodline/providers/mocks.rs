@@ -1,4 +1,4 @@
-//! The mocks do refuse. Each case spoils one thing in a request that was accepted.
+//! Tests that the mock servers reject bad requests. Each case breaks one thing in an accepted request.
 
 use axum::http::HeaderMap;
 use broodline::Thinking;
@@ -9,7 +9,7 @@ use tokio_tungstenite::tungstenite::client::IntoClientRequest;
 
 use super::stage::{agent, play, two_tool_turns};
 use crate::support::assert_contains;
-use crate::support::model_server::strict::{Asked, Mock, Wire};
+use crate::support::model_server::strict::{Mock, MockRequest, Wire};
 
 /// A place, what to put there, and words of the refusal. Null removes what is there.
 type Case = (&'static str, Value, &'static str);
@@ -26,7 +26,7 @@ fn spoiled(body: &Value, place: &str, value: Value) -> Value {
     body
 }
 
-async fn post(mock: &Mock, asked: &Asked, mut headers: HeaderMap, body: &Value) -> (u16, String) {
+async fn post(mock: &Mock, asked: &MockRequest, mut headers: HeaderMap, body: &Value) -> (u16, String) {
     headers.remove("content-length");
     let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
     let request = client.post(mock.url.replace("/v1", &asked.path)).headers(headers).body(body.to_string());

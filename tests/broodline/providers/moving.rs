@@ -3,14 +3,18 @@
 use broodline::{ErrorClass, Thinking};
 
 use super::stage::{agent, change, play, two_tool_turns};
-use crate::support::model_server::strict::{Act, Asked, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, MockRequest, Wire};
 
-fn down_after_two_turns(asked: &Asked) -> Act {
-    if asked.results.len() < 3 { two_tool_turns(asked).into() } else { Act::Refuse(503, "", "Not now") }
+fn down_after_two_turns(asked: &MockRequest) -> MockAction {
+    if asked.results.len() < 3 {
+        two_tool_turns(asked).into()
+    } else {
+        MockAction::Refuse(503, "", "Not now")
+    }
 }
 
-fn one_more_turn(asked: &Asked) -> Say {
-    if asked.results.len() == 3 { change("d").thinking("Mine.") } else { Say::text("done") }
+fn one_more_turn(asked: &MockRequest) -> MockReply {
+    if asked.results.len() == 3 { change("d").thinking("Mine.") } else { MockReply::text("done") }
 }
 
 #[tokio::test]

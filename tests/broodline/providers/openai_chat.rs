@@ -1,3 +1,5 @@
+//! The Chat Completions wire format, and the ways in which compatible servers vary it.
+
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use broodline::{EventKind, ToolStatus};

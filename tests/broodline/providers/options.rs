@@ -1,4 +1,4 @@
-//! Headers, parameters and the cap on a reply.
+//! Headers, extra parameters and the output token limit.
 
 use broodline::providers::{ListingError, ModelOptions};
 use broodline::store::Memory;
@@ -6,21 +6,21 @@ use broodline::{Limits, Supervisor, Thinking};
 use serde_json::{Value, json};
 
 use super::stage::{agent, play};
-use crate::support::model_server::strict::{Asked, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockReply, MockRequest, Wire};
 use crate::support::rig::answer;
 
 fn options(options: Value) -> ModelOptions {
     serde_json::from_value(options).unwrap()
 }
 
-fn temperature(asked: &Asked) -> Option<f64> {
+fn temperature(asked: &MockRequest) -> Option<f64> {
     asked.body.get("generationConfig").unwrap_or(&asked.body)["temperature"].as_f64()
 }
 
 #[tokio::test]
 async fn a_models_options_lie_over_its_providers() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let (params, place) = match wire {
             Wire::Gemini => {
                 (json!({"generationConfig": {"topP": 0.5}, "contents": []}), "/generationConfig/topP")
@@ -45,7 +45,7 @@ async fn a_models_options_lie_over_its_providers() {
 #[tokio::test]
 async fn no_cap_is_sent_unless_one_is_set_or_required() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         for set in [json!({}), json!({"max_output_tokens": 0})] {
             play(agent(mock.model().options(options(set)))).await.answer();
             assert_eq!(mock.last().cap, (wire == Wire::Anthropic).then_some(32_000), "{wire:?}");
@@ -56,7 +56,7 @@ async fn no_cap_is_sent_unless_one_is_set_or_required() {
 #[tokio::test]
 async fn the_cap_leaves_room_for_the_input() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let model =
             mock.model().options(options(json!({"max_output_tokens": 8_000, "context_window": 8_000})));
         play(agent(model).thinking(Thinking::High)).await.answer();
@@ -67,7 +67,7 @@ async fn the_cap_leaves_room_for_the_input() {
 #[tokio::test]
 async fn neither_options_nor_params_lift_the_cap_of_the_budget() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let params = match wire {
             Wire::Chat | Wire::Anthropic => json!({"max_tokens": 50_000}),
             Wire::Responses | Wire::Socket => json!({"max_output_tokens": 50_000}),
@@ -96,7 +96,7 @@ async fn a_temperature_is_left_out_where_thinking_would_have_it_refused() {
         (Wire::Gemini, "p", Some(Thinking::High), Some(0.25)),
     ];
     for (wire, name, level, expected) in cases {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let model = mock.provider(name).model(wire.model()).options(options(json!({"temperature": 0.25})));
         play(level.into_iter().fold(agent(model), broodline::Agent::thinking)).await.answer();
         assert_eq!(temperature(&mock.last()), expected, "{wire:?} {name} {level:?}");
@@ -105,7 +105,7 @@ async fn a_temperature_is_left_out_where_thinking_would_have_it_refused() {
 
 #[tokio::test]
 async fn a_newer_claude_is_sent_no_temperature_even_with_thinking_off() {
-    let mock = Mock::start(Wire::Anthropic, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Anthropic, |_| MockReply::text("done")).await;
     let model = mock.provider("p").model("claude-opus-5").options(options(json!({"temperature": 0.25})));
     play(agent(model).thinking(Thinking::Off)).await.answer();
     assert_eq!(temperature(&mock.last()), None);
@@ -113,7 +113,7 @@ async fn a_newer_claude_is_sent_no_temperature_even_with_thinking_off() {
 
 #[tokio::test]
 async fn a_cap_in_params_under_its_newer_name_replaces_the_older() {
-    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
     let set = json!({"max_output_tokens": 900, "params": {"max_completion_tokens": 300}});
     play(agent(mock.model().options(options(set)))).await.answer();
     assert_eq!((mock.last().cap, mock.last().body.get("max_tokens")), (Some(300), None));
@@ -122,7 +122,7 @@ async fn a_cap_in_params_under_its_newer_name_replaces_the_older() {
 #[tokio::test]
 async fn each_api_lists_its_models_with_their_windows() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::default()).await;
+        let mock = Mock::start(wire, |_| MockReply::default()).await;
         let listed = mock.provider("p").list_models(Some(&"sk-good".into())).await.unwrap();
         let listed: Vec<_> = listed.iter().map(|model| (model.id.as_str(), model.context_window)).collect();
         assert_eq!(listed, [(wire.model(), Some(4_000)), ("extra", Some(4_000))]);
@@ -131,7 +131,7 @@ async fn each_api_lists_its_models_with_their_windows() {
 
 #[tokio::test]
 async fn a_refused_listing_quotes_no_key_even_one_from_a_header() {
-    let mock = Mock::start(Wire::Chat, |_| Say::default()).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::default()).await;
     let by_header = mock.provider("p").header("authorization", "Bearer sk-revoked-1").unwrap();
     for listing in [
         mock.provider("p").list_models(Some(&"sk-revoked-2".into())).await,

@@ -1,11 +1,11 @@
-//! Where one provider or API differs from the rest. Each is sought at a mock, never at its own address.
+//! Where one provider or API differs from the rest. Each is tested against a mock, never at its real address.
 
 use broodline::providers::{KNOWN, Known};
 use broodline::{ErrorClass, Thinking};
 use serde_json::{Value, json};
 
 use super::stage::{agent, change, play, two_tool_turns};
-use crate::support::model_server::strict::{Act, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, Wire};
 use crate::support::model_server::{Answer, event};
 use crate::support::rig::probe;
 
@@ -43,7 +43,7 @@ async fn each_provider_is_asked_to_think_in_its_own_words() {
         ("vllm", template(true), template(false)),
         ("llama.cpp", template(true), template(false)),
     ];
-    let mock = Mock::start(Wire::Chat, |_| Say::text("done")).await;
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
     for (name, high, none) in cases {
         for (level, expected) in
             [(Some(Thinking::High), high), (Some(Thinking::Off), none), (None, json!({}))]
@@ -63,7 +63,7 @@ async fn deepseek_and_moonshot_get_reasoning_on_every_reply_even_if_there_was_no
     let mock = Mock::start(Wire::Chat, |asked| match asked.results.len() {
         0 => change("a").thinking("Hm."),
         1 => change("b"),
-        _ => Say::text("done"),
+        _ => MockReply::text("done"),
     })
     .await;
     for (name, without) in [("deepseek", json!("")), ("moonshot", json!("")), ("groq", Value::Null)] {
@@ -76,8 +76,8 @@ async fn deepseek_and_moonshot_get_reasoning_on_every_reply_even_if_there_was_no
 #[tokio::test]
 async fn mistral_gets_short_ids_and_no_user_straight_after_a_tool() {
     let mock = Mock::start(Wire::Chat, |asked| match asked.number {
-        0 => Say::call("camera", json!({})),
-        _ => Say::text("done"),
+        0 => MockReply::call("camera", json!({})),
+        _ => MockReply::text("done"),
     })
     .await;
     play(agent(mock.provider("mistral").model("m"))).await.answer();
@@ -95,7 +95,7 @@ async fn thinking_and_usage_are_read_where_compatible_servers_put_them() {
     let usage = json!({"prompt_tokens": 9, "completion_tokens": 2, "prompt_cache_hit_tokens": 4});
     let delta = json!({"content": [thought, {"type": "text", "text": "done"}]});
     let chunk = json!({"choices": [{"delta": delta, "finish_reason": "end", "usage": usage}]});
-    let mock = Mock::start(Wire::Chat, move |_| Act::Raw(Answer::Stream(vec![event(&chunk)]))).await;
+    let mock = Mock::start(Wire::Chat, move |_| MockAction::Raw(Answer::Stream(vec![event(&chunk)]))).await;
     let played = play(agent(mock.model())).await;
     assert_eq!(played.streamed(), ("done".into(), "Hm.".into()));
     assert_eq!((played.usage.total(), played.usage.cache_read_tokens), (11, 4));
@@ -104,8 +104,8 @@ async fn thinking_and_usage_are_read_where_compatible_servers_put_them() {
 #[tokio::test]
 async fn a_responses_message_keeps_its_phase_without_reasoning_too() {
     let mock = Mock::start(Wire::Responses, |asked| match asked.number {
-        0 => Say::text("On it.").and_call("change", probe("a", 0)),
-        _ => Say::text("done"),
+        0 => MockReply::text("On it.").and_call("change", probe("a", 0)),
+        _ => MockReply::text("done"),
     })
     .await;
     play(agent(mock.model())).await.answer();
@@ -117,8 +117,8 @@ async fn a_responses_message_keeps_its_phase_without_reasoning_too() {
 #[tokio::test]
 async fn an_older_gemini_gets_a_tools_image_beside_the_result() {
     let mock = Mock::start(Wire::Gemini, |asked| match asked.number {
-        0 => Say::call("camera", json!({})),
-        _ => Say::text("done"),
+        0 => MockReply::call("camera", json!({})),
+        _ => MockReply::text("done"),
     })
     .await;
     play(agent(mock.provider("p").model("gemini-2.5-flash"))).await.answer();
@@ -142,8 +142,8 @@ async fn each_of_geminis_reasons_to_stop_has_its_meaning() {
     for (first, failures, requests) in cases {
         let sent = event(&first);
         let mock = Mock::start(Wire::Gemini, move |asked| match asked.number {
-            0 => Act::Raw(Answer::Stream(vec![sent.clone()])),
-            _ => Say::text("done").into(),
+            0 => MockAction::Raw(Answer::Stream(vec![sent.clone()])),
+            _ => MockReply::text("done").into(),
         })
         .await;
         let played = play(agent(mock.model())).await;
@@ -165,8 +165,8 @@ async fn each_of_anthropics_rarer_reasons_to_stop_has_its_meaning() {
             json!({"type": "message_stop"}),
         ];
         let mock = Mock::start(Wire::Anthropic, move |asked| match asked.number {
-            0 => Act::Raw(Answer::Stream(first.iter().map(event).collect())),
-            _ => Say::text("done").into(),
+            0 => MockAction::Raw(Answer::Stream(first.iter().map(event).collect())),
+            _ => MockReply::text("done").into(),
         })
         .await;
         let played = play(agent(mock.model())).await;

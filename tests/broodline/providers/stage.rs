@@ -1,4 +1,4 @@
-//! Running one task on a model, and what came of it.
+//! A harness that runs one task on a model, and collects the outcome.
 
 use broodline::store::Memory;
 use broodline::{
@@ -8,7 +8,7 @@ use broodline::{
 use serde_json::json;
 
 use crate::support::eventually;
-use crate::support::model_server::strict::{Asked, Say};
+use crate::support::model_server::strict::{MockReply, MockRequest};
 use crate::support::rig::{Rig, probe};
 
 pub(super) struct Played {
@@ -38,19 +38,19 @@ pub(super) fn agent(model: impl Model) -> Agent {
     Agent::new(model).prompt("Be brief.")
 }
 
-pub(super) fn change(id: &str) -> Say {
-    Say::call("change", probe(id, 0))
+pub(super) fn change(id: &str) -> MockReply {
+    MockReply::call("change", probe(id, 0))
 }
 
 /// Two turns with thinking, of two calls and of one, and then the answer `done`.
-pub(super) fn two_tool_turns(asked: &Asked) -> Say {
+pub(super) fn two_tool_turns(asked: &MockRequest) -> MockReply {
     match asked.results.len() {
-        0 => Say::text("First these.")
+        0 => MockReply::text("First these.")
             .and_call("change", probe("a", 0))
             .and_call("change", probe("b", 0))
             .thinking("One."),
         2 => change("c").thinking("Two."),
-        _ => Say::text("done").thinking("Three."),
+        _ => MockReply::text("done").thinking("Three."),
     }
 }
 

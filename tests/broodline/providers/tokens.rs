@@ -12,14 +12,14 @@ use serde_json::json;
 use super::stage::{agent, play};
 use crate::support::assert_contains;
 use crate::support::model_server::oauth::{endpoint, rotating};
-use crate::support::model_server::strict::{Act, Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockAction, MockReply, Wire};
 use crate::support::rig::answer;
 
 /// Twenty sessions at once, on a server that takes only the second token.
 async fn crowd(key: Key) {
     let mock = Mock::start(Wire::Chat, |asked| match asked.key.as_str() {
-        "access-2" => Say::text("done").into(),
-        _ => Act::Refuse(401, "", "That token has expired"),
+        "access-2" => MockReply::text("done").into(),
+        _ => MockAction::Refuse(401, "", "That token has expired"),
     })
     .await;
     let builder = Supervisor::builder(Memory::new()).lane("main", 20);
@@ -125,7 +125,7 @@ async fn a_command_that_prints_no_token_is_refused_and_not_quoted() {
 #[tokio::test]
 async fn a_token_goes_as_a_bearer_on_every_api() {
     for wire in Wire::ALL {
-        let mock = Mock::start(wire, |_| Say::text("done")).await;
+        let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         let key =
             Key::expiring(TokenCommand::new(r#"echo '{"access_token": "access-1", "expires_in": 60}'"#, "."));
         play(agent(mock.provider("p").keys([key]).model("m"))).await.answer();

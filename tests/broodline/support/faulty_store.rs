@@ -1,4 +1,4 @@
-//! A store that fails on cue. Once dead it stores nothing, as if its process were gone.
+//! A store that injects faults. Once it is dead it stores nothing, as if its process had been killed.
 
 use std::sync::Arc;
 
@@ -21,7 +21,7 @@ pub(crate) enum Fault {
 
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// With the number of writes to let through first.
+    /// The pending fault, and the number of writes to let through first.
     pub(crate) planned: Option<(usize, Fault)>,
     pub(crate) is_dead: bool,
     /// Writes fail, as on a replica, and reads do not.
@@ -33,7 +33,7 @@ pub(crate) struct Faults {
     pub(crate) after_commit: Option<Gate>,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
-    /// Of the records, mail and snapshots in commits.
+    /// The total size of the records, mail and snapshots in commits.
     pub(crate) bytes: usize,
     /// For each load, whether it had a snapshot and how many entries followed.
     pub(crate) loads: Vec<(bool, usize)>,

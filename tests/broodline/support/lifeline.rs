@@ -1,5 +1,5 @@
-//! Tells when a command has started, and when it and all its processes are gone, with no polling:
-//! they hold a named pipe open.
+//! Detects, without polling, when a command has started and when all its processes have exited. They hold a named
+//! pipe open.
 
 use std::path::Path;
 
@@ -8,7 +8,7 @@ use tokio::net::unix::pipe;
 
 use super::eventually;
 
-/// Opens the pipe, says so, and stays for ten minutes with a child, both deaf to SIGTERM.
+/// A script that opens the pipe, writes to it, and sleeps for ten minutes with a child. Both ignore SIGTERM.
 pub(crate) const STUBBORN: &str =
     "trap '' TERM; exec 3>lifeline; echo ran >>ledger; sleep 600 & echo >&3; sleep 600";
 

@@ -1,5 +1,5 @@
-//! A Chat Completions server on loopback. It refuses what a real one refuses, and the test fails
-//! if it ever has to. [`strict`] has one for each wire API.
+//! A mock Chat Completions server on loopback. It rejects what a real server rejects, and any rejection fails the
+//! test. [`strict`] has a mock for each wire format.
 
 pub(crate) mod oauth;
 pub(crate) mod strict;

@@ -1,4 +1,4 @@
-//! A folder with a config, in which the real binary runs.
+//! A temporary project directory with a config, in which tests run the real binary.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -36,7 +36,7 @@ impl Project {
         Self { dir: tempfile::tempdir().unwrap(), state_home: tempfile::tempdir().unwrap() }
     }
 
-    /// With the model `local/big` on this server, and `more` at the end of its config.
+    /// Creates a project that uses the model `local/big` on this server, with `more` appended to its config.
     pub(crate) fn new(server: &ModelServer, more: &str) -> Self {
         let project = Self::empty();
         let provider =
@@ -88,7 +88,7 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// It sees none of the real environment's keys, proxies or config.
+    /// The command inherits no keys, proxies or config from the real environment.
     pub(crate) fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command
@@ -179,7 +179,7 @@ impl Finished {
         assert_contains(&self.stderr, parts);
     }
 
-    /// The lines of JSON on stdout, of a command that exited so and said these things.
+    /// Checks the command's exit code and messages, and returns the JSON lines on its stdout.
     #[track_caller]
     pub(crate) fn printed(&self, code: i32, parts: &[&str]) -> Vec<Value> {
         assert_eq!(self.code, Some(code), "{self:#?}");

@@ -1,4 +1,4 @@
-//! A terminal for the binary's stdin and stderr.
+//! A pseudo-terminal for the binary's stdin and stderr.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -43,7 +43,7 @@ impl Terminal {
         Self { keyboard, screen }
     }
 
-    /// Waits until all these have been printed, and gives all that has.
+    /// Waits until all these texts have been printed, and returns all the output so far.
     pub(crate) async fn shows(&mut self, parts: &[&str]) -> String {
         let has_all =
             |shown: &Vec<u8>| parts.iter().all(|part| String::from_utf8_lossy(shown).contains(part));

@@ -1,4 +1,4 @@
-//! Supervisors on paused time, with a scripted model and tools that keep a ledger.
+//! A harness that runs supervisors on paused time, with a scripted model and tools that log their effects.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -30,7 +30,7 @@ pub(crate) fn on_disk() -> Opener {
     Box::new(move || Box::new(Sqlite::open(folder.path().join("store.db")).unwrap()))
 }
 
-/// What outlives a crash: the store's data, the model's record of requests and the ledger of effects.
+/// The state that survives a simulated crash: the store's data, the model's requests and the log of tool effects.
 pub(crate) struct Rig {
     pub(crate) open: Opener,
     pub(crate) model: ScriptedModel,
@@ -40,7 +40,7 @@ pub(crate) struct Rig {
     shape: Box<dyn Fn(Agent) -> Agent + Send + Sync>,
 }
 
-/// One life of a supervisor.
+/// One supervisor, from its start until it stops or crashes.
 pub(crate) struct Process {
     supervisor: Supervisor,
     pub(crate) faults: Arc<Mutex<Faults>>,
@@ -62,7 +62,7 @@ impl Rig {
         }
     }
 
-    /// A model that takes so many seconds over each reply.
+    /// A model that takes this many seconds for each reply.
     pub(crate) fn timed(script: impl Fn(&Turn) -> (u64, Reply) + Send + Sync + 'static) -> Self {
         Self::new(move |turn| {
             let (seconds, reply) = script(&turn);
@@ -212,7 +212,7 @@ impl Tool for Probe {
 /// Longer than any test lets time run.
 pub(crate) const FOR_EVER: u64 = 1_000_000;
 
-/// This returns once everything that can happen within so many seconds has.
+/// Advances time, and returns once everything that can happen within this many seconds has happened.
 pub(crate) async fn pass(seconds: u64) {
     match Simulation::current() {
         _ if seconds == 0 => {}

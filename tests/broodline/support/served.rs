@@ -1,4 +1,4 @@
-//! `broodline serve` on a free port of loopback, and a client of it.
+//! Runs `broodline serve` on a free loopback port, with an HTTP client for it.
 
 use std::sync::Arc;
 
@@ -71,7 +71,7 @@ impl Served {
         served
     }
 
-    /// Waits for this on stderr, and gives all that is there.
+    /// Waits for this text on stderr, and returns all the output so far.
     pub(crate) async fn said(&self, part: &str) -> String {
         let mut log = self.stderr.subscribe();
         let log = eventually(part, log.wait_for(|log| log.contains(part) || log.ends_with("[closed]")))
@@ -98,7 +98,7 @@ impl Served {
         send(self.request(Method::POST, path).body(body.to_string())).await
     }
 
-    /// Gives the path of its session.
+    /// Returns the API path of the run's session.
     pub(crate) async fn run(&self, body: Value) -> String {
         path_of(&self.post("/api/runs", body).await.ok())
     }
@@ -111,13 +111,13 @@ impl Served {
         Feed::of(self.request(Method::GET, path)).await
     }
 
-    /// Gives its row, once it has settled.
+    /// Returns the session's row once it has settled.
     pub(crate) async fn settled(&self, session: &str) -> Value {
         self.feed(&format!("{session}/events")).await.rest().await;
         self.get(session).await.ok()
     }
 
-    /// Gives the first event of this type, its own or a descendant's.
+    /// Returns the first event of this type, from the session or a descendant.
     pub(crate) async fn event(&self, session: &str, kind: &str) -> Value {
         self.feed(&format!("{session}/events")).await.until(|sent| sent.data["type"] == kind).await.data
     }
@@ -165,7 +165,7 @@ impl Feed {
         }
     }
 
-    /// `None` once it has ended or broken off.
+    /// Returns `None` once the stream has ended or broken.
     pub(crate) async fn next(&mut self) -> Option<Sent> {
         loop {
             let Some(end) = self.unread.windows(2).position(|pair| pair == b"\n\n") else {

@@ -11,7 +11,7 @@ use super::{eventually, skip};
 const PROGRAM: &str = "/usr/sbin/sshd";
 
 pub(crate) struct Sshd {
-    /// For `ssh`, so that it reads nothing of the user's.
+    /// The options that keep `ssh` from reading the user's own configuration.
     pub(crate) arguments: Vec<String>,
     _server: Child,
     _folder: Project,

@@ -133,7 +133,7 @@ impl Simulation {
         }
     }
 
-    /// Gives the count of wake-ups at which all threads were parked, unless they stay busy.
+    /// Returns the wake-up count at a moment when all threads were parked, unless they stay busy.
     fn wait_until_idle(&self) -> Option<u64> {
         for _ in 0..10 {
             let unparks = self.unparks.load(Ordering::SeqCst);
@@ -196,7 +196,7 @@ async fn delay() {
     stall();
 }
 
-/// Has the clock wait for what follows from a write.
+/// Makes the clock wait for the effects of a write.
 pub(crate) fn note_write() {
     if let Some(simulation) = Simulation::current() {
         simulation.writes.fetch_add(1, Ordering::SeqCst);

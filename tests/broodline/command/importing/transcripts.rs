@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::super::column;
 use super::state::{SESSIONS, calls, entries, import, lines, result, says, user};
 use crate::support::assert_contains;
-use crate::support::model_server::strict::{Mock, Say, Wire};
+use crate::support::model_server::strict::{Mock, MockReply, Wire};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Finished, Project};
 
@@ -44,7 +44,7 @@ async fn every_api_accepts_a_history_that_was_in_disorder() {
         calls(&["a"]),
     ]));
     let checks = Wire::ALL.map(async |wire| {
-        let (mock, project) = (Mock::start(wire, |_| Say::text("Aye.")).await, Project::empty());
+        let (mock, project) = (Mock::start(wire, |_| MockReply::text("Aye.")).await, Project::empty());
         let model = format!("model = \"p/{}\"\nthinking = \"high\"\n", wire.model());
         project.write("broodline.toml", format!("{model}{}keys = [\"sk-mock-key\"]\n", mock.table("p")));
         project.write("claw/chat.jsonl", &transcript);

@@ -14,7 +14,7 @@ const TASK: &str = "/cost is the first task";
 
 #[derive(Clone, Copy)]
 enum Turn {
-    Say(&'static str),
+    MockReply(&'static str),
     Run(&'static str),
     Hang,
     Refuse,
@@ -103,7 +103,7 @@ fn message(turn: Turn, number: usize) -> Vec<Value> {
             json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
             "tool_use",
         ),
-        Turn::Say(text) => {
+        Turn::MockReply(text) => {
             (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": text}), "end_turn")
         }
         Turn::Hang | Turn::Refuse => unreachable!(),
@@ -129,7 +129,7 @@ fn response(turn: Turn, number: usize) -> Vec<Value> {
             "type": "function_call", "call_id": format!("call_{number}"), "name": "exec_command",
             "arguments": json!({"cmd": command}).to_string(),
         }),
-        Turn::Say(text) => {
+        Turn::MockReply(text) => {
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
         }
         Turn::Hang | Turn::Refuse => unreachable!(),
@@ -146,7 +146,7 @@ const WORK: Turn = Turn::Run("sleep 1; expr 6000 + 543");
 
 #[tokio::test]
 async fn the_real_programs_answer_take_a_follow_up_and_are_charged_once_for_each_call() {
-    for stage in Stage::each(&[WORK, Turn::Say("one"), Turn::Say("two")]).await {
+    for stage in Stage::each(&[WORK, Turn::MockReply("one"), Turn::MockReply("two")]).await {
         assert_eq!(stage.start(TASK).finish().await.succeeded(), "one");
         let first = stage.project.rows().await[0]["cost"].as_f64();
         assert_eq!(stage.start("a second task").finish().await.succeeded(), "two");
@@ -163,7 +163,7 @@ async fn the_real_programs_answer_take_a_follow_up_and_are_charged_once_for_each
 
 #[tokio::test]
 async fn the_real_programs_keep_their_work_through_a_steer_and_through_sigkill() {
-    for stage in Stage::each(&[WORK, Turn::Hang, WORK, Turn::Hang, Turn::Say("done")]).await {
+    for stage in Stage::each(&[WORK, Turn::Hang, WORK, Turn::Hang, Turn::MockReply("done")]).await {
         let run = stage.start(TASK);
         stage.asked(2).await;
         stage.project.run(&["steer", "job", "new course"]).await.succeeded();
@@ -177,7 +177,7 @@ async fn the_real_programs_keep_their_work_through_a_steer_and_through_sigkill()
 
 #[tokio::test]
 async fn the_real_programs_still_hear_their_task_after_sigkill_before_their_first_reply() {
-    for stage in Stage::each(&[Turn::Hang, Turn::Say("done")]).await {
+    for stage in Stage::each(&[Turn::Hang, Turn::MockReply("done")]).await {
         let run = stage.start(TASK);
         stage.asked(1).await;
         run.kill_9().await;
@@ -188,7 +188,7 @@ async fn the_real_programs_still_hear_their_task_after_sigkill_before_their_firs
 
 #[tokio::test]
 async fn the_real_programs_start_afresh_when_their_sessions_are_gone() {
-    for stage in Stage::each(&[Turn::Say("an early answer"), Turn::Say("two")]).await {
+    for stage in Stage::each(&[Turn::MockReply("an early answer"), Turn::MockReply("two")]).await {
         stage.start(TASK).finish().await.succeeded();
         let sessions = if stage.is_claude { ".claude/projects" } else { ".codex/sessions" };
         std::fs::remove_dir_all(stage.project.path(sessions)).unwrap();

@@ -1,5 +1,5 @@
-//! A loopback server for each wire API, scripted in the same terms. It refuses what the real one
-//! refuses, and the test fails if it ever has to.
+//! A mock server for each wire format, all scripted the same way. It rejects what the real server rejects, and any
+//! rejection fails the test.
 
 /// Refuses the request unless this holds.
 macro_rules! require {
@@ -31,7 +31,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
-pub(crate) use self::script::{Act, Asked, End, Say, Wire};
+pub(crate) use self::script::{End, MockAction, MockReply, MockRequest, Wire};
 use super::{Answer, Piece};
 use crate::support::eventually;
 
@@ -43,20 +43,20 @@ pub(crate) struct Mock {
 
 struct Shared {
     wire: Wire,
-    /// Makes its signatures its own.
+    /// Makes this server's signatures differ from those of any other.
     port: u16,
-    script: Box<dyn Fn(&Asked) -> Act + Send + Sync>,
-    /// The requests that it took, and why it refused the others.
-    log: watch::Sender<(Vec<Asked>, Vec<String>)>,
+    script: Box<dyn Fn(&MockRequest) -> MockAction + Send + Sync>,
+    /// The accepted requests, and the reasons why the others were rejected.
+    log: watch::Sender<(Vec<MockRequest>, Vec<String>)>,
     upgrades: AtomicUsize,
     takes_upgrades: AtomicBool,
     is_open: AtomicBool,
 }
 
 impl Mock {
-    pub(crate) async fn start<A: Into<Act>>(
+    pub(crate) async fn start<A: Into<MockAction>>(
         wire: Wire,
-        script: impl Fn(&Asked) -> A + Send + Sync + 'static,
+        script: impl Fn(&MockRequest) -> A + Send + Sync + 'static,
     ) -> Self {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = listener.local_addr().unwrap();
@@ -89,17 +89,17 @@ impl Mock {
         self.provider(&format!("mock{}", self.shared.port)).model(self.shared.wire.model())
     }
 
-    /// Its table in a config, still without keys.
+    /// Returns the server's provider table for a config, without keys.
     pub(crate) fn table(&self, name: &str) -> String {
         let (api, websocket) = (json!(self.shared.wire.api()), self.shared.wire == Wire::Socket);
         format!("[providers.{name}]\napi = {api}\nbase_url = \"{}\"\nwebsocket = {websocket}\n", self.url)
     }
 
-    pub(crate) fn requests(&self) -> Vec<Asked> {
+    pub(crate) fn requests(&self) -> Vec<MockRequest> {
         self.shared.log.borrow().0.clone()
     }
 
-    pub(crate) fn last(&self) -> Asked {
+    pub(crate) fn last(&self) -> MockRequest {
         self.requests().pop().expect("nothing was asked")
     }
 
@@ -109,7 +109,7 @@ impl Mock {
             .unwrap();
     }
 
-    /// Why it has refused requests. Those are then not held against the test.
+    /// Takes the reasons for the rejections so far, which then no longer fail the test.
     pub(crate) fn take_refusals(&self) -> Vec<String> {
         let mut refusals = Vec::new();
         self.shared.log.send_modify(|log| refusals = std::mem::take(&mut log.1));
@@ -141,7 +141,7 @@ impl Drop for Mock {
 
 impl Shared {
     /// `context` is the body with all that a chain has put before it.
-    fn take(&self, asked: &mut Asked, context: &Value) -> Result<Act, String> {
+    fn take(&self, asked: &mut MockRequest, context: &Value) -> Result<MockAction, String> {
         asked.key = key(self.wire, &asked.headers).unwrap_or_default();
         let read = match self.wire.api() {
             _ if asked.key.is_empty() && !self.is_open.load(Ordering::Relaxed) => {
@@ -162,7 +162,7 @@ impl Shared {
         read.map(|()| (self.script)(asked))
     }
 
-    fn stream(&self, asked: &Asked, say: &Say) -> Answer {
+    fn stream(&self, asked: &MockRequest, say: &MockReply) -> Answer {
         let typed = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
         let events: Vec<String> = match self.wire.api() {
             Api::OpenAiChat => chat::write(asked, say),
@@ -195,15 +195,20 @@ async fn post(
 ) -> Response<Body> {
     let is_json = headers.get("content-type").is_some_and(|kind| kind == "application/json");
     let body: Value = serde_json::from_slice(&body).ok().filter(|_| is_json).unwrap_or_default();
-    let mut asked =
-        Asked { port: shared.port, path: uri.to_string(), headers, body: body.clone(), ..Asked::default() };
+    let mut asked = MockRequest {
+        port: shared.port,
+        path: uri.to_string(),
+        headers,
+        body: body.clone(),
+        ..MockRequest::default()
+    };
     let answer = match shared.take(&mut asked, &body) {
-        Ok(Act::Say(say)) => shared.stream(&asked, &say),
-        Ok(Act::Refuse(status, code, message)) => {
+        Ok(MockAction::Reply(say)) => shared.stream(&asked, &say),
+        Ok(MockAction::Refuse(status, code, message)) => {
             let body = json!({"error": {"code": code, "message": message}});
             Answer::Status(status, vec![("retry-after-ms", "1".into())], body.to_string())
         }
-        Ok(Act::Raw(answer)) => answer,
+        Ok(MockAction::Raw(answer)) => answer,
         Err(why) => Answer::error(400, &why),
     };
     answer.into_response(())

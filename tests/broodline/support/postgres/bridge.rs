@@ -1,4 +1,5 @@
-//! The real store, for tests on paused time. It works on a runtime of its own, and time stands still while it is asked.
+//! Adapts the PostgreSQL store to tests on paused time. It runs on its own runtime, and time stands still during
+//! each call.
 
 use std::sync::{Arc, LazyLock, mpsc};
 use std::time::Duration;
@@ -21,7 +22,7 @@ pub(super) fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send
     receiver.recv().unwrap()
 }
 
-/// Gives openers, each on the schema emptied, which is quicker than a new one.
+/// Returns a factory of openers. Each empties the schema, which is quicker than creating a new one.
 pub(crate) fn opener() -> Option<impl Fn() -> Opener> {
     let schema = Arc::new(Schema::new()?);
     let own = Arc::clone(&schema);

@@ -1,4 +1,4 @@
-//! A server for one test, which may stop it. It takes only TLS, and a password.
+//! A PostgreSQL server for a single test, which may stop it. It requires TLS and a password.
 
 use std::os::unix::fs::{MetadataExt, lchown};
 use std::path::{Path, PathBuf};
@@ -14,13 +14,13 @@ pub(crate) const PASSWORD: &str = "hush%40hush-0123";
 pub(crate) struct Server {
     programs: PathBuf,
     port: u16,
-    /// Whom it runs as, since root may not.
+    /// The user to run the server as, since PostgreSQL refuses to run as root.
     user: u32,
     pub(crate) folder: Project,
 }
 
 impl Server {
-    /// From the same programs as the shared server.
+    /// Starts a server from the same binaries as the shared one.
     pub(crate) async fn new() -> Option<Self> {
         let client = Schema::new()?.client().await;
         let programs = client.query_one("SELECT setting FROM pg_config WHERE name = 'BINDIR'", &[]).await;
@@ -67,7 +67,7 @@ impl Server {
         self.run("pg_ctl", "start -D data -l log");
     }
 
-    /// With no checkpoint, as in a crash.
+    /// Stops the server without a checkpoint, as a crash would.
     pub(crate) fn stop(&self) {
         self.run("pg_ctl", "stop -D data -m immediate");
     }

@@ -1,4 +1,4 @@
-//! Stands between a store and its server, and fails at chosen points of the server's answers.
+//! A TCP proxy between a store and PostgreSQL, which injects failures at chosen points in the server's responses.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use url::Url;
 
 use crate::support::eventually;
 
-/// The server has committed, and the client has not heard.
+/// The server has committed, but the client has not received the response.
 pub(crate) const COMMITTED: &[u8] = b"COMMIT\0";
 /// A tree's row is locked, and nothing is committed.
 pub(crate) const LOCKED: &[u8] = b"\0\0\0\x04tree";

@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::checks::{Pairing, fields, filled, image, list, text, tool};
-use super::script::{Asked, End, Say, fragments};
+use super::script::{End, MockReply, MockRequest, fragments};
 
-pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
+pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     require!(asked.path == "/v1/messages", "no such path");
     require!(asked.headers.contains_key("anthropic-version"), "the header anthropic-version is required");
     fields(body, "model max_tokens messages stream | system tools thinking output_config temperature top_p")?;
@@ -34,7 +34,7 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
     thinking(asked, body)
 }
 
-fn take(asked: &mut Asked, role: &str, block: &Value, pairing: &mut Pairing) -> Result<(), String> {
+fn take(asked: &mut MockRequest, role: &str, block: &Value, pairing: &mut Pairing) -> Result<(), String> {
     match (role, text(&block["type"])) {
         ("user", "tool_result") => {
             fields(block, "type tool_use_id | content is_error cache_control")?;
@@ -83,7 +83,7 @@ fn picture(block: &Value) -> Result<String, String> {
     ))
 }
 
-fn thinking(asked: &Asked, body: &Value) -> Result<(), String> {
+fn thinking(asked: &MockRequest, body: &Value) -> Result<(), String> {
     let (thinking, takes_budget) = (&body["thinking"], asked.model.contains("-4-5"));
     match text(&thinking["type"]) {
         "" | "disabled" => return Ok(()),
@@ -106,7 +106,7 @@ fn thinking(asked: &Asked, body: &Value) -> Result<(), String> {
     Ok(())
 }
 
-pub(super) fn write(asked: &Asked, say: &Say) -> Vec<Value> {
+pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<Value> {
     let deltas = |kind: &str, field: &str, whole: &str| -> Vec<Value> {
         fragments(whole).iter().map(|part| json!({"type": format!("{kind}_delta"), field: part})).collect()
     };

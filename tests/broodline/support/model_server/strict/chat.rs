@@ -3,9 +3,9 @@
 use serde_json::{Value, json};
 
 use super::checks::{Pairing, fields, filled, image, json_text, list, text, tool};
-use super::script::{Asked, End, Say, fragments};
+use super::script::{End, MockReply, MockRequest, fragments};
 
-pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
+pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     require!(asked.path == "/v1/chat/completions", "no such path");
     fields(
         body,
@@ -53,7 +53,7 @@ fn content(message: &Value, mut images: Option<&mut Vec<String>>) -> Result<Stri
     Ok(said)
 }
 
-fn reply(asked: &mut Asked, message: &Value, pairing: &mut Pairing) -> Result<(), String> {
+fn reply(asked: &mut MockRequest, message: &Value, pairing: &mut Pairing) -> Result<(), String> {
     fields(message, "role | content tool_calls reasoning_content reasoning_details")?;
     if !message["content"].is_null() || list(&message["tool_calls"]).is_empty() {
         asked.said.push(filled(&message["content"])?);
@@ -69,7 +69,7 @@ fn reply(asked: &mut Asked, message: &Value, pairing: &mut Pairing) -> Result<()
     Ok(())
 }
 
-pub(super) fn write(asked: &Asked, say: &Say) -> Vec<String> {
+pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
     let mut deltas = vec![json!({"role": "assistant", "content": ""})];
     for thought in fragments(&say.thinking) {
         let detail = json!({"type": "reasoning.text", "index": 0, "text": thought});

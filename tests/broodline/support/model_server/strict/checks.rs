@@ -12,7 +12,8 @@ pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// The names are apart by spaces. Those before `|` are required, and no others are allowed.
+/// Checks an object's fields against space-separated names. Those before `|` are required, and unlisted ones are
+/// rejected.
 pub(super) fn fields(object: &Value, names: &str) -> Result<(), String> {
     for name in names.split_whitespace().take_while(|name| *name != "|") {
         require!(!object[name].is_null(), "`{name}` is required");
@@ -32,7 +33,7 @@ pub(super) fn is_name(name: &str, longest: usize) -> bool {
     (1..=longest).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
 }
 
-/// Gives the tool's name.
+/// Returns the tool's name.
 pub(super) fn tool(name: &Value, schema: &Value) -> Result<String, String> {
     require!(is_name(text(name), 64), "{name} is no tool name");
     require!(schema["type"] == "object", "the schema of {name} is not of an object");

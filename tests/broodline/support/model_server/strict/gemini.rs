@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use serde_json::{Value, json};
 
 use super::checks::{fields, filled, image, list, text, tool};
-use super::script::{Asked, End, Say, fragments};
+use super::script::{End, MockReply, MockRequest, fragments};
 
-pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
+pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     let path = asked.path.strip_prefix("/v1/models/");
     asked.model = path
         .and_then(|rest| rest.strip_suffix(":streamGenerateContent?alt=sse"))
@@ -37,11 +37,11 @@ pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
     Ok(())
 }
 
-fn is_second(asked: &Asked) -> bool {
+fn is_second(asked: &MockRequest) -> bool {
     asked.model.starts_with("gemini-2")
 }
 
-fn told(asked: &mut Asked, part: &Value, open: &mut VecDeque<Value>) -> Result<(), String> {
+fn told(asked: &mut MockRequest, part: &Value, open: &mut VecDeque<Value>) -> Result<(), String> {
     fields(part, "| text inlineData functionResponse")?;
     let picture = |part: &Value| {
         image(&format!(
@@ -68,7 +68,7 @@ fn told(asked: &mut Asked, part: &Value, open: &mut VecDeque<Value>) -> Result<(
     Ok(())
 }
 
-fn said(asked: &mut Asked, part: &Value, open: &mut VecDeque<Value>) -> Result<(), String> {
+fn said(asked: &mut MockRequest, part: &Value, open: &mut VecDeque<Value>) -> Result<(), String> {
     fields(part, "| text thought functionCall thoughtSignature")?;
     let (call, signature) = (&part["functionCall"], part.get("thoughtSignature"));
     if let Some(signature) = signature.filter(|signature| *signature != "skip_thought_signature_validator") {
@@ -88,7 +88,7 @@ fn said(asked: &mut Asked, part: &Value, open: &mut VecDeque<Value>) -> Result<(
     Ok(())
 }
 
-pub(super) fn write(asked: &Asked, say: &Say) -> Vec<String> {
+pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
     let mut parts: Vec<_> =
         fragments(&say.thinking).iter().map(|thought| json!({"text": thought, "thought": true})).collect();
     parts.extend(fragments(&say.text).iter().map(|said| json!({"text": said})));

@@ -3,11 +3,11 @@
 use serde_json::{Value, json};
 
 use super::checks::{Pairing, fields, filled, image, json_text, list, text, tool};
-use super::script::{Asked, End, Say, fragments};
+use super::script::{End, MockReply, MockRequest, fragments};
 
 const OPTIONAL: &str = "instructions tools max_output_tokens temperature top_p reasoning include";
 
-pub(super) fn read(asked: &mut Asked, body: &Value) -> Result<(), String> {
+pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     if asked.is_by_socket() {
         fields(body, &format!("type model input store | previous_response_id {OPTIONAL}"))?;
         require!(body["type"] == "response.create", "no such type of frame");
@@ -93,7 +93,7 @@ fn content(content: &Value, images: &mut Vec<String>) -> Result<String, String> 
     Ok(said)
 }
 
-pub(super) fn write(asked: &Asked, say: &Say) -> Vec<Value> {
+pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<Value> {
     let response = format!("{}{}", if say.thinking.is_empty() { "p" } else { "r" }, asked.number);
     let mut items = Vec::new();
     if !say.thinking.is_empty() {

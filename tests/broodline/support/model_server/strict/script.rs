@@ -1,4 +1,4 @@
-//! What a script sees and says, whatever the wire.
+//! The requests that a test script sees and the replies that it gives, independent of the wire format.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -42,11 +42,11 @@ impl Wire {
     }
 }
 
-/// A request as it came, and what it comes to.
+/// A raw request, and its content in a form that is common to all wire formats.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Asked {
+pub(crate) struct MockRequest {
     pub(super) port: u16,
-    /// Its place among the requests that the server took.
+    /// The request's index among those that the server accepted.
     pub(crate) number: usize,
     /// Empty on a socket.
     pub(crate) path: String,
@@ -68,7 +68,7 @@ pub(crate) struct Asked {
     pub(crate) signatures: usize,
 }
 
-impl Asked {
+impl MockRequest {
     pub(crate) fn is_by_socket(&self) -> bool {
         self.path.is_empty()
     }
@@ -87,9 +87,9 @@ impl Asked {
     }
 }
 
-pub(crate) enum Act {
-    Say(Say),
-    /// A status, a code and a message, with leave to retry at once.
+pub(crate) enum MockAction {
+    Reply(MockReply),
+    /// An error with a status, a code and a message, which allows an immediate retry.
     Refuse(u16, &'static str, &'static str),
     /// On a socket, a stream that begins with `Hang` is silence, one with `Repeat` is pings, and any
     /// other closes it.
@@ -98,7 +98,7 @@ pub(crate) enum Act {
 
 /// A reply. Each counts 100 tokens in, of which 60 were cached, and 30 out, of which 10 were thought.
 #[derive(Clone, Default)]
-pub(crate) struct Say {
+pub(crate) struct MockReply {
     pub(super) thinking: String,
     pub(super) text: String,
     pub(super) calls: Vec<(&'static str, Value)>,
@@ -114,11 +114,11 @@ pub(crate) enum End {
     Filtered,
     /// An error with this message comes in place of the end.
     Error(&'static str),
-    /// Nothing comes in place of the end.
+    /// The stream stops without a final event.
     Dropped,
 }
 
-impl Say {
+impl MockReply {
     pub(crate) fn text(text: &str) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -146,9 +146,9 @@ impl Say {
     }
 }
 
-impl From<Say> for Act {
-    fn from(say: Say) -> Self {
-        Self::Say(say)
+impl From<MockReply> for MockAction {
+    fn from(say: MockReply) -> Self {
+        Self::Reply(say)
     }
 }
 
