@@ -43,6 +43,7 @@ pub mod hooks;
     feature = "web",
     feature = "local-embeddings"
 ))]
+#[cfg_attr(not(feature = "providers"), allow(dead_code))]
 mod http;
 #[cfg(feature = "mcp-server")]
 pub mod mcp_server;

@@ -104,7 +104,7 @@ impl Outside {
         Self { folder: folder.into(), ..self }
     }
 
-    /// Lets it inherit these variables too.
+    /// Passes these environment variables to the program too.
     pub fn pass_env(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
         self.passed_env.extend(names.into_iter().map(Into::into));
         self

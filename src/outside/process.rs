@@ -118,7 +118,7 @@ impl Process {
         Ok(())
     }
 
-    /// Asks it to end, and then kills whatever is left.
+    /// Asks the program to exit, and then kills any of its processes that remain.
     pub(super) async fn stop(&mut self) {
         if self.status.is_none() {
             self.group.ask_to_end().await;

@@ -82,7 +82,7 @@ impl Provider {
         }
     }
 
-    /// Sets its keys, in order of preference.
+    /// Sets the API keys, in order of preference.
     pub fn keys(self, keys: impl IntoIterator<Item = impl Into<Key>>) -> Self {
         Self { keys: Keys::new(self.transport.address(), keys), ..self }
     }

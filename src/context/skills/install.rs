@@ -20,7 +20,7 @@ use crate::context::safe_read::{Warning, one_line};
 /// The time limit for a clone, or for one HTTP request.
 const TIMEOUT: Duration = Duration::from_secs(300);
 
-/// How to [`install`].
+/// The options of [`install`].
 #[derive(Clone, Debug)]
 pub struct InstallOptions {
     force: bool,
@@ -44,7 +44,7 @@ pub struct Installed {
     pub warnings: Vec<Warning>,
 }
 
-/// One skill in its new place.
+/// One installed skill.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct InstalledSkill {
@@ -52,7 +52,7 @@ pub struct InstalledSkill {
     pub name: String,
     /// Its own directory.
     pub folder: PathBuf,
-    /// Whether it took the place of an earlier one.
+    /// Whether it replaced an earlier copy.
     pub replaced: bool,
 }
 
@@ -166,7 +166,7 @@ pub async fn install(source: &str, into: &Path, options: InstallOptions) -> Resu
     let (source, stage) =
         run_blocking(move || Ok((Source::parse(&source)?, stage::Stage::new(&into)?))).await?;
     let download = match source {
-        Source::Dir(folder) => return run_blocking(move || stage.install(&folder, &options)).await,
+        Source::Dir(dir) => return run_blocking(move || stage.install(&dir, &options)).await,
         Source::Git(repository) => repository.download(&stage.path("clone"), &options).await,
         Source::ClawHub(skill) => skill.download(&options).await,
     };

@@ -22,7 +22,7 @@ struct ReadArguments {
 }
 
 impl Skill {
-    /// How often the sessions of this store have read it.
+    /// Returns how often the sessions of this store have read the skill.
     pub async fn reads(&self, supervisor: &Supervisor) -> Result<u64, Error> {
         Ok(count(supervisor, &note_name(&self.location)).await?.unwrap_or(0))
     }

@@ -45,7 +45,7 @@ pub struct Skill {
 pub enum SkillSource {
     /// One of the [extra directories](super::Skills::extra_folders).
     Extra,
-    /// This library.
+    /// The skills that are built into this library.
     Bundled,
     /// The state directory's `skills`.
     State,
@@ -62,7 +62,7 @@ pub enum SkillSource {
 #[non_exhaustive]
 #[doc(alias = "SkillStatus")]
 pub enum Standing {
-    /// Agents are told of it.
+    /// The skill is listed in agents' prompts.
     InMenu,
     /// The skill at this location has its name, and outranks it.
     Shadowed(PathBuf),

@@ -24,7 +24,7 @@ const MAX_DIR_NAME_BYTES: usize = 200;
 /// A hidden staging directory among the installed skills, which is deleted on drop.
 pub(super) struct Stage {
     into: PathBuf,
-    folder: TempDir,
+    dir: TempDir,
 }
 
 struct Found {
@@ -37,13 +37,13 @@ impl Stage {
         let make = || {
             fs::create_dir_all(into)?;
             let into = into.canonicalize()?;
-            Ok(Self { folder: TempDir::with_prefix_in(".installing-", &into)?, into })
+            Ok(Self { dir: TempDir::with_prefix_in(".installing-", &into)?, into })
         };
         make().map_err(InstallError::at(into))
     }
 
     pub(super) fn path(&self, name: &str) -> PathBuf {
-        self.folder.path().join(name)
+        self.dir.path().join(name)
     }
 
     pub(super) fn install(mut self, top: &Path, options: &InstallOptions) -> Result<Installed, InstallError> {
@@ -52,15 +52,15 @@ impl Stage {
         let chosen = choose(&top, options, &mut warnings)?;
         let present = find(&self.into, &[""], options, &mut Vec::new());
         let mut skills = Vec::new();
-        for (folder, Found { name, .. }) in &chosen {
+        for (dir, Found { name, .. }) in &chosen {
             // An earlier copy may lie in a directory of another name, where one of the two would shadow the other.
             let earlier = present.iter().find(|it| it.name == *name).and_then(|it| it.location.parent());
-            let folder =
-                earlier.filter(|it| *it != self.into).map_or_else(|| self.into.join(folder), Path::to_owned);
+            let dir =
+                earlier.filter(|it| *it != self.into).map_or_else(|| self.into.join(dir), Path::to_owned);
             skills.push(InstalledSkill {
                 name: name.clone(),
-                replaced: would_replace(&folder, options)?,
-                folder,
+                replaced: would_replace(&dir, options)?,
+                folder: dir,
             });
         }
         if let Some(twice) =
@@ -95,7 +95,7 @@ impl Stage {
             };
             for skill in &skills[..done] {
                 if move_into_place(&skill.folder, &self.staged(skill), skill.replaced).is_err() {
-                    self.folder.disable_cleanup(true);
+                    self.dir.disable_cleanup(true);
                     let cause = format!("{error}; the skills that were replaced are kept in this directory");
                     return Err(InstallError::Disk(Warning::new(self.path("ready"), cause)));
                 }
@@ -116,17 +116,14 @@ fn move_into_place(from: &Path, to: &Path, is_exchange: bool) -> io::Result<()> 
 }
 
 /// Even force replaces only a skill, and not a directory that groups others.
-fn would_replace(folder: &Path, options: &InstallOptions) -> Result<bool, InstallError> {
-    if folder.symlink_metadata().is_err() {
+fn would_replace(dir: &Path, options: &InstallOptions) -> Result<bool, InstallError> {
+    if dir.symlink_metadata().is_err() {
         return Ok(false);
     }
-    if !fs::read_dir(folder).into_iter().flatten().flatten().any(|entry| is_skill_file(&entry.file_name())) {
-        return Err(InstallError::Disk(Warning::new(
-            folder,
-            "this is in the way, and is not a skill; move it",
-        )));
+    if !fs::read_dir(dir).into_iter().flatten().flatten().any(|entry| is_skill_file(&entry.file_name())) {
+        return Err(InstallError::Disk(Warning::new(dir, "this is in the way, and is not a skill; move it")));
     }
-    if options.force { Ok(true) } else { Err(InstallError::Exists(folder.into())) }
+    if options.force { Ok(true) } else { Err(InstallError::Exists(dir.into())) }
 }
 
 /// Returns the valid skills that were asked for, by the name of the directory that each will get.
@@ -161,7 +158,7 @@ fn choose(
 }
 
 fn find(top: &Path, roots: &[&str], options: &InstallOptions, warnings: &mut Vec<Warning>) -> Vec<Found> {
-    let guard = |folder: &Path| (!folder.starts_with(top)).then_some("this link leads out of the source");
+    let guard = |dir: &Path| (!dir.starts_with(top)).then_some("this link leads out of the source");
     let mut scanner = Scanner::new(options.max_files.try_into().unwrap_or(usize::MAX), &guard);
     let mut found = Vec::new();
     for root in roots {
