@@ -1,32 +1,35 @@
-//! What embedders, the command line and the server all use: there is no other way into the kernel.
+//! The public API. Embedders, the command line and the server all use it, and there is no other way into the kernel.
+//!
+//! [`Supervisor`] and [`Handle`] are the two entry points. Each file adds their methods for one topic.
 
 mod approvals;
-mod assignment;
 mod builder;
-mod context;
+mod contexts;
+mod control;
 mod events;
+mod find;
 mod handle;
-mod hook_context;
 pub(crate) mod import;
 mod note;
 mod notes;
 mod preview;
+mod questions;
 mod receipt;
 mod retry;
 mod spawn;
 mod supervisor;
-mod tool_context;
+mod validate;
 
-pub use self::assignment::Assignment;
 pub use self::builder::Builder;
-pub use self::context::Context;
 pub use self::events::Events;
 pub use self::handle::Handle;
-pub use self::hook_context::HookContext;
 pub use self::note::Note;
 pub use self::preview::Preview;
 pub use self::receipt::{Delivery, Receipt};
 pub use self::retry::Retry;
 pub use self::spawn::Spawn;
 pub use self::supervisor::Supervisor;
-pub use self::tool_context::ToolContext;
+pub use crate::runtime::calls::hook_context::HookContext;
+pub use crate::runtime::calls::outside::Assignment;
+pub use crate::runtime::calls::tool_context::ToolContext;
+pub use crate::runtime::calls::worker::context::Context;

@@ -39,7 +39,7 @@ pub use api::{
 pub use async_trait::async_trait;
 pub use catalog::agent::{Agent, Visibility};
 pub use catalog::policy::{Profile, ToolRule};
-pub use runtime::LaneLoad;
+pub use runtime::services::lanes::LaneLoad;
 pub use schemars;
 pub use serde_json;
 pub use store::{Listing, NoteSwap};

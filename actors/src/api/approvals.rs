@@ -1,72 +1,79 @@
-//! Finding the calls that wait for consent, and answering them from any process.
+//! Finds the tool calls that wait for approval, and answers them from any process.
 
-use crate::machine::{Inbox, Mail};
-use crate::runtime::Tenant;
+use super::handle::Handle;
+use super::receipt::Receipt;
+use super::supervisor::Supervisor;
+use crate::machine::Mail;
+use crate::runtime::standing_approvals::Tenant;
 use crate::store::Query;
-use crate::{Approval, Consent, Error, EventKind, Handle, Permission, Receipt, Row, Supervisor};
+use crate::{Approval, Consent, Error, EventKind, Permission, Row, Spec};
 
 impl Supervisor {
-    /// Answers a request. [`Consent::Always`] also answers the same request of the others in its tree that have the
-    /// same settings.
+    /// Answers a request. [`Consent::Always`] also answers the same request of the other sessions in its tree that
+    /// have the same settings.
     pub async fn answer_approval(&self, approval: &Approval, consent: Consent) -> Result<Receipt, Error> {
-        let runtime = self.runtime();
-        let row = runtime.row(approval.session).await?;
+        let row = self.row(approval.session).await?;
         if self.open_approval(&row).await?.as_ref() != Some(approval) {
             return Err(Error::Forbidden(format!(
                 "too late: {} no longer waits for this approval",
                 row.spec.key
             )));
         }
-        let mail = |approval: &Approval| Mail::Consent { number: approval.number, consent };
         if consent == Consent::Always {
-            runtime.allow_always(&row.spec, &approval.permission).await?;
+            self.runtime.approvals.add(&row.spec, &approval.permission).await?;
         }
-        let receipt = runtime.post(&row.spec, mail(approval)).await?;
+        let session = self.handle(row);
+        let receipt = session.post(Mail::Consent { number: approval.number, consent }).await?;
         if consent == Consent::Always {
-            let mut others = runtime.store.rows(Query::Unsettled(row.spec.tree)).await?;
-            others.retain(|other| Tenant::of(&other.spec) == Tenant::of(&row.spec));
-            for other in others {
-                let same =
-                    self.open_approval(&other).await?.filter(|its| its.permission == approval.permission);
-                if let Some(same) = same {
-                    match runtime.post(&other.spec, mail(&same)).await {
-                        Ok(_) | Err(Error::TooLate { .. } | Error::UnknownTarget { .. }) => {}
-                        Err(error) => return Err(error),
-                    }
-                }
-            }
+            self.approve_same_requests(&session.spec, &approval.permission).await?;
         }
-        Ok(self.handle(row).receipt(receipt))
+        Ok(receipt)
     }
 
-    /// Whether this request has been allowed [always](Consent::Always) since it was made, as in another tree.
+    /// Whether this request has been allowed [always](Consent::Always) since it was made, such as in another tree.
     pub async fn is_always_allowed(&self, approval: &Approval) -> Result<bool, Error> {
-        let session = self.runtime().row(approval.session).await?.spec;
-        self.runtime().is_always_allowed(&session, &approval.permission).await
+        let session = self.row(approval.session).await?.spec;
+        self.runtime.approvals.allows(&session, &approval.permission).await
     }
 
     /// What has been allowed [always](Consent::Always), under any settings.
     pub async fn standing_approvals(&self) -> Result<Vec<Permission>, Error> {
-        self.runtime().standing_approvals().await
+        self.runtime.approvals.list().await
     }
 
-    /// Has this asked about again, under all settings.
+    /// Revokes a standing approval under all settings, so that the user is asked again.
     pub async fn revoke_approval(&self, permission: &Permission) -> Result<(), Error> {
-        self.runtime().revoke_approval(permission).await
+        self.runtime.approvals.revoke(permission).await
+    }
+
+    async fn approve_same_requests(&self, session: &Spec, permission: &Permission) -> Result<(), Error> {
+        for other in self.runtime.store.rows(Query::Unsettled(session.tree)).await? {
+            if Tenant::of(&other.spec) == Tenant::of(session)
+                && let Some(request) = self.open_approval(&other).await?
+                && request.permission == *permission
+            {
+                let mail = Mail::Consent { number: request.number, consent: Consent::Always };
+                match self.runtime.mail.send(&other.spec, mail).await {
+                    Ok(_) | Err(Error::TooLate { .. } | Error::UnknownTarget { .. }) => {}
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
     }
 
     /// The inbox is read after the row, and the row again after that, so that an answer is seen in one of them.
     async fn open_approval(&self, row: &Row) -> Result<Option<Approval>, Error> {
         let Some(asked) = &row.progress.approval else { return Ok(None) };
-        let (store, mut inbox) = (&self.runtime().store, Inbox::default());
-        inbox.read(row.spec.id, &store.inbox(row.spec.id, 0).await?)?;
-        let now = store.rows(Query::Id(row.spec.id)).await?.pop().and_then(|row| row.progress.approval);
-        Ok(now.filter(|now| now == asked && !inbox.settles(asked.number)).map(|open| *open))
+        let store = &self.runtime.store;
+        let inbox = store.unread_mail(row.spec.id).await?;
+        let current = store.rows(Query::Id(row.spec.id)).await?.pop().and_then(|row| row.progress.approval);
+        Ok(current.filter(|current| current == asked && !inbox.settles(asked.number)).map(|open| *open))
     }
 }
 
 impl Handle {
-    /// The requests, its own and its descendants', that wait and have no answer on its way.
+    /// The requests of the session and its descendants that wait for approval, and have no answer on its way.
     pub async fn approvals(&self) -> Result<Vec<Approval>, Error> {
         let rows = match self.spec.parent {
             None => self.runtime().store.rows(Query::Unsettled(self.id())).await?,
@@ -79,10 +86,9 @@ impl Handle {
         Ok(open)
     }
 
-    /// Waits until there is such a [request](Self::approvals), or gives `None` once it has settled.
+    /// Waits until there is such a [request](Self::approvals), or returns `None` once the session has ended or is idle.
     pub async fn next_approval(&self) -> Result<Option<Approval>, Error> {
-        let handle = self.apart();
-        self.without_slot(async move {
+        self.without_slot(|handle| async move {
             let mut events = handle.events(handle.last_seq().await?).stored_only();
             let mut open = handle.approvals().await?;
             while open.is_empty()

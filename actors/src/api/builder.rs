@@ -1,16 +1,19 @@
-use std::collections::HashSet;
-use std::fmt;
+//! Sets up and starts a supervisor.
 
-use crate::SecretString;
+use std::fmt;
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::catalog::builtin::Builtin;
+use super::supervisor::Supervisor;
+use super::validate::validate;
 use crate::catalog::{Catalog, LANES};
-use crate::runtime::{Options, Runtime};
+use crate::runtime::actors;
+use crate::runtime::components::{Options, Runtime};
 use crate::store::Store;
 use crate::traits::worker::Worker;
-use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, Spec, Supervisor, Worktrees};
+use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, SecretString, Spec, Worktrees};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
@@ -22,8 +25,15 @@ pub struct Builder {
     options: Options,
 }
 
+impl Supervisor {
+    /// Begins to set up a supervisor on this store.
+    pub fn builder(store: impl Store) -> Builder {
+        Builder::new(Box::new(store))
+    }
+}
+
 impl Builder {
-    pub(super) fn new(store: Box<dyn Store>) -> Self {
+    fn new(store: Box<dyn Store>) -> Self {
         let mut catalog = Catalog::default();
         catalog.lanes = LANES.map(|(name, width)| (name.to_owned(), width)).into();
         Self {
@@ -34,7 +44,7 @@ impl Builder {
                 restores_all: true,
                 is_node: false,
                 listeners: Vec::new(),
-                fitness: None,
+                takeover_filter: None,
             },
         }
     }
@@ -89,25 +99,26 @@ impl Builder {
     /// Sets how many sessions work at once in a lane. Roots work in `main` (default 4), and
     /// subagents in `subagent` (default 8), unless their [agent](Agent::lane) or their [spawn](crate::Spawn::lane)
     /// names another. Scheduled jobs have `cron` (default 1).
+    #[doc(alias = "concurrency")]
     pub fn lane(mut self, name: impl Into<String>, width: usize) -> Self {
         self.catalog.lanes.insert(name.into(), width);
         self
     }
 
-    /// Sets where models are found that no agent has as its own.
+    /// Sets how to look up a model by name, when no agent has it as its own.
     pub fn models(mut self, models: impl Models) -> Self {
         self.catalog.models = Some(Box::new(models));
         self
     }
 
     /// Keeps this text out of the store and out of events, as the models' own keys are. Text of
-    /// fewer than eight bytes, or such as `password`, is taken for a placeholder, and left alone.
+    /// fewer than eight bytes, or a common word such as `password`, counts as a placeholder and is left alone.
     pub fn secret(self, secret: impl Into<SecretString>) -> Self {
         self.catalog.secrets.learn(&secret.into());
         self
     }
 
-    /// Sets how many queued or waiting sessions stay in memory. The rest are read back from the
+    /// Sets how many queued or waiting sessions stay in memory. The rest are evicted, and read back from the
     /// store when something happens to them. Default: 256.
     pub fn resting_sessions(mut self, count: usize) -> Self {
         self.options.resting_sessions = count;
@@ -122,31 +133,36 @@ impl Builder {
         self
     }
 
-    /// Makes it one of several that share the store's work. It starts a new root only if its lane has room, and
-    /// otherwise leaves it for the first node that has. It takes unfinished trees over likewise, but none waits long.
+    /// Makes it one node of a cluster that shares the store. It starts a new root only if its lane has capacity, and
+    /// otherwise leaves it for the first node that has. It takes over unfinished trees in the same way, except that a
+    /// tree which has begun never waits long.
+    #[doc(alias = "cluster")]
     pub fn node(mut self, is_node: bool) -> Self {
         self.options.is_node = is_node;
         self
     }
 
-    /// Has it take over only the trees whose root passes this, which must be quick. An error says why not, and the tree
-    /// stays for another supervisor. A tree that has been killed is always seen out.
+    /// Takes over only the trees whose root passes this check, which must be quick. Its error says why not, and the
+    /// tree stays for another supervisor. Killed trees are always adopted, so that they can finish ending.
     pub fn take_over_if(
         mut self,
         check: impl Fn(&Spec) -> Result<(), String> + Send + Sync + 'static,
     ) -> Self {
-        self.options.fitness = Some(Box::new(check));
+        self.options.takeover_filter = Some(Box::new(check));
         self
     }
 
     /// Starts the actors on the current Tokio runtime, and restores unfinished trees. A tree whose
     /// agent or model this supervisor lacks is left as it is, with a warning.
     pub async fn start(self) -> Result<Supervisor, Error> {
-        self.validate().map_err(Error::Invalid)?;
-        let models = self.catalog.agents.values().flat_map(Agent::models);
-        models.for_each(|model| self.catalog.learn_keys(model.as_ref()));
-        let supervisor = Supervisor::new(Runtime::start(self.store, self.catalog, self.options).await?);
-        for (tree, error) in supervisor.runtime().sweep().await? {
+        validate(&self.catalog).map_err(|error| Error::Invalid(error.to_string()))?;
+        for model in self.catalog.agents.values().flat_map(Agent::models) {
+            self.catalog.learn_keys(model.as_ref());
+        }
+        let runtime = Arc::new(Runtime::new(self.store, self.catalog, self.options));
+        actors::supervisor::start(&runtime).await?;
+        let supervisor = Supervisor::new(runtime);
+        for (tree, error) in supervisor.runtime.recovery.sweep().await? {
             match error {
                 Error::Store(_) => return Err(error),
                 Error::OwnedElsewhere { .. } | Error::TooLate { .. } => {}
@@ -155,64 +171,6 @@ impl Builder {
         }
         Ok(supervisor)
     }
-
-    fn validate(&self) -> Result<(), String> {
-        if let Some((name, _)) = self.catalog.lanes.iter().find(|(_, width)| **width == 0) {
-            return Err(format!("the lane `{name}` must have a width of at least 1"));
-        }
-        if self.catalog.limits.max_turns == 0 {
-            return Err("max_turns must be at least 1".into());
-        }
-        let Catalog { agents, workers, lanes, .. } = &self.catalog;
-        if let Some(name) = agents
-            .keys()
-            .chain(workers.keys())
-            .find(|name| !is_identifier(name) || name.contains(char::is_uppercase))
-        {
-            return Err(format!(
-                "the name `{name}` must have 1 to 64 lower-case letters, digits, `_` and `-`"
-            ));
-        }
-        for (name, agent) in agents {
-            if workers.contains_key(name) {
-                return Err(format!("`{name}` is the name of both an agent and a worker"));
-            }
-            if let Some(lane) = agent.lane.as_ref().filter(|lane| !lanes.contains_key(*lane)) {
-                return Err(format!(
-                    "the agent `{name}` is in the lane `{lane}`, which has not been given a width"
-                ));
-            }
-            let is_unknown = |other: &&String| {
-                *other != "*" && !agents.contains_key(*other) && !workers.contains_key(*other)
-            };
-            if let Some(other) = agent.spawns.iter().flatten().find(is_unknown) {
-                return Err(format!("the agent `{name}` may spawn `{other}`, but there is no such agent"));
-            }
-            let tools: Vec<_> = agents.values().flat_map(Agent::tool_names).collect();
-            if let Some((rule, entry)) =
-                agent.rules.iter().find_map(|rule| Some((rule.name(), rule.unmatched(&tools)?)))
-            {
-                return Err(format!("`{entry}` matches no tool, in {rule} for the agent `{name}`"));
-            }
-            let mut taken = HashSet::from(Builtin::ALL.map(Builtin::name));
-            for tool in agent.tools.iter().map(|tool| tool.definition.name.as_str()) {
-                if !is_identifier(tool) {
-                    return Err(format!(
-                        "the tool name `{tool}` must have 1 to 64 letters, digits, `_` and `-`"
-                    ));
-                }
-                if !taken.insert(tool) {
-                    return Err(format!("the agent `{name}` has two tools named `{tool}`"));
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-fn is_identifier(name: &str) -> bool {
-    (1..=64).contains(&name.len())
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
 impl fmt::Debug for Builder {

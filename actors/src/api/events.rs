@@ -1,14 +1,19 @@
+//! A stream of the events of a session and its descendants, from the log and then live.
+
 use std::collections::{HashSet, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 
+use super::handle::Handle;
 use crate::machine::Record;
-use crate::runtime::{Published, Subscription, Vigil};
+use crate::runtime::events::bus::Published;
+use crate::runtime::events::topics::Subscription;
+use crate::runtime::ownership::remote_watch::Watch;
 use crate::store::{Entry, Scope};
-use crate::{Error, Event, EventKind, Handle, SessionId, Timestamp};
+use crate::{Error, Event, EventKind, SessionId, Timestamp};
 
-/// The entries read from the log at a time.
-const PAGE: usize = 64;
+/// This many entries are read from the log at a time.
+const PAGE_SIZE: usize = 64;
 
 /// The events of a session and its descendants, from [`Handle::events`].
 ///
@@ -18,49 +23,54 @@ pub struct Events {
     handle: Handle,
     live: Subscription<Arc<Published>>,
     ready: VecDeque<Event>,
-    /// Read from the log, and decoded one at a time, since one may hold thousands of events.
+    /// Entries from the log are decoded one at a time, since one may hold thousands of events.
     page: VecDeque<Entry>,
-    /// The last stored event that has been taken in.
+    /// The number of the last stored event that has been read.
     cursor: u64,
-    /// The last one that came from the log. Deltas from before it are stale.
-    read_to: u64,
+    /// The number of the last event that came from the log. Deltas from before it are stale.
+    log_cursor: u64,
     source: Source,
-    /// The sessions to show, where that is not the whole tree. Read on first use.
+    /// The sessions to show, unless that is the whole tree. They are read on first use.
     subtree: Option<HashSet<SessionId>>,
     has_stopped: bool,
-    vigil: Vigil,
+    watch: Watch,
 }
 
 #[derive(Clone, Copy)]
 enum Source {
-    /// The log, up to this event. What comes later is in the channel.
+    /// Events up to this number come from the log. What comes later is in the channel.
     Log(u64),
     Channel,
     Exhausted,
 }
 
-impl Events {
-    pub(super) fn new(handle: Handle, after: u64) -> Self {
-        let live = handle.runtime().events.subscribe(handle.spec.tree);
-        let (ready, source) = (VecDeque::new(), Source::Log(published(&handle)));
-        Self {
-            handle,
+impl Handle {
+    /// Follows the session and its descendants, from the first event numbered above `after`, until it has
+    /// ended or is idle. Pass 0 for everything.
+    #[doc(alias = "subscribe")]
+    pub fn events(&self, after: u64) -> Events {
+        // The subscription comes first, so that no event falls between the log and the channel.
+        let live = self.runtime().events.all.subscribe(self.spec.tree);
+        Events {
+            handle: self.clone(),
             live,
-            ready,
+            source: Source::Log(last_published(self)),
+            ready: VecDeque::new(),
             page: VecDeque::new(),
             cursor: after,
-            read_to: after,
-            source,
+            log_cursor: after,
             subtree: None,
             has_stopped: false,
-            vigil: Vigil::default(),
+            watch: Watch::default(),
         }
     }
+}
 
+impl Events {
     /// Leaves out deltas and updates, which then cost nothing.
     pub fn stored_only(mut self) -> Self {
-        self.live = self.handle.runtime().stored_events.subscribe(self.handle.spec.tree);
-        self.source = Source::Log(published(&self.handle));
+        self.live = self.handle.runtime().events.stored.subscribe(self.handle.spec.tree);
+        self.source = Source::Log(last_published(&self.handle));
         self
     }
 
@@ -77,12 +87,14 @@ impl Events {
             }
             if let Some(entry) = self.page.pop_front() {
                 self.take_commit(&Record::decode(&entry)?, entry.session, entry.seq, entry.at);
-                self.read_to = self.cursor;
+                self.log_cursor = self.cursor;
                 continue;
             }
             match self.source {
                 Source::Log(until) => self.read_log(until).await?,
-                Source::Channel if self.has_stopped => return Err(self.handle.runtime().why_stopped()),
+                Source::Channel if self.has_stopped => {
+                    return Err(self.handle.runtime().lifecycle.stop_error());
+                }
                 Source::Channel => self.listen().await,
                 Source::Exhausted => return Ok(None),
             }
@@ -90,7 +102,6 @@ impl Events {
     }
 
     async fn read_log(&mut self, until: u64) -> Result<(), Error> {
-        let (runtime, tree) = (self.handle.runtime(), self.handle.spec.tree);
         // A session settles after its descendants, so its last event is the last of interest.
         let row = match self.handle.row().await {
             Err(Error::UnknownTarget { .. }) => {
@@ -102,7 +113,12 @@ impl Events {
         let last = row.status.is_settled().then_some(row.seq);
         let until = last.map_or(until, |last| last.min(until));
         if self.cursor < until {
-            let page = runtime.store.log(Scope::Tree(tree), self.cursor, PAGE).await?;
+            let page = self
+                .handle
+                .runtime()
+                .store
+                .log(Scope::Tree(self.handle.spec.tree), self.cursor, PAGE_SIZE)
+                .await?;
             self.page = page.into_iter().take_while(|entry| entry.seq <= until).collect();
         }
         if self.page.is_empty() {
@@ -114,26 +130,26 @@ impl Events {
 
     fn take_commit(&mut self, records: &[Record], session: SessionId, seq: u64, at: Timestamp) {
         let after = Some(std::mem::replace(&mut self.cursor, seq));
-        Record::events(records, session, seq, at)
-            .filter(|event| event.seq > after)
-            .for_each(|event| self.admit(event));
+        for event in Record::events(records, session, seq, at).filter(|event| event.seq > after) {
+            self.enqueue(event);
+        }
     }
 
     async fn listen(&mut self) {
-        let _waiting = self.handle.desk.as_ref().map(|desk| desk.waiting());
+        let _guard = self.handle.worker.as_ref().map(|worker| worker.begin_wait());
         let received = tokio::select! {
             biased;
             received = self.live.receiver.recv() => received.ok(),
-            () = self.handle.due_to_poll(&mut self.vigil) => None,
-            () = self.handle.runtime().stopped() => {
+            () = self.handle.changed_elsewhere(&mut self.watch) => None,
+            () = self.handle.runtime().lifecycle.stopped() => {
                 self.has_stopped = true;
                 None
             }
         };
         match received.as_deref() {
-            Some(Published::Passing { event, follows }) => {
-                if *follows >= self.read_to {
-                    self.admit(event.clone());
+            Some(Published::Ephemeral { event, follows }) => {
+                if *follows >= self.log_cursor {
+                    self.enqueue(event.clone());
                 }
             }
             Some(Published::Commit { seq, .. }) if *seq <= self.cursor => {}
@@ -146,15 +162,15 @@ impl Events {
                     self.source = Source::Log(self.cursor);
                 }
             }
-            // It fell behind, or another process has been running the tree.
+            // The reader fell behind, or another process has been running the tree.
             _ => {
                 self.live.receiver = self.live.receiver.resubscribe();
-                self.source = Source::Log(published(&self.handle));
+                self.source = Source::Log(last_published(&self.handle));
             }
         }
     }
 
-    fn admit(&mut self, event: Event) {
+    fn enqueue(&mut self, event: Event) {
         if let Some(subtree) = &mut self.subtree {
             if !subtree.contains(&event.session) {
                 return;
@@ -167,9 +183,9 @@ impl Events {
     }
 }
 
-/// The last event that a subscription made just now can have missed.
-fn published(handle: &Handle) -> u64 {
-    handle.runtime().published_seq(handle.spec.tree).unwrap_or(u64::MAX)
+/// The number of the last event that a subscription made just now can have missed.
+fn last_published(handle: &Handle) -> u64 {
+    handle.runtime().trees.published_seq(handle.spec.tree).unwrap_or(u64::MAX)
 }
 
 impl fmt::Debug for Events {

@@ -1,33 +1,33 @@
-//! Small values of the embedder's own, kept in the store beside the sessions.
+//! A small key-value store for the embedder, kept beside the sessions. Each entry is called a note.
 
 use serde::Serialize;
 
 use super::note::Note;
+use super::supervisor::Supervisor;
 use crate::limits::check_text;
-use crate::machine::Mail;
-use crate::{Error, Handle, NoteSwap, Receipt, Supervisor};
+use crate::{Error, NoteSwap};
 
-/// So that no name can reach one of the kernel's own notes.
+/// This keeps the embedder's names apart from those of the kernel's own notes.
 const PREFIX: &str = "own ";
-/// A database indexes no longer ones.
+/// A database cannot index longer names.
 const MAX_NAME_BYTES: usize = 2_000;
 
 impl Supervisor {
     /// The body of the note with this name.
     pub async fn note(&self, name: &str) -> Result<Option<String>, Error> {
-        Ok(self.runtime().store.note(&format!("{PREFIX}{name}")).await?)
+        Ok(self.runtime.store.note(&format!("{PREFIX}{name}")).await?)
     }
 
-    /// The notes whose names begin so, as `(name, body)` in the order of their names.
+    /// The notes whose names begin with `prefix`, as `(name, body)` in the order of their names.
     pub async fn notes(&self, prefix: &str) -> Result<Vec<(String, String)>, Error> {
-        let notes = self.runtime().store.notes(&format!("{PREFIX}{prefix}")).await?;
+        let notes = self.runtime.store.notes(&format!("{PREFIX}{prefix}")).await?;
         Ok(notes.into_iter().map(|(mut name, body)| (name.split_off(PREFIX.len()), body)).collect())
     }
 
-    /// Changes a note, unless another writer, in any process, was first. Notes are no place for keys,
-    /// and names that begin with `broodline.` are reserved.
+    /// Changes a note, or returns `false` if another writer, in any process, was first. Notes are not redacted, so
+    /// keep secrets out of them. Names that begin with `broodline.` are reserved.
     pub async fn swap_note(&self, swap: NoteSwap) -> Result<bool, Error> {
-        self.runtime().swap_note(as_stored(swap)?).await
+        self.runtime.journal.swap_note(validate_and_prefix(swap)?).await
     }
 
     /// Reads the note with this name, which need not exist, as JSON of type `T`.
@@ -78,21 +78,11 @@ impl Supervisor {
     }
 }
 
-impl Handle {
-    /// Stores a [steer](Self::steer) in one transaction with this change to a note. If the note has changed the
-    /// error is [`Error::Conflict`].
-    pub async fn steer_with_swap(
-        &self,
-        instruction: impl Into<String>,
-        swap: NoteSwap,
-    ) -> Result<Receipt, Error> {
-        let mail = Mail::Steer { text: instruction.into() };
-        Ok(self.receipt(self.runtime().post_with(&self.spec, mail, Some(as_stored(swap)?)).await?))
+/// Moves the swap into the namespace of the embedder's notes.
+pub(super) fn validate_and_prefix(mut swap: NoteSwap) -> Result<NoteSwap, Error> {
+    if let Some(body) = &swap.new {
+        check_text("note", body)?;
     }
-}
-
-pub(super) fn as_stored(mut swap: NoteSwap) -> Result<NoteSwap, Error> {
-    swap.new.iter().try_for_each(|body| check_text("note", body))?;
     if swap.name.len() > MAX_NAME_BYTES {
         return Err(Error::Invalid(format!("the name of a note may have at most {MAX_NAME_BYTES} bytes")));
     }

@@ -1,8 +1,12 @@
+//! Shows the prompt and the tools that a session would get, without spawning it.
+
 use std::sync::Arc;
 
-use crate::catalog::SpawnOptions;
+use super::spawn::Spawn;
+use crate::catalog::{SessionSetup, SpawnOptions};
+use crate::runtime::components::Runtime;
 use crate::types::message::estimate_tokens;
-use crate::{Error, HookContext, PromptPart, SessionId, Spawn, Spec, Timestamp};
+use crate::{Error, HookContext, PromptPart, SessionId, Spec, Timestamp};
 
 /// What a session would be given, from [`Spawn::preview`].
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,44 +18,65 @@ pub struct Preview {
     pub parts: Vec<(String, u64)>,
     /// The tools on offer, each with a high estimate of the tokens that it adds to every request.
     pub tools: Vec<(String, u64)>,
-    /// The tools that its agent has and it would not, each with the rule that says so.
+    /// The tools of its agent that it would not get, each with the rule that removes it.
     pub removed: Vec<(String, String)>,
 }
 
 impl Spawn {
-    /// Spawns nothing, and says what the session would be given below these agents, the root first. It needs
-    /// no key, and calls the guards that a task begins with.
+    /// Spawns nothing, and returns what the session would be given below these agents, the root first. It needs
+    /// no API key, and calls the guards that a task begins with.
+    #[doc(alias = "dry_run")]
     pub async fn preview(self, ancestors: &[&str]) -> Result<Preview, Error> {
-        self.fault.clone().map_or(Ok(()), Err)?;
-        let runtime = self.origin.runtime();
-        let (mut parent, mut parts) = (None::<Arc<Spec>>, Vec::<PromptPart>::new());
-        let mut brief = async |agent: &str, tools| {
-            let mut terms = SpawnOptions { agent: agent.into(), tools, ..self.terms.clone() };
-            let spec = Arc::new(runtime.catalog.base_spec(
-                &mut terms,
-                SessionId::random(),
-                parent.as_deref(),
-                Timestamp::now(),
-            )?);
-            parts.retain(|part| part.depth.is_none());
-            let hooks = HookContext { runtime: Arc::clone(runtime), spec: Arc::clone(&spec), site: None };
-            let briefed =
-                hooks.gather(self.terms.task.clone(), parts.clone()).await.map_err(Error::Forbidden)?;
-            briefed.briefing.apply_to(Arc::make_mut(parent.insert(spec)));
-            parts = briefed.parts;
-            Ok::<_, Error>(briefed.setup)
-        };
-        for agent in ancestors {
-            brief(agent, None).await?;
+        if let Some(error) = self.error {
+            return Err(error);
         }
-        let setup = brief(&self.terms.agent, self.terms.tools.clone()).await?;
-        let tools =
-            setup.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes()))).collect();
+        let runtime = &self.supervisor.runtime;
+        let mut lineage = Lineage::default();
+        for agent in ancestors {
+            let options = SpawnOptions { agent: (*agent).into(), tools: None, ..self.options.clone() };
+            lineage.descend(runtime, options).await?;
+        }
+        let setup = lineage.descend(runtime, self.options).await?;
         Ok(Preview {
             prompt: setup.prompt.clone(),
             parts: setup.parts.clone(),
-            tools,
+            tools: setup
+                .definitions
+                .iter()
+                .map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes())))
+                .collect(),
             removed: setup.removed.clone(),
         })
+    }
+}
+
+/// What the imagined sessions so far would pass down to the next.
+#[derive(Default)]
+struct Lineage {
+    parent: Option<Spec>,
+    parts: Vec<PromptPart>,
+}
+
+impl Lineage {
+    async fn descend(
+        &mut self,
+        runtime: &Arc<Runtime>,
+        mut options: SpawnOptions,
+    ) -> Result<Arc<SessionSetup>, Error> {
+        let task = options.task.clone();
+        let spec = runtime.catalog.base_spec(
+            &mut options,
+            SessionId::random(),
+            self.parent.as_ref(),
+            Timestamp::now(),
+        )?;
+        let spec = Arc::new(spec);
+        self.parts.retain(|part| part.depth.is_none());
+        let guards =
+            HookContext::detached(runtime, &spec).run_task_guards(task, std::mem::take(&mut self.parts));
+        let guarded = guards.await.map_err(Error::Forbidden)?;
+        guarded.prompt.apply_to(self.parent.insert(Arc::unwrap_or_clone(spec)));
+        self.parts = guarded.parts;
+        Ok(guarded.setup)
     }
 }

@@ -1,14 +1,18 @@
+//! Receipts for stored mail, which tell what became of it.
+
 use serde::Serialize;
 
-use crate::runtime::POLL_INTERVAL;
+use super::handle::Handle;
+use crate::machine::Mail;
+use crate::runtime::retrying_store::POLL_INTERVAL;
 use crate::types::display_as_stored;
-use crate::{Error, EventKind, Handle};
+use crate::{Error, EventKind};
 
 /// Proof that a steer, a message or an answer is stored, and the way to learn what became of it.
 #[derive(Clone, Debug)]
 pub struct Receipt {
-    pub(super) handle: Handle,
-    pub(super) id: u64,
+    handle: Handle,
+    id: u64,
 }
 
 /// What has become of a steer, a message or an answer.
@@ -30,52 +34,63 @@ pub enum Delivery {
 
 display_as_stored!(Delivery);
 
+impl Handle {
+    /// The session's receipt with this [id](Receipt::id).
+    pub fn receipt(&self, id: u64) -> Receipt {
+        Receipt { handle: self.clone(), id }
+    }
+
+    pub(super) async fn post(&self, mail: Mail) -> Result<Receipt, Error> {
+        Ok(self.receipt(self.runtime().mail.send(&self.spec, mail).await?))
+    }
+}
+
 impl Receipt {
     /// Its number in its session, which the events carry and [`Handle::receipt`] takes.
     pub fn id(&self) -> u64 {
         self.id
     }
 
-    /// What has become of it so far.
+    /// What has become of the mail so far.
     pub async fn delivery(&self) -> Result<Delivery, Error> {
         let waiting = self.handle.runtime().store.inbox(self.handle.id(), self.id.saturating_sub(1)).await?;
         if waiting.first().is_some_and(|letter| letter.id == self.id) {
             return Ok(Delivery::Stored);
         }
-        let fates = self.handle.log().await?.into_iter().rev().filter_map(|event| match event.kind {
-            EventKind::Received { receipt: Some(receipt), .. }
-            | EventKind::Steered { receipt, .. }
-            | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
-            EventKind::ApprovalAnswered { receipt, too_late, .. } => {
-                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
-            }
-            EventKind::Cleared { receipt, refusal: Some(_), .. } => Some((receipt, Delivery::Refused)),
-            EventKind::Superseded { receipt, too_late, .. }
-            | EventKind::Cleared { receipt, too_late, .. } => {
-                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))
-            }
-            _ => None,
-        });
-        let fate = fates.into_iter().find(|(receipt, _)| *receipt == self.id).map(|(_, fate)| fate);
-        fate.ok_or_else(|| Error::Invalid(format!("{} has no receipt {}", self.handle.spec.key, self.id)))
+        let mut deliveries =
+            self.handle.log().await?.into_iter().rev().filter_map(|event| match event.kind {
+                EventKind::Received { receipt: Some(receipt), .. }
+                | EventKind::Steered { receipt, .. }
+                | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
+                EventKind::ApprovalAnswered { receipt, too_late, .. } => {
+                    Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
+                }
+                EventKind::Cleared { receipt, refusal: Some(_), .. } => Some((receipt, Delivery::Refused)),
+                EventKind::Superseded { receipt, too_late, .. }
+                | EventKind::Cleared { receipt, too_late, .. } => {
+                    Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))
+                }
+                _ => None,
+            });
+        let delivery = deliveries.find(|(receipt, _)| *receipt == self.id).map(|(_, delivery)| delivery);
+        delivery.ok_or_else(|| Error::Invalid(format!("{} has no receipt {}", self.handle.spec.key, self.id)))
     }
 
-    /// Waits until it has left the inbox.
+    /// Waits until the mail has left the inbox.
     pub async fn wait(&self) -> Result<Delivery, Error> {
-        let receipt = self.clone();
-        self.handle
-            .without_slot(async move {
-                let runtime = receipt.handle.runtime();
-                loop {
-                    match receipt.delivery().await? {
-                        Delivery::Stored => tokio::select! {
-                            () = tokio::time::sleep(POLL_INTERVAL) => {}
-                            () = runtime.stopped() => return Err(runtime.why_stopped()),
-                        },
-                        fate => return Ok(fate),
-                    }
-                }
-            })
-            .await
+        self.handle.without_slot(|handle| Self { handle, id: self.id }.poll_until_read()).await
+    }
+
+    async fn poll_until_read(self) -> Result<Delivery, Error> {
+        let lifecycle = &self.handle.runtime().lifecycle;
+        loop {
+            match self.delivery().await? {
+                Delivery::Stored => tokio::select! {
+                    () = tokio::time::sleep(POLL_INTERVAL) => {}
+                    () = lifecycle.stopped() => return Err(lifecycle.stop_error()),
+                },
+                delivery => return Ok(delivery),
+            }
+        }
     }
 }

@@ -1,9 +1,12 @@
+//! Continues a session that has ended.
+
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
+use super::handle::Handle;
 use crate::catalog::SpawnOptions;
-use crate::{Budget, Error, Handle};
+use crate::{Budget, Error};
 
 /// A session about to be continued, from [`Handle::retry`]. Await it.
 #[derive(Debug)]
@@ -11,34 +14,38 @@ use crate::{Budget, Error, Handle};
 pub struct Retry {
     handle: Handle,
     message: Option<String>,
-    terms: SpawnOptions,
+    options: SpawnOptions,
+}
+
+impl Handle {
+    /// Continues the session after its end, with its history kept and its time and turns renewed. Ancestors that have
+    /// ended are reopened to receive its result.
+    pub fn retry(&self) -> Retry {
+        Retry { handle: self.clone(), message: None, options: SpawnOptions::default() }
+    }
 }
 
 impl Retry {
-    pub(super) fn new(handle: Handle) -> Self {
-        Self { handle, message: None, terms: SpawnOptions::default() }
-    }
-
-    /// Tells it how to go on. A worker gets this as its [instruction](crate::Context::instruction).
+    /// Tells the session how to continue. A worker gets this as its [instruction](crate::Context::instruction).
     pub fn message(self, message: impl Into<String>) -> Self {
         Self { message: Some(message.into()), ..self }
     }
 
-    /// Goes on with another model.
+    /// Continues with another model.
     pub fn model(mut self, name: impl Into<String>) -> Self {
-        self.terms.model = Some(name.into());
+        self.options.model = Some(name.into());
         self
     }
 
     /// Gives it this long, instead of the time that it had before. Zero is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = Some(timeout);
+        self.options.timeout = Some(timeout);
         self
     }
 
-    /// Replaces those of its limits that this budget has. What it has spent still counts.
+    /// Replaces each limit that this budget sets. What it has spent still counts.
     pub fn budget(mut self, budget: Budget) -> Self {
-        self.terms.budget = budget;
+        self.options.budget = budget;
         self
     }
 }
@@ -49,8 +56,9 @@ impl IntoFuture for Retry {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            self.handle.runtime().retry(self.handle.row().await?, self.message, self.terms).await?;
-            self.handle.runtime().drive(self.handle.spec.tree).await
+            let runtime = self.handle.runtime();
+            runtime.mail.retry(self.handle.row().await?, self.message, self.options).await?;
+            runtime.recovery.run_if_unowned(self.handle.spec.tree).await
         })
     }
 }

@@ -1,21 +1,23 @@
-//! What the user has allowed always. It is in the store, out of the agents' reach.
+//! Stores what the user has allowed always, out of the agents' reach.
 //!
 //! A standing approval holds for the sessions whose settings are those of the one that asked. Settings are how an embedder
 //! tells its tenants apart, and what one tenant has allowed says nothing of another.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use uuid::Uuid;
 
-use super::journal::Sequel;
-use super::{Runtime, encode};
+use super::retrying_store::RetryingStore;
+use super::services::journal::Journal;
+use super::writes::encode;
 use crate::store::{NoteSwap, Write};
 use crate::{Error, Permission, Spec};
 
-const PREFIX: &str = "approval ";
+const NOTE_PREFIX: &str = "approval ";
 /// Broodline makes the settings with this prefix itself, and they change with its config.
 const RESERVED_PREFIX: &str = "broodline.";
-/// This one changes whenever a skill is installed.
+/// This setting changes whenever a skill is installed.
 const READABLE_SETTING: &str = "workspace.readable";
 const WORKSPACE_SETTING: &str = "workspace";
 
@@ -44,54 +46,59 @@ impl<'a> Tenant<'a> {
 }
 
 fn name_prefix(permission: &Permission) -> Result<String, Error> {
-    Ok(format!("{PREFIX}{}", digest(&encode(permission)?)))
+    Ok(format!("{NOTE_PREFIX}{}", digest(&encode(permission)?)))
 }
 
 fn digest(text: &str) -> Uuid {
     Uuid::new_v5(&Uuid::nil(), text.as_bytes())
 }
 
-impl Runtime {
-    pub(crate) async fn allow_always(&self, session: &Spec, permission: &Permission) -> Result<(), Error> {
-        let note =
-            Write::Note { name: Tenant::of(session).note_name(permission)?, body: encode(permission)? };
-        self.submit_from_outside(note, Sequel::None).await.map(drop)
+pub(crate) struct StandingApprovals {
+    store: Arc<RetryingStore>,
+    journal: Arc<Journal>,
+}
+
+impl StandingApprovals {
+    pub(super) fn new(store: Arc<RetryingStore>, journal: Arc<Journal>) -> Self {
+        Self { store, journal }
     }
 
-    pub(crate) async fn is_always_allowed(
-        &self,
-        session: &Spec,
-        permission: &Permission,
-    ) -> Result<bool, Error> {
+    pub(crate) async fn add(&self, session: &Spec, permission: &Permission) -> Result<(), Error> {
+        let note =
+            Write::Note { name: Tenant::of(session).note_name(permission)?, body: encode(permission)? };
+        self.journal.submit_external(note).await.map(drop)
+    }
+
+    pub(crate) async fn allows(&self, session: &Spec, permission: &Permission) -> Result<bool, Error> {
         let tenant = Tenant::of(session);
         let body = Some(encode(permission)?);
         Ok(self.store.note(&tenant.note_name(permission)?).await? == body
             || (tenant.is_unnamed() && self.store.note(&name_prefix(permission)?).await? == body))
     }
 
-    /// Revokes it for every tenant.
-    pub(crate) async fn revoke_approval(&self, permission: &Permission) -> Result<(), Error> {
+    /// Revokes the permission for every tenant.
+    pub(crate) async fn revoke(&self, permission: &Permission) -> Result<(), Error> {
         for (name, body) in self.store.notes(&name_prefix(permission)?).await? {
-            self.swap_note(NoteSwap::new(name, Some(body), None)).await?;
+            self.journal.swap_note(NoteSwap::new(name, Some(body), None)).await?;
         }
         Ok(())
     }
 
-    /// One that cannot be read allows nothing, and is left out.
-    pub(crate) async fn standing_approvals(&self) -> Result<Vec<Permission>, Error> {
-        let notes = self.store.notes(PREFIX).await?;
+    /// A damaged approval allows nothing, and is left out.
+    pub(crate) async fn list(&self) -> Result<Vec<Permission>, Error> {
+        let notes = self.store.notes(NOTE_PREFIX).await?;
         let mut permissions: Vec<_> =
             notes.iter().filter_map(|(_, body)| serde_json::from_str(body).ok()).collect();
-        // The notes of one permission are neighbours.
+        // The notes of one permission are adjacent.
         permissions.dedup();
         Ok(permissions)
     }
 
-    pub(crate) async fn remove_unreadable_approvals(&self) -> Result<usize, Error> {
+    pub(crate) async fn remove_unreadable(&self) -> Result<usize, Error> {
         let mut removed = 0;
-        for (name, body) in self.store.notes(PREFIX).await? {
+        for (name, body) in self.store.notes(NOTE_PREFIX).await? {
             if serde_json::from_str::<Permission>(&body).is_err() {
-                removed += usize::from(self.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+                removed += usize::from(self.journal.swap_note(NoteSwap::new(name, Some(body), None)).await?);
             }
         }
         Ok(removed)

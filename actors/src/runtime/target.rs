@@ -1,14 +1,12 @@
-//! Which session a person or a model means by a target.
+//! Resolves a target, as a person or a model has typed it, to one session.
 
-use crate::Spec;
-use crate::{Error, Row};
+use crate::{Error, Row, Spec, Status};
 
 const MAX_EXAMPLES: usize = 5;
 
-/// A key, a root's name or an id comes first. Failing those the target is a label, and failing that the start
-/// of an id. Labels come round again from run to run, so one that only a single unended session
-/// bears means that one.
-pub(crate) fn choose(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
+/// A key, a root's name or an id matches first, then a label, and then the start of an id. Labels repeat from run to
+/// run, so sessions that have not ended are preferred.
+pub(crate) fn resolve(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
     let id = target.to_ascii_lowercase();
     let is_exact = |Row { spec, .. }: &Row| {
         spec.key == target || spec.id.to_string() == id || spec.key == Spec::key_of(&spec.agent, target)
@@ -18,7 +16,7 @@ pub(crate) fn choose(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
         rows.retain(is_exact);
     } else if rows.iter().any(is_labelled) {
         rows.retain(is_labelled);
-        let is_unended = |row: &Row| row.status != crate::Status::Ended;
+        let is_unended = |row: &Row| row.status != Status::Ended;
         if rows.iter().any(is_unended) {
             rows.retain(is_unended);
         }

@@ -1,0 +1,92 @@
+//! Looks up and lists stored sessions, and takes over trees that have no owner.
+
+use super::handle::Handle;
+use super::supervisor::Supervisor;
+use crate::runtime::target;
+use crate::store::{Listing, Query};
+use crate::{Error, Row, SessionId, Spec};
+
+impl Supervisor {
+    /// The session with this key, whole id or label, or the root that one of this supervisor's agents or workers has
+    /// under this [key](crate::Spawn::key). If several have the label and only one has not ended, it is that one.
+    pub async fn find(&self, target: &str) -> Result<Handle, Error> {
+        let mut rows = self.rows(Query::Key(target.into())).await?;
+        let catalog = &self.runtime.catalog;
+        for agent in catalog.agents.keys().chain(catalog.workers.keys()) {
+            rows.extend(self.rows(Query::Key(Spec::key_of(agent, target))).await?);
+        }
+        if rows.is_empty()
+            && let Ok(id) = target.parse()
+        {
+            rows = self.rows(Query::Id(id)).await?;
+        }
+        if rows.is_empty() && !target.is_empty() {
+            rows = self.rows(Query::Label(target.into())).await?;
+        }
+        self.find_among(target, rows)
+    }
+
+    /// The one session whose id has this prefix. Use it only for what a person has typed: a short key, such as a
+    /// ticket's number, may well be the start of an unrelated id.
+    pub async fn find_by_id_prefix(&self, prefix: &str) -> Result<Handle, Error> {
+        self.find_among(prefix, self.rows(Query::IdPrefix(prefix.to_ascii_lowercase())).await?)
+    }
+
+    /// Picks the session that `target` names from these rows: by key or id, or else by label, or else by id prefix.
+    pub fn find_among(&self, target: &str, rows: Vec<Row>) -> Result<Handle, Error> {
+        Ok(self.handle(target::resolve(target, rows)?))
+    }
+
+    /// A handle on the session of this row.
+    pub fn handle(&self, row: Row) -> Handle {
+        Handle::new(self.clone(), row.spec)
+    }
+
+    /// The row of the session with this id.
+    pub async fn row(&self, id: SessionId) -> Result<Row, Error> {
+        self.runtime.store.row(id).await
+    }
+
+    /// The root that this agent or worker has under this [key](crate::Spawn::key) or [name](crate::Spawn::session).
+    pub async fn named(&self, agent: &str, name: &str) -> Result<Option<Row>, Error> {
+        let row = self.rows(Query::Key(Spec::key_of(agent, name))).await?.pop();
+        Ok(row.filter(|row| row.spec.parent.is_none()))
+    }
+
+    /// At most `limit` sessions of a listing, newest first. For the next page, give the last one as `before`.
+    pub async fn page(
+        &self,
+        of: Listing,
+        before: Option<SessionId>,
+        limit: usize,
+    ) -> Result<Vec<Row>, Error> {
+        self.rows(Query::Page { of, before, limit }).await
+    }
+
+    /// Every session in the store, parents before their children.
+    pub async fn sessions(&self) -> Result<Vec<Row>, Error> {
+        self.rows(Query::All).await
+    }
+
+    /// The root of every tree in the store, oldest first.
+    pub async fn roots(&self) -> Result<Vec<Row>, Error> {
+        self.rows(Query::Roots).await
+    }
+
+    /// The roots of the unfinished trees that no live supervisor runs.
+    pub async fn orphans(&self) -> Result<Vec<Row>, Error> {
+        self.rows(Query::Orphans).await
+    }
+
+    /// Takes over the trees of these roots, and returns a result for each. A tree that this
+    /// supervisor cannot run, for lack of an agent, a model or a key, is left as it is.
+    #[doc(alias = "adopt")]
+    pub async fn resume(&self, roots: Vec<Row>) -> Vec<Result<Handle, Error>> {
+        let results = self.runtime.recovery.adopt(roots.iter().map(|root| root.spec.clone()).collect()).await;
+        roots.into_iter().zip(results).map(|(root, result)| result.map(|()| self.handle(root))).collect()
+    }
+
+    async fn rows(&self, query: Query) -> Result<Vec<Row>, Error> {
+        Ok(self.runtime.store.rows(query).await?)
+    }
+}

@@ -1,0 +1,42 @@
+//! Reads and answers the question that a session has asked.
+
+use super::handle::Handle;
+use super::receipt::Receipt;
+use crate::machine::Mail;
+use crate::store::MailKind;
+use crate::{Error, EventKind};
+
+impl Handle {
+    /// What the session has asked, if it waits for an answer and none is on its way.
+    pub async fn question(&self) -> Result<Option<String>, Error> {
+        let inbox = self.runtime().store.unread_mail(self.id()).await?;
+        let is_settled =
+            [MailKind::Message, MailKind::Steer, MailKind::Kill].into_iter().any(|kind| inbox.has(kind));
+        Ok(self.row().await?.progress.question.filter(|_| !is_settled))
+    }
+
+    /// Waits until it has an open [question](Self::question), or returns `None` once it has ended or is idle.
+    pub async fn next_question(&self) -> Result<Option<String>, Error> {
+        self.without_slot(|handle| async move {
+            let mut events = handle.events(handle.row().await?.seq).stored_only();
+            let mut question = handle.question().await?;
+            while question.is_none()
+                && let Some(event) = events.next().await?
+            {
+                if event.session == handle.id() && matches!(event.kind, EventKind::Asked { .. }) {
+                    question = handle.question().await?;
+                }
+            }
+            Ok(question)
+        })
+        .await
+    }
+
+    /// Answers its [question](Self::question).
+    pub async fn answer(&self, answer: impl Into<String>) -> Result<Receipt, Error> {
+        if self.question().await?.is_none() {
+            return Err(Error::Invalid(format!("{} is not waiting for an answer", self.spec.key)));
+        }
+        self.post(Mail::Answer { text: answer.into() }).await
+    }
+}

@@ -1,0 +1,397 @@
+//! A session in memory. Each step decides, commits, applies the records, and only then starts the effects.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ractor::ActorRef;
+
+use super::activation::{Activation, SessionError};
+use super::commit::{LogPosition, PreparedCommit};
+use super::effects::{BlockedCall, RunningCalls};
+use super::restore::{Restored, restore, salvage};
+use super::worker_run::SpawnWork;
+use crate::catalog::SessionSetup;
+use crate::machine::{
+    AgentQuota, Effect, Environment, Inbox, Input, Machine, Mail, Record, TaskConfig, WorkerInput,
+};
+use crate::runtime::calls::observers::ObserverQueue;
+use crate::runtime::calls::worker::driver::SpawnRequest;
+use crate::runtime::mailbox::{Hint, Message, ModelResult, Report, WorkerRequest};
+use crate::runtime::services::lanes::Slot;
+use crate::store::{Ack, Refusal, StoreError};
+use crate::types::time::ClockReading;
+use crate::{Error, Spec, Status, Timestamp, Wait, WaitReason};
+
+const MAX_SPAWNS_PER_COMMIT: usize = 256;
+
+pub(crate) struct Session {
+    activation: Arc<Activation>,
+    machine: Machine,
+    setup: Arc<SessionSetup>,
+    inbox: Inbox,
+    position: LogPosition,
+    slot: Option<Slot>,
+    has_requested_slot: bool,
+    calls: RunningCalls,
+    observers: ObserverQueue,
+    timer: Option<Timestamp>,
+    /// The clock as it was at the last decision.
+    clock: ClockReading,
+    /// Whether the last decision knew that the supervisor is stopping.
+    is_stopping: bool,
+}
+
+/// What is left to do of a decision once it is committed.
+struct Committed {
+    effects: Vec<Effect>,
+    spawn_results: Vec<Result<(), Error>>,
+}
+
+impl Session {
+    /// Returns the session with the input for its first step, or `None` if it has settled.
+    pub(super) async fn load(
+        activation: Arc<Activation>,
+        myself: ActorRef<Message>,
+    ) -> Result<Option<(Box<Self>, Input)>, SessionError> {
+        let Activation { runtime, tree, session: id, unload_cause, .. } = &*activation;
+        // An activation that failed may have left its turn unfinished.
+        runtime.quarantine.release(*id);
+        let Some(stored) = runtime.store.load(*id).await?.filter(|stored| !stored.row.status.is_settled())
+        else {
+            return Ok(None);
+        };
+        tree.ledger.load_accounts(&runtime.store, &stored.row.spec).await?;
+        let (restored, input) = match restore(&runtime.store, stored).await {
+            Ok(restored) => (restored, Input::Loaded(unload_cause.clone())),
+            Err(StoreError::Unreadable(cause)) => match salvage(&runtime.store, *id).await? {
+                Some(salvaged) => (salvaged, Input::Unreadable(cause)),
+                None => return Ok(None),
+            },
+            Err(error) => return Err(error.into()),
+        };
+        let Restored { machine, inbox, position } = restored;
+        let session = Box::new(Self {
+            setup: runtime.prompts.session_setup(machine.spec()).await?,
+            calls: RunningCalls::new(Arc::clone(&activation), myself),
+            activation,
+            machine,
+            inbox,
+            position,
+            slot: None,
+            has_requested_slot: false,
+            observers: ObserverQueue::default(),
+            timer: None,
+            clock: ClockReading::now(),
+            is_stopping: false,
+        });
+        Ok(Some((session, input)))
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.machine.status().is_settled() || (self.is_stopping && self.calls.is_empty())
+    }
+
+    /// Whether it could be evicted and lose nothing. A session with crash attempts against it stays, so that a clean
+    /// shutdown finds it and clears them.
+    pub(super) fn is_resting(&self) -> bool {
+        self.slot.is_none()
+            && self.calls.is_empty()
+            && self.calls.blocked.is_none()
+            && self.machine.progress().attempts == 0
+    }
+
+    pub(super) fn runs_worker(&self) -> bool {
+        self.calls.worker.is_some()
+    }
+
+    pub(super) async fn handle_hint(&mut self, hint: Hint) -> Result<(), SessionError> {
+        match hint {
+            // The timer may have fired and the clock been set back since, so the next step sets it again.
+            Hint::Wake => self.timer = None,
+            Hint::Mail(id, _) if id <= self.inbox.seen => {}
+            Hint::Mail(id, mail) if id == self.inbox.seen + 1 => self.inbox.push(id, mail),
+            Hint::Mail(..) | Hint::CheckInbox => self.read_inbox().await?,
+            Hint::Slot(slot) => self.take_slot(slot),
+        }
+        Ok(())
+    }
+
+    fn take_slot(&mut self, slot: Slot) {
+        self.slot = Some(slot);
+        self.has_requested_slot = false;
+        if let Some(suspicion) = self.machine.suspicion()
+            && self.machine.status() != Status::Running
+        {
+            let runtime = &self.activation.runtime;
+            runtime.quarantine.add(runtime.lanes.ticket(self.machine.spec()), suspicion);
+        }
+    }
+
+    async fn read_inbox(&mut self) -> Result<(), SessionError> {
+        let Activation { runtime, session: id, .. } = &*self.activation;
+        Ok(self.inbox.read(*id, &runtime.store.inbox(*id, self.inbox.seen).await?)?)
+    }
+
+    pub(super) async fn handle_report(&mut self, report: Report) -> Result<(), SessionError> {
+        match report {
+            Report::Model(result) => {
+                self.calls.mark_one_finished();
+                let ModelResult { outcome, reservations, retry } = *result;
+                let committed = self.decide_and_commit(&Input::Model(outcome)).await?;
+                // The call has been charged now, so what it had reserved can go to the next.
+                drop(reservations);
+                if let Some(retry) = retry {
+                    self.calls.report_when_unblocked(retry);
+                }
+                self.act(committed.effects);
+                Ok(())
+            }
+            Report::Panicked(cause) => Err(SessionError::Panicked(cause)),
+            Report::Finished(input) => {
+                self.calls.mark_one_finished();
+                self.calls.worker = None;
+                self.step(&input).await
+            }
+            Report::Interim(interim, done) => {
+                self.step(&interim.0).await?;
+                drop(interim);
+                drop(done);
+                Ok(())
+            }
+            Report::TaskGuarded(guarded) => {
+                self.calls.mark_one_finished();
+                self.setup = guarded.setup;
+                self.step(&Input::TaskGuarded(Ok(guarded.prompt))).await
+            }
+            Report::Worker(run, request) => self.handle_worker_request(run, request).await,
+            Report::Unblocked(reservation) => {
+                self.calls.blocked = reservation.map(|reservation| BlockedCall::Reserved(*reservation));
+                self.step(&Input::Released).await
+            }
+        }
+    }
+
+    pub(super) async fn step(&mut self, input: &Input) -> Result<(), SessionError> {
+        let committed = self.decide_and_commit(input).await?;
+        self.act(committed.effects);
+        Ok(())
+    }
+
+    /// If mail wins the race to the store, the same input is decided again with that mail in view.
+    async fn decide_and_commit(&mut self, input: &Input) -> Result<Committed, SessionError> {
+        let activation = Arc::clone(&self.activation);
+        let Activation { runtime, tree, .. } = &*activation;
+        let spec = Arc::clone(self.machine.spec());
+        loop {
+            let set_back = self.clock.set_back_since();
+            let clock = ClockReading::now();
+            let now = Timestamp::now();
+            self.is_stopping =
+                runtime.lifecycle.is_stopping() || (runtime.lifecycle.is_draining() && self.calls.is_empty());
+            // The decision is large, so this block drops it before the commit is awaited.
+            let (committed, spawns, prepared) = {
+                let (mut decision, spawns) = tree.ledger.decide(&spec, |quota| {
+                    self.machine.decide(input, self.environment(now, set_back, quota))
+                });
+                let committed = Committed {
+                    effects: std::mem::take(&mut decision.effects),
+                    spawn_results: std::mem::take(&mut decision.spawn_results),
+                };
+                let prepared = PreparedCommit::new(
+                    decision,
+                    &self.machine,
+                    self.position,
+                    self.inbox.seen,
+                    tree.fence,
+                    now,
+                )?;
+                (committed, spawns, prepared)
+            };
+            let result = match prepared {
+                Some(prepared) => self.commit(prepared).await?,
+                None => Ok(()),
+            };
+            match result {
+                // The process may have been frozen since the commit, and another may own the tree by now.
+                Ok(()) if runtime.store.has_lapsed() => {
+                    runtime.claims.disown(tree);
+                    return Err(SessionError::Stale);
+                }
+                Ok(()) => {
+                    spawns.confirm();
+                    self.clock = clock;
+                    self.set_timer(self.machine.next_timer(now));
+                    return Ok(committed);
+                }
+                Err(Refusal::Unread) => self.read_inbox().await?,
+                Err(refusal) => {
+                    if refusal == Refusal::Fenced {
+                        runtime.claims.disown(tree);
+                    }
+                    return Err(SessionError::Stale);
+                }
+            }
+        }
+    }
+
+    fn environment(
+        &self,
+        now: Timestamp,
+        clock_set_back: Option<Duration>,
+        quota: AgentQuota,
+    ) -> Environment<'_> {
+        let Activation { runtime, session, .. } = &*self.activation;
+        Environment {
+            now,
+            clock_set_back,
+            inbox: &self.inbox,
+            catalog: &runtime.catalog,
+            setup: &self.setup,
+            has_slot: self.slot.is_some(),
+            is_quarantined: self.machine.suspicion().is_some() && runtime.quarantine.holds(*session),
+            busy: !self.calls.is_empty(),
+            stopping: self.is_stopping,
+            is_parked: self.calls.worker.as_ref().is_some_and(|worker| worker.is_parked),
+            quota,
+        }
+    }
+
+    /// Stores the commit, and applies its records to the machine.
+    async fn commit(&mut self, prepared: PreparedCommit) -> Result<Result<(), Refusal>, SessionError> {
+        let Activation { runtime, tree, session, has_committed, .. } = &*self.activation;
+        let records = Arc::clone(&prepared.records);
+        if let Some(term) = records.iter().filter_map(Record::ends_term).max() {
+            tree.leases.revoke(*session, term).await;
+        }
+        let at = prepared.commit.at;
+        let consumed = prepared.commit.consumed.clone();
+        let earlier_records =
+            if prepared.commit.snapshot.is_some() { 0 } else { self.position.records_since_snapshot };
+        let seq = match runtime.journal.submit(prepared.into_submission(Arc::clone(&self.activation))).await?
+        {
+            Ok(Ack::Committed { seq, .. }) => seq,
+            Ok(_) => return Err(runtime.lifecycle.stop_error().into()),
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        has_committed.store(true, Ordering::Relaxed);
+        self.observers.push(runtime, &self.machine, &records, self.position.seq == 0);
+        self.position = LogPosition { seq, records_since_snapshot: earlier_records + records.len() as u64 };
+        for record in records.iter() {
+            self.machine.apply(record, at);
+        }
+        if records.iter().any(|record| matches!(record, Record::Reconfigured(_))) {
+            self.setup = Box::pin(runtime.prompts.session_setup(self.machine.spec())).await?;
+        }
+        for id in consumed {
+            self.inbox.remove(id);
+        }
+        Ok(Ok(()))
+    }
+
+    fn set_timer(&mut self, at: Option<Timestamp>) {
+        // An earlier activation may have left a timer, so a session that settles always clears it.
+        if self.timer == at && !self.machine.status().is_settled() {
+            return;
+        }
+        self.timer = at;
+        let Activation { runtime, tree, session, .. } = &*self.activation;
+        let Some(at) = at else { return tree.clear_timer(*session) };
+        // The router holds the tree, which holds the timer.
+        let router = Arc::downgrade(&runtime.router);
+        let (tree_id, session) = (tree.id, *session);
+        tree.set_timer(session, at, move || {
+            if let Some(router) = router.upgrade() {
+                router.deliver(tree_id, session, Hint::Wake);
+            }
+        });
+    }
+
+    /// Starts the effects, and keeps or returns the slot and the reservation as the new state requires.
+    fn act(&mut self, effects: Vec<Effect>) {
+        self.calls.start_all(effects, &self.machine, &self.setup);
+
+        let Activation { runtime, session: id, .. } = &*self.activation;
+        let status = self.machine.status();
+        let waiting = self.machine.progress().waiting;
+        self.calls.blocked.take_if(|blocked| match blocked {
+            BlockedCall::Waiting { .. } => !waiting.is_some_and(Wait::is_on_other_calls),
+            BlockedCall::Reserved(_) => status != Status::Queued,
+        });
+        let needs_turn = matches!(status, Status::Queued | Status::Running)
+            || waiting.is_some_and(|wait| wait.reason == WaitReason::Quarantine);
+        if !needs_turn || self.machine.suspicion().is_none() {
+            runtime.quarantine.release(*id);
+        }
+        if status != Status::Running {
+            self.slot = None;
+        } else if let Some(worker) = &mut self.calls.worker {
+            worker.resume();
+        }
+        if status == Status::Queued && !self.has_requested_slot && !self.is_stopping {
+            self.has_requested_slot = true;
+            runtime.lanes.request_slot(self.machine.spec());
+        }
+    }
+
+    async fn handle_worker_request(&mut self, run: u64, request: WorkerRequest) -> Result<(), SessionError> {
+        let Some(worker) = self.calls.worker.as_mut().filter(|worker| worker.driver.run == run) else {
+            return Ok(());
+        };
+        match request {
+            // The actor takes spawns after every message.
+            WorkerRequest::TakeSpawns => return Ok(()),
+            WorkerRequest::Checkpoint(value, reply) => {
+                self.step(&Input::Worker(WorkerInput::Checkpoint(value))).await?;
+                let _ = reply.send(());
+                return Ok(());
+            }
+            WorkerRequest::Park => worker.is_parked = true,
+            WorkerRequest::Resume(reply) => worker.unpark(reply),
+        }
+        self.step(&Input::Changed).await
+    }
+
+    /// Carries out a worker's queued spawns, as far as `max_children` allows.
+    pub(super) async fn take_spawns(&mut self) -> Result<(), SessionError> {
+        let runtime = Arc::clone(&self.activation.runtime);
+        while !self.calls.is_cancelled()
+            && let Some(worker) = &mut self.calls.worker
+        {
+            let room = match runtime.catalog.limits.max_children {
+                // There will never be room, so one spawn goes through for the machine to refuse.
+                0 => 1,
+                _ => self.machine.free_child_slots(&self.inbox, &runtime.catalog).min(MAX_SPAWNS_PER_COMMIT),
+            };
+            match worker.next_spawns(&runtime.store, room, self.machine.progress().restarts).await? {
+                Some(SpawnWork::Create(requests)) => self.create_children(requests).await?,
+                Some(SpawnWork::Retry(retry)) => self.retry_child(retry.0, retry.1).await?,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    async fn create_children(&mut self, requests: Vec<SpawnRequest>) -> Result<(), SessionError> {
+        let children = requests.iter().map(|request| request.child.clone()).collect();
+        let committed = self.decide_and_commit(&Input::Worker(WorkerInput::Spawn(children))).await?;
+        self.act(committed.effects);
+        for (request, result) in requests.into_iter().zip(committed.spawn_results) {
+            let _ = request.reply.send(result.map(|()| request.child.spec));
+        }
+        Ok(())
+    }
+
+    async fn retry_child(&mut self, request: SpawnRequest, mut child: Spec) -> Result<(), SessionError> {
+        child.round = self.machine.progress().restarts;
+        let mail = Mail::Retry { text: None, config: TaskConfig::of(&child) };
+        match self.activation.runtime.mail.send_unchecked(&child, mail, None).await {
+            Ok(_) | Err(Error::Unfinished { .. }) => drop(request.reply.send(Ok(child))),
+            // The function is about to be stopped, and gets no answer.
+            Err(Error::TooLate { .. } | Error::ShutDown) => {}
+            Err(error) => drop(request.reply.send(Err(error))),
+        }
+        self.read_inbox().await?;
+        self.step(&Input::Changed).await
+    }
+}

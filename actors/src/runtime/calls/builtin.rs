@@ -1,0 +1,31 @@
+//! The built-in tools that act on other sessions. Spawning, yielding and asking are transitions of the machine instead.
+
+mod session_tools;
+mod subagents;
+
+use self::session_tools::SessionTools;
+use self::subagents::Subagents;
+use super::scope::CallScope;
+use crate::catalog::builtin::Builtin;
+use crate::runtime::components::Runtime;
+use crate::{Arguments, BoxError};
+
+pub(super) async fn call(
+    scope: &CallScope,
+    tool: &Builtin,
+    arguments: Arguments<'_>,
+) -> Result<String, BoxError> {
+    let Runtime { catalog, store, mail, .. } = &*scope.runtime;
+    let sessions = SessionTools { catalog, store, mail, caller: &scope.spec };
+    match tool {
+        Builtin::Subagents => {
+            Subagents { catalog, store, mail, caller: &scope.spec }.call(arguments.parse()?).await
+        }
+        Builtin::AgentsList => Ok(sessions.agents()),
+        Builtin::SessionStatus => sessions.status(arguments.parse()?).await,
+        Builtin::SessionsList => sessions.list(arguments.parse()?).await,
+        Builtin::SessionsHistory => sessions.history(arguments.parse()?).await,
+        Builtin::SessionsSend => sessions.send(arguments.parse()?).await,
+        Builtin::Spawn | Builtin::Yield | Builtin::Ask => Err("The session itself runs this tool.".into()),
+    }
+}

@@ -1,0 +1,213 @@
+//! Carries out a compaction: plans the edit of the history, and gets a summary of what it drops.
+
+use std::time::Duration;
+
+use super::blocked::Blocked;
+use super::hook_context::HookContext;
+use super::model::Prompt;
+use super::turn::Turn;
+use crate::machine::summary::{self, SUMMARY_PROMPT};
+use crate::machine::{
+    Compaction, CompactionPlan, Failover, FailoverAction, HistoryEdit, ModelOutcome, NotSent, plan_compaction,
+};
+use crate::runtime::budget::ledger::Reservation;
+use crate::runtime::mailbox::ModelResult;
+use crate::store::Query;
+use crate::text::clip;
+use crate::types::message::estimate_message;
+use crate::{
+    CompactionCause, CompactionResult, ErrorClass, HookPoint, Message, Moment, Money, Spend, Timestamp, Usage,
+};
+
+/// After this many calls for one summary, plain truncation is better than more delay.
+const MAX_SUMMARY_CALLS: usize = 6;
+/// The session keeps its slot during a backoff, so that must be short.
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+
+/// What the calls for a summary have taken of the budget.
+#[derive(Default)]
+struct Spent {
+    usage: Usage,
+    cost: Option<Money>,
+    assumed: Spend,
+    reservations: Vec<Reservation>,
+}
+
+/// Sizes for a summary, in bytes.
+struct SummarySize {
+    max_input: usize,
+    max_output: usize,
+}
+
+enum SummaryError {
+    /// It may be worth waiting for a summary.
+    Blocked(Blocked),
+    /// No model gave one in time. The reason is stored with the compaction.
+    Failed(String),
+}
+
+impl From<Blocked> for SummaryError {
+    fn from(blocked: Blocked) -> Self {
+        match blocked.reason {
+            NotSent::NoRoute(reason) | NotSent::OverBudget(reason) => Self::Failed(reason),
+            _ => Self::Blocked(blocked),
+        }
+    }
+}
+
+pub(crate) async fn compact(
+    mut turn: Turn,
+    hooks: HookContext,
+    cause: CompactionCause,
+    window: Option<u64>,
+) -> ModelResult {
+    let runtime = &hooks.runtime;
+    let spec = &hooks.spec;
+    let window = window.or_else(|| runtime.catalog.model(spec, &spec.model).ok()?.context_window());
+    let unedited = HistoryEdit { old_bytes: usize::MAX, ..HistoryEdit::default() };
+    let before = unedited.tokens(&turn.history) + turn.setup.tokens;
+    // The provider's token count is exact. Ours only shows how a change to the history scales it.
+    let scale = turn.input_tokens.max(1) as f64 / before as f64;
+    let was_refused = matches!(cause, CompactionCause::Overflow | CompactionCause::Timeout);
+    let is_optional = cause == CompactionCause::Requested;
+    let target = (turn.input_tokens / if was_refused { 2 } else { 1 }).min(window.unwrap_or(u64::MAX) / 2);
+    let room = (target as f64 / scale) as u64;
+    let CompactionPlan { mut edit, note_bytes } =
+        plan_compaction(&turn.history, room.saturating_sub(turn.setup.tokens), is_optional);
+
+    let mut spent = Spent::default();
+    let mut result = CompactionResult::Trimmed;
+    let mut failure = None;
+    if edit.cut > 0 {
+        // Prose has more than three bytes a token, so this much fits where `room` tokens do.
+        let max_input = usize::try_from(room * if was_refused { 3 } else { 4 }).unwrap_or(usize::MAX);
+        if runtime.catalog.hooks.has(HookPoint::BeforeCompaction) {
+            // A hook may need the budget that this holds.
+            turn.held = None;
+            let transcript = summary::transcript(&turn.history.messages[..edit.cut], max_input);
+            let moment = Moment::BeforeCompaction { cause, transcript };
+            turn.caller.cancel.run_until_cancelled(hooks.notify(&moment)).await;
+        }
+        let size = SummarySize { max_input, max_output: note_bytes };
+        let summary = match summarise(&mut turn, edit.cut, size, &mut spent).await {
+            Ok(summary) => Ok(summary),
+            Err(SummaryError::Failed(reason)) => Err(reason),
+            Err(SummaryError::Blocked(Blocked { reason: NotSent::RateLimited(until), .. }))
+                if is_optional && until > Timestamp::now() + turn.setup.compaction.timeout =>
+            {
+                Err("every key is rate-limited for longer than a summary may take".into())
+            }
+            // Nothing has been spent, so the whole compaction can wait.
+            Err(SummaryError::Blocked(blocked)) if spent.reservations.is_empty() => return blocked.into(),
+            Err(SummaryError::Blocked(_)) => Err("its keys or its budget were taken up".into()),
+        };
+        let children = runtime.store.rows(Query::Children(spec.id)).await;
+        let children = children.map_err(|error| runtime.store.report_read_failure(error)).ok();
+        result = match &summary {
+            _ if children.is_none() => CompactionResult::Aborted,
+            Ok(_) => CompactionResult::Summarised,
+            Err(_) if turn.caller.cancel.is_cancelled() => CompactionResult::Aborted,
+            // The history fits as it is, so nothing is dropped without a summary.
+            Err(_) if is_optional => CompactionResult::Unchanged,
+            Err(_) => CompactionResult::Truncated,
+        };
+        let roster = summary::roster(&children.unwrap_or_default(), note_bytes);
+        let dropped = &turn.history.messages[..edit.cut];
+        edit.note = Some(summary::note(summary.as_deref().ok(), dropped, &roster, note_bytes));
+        failure = summary.err().filter(|_| result != CompactionResult::Aborted);
+    }
+    let after = edit.tokens(&turn.history) + turn.setup.tokens;
+    if after >= before && result != CompactionResult::Aborted {
+        result = CompactionResult::Unchanged;
+    }
+    let is_edited = !matches!(result, CompactionResult::Unchanged | CompactionResult::Aborted);
+    let Spent { usage, cost, assumed, reservations } = spent;
+    let compaction = Compaction {
+        result,
+        failure,
+        edit: is_edited.then_some(edit),
+        tokens_before: turn.input_tokens,
+        tokens_after: if is_edited { (after as f64 * scale) as u64 } else { turn.input_tokens },
+        usage,
+        cost,
+        assumed,
+    };
+    ModelResult { outcome: ModelOutcome::Compacted(compaction), reservations, retry: None }
+}
+
+/// Summarises the first `count` messages of the history.
+async fn summarise(
+    turn: &mut Turn,
+    count: usize,
+    mut size: SummarySize,
+    spent: &mut Spent,
+) -> Result<String, SummaryError> {
+    let Turn { caller, setup, history, held, .. } = turn;
+    let mut held = held.take();
+    let settings = &setup.compaction;
+    let mut deadline = std::pin::pin!(tokio::time::sleep(settings.timeout));
+    let timed_out = || SummaryError::Failed(format!("it took over {:?}", settings.timeout));
+    let mut failover = Failover::default();
+    let mut failure = String::new();
+    for _ in 0..MAX_SUMMARY_CALLS {
+        let request = summary::summary_request(&history.messages[..count], size.max_input, size.max_output);
+        let request_bytes = request.len();
+        let messages = [Message::user(request)];
+        let tokens = estimate_message(SUMMARY_PROMPT.len() + request_bytes, 0);
+        let prompt = Prompt::standalone(SUMMARY_PROMPT, &messages, tokens);
+        let names = settings.model.as_deref().into_iter().chain(setup.routes(&caller.spec));
+        let route = caller.routes.select(names, &failover, tokens).await?;
+        let reservation = caller.reserve(caller.request_for(&route, tokens), held.take()).await?;
+        let price = route.model.price();
+        let outcome = tokio::select! {
+            outcome = caller.attempt(route, &failover, &prompt, &reservation) => outcome,
+            () = &mut deadline => ModelOutcome::Aborted { assumed: Spend::assumed(tokens, 0, price) },
+        };
+        match outcome {
+            ModelOutcome::Replied { reply, cost, .. } => {
+                spent.add_reply(reply.usage, cost, reservation);
+                let summary = reply.text.trim();
+                // A summary that is cut off will do only if it is too long to keep whole anyway.
+                let min_bytes = if reply.cut_off { size.max_output } else { 0 };
+                if summary.len() > min_bytes {
+                    return Ok(clip(summary, size.max_output));
+                }
+                failure = "the summary was empty or cut off".into();
+            }
+            ModelOutcome::Failed { model, error, remedy, assumed, .. } => {
+                failover.failed(&model, error.class, &error.message, remedy);
+                failure = format!("{model} failed ({}): {error}", error.class);
+                if remedy == FailoverAction::Compact || error.class == ErrorClass::ContextOverflow {
+                    size.max_input = size.max_input.min(request_bytes) / 2;
+                }
+                spent.assumed += assumed;
+                spent.reservations.extend((assumed != Spend::default()).then_some(reservation));
+                if remedy == FailoverAction::Retry {
+                    let backoff =
+                        error.retry_after.unwrap_or_else(|| failover.backoff(&model)).min(MAX_BACKOFF);
+                    tokio::select! {
+                        _ = caller.cancel.run_until_cancelled(tokio::time::sleep(backoff)) => {}
+                        () = &mut deadline => return Err(timed_out()),
+                    }
+                }
+            }
+            ModelOutcome::Aborted { assumed } => {
+                spent.assumed += assumed;
+                spent.reservations.push(reservation);
+                return Err(timed_out());
+            }
+            ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => break,
+        }
+    }
+    Err(SummaryError::Failed(failure))
+}
+
+impl Spent {
+    /// The total cost is known only if the cost of every reply is.
+    fn add_reply(&mut self, usage: Usage, cost: Option<Money>, reservation: Reservation) {
+        let is_first = self.usage.total() == 0;
+        self.cost = if is_first { cost } else { cost.zip(self.cost).map(|(new, earlier)| new + earlier) };
+        self.usage += usage;
+        self.reservations.push(reservation);
+    }
+}

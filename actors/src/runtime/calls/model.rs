@@ -1,0 +1,277 @@
+//! One attempt to call a model: reserve budget, send the request, and report to the key pool how it went.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use super::blocked::Blocked;
+use super::route::{Route, RouteSelector};
+use super::scope::CallScope;
+use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
+use crate::machine::{Failover, FailoverAction, FailureContext, ModelOutcome, NotSent};
+use crate::runtime::budget::ledger::{Reservation, ReservationRequest};
+use crate::runtime::budget::reserve::{ReserveError, SessionBudgets};
+use crate::runtime::events::deltas::DeltaPublisher;
+use crate::runtime::events::spans;
+use crate::runtime::ownership::claims::Claims;
+use crate::runtime::ownership::trees::Tree;
+use crate::runtime::services::journal::Journal;
+use crate::runtime::services::key_pools::KeyReport;
+use crate::traits::model::Delta;
+use crate::types::message::estimate_tokens;
+use crate::types::secrets::{REDACTED, Secrets};
+use crate::{
+    ErrorClass, Message, ModelError, Reply, Request, SecretString, Spec, Spend, Thinking, ToolDefinition,
+    WaitReason,
+};
+
+/// An error's text is stored, and shown to the parent. A proxy's error may be a whole web page.
+const MAX_ERROR_BYTES: usize = 2_000;
+/// Error text is not the user's data, so even a short key is removed from it.
+const MIN_REDACTED_KEY_BYTES: usize = 4;
+
+/// Calls models on behalf of one session.
+pub(crate) struct ModelCaller {
+    pub(super) spec: Arc<Spec>,
+    pub(super) routes: RouteSelector,
+    /// The most output tokens to reserve for one call.
+    pub(super) output_allowance: u64,
+    pub(super) cancel: CancellationToken,
+    budgets: SessionBudgets,
+    tree: Arc<Tree>,
+    claims: Arc<Claims>,
+    journal: Arc<Journal>,
+    secrets: Arc<Secrets>,
+}
+
+pub(super) struct Prompt<'a> {
+    pub(super) system: &'a str,
+    pub(super) messages: &'a [Message],
+    pub(super) tools: &'a [ToolDefinition],
+    pub(super) tokens: u64,
+    pub(super) thinking: Option<Thinking>,
+    /// Whether subscribers see the reply as it arrives.
+    pub(super) is_streamed: bool,
+}
+
+impl<'a> Prompt<'a> {
+    /// A prompt outside the session's conversation, with no tools.
+    pub(super) fn standalone(system: &'a str, messages: &'a [Message], tokens: u64) -> Self {
+        Self { system, messages, tools: &[], tokens, thinking: None, is_streamed: false }
+    }
+}
+
+struct CallError {
+    error: ModelError,
+    /// A fresh token may succeed, so the key is not to blame.
+    is_stale_token: bool,
+}
+
+impl ModelCaller {
+    pub(crate) fn new(
+        scope: &CallScope,
+        last_key: Arc<Mutex<Option<String>>>,
+        output_allowance: u64,
+    ) -> Self {
+        let CallScope { runtime, tree, spec, setup, cancel, .. } = scope;
+        Self {
+            spec: spec.clone(),
+            routes: RouteSelector {
+                catalog: runtime.catalog.clone(),
+                key_pools: runtime.key_pools.clone(),
+                spec: spec.clone(),
+                setup: setup.clone(),
+                last_key,
+            },
+            output_allowance,
+            cancel: cancel.clone(),
+            budgets: SessionBudgets {
+                spec: spec.clone(),
+                ledger: tree.ledger.clone(),
+                shared: runtime.shared_budgets.clone(),
+                fence: tree.fence,
+            },
+            tree: tree.clone(),
+            claims: runtime.claims.clone(),
+            journal: runtime.journal.clone(),
+            secrets: runtime.catalog.secrets.clone(),
+        }
+    }
+
+    /// What to reserve for a call by this route.
+    pub(super) fn request_for(&self, route: &Route, input_tokens: u64) -> ReservationRequest {
+        ReservationRequest { input: input_tokens, output: self.output_allowance, price: route.model.price() }
+    }
+
+    /// `held` is what the session had reserved while it queued for a slot.
+    pub(super) async fn reserve(
+        &self,
+        request: ReservationRequest,
+        held: Option<Reservation>,
+    ) -> Result<Reservation, Blocked> {
+        self.budgets.reserve(request, held).await.map_err(|error| match error {
+            ReserveError::Exhausted(reason) => NotSent::OverBudget(reason).into(),
+            ReserveError::Blocked(retry) => Blocked::until(WaitReason::Budget, retry),
+            ReserveError::Interrupted => NotSent::Cancelled.into(),
+            ReserveError::Fenced => {
+                self.claims.disown(&self.tree);
+                NotSent::Cancelled.into()
+            }
+        })
+    }
+
+    pub(super) fn delta_publisher(&self) -> DeltaPublisher {
+        DeltaPublisher::new(self.tree.events.clone(), self.secrets.clone(), self.spec.id)
+    }
+
+    pub(super) fn attempt<'a>(
+        &'a self,
+        route: Route,
+        failover: &'a Failover,
+        prompt: &'a Prompt<'_>,
+        reservation: &'a Reservation,
+    ) -> impl Future<Output = ModelOutcome> {
+        let span = self.tree.spans.chat(&self.spec, &route.name);
+        let attempt = self.call_and_classify(route, failover, prompt, reservation).instrument(span.clone());
+        attempt.inspect(move |outcome| spans::record_chat(&span, outcome))
+    }
+
+    async fn call_and_classify(
+        &self,
+        mut route: Route,
+        failover: &Failover,
+        prompt: &Prompt<'_>,
+        reservation: &Reservation,
+    ) -> ModelOutcome {
+        if self.cancel.is_cancelled() {
+            return ModelOutcome::NotSent(NotSent::Cancelled);
+        }
+        let thinking = failover.thinking(&route.name, prompt.thinking);
+        let window = route.model.context_window();
+        let streamed_bytes = AtomicUsize::new(0);
+        let call = self.call(&route, prompt, thinking, reservation.output_cap, &streamed_bytes);
+        let result = self.cancel.run_until_cancelled(call).await;
+
+        let streamed_bytes = streamed_bytes.into_inner();
+        let price = route.model.price();
+        let assumed = Spend::assumed(prompt.tokens, estimate_tokens(streamed_bytes), price);
+        let CallError { error, is_stale_token } = match result {
+            None => return ModelOutcome::Aborted { assumed },
+            Some(Ok(mut reply)) => {
+                route.lease.report = KeyReport::Answered;
+                if reply.usage.total() == 0 {
+                    reply.usage.input_tokens = prompt.tokens;
+                    reply.usage.output_tokens = estimate_tokens(reply.bytes());
+                }
+                let cost = price.map(|price| price.of(reply.usage));
+                return ModelOutcome::Replied { model: route.model.name().into(), reply, cost };
+            }
+            Some(Err(failure)) => failure,
+        };
+        let context = FailureContext {
+            keys: route.keys().len().max(1),
+            has_other_model: route.has_fallback,
+            was_down: route.lease.model_was_down(),
+            serves_others: route.lease.serves_others,
+            thinking,
+            input_tokens: prompt.tokens,
+            window,
+        };
+        let remedy = failover.action_for(&route.name, &error, context);
+        let is_outage =
+            (error.is_passing && !context.serves_others) || error.class == ErrorClass::ModelNotFound;
+        if error.class.blames_key() && !is_stale_token && !error.is_local {
+            route.lease.report = KeyReport::KeyFailed(error.clone());
+        } else if remedy == FailoverAction::FallBack && is_outage {
+            route.lease.report = KeyReport::ModelDown;
+        }
+        // A refused request is free, but a reply that broke off is not.
+        let assumed = if streamed_bytes > 0 { assumed } else { Spend::default() };
+        ModelOutcome::Failed { model: route.name, error, remedy, window, assumed }
+    }
+
+    async fn call(
+        &self,
+        route: &Route,
+        prompt: &Prompt<'_>,
+        thinking: Option<Thinking>,
+        output_cap: Option<u64>,
+        streamed_bytes: &AtomicUsize,
+    ) -> Result<Reply, CallError> {
+        let key = route.key();
+        let credential = match key {
+            Some(key) => Some(key.credential().await.map_err(|error| CallError {
+                error: self.redact_error(error, None),
+                is_stale_token: false,
+            })?),
+            None => None,
+        };
+        for secret in credential.iter().flat_map(|credential| credential.all_secrets()) {
+            self.secrets.learn(secret);
+        }
+        let deltas = prompt.is_streamed.then(|| self.delta_publisher());
+        let on_delta = |delta: Delta<'_>| {
+            route.lease.confirm();
+            if let Some(deltas) = &deltas {
+                deltas.publish(&delta);
+            }
+            let bytes = match delta {
+                Delta::Began => 1,
+                Delta::Text(text) | Delta::Thinking(text) => text.len(),
+            };
+            streamed_bytes.fetch_add(bytes, Ordering::Relaxed);
+        };
+        // Some servers refuse a request whose input and output cap together exceed the context window.
+        let window = route.model.context_window();
+        let room = window.and_then(|window| window.checked_sub(prompt.tokens)).filter(|room| *room > 0);
+        let request = Request {
+            session: self.spec.id,
+            system: prompt.system,
+            messages: prompt.messages,
+            tools: prompt.tools,
+            input_tokens: prompt.tokens,
+            max_output_tokens: output_cap.map(|cap| cap.min(room.unwrap_or(cap))),
+            thinking,
+            key: credential.as_ref().map(|credential| credential.secret()),
+            key_is_token: key.is_some_and(|key| key.is_token()),
+            on_delta: &on_delta,
+        };
+        let _in_flight = self.journal.model_calls.token();
+        let result = route.model.call(request).await.and_then(|reply| self.check_and_redact(reply));
+        if let (Ok(_), Some(deltas)) = (&result, &deltas) {
+            deltas.flush();
+        }
+        let is_stale_token =
+            credential.as_ref().is_some_and(|credential| credential.report(result.as_ref().err()));
+        result.map_err(|error| CallError { error: self.redact_error(error, request.key), is_stale_token })
+    }
+
+    fn check_and_redact(&self, mut reply: Reply) -> Result<Reply, ModelError> {
+        if reply.bytes() > MAX_REPLY_BYTES || reply.calls.len() > MAX_CALLS_PER_REPLY {
+            let message = format!(
+                "the reply is over the limit of {MAX_REPLY_BYTES} bytes or {MAX_CALLS_PER_REPLY} calls"
+            );
+            return Err(ModelError::new(ErrorClass::BadRequest, message));
+        }
+        let calls = reply.calls.iter_mut().flat_map(|call| [&mut call.name, &mut call.arguments]);
+        for text in calls.chain([&mut reply.text, &mut reply.thinking]).chain(&mut reply.native) {
+            self.secrets.redact(text);
+        }
+        Ok(reply)
+    }
+
+    fn redact_error(&self, mut error: ModelError, key: Option<&SecretString>) -> ModelError {
+        self.secrets.redact(&mut error.message);
+        if let Some(key) = key.map(SecretString::expose_secret)
+            && key.len() >= MIN_REDACTED_KEY_BYTES
+        {
+            error.message = error.message.replace(key, REDACTED);
+        }
+        error.message.truncate(error.message.floor_char_boundary(MAX_ERROR_BYTES));
+        error
+    }
+}

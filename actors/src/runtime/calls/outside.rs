@@ -1,0 +1,164 @@
+//! One run of an outside agent, which takes the place of a model call.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::blocked::Blocked;
+use super::scope::CallScope;
+use super::turn::Turn;
+use crate::limits::MAX_REPLY_BYTES;
+use crate::machine::{Charge, History, Input, ModelOutcome, NotSent};
+use crate::runtime::budget::ledger::ReservationRequest;
+use crate::runtime::events::deltas::DeltaPublisher;
+use crate::runtime::mailbox::ModelResult;
+use crate::text::clip;
+use crate::traits::model::Delta;
+use crate::types::error::with_causes;
+use crate::{BoxError, Message, Money, OutsideAgent, Price, Reply, Spec, Spend, Usage};
+
+/// How long a cancelled run has to stop what it has started.
+const GRACE_PERIOD: Duration = Duration::from_secs(5);
+const MAX_ERROR_BYTES: usize = 4_000;
+const CONTINUE_MESSAGE: &str =
+    "[Runtime] You were interrupted by a restart. Check what has been done, and go on with your task.";
+
+/// One run of an [`OutsideAgent`].
+pub struct Assignment {
+    scope: CallScope,
+    turn: Turn,
+    message: String,
+    deltas: DeltaPublisher,
+    request: ReservationRequest,
+    /// Which budget a [charge](Self::charge) found exhausted, if any.
+    over_budget: Mutex<Option<String>>,
+}
+
+impl Assignment {
+    /// The Broodline session that the agent runs.
+    pub fn session(&self) -> &Spec {
+        &self.scope.spec
+    }
+
+    /// What the agent should add to its own system prompt.
+    pub fn prompt(&self) -> &str {
+        &self.scope.setup.prompt
+    }
+
+    /// The id of the agent's own session, if it has [begun](Self::began) one.
+    pub fn outside_session(&self) -> Option<&str> {
+        self.turn.history.attached.as_ref().map(|(session, _)| session.as_str())
+    }
+
+    /// What that session has not been told yet: the task, a steer or a follow-up. After a crash it only says to go on.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The whole conversation as one text, for when there is no session to resume.
+    pub fn transcript(&self) -> String {
+        let passage = |message: &Message| match message {
+            Message::Assistant { text, .. } => format!("[You answered]\n{text}\n[End of your answer]"),
+            other => other.text().into(),
+        };
+        let mut passages: Vec<String> = self.turn.history.messages.iter().map(passage).collect();
+        if self.message == CONTINUE_MESSAGE {
+            passages.push(CONTINUE_MESSAGE.into());
+        }
+        passages.join("\n\n")
+    }
+
+    /// Stores the id of the agent's own session, and that this session has received the message.
+    pub async fn began(&self, session: &str) {
+        let session = self.scope.runtime.catalog.secrets.redacted(session);
+        self.scope.commit(Input::Attached(session), None).await;
+    }
+
+    /// Streams a piece of the agent's text to subscribers. It never blocks.
+    pub fn stream_text(&self, delta: &str) {
+        self.deltas.publish(&Delta::Text(delta));
+    }
+
+    /// Stores what the agent has spent since the last charge. An error means that a budget is used up: stop, and
+    /// return that error.
+    pub async fn charge(&self, usage: Usage, cost: Option<Money>) -> Result<(), BoxError> {
+        let charge = Charge { model: self.scope.spec.model.clone(), usage, cost, assumed: Spend::default() };
+        self.scope.commit(Input::Charged(charge), None).await;
+        match self.turn.caller.reserve(ReservationRequest { input: 0, ..self.request }, None).await {
+            Err(Blocked { reason: NotSent::OverBudget(reason), .. }) => {
+                Err(self.over_budget.lock().insert(reason).to_string().into())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Resolves when the run must stop.
+    pub async fn cancelled(&self) {
+        self.scope.cancel.cancelled().await;
+    }
+}
+
+impl fmt::Debug for Assignment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Assignment").field("session", &self.session().key).finish_non_exhaustive()
+    }
+}
+
+pub(crate) async fn run(mut turn: Turn, scope: CallScope, agent: Arc<dyn OutsideAgent>) -> ModelResult {
+    // The agent reports its own cost, so only tokens can be reserved. At a price of zero it would fit an exhausted
+    // `max_cost`, so it gets a tiny one.
+    let request = ReservationRequest {
+        input: turn.input_tokens,
+        output: turn.caller.output_allowance,
+        price: agent.reports_cost().then(|| Price::new(0.0, 1e-9)),
+    };
+    let reservation = match turn.caller.reserve(request, turn.held.take()).await {
+        Ok(_) if scope.cancel.is_cancelled() => return Blocked::from(NotSent::Cancelled).into(),
+        Ok(reservation) => reservation,
+        Err(blocked) => return blocked.into(),
+    };
+    let assignment = Assignment {
+        message: unsent_message(&turn.history),
+        deltas: turn.caller.delta_publisher(),
+        scope,
+        turn,
+        request,
+        over_budget: Mutex::default(),
+    };
+    let CallScope { runtime, spec, cancel, .. } = &assignment.scope;
+    let secrets = &runtime.catalog.secrets;
+    let mut run = agent.run(&assignment);
+    let result = match cancel.run_until_cancelled(&mut run).await {
+        None => tokio::time::timeout(GRACE_PERIOD, run).await.ok(),
+        result => result,
+    };
+    let over_budget = assignment.over_budget.lock().take();
+    let outcome = match (result, over_budget) {
+        (Some(Ok(answer)), _) => {
+            assignment.deltas.flush();
+            let reply = Reply::text(clip(&secrets.redacted(answer), MAX_REPLY_BYTES));
+            ModelOutcome::Replied { model: spec.model.clone(), reply, cost: None }
+        }
+        (Some(Err(_)), Some(reason)) => ModelOutcome::NotSent(NotSent::OverBudget(reason)),
+        (Some(Err(error)), None) if !cancel.is_cancelled() => {
+            let reason = clip(&secrets.redacted(with_causes(&error)), MAX_ERROR_BYTES);
+            ModelOutcome::NotSent(NotSent::NoRoute(reason))
+        }
+        _ => ModelOutcome::Aborted { assumed: Spend::default() },
+    };
+    ModelResult { outcome, reservations: vec![reservation], retry: None }
+}
+
+/// Joins the messages that the agent has neither received nor answered.
+fn unsent_message(history: &History) -> String {
+    let last_answer =
+        history.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. }));
+    let answered = last_answer.map_or(0, |index| index + 1);
+    let received = history.attached.as_ref().map_or(0, |(_, count)| *count);
+    match history.messages.get(received.max(answered)..).unwrap_or_default() {
+        [] => CONTINUE_MESSAGE.into(),
+        unsent => unsent.iter().map(Message::text).collect::<Vec<_>>().join("\n\n"),
+    }
+}

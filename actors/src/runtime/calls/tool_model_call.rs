@@ -1,0 +1,100 @@
+//! A tool's or a hook's own call of a model. It leases keys and reserves budget as the session's calls do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::blocked::Blocked;
+use super::model::{ModelCaller, Prompt};
+use super::scope::CallScope;
+use crate::machine::{Charge, Failover, FailoverAction, Input, ModelOutcome, NotSent};
+use crate::{Image, Message, Model, ModelError, Reply, Timestamp};
+
+const MAX_ATTEMPTS: usize = 4;
+/// The session keeps its slot during a wait, and the calls that it waits for may need that slot.
+const MAX_WAIT: Duration = Duration::from_secs(30);
+const OUTPUT_ALLOWANCE: u64 = 8_192;
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConsultError {
+    #[error("its keys or the budget are taken up by other calls")]
+    Busy,
+    /// It has no usable key, or a budget is exhausted.
+    #[error("{0}")]
+    NotSent(String),
+    #[error("the call was cancelled")]
+    Cancelled,
+    #[error("{model} failed ({}): {error}", error.class)]
+    Failed { model: String, error: ModelError },
+}
+
+pub(super) async fn consult(
+    scope: &CallScope,
+    model: &Arc<dyn Model>,
+    text: &str,
+    images: Vec<Image>,
+) -> Result<Reply, ConsultError> {
+    scope.runtime.catalog.learn_keys(model.as_ref());
+    let name = model.name();
+    let messages = [Message::User { text: text.into(), images }];
+    let tokens = messages[0].tokens();
+    let prompt = Prompt::standalone("", &messages, tokens);
+    let caller = ModelCaller::new(scope, Arc::default(), OUTPUT_ALLOWANCE);
+    let mut failover = Failover::default();
+    let mut held = None;
+    let mut failure = ConsultError::Busy;
+    for _ in 0..MAX_ATTEMPTS {
+        let ready = async {
+            let candidates = vec![(name, Arc::clone(model))];
+            let route = caller.routes.select_among(candidates, Vec::new(), &failover, tokens).await?;
+            let reservation = caller.reserve(caller.request_for(&route, tokens), held.take()).await?;
+            Ok((route, reservation))
+        };
+        let (route, reservation) = match ready.await {
+            Ok(ready) => ready,
+            Err(Blocked { retry: Some(retry), .. }) => {
+                held = tokio::time::timeout(MAX_WAIT, retry).await.ok().flatten();
+                continue;
+            }
+            Err(Blocked { reason: NotSent::RateLimited(until), .. })
+                if until.since(Timestamp::now()) <= MAX_WAIT =>
+            {
+                until.reached().await;
+                continue;
+            }
+            Err(Blocked { reason: NotSent::NoRoute(reason) | NotSent::OverBudget(reason), .. }) => {
+                return Err(ConsultError::NotSent(reason));
+            }
+            Err(_) => break,
+        };
+        let outcome = caller.attempt(route, &failover, &prompt, &reservation).await;
+        scope.commit(Input::Charged(charge_for(name, &outcome)), Some(reservation)).await;
+        let (error, remedy) = match outcome {
+            ModelOutcome::Replied { reply, .. } => return Ok(reply),
+            ModelOutcome::Failed { error, remedy, .. } => (error, remedy),
+            _ => return Err(ConsultError::Cancelled),
+        };
+        failover.failed(name, error.class, &error.message, remedy);
+        let retry_after = error.retry_after;
+        failure = ConsultError::Failed { model: name.into(), error };
+        match remedy {
+            FailoverAction::Rotate => {}
+            FailoverAction::Retry => {
+                let backoff = retry_after.unwrap_or_else(|| failover.backoff(name));
+                tokio::time::sleep(backoff.min(MAX_WAIT)).await;
+            }
+            _ => break,
+        }
+    }
+    Err(failure)
+}
+
+fn charge_for(model: &str, outcome: &ModelOutcome) -> Charge {
+    let free = Charge { model: model.into(), ..Charge::default() };
+    match outcome {
+        ModelOutcome::Replied { reply, cost, .. } => Charge { usage: reply.usage, cost: *cost, ..free },
+        ModelOutcome::Failed { assumed, .. } | ModelOutcome::Aborted { assumed } => {
+            Charge { assumed: *assumed, ..free }
+        }
+        ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => free,
+    }
+}

@@ -1,0 +1,46 @@
+//! Runs a worker's function, which is the body of its session.
+
+pub(crate) mod context;
+pub(crate) mod driver;
+
+use tokio_util::sync::CancellationToken;
+
+use self::context::Context;
+use crate::limits::MAX_TEXT_BYTES;
+use crate::machine::{Input, WorkerInput};
+use crate::types::error::with_causes;
+use crate::{BoxError, Error, FailureKind};
+
+/// Returns the input that tells the session how the function ended.
+pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
+    let Context { runtime, spec, driver, .. } = &cx;
+    let work = async {
+        let worker = runtime.catalog.workers.get(&spec.agent).ok_or("there is no longer such a worker")?;
+        driver.drive((worker.run)(cx.clone(), &spec.task)).await
+    };
+    let secrets = &runtime.catalog.secrets;
+    let result = match cancel.run_until_cancelled(work).await {
+        Some(Ok(output)) if output.len() > MAX_TEXT_BYTES => {
+            Err((FailureKind::Worker, Error::TooLarge { what: "output" }.to_string()))
+        }
+        Some(Ok(output)) => Ok(secrets.redacted(output)),
+        Some(Err(error)) if !cancel.is_cancelled() && !runtime.lifecycle.is_stopping() => {
+            Err((failure_kind(&error), secrets.redacted(with_causes(&error))))
+        }
+        // The function was stopped, or has failed because it was being stopped.
+        _ => return Input::Changed,
+    };
+    Input::Worker(WorkerInput::Return(result))
+}
+
+/// A function that passes on a child's lack of budget lacks it too, and no restart would fix that.
+fn failure_kind(error: &BoxError) -> FailureKind {
+    match error.downcast_ref() {
+        Some(Error::Incomplete { outcome, .. })
+            if outcome.error.as_ref().is_some_and(|failure| failure.kind == FailureKind::Budget) =>
+        {
+            FailureKind::Budget
+        }
+        _ => FailureKind::Worker,
+    }
+}

@@ -1,0 +1,160 @@
+//! The context that a worker's function gets.
+
+use std::fmt;
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::driver::WorkerDriver;
+use crate::catalog::SpawnOptions;
+use crate::limits::MAX_TEXT_BYTES;
+use crate::runtime::calls::hook_context::HookContext;
+use crate::runtime::components::Runtime;
+use crate::{Error, HookPoint, SessionId, Spec, Timestamp};
+
+/// This many are enough to catch a loop that repeats a spawn, in memory that does not grow with the tree.
+const MAX_REMEMBERED_SPAWNS: usize = 1_000;
+
+/// What a [worker](crate::Builder::worker)'s function knows of its session, and can ask of it.
+///
+/// The function runs again from its start after a crash, a panic, a shutdown, a steer, a restart or a retry.
+/// It resumes from its last [checkpoint](Self::checkpoint), and its [spawns](Self::spawn) find the
+/// children that it already has. Whatever else it did since the checkpoint, it does again.
+///
+/// To stop it, its future is dropped, so it must not block its thread, and nothing that it started may
+/// outlive it. An error ends the session as [`FailureKind::Worker`](crate::FailureKind::Worker), or as
+/// `Budget` if it is the [`Error::Incomplete`] of a child that ran out of budget. If it returns while children
+/// are running, the session waits for them.
+///
+/// ```
+/// use broodline_actors::{Context, Supervisor, store::Memory};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), broodline_actors::Error> {
+/// let supervisor = Supervisor::builder(Memory::new())
+///     .worker("square", |_, n: u64| async move { Ok(n * n) })
+///     .worker("sum", |cx: Context, last: u64| async move {
+///         let (done, mut sum) = cx.last_checkpoint()?.unwrap_or((0, 0));
+///         for n in done + 1..=last {
+///             sum += cx.spawn_worker("square", n).await?.output::<u64>().await?;
+///             cx.checkpoint(&(n, sum)).await?;
+///         }
+///         Ok(sum)
+///     })
+///     .start()
+///     .await?;
+/// assert_eq!(supervisor.spawn_worker("sum", 3).await?.output::<u64>().await?, 14);
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Context {
+    pub(crate) runtime: Arc<Runtime>,
+    pub(super) spec: Arc<Spec>,
+    pub(crate) driver: Arc<WorkerDriver>,
+    checkpoint: Arc<Mutex<Option<Arc<str>>>>,
+    instruction: Option<Arc<str>>,
+    /// The latest children that this run has spawned without a key.
+    unkeyed: Arc<Mutex<LruCache<SessionId, ()>>>,
+}
+
+impl Context {
+    pub(crate) fn new(
+        runtime: Arc<Runtime>,
+        spec: Arc<Spec>,
+        driver: Arc<WorkerDriver>,
+        checkpoint: Option<Arc<str>>,
+        instruction: Option<Arc<str>>,
+    ) -> Self {
+        let unkeyed = Arc::new(Mutex::new(LruCache::new(MAX_REMEMBERED_SPAWNS)));
+        Self { runtime, spec, driver, checkpoint: Arc::new(Mutex::new(checkpoint)), instruction, unkeyed }
+    }
+
+    /// The worker's own session.
+    pub fn session(&self) -> &Spec {
+        &self.spec
+    }
+
+    /// The latest steer, if there has been one.
+    pub fn instruction(&self) -> Option<&str> {
+        self.instruction.as_deref()
+    }
+
+    /// Stores the function's progress. Once this returns, the value survives a crash.
+    pub async fn checkpoint(&self, value: &impl Serialize) -> Result<(), Error> {
+        let json = crate::json::encode(value)
+            .map_err(|error| Error::Invalid(format!("the checkpoint cannot be stored as JSON: {error}")))?;
+        if json.len() > MAX_TEXT_BYTES {
+            return Err(Error::TooLarge { what: "checkpoint" });
+        }
+        let json: Arc<str> = self.runtime.catalog.secrets.redacted(json).into();
+        self.driver.checkpoint(Arc::clone(&json)).await;
+        *self.checkpoint.lock() = Some(json);
+        Ok(())
+    }
+
+    /// The last checkpoint, if there is one.
+    pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
+        let value = self.checkpoint.lock().as_deref().map(serde_json::from_str).transpose();
+        value.map_err(|error| {
+            Error::Invalid(format!("the checkpoint is not a {}: {error}", std::any::type_name::<T>()))
+        })
+    }
+
+    /// Kills those of its children that have not ended, with their descendants.
+    #[doc(alias = "kill_all")]
+    pub async fn kill_children(&self) -> Result<(), Error> {
+        self.runtime.mail.kill_children(self.spec.id).await.map(drop)
+    }
+
+    /// Starts a child, or finds the one that an earlier run started. Its id is derived from the options for that.
+    pub(crate) async fn spawn_child(&self, options: SpawnOptions) -> Result<Spec, Error> {
+        let id = self.spec.id.child(&match &options.name {
+            Some(key) => format!("key {key}"),
+            None => {
+                serde_json::json!([options.agent, options.label, options.model, options.task]).to_string()
+            }
+        });
+        let name = options.name.clone();
+        let child = self.runtime.catalog.resolve(options, id, Some(&self.spec), Timestamp::now())?;
+        if self.runtime.catalog.hooks.has(HookPoint::SubagentSpawning) {
+            let hooks = HookContext::detached(&self.runtime, &self.spec);
+            let Spec { agent, task, label, .. } = &child.spec;
+            Box::pin(hooks.guard_spawn(agent.clone(), task.clone(), label.clone()))
+                .await
+                .map_err(Error::Forbidden)?;
+        }
+        let first_task = child.spec.stays_open.then(|| child.spec.task.clone());
+        let spec = self.driver.spawn(child).await?;
+        match name {
+            None => self.refuse_repeat(&spec)?,
+            Some(name) if first_task.is_some_and(|task| task != spec.task) => {
+                return Err(Error::Invalid(format!(
+                    "the session `{name}` exists; give it its next task with `send`"
+                )));
+            }
+            Some(_) => {}
+        }
+        Ok(spec)
+    }
+
+    /// Two equal spawns that were meant as two children would otherwise silently be one.
+    fn refuse_repeat(&self, child: &Spec) -> Result<(), Error> {
+        match self.unkeyed.lock().insert(child.id, ()) {
+            None => Ok(()),
+            Some(()) => Err(Error::Invalid(format!(
+                "{:?} was spawned twice; give each a key of its own, or one key to share one child",
+                child.title()
+            ))),
+        }
+    }
+}
+
+impl fmt::Debug for Context {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Context").field("session", &self.spec.id).finish_non_exhaustive()
+    }
+}

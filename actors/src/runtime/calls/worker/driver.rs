@@ -1,0 +1,127 @@
+//! Polls one run of a worker's function, and carries its requests to its session.
+//!
+//! The function is polled only while the session holds a slot. Once it has been idle for a moment while it waits for
+//! a child, the slot is returned. When anything wakes the function, a slot is taken again first. So however it joins
+//! or races its waits, it never keeps its children from running.
+
+use std::collections::VecDeque;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use ractor::ActorRef;
+use tokio::sync::{Notify, oneshot, watch};
+
+use crate::catalog::NewSession;
+use crate::runtime::mailbox::{Message, Report, WorkerRequest};
+use crate::{Error, Spec};
+
+/// Returning a slot and taking it again costs three commits, which is not worth it for a quick child.
+const PARK_DELAY: Duration = Duration::from_millis(5);
+
+pub(crate) struct WorkerDriver {
+    session: ActorRef<Message>,
+    /// The number of this run, by which the session ignores requests from an earlier one.
+    pub(crate) run: u64,
+    pub(crate) spawns: Mutex<VecDeque<SpawnRequest>>,
+    /// Counts the [`WaitGuard`]s.
+    waits: watch::Sender<usize>,
+}
+
+/// A spawn that the session has yet to carry out.
+pub(crate) struct SpawnRequest {
+    pub(crate) child: NewSession,
+    pub(crate) reply: oneshot::Sender<Result<Spec, Error>>,
+}
+
+/// While this exists, the function waits for something that only other sessions can bring about.
+pub(crate) struct WaitGuard(watch::Sender<usize>);
+
+#[derive(Default)]
+struct WakeSignal(Notify);
+
+impl WorkerDriver {
+    pub(crate) fn new(session: ActorRef<Message>, run: u64) -> Self {
+        Self { session, run, spawns: Mutex::default(), waits: watch::Sender::new(0) }
+    }
+
+    pub(super) async fn spawn(&self, child: NewSession) -> Result<Spec, Error> {
+        let (reply, answer) = oneshot::channel();
+        let is_first = {
+            let mut spawns = self.spawns.lock();
+            spawns.push_back(SpawnRequest { child, reply });
+            spawns.len() == 1
+        };
+        if is_first {
+            self.send(WorkerRequest::TakeSpawns);
+        }
+        answer_or_hang(answer).await
+    }
+
+    pub(super) async fn checkpoint(&self, value: Arc<str>) {
+        let (reply, answer) = oneshot::channel();
+        self.send(WorkerRequest::Checkpoint(value, reply));
+        answer_or_hang(answer).await;
+    }
+
+    pub(crate) fn begin_wait(&self) -> WaitGuard {
+        self.waits.send_modify(|count| *count += 1);
+        WaitGuard(self.waits.clone())
+    }
+
+    fn send(&self, request: WorkerRequest) {
+        Report::Worker(self.run, request).send_to(&self.session);
+    }
+
+    pub(super) async fn drive<T>(&self, function: impl Future<Output = T>) -> T {
+        let mut function = pin!(function);
+        let signal = Arc::new(WakeSignal::default());
+        let waker = Waker::from(Arc::clone(&signal));
+        let mut waits = self.waits.subscribe();
+        loop {
+            if let Poll::Ready(output) = function.as_mut().poll(&mut Context::from_waker(&waker)) {
+                return output;
+            }
+            tokio::task::coop::consume_budget().await;
+            let idle = async {
+                while waits.wait_for(|count| *count > 0).await.is_ok() {
+                    tokio::time::sleep(PARK_DELAY).await;
+                    if *waits.borrow() > 0 {
+                        break;
+                    }
+                }
+            };
+            tokio::select! {
+                biased;
+                () = signal.0.notified() => continue,
+                () = idle => self.send(WorkerRequest::Park),
+            }
+            signal.0.notified().await;
+            let (reply, answer) = oneshot::channel();
+            self.send(WorkerRequest::Resume(reply));
+            answer_or_hang(answer).await;
+        }
+    }
+}
+
+/// A session that does not answer is stopping the function, which must not mistake that for an error of its own.
+async fn answer_or_hang<T>(answer: oneshot::Receiver<T>) -> T {
+    match answer.await {
+        Ok(answer) => answer,
+        Err(_) => std::future::pending().await,
+    }
+}
+
+impl Drop for WaitGuard {
+    fn drop(&mut self) {
+        self.0.send_modify(|count| *count -= 1);
+    }
+}
+
+impl Wake for WakeSignal {
+    fn wake(self: Arc<Self>) {
+        self.0.notify_one();
+    }
+}

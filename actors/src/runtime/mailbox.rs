@@ -1,0 +1,85 @@
+//! The messages of a session's actor.
+
+use std::sync::Arc;
+
+use ractor::ActorRef;
+use tokio::sync::oneshot;
+
+use super::budget::ledger::Reservation;
+use super::budget::reserve::RetrySignal;
+use super::services::lanes::Slot;
+use crate::PromptPart;
+use crate::catalog::SessionSetup;
+use crate::machine::{Input, Mail, ModelOutcome, PromptSetup};
+
+/// A mailbox allocates room for dozens of messages at a time, so large payloads are boxed.
+pub(crate) enum Message {
+    Hint(Hint),
+    Report(Report),
+    /// Too many sessions are resting in memory.
+    Evict,
+    /// This marks the end of the backlog of a session that has unloaded.
+    Exit,
+}
+
+/// A wake-up from outside, which is forwarded if the session has unloaded. A hint may be lost, because a session
+/// that restarts, or whose tree changes owner, reads everything from the store.
+pub(crate) enum Hint {
+    /// Time has passed, or the supervisor is stopping.
+    Wake,
+    Mail(u64, Arc<Mail>),
+    CheckInbox,
+    Slot(Slot),
+}
+
+/// A message from a task that this activation started.
+pub(crate) enum Report {
+    Model(Box<ModelResult>),
+    /// A model or a worker's function has panicked.
+    Panicked(String),
+    /// The guards at the start of a task have let it through.
+    TaskGuarded(Box<GuardedTask>),
+    /// Any other call has finished.
+    Finished(Box<Input>),
+    /// A call that is still running has something to store. The sender is dropped once that is done.
+    Interim(Box<(Input, Option<Reservation>)>, oneshot::Sender<()>),
+    /// A request from the run of the worker's function that has this number.
+    Worker(u64, WorkerRequest),
+    /// A blocked model call is worth trying again.
+    Unblocked(Option<Box<Reservation>>),
+}
+
+impl Report {
+    pub(crate) fn finished(input: Input) -> Self {
+        Self::Finished(Box::new(input))
+    }
+
+    /// A session that is gone has no use for the report, so a failure to send is ignored.
+    pub(crate) fn send_to(self, session: &ActorRef<Message>) {
+        let _ = session.cast(Message::Report(self));
+    }
+}
+
+pub(crate) struct ModelResult {
+    pub(crate) outcome: ModelOutcome,
+    /// These must be held until the outcome is committed, and so charged.
+    pub(crate) reservations: Vec<Reservation>,
+    pub(crate) retry: Option<RetrySignal>,
+}
+
+/// What the guards at the start of a task added to its prompt, and the setup that results.
+pub(crate) struct GuardedTask {
+    pub(crate) prompt: PromptSetup,
+    pub(crate) parts: Vec<PromptPart>,
+    pub(crate) setup: Arc<SessionSetup>,
+}
+
+pub(crate) enum WorkerRequest {
+    /// The function has queued spawns.
+    TakeSpawns,
+    Checkpoint(Arc<str>, oneshot::Sender<()>),
+    /// The function waits for other sessions, and needs no slot.
+    Park,
+    /// The function has been woken. The reply comes once the session has a slot again.
+    Resume(oneshot::Sender<()>),
+}

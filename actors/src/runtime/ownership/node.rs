@@ -1,0 +1,105 @@
+//! Load balancing between nodes that share a store: each claims unowned trees as far as it has capacity.
+
+use std::collections::HashSet;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::recovery::{Recovery, has_begun};
+use super::tracking::SweepSignal;
+use crate::runtime::retrying_store::POLL_INTERVAL;
+use crate::store::{Claimable, StoreError};
+use crate::{Error, Row, SessionId};
+
+const CLAIM_INTERVAL: Duration = Duration::from_millis(250);
+/// After this long, any node takes a tree that has begun, with or without capacity. Its deadlines and kills cannot wait.
+const MAX_STRANDED_TIME: Duration = Duration::from_millis(1_500);
+/// How long a tree that this node cannot run is left out of its search.
+const UNRUNNABLE_RETRY_INTERVAL: Duration = Duration::from_secs(30);
+const MAX_CLAIMS_PER_ROUND: usize = 64;
+
+struct Node {
+    recovery: Arc<Recovery>,
+    signal: Arc<SweepSignal>,
+    unrunnable: HashSet<SessionId>,
+    /// Since when some tree that has begun has had no owner.
+    stranded_since: Option<Instant>,
+}
+
+pub(crate) async fn claim_loop(recovery: Arc<Recovery>, signal: Arc<SweepSignal>) {
+    let mut node = Node { recovery, signal, unrunnable: HashSet::new(), stranded_since: None };
+    let mut cleared_at = Instant::now();
+    loop {
+        if cleared_at.elapsed() > UNRUNNABLE_RETRY_INTERVAL {
+            node.unrunnable.clear();
+            cleared_at = Instant::now();
+        }
+        match node.claim_round().await {
+            Ok(true) => continue,
+            Ok(false) => {}
+            Err(error) => node.recovery.store.report_read_failure(error),
+        }
+        node.signal.wait(CLAIM_INTERVAL).await;
+    }
+}
+
+impl Node {
+    /// Returns whether it tried to claim any tree, in which case there may be more.
+    async fn claim_round(&mut self) -> Result<bool, StoreError> {
+        let candidates = self.candidates().await?;
+        let is_overdue = self.stranded_since.is_some_and(|since| since.elapsed() >= MAX_STRANDED_TIME);
+        let affordable = candidates.into_iter().filter_map(|root| {
+            let permit = self.recovery.lanes.reserve_capacity(&root.spec);
+            (permit.is_some() || (is_overdue && has_begun(&root))).then_some((root, permit))
+        });
+        let (chosen, _permits): (Vec<Row>, Vec<_>) = affordable.take(MAX_CLAIMS_PER_ROUND).unzip();
+        if chosen.is_empty() {
+            return Ok(false);
+        }
+        let ids: Vec<_> = chosen.iter().map(|root| root.spec.id).collect();
+        let mut has_claimed = false;
+        for (tree, result) in ids.into_iter().zip(self.recovery.claim_roots(chosen).await) {
+            match result {
+                Ok(()) => has_claimed = true,
+                Err(Error::OwnedElsewhere { .. } | Error::TooLate { .. } | Error::ShutDown) => {}
+                Err(error) => {
+                    tracing::warn!(%tree, %error, "leaving a tree to other nodes");
+                    self.unrunnable.insert(tree);
+                }
+            }
+        }
+        if !has_claimed || self.stranded_since.is_some() {
+            // Other nodes should have their turn, and a tree that has begun takes a moment to fill the lanes.
+            tokio::time::sleep(POLL_INTERVAL / 2).await;
+        }
+        Ok(true)
+    }
+
+    /// Reads the roots that this node could claim, with those that have begun first.
+    async fn candidates(&mut self) -> Result<Vec<Row>, StoreError> {
+        let Recovery { lifecycle, store, lanes, tracked, .. } = &*self.recovery;
+        let only = tracked.unowned();
+        if lifecycle.is_draining() || store.has_lapsed() || only.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let limit = match self.stranded_since {
+            Some(_) => MAX_CLAIMS_PER_ROUND,
+            None => MAX_CLAIMS_PER_ROUND.min(8 + 2 * lanes.max_capacity()),
+        };
+        let except = self.unrunnable.iter().copied().collect();
+        let mut roots = store.claimable(&Claimable { limit, only, except }).await?;
+        self.signal.set_backlog(!roots.is_empty());
+        self.stranded_since =
+            roots.iter().any(has_begun).then(|| self.stranded_since.unwrap_or_else(Instant::now));
+
+        // Each node shuffles the oldest trees, so that two seldom try to claim the same one.
+        let order = RandomState::new();
+        for chunk in roots.chunks_mut(limit) {
+            chunk.sort_by_key(|root| order.hash_one(root.spec.id));
+        }
+        roots.sort_by_key(|root| !has_begun(root));
+        Ok(roots)
+    }
+}

@@ -1,0 +1,72 @@
+//! Which unowned trees this supervisor should take over, and when to look for them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use dashmap::DashSet;
+use tokio::sync::Notify;
+
+use super::trees::Trees;
+use crate::SessionId;
+
+/// The trees that this supervisor runs whenever they are unfinished and have no live owner.
+pub(crate) struct TrackedTrees {
+    /// Every tree in the store counts as tracked, and `ids` stays empty.
+    pub(crate) tracks_all: bool,
+    ids: DashSet<SessionId>,
+    trees: Arc<Trees>,
+}
+
+impl TrackedTrees {
+    pub(crate) fn new(tracks_all: bool, trees: Arc<Trees>) -> Self {
+        Self { tracks_all, ids: DashSet::new(), trees }
+    }
+
+    pub(super) fn track(&self, tree: SessionId) {
+        if !self.tracks_all {
+            self.ids.insert(tree);
+        }
+    }
+
+    pub(crate) fn untrack(&self, tree: SessionId) {
+        self.ids.remove(&tree);
+    }
+
+    pub(crate) fn contains(&self, tree: SessionId) -> bool {
+        self.tracks_all || self.ids.contains(&tree)
+    }
+
+    /// The tracked trees that this supervisor does not own, or `None` if it tracks all.
+    pub(super) fn unowned(&self) -> Option<Vec<SessionId>> {
+        (!self.tracks_all).then(|| self.ids.iter().map(|id| *id).filter(|id| !self.trees.owns(*id)).collect())
+    }
+}
+
+/// Wakes the loop that looks for trees to take over before its interval is up.
+#[derive(Default)]
+pub(crate) struct SweepSignal {
+    wake: Notify,
+    /// Whether trees are known to wait in the store for a node with capacity.
+    has_backlog: AtomicBool,
+}
+
+impl SweepSignal {
+    pub(crate) fn wake(&self) {
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn wake_if_backlog(&self) {
+        if self.has_backlog.load(Ordering::Relaxed) {
+            self.wake();
+        }
+    }
+
+    pub(super) fn set_backlog(&self, has_backlog: bool) {
+        self.has_backlog.store(has_backlog, Ordering::Relaxed);
+    }
+
+    pub(super) async fn wait(&self, interval: Duration) {
+        let _ = tokio::time::timeout(interval, self.wake.notified()).await;
+    }
+}

@@ -1,0 +1,91 @@
+//! Stores what hooks add to a prompt, once, under the hash of its content.
+//!
+//! A spec holds only that hash. So a prompt stays the same from turn to turn and across restarts, and children share
+//! their root's.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::retrying_store::RetryingStore;
+use super::services::journal::Journal;
+use super::writes::encode;
+use crate::catalog::{Catalog, SessionSetup};
+use crate::store::{NoteSwap, Query, StoreError, Write};
+use crate::{Error, PromptPart, Spec, Timestamp};
+
+const NOTE_PREFIX: &str = "prompt ";
+/// A prompt is stored before the commit that refers to it, and in between only its age shows that it is in use.
+const MIN_AGE_TO_REMOVE: Duration = Duration::from_secs(60 * 60);
+const MIN_AGE_TO_REFRESH: Duration = Duration::from_secs(10 * 60);
+
+#[derive(Serialize, Deserialize)]
+struct StoredPrompt {
+    taken_at: Timestamp,
+    parts: Vec<PromptPart>,
+}
+
+pub(crate) struct PromptStore {
+    catalog: Arc<Catalog>,
+    store: Arc<RetryingStore>,
+    journal: Arc<Journal>,
+}
+
+fn note_name(version: &str) -> String {
+    format!("{NOTE_PREFIX}{version}")
+}
+
+impl PromptStore {
+    pub(super) fn new(catalog: Arc<Catalog>, store: Arc<RetryingStore>, journal: Arc<Journal>) -> Self {
+        Self { catalog, store, journal }
+    }
+
+    /// The session's system prompt and tools, from the catalog's cache if possible.
+    pub(super) async fn session_setup(&self, spec: &Spec) -> Result<Arc<SessionSetup>, StoreError> {
+        match self.catalog.cached_setup(spec) {
+            Some(setup) => Ok(setup),
+            None => Ok(self.catalog.setup(spec, &Box::pin(self.parts(spec)).await?)),
+        }
+    }
+
+    pub(crate) async fn parts(&self, spec: &Spec) -> Result<Vec<PromptPart>, StoreError> {
+        let Some(version) = &spec.briefing else { return Ok(Vec::new()) };
+        let stored = self.read(version).await?;
+        if stored.is_none() {
+            tracing::warn!(session = %spec.id, "its prompt is missing from the store, until its root's next task");
+        }
+        Ok(stored.map(|stored| stored.parts).unwrap_or_default())
+    }
+
+    pub(super) async fn save(&self, version: &str, parts: &[PromptPart]) -> Result<(), Error> {
+        let taken_at = Timestamp::now();
+        if self.read(version).await?.is_none_or(|old| taken_at.since(old.taken_at) > MIN_AGE_TO_REFRESH) {
+            let body = encode(&StoredPrompt { taken_at, parts: parts.to_vec() })?;
+            self.journal.submit(Write::Note { name: note_name(version), body }).await.map(drop)?;
+        }
+        Ok(())
+    }
+
+    /// A damaged prompt counts as missing, and the next task that has the same prompt stores it again.
+    async fn read(&self, version: &str) -> Result<Option<StoredPrompt>, StoreError> {
+        Ok(self.store.note(&note_name(version)).await?.and_then(|note| serde_json::from_str(&note).ok()))
+    }
+
+    /// Returns how many prompts it removed.
+    pub(crate) async fn remove_unused(&self) -> Result<usize, Error> {
+        let notes = self.store.notes(NOTE_PREFIX).await?;
+        let rows = self.store.rows(Query::All).await?;
+        let used: HashSet<_> =
+            rows.iter().filter_map(|row| row.spec.briefing.as_deref()).map(note_name).collect();
+        let mut removed = 0;
+        for (name, body) in notes.into_iter().filter(|(name, _)| !used.contains(name)) {
+            let stored = serde_json::from_str::<StoredPrompt>(&body).ok();
+            if stored.is_none_or(|stored| Timestamp::now().since(stored.taken_at) > MIN_AGE_TO_REMOVE) {
+                removed += usize::from(self.journal.swap_note(NoteSwap::new(name, Some(body), None)).await?);
+            }
+        }
+        Ok(removed)
+    }
+}

@@ -1,0 +1,9 @@
+//! Clients of the service actors: the Journal, the lanes and the key pools.
+//!
+//! Those actors restart together, because slots and key leases that are out refer to them. A client outlives a
+//! restart, and the Supervisor connects it to the new actor.
+
+pub(crate) mod journal;
+pub(crate) mod key_health;
+pub(crate) mod key_pools;
+pub(crate) mod lanes;
