@@ -1,4 +1,4 @@
-//! Call the model, run its tools, repeat.
+//! The agent loop: call the model, run its tools, and repeat.
 
 use broodline::limits::{MAX_REPLY_BYTES, MAX_RESULT_BYTES};
 use broodline::{FailureKind, Message, Reply, ToolStatus};

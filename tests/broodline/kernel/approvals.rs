@@ -1,4 +1,4 @@
-//! Calls that wait for the user's consent.
+//! Calls that wait for the user's approval.
 
 use broodline::{
     Arguments, BoxError, Consent, Delivery, Error, EventKind, FailureKind, Reply, Status, Tool, ToolContext,

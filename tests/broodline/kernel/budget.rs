@@ -1,4 +1,4 @@
-//! Tokens, money and agents, for a tree, a subtree and several trees.
+//! Budgets of tokens, money and agents, for a tree, a subtree and several trees.
 
 use broodline::testing::Turn;
 use broodline::{Budget, EventKind, FailureKind, Money, Price, Reply, WaitReason};
@@ -7,10 +7,10 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-/// Bills four bytes a token, and uses all the output that it may, up to `most`.
-fn billed(turn: &Turn, reply: Reply, most: u64) -> Reply {
+/// Bills four bytes a token, and uses all the output that it may, up to `max`.
+fn billed(turn: &Turn, reply: Reply, max: u64) -> Reply {
     let bytes: usize = turn.messages.iter().map(|message| message.text().len()).sum();
-    reply.with_usage(bytes as u64 / 4, turn.max_output_tokens.unwrap().min(most))
+    reply.with_usage(bytes as u64 / 4, turn.max_output_tokens.unwrap().min(max))
 }
 
 async fn spent(process: &Process) -> u64 {
@@ -40,7 +40,7 @@ async fn parallel_children_cannot_overshoot_together_nor_by_a_restart() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_held_back_by_reservations_waits_without_a_slot_and_gets_what_is_left() {
+async fn a_call_blocked_by_reservations_waits_without_a_slot_and_gets_what_is_left() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
         _ => (5, billed(turn, Reply::text("done"), 1_000)),
@@ -74,7 +74,7 @@ async fn without_a_budget_the_output_has_no_cap() {
     assert_eq!((rig.last_turn("root").max_output_tokens, spent(&process).await), (None, 10));
 }
 
-fn spendthrift(turn: &Turn) -> (u64, Reply) {
+fn spend_all(turn: &Turn) -> (u64, Reply) {
     let reply = Reply::text("so far").and_call("look", probe(&turn.replies().to_string(), 0));
     (2, billed(turn, reply, 2_000))
 }
@@ -86,7 +86,7 @@ async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partia
         ("root", _) => (0, Reply::text(turn.last())),
         ("middle", 0) => (0, billed(turn, spawn_and_join(["quick", "a", "b", "one too many"]), 100)),
         ("quick", _) => (0, billed(turn, Reply::text("EARLY FINDING"), 10)),
-        _ => spendthrift(turn),
+        _ => spend_all(turn),
     });
     let (process, _) = rig.begin().await;
     pass(5).await;
@@ -106,7 +106,7 @@ async fn a_subtree_keeps_its_own_budget_across_a_crash_and_hands_over_its_partia
 async fn money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it() {
     let script = |turn: &Turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, billed(turn, spawn_and_join(["a", "b", "c"]), 100)),
-        _ => spendthrift(turn),
+        _ => spend_all(turn),
     };
     let mut rig = Rig::timed(script).limits(|limits| limits.max_cost(0.5));
     assert_contains(rig.start().await.spawn("main", "root").await.unwrap_err(), &["no price", "max_cost"]);
@@ -121,7 +121,7 @@ async fn money_is_a_budget_too_and_a_model_with_no_price_cannot_run_under_it() {
 #[tokio::test(start_paused = true)]
 async fn trees_in_two_processes_cannot_overshoot_a_shared_budget_and_a_dead_one_holds_none_of_it() {
     for open in [in_memory, on_disk] {
-        let mut rig = Rig::timed(spendthrift).tuned(|builder| builder.restore(false));
+        let mut rig = Rig::timed(spend_all).tuned(|builder| builder.restore(false));
         rig.open = open();
         let (first, second, doomed) = (rig.start().await, rig.start().await, rig.start().await);
         first.set_shared_budget("batch", Budget::default().max_tokens(40_000)).await.unwrap();

@@ -1,4 +1,4 @@
-//! Holding an answer to a schema and to a command.
+//! Validating an answer with a schema and with a check command.
 
 use broodline::{BoxError, Error, FailureKind, FnTool, Refused, Reply};
 use serde_json::json;
@@ -82,7 +82,7 @@ async fn a_steer_stops_a_check_and_a_deadline_does_too() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_check_is_no_way_round_a_denied_exec_and_a_bad_schema_is_refused_at_the_spawn() {
+async fn a_check_cannot_bypass_a_denied_exec_and_a_bad_schema_is_refused_at_the_spawn() {
     let rig = with_exec(Rig::timed(|turn| match (name(turn), turn.replies()) {
         ("root", 0) => (0, spawn_with("middle", json!({"tools": ["sessions_spawn"]})).and_join()),
         ("middle", 0) => (

@@ -1,4 +1,4 @@
-//! Making a history fit.
+//! Compaction, which makes a history fit the context window.
 
 use std::time::Duration;
 
@@ -26,8 +26,8 @@ fn step(turn: &Turn) -> usize {
     numbers.next_back().map_or(0, |number| number.parse().unwrap())
 }
 
-/// Takes so many steps, each with a result of `size` bytes, and then answers.
-fn plod(turn: &Turn, steps: usize, size: usize) -> Reply {
+/// Takes the given number of steps, each with a result of `size` bytes, and then answers.
+fn take_steps(turn: &Turn, steps: usize, size: usize) -> Reply {
     let reply = match step(turn) {
         _ if is_summary(turn) => Reply::text("THE SUMMARY"),
         done if done < steps => Reply::call("change", probe(&format!("{:02}", done + 1), 1)),
@@ -39,10 +39,10 @@ fn plod(turn: &Turn, steps: usize, size: usize) -> Reply {
     reply
 }
 
-struct Dump;
+struct LargeOutput;
 
 #[broodline::async_trait]
-impl broodline::Tool for Dump {
+impl broodline::Tool for LargeOutput {
     fn definition(&self) -> broodline::ToolDefinition {
         broodline::ToolDefinition::with_schema("dump", "", json!({}))
     }
@@ -69,8 +69,8 @@ async fn compactions(session: &Handle) -> Vec<(CompactionCause, CompactionResult
 }
 
 #[tokio::test(start_paused = true)]
-async fn near_the_window_a_summary_stands_for_all_but_the_task_the_steer_and_the_last_turns() {
-    let mut rig = Rig::timed(|turn| (0, plod(turn, 40, 2_000)));
+async fn near_the_window_a_summary_replaces_all_but_the_task_the_steer_and_the_last_turns() {
+    let mut rig = Rig::timed(|turn| (0, take_steps(turn, 40, 2_000)));
     rig.model = rig.model.with_window(16_000);
     let (_process, root) = rig.begin().await;
     tokio::time::sleep(Duration::from_millis(2_500)).await;
@@ -97,36 +97,36 @@ async fn old_large_results_are_trimmed_before_any_summary_is_paid_for() {
             _ => Reply::text("done"),
         })
     });
-    let (_process, root) = rig.shaped(|agent| agent.tool(Dump)).begin().await;
+    let (_process, root) = rig.shaped(|agent| agent.tool(LargeOutput)).begin().await;
     answer(&root).await;
     assert_eq!(compactions(&root).await, [(CompactionCause::Overflow, CompactionResult::Trimmed)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn when_the_summary_overflows_too_each_attempt_is_smaller_and_the_log_is_kept() {
-    const MOST: usize = 20_000;
+    const MAX: usize = 20_000;
     let rig = Rig::new(|turn| async move {
         match turn.heard("FOLLOW UP") > 0 || is_summary(&turn) {
-            true if bytes(&turn) > MOST => Err(ModelError::new(ErrorClass::ContextOverflow, "too long")),
+            true if bytes(&turn) > MAX => Err(ModelError::new(ErrorClass::ContextOverflow, "too long")),
             true if !is_summary(&turn) => Ok(Reply::text("it fits")),
             _ if step(&turn) == 19 && !is_summary(&turn) => {
-                Ok(Reply::call("look", probe(&format!("20{}", "x".repeat(MOST)), 0)))
+                Ok(Reply::call("look", probe(&format!("20{}", "x".repeat(MAX)), 0)))
             }
-            _ => Ok(plod(&turn, 20, MOST / 8)),
+            _ => Ok(take_steps(&turn, 20, MAX / 8)),
         }
     });
     let process = rig.start().await;
     let chat = process.spawn("main", "root").session("chat").await.unwrap();
     answer(&chat).await;
     let before = rig.model.turns().len();
-    assert!(bytes(&rig.last_turn("root")) > 3 * MOST);
+    assert!(bytes(&rig.last_turn("root")) > 3 * MAX);
     chat.send("FOLLOW UP").await.unwrap();
     assert_eq!(answer(&chat).await, "it fits");
 
     let turns = rig.model.turns().split_off(before);
     let sizes: Vec<_> = turns.iter().filter(|turn| !is_summary(turn)).map(bytes).collect();
     assert!(turns.len() <= 12 && sizes.is_sorted_by(|a, b| a > b), "{} requests: {sizes:?}", turns.len());
-    assert!(results(&chat).await.last().unwrap().1.len() > MOST);
+    assert!(results(&chat).await.last().unwrap().1.len() > MAX);
 }
 
 #[tokio::test(start_paused = true)]
@@ -141,7 +141,7 @@ async fn after_a_compaction_a_parent_still_knows_each_live_child() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies(), turn.heard("THE SUMMARY")) {
         ("root", 0, 0) => (0, spawn(["alpha", "beta", "gamma"])),
         ("alpha" | "beta" | "gamma", ..) => (FOR_EVER, Reply::default()),
-        _ => (0, plod(turn, 8, 3_000)),
+        _ => (0, take_steps(turn, 8, 3_000)),
     });
     let (_process, root) = rig.begin().await;
     pass(20).await;
@@ -161,7 +161,8 @@ async fn after_a_compaction_a_parent_still_knows_each_live_child() {
 #[tokio::test(start_paused = true)]
 async fn a_summary_has_its_own_model_and_timeout() {
     for (seconds, expected) in [(1, CompactionResult::Summarised), (FOR_EVER, CompactionResult::Unchanged)] {
-        let rig = Rig::timed(move |turn| (if is_summary(turn) { seconds } else { 0 }, plod(turn, 8, 3_000)));
+        let rig =
+            Rig::timed(move |turn| (if is_summary(turn) { seconds } else { 0 }, take_steps(turn, 8, 3_000)));
         let cheap = Agent::new(rig.model.clone().named("cheap"));
         let rig = rig
             .tuned(move |builder| builder.agent("other", cheap.clone()))
@@ -177,10 +178,10 @@ async fn a_summary_has_its_own_model_and_timeout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn plain_truncation_stands_behind_a_summary_that_is_needed_and_keeps_the_one_before() {
+async fn a_needed_summary_falls_back_to_truncation_which_keeps_the_previous_summary() {
     let mut rig = Rig::timed(|turn| {
         let is_later = is_summary(turn) && turn.heard("THE SUMMARY") > 0;
-        (if is_later { FOR_EVER } else { 0 }, plod(turn, 40, 3_000))
+        (if is_later { FOR_EVER } else { 0 }, take_steps(turn, 40, 3_000))
     });
     rig.model = rig.model.with_window(12_000);
     let rig = rig.shaped(|agent| agent.compaction_timeout(Duration::from_secs(30)));
@@ -203,7 +204,7 @@ async fn a_timeout_compacts_only_a_large_prompt() {
             let fails = step(&turn) == 11 && !has_failed.swap(true, std::sync::atomic::Ordering::Relaxed);
             std::future::ready(match fails {
                 true => Err(ModelError::new(ErrorClass::Timeout, "silence")),
-                false => Ok(plod(&turn, 11, 3_000)),
+                false => Ok(take_steps(&turn, 11, 3_000)),
             })
         });
         rig.model = rig.model.with_window(window);
@@ -221,7 +222,7 @@ async fn a_child_stays_on_its_own_model_through_a_steer_a_compaction_and_a_resta
             (0, Reply::call("sessions_spawn", json!({"task": "child", "label": "child", "agentId": "small"})))
         }
         ("root", _) => (0, Reply::text("done")),
-        _ => (1, plod(turn, 20, 3_000)),
+        _ => (1, take_steps(turn, 20, 3_000)),
     });
     let small = Agent::new(rig.model.clone().named("small")).tool(rig.probe("change", false));
     let rig = rig.tuned(move |builder| builder.agent("small", small.clone()));

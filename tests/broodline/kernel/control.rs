@@ -9,7 +9,7 @@ use crate::support::assert_contains;
 use crate::support::rig::*;
 
 #[tokio::test(start_paused = true)]
-async fn a_steer_that_races_the_last_reply_is_heard_or_is_refused() {
+async fn a_steer_that_races_the_last_reply_is_applied_or_is_refused() {
     let mut seen = [0, 0];
     for round in 0..100 {
         let rig = Rig::timed(|turn| (1, Reply::text(format!("heard {}", turn.heard("turn left")))));
@@ -48,14 +48,14 @@ async fn a_steer_stops_the_running_call_and_the_rest_of_its_reply() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn no_work_starts_after_a_steer_is_stored_even_before_its_owner_hears_of_it() {
+async fn no_work_starts_after_a_steer_is_stored_even_before_its_owner_is_notified() {
     let rig = Rig::timed(|turn| match turn.replies() {
         0 => (0, Reply::call("change", probe("T1", 1)).and_call("change", probe("T2", 0))),
         _ => (0, Reply::text("steered")),
     });
     let other = rig.start().await;
     let owner = rig.start().await;
-    // Between two polls of the owner, which come every 50 ms.
+    // This falls between two polls of the owner, which come every 50 ms.
     tokio::time::sleep(Duration::from_millis(20)).await;
     let root = owner.spawn("main", "root").label("root").await.unwrap();
     tokio::time::sleep(Duration::from_millis(990)).await;
@@ -128,7 +128,7 @@ async fn a_steer_announces_nothing_and_reaches_a_child_that_has_not_started() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_kill_outranks_a_steer_and_shuts_out_later_mail() {
+async fn a_kill_outranks_a_steer_and_refuses_later_mail() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default()));
     let (_process, root) = rig.begin().await;
     pass(1).await;

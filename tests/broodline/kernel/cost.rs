@@ -33,13 +33,13 @@ async fn a_child_that_answers_at_once_is_two_commits_and_memory_follows_the_lane
         _ => (1, Reply::text("done")),
     });
     let (process, root) = rig.limits(|limits| limits.max_children(1_000).max_agents(1_000)).begin().await;
-    let (mut events, mut most) = (root.events(0).stored_only(), 0);
+    let (mut events, mut max) = (root.events(0).stored_only(), 0);
     while let Some(event) = events.next().await.unwrap() {
         assert!(!matches!(event.kind, EventKind::MessageDelta { .. }));
-        most = most.max(process.resident_sessions());
+        max = max.max(process.resident_sessions());
     }
-    // Eight slots, as many that are just leaving, and the root.
-    assert!((9..=17).contains(&most), "{most} sessions in memory");
+    // Eight sessions hold slots, as many may be unloading, and one is the root.
+    assert!((9..=17).contains(&max), "{max} sessions in memory");
     assert_eq!(process.faults.lock().writes, 2 * 1_000 + 6);
 }
 

@@ -1,4 +1,4 @@
-//! Sessions that are cut short again and again, through their own fault or not.
+//! Crash loops and quarantine: sessions that are interrupted again and again, through their own fault or not.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 
 use crate::support::rig::*;
 
-/// The root has these children, and every other session takes ten minutes over its reply.
+/// The root has these children, and every other session takes ten minutes to reply.
 fn slow(children: &'static [&'static str]) -> Rig {
     Rig::timed(move |turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn_and_join(children)),
@@ -16,7 +16,7 @@ fn slow(children: &'static [&'static str]) -> Rig {
     })
 }
 
-/// Kills the process so many times, each after so many seconds, and gives the one that follows.
+/// Kills the process repeatedly at a fixed interval, and returns the process that starts next.
 async fn kill_repeatedly(rig: &Rig, mut process: Process, times: u32, seconds: u64) -> Process {
     for _ in 0..times {
         pass(seconds).await;
@@ -26,7 +26,7 @@ async fn kill_repeatedly(rig: &Rig, mut process: Process, times: u32, seconds: u
     process
 }
 
-/// Runs these roots, killing the process whenever the session `poison` has been at work for so many seconds.
+/// Runs these roots, killing the process whenever the session `poison` has run for the given time.
 async fn run_with_poison(roots: &[&str], children: [&'static str; 2], seconds: u64) -> (Rig, Process) {
     let poisoned = Arc::new(Notify::new());
     let poison = Arc::clone(&poisoned);
@@ -165,7 +165,7 @@ async fn a_session_that_brings_the_process_down_slowly_ends_at_the_higher_bound_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_late_panic_is_not_excused() {
+async fn a_late_panic_still_counts_as_an_attempt() {
     let rig = Rig::new(|turn| async move {
         pass(20).await;
         assert_ne!(turn.task(), "root", "the model panics on request");

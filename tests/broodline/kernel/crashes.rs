@@ -38,14 +38,14 @@ async fn script(turn: Turn) -> Result<Reply, ModelError> {
     })
 }
 
-/// What the user does. An order that was not acknowledged is given again after the restart.
+/// What the user does. A command that was not acknowledged is sent again after the restart.
 #[derive(Default)]
 struct User {
     orders_given: usize,
 }
 
 impl User {
-    async fn see_through(&mut self, process: &Process) -> Result<Handle, Error> {
+    async fn run_to_end(&mut self, process: &Process) -> Result<Handle, Error> {
         let root = process.spawn("main", "root").key("job").await?;
         while self.orders_given < 3 {
             pass(5).await;
@@ -72,7 +72,7 @@ impl User {
     }
 }
 
-/// Gives the number of writes of the first process.
+/// Returns the number of writes of the first process.
 async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: usize) -> usize {
     let rig = Rig::new(script);
     // A model that answers others is given more retries, so the one that fails has its own.
@@ -82,7 +82,7 @@ async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: us
     rig.open = open;
     let (mut user, mut recorded_before) = (User::default(), HashSet::new());
     let mut process = rig.try_start(Faults { planned, ..Faults::default() }).await.unwrap();
-    let survived = user.see_through(&process).await.is_ok() && !process.faults.lock().is_dead;
+    let survived = user.run_to_end(&process).await.is_ok() && !process.faults.lock().is_dead;
     let writes = process.faults.lock().writes;
     let requests_before = rig.model.turns().len();
     if !survived {
@@ -99,7 +99,7 @@ async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: us
         }
         process = rig.start().await;
     }
-    let root = user.see_through(&process).await.unwrap();
+    let root = user.run_to_end(&process).await.unwrap();
     check(&rig, &process, &root).await;
 
     // An empty reply is not in the history, but its nudge is.

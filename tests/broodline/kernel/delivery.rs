@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-async fn a_busy_parent_hears_all_waiting_results_together_in_its_next_request() {
+async fn a_busy_parent_receives_all_waiting_results_together_in_its_next_request() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b"])),
         ("root", 1) => (3600, Reply::text("still thinking")),
@@ -157,7 +157,7 @@ async fn a_child_out_of_turns_is_announced_so_with_its_partial_work() {
     );
 }
 
-async fn a_session_that_fails_kills_its_children_first_and_hears_of_them() {
+async fn a_session_that_fails_kills_its_children_first_and_receives_their_outcomes() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b"])),
         ("root", _) => (5, Reply::call("look", probe("more", 0))),
@@ -179,7 +179,7 @@ async fn a_session_that_fails_kills_its_children_first_and_hears_of_them() {
 }
 
 on_both_runtimes!(
-    a_busy_parent_hears_all_waiting_results_together_in_its_next_request,
+    a_busy_parent_receives_all_waiting_results_together_in_its_next_request,
     a_slow_reply_to_a_result_is_not_a_failed_delivery_even_across_a_crash,
     a_result_outlives_the_client_that_asked_for_it,
     a_result_climbs_one_level_and_a_waiting_orchestrator_is_not_finished,
@@ -188,5 +188,5 @@ on_both_runtimes!(
     a_message_ends_a_yield,
     an_announcement_is_marked_as_a_childs_words_and_they_cannot_leave_their_fence,
     a_child_out_of_turns_is_announced_so_with_its_partial_work,
-    a_session_that_fails_kills_its_children_first_and_hears_of_them,
+    a_session_that_fails_kills_its_children_first_and_receives_their_outcomes,
 );

@@ -109,7 +109,7 @@ async fn a_childs_handle_follows_only_its_own_subtree() {
     assert_eq!(seen, expected);
 }
 
-async fn a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_supervisor_stopped() {
+async fn a_subscriber_gets_all_that_was_stored_and_then_learns_that_the_supervisor_stopped() {
     let rig = Rig::timed(|_| (FOR_EVER, Reply::default()));
     let (process, root) = rig.begin().await;
     let mut events = root.events(0);
@@ -153,4 +153,4 @@ async fn a_key_that_streams_in_pieces_reaches_no_delta() {
     assert_eq!(shown, "a [redacted] b sk-1");
 }
 
-on_both_runtimes!(a_subscriber_gets_all_that_was_stored_and_then_hears_that_the_supervisor_stopped,);
+on_both_runtimes!(a_subscriber_gets_all_that_was_stored_and_then_learns_that_the_supervisor_stopped,);

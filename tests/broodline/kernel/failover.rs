@@ -46,7 +46,7 @@ fn alone(names: &[&str], script: impl Fn(&Turn) -> Result<Reply, ModelError> + S
     rig
 }
 
-/// Each request as `model key`.
+/// Lists each request as `model key`.
 fn routes(turns: &[Turn]) -> Vec<String> {
     turns.iter().map(|turn| format!("{} {}", turn.model, turn.key.as_deref().unwrap())).collect()
 }
@@ -95,7 +95,7 @@ async fn when_every_model_fails_the_end_says_what_was_tried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_fault_of_the_store_or_of_this_machine_is_charged_to_no_key_or_model() {
+async fn an_error_of_the_store_or_of_this_machine_is_charged_to_no_key_or_model() {
     let rig = with_spare(&["a", "b"], |turn| work(turn, 9, 0));
     let (process, root) = rig.begin().await;
     pass(3).await;

@@ -13,11 +13,11 @@ use serde_json::json;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-type Verdict = fn(&Moment) -> Result<Advice, BoxError>;
+type Respond = fn(&Moment) -> Result<Advice, BoxError>;
 
-/// It keeps the points at which it is called, each after its session's label. It hangs where it would say `hang`.
+/// Records each hook point at which it is called, after its session's label. It hangs if its answer is `hang`.
 #[derive(Clone)]
-struct Scripted(Vec<HookPoint>, Verdict, Arc<Mutex<Vec<String>>>);
+struct Scripted(Vec<HookPoint>, Respond, Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
 impl Hook for Scripted {
@@ -37,14 +37,14 @@ impl Hook for Scripted {
         self.2.lock().push(format!("{} {}", cx.session().title(), moment.point()));
         match self.1(moment) {
             Err(error) if error.to_string() == "hang" => std::future::pending().await,
-            verdict => verdict,
+            respond => respond,
         }
     }
 }
 
-fn hooked(rig: Rig, points: &[HookPoint], verdict: Verdict) -> (Rig, Arc<Mutex<Vec<String>>>) {
+fn hooked(rig: Rig, points: &[HookPoint], respond: Respond) -> (Rig, Arc<Mutex<Vec<String>>>) {
     let (hook, other) =
-        (Scripted(points.into(), verdict, Arc::default()), Agent::new(rig.model.clone().named("other")));
+        (Scripted(points.into(), respond, Arc::default()), Agent::new(rig.model.clone().named("other")));
     let calls = Arc::clone(&hook.2);
     let spawner = |cx: Context, task: String| async move { Ok(cx.spawn("main", task).await?.text().await?) };
     (
@@ -119,7 +119,7 @@ async fn a_guard_changes_or_refuses_a_call_and_one_that_fails_panics_or_hangs_re
     outputs(&root).await.iter().zip(causes).for_each(|(output, cause)| assert_contains(output, &[cause]));
 }
 
-async fn neither_a_check_nor_a_worker_gets_round_a_guard() {
+async fn neither_a_check_nor_a_worker_bypasses_a_guard() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["forbidden"])),
         _ => (0, Reply::text("done")),
@@ -204,7 +204,7 @@ async fn a_steer_does_not_wait_for_a_guard() {
     assert_eq!(statuses(&root).await, [ToolStatus::NotStarted]);
 }
 
-async fn no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_task() {
+async fn no_refused_text_reaches_the_model_and_the_session_goes_on_with_its_next_task() {
     let (rig, _) =
         hooked(Rig::timed(|_| (0, Reply::text("done"))), &[HookPoint::BeforePromptBuild], |moment| {
             let Moment::BeforePromptBuild { task, .. } = moment else { unreachable!() };
@@ -242,7 +242,7 @@ async fn no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_stored_prompt_is_forgotten_only_when_no_session_has_it_or_could_be_taking_it() {
+async fn a_stored_prompt_is_removed_only_when_no_session_uses_it_or_is_about_to() {
     let (rig, _) = hooked(Rig::timed(|_| (0, Reply::text("done"))), &[HookPoint::BeforeSnapshot], |moment| {
         Ok(Advice::default().part(PromptPart::new("", format!("{moment:?}"))))
     });
@@ -258,8 +258,8 @@ async fn a_stored_prompt_is_forgotten_only_when_no_session_has_it_or_could_be_ta
 
 on_both_runtimes!(
     every_point_is_reached_in_order_and_a_failed_observer_stops_nothing,
-    neither_a_check_nor_a_worker_gets_round_a_guard,
+    neither_a_check_nor_a_worker_bypasses_a_guard,
     a_tasks_guards_set_its_model_prompt_and_context_once_and_that_holds_after_a_crash,
     a_steer_does_not_wait_for_a_guard,
-    no_refused_words_reach_the_model_and_the_session_goes_on_with_its_next_task,
+    no_refused_text_reaches_the_model_and_the_session_goes_on_with_its_next_task,
 );

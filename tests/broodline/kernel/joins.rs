@@ -1,4 +1,4 @@
-//! Waiting for some of the children, and results that are too long to hear whole.
+//! Waiting for some of the children, and results that are too long to deliver whole.
 
 use broodline::{EndReason, Reply};
 use serde_json::{Value, json};

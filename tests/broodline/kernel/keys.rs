@@ -42,7 +42,7 @@ async fn leave_the_wall_clock_behind() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_passing_fault_is_retried_three_times_with_backoff_and_cools_no_key() {
+async fn a_transient_error_is_retried_three_times_with_backoff_and_cools_no_key() {
     leave_the_wall_clock_behind().await;
     let (rig, gaps) = with_keys(|_, _| Err(ModelError::new(ErrorClass::Overloaded, "too busy")));
     let outcome = ended(&rig.begin().await.1).await;
@@ -57,7 +57,7 @@ async fn a_passing_fault_is_retried_three_times_with_backoff_and_cools_no_key() 
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_providers_hint_is_obeyed_even_a_short_one() {
+async fn the_providers_retry_after_is_obeyed_even_a_short_one() {
     leave_the_wall_clock_behind().await;
     let (rig, gaps) = with_keys(|_, request| match request {
         1 => Err(ModelError::new(ErrorClass::Server, "oops").retry_after(Duration::from_millis(20))),
@@ -69,7 +69,7 @@ async fn the_providers_hint_is_obeyed_even_a_short_one() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_limited_or_refused_key_gives_way_to_the_next_at_once() {
+async fn a_limited_or_refused_key_rotates_to_the_next_at_once() {
     for class in [ErrorClass::RateLimit, ErrorClass::Auth, ErrorClass::Billing] {
         let (rig, gaps) = with_keys(move |turn, request| match request {
             1 => Err(ModelError::new(class, "no")),

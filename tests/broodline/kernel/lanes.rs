@@ -1,4 +1,4 @@
-//! Slots, and what stays in memory.
+//! Concurrency limits, and which sessions stay in memory.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -9,12 +9,12 @@ use crate::support::rig::*;
 
 async fn no_width_deadlocks_and_none_is_passed() {
     for width in [1, 2, 7] {
-        let (at_once, most) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
-        let counters = (Arc::clone(&at_once), Arc::clone(&most));
+        let (at_once, max) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicUsize::new(0)));
+        let counters = (Arc::clone(&at_once), Arc::clone(&max));
         let rig = Rig::new(move |turn| {
-            let (at_once, most) = counters.clone();
+            let (at_once, max) = counters.clone();
             async move {
-                most.fetch_max(at_once.fetch_add(1, Ordering::Relaxed) + 1, Ordering::Relaxed);
+                max.fetch_max(at_once.fetch_add(1, Ordering::Relaxed) + 1, Ordering::Relaxed);
                 pass(1).await;
                 at_once.fetch_sub(1, Ordering::Relaxed);
                 let is_parent = turn.replies() == 0 && turn.task().len() < "root...".len();
@@ -29,7 +29,7 @@ async fn no_width_deadlocks_and_none_is_passed() {
         let rig = rig.tuned(move |builder| builder.lane("main", 1).lane("subagent", width));
         let (process, root) = rig.begin().await;
         answer(&root).await;
-        assert_eq!((process.sessions().await.unwrap().len(), most.load(Ordering::Relaxed)), (40, width));
+        assert_eq!((process.sessions().await.unwrap().len(), max.load(Ordering::Relaxed)), (40, width));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Which tools a session has.
+//! Tool policy: which tools a session has.
 
 use broodline::store::Memory;
 use broodline::{Agent, Error, Reply, Supervisor, ToolRule, ToolStatus};

@@ -1,4 +1,4 @@
-//! Questions that travel up, and receipts.
+//! Questions to a parent or the user, and receipts.
 
 use broodline::{Delivery, Reply, WaitReason};
 use serde_json::json;

@@ -9,28 +9,28 @@ use crate::support::threads::random;
 use crate::support::{Gate, eventually, until};
 
 #[derive(Clone, Copy, Debug)]
-enum Order {
+enum Command {
     Send,
     Steer,
     Retry,
     Spawn,
 }
 
-const ORDERS: [Order; 4] = [Order::Send, Order::Steer, Order::Retry, Order::Spawn];
+const COMMANDS: [Command; 4] = [Command::Send, Command::Steer, Command::Retry, Command::Spawn];
 
-async fn give(order: Order, process: &Process, root: &Handle, text: &str) {
-    match order {
-        Order::Send => drop(root.send(text).await.unwrap()),
-        Order::Steer => drop(root.steer(text).await.unwrap()),
-        Order::Retry => root.retry().message(text).await.unwrap(),
-        Order::Spawn => drop(process.spawn("main", text).session("desk").await.unwrap()),
+async fn issue(command: Command, process: &Process, root: &Handle, text: &str) {
+    match command {
+        Command::Send => drop(root.send(text).await.unwrap()),
+        Command::Steer => drop(root.steer(text).await.unwrap()),
+        Command::Retry => root.retry().message(text).await.unwrap(),
+        Command::Spawn => drop(process.spawn("main", text).session("desk").await.unwrap()),
     }
 }
 
 /// The root's actor is held between its last commit and its exit, until the tree has been claimed again.
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_root_that_is_woken_before_its_old_actor_has_left_is_run() {
-    for order in ORDERS {
+    for command in COMMANDS {
         let [asked, may_reply, may_leave] = [(); 3].map(|()| Gate::default());
         let gates = (asked.clone(), may_reply.clone());
         let rig = Rig::new(move |turn| {
@@ -48,24 +48,24 @@ async fn a_root_that_is_woken_before_its_old_actor_has_left_is_run() {
         may_reply.open();
         assert_eq!(answer(&root).await, "first");
 
-        give(order, &process, &root, "second").await;
+        issue(command, &process, &root, "second").await;
         process.resume(vec![root.row().await.unwrap()]).await.pop().unwrap().unwrap();
         may_leave.open();
-        let heard = eventually(&format!("the {order:?} to be run"), answer(&root)).await;
-        assert!(heard.ends_with("second"), "{order:?}: {heard}");
+        let heard = eventually(&format!("the {command:?} to be run"), answer(&root)).await;
+        assert!(heard.ends_with("second"), "{command:?}: {heard}");
         process.shutdown().await.unwrap();
     }
 }
 
-async fn every_order_to_a_root_that_has_just_settled_is_run() {
+async fn every_command_to_a_root_that_has_just_settled_is_run() {
     let rig = Rig::timed(|turn| (0, Reply::text(turn.last())));
     let process = rig.start().await;
     let root = process.spawn("main", "first").session("desk").await.unwrap();
     answer(&root).await;
-    for (round, order) in ORDERS.into_iter().cycle().take(100).enumerate() {
+    for (round, command) in COMMANDS.into_iter().cycle().take(100).enumerate() {
         let text = format!("round {round}");
-        give(order, &process, &root, &text).await;
-        assert!(answer(&root).await.ends_with(&text), "{order:?} in {text}");
+        issue(command, &process, &root, &text).await;
+        assert!(answer(&root).await.ends_with(&text), "{command:?} in {text}");
     }
 }
 
@@ -91,8 +91,8 @@ async fn every_message_to_a_child_that_has_just_settled_is_run_and_announced() {
     assert_eq!(announcements(&root).await.len(), 51);
 }
 
-/// Gives random orders to random sessions until the supervisor stops, and returns the receipts.
-async fn give_random_orders(
+/// Sends random commands to random sessions until the supervisor stops, and returns the receipts.
+async fn issue_random_commands(
     supervisor: Supervisor,
     sessions: Vec<SessionId>,
     user: u64,
@@ -118,7 +118,7 @@ async fn give_random_orders(
     receipts
 }
 
-async fn orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot() {
+async fn commands_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot() {
     for round in 0..8 {
         let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
             ("root", 0) => (0, spawn(["once"]).and_spawn("open", json!({"mode": "session"})).and_join()),
@@ -138,7 +138,7 @@ async fn orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slo
             faults.planned = Some((faults.writes + random(round) as usize % 100, Fault::DieAfter));
         }
         let users = [0, 1, 2].map(|user| {
-            tokio::spawn(give_random_orders(process.clone(), sessions.clone(), 3 * round + user))
+            tokio::spawn(issue_random_commands(process.clone(), sessions.clone(), 3 * round + user))
         });
         let receipts = futures_util::future::try_join_all(users).await.unwrap().concat();
         let process = match process.session("root").await.wait().await {
@@ -179,7 +179,7 @@ async fn orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slo
 }
 
 on_both_runtimes!(
-    every_order_to_a_root_that_has_just_settled_is_run,
+    every_command_to_a_root_that_has_just_settled_is_run,
     every_message_to_a_child_that_has_just_settled_is_run_and_announced,
-    orders_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot,
+    commands_that_race_each_other_and_a_crash_are_all_settled_and_leak_no_slot,
 );

@@ -33,7 +33,7 @@ async fn a_call_in_flight_is_made_again_and_a_recorded_reply_is_not() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_finished_child_is_finished_after_a_restart_though_its_parent_had_not_heard() {
+async fn a_finished_child_is_finished_after_a_restart_though_its_parent_had_not_read_its_result() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.heard("R-a")) {
         ("root", 0) if turn.replies() == 0 => (0, spawn(["a"])),
         ("root", 0) => (FOR_EVER, Reply::default()),

@@ -1,4 +1,4 @@
-//! Warnings before a limit, and going on after the end.
+//! Warnings before a limit, and retrying a session after its end.
 
 use std::time::Duration;
 

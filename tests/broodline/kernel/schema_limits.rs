@@ -34,7 +34,7 @@ fn doubling_by(name: &str, prefix: &str, reference: &str) -> Value {
     schema
 }
 
-/// How a session ends whose model always gives this answer.
+/// The outcome of a session whose model always gives this answer.
 async fn outcome_of(schema: Value, answer: String) -> Outcome {
     let rig = Rig::timed(move |_| (0, Reply::text(&answer)));
     ended(&rig.start().await.spawn("main", "root").schema(schema).await.unwrap()).await
@@ -133,7 +133,7 @@ async fn recursive_schemas_are_accepted_and_enforced() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_answer_that_is_costly_to_check_is_turned_down_in_bounded_work() {
+async fn an_answer_that_is_costly_to_check_is_rejected_in_bounded_work() {
     let again = json!({"items": {"$ref": "#"}});
     let branching = json!({"type": "array", "anyOf": [again, again, again]});
     let deep =

@@ -10,7 +10,7 @@ use crate::support::rig::*;
 async fn max_children_counts_live_children_and_its_refusal_names_it() {
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
         ("root", 0) => (0, spawn(["a", "b", "refused"])),
-        // By now both have ended, though the parent has not heard it.
+        // By now both have ended, though the parent has not read their results.
         ("root", 1) => (60, spawn_and_join(["c"])),
         _ => (1, Reply::text("done")),
     });

@@ -1,4 +1,4 @@
-//! What a child's failure sets off.
+//! Failure policies: what happens when a child fails.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,10 +13,10 @@ use tokio::time::Instant;
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-/// Who started, and in which second.
+/// Records which session started, and in which second.
 type Starts = Arc<Mutex<Vec<(String, u64)>>>;
 
-/// `flaky` fails so many times, each after 10 s. `steady` takes 100 s.
+/// `flaky` fails the given number of times, each after 10 s. `steady` takes 100 s.
 fn family(policy: OnFailure, failures: usize) -> (Rig, Starts) {
     let (starts, began) = (Starts::default(), Instant::now());
     let seen = Arc::clone(&starts);

@@ -1,4 +1,4 @@
-//! What keeps one tenant's sessions apart from another's.
+//! Isolation of one tenant's sessions from another's.
 
 use broodline::{Consent, Error, FnTool, Reply, ToolContext};
 use serde_json::Value;

@@ -1,4 +1,4 @@
-//! What a worker can do with its children, and the mistakes that it is kept from.
+//! What a worker can do with its children, and the mistakes that are refused.
 
 use broodline::{BoxError, Budget, Context, EndReason, Error, FailureKind, OnFailure, Reply, Restarts};
 use futures_util::future::try_join_all;
@@ -46,7 +46,7 @@ async fn retrying_one_child_leaves_its_failed_siblings_and_retrying_the_worker_d
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_worker_that_hands_on_a_lack_of_budget_ends_as_budget_and_is_not_restarted() {
+async fn a_worker_that_passes_on_a_lack_of_budget_ends_as_budget_and_is_not_restarted() {
     let rig = Rig::timed(|_| (1, Reply::text("ok"))).tuned(|builder| {
         builder.worker("ask", async |cx: Context, (): ()| Ok(cx.spawn("main", "child").await?.text().await?))
     });

@@ -1,4 +1,4 @@
-//! Sessions whose body is a function.
+//! Workers, which are sessions whose body is a function.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ fn echoing() -> Rig {
     Rig::timed(|turn| (10, Reply::text(name(turn).to_uppercase())))
 }
 
-async fn after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_children() {
+async fn after_a_crash_a_worker_resumes_from_its_checkpoint_and_finds_its_children() {
     let steps = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&steps);
     let rig = echoing().tuned(move |builder| {
@@ -166,7 +166,7 @@ async fn two_supervisors_in_one_process_do_not_meet() {
 }
 
 on_both_runtimes!(
-    after_a_crash_a_worker_goes_on_from_its_checkpoint_and_finds_its_children,
+    after_a_crash_a_worker_resumes_from_its_checkpoint_and_finds_its_children,
     workers_that_wait_for_each_other_deadlock_no_lane_and_pass_no_limit,
     a_steer_runs_a_worker_again_with_the_instruction_and_a_kill_drops_it_and_its_children,
     a_worker_can_race_its_children_and_kill_the_losers,

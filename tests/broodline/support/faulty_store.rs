@@ -29,6 +29,8 @@ pub(crate) struct Faults {
     /// Other tasks run during each write, as they do beside a disk.
     pub(crate) is_slow: bool,
     pub(crate) garbles_snapshots: bool,
+    /// This many of the next polls for mail panic.
+    pub(crate) mail_poll_panics: usize,
     /// Holds each session once its commit is acknowledged. It needs the multi-thread runtime.
     pub(crate) after_commit: Option<Gate>,
     pub(crate) writes: usize,
@@ -113,6 +115,11 @@ impl Store for Faulty {
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        let remaining = self.faults.lock().mail_poll_panics;
+        if remaining > 0 {
+            self.faults.lock().mail_poll_panics = remaining - 1;
+            panic!("the test's store panics");
+        }
         delayed(self.inner.mailed()).await
     }
 

@@ -65,12 +65,12 @@ async fn script(turn: Turn) -> Result<Reply, ModelError> {
     })
 }
 
-/// Counts those that are open.
+/// Tracks the worktrees that are open.
 #[derive(Clone, Default)]
-struct Folders(Arc<Mutex<BTreeSet<String>>>);
+struct OpenWorktrees(Arc<Mutex<BTreeSet<String>>>);
 
 #[async_trait]
-impl Worktrees for Folders {
+impl Worktrees for OpenWorktrees {
     async fn open(&self, session: &Spec) -> Result<Settings, BoxError> {
         self.0.lock().insert(session.key.clone());
         Ok([("folder".into(), "own".into())].into())
@@ -92,7 +92,7 @@ async fn sum(cx: Context, last: u32) -> Result<u32, BoxError> {
 }
 
 /// The user runs the tree, and then retries one leaf of it.
-async fn see_through(process: &Process) -> Result<Handle, Error> {
+async fn run_to_end(process: &Process) -> Result<Handle, Error> {
     process.set_shared_budget("all", Budget::default().max_tokens(10_000_000)).await?;
     let root = process.spawn("main", "root").key("job").shared_budget("all").await?;
     for _ in 0..2 {
@@ -105,14 +105,14 @@ async fn see_through(process: &Process) -> Result<Handle, Error> {
     Ok(root)
 }
 
-/// Gives the number of writes of the first process, and the kinds of event that were stored.
+/// Returns the number of writes of the first process, and the kinds of event that were stored.
 async fn run(
     open: Opener,
     planned: Option<(usize, Fault)>,
     resting_sessions: usize,
 ) -> (usize, BTreeSet<String>) {
-    let folders = Folders::default();
-    let worktrees = folders.clone();
+    let opened = OpenWorktrees::default();
+    let worktrees = opened.clone();
     let exec = || FnTool::new("exec", "", async |_, _: Value| Ok("passed"));
     let rig = Rig::new(script)
         .limits(|limits| limits.max_children(7))
@@ -124,7 +124,7 @@ async fn run(
     });
     rig.open = open;
     let mut process = rig.try_start(Faults { planned, ..Faults::default() }).await.unwrap();
-    let survived = see_through(&process).await.is_ok() && !process.faults.lock().is_dead;
+    let survived = run_to_end(&process).await.is_ok() && !process.faults.lock().is_dead;
     let writes = process.faults.lock().writes;
     if !survived {
         assert!(
@@ -134,7 +134,7 @@ async fn run(
         process.crash().await;
         process = rig.start().await;
     }
-    assert_eq!(answer(&see_through(&process).await.unwrap()).await, "RESULT[root]");
+    assert_eq!(answer(&run_to_end(&process).await.unwrap()).await, "RESULT[root]");
     let last = rig.last_turn("root");
     let results = [
         "[yes, you may]",
@@ -147,7 +147,7 @@ async fn run(
         "checked: yes",
     ];
     assert_eq!((results.map(|text| last.heard(text)), last.heard("[racing]")), ([1; 8], 2));
-    assert!(folders.0.lock().is_empty() && process.find("fork").await.is_err());
+    assert!(opened.0.lock().is_empty() && process.find("fork").await.is_err());
 
     let (rows, mut types) = (process.sessions().await.unwrap(), BTreeSet::new());
     assert_eq!(rows.len(), 14);

@@ -1,4 +1,4 @@
-//! Messages, answers and steers that come in mid-task pass the guards of a task.
+//! Messages, answers and steers that arrive during a task pass the guards of a task.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use crate::support::rig::*;
 
 const KEY: &str = "sk-0123456789abcdef";
 
-/// Refuses text with `BAD` in it, takes three seconds over text with `SLOW`, and keeps what it is given in mid-task.
+/// Refuses text with `BAD` in it, takes three seconds for text with `SLOW`, and records what it sees during a task.
 #[derive(Clone)]
 struct Guard {
     point: HookPoint,
@@ -109,7 +109,7 @@ async fn a_steer_stops_the_old_work_before_its_guard_has_spoken_and_a_refused_on
     }
 }
 
-async fn no_order_slips_past_a_guard_that_is_busy_with_another() {
+async fn no_message_bypasses_a_guard_that_is_busy_with_another() {
     for (first, is_steer) in [("root", true), ("SLOW root", true), ("SLOW root", false)] {
         let (rig, _) = guarded(working(), HookPoint::BeforePromptBuild);
         let root = rig.start().await.spawn("main", first).await.unwrap();
@@ -127,7 +127,7 @@ async fn no_order_slips_past_a_guard_that_is_busy_with_another() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_order_from_a_process_without_hooks_is_judged_by_the_owner_even_across_a_crash() {
+async fn mail_from_a_process_without_hooks_is_guarded_by_the_owner_even_across_a_crash() {
     for is_steer in [false, true] {
         let (rig, seen) = guarded(working(), HookPoint::BeforePromptBuild);
         let (process, _) = rig.begin().await;
@@ -183,7 +183,7 @@ async fn a_worker_is_never_given_a_refused_instruction_even_by_a_retry() {
 on_both_runtimes!(
     a_refused_message_never_reaches_the_model_and_the_task_goes_on,
     a_steer_stops_the_old_work_before_its_guard_has_spoken_and_a_refused_one_ends_the_task,
-    no_order_slips_past_a_guard_that_is_busy_with_another,
+    no_message_bypasses_a_guard_that_is_busy_with_another,
     what_a_parent_sends_steers_or_answers_passes_its_childs_guards,
     a_worker_is_never_given_a_refused_instruction_even_by_a_retry,
 );

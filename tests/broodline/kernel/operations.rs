@@ -1,4 +1,4 @@
-//! What a process that stays up needs: stopping a task, switching a model, draining, and watching the load.
+//! What a long-running process needs: stopping a task, switching a model, draining, and watching the load.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
@@ -109,7 +109,7 @@ async fn a_drain_lets_calls_finish_within_its_grace_and_starts_no_others() {
     }
 }
 
-async fn a_listener_hears_every_stored_event_in_order() {
+async fn a_listener_receives_every_stored_event_in_order() {
     let heard = Arc::new(Mutex::new(Vec::new()));
     let shared = Arc::clone(&heard);
     let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
@@ -198,5 +198,5 @@ async fn spans_nest_as_the_tree_does_and_say_what_failed() {
 
 on_both_runtimes!(
     a_switch_of_model_aborts_nothing_and_holds_from_the_next_call,
-    a_listener_hears_every_stored_event_in_order,
+    a_listener_receives_every_stored_event_in_order,
 );
