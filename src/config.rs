@@ -44,6 +44,8 @@ use self::tables::sandbox::{Backend, CheckTable, SandboxTable};
 use self::tables::schedule::{CronTable, HeartbeatTable};
 use self::tables::tools::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub use self::trust::{Origin, Untrusted};
+#[cfg(feature = "gateway")]
+pub(crate) use self::validate::is_channel_name;
 pub use self::values::ConfigDuration;
 use self::values::{Keyword, Names, Secret};
 use crate::providers::ModelOptions;

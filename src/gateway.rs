@@ -1,181 +1,203 @@
-//! The server: an HTTP API, a page and chat channels, over the library's public API.
+//! The server behind `broodline serve`: an HTTP API, a dashboard and chat channels. It also runs the config's
+//! schedules, and adopts the unfinished trees that no process runs.
+//!
+//! [`Gateway::serve`] listens on a socket of its own. To share a server with other routes, mount [`Gateway::router`]:
+//!
+//! ```no_run
+//! use broodline::app::App;
+//! use broodline::gateway::{Gateway, Token};
+//!
+//! # async fn example(stop: impl Future<Output = ()>) -> Result<(), broodline::BoxError> {
+//! let token = Token::new(&std::env::var("BROODLINE_TOKEN")?)?;
+//! let gateway = Gateway::builder(App::open("broodline.toml").await?, token).start().await?;
+//! let router = axum::Router::new().nest_service("/agents", gateway.router());
+//! let listener = tokio::net::TcpListener::bind("127.0.0.1:8000").await?;
+//! tokio::spawn(axum::serve(listener, router).into_future());
+//! gateway.run_until(stop).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Implement [`Channel`] to connect a chat service.
 
-mod access;
-mod api;
+mod admission;
+mod background;
 mod board;
 mod channels;
-mod cleanup;
 mod commands;
-mod engine;
-mod following;
-mod listener;
+mod error;
+mod generation;
+mod http;
+mod idempotency;
+mod lifecycle;
+mod loader;
 mod metrics;
-mod note;
-mod page;
-mod refusal;
-mod routes;
+mod notes;
+mod peer;
+mod reload;
+mod request;
 mod runs;
+mod state;
 mod status;
-mod tasks;
+mod token;
 mod tools;
+mod ui;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::time::Duration;
 
-use futures_util::future::join_all;
-use parking_lot::RwLock;
+use axum::Router;
 use tokio::net::TcpListener;
-use tokio::sync::{Mutex, mpsc};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
+use tokio_util::sync::DropGuard;
 
-pub use self::access::Token;
-use self::api::chat::Retries;
-use self::board::Board;
-use self::channels::Switchboard;
-pub use self::channels::check_channels;
-pub use self::cleanup::remove_unused_notes;
-use self::engine::Engine;
-pub use self::engine::{Link, Offer, Plan, Planner};
-use self::metrics::Metrics;
-use self::refusal::Refusal;
-use crate::config::Address;
-use crate::store::StoreError;
-use crate::{Error, Handle, SessionId, Timestamp};
+use self::background::spawn_supervised;
+use self::channels::Registration;
+pub use self::channels::{
+    Channel, ChannelError, ChannelOptions, Content, IncomingMessage, OutgoingMessage, Polled,
+};
+pub use self::error::{Error, RequestError};
+use self::lifecycle::Lifecycle;
+pub use self::loader::Standalone;
+use self::loader::{AppLoader, Extras};
+use self::reload::Reloader;
+use self::state::{GatewayState, WeakGateway};
+pub use self::token::{Token, TokenError};
+use crate::Supervisor;
+use crate::app::{AgentDecorator, App, Notice};
+use crate::config::Config;
+pub use crate::config::QueueMode;
 
-/// For a node's last writes, after its drain.
-const TIME_TO_LEAVE: Duration = Duration::from_secs(7);
-
+/// A running gateway. Dropping it starts a shutdown, for which nothing waits.
 pub struct Gateway {
-    /// The one that takes new work.
-    engine: RwLock<Arc<Engine>>,
-    /// Those that it replaced, until their calls in flight have finished.
-    retired: RwLock<Vec<Arc<Engine>>>,
-    /// Held through a reload, and from the start of the drain.
-    planner: Mutex<Box<dyn Planner>>,
-    link: Link,
-    /// One for each engine, which ends when that has stopped and its chores are done.
-    engine_tasks: TaskTracker,
-    failures: mpsc::UnboundedSender<Error>,
-    token: Token,
-    /// What the config said at the start.
-    listen: Option<Address>,
-    started_at: Timestamp,
-    board: Board,
-    metrics: Metrics,
-    switchboard: Switchboard,
-    retries: Retries,
-    /// Tasks that have been admitted, and are not yet stored.
-    admitting: AtomicUsize,
-    is_draining: AtomicBool,
-    /// Cancelled once no supervisor runs.
-    closed: CancellationToken,
+    state: Arc<GatewayState>,
+    router: Router,
+    lifecycle: JoinHandle<Result<(), Error>>,
+    _drain_on_drop: DropGuard,
 }
 
-/// A gateway that has a supervisor, and does not listen yet.
-pub struct Ready {
-    gateway: Arc<Gateway>,
-    failures: mpsc::UnboundedReceiver<Error>,
+/// Sets up a [`Gateway`].
+#[must_use]
+pub struct GatewayBuilder {
+    source: Source,
+    extras: Extras,
+}
+
+enum Source {
+    App(App),
+    Standalone(Box<Standalone>),
 }
 
 impl Gateway {
-    /// The error says why the plan cannot be run.
-    pub async fn prepare(planner: impl Planner, token: Token) -> Result<Ready, String> {
-        let link = Link::default();
-        let (engine, chores) = Engine::start(planner.plan(&link).await?, &link).await?;
-        let (sender, failures) = mpsc::unbounded_channel();
-        let gateway = Arc::new(Self {
-            engine: RwLock::new(Arc::clone(&engine)),
-            planner: Mutex::new(Box::new(planner)),
-            link,
-            retired: RwLock::default(),
-            engine_tasks: TaskTracker::new(),
-            listen: engine.offer.listen,
-            retries: Retries::default(),
-            failures: sender,
-            token,
-            started_at: Timestamp::now(),
-            board: Board::default(),
-            metrics: Metrics::default(),
-            switchboard: Switchboard::default(),
-            admitting: AtomicUsize::new(0),
-            is_draining: AtomicBool::new(false),
-            closed: CancellationToken::new(),
-        });
-        gateway.link.connect(&gateway);
-        gateway.set_going(&engine, chores);
-        Ok(Ready { gateway, failures })
+    /// Prepares a gateway that runs the app's config. Clients authenticate with `token`.
+    pub fn builder(app: App, token: Token) -> GatewayBuilder {
+        GatewayBuilder { source: Source::App(app), extras: Extras::new(token) }
     }
 
-    fn engine(&self) -> Arc<Engine> {
-        Arc::clone(&self.engine.read())
+    /// Prepares a gateway for agents that are defined in code. A reload changes nothing.
+    pub fn without_config(standalone: Standalone, token: Token) -> GatewayBuilder {
+        GatewayBuilder { source: Source::Standalone(Box::new(standalone)), extras: Extras::new(token) }
     }
 
-    /// All that run trees, the newest first.
-    fn engines(&self) -> Vec<Arc<Engine>> {
-        let retired = self.retired.read();
-        [self.engine()].into_iter().chain(retired.iter().rev().cloned()).collect()
+    /// Returns every route, with its authentication. It works under any path prefix, the dashboard too.
+    ///
+    /// Mount it with [`Router::nest_service`], which unlike `nest` also matches the prefix with a trailing slash. The
+    /// limits on connections and on a request's head are then up to your server.
+    pub fn router(&self) -> Router {
+        self.router.clone()
     }
 
-    fn is_draining(&self) -> bool {
-        self.is_draining.load(Ordering::Relaxed)
+    /// Returns the supervisor that takes new work. A reload replaces it.
+    pub fn supervisor(&self) -> Supervisor {
+        self.state.generations.current().supervisor().clone()
     }
 
-    async fn session(&self, id: &str) -> Result<Handle, Refusal> {
-        let unknown =
-            || Refusal::not_found(format!("there is no session with the id `{}`", refusal::excerpt(id)));
-        let (id, supervisor): (SessionId, _) =
-            (id.parse().map_err(|_| unknown())?, &self.engine().supervisor);
-        match supervisor.row(id).await {
-            Err(Error::UnknownTarget { .. }) => Err(unknown()),
-            row => Ok(supervisor.handle(row?)),
+    /// Runs until `stop` resolves or a supervisor fails, and then drains: new work is refused, and the calls in flight
+    /// get the config's `drain_timeout` to finish.
+    pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        tokio::select! {
+            joined = &mut self.lifecycle => return joined?,
+            () = stop => self.state.shutdown.draining.cancel(),
         }
+        self.lifecycle.await?
     }
 
-    async fn drain(&self) -> Result<(), Error> {
-        self.is_draining.store(true, Ordering::Relaxed);
-        let _no_reload = self.planner.lock().await;
-        let (engines, grace) = (self.engines(), self.engine().offer.limits.drain_timeout);
-        let drained = join_all(engines.iter().map(|engine| engine.supervisor.drain(grace))).await;
-        self.engine_tasks.close();
-        self.engine_tasks.wait().await;
-        drained.into_iter().collect()
-    }
-
-    /// A database that has gone silent would hold a node up for minutes. To leave without it is as safe as a crash.
-    async fn drain_or_give_up(&self) -> Result<(), Error> {
-        let engine = self.engine();
-        let most = if engine.is_node() {
-            engine.offer.limits.drain_timeout.saturating_add(TIME_TO_LEAVE)
-        } else {
-            Duration::MAX
-        };
-        let silent = |_| {
-            StoreError::Offline("it did not answer, so this node's trees pass on when its lease ends".into())
-        };
-        tokio::time::timeout(most, self.drain()).await.map_err(silent)?
+    /// Does what [`run_until`](Self::run_until) does, and meanwhile serves the routes on this listener.
+    pub async fn serve(self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
+        let accepting = http::accept_loop(listener, self.router(), Arc::clone(&self.state));
+        let (result, ()) = tokio::join!(self.run_until(stop), accepting);
+        result
     }
 }
 
-impl Ready {
-    /// Serves until `stop` resolves, and then drains. The error is what stopped a supervisor.
-    pub async fn serve(mut self, listener: TcpListener, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        let gateway = &self.gateway;
-        let _background = [
-            tokio::spawn(board::keep_up(Arc::clone(gateway))),
-            tokio::spawn(channels::keep_up(Arc::clone(gateway))),
-        ]
-        .map(AbortOnDropHandle::new);
-        let running = async {
-            let failure = tokio::select! {
-                () = stop => None,
-                failure = self.failures.recv() => failure,
-            };
-            let drained = gateway.drain_or_give_up().await;
-            gateway.closed.cancel();
-            failure.map_or(drained, Err)
-        };
-        tokio::join!(running, listener::accept(listener, gateway)).0
+impl GatewayBuilder {
+    /// Adds a chat channel, beside those of the config.
+    ///
+    /// The name has 1 to 60 letters, digits, `_` and `-`. Conversations and the cursor of polling are stored under it.
+    pub fn channel(mut self, name: &str, channel: impl Channel, options: ChannelOptions) -> Self {
+        self.extras.channels.push(Registration {
+            name: name.to_lowercase(),
+            channel: Arc::new(channel),
+            options,
+        });
+        self
     }
+
+    /// Sets the listener for what `broodline serve` prints, such as warnings and the results of jobs.
+    /// It must not block.
+    pub fn on_notice(mut self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
+        self.extras.on_notice = Arc::new(listener);
+        self
+    }
+
+    /// Sets the label by which `broodline nodes` lists this process, if its store is shared.
+    pub fn node_label(mut self, label: impl Into<String>) -> Self {
+        self.extras.node_label = label.into();
+        self
+    }
+
+    /// Starts the supervisor, the schedules and the channels.
+    pub async fn start(self) -> Result<Gateway, Error> {
+        let Self { source, extras } = self;
+        let token = extras.token.clone();
+        let weak = extras.gateway.clone();
+        let (loaded, loader) = match source {
+            Source::App(app) => {
+                let loader = AppLoader { app, extras };
+                (loader.load().await?, Some(loader))
+            }
+            Source::Standalone(standalone) => (standalone.start(&extras).await?, None),
+        };
+        let (reloader, reloads) = mpsc::unbounded_channel();
+        let state = Arc::new(GatewayState::new(loaded.generation, Reloader(reloader)));
+        weak.set(&state);
+        state.channels.configure(loaded.channels);
+        let board = Arc::clone(&state.board);
+        spawn_supervised("board", &state.shutdown.closed, move || Arc::clone(&board).publish_loop());
+        let channels = Arc::clone(&state.channels);
+        spawn_supervised("channel scan", &state.shutdown.closed, move || Arc::clone(&channels).scan_loop());
+        Ok(Gateway {
+            router: http::router(&state, token),
+            lifecycle: tokio::spawn(Lifecycle::new(Arc::clone(&state), loader).run(reloads)),
+            _drain_on_drop: state.shutdown.draining.clone().drop_guard(),
+            state,
+        })
+    }
+}
+
+/// Returns the first reason why a gateway could not open the config's channels.
+pub fn check_channels(config: &Config) -> Result<(), Error> {
+    loader::open_channels(config).map(drop)
+}
+
+/// Returns what gives an agent the tools that it would have under a gateway, for [`App::preview`].
+pub fn preview_decorator(config: &Config) -> AgentDecorator {
+    let has_channels = config.has_channels();
+    Box::new(move |agent| tools::add_tools(agent, &WeakGateway::default(), has_channels))
+}
+
+/// Removes what a gateway has stored about sessions that are gone, and those of its notes that are damaged.
+pub async fn remove_unused_notes(supervisor: &Supervisor) -> Result<(), crate::Error> {
+    idempotency::remove_unused(supervisor).await?;
+    channels::remove_unused(supervisor).await
 }

@@ -119,8 +119,6 @@ pub struct ChannelSettings {
     pub reply_url: Option<SecretString>,
     /// The agent that answers.
     pub agent: String,
-    /// Whether that agent is another program, which no tool policy can narrow.
-    pub is_outside: bool,
     /// The senders who count as the owner.
     pub owners: Vec<String>,
     /// What happens to a message that arrives while the agent is working.
@@ -185,7 +183,6 @@ impl ChannelTable {
             kind: self.kind.map_or(ChannelKind::Webhook, |kind| kind.0),
             secret: expanded("secret", self.secret.as_ref().ok_or("it needs a `secret`")?)?,
             reply_url: self.reply_url.as_ref().map(|url| expanded("reply_url", url)).transpose()?,
-            is_outside: config.is_outside(&agent),
             agent,
             owners: self.owners.to_vec(),
             queue: self.queue.map_or(QueueMode::Collect, |queue| queue.0),

@@ -91,6 +91,12 @@ fn check_channels(config: &Config) -> Checked<'_> {
     Ok(())
 }
 
+/// Whether a channel that an embedder registers may have this name, which is in lower case.
+#[cfg(feature = "gateway")]
+pub(crate) fn is_channel_name(name: &str) -> bool {
+    is_identifier(name, 60) && !BUILT_IN_CHANNELS.contains(&name)
+}
+
 fn channels_named(config: &Config, name: &str) -> usize {
     let all = config.channels.keys().map(String::as_str).chain(BUILT_IN_CHANNELS);
     all.filter(|other| other.eq_ignore_ascii_case(name)).count()

@@ -1,222 +1,175 @@
-//! Chat channels. A [`Channel`] only translates; queues, sessions, commands and delivery are the same for all.
+//! Chat channels. A [`Channel`] only translates: queues, sessions, commands and delivery are the same for all.
 //!
-//! Each sender has a stored conversation, which holds what waits to be heard. A message is acknowledged once it is
-//! there, and leaves in the transaction that gives it to the session. Answers are read from the session's log into
-//! the outbox, and leave that when the channel has taken them.
+//! A message comes in a request or from the `poller`. The `inbox` stores it in its peer's `conversation`, and only
+//! then is it acknowledged. The `dispatcher` takes it out in the transaction that gives it to the session, and copies
+//! the session's `replies` from its log to the `outbox`, where they stay until the channel has taken them.
 
+mod channel;
 mod conversation;
 mod directives;
-mod errands;
-mod message_tool;
+mod dispatcher;
+mod inbox;
+mod keyed_tasks;
 mod outbox;
+mod poller;
+mod prompt;
+mod registry;
+mod replies;
 mod webhook;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::Json;
 use axum::http::HeaderMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use tokio::sync::Notify;
 
-use self::directives::Content;
-use self::errands::Errands;
-pub(super) use self::message_tool::MessageTool;
+pub use self::channel::{Channel, ChannelError, Content, IncomingMessage, OutgoingMessage, Polled};
+pub(crate) use self::directives::parse_answer;
+use self::dispatcher::Dispatcher;
+use self::inbox::{Inbox, Origin};
+use self::keyed_tasks::KeyedTasks;
 use self::outbox::Outbox;
-use self::webhook::{Delivered, Webhook};
-use super::Gateway;
-use super::refusal::Refusal;
-use super::routes::{Call, Nothing, Raw};
-use crate::config::{ChannelKind, ChannelSettings, QueueMode};
-use crate::{
-    Advice, BoxError, Error, Event, EventKind, Hook, HookContext, HookPoint, Moment, PromptPart, Spec,
-    async_trait,
-};
+pub(crate) use self::prompt::ChannelPromptHook;
+pub use self::registry::ChannelOptions;
+pub(crate) use self::registry::Registration;
+use self::registry::Registry;
+pub(crate) use self::webhook::{Webhook, WebhookMessage};
+use super::admission::Admission;
+use super::background::{Shutdown, spawn_supervised};
+use super::board::Board;
+use super::error::{ApiError, RequestError};
+use super::generation::Generations;
+use super::peer::Peer;
+use crate::{Error, Event, EventKind, Spec, Supervisor};
 
-/// The setting that ties a session to its conversation.
-const SETTING: &str = "broodline.conversation";
-/// How soon what another process left in a conversation or the outbox is found.
-const UPKEEP: Duration = Duration::from_secs(60);
-/// Likewise among nodes, where that is an everyday thing.
-const SHARED_UPKEEP: Duration = Duration::from_secs(3);
-/// A round reads every conversation, so with many of them a node rests for this many times as long as that took.
-const REST_A_ROUND: u32 = 20;
+/// What another process has left in a conversation or in the outbox is found within this time.
+const SCAN_INTERVAL: Duration = Duration::from_secs(60);
+/// Nodes scan more often, because they routinely leave work to each other.
+const NODE_SCAN_INTERVAL: Duration = Duration::from_secs(3);
+/// A scan reads every conversation, so the pause after it is at least this many times as long as it took.
+const PAUSE_PER_SCAN_TIME: u32 = 20;
 
-/// A way for people to write to agents, and to be answered.
-#[async_trait]
-trait Channel: Send + Sync {
-    /// Makes sure that a request is the channel's own, and gives the messages in it.
-    fn receive(&self, headers: &HeaderMap, body: &[u8]) -> Result<Vec<Incoming>, Refusal>;
-
-    /// It gives up within 20 seconds. After an error, or a crash, the same message is sent again.
-    /// The error must hold no secret.
-    async fn send(&self, message: &Outgoing) -> Result<(), String>;
+pub(crate) struct Channels {
+    generations: Arc<Generations>,
+    registry: Arc<Registry>,
+    inbox: Arc<Inbox>,
+    dispatcher: Arc<Dispatcher>,
+    pub(crate) outbox: Arc<Outbox>,
+    scan_now: Notify,
 }
 
-struct Incoming {
-    /// The same if the channel delivers it again.
-    id: String,
-    sender: String,
-    text: String,
-    queue: Option<QueueMode>,
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct FailedChannel {
+    name: String,
+    error: String,
 }
 
-#[derive(Serialize, Deserialize, JsonSchema)]
-struct Outgoing {
-    id: String,
-    channel: String,
-    to: String,
-    #[serde(flatten)]
-    content: Content,
-}
-
-/// Someone on a channel.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Party {
-    channel: String,
-    person: String,
-}
-
-impl Party {
-    /// The quotes keep one from being the start of another.
-    fn key(&self) -> String {
-        format!("{} {}", self.channel, serde_json::Value::from(&*self.person))
+impl Channels {
+    pub(crate) fn new(
+        generations: &Arc<Generations>,
+        admission: &Arc<Admission>,
+        board: &Arc<Board>,
+        shutdown: &Shutdown,
+    ) -> Self {
+        let registry = Arc::new(Registry::new(shutdown.draining.clone()));
+        let outbox = Arc::new(Outbox::new(generations.clone(), registry.clone(), shutdown.closed.clone()));
+        let dispatcher = Arc::new(Dispatcher {
+            generations: generations.clone(),
+            registry: registry.clone(),
+            outbox: outbox.clone(),
+            board: board.clone(),
+            tasks: KeyedTasks::new("conversation task", shutdown.closed.clone()),
+        });
+        let inbox = Arc::new(Inbox {
+            generations: generations.clone(),
+            admission: admission.clone(),
+            outbox: outbox.clone(),
+            dispatcher: dispatcher.clone(),
+        });
+        Self {
+            generations: generations.clone(),
+            registry,
+            inbox,
+            dispatcher,
+            outbox,
+            scan_now: Notify::new(),
+        }
     }
 
-    fn from_key(key: &str) -> Option<Self> {
-        let (channel, person) = key.split_once(' ')?;
-        Some(Self { channel: channel.into(), person: serde_json::from_str(person).ok()? })
+    /// Replaces the channels, at the start and after each reload. A channel that had failed gets a new start.
+    pub(crate) fn configure(&self, registrations: Vec<Registration>) {
+        for channel in self.registry.replace(registrations) {
+            let inbox = Arc::clone(&self.inbox);
+            let stop = channel.stop_polling.clone();
+            spawn_supervised("poller", &stop, move || poller::poll_loop(inbox.clone(), channel.clone()));
+        }
+        self.scan_now.notify_one();
     }
 
-    fn of(spec: &Spec) -> Option<Self> {
-        Self::from_key(spec.settings.get(SETTING)?)
+    pub(crate) fn names(&self) -> Vec<String> {
+        self.registry.all().iter().map(|channel| channel.name.clone()).collect()
     }
 
-    fn session_name(&self) -> String {
-        format!("{}:direct:{}", self.channel, self.person)
+    pub(crate) fn failed(&self) -> Vec<FailedChannel> {
+        let channels = self.registry.all();
+        channels
+            .iter()
+            .filter_map(|channel| {
+                Some(FailedChannel { name: channel.name.clone(), error: channel.failure()?.into() })
+            })
+            .collect()
     }
 
-    /// So that it fits in a session's name.
-    fn check(&self) -> Result<(), &'static str> {
-        let person = &self.person;
-        let is_fit =
-            !person.trim().is_empty() && person.chars().count() <= 128 && !person.contains(char::is_control);
-        is_fit.then_some(()).ok_or("one line of 1 to 128 characters")
+    /// Stores the messages in an HTTP request to a channel.
+    pub(crate) async fn receive(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), ApiError> {
+        let channel = self.registry.get(&name.to_lowercase()).ok_or(RequestError::NotFound)?;
+        let messages = channel.receive(headers, body)?;
+        if channel.failure().is_some() {
+            return Err(ApiError::unavailable("the channel has failed, and is stopped"));
+        }
+        self.generations.check_store()?;
+        let inbox = Arc::clone(&self.inbox);
+        // This is a task, so that a client that hangs up cannot leave a message stored and never dispatched.
+        let storing = tokio::spawn(async move {
+            for message in &messages {
+                inbox.store(&channel, message, Origin::Request).await?;
+            }
+            Ok::<_, ApiError>(())
+        });
+        storing.await.map_err(|error| Error::Internal(error.to_string()))?
     }
-}
 
-/// A channel, as the config has it.
-pub(super) struct Line {
-    channel: Box<dyn Channel>,
-    settings: ChannelSettings,
-}
-
-/// The first reason why a gateway would not open these.
-pub fn check_channels(all: Vec<ChannelSettings>) -> Result<(), String> {
-    all.into_iter().try_for_each(|settings| Line::open(settings).map(drop))
-}
-
-impl Line {
-    pub(super) fn open(settings: ChannelSettings) -> Result<(String, Self), String> {
-        let channel = match settings.kind {
-            ChannelKind::Webhook => Webhook::new(&settings).map(|it| Box::new(it) as Box<dyn Channel>),
+    pub(crate) fn on_event(&self, spec: &Spec, event: &Event) {
+        let concerns_conversation = match event.kind {
+            EventKind::Idle(_) | EventKind::Ended(_) | EventKind::Received { .. } => spec.parent.is_none(),
+            EventKind::ApprovalAsked { .. } => true,
+            _ => false,
         };
-        let channel = channel.map_err(|cause| format!("[channels.{}]: {cause}", settings.name))?;
-        Ok((settings.name.clone(), Self { channel, settings }))
+        if concerns_conversation && let Some(peer) = Peer::of(spec) {
+            self.dispatcher.wake(peer);
+        }
     }
 
-    fn is_owner(&self, party: &Party) -> bool {
-        self.settings.owners.contains(&party.person)
-    }
-}
-
-#[derive(Default)]
-pub(super) struct Switchboard {
-    conversations: Errands<Party>,
-    outbox: Outbox,
-    to_review: Notify,
-}
-
-impl Switchboard {
-    pub(super) fn backlog(&self) -> usize {
-        self.outbox.backlog()
-    }
-
-    /// Has every conversation looked at again, as after a start.
-    pub(super) fn review(&self) {
-        self.to_review.notify_one();
+    /// Picks up the stored work that no event here announces. Any number of processes may do this at once, because
+    /// every write of a note is a compare-and-swap.
+    pub(crate) async fn scan_loop(self: Arc<Self>) {
+        let warn = |error: Error| tracing::warn!(%error, "cannot read what the channels have stored");
+        loop {
+            let began = Instant::now();
+            self.dispatcher.wake_unfinished().await.unwrap_or_else(warn);
+            self.outbox.deliver_all().await.unwrap_or_else(warn);
+            let min_pause =
+                if self.generations.current().is_node() { NODE_SCAN_INTERVAL } else { SCAN_INTERVAL };
+            let pause = (began.elapsed() * PAUSE_PER_SCAN_TIME).clamp(min_pause, SCAN_INTERVAL);
+            let _ = tokio::time::timeout(pause, self.scan_now.notified()).await;
+        }
     }
 }
 
-pub(super) async fn receive(call: Call<Raw<Delivered>>) -> Result<Json<Nothing>, Refusal> {
-    let Call { gateway, target, headers, input } = call;
-    let engine = gateway.engine();
-    let line = engine
-        .lines
-        .get(&target.to_lowercase())
-        .ok_or_else(|| Refusal::not_found("there is no such channel"))?;
-    let messages = line.channel.receive(&headers, &input.0)?;
-    gateway.check_store()?;
-    for message in messages {
-        let (gateway, name) = (Arc::clone(&gateway), line.settings.name.clone());
-        // A task, so that a message is not left stored and unattended if its sender hangs up.
-        let taken = tokio::spawn(conversation::take(gateway, name, message)).await;
-        taken.map_err(|error| Error::Internal(error.to_string()))??;
-    }
-    Ok(Json(Nothing {}))
-}
-
-/// Who is sent this session's answers.
-pub(super) fn recipient(spec: &Spec) -> Option<String> {
-    let Party { channel, person } = Party::of(spec).filter(|_| spec.parent.is_none())?;
-    Some(format!("{person} on {channel}"))
-}
-
-pub(super) fn hear(gateway: &Arc<Gateway>, spec: &Spec, event: &Event) {
-    let is_news = match event.kind {
-        EventKind::Idle(_) | EventKind::Ended(_) | EventKind::Received { .. } => spec.parent.is_none(),
-        EventKind::ApprovalAsked { .. } => true,
-        _ => false,
-    };
-    if is_news && let Some(party) = Party::of(spec) {
-        conversation::attend(gateway, party);
-    }
-}
-
-/// Any number of processes may do this at once: a note is changed only by whoever read it last.
-pub(super) async fn keep_up(gateway: Arc<Gateway>) {
-    let warn = |error: Error| tracing::warn!(%error, "cannot read what the channels have stored");
-    loop {
-        let began = Instant::now();
-        conversation::attend_all(&gateway).await.unwrap_or_else(warn);
-        outbox::deliver_all(&gateway).await.unwrap_or_else(warn);
-        let least = if gateway.engine().is_node() { SHARED_UPKEEP } else { UPKEEP };
-        let pause = (began.elapsed() * REST_A_ROUND).clamp(least, UPKEEP);
-        let _ = tokio::time::timeout(pause, gateway.switchboard.to_review.notified()).await;
-    }
-}
-
-/// Tells the root of a conversation how its answers are delivered.
-pub(super) struct Manners;
-
-#[async_trait]
-impl Hook for Manners {
-    fn name(&self) -> &str {
-        "channels"
-    }
-
-    fn points(&self) -> Vec<HookPoint> {
-        vec![HookPoint::BeforeSnapshot]
-    }
-
-    async fn call(&self, _: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {
-        let part = Party::of(cx.session()).map(|_| PromptPart::new("channel", directives::GUIDE).for_roots());
-        Ok(part.into_iter().fold(Advice::default(), Advice::part))
-    }
-}
-
-pub(super) async fn remove_unused(supervisor: &crate::Supervisor) -> Result<(), Error> {
+pub(crate) async fn remove_unused(supervisor: &Supervisor) -> Result<(), Error> {
     conversation::remove_unused(supervisor).await?;
-    outbox::remove_unreadable(supervisor).await
+    outbox::remove_damaged(supervisor).await?;
+    poller::remove_damaged(supervisor).await
 }

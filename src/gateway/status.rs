@@ -1,43 +1,39 @@
-//! How the gateway itself stands.
+//! Reports the gateway's status, lane use and key health, to the API, the metrics and the `gateway` tool.
 
-use axum::Json;
-use axum::http::StatusCode;
+use std::sync::Arc;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Gateway;
-use super::refusal::Refusal;
-use super::routes::{Call, Nothing};
+use super::channels::{Channels, FailedChannel};
+use super::generation::Generations;
 use crate::{Error, ErrorClass, KeyRest, LaneLoad, Timestamp};
 
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Health {
-    /// `ok`, `draining` or `store_offline`.
-    status: &'static str,
+pub(crate) struct StatusReporter {
+    pub(crate) generations: Arc<Generations>,
+    pub(crate) channels: Arc<Channels>,
+    pub(crate) started_at: Timestamp,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Reloaded {
-    /// What in the config has not taken effect.
-    warning: Option<&'static str>,
-}
-
-#[derive(Serialize, JsonSchema)]
-pub(super) struct Description {
+#[schemars(rename = "Description")]
+pub(crate) struct GatewayStatus {
     version: &'static str,
     now: Timestamp,
     started_at: Timestamp,
-    /// The path of the config.
+    /// The path of the config file.
     config: Option<String>,
     agents: Vec<AgentEntry>,
-    /// The unfinished trees that it runs.
-    trees: usize,
+    /// The number of unfinished trees that this process runs.
+    pub(crate) trees: usize,
     max_unfinished: usize,
-    /// How long a stop waits for the calls in flight.
+    /// How long a shutdown waits for the calls in flight.
     drain_timeout_ms: u64,
-    /// The messages that its channels have yet to deliver.
-    outbox: usize,
-    /// A task to try, in the demo.
+    /// The number of messages that channels have yet to deliver.
+    pub(crate) outbox: usize,
+    /// The channels that have failed permanently, and are stopped until the next reload.
+    pub(crate) failed_channels: Vec<FailedChannel>,
+    /// A task for the dashboard to suggest.
     hint: Option<String>,
 }
 
@@ -48,71 +44,61 @@ struct AgentEntry {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct KeyEntry {
-    pub(super) provider: String,
-    /// Never the key itself.
+pub(crate) struct KeyEntry {
+    pub(crate) provider: String,
+    /// The key's name, which is never the key itself.
     name: String,
-    /// None for a healthy key.
-    pub(super) rests: Vec<Rest>,
+    /// The cooldowns that the key is in. A healthy key has none.
+    pub(crate) rests: Vec<Cooldown>,
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct Rest {
-    /// Null where it holds for every model.
+#[schemars(rename = "Rest")]
+pub(crate) struct Cooldown {
+    /// The model that it applies to, or null for every model.
     model: Option<String>,
     class: ErrorClass,
     message: String,
     until: Timestamp,
 }
 
-pub(super) async fn health(call: Call<Nothing>) -> Result<(StatusCode, Json<Health>), Refusal> {
-    Ok(call.gateway.health())
+impl Cooldown {
+    fn new(model: Option<String>, KeyRest { class, message, until, .. }: KeyRest) -> Self {
+        Self { model, class, message, until }
+    }
 }
 
-pub(super) async fn describe(call: Call<Nothing>) -> Result<Json<Description>, Refusal> {
-    Ok(Json(call.gateway.description()))
-}
-
-pub(super) async fn lanes(call: Call<Nothing>) -> Result<Json<Vec<LaneLoad>>, Refusal> {
-    Ok(Json(call.gateway.lanes()))
-}
-
-pub(super) async fn keys(call: Call<Nothing>) -> Result<Json<Vec<KeyEntry>>, Refusal> {
-    Ok(Json(call.gateway.keys().await?))
-}
-
-pub(super) async fn reload(call: Call<Nothing>) -> Result<Json<Reloaded>, Refusal> {
-    Ok(Json(Reloaded { warning: call.gateway.reload().await? }))
-}
-
-impl Gateway {
-    /// Anyone can ask, so the cause of an outage is left out.
-    pub(super) fn health(&self) -> (StatusCode, Json<Health>) {
-        let (code, status) = match (self.is_draining(), self.check_store()) {
-            (true, _) => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
-            (false, Err(_)) => (StatusCode::SERVICE_UNAVAILABLE, "store_offline"),
-            (false, Ok(())) => (StatusCode::OK, "ok"),
-        };
-        (code, Json(Health { status }))
+impl StatusReporter {
+    pub(crate) fn status(&self) -> GatewayStatus {
+        let generation = self.generations.current();
+        let config = &generation.config;
+        let agents = config
+            .agents
+            .iter()
+            .map(|(name, agent)| AgentEntry { name: name.clone(), model: agent.model.clone() });
+        GatewayStatus {
+            version: env!("CARGO_PKG_VERSION"),
+            now: Timestamp::now(),
+            started_at: self.started_at,
+            config: config.file.as_ref().map(|path| path.display().to_string()),
+            agents: agents.collect(),
+            trees: self.generations.local_trees(),
+            max_unfinished: config.limits.max_unfinished,
+            drain_timeout_ms: config.limits.drain_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            outbox: self.channels.outbox.backlog(),
+            failed_channels: self.channels.failed(),
+            hint: config.hint.clone(),
+        }
     }
 
-    /// During an outage, whoever needs the store would wait until it is back.
-    pub(super) fn check_store(&self) -> Result<(), Refusal> {
-        let refusal = |cause| Refusal::unavailable(format!("the store is offline: {cause}"));
-        self.engine().supervisor.outage().map_or(Ok(()), |cause| Err(refusal(cause)))
-    }
-
-    pub(super) fn local_trees(&self) -> usize {
-        self.engines().iter().map(|engine| engine.supervisor.local_trees()).sum()
-    }
-
-    /// With the widths of the newest config that has each.
-    pub(super) fn lanes(&self) -> Vec<LaneLoad> {
+    /// Sums each lane over all generations. Its width is that of the newest one that has the lane.
+    pub(crate) fn lanes(&self) -> Vec<LaneLoad> {
         let mut lanes = Vec::<LaneLoad>::new();
-        for lane in self.engines().iter().flat_map(|engine| engine.supervisor.lanes()) {
+        for lane in self.generations.all().iter().flat_map(|generation| generation.supervisor().lanes()) {
             match lanes.iter_mut().find(|sum| sum.name == lane.name) {
                 Some(sum) => {
-                    (sum.running, sum.queued) = (sum.running + lane.running, sum.queued + lane.queued)
+                    sum.running += lane.running;
+                    sum.queued += lane.queued;
                 }
                 None => lanes.push(lane),
             }
@@ -120,38 +106,15 @@ impl Gateway {
         lanes
     }
 
-    pub(super) fn description(&self) -> Description {
-        let engine = self.engine();
-        let agents = engine
-            .offer
-            .agents
-            .iter()
-            .map(|(name, model)| AgentEntry { name: name.clone(), model: model.clone() });
-        Description {
-            version: env!("CARGO_PKG_VERSION"),
-            now: Timestamp::now(),
-            started_at: self.started_at,
-            config: engine.offer.file.as_ref().map(|path| path.display().to_string()),
-            agents: agents.collect(),
-            trees: self.local_trees(),
-            max_unfinished: engine.offer.limits.max_unfinished,
-            drain_timeout_ms: engine.offer.limits.drain_timeout.as_millis().try_into().unwrap_or(u64::MAX),
-            outbox: self.switchboard.backlog(),
-            hint: engine.offer.hint.clone(),
-        }
-    }
-
-    pub(super) async fn keys(&self) -> Result<Vec<KeyEntry>, Error> {
-        let (engine, now, mut entries) = (self.engine(), Timestamp::now(), Vec::new());
-        let rest = |(model, KeyRest { class, message, until, .. })| Rest { model, class, message, until };
-        for (provider, keys) in &engine.offer.keys {
-            for (key, health) in keys.as_slice().iter().zip(engine.supervisor.key_health(keys).await?) {
-                let limits = health
-                    .limits
-                    .into_iter()
-                    .filter(|(_, it)| it.until > now)
-                    .map(|(model, it)| (Some(model), it));
-                let rests = health.refusal.map(|it| (None, it)).into_iter().chain(limits).map(rest).collect();
+    pub(crate) async fn keys(&self) -> Result<Vec<KeyEntry>, Error> {
+        let generation = self.generations.current();
+        let now = Timestamp::now();
+        let mut entries = Vec::new();
+        for (provider, keys) in &generation.config.keys {
+            for (key, health) in keys.as_slice().iter().zip(generation.supervisor().key_health(keys).await?) {
+                let mut rests = Vec::from_iter(health.refusal.map(|rest| Cooldown::new(None, rest)));
+                let limits = health.limits.into_iter().filter(|(_, rest)| rest.until > now);
+                rests.extend(limits.map(|(model, rest)| Cooldown::new(Some(model), rest)));
                 entries.push(KeyEntry { provider: provider.clone(), name: key.name().into(), rests });
             }
         }

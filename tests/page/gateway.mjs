@@ -1,3 +1,5 @@
+// Runs `broodline serve` for a test.
+
 import { spawn } from "node:child_process";
 import { once } from "node:events";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
@@ -29,7 +31,7 @@ ask = "always"
 backend = "none"
 `;
 
-/** The real `broodline serve`, in a folder and an environment of its own. */
+/** The real `broodline serve`, in a directory and an environment of its own. */
 export class Gateway {
   folder = mkdtempSync(join(tmpdir(), "broodline-page-"));
   workspace = join(this.folder, "workspace");

@@ -1,3 +1,5 @@
+// A model server whose replies each test writes.
+
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { json } from "node:stream/consumers";

@@ -1,3 +1,5 @@
+// Tests of the dashboard, in a browser, against the real server and a scripted model.
+
 import assert from "node:assert/strict";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
@@ -238,12 +240,13 @@ test("Markdown becomes the elements that it means, to a bounded depth", async (t
   const render = (text) =>
     page.evaluate(async (text) => {
       const holder = document.createElement("div");
-      holder.append((await import("./page/reply.js")).said(text));
+      holder.append((await import("./page/views/reply.js")).renderReply(text));
       return holder.innerHTML;
     }, text);
+  const link = (to, label) => `<a href="${to}" title="${to}" target="_blank" rel="noopener noreferrer">${label}</a>`;
   const cases = {
     "# A\nb": "<h3>A</h3><p>b</p>",
-    "*a* **b** ***c*** ~~d~~": "<p><em>a</em> <strong>b</strong> <strong><em>c</em></strong> <del>d</del></p>",
+    "*a* **b** ***c*** ~~d~~": "<p><em>a</em> <strong>b</strong> <em><strong>c</strong></em> <del>d</del></p>",
     "snake_case_name, 2 * 3, \\*a\\*, **open, [a]": "<p>snake_case_name, 2 * 3, *a*, **open, [a]</p>",
     "``a`b`` `*c*`": "<p><code>a`b</code> <code>*c*</code></p>",
     "- a\n  - b\n\n- c": "<ul><li><p>a</p><ul><li><p>b</p></li></ul></li><li><p>c</p></li></ul>",
@@ -260,12 +263,34 @@ test("Markdown becomes the elements that it means, to a bounded depth", async (t
     "Use no_reply": "<p>Use no_reply</p>",
     "`[[reply_to:7]]` NO_REPLY": "<p><code>[[reply_to:7]]</code></p>",
     "[[reply_to:7]] **no_reply**.": '<p class="silence">No reply</p>',
+    "&lt;b> <b>a</b>\n---\n[a]: b": "<p>&amp;lt;b&gt; &lt;b&gt;a&lt;/b&gt;</p><hr><p>[a]: b</p>",
+    "a.md, [b](data:,c) and <ftp://d>": "<p>a.md, b and ftp://d</p>",
+    "See https://a.test/b.": `<p>See ${link("https://a.test/b", "https://a.test/b")}.</p>`,
+    "[![a](https://b.test/)](https://c.test/)": `<p>${link("https://c.test/", "a")}</p>`,
     "| a |\n|--:|\n| b\\|c |":
       '<div class="table"><table><thead><tr><th class="right">a</th></tr></thead>' +
       '<tbody><tr><td class="right">b|c</td></tr></tbody></table></div>',
   };
   for (const [text, html] of Object.entries(cases)) assert.equal(await render(text), html);
   assert.equal((await render(">".repeat(10_000))).match(/<blockquote>/g).length, 8);
+});
+
+test("pathological Markdown renders quickly, and loses no text", async (t) => {
+  const { page } = await visit(t);
+  const wideTable = `${"|a".repeat(250)}\n${"|-".repeat(250)}\n${"|b\n".repeat(250)}\n`;
+  const units = ["> ", "- ", "[", "![", "[a](", "[[reply_to:", "*a ", "*_", "~~a ", "`a``", "<a:", "a@", "http://a ", wideTable];
+  const texts = units.map((unit) => unit.repeat(50_000 / unit.length));
+  texts.push(`${"*".repeat(25_000)}a${"*".repeat(25_000)}`, `${"![".repeat(10_000)}a${"](b)".repeat(10_000)}`);
+  for (const text of texts) {
+    const { milliseconds, ending } = await page.evaluate(async (text) => {
+      const { renderReply } = await import("./page/views/reply.js");
+      const began = performance.now();
+      const nodes = renderReply(`${text} a\n\nThe end`);
+      return { milliseconds: performance.now() - began, ending: nodes.lastChild.textContent };
+    }, text);
+    assert.equal(ending, "The end");
+    assert.ok(milliseconds < 5000, `${text.slice(0, 20)} took ${milliseconds} ms`);
+  }
 });
 
 test("a canvas runs its scripts, which reach neither the page nor its token", async (t) => {

@@ -1,7 +1,9 @@
+// Opens the dashboard in Chromium, and acts on it as a user does.
+
 import assert from "node:assert/strict";
-import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { after, before } from "node:test";
+import { fileURLToPath } from "node:url";
 import { Gateway, TOKEN } from "./gateway.mjs";
 import { ScriptedModel } from "./model.mjs";
 
@@ -51,13 +53,13 @@ export async function visit(test, { signedIn = true, expectedErrors, device } = 
   return { page, model, gateway, user: new User(page) };
 }
 
-/** For trying a change to the page without building the binary again. The headers stay the server's. */
+/** Serves the dashboard from its sources, to try a change without a build. The security policy stays the server's. */
 function serveSources(context, gateway) {
   return context.route(new RegExp(`^${gateway.url}(page/.*)?$`), async (route) => {
-    const name = route.request().url().split("/").at(-1) || "index.html";
-    const response = await route.fetch();
-    const body = readFileSync(new URL(`../../src/gateway/page/${name}`, import.meta.url));
-    await route.fulfill({ response, body, headers: { ...response.headers(), "content-length": `${body.length}` } });
+    const name = route.request().url().slice(`${gateway.url}page/`.length) || "index.html";
+    const served = await route.fetch(name === "frame.html" ? {} : { url: gateway.url });
+    const path = fileURLToPath(new URL(`../../src/gateway/ui/${name}`, import.meta.url));
+    await route.fulfill({ path, headers: { "content-security-policy": served.headers()["content-security-policy"] } });
   });
 }
 

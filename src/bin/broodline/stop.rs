@@ -57,6 +57,15 @@ impl From<Error> for Stop {
     }
 }
 
+impl From<broodline::gateway::Error> for Stop {
+    fn from(error: broodline::gateway::Error) -> Self {
+        match error {
+            broodline::gateway::Error::Supervisor(error) => error.into(),
+            other => Self::Failed(other.to_string()),
+        }
+    }
+}
+
 impl From<StoreError> for Stop {
     fn from(error: StoreError) -> Self {
         Self::Failed(error.to_string())

@@ -1,32 +1,34 @@
+//! The summary of one session that the board sends.
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::gateway::channels;
+use crate::gateway::peer::Peer;
 use crate::report::{Tokens, Total};
 use crate::{Approval, EndReason, Failure, Money, Row, SessionId, Status, Timestamp, Wait};
 
-/// A session without its task and its result. The usage and the cost are its own.
+/// A session without its task and its result. The usage and the cost leave out its descendants'.
 #[derive(Serialize, JsonSchema)]
-pub(in crate::gateway) struct Tile {
+pub(crate) struct Tile {
     id: SessionId,
     tree: SessionId,
     parent: Option<SessionId>,
-    pub(super) depth: u32,
-    pub(super) ordinal: u32,
+    depth: u32,
+    ordinal: u32,
     key: String,
     title: String,
     agent: String,
     model: String,
     channel: Option<String>,
-    /// Who is sent its answers, by a channel.
+    /// The person or group to whom a channel sends its answers.
     recipient: Option<String>,
-    /// Whether it goes idle after a task.
+    /// Whether it goes idle after a task, instead of ending.
     stays_open: bool,
     status: Status,
     ending: bool,
     waiting: Option<Wait>,
     tool: Option<String>,
-    /// Of its last task.
+    /// Why its last task ended.
     end_reason: Option<EndReason>,
     error: Option<Failure>,
     question: Option<String>,
@@ -35,7 +37,7 @@ pub(in crate::gateway) struct Tile {
     cost: Option<Money>,
     restarts: u32,
     seq: u64,
-    pub(super) created_at: Timestamp,
+    created_at: Timestamp,
     started_at: Option<Timestamp>,
     /// When it took its last step.
     changed_at: Option<Timestamp>,
@@ -44,8 +46,15 @@ pub(in crate::gateway) struct Tile {
 }
 
 impl Tile {
+    /// Returns the key that sorts parents before their children, as a subscriber needs them.
+    pub(super) fn parents_first(&self) -> (u32, Timestamp, u32) {
+        (self.depth, self.created_at, self.ordinal)
+    }
+
     pub(super) fn of(row: &Row) -> Self {
-        let (spec, progress, outcome) = (&row.spec, &row.progress, row.progress.outcome.as_ref());
+        let Row { spec, progress, .. } = row;
+        let outcome = progress.outcome.as_ref();
+        let peer = Peer::of(spec).filter(|_| spec.parent.is_none());
         Self {
             id: spec.id,
             tree: spec.tree,
@@ -57,7 +66,7 @@ impl Tile {
             agent: spec.agent.clone(),
             model: spec.model.clone(),
             channel: spec.channel.clone(),
-            recipient: channels::recipient(spec),
+            recipient: peer.map(|peer| format!("{} on {}", peer.id, peer.channel)),
             stays_open: spec.stays_open,
             status: row.status,
             ending: row.is_ending,

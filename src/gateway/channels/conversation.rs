@@ -1,189 +1,142 @@
-//! One sender's messages, on their way to a session, and how far its answers have been passed on.
-
-mod claim;
-mod news;
-mod step;
+//! The stored state of one peer's conversation: the messages on their way to its session, and how far the session's
+//! answers have been passed on. The serde names are part of the store's format.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-pub(super) use self::step::attend;
-use super::{Incoming, Party};
 use crate::config::QueueMode;
-use crate::gateway::Gateway;
 use crate::gateway::commands::Command;
-use crate::gateway::engine::Engine;
-use crate::gateway::note::{Note, Recent, decode_or_skip, remove_unless, session_exists};
-use crate::gateway::refusal::Refusal;
-use crate::{Error, SessionId, Supervisor, Timestamp};
+use crate::gateway::notes::{find_row, hash_id, remove_damaged, value_or_warn};
+use crate::gateway::peer::Peer;
+use crate::{Error, Note, SessionId, Supervisor, Timestamp};
 
-const PREFIX: &str = "broodline.conversation/";
-const MAX_WAITING: usize = 20;
-const MAX_TEXT_BYTES: usize = 100_000;
-const MAX_ID_BYTES: usize = 200;
+const NOTE_PREFIX: &str = "broodline.conversation/";
+const MAX_SEEN_IDS: usize = 500;
 
 #[derive(Default, Serialize, Deserialize)]
-struct Conversation {
-    seen: Recent,
-    waiting: VecDeque<Waiting>,
-    /// They go before any message.
-    orders: VecDeque<Order>,
-    progress: Progress,
-    /// When a process set out to do what cannot be stored with this note: to post news, or to obey an order.
-    claimed_at: Option<Timestamp>,
-    /// The last message that the session was given.
-    current: Option<String>,
-    /// What the owner chose before there was a session.
-    model: Option<String>,
+pub(super) struct Conversation {
+    /// Repeats are known by these hashes of the latest message ids. The newest comes first.
+    seen: VecDeque<u64>,
+    pub(super) waiting: VecDeque<QueuedMessage>,
+    /// Commands run before any waiting message.
+    #[serde(rename = "orders")]
+    pub(super) commands: VecDeque<QueuedCommand>,
+    /// These messages were not for the agent, and go with the next one that is.
+    #[serde(default, skip_serializing_if = "VecDeque::is_empty")]
+    pub(super) context: VecDeque<String>,
+    pub(super) progress: Progress,
+    /// A process claimed the conversation at this time, to post replies or to run a command.
+    pub(super) claimed_at: Option<Timestamp>,
+    /// This is the id of the last message that the session was given.
+    #[serde(rename = "current")]
+    pub(super) current_message: Option<String>,
+    /// The owner chose this model before there was a session.
+    pub(super) model: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Waiting {
-    id: String,
-    text: String,
-    queue: QueueMode,
+pub(super) struct QueuedMessage {
+    pub(super) id: String,
+    pub(super) text: String,
+    pub(super) queue: QueueMode,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct QueuedCommand {
+    pub(super) id: String,
+    pub(super) command: Command,
+    /// The command discarded this many waiting messages when it arrived.
+    pub(super) dropped: usize,
 }
 
 /// How far the session has been followed.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-struct Progress {
-    thread: Thread,
+pub(super) struct Progress {
+    #[serde(rename = "thread")]
+    pub(super) cursor: Cursor,
     /// Whether the session has reached a limit that holds for its whole life.
-    is_spent: bool,
-    /// The open requests for approval that the sender has been told of.
-    announced: Vec<(SessionId, u32)>,
-    unread: Option<Unread>,
+    #[serde(rename = "is_spent")]
+    pub(super) is_exhausted: bool,
+    /// The peer has been told of these open requests for approval.
+    pub(super) announced: Vec<(SessionId, u32)>,
+    pub(super) unread: Option<Unread>,
 }
 
-/// Messages that have joined the task under way, and still wait for its next request.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-struct Unread {
-    count: usize,
-    /// The session's last event before the latest of them.
-    after: u64,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-struct Order {
-    id: String,
-    command: Command,
-    /// The messages that waited when it came, and that it did away with.
-    dropped: usize,
-}
-
-impl Conversation {
-    async fn of(party: &Party, engine: &Engine) -> Result<Note<Self>, Error> {
-        Note::read(&engine.supervisor, format!("{PREFIX}{}", party.key())).await
-    }
-}
-
+/// A position in the log of the conversation's session.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Thread {
+pub(super) enum Cursor {
     #[default]
     None,
-    /// Its session was stored with this, so its id was not yet known.
+    /// The session was stored in the same transaction as this, so its id was not yet known.
     Begun,
-    /// The answers up to this event are in the outbox, or have been.
+    /// The answers up to this event have been put in the outbox.
     At(SessionId, u64),
 }
 
-/// Stores the message. One that was stored before is acknowledged again.
-pub(super) async fn take(gateway: Arc<Gateway>, channel: String, message: Incoming) -> Result<(), Refusal> {
-    let Incoming { id, sender, text, queue } = message;
-    let party = Party { channel, person: sender };
-    party.check().map_err(|rule| Refusal::invalid(format!("the sender must be {rule}")))?;
-    if text.trim().is_empty() || id.len() > MAX_ID_BYTES {
-        return Err(Refusal::invalid(format!(
-            "a message needs text, and an id of at most {MAX_ID_BYTES} bytes"
-        )));
-    } else if text.len() > MAX_TEXT_BYTES {
-        return Err(Refusal::too_large(format!("the text is over the limit of {MAX_TEXT_BYTES} bytes")));
+/// Messages that have joined the task in progress, and still wait for its next model call.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(super) struct Unread {
+    pub(super) count: usize,
+    /// This was the session's last event before the latest of them.
+    pub(super) after: u64,
+}
+
+impl Conversation {
+    pub(super) async fn read(supervisor: &Supervisor, peer: &Peer) -> Result<(Note<Self>, Self), Error> {
+        let note = supervisor.read_note::<Self>(format!("{NOTE_PREFIX}{}", peer.key())).await?;
+        let conversation = note.value()?.unwrap_or_default();
+        Ok((note, conversation))
     }
-    loop {
-        let engine = gateway.engine();
-        let line =
-            engine.lines.get(&party.channel).ok_or_else(|| Refusal::not_found("there is no such channel"))?;
-        if line.settings.is_outside && !line.is_owner(&party) {
-            return Err(Refusal::forbidden(
-                "an outside agent has all the owner's rights, so only `owners` may write to it",
-            ));
-        }
-        let mut note = Conversation::of(&party, &engine).await?;
-        if !note.value.seen.insert(&id) {
-            return Ok(());
-        }
-        let (Conversation { waiting, orders, progress: Progress { unread, .. }, .. }, text) =
-            (&mut note.value, engine.supervisor.redacted(&text));
-        let full = || {
-            Refusal::overloaded(format!("this sender has as much waiting as one may: {MAX_WAITING} messages"))
+
+    /// Reads every conversation that is not damaged.
+    pub(super) async fn read_all(supervisor: &Supervisor) -> Result<Vec<(Peer, Self)>, Error> {
+        let decode = |note: Note<Self>| {
+            let conversation = value_or_warn(&note)?;
+            Some((Peer::from_key(&note.name()[NOTE_PREFIX.len()..])?, conversation))
         };
-        // The owner can stop a conversation however full it is, or the gateway.
-        let _admission = match Command::parse(&text).filter(|_| line.is_owner(&party)) {
-            Some(command) if orders.len() < MAX_WAITING => {
-                let dropped = if matches!(command, Command::New | Command::Stop) {
-                    std::mem::take(waiting).len()
-                } else {
-                    0
-                };
-                orders.push_back(Order { id: id.clone(), command, dropped });
-                None
-            }
-            None if waiting.len() + unread.map_or(0, |unread| unread.count) < MAX_WAITING => {
-                if let Some(fault) = engine.offer.faults.get(&line.settings.agent) {
-                    return Err(Refusal::unavailable(fault));
-                }
-                gateway.switchboard.outbox.check_room()?;
-                waiting.push_back(Waiting {
-                    id: id.clone(),
-                    text,
-                    queue: queue.unwrap_or(line.settings.queue),
-                });
-                Some(gateway.admit().await?)
-            }
-            _ => return Err(full()),
-        };
-        match note.write(&engine.supervisor).await {
-            Err(Error::Conflict) => {}
-            Err(Error::TooLarge { .. }) => return Err(full()),
-            written => {
-                attend(&gateway, party);
-                return Ok(written?);
-            }
+        Ok(supervisor.read_notes(NOTE_PREFIX).await?.into_iter().filter_map(decode).collect())
+    }
+
+    /// Remembers a message's id, and returns whether it is new.
+    pub(super) fn mark_seen(&mut self, id: &str) -> bool {
+        let hash = hash_id(id);
+        if self.seen.contains(&hash) {
+            return false;
         }
+        self.seen.truncate(MAX_SEEN_IDS - 1);
+        self.seen.push_front(hash);
+        true
+    }
+
+    pub(super) fn has_queued_work(&self) -> bool {
+        !self.waiting.is_empty() || !self.commands.is_empty()
     }
 }
 
-pub(super) async fn attend_all(gateway: &Arc<Gateway>) -> Result<(), Error> {
-    let supervisor = &gateway.engine().supervisor;
-    for (name, body) in supervisor.notes(PREFIX).await? {
-        let Some(Conversation { waiting, orders, progress, .. }) = decode_or_skip(&name, &body) else {
-            continue;
-        };
-        let is_heard_out = match progress.thread {
-            Thread::At(id, seq) => {
-                supervisor.row(id).await.is_ok_and(|row| row.status.is_settled() && row.seq <= seq)
-            }
-            other => other == Thread::None,
-        };
-        let party = Party::from_key(&name[PREFIX.len()..])
-            .filter(|_| !is_heard_out || waiting.len() + orders.len() > 0);
-        party.into_iter().for_each(|party| attend(gateway, party));
+impl Progress {
+    pub(super) fn unread_count(&self) -> usize {
+        self.unread.map_or(0, |unread| unread.count)
+    }
+}
+
+/// Whether a claim still holds. One far in the future does not: it was made before the clock was set back.
+pub(super) fn is_claimed(claimed_at: Option<Timestamp>, timeout: Duration) -> bool {
+    let now = Timestamp::now();
+    claimed_at.is_some_and(|at| now.since(at) < timeout && at.since(now) < timeout)
+}
+
+/// Removes the conversations whose session has been deleted, and in which nothing waits.
+pub(super) async fn remove_unused(supervisor: &Supervisor) -> Result<(), Error> {
+    for (note, conversation) in remove_damaged::<Conversation>(supervisor, NOTE_PREFIX).await? {
+        if let Cursor::At(session, _) = conversation.progress.cursor
+            && !conversation.has_queued_work()
+            && find_row(supervisor, session).await?.is_none()
+        {
+            supervisor.remove_note(&note).await?;
+        }
     }
     Ok(())
-}
-
-/// A conversation is over once its session has been deleted and nothing waits in it.
-pub(super) async fn remove_unused(supervisor: &Supervisor) -> Result<(), Error> {
-    remove_unless(supervisor, PREFIX, async |_, conversation: Conversation| {
-        match conversation.progress.thread {
-            Thread::At(session, _) if conversation.waiting.is_empty() && conversation.orders.is_empty() => {
-                session_exists(supervisor, session).await
-            }
-            _ => Ok(true),
-        }
-    })
-    .await
 }

@@ -1,64 +1,48 @@
-//! What an answer says of its own delivery, in OpenClaw's spelling. None of it reaches the reader.
+//! Parses the delivery directives in an answer, such as `NO_REPLY`, and removes them. They are spelled as in OpenClaw.
 
 use std::ops::Range;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use super::channel::Content;
 
-pub(super) const GUIDE: &str = "You are in a chat, and your answer is sent to whoever wrote. If none is called for, or you \
-    have sent it with the message tool, answer only NO_REPLY. Begin with [[reply_to_current]] to quote their message. \
-    A line MEDIA:<url> attaches that file.";
-
-const SILENCES: [&str; 2] = ["NO_REPLY", "HEARTBEAT_OK"];
+const NO_REPLY_MARKERS: [&str; 2] = ["NO_REPLY", "HEARTBEAT_OK"];
 const SENTENCE_ENDS: [char; 7] = ['.', '!', '?', '…', '。', '！', '？'];
 const MAX_TAG_BYTES: usize = 250;
 const MAX_MEDIA: usize = 20;
+const MAX_URL_BYTES: usize = 4_000;
 
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
-pub(super) struct Content {
-    pub(super) text: String,
-    /// The id of the message to quote.
-    pub(super) reply_to: Option<String>,
-    /// URLs.
-    pub(super) media: Vec<String>,
-    pub(super) audio_as_voice: bool,
+/// Returns `None` if nothing is to be sent. `current` is the id of the message that is being answered.
+pub(crate) fn parse_answer(answer: &str, current: Option<&str>) -> Option<Content> {
+    let mut content = Content::default();
+    let mut fence = None::<&str>;
+    for line in answer.split_inclusive('\n') {
+        let was_code = fence.is_some();
+        fence = match fence {
+            Some(open) => Some(open).filter(|open| !closes_fence(line, open)),
+            None => opening_fence(line),
+        };
+        if was_code || fence.is_some() {
+            content.text += line;
+        } else {
+            content.add_line(line, current);
+        }
+    }
+    content.text = without_markers(&content.text).into();
+    Some(content).filter(|content| !content.text.is_empty() || !content.media.is_empty())
 }
 
 impl Content {
-    pub(super) fn plain(text: String) -> Self {
-        Self { text, ..Self::default() }
-    }
-
-    /// `None` if nothing is to be sent. `current` is the id of the message that is being answered.
-    pub(super) fn read(answer: &str, current: Option<&str>) -> Option<Self> {
-        let (mut content, mut fence) = (Self::default(), None::<&str>);
-        for line in answer.split_inclusive('\n') {
-            let was_code = fence.is_some();
-            fence = match fence {
-                Some(open) => Some(open).filter(|open| !closes(line, open)),
-                None => opening_fence(line),
-            };
-            if was_code || fence.is_some() {
-                content.text += line;
-            } else {
-                content.take_line(line, current);
-            }
-        }
-        content.text = without_silence(&content.text).into();
-        Some(content).filter(|content| !content.text.is_empty() || !content.media.is_empty())
-    }
-
-    fn take_line(&mut self, line: &str, current: Option<&str>) {
-        let (mut kept, mut rest) = (String::new(), line);
+    fn add_line(&mut self, line: &str, current: Option<&str>) {
+        let mut kept = String::new();
+        let mut rest = line;
         while let Some(code) = code_span(rest) {
-            kept += &self.take_tags(&rest[..code.start], current);
+            kept += &self.strip_tags(&rest[..code.start], current);
             kept += &rest[code.clone()];
             rest = &rest[code.end..];
         }
-        let line = kept + &self.take_tags(rest, current);
+        let line = kept + &self.strip_tags(rest, current);
         match line.trim().strip_prefix("MEDIA:").map(str::trim) {
-            // A path would have the receiver read a file of the model's choosing.
-            Some(url) if self.media.len() < MAX_MEDIA && url.len() <= 4_000 && is_web_address(url) => {
+            // Only a URL counts, because a path would make the receiver read a file of the model's choosing.
+            Some(url) if self.media.len() < MAX_MEDIA && url.len() <= MAX_URL_BYTES && is_web_url(url) => {
                 self.media.push(url.into())
             }
             Some(other) => self.text += &format!("{other}\n"),
@@ -67,12 +51,13 @@ impl Content {
         }
     }
 
-    fn take_tags(&mut self, mut text: &str, current: Option<&str>) -> String {
+    /// Applies the `[[tags]]` that are directives, and returns the text without them.
+    fn strip_tags(&mut self, mut text: &str, current: Option<&str>) -> String {
         let mut kept = String::new();
         while let Some((before, after)) = text.split_once("[[") {
             kept += before;
             let tag = after[..after.floor_char_boundary(MAX_TAG_BYTES)].split_once("]]").map(|(tag, _)| tag);
-            text = match tag.filter(|tag| self.obey(tag, current)) {
+            text = match tag.filter(|tag| self.apply_tag(tag, current)) {
                 Some(tag) if kept.is_empty() || kept.ends_with(' ') => {
                     after[tag.len() + 2..].trim_start_matches(' ')
                 }
@@ -86,8 +71,8 @@ impl Content {
         kept + text
     }
 
-    /// Whether it is a directive.
-    fn obey(&mut self, tag: &str, current: Option<&str>) -> bool {
+    /// Returns whether the tag is a directive.
+    fn apply_tag(&mut self, tag: &str, current: Option<&str>) -> bool {
         let (name, value) =
             tag.split_once(':').map_or((tag, None), |(name, value)| (name, Some(value.trim())));
         match (name.trim().to_lowercase().as_str(), value) {
@@ -102,11 +87,11 @@ impl Content {
     }
 }
 
-fn is_web_address(text: &str) -> bool {
+fn is_web_url(text: &str) -> bool {
     reqwest::Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
 }
 
-/// The backticks or tildes that begin a block of code. With more backticks on their line they are only a span.
+/// Returns the backticks or tildes that open a code block. With more backticks on their line, they open only a span.
 fn opening_fence(line: &str) -> Option<&str> {
     let line = line.trim_start();
     let mark = line.chars().next().filter(|mark| matches!(mark, '`' | '~'))?;
@@ -114,11 +99,11 @@ fn opening_fence(line: &str) -> Option<&str> {
     Some(fence).filter(|fence| fence.len() >= 3 && (mark == '~' || !rest.contains('`')))
 }
 
-fn closes(line: &str, fence: &str) -> bool {
+fn closes_fence(line: &str, fence: &str) -> bool {
     line.trim().strip_prefix(fence).is_some_and(|rest| rest.chars().all(|c| fence.starts_with(c)))
 }
 
-/// The first code in a line: from some backticks to the next run of as many. Those with no such run are text.
+/// Finds the first code span, which runs from some backticks to the next run of as many. Unmatched ones are text.
 fn code_span(line: &str) -> Option<Range<usize>> {
     let run_after = |from: usize| {
         let start = from + line[from..].find('`')?;
@@ -128,28 +113,28 @@ fn code_span(line: &str) -> Option<Range<usize>> {
     runs(0).find_map(|open| Some(open.start..runs(open.end).find(|close| close.len() == open.len())?.end))
 }
 
-/// Models put it in bold, in quotes or before a full stop.
+/// Models put a marker in bold, in quotes or before a full stop.
 fn is_wrapping(c: char) -> bool {
     !c.is_alphanumeric() && c != '`'
 }
 
 /// Beside other text only the exact spelling counts, since `no_reply` may be what the answer is about.
 fn is_marker(word: &str) -> bool {
-    SILENCES.contains(&word.trim_matches(is_wrapping))
+    NO_REPLY_MARKERS.contains(&word.trim_matches(is_wrapping))
 }
 
-/// They also put it before or after something that they do want to say, with a space or without.
-fn without_silence(text: &str) -> &str {
+/// Removes a marker at either end. Models put one beside text that they do want to send, with a space or without.
+fn without_markers(text: &str) -> &str {
     let text = text.trim();
     let word = text.trim_matches(|c: char| !c.is_alphanumeric() && c != '\n');
-    if SILENCES.iter().any(|silence| silence.eq_ignore_ascii_case(word)) {
+    if NO_REPLY_MARKERS.iter().any(|marker| marker.eq_ignore_ascii_case(word)) {
         return "";
     }
     let first = text.split_once(char::is_whitespace).filter(|(first, _)| is_marker(first));
     let text = first.map_or(text, |(_, rest)| rest);
     let last = text.rsplit(char::is_whitespace).next().unwrap_or_default();
     let bare = last.trim_end_matches(is_wrapping);
-    let kept = match SILENCES.iter().find_map(|silence| bare.strip_suffix(silence)) {
+    let kept = match NO_REPLY_MARKERS.iter().find_map(|marker| bare.strip_suffix(marker)) {
         Some(head) if head.trim_end_matches('*').ends_with(SENTENCE_ENDS) => {
             if last[bare.len()..].starts_with('*') { head.trim_end_matches('*') } else { head }
         }

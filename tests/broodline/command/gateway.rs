@@ -6,6 +6,7 @@ pub(super) mod bridge;
 mod channels;
 mod chat;
 mod clients;
+mod embedded;
 mod lifecycle;
 mod limits;
 mod releases;

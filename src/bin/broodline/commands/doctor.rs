@@ -7,10 +7,10 @@ use crate::ui::terminal;
 
 pub(crate) async fn doctor(app: &App) -> Result<(), Stop> {
     let Diagnosis { mut findings, config, .. } = app.diagnose().await;
-    if let Some(channels) = config.as_ref().and_then(|config| config.channels().ok())
-        && let Err(error) = broodline::gateway::check_channels(channels)
+    if let Some(config) = config.as_ref().filter(|config| config.channels().is_ok())
+        && let Err(error) = broodline::gateway::check_channels(config)
     {
-        findings.push(Finding::Problem(error));
+        findings.push(Finding::Problem(error.to_string()));
     }
     for finding in &findings {
         let (label, text) = match finding {

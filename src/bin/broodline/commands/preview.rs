@@ -2,7 +2,7 @@
 
 use broodline::Preview;
 use broodline::app::App;
-use broodline::gateway::Link;
+use broodline::gateway;
 use serde_json::json;
 
 use crate::args::PreviewOptions;
@@ -61,8 +61,7 @@ async fn preview(app: &App, options: &PreviewOptions) -> Result<Preview, Stop> {
     session.channel = options.channel.clone();
     session.is_guest = options.guest;
     if options.channel.as_ref().is_some_and(|channel| channel != "mcp") {
-        let has_channels = config.has_channels();
-        session.server = Some(Box::new(move |agent| Link::default().equip(agent, has_channels)));
+        session.server = Some(gateway::preview_decorator(&config));
     }
     Ok(app.preview(&config, session).await?)
 }

@@ -1,21 +1,19 @@
 //! `broodline serve`: the gateway, with the schedules and the unfinished trees of one config.
 
 mod desk;
-mod planner;
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 
 use broodline::app::App;
 use broodline::config::{Address, TOKEN_VARIABLE};
-use broodline::gateway::{Gateway, Ready, Token};
+use broodline::gateway::{Gateway, Token};
 use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
 use self::desk::Desk;
-use self::planner::FromConfig;
 use crate::stop::{Interrupts, Stop};
 use crate::ui::terminal;
 
@@ -35,8 +33,10 @@ pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), Stop
         rustix::system::uname().nodename().to_string_lossy(),
         std::process::id()
     );
-    let planner = FromConfig { app: app.clone(), desk: desk.clone(), label };
-    let ready = Gateway::prepare(planner, token.clone()).await.map_err(Stop::Usage)?;
+    let notices = desk.clone();
+    let builder = Gateway::builder(app.clone(), token.clone()).node_label(label);
+    let started = builder.on_notice(move |notice| notices.print(notice)).start().await;
+    let gateway = started.map_err(|error| Stop::Usage(error.to_string()))?;
 
     terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
     // Anything but a terminal may be a log that others read.
@@ -51,7 +51,7 @@ pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), Stop
     let stop = CancellationToken::new();
     let stop_with_output = stop.clone().drop_guard();
     let printer = tokio::spawn(terminal::apart(printing.print()).inspect(|_| drop(stop_with_output)));
-    until_interrupted(ready, listener, &mut interrupts, &stop).await?;
+    until_interrupted(gateway, listener, &mut interrupts, &stop).await?;
     let printed = tokio::select! {
         ((), printed) = join(desk.close(), printer) => printed.map_err(io::Error::from)?,
         () = interrupts.next() => Ok(()),
@@ -62,7 +62,7 @@ pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), Stop
 
 /// The first interrupt drains it.
 pub(crate) async fn until_interrupted(
-    ready: Ready,
+    gateway: Gateway,
     listener: TcpListener,
     interrupts: &mut Interrupts,
     stop: &CancellationToken,
@@ -73,7 +73,7 @@ pub(crate) async fn until_interrupted(
         interrupts.next().await;
     };
     tokio::select! {
-        served = ready.serve(listener, stop.cancelled()) => Ok(served?),
+        served = gateway.serve(listener, stop.cancelled()) => Ok(served?),
         () = twice => Err(Stop::Interrupted("Interrupted. Nothing is lost.".into())),
     }
 }
@@ -112,12 +112,12 @@ fn token(app: &App) -> Result<(Token, String), Stop> {
     let unusable =
         |whence: &str, cause: String| Stop::Usage(format!("cannot use the token in {whence}: {cause}"));
     if let Some(given) = std::env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) {
-        let token =
-            Token::new(&given.to_string_lossy()).map_err(|cause| unusable(TOKEN_VARIABLE, cause.into()))?;
+        let token = Token::new(&given.to_string_lossy())
+            .map_err(|cause| unusable(TOKEN_VARIABLE, cause.to_string()))?;
         return Ok((token, TOKEN_VARIABLE.into()));
     }
     let file = app.token_file();
     let whence = file.display().to_string();
     app.create_state_dir().map_err(|cause| unusable(&whence, cause.to_string()))?;
-    Ok((Token::kept_in(&file).map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
+    Ok((Token::load_or_create(&file).map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
 }

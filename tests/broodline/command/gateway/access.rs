@@ -1,3 +1,5 @@
+//! Authentication, cross-site requests and the token.
+
 use std::os::unix::fs::PermissionsExt;
 
 use reqwest::Method;

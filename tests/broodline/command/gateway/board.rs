@@ -1,3 +1,5 @@
+//! The board's stream of tiles.
+
 use serde_json::{Value, json};
 
 use super::{Stage, stage};

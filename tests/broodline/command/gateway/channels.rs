@@ -1,3 +1,5 @@
+//! Conversations through a webhook channel.
+
 use std::sync::atomic::Ordering;
 
 use reqwest::Method;

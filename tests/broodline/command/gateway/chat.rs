@@ -1,3 +1,5 @@
+//! The Chat Completions API.
+
 use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};

@@ -1,3 +1,5 @@
+//! The limits on work, connections and bodies.
+
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::json;

@@ -1,3 +1,5 @@
+//! Starting, reading and controlling runs through the API.
+
 use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};

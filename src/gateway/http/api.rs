@@ -1,0 +1,9 @@
+//! The handlers of the routes.
+
+pub(super) mod channels;
+pub(super) mod chat;
+pub(super) mod control;
+pub(super) mod events;
+pub(super) mod runs;
+pub(super) mod sessions;
+pub(super) mod status;

@@ -1,0 +1,51 @@
+//! Helpers for the notes that the gateway keeps in the store, beside the sessions.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use sha2::{Digest, Sha256};
+
+use crate::{Error, Note, Row, SessionId, Supervisor};
+
+/// Writes a note, or fails with [`Error::Conflict`] if another writer has changed it since it was read.
+pub(crate) async fn write<T: Serialize>(
+    supervisor: &Supervisor,
+    note: &Note<T>,
+    value: &T,
+) -> Result<(), Error> {
+    let swap = note.swap(value)?;
+    if supervisor.swap_note(swap).await? { Ok(()) } else { Err(Error::Conflict) }
+}
+
+/// Decodes a note. A damaged one is logged and skipped, so that it holds up no other.
+pub(crate) fn value_or_warn<T: DeserializeOwned>(note: &Note<T>) -> Option<T> {
+    note.value().inspect_err(|error| tracing::warn!("{error}. `broodline gc` deletes it")).ok().flatten()
+}
+
+/// Removes the damaged notes with this prefix, and returns the others with their values.
+pub(crate) async fn remove_damaged<T: Serialize + DeserializeOwned>(
+    supervisor: &Supervisor,
+    prefix: &str,
+) -> Result<Vec<(Note<T>, T)>, Error> {
+    let mut intact = Vec::new();
+    for note in supervisor.read_notes::<T>(prefix).await? {
+        if let Ok(Some(value)) = note.value() {
+            intact.push((note, value));
+        } else {
+            supervisor.remove_note(&note).await?;
+        }
+    }
+    Ok(intact)
+}
+
+/// Reads the row of a session that a note refers to, which may have been deleted since.
+pub(crate) async fn find_row(supervisor: &Supervisor, id: SessionId) -> Result<Option<Row>, Error> {
+    match supervisor.row(id).await {
+        Err(Error::UnknownTarget { .. }) => Ok(None),
+        row => row.map(Some),
+    }
+}
+
+/// Shortens a client's key or message id to a fixed size. The result is stored, so it must never change.
+pub(crate) fn hash_id(id: &str) -> u64 {
+    Sha256::digest(id).iter().take(8).fold(0, |hash, byte| hash << 8 | u64::from(*byte))
+}

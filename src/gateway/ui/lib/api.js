@@ -1,0 +1,58 @@
+// The client of the gateway's HTTP API, and the server's clock.
+
+/** @import { Status } from "./types.js" */
+import { signOut, token } from "./token.js";
+
+const REQUEST_TIMEOUT = 30_000;
+
+/** The server answered with an error status. */
+export class ApiError extends Error {
+  /** @param {number} status @param {string} message */
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+/** Returns what to tell the user about a failed request. @param {unknown} error */
+export function errorMessage(error) {
+  return error instanceof ApiError ? error.message : "The server cannot be reached.";
+}
+
+/** @param {string} path @param {RequestInit} options */
+export async function request(path, options) {
+  const headers = { authorization: `Bearer ${token()}`, ...options.headers };
+  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" });
+  if (response.ok) return response;
+  if (response.status === 401) signOut({ refused: true });
+  const body = await response.json().catch(() => null);
+  throw new ApiError(response.status, body?.error?.message ?? `The server answered ${response.status}.`);
+}
+
+/** @param {string} path */
+export async function get(path) {
+  return (await request(path, { signal: AbortSignal.timeout(REQUEST_TIMEOUT) })).json();
+}
+
+/**
+ * This has no timeout, because a command such as `/compact` may take minutes.
+ * @param {string} path
+ * @param {object} [body]
+ */
+export async function post(path, body) {
+  const content = body && { body: JSON.stringify(body), headers: { "content-type": "application/json" } };
+  const text = await (await request(path, { method: "POST", ...content })).text();
+  return text ? JSON.parse(text) : {};
+}
+
+let clockOffset = 0;
+
+/** Returns the time on the server's clock, which stamps every event. */
+export const now = () => Date.now() + clockOffset;
+
+/** Fetches the status, and sets `now` by the server's clock. @returns {Promise<Status>} */
+export async function getStatus() {
+  const status = await get("status");
+  clockOffset = status.now - Date.now();
+  return status;
+}

@@ -1,0 +1,54 @@
+// Formats numbers, times, durations and costs.
+
+const WHOLE = new Intl.NumberFormat("en");
+const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const TIME = new Intl.DateTimeFormat(undefined, { timeStyle: "short" });
+
+export const formatInteger = WHOLE.format;
+export const formatCompact = COMPACT.format;
+export const formatDateTime = MOMENT.format;
+export const formatTime = TIME.format;
+
+/** @param {number} count @param {string} noun */
+export function plural(count, noun) {
+  return `${formatInteger(count)} ${noun}${count === 1 ? "" : "s"}`;
+}
+
+/** @param {number} milliseconds */
+export function formatDuration(milliseconds) {
+  const seconds = Math.max(0, Math.floor(milliseconds / 1000));
+  const pad = (/** @type {number} */ part) => String(Math.floor(part)).padStart(2, "0");
+  if (seconds < 60) return `${seconds}s`;
+  if (seconds < 3600) return `${Math.floor(seconds / 60)}m ${pad(seconds % 60)}s`;
+  if (seconds < 86400) return `${Math.floor(seconds / 3600)}h ${pad((seconds % 3600) / 60)}m`;
+  return `${Math.floor(seconds / 86400)}d ${pad((seconds % 86400) / 3600)}h`;
+}
+
+/** @param {number} milliseconds */
+export function formatPreciseDuration(milliseconds) {
+  if (milliseconds < 1000) return `${Math.max(0, Math.round(milliseconds))}ms`;
+  return milliseconds < 60_000 ? `${Number((milliseconds / 1000).toFixed(2))}s` : formatDuration(milliseconds);
+}
+
+/** Shows no currency symbol, because the config does not name a currency. @param {number} amount */
+export function formatMoney(amount) {
+  if (amount > 0 && amount < 0.0001) return "<0.0001";
+  return amount.toFixed(amount >= 1 || amount === 0 ? 2 : 4);
+}
+
+/** An unknown price never reads as free. @param {{cost: number, isUnpriced: boolean}} total */
+export function formatCost({ cost, isUnpriced }) {
+  if (!isUnpriced) return formatMoney(cost);
+  return cost > 0 ? `${formatMoney(cost)}+` : "unknown";
+}
+
+/** Turns a stored name such as `rate_limit` into words. @param {string} name */
+export function humanize(name) {
+  return name.replaceAll(/[_-]/g, " ");
+}
+
+/** Returns the start of a text, on one line. @param {string} text */
+export function excerpt(text) {
+  return text.slice(0, 200).replaceAll(/\s+/g, " ").trim();
+}

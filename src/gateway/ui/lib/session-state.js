@@ -1,0 +1,100 @@
+// Derives the state and the activity that the dashboard shows for a session.
+
+/** @import { Tile } from "./types.js" */
+import { excerpt, formatDuration, humanize } from "./format.js";
+
+/** @typedef {keyof typeof STATE_NAMES} State */
+
+export const STATE_NAMES = {
+  queued: "Queued",
+  running: "Running",
+  waiting: "Waiting",
+  needed: "Needs you",
+  stalled: "Stalled",
+  failed: "Failed",
+  done: "Done",
+  killed: "Killed",
+  idle: "Idle",
+};
+
+/** A session that runs for this long with no stored step, and no piece of a reply, has stalled. */
+const STALL_AFTER = 120_000;
+
+/** @type {Record<string, string>} */
+export const WAIT_LABELS = {
+  children: "Waiting for subagents",
+  backoff: "Backing off",
+  cooldown: "Keys are resting",
+  budget: "Waiting for budget",
+  answer: "Waiting for an answer",
+  approval: "Waiting for approval",
+  worktree: "Tidying its worktree",
+  quarantine: "In crash quarantine",
+};
+
+/** @type {Record<string, string>} */
+export const END_LABELS = {
+  complete: "Done",
+  error: "Failed",
+  killed: "Killed",
+  "session-reset": "Reset",
+  "session-delete": "Deleted",
+};
+
+/** @param {Tile} tile */
+export const isSettled = (tile) => tile.status === "idle" || tile.status === "ended";
+
+/** A conversation is a named root, which takes one task after another. @param {Tile} tile */
+export const isConversation = (tile) => tile.stays_open && !tile.parent;
+
+/** @param {Tile} tile */
+export const canRetry = (tile) =>
+  tile.status === "ended" ? tile.end_reason !== "session-reset" : tile.status === "idle" && tile.end_reason === "error";
+
+/** @param {Tile} tile */
+const lastStep = (tile) => tile.changed_at ?? tile.started_at ?? tile.created_at;
+
+/** @param {Tile} tile @param {number} now */
+const quietFor = (tile, now) => now - Math.max(lastStep(tile), tile.streamed_at ?? 0);
+
+/** @param {Tile} tile @param {number} now @returns {State} */
+export function stateOf(tile, now) {
+  if (isSettled(tile)) {
+    if (tile.end_reason === "error") return "failed";
+    if (tile.status === "idle") return "idle";
+    return tile.end_reason === "complete" ? "done" : "killed";
+  }
+  // A child's question is for its parent.
+  if (!tile.ending && (tile.approval || (tile.question !== null && !tile.parent))) return "needed";
+  if (tile.status === "running") return quietFor(tile, now) > STALL_AFTER ? "stalled" : "running";
+  return tile.status === "queued" ? "queued" : "waiting";
+}
+
+/** @param {Tile} tile @param {number} now */
+export function activityOf(tile, now) {
+  if (isSettled(tile)) {
+    if (tile.error) return `${humanize(tile.error.kind)}: ${excerpt(tile.error.message)}`;
+    return tile.status === "idle" ? "Idle" : (END_LABELS[tile.end_reason ?? ""] ?? "Ended");
+  }
+  if (tile.status === "running") {
+    const step = tile.ending ? "Ending" : tile.tool ? `Running ${tile.tool}` : "Calling the model";
+    const quiet = quietFor(tile, now);
+    return quiet > STALL_AFTER ? `Stalled ${formatDuration(quiet)} in ${tile.tool ?? "a model call"}` : step;
+  }
+  if (tile.ending) return "Ending";
+  if (tile.approval) return "Needs your approval";
+  if (tile.question !== null) return tile.parent ? "Asking its parent" : "Needs your answer";
+  if (!tile.waiting) return "Queued for a slot";
+  const { reason, until } = tile.waiting;
+  return (WAIT_LABELS[reason] ?? "Waiting") + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
+}
+
+/**
+ * Returns the time since the session started, or since it was queued if it has not started.
+ * @param {Tile} tile
+ * @param {number} now
+ */
+export function elapsed(tile, now) {
+  const end = isSettled(tile) ? (tile.ended_at ?? lastStep(tile)) : now;
+  return end - (tile.started_at ?? tile.created_at);
+}

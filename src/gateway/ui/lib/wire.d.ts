@@ -1,0 +1,506 @@
+// Generated from /openapi.json by `UPDATE_WIRE_TYPES=1 .ci/test-page`. Do not edit.
+
+export type paths = Record<string, never>;
+export type webhooks = Record<string, never>;
+export interface components {
+    schemas: {
+        AgentEntry: {
+            model?: string | null;
+            name: string;
+        };
+        Approval: {
+            action: string;
+            call?: components["schemas"]["CallId"] | null;
+            detail: string;
+            number: number;
+            session: components["schemas"]["SessionId"];
+        };
+        Budget: {
+            max_agents: number | null;
+            max_cost: components["schemas"]["Money"] | null;
+            max_tokens: number | null;
+        };
+        CachedTokens: {
+            read_tokens: number;
+            write_tokens: number;
+        };
+        CallId: string;
+        ChatMessage: {
+            content?: components["schemas"]["Content"] | null;
+            role: string;
+        };
+        ChatRequest: {
+            messages: components["schemas"]["ChatMessage"][];
+            model: string;
+            n?: number | null;
+            response_format?: components["schemas"]["ResponseFormat"] | null;
+            stream?: boolean | null;
+            stream_options?: components["schemas"]["StreamOptions"] | null;
+        };
+        CommandReply: {
+            reply: string;
+        };
+        CompactionCause: "window" | "overflow" | "timeout" | "requested";
+        CompactionResult: "trimmed" | "summarised" | "truncated" | "unchanged" | "aborted";
+        Completion: {
+            choices: unknown[];
+            created: number;
+            id: string;
+            model: string;
+            object: string;
+            usage?: unknown;
+        };
+        Consent: "once" | "always" | "deny";
+        Content: string | components["schemas"]["Part"][];
+        Delivered: {
+            queue?: components["schemas"]["QueueMode"] | null;
+            sender: string;
+            text: string;
+        };
+        Description: {
+            agents: components["schemas"]["AgentEntry"][];
+            config?: string | null;
+            drain_timeout_ms: number;
+            failed_channels: components["schemas"]["FailedChannel"][];
+            hint?: string | null;
+            max_unfinished: number;
+            now: components["schemas"]["Timestamp"];
+            outbox: number;
+            started_at: components["schemas"]["Timestamp"];
+            trees: number;
+            version: string;
+        };
+        EndReason: "complete" | "error" | "killed" | "session-reset" | "session-delete";
+        ErrorBody: {
+            error: components["schemas"]["Fault"];
+        };
+        ErrorClass: "rate_limit" | "auth" | "billing" | "overloaded" | "server" | "timeout" | "model_not_found" | "context_overflow" | "thinking_unsupported" | "content_filter" | "bad_request";
+        Event: {
+            at: components["schemas"]["Timestamp"];
+            seq?: number | null;
+            session: components["schemas"]["SessionId"];
+        } & ({
+            type: "queued";
+        } | {
+            type: "running";
+        } | (components["schemas"]["Wait"] & {
+            type: "waiting";
+        }) | {
+            images?: components["schemas"]["Image"][];
+            receipt?: number | null;
+            text: string;
+            trigger?: string | null;
+            type: "received";
+        } | {
+            model?: string | null;
+            type: "briefed";
+            version?: string | null;
+        } | {
+            text: string;
+            type: "informed";
+        } | {
+            arguments?: string | null;
+            call: components["schemas"]["CallId"];
+            type: "vetted";
+        } | {
+            outside_session: string;
+            type: "attached";
+        } | {
+            messages: number;
+            type: "forked";
+        } | {
+            text: string;
+            type: "nudged";
+        } | {
+            type: "message_start";
+        } | {
+            offset: number;
+            text: string;
+            type: "message_delta";
+        } | {
+            offset: number;
+            text: string;
+            type: "thinking_delta";
+        } | {
+            calls: components["schemas"]["ToolCall"][];
+            cost?: components["schemas"]["Money"] | null;
+            model: string;
+            text: string;
+            thinking: string;
+            type: "message_end";
+            usage: components["schemas"]["Usage"];
+        } | {
+            type: "message_aborted";
+        } | {
+            class: components["schemas"]["ErrorClass"];
+            message: string;
+            model: string;
+            type: "model_failed";
+        } | {
+            cause: components["schemas"]["CompactionCause"];
+            type: "compaction_start";
+        } | {
+            cost?: components["schemas"]["Money"] | null;
+            failure?: string | null;
+            note?: string | null;
+            result: components["schemas"]["CompactionResult"];
+            tokens_after: number;
+            tokens_before: number;
+            type: "compaction_end";
+            usage: components["schemas"]["Usage"];
+        } | {
+            call: components["schemas"]["CallId"];
+            name: string;
+            type: "tool_start";
+        } | {
+            call: components["schemas"]["CallId"];
+            text: string;
+            type: "tool_update";
+        } | {
+            call: components["schemas"]["CallId"];
+            type: "tool_postponed";
+        } | {
+            call: components["schemas"]["CallId"];
+            images?: components["schemas"]["Image"][];
+            name: string;
+            output: string;
+            presented?: string | null;
+            status: components["schemas"]["ToolStatus"];
+            type: "tool_end";
+        } | {
+            cost?: components["schemas"]["Money"] | null;
+            model: string;
+            type: "consulted";
+            usage: components["schemas"]["Usage"];
+        } | {
+            action: string;
+            call?: components["schemas"]["CallId"] | null;
+            detail: string;
+            number: number;
+            type: "approval_asked";
+        } | {
+            consent: components["schemas"]["Consent"];
+            number: number;
+            receipt: number;
+            too_late: boolean;
+            type: "approval_answered";
+        } | {
+            child: components["schemas"]["SessionId"];
+            title: string;
+            type: "spawned";
+        } | {
+            receipt: number;
+            text: string;
+            type: "steered";
+        } | {
+            receipt: number;
+            text: string;
+            too_late: boolean;
+            type: "superseded";
+        } | {
+            receipt: number;
+            refusal?: string | null;
+            text: string;
+            too_late: boolean;
+            type: "cleared";
+        } | {
+            receipt: number;
+            type: "screened";
+        } | {
+            child: components["schemas"]["SessionId"];
+            label?: string | null;
+            outcome: components["schemas"]["Outcome"];
+            type: "announced";
+        } | {
+            child: components["schemas"]["SessionId"];
+            type: "recalled";
+        } | {
+            type: "dismissed";
+        } | {
+            question: string;
+            type: "asked";
+        } | {
+            receipt: number;
+            text: string;
+            type: "answered";
+        } | {
+            child: components["schemas"]["SessionId"];
+            question: string;
+            type: "question_heard";
+        } | {
+            child: components["schemas"]["SessionId"];
+            text: string;
+            type: "answer_sent";
+        } | {
+            type: "check_start";
+        } | {
+            failure?: string | null;
+            type: "check_end";
+        } | {
+            type: "checkpointed";
+            value: string;
+        } | {
+            output: string;
+            type: "returned";
+        } | {
+            settings: {
+                [key: string]: string;
+            };
+            type: "worktree_opened";
+        } | {
+            kept?: components["schemas"]["Worktree"] | null;
+            type: "worktree_closed";
+        } | {
+            cause: string;
+            type: "restarting";
+        } | {
+            type: "started_over";
+        } | {
+            child: components["schemas"]["SessionId"];
+            type: "restarted_all";
+        } | {
+            model: string;
+            type: "reconfigured";
+        } | {
+            panic?: string | null;
+            type: "recovered";
+        } | {
+            type: "stabilized";
+        } | {
+            by_ms: number;
+            type: "clock_set_back";
+        } | {
+            type: "suspended";
+        } | {
+            end_reason: components["schemas"]["EndReason"];
+            type: "ending";
+        } | (components["schemas"]["Outcome"] & {
+            type: "idle";
+        }) | {
+            type: "reopened";
+        } | (components["schemas"]["Outcome"] & {
+            type: "ended";
+        }));
+        FailedChannel: {
+            error: string;
+            name: string;
+        };
+        Failure: {
+            kind: components["schemas"]["FailureKind"];
+            message: string;
+        };
+        FailureKind: "timeout" | "budget" | "turn_limit" | "loop" | "no_answer" | "provider" | "crash_loop" | "check_failed" | "child_failed" | "worker" | "worktree" | "hook" | "unreadable";
+        Fault: {
+            message: string;
+            type: string;
+        };
+        Health: {
+            status: string;
+        };
+        Image: {
+            base64: string;
+            media_type: string;
+        };
+        ImageUrl: {
+            url: string;
+        };
+        KeyEntry: {
+            name: string;
+            provider: string;
+            rests: components["schemas"]["Rest"][];
+        };
+        LaneLoad: {
+            name: string;
+            queued: number;
+            running: number;
+            width: number;
+        };
+        ModelEntry: {
+            created: number;
+            id: string;
+            object: string;
+            owned_by: string;
+        };
+        ModelList: {
+            data: components["schemas"]["ModelEntry"][];
+            object: string;
+        };
+        Money: number;
+        NamedSchema: {
+            schema: unknown;
+        };
+        NewRun: {
+            agent?: string | null;
+            key?: string | null;
+            label?: string | null;
+            max_cost?: components["schemas"]["Money"] | null;
+            max_tokens?: number | null;
+            model?: string | null;
+            session?: string | null;
+            task: string;
+        };
+        Outcome: {
+            checked?: boolean;
+            end_reason: components["schemas"]["EndReason"];
+            error?: components["schemas"]["Failure"] | null;
+            result?: string | null;
+            worktree?: components["schemas"]["Worktree"] | null;
+        };
+        Part: {
+            text: string;
+            type: "text";
+        } | {
+            image_url: components["schemas"]["ImageUrl"];
+            type: "image_url";
+        };
+        QueueMode: "collect" | "followup" | "steer" | "interrupt";
+        Reloaded: {
+            warning?: string | null;
+        };
+        ResponseFormat: {
+            type: "text";
+        } | {
+            type: "json_object";
+        } | {
+            json_schema: components["schemas"]["NamedSchema"];
+            type: "json_schema";
+        };
+        Rest: {
+            class: components["schemas"]["ErrorClass"];
+            message: string;
+            model?: string | null;
+            until: components["schemas"]["Timestamp"];
+        };
+        RetryTerms: {
+            message?: string | null;
+            model?: string | null;
+        };
+        RolledUp: {
+            cost?: components["schemas"]["Money"] | null;
+            usage: components["schemas"]["Tokens"];
+        };
+        SessionId: string;
+        SessionPage: {
+            next?: components["schemas"]["SessionId"] | null;
+            sessions: components["schemas"]["SessionRow"][];
+        };
+        SessionRow: {
+            agent: string;
+            approval?: components["schemas"]["Approval"] | null;
+            budget: components["schemas"]["Budget"];
+            cache: components["schemas"]["CachedTokens"];
+            checked: boolean;
+            cost?: components["schemas"]["Money"] | null;
+            created_at: components["schemas"]["Timestamp"];
+            depth: number;
+            end_reason?: components["schemas"]["EndReason"] | null;
+            ended_at?: components["schemas"]["Timestamp"] | null;
+            error?: components["schemas"]["Failure"] | null;
+            id: components["schemas"]["SessionId"];
+            key: string;
+            label?: string | null;
+            lane: string;
+            model: string;
+            parent?: components["schemas"]["SessionId"] | null;
+            question?: string | null;
+            queued_ms: number;
+            restarts: number;
+            result?: string | null;
+            seq: number;
+            started_at?: components["schemas"]["Timestamp"] | null;
+            status: components["schemas"]["Status"];
+            task: string;
+            thinking?: components["schemas"]["Thinking"] | null;
+            tool?: string | null;
+            total: components["schemas"]["RolledUp"];
+            trigger?: string | null;
+            usage: components["schemas"]["Tokens"];
+            waiting?: components["schemas"]["Wait"] | null;
+            worktree?: components["schemas"]["Worktree"] | null;
+        };
+        Status: "queued" | "running" | "waiting" | "idle" | "ended";
+        Stored: {
+            receipt: number;
+        };
+        StreamOptions: {
+            include_usage?: boolean | null;
+        };
+        Thinking: "off" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+        Tile: {
+            agent: string;
+            approval?: components["schemas"]["Approval"] | null;
+            changed_at?: components["schemas"]["Timestamp"] | null;
+            channel?: string | null;
+            cost?: components["schemas"]["Money"] | null;
+            created_at: components["schemas"]["Timestamp"];
+            deadline?: components["schemas"]["Timestamp"] | null;
+            depth: number;
+            end_reason?: components["schemas"]["EndReason"] | null;
+            ended_at?: components["schemas"]["Timestamp"] | null;
+            ending: boolean;
+            error?: components["schemas"]["Failure"] | null;
+            id: components["schemas"]["SessionId"];
+            key: string;
+            model: string;
+            ordinal: number;
+            parent?: components["schemas"]["SessionId"] | null;
+            question?: string | null;
+            recipient?: string | null;
+            restarts: number;
+            seq: number;
+            started_at?: components["schemas"]["Timestamp"] | null;
+            status: components["schemas"]["Status"];
+            stays_open: boolean;
+            title: string;
+            tool?: string | null;
+            tree: components["schemas"]["SessionId"];
+            usage: components["schemas"]["Tokens"];
+            waiting?: components["schemas"]["Wait"] | null;
+        };
+        Timestamp: number;
+        Tokens: {
+            input_tokens: number;
+            output_tokens: number;
+        };
+        ToolCall: {
+            arguments: string;
+            id: components["schemas"]["CallId"];
+            name: string;
+        };
+        ToolStatus: "ok" | "error" | "not_started" | "unknown";
+        TranscriptPage: {
+            events: components["schemas"]["Event"][];
+            next?: number | null;
+        };
+        Usage: {
+            cache_read_tokens: number;
+            cache_write_tokens: number;
+            input_tokens: number;
+            output_tokens: number;
+        };
+        Verdict: {
+            consent: components["schemas"]["Consent"];
+            number: number;
+        };
+        Wait: {
+            reason: components["schemas"]["WaitReason"];
+            until?: components["schemas"]["Timestamp"] | null;
+        };
+        WaitReason: "children" | "backoff" | "cooldown" | "budget" | "answer" | "approval" | "worktree" | "quarantine";
+        Words: {
+            message: string;
+        };
+        Worktree: {
+            branch: string;
+            folder: string;
+            has_uncommitted?: boolean;
+        };
+    };
+    responses: never;
+    parameters: never;
+    requestBodies: never;
+    headers: never;
+    pathItems: never;
+}
+export type $defs = Record<string, never>;
+export type operations = Record<string, never>;

@@ -1,0 +1,118 @@
+// The signed-in dashboard, which connects the board to the views.
+
+import { now } from "../lib/api.js";
+import { BoardFeed } from "../lib/board-feed.js";
+import { Board } from "../lib/board.js";
+import { byId, narrow, setAttribute, setText } from "../lib/dom.js";
+import { navigate, route } from "../lib/route.js";
+import { toggleTheme } from "../lib/theme.js";
+import { openNewTask } from "./new-task-dialog.js";
+import { PendingRequests } from "./pending-requests.js";
+import { SessionPane } from "./session-pane.js";
+import { onShortcut } from "./shortcuts.js";
+import { Summary } from "./summary.js";
+import { openSystem } from "./system-dialog.js";
+import { Tree } from "./tree.js";
+
+const CONNECTIONS = { connecting: "Connecting", live: "Live", offline: "Offline" };
+
+/** After any change, renders every view from the board, at most once in an animation frame. */
+export class Dashboard {
+  #isStale = false;
+  #hasOpenedRun = false;
+  #invalidate = () => {
+    if (!this.#isStale) requestAnimationFrame(() => this.#render());
+    this.#isStale = true;
+  };
+  #element = byId("workspace");
+  #search = byId("search", HTMLInputElement);
+  #board = new Board();
+  #feed = new BoardFeed(this.#board, this.#invalidate);
+  #summary = new Summary(this.#board, () => this.#filter());
+  #requests = new PendingRequests(byId("requests"));
+  #tree = new Tree(this.#board);
+  #detail = new SessionPane(this.#board, this.#invalidate);
+
+  show() {
+    const clicks = {
+      "open-new-task": () => openNewTask(),
+      "first-task": () => openNewTask(),
+      "open-system": openSystem,
+      "open-help": () => byId("help", HTMLDialogElement).showModal(),
+      "toggle-theme": toggleTheme,
+      "older-runs": () => this.#feed.loadOlderRuns(),
+      "clear-filters": () => this.#clearFilters(),
+    };
+    for (const [id, onClick] of Object.entries(clicks)) byId(id).addEventListener("click", onClick);
+    this.#search.addEventListener("input", () => this.#filter());
+    this.#search.addEventListener("keydown", (event) => {
+      if (event.key === "Escape") this.#clearFilters();
+      if (event.key !== "ArrowDown" && event.key !== "Enter") return;
+      event.preventDefault();
+      this.#tree.element.focus();
+    });
+    addEventListener("keydown", onShortcut);
+    addEventListener("hashchange", () => this.#onNavigation());
+    addEventListener("resize", this.#invalidate);
+    setInterval(this.#invalidate, 1000);
+    this.#element.hidden = false;
+    this.#invalidate();
+  }
+
+  #filter() {
+    this.#tree.filter(this.#search.value, this.#summary.filter);
+    this.#invalidate();
+  }
+
+  #clearFilters() {
+    this.#search.value = "";
+    this.#summary.filter = null;
+    this.#filter();
+  }
+
+  /** Draws at once, so that the next key already acts on the session that was opened. */
+  #onNavigation() {
+    const wasOpen = this.#element.classList.contains("has-session");
+    this.#render();
+    // The pane that held the focus has just been hidden.
+    if (narrow.matches && wasOpen !== (route().id !== null)) byId(wasOpen ? "tree" : "back").focus();
+  }
+
+  #render() {
+    this.#isStale = false;
+    const board = this.#board;
+    const { connection, problem, hasLoaded, hasOlderRuns } = this.#feed;
+    board.recompute(now());
+    this.#openNewestRun();
+    this.#element.classList.toggle("has-session", route().id !== null);
+    this.#element.classList.toggle("is-blank", board.roots.length === 0);
+    setAttribute(this.#element, "data-connection", connection);
+    setText(byId("connection"), CONNECTIONS[connection]);
+    const age = hasLoaded ? " What you see may be out of date." : "";
+    setText(byId("offline"), connection === "offline" ? `${problem}${age} Trying again…` : "");
+
+    const needed = board.needed.length;
+    const title = needed > 0 ? `(${needed}) Broodline` : "Broodline";
+    if (document.title !== title) document.title = title;
+    setText(byId("back-count"), needed > 0 ? String(needed) : "");
+    setText(byId("announcer"), needed > 0 ? `Waiting for you: ${needed}` : "");
+
+    this.#summary.render();
+    this.#requests.render(board.needed);
+    this.#tree.render();
+    byId("summary").hidden = !hasLoaded;
+    byId("loading").hidden = hasLoaded;
+    byId("no-runs").hidden = !hasLoaded || board.roots.length > 0;
+    byId("no-matches").hidden = board.roots.length === 0 || !this.#tree.isEmpty;
+    byId("older-runs").hidden = !hasOlderRuns;
+    this.#detail.render();
+  }
+
+  /** Opens the newest run once, and only if the tree stays visible beside it. */
+  #openNewestRun() {
+    const [newest] = this.#board.roots;
+    if (this.#hasOpenedRun || !newest) return;
+    this.#hasOpenedRun = true;
+    if (!route().id && !narrow.matches) navigate(newest.id, { replace: true });
+  }
+}

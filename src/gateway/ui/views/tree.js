@@ -1,0 +1,152 @@
+// The list of all sessions.
+
+/** @import { Board, Session } from "../lib/board.js" */
+/** @import { Line } from "../lib/outline.js" */
+/** @import { State } from "../lib/session-state.js" */
+import { now } from "../lib/api.js";
+import { ATTENTION_STATES } from "../lib/board.js";
+import { byId, el, narrow, setAttribute, setText } from "../lib/dom.js";
+import { formatCompact, formatCost, formatDuration, formatInteger, plural } from "../lib/format.js";
+import { icon, setIcon } from "../lib/icons.js";
+import { matcher, outline } from "../lib/outline.js";
+import { navigate, route } from "../lib/route.js";
+import { activityOf, elapsed, isSettled, STATE_NAMES } from "../lib/session-state.js";
+import { VirtualList } from "../lib/virtual-list.js";
+
+/** Shows the sessions as an ARIA tree that can be searched, filtered and collapsed. */
+export class Tree {
+  element = byId("tree");
+  #list = new VirtualList(this.element, () => this.#createRow());
+  /** @type {Map<string, boolean>} */
+  #opened = new Map();
+  /** A filter starts with everything open, and leaves the user's folds as they were. @type {Set<string>} */
+  #foldedInFilter = new Set();
+  /** @type {ReturnType<typeof matcher>} */
+  #matches = null;
+  /** @type {string | null} */
+  #activeId = null;
+  /** @type {string | null} */
+  #selectedId = null;
+
+  /** @param {Board} board */
+  constructor(board) {
+    this.board = board;
+    this.element.addEventListener("keydown", (event) => this.#onKey(event));
+    this.element.addEventListener("focus", () => {
+      if (this.#list.active) return;
+      this.#activeId = this.#list.items[0]?.id ?? null;
+      this.render();
+    });
+  }
+
+  get isEmpty() {
+    return this.#list.items.length === 0;
+  }
+
+  /** @param {string} search @param {State | null} state */
+  filter(search, state) {
+    this.#matches = matcher(search, state);
+    this.#foldedInFilter.clear();
+    this.element.scrollTop = 0;
+  }
+
+  render() {
+    const selected = this.board.sessions.get(route().id ?? "");
+    const isNewlySelected = selected && selected.id !== this.#selectedId;
+    this.#selectedId = selected?.id ?? null;
+    if (isNewlySelected) {
+      this.#activeId = selected.id;
+      for (const ancestor of selected.ancestors) this.#opened.set(ancestor.id, true);
+    }
+    const lines = outline(this.board.roots, (session) => this.#isOpen(session), this.#matches);
+    this.#list.show(lines, this.#activeId);
+    if (isNewlySelected) this.#list.revealActive();
+  }
+
+  /** @param {Session} session */
+  #isOpen(session) {
+    if (this.#matches) return !this.#foldedInFilter.has(session.id);
+    // A run that was over when first seen starts folded. One that ends in view stays as it is.
+    if (!this.#opened.has(session.id)) this.#opened.set(session.id, !!session.parent || !isSettled(session.tile));
+    return this.#opened.get(session.id) === true;
+  }
+
+  /** @param {Line} line */
+  #toggle({ id, isOpen }) {
+    if (!this.#matches) this.#opened.set(id, !isOpen);
+    else if (isOpen) this.#foldedInFilter.add(id);
+    else this.#foldedInFilter.delete(id);
+    this.render();
+  }
+
+  /** @param {string} id */
+  #moveTo(id) {
+    this.#activeId = id;
+    if (!narrow.matches) navigate(id, { replace: true });
+    this.render();
+    this.#list.revealActive();
+  }
+
+  /** @param {KeyboardEvent} event */
+  #onKey(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const line = this.#list.active;
+    const next = this.#list.itemAfter(event.key);
+    if (next) this.#moveTo(next.id);
+    else if (!line) return;
+    else if (event.key === "Enter" || event.key === " ") navigate(line.id);
+    else if (event.key === "ArrowLeft") {
+      if (line.isOpen) this.#toggle(line);
+      else if (line.session.parent) this.#moveTo(line.session.parent.id);
+    } else if (event.key === "ArrowRight") {
+      const below = this.#list.itemAfter("ArrowDown");
+      if (below?.session.parent === line.session) this.#moveTo(below.id);
+      else if (!line.isOpen && line.session.children.length > 0) this.#toggle(line);
+    } else return;
+    event.preventDefault();
+  }
+
+  #createRow() {
+    const twisty = el("span", "twisty", icon("chevron"));
+    const mark = el("span", { class: "mark", role: "img" });
+    const [title, agent, below] = [el("span", "title"), el("span", "agent"), el("span", "badge")];
+    const activity = el("span", "activity");
+    const [time, tokens, spent] = [el("span", "figure time"), el("span", "figure tokens"), el("span", "figure cost")];
+    const name = el("span", "name", twisty, mark, title, below, agent);
+    const element = el("div", { class: "row columns", role: "treeitem" }, name, activity, time, tokens, spent);
+
+    /** @param {Line} line */
+    const update = (line) => {
+      const { tile, state, total, children } = line.session;
+      const hiddenAttention = line.isOpen ? 0 : total.attention - Number(ATTENTION_STATES.has(state));
+      element.onclick = (event) => {
+        if (children.length > 0 && event.composedPath().includes(twisty)) this.#toggle(line);
+        else navigate(line.id);
+      };
+      element.style.setProperty("--depth", String(tile.depth));
+      element.classList.toggle("context", !line.isMatch);
+      setAttribute(element, "data-state", state);
+      setAttribute(element, "aria-level", tile.depth + 1);
+      setAttribute(element, "aria-posinset", line.place);
+      setAttribute(element, "aria-setsize", line.siblings);
+      setAttribute(element, "aria-expanded", children.length > 0 ? line.isOpen : null);
+      setAttribute(element, "aria-selected", line.id === this.#selectedId);
+      setIcon(mark, state);
+      setAttribute(mark, "aria-label", STATE_NAMES[state]);
+      setText(title, tile.title);
+      setAttribute(title, "title", tile.title);
+      setText(agent, tile.agent === (line.session.parent?.tile.agent ?? "main") ? "" : tile.agent);
+      setText(below, children.length > 0 ? formatInteger(total.sessions - 1) : "");
+      below.classList.toggle("troubled", hiddenAttention > 0);
+      const troubles = hiddenAttention > 0 ? `, ${formatInteger(hiddenAttention)} to look at` : "";
+      setAttribute(below, "title", children.length > 0 ? plural(total.sessions - 1, "subagent") + troubles : null);
+      setText(activity, activityOf(tile, now()));
+      setAttribute(activity, "title", tile.error?.message ?? null);
+      setText(time, formatDuration(elapsed(tile, now())));
+      setText(tokens, total.tokens > 0 ? formatCompact(total.tokens) : "–");
+      element.classList.toggle("has-used", total.tokens > 0 || total.cost > 0);
+      setText(spent, total.tokens > 0 || total.cost > 0 ? formatCost(total) : "–");
+    };
+    return { element, update };
+  }
+}
