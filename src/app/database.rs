@@ -22,7 +22,7 @@ impl Database {
         };
         let url = expand(url).map_err(SettingError::StoreVariable)?;
         let passwords = Postgres::passwords(&url).map_err(|cause| SettingError::StoreUrl(cause.into()))?;
-        let lease = config.cluster.lease.map_or(Postgres::USUAL_LEASE, |lease| lease.0);
+        let lease = config.cluster.lease.map_or(Postgres::DEFAULT_LEASE, |lease| lease.0);
         Ok(Some(Self { url: url.into(), passwords, lease }))
     }
 

@@ -34,7 +34,7 @@ pub(super) fn check(config: &Config) -> Checked<'_> {
     for (name, table) in &config.agents {
         check_agent(config, &agents, name, table)?;
     }
-    if config.cluster.lease.is_some_and(|lease| !Postgres::LEASES.contains(&lease.0)) {
+    if config.cluster.lease.is_some_and(|lease| !Postgres::LEASE_RANGE.contains(&lease.0)) {
         return refuse(&["cluster", "lease"], "a lease must be from a second to an hour");
     }
     check_channels(config)?;

@@ -46,22 +46,22 @@ struct Shared {
 
 impl Postgres {
     /// The lease that [`connect`](Self::connect) takes.
-    pub const USUAL_LEASE: Duration = Duration::from_secs(10);
+    pub const DEFAULT_LEASE: Duration = Duration::from_secs(10);
 
     /// The lengths that a lease may have.
-    pub const LEASES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
+    pub const LEASE_RANGE: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_secs(3_600);
 
     /// Connects, and creates or migrates its tables as needed. Those of a newer version are refused.
     ///
     /// The URL has libpq's syntax, with `sslmode` and `sslrootcert`. `schema=NAME` puts the tables elsewhere than in
     /// `broodline`. With no password in it, `PGPASSWORD` is used. No error repeats the password.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
-        Self::connect_with_lease(url, Self::USUAL_LEASE).await
+        Self::connect_with_lease(url, Self::DEFAULT_LEASE).await
     }
 
     /// Connects with a lease of this length, which is how long this owner's trees wait for another after its death.
     pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
-        if !Self::LEASES.contains(&lease) {
+        if !Self::LEASE_RANGE.contains(&lease) {
             return Err(StoreError::Failed("a lease must be from a second to an hour".into()));
         }
         let database = Arc::new(Database::open(Address::parse(url)?, lease).await?);

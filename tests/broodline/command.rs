@@ -12,6 +12,7 @@ mod demo;
 mod endpoints;
 mod full_disk;
 mod gateway;
+#[cfg(feature = "import-openclaw")]
 mod importing;
 mod killed;
 mod map;

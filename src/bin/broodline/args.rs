@@ -178,6 +178,7 @@ pub(crate) enum Command {
     #[command(after_help = example("completions bash > broodline.bash"))]
     Completions { shell: clap_complete::Shell },
     /// Move in from another program
+    #[cfg(feature = "import-openclaw")]
     #[command(subcommand)]
     Import(crate::commands::import::ImportCommand),
     /// Check the config, the store, the sandbox and each provider, and say what to mend

@@ -7,6 +7,7 @@ pub(crate) mod control;
 pub(crate) mod cron;
 pub(crate) mod doctor;
 pub(crate) mod gc;
+#[cfg(feature = "import-openclaw")]
 pub(crate) mod import;
 pub(crate) mod init;
 pub(crate) mod inspect;

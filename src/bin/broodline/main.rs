@@ -3,6 +3,7 @@
 mod args;
 mod commands;
 mod demo;
+#[cfg(feature = "import-openclaw")]
 mod import;
 mod launch;
 mod logging;
@@ -59,7 +60,12 @@ fn without_passwords(mut error: clap::Error) -> clap::Error {
 /// Checks the config that was given, and asks for trust in the one that was found.
 fn prepare(options: &Options, command: &Command) -> Result<(), Stop> {
     if let Some(path) = &options.config {
-        let is_to_be_written = matches!(command, Command::Init { .. } | Command::Import(_)) && !path.exists();
+        let is_to_be_written = match command {
+            Command::Init { .. } => !path.exists(),
+            #[cfg(feature = "import-openclaw")]
+            Command::Import(_) => !path.exists(),
+            _ => false,
+        };
         if !is_to_be_written && !matches!(command, Command::Doctor) {
             Config::load(&options.config_source())?;
         }
@@ -115,6 +121,7 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), Stop> 
         Command::Init { base_url } => init::init(&global, base_url.as_deref()).await,
         Command::Config(command) => setup::config(&global, command),
         Command::Completions { shell } => setup::completions(shell),
+        #[cfg(feature = "import-openclaw")]
         Command::Import(command) => commands::import::import(&app().await?, command).await,
         Command::Trust(options) => trust::trust(&global, &options),
         Command::Token => serve::print_token(&app().await?),

@@ -196,7 +196,7 @@ async fn a_config_or_a_key_that_differs_stays_and_the_rest_comes_over() {
 async fn the_flags_say_where_it_all_goes_but_never_into_the_source() {
     let project = in_files(&config(NOWHERE));
     let inside = project.run(&["--state", "claw/ours", "import", "openclaw", "claw"]).await;
-    inside.failed(2, &["claw/ours: this is in the folder to import", "Nothing was imported"]);
+    inside.failed(2, &["claw/ours: this is in the directory to import", "Nothing was imported"]);
     project.run(&["import", "openclaw"]).await.failed(2, &[".openclaw: No such file"]);
 
     symlink("claw", project.path(".openclaw")).unwrap();

@@ -24,7 +24,7 @@ pub(crate) enum ImportCommand {
     /// Bring over OpenClaw's config, keys, workspaces, skills, jobs and sessions, and change nothing of its own
     #[command(after_help = EXAMPLE)]
     Openclaw {
-        /// Its state folder [default: $OPENCLAW_STATE_DIR, else ~/.openclaw]
+        /// Its state directory [default: $OPENCLAW_STATE_DIR, else ~/.openclaw]
         dir: Option<PathBuf>,
         /// Only say what would come over
         #[arg(long)]
@@ -34,17 +34,17 @@ pub(crate) enum ImportCommand {
 
 pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), Stop> {
     let ImportCommand::Openclaw { dir, dry_run } = command;
-    let folder = dir
+    let directory = dir
         .or_else(|| std::env::var_os("OPENCLAW_STATE_DIR").filter(|dir| !dir.is_empty()).map(Into::into))
         .or_else(|| Some(std::env::home_dir()?.join(".openclaw")))
-        .ok_or_else(|| Stop::Usage("name OpenClaw's state folder".into()))?;
+        .ok_or_else(|| Stop::Usage("name OpenClaw's state directory".into()))?;
     let config = app.options().config.as_deref().unwrap_or(Path::new(FILE_NAME));
     let mut report = Report::new(dry_run);
     let read = Destination::new(config, app.state_dir(), &app.portable_state_dir())
-        .and_then(|to| Ok((Plan::read(&folder, &to, &mut report)?, to)));
-    let (plan, to) = read.map_err(|fault| Stop::Usage(format!("{fault}\nNothing was imported.")))?;
+        .and_then(|to| Ok((Plan::read(&directory, &to, &mut report)?, to)));
+    let (plan, to) = read.map_err(|error| Stop::Usage(format!("{error}\nNothing was imported.")))?;
 
-    // The config that is written takes the place of the user's own in this folder, and so does its store.
+    // The config that is written takes the place of the user's own in this directory, and so does its store.
     let mut options = app.options().clone();
     options.config = plan.has_config().then_some(to.config).or(options.config);
     let own = app.with_options(options);
@@ -73,10 +73,10 @@ async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option
     let is_new = plan.has_config() && source.file().is_some_and(|file| !file.exists());
     let mut config = if is_new { Config::default() } else { Config::load(&source)? };
     let if_missing = if report.is_dry { IfMissing::UseMemory } else { IfMissing::Create };
-    let real = plan.equip(app.store_builder(&config, if_missing).await?).start().await?;
+    let real = plan.configure(app.store_builder(&config, if_missing).await?).start().await?;
 
     let is_users_own =
-        plan.write_files(report).map_err(|fault| Stop::Failed(plan.redacted(&fault.to_string())))?;
+        plan.write_files(report).map_err(|error| Stop::Failed(plan.redacted(&error.to_string())))?;
     let (written, settings) = if report.is_dry {
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {

@@ -1,42 +1,59 @@
-//! Cron jobs, which come over disabled.
+//! Translating cron jobs, which are imported disabled.
 
 use std::time::Duration;
 
 use broodline::schedule::{Job, Target, When, Zone};
 use serde_json::Value;
 
-use super::home::agent_name;
-use super::json::Fields;
-use super::{Plan, Report};
+use super::names::{agent_name, one_line};
+use super::plan::Plan;
+use super::report::Report;
+use super::source::json::Fields;
 
-/// An error is why it stays behind.
-pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Job, String> {
+#[derive(Debug, thiserror::Error)]
+pub(super) enum SkippedJob {
+    #[error("these are OpenClaw's own chores")]
+    Internal,
+    #[error("it has fewer tools than its agent, which a job here cannot; add it for an agent that has those")]
+    RestrictedTools,
+    #[error("a job here has no trigger but its times")]
+    Trigger,
+    #[error("there is no agent `{0}`")]
+    UnknownAgent(String),
+    #[error("it has no message for an agent")]
+    NoMessage,
+    #[error("its schedule is not a time with its zone, a period or a cron expression")]
+    UnknownSchedule,
+    #[error(transparent)]
+    InvalidSchedule(#[from] broodline::Error),
+}
+
+pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Job, SkippedJob> {
     let payload = given.at("payload");
-    let tools = payload.at("toolsAllow");
     if given.text("declarationKey").is_some() {
-        return Err("these are OpenClaw's own chores".into());
-    } else if !tools.is_null() && !payload.items("toolsAllow").iter().any(|tool| tool == "*") {
-        return Err(
-            "it has fewer tools than its agent, which a job here cannot; add it for an agent that has those"
-                .into(),
-        );
-    } else if !given.at("trigger").is_null() {
-        return Err("a job here has no trigger but its times".into());
+        return Err(SkippedJob::Internal);
+    }
+    if !payload.at("toolsAllow").is_null() && !payload.items("toolsAllow").iter().any(|tool| tool == "*") {
+        return Err(SkippedJob::RestrictedTools);
+    }
+    if !given.at("trigger").is_null() {
+        return Err(SkippedJob::Trigger);
     }
     let agent = given.text("agentId").map_or(plan.default_agent.clone(), agent_name);
     if !plan.agents.contains_key(&agent) {
-        return Err(format!("there is no agent `{agent}`"));
+        return Err(SkippedJob::UnknownAgent(agent));
     }
-    let message = payload.text("message").or(payload.text("text")).ok_or("it has no message for an agent")?;
+    let message = payload.text("message").or(payload.text("text")).ok_or(SkippedJob::NoMessage)?;
     let mut job = Job::new(agent, plan.redacted(message), when(given)?);
-    job.name = given.text("name").map_or(job.name, |name| super::storing::one_line(&plan.redacted(name)));
+    job.name = given.text("name").map_or(job.name, |name| one_line(&plan.redacted(name)));
     if job.message != message {
         report.remark(format!(
             "The message of the job `{}` held a secret, and has [redacted] in its place.",
             job.name
         ));
     }
-    (job.is_enabled, job.delete_after_run) = (false, given.is_set("deleteAfterRun"));
+    job.is_enabled = false;
+    job.delete_after_run = given.is_set("deleteAfterRun");
     job.model = payload.text("model").and_then(|name| plan.providers.model(name, report));
     job.thinking = payload.text("thinking").and_then(|level| level.parse().ok());
     job.timeout = payload
@@ -48,10 +65,11 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
         "current" => given.text("sessionKey"),
         _ => given.text("sessionTarget").and_then(|target| target.strip_prefix("session:")),
     };
-    let own = format!("agent:{}:", job.agent);
-    job.target = session.map_or(Target::Isolated, |key| Target::Session(key.trim_start_matches(&own).into()));
+    let prefix = format!("agent:{}:", job.agent);
+    job.target =
+        session.map_or(Target::Isolated, |key| Target::Session(key.trim_start_matches(&prefix).into()));
     if !matches!(given.word("delivery.mode").as_str(), "" | "none") {
-        report.leave(
+        report.skip(
             format!("the delivery of the job `{}`", job.name),
             "`broodline cron runs` shows its answers",
         );
@@ -59,9 +77,10 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
     Ok(job)
 }
 
-fn when(job: &Value) -> Result<When, String> {
+fn when(job: &Value) -> Result<When, SkippedJob> {
     let schedule = job.at("schedule");
-    let (at, period) = (schedule.time("at").or(schedule.time("atMs")), schedule.count("everyMs"));
+    let at = schedule.time("at").or(schedule.time("atMs"));
+    let period = schedule.count("everyMs");
     let when = match (schedule.word("kind").as_str(), at, period, schedule.text("expr")) {
         ("at" | "", Some(at), ..) => Ok(When::at(at)),
         ("every" | "", _, Some(period), _) => {
@@ -72,7 +91,7 @@ fn when(job: &Value) -> Result<When, String> {
             let zone = schedule.text("tz").map_or(Ok(Zone::local()), str::parse);
             zone.and_then(|zone| When::cron(expression, zone))
         }
-        _ => return Err("its schedule is not a time with its zone, a period or a cron expression".into()),
+        _ => return Err(SkippedJob::UnknownSchedule),
     };
-    when.map_err(|error| error.to_string())
+    Ok(when?)
 }

@@ -8,12 +8,12 @@ pub(crate) struct Report {
     pub(crate) is_dry: bool,
     /// What this run adds.
     added: Vec<String>,
-    /// What an earlier one did.
+    /// What an earlier run added.
     present: Vec<String>,
-    /// What came over, and is not as it was.
+    /// How imported things differ from the originals.
     remarks: Vec<String>,
-    /// What did not, by the reason.
-    left: BTreeMap<String, Vec<String>>,
+    /// What was not imported, grouped by the reason.
+    skipped: BTreeMap<String, Vec<String>>,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -22,16 +22,17 @@ impl Report {
         Self { is_dry, ..Self::default() }
     }
 
-    pub(super) fn count(&mut self, is_new: bool, what: impl Display) {
-        if is_new { &mut self.added } else { &mut self.present }.push(what.to_string());
+    pub(super) fn record(&mut self, is_new: bool, what: impl Display) {
+        let list = if is_new { &mut self.added } else { &mut self.present };
+        list.push(what.to_string());
     }
 
     pub(super) fn remark(&mut self, remark: impl Into<String>) {
         push_once(&mut self.remarks, remark.into());
     }
 
-    pub(super) fn leave(&mut self, what: impl Display, why: impl Display) {
-        push_once(self.left.entry(why.to_string()).or_default(), what.to_string());
+    pub(super) fn skip(&mut self, what: impl Display, reason: impl Display) {
+        push_once(self.skipped.entry(reason.to_string()).or_default(), what.to_string());
     }
 
     pub(crate) fn warn(&mut self, warning: impl Display) {
@@ -40,12 +41,13 @@ impl Report {
 
     pub(crate) fn text(&self) -> String {
         let is_dry = self.is_dry;
-        let left: Vec<_> = self.left.iter().map(|(why, all)| format!("{}: {why}", all.join(", "))).collect();
+        let skipped: Vec<_> =
+            self.skipped.iter().map(|(reason, all)| format!("{}: {reason}", all.join(", "))).collect();
         let parts = [
             (if is_dry { "Would import" } else { "Imported" }, &self.added),
             ("Already here", &self.present),
             ("Not as it was", &self.remarks),
-            ("Not carried over", &left),
+            ("Not carried over", &skipped),
         ];
         let parts = parts.iter().filter(|(_, lines)| !lines.is_empty());
         let parts = parts.map(|(heading, lines)| format!("{heading}:\n  {}", lines.join("\n  ")));

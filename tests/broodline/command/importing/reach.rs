@@ -132,7 +132,7 @@ async fn a_workspace_that_is_passed_over_for_the_folders_own_is_listed() {
     project.write(".openclaw/workspace/MEMORY.md", "");
     assert_contains(
         import(&project).await.succeeded(),
-        &[".openclaw/workspace: the folder to import has its own"],
+        &[".openclaw/workspace: the directory to import has its own"],
     );
 }
 

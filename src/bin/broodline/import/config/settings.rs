@@ -1,13 +1,14 @@
-//! The settings that only change their names, and those that stay behind for a reason.
+//! Translating the settings that only change their names, and reporting those that are not supported.
 
-use super::document::Node;
-use super::folders::Folders;
 use super::providers::Providers;
-use super::sheet::Sheet;
-use super::{Fault, Report};
+use super::toml_output::TomlOutput;
+use super::workspaces::Workspaces;
+use crate::import::error::Error;
+use crate::import::report::Report;
+use crate::import::source::document::Node;
 
-/// Theirs, and our table and key. For each, 0 is as if it were not set.
-const NUMBERS: [(&str, &str, &str); 14] = [
+/// Each is OpenClaw's path, and then Broodline's table and key. A value of 0 counts as unset.
+const RENAMED_NUMBERS: [(&str, &str, &str); 14] = [
     ("agents.defaults.subagents.runTimeoutSeconds", "limits", "run_timeout"),
     ("agents.defaults.maxConcurrent", "lanes", "main"),
     ("agents.defaults.subagents.maxConcurrent", "lanes", "subagent"),
@@ -24,7 +25,7 @@ const NUMBERS: [(&str, &str, &str); 14] = [
     ("skills.limits.maxSkillFileBytes", "skills", "max_file_bytes"),
 ];
 
-const LEFT: [(&str, &str); 10] = [
+const UNSUPPORTED: [(&str, &str); 10] = [
     ("gateway", "`broodline serve` has a gateway of its own, under [gateway]"),
     ("channels", "Broodline's channels are webhooks, under [channels]"),
     ("bindings", "Broodline's channels are webhooks, under [channels]"),
@@ -37,46 +38,46 @@ const LEFT: [(&str, &str); 10] = [
     ("env", "commands get only the variables that [exec] pass_env names"),
 ];
 
-/// What OpenClaw notes for itself.
+/// These are OpenClaw's own records, which are not worth reporting.
 const BOOKKEEPING: [&str; 4] = ["$schema", "meta", "wizard", "models.mode"];
 
-pub(super) fn read(
+pub(crate) fn read(
     top: &Node<'_>,
     providers: &Providers,
-    folders: &mut Folders<'_>,
-    sheet: &mut Sheet,
+    workspaces: &mut Workspaces<'_>,
+    output: &mut TomlOutput,
     report: &mut Report,
-) -> Result<(), Fault> {
+) -> Result<(), Error> {
     let subagents = top.get("agents.defaults.subagents");
-    let limits = sheet.table(&["limits"]);
+    let limits = output.table(&["limits"]);
     limits.set("max_spawn_depth", subagents.get("maxSpawnDepth").count());
     limits.set("max_children", subagents.get("maxChildrenPerAgent").count());
-    for (theirs, table, key) in NUMBERS {
-        sheet.table(&[table]).set(key, top.get(theirs).positive());
+    for (path, table, key) in RENAMED_NUMBERS {
+        output.table(&[table]).set(key, top.get(path).positive());
     }
     let (summariser, _) = providers.chain(&top.get("agents.defaults.compaction.model"), report);
-    sheet.table(&["compaction"]).set("model", summariser);
+    output.table(&["compaction"]).set("model", summariser);
 
     let mut extra = Vec::new();
     for given in top.get("skills.load.extraDirs").names().unwrap_or_default() {
-        match folders.find(&given)? {
-            Some(folder) => extra.push(folder.written),
-            None => report.leave(format!("the skills in {given}"), "there is no such folder"),
+        match workspaces.find(&given)? {
+            Some(directory) => extra.push(directory.in_config),
+            None => report.skip(format!("the skills in {given}"), "there is no such directory"),
         }
     }
-    extra.extend(folders.find("skills")?.map(|folder| folder.written));
+    extra.extend(workspaces.find("skills")?.map(|directory| directory.in_config));
     let entries = top.get("skills.entries").members();
     let off = entries.iter().filter(|entry| entry.get("enabled").flag() == Some(false));
-    sheet.table(&["skills"]).list("extra_folders", extra).list("disable", off.map(Node::name).collect());
+    output.table(&["skills"]).list("extra_folders", extra).list("disable", off.map(Node::name).collect());
 
-    for (node, why) in LEFT.map(|(path, why)| (top.get(path), why)) {
-        node.take();
+    for (node, reason) in UNSUPPORTED.map(|(path, reason)| (top.get(path), reason)) {
+        node.consume();
         if node.has_content() {
-            report.leave(node, why);
+            report.skip(node, reason);
         }
     }
     for path in BOOKKEEPING {
-        top.get(path).take();
+        top.get(path).consume();
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! OpenClaw's agents, and their tables.
+//! Translating OpenClaw's agents into `[agents]` tables.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -6,48 +6,50 @@ use std::path::PathBuf;
 use broodline::Thinking;
 use broodline::config::MAIN_AGENT;
 
-use super::document::Node;
-use super::folders::Folders;
-use super::home::agent_name;
 use super::keys::Keys;
 use super::providers::Providers;
-use super::sheet::{Sheet, Table};
-use super::{Fault, Report};
+use super::toml_output::{Table, TomlOutput};
+use super::workspaces::Workspaces;
+use crate::import::error::Error;
+use crate::import::names::agent_name;
+use crate::import::report::Report;
+use crate::import::source::document::Node;
 
 #[derive(Clone)]
-pub(super) struct Agent<'a> {
-    pub(super) name: String,
-    /// The name of its entry, which is another's where it has none.
-    pub(super) id: String,
-    pub(super) own: Node<'a>,
+pub(crate) struct Agent<'a> {
+    pub(crate) name: String,
+    /// The id of its entry in the config. An agent without an entry has the default agent's.
+    pub(crate) id: String,
+    pub(crate) own: Node<'a>,
     shared: Node<'a>,
 }
 
-pub(super) struct Roster<'a> {
-    pub(super) all: Vec<Agent<'a>>,
-    pub(super) default: Agent<'a>,
+pub(crate) struct Agents<'a> {
+    pub(crate) all: Vec<Agent<'a>>,
+    pub(crate) default: Agent<'a>,
 }
 
-/// What an agent's sessions and jobs go on with.
-pub(super) struct Defaults {
-    pub(super) model: Option<String>,
-    pub(super) thinking: Option<Thinking>,
-    pub(super) workspace: Option<PathBuf>,
+/// The options with which an agent's sessions and jobs continue.
+pub(crate) struct Defaults {
+    pub(crate) model: Option<String>,
+    pub(crate) thinking: Option<Thinking>,
+    pub(crate) workspace: Option<PathBuf>,
 }
 
 impl<'a> Agent<'a> {
-    /// Its own setting, or else that of all agents.
-    pub(super) fn get(&self, path: &str) -> Node<'a> {
+    /// Returns its own setting, or else the one that all agents share.
+    pub(crate) fn get(&self, path: &str) -> Node<'a> {
         self.own.get(path).or(self.shared.get(path))
     }
 }
 
-impl<'a> Roster<'a> {
-    /// `main`, and an agent that only has sessions, take after the default agent, so neither has more rights than it.
-    pub(super) fn read(top: &Node<'a>, with_sessions: BTreeSet<String>, report: &mut Report) -> Self {
+impl<'a> Agents<'a> {
+    /// `main`, and an agent that only has sessions, inherit from the default agent, so neither gains privileges.
+    pub(crate) fn read(top: &Node<'a>, with_sessions: BTreeSet<String>, report: &mut Report) -> Self {
         let shared = top.get("agents.defaults");
         let agent = |name: String, own| Agent { id: name.clone(), name, own, shared: shared.clone() };
-        let (mut all, mut marked) = (Vec::<Agent<'_>>::new(), None);
+        let mut all = Vec::<Agent<'_>>::new();
+        let mut marked = None;
         for own in ["agents.entries", "agents.list"].into_iter().flat_map(|path| top.get(path).members()) {
             let name = agent_name(&own.get("id").text().unwrap_or(own.name().into()));
             if all.iter().any(|other| other.name == name) {
@@ -61,7 +63,7 @@ impl<'a> Roster<'a> {
         let has_list = !all.is_empty();
         let default = marked
             .or_else(|| all.iter().find(|agent| agent.name == MAIN_AGENT).or(all.first()).cloned())
-            .unwrap_or_else(|| agent(MAIN_AGENT.into(), top.nothing()));
+            .unwrap_or_else(|| agent(MAIN_AGENT.into(), top.absent()));
         for name in [MAIN_AGENT.into()].into_iter().chain(with_sessions) {
             if all.iter().all(|agent| agent.name != name) {
                 if has_list {
@@ -74,46 +76,53 @@ impl<'a> Roster<'a> {
         Self { all, default }
     }
 
-    pub(super) fn describe(
+    pub(crate) fn write(
         &self,
         providers: &Providers,
         keys: &Keys<'_>,
-        folders: &mut Folders<'_>,
-        sheet: &mut Sheet,
+        workspaces: &mut Workspaces<'_>,
+        output: &mut TomlOutput,
         report: &mut Report,
-    ) -> Result<BTreeMap<String, Defaults>, Fault> {
-        let workspace = folders.workspace(self.default.get("workspace").text(), "workspace", report)?;
-        let common = choices(&self.default.shared, providers, sheet.table(&[]), report);
-        sheet.table(&[]).set("workspace", workspace.as_ref().map(|folder| folder.written.clone()));
+    ) -> Result<BTreeMap<String, Defaults>, Error> {
+        let workspace = workspaces.workspace(self.default.get("workspace").text(), "workspace", report)?;
+        let (common_model, common_thinking) =
+            write_model_options(&self.default.shared, providers, output.table(&[]), report);
+        output.table(&[]).set("workspace", workspace.as_ref().map(|directory| directory.in_config.clone()));
 
         let mut defaults = BTreeMap::new();
         for agent in &self.all {
-            let table = sheet.table(&["agents", &agent.name]);
+            let table = output.table(&["agents", &agent.name]);
             table.set("description", agent.own.get("description").or(agent.own.get("name")).text());
-            let (model, thinking) = choices(&agent.own, providers, table, report);
-            table.set("prefer_key", keys.preferred.get(&agent.name).cloned());
+            let (model, thinking) = write_model_options(&agent.own, providers, table, report);
+            table.set("prefer_key", keys.preferred_by(&agent.name));
             table.set("spawns", (self.all.len() > 1).then(|| self.spawnable(agent)));
             let mut own = None;
             if agent.id != self.default.id {
-                let (given, usual) = (agent.own.get("workspace").text(), format!("workspace-{}", agent.id));
-                // With a common workspace, a later OpenClaw keeps each agent's within that.
+                let given = agent.own.get("workspace").text();
+                let default_name = format!("workspace-{}", agent.id);
+                // With a common workspace, newer versions of OpenClaw keep each agent's inside it.
                 let within =
                     agent.shared.get("workspace").text().map(|common| format!("{common}/{}", agent.id));
-                let given =
-                    given.or(within.filter(|within| folders.exists(within) && !folders.exists(&usual)));
-                own = folders.workspace(given, &usual, report)?.filter(|own| Some(own) != workspace.as_ref());
+                let given = given
+                    .or(within
+                        .filter(|within| workspaces.exists(within) && !workspaces.exists(&default_name)));
+                own = workspaces
+                    .workspace(given, &default_name, report)?
+                    .filter(|own| Some(own) != workspace.as_ref());
             }
             if let Some(own) = &own {
-                table.set("workspace", own.written.clone()).set("folder", own.written.clone());
+                table.set("workspace", own.in_config.clone()).set("folder", own.in_config.clone());
             }
-            let (model, thinking) = (model.or(common.0.clone()), thinking.or(common.1));
-            let workspace = own.or(workspace.clone()).map(|folder| folder.path);
+            let model = model.or(common_model.clone());
+            let thinking = thinking.or(common_thinking);
+            let workspace = own.or(workspace.clone()).map(|directory| directory.path);
             defaults.insert(agent.name.clone(), Defaults { model, thinking, workspace });
         }
         Ok(defaults)
     }
 
-    /// Where nothing is said, OpenClaw lets an agent spawn only its like, and Broodline any.
+    /// By default OpenClaw lets an agent spawn only itself, and Broodline lets it spawn any, so the list is always
+    /// written.
     fn spawnable(&self, agent: &Agent<'_>) -> Vec<String> {
         let listed = agent.get("subagents.allowAgents").names().unwrap_or_default();
         let is_listed = |name: &str| listed.iter().any(|id| id == "*" || agent_name(id) == name);
@@ -124,7 +133,7 @@ impl<'a> Roster<'a> {
 }
 
 /// Sets the keys that the top of a config and an agent's table share.
-fn choices(
+fn write_model_options(
     node: &Node<'_>,
     providers: &Providers,
     table: &mut Table,
@@ -133,12 +142,12 @@ fn choices(
     let (model, fallbacks) = providers.chain(&node.get("model"), report);
     let (for_children, others) = providers.chain(&node.get("subagents.model"), report);
     if others.is_some_and(|others| !others.is_empty()) {
-        report.leave(format!("{node}.subagents.model.fallbacks"), "a subagent has its agent's fallbacks");
+        report.skip(format!("{node}.subagents.model.fallbacks"), "a subagent has its agent's fallbacks");
     }
     let level = node.get("thinkingDefault");
     let thinking = level.text().and_then(|text| {
         text.parse()
-            .inspect_err(|_| report.leave(&level, "there is no such level here; the provider chooses"))
+            .inspect_err(|_| report.skip(&level, "there is no such level here; the provider chooses"))
             .ok()
     });
     table.set("model", model.clone()).set("fallbacks", fallbacks).set("subagent_model", for_children);

@@ -1,17 +1,19 @@
-//! The tool policy, which comes over as it was or narrower. Where settings overlap, all of them hold.
+//! Translating the tool policy, which is never widened. Where settings overlap, all of them apply.
 
 use std::collections::BTreeMap;
 
 use broodline::{Profile, ToolRule};
 use serde_json::Value;
 
-use super::agents::{Agent, Roster};
-use super::document::Node;
-use super::home::Home;
-use super::json::Fields;
+use super::agents::{Agent, Agents};
+use super::approvals;
 use super::providers::{NO_PROVIDER, Providers};
-use super::sheet::Sheet;
-use super::{Fault, Report, commands};
+use super::toml_output::TomlOutput;
+use crate::import::error::Error;
+use crate::import::report::Report;
+use crate::import::source::document::Node;
+use crate::import::source::json::Fields;
+use crate::import::source::state_dir::StateDir;
 
 const PROFILES: [(&str, Profile); 4] = [
     ("minimal", Profile::Minimal),
@@ -19,13 +21,13 @@ const PROFILES: [(&str, Profile); 4] = [
     ("coding", Profile::Coding),
     ("full", Profile::Full),
 ];
-/// What a sandboxed session has where no list says otherwise.
-const SANDBOXED: [&str; 5] = ["group:fs", "exec", "process", "image", "group:sessions"];
-const WRITERS: [&str; 4] = ["write", "edit", "exec", "process"];
-const READERS: [&str; 3] = ["read", "pdf", "image"];
+/// A sandboxed session has these tools unless a list says otherwise.
+const SANDBOX_TOOLS: [&str; 5] = ["group:fs", "exec", "process", "image", "group:sessions"];
+const WRITING_TOOLS: [&str; 4] = ["write", "edit", "exec", "process"];
+const READING_TOOLS: [&str; 3] = ["read", "pdf", "image"];
 
 #[derive(Clone, Default)]
-struct Lists {
+struct ToolLists {
     profile: Option<Profile>,
     also_allow: Vec<String>,
     allow: Vec<String>,
@@ -33,30 +35,32 @@ struct Lists {
 }
 
 struct Policy<'a> {
-    tables: BTreeMap<Vec<String>, Lists>,
+    tables: BTreeMap<Vec<String>, ToolLists>,
     providers: &'a Providers,
     report: &'a mut Report,
 }
 
-pub(super) fn read(
+pub(crate) fn read(
     top: &Node<'_>,
-    roster: &Roster<'_>,
+    agents: &Agents<'_>,
     providers: &Providers,
-    home: &Home,
-    sheet: &mut Sheet,
+    source: &StateDir,
+    output: &mut TomlOutput,
     report: &mut Report,
-) -> Result<(), Fault> {
-    let (tools, mut policy) = (top.get("tools"), Policy { tables: BTreeMap::new(), providers, report });
+) -> Result<(), Error> {
+    let tools = top.get("tools");
+    let mut policy = Policy { tables: BTreeMap::new(), providers, report };
     let common = policy.lists(&tools);
     policy.read_table(&["tools"], &tools, common.clone());
-    if home.has_database() {
+    if source.has_database() {
         policy.deny(&["tools", "subagents"], &["message"]);
     }
-    let forbidden = commands::read(top, roster, &home.approvals()?, sheet, policy.report);
+    let forbidden = approvals::read(top, agents, &source.approvals()?, output, policy.report);
     let is_memory_off = top.get("memory.search.enabled").flag() == Some(false);
     let mut is_offline = false;
-    for agent in &roster.all {
-        let (path, node) = (["agents", &agent.name, "tools"], agent.own.get("tools"));
+    for agent in &agents.all {
+        let path = ["agents", &agent.name, "tools"];
+        let node = agent.own.get("tools");
         let mut own = policy.lists(&node);
         // An agent's `alsoAllow` takes the place of the common one.
         if node.get("alsoAllow").exists() {
@@ -76,11 +80,11 @@ pub(super) fn read(
         }
         is_offline |= policy.confine(agent, &tools);
     }
-    sheet.table(&[]).set("visibility", visibility(&tools));
-    sheet.table(&["sandbox"]).set("network", is_offline.then_some("none"));
+    output.table(&[]).set("visibility", visibility(&tools));
+    output.table(&["sandbox"]).set("network", is_offline.then_some("none"));
     for (path, lists) in policy.tables {
-        let Lists { profile, also_allow, allow, deny } = lists.closed();
-        let table = sheet.table(&path.iter().map(String::as_str).collect::<Vec<_>>());
+        let ToolLists { profile, also_allow, allow, deny } = lists.with_implied_denials();
+        let table = output.table(&path.iter().map(String::as_str).collect::<Vec<_>>());
         table.set("profile", profile.map(|profile| profile.to_string()));
         table.list("also_allow", also_allow).list("allow", allow).list("deny", deny);
     }
@@ -88,7 +92,7 @@ pub(super) fn read(
 }
 
 impl Policy<'_> {
-    fn read_table(&mut self, path: &[&str], node: &Node<'_>, lists: Lists) {
+    fn read_table(&mut self, path: &[&str], node: &Node<'_>, lists: ToolLists) {
         self.narrow(path, lists);
         for scoped in node.get("byProvider").members() {
             let name = match scoped.name() {
@@ -98,7 +102,7 @@ impl Policy<'_> {
             let lists = self.lists(&scoped);
             match name {
                 Some(name) => self.narrow(&[path, &["providers", &name]].concat(), lists),
-                None => self.report.leave(scoped, NO_PROVIDER),
+                None => self.report.skip(scoped, NO_PROVIDER),
             }
         }
         let lists = self.lists(&node.get("subagents.tools"));
@@ -115,18 +119,24 @@ impl Policy<'_> {
         node.get("fs.workspaceOnly").flag();
     }
 
-    /// Holds all of an agent to what its sandboxed sessions had, and says whether their commands had no network.
+    /// Limits all of an agent's sessions to what its sandboxed ones had. Returns whether their commands had no network.
     fn confine(&mut self, agent: &Agent<'_>, tools: &Node<'_>) -> bool {
-        let (name, path) = (&agent.name, ["agents", &agent.name, "tools"]);
+        let name = &agent.name;
+        let path = ["agents", name, "tools"];
         if agent.get("sandbox.mode").choice(&["off", "non-main", "all"]).is_none_or(|mode| mode == "off") {
             return false;
         }
         let nodes = [tools.get("sandbox.tools"), agent.own.get("tools.sandbox.tools")];
         let all = nodes.map(|node| self.lists(&node));
         if all.iter().all(|lists| lists.allow.is_empty()) {
-            self.narrow(&path, Lists { allow: SANDBOXED.map(Into::into).into(), ..Lists::default() });
+            self.narrow(
+                &path,
+                ToolLists { allow: SANDBOX_TOOLS.map(Into::into).into(), ..ToolLists::default() },
+            );
         }
-        all.into_iter().for_each(|lists| self.narrow(&path, lists));
+        for lists in all {
+            self.narrow(&path, lists);
+        }
         self.report
             .remark(format!("Every session of {name} has only the tools that its sandboxed ones had."));
         // A sandbox here always has the workspace, and may write there.
@@ -134,8 +144,8 @@ impl Policy<'_> {
             Some("rw") => {
                 return agent.get("sandbox.docker.network").text().is_none_or(|name| name == "none");
             }
-            Some("ro") => (WRITERS.into(), "change"),
-            _ => ([&WRITERS[..], &READERS].concat(), "reach"),
+            Some("ro") => (WRITING_TOOLS.into(), "change"),
+            _ => ([&WRITING_TOOLS[..], &READING_TOOLS].concat(), "reach"),
         };
         self.deny(&path, &lost);
         let lost = lost.join(", ");
@@ -144,7 +154,7 @@ impl Policy<'_> {
         false
     }
 
-    fn lists(&mut self, node: &Node<'_>) -> Lists {
+    fn lists(&mut self, node: &Node<'_>) -> ToolLists {
         let word = node.get("profile").choice(&PROFILES.map(|(word, _)| word));
         let profile = PROFILES.into_iter().find(|(name, _)| Some(*name) == word).map(|(_, profile)| profile);
         let [(also_allow, _), (allow, has_lost), (mut deny, _)] =
@@ -154,21 +164,21 @@ impl Policy<'_> {
             self.report.remark(format!("{node}.allow names no tool that is here, so it leaves none."));
             deny = vec!["*".into()];
         }
-        Lists { profile, also_allow, allow, deny }
+        ToolLists { profile, also_allow, allow, deny }
     }
 
-    /// Those that stand for something here, and whether there were others.
+    /// Returns the entries that name something in Broodline, and whether there were others.
     fn entries(&mut self, node: &Node<'_>, is_denial: bool) -> (Vec<String>, bool) {
         let given = node.names().unwrap_or_default();
         let given =
             given.iter().flat_map(|names| names.split([',', ';', ' '])).filter(|name| !name.is_empty());
-        let entries = given.map(|name| our_name(name, is_denial));
+        let entries = given.map(|name| translate_tool_name(name, is_denial));
         // Here `?` would be a wildcard.
         let (known, unknown): (Vec<_>, Vec<_>) = entries.partition(|entry| {
             !entry.contains('?') && ToolRule::new("").deny([entry]).unmatched(&[]).is_none()
         });
         for entry in &unknown {
-            self.report.leave(format!("`{entry}` in {node}"), "there is no such tool here");
+            self.report.skip(format!("`{entry}` in {node}"), "there is no such tool here");
         }
         (known, !unknown.is_empty())
     }
@@ -176,15 +186,16 @@ impl Policy<'_> {
     fn deny(&mut self, path: &[&str], tools: &[&str]) {
         self.narrow(
             path,
-            Lists { deny: tools.iter().map(|tool| (*tool).into()).collect(), ..Lists::default() },
+            ToolLists { deny: tools.iter().map(|tool| (*tool).into()).collect(), ..ToolLists::default() },
         );
     }
 
     /// A table has one profile and one `allow`, so what a second would leave out is denied by name.
-    fn narrow(&mut self, path: &[&str], more: Lists) {
+    fn narrow(&mut self, path: &[&str], more: ToolLists) {
         let lists = self.tables.entry(path.iter().map(|key| (*key).into()).collect()).or_default();
         if lists.profile.is_none() && more.profile.is_some() {
-            (lists.profile, lists.also_allow) = (more.profile, more.also_allow.clone());
+            lists.profile = more.profile;
+            lists.also_allow.clone_from(&more.also_allow);
         }
         if lists.allow.is_empty() {
             lists.allow.clone_from(&more.allow);
@@ -200,7 +211,7 @@ impl Policy<'_> {
     }
 }
 
-impl Lists {
+impl ToolLists {
     fn keeps(&self, tool: &str) -> bool {
         self.profile_keeps(tool) && ToolRule::new("").allow(&self.allow).deny(&self.deny).keeps(tool)
     }
@@ -216,8 +227,8 @@ impl Lists {
         }
     }
 
-    /// Without the tools that the same words would take away there, or that would do the work of one that they do.
-    fn closed(mut self) -> Self {
+    /// Also denies the tools that the same entries deny in OpenClaw, and those that could replace a denied one.
+    fn with_implied_denials(mut self) -> Self {
         if !self.keeps("read") {
             self.remove("find");
             self.remove("grep");
@@ -229,7 +240,7 @@ impl Lists {
     }
 }
 
-fn our_name(given: &str, is_denial: bool) -> String {
+fn translate_tool_name(given: &str, is_denial: bool) -> String {
     match given.to_lowercase().replace('-', "_").as_str() {
         "automations" => "cron",
         "view_image" => "image",
@@ -240,23 +251,28 @@ fn our_name(given: &str, is_denial: bool) -> String {
     .into()
 }
 
-/// The most that one session may have, where its entry narrows what its agent has.
-pub(super) fn tools_of(entry: &Value) -> Option<Vec<String>> {
+/// Returns the tools that one session may have, if its entry narrows its agent's.
+pub(crate) fn tools_of(entry: &Value) -> Option<Vec<String>> {
     let names = |path, is_denial| {
-        entry.items(path).iter().filter_map(Value::as_str).map(|name| our_name(name, is_denial)).collect()
+        entry
+            .items(path)
+            .iter()
+            .filter_map(Value::as_str)
+            .map(|name| translate_tool_name(name, is_denial))
+            .collect()
     };
-    let mut lists = Lists {
+    let mut lists = ToolLists {
         allow: names("inheritedToolAllow", false),
         deny: names("inheritedToolDeny", true),
-        ..Lists::default()
+        ..ToolLists::default()
     };
-    if commands::is_restricted(entry) {
+    if approvals::is_restricted(entry) {
         lists.deny.extend(["exec", "process"].map(Into::into));
     }
     if entry.word("subagentRole") == "leaf" {
         lists.deny.push("sessions_spawn".into());
     }
-    let lists = lists.closed();
+    let lists = lists.with_implied_denials();
     let kept: Vec<_> = standard_tools().filter(|tool| lists.keeps(tool)).map(Into::into).collect();
     (kept.len() < standard_tools().count()).then_some(kept)
 }
@@ -265,7 +281,7 @@ fn standard_tools() -> impl Iterator<Item = &'static str> {
     ToolRule::standard_names().filter(|name| !name.starts_with("group:"))
 }
 
-/// There, seeing another agent's sessions takes a second switch.
+/// In OpenClaw, seeing another agent's sessions also needs `agentToAgent`.
 fn visibility(tools: &Node<'_>) -> Option<&'static str> {
     let across = tools.get("agentToAgent");
     let is_for_all = across.get("allow").names().is_none_or(|names| names.iter().any(|name| name == "*"));

@@ -1,20 +1,22 @@
+//! The error for a file that cannot be imported.
+
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
-/// What is wrong with a file. It never quotes a value, which may be a key.
+/// What is wrong with a file. It never quotes a value, since that may be a key.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) struct Fault {
+pub(crate) struct Error {
     path: PathBuf,
     line: Option<usize>,
     cause: String,
 }
 
-impl Fault {
+impl Error {
     pub(super) fn new(path: &Path, cause: impl Display) -> Self {
         Self { path: path.into(), line: None, cause: cause.to_string() }
     }
 
-    /// For `map_err`.
+    /// Returns a function for `map_err` that blames this path.
     pub(super) fn of<E: Display>(path: &Path) -> impl Fn(E) -> Self {
         move |cause| Self::new(path, cause)
     }
@@ -24,7 +26,7 @@ impl Fault {
     }
 }
 
-impl Display for Fault {
+impl Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
         write!(f, "{}{line}: {}", self.path.display(), self.cause)

@@ -1,4 +1,5 @@
-//! From a transcript's entries to a session's steps. A plain transcript may be in OpenAI's words, or Anthropic's.
+//! Translating a transcript's entries into a session's steps. A plain transcript may be in OpenAI's or Anthropic's
+//! format.
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::mem::take;
@@ -8,12 +9,12 @@ use broodline::import::ImportedSession;
 use broodline::{Image, Reply, Timestamp};
 use serde_json::Value;
 
-use super::json::Fields;
+use crate::import::source::json::Fields;
 
-const RESET: &str = "The conversation was reset here, and nothing from before is kept.";
+const RESET_SUMMARY: &str = "The conversation was reset here, and nothing from before is kept.";
 
-/// What could not be kept, with how many times.
-pub(super) type Losses = BTreeMap<&'static str, usize>;
+/// Counts each kind of thing that could not be imported.
+pub(crate) type Losses = BTreeMap<&'static str, usize>;
 
 #[derive(Default)]
 struct Content {
@@ -22,14 +23,14 @@ struct Content {
     images: Vec<Image>,
 }
 
-enum Said<'a> {
-    Told(Content),
-    Replied {
+enum Message<'a> {
+    User(Content),
+    Assistant {
         message: &'a Value,
         content: Content,
         calls: Vec<&'a Value>,
     },
-    Result {
+    ToolResult {
         id: &'a str,
         is_error: bool,
         content: Content,
@@ -40,7 +41,7 @@ enum Said<'a> {
 }
 
 /// Adds the entries of a branch to a session.
-pub(super) fn replay(branch: &[&Value], past: &mut ImportedSession, losses: &mut Losses) {
+pub(crate) fn replay(branch: &[&Value], past: &mut ImportedSession, losses: &mut Losses) {
     // Only the last boundary decides what the model saw. It stands after the entries that it keeps.
     let boundary =
         branch.iter().rposition(|entry| matches!(entry.word("type").as_str(), "compaction" | "reset"));
@@ -48,29 +49,30 @@ pub(super) fn replay(branch: &[&Value], past: &mut ImportedSession, losses: &mut
         let first = branch[at].text("firstKeptEntryId");
         branch[..at].iter().position(|entry| first.is_some() && entry.text("id") == first).unwrap_or(at)..at
     });
-    let (mut all, mut now) = (VecDeque::new(), past.started_at);
+    let mut all = VecDeque::new();
+    let mut now = past.started_at;
     for (index, entry) in branch.iter().enumerate() {
         now = entry.time("timestamp").or(entry.time("message.timestamp")).unwrap_or(now);
         if let Some(kept) = kept.as_ref().filter(|kept| kept.start == index) {
-            all.push_back((now, Said::Summary(branch[kept.end].text("summary").unwrap_or(RESET))));
+            all.push_back((now, Message::Summary(branch[kept.end].text("summary").unwrap_or(RESET_SUMMARY))));
         }
-        all.extend(read(entry, losses).into_iter().map(|said| (now, said)));
+        all.extend(read(entry, losses).into_iter().map(|item| (now, item)));
     }
     let mut last_reply = String::new();
-    while let Some((at, said)) = all.pop_front() {
-        match said {
-            Said::Told(Content { text, images, .. }) => past.told(at, text, images),
-            Said::Summary(summary) => past.summarised(at, summary),
-            Said::Mirror(Content { text, .. }) if text.trim() == last_reply.trim() => {}
-            Said::Mirror(Content { text, .. }) => {
+    while let Some((at, item)) = all.pop_front() {
+        match item {
+            Message::User(Content { text, images, .. }) => past.told(at, text, images),
+            Message::Summary(summary) => past.summarised(at, summary),
+            Message::Mirror(Content { text, .. }) if text.trim() == last_reply.trim() => {}
+            Message::Mirror(Content { text, .. }) => {
                 past.told(at, format!("[Sent in your name]\n{text}"), Vec::new())
             }
-            Said::Result { .. } => lose(losses, "tool results that answer no call"),
-            Said::Replied { message, content, calls } => {
+            Message::ToolResult { .. } => count_loss(losses, "tool results that answer no call"),
+            Message::Assistant { message, content, calls } => {
                 let results = take_results(&calls, &mut all);
                 if results.is_empty() && matches!(message.word("stopReason").as_str(), "error" | "aborted") {
                     if !content.text.is_empty() || !calls.is_empty() {
-                        lose(losses, "replies that were cut short");
+                        count_loss(losses, "replies that were cut short");
                     }
                     continue;
                 }
@@ -88,49 +90,51 @@ pub(super) fn replay(branch: &[&Value], past: &mut ImportedSession, losses: &mut
 /// Takes these calls' results from wherever they stand before the next reply. Ids may repeat, or be missing.
 fn take_results(
     calls: &[&Value],
-    rest: &mut VecDeque<(Timestamp, Said<'_>)>,
+    rest: &mut VecDeque<(Timestamp, Message<'_>)>,
 ) -> Vec<(Timestamp, usize, bool, Content)> {
     let mut open = HashMap::<_, VecDeque<_>>::new();
     for (index, call) in calls.iter().enumerate() {
         open.entry(call.text("id").unwrap_or_default()).or_default().push_back(index);
     }
-    let (mut results, mut others) = (Vec::new(), Vec::new());
-    while let Some((at, mut said)) = rest.pop_front_if(|(_, said)| !matches!(said, Said::Replied { .. })) {
-        if let Said::Result { id, is_error, content } = &mut said
+    let mut results = Vec::new();
+    let mut others = Vec::new();
+    while let Some((at, mut item)) = rest.pop_front_if(|(_, item)| !matches!(item, Message::Assistant { .. }))
+    {
+        if let Message::ToolResult { id, is_error, content } = &mut item
             && let Some(index) = open.get_mut(*id).and_then(VecDeque::pop_front)
         {
             results.push((at, index, *is_error, take(content)));
         } else {
-            others.push((at, said));
+            others.push((at, item));
         }
     }
     others.into_iter().rev().for_each(|other| rest.push_front(other));
     results
 }
 
-fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Said<'a>> {
+fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Message<'a>> {
     let message = Some(entry.at("message")).filter(|message| message.is_object()).unwrap_or(entry);
     let blocks = |kinds: &[&str]| -> Vec<&'a Value> {
         message.items("content").iter().filter(|block| kinds.contains(&block.word("type").as_str())).collect()
     };
     let marked = |mark: &str, text: &str| {
-        vec![Said::Told(Content { text: format!("[{mark}]\n{text}"), ..Content::default() })]
+        vec![Message::User(Content { text: format!("[{mark}]\n{text}"), ..Content::default() })]
     };
     match (message.word("role").as_str(), entry.word("type").as_str()) {
         ("user" | "human" | "custom", _) | ("", "custom_message") => {
-            let mut said: Vec<_> =
+            let mut item: Vec<_> =
                 blocks(&["tool_result"]).into_iter().map(|block| result(block, losses)).collect();
-            said.push(Said::Told(content(message, losses)));
-            said
+            item.push(Message::User(content(message, losses)));
+            item
         }
         ("assistant", _) if message.word("model") == "delivery-mirror" => {
-            vec![Said::Mirror(content(message, losses))]
+            vec![Message::Mirror(content(message, losses))]
         }
         ("assistant" | "ai" | "model", _) => {
             let mut calls = blocks(&["toolcall", "tool_call", "tooluse", "tool_use", "functioncall"]);
             calls.extend(message.items("tool_calls"));
             calls.extend(Some(message.at("function_call")).filter(|call| call.is_object()));
-            vec![Said::Replied { message, content: content(message, losses), calls }]
+            vec![Message::Assistant { message, content: content(message, losses), calls }]
         }
         ("toolresult" | "tool_result" | "tool" | "function", _) => vec![result(message, losses)],
         ("system" | "developer", _) => marked("System", &content(message, losses).text),
@@ -155,24 +159,26 @@ fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Said<'a>> {
             | "thinking_level_change",
         ) => Vec::new(),
         _ => {
-            lose(losses, "entries of an unknown role or type");
+            count_loss(losses, "entries of an unknown role or type");
             Vec::new()
         }
     }
 }
 
-fn result<'a>(message: &'a Value, losses: &mut Losses) -> Said<'a> {
+fn result<'a>(message: &'a Value, losses: &mut Losses) -> Message<'a> {
     let id = ["toolCallId", "toolUseId", "tool_call_id", "tool_use_id"]
         .into_iter()
         .find_map(|name| message.text(name));
     let is_error = message.is_set("isError") || message.is_set("is_error");
-    Said::Result { id: id.unwrap_or_default(), is_error, content: content(message, losses) }
+    Message::ToolResult { id: id.unwrap_or_default(), is_error, content: content(message, losses) }
 }
 
 fn content(message: &Value, losses: &mut Losses) -> Content {
     let fields = ["content", "text", "parts", "message"].map(|name| message.at(name));
     let given = fields.into_iter().find(|given| !given.is_null()).unwrap_or(&Value::Null);
-    let (mut texts, mut thoughts, mut images) = (Vec::<String>::new(), Vec::new(), Vec::new());
+    let mut texts = Vec::<String>::new();
+    let mut thoughts = Vec::new();
+    let mut images = Vec::new();
     for block in given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice) {
         match (block, block.word("type").as_str()) {
             (Value::Null, _) => {}
@@ -183,12 +189,12 @@ fn content(message: &Value, losses: &mut Losses) -> Content {
                 Some(image) => images.push(image),
                 None => {
                     texts.push("[An image here is lost.]".into());
-                    lose(losses, "images that are missing, too large or of another format");
+                    count_loss(losses, "images that are missing, too large or of another format");
                 }
             },
             _ if let Some(text) = block.at("text").as_str() => texts.push(text.into()),
             (_, "") => texts.push(block.to_string()),
-            _ => lose(losses, "parts of messages that are neither text nor images"),
+            _ => count_loss(losses, "parts of messages that are neither text nor images"),
         }
     }
     Content { text: texts.join("\n"), thinking: thoughts.join("\n"), images }
@@ -208,11 +214,12 @@ fn reply(message: &Value, content: Content, calls: &[&Value]) -> Reply {
     });
     let [input, output, read, written] = ["input", "output", "cacheRead", "cacheWrite"]
         .map(|name| message.at("usage").count(name).unwrap_or(0).min(u32::MAX.into()));
-    (reply.usage.cache_read_tokens, reply.usage.cache_write_tokens) = (read, written);
+    reply.usage.cache_read_tokens = read;
+    reply.usage.cache_write_tokens = written;
     reply.thinking = content.thinking;
     reply.with_usage(input + read + written, output)
 }
 
-fn lose(losses: &mut Losses, what: &'static str) {
+fn count_loss(losses: &mut Losses, what: &'static str) {
     *losses.entry(what).or_default() += 1;
 }

@@ -1,37 +1,41 @@
-//! Jobs and sessions, into the store. What an earlier import stored is left as it is, whatever has become of it.
+//! Adding jobs and sessions to the store. Whatever an earlier import added is left as it is.
 
 use broodline::config::Config;
 use broodline::import::ImportedSession;
-use broodline::limits::MAX_NAME_CHARS;
 use broodline::schedule::Schedule;
 use broodline::tools::Workspace;
 use broodline::{Agent, Builder, EndReason, Error, NoteSwap, Reply, Settings, Supervisor, Timestamp};
 use sha2::{Digest, Sha256};
 
-use super::json::Fields;
-use super::messages::{self, Losses};
-use super::providers::NO_PROVIDER;
-use super::sessions::{End, Session};
-use super::{Fault, Plan, Report, branch, commands, jobs, policy, transcript};
+use super::config::providers::NO_PROVIDER;
+use super::config::{approvals, policy};
+use super::jobs;
+use super::names::one_line;
+use super::plan::Plan;
+use super::report::Report;
+use super::sessions::discover::{End, Session};
+use super::sessions::messages::{self, Losses};
+use super::sessions::{branch, transcript};
+use super::source::json::Fields;
 
-/// With a hash of its id, this marks a job that has come over.
-const JOB_NOTE: &str = "broodline.imported_job/";
+/// A note with this prefix and a hash of the job's id marks a job as imported.
+const IMPORTED_JOB_PREFIX: &str = "broodline.imported_job/";
 
 pub(crate) struct Stores {
-    /// The user's.
+    /// The supervisor of the user's store.
     pub(crate) real: Supervisor,
-    /// The same, or in a dry run one that is thrown away.
+    /// The supervisor to write to, which in a dry run has a throwaway store.
     pub(crate) written: Supervisor,
-    /// The one that sessions and jobs go on under.
+    /// The config under which the sessions and jobs will continue.
     pub(crate) config: Config,
-    /// Whether that stands where the imported one would have been written.
+    /// Whether that config is the user's own, kept in place of the imported one.
     pub(crate) is_users_own: bool,
-    /// What ties a root to it.
+    /// The settings that tie a root to that config.
     pub(crate) settings: Settings,
 }
 
 impl Stores {
-    fn names_provider_of(&self, model: &str) -> bool {
+    fn has_provider_of(&self, model: &str) -> bool {
         let is_in_use = |(provider, _)| self.config.model_names().providers_in_use().contains(&provider);
         !self.is_users_own || self.config.model_names().split(model).is_ok_and(is_in_use)
     }
@@ -46,78 +50,85 @@ impl Stores {
 }
 
 impl Plan {
-    /// Its agents need only their names, as nothing runs.
-    pub(crate) fn equip(&self, builder: Builder) -> Builder {
-        let builder = self.agents.keys().fold(builder, |builder, name| builder.agent(name, Agent::default()));
+    /// Registers the agents and secrets. The agents need only their names, as nothing runs.
+    pub(crate) fn configure(&self, mut builder: Builder) -> Builder {
+        for name in self.agents.keys() {
+            builder = builder.agent(name, Agent::default());
+        }
         self.secrets.all().fold(builder, Builder::secret)
     }
 
     pub(crate) async fn store_jobs(&self, stores: &Stores, report: &mut Report) -> Result<(), Error> {
-        let (notes, present) =
-            (stores.real.notes(JOB_NOTE).await?, Schedule::new(&stores.real).list().await?);
+        let notes = stores.real.notes(IMPORTED_JOB_PREFIX).await?;
+        let present = Schedule::new(&stores.real).list().await?;
         for (given, number) in self.jobs.iter().zip(1..) {
             let what = given.text("name").map_or(format!("job {number}"), |name| format!("the job `{name}`"));
             let id = Sha256::digest(given.text("id").map_or_else(|| given.to_string(), String::from));
-            let note = id.iter().fold(JOB_NOTE.to_owned(), |note, byte| format!("{note}{byte:02x}"));
+            let note =
+                id.iter().fold(IMPORTED_JOB_PREFIX.to_owned(), |note, byte| format!("{note}{byte:02x}"));
             let mut job = match jobs::read(given, self, report) {
                 _ if notes.iter().any(|(name, _)| *name == note) => {
-                    report.count(false, what);
+                    report.record(false, what);
                     continue;
                 }
                 Ok(job) => job,
-                Err(why) => {
-                    report.leave(what, why);
+                Err(reason) => {
+                    report.skip(what, reason);
                     continue;
                 }
             };
             job.settings = self.settings(&job.agent, stores);
-            job.model.take_if(|model| !stores.names_provider_of(model)).inspect(|model| {
-                report.leave(format!("the model {model} of {what}"), "your config lacks its provider");
-            });
+            if let Some(model) = job.model.take_if(|model| !stores.has_provider_of(model)) {
+                report.skip(format!("the model {model} of {what}"), "your config lacks its provider");
+            }
             stores.check_agent(&job.agent, report);
             job.message = stores.real.redacted(&job.message);
             // An import may have been cut short between the job and its note.
             let is_new = present.iter().all(|entry| entry.job != job);
             if is_new && let Err(error) = Schedule::new(&stores.written).add(job).await {
-                report.leave(what, refusal(error)?);
+                report.skip(what, skip_reason(error)?);
                 continue;
             }
             stores.written.swap_note(NoteSwap::new(note, None, Some("{}".into()))).await?;
-            report.count(is_new, what);
+            report.record(is_new, what);
             report.remark("Imported jobs are disabled. `broodline cron enable JOB` turns one on.");
         }
         Ok(())
     }
 
-    /// Gives the agent and name of the root that was last used.
+    /// Returns the agent and name of the root that was last used.
     pub(crate) async fn store_sessions(
         &self,
         stores: &Stores,
         report: &mut Report,
     ) -> Result<Option<(&str, &str)>, Error> {
-        let (mut roots, mut subagents, mut present, mut latest) = (0, 0, 0, None);
+        let mut roots = 0;
+        let mut subagents = 0;
+        let mut present = 0;
+        let mut latest = None;
         for (root, tree) in self.trees.iter().filter_map(|tree| Some((tree.first()?, tree))) {
             match self.store_tree(root, tree, stores, report).await {
                 Ok(None) => present += 1,
                 Ok(Some(count)) => {
-                    (roots, subagents) = (roots + 1, subagents + count - 1);
+                    roots += 1;
+                    subagents += count - 1;
                     if stores.check_agent(&root.agent, report) {
                         latest = Some((root.agent.as_str(), root.name()));
                     }
                 }
-                Err(error) => report.leave(with_subagents(root, tree), refusal(error)?),
+                Err(error) => report.skip(with_subagents(root, tree), skip_reason(error)?),
             }
         }
         if roots > 0 {
-            report.count(true, format!("{roots} session(s), with {subagents} subagent(s)"));
+            report.record(true, format!("{roots} session(s), with {subagents} subagent(s)"));
         }
         if present > 0 {
-            report.count(false, format!("{present} session(s), with their subagents"));
+            report.record(false, format!("{present} session(s), with their subagents"));
         }
         Ok(latest)
     }
 
-    /// How many sessions came over, or `None` if the tree is here already.
+    /// Returns the number of sessions imported, or `None` if the tree is already in the store.
     async fn store_tree(
         &self,
         root: &Session,
@@ -129,7 +140,7 @@ impl Plan {
             for session in &tree[1..] {
                 match stores.real.find(&session.key).await {
                     Err(Error::UnknownTarget { .. }) => report
-                        .leave(&session.key, "its root is here already; delete that to import its tree anew"),
+                        .skip(&session.key, "its root is here already; delete that to import its tree anew"),
                     found => drop(found?),
                 }
             }
@@ -137,14 +148,14 @@ impl Plan {
         };
         let mut count = 0;
         for session in tree {
-            let stored = match self.recall(session, stores, report) {
-                Err(fault) => Err(Error::Invalid(fault.to_string())),
+            let stored = match self.translate(session, stores, report) {
+                Err(error) => Err(Error::Invalid(error.to_string())),
                 Ok(_) if report.is_dry => Ok(()),
                 Ok(past) => import.add(past).await,
             };
             match stored {
                 Ok(()) => count += 1,
-                Err(error) if session.parent.is_some() => report.leave(&session.key, refusal(error)?),
+                Err(error) if session.parent.is_some() => report.skip(&session.key, skip_reason(error)?),
                 Err(error) => return Err(error),
             }
         }
@@ -154,28 +165,34 @@ impl Plan {
         Ok(Some(count))
     }
 
-    fn recall(
+    fn translate(
         &self,
         session: &Session,
         stores: &Stores,
         report: &mut Report,
-    ) -> Result<ImportedSession, Fault> {
+    ) -> Result<ImportedSession, super::error::Error> {
         let Session { key, entry, run, .. } = session;
-        let entries = session.transcript.as_ref().map(|source| transcript::read(source, &self.home, report));
+        let entries =
+            session.transcript.as_ref().map(|source| transcript::read(source, &self.source, report));
         let entries = entries.transpose()?.unwrap_or_default();
         let times = [run.time("createdAt"), entries.iter().find_map(|entry| entry.time("timestamp"))];
         let started_at = times.into_iter().flatten().min().or(entry.time("updatedAt"));
         let mut past = ImportedSession::new(key, started_at.unwrap_or_else(Timestamp::now));
 
-        let ((branch, elsewhere), mut losses) = (branch::current(&entries), Losses::new());
-        losses.extend((elsewhere > 0).then_some(("messages on branches that were abandoned", elsewhere)));
+        let (branch, abandoned) = branch::current(&entries);
+        let mut losses = Losses::new();
+        if abandoned > 0 {
+            losses.insert("messages on branches that were abandoned", abandoned);
+        }
         messages::replay(&branch, &mut past, &mut losses);
-        losses.into_iter().for_each(|(what, count)| report.leave(format!("{count} in {key}"), what));
+        for (what, count) in losses {
+            report.skip(format!("{count} in {key}"), what);
+        }
         past.ended_at = session.execution().time("endedAt").or(entry.time("updatedAt")).unwrap_or_default();
         past.task = run.text("task").map(Into::into);
         if session.transcript.is_none() {
             report
-                .leave(format!("the transcript of {key}"), "OpenClaw has none, so the session comes without");
+                .skip(format!("the transcript of {key}"), "OpenClaw has none, so the session comes without");
             if let Some(task) = run.text("task") {
                 past.told(past.started_at, task, Vec::new());
             }
@@ -195,6 +212,19 @@ impl Plan {
             }
         }
 
+        self.translate_options(session, &mut past, stores, report);
+        Ok(past)
+    }
+
+    /// Sets the model, tools and other options with which the session will continue.
+    fn translate_options(
+        &self,
+        session: &Session,
+        past: &mut ImportedSession,
+        stores: &Stores,
+        report: &mut Report,
+    ) {
+        let Session { key, entry, run, .. } = session;
         let defaults = self.agents.get(&session.agent);
         let named = |provider, model| {
             let model = entry.text(model)?;
@@ -204,38 +234,38 @@ impl Plan {
         let own =
             named("providerOverride", "modelOverride").or_else(|| self.providers.find(run.text("model")?));
         past.model = own
-            .filter(|model| stores.names_provider_of(model))
+            .filter(|model| stores.has_provider_of(model))
             .or_else(|| defaults?.model.clone().filter(|_| !stores.is_users_own))
             .or_else(|| stores.config.model_of(&session.agent))
             .or_else(|| named("modelProvider", "model"));
         past.tools = policy::tools_of(entry);
-        if commands::is_restricted(entry) {
+        if approvals::is_restricted(entry) {
             report.remark(format!("{key} had its own limits on commands, so here it can run none."));
         }
         if entry.text("modelOverride").is_some() && named("providerOverride", "modelOverride").is_none() {
-            report.leave(format!("the model that {key} was switched to"), NO_PROVIDER);
+            report.skip(format!("the model that {key} was switched to"), NO_PROVIDER);
         }
         if entry.word("authProfileOverrideSource") == "user" {
-            report.leave(format!("the key that {key} was pinned to"), "`prefer_key` is for a whole agent");
+            report.skip(format!("the key that {key} was pinned to"), "`prefer_key` is for a whole agent");
         }
         let level = entry.text("thinkingLevel").and_then(|level| level.parse().ok());
         past.thinking = level.or(defaults.and_then(|defaults| defaults.thinking));
         past.label = run.text("label").or(entry.text("label")).map(|label| one_line(&self.redacted(label)));
-        (past.parent, past.settings) = (session.parent.clone(), self.settings(&session.agent, stores));
-        Ok(past)
+        past.parent = session.parent.clone();
+        past.settings = self.settings(&session.agent, stores);
     }
 
     fn settings(&self, agent: &str, stores: &Stores) -> Settings {
         let own = self.agents.get(agent).and_then(|defaults| defaults.workspace.as_ref());
-        let own = own.map(|folder| (Workspace::SETTING.into(), folder.to_string_lossy().into_owned()));
+        let own = own.map(|directory| (Workspace::SETTING.into(), directory.to_string_lossy().into_owned()));
         stores.settings.clone().into_iter().chain(own).collect()
     }
 }
 
-/// Why one thing was refused. Any other error ends the import.
-fn refusal(error: Error) -> Result<String, Error> {
+/// Returns the reason why one item was refused. Any other error ends the import.
+fn skip_reason(error: Error) -> Result<String, Error> {
     match error {
-        Error::Invalid(why) | Error::Forbidden(why) => Ok(why),
+        Error::Invalid(reason) | Error::Forbidden(reason) => Ok(reason),
         other => Err(other),
     }
 }
@@ -245,8 +275,4 @@ fn with_subagents(root: &Session, tree: &[Session]) -> String {
         0 => root.key.clone(),
         count => format!("{} and its {count} subagent(s)", root.key),
     }
-}
-
-pub(super) fn one_line(label: &str) -> String {
-    label.chars().map(|c| if c.is_control() { ' ' } else { c }).take(MAX_NAME_CHARS).collect()
 }

@@ -1,4 +1,4 @@
-//! A config that knows which of its settings have been read, so that all the rest can be listed.
+//! OpenClaw's config, with a record of which settings have been read, so that the rest can be reported.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -8,56 +8,59 @@ use std::path::PathBuf;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::Value;
 
-use super::Fault;
 use super::json::{as_flag, as_number, member};
+use crate::import::error::Error;
 
-pub(super) struct Document {
+pub(crate) struct Document {
     file: PathBuf,
-    /// Of that file, without what it includes.
+    /// The text of that file, without what it includes.
     text: String,
     value: Value,
-    taken: RefCell<BTreeSet<Vec<String>>>,
-    /// The first setting that was of the wrong type. Reading goes on as if it were not there.
-    fault: RefCell<Option<Fault>>,
+    consumed: RefCell<BTreeSet<Vec<String>>>,
+    /// The first setting that was of the wrong type. Reading continues as if it were absent.
+    first_error: RefCell<Option<Error>>,
 }
 
-/// A place in a document, at which there may be nothing.
+/// A path in a document, which may have no value.
 #[derive(Clone)]
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     document: &'a Document,
     path: Vec<String>,
     value: &'a Value,
 }
 
 impl Document {
-    pub(super) fn new(file: PathBuf, text: String, value: Value) -> Self {
-        Self { file, text, value, taken: RefCell::default(), fault: RefCell::default() }
+    pub(crate) fn new(file: PathBuf, text: String, value: Value) -> Self {
+        Self { file, text, value, consumed: RefCell::default(), first_error: RefCell::default() }
     }
 
-    pub(super) fn top(&self) -> Node<'_> {
+    pub(crate) fn top(&self) -> Node<'_> {
         Node { document: self, path: Vec::new(), value: &self.value }
     }
 
-    /// The largest parts of which nothing has been taken.
-    pub(super) fn finish(&self) -> Result<Vec<String>, Fault> {
-        let (taken, mut rest, mut open) = (self.taken.borrow(), Vec::new(), vec![self.top()]);
-        while let Some(node) = open.pop() {
-            let below = taken.range(node.path.clone()..).next().filter(|path| path.starts_with(&node.path));
+    /// Returns the largest parts of which nothing has been read, or the first type error.
+    pub(crate) fn finish(&self) -> Result<Vec<String>, Error> {
+        let consumed = self.consumed.borrow();
+        let mut unread = Vec::new();
+        let mut pending = vec![self.top()];
+        while let Some(node) = pending.pop() {
+            let below =
+                consumed.range(node.path.clone()..).next().filter(|path| path.starts_with(&node.path));
             match below {
                 Some(path) if *path == node.path => {}
                 None if node.path.len() > usize::from(node.is_section()) => {
-                    rest.extend(node.has_content().then(|| node.to_string()))
+                    unread.extend(node.has_content().then(|| node.to_string()))
                 }
-                _ => open.extend(node.children().into_iter().rev()),
+                _ => pending.extend(node.children().into_iter().rev()),
             }
         }
-        self.fault.take().map_or(Ok(rest), Err)
+        self.first_error.take().map_or(Ok(unread), Err)
     }
 }
 
 impl<'a> Node<'a> {
-    /// By keys that are joined with dots, in any letter case.
-    pub(super) fn get(&self, path: &str) -> Self {
+    /// Follows a dotted path, ignoring case.
+    pub(crate) fn get(&self, path: &str) -> Self {
         path.split('.').fold(self.clone(), |node, name| {
             if node.exists() && !node.value.is_object() {
                 node.refuse("an object");
@@ -67,72 +70,73 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// This, or else the other. Both are looked at, so neither is left over.
-    pub(super) fn or(self, other: Self) -> Self {
+    /// Returns this node if it exists, and otherwise the other. An overridden one is not reported as unread.
+    pub(crate) fn or(self, other: Self) -> Self {
         if self.exists() {
-            other.take();
+            other.consume();
             self
         } else {
             other
         }
     }
 
-    pub(super) fn nothing(&self) -> Self {
+    pub(crate) fn absent(&self) -> Self {
         self.child("", &Value::Null)
     }
 
-    pub(super) fn exists(&self) -> bool {
+    pub(crate) fn exists(&self) -> bool {
         !self.value.is_null()
     }
 
-    /// Without taking it.
-    pub(super) fn peek(&self) -> &'a Value {
+    /// Returns the value without marking it as read.
+    pub(crate) fn peek(&self) -> &'a Value {
         self.value
     }
 
-    pub(super) fn take(&self) -> &'a Value {
+    /// Returns the value, and marks it as read.
+    pub(crate) fn consume(&self) -> &'a Value {
         if self.exists() {
-            self.document.taken.borrow_mut().insert(self.path.clone());
+            self.document.consumed.borrow_mut().insert(self.path.clone());
         }
         self.value
     }
 
-    /// Its last key.
-    pub(super) fn name(&self) -> &str {
+    /// Returns the last key of its path.
+    pub(crate) fn name(&self) -> &str {
         self.path.last().map_or("", |name| name.trim())
     }
 
-    pub(super) fn text(&self) -> Option<String> {
+    pub(crate) fn text(&self) -> Option<String> {
         self.read("text", Value::as_str).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
     }
 
-    /// One of these, in any letter case.
-    pub(super) fn choice(&self, words: &[&'static str]) -> Option<&'static str> {
+    /// Reads one of these words, ignoring case.
+    pub(crate) fn choice(&self, words: &[&'static str]) -> Option<&'static str> {
         self.read(&format!("one of {}", words.join(", ")), |value| {
             let given = value.as_str()?.trim();
             words.iter().copied().find(|word| word.eq_ignore_ascii_case(given))
         })
     }
 
-    pub(super) fn number(&self) -> Option<f64> {
+    pub(crate) fn number(&self) -> Option<f64> {
         self.read("a number", as_number)
     }
 
-    pub(super) fn count(&self) -> Option<u32> {
+    pub(crate) fn count(&self) -> Option<u32> {
         self.read("a whole number", |value| as_number(value).filter(|number| number.fract() == 0.0))
             .map(|number| number as u32)
     }
 
-    pub(super) fn positive(&self) -> Option<u32> {
+    pub(crate) fn positive(&self) -> Option<u32> {
         self.count().filter(|count| *count > 0)
     }
 
-    pub(super) fn flag(&self) -> Option<bool> {
+    pub(crate) fn flag(&self) -> Option<bool> {
         self.read("true or false", as_flag)
     }
 
-    /// A list of names, or one alone.
-    pub(super) fn names(&self) -> Option<Vec<String>> {
+    /// Reads a list of names, or a single name.
+    pub(crate) fn names(&self) -> Option<Vec<String>> {
         self.read("a list of names", |value| {
             let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
             let names: Vec<_> = items.iter().map(Value::as_str).collect::<Option<_>>()?;
@@ -140,26 +144,26 @@ impl<'a> Node<'a> {
         })
     }
 
-    /// Of an object or of a list.
-    pub(super) fn members(&self) -> Vec<Self> {
+    /// Returns the members of an object or a list.
+    pub(crate) fn members(&self) -> Vec<Self> {
         if self.exists() && !self.value.is_object() && !self.value.is_array() {
             self.refuse("an object or a list");
         }
         self.children()
     }
 
-    pub(super) fn refuse(&self, expected: &str) {
-        let Document { file, text, fault, .. } = self.document;
-        fault.borrow_mut().get_or_insert_with(|| {
+    pub(crate) fn refuse(&self, expected: &str) {
+        let Document { file, text, first_error, .. } = self.document;
+        first_error.borrow_mut().get_or_insert_with(|| {
             let place = if self.path.is_empty() { "the file".into() } else { format!("`{self}`") };
-            let stopped = Seek(&self.path).deserialize(&mut json5::Deserializer::from_str(text)).err();
+            let stopped = LocatePath(&self.path).deserialize(&mut json5::Deserializer::from_str(text)).err();
             let line = stopped.and_then(|error| error.position()).map(|at| at.line + 1);
-            Fault::new(file, format!("{place} must be {expected}")).on_line(line)
+            Error::new(file, format!("{place} must be {expected}")).on_line(line)
         });
     }
 
     fn read<T>(&self, expected: &str, read: impl FnOnce(&'a Value) -> Option<T>) -> Option<T> {
-        let found = read(self.take());
+        let found = read(self.consume());
         if found.is_none() && self.exists() {
             self.refuse(expected);
         }
@@ -180,12 +184,12 @@ impl<'a> Node<'a> {
         }
     }
 
-    /// Whether its name alone would say that more is left than is.
+    /// Whether it is a section that is partly supported, so that its unread members are reported one by one.
     fn is_section(&self) -> bool {
         ["agents", "auth", "channels", "cron", "models", "skills", "tools"].contains(&self.name())
     }
 
-    pub(super) fn has_content(&self) -> bool {
+    pub(crate) fn has_content(&self) -> bool {
         match self.value {
             Value::Object(_) | Value::Array(_) => self.children().iter().any(Self::has_content),
             value => !value.is_null(),
@@ -199,10 +203,10 @@ impl fmt::Display for Node<'_> {
     }
 }
 
-/// Reads down to a place and fails there, since only an error says where the parser is.
-struct Seek<'a>(&'a [String]);
+/// Finds the line of a path, by parsing down to it and failing there. Only an error reveals the parser's position.
+struct LocatePath<'a>(&'a [String]);
 
-impl<'de> DeserializeSeed<'de> for Seek<'_> {
+impl<'de> DeserializeSeed<'de> for LocatePath<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, from: D) -> Result<(), D::Error> {
@@ -210,7 +214,7 @@ impl<'de> DeserializeSeed<'de> for Seek<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Seek<'_> {
+impl<'de> Visitor<'de> for LocatePath<'_> {
     type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -221,10 +225,10 @@ impl<'de> Visitor<'de> for Seek<'_> {
         let (name, rest) = self.0.split_first().ok_or_else(|| de::Error::custom("here"))?;
         while let Some(key) = map.next_key::<String>()? {
             if key == *name {
-                map.next_value_seed(Seek(rest))
+                map.next_value_seed(LocatePath(rest))?;
             } else {
-                map.next_value::<IgnoredAny>().map(drop)
-            }?;
+                map.next_value::<IgnoredAny>()?;
+            }
         }
         Ok(())
     }
@@ -234,7 +238,7 @@ impl<'de> Visitor<'de> for Seek<'_> {
         for _ in 0..index.parse().unwrap_or(0) {
             list.next_element::<IgnoredAny>()?;
         }
-        list.next_element_seed(Seek(rest))?;
+        list.next_element_seed(LocatePath(rest))?;
         while list.next_element::<IgnoredAny>()?.is_some() {}
         Ok(())
     }

@@ -1,14 +1,15 @@
-//! Providers, their models, and what a model's name stands for.
+//! Translating providers and their models, and resolving the names of models.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use broodline::providers::{KNOWN, Known};
 use serde_json::{Map, Value, json};
 
-use super::document::Node;
-use super::keys::Keys;
-use super::sheet::Sheet;
-use super::{Report, Secrets};
+use super::key_files::KeyFiles;
+use super::toml_output::TomlOutput;
+use crate::import::report::Report;
+use crate::import::source::document::Node;
+use crate::import::source::secrets::Secrets;
 
 const APIS: [(&str, &str); 5] = [
     ("openai-completions", "openai-chat"),
@@ -17,50 +18,58 @@ const APIS: [(&str, &str); 5] = [
     ("anthropic-messages", "anthropic"),
     ("google-generative-ai", "gemini"),
 ];
-pub(super) const NO_PROVIDER: &str = "Broodline cannot reach that provider as it is set up";
+pub(crate) const NO_PROVIDER: &str = "Broodline cannot reach that provider as it is set up";
+
+#[derive(Debug, thiserror::Error)]
+enum SkippedProvider {
+    #[error("Broodline does not speak the API `{0}`")]
+    UnknownApi(String),
+    #[error("a provider needs a name of its own, with no `/`")]
+    InvalidName,
+    #[error("it has no baseUrl")]
+    NoUrl,
+}
 
 #[derive(Default)]
-pub(super) struct Providers {
+pub(crate) struct Providers {
     tables: BTreeSet<String>,
-    /// Their models and keys must not go to the known provider of the same name.
-    refused: BTreeSet<String>,
-    /// Aliases and bare ids, in lower case.
+    /// The skipped providers. Their models and keys must not go to the known provider of the same name.
+    skipped: BTreeSet<String>,
+    /// The full name for each alias and bare id, in lower case.
     short_names: BTreeMap<String, String>,
 }
 
 impl Providers {
-    pub(super) fn read(
+    pub(crate) fn read(
         top: &Node<'_>,
-        keys: &mut Keys<'_>,
+        key_files: &mut KeyFiles,
         secrets: &mut Secrets,
-        sheet: &mut Sheet,
+        output: &mut TomlOutput,
         report: &mut Report,
     ) -> Self {
         let mut providers = Self::default();
         let nodes = top.get("models.providers").members();
         // A local server's name is often given in place of a key.
-        nodes
-            .iter()
-            .map(Node::name)
-            .chain(KNOWN.iter().map(|known| known.name))
-            .for_each(|name| secrets.forget(name));
+        for name in nodes.iter().map(Node::name).chain(KNOWN.iter().map(|known| known.name)) {
+            secrets.forget(name);
+        }
         for node in &nodes {
-            if let Err(why) = providers.add(node, keys, secrets, sheet, report) {
-                node.take();
-                providers.refused.insert(usual_name(node.name()));
-                report.leave(node, why);
+            if let Err(reason) = providers.add(node, key_files, secrets, output, report) {
+                node.consume();
+                providers.skipped.insert(canonical_name(node.name()));
+                report.skip(node, reason);
             }
         }
         for node in top.get("agents.defaults.models").members() {
             let Some(name) = providers.model(node.name(), report) else {
-                node.take();
+                node.consume();
                 continue;
             };
             if let Some(alias) = node.get("alias").text() {
-                sheet.table(&["aliases"]).set(&alias.to_lowercase(), name.clone());
+                output.table(&["aliases"]).set(&alias.to_lowercase(), name.clone());
                 providers.short_names.insert(alias.to_lowercase(), name.clone());
             }
-            let table = sheet.table(&["models", &name]);
+            let table = output.table(&["models", &name]);
             table.set("temperature", node.get("params.temperature").number());
             table.set("max_output_tokens", node.get("params.maxTokens").positive());
         }
@@ -70,23 +79,25 @@ impl Providers {
     fn add(
         &mut self,
         node: &Node<'_>,
-        keys: &mut Keys<'_>,
+        key_files: &mut KeyFiles,
         secrets: &mut Secrets,
-        sheet: &mut Sheet,
+        output: &mut TomlOutput,
         report: &mut Report,
-    ) -> Result<(), String> {
-        let (name, models) = (node.name().to_lowercase(), node.get("models").members());
+    ) -> Result<(), SkippedProvider> {
+        let name = node.name().to_lowercase();
+        let models = node.get("models").members();
         let api = node.get("api").text().or_else(|| models.first()?.get("api").text());
         let api = api.map(|api| api.to_lowercase());
         let ours = api.as_ref().map(|api| {
             let found = APIS.iter().find(|(theirs, _)| theirs == api);
-            found.map(|(_, ours)| *ours).ok_or(format!("Broodline does not speak the API `{api}`"))
+            found.map(|(_, ours)| *ours).ok_or(SkippedProvider::UnknownApi(api.clone()))
         });
-        let (ours, mut url) = (ours.transpose()?, node.get("baseUrl").text());
+        let ours = ours.transpose()?;
+        let mut url = node.get("baseUrl").text();
         if name.is_empty() || name.contains('/') || self.tables.contains(&name) {
-            return Err("a provider needs a name of its own, with no `/`".into());
+            return Err(SkippedProvider::InvalidName);
         } else if url.is_none() && Known::find(&name).is_none() {
-            return Err("it has no baseUrl".into());
+            return Err(SkippedProvider::NoUrl);
         }
         if api.as_deref().unwrap_or(&name) == "ollama" {
             url = url.map(|url| format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1")));
@@ -99,23 +110,24 @@ impl Providers {
                     || word.eq_ignore_ascii_case("bearer")
                     || word.eq_ignore_ascii_case("basic")
             };
-            let is_hidden = (is_secret && !text.split_whitespace().all(is_plain)) || secrets.are_in(&text);
+            let is_hidden = (is_secret && !text.split_whitespace().all(is_plain)) || secrets.appear_in(&text);
             if !is_hidden {
                 return text;
             }
             secrets.learn(&text);
-            keys.as_variable(&format!("{name}-{what}"), text, report)
+            key_files.add_as_variable(&format!("{name}-{what}"), text, report)
         };
         let url = url.map(|url| hide("base-url", url.clone(), url.contains(['@', '?'])));
         let mut headers = Map::new();
         let (texts, others): (Vec<_>, Vec<_>) =
-            node.get("headers").members().into_iter().partition(|header| header.take().is_string());
+            node.get("headers").members().into_iter().partition(|header| header.consume().is_string());
         for header in texts {
-            let (name, text) = (header.name(), header.text().unwrap_or_default());
-            headers.insert(name.into(), hide(name, text, Secrets::is_name_of_one(name)).into());
+            let name = header.name();
+            let text = header.text().unwrap_or_default();
+            headers.insert(name.into(), hide(name, text, Secrets::is_secret_name(name)).into());
         }
-        others.iter().for_each(|header| report.leave(header, "only a header that is text comes over"));
-        let table = sheet.table(&["providers", &name]);
+        others.iter().for_each(|header| report.skip(header, "only a header that is text comes over"));
+        let table = output.table(&["providers", &name]);
         table
             .set("api", ours)
             .set("base_url", url)
@@ -123,9 +135,9 @@ impl Providers {
 
         for model in models {
             let Some(id) = model.get("id").text() else { continue };
-            model.get("name").take();
+            model.get("name").consume();
             let full_name = format!("{name}/{id}");
-            let table = sheet.table(&["models", &full_name]);
+            let table = output.table(&["models", &full_name]);
             table.set("context_window", model.get("contextWindow").positive());
             table.set("max_output_tokens", model.get("maxTokens").positive());
             table.set("price", price(&model.get("cost")));
@@ -135,17 +147,20 @@ impl Providers {
         Ok(())
     }
 
-    /// The name of its table, if Broodline can reach it.
-    pub(super) fn provider(&self, given: &str) -> Option<String> {
-        let (given, usual) = (given.trim().to_lowercase(), usual_name(given));
-        let table =
-            self.tables.get(&given).or_else(|| self.tables.iter().find(|name| usual_name(name) == usual));
-        let is_known = Known::find(&usual).is_some() && !self.refused.contains(&usual);
-        table.cloned().or(is_known.then_some(usual))
+    /// Returns the provider's name in the new config, if Broodline can reach it.
+    pub(crate) fn provider(&self, given: &str) -> Option<String> {
+        let canonical = canonical_name(given);
+        let given = given.trim().to_lowercase();
+        let table = self
+            .tables
+            .get(&given)
+            .or_else(|| self.tables.iter().find(|name| canonical_name(name) == canonical));
+        let is_known = Known::find(&canonical).is_some() && !self.skipped.contains(&canonical);
+        table.cloned().or(is_known.then_some(canonical))
     }
 
-    /// As `PROVIDER/MODEL`, if Broodline can reach it.
-    pub(super) fn find(&self, given: &str) -> Option<String> {
+    /// Returns the model as `PROVIDER/MODEL`, if Broodline can reach it.
+    pub(crate) fn find(&self, given: &str) -> Option<String> {
         match given.split_once('/') {
             Some((provider, id)) if !id.trim().is_empty() => {
                 Some(format!("{}/{}", self.provider(provider)?, id.trim()))
@@ -159,24 +174,26 @@ impl Providers {
         }
     }
 
-    /// Likewise, and reports one that it cannot.
-    pub(super) fn model(&self, given: &str, report: &mut Report) -> Option<String> {
+    /// Works like [`find`](Self::find), and reports a model that cannot be reached.
+    pub(crate) fn model(&self, given: &str, report: &mut Report) -> Option<String> {
         let found = self.find(given);
         if found.is_none() {
-            report.leave(format!("the model {given}"), NO_PROVIDER);
+            report.skip(format!("the model {given}"), NO_PROVIDER);
         }
         found
     }
 
-    /// A model and its fallbacks, from a name or `{primary, fallbacks}`. The first fallback stands in for a model that is lost.
-    pub(super) fn chain(
+    /// Reads a model and its fallbacks, from a name or `{primary, fallbacks}`. The first fallback replaces an
+    /// unreachable model.
+    pub(crate) fn chain(
         &self,
         node: &Node<'_>,
         report: &mut Report,
     ) -> (Option<String>, Option<Vec<String>>) {
-        let (given, fallbacks) = match node.peek().is_object() {
-            true => (node.get("primary").text(), node.get("fallbacks").names()),
-            false => (node.text(), None),
+        let (given, fallbacks) = if node.peek().is_object() {
+            (node.get("primary").text(), node.get("fallbacks").names())
+        } else {
+            (node.text(), None)
         };
         let mut model = given.as_ref().and_then(|name| self.model(name, report));
         let mut fallbacks: Option<Vec<_>> =
@@ -191,7 +208,7 @@ impl Providers {
     }
 }
 
-fn usual_name(given: &str) -> String {
+fn canonical_name(given: &str) -> String {
     Known::find(given).map_or_else(|| given.trim().to_lowercase(), |known| known.name.into())
 }
 
