@@ -121,7 +121,7 @@ impl Process {
     /// Asks the program to exit, and then kills any of its processes that remain.
     pub(super) async fn stop(&mut self) {
         if self.status.is_none() {
-            self.group.ask_to_end().await;
+            self.group.terminate().await;
             // Wait for stdout to close rather than for the exit, since a launcher may exit before the program that
             // it started.
             let closed = async { tokio::io::copy(self.stdout.as_mut()?, &mut tokio::io::sink()).await.ok() };

@@ -1,9 +1,11 @@
-//! What a program that we start is told of our environment.
+//! The environment variables and the `PATH` that child processes get.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// With the `LC_*` family. A list of what to keep cannot miss a key, as a list of what to remove would.
+use super::error::ProgramNotFound;
+
+/// The variables that are passed on, besides `LC_*`. An allowlist cannot miss an API key, as a denylist could.
 const INHERITED: [&str; 22] = [
     "PATH",
     "HOME",
@@ -31,7 +33,7 @@ const INHERITED: [&str; 22] = [
 
 /// Nobody is there to answer an editor, a pager or a request for a password. The editor accepts the text as it is, so
 /// a merge gets its default message and a commit with none is aborted.
-pub(super) const NON_INTERACTIVE: [(&str, &str); 11] = [
+pub(crate) const NON_INTERACTIVE: [(&str, &str); 11] = [
     ("EDITOR", "true"),
     ("VISUAL", "true"),
     ("GIT_EDITOR", "true"),
@@ -57,23 +59,23 @@ pub(crate) fn named(is_wanted: impl Fn(&str) -> bool) -> Variables {
     all.filter(|(name, _)| is_wanted(name)).collect()
 }
 
-pub(super) fn path_folders() -> Vec<PathBuf> {
+pub(crate) fn path_dirs() -> Vec<PathBuf> {
     std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default())
-        .filter(|folder| folder.is_absolute())
+        .filter(|dir| dir.is_absolute())
         .collect()
 }
 
-/// For what runs outside the sandbox. A program on a part of `PATH` that is in the workspace could be an agent's.
-pub(crate) fn trusted_folders(workspace: &Path) -> Vec<PathBuf> {
-    let workspace = workspace.canonicalize().ok().filter(|folder| folder.parent().is_some());
-    let is_trusted =
-        |folder: &PathBuf| workspace.as_ref().is_none_or(|workspace| !folder.starts_with(workspace));
-    path_folders().into_iter().filter(is_trusted).collect()
+/// The `PATH` entries for programs that run outside the sandbox. Entries in the workspace are left out, since an agent
+/// can write there.
+pub(crate) fn trusted_dirs(workspace: &Path) -> Vec<PathBuf> {
+    let workspace = workspace.canonicalize().ok().filter(|dir| dir.parent().is_some());
+    let is_trusted = |dir: &PathBuf| workspace.as_ref().is_none_or(|workspace| !dir.starts_with(workspace));
+    path_dirs().into_iter().filter(is_trusted).collect()
 }
 
-pub(crate) fn trusted_program(name: &str, workspace: &Path) -> Result<PathBuf, String> {
+pub(crate) fn trusted_program(name: &str, workspace: &Path) -> Result<PathBuf, ProgramNotFound> {
     let is_program =
         |path: &PathBuf| path.metadata().is_ok_and(|it| it.is_file() && it.permissions().mode() & 0o111 != 0);
-    let found = trusted_folders(workspace).into_iter().map(|folder| folder.join(name)).find(is_program);
-    found.ok_or_else(|| format!("the program `{name}` is not on PATH"))
+    let found = trusted_dirs(workspace).into_iter().map(|dir| dir.join(name)).find(is_program);
+    found.ok_or_else(|| ProgramNotFound(name.into()))
 }

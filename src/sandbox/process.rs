@@ -1,4 +1,9 @@
-//! One command, from its start in any back end until nothing of it is left.
+//! Runs one command in a backend's shell, and makes sure that all its processes end with it.
+
+pub(super) mod group;
+pub(super) mod output;
+pub(super) mod piped;
+pub(super) mod shell;
 
 use std::any::Any;
 use std::path::PathBuf;
@@ -9,60 +14,66 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use futures_util::future::join;
-use tokio::io::{AsyncRead, AsyncReadExt, BufReader};
+use tokio::io::BufReader;
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use super::custody::Custody;
+use self::group::ProcessGroup;
+use self::output::drain;
+use self::shell::{Shell, quoted};
+use super::access::policy::PathPolicy;
+use super::access::protected_files::RestoreGuard;
+use super::access::view::View;
 use super::environment::{NON_INTERACTIVE, Variables};
-use super::shell::{Shell, quoted};
-use super::{Bounds, ProcessGroup, Quota, View};
+use super::error::StartError;
+use super::quota::Quota;
 use crate::{Lease, SessionId};
 
-/// From SIGTERM to SIGKILL: enough to remove a lock file, and no more.
-const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(300);
-/// A process that escaped may hold the pipe open for ever.
-const TIME_TO_DRAIN: Duration = Duration::from_millis(500);
+/// The time from SIGTERM to SIGKILL. It is just enough to remove a lock file.
+const TERMINATION_GRACE: Duration = Duration::from_millis(300);
+/// How long to wait for the rest of the output. A process that escaped may hold the pipe open forever.
+const DRAIN_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A command's time is counted in steps of this length.
 const TICK: Duration = Duration::from_millis(250);
 
-/// A command, and all that a back end must know to confine it.
+/// A command, and all that a backend must know to confine it.
 pub(crate) struct Invocation {
     /// The program and its arguments.
-    pub(crate) words: Vec<String>,
-    /// As the back end's own places name it.
-    pub(crate) folder: PathBuf,
+    pub(crate) argv: Vec<String>,
+    /// The working directory, as a path on the backend's host.
+    pub(crate) dir: PathBuf,
     pub(crate) variables: Variables,
     /// Whether its stderr goes to its stdout, so that their order is kept.
     pub(crate) merges_output: bool,
     /// Whether it may outlive its call, so that later commands may want to connect to it.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(crate) is_background: bool,
-    pub(crate) bounds: Bounds,
+    pub(crate) policy: PathPolicy,
     pub(crate) quota: Quota,
     pub(crate) has_network: bool,
     pub(crate) session: SessionId,
     pub(crate) agent: String,
-    /// For what the session's next command should find again. With none, that goes with this one.
+    /// Keeps the session's temporary directory or container for its next command. Without a lease, it ends with this
+    /// one.
     pub(crate) lease: Option<Lease>,
 }
 
-/// A shell inside a back end, with what must last as long as it does.
-pub(super) struct Cell {
-    pub(super) group: ProcessGroup,
-    pub(super) shell: Shell,
-    /// The job's own come after these.
-    pub(super) variables: Variables,
-    /// In bytes, for the shell to set. Zero is none.
-    pub(super) data_limit: u64,
-    pub(super) custody: Option<Arc<Custody>>,
-    pub(super) kept: Option<Arc<dyn Any + Send + Sync>>,
-    pub(super) view: Option<View>,
+/// A shell that has started in a sandbox, and the resources that must live as long as it does.
+pub(crate) struct SandboxedShell {
+    pub(crate) group: ProcessGroup,
+    pub(crate) shell: Shell,
+    /// The backend's environment variables. The invocation's own override them.
+    pub(crate) variables: Variables,
+    /// The `RLIMIT_DATA` that the shell sets, in bytes. Zero means no limit.
+    pub(crate) data_limit: u64,
+    pub(crate) restore_guard: Option<Arc<RestoreGuard>>,
+    pub(crate) keep_alive: Option<Arc<dyn Any + Send + Sync>>,
+    pub(crate) view: Option<View>,
 }
 
 pub(crate) struct Process {
-    /// Closed when it is waited for, unless it has been taken.
+    /// This is closed by [`finish`](Self::finish), unless the caller has taken it.
     pub(crate) stdin: Option<ChildStdin>,
     /// What it can reach of this machine, if it is confined on this machine.
     pub(crate) view: Option<View>,
@@ -70,8 +81,8 @@ pub(crate) struct Process {
     stdout: BufReader<ChildStdout>,
     stderr: ChildStderr,
     group: ProcessGroup,
-    custody: Option<Arc<Custody>>,
-    _kept: Option<Arc<dyn Any + Send + Sync>>,
+    restore_guard: Option<Arc<RestoreGuard>>,
+    _keep_alive: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -81,49 +92,63 @@ pub(crate) enum Stream {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Ending {
+pub(crate) enum ExitReason {
     Exited(ExitStatus),
     TimedOut(Duration),
     Stopped,
 }
 
-impl Cell {
-    pub(super) fn new(group: ProcessGroup, shell: Shell, variables: Variables) -> Self {
-        Self { group, shell, variables, data_limit: 0, custody: None, kept: None, view: None }
+impl SandboxedShell {
+    pub(crate) fn new(group: ProcessGroup, shell: Shell, variables: Variables) -> Self {
+        Self { group, shell, variables, data_limit: 0, restore_guard: None, keep_alive: None, view: None }
     }
 }
 
 impl Process {
-    pub(super) async fn start(cell: Cell, job: Invocation) -> io::Result<Self> {
-        let Cell { group, mut shell, variables, data_limit, custody, kept, view } = cell;
-        let mut steps = vec![group.marking()];
-        steps.extend(job.merges_output.then(|| "exec 2>&1".into()));
-        // `RLIMIT_AS` would stop Node, which reserves far more than it uses.
-        steps
-            .extend((data_limit > 0).then(|| format!("ulimit -d {} 2>/dev/null", data_limit.div_ceil(1024))));
-        steps.push(format!("cd -- {} || exit", quoted(&job.folder.to_string_lossy())));
+    pub(crate) async fn start(sandboxed: SandboxedShell, invocation: Invocation) -> Result<Self, StartError> {
+        let SandboxedShell { group, mut shell, variables, data_limit, restore_guard, keep_alive, view } =
+            sandboxed;
+        let mut steps = vec![group.mark_script()];
+        if invocation.merges_output {
+            steps.push("exec 2>&1".into());
+        }
+        // This limits data, since `RLIMIT_AS` would stop Node, which reserves far more than it uses.
+        if data_limit > 0 {
+            steps.push(format!("ulimit -d {} 2>/dev/null", data_limit.div_ceil(1024)));
+        }
+        steps.push(format!("cd -- {} || exit", quoted(&invocation.dir.to_string_lossy())));
         let non_interactive = NON_INTERACTIVE.map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let variables = variables.iter().chain(&non_interactive).chain(&job.variables);
+        let variables = variables.iter().chain(&non_interactive).chain(&invocation.variables);
         steps.extend(variables.map(|(name, value)| format!("export {}", quoted(&format!("{name}={value}")))));
-        steps.push(job.words.iter().fold("exec".into(), |line, word| line + " " + &quoted(word)));
+        let argv: Vec<_> = invocation.argv.iter().map(|word| quoted(word)).collect();
+        steps.push(format!("exec {}", argv.join(" ")));
         let script = steps.join("; ");
-        // A shell would drop it, and run something other than what was approved.
+        // A shell would drop a NUL, and run something other than what was approved.
         if script.contains('\0') {
-            return Err(io::Error::other("A command cannot hold a NUL character."));
+            return Err(StartError::HasNul);
         }
         shell.run(&script).await?;
         let Shell { child, stdin, stdout, stderr } = shell;
-        Ok(Self { stdin: Some(stdin), view, child, stdout, stderr, group, custody, _kept: kept })
+        Ok(Self {
+            stdin: Some(stdin),
+            view,
+            child,
+            stdout,
+            stderr,
+            group,
+            restore_guard,
+            _keep_alive: keep_alive,
+        })
     }
 
-    /// Hands what it prints to `on_output` until it exits, runs out of time or `stop` resolves. All that it
-    /// started is dead by the time this returns.
+    /// Passes output to `on_output` until the command exits, times out or `stop` resolves. Every process that it
+    /// started is dead when this returns.
     pub(crate) async fn finish(
         mut self,
         limit: Duration,
         stop: impl Future<Output = ()>,
         on_output: impl FnMut(Stream, &[u8]),
-    ) -> io::Result<Ending> {
+    ) -> io::Result<ExitReason> {
         self.stdin = None;
         let on_output = parking_lot::Mutex::new(on_output);
         let mut collect = pin!(join(
@@ -131,37 +156,37 @@ impl Process {
             drain(&mut self.stderr, |bytes| on_output.lock()(Stream::Err, bytes)),
         ));
         let mut supervise = pin!(async {
-            let ending = tokio::select! {
-                status = self.child.wait() => Ending::Exited(status?),
-                // It may have exited while this process was stopped, and the runtime not have heard yet.
-                () = run_for(limit) => self.child.try_wait()?.map_or(Ending::TimedOut(limit), Ending::Exited),
-                () = stop => Ending::Stopped,
+            let exit_reason = tokio::select! {
+                status = self.child.wait() => ExitReason::Exited(status?),
+                // It may have exited while this process was suspended, before the runtime noticed.
+                () = run_for(limit) => self.child.try_wait()?.map_or(ExitReason::TimedOut(limit), ExitReason::Exited),
+                () = stop => ExitReason::Stopped,
             };
-            if !matches!(ending, Ending::Exited(_)) {
-                self.group.ask_to_end().await;
-                let _ = timeout(TIME_TO_CLEAN_UP, self.child.wait()).await;
+            if !matches!(exit_reason, ExitReason::Exited(_)) {
+                self.group.terminate().await;
+                let _ = timeout(TERMINATION_GRACE, self.child.wait()).await;
             }
             self.group.kill().await;
             let _ = self.child.kill().await;
-            io::Result::Ok(ending)
+            io::Result::Ok(exit_reason)
         });
-        let ending = tokio::select! {
-            ending = &mut supervise => {
-                let _ = timeout(TIME_TO_DRAIN, &mut collect).await;
-                ending?
+        let exit_reason = tokio::select! {
+            exit_reason = &mut supervise => {
+                let _ = timeout(DRAIN_TIMEOUT, &mut collect).await;
+                exit_reason?
             }
             _ = &mut collect => supervise.await?,
         };
-        if let Some(custody) = self.custody.take() {
-            let notes = tokio::task::spawn_blocking(move || custody.put_back()).await?;
+        if let Some(restore_guard) = self.restore_guard.take() {
+            let notes = tokio::task::spawn_blocking(move || restore_guard.restore()).await?;
             on_output.lock()(Stream::Err, notes.as_bytes());
         }
-        Ok(ending)
+        Ok(exit_reason)
     }
 }
 
-/// Waits until this process has been running for so long. While it is suspended or stopped it reads no output, which
-/// can hold a command up, so a pause of any length counts as two ticks at most.
+/// Waits until this process has been running for `limit`. While it is suspended it reads no output, which can block a
+/// command, so a pause of any length counts as two ticks at most.
 async fn run_for(limit: Duration) {
     let mut left = limit;
     while !left.is_zero() {
@@ -172,20 +197,13 @@ async fn run_for(limit: Duration) {
     }
 }
 
-pub(super) async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
-    let mut buffer = vec![0; 16_384];
-    while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
-        take(&buffer[..count]);
-    }
-}
-
-impl Ending {
+impl ExitReason {
     pub(crate) fn is_success(self) -> bool {
         matches!(self, Self::Exited(status) if status.success())
     }
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for ExitReason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             _ if self.is_success() => f.write_str("Done"),

@@ -1,34 +1,37 @@
+//! The resource and network limits of sandboxed commands.
+
 use std::time::Duration;
 
-/// What one sandboxed command may use.
+/// The resource limits of one sandboxed command.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
+#[doc(alias = "limits")]
 pub struct Quota {
-    /// Its time, unless the call asks for more.
+    /// The time limit, unless the call asks for more.
     pub timeout: Duration,
-    /// In bytes: for a container in all, and elsewhere for each process. Zero is no limit.
+    /// The memory limit in bytes, for a whole container or else for each process. Zero means no limit.
     pub memory: u64,
-    /// In cores, which only a container can be held to. Zero is no limit.
+    /// The CPU limit in cores, which only a container enforces. Zero means no limit.
     pub cpus: f64,
 }
 
 impl Quota {
-    /// 30 s, 512 MiB and half a core.
+    /// The default for a command: 30 s, 512 MiB and half a core.
     pub const COMMAND: Self = Self { timeout: Duration::from_secs(30), memory: 512 << 20, cpus: 0.5 };
-    /// Fit for a test suite: 30 minutes, 4 GiB and every core.
+    /// The default for a check, which is enough for a test suite: 30 minutes, 4 GiB and every core.
     pub const CHECK: Self = Self { timeout: Duration::from_secs(30 * 60), memory: 4 << 30, cpus: 0.0 };
 }
 
-/// Whose sandboxed commands reach the network.
+/// Which sessions' sandboxed commands have network access.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum Network {
-    /// Nobody's.
+    /// No session has access.
     None,
-    /// Those of root sessions.
+    /// Only root sessions have access.
     #[default]
     Root,
-    /// Those of subagents too.
+    /// Subagents have access too.
     All,
 }

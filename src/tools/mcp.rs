@@ -1,4 +1,4 @@
-//! The tools of a server that speaks the Model Context Protocol.
+//! A Model Context Protocol (MCP) client, which offers a server's tools to agents.
 
 mod connection;
 mod content;
@@ -14,7 +14,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use self::connection::Link;
+pub use self::connection::McpError;
+use self::connection::SharedConnection;
 use self::settings::{Address, Settings};
 use crate::{Arguments, BoxError, NotStarted, SecretString, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -28,33 +29,28 @@ use crate::{Arguments, BoxError, NotStarted, SecretString, Tool, ToolContext, To
 /// use broodline::tools::McpServer;
 ///
 /// let server = McpServer::stdio("notes", "notes-server", ["--read-only"]).remember_in("notes.json");
-/// let agent = server.tools().await?.into_iter().fold(agent, |agent, tool| agent.tool(tool));
+/// let agent = server.tools().await?.into_iter().fold(agent, broodline::Agent::tool);
 /// # Ok(())
 /// # }
 /// ```
 pub struct McpServer {
     settings: Settings,
-    link: Arc<Link>,
+    shared: Arc<SharedConnection>,
 }
 
 /// One tool of an [`McpServer`], named `SERVER__TOOL`. It is never replay-safe, whatever the server claims.
 #[derive(Clone)]
 pub struct McpTool {
     definition: ToolDefinition,
-    /// As the server knows it.
+    /// The tool's name on the server.
     name: String,
     settings: Arc<Settings>,
-    link: Arc<Link>,
+    shared: Arc<SharedConnection>,
 }
 
-/// Why a server gave no list of tools. It holds none of the server's variables or headers.
-#[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct McpError(String);
-
 impl McpServer {
-    /// A program that speaks on its standard input and output. It runs with all the rights of this process,
-    /// and cannot outlive it. It inherits only what a command of [`Exec`](super::Exec) does.
+    /// A server that is a program, speaking on stdin and stdout. It runs with all the rights of this process, and
+    /// cannot outlive it. It inherits the same variables as a command of [`Exec`](super::Exec).
     pub fn stdio(
         name: impl Into<String>,
         program: impl Into<OsString>,
@@ -70,7 +66,7 @@ impl McpServer {
     }
 
     fn new(name: String, address: Address) -> Self {
-        Self { settings: Settings::new(name, address), link: Arc::default() }
+        Self { settings: Settings::new(name, address), shared: Arc::default() }
     }
 
     /// Sets a variable for a [`stdio`](Self::stdio) server.
@@ -79,9 +75,10 @@ impl McpServer {
         self
     }
 
-    /// Sets where a [`stdio`](Self::stdio) server runs. Default: the current folder.
+    /// Sets where a [`stdio`](Self::stdio) server runs. Default: the current directory.
+    #[doc(alias = "cwd")]
     pub fn folder(mut self, path: impl Into<PathBuf>) -> Self {
-        self.settings.folder = Some(path.into());
+        self.settings.dir = Some(path.into());
         self
     }
 
@@ -91,32 +88,32 @@ impl McpServer {
         self
     }
 
-    /// The longest that a call may take. Default: 60 s. A start has as long, and at least 60 s.
+    /// Sets the time limit of a call. Default: 60 s. Starting the server has the same limit, but at least 60 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
         self
     }
 
-    /// Keeps the list of its tools in this file, so that the server need not start until one is called.
-    /// Each start writes the file anew. One that is damaged, or from other settings, is ignored.
+    /// Caches the list of tools in this file, so that the server need not start until one is called. Each start
+    /// rewrites the file. A cache that is damaged, or from other settings, is ignored.
     pub fn remember_in(mut self, file: impl Into<PathBuf>) -> Self {
         self.settings.file = Some(file.into());
         self
     }
 
-    /// Its tools. This starts the server, unless they are [remembered](Self::remember_in).
+    /// Returns the server's tools. This starts the server, unless they are [cached](Self::remember_in).
     pub async fn tools(&self) -> Result<Vec<McpTool>, McpError> {
         let settings = Arc::new(self.settings.clone());
-        let listing = match listing::recall(&settings).await {
+        let listing = match listing::load_cached(&settings).await {
             Some(listing) => listing,
-            None => self.link.connection(&settings).await?.listing.clone(),
+            None => self.shared.connection(&settings).await?.listing.clone(),
         };
-        let names = names::for_menu(&settings.name, &listing);
+        let names = names::tool_names(&settings.name, &listing);
         let tools = listing.into_iter().zip(names).map(|(listed, name)| McpTool {
             definition: ToolDefinition::with_schema(name, listed.description, listed.schema.into()),
             name: listed.name,
             settings: Arc::clone(&settings),
-            link: Arc::clone(&self.link),
+            shared: Arc::clone(&self.shared),
         });
         Ok(tools.collect())
     }
@@ -128,7 +125,7 @@ impl Tool for McpTool {
         self.definition.clone()
     }
 
-    /// A cancelled call returns at once. This only lets it say whether it had been sent.
+    /// A cancelled call returns at once. The grace period only lets it report whether the request was sent.
     fn grace(&self) -> Duration {
         Duration::from_secs(1)
     }
@@ -138,7 +135,7 @@ impl Tool for McpTool {
         let connection = tokio::select! {
             biased;
             () = cx.cancelled() => return Err(NotStarted.into()),
-            connection = self.link.connection(&self.settings) => connection?,
+            connection = self.shared.connection(&self.settings) => connection?,
         };
         let result = tokio::select! {
             biased;

@@ -1,19 +1,19 @@
 //! The tools, as a model calls them.
 
+mod apply_patch;
+mod background;
 mod browser;
-mod browsing;
 mod custom;
 mod encodings;
 mod images;
 mod lookalikes;
 mod mcp;
-mod patching;
 mod pdf;
-mod processes;
 mod sandboxes;
-mod searching;
-mod trampling;
+mod search;
+mod stale_writes;
 mod web_fetch;
+mod web_support;
 mod worktrees;
 
 use std::fs;
@@ -31,7 +31,7 @@ use crate::support::lifeline::{Lifeline, STUBBORN};
 use crate::support::project::Project;
 use crate::support::rig::{kind, results, statuses};
 
-/// A session that makes one call in the folder `work`, and then answers.
+/// A session that makes one call in the directory `work`, and then answers.
 async fn begin(project: &Project, tool: &'static str, arguments: Value, timeout: Duration) -> Handle {
     fs::create_dir_all(project.path("work")).unwrap();
     let model = ScriptedModel::new(move |turn| {

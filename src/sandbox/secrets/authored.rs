@@ -1,7 +1,7 @@
 //! The secret files that agents made themselves, which stay open to them.
 //!
-//! The user may create such a file during a command, or fill in real keys later, so timing proves nothing. A file counts
-//! as an agent's only while every word in it is one that the agent wrote or could read.
+//! The user may create such a file during a command, or fill in real keys later, so timing proves nothing. A file
+//! counts as an agent's only while every word in it is one that the agent wrote or could read.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
@@ -14,7 +14,7 @@ use super::names;
 const MAX_COMMANDS: usize = 64;
 
 #[derive(Debug, Default)]
-pub(in crate::sandbox) struct Authored {
+pub(crate) struct Authored {
     /// The content of each file when it was last known to be an agent's.
     contents: Mutex<HashMap<PathBuf, String>>,
     /// The latest commands that may have written a `.env` file.
@@ -23,7 +23,7 @@ pub(in crate::sandbox) struct Authored {
 
 impl Authored {
     /// Records what a file tool wrote, if a scan could take it for a secret.
-    pub(in crate::sandbox) fn record_write(&self, path: &Path, content: &[u8]) {
+    pub(crate) fn record_write(&self, path: &Path, content: &[u8]) {
         if content.len() as u64 >= names::MAX_SNIFFED_BYTES {
             return;
         }
@@ -34,7 +34,7 @@ impl Authored {
     }
 
     /// Records a command. Call this after the scan for it, so that the secrets which exist by then stay hidden.
-    pub(in crate::sandbox) fn record_command(&self, command: &str) {
+    pub(crate) fn record_command(&self, command: &str) {
         if command.contains(".env") {
             let mut commands = self.commands.lock();
             commands.truncate(MAX_COMMANDS - 1);
@@ -42,7 +42,7 @@ impl Authored {
         }
     }
 
-    pub(in crate::sandbox) fn paths(&self) -> Vec<PathBuf> {
+    pub(crate) fn paths(&self) -> Vec<PathBuf> {
         let mut contents = self.contents.lock();
         contents.retain(|path, _| path.exists());
         let mut paths: Vec<_> = contents.keys().cloned().collect();

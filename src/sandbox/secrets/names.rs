@@ -1,13 +1,20 @@
-//! Which files are taken for secrets, by their names and for keys by their content.
+//! Recognises secret files by their names, and private keys by their content.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::File;
+
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use rustix::fs::{Mode, OFlags};
+use crate::sandbox::paths::open_regular_file;
+
+/// A command finds this in place of a secret. It is a comment in a `.env` file, so programs that load one still start.
+pub(crate) const PLACEHOLDER: &str =
+    "# The sandbox hides this secret file. The user can open it by naming it in `[sandbox] read`.\n";
+
+/// This is hidden in any workspace, since it may hold the state of another process or an older version.
+pub(crate) const STATE_DIR: &str = ".broodline";
 
 /// A `.env` file is an example if its name ends with one of these words, or with one and then `.env`.
 const EXAMPLE_WORDS: [&str; 9] =
@@ -16,7 +23,7 @@ const EXAMPLE_WORDS: [&str; 9] =
 const KEY_EXTENSIONS: [&str; 6] = ["pem", "key", "p8", "ppk", "asc", "priv"];
 /// These are binary, and exist to hold a private key.
 const KEY_STORE_EXTENSIONS: [&str; 2] = ["p12", "pfx"];
-/// One of these in the name of a JSON file, or of a file with no extension, has its content looked at.
+/// The content is checked if a JSON file, or one with no extension, has one of these in its name.
 const KEY_WORDS: [&str; 9] =
     ["key", "id_", "rsa", "ecdsa", "ed25519", "credential", "secret", "account", "adminsdk"];
 /// A bundle may have a chain of certificates before its key.
@@ -95,7 +102,7 @@ pub(super) fn is_example(name: &str) -> bool {
 
 /// Vendored packages bring keys for their own tests.
 fn is_vendored(path: &Path) -> bool {
-    path.iter().any(|folder| folder == "vendor")
+    path.iter().any(|dir| dir == "vendor")
 }
 
 /// Whether a file with this ordinary name is worth searching for a key.
@@ -128,13 +135,6 @@ pub(super) fn is_key_file(path: &Path, metadata: &std::fs::Metadata) -> bool {
     text.starts_with(PUTTY_HEADER)
         || lines().any(|line| line.starts_with(r#""private_key": "-----BEGIN "#))
         || lines().zip(lines().skip(1)).any(|(line, next)| is_header(line) && is_body(next))
-}
-
-/// A command may have swapped the file for a pipe, which must not block us.
-pub(super) fn open_regular_file(path: &Path) -> Option<File> {
-    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
-    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
-    file.metadata().is_ok_and(|it| it.is_file()).then_some(file)
 }
 
 pub(super) fn read_start(path: &Path) -> Option<Vec<u8>> {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::sandbox::Repository;
+use crate::sandbox::git::repository::Repository;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Patterns {

@@ -1,4 +1,4 @@
-//! Walking a tree for the names that may be secrets. It follows no link.
+//! Walks a tree for files that may be secrets, without following links.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -6,17 +6,17 @@ use std::fs;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::names;
+use super::names::STATE_DIR;
 use super::patterns::Matcher;
-use super::{STATE_FOLDER, names};
-use crate::sandbox::bounds::is_locked;
+use crate::sandbox::paths::{Stamp, is_locked};
 
-/// These hold other people's code, and most of the files of a project. They are known by name, since a command could
-/// put a marker such as `pyvenv.cfg` beside a secret.
-const DEPENDENCY_FOLDERS: [&str; 14] = [
+/// These directories hold third-party code and most of a project's files, so they are skipped. They are recognised by
+/// name, since a command could put a marker such as `pyvenv.cfg` beside a secret.
+const DEPENDENCY_DIRS: [&str; 14] = [
     "node_modules",
     "bower_components",
     "site-packages",
@@ -33,18 +33,16 @@ const DEPENDENCY_FOLDERS: [&str; 14] = [
     ".m2",
 ];
 
-/// Reading a smaller folder costs little more than checking that it has not changed.
+/// Reading a smaller directory costs little more than checking that it has not changed.
 const MIN_CACHED_ENTRIES: usize = 8;
-const MAX_CACHED_FOLDERS: usize = 50_000;
+const MAX_CACHED_DIRS: usize = 50_000;
 const MAX_CACHED_FILES: usize = 100_000;
 /// A directory with more possible key files than this holds data, and searching them would slow every command.
 const MAX_CANDIDATES: usize = 256;
-/// File times are coarse, so a folder that changed this recently could change again and keep its time.
-const SETTLING_TIME: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Match {
-    /// A pattern names it, or it is a state folder or a [locked](is_locked) one.
+    /// A pattern names it, or it is a state directory or a [locked](is_locked) one.
     Pattern,
     /// It has the name of a `.env` file or a key.
     Name,
@@ -63,28 +61,10 @@ pub(super) struct Walker {
 #[derive(Debug, Default)]
 struct Listing {
     stamp: Option<Stamp>,
-    folders: Vec<PathBuf>,
+    dirs: Vec<PathBuf>,
     matches: Vec<(PathBuf, Match)>,
     /// The files whose content decides whether they are keys.
     candidates: Vec<PathBuf>,
-}
-
-/// An inode and the time of its last change, which no program can set.
-#[derive(Debug, PartialEq)]
-pub(super) struct Stamp {
-    inode: u64,
-    changed: (i64, i64),
-}
-
-impl Stamp {
-    pub(super) fn of(metadata: &fs::Metadata) -> Self {
-        Self { inode: metadata.ino(), changed: (metadata.ctime(), metadata.ctime_nsec()) }
-    }
-
-    fn has_settled(&self) -> bool {
-        let changed = std::time::UNIX_EPOCH + Duration::from_secs(self.changed.0.unsigned_abs());
-        changed.elapsed().is_ok_and(|age| age > SETTLING_TIME)
-    }
 }
 
 impl Walker {
@@ -97,9 +77,9 @@ impl Walker {
     ) -> usize {
         let mut pending = vec![top.to_owned()];
         let mut count = 0;
-        while let Some(folder) = pending.pop() {
-            let listing = self.listing(folder, patterns);
-            pending.extend(listing.folders.iter().cloned());
+        while let Some(dir) = pending.pop() {
+            let listing = self.listing(dir, patterns);
+            pending.extend(listing.dirs.iter().cloned());
             for (path, kind) in &listing.matches {
                 found(path.clone(), *kind);
             }
@@ -128,13 +108,13 @@ impl Walker {
         is_key
     }
 
-    fn listing(&self, folder: PathBuf, patterns: &Matcher<'_>) -> Arc<Listing> {
-        let metadata = folder.symlink_metadata().ok();
+    fn listing(&self, dir: PathBuf, patterns: &Matcher<'_>) -> Arc<Listing> {
+        let metadata = dir.symlink_metadata().ok();
         if metadata.as_ref().is_some_and(is_locked) {
-            return Arc::new(Listing { matches: vec![(folder, Match::Pattern)], ..Listing::default() });
+            return Arc::new(Listing { matches: vec![(dir, Match::Pattern)], ..Listing::default() });
         }
         let stamp = metadata.map(|it| Stamp::of(&it)).filter(Stamp::has_settled);
-        let key = (folder, patterns.base.clone());
+        let key = (dir, patterns.base.clone());
         if let Some(cached) = self.listings.lock().get(&key).filter(|cached| cached.stamp == stamp) {
             return Arc::clone(cached);
         }
@@ -142,7 +122,7 @@ impl Walker {
         let listing = Arc::new(Listing { stamp, ..listing });
         if entries >= MIN_CACHED_ENTRIES && listing.stamp.is_some() {
             let mut cache = self.listings.lock();
-            if cache.len() >= MAX_CACHED_FOLDERS {
+            if cache.len() >= MAX_CACHED_DIRS {
                 cache.clear();
             }
             cache.insert(key, Arc::clone(&listing));
@@ -151,27 +131,27 @@ impl Walker {
     }
 }
 
-/// What matters in one folder, and how many entries it has.
-fn read(folder: &Path, patterns: &Matcher<'_>) -> (Listing, usize) {
+/// Reads one directory, and returns its listing and its number of entries.
+fn read(dir: &Path, patterns: &Matcher<'_>) -> (Listing, usize) {
     let base = &patterns.base;
     let mut listing = Listing::default();
     let mut count = 0;
-    if folder.ends_with(".git") {
+    if dir.ends_with(".git") {
         return (listing, count);
     }
     // Only the user's patterns reach into dependencies.
     let is_in_dependency = !patterns.is_empty()
-        && folder.ancestors().take_while(|above| !base.starts_with(above)).any(holds_dependencies);
-    for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+        && dir.ancestors().take_while(|above| !base.starts_with(above)).any(holds_dependencies);
+    for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
         count += 1;
         let path = entry.path();
-        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
-        if is_named(&path, is_folder, patterns) && !base.starts_with(&path) {
+        let is_dir = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if is_named(&path, is_dir, patterns) && !base.starts_with(&path) {
             listing.matches.push((path, Match::Pattern));
-        } else if is_folder {
+        } else if is_dir {
             let is_wanted = !patterns.is_empty() || base.starts_with(&path) || !holds_dependencies(&path);
             if is_wanted && !is_special(&path) {
-                listing.folders.push(path);
+                listing.dirs.push(path);
             }
         } else if !is_in_dependency && names::is_suspect(&entry.file_name()) {
             listing.matches.push((path, Match::Name));
@@ -185,34 +165,32 @@ fn read(folder: &Path, patterns: &Matcher<'_>) -> (Listing, usize) {
     (listing, count)
 }
 
-/// Whether this is a state folder, or a pattern names it.
-pub(super) fn is_named(path: &Path, is_folder: bool, patterns: &Matcher<'_>) -> bool {
-    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(STATE_FOLDER))
-        || patterns.matches(path, is_folder)
+/// Whether this is a state directory, or a pattern names it.
+pub(super) fn is_named(path: &Path, is_dir: bool, patterns: &Matcher<'_>) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(STATE_DIR))
+        || patterns.matches(path, is_dir)
 }
 
-fn holds_dependencies(folder: &Path) -> bool {
-    match folder.file_name().and_then(OsStr::to_str) {
-        Some("target") => folder.join("CACHEDIR.TAG").exists(),
-        name => name.is_some_and(|name| DEPENDENCY_FOLDERS.contains(&name)),
+fn holds_dependencies(dir: &Path) -> bool {
+    match dir.file_name().and_then(OsStr::to_str) {
+        Some("target") => dir.join("CACHEDIR.TAG").exists(),
+        name => name.is_some_and(|name| DEPENDENCY_DIRS.contains(&name)),
     }
 }
 
-/// Where the workspace is `/`, the sandbox replaces these.
-fn is_special(folder: &Path) -> bool {
-    ["/proc", "/sys", "/dev"].iter().any(|special| folder == Path::new(special))
+/// These are skipped if the workspace is `/`, since the sandbox replaces them.
+fn is_special(dir: &Path) -> bool {
+    ["/proc", "/sys", "/dev"].iter().any(|special| dir == Path::new(special))
 }
 
-/// Every name below `top` of these files, each given by its device and its inode.
+/// Finds every path below `top` to these files, each given by its device and inode.
 pub(super) fn names_of(top: &Path, files: &[(u64, u64)]) -> Vec<PathBuf> {
     let mut names = Vec::new();
     let mut pending = vec![top.to_owned()];
-    while let Some(folder) = pending.pop() {
-        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+    while let Some(dir) = pending.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
             if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                pending.extend(
-                    Some(entry.path()).filter(|folder| !is_special(folder) && !folder.ends_with(".git")),
-                );
+                pending.extend(Some(entry.path()).filter(|dir| !is_special(dir) && !dir.ends_with(".git")));
             } else if files.iter().any(|(_, inode)| *inode == entry.ino())
                 && entry.metadata().is_ok_and(|it| files.contains(&(it.dev(), it.ino())))
             {

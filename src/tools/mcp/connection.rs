@@ -1,4 +1,4 @@
-//! One run of a server, from its start to its death, and the link that replaces it then.
+//! Connects to an MCP server, and reconnects after it dies.
 
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
@@ -17,40 +17,45 @@ use rmcp::{RoleClient, ServiceError};
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::time::timeout;
 
-use super::McpError;
-use super::http::{self, Fault};
-use super::listing::{self, Listed};
+use super::http::RequestError;
+use super::listing::ListedTool;
 use super::process::Process;
 use super::settings::{Address, Settings};
+use super::{http, listing};
 use crate::BoxError;
 
 /// A first start may have to fetch a package.
-const LEAST_TIME_TO_START: Duration = Duration::from_secs(60);
+const MIN_START_TIMEOUT: Duration = Duration::from_secs(60);
 const MAX_CAUSE_CHARS: usize = 2_000;
 const MAY_HAVE_RUN: &str = "It may have done all, part or none of its work. Check before you repeat it.";
 
-type Service = RunningService<RoleClient, ClientConfig>;
-type Start = Shared<BoxFuture<'static, Result<Arc<Connection>, McpError>>>;
+/// Why a server gave no list of tools. It holds none of the server's variables or headers.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct McpError(String);
 
-/// The latest start of a server. All who come while it is under way share its result.
+type Service = RunningService<RoleClient, ClientConfig>;
+type PendingConnection = Shared<BoxFuture<'static, Result<Arc<Connection>, McpError>>>;
+
+/// The latest connection to a server. Callers that arrive while it is starting share its result.
 #[derive(Default)]
-pub(super) struct Link(Mutex<Option<Start>>);
+pub(super) struct SharedConnection(Mutex<Option<PendingConnection>>);
 
 pub(super) struct Connection {
     service: Service,
     process: Option<Process>,
-    /// An HTTP server that has failed may come back without our session.
+    /// This is set after a transport error, since an HTTP server may come back without the session.
     is_broken: AtomicBool,
-    pub(super) listing: Vec<Listed>,
+    pub(super) listing: Vec<ListedTool>,
 }
 
-impl Link {
-    pub(super) fn connection(&self, settings: &Arc<Settings>) -> Start {
+impl SharedConnection {
+    pub(super) fn connection(&self, settings: &Arc<Settings>) -> PendingConnection {
         let mut latest = self.0.lock();
         latest.take_if(|start| {
             start.clone().now_or_never().is_some_and(|started| !started.is_ok_and(|it| it.is_alive()))
         });
-        // A task of its own, so that a start does not stand still when its first caller is cancelled.
+        // It starts in its own task, so that it continues if its first caller is cancelled.
         let start = || {
             let task = tokio::spawn(Connection::start(Arc::clone(settings)));
             task.map(|joined| joined.unwrap_or_else(|error| Err(McpError(error.to_string()))))
@@ -63,21 +68,22 @@ impl Link {
 
 impl Connection {
     async fn start(settings: Arc<Settings>) -> Result<Arc<Self>, McpError> {
-        let (mut process, limit) = (None, settings.timeout.max(LEAST_TIME_TO_START));
+        let mut process = None;
+        let limit = settings.timeout.max(MIN_START_TIMEOUT);
         let started = async {
             let service = connect(&settings, &mut process).await?;
             Ok::<_, BoxError>((listing::ask(&service).await?, service))
         };
         let cause = match timeout(limit, started).await {
             Ok(Ok((listing, service))) => {
-                listing::remember(&settings, &listing).await;
+                listing::save(&settings, &listing).await;
                 return Ok(Arc::new(Self { service, process, is_broken: false.into(), listing }));
             }
             Ok(Err(error)) => error.to_string(),
             Err(_) => format!("it did not answer within {limit:?}; if it is only slow, raise its `timeout`"),
         };
-        let failure = format!("{} did not start: {}.", subject(&settings), quoted(&cause, &settings));
-        Err(McpError(with_ending(failure, process.as_ref()).await))
+        let failure = format!("{} did not start: {}.", subject(&settings), excerpt(&cause, &settings));
+        Err(McpError(with_exit_reason(failure, process.as_ref()).await))
     }
 
     fn is_alive(&self) -> bool {
@@ -94,38 +100,41 @@ impl Connection {
         settings: &Settings,
     ) -> Result<CallToolResult, BoxError> {
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
-        let (server, limit) = (subject(settings), settings.timeout);
+        let server = subject(settings);
+        let limit = settings.timeout;
         let unknown = |what: String| format!("Outcome unknown. {server} {what}. {MAY_HAVE_RUN}");
         let Ok(answer) = timeout(limit, self.service.peer().call_tool(request)).await else {
             return Err(unknown(format!("did not answer within its `timeout` of {limit:?}")).into());
         };
-        let Fault { cause, may_have_run } = match answer {
+        let RequestError { cause, may_have_run } = match answer {
             Ok(result) => return Ok(result),
-            Err(ServiceError::TransportSend(error)) => Fault::from(&error),
+            Err(ServiceError::TransportSend(error)) => RequestError::from(&error),
             Err(ServiceError::TransportClosed) => {
-                Fault { cause: "the connection closed".into(), may_have_run: true }
+                RequestError { cause: "the connection closed".into(), may_have_run: true }
             }
             // `rmcp` reports a stream that it could not resume as if the server had said this.
             Err(ServiceError::McpError(error)) if error.message.starts_with("Session expired") => {
-                Fault { cause: error.message.into(), may_have_run: true }
+                RequestError { cause: error.message.into(), may_have_run: true }
             }
             Err(ServiceError::McpError(error)) => {
-                return Err(format!("{server} gave an error: {}", quoted(&error.message, settings)).into());
+                return Err(format!("{server} gave an error: {}", excerpt(&error.message, settings)).into());
             }
             Err(ServiceError::ResponseTooLarge { max_line_length }) => {
                 return Err(unknown(format!("answered with over {max_line_length} bytes")).into());
             }
             Err(error) => {
-                let cause = quoted(&error.to_string(), settings);
+                let cause = excerpt(&error.to_string(), settings);
                 return Err(unknown(format!("gave an answer that cannot be used: {cause}")).into());
             }
         };
         self.is_broken.store(true, Ordering::Relaxed);
-        let failure = match (may_have_run, quoted(&cause, settings)) {
-            (true, cause) => unknown(format!("failed during this call: {cause}")),
-            (false, cause) => format!("{server} did not take this call: {cause}."),
+        let cause = excerpt(&cause, settings);
+        let failure = if may_have_run {
+            unknown(format!("failed during this call: {cause}"))
+        } else {
+            format!("{server} did not take this call: {cause}.")
         };
-        Err(with_ending(failure, self.process.as_ref()).await.into())
+        Err(with_exit_reason(failure, self.process.as_ref()).await.into())
     }
 }
 
@@ -140,11 +149,11 @@ async fn connect(settings: &Arc<Settings>, process: &mut Option<Process>) -> Res
         Address::Program(..) if !settings.headers.is_empty() => {
             return Err("`headers` are only for a server with a URL".into());
         }
-        Address::Url(_) if !settings.env.is_empty() || settings.folder.is_some() => {
+        Address::Url(_) if !settings.env.is_empty() || settings.dir.is_some() => {
             return Err("`env` and `folder` are only for a server that is a program".into());
         }
         Address::Url(url) => client.serve_with_lifecycle(http::transport(url, settings)?, newest_first).await,
-        // Older programs crash on the newest greeting, so it is kept for those that refuse the old one.
+        // Older servers crash on the newest handshake, so it is used only if the old one is refused.
         Address::Program(program, arguments) => {
             let pipes = run(program, arguments, settings, process).await?;
             match client.clone().serve_with_lifecycle(pipes, ClientLifecycleMode::Initialize).await {
@@ -164,13 +173,13 @@ async fn run(
     arguments: &[OsString],
     settings: &Arc<Settings>,
     process: &mut Option<Process>,
-) -> Result<(ChildStdout, ChildStdin), String> {
+) -> Result<(ChildStdout, ChildStdin), BoxError> {
     if let Some(earlier) = process.take() {
         earlier.end().await;
     }
     let (started, pipes) = Process::start(program, arguments, settings).await.map_err(|error| {
-        let place = settings.folder.as_ref().map(|folder| format!(" in {}", folder.display()));
-        format!("cannot run `{}`{}: {error}", program.display(), place.unwrap_or_default())
+        let location = settings.dir.as_ref().map(|dir| format!(" in {}", dir.display()));
+        format!("cannot run `{}`{}: {error}", program.display(), location.unwrap_or_default())
     })?;
     *process = Some(started);
     Ok(pipes)
@@ -179,7 +188,7 @@ async fn run(
 fn cause_of(error: &ClientInitializeError) -> String {
     match error {
         ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause_of(fallback),
-        ClientInitializeError::TransportError { error, .. } => Fault::from(error).cause,
+        ClientInitializeError::TransportError { error, .. } => RequestError::from(error).cause,
         ClientInitializeError::ConnectionClosed(_) => "the connection closed".into(),
         error => error.to_string(),
     }
@@ -189,11 +198,11 @@ fn subject(settings: &Settings) -> String {
     format!("The MCP server `{}`", settings.name)
 }
 
-fn quoted(cause: &str, settings: &Settings) -> String {
+fn excerpt(cause: &str, settings: &Settings) -> String {
     settings.redacted(cause).trim().chars().take(MAX_CAUSE_CHARS).collect()
 }
 
-async fn with_ending(failure: String, process: Option<&Process>) -> String {
+async fn with_exit_reason(failure: String, process: Option<&Process>) -> String {
     match process {
         Some(process) => format!("{failure}\n{}", process.end().await),
         None => failure,

@@ -1,4 +1,4 @@
-//! A call's result, as the model is shown it.
+//! Converts an MCP result into what the model is shown.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,7 +11,7 @@ use crate::{BoxError, Image, ToolContext};
 const MAX_BYTES: usize = 50_000;
 const UNKNOWN: &str = "[Content of an unknown kind, which cannot be shown.]";
 
-/// Gives its text, and attaches its images.
+/// Returns the result's text, and attaches its images to the call.
 pub(super) fn show(result: &CallToolResult, cx: &ToolContext) -> String {
     let mut images = 0;
     let mut attach = |base64: &str| match image(base64) {
@@ -29,7 +29,9 @@ pub(super) fn show(result: &CallToolResult, cx: &ToolContext) -> String {
         ContentBlock::Text(block) => block.text.clone(),
         ContentBlock::Image(block) => attach(&block.data),
         ContentBlock::Audio(block) => format!("[Audio, which cannot be played: {}.]", block.mime_type),
-        ContentBlock::ResourceLink(link) => format!("[A link to the resource {}: {}]", link.name, link.uri),
+        ContentBlock::ResourceLink(shared) => {
+            format!("[A link to the resource {}: {}]", shared.name, shared.uri)
+        }
         ContentBlock::Resource(block) => match &block.resource {
             ResourceContents::TextResourceContents { uri, text, .. } => format!("[Resource {uri}]\n{text}"),
             ResourceContents::BlobResourceContents { uri, mime_type, blob, .. } => {
@@ -46,13 +48,14 @@ pub(super) fn show(result: &CallToolResult, cx: &ToolContext) -> String {
     parts.extend(structured.map(Value::to_string));
     match parts.join("\n") {
         text if text.trim().is_empty() => "[No output.]".into(),
-        // Keys go first, so that the cut cannot leave half of one.
+        // Keys are redacted before the text is truncated, so that no part of one remains.
         text => cx.redacted(&text),
     }
 }
 
 pub(super) fn bounded(mut text: String) -> String {
-    let (whole, kept) = (text.len(), text.floor_char_boundary(MAX_BYTES));
+    let whole = text.len();
+    let kept = text.floor_char_boundary(MAX_BYTES);
     if kept < whole {
         text.replace_range(kept.., &format!("\n[Cut: these are the first {kept} of {whole} bytes.]"));
     }
@@ -69,7 +72,7 @@ fn blob_as_text(base64: &str) -> String {
         .unwrap_or("[Binary, which cannot be shown.]".into())
 }
 
-/// Most servers give their data twice: as text, and as structure, often wrapped in one field.
+/// Whether `text` repeats `data`. Most servers send both, often with the data wrapped in one field.
 fn says(text: &str, data: &Value) -> bool {
     let wrapped =
         data.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.values().next());

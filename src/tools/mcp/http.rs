@@ -1,4 +1,4 @@
-//! A server that is reached over streamable HTTP.
+//! The streamable HTTP transport.
 
 use std::error::Error;
 use std::sync::Arc;
@@ -16,10 +16,9 @@ use crate::BoxError;
 use crate::http::root_cause;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-const MAX_CALLS_AT_ONCE: usize = 256;
+const MAX_CONCURRENT_CALLS: usize = 256;
 const MAX_REDIRECTS: usize = 3;
-/// A stream that breaks is asked for the rest of its answer so often, a second apart. The call
-/// itself is not sent again.
+/// How many times a broken stream is resumed, a second apart. The call itself is never sent again.
 const MAX_RESUMPTIONS: usize = 3;
 
 pub(super) fn transport(
@@ -29,7 +28,7 @@ pub(super) fn transport(
     let url = crate::http::web_url(url);
     let url = url.ok_or("its URL must look like https://host/mcp")?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
-        .max_concurrent_requests(MAX_CALLS_AT_ONCE);
+        .max_concurrent_requests(MAX_CONCURRENT_CALLS);
     for (name, value) in &settings.headers {
         let header =
             HeaderName::try_from(name).ok().zip(HeaderValue::from_str(value.expose_secret().trim()).ok());
@@ -45,7 +44,7 @@ pub(super) fn transport(
 }
 
 fn client(url: &Url) -> reqwest::Result<Client> {
-    // Many servers send `/mcp` on to `/mcp/`, but the headers must reach no other.
+    // Many servers redirect `/mcp` to `/mcp/`. Other origins are refused, since they must not get the headers.
     let origin = url.origin();
     let redirects = Policy::custom(move |to| {
         if to.url().origin() == origin && to.previous().len() <= MAX_REDIRECTS {
@@ -54,7 +53,7 @@ fn client(url: &Url) -> reqwest::Result<Client> {
             to.stop()
         }
     });
-    // A call that fails on a stale connection could not be told from one that ran.
+    // Connections are not reused, since a call that fails on a stale one cannot be told from one that ran.
     let client = crate::http::client_only_for(url)
         .connect_timeout(CONNECT_TIMEOUT)
         .pool_max_idle_per_host(0)
@@ -63,13 +62,13 @@ fn client(url: &Url) -> reqwest::Result<Client> {
 }
 
 /// What went wrong with a request.
-pub(super) struct Fault {
-    /// Without the URL, which may hold a key.
+pub(super) struct RequestError {
+    /// This leaves out the URL, which may contain a key.
     pub(super) cause: String,
     pub(super) may_have_run: bool,
 }
 
-impl From<&DynamicTransportError> for Fault {
+impl From<&DynamicTransportError> for RequestError {
     fn from(error: &DynamicTransportError) -> Self {
         let (cause, may_have_run) = match error.error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
             Some(StreamableHttpError::Client(error)) => {

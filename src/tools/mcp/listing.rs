@@ -1,4 +1,4 @@
-//! A server's list of tools: asking for it, and keeping it in a file.
+//! Fetches a server's list of tools, and caches it in a file.
 
 use std::fs::{self, File};
 use std::io::{self, Read as _, Write as _};
@@ -18,20 +18,20 @@ const MAX_LISTING_BYTES: usize = 1 << 20;
 const MAX_DESCRIPTION_BYTES: usize = 4_000;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Listed {
+pub(super) struct ListedTool {
     pub(super) name: String,
     pub(super) description: String,
     pub(super) schema: JsonObject,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Remembered {
-    /// Their hash.
+struct CachedListing {
+    /// The hash of the settings that the list was fetched with.
     settings: String,
-    tools: Vec<Listed>,
+    tools: Vec<ListedTool>,
 }
 
-impl From<rmcp::model::Tool> for Listed {
+impl From<rmcp::model::Tool> for ListedTool {
     fn from(tool: rmcp::model::Tool) -> Self {
         let mut description = tool.description.map(String::from).or(tool.title).unwrap_or_default();
         if description.len() > MAX_DESCRIPTION_BYTES {
@@ -46,11 +46,13 @@ impl From<rmcp::model::Tool> for Listed {
     }
 }
 
-pub(super) async fn ask(server: &Peer<RoleClient>) -> Result<Vec<Listed>, BoxError> {
-    let (mut listing, mut bytes, mut cursor) = (Vec::<Listed>::new(), 0, None);
+pub(super) async fn ask(server: &Peer<RoleClient>) -> Result<Vec<ListedTool>, BoxError> {
+    let mut listing = Vec::<ListedTool>::new();
+    let mut bytes = 0;
+    let mut cursor = None;
     for _ in 0..MAX_PAGES {
         let page = server.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
-        for tool in page.tools.into_iter().map(Listed::from) {
+        for tool in page.tools.into_iter().map(ListedTool::from) {
             if listing.iter().all(|other| other.name != tool.name) {
                 bytes += serde_json::to_vec(&tool)?.len();
                 listing.push(tool);
@@ -70,18 +72,19 @@ pub(super) async fn ask(server: &Peer<RoleClient>) -> Result<Vec<Listed>, BoxErr
     Err(format!("its list of tools does not end within {MAX_PAGES} pages").into())
 }
 
-pub(super) async fn recall(settings: &Settings) -> Option<Vec<Listed>> {
+pub(super) async fn load_cached(settings: &Settings) -> Option<Vec<ListedTool>> {
     let path = settings.file.clone()?;
     let read = move || io::read_to_string(File::open(path)?.take(2 * MAX_LISTING_BYTES as u64));
-    let remembered: Remembered = serde_json::from_str(&spawn_blocking(read).await.ok()?.ok()?).ok()?;
+    let remembered: CachedListing = serde_json::from_str(&spawn_blocking(read).await.ok()?.ok()?).ok()?;
     (remembered.settings == settings.hash()).then_some(remembered.tools)
 }
 
-/// The file only saves a start, so the server is of use without it.
-pub(super) async fn remember(settings: &Settings, listing: &[Listed]) {
+/// Writes the cache. A failure is only a warning, since the cache only saves starting the server.
+pub(super) async fn save(settings: &Settings, listing: &[ListedTool]) {
     let Some(path) = settings.file.clone() else { return };
     let written = async {
-        let text = serde_json::to_string(&Remembered { settings: settings.hash(), tools: listing.into() })?;
+        let text =
+            serde_json::to_string(&CachedListing { settings: settings.hash(), tools: listing.into() })?;
         if settings.redacted(&text) != text {
             let _ = spawn_blocking(move || fs::remove_file(path)).await;
             return Err(io::Error::other("they quote one of its variables or headers"));
@@ -95,9 +98,9 @@ pub(super) async fn remember(settings: &Settings, listing: &[Listed]) {
 
 fn replace(path: &Path, text: &str) -> io::Result<()> {
     let path = std::path::absolute(path)?;
-    let folder = path.parent().unwrap_or(&path);
-    fs::create_dir_all(folder)?;
-    let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+    let dir = path.parent().unwrap_or(&path);
+    fs::create_dir_all(dir)?;
+    let mut draft = tempfile::NamedTempFile::new_in(dir)?;
     draft.write_all(text.as_bytes())?;
     Ok(draft.persist(&path).map(drop)?)
 }

@@ -1,16 +1,16 @@
-//! Names that every provider takes, and that no two tools share.
+//! Gives MCP tools unique names that every provider accepts.
 
-use super::listing::Listed;
+use super::listing::ListedTool;
 
 const MAX_NAME_CHARS: usize = 64;
 const MAX_PREFIX_CHARS: usize = 32;
 const HASH_CHARS: usize = 8;
 
 /// A name does not depend on the order of the listing, since policies and histories refer to it.
-pub(super) fn for_menu(server: &str, listing: &[Listed]) -> Vec<String> {
+pub(super) fn tool_names(server: &str, listing: &[ListedTool]) -> Vec<String> {
     let prefix = prefix(server);
     let plain: Vec<_> = listing.iter().map(|tool| format!("{prefix}__{}", valid(&tool.name, '_'))).collect();
-    let settle = |(name, tool): (&String, &Listed)| {
+    let settle = |(name, tool): (&String, &ListedTool)| {
         let gives_way =
             !tool.name.chars().all(is_valid) && plain.iter().filter(|other| *other == name).count() > 1;
         if gives_way || name.len() > MAX_NAME_CHARS {
@@ -44,7 +44,7 @@ fn valid(name: &str, filler: char) -> String {
 }
 
 /// Ends `name` with a hash of what it was made from.
-fn marked(name: &str, original: &str, most: usize) -> String {
+fn marked(name: &str, original: &str, max: usize) -> String {
     let hash = sha1_smol::Sha1::from(original).hexdigest();
-    format!("{name:.room$}-{hash:.HASH_CHARS$}", room = most - HASH_CHARS - 1)
+    format!("{name:.room$}-{hash:.HASH_CHARS$}", room = max - HASH_CHARS - 1)
 }

@@ -1,4 +1,4 @@
-//! A server that runs as our child.
+//! Runs a stdio server as a child process.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -16,8 +16,8 @@ use tokio::time::{sleep, timeout};
 use super::settings::Settings;
 use crate::sandbox::{ProcessGroup, environment};
 
-/// For each step of an ending: before SIGTERM, before SIGKILL, and for the rest of its stderr.
-const TIME_TO_END: Duration = Duration::from_millis(500);
+/// The wait at each step of a shutdown: before SIGTERM, before SIGKILL, and for the rest of stderr.
+const SHUTDOWN_STEP_TIMEOUT: Duration = Duration::from_millis(500);
 const SHOWN_BYTES: usize = 2_000;
 /// More is kept than shown, so that a secret which spans the cut is still found.
 const KEPT_BYTES: usize = 16_384;
@@ -25,7 +25,7 @@ const KEPT_BYTES: usize = 16_384;
 /// Dropping it ends the server, with all that it started.
 pub(super) struct Process {
     stop: Arc<Notify>,
-    ending: Shared<BoxFuture<'static, String>>,
+    exit_reason: Shared<BoxFuture<'static, String>>,
 }
 
 impl Process {
@@ -38,8 +38,8 @@ impl Process {
         let mut command = Command::new(program);
         command.args(arguments).env_clear().envs(environment::inherited()).envs(own);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        if let Some(folder) = &settings.folder {
-            command.current_dir(folder);
+        if let Some(dir) = &settings.dir {
+            command.current_dir(dir);
         }
         let group = ProcessGroup::new().await?;
         let mut child = group.spawn(command)?;
@@ -49,19 +49,20 @@ impl Process {
             return Err(io::Error::other("its pipes did not open"));
         };
         let stop = Arc::new(Notify::new());
-        let keeper = tokio::spawn(keep(child, group, stderr, Arc::clone(&stop), Arc::clone(settings)));
-        let ending = keeper.map(Result::unwrap_or_default).boxed().shared();
-        Ok((Self { stop, ending }, (stdout, stdin)))
+        let supervisor =
+            tokio::spawn(supervise_process(child, group, stderr, Arc::clone(&stop), Arc::clone(settings)));
+        let exit_reason = supervisor.map(Result::unwrap_or_default).boxed().shared();
+        Ok((Self { stop, exit_reason }, (stdout, stdin)))
     }
 
     pub(super) fn has_ended(&self) -> bool {
-        self.ending.clone().now_or_never().is_some()
+        self.exit_reason.clone().now_or_never().is_some()
     }
 
-    /// Ends it if need be, and gives its status and the last of its stderr.
+    /// Stops the server if it is running, and returns its status and the end of its stderr.
     pub(super) async fn end(&self) -> String {
         self.stop.notify_one();
-        self.ending.clone().await
+        self.exit_reason.clone().await
     }
 }
 
@@ -71,16 +72,17 @@ impl Drop for Process {
     }
 }
 
-/// Kills the group as soon as the server has exited, since a child of its own could hold its output
-/// open, and calls would then wait for nobody.
-async fn keep(
+/// Waits for the server to exit and then kills its group, since a child of the server could hold its output open and
+/// make calls hang.
+async fn supervise_process(
     mut child: Child,
     mut group: ProcessGroup,
     mut stderr: ChildStderr,
     stop: Arc<Notify>,
     settings: Arc<Settings>,
 ) -> String {
-    let (mut tail, gone) = (Vec::new(), Notify::new());
+    let mut tail = Vec::new();
+    let gone = Notify::new();
     let collect = async {
         let mut buffer = vec![0; KEPT_BYTES];
         while let Ok(count @ 1..) = stderr.read(&mut buffer).await {
@@ -91,15 +93,15 @@ async fn keep(
     let collect = async {
         tokio::select! {
             () = collect => {}
-            () = gone.notified().then(|()| sleep(TIME_TO_END)) => {}
+            () = gone.notified().then(|()| sleep(SHUTDOWN_STEP_TIMEOUT)) => {}
         }
     };
     let supervise = async {
         let status = tokio::select! {
             status = child.wait() => status.ok(),
-            () = stop.notified().then(|()| sleep(TIME_TO_END)) => {
-                group.ask_to_end().await;
-                let _ = timeout(TIME_TO_END, child.wait()).await;
+            () = stop.notified().then(|()| sleep(SHUTDOWN_STEP_TIMEOUT)) => {
+                group.terminate().await;
+                let _ = timeout(SHUTDOWN_STEP_TIMEOUT, child.wait()).await;
                 None
             }
         };
@@ -108,10 +110,11 @@ async fn keep(
         status
     };
     let (status, ()) = join(supervise, collect).await;
-    let ending = status.map_or("It was stopped.".into(), |status| format!("It ended with {status}."));
-    let said = settings.redacted(&String::from_utf8_lossy(&tail));
-    match said[said.ceil_char_boundary(said.len().saturating_sub(SHOWN_BYTES))..].trim() {
-        "" => ending,
-        said => format!("{ending} The end of its stderr:\n{said}"),
+    let exit_reason = status.map_or("It was stopped.".into(), |status| format!("It ended with {status}."));
+    let output_text = settings.redacted(&String::from_utf8_lossy(&tail));
+    match output_text[output_text.ceil_char_boundary(output_text.len().saturating_sub(SHOWN_BYTES))..].trim()
+    {
+        "" => exit_reason,
+        output_text => format!("{exit_reason} The end of its stderr:\n{output_text}"),
     }
 }

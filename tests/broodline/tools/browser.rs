@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::net::UdpSocket;
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use super::browsing::{Caller, INNER, Site, content, in_own_process};
+use super::web_support::{Caller, INNER, Site, content, in_own_process};
 use crate::support::lifeline::Lifeline;
 use crate::support::project::Project;
 use crate::support::{assert_contains, eventually, skip};

@@ -24,8 +24,8 @@ use crate::support::project::Project;
 use crate::support::sshd::Sshd;
 use crate::support::{assert_contains, skip};
 
-/// A sandbox whose workspace is the folder `work`.
-struct Stage {
+/// A sandbox whose workspace is the directory `work`.
+struct Fixture {
     project: Project,
     sandbox: Sandbox,
     can_mask: bool,
@@ -36,8 +36,8 @@ macro_rules! suite {
     ($backend:ident: $($test:ident),*) => {
         $(#[tokio::test]
         async fn $test() {
-            if let Some(stage) = super::Stage::on(stringify!($backend)).await {
-                super::$test(stage).await;
+            if let Some(fixture) = super::Fixture::on(stringify!($backend)).await {
+                super::$test(fixture).await;
             }
         })*
     };
@@ -95,7 +95,7 @@ mod on_ssh {
     suite!(ssh);
 }
 
-impl Stage {
+impl Fixture {
     async fn on(backend: &str) -> Option<Self> {
         let (project, mut sshd) = (Project::empty(), None);
         project.write("work/ledger", "");
@@ -133,13 +133,13 @@ impl Stage {
     }
 }
 
-fn skipped(why: &str) -> Option<Stage> {
+fn skipped(why: &str) -> Option<Fixture> {
     skip(why);
     None
 }
 
-async fn commands_and_file_tools_see_the_same_files(stage: Stage) {
-    let (mut caller, name) = (stage.caller().await, "it's a/$(file) \"é\".txt");
+async fn commands_and_file_tools_see_the_same_files(fixture: Fixture) {
+    let (mut caller, name) = (fixture.caller().await, "it's a/$(file) \"é\".txt");
     caller.call("write", json!({"path": name, "content": "one\r\ntwo\r\n"})).await.unwrap();
     let script = json!({"command": "chmod +x *; cat *\necho \"$A\" >&2; exit 3", "workdir": "it's a", "env": {"A": "'$(b)\nc"}});
     assert_eq!(
@@ -163,11 +163,11 @@ async fn commands_and_file_tools_see_the_same_files(stage: Stage) {
     assert_contains(caller.call("read", json!({"path": "gone"})).await.unwrap_err(), &["No such file"]);
 }
 
-async fn file_tools_stay_in_the_workspace(stage: Stage) {
-    stage.project.write("outside/file", "private");
-    symlink("../outside", stage.project.path("work/link")).unwrap();
-    symlink("../outside/new", stage.project.path("work/dangling")).unwrap();
-    let mut caller = stage.caller().await;
+async fn file_tools_stay_in_the_workspace(fixture: Fixture) {
+    fixture.project.write("outside/file", "private");
+    symlink("../outside", fixture.project.path("work/link")).unwrap();
+    symlink("../outside/new", fixture.project.path("work/dangling")).unwrap();
+    let mut caller = fixture.caller().await;
     for path in ["../outside/file", "link/file", "dangling", "new/../../outside/new"] {
         caller.call("write", json!({"path": path, "content": "x"})).await.unwrap_err();
     }
@@ -177,15 +177,15 @@ async fn file_tools_stay_in_the_workspace(stage: Stage) {
     );
     assert_eq!(caller.call("grep", json!({"pattern": "private"})).await.unwrap(), "[No matches.]");
     assert_eq!(
-        (stage.project.read("outside/file").as_str(), stage.project.path("outside/new").exists()),
+        (fixture.project.read("outside/file").as_str(), fixture.project.path("outside/new").exists()),
         ("private", false)
     );
 }
 
-async fn a_process_that_detaches_itself_dies_with_the_call(stage: Stage) {
+async fn a_process_that_detaches_itself_dies_with_the_call(fixture: Fixture) {
     for ending in ["return", "kill"] {
-        let _ = fs::remove_file(stage.project.path("work/lifeline"));
-        let (caller, mut lifeline) = (stage.caller().await, Lifeline::new(&stage.project.path("work")));
+        let _ = fs::remove_file(fixture.project.path("work/lifeline"));
+        let (caller, mut lifeline) = (fixture.caller().await, Lifeline::new(&fixture.project.path("work")));
         let command = format!(
             "(env -i setsid /bin/sh -c \"$SCRIPT\" >/dev/null 2>&1 &); until [ -e {ending}-it ]; do sleep 0.1; done"
         );
@@ -195,7 +195,7 @@ async fn a_process_that_detaches_itself_dies_with_the_call(stage: Stage) {
         ));
         lifeline.started().await;
         match ending {
-            "return" => stage.project.write("work/return-it", ""),
+            "return" => fixture.project.write("work/return-it", ""),
             _ => caller.root.kill().await.unwrap(),
         }
         lifeline.all_gone().await;
@@ -203,15 +203,15 @@ async fn a_process_that_detaches_itself_dies_with_the_call(stage: Stage) {
     }
 }
 
-async fn a_background_command_takes_input_and_dies_with_a_steer(stage: Stage) {
-    let (mut caller, mut lifeline) = (stage.caller().await, Lifeline::new(&stage.project.path("work")));
+async fn a_background_command_takes_input_and_dies_with_a_steer(fixture: Fixture) {
+    let (mut caller, mut lifeline) = (fixture.caller().await, Lifeline::new(&fixture.project.path("work")));
     let started = caller
         .call(
             "exec",
             json!({"command": format!("read -r word; echo got $word; {STUBBORN}"), "background": true}),
         )
         .await;
-    let id = super::processes::id_in(&started.unwrap());
+    let id = super::background::id_in(&started.unwrap());
     caller.call("process", json!({"action": "write", "sessionId": id, "data": "this\n"})).await.unwrap();
     lifeline.started().await;
     caller.root.steer("stop").await.unwrap().wait().await.unwrap();
@@ -223,11 +223,11 @@ async fn a_background_command_takes_input_and_dies_with_a_steer(stage: Stage) {
     lifeline.all_gone().await;
 }
 
-async fn time_and_memory_are_limited_by_settings_that_a_refusal_names(mut stage: Stage) {
+async fn time_and_memory_are_limited_by_settings_that_a_refusal_names(mut fixture: Fixture) {
     let mut quota = Quota::COMMAND;
     quota.timeout = Duration::from_millis(100);
-    stage.sandbox = stage.sandbox.quota(quota);
-    let mut caller = stage.caller().await;
+    fixture.sandbox = fixture.sandbox.quota(quota);
+    let mut caller = fixture.caller().await;
     assert_contains(caller.exec("sleep 600").await.unwrap_err(), &["timed out after 100ms", "by `timeout`"]);
     let allocate = |mebibytes| json!({"command": format!("sleep 0.2; python3 -c 'print(len(b\"x\" * ({mebibytes} << 20)))'"), "timeout": 100});
     assert_eq!(caller.call("exec", allocate(64)).await.unwrap(), "67108864\n");
@@ -237,12 +237,13 @@ async fn time_and_memory_are_limited_by_settings_that_a_refusal_names(mut stage:
     );
 }
 
-async fn a_command_reaches_only_what_is_opened_to_it(mut stage: Stage) {
+async fn a_command_reaches_only_what_is_opened_to_it(mut fixture: Fixture) {
     ["private/file", "shown/file", "shown/key", "shared/file"]
         .iter()
-        .for_each(|path| stage.project.write(path, "content"));
-    stage.sandbox = stage.sandbox.read(stage.project.path("shown")).write(stage.project.path("shared"));
-    let mut caller = Caller::in_workspace(&stage.workspace().hide(stage.project.path("shown/key"))).await;
+        .for_each(|path| fixture.project.write(path, "content"));
+    fixture.sandbox =
+        fixture.sandbox.read(fixture.project.path("shown")).write(fixture.project.path("shared"));
+    let mut caller = Caller::in_workspace(&fixture.workspace().hide(fixture.project.path("shown/key"))).await;
     for command in [
         "grep content ../private/file",
         "grep content ../shown/key",
@@ -259,7 +260,7 @@ async fn a_command_reaches_only_what_is_opened_to_it(mut stage: Stage) {
     caller.exec(&format!("grep -a PATH /proc/{}/environ", std::process::id())).await.unwrap_err();
     caller.exec("cat ../shown/file >> ../shared/file").await.unwrap();
     assert_eq!(
-        ["private/file", "shown/file", "shared/file"].map(|path| stage.project.read(path)),
+        ["private/file", "shown/file", "shared/file"].map(|path| fixture.project.read(path)),
         ["content", "content", "contentcontent"]
     );
 
@@ -269,8 +270,8 @@ async fn a_command_reaches_only_what_is_opened_to_it(mut stage: Stage) {
     caller.call("write", json!({"path": "../shared/new", "content": ""})).await.unwrap();
 }
 
-async fn guarded_files_are_as_they_were_after_a_command(stage: Stage) {
-    let project = &stage.project;
+async fn guarded_files_are_as_they_were_after_a_command(fixture: Fixture) {
+    let project = &fixture.project;
     [
         "work/deep/rules",
         "work/deep/store",
@@ -281,7 +282,7 @@ async fn guarded_files_are_as_they_were_after_a_command(stage: Stage) {
     .iter()
     .for_each(|path| project.write(path, "kept"));
     let workspace =
-        stage.workspace().read_only(project.path("work/deep/rules")).read_only_name("absent.toml");
+        fixture.workspace().read_only(project.path("work/deep/rules")).read_only_name("absent.toml");
     let mut caller = Caller::in_workspace(&workspace.hide(project.path("work/deep/store"))).await;
     let changes = [
         "echo >> deep/rules",
@@ -305,7 +306,7 @@ async fn guarded_files_are_as_they_were_after_a_command(stage: Stage) {
                 && !project.path("work/.git/hooks/pre-commit").exists()
         );
     }
-    if stage.can_mask {
+    if fixture.can_mask {
         for command in ["grep kept deep/store", "rm deep/store", "mv deep elsewhere"] {
             caller.exec(command).await.unwrap_err();
         }
@@ -313,18 +314,18 @@ async fn guarded_files_are_as_they_were_after_a_command(stage: Stage) {
     caller.exec("echo > deep/other; echo > .git/objects/y").await.unwrap();
 }
 
-async fn a_subagent_has_no_network(stage: Stage) {
+async fn a_subagent_has_no_network(fixture: Fixture) {
     let (tcp, udp) = (
         std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
         std::net::UdpSocket::bind("127.0.0.1:0").unwrap(),
     );
-    let unix = stage.project.path("socket");
+    let unix = fixture.project.path("socket");
     let _listener = std::os::unix::net::UnixListener::bind(&unix).unwrap();
     let python = |code: String| format!("python3 -c 'from socket import *; {code}'");
     let connect = python(format!("create_connection((\"127.0.0.1\", {}))", tcp.local_addr().unwrap().port()));
-    let mut caller = stage.caller().await;
+    let mut caller = fixture.caller().await;
     // A container's loopback is its own.
-    if stage.sandbox.name() != Some("docker") {
+    if fixture.sandbox.name() != Some("docker") {
         caller.exec(&connect).await.unwrap();
     }
     caller.exec(&python(format!("socket(AF_UNIX).connect({unix:?})"))).await.unwrap_err();
@@ -340,20 +341,20 @@ async fn a_subagent_has_no_network(stage: Stage) {
     udp.recv(&mut [0]).unwrap_err();
 }
 
-async fn the_temporary_folder_is_the_sessions_own(stage: Stage) {
-    let (mut first, mut second) = (stage.caller().await, stage.caller().await);
+async fn the_temporary_folder_is_the_sessions_own(fixture: Fixture) {
+    let (mut first, mut second) = (fixture.caller().await, fixture.caller().await);
     let path = first.exec("f=$(mktemp -p \"${TMPDIR:?}\"); echo kept > $f; echo $f").await.unwrap();
     assert_eq!(first.exec(&format!("cat {path}")).await.unwrap(), "kept\n");
     second.exec(&format!("cat \"$TMPDIR\"/{}", path.rsplit('/').next().unwrap())).await.unwrap_err();
-    if stage.sandbox.name() != Some("ssh") {
+    if fixture.sandbox.name() != Some("ssh") {
         second.exec(&format!("cat {path}")).await.unwrap_err();
     }
     first.finish().await;
     assert!(!std::path::Path::new(path.trim()).exists());
 }
 
-async fn the_usual_toolchains_work_inside(stage: Stage) {
-    let mut caller = stage.caller().await;
+async fn the_usual_toolchains_work_inside(fixture: Fixture) {
+    let mut caller = fixture.caller().await;
     let commands = [
         ("git", "git init -q && git add . && git commit -qm first && git log --format=%s", "first\n"),
         (
@@ -375,11 +376,11 @@ async fn the_usual_toolchains_work_inside(stage: Stage) {
     }
 }
 
-async fn a_command_cannot_open_a_folder_by_rewriting_dot_git(stage: Stage) {
+async fn a_command_cannot_open_a_folder_by_rewriting_dot_git(fixture: Fixture) {
     ["other/.git/objects/x", "other/.git/worktrees/w/gitdir", "other/file"]
         .iter()
-        .for_each(|path| stage.project.write(path, "/private"));
-    let mut caller = stage.caller().await;
+        .for_each(|path| fixture.project.write(path, "/private"));
+    let mut caller = fixture.caller().await;
     for forgery in ["echo 'gitdir: ../other/.git/worktrees/w' > .git", "rm .git; ln -s ../other/.git .git"] {
         caller.exec(forgery).await.unwrap();
         caller.exec("cat ../other/file || cat ../other/.git/objects/x").await.unwrap_err();

@@ -13,7 +13,7 @@ use broodline::tools::{AddressRule, WebFetch};
 use futures_util::stream;
 use serde_json::json;
 
-use super::browsing::{Caller, INNER, Site, content, in_own_process};
+use super::web_support::{Caller, INNER, Site, content, in_own_process};
 use crate::support::assert_contains;
 
 fn check(rule: &AddressRule, host: &str, ip: &str, port: u16) -> Result<(), String> {

@@ -1,4 +1,4 @@
-//! What the Docker back end asks of its client, seen by a stand-in that needs no engine.
+//! What the Docker backend asks of its client, seen by a stand-in that needs no engine.
 
 use std::os::unix::fs::PermissionsExt;
 

@@ -4,18 +4,18 @@ use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use super::Stage;
+use super::Fixture;
 use super::secrets::as_user;
 use crate::support::assert_contains;
 use crate::support::caller::Caller;
 
-pub(super) async fn commands_run_in_bash(stage: Stage) {
+pub(super) async fn commands_run_in_bash(fixture: Fixture) {
     let command = "mkdir -p p/{a,b}; echo A=1 > e; source ./e; [[ -d p/b ]] && cat <(echo $A)";
-    assert_eq!(stage.caller().await.exec(command).await.unwrap(), "1\n");
+    assert_eq!(fixture.caller().await.exec(command).await.unwrap(), "1\n");
 }
 
-pub(super) async fn a_call_gets_more_memory_up_to_the_cap(stage: Stage) {
-    let mut caller = Caller::in_workspace(&stage.workspace().max_memory(1 << 30)).await;
+pub(super) async fn a_call_gets_more_memory_up_to_the_cap(fixture: Fixture) {
+    let mut caller = Caller::in_workspace(&fixture.workspace().max_memory(1 << 30)).await;
     for (asked, kibibytes) in [(1, 512 << 10), (700, 700 << 10), (u64::MAX, 1 << 20)] {
         let limit = caller.call("exec", json!({"command": "ulimit -d", "memoryMb": asked})).await;
         assert_eq!(limit.unwrap(), format!("{kibibytes}\n"));
@@ -24,8 +24,8 @@ pub(super) async fn a_call_gets_more_memory_up_to_the_cap(stage: Stage) {
     assert_contains(caller.call("exec", too_much).await.unwrap_err(), &["1024 MiB", "`[exec] memory`"]);
 }
 
-pub(super) async fn a_subagent_has_a_loopback_shared_memory_and_terminals_of_its_own(stage: Stage) {
-    let mut caller = stage.caller().await;
+pub(super) async fn a_subagent_has_a_loopback_shared_memory_and_terminals_of_its_own(fixture: Fixture) {
+    let mut caller = fixture.caller().await;
     caller.descend().await;
     let scripts = [
         "import socket; server = socket.create_server(('127.0.0.1', 0)); socket.create_connection(server.getsockname())",
@@ -40,25 +40,25 @@ pub(super) async fn a_subagent_has_a_loopback_shared_memory_and_terminals_of_its
     assert!(!std::path::Path::new(&name).exists());
 }
 
-pub(super) async fn a_command_has_no_privilege_and_sees_only_its_own_processes(stage: Stage) {
-    let mut caller = stage.caller().await;
+pub(super) async fn a_command_has_no_privilege_and_sees_only_its_own_processes(fixture: Fixture) {
+    let mut caller = fixture.caller().await;
     let status = caller.exec("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status | cut -f2").await;
     assert_eq!(status.unwrap(), "0000000000000000\n0000000000000000\n1\n");
     assert_eq!(caller.exec("echo /proc/[0-9]*").await.unwrap(), "/proc/1 /proc/2\n");
     caller.exec("test ! -w /proc/sys/kernel/core_pattern").await.unwrap();
     assert_eq!(caller.exec("kill -TERM $$; sleep 1").await.unwrap_err(), "[Failed with exit status: 143.]");
-    if stage.sandbox.name() == Some("namespaces") {
+    if fixture.sandbox.name() == Some("namespaces") {
         assert_contains(caller.exec("unshare --user true").await.unwrap_err(), &["unshare failed"]);
     }
 }
 
-pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(stage: Stage) {
-    stage.project.write("private/file", "");
-    stage.project.write("shown/file", "");
-    stage.project.write("work/script", "#!/bin/sh");
-    std::fs::set_permissions(stage.project.path("work/script"), PermissionsExt::from_mode(0o644)).unwrap();
-    let sandbox = stage.sandbox.clone().read(stage.project.path("shown"));
-    let mut caller = Caller::in_workspace(&stage.workspace().sandbox(sandbox)).await;
+pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(fixture: Fixture) {
+    fixture.project.write("private/file", "");
+    fixture.project.write("shown/file", "");
+    fixture.project.write("work/script", "#!/bin/sh");
+    std::fs::set_permissions(fixture.project.path("work/script"), PermissionsExt::from_mode(0o644)).unwrap();
+    let sandbox = fixture.sandbox.clone().read(fixture.project.path("shown"));
+    let mut caller = Caller::in_workspace(&fixture.workspace().sandbox(sandbox)).await;
     caller.descend().await;
     let mut innocent = vec![
         "cat nosuchfile",
@@ -71,7 +71,7 @@ pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(stage
         "echo 'Read-only file system; out of memory'; exit 1",
         "kill -KILL $$",
     ];
-    if stage.can_mask {
+    if fixture.can_mask {
         innocent.push("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", 1))'");
     }
     for command in innocent {
@@ -88,8 +88,8 @@ pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(stage
     }
 }
 
-pub(super) async fn a_virtual_environment_opens_its_base_python_and_nothing_else(stage: Stage) {
-    let project = &stage.project;
+pub(super) async fn a_virtual_environment_opens_its_base_python_and_nothing_else(fixture: Fixture) {
+    let project = &fixture.project;
     let base = r#"mkdir -p ../3.12.1/{bin,lib/python3.12} ../private/{bin,lib} .venv/bin
         touch ../3.12.1/lib/python3.12/os.py; echo hunter2 | tee ../3.12.1/notes ../private/lib/notes
         cp /bin/sh ../3.12.1/bin/python3.12; cp /bin/sh ../private/bin/python3
@@ -98,7 +98,7 @@ pub(super) async fn a_virtual_environment_opens_its_base_python_and_nothing_else
         printf '#!%s\necho ran\n' "$PWD/.venv/bin/python" > .venv/bin/pytest; chmod +x .venv/bin/pytest"#;
     project.write("work/set-up", base);
     as_user(project, "bash -e set-up").await;
-    let mut caller = stage.caller().await;
+    let mut caller = fixture.caller().await;
     assert_eq!(caller.exec(".venv/bin/pytest").await.unwrap(), "ran\n");
     caller
         .exec("grep -s hunter2 ../3.12.1/notes ../3.12.1/include/notes ../private/lib/notes")
@@ -113,8 +113,8 @@ pub(super) async fn a_virtual_environment_opens_its_base_python_and_nothing_else
     assert_contains(failure, &["private/bin/python3 is outside the sandbox", "`[sandbox] read`"]);
 }
 
-pub(super) async fn a_subagent_reaches_its_background_server_or_is_told_why_not(stage: Stage) {
-    let mut caller = stage.caller().await;
+pub(super) async fn a_subagent_reaches_its_background_server_or_is_told_why_not(fixture: Fixture) {
+    let mut caller = fixture.caller().await;
     caller.descend().await;
     let server = "python3 -c \"import socket, time; s = socket.create_server(('127.0.0.1', 0)); \
         print(s.getsockname()[1], file=open('port', 'w'), flush=True); time.sleep(600)\"";
@@ -122,13 +122,13 @@ pub(super) async fn a_subagent_reaches_its_background_server_or_is_told_why_not(
     let client = "until [ -s port ]; do sleep 0.05; done; \
         python3 -c \"import socket; socket.create_connection(('127.0.0.1', $(< port)))\"";
     let result = caller.exec(client).await;
-    if stage.sandbox.name() == Some("namespaces") {
+    if fixture.sandbox.name() == Some("namespaces") {
         result.unwrap();
     } else {
         assert_contains(result.unwrap_err(), &["its own loopback"]);
     }
 
-    let mut other = stage.caller().await;
+    let mut other = fixture.caller().await;
     other.descend().await;
     other.exec(client).await.unwrap_err();
 }

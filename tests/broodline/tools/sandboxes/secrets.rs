@@ -1,4 +1,4 @@
-//! Secrets and other agents' configs in the workspace. The suite runs these on each back end that can mask a file.
+//! Secrets and other agents' configs in the workspace. The suite runs these on each backend that can mask a file.
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use broodline::tools::Workspace;
 use serde_json::json;
 
-use super::Stage;
+use super::Fixture;
 use crate::support::assert_contains;
 use crate::support::caller::Caller;
 use crate::support::project::{Project, Running};
@@ -43,8 +43,8 @@ async fn assert_hidden(caller: &mut Caller, path: &str) {
     assert!(!said.contains("hunter2"), "{path}: {said}");
 }
 
-pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: Stage) {
-    let project = &stage.project;
+pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(fixture: Fixture) {
+    let project = &fixture.project;
     let secrets = [
         (".env", SECRET),
         ("api/deep/.env.local", SECRET),
@@ -66,7 +66,7 @@ pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: S
     symlink("settings/live.txt", project.path("work/.env.live")).unwrap();
     symlink(".env", project.path("work/soft")).unwrap();
     fs::hard_link(project.path("work/.env"), project.path("work/hard")).unwrap();
-    let mut caller = stage.caller().await;
+    let mut caller = fixture.caller().await;
     for path in secrets.map(|(path, _)| path).into_iter().chain([".env.live", "soft", "hard"]) {
         assert_hidden(&mut caller, path).await;
     }
@@ -84,12 +84,12 @@ pub(super) async fn secrets_are_hidden_from_every_tool_under_every_name(stage: S
     assert_eq!(project.read("work/.env"), SECRET);
 
     caller.exec("chmod 100 later").await.unwrap();
-    let mut after_restart = stage.caller().await;
+    let mut after_restart = fixture.caller().await;
     assert_hidden(&mut after_restart, "later/.env").await;
     as_user(project, "chmod 700 later").await;
 }
 
-pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
+pub(super) async fn what_only_looks_like_a_secret_is_open(fixture: Fixture) {
     let certificate = "-----BEGIN CERTIFICATE-----\nMIIB\n-----END CERTIFICATE-----\n";
     let tracked = [(".env.test", SECRET), ("tests/key.pem", KEY)];
     let untracked = [
@@ -105,10 +105,10 @@ pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
         ("parse.py", KEY),
         ("NOTES", "A key starts with\n-----BEGIN PRIVATE KEY-----\nand goes on in base64.\n"),
     ];
-    write_all(&stage.project, &tracked);
-    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
-    write_all(&stage.project, &untracked);
-    let mut caller = stage.caller().await;
+    write_all(&fixture.project, &tracked);
+    as_user(&fixture.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+    write_all(&fixture.project, &untracked);
+    let mut caller = fixture.caller().await;
     for (path, content) in tracked.into_iter().chain(untracked) {
         assert_eq!(caller.call("read", json!({"path": path})).await.unwrap(), content);
         assert_eq!(caller.exec(&format!("cat {path}")).await.unwrap(), content);
@@ -116,19 +116,19 @@ pub(super) async fn what_only_looks_like_a_secret_is_open(stage: Stage) {
     caller.exec("echo A=1 > .env.test").await.unwrap();
     assert_eq!(caller.exec("cat .env.test").await.unwrap(), "A=1\n");
 
-    as_user(&stage.project, "git rm -q --cached tests/key.pem").await;
+    as_user(&fixture.project, "git rm -q --cached tests/key.pem").await;
     assert_hidden(&mut caller, "tests/key.pem").await;
-    as_user(&stage.project, "git add tests/key.pem").await;
+    as_user(&fixture.project, "git add tests/key.pem").await;
     assert_eq!(caller.exec("cat tests/key.pem").await.unwrap(), KEY);
 }
 
-pub(super) async fn git_and_loaders_work_beside_a_secret_and_staging_it_does_not_open_it(stage: Stage) {
-    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
-    write_all(&stage.project, &[(".env", SECRET), ("a [b]/.env", SECRET), ("c/.env", SECRET)]);
-    let mut caller = stage.caller().await;
+pub(super) async fn git_and_loaders_work_beside_a_secret_and_staging_it_does_not_open_it(fixture: Fixture) {
+    as_user(&fixture.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+    write_all(&fixture.project, &[(".env", SECRET), ("a [b]/.env", SECRET), ("c/.env", SECRET)]);
+    let mut caller = fixture.caller().await;
     let work = "source .env && echo > new && git add -A && git status --short";
     assert_eq!(caller.exec(work).await.unwrap(), "A  new\n");
-    if stage.sandbox.name() == Some("namespaces") {
+    if fixture.sandbox.name() == Some("namespaces") {
         caller.exec("git mv new c/new").await.unwrap();
     }
     caller.exec("git add -f .env; git add -fN 'a [b]/.env'").await.unwrap();
@@ -137,20 +137,20 @@ pub(super) async fn git_and_loaders_work_beside_a_secret_and_staging_it_does_not
         .await
         .unwrap();
     assert_hidden(&mut caller, "c/.env").await;
-    let mut after_restart = stage.caller().await;
+    let mut after_restart = fixture.caller().await;
     for path in [".env", "a [b]/.env"] {
         assert_hidden(&mut after_restart, path).await;
     }
 }
 
-pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut stage: Stage) {
-    write_all(&stage.project, &[("data/rows", SECRET)]);
-    as_user(&stage.project, &format!("git init -q; git add -A; {COMMIT}")).await;
+pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut fixture: Fixture) {
+    write_all(&fixture.project, &[("data/rows", SECRET)]);
+    as_user(&fixture.project, &format!("git init -q; git add -A; {COMMIT}")).await;
     let files = [".env", "api/.env", "a/prod.tfvars", "node_modules/b.tfvars", "private/notes"];
-    write_all(&stage.project, &files.map(|path| (path, SECRET)));
-    stage.sandbox =
-        stage.sandbox.clone().read(stage.project.path("work/.env")).read(stage.project.path("work"));
-    let mut workspace = stage.workspace();
+    write_all(&fixture.project, &files.map(|path| (path, SECRET)));
+    fixture.sandbox =
+        fixture.sandbox.clone().read(fixture.project.path("work/.env")).read(fixture.project.path("work"));
+    let mut workspace = fixture.workspace();
     for pattern in ["*.tfvars", "./private/", "data"] {
         workspace = workspace.hide_matching(pattern).unwrap();
     }
@@ -162,13 +162,13 @@ pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut stage: Stage
     assert_eq!(caller.call("read", json!({"path": ".env"})).await.unwrap(), SECRET);
     assert_eq!(caller.exec("cat .env").await.unwrap(), SECRET);
     assert_contains(caller.exec("echo > .env").await.unwrap_err(), &["`[sandbox] write`"]);
-    // A hidden folder that git tracks must not pass for deleted.
+    // A hidden directory that git tracks must not pass for deleted.
     let staged = caller.exec("echo > new; git add -A 2>/dev/null; git diff --cached --name-only").await;
     assert_eq!(staged.unwrap(), "new\n");
 }
 
-pub(super) async fn patterns_hold_from_their_anchor_in_every_workspace(stage: Stage) {
-    let project = &stage.project;
+pub(super) async fn patterns_hold_from_their_anchor_in_every_workspace(fixture: Fixture) {
+    let project = &fixture.project;
     as_user(project, &format!("git init -q; git add -A; {COMMIT}; git worktree add -q ../tree")).await;
     for checkout in ["work", "tree"] {
         for (path, content) in
@@ -178,7 +178,7 @@ pub(super) async fn patterns_hold_from_their_anchor_in_every_workspace(stage: St
         }
         for (dir, path) in [("src", None), ("secrets", Some("a.json")), ("private", Some("a"))] {
             let mut workspace =
-                Workspace::new(project.path(checkout).join(dir)).sandbox(stage.sandbox.clone());
+                Workspace::new(project.path(checkout).join(dir)).sandbox(fixture.sandbox.clone());
             for pattern in ["*.tfvars", "secrets/*.json", "priv*/"] {
                 workspace = workspace.hide_matching(pattern).unwrap();
             }
@@ -191,10 +191,10 @@ pub(super) async fn patterns_hold_from_their_anchor_in_every_workspace(stage: St
     }
 }
 
-pub(super) async fn an_agent_keeps_its_own_env_file_until_the_user_fills_it_in(stage: Stage) {
-    write_all(&stage.project, &[(".env.example", "PORT=80\nTOKEN=\n"), ("old.env", SECRET)]);
-    as_user(&stage.project, &format!("git init -q; git add ledger .env.example; {COMMIT}")).await;
-    let mut caller = stage.caller().await;
+pub(super) async fn an_agent_keeps_its_own_env_file_until_the_user_fills_it_in(fixture: Fixture) {
+    write_all(&fixture.project, &[(".env.example", "PORT=80\nTOKEN=\n"), ("old.env", SECRET)]);
+    as_user(&fixture.project, &format!("git init -q; git add ledger .env.example; {COMMIT}")).await;
+    let mut caller = fixture.caller().await;
     caller.exec("cp .env.example .env").await.unwrap();
     caller
         .call("edit", json!({"path": ".env", "edits": [{"oldText": "80", "newText": "81"}]}))
@@ -205,7 +205,7 @@ pub(super) async fn an_agent_keeps_its_own_env_file_until_the_user_fills_it_in(s
     let shown = caller.exec("cat .env api/.env; git status --short").await;
     assert_eq!(shown.unwrap(), "PORT=81\nTOKEN=dummy\nA=1\n");
 
-    write_all(&stage.project, &[(".env", SECRET)]);
+    write_all(&fixture.project, &[(".env", SECRET)]);
     assert_hidden(&mut caller, ".env").await;
     caller.exec(": old.env .env TOKEN hunter2").await.unwrap();
     for path in [".env", "old.env"] {
@@ -214,18 +214,18 @@ pub(super) async fn an_agent_keeps_its_own_env_file_until_the_user_fills_it_in(s
 }
 
 pub(super) async fn a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout(
-    mut stage: Stage,
+    mut fixture: Fixture,
 ) {
-    let project = &stage.project;
+    let project = &fixture.project;
     as_user(project, &format!("git init -q; git add -A; {COMMIT}; git worktree add -q .broodline/tree"))
         .await;
     let files = [".env", "x.tfvars", ".broodline/store.db", ".broodline/tree/.env"];
     write_all(project, &files.map(|path| (path, SECRET)));
     write_all(project, &[(".broodline/skills/one", "shown")]);
-    stage.sandbox = stage.sandbox.read(project.path("work/.broodline/skills"));
+    fixture.sandbox = fixture.sandbox.read(project.path("work/.broodline/skills"));
     let workspace =
         Workspace::new(project.path("work/.broodline/tree")).hide(project.path("work/.broodline"));
-    let workspace = workspace.hide_matching("/x.tfvars").unwrap().sandbox(stage.sandbox);
+    let workspace = workspace.hide_matching("/x.tfvars").unwrap().sandbox(fixture.sandbox);
     let mut caller = Caller::in_workspace(&workspace).await;
     assert_hidden(&mut caller, ".env").await;
     assert_eq!(caller.exec("grep -r hunter2 ../..; echo $?; git status --short").await.unwrap(), "1\n");
@@ -234,12 +234,12 @@ pub(super) async fn a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_th
     caller.call("write", json!({"path": "new", "content": ""})).await.unwrap();
 }
 
-pub(super) async fn other_agents_configs_are_read_only_whether_or_not_they_exist(mut stage: Stage) {
+pub(super) async fn other_agents_configs_are_read_only_whether_or_not_they_exist(mut fixture: Fixture) {
     let existing = [".claude/settings.json", ".claude/hooks/stop.sh", "shared/tasks.json"];
-    write_all(&stage.project, &existing.map(|path| (path, "kept")));
-    write_all(&stage.project, &[(".cursor/rules/style", "")]);
-    symlink("shared/tasks.json", stage.project.path("work/opencode.json")).unwrap();
-    stage.sandbox = stage.sandbox.clone().write(stage.project.path("work/.cursor/rules"));
+    write_all(&fixture.project, &existing.map(|path| (path, "kept")));
+    write_all(&fixture.project, &[(".cursor/rules/style", "")]);
+    symlink("shared/tasks.json", fixture.project.path("work/opencode.json")).unwrap();
+    fixture.sandbox = fixture.sandbox.clone().write(fixture.project.path("work/.cursor/rules"));
     let absent = [
         ".mcp.json",
         ".claude/settings.local.json",
@@ -247,16 +247,16 @@ pub(super) async fn other_agents_configs_are_read_only_whether_or_not_they_exist
         ".cursor/mcp.json",
         ".broodline/token",
     ];
-    let mut caller = stage.caller().await;
+    let mut caller = fixture.caller().await;
     for path in existing.iter().chain(&absent) {
         caller.call("write", json!({"path": path, "content": "x"})).await.unwrap_err();
         let _ = caller.exec(&format!("mkdir -p $(dirname {path}); echo changed > {path}")).await;
-        let now = fs::read_to_string(stage.project.path("work").join(path)).ok();
+        let now = fs::read_to_string(fixture.project.path("work").join(path)).ok();
         assert_eq!(now.as_deref(), existing.contains(path).then_some("kept"), "{path}");
     }
     caller.call("write", json!({"path": ".cursor/rules/style", "content": "a"})).await.unwrap();
     caller.exec("printf b >> .cursor/rules/style").await.unwrap();
-    assert_eq!(stage.project.read("work/.cursor/rules/style"), "ab");
+    assert_eq!(fixture.project.read("work/.cursor/rules/style"), "ab");
 }
 
 #[tokio::test]

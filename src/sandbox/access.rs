@@ -1,0 +1,11 @@
+//! What a command may reach.
+//!
+//! A [`policy`] holds the settings. Before each command it is turned into a [`mount_plan`], which a backend enforces.
+//! [`protected_files`] undoes what the backend could not prevent, and a [`view`] explains a failure afterwards.
+
+pub(super) mod mount_plan;
+pub(super) mod policy;
+pub(super) mod protected_files;
+pub(super) mod toolchains;
+pub(super) mod view;
+mod virtualenv;

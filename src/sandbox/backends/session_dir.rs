@@ -1,0 +1,135 @@
+//! Prepares a command for the backends that run this machine's programs: its mount plan, its environment, and its
+//! session's temporary directory.
+
+use std::any::Any;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tempfile::TempDir;
+
+use super::git_home::GitHome;
+use super::weak_cache::WeakCache;
+use crate::sandbox::access::mount_plan::{Access, MountPlan};
+use crate::sandbox::access::policy::PathPolicy;
+use crate::sandbox::access::protected_files::{ProtectedFiles, RestoreGuard};
+use crate::sandbox::access::toolchains::TOOLCHAINS;
+use crate::sandbox::access::view::View;
+use crate::sandbox::environment::{self, Variables};
+use crate::sandbox::process::group::ProcessGroup;
+use crate::sandbox::process::shell::Shell;
+use crate::sandbox::process::{Invocation, SandboxedShell};
+use crate::sandbox::secrets::names::PLACEHOLDER;
+use crate::{BoxError, SessionId};
+
+/// The part of a session's directory that its commands write to. It holds `home`, which stands in for the user's.
+const TEMP_DIR: &str = "tmp";
+/// The part that commands can only read, so that this process can write there without following a planted link.
+const READ_ONLY_DIR: &str = "shown";
+const PLACEHOLDER_FILE: &str = "placeholder";
+
+#[derive(Debug, Default)]
+pub(super) struct SessionDirs {
+    dirs: WeakCache<SessionId, SessionDir>,
+    protected_files: Arc<ProtectedFiles>,
+}
+
+struct SessionDir {
+    /// The directory's path, with its links resolved.
+    path: PathBuf,
+    git: GitHome,
+    _removal: TempDir,
+}
+
+pub(super) struct PreparedRun {
+    pub(super) plan: MountPlan,
+    dir: PathBuf,
+    can_mask: bool,
+    restore_guard: Arc<RestoreGuard>,
+    keep_alive: Arc<dyn Any + Send + Sync>,
+}
+
+impl SessionDirs {
+    pub(super) async fn prepare(
+        &self,
+        invocation: &Invocation,
+        can_mask: bool,
+    ) -> Result<PreparedRun, BoxError> {
+        let policy = invocation.policy.clone();
+        let make = async { tokio::task::spawn_blocking(move || make_dir(&policy)).await? };
+        let (dir, keep_alive) = self.dirs.get(invocation.session, invocation.lease.as_ref(), make).await?;
+        let policy = invocation.policy.clone();
+        let protected_files = Arc::clone(&self.protected_files);
+        let make_plan = move || {
+            let mut plan = MountPlan::of(&policy, Some(&TOOLCHAINS))?;
+            plan.paths.insert(dir.path.join(READ_ONLY_DIR), Access::Read);
+            dir.git.write_excludes(&plan, &policy.secrets.authored.paths())?;
+            Ok(PreparedRun {
+                restore_guard: protected_files.take(&plan, can_mask),
+                plan,
+                dir: dir.path.clone(),
+                can_mask,
+                keep_alive,
+            })
+        };
+        tokio::task::spawn_blocking(make_plan).await?
+    }
+}
+
+impl PreparedRun {
+    pub(super) fn temp_dir(&self) -> PathBuf {
+        self.dir.join(TEMP_DIR)
+    }
+
+    /// The file that is mounted in place of a secret.
+    pub(super) fn placeholder(&self) -> PathBuf {
+        self.dir.join(PLACEHOLDER_FILE)
+    }
+
+    /// Completes the shell that the backend started. `seen_as` is the temporary directory's path inside the sandbox.
+    pub(super) fn into_shell(
+        self,
+        group: ProcessGroup,
+        shell: Shell,
+        seen_as: &Path,
+        invocation: &Invocation,
+    ) -> SandboxedShell {
+        let mut variables: Variables = environment::inherited();
+        // These name directories outside the sandbox. Without them, programs use defaults below the new home.
+        variables.retain(|(name, _)| !name.starts_with("XDG_") && name != "GOPATH");
+        variables.extend(TOOLCHAINS.variables.iter().cloned());
+        let own = [("TMPDIR", seen_as.to_owned()), ("HOME", seen_as.join("home"))];
+        variables.extend(own.map(|(name, path)| (name.into(), path.to_string_lossy().into())));
+        SandboxedShell {
+            group,
+            shell,
+            variables,
+            data_limit: invocation.quota.memory,
+            restore_guard: Some(self.restore_guard),
+            keep_alive: Some(self.keep_alive),
+            view: Some(View {
+                plan: Arc::new(self.plan),
+                has_namespaces: self.can_mask,
+                shares_loopback: false,
+                temp_dir: seen_as.into(),
+            }),
+        }
+    }
+}
+
+fn make_dir(policy: &PathPolicy) -> Result<SessionDir, BoxError> {
+    let dir = tempfile::Builder::new()
+        .prefix("broodline-")
+        .permissions(fs::Permissions::from_mode(0o700))
+        .tempdir()?;
+    let path = dir.path().canonicalize()?;
+    fs::create_dir(path.join(READ_ONLY_DIR))?;
+    fs::write(path.join(PLACEHOLDER_FILE), PLACEHOLDER)?;
+    let git = GitHome::create(
+        &path.join(TEMP_DIR).join("home"),
+        path.join(READ_ONLY_DIR).join("gitignore"),
+        &policy.real_root()?,
+    )?;
+    Ok(SessionDir { path, git, _removal: dir })
+}

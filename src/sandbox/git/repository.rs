@@ -1,0 +1,66 @@
+//! Finds the git directories of a workspace, which may lie outside it.
+//!
+//! A command can write `.git`, so every pointer in it is verified. Otherwise it could grant access to any directory.
+
+use std::path::{Path, PathBuf};
+
+use crate::sandbox::paths::read_small_file;
+
+/// The files through which git would run a program the next time that the user runs it outside the sandbox.
+const EXECUTABLE_CONFIG: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
+
+pub(crate) struct Repository {
+    /// The checkout that holds the workspace, and for a worktree the main one too.
+    pub(crate) checkouts: Vec<PathBuf>,
+    /// The git directory that holds the objects and the branches.
+    pub(crate) common: PathBuf,
+    /// The git directory of this checkout. For a worktree it is inside `common`.
+    pub(crate) own: PathBuf,
+    pub(crate) executable_config: Vec<PathBuf>,
+}
+
+impl Repository {
+    pub(crate) fn of(workspace: &Path) -> Option<Self> {
+        // A dotfiles repository in the home directory does not count as a project.
+        let home = std::env::home_dir().unwrap_or_default();
+        let above = workspace.ancestors().take_while(|dir| *dir == workspace || !home.starts_with(dir));
+        let (top, found) =
+            above.filter_map(|top| Some((top, top.join(".git").symlink_metadata().ok()?))).next()?;
+        let dot_git = top.join(".git");
+        let (own, common) = if found.is_dir() { (dot_git.clone(), dot_git.clone()) } else { linked(top)? };
+        if !common.join("objects").is_dir() || common.join("commondir").exists() {
+            return None;
+        }
+        let mut executable_config: Vec<_> = [&own, &common]
+            .into_iter()
+            .flat_map(|dir| EXECUTABLE_CONFIG.map(|name| dir.join(name)))
+            .collect();
+        executable_config.extend(found.is_file().then_some(dot_git));
+        let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
+        Some(Self {
+            checkouts: [top].into_iter().chain(main).map(Into::into).collect(),
+            common,
+            own,
+            executable_config,
+        })
+    }
+
+    /// The branch that is checked out. A repository that keeps its refs in a reftable has a placeholder here.
+    #[cfg(feature = "context")]
+    pub(crate) fn branch(&self) -> Option<String> {
+        let head = read_small_file(&self.own.join("HEAD"))?;
+        head.strip_prefix("ref: refs/heads/").filter(|name| *name != ".invalid").map(Into::into)
+    }
+}
+
+/// Returns the own and common git directories of a submodule, or of a worktree that its repository points back to.
+fn linked(top: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = top.join(read_small_file(&top.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
+    if top.ancestors().skip(1).any(|above| own.starts_with(above.join(".git/modules"))) {
+        return Some((own.clone(), own));
+    }
+    let points_back =
+        own.join(read_small_file(&own.join("gitdir"))?).canonicalize().ok()? == top.join(".git");
+    let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned();
+    (points_back && !own.starts_with(top)).then_some((own, common))
+}

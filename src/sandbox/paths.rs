@@ -1,0 +1,86 @@
+//! Resolves, compares and opens paths that a command may be changing at the same time.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+use rustix::process::geteuid;
+
+use super::error::PathError;
+
+const MAX_SMALL_FILE_BYTES: u64 = 4_096;
+/// File times are coarse, so a directory that changed this recently could change again and keep its time.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+
+/// Whether this directory cannot be scanned for secrets, although a command could unlock it with `chmod`.
+pub(crate) fn is_locked(metadata: &Metadata) -> bool {
+    const OWNER_CAN_LIST: u32 = 0o500;
+    metadata.is_dir()
+        && metadata.mode() & OWNER_CAN_LIST != OWNER_CAN_LIST
+        && metadata.uid() == geteuid().as_raw()
+}
+
+/// Whether `path` is `top` or lies below it. Letter case is ignored, since the file system may ignore it.
+pub(crate) fn is_within(path: &Path, top: &Path) -> bool {
+    let path = path.as_os_str().as_encoded_bytes();
+    let top = top.as_os_str().as_encoded_bytes();
+    path.split_at_checked(top.len()).is_some_and(|(start, rest)| {
+        matches!(rest.first(), None | Some(b'/')) && start.eq_ignore_ascii_case(top)
+    })
+}
+
+pub(crate) fn resolved_or_as_given(path: &Path) -> PathBuf {
+    std::path::absolute(path).and_then(|path| resolve(&path)).unwrap_or_else(|_| path.into())
+}
+
+/// Follows every link in the part of an absolute path that exists.
+pub(crate) fn resolve(path: &Path) -> io::Result<PathBuf> {
+    let existing = path.ancestors().find(|ancestor| ancestor.symlink_metadata().is_ok()).unwrap_or(path);
+    let mut resolved = existing.canonicalize()?;
+    for part in path.components().skip(existing.components().count()) {
+        match part {
+            Component::Normal(name) => resolved.push(name),
+            _ => return Err(io::Error::new(io::ErrorKind::NotFound, PathError::MissingParent)),
+        }
+    }
+    Ok(resolved)
+}
+
+/// Whether the path exists, and no command has put a link on it since it was resolved.
+pub(crate) fn is_real(path: &Path) -> bool {
+    path.canonicalize().is_ok_and(|real| real == path)
+}
+
+/// Opens a file without blocking, since a command may have replaced it with a pipe.
+pub(crate) fn open_regular_file(path: &Path) -> Option<File> {
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+    file.metadata().is_ok_and(|it| it.is_file()).then_some(file)
+}
+
+/// The start of a small regular file that a command may have written.
+pub(crate) fn read_small_file(file: &Path) -> Option<String> {
+    file.symlink_metadata().ok().filter(|it| it.is_file())?;
+    Some(io::read_to_string(open_regular_file(file)?.take(MAX_SMALL_FILE_BYTES)).ok()?.trim_end().into())
+}
+
+/// Identifies a version of a file by its inode and its change time, which no program can set.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Stamp {
+    inode: u64,
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub(crate) fn of(metadata: &Metadata) -> Self {
+        Self { inode: metadata.ino(), changed: (metadata.ctime(), metadata.ctime_nsec()) }
+    }
+
+    pub(crate) fn has_settled(&self) -> bool {
+        let changed = std::time::UNIX_EPOCH + Duration::from_secs(self.changed.0.unsigned_abs());
+        changed.elapsed().is_ok_and(|age| age > SETTLING_TIME)
+    }
+}

@@ -1,0 +1,9 @@
+//! The tools that run programs in the sandbox.
+
+mod allowlist;
+mod background;
+pub(super) mod custom;
+mod denial_hints;
+pub(super) mod exec;
+pub(super) mod process;
+mod start;

@@ -1,0 +1,126 @@
+//! Parses the patch format that OpenAI's models are trained on.
+
+use super::hunks::{Hunk, Line};
+
+const MAX_FILES: usize = 1_000;
+
+pub(super) enum Operation {
+    Add(String),
+    Delete,
+    Update { move_to: Option<String>, hunks: Vec<Hunk> },
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum Error {
+    #[error("a patch must begin with the line `*** Begin Patch`")]
+    NoBeginning,
+    #[error("the patch lacks its last line, `*** End Patch`")]
+    NoEnd,
+    #[error("line {0} comes after `*** End Patch`")]
+    AfterEnd(usize),
+    #[error("line {number} of the patch: {cause}")]
+    Line { number: usize, cause: LineError },
+    #[error("the patch has no hunk for {0}")]
+    NoHunk(String),
+    #[error("a patch must name 1 to {MAX_FILES} files")]
+    FileCount,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum LineError {
+    #[error("the path is missing")]
+    NoPath,
+    #[error("each line of a new file must begin with `+`")]
+    NotAnAddition,
+    #[error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`")]
+    NoFileHeading,
+    #[error("each line of a hunk must begin with a space, `-` or `+`")]
+    NotAHunkLine,
+}
+
+pub(super) fn parse(input: &str) -> Result<Vec<(String, Operation)>, Error> {
+    // Models wrap it in a fence or a here-document.
+    let mut lines = input.lines().zip(1..).skip_while(|(line, _)| line.trim() != "*** Begin Patch");
+    lines.next().ok_or(Error::NoBeginning)?;
+    let mut patch = Vec::new();
+    while let Some((line, number)) = lines.next() {
+        if line.trim_end() == "*** End Patch" {
+            return match lines.find(|(line, _)| line.starts_with("*** ")) {
+                Some((_, number)) => Err(Error::AfterEnd(number)),
+                None => finish(patch),
+            };
+        }
+        parse_line(&mut patch, line).map_err(|cause| Error::Line { number, cause })?;
+    }
+    Err(Error::NoEnd)
+}
+
+fn parse_line(patch: &mut Vec<(String, Operation)>, line: &str) -> Result<(), LineError> {
+    let after = |heading: &str| line.strip_prefix(heading).map(|path| path.trim().to_owned());
+    let begun = (after("*** Add File:").map(|path| (path, Operation::Add(String::new()))))
+        .or(after("*** Delete File:").map(|path| (path, Operation::Delete)))
+        .or(after("*** Update File:")
+            .map(|path| (path, Operation::Update { move_to: None, hunks: Vec::new() })));
+    match (begun, patch.last_mut().map(|(_, operation)| operation)) {
+        (Some((path, _)), _) if path.is_empty() => return Err(LineError::NoPath),
+        (Some(begun), _) => patch.push(begun),
+        (_, Some(Operation::Add(content))) => match line.strip_prefix('+') {
+            Some(text) => content.extend([text, "\n"]),
+            None if line.is_empty() => content.push('\n'),
+            None => return Err(LineError::NotAnAddition),
+        },
+        (_, Some(Operation::Update { move_to, hunks }))
+            if hunks.is_empty()
+                && let Some(to) = after("*** Move to:") =>
+        {
+            *move_to = Some(to);
+        }
+        (_, Some(Operation::Update { hunks, .. })) => parse_hunk_line(hunks, line)?,
+        _ if line.trim().is_empty() => {}
+        _ => return Err(LineError::NoFileHeading),
+    }
+    Ok(())
+}
+
+fn parse_hunk_line(hunks: &mut Vec<Hunk>, line: &str) -> Result<(), LineError> {
+    if hunks.last().is_none_or(|hunk| line.starts_with("@@") && !hunk.lines.is_empty()) {
+        hunks.push(Hunk::default());
+    }
+    let Some(hunk) = hunks.last_mut() else { return Ok(()) };
+    match line.split_at_checked(1) {
+        _ if line.trim_end() == "*** End of File" => hunk.is_at_end = true,
+        _ if let Some(heading) = line.strip_prefix("@@") => {
+            let numbered = heading.strip_prefix(" -").and_then(|rest| rest.split_once("@@"));
+            hunk.line = numbered.and_then(|(numbers, _)| numbers.split([',', ' ']).next()?.parse().ok());
+            let anchor =
+                numbered.filter(|_| hunk.line.is_some()).map_or(heading, |(_, anchor)| anchor).trim();
+            hunk.anchors.extend(Some(anchor.to_owned()).filter(|it| !it.is_empty()));
+        }
+        Some((" ", text)) => hunk.lines.push(Line::Context(text.into())),
+        Some(("-", text)) => hunk.lines.push(Line::Removed(text.into())),
+        Some(("+", text)) => hunk.lines.push(Line::Added(text.into())),
+        Some(("\\", _)) => {}
+        None if line.is_empty() => hunk.lines.push(Line::Context(String::new())),
+        _ => return Err(LineError::NotAHunkLine),
+    }
+    Ok(())
+}
+
+fn finish(mut patch: Vec<(String, Operation)>) -> Result<Vec<(String, Operation)>, Error> {
+    for (path, operation) in &mut patch {
+        let Operation::Update { move_to, hunks } = operation else { continue };
+        // An empty line between hunks is no context.
+        for hunk in hunks.iter_mut() {
+            while hunk.lines.pop_if(|line| matches!(line, Line::Context(text) if text.is_empty())).is_some() {
+            }
+        }
+        hunks.retain(|hunk| !hunk.lines.is_empty());
+        if hunks.is_empty() && move_to.is_none() {
+            return Err(Error::NoHunk(path.clone()));
+        }
+    }
+    match patch.len() {
+        1..=MAX_FILES => Ok(patch),
+        _ => Err(Error::FileCount),
+    }
+}

@@ -1,0 +1,129 @@
+//! The `edit` tool, which replaces exact passages of a file.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::changes::CHANGE_GRACE;
+use crate::tools::text::file::TextFile;
+use crate::tools::text::{line_ends, lookalikes};
+use crate::tools::workspace::Workspace;
+use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+
+/// `edit {path, edits: [{oldText, newText}]}`: replaces passages of a file, all of them or none.
+#[derive(Debug)]
+pub struct Edit(Workspace);
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Parameters {
+    path: String,
+    edits: Vec<Replacement>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+struct Replacement {
+    /// Must occur exactly once
+    old_text: String,
+    new_text: String,
+}
+
+/// Why an `oldText` does not name one passage of the file.
+#[derive(Debug, thiserror::Error)]
+enum Mismatch {
+    #[error("is empty")]
+    Empty,
+    #[error("occurs more than once, so give more of it")]
+    Ambiguous,
+    #[error("is not in the file exactly, but {0}")]
+    Similar(String),
+    #[error("is not in the file, so read the file again")]
+    NotFound,
+}
+
+impl Edit {
+    /// Edits within this workspace.
+    pub fn new(workspace: Workspace) -> Self {
+        Self(workspace)
+    }
+}
+
+#[async_trait]
+impl Tool for Edit {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<Parameters>("edit", "Replace exact passages of a file.")
+    }
+
+    fn grace(&self) -> Duration {
+        CHANGE_GRACE
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let Parameters { path, edits } = arguments.parse()?;
+        let done = format!("Replaced {} passage(s) in {path}.", edits.len());
+        let edited = self.0.change(cx, path, move |target| {
+            let file = TextFile::read(target)?;
+            let edited = apply(&file.text, &edits).and_then(|text| file.encode(text));
+            edited.map_err(|cause| format!("{cause}; nothing was changed").into())
+        });
+        edited.await.map(|()| done)
+    }
+}
+
+/// Applies the edits. Every passage is matched against the original text, so one edit cannot affect another.
+fn apply(text: &str, edits: &[Replacement]) -> Result<String, BoxError> {
+    if edits.is_empty() {
+        return Err("edits is empty".into());
+    }
+    let with_lf =
+        if text.contains("\r\n") { Cow::Owned(text.replace("\r\n", "\n")) } else { Cow::Borrowed(text) };
+    let mut found = Vec::new();
+    for (index, edit) in edits.iter().enumerate() {
+        let range = locate(text, &with_lf, &edit.old_text)
+            .map_err(|cause| format!("edits[{index}].oldText {cause}"))?;
+        found.push((range, index));
+    }
+    found.sort_by_key(|(range, _)| range.start);
+    let mut edited = String::with_capacity(text.len());
+    let mut copied = 0;
+    for (range, index) in found {
+        edited += text.get(copied..range.start).ok_or(format!("edits[{index}] overlaps another"))?;
+        let line_end = line_ends::end_at(text, range.start);
+        copied = range.end;
+        edited += &line_ends::carry_over(&text[range], &edits[index].new_text, line_end);
+    }
+    Ok(edited + &text[copied..])
+}
+
+/// Finds the one occurrence of the passage in `text`, ignoring line endings. `with_lf` is `text` with LF for CRLF.
+fn locate(text: &str, with_lf: &str, passage: &str) -> Result<Range<usize>, Mismatch> {
+    if passage.is_empty() {
+        return Err(Mismatch::Empty);
+    }
+    let only_place = |text: &str, passage: &str| match (text.find(passage), text.rfind(passage)) {
+        (Some(first), Some(last)) if first != last => Err(Mismatch::Ambiguous),
+        (first, _) => Ok(first.map(|start| start..start + passage.len())),
+    };
+    let mut passage_with_lf = passage.replace("\r\n", "\n");
+    if !text.contains('\r') {
+        // `read` shows the lone CRs of a file whose text has LF here.
+        passage_with_lf = passage_with_lf.replace('\r', "\n");
+    }
+    if let Some(range) = only_place(with_lf, &passage_with_lf)? {
+        return Ok(
+            line_ends::offset_with_crlf(text, range.start)..line_ends::offset_with_crlf(text, range.end)
+        );
+    }
+    only_place(text, passage)?.ok_or_else(|| match lookalikes::describe_passage(text, passage) {
+        Some(description) => Mismatch::Similar(description),
+        None => Mismatch::NotFound,
+    })
+}

@@ -1,0 +1,139 @@
+//! The `read` tool, which shows part of a file, an image or a directory listing.
+
+use std::io::{BufRead, BufReader, Read as _};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::changes::record_as_read;
+use crate::limits::MAX_IMAGE_BYTES;
+use crate::sandbox::SandboxFile;
+use crate::tools::workspace::Workspace;
+use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
+
+const MAX_LINES: usize = 2_000;
+const MAX_BYTES: usize = 50_000;
+/// A file with a NUL in this much of its start is not text.
+const SAMPLE_BYTES: u64 = 8 << 10;
+
+/// `read {path, offset, limit}`: a page of a text file, an image, or the names in a directory.
+#[derive(Debug)]
+pub struct Read(Workspace);
+
+#[derive(Deserialize, JsonSchema)]
+struct Parameters {
+    path: String,
+    /// First line, from 1
+    offset: Option<usize>,
+    /// Most lines
+    limit: Option<usize>,
+}
+
+impl Read {
+    /// Reads within this workspace.
+    pub fn new(workspace: Workspace) -> Self {
+        Self(workspace)
+    }
+}
+
+#[async_trait]
+impl Tool for Read {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<Parameters>("read", "Read a text file or an image, or list a directory.")
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let Parameters { path, offset, limit } = arguments.parse()?;
+        let first = offset.unwrap_or(1).max(1);
+        let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
+        let caller = cx.clone();
+        let read = self.0.with_file(cx, path, move |target| {
+            let file = match target.open() {
+                Err(_) if target.is_dir() => {
+                    return Ok((page(listing(target)?.as_bytes(), first, limit)?, None));
+                }
+                file => file?,
+            };
+            record_as_read(target, &file, &caller)?;
+            let mut file = BufReader::new(file);
+            let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
+                return Ok((page(decoded(file)?, first, limit)?, None));
+            };
+            let mut bytes = Vec::new();
+            file.take(MAX_IMAGE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+            Ok((format!("[An image: {media_type}, {} bytes.]", bytes.len()), Some(Image::new(&bytes)?)))
+        });
+        let (text, image) = read.await?;
+        if let Some(image) = image {
+            cx.attach(image);
+        }
+        Ok(text)
+    }
+}
+
+fn listing(target: &dyn SandboxFile) -> std::io::Result<String> {
+    let mut names = target.list()?;
+    names.sort();
+    Ok(names.into_iter().map(|name| name + "\n").collect())
+}
+
+/// Decodes the file as a stream, and fails if it is binary.
+fn decoded(file: impl std::io::Read) -> Result<impl BufRead, BoxError> {
+    let mut text = crate::text::decode_stream(file);
+    let mut start = Vec::new();
+    (&mut text).take(SAMPLE_BYTES).read_to_end(&mut start)?;
+    if crate::text::is_binary(&start) {
+        return Err("this is not text: it is binary, or UTF-16 with no byte order mark".into());
+    }
+    Ok(BufReader::new(std::io::Cursor::new(start).chain(text)))
+}
+
+/// Reads no further than the page, so a file of any size costs the same memory.
+fn page(mut text: impl BufRead, first: usize, limit: usize) -> Result<String, BoxError> {
+    for skipped in 1..first {
+        if text.skip_until(b'\n')? == 0 || text.fill_buf()?.is_empty() {
+            return Err(
+                format!("offset {first} is past the end, which comes after at most {skipped} lines").into()
+            );
+        }
+    }
+    let mut page = Vec::new();
+    let mut next = first;
+    let mut note = String::new();
+    while !text.fill_buf()?.is_empty() {
+        let start = page.len();
+        if next - first < limit {
+            (&mut text).take((MAX_BYTES + 1 - start) as u64).read_until(b'\n', &mut page)?;
+        }
+        if page.len() > MAX_BYTES && start == 0 {
+            page.truncate(MAX_BYTES);
+            note = format!(
+                "\n[Line {next} is cut at {MAX_BYTES} bytes. For any later lines, use offset={}.]",
+                next + 1
+            );
+            break;
+        }
+        if page.len() > MAX_BYTES || page.len() == start {
+            page.truncate(start);
+            note = format!("[Lines {first}-{} shown. For more, use offset={next}.]", next - 1);
+            break;
+        }
+        next += 1;
+    }
+    // A line that is cut may end in the middle of a character.
+    if str::from_utf8(&page).is_err_and(|error| error.error_len().is_some() || page.len() < MAX_BYTES) {
+        note += "\n[This file is not UTF-8. Each \u{fffd} stands for bytes that edit keeps as they are.]";
+    }
+    Ok(match String::from_utf8_lossy(&page).as_ref() {
+        "" => "[Empty.]".into(),
+        text => format!("{text}{note}"),
+    })
+}

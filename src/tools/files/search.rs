@@ -1,0 +1,299 @@
+//! The `find` and `grep` tools, built on ripgrep's crates. Both skip what git ignores.
+
+use std::fmt::Write as _;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use futures_util::FutureExt;
+use globset::GlobBuilder;
+use grep_regex::RegexMatcherBuilder;
+use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use parking_lot::{Mutex, MutexGuard};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::sandbox::{PathPolicy, Sandbox, SandboxFile};
+use crate::tools::workspace::Workspace;
+use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+
+const MAX_BYTES: usize = 50_000;
+const MAX_LINE_BYTES: usize = 500;
+const MAX_CONTEXT: usize = 20;
+/// A file with a longer line is skipped.
+const MAX_BUFFER_BYTES: usize = 32 << 20;
+/// A line must be in memory whole to be searched. Only one search at a time may hold one that is longer than this.
+const LONG_LINE_BYTES: usize = 256 << 10;
+/// Keys are redacted in this much of a line, which is far more than is shown.
+const REDACTED_LINE_BYTES: usize = 64 << 10;
+
+static LONG_LINE_LOCK: Mutex<()> = Mutex::new(());
+
+/// `find {pattern, path, limit}`: the files whose names match a glob.
+#[derive(Debug)]
+pub struct Find(Workspace);
+
+/// `grep {pattern, path, glob, ignoreCase, literal, context, limit}`: the lines that match a regular expression.
+#[derive(Debug)]
+pub struct Grep(Workspace);
+
+#[derive(Deserialize, JsonSchema)]
+struct FindParameters {
+    pattern: String,
+    path: Option<String>,
+    #[schemars(skip)]
+    limit: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct GrepParameters {
+    pattern: String,
+    path: Option<String>,
+    glob: Option<String>,
+    #[schemars(skip)]
+    ignore_case: Option<bool>,
+    #[schemars(skip)]
+    literal: Option<bool>,
+    context: Option<usize>,
+    #[schemars(skip)]
+    limit: Option<usize>,
+}
+
+/// The result so far.
+struct Results {
+    text: String,
+    remaining: usize,
+    is_cut: bool,
+    /// The file being searched.
+    name: String,
+    /// This is `None` when a search is [repeated](repeat_search) outside a call.
+    cx: Option<ToolContext>,
+}
+
+/// A reader that takes the global lock before it returns more of a very long line.
+struct LongLineGate<'a> {
+    content: &'a mut dyn Read,
+    line_bytes: usize,
+    lock: Option<MutexGuard<'static, ()>>,
+}
+
+impl Read for LongLineGate<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.line_bytes > LONG_LINE_BYTES && self.lock.is_none() {
+            self.lock = Some(LONG_LINE_LOCK.lock());
+        }
+        let count = self.content.read(buffer)?;
+        self.line_bytes = match buffer[..count].iter().rposition(|byte| *byte == b'\n') {
+            Some(newline) => count - newline,
+            None => self.line_bytes + count,
+        };
+        Ok(count)
+    }
+}
+
+impl Find {
+    /// Searches within this workspace.
+    pub fn new(workspace: Workspace) -> Self {
+        Self(workspace)
+    }
+}
+
+impl Grep {
+    /// Searches within this workspace.
+    pub fn new(workspace: Workspace) -> Self {
+        Self(workspace)
+    }
+}
+
+#[async_trait]
+impl Tool for Find {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<FindParameters>("find", "Find files by a glob.")
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let parameters: FindParameters = arguments.parse()?;
+        let caller = cx.clone();
+        self.0
+            .with_file(cx, parameters.path.clone().unwrap_or(".".into()), move |target| {
+                find(target, parameters, Some(caller))
+            })
+            .await
+    }
+}
+
+#[async_trait]
+impl Tool for Grep {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::of::<GrepParameters>("grep", "Find lines in files by a regex.")
+    }
+
+    fn replay_safe(&self) -> bool {
+        true
+    }
+
+    fn sandbox(&self) -> Option<String> {
+        self.0.sandbox_name()
+    }
+
+    async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let parameters: GrepParameters = arguments.parse()?;
+        let caller = cx.clone();
+        self.0
+            .with_file(cx, parameters.path.clone().unwrap_or(".".into()), move |target| {
+                grep(target, parameters, Some(caller))
+            })
+            .await
+    }
+}
+
+/// Returns what a call of `find` or `grep` with these arguments would return now in this local directory, leaving out
+/// the files in `skip`. It blocks.
+pub fn repeat_search(
+    tool: &str,
+    arguments: &str,
+    root: &Path,
+    skip: Vec<PathBuf>,
+) -> Result<String, BoxError> {
+    let policy =
+        PathPolicy { root: root.into(), hidden: skip, readable: vec!["/".into()], ..PathPolicy::default() };
+    let locate = |path: &Option<String>| Sandbox::none().locate(&policy, path.as_deref().unwrap_or("."));
+    if tool == "find" {
+        let parameters: FindParameters = serde_json::from_str(arguments)?;
+        find(locate(&parameters.path)?.as_ref(), parameters, None)
+    } else {
+        let parameters: GrepParameters = serde_json::from_str(arguments)?;
+        grep(locate(&parameters.path)?.as_ref(), parameters, None)
+    }
+}
+
+fn find(
+    target: &dyn SandboxFile,
+    parameters: FindParameters,
+    cx: Option<ToolContext>,
+) -> Result<String, BoxError> {
+    let matches = glob(&parameters.pattern)?;
+    let mut results = Results::new(parameters.limit, 1_000, cx);
+    for name in target.files()? {
+        if results.is_over() || (matches(&name, target.name()) && !results.add(&name.to_string_lossy(), true))
+        {
+            break;
+        }
+    }
+    Ok(results.finish())
+}
+
+fn grep(
+    target: &dyn SandboxFile,
+    parameters: GrepParameters,
+    cx: Option<ToolContext>,
+) -> Result<String, BoxError> {
+    let matches = glob(&parameters.glob.unwrap_or_default())?;
+    let matcher = RegexMatcherBuilder::new()
+        .case_insensitive(parameters.ignore_case == Some(true))
+        .fixed_strings(parameters.literal == Some(true))
+        .multi_line(true)
+        .crlf(true)
+        .line_terminator(Some(b'\n'))
+        .build(&parameters.pattern)?;
+    let context = parameters.context.unwrap_or(0).min(MAX_CONTEXT);
+    let mut builder = SearcherBuilder::new();
+    builder
+        .before_context(context)
+        .after_context(context)
+        .heap_limit(Some(MAX_BUFFER_BYTES))
+        .binary_detection(BinaryDetection::quit(0));
+    let mut searcher = builder.build();
+    let mut results = Results::new(parameters.limit, 100, cx);
+    target.read_files(&|name| matches(name, target.name()), &mut |name: &Path, content: &mut dyn Read| {
+        results.name = name.to_string_lossy().into();
+        let mut gate = LongLineGate { content, line_bytes: 0, lock: None };
+        if let Err(error) = searcher.search_reader(&matcher, &mut gate, &mut results) {
+            results.add(&format!("[{} could not be searched: {error}]", name.display()), false);
+        }
+        if gate.lock.is_some() {
+            // The searcher's buffer has grown, and must be freed before another search takes the lock.
+            searcher = builder.build();
+        }
+        !results.is_over()
+    })?;
+    Ok(results.finish())
+}
+
+/// Compiles a glob. One with no `/` matches a file's name. Any other matches its path from the workspace or from the
+/// directory searched.
+fn glob(pattern: &str) -> Result<impl Fn(&Path, &Path) -> bool + use<>, BoxError> {
+    let pattern = match pattern.trim().trim_start_matches("./") {
+        "" => "**".into(),
+        pattern if pattern.contains('/') => pattern.into(),
+        pattern => format!("**/{pattern}"),
+    };
+    let glob = GlobBuilder::new(&pattern).literal_separator(true).build()?.compile_matcher();
+    Ok(move |name: &Path, top: &Path| {
+        glob.is_match(name) || name.strip_prefix(top).is_ok_and(|rest| glob.is_match(rest))
+    })
+}
+
+impl Results {
+    fn new(limit: Option<usize>, default: usize, cx: Option<ToolContext>) -> Self {
+        let remaining = limit.filter(|limit| *limit > 0).unwrap_or(default);
+        Self { text: String::new(), remaining, is_cut: false, name: String::new(), cx }
+    }
+
+    fn is_over(&self) -> bool {
+        self.is_cut || self.cx.as_ref().is_some_and(|cx| cx.cancelled().now_or_never().is_some())
+    }
+
+    /// Adds a line, and returns whether the search should continue.
+    fn add(&mut self, line: &str, is_match: bool) -> bool {
+        self.is_cut |= (is_match && self.remaining == 0) || self.text.len() + line.len() > MAX_BYTES;
+        if !self.is_cut {
+            self.remaining -= usize::from(is_match);
+            let _ = writeln!(self.text, "{line}");
+        }
+        !self.is_cut
+    }
+
+    /// Keys are redacted before the line is truncated, so that no part of one remains.
+    fn add_line(&mut self, number: Option<u64>, bytes: &[u8], mark: char) -> io::Result<bool> {
+        let length = bytes.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1);
+        let (start, beyond) = bytes[..length].split_at(length.min(REDACTED_LINE_BYTES));
+        let text = String::from_utf8_lossy(start);
+        let text = match &self.cx {
+            Some(cx) => cx.redacted(&text),
+            None => text.into_owned(),
+        };
+        let (shown, rest) = text.split_at(text.floor_char_boundary(MAX_LINE_BYTES));
+        let left_out = rest.len() + beyond.len();
+        let more = if left_out == 0 { String::new() } else { format!(" [and {left_out} bytes more]") };
+        Ok(self.add(&format!("{}{mark}{}{mark}{shown}{more}", self.name, number.unwrap_or(0)), mark == ':'))
+    }
+
+    fn finish(self) -> String {
+        match self.text {
+            text if self.is_cut => text + "[There are more. Narrow the search, or give a higher `limit`.]",
+            text if text.is_empty() => "[No matches.]".into(),
+            text => text,
+        }
+    }
+}
+
+impl Sink for Results {
+    type Error = io::Error;
+
+    fn matched(&mut self, _: &Searcher, line: &SinkMatch<'_>) -> io::Result<bool> {
+        self.add_line(line.line_number(), line.bytes(), ':')
+    }
+
+    fn context(&mut self, _: &Searcher, line: &SinkContext<'_>) -> io::Result<bool> {
+        self.add_line(line.line_number(), line.bytes(), '-')
+    }
+}
