@@ -25,6 +25,7 @@
 mod adopt;
 mod assemble;
 mod background;
+pub mod batch;
 mod database;
 mod doctor;
 mod error;

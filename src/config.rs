@@ -185,7 +185,7 @@ impl Config {
     }
 
     /// Whether any agent's files and commands are on another machine, reached by SSH.
-    pub fn has_remote_sandbox(&self) -> bool {
+    pub(crate) fn has_remote_sandbox(&self) -> bool {
         self.agent_names().any(|agent| self.backend_of(agent) == Backend::Ssh)
     }
 

@@ -106,6 +106,7 @@ impl App {
             }
         }
         supervisor.remove_unused_notes().await?;
+        super::batch::remove_unused_notes(&supervisor).await?;
         remove_notes(&supervisor).await?;
         supervisor.shutdown().await?;
         Ok(report)

@@ -6,6 +6,8 @@
 #[cfg(feature = "cli")]
 mod app;
 #[cfg(feature = "cli")]
+mod batch;
+#[cfg(feature = "cli")]
 mod command;
 #[cfg(feature = "cli")]
 mod context;

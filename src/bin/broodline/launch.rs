@@ -16,13 +16,17 @@ use crate::ui::terminal;
 /// This leaves room for a file's indentation, which the kernel's limit does not count.
 const MAX_SCHEMA_FILE_BYTES: u64 = 10 * MAX_SCHEMA_BYTES as u64;
 
-/// Checks the flags against the config, and prints the launch's warnings.
-pub(crate) fn prepare(config: &Config, flags: &TaskOptions, earlier: Option<&Row>) -> Result<Launch, Stop> {
+pub(crate) fn options(flags: &TaskOptions) -> LaunchOptions {
     let mut options = LaunchOptions::new(&flags.agent);
     options.model = flags.model.clone();
     options.base_url = flags.base_url.clone();
     options.thinking = flags.thinking;
-    let launch = Launch::new(config, &options, earlier)?;
+    options
+}
+
+/// Checks the flags against the config, and prints the launch's warnings.
+pub(crate) fn prepare(config: &Config, flags: &TaskOptions, earlier: Option<&Row>) -> Result<Launch, Stop> {
+    let launch = Launch::new(config, &options(flags), earlier)?;
     terminal::warn(launch.warnings());
     Ok(launch)
 }

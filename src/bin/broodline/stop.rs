@@ -94,6 +94,16 @@ impl From<app::Error> for Stop {
     }
 }
 
+impl From<app::batch::Error> for Stop {
+    fn from(error: app::batch::Error) -> Self {
+        match error {
+            app::batch::Error::App(error) => error.into(),
+            _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
 impl From<io::Error> for Stop {
     fn from(error: io::Error) -> Self {
         if error.kind() == io::ErrorKind::BrokenPipe {

@@ -1,5 +1,6 @@
 //! What the commands show on the terminal, and the questions that they ask there.
 
+pub(crate) mod approvals;
 pub(crate) mod follow;
 pub(crate) mod live_tree;
 pub(crate) mod questions;

@@ -75,7 +75,7 @@ async fn a_bad_row_is_named_by_its_line_and_stops_no_other() {
         "line 4: the row has no field `say`",
         "line 5: the row makes an empty task",
         "line 6: the row makes a check over the limit",
-        "4 of 6 item(s) failed; mend the rows",
+        "4 of 6 item(s) failed; fix the rows",
     ];
     let rows = run.printed(1, &faults);
     assert_eq!(column(&rows, "result"), json!(["{} {n}", null, null, null, null, "[2]"]));

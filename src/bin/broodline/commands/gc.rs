@@ -1,12 +1,11 @@
 //! `broodline gc`: removing old trees and conversations, and giving their disk space back.
 
-use broodline::Supervisor;
 use broodline::app::{self, App};
 use broodline::config::ConfigDuration;
 use bytesize::ByteSize;
 use clap::Args;
 
-use crate::commands::{control, map};
+use crate::commands::control;
 use crate::stop::Stop;
 use crate::ui::terminal;
 
@@ -35,16 +34,11 @@ pub(crate) async fn gc(app: &App, flags: &GcOptions) -> Result<(), Stop> {
         return Ok(());
     }
 
-    let report = app.gc(options, remove_notes).await?;
+    let report = app.gc(options, broodline::gateway::remove_unused_notes).await?;
     for tree in report.pending {
         control::mention_pending(app, tree);
     }
     let freed = report.freed_bytes.map(|bytes| format!(", and gave {} back", ByteSize(bytes)));
     terminal::note(&format!("Removed {} tree(s){}.", report.removed, freed.unwrap_or_default()));
     report.shrink_error.map_or(Ok(()), |error| Err(error.into()))
-}
-
-async fn remove_notes(supervisor: &Supervisor) -> Result<(), broodline::Error> {
-    broodline::gateway::remove_unused_notes(supervisor).await?;
-    map::forget_removed_items(supervisor).await
 }

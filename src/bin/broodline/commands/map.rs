@@ -1,170 +1,125 @@
-//! `broodline map`: a tree for each item, found again by a key that is made from the item.
-//!
-//! The store holds no list. To resume, or to share the work, is to go through the list again: an item that has
-//! ended is printed unless its inputs have changed, one that another process runs is waited for, and any other is run.
+//! `broodline map`: running a batch, and printing a row for each item.
 
-mod activity;
-mod batch;
-mod command_inputs;
-mod csv_rows;
-mod inputs;
-mod items;
-mod json;
-mod lines;
-mod notes;
 mod output;
 mod progress;
-mod prompts;
-mod record;
-mod reduce;
-mod reuse;
-mod snapshot;
-mod table;
-mod template;
 
+use std::io::{self, IsTerminal};
+use std::path::Path;
 use std::sync::Arc;
 
+use broodline::Budget;
 use broodline::app::App;
-use broodline::config::MAP_LANE;
-use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, StreamExt, TryStreamExt};
-use serde_json::Value;
-use tokio::task::JoinError;
+use broodline::app::batch::{Batch, Error, Event, ListFormat, ListOptions, Run, Source};
+use futures_util::FutureExt;
 
-use self::batch::{BAD_ROW, Batch};
-use self::items::Source;
-pub(crate) use self::notes::forget_removed_items;
 use self::output::Output;
-use self::reduce::Reducer;
-use crate::args::MapOptions;
+use crate::args::{InputFormat, MapOptions};
 use crate::launch;
 use crate::stop::{Interrupts, Stop};
+use crate::ui::approvals::AtTerminal;
 use crate::ui::terminal::{self, apart};
 
-/// Rows are printed in the order of the list. Work goes on so far ahead of a slow item, and no further.
-const WINDOW: usize = 1_000;
-const MAX_JOBS: usize = 10_000;
-
 pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), Stop> {
-    let jobs = options.jobs.get();
-    if jobs > MAX_JOBS {
-        return Err(Stop::Usage(format!("--jobs may be at most {MAX_JOBS}")));
-    }
-    if [Some(&options.template), options.reduce.as_ref()]
-        .into_iter()
-        .flatten()
-        .any(|text| text.trim().is_empty())
-    {
-        return Err(Stop::Usage("the task is empty".into()));
-    }
-    if options
-        .terms
-        .check
-        .iter()
-        .any(|check| template::check(check, &"item".into()) == Err(template::Error::SingleQuoted))
-    {
-        return Err(Stop::Usage(template::Error::SingleQuoted.to_string()));
-    }
-    let config = app.load_config()?;
-    let launch = launch::prepare(&config, &options.terms, None)?;
-    launch::schema(&options.terms)?;
-    let source = Source::new(&options, config.workspace_of(launch.agent())?)?;
-    let total = source.count()?;
-
+    let format = options.format;
+    let batch = batch(options)?;
+    let output = Output::new(format, batch.schema.as_ref());
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = launch::start(app.instance(config.clone()).lane(MAP_LANE, jobs).share_work())
-        .await?
-        .supervisor()
-        .clone();
-    let batch =
-        Arc::new(Batch::open(app, &config, supervisor.clone(), launch, &source, options, total).await?);
     let interrupted =
         || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
-    let (shown, store) = (Arc::clone(&batch), supervisor.clone());
-    let drawing = async move { shown.progress.keep_drawing(&store, &shown.name).map(Ok).await };
-    let worked = tokio::select! {
-        worked = apart(work(Arc::clone(&batch), source)) => worked,
-        drawn = apart(drawing) => drawn,
+    let run = tokio::select! {
+        run = batch.start(app) => run?,
+        () = interrupts.next() => return Err(interrupted()),
+    };
+
+    let supervisor = run.supervisor().clone();
+    let monitor = run.monitor();
+    let result = tokio::select! {
+        printed = apart(print_events(app.clone(), run, output)) => printed,
+        drawn = apart(progress::draw(monitor.clone()).map(Ok)) => drawn,
         () = interrupts.next() => Err(interrupted()),
     };
-    let worked = worked.map_err(|stop| if matches!(stop, Stop::ClosedPipe) { interrupted() } else { stop });
-    if !matches!(worked, Err(Stop::Usage(_))) {
-        terminal::note(&batch.progress.summary(&supervisor, &batch.name).await);
+    let result =
+        result.map_err(|error| if matches!(error, Stop::ClosedPipe) { interrupted() } else { error });
+    if !matches!(result, Err(Stop::Usage(_))) {
+        terminal::note(&progress::summary(&monitor.progress().await));
     }
     tokio::select! {
-        _ = supervisor.shutdown() => worked,
+        _ = supervisor.shutdown() => result,
         () = interrupts.next() => Err(interrupted()),
     }
 }
 
-/// Each item is a task, so it goes on while a row is printed or reduced and this stream is not polled.
-fn rows(batch: &Arc<Batch>, source: Source) -> BoxStream<'static, Result<Result<Value, Stop>, JoinError>> {
-    let window = WINDOW.max(2 * batch.options.jobs.get());
-    let template = batch.options.template.clone();
-    let mut seen = template::SeenFields::default();
-    let items = source.stream().map_ok(move |mut item| {
-        if item.error.is_none() && item.value.is_object() {
-            item.error = seen.check(&template, &item.value).err().map(|error| error.to_string());
-        }
-        item
-    });
-    let start = (Arc::clone(batch), items.enumerate().boxed());
-    let tasks = futures_util::stream::unfold(start, |(batch, mut items)| async move {
-        let (place, item) = items.next().await?;
-        let job = batch.next_job().await;
-        batch.check_budget().ok()?;
-        let own = Arc::clone(&batch);
-        Some((tokio::spawn(async move { own.finish(place + 1, item?, job).await }), (batch, items)))
-    });
-    tasks.buffered(window).boxed()
+fn batch(options: MapOptions) -> Result<Batch, Stop> {
+    let mut batch = Batch::new(&options.template, source(&options)?);
+    batch.launch = launch::options(&options.terms);
+    batch.schema = launch::schema(&options.terms)?;
+    batch.budget = options.terms.budget.over(Budget::default());
+    batch.check = options.terms.check;
+    batch.concurrency = options.jobs;
+    batch.reduce = options.reduce;
+    batch.retry_failed = options.retry_failed;
+    batch.name = options.name;
+    batch.approver = Some(Arc::new(AtTerminal));
+    // These are the files that the standard streams are redirected to, on systems that say so.
+    batch.output_files =
+        (0..=2).filter_map(|fd| std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()).collect();
+    Ok(batch)
 }
 
-async fn work(batch: Arc<Batch>, source: Source) -> Result<(), Stop> {
-    let mut output = Output::new(batch.options.format, source.columns(), batch.schema.as_ref());
-    let mut rows = rows(&batch, source);
-    let mut reducer = batch.options.reduce.as_deref().map(|prompt| Reducer::new(&batch, prompt));
-    let (mut bad_rows, mut waiting) = (0, Vec::new());
-    while let Some(row) = rows.next().await {
-        let row = match row.map_err(|error| Stop::Failed(error.to_string()))? {
-            Err(Stop::Asked(_, request)) => {
-                waiting.push(request);
-                continue;
+fn source(options: &MapOptions) -> Result<Source, Stop> {
+    if !options.each.is_empty() {
+        return Ok(Source::Files(options.each.clone()));
+    }
+    if options.from.is_none() && io::stdin().is_terminal() {
+        return Err(Stop::Usage(
+            "there are no items; give --each GLOB or --from FILE, or pipe them in".into(),
+        ));
+    }
+    let mut list = ListOptions::default();
+    list.path = options.from.clone().filter(|path| path != Path::new("-"));
+    list.separator = options.separator;
+    list.format = options.input_format.map(|format| match format {
+        InputFormat::Lines => ListFormat::Lines,
+        InputFormat::Jsonl => ListFormat::Jsonl,
+        InputFormat::Json => ListFormat::Json,
+        InputFormat::Csv => ListFormat::Csv,
+        InputFormat::Tsv => ListFormat::Tsv,
+    });
+    Ok(Source::List(list))
+}
+
+async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), Stop> {
+    loop {
+        match run.next().await {
+            Ok(Some(Event::Item(item))) => {
+                if let Err(bad_row) = &item.result {
+                    terminal::note(&format!("warning: {bad_row}"));
+                }
+                output.print_item(&item, run.columns())?;
             }
-            row => row?,
-        };
-        if row["error"]["kind"] == BAD_ROW {
-            bad_rows += 1;
-            terminal::note(&format!("warning: {}", template::text_of(&row["error"]["message"])));
+            Ok(Some(Event::Reduced(result))) => output.print_reduced(&result)?,
+            Ok(Some(Event::Warning(warning))) if warning.is_informational() => {
+                terminal::note(&warning.to_string())
+            }
+            Ok(Some(Event::Warning(warning))) => terminal::note(&format!("warning: {warning}")),
+            Ok(Some(_)) => {}
+            Ok(None) => break,
+            Err(Error::AwaitingApproval { items, first }) => {
+                return Err(Stop::Interrupted(format!(
+                    "{}\n{items} item(s) wait for approval, and there is no terminal to ask at. `{}` lists them. Answer, and the same command goes on from here.",
+                    app.approval_hints(run.supervisor(), &first).await,
+                    app.command_line("approve")
+                )));
+            }
+            Err(error) => return Err(error.into()),
         }
-        output.print(&row)?;
-        if let Some(reducer) = reducer.as_mut().filter(|_| !batch.is_out_of_budget() && waiting.is_empty()) {
-            reducer.take(&row).await?;
-        }
-    }
-    if let Some(first) = waiting.first() {
-        let (count, list) = (waiting.len(), batch.app.command_line("approve"));
-        return Err(Stop::Interrupted(format!(
-            "{first}\n{count} item(s) wait for approval, and there is no terminal to ask at. `{list}` lists them. Answer, and the same command goes on from here."
-        )));
-    }
-    batch.check_budget()?;
-    let (done, failed) = batch.progress.counts();
-    let reduced = match reducer.filter(|_| done > failed) {
-        Some(reducer) => reducer.finish().await.map(Some),
-        None => Ok(None),
-    };
-    // A reducer that failed has ended like any item that did. One that waits for approval or for budget has not.
-    if !batch.is_out_of_budget() && !matches!(reduced, Err(Stop::Asked(..))) {
-        batch.reuse.mark_finished().await?;
-    }
-    if let Some(row) = reduced? {
-        output.print(&row)?;
     }
     output.flush()?;
-    let remedy = match failed {
+    let progress = run.monitor().progress().await;
+    let advice = match progress.failed {
         0 => return Ok(()),
-        _ if failed == bad_rows => "mend the rows, and the same command runs only those",
+        failed if failed == progress.bad_rows => "fix the rows, and the same command runs only those",
         _ => "the same command with --retry-failed continues those that ran",
     };
-    Err(Stop::Failed(format!("{failed} of {done} item(s) failed; {remedy}")))
+    Err(Stop::Failed(format!("{} of {} item(s) failed; {advice}", progress.failed, progress.done)))
 }

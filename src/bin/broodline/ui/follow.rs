@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, coop};
 
-use crate::commands::approvals;
 use crate::stop::{Interrupts, Stop};
+use crate::ui::approvals;
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
 use crate::ui::remarks::{Remarks, remark};
@@ -91,9 +91,13 @@ impl<'a> Follower<'a> {
             .unzip();
         let shown = tokio::select! {
             (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
-            waiting = approvals::attend(self.app, supervisor, &asking) => Err(waiting.map_or_else(Stop::from, |waiting| {
-                Stop::Interrupted(format!("{waiting}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked."))
-            })),
+            open = approvals::attend(supervisor, &asking) => match open {
+                Ok(open) => Err(Stop::Interrupted(format!(
+                    "{}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked.",
+                    self.app.approval_hints(supervisor, &open).await
+                ))),
+                Err(error) => Err(error.into()),
+            },
             () = self.interrupts.next() => Err(interrupted()),
         };
         terminal::leave_drawn();

@@ -238,10 +238,19 @@ async fn a_map_that_nodes_help_with_redoes_only_the_items_whose_files_changed() 
     for name in ["a.md", "b.md", "c.md", "d.md"] {
         project.write(name, "fine");
     }
-    let map = ["map", "{}", "--each", "*.md", "--jobs", "1", "--check", "cp {} {}.out"];
+    let map = ["map", "{}", "--each", "*.md", "--jobs", "1"];
     project.run(&map).await.printed(0, &["4/4 done"]);
     project.write("c.md", "new");
     let rows = project.run(&map).await.printed(0, &[]);
     assert_eq!(column(&rows, "result"), json!(["fine", "fine", "new", "fine"]));
     assert_eq!((column(&rows, "reused"), server.requests().len()), (json!([true, true, false, true]), 10));
+
+    // A check is a command, which may read any file.
+    let map = [&map[..], &["--check", "cp {} {}.out"]].concat();
+    project.run(&map).await.printed(0, &["4/4 done"]);
+    assert_eq!(column(&project.run(&map).await.printed(0, &[]), "reused"), json!([true, true, true, true]));
+    project.write("c.md", "newer");
+    let rows = project.run(&map).await.printed(0, &[]);
+    assert_eq!(column(&rows, "result"), json!(["fine", "fine", "newer", "fine"]));
+    assert_eq!(column(&rows, "reused"), json!([false, false, false, false]));
 }

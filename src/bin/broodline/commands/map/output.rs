@@ -1,14 +1,14 @@
 //! Printing the rows: as JSON lines, as CSV, or as a table for people.
 
 use std::io;
-use std::sync::{Arc, OnceLock};
 
 use broodline::report::wording;
 
+use broodline::app::batch::{BadRow, ItemResult, TreeResult};
+use broodline::{EndReason, Money};
 use console::{Alignment, measure_text_width, pad_str};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::template::text_of;
 use crate::args::OutputFormat;
 use crate::ui::terminal;
 
@@ -21,8 +21,8 @@ const CSV_DETAILS: [&str; 8] =
 
 pub(super) struct Output {
     format: OutputFormat,
-    /// The header of the list, if that is a table. It is known before the first row comes.
-    item_columns: Arc<OnceLock<Vec<String>>>,
+    /// The header of the list, if that is a table.
+    item_columns: Vec<String>,
     /// The properties that the schema gives a result.
     result_columns: Vec<String>,
     has_header: bool,
@@ -30,11 +30,7 @@ pub(super) struct Output {
 }
 
 impl Output {
-    pub(super) fn new(
-        format: OutputFormat,
-        item_columns: Arc<OnceLock<Vec<String>>>,
-        schema: Option<&Value>,
-    ) -> Self {
+    pub(super) fn new(format: OutputFormat, schema: Option<&Value>) -> Self {
         let mut result_columns = Vec::new();
         if let Some(schema) = schema
             && let Some(properties) = schema["properties"].as_object()
@@ -45,10 +41,26 @@ impl Output {
             result_columns
                 .sort_by_key(|name| required.iter().position(|it| it == name).unwrap_or(usize::MAX));
         }
-        Self { format, item_columns, result_columns, has_header: false, page: Vec::new() }
+        Self { format, item_columns: Vec::new(), result_columns, has_header: false, page: Vec::new() }
     }
 
-    pub(super) fn print(&mut self, row: &Value) -> io::Result<()> {
+    pub(super) fn print_item(&mut self, item: &ItemResult, columns: &[String]) -> io::Result<()> {
+        if self.item_columns.is_empty() {
+            self.item_columns = columns.to_vec();
+        }
+        let mut row = item.result.as_ref().map_or_else(bad_row, tree_row);
+        row["index"] = item.index.into();
+        row["item"] = item.item.clone();
+        self.print(&row)
+    }
+
+    pub(super) fn print_reduced(&mut self, result: &TreeResult) -> io::Result<()> {
+        let mut row = tree_row(result);
+        row["reduce"] = true.into();
+        self.print(&row)
+    }
+
+    fn print(&mut self, row: &Value) -> io::Result<()> {
         match self.format {
             OutputFormat::Jsonl => terminal::print_json(row),
             OutputFormat::Csv => {
@@ -78,10 +90,6 @@ impl Output {
         print_table(&rows)
     }
 
-    fn item_columns(&self) -> &[String] {
-        self.item_columns.get().map(Vec::as_slice).unwrap_or_default()
-    }
-
     fn header(&self) -> Vec<String> {
         let is_fixed =
             |name: &str| ["index", "item", "result", "status"].contains(&name) || CSV_DETAILS.contains(&name);
@@ -89,10 +97,10 @@ impl Output {
         if self.format == OutputFormat::Table {
             header.extend(["status".into(), "reused".into()]);
         }
-        if self.item_columns().is_empty() {
+        if self.item_columns.is_empty() {
             header.push("item".into());
         }
-        for name in self.item_columns() {
+        for name in &self.item_columns {
             header.push(if is_fixed(name) { format!("item.{name}") } else { name.clone() });
         }
         for name in &self.result_columns {
@@ -112,10 +120,10 @@ impl Output {
             cells.push(cell(row["error"].get("kind").unwrap_or(&row["end_reason"])));
             cells.push(if row["reused"] == true { "yes" } else { "no" }.into());
         }
-        if self.item_columns().is_empty() {
+        if self.item_columns.is_empty() {
             cells.push(cell(&row["item"]));
         }
-        cells.extend(self.item_columns().iter().map(|name| cell(&row["item"][name])));
+        cells.extend(self.item_columns.iter().map(|name| cell(&row["item"][name])));
         cells.extend(self.result_columns.iter().map(|name| cell(&row["result"][name])));
         let rest = self.rest_of_result(&row["result"]);
         let error = cell(&row["error"]["message"]);
@@ -155,8 +163,38 @@ impl Drop for Output {
     }
 }
 
+fn tree_row(tree: &TreeResult) -> Value {
+    json!({
+        "session": tree.session,
+        "end_reason": tree.outcome.end_reason,
+        "error": tree.outcome.error,
+        "result": tree.value,
+        "checked": tree.outcome.checked,
+        "reused": tree.is_reused,
+        "usage": {"input_tokens": tree.usage.input_tokens, "output_tokens": tree.usage.output_tokens},
+        "cost": tree.cost,
+    })
+}
+
+fn bad_row(error: &BadRow) -> Value {
+    json!({
+        "session": null,
+        "end_reason": EndReason::Error,
+        "error": {"kind": BadRow::KIND, "message": error.to_string()},
+        "result": null,
+        "checked": false,
+        "reused": false,
+        "usage": {"input_tokens": 0, "output_tokens": 0},
+        "cost": Money::default(),
+    })
+}
+
 fn cell(value: &Value) -> String {
-    if value.is_null() { String::new() } else { text_of(value) }
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }
 
 fn print_csv(cells: Vec<String>) -> io::Result<()> {
@@ -169,7 +207,7 @@ fn print_csv(cells: Vec<String>) -> io::Result<()> {
     terminal::print(String::from_utf8_lossy(&line).trim_end_matches('\n'))
 }
 
-/// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A number is none.
+/// Puts an apostrophe before a cell that a spreadsheet would take for a formula. A number is left as it is.
 fn without_formulas(cell: &str) -> String {
     let start = cell.trim_start();
     let is_number = start.ends_with(|c: char| c.is_ascii_digit()) && start.parse::<f64>().is_ok();

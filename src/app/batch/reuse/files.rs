@@ -5,19 +5,20 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use broodline::Timestamp;
 use serde::{Deserialize, Serialize};
+
+use crate::Timestamp;
 
 /// A larger file is known by its length and its time. The file tools have the same limit.
 const MAX_HASHED_BYTES: u64 = 32 << 20;
 /// The state of a path at which there is nothing.
 pub(super) const MISSING: &str = "missing";
 
-/// Its JSON is stored. A path is relative to the workspace, unless it lies outside.
+/// Something that a result depends on. Its JSON is stored. A path is relative to the workspace, unless it lies outside.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Input {
-    /// The content of a file, the names in a folder, or the fact that nothing is there.
+pub(in crate::app::batch) enum Input {
+    /// The content of a file, the names in a directory, or the fact that nothing is there.
     Path(String),
     /// What a call of `find` or `grep` gives.
     Search { tool: String, arguments: String },
@@ -27,10 +28,10 @@ pub(super) enum Input {
 
 /// What an input holds.
 pub(super) struct Observation {
-    /// Equal for equal content.
+    /// Equal content has an equal state.
     pub(super) state: String,
     pub(super) kind: Kind,
-    /// When it last changed. For a missing file, this is when its folder did.
+    /// When it last changed. For a missing file, this is when its directory did.
     pub(super) changed_at: Timestamp,
 }
 
@@ -44,12 +45,13 @@ pub(super) enum Kind {
     Collection,
 }
 
+/// The workspace of a batch.
 #[derive(Clone)]
-pub(super) struct Files {
-    /// The workspace, with its links followed.
-    pub(super) root: PathBuf,
-    /// What belongs to the command itself and is no input, such as its state folder and the file that it prints to.
-    pub(super) skipped: Vec<PathBuf>,
+pub(in crate::app::batch) struct Files {
+    /// Its canonical path.
+    pub(in crate::app::batch) root: PathBuf,
+    /// The paths that belong to the batch and are not inputs, such as the state directory and the file of its results.
+    pub(in crate::app::batch) skipped: Vec<PathBuf>,
 }
 
 impl Files {
@@ -68,13 +70,12 @@ impl Files {
         path.canonicalize().unwrap_or(path)
     }
 
-    /// `None` if it cannot be told.
+    /// Returns `None` if the input cannot be examined from here.
     pub(super) fn observe(&self, input: &Input) -> Option<Observation> {
         match input {
             Input::Path(name) => Some(self.observe_path(&self.real_path(name))),
             Input::Search { tool, arguments } => {
-                let result =
-                    broodline::tools::repeat_search(tool, arguments, &self.root, self.skipped.clone());
+                let result = crate::tools::repeat_search(tool, arguments, &self.root, self.skipped.clone());
                 let state = result.map_or_else(|_| "failed".into(), |text| digest(&text));
                 Some(Observation { state, kind: Kind::Collection, changed_at: Timestamp::now() })
             }
@@ -84,8 +85,8 @@ impl Files {
 
     fn observe_path(&self, path: &Path) -> Observation {
         let Ok(metadata) = fs::metadata(path) else {
-            let folder = path.ancestors().find_map(|folder| fs::metadata(folder).ok());
-            let changed_at = folder.as_ref().map(changed_at).unwrap_or_default();
+            let directory = path.ancestors().find_map(|directory| fs::metadata(directory).ok());
+            let changed_at = directory.as_ref().map(changed_at).unwrap_or_default();
             return Observation { state: MISSING.into(), kind: Kind::Missing, changed_at };
         };
         // A model may name any path, so nothing outside the workspace is opened.
@@ -110,20 +111,20 @@ impl Files {
         Observation { state, kind, changed_at: changed_at(&metadata) }
     }
 
-    fn digest_of_names(&self, folder: &Path) -> io::Result<String> {
+    fn digest_of_names(&self, directory: &Path) -> io::Result<String> {
         // A sum does not depend on the order of the names, so they need not be held and sorted.
         let mut sum = 0_u64;
-        for entry in fs::read_dir(folder)? {
+        for entry in fs::read_dir(directory)? {
             let path = entry?.path();
             if !self.skipped.contains(&path) {
                 sum = sum.wrapping_add(short_hash(path.file_name().unwrap_or_default().as_encoded_bytes()));
             }
         }
-        Ok(format!("folder {sum:x}"))
+        Ok(format!("directory {sum:x}"))
     }
 }
 
-/// Unlike the time of modification, no program can set this back.
+/// Returns the file's ctime. Unlike the modification time, no program can set it back.
 pub(super) fn changed_at(metadata: &Metadata) -> Timestamp {
     let millis = metadata.ctime().saturating_mul(1_000).saturating_add(metadata.ctime_nsec() / 1_000_000);
     Timestamp::from_millis(millis.try_into().unwrap_or(0))
@@ -146,7 +147,7 @@ pub(super) fn digest_of_file(path: &Path) -> io::Result<String> {
     Ok(hasher.hexdigest())
 }
 
-pub(super) fn digest(text: &str) -> String {
+pub(in crate::app::batch) fn digest(text: &str) -> String {
     sha1_smol::Sha1::from(text).hexdigest()
 }
 

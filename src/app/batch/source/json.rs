@@ -2,41 +2,43 @@
 
 use std::collections::HashMap;
 use std::fmt;
-use std::io::{self, Read};
+use std::io::Read;
 
 use serde::Deserializer as _;
 use serde::de::{SeqAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::items::{Item, Visit};
-use super::template::text_of;
+use super::item::{Item, Visit};
+use crate::app::batch::error::{ListError, RowError};
 
 /// A number that would not be spelt the same again, such as a long id, is kept as its text.
-pub(super) fn parse_row(text: &str) -> Result<Value, String> {
+pub(super) fn parse_row(text: &str) -> Result<Value, RowError> {
     let mut row: Value = serde_json::from_str(text)
-        .map_err(|error| format!("the row is not JSON: {}", error.to_string().replace("line 1 ", "")))?;
-    if row.is_f64() && text_of(&row) != text {
+        .map_err(|error| RowError::NotJson { cause: error.to_string().replace("line 1 ", "") })?;
+    if is_respelled(&row, text) {
         return Ok(text.into());
     }
     for (name, raw) in serde_json::from_str::<HashMap<String, &RawValue>>(text).unwrap_or_default() {
-        if row[&name].is_f64() && text_of(&row[&name]) != raw.get() {
+        if is_respelled(&row[&name], raw.get()) {
             row[name] = raw.get().into();
         }
     }
     Ok(row)
 }
 
-pub(super) fn read_array(text: impl Read, visit: &mut Visit<'_>) -> io::Result<()> {
+fn is_respelled(value: &Value, text: &str) -> bool {
+    value.is_f64() && serde_json::to_string(value).is_ok_and(|spelling| spelling != text)
+}
+
+pub(super) fn read_array(text: impl Read, visit: &mut Visit<'_>) -> Result<(), ListError> {
     let mut has_stopped = false;
     let mut parser = serde_json::Deserializer::from_reader(text);
     let result = parser.deserialize_seq(Elements { visit, has_stopped: &mut has_stopped });
     if has_stopped {
         return Ok(());
     }
-    result
-        .and_then(|()| parser.end())
-        .map_err(|error| io::Error::other(format!("it is not a JSON array: {error}")))
+    result.and_then(|()| parser.end()).map_err(ListError::NotArray)
 }
 
 struct Elements<'a, 'b> {

@@ -1,4 +1,4 @@
-//! Deciding whether the tree that an earlier run left for an item still stands.
+//! Deciding whether the tree that an earlier run left for an item can be reused.
 //!
 //! A run that starts any work marks the batch as unfinished, until some process gets through the list. An item that ended
 //! since then is checked only against its own files, so that items which change each other's inputs cannot keep a batch
@@ -7,23 +7,36 @@
 //! An item that ran a command also depends on the whole workspace, as the batch left it. It is outdated by any later
 //! change, and by a change during the batch that the batch's own work does not explain.
 
+mod activity;
+mod command;
+mod files;
+mod footprint;
+mod notes;
+mod prompts;
+mod record;
+mod snapshot;
+
 use std::collections::{BTreeMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use broodline::{Row, SessionId, Supervisor, Timestamp};
 use serde_json::Value;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::activity::{Logs, MAX_CLOCK_SLACK, Period};
-use super::inputs::Files;
-use super::notes::{BatchNote, Notes};
-use super::prompts::Prompts;
-use super::record::{self, Circumstances, InitialStates, Record};
-use super::snapshot::{Snapshot, path_hash};
-use crate::stop::Stop;
+use self::activity::Logs;
+pub(super) use self::files::{Files, digest};
+use self::footprint::Footprint;
+pub(in crate::app) use self::notes::remove_unused_notes;
+use self::notes::{BatchNote, Notes};
+use self::prompts::Prompts;
+pub(super) use self::record::InitialStates;
+use self::record::{Record, RunContext};
+use self::snapshot::Snapshot;
+use super::error::Error;
+use crate::app::Instance;
+use crate::{Row, SessionId, Supervisor, Timestamp};
 
 /// How many items have their logs and files looked at together.
 const MAX_INSPECTIONS: usize = 16;
@@ -35,6 +48,7 @@ pub(super) struct Reuse {
     notes: Notes,
     prompts: Prompts,
     files: Arc<Files>,
+    /// Whether tools work on another host.
     is_remote: bool,
     pub(super) started_at: Timestamp,
     /// The note as this run found it.
@@ -47,14 +61,16 @@ pub(super) struct Reuse {
 }
 
 impl Reuse {
-    /// `reports` are the files that this run prints to, and `is_remote` says that tools work on another host.
+    /// `batch` is the batch's name, and `reports` are the files that this run's results are written to.
     pub(super) async fn open(
-        notes: Notes,
-        prompts: Prompts,
+        instance: &Instance,
+        batch: &str,
         files: Files,
-        reports: Vec<PathBuf>,
-        is_remote: bool,
-    ) -> Result<Self, Stop> {
+        reports: &[PathBuf],
+    ) -> Result<Self, Error> {
+        let notes = Notes { supervisor: instance.supervisor().clone(), batch: batch.into() };
+        let reports: Vec<_> =
+            reports.iter().map(|path| path.canonicalize().unwrap_or_else(|_| path.clone())).collect();
         let started_at = Timestamp::now();
         let mut orphans = notes.supervisor.orphans().await?;
         orphans.retain(|root| root.spec.shared_budget.as_ref() == Some(&notes.batch));
@@ -64,14 +80,14 @@ impl Reuse {
             prompts: BTreeMap::new(),
             workspace_changed_at: started_at,
             workspace_digest: None,
-            digest_taken_at: started_at,
+            last_run_at: started_at,
             reports: Vec::new(),
         };
         let mut reuse = Self {
             notes,
-            prompts,
+            prompts: Prompts::new(instance.config()),
             files: Arc::new(files.clone()),
-            is_remote,
+            is_remote: instance.config().has_remote_sandbox(),
             started_at,
             note,
             orphans: orphans.iter().map(|root| root.spec.id).collect(),
@@ -80,7 +96,7 @@ impl Reuse {
             inspections: Semaphore::new(MAX_INSPECTIONS),
         };
         loop {
-            let (stored, note) = reuse.notes.batch().await?;
+            let (mut stored, note) = reuse.notes.batch().await?;
             let mut note = note.unwrap_or_else(|| reuse.note.clone());
             add_reports(&mut note, reports.iter().filter(|path| path.starts_with(&files.root)).cloned());
             reuse.files = Arc::new(skipping(&files, &note));
@@ -88,7 +104,7 @@ impl Reuse {
                 None => reuse.compare_workspace(&mut note).await?,
                 Some(since) => reuse.check_interruption(&mut note, since, &orphans).await?,
             }
-            if reuse.notes.swap_batch(stored, &note).await? {
+            if reuse.notes.write(&mut stored, &note).await? {
                 reuse.files = Arc::new(skipping(&files, &note));
                 reuse.note = note;
                 return Ok(reuse);
@@ -100,8 +116,8 @@ impl Reuse {
         &self.notes.supervisor
     }
 
-    /// To be called before any item is started or continued.
-    pub(super) async fn mark_unfinished(&self) -> Result<(), Stop> {
+    /// This must be called before any item is started or continued.
+    pub(super) async fn mark_unfinished(&self) -> Result<(), Error> {
         let mark = async || {
             let begin = |note: &mut BatchNote| {
                 if note.unfinished_since.is_none() {
@@ -115,29 +131,30 @@ impl Reuse {
         Ok(())
     }
 
-    pub(super) async fn mark_finished(&self) -> Result<(), Stop> {
-        while let (stored, Some(mut note)) = self.notes.batch().await?
+    /// Stores the state in which the batch leaves the workspace, if any item ran a command.
+    pub(super) async fn mark_finished(&self) -> Result<(), Error> {
+        while let (mut stored, Some(mut note)) = self.notes.batch().await?
             && let Some(since) = note.unfinished_since.take()
         {
             if self.has_commands.load(Ordering::Relaxed) {
                 let footprint = self.footprint(since).await?;
                 note.workspace_digest = self.find_outside_changes(&mut note, since, footprint).await?;
-                note.digest_taken_at = since.max(self.started_at);
+                note.last_run_at = since.max(self.started_at);
             }
-            if self.notes.swap_batch(stored, &note).await? {
+            if self.notes.write(&mut stored, &note).await? {
                 break;
             }
         }
         Ok(())
     }
 
-    pub(super) async fn initial_states(&self, item: &Value) -> Result<InitialStates, Stop> {
+    pub(super) async fn initial_states(&self, item: &Value) -> Result<InitialStates, Error> {
         let item = item.clone();
         self.inspect(move |files| record::initial_states(files, &item)).await
     }
 
     /// Whether this tree, which is the one under the item's key, must give way to a new one.
-    pub(super) async fn is_outdated(&self, key: &str, item: &Value, root: &Row) -> Result<bool, Stop> {
+    pub(super) async fn is_outdated(&self, key: &str, item: &Value, root: &Row) -> Result<bool, Error> {
         let Some(ended_at) = root.progress.ended_at.filter(|_| root.status.is_settled()) else {
             // A tree that another process runs may be in the middle of changing its file.
             if !self.orphans.contains(&root.spec.id) {
@@ -171,27 +188,44 @@ impl Reuse {
         .await
     }
 
-    pub(super) async fn own_files_changed(&self, record: Record, item: &Value) -> Result<bool, Stop> {
-        let item = item.clone();
-        self.inspect(move |files| !record.own_files_are_unchanged(files, &item)).await
-    }
-
-    /// The record of a tree that has ended. It is taken and stored now, unless some process has done that.
-    pub(super) async fn record(
+    /// Records what a tree that has just ended depends on. Returns `false` if it must be run again at once, because it
+    /// was taken over after an interruption during which its own files changed.
+    pub(super) async fn record_end(
         &self,
         key: &str,
         item: &Value,
         root: &Row,
         initial: InitialStates,
-    ) -> Result<Record, Stop> {
-        let (stored, record) = self.notes.record(key).await?;
+    ) -> Result<bool, Error> {
+        let record = self.record(key, item, root, initial).await?;
+        Ok(root.spec.created_at >= self.started_at || !self.own_files_changed(record, item).await?)
+    }
+
+    async fn own_files_changed(&self, record: Record, item: &Value) -> Result<bool, Error> {
+        let item = item.clone();
+        self.inspect(move |files| !record.own_files_are_unchanged(files, &item)).await
+    }
+
+    /// The record of a tree that has ended. It is taken and stored now, unless some process has done that.
+    async fn record(
+        &self,
+        key: &str,
+        item: &Value,
+        root: &Row,
+        initial: InitialStates,
+    ) -> Result<Record, Error> {
+        let (mut stored, record) = self.notes.record(key).await?;
         let is_of_this_end =
             |it: &Record| it.session == root.spec.id && it.ended_at == root.progress.ended_at;
         let record = match record.filter(is_of_this_end) {
             Some(record) => record,
             None => {
                 let record = self.take_record(item, root, initial).await?;
-                self.notes.swap_record(key, stored, &record).await?;
+                // If another process was first, its record stands. One that is too large is taken anew each time.
+                match self.notes.write(&mut stored, &record).await {
+                    Ok(_) | Err(crate::Error::TooLarge { .. }) => {}
+                    Err(error) => return Err(error.into()),
+                }
                 record
             }
         };
@@ -199,9 +233,9 @@ impl Reuse {
         Ok(record)
     }
 
-    async fn take_record(&self, item: &Value, root: &Row, initial: InitialStates) -> Result<Record, Stop> {
+    async fn take_record(&self, item: &Value, root: &Row, initial: InitialStates) -> Result<Record, Error> {
         let ended_in_this_run = root.progress.ended_at.filter(|at| *at >= self.started_at);
-        let how = Circumstances {
+        let context = RunContext {
             has_just_ended: ended_in_this_run.is_some_and(|at| Timestamp::now().since(at) < JUST_ENDED),
             is_remote: self.is_remote,
             initial,
@@ -209,7 +243,7 @@ impl Reuse {
         let logs = Logs::load(self.supervisor(), &self.supervisor().handle(root.clone()), root).await?;
         let agents = logs.agents();
         let (item, row) = (item.clone(), root.clone());
-        let mut record = self.inspect(move |files| Record::take(files, &row, &logs, &item, how)).await?;
+        let mut record = self.inspect(move |files| Record::take(files, &row, &logs, &item, context)).await?;
         for agent in agents {
             let earlier = self.note.prompts.get(&agent).filter(|_| ended_in_this_run.is_none());
             let prompt = earlier.or(self.prompts.of_agents.get(&agent)).cloned().unwrap_or_default();
@@ -219,12 +253,12 @@ impl Reuse {
     }
 
     /// Notes whether the workspace has changed since the batch last finished.
-    async fn compare_workspace(&self, note: &mut BatchNote) -> Result<(), Stop> {
+    async fn compare_workspace(&self, note: &mut BatchNote) -> Result<(), Error> {
         let Some(earlier) = note.workspace_digest else {
             note.workspace_changed_at = self.started_at;
             return Ok(());
         };
-        let since = note.digest_taken_at;
+        let since = note.last_run_at;
         let sessions = self.footprint(since).await?.sessions;
         let snapshot = self.inspect(move |files| Snapshot::take(files, since, &sessions)).await?;
         note.workspace_digest = snapshot.as_ref().map(|snapshot| snapshot.digest);
@@ -241,7 +275,7 @@ impl Reuse {
         note: &mut BatchNote,
         since: Timestamp,
         orphans: &[Row],
-    ) -> Result<(), Stop> {
+    ) -> Result<(), Error> {
         // Without orphans another process may be running the batch, and its work has no records yet.
         if orphans.is_empty() {
             return Ok(());
@@ -262,7 +296,7 @@ impl Reuse {
         note: &mut BatchNote,
         since: Timestamp,
         mut footprint: Footprint,
-    ) -> Result<Option<u64>, Stop> {
+    ) -> Result<Option<u64>, Error> {
         let sessions = std::mem::take(&mut footprint.sessions);
         let snapshot = self.inspect(move |files| Snapshot::take(files, since, &sessions)).await?;
         let Some(snapshot) = snapshot else { return Ok(None) };
@@ -273,8 +307,8 @@ impl Reuse {
         Ok(Some(snapshot.digest))
     }
 
-    async fn footprint(&self, since: Timestamp) -> Result<Footprint, Stop> {
-        let mut footprint = Footprint { since, ..Footprint::default() };
+    async fn footprint(&self, since: Timestamp) -> Result<Footprint, Error> {
+        let mut footprint = Footprint::new(since);
         self.notes.for_each_record(|record| footprint.add(&self.files, &record)).await?;
         Ok(footprint)
     }
@@ -283,56 +317,10 @@ impl Reuse {
     async fn inspect<T: Send + 'static>(
         &self,
         job: impl FnOnce(&Files) -> T + Send + 'static,
-    ) -> Result<T, Stop> {
+    ) -> Result<T, Error> {
         let _turn = self.inspections.acquire().await;
         let files = Arc::clone(&self.files);
-        tokio::task::spawn_blocking(move || job(&files))
-            .await
-            .map_err(|error| Stop::Failed(error.to_string()))
-    }
-}
-
-/// What a batch has done to the workspace since some moment, according to its records.
-#[derive(Default)]
-struct Footprint {
-    since: Timestamp,
-    sessions: HashSet<SessionId>,
-    has_commands: bool,
-    /// When its commands and file tools could write.
-    periods: Vec<Period>,
-    /// The hashes of the paths of its items.
-    own_files: HashSet<u64>,
-    /// The hashes of the paths that it evidently wrote.
-    written_files: HashSet<u64>,
-}
-
-impl Footprint {
-    fn add(&mut self, files: &Files, record: &Record) {
-        let hash = |name| path_hash(&files.real_path(name));
-        self.sessions.insert(record.session);
-        self.has_commands |= !record.commands.is_empty();
-        self.own_files.extend(record.own_files().map(hash));
-        if record.ended_at.is_none_or(|at| at >= self.since) {
-            self.periods.extend(record.commands.iter().chain(&record.writes));
-            self.written_files.extend(record.written_files().map(hash));
-        }
-    }
-
-    /// A change during one of the batch's commands is taken for its output, unless the file is one of the items.
-    fn last_unexplained(&self, mut changes: Vec<(PathBuf, Timestamp)>) -> Option<Timestamp> {
-        changes.sort_unstable_by_key(|(_, at)| *at);
-        let mut is_covered = vec![false; changes.len()];
-        for period in &self.periods {
-            let first = changes.partition_point(|(_, at)| *at + MAX_CLOCK_SLACK < period.from);
-            let end = changes.partition_point(|(_, at)| *at <= period.to);
-            for index in first..end {
-                is_covered[index] |= period.covers(changes[index].1);
-            }
-        }
-        let is_edited_item = |hash| self.own_files.contains(&hash) && !self.written_files.contains(&hash);
-        let mut changes = changes.iter().zip(is_covered);
-        let last = changes.rfind(|((path, _), is_covered)| !is_covered || is_edited_item(path_hash(path)));
-        last.map(|((_, at), _)| *at)
+        Ok(tokio::task::spawn_blocking(move || job(&files)).await?)
     }
 }
 

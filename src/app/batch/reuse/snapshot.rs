@@ -8,10 +8,10 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use broodline::{SessionId, Timestamp};
 use ignore::WalkBuilder;
 
-use super::inputs::{self, Files, short_hash};
+use super::files::{self, Files, short_hash};
+use crate::{SessionId, Timestamp};
 
 /// A larger file, like any that git ignores, is compared by its size and times.
 const MAX_HASHED_BYTES: u64 = 1 << 20;
@@ -51,7 +51,7 @@ impl Snapshot {
             }
             let path = entry.path();
             let is_recent_file =
-                fs::metadata(path).is_ok_and(|it| it.is_file() && inputs::changed_at(&it) >= since);
+                fs::metadata(path).is_ok_and(|it| it.is_file() && files::changed_at(&it) >= since);
             if is_recent_file && mentions_any(path, sessions) {
                 snapshot.reports.push(entry.into_path());
             } else {
@@ -72,7 +72,7 @@ impl Snapshot {
         let state = state_of(path, &before, by_content);
         self.digest = self.digest.wrapping_add(short_hash(format!("{:x} {state}", path_hash(path))));
         // The time is read after the content, so that an edit between the two is not missed.
-        let changed_at = inputs::changed_at(&metadata().unwrap_or(before));
+        let changed_at = files::changed_at(&metadata().unwrap_or(before));
         if changed_at >= since {
             self.changes.push((path.into(), changed_at));
         }
@@ -85,11 +85,11 @@ fn state_of(path: &Path, metadata: &Metadata, by_content: bool) -> String {
     }
     if by_content
         && metadata.len() <= MAX_HASHED_BYTES
-        && let Ok(digest) = inputs::digest_of_file(path)
+        && let Ok(digest) = files::digest_of_file(path)
     {
         return format!("{digest} {:o}", metadata.mode());
     }
-    format!("{} {}.{}", inputs::stamp(metadata), metadata.ctime(), metadata.ctime_nsec())
+    format!("{} {}.{}", files::stamp(metadata), metadata.ctime(), metadata.ctime_nsec())
 }
 
 fn walk(files: &Files) -> WalkBuilder {

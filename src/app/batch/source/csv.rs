@@ -3,9 +3,10 @@
 //! The `csv` crate accepts any quoting silently. Here a quote that does not enclose a whole cell has to be noticed,
 //! because it would otherwise vanish or swallow the rows after it.
 
-use std::io::{self, BufRead, Read};
+use std::io::{BufRead, Read};
 
-use broodline::limits::MAX_TEXT_BYTES;
+use crate::app::batch::error::ListError;
+use crate::limits::MAX_TEXT_BYTES;
 
 #[derive(Default)]
 pub(super) struct Row {
@@ -50,7 +51,7 @@ impl<R: BufRead> Rows<R> {
         Self { text, separator, quotes_are_text, line: 0, has_stray_quote: false }
     }
 
-    pub(super) fn next(&mut self) -> io::Result<Option<Row>> {
+    pub(super) fn next(&mut self) -> Result<Option<Row>, ListError> {
         loop {
             let mut raw = Vec::new();
             let mut row = Row { line: self.line + 1, ..Row::default() };
@@ -80,12 +81,12 @@ impl<R: BufRead> Rows<R> {
     }
 
     /// Appends a line, which always ends with LF. Returns `false` at the end of the text.
-    fn read_line(&mut self, raw: &mut Vec<u8>, first_line: usize) -> io::Result<bool> {
+    fn read_line(&mut self, raw: &mut Vec<u8>, first_line: usize) -> Result<bool, ListError> {
         if (&mut self.text).take(MAX_TEXT_BYTES as u64 + 1).read_until(b'\n', raw)? == 0 {
             return Ok(false);
         }
         if raw.len() > MAX_TEXT_BYTES {
-            return Err(unclosed_quote(first_line));
+            return Err(ListError::UnclosedQuote { line: first_line });
         }
         if !raw.ends_with(b"\n") {
             raw.push(b'\n');
@@ -100,7 +101,7 @@ impl<R: BufRead> Rows<R> {
         raw: &mut Vec<u8>,
         start: usize,
         first_line: usize,
-    ) -> io::Result<Option<(String, usize)>> {
+    ) -> Result<Option<(String, usize)>, ListError> {
         let open =
             start + raw[start..].iter().take_while(|it| **it == b' ' && **it != self.separator).count();
         if self.quotes_are_text || raw[open] != b'"' {
@@ -110,7 +111,7 @@ impl<R: BufRead> Rows<R> {
         let mut close = open + 1;
         loop {
             if close == raw.len() && !self.read_line(raw, first_line)? {
-                return Err(unclosed_quote(opening_line));
+                return Err(ListError::UnclosedQuote { line: opening_line });
             }
             match raw[close..] {
                 [b'"', b'"', ..] => close += 2,
@@ -126,10 +127,7 @@ impl<R: BufRead> Rows<R> {
         if self.line == opening_line {
             return Ok(None);
         }
-        Err(io::Error::other(format!(
-            "line {opening_line}: a quote opens a cell, and closes in the middle of a cell on line {}; {QUOTING_ADVICE}",
-            self.line
-        )))
+        Err(ListError::StrayQuote { line: opening_line, last_line: self.line })
     }
 
     fn end_of_cell(&self, raw: &[u8], from: usize) -> usize {
@@ -140,49 +138,5 @@ impl<R: BufRead> Rows<R> {
         let lines = raw.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
         let mut widths = lines.map(|line| line.split(|byte| *byte == self.separator).count());
         widths.next().is_some_and(|first| widths.all(|width| width == first))
-    }
-}
-
-pub(super) const QUOTING_ADVICE: &str =
-    "enclose a cell that has a quote in quotes and double its own, or save the list as JSONL";
-
-fn unclosed_quote(line: usize) -> io::Error {
-    io::Error::other(format!(
-        "line {line}: a quote is never closed, or the row is over the limit of {MAX_TEXT_BYTES} bytes"
-    ))
-}
-
-/// Text with LF for every CRLF and CR, so that cells and line numbers are the same however it was saved.
-pub(super) struct WithLf<R> {
-    text: R,
-    follows_cr: bool,
-}
-
-impl<R> WithLf<R> {
-    pub(super) fn new(text: R) -> Self {
-        Self { text, follows_cr: false }
-    }
-}
-
-impl<R: Read> Read for WithLf<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        loop {
-            let count = self.text.read(buffer)?;
-            let mut kept = 0;
-            for index in 0..count {
-                let byte = buffer[index];
-                buffer[kept] = match (byte, std::mem::replace(&mut self.follows_cr, byte == b'\r')) {
-                    (0, _) => return Err(super::lines::not_text()),
-                    (b'\n', true) => continue,
-                    (b'\r', _) => b'\n',
-                    _ => byte,
-                };
-                kept += 1;
-            }
-            // Returning 0 would mean the end of the text.
-            if kept > 0 || count == 0 {
-                return Ok(kept);
-            }
-        }
     }
 }

@@ -1,31 +1,12 @@
-//! Putting an item into the task and into the check. What is put in is never read again, so it stays text.
+//! Filling an item into the task and the check. What is filled in is never parsed again, so it cannot inject anything.
 
 use std::collections::HashSet;
 
-use broodline::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
-use broodline::report::wording::shell_word;
 use serde_json::Value;
 
-/// Why an item cannot be put into the task or the check.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(super) enum Error {
-    #[error("the row has no field `{name}`{hint}; for a brace itself, write \\{{")]
-    MissingField { name: String, hint: String },
-    #[error("`{name}` could be the field `{one}` or `{other}`; write one exactly")]
-    AmbiguousField { name: String, one: String, other: String },
-    #[error(
-        "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell"
-    )]
-    SingleQuoted,
-    #[error("the row makes an empty task")]
-    EmptyTask,
-    #[error("the row makes a task over the limit of {MAX_TEXT_BYTES} bytes")]
-    TaskTooLong,
-    #[error("the row makes a check over the limit of {MAX_SCHEMA_BYTES} bytes")]
-    CheckTooLong,
-    #[error("the row has a NUL, which a command cannot take")]
-    Nul,
-}
+use super::error::RowError;
+use crate::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
+use crate::report::wording::shell_word;
 
 /// The item without the fields that neither the task nor the check can see, since those cannot change its result.
 pub(super) fn used_part(template: &str, check: Option<&str>, item: &Value) -> Value {
@@ -43,11 +24,11 @@ pub(super) fn used_part(template: &str, check: Option<&str>, item: &Value) -> Va
     fields.into()
 }
 
-pub(super) fn text_of(value: &Value) -> String {
+fn text_of(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), String::from)
 }
 
-/// If `text` begins with `{}`, `{word}` or any of the item's fields in braces: the name, and what follows.
+/// If `text` begins with `{}`, `{word}` or one of the item's fields in braces, returns the name and the text after it.
 fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
     let inside = text.strip_prefix('{')?;
     let (name, rest) = inside.split_at(inside.find(['{', '}'])?);
@@ -70,10 +51,9 @@ pub(super) fn is_same_name(one: &str, other: &str) -> bool {
     words(one) == words(other)
 }
 
-fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, Error> {
-    let missing = |hint: &str| Error::MissingField { name: name.into(), hint: hint.into() };
+fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, RowError> {
     let Some(fields) = item.as_object() else {
-        return Err(missing(", as a plain line has none (for a table, give --input-format)"));
+        return Err(RowError::MissingField { name: name.into(), fields: None });
     };
     if let Some(value) = fields.get(name) {
         return Ok(value);
@@ -82,16 +62,16 @@ fn lookup<'a>(item: &'a Value, name: &str) -> Result<&'a Value, Error> {
     match (similar.next(), similar.next()) {
         (Some((_, value)), None) => Ok(value),
         (Some((one, _)), Some((other, _))) => {
-            Err(Error::AmbiguousField { name: name.into(), one: one.clone(), other: other.clone() })
+            Err(RowError::AmbiguousField { name: name.into(), one: one.clone(), other: other.clone() })
         }
-        (None, _) => {
-            let names: Vec<_> = fields.keys().take(20).map(String::as_str).collect();
-            Err(missing(&format!(", only: {}", names.join(", "))))
-        }
+        (None, _) => Err(RowError::MissingField {
+            name: name.into(),
+            fields: Some(fields.keys().take(20).cloned().collect()),
+        }),
     }
 }
 
-fn field(item: &Value, name: &str) -> Result<String, Error> {
+fn field(item: &Value, name: &str) -> Result<String, RowError> {
     if name.is_empty() { Ok(text_of(item)) } else { lookup(item, name).map(text_of) }
 }
 
@@ -100,12 +80,12 @@ fn field(item: &Value, name: &str) -> Result<String, Error> {
 pub(super) struct SeenFields(HashSet<String>);
 
 impl SeenFields {
-    pub(super) fn check(&mut self, template: &str, item: &Value) -> Result<(), Error> {
-        for name in field_names(template).into_iter().filter(|name| name.contains(' ')) {
+    pub(super) fn check(&mut self, template: &str, item: &Value) -> Result<(), RowError> {
+        for name in field_names(template).into_iter().filter(|name| item.is_object() && name.contains(' ')) {
             match lookup(item, &name) {
                 Ok(_) => drop(self.0.insert(name)),
-                Err(fault) if self.0.contains(&name) && !template.contains(&format!("\\{{{name}}}")) => {
-                    return Err(fault);
+                Err(error) if self.0.contains(&name) && !template.contains(&format!("\\{{{name}}}")) => {
+                    return Err(error);
                 }
                 Err(_) => {}
             }
@@ -114,16 +94,19 @@ impl SeenFields {
     }
 }
 
-/// With no placeholder, the item follows the task.
-pub(super) fn task(template: &str, item: &Value) -> Result<String, Error> {
-    let (mut task, mut rest, mut is_placed) = (String::new(), template, false);
+/// Fills in the task. If the template has no placeholder, the item is appended.
+pub(super) fn task(template: &str, item: &Value) -> Result<String, RowError> {
+    let mut task = String::new();
+    let mut rest = template;
+    let mut is_placed = false;
     while let Some(c) = rest.chars().next() {
         // Beside `{}`, a word in braces is only text if the item has no fields.
         let is_meant =
             |(name, _): &(&str, &str)| name.is_empty() || item.is_object() || !template.contains("{}");
         if let Some((name, after)) = placeholder(rest, item).filter(is_meant) {
             task += &field(item, name)?;
-            (rest, is_placed) = (after, true);
+            rest = after;
+            is_placed = true;
         } else if rest.starts_with("\\{") || rest.starts_with("\\}") {
             task += &rest[1..2];
             rest = &rest[2..];
@@ -136,24 +119,27 @@ pub(super) fn task(template: &str, item: &Value) -> Result<String, Error> {
         task = format!("{task}\n\n{}", text_of(item));
     }
     match task.len() {
-        _ if task.trim().is_empty() => Err(Error::EmptyTask),
+        _ if task.trim().is_empty() => Err(RowError::EmptyTask),
         ..=MAX_TEXT_BYTES => Ok(task),
-        _ => Err(Error::TaskTooLong),
+        _ => Err(RowError::TaskTooLong),
     }
 }
 
 /// A placeholder becomes a variable that holds its text, so a mistake here about the shell's quoting can split
 /// that text but never run it. Among other words in single quotes it is refused, since what stands there is
 /// often code for another shell.
-pub(super) fn check(command: &str, item: &Value) -> Result<String, Error> {
-    let (mut check, mut rest, mut fields) = (String::new(), command, Vec::new());
-    // The quotes and brackets that are open.
+pub(super) fn check(command: &str, item: &Value) -> Result<String, RowError> {
+    let mut check = String::new();
+    let mut rest = command;
+    let mut fields = Vec::new();
+    // This is the stack of open quotes and brackets.
     let mut open = Vec::new();
     while let Some(c) = rest.chars().next() {
-        let (within, mut length) = (open.last().copied(), c.len_utf8());
+        let within = open.last().copied();
+        let mut length = c.len_utf8();
         let found = match (c, within) {
             (_, Some('\'')) if placeholder(rest, item).is_some_and(|(name, _)| field(item, name).is_ok()) => {
-                return Err(Error::SingleQuoted);
+                return Err(RowError::SingleQuoted);
             }
             (_, Some('\'')) => None,
             ('\'', None | Some('(')) => placeholder(&rest[1..], item)
@@ -192,8 +178,8 @@ pub(super) fn check(command: &str, item: &Value) -> Result<String, Error> {
     }
     let check = format!("export ITEM={}; {}{check}", shell_word(&text_of(item)), fields.concat());
     match check.len() {
-        _ if check.contains('\0') => Err(Error::Nul),
+        _ if check.contains('\0') => Err(RowError::Nul),
         ..=MAX_SCHEMA_BYTES => Ok(check),
-        _ => Err(Error::CheckTooLong),
+        _ => Err(RowError::CheckTooLong),
     }
 }

@@ -1,17 +1,17 @@
 //! What a tree read, wrote and ran, as its log tells it.
 //!
-//! The log is the source, and not the tools, so that this also works for a tree that another process or an earlier release ran.
+//! The log is the source, and not the tools, so that this also works for a tree that another process ran.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::time::Duration;
 
-use broodline::{CallId, Error, Event, EventKind, Handle, Row, Supervisor, Timestamp, ToolCall, ToolStatus};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::command_inputs::{self, CommandFiles};
-use super::inputs::{Files, Input, Kind, Observation, digest};
+use super::command::{self, CommandFiles};
+use super::files::{Files, Input, Kind, Observation, digest};
+use crate::{CallId, Error, Event, EventKind, Handle, Row, Supervisor, Timestamp, ToolCall, ToolStatus};
 
 /// The clock that stamps files is coarser than the log's.
 const CLOCK_SLACK: Duration = Duration::from_millis(20);
@@ -33,7 +33,7 @@ const WITHOUT_FILES: [&str; 9] = [
 const WRITING_VERBS: [&str; 6] = ["edit", "format", "move", "patch", "replace", "write"];
 const PATCH_HEADINGS: [&str; 4] = ["*** Add File:", "*** Update File:", "*** Delete File:", "*** Move to:"];
 
-/// A time in which a command ran. Its JSON is stored.
+/// The time during which a command or a tool ran. Its JSON is stored.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct Period {
     pub(super) from: Timestamp,
@@ -78,7 +78,7 @@ impl Logs {
 /// How a tree used one input.
 #[derive(Default)]
 pub(super) struct Use {
-    /// When it last did.
+    /// When the tree last used it.
     pub(super) at: Timestamp,
     /// Whether a file tool found it.
     was_present: bool,
@@ -102,7 +102,7 @@ pub(super) struct Activity<'a> {
 }
 
 impl<'a> Activity<'a> {
-    /// It blocks.
+    /// This blocks.
     pub(super) fn of(files: &'a Files, logs: &'a Logs) -> Self {
         let mut activity = Self {
             files,
@@ -165,7 +165,7 @@ impl<'a> Activity<'a> {
     fn add_session(&mut self, row: &Row, events: &[Event]) {
         let (Some(first), Some(last)) = (events.first(), events.last()) else { return };
         let mut calls = HashMap::<CallId, ToolCall>::new();
-        // When each open call began. The check has no id.
+        // This holds the start of each open call. The check has no id.
         let mut started = HashMap::<Option<CallId>, Timestamp>::new();
         let mut running_since = first.at;
         for event in events {
@@ -199,12 +199,12 @@ impl<'a> Activity<'a> {
                     if let Some(command) = &row.spec.check {
                         let period =
                             Period { from: started.remove(&None).unwrap_or(running_since), to: event.at };
-                        self.add_command(command_inputs::of_command(self.files, "", command), period);
+                        self.add_command(command::of_command(self.files, "", command), period);
                     }
                 }
                 // An outside agent's own calls are not logged, so it counts as one long command on what its task names.
                 EventKind::Attached { .. } => {
-                    let named = command_inputs::files_named(self.files, Path::new(""), &row.spec.task);
+                    let named = command::files_named(self.files, Path::new(""), &row.spec.task);
                     self.add_command(CommandFiles::new(named, true), Period { from: first.at, to: last.at });
                 }
                 // The log of a deleted child is gone, so it may have read any file.
@@ -255,16 +255,15 @@ impl<'a> Activity<'a> {
                 if arguments["background"] == true || arguments["yieldMs"].is_number() {
                     period.to = session_end;
                 }
-                let folder = arguments["workdir"].as_str().unwrap_or_default();
+                let directory = arguments["workdir"].as_str().unwrap_or_default();
                 let command = texts(&["command", "data"]).join("\n");
-                return self.add_command(command_inputs::of_command(self.files, folder, &command), period);
+                return self.add_command(command::of_command(self.files, directory, &command), period);
             }
             name if WITHOUT_FILES.contains(&name) || name.starts_with("sessions_") => return,
             name => {
                 let writes = WRITING_VERBS.iter().any(|verb| name.contains(verb));
                 let texts = strings_in(&arguments).into_iter();
-                let named =
-                    texts.flat_map(|text| command_inputs::files_named(self.files, Path::new(""), text));
+                let named = texts.flat_map(|text| command::files_named(self.files, Path::new(""), text));
                 return self.add_command(CommandFiles::new(named, writes), period);
             }
         };

@@ -1,19 +1,21 @@
 //! What one item's result depends on, and the state of each such input when the item ended.
+//!
+//! Whatever takes [`Files`] here reads them, and so blocks.
 
 use std::collections::BTreeMap;
 
-use broodline::{Row, SessionId, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::activity::{Activity, Logs, Period, strings_in};
-use super::inputs::{Files, Input, Kind, MISSING};
+use super::files::{Files, Input, Kind, MISSING};
+use crate::{Row, SessionId, Timestamp};
 
 /// An item with more inputs or commands than this is never reused, since its record would not fit in a note.
 const MAX_ENTRIES: usize = 10_000;
 const MAX_PATH_BYTES: usize = 4_096;
 
-/// Its JSON is stored.
+/// What an item depends on. Its JSON is stored.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Record {
     pub(super) session: SessionId,
@@ -33,7 +35,7 @@ pub(super) struct Record {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
     input: Input,
-    /// `None` if it had already changed since the item used it, or cannot be observed.
+    /// This is `None` if the input had already changed since the item used it, or cannot be observed.
     state: Option<String>,
     /// Whether the item itself names this file.
     is_own: bool,
@@ -42,17 +44,16 @@ pub(super) struct Entry {
 }
 
 /// The states of an item's own files just before its tree was spawned, where this process spawned it.
-pub(super) type InitialStates = BTreeMap<Input, String>;
+pub(in crate::app::batch) type InitialStates = BTreeMap<Input, String>;
 
 /// What is known of when and where a tree ran.
-pub(super) struct Circumstances {
+pub(super) struct RunContext {
     pub(super) has_just_ended: bool,
-    /// Its tools worked on another host's files.
+    /// Whether its tools worked on another host's files.
     pub(super) is_remote: bool,
     pub(super) initial: InitialStates,
 }
 
-/// This blocks.
 pub(super) fn initial_states(files: &Files, item: &Value) -> InitialStates {
     let inputs = paths_named_by(files, item).into_iter().map(Input::Path);
     inputs.filter_map(|input| files.observe(&input).map(|now| (input, now.state))).collect()
@@ -64,12 +65,11 @@ fn paths_named_by(files: &Files, item: &Value) -> Vec<String> {
     strings_in(item).into_iter().filter(could_be_path).map(|text| files.name_of(text)).collect()
 }
 
-/// All but [`own_files`](Self::own_files) and [`written_files`](Self::written_files) block.
 impl Record {
-    /// It has no prompts yet. It may be taken long after the end, since an input that has changed meanwhile is marked so.
-    pub(super) fn take(files: &Files, root: &Row, logs: &Logs, item: &Value, how: Circumstances) -> Self {
+    /// The caller adds the prompts. This may run long after the end, since an input that has changed meanwhile is marked so.
+    pub(super) fn take(files: &Files, root: &Row, logs: &Logs, item: &Value, context: RunContext) -> Self {
         let mut activity = Activity::of(files, logs);
-        if how.is_remote && !(activity.uses.is_empty() && activity.commands.is_empty()) {
+        if context.is_remote && !(activity.uses.is_empty() && activity.commands.is_empty()) {
             activity.note_use(Input::Untraceable, root.spec.created_at);
         }
         let mut own = Vec::new();
@@ -92,7 +92,7 @@ impl Record {
             let is_own = own.contains(input);
             let mut entry = Entry { input: input.clone(), state: None, is_own, is_written: false };
             if let Some(now) = files.observe(input) {
-                let initial = how.initial.get(input);
+                let initial = context.initial.get(input);
                 // A command that created the file, or left its content as it was, overwrote no edit of the user's.
                 entry.is_written = activity.has_written(used, &now)
                     || (activity.ran_command_at(now.changed_at)
@@ -106,7 +106,7 @@ impl Record {
                             }
                         }
                 } else {
-                    activity.has_seen(input, used, &now, how.has_just_ended)
+                    activity.has_seen(input, used, &now, context.has_just_ended)
                 };
                 entry.state = is_seen.then_some(now.state);
             }

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::inputs::{Files, Input};
+use super::files::{Files, Input};
 
 const MAX_PATH_BYTES: usize = 1_024;
 /// These change every file that they are given.
@@ -89,14 +89,14 @@ fn targets<'a>(words: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// The files that a word names: as a whole, or within it, as in `--config=a.toml` or `open("a.txt")`.
-pub(super) fn files_named(files: &Files, folder: &Path, word: &str) -> Vec<Input> {
+pub(super) fn files_named(files: &Files, directory: &Path, word: &str) -> Vec<Input> {
     let fragments = word.split(|c: char| c.is_whitespace() || "\"'`;&|<>(){}[],=:@".contains(c));
     let mut names = Vec::new();
     for text in [word].into_iter().chain(word.split_once('=').map(|(_, value)| value)).chain(fragments) {
         if text.is_empty() || text.len() > MAX_PATH_BYTES {
             continue;
         }
-        let name = files.name_of(if text.starts_with('~') { text.into() } else { folder.join(text) });
+        let name = files.name_of(if text.starts_with('~') { text.into() } else { directory.join(text) });
         let path = files.root.join(&name);
         // A file that is missing matters too, as when `test -s out/a` fails.
         let looks_like_path = text == word

@@ -4,14 +4,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use broodline::config::Config;
-use broodline::{Error, Handle, PromptPart, Row};
 use tokio::sync::Mutex;
 
-use super::inputs::digest;
+use super::files::digest;
+use crate::config::Config;
+use crate::{Error, Handle, PromptPart, Row};
 
 /// These parts give the date, the git branch and the limits, which change without changing the task.
-const CIRCUMSTANTIAL_PARTS: [&str; 3] = ["commands", "environment", "subagent limit"];
+const VOLATILE_PARTS: [&str; 3] = ["commands", "environment", "subagent limit"];
 /// A hook may give every task another prompt, so the verdicts that are kept need a bound.
 const MAX_VERDICTS: usize = 1_000;
 
@@ -35,7 +35,7 @@ impl Prompts {
             return Ok(*verdict);
         }
         let essential = |mut parts: Vec<PromptPart>| {
-            parts.retain(|part| !CIRCUMSTANTIAL_PARTS.contains(&part.name.as_str()));
+            parts.retain(|part| !VOLATILE_PARTS.contains(&part.name.as_str()));
             parts
         };
         let had = essential(tree.prompt_parts().await?);

@@ -1,0 +1,38 @@
+//! Runs one agent for each item of a list. This is the engine of `broodline map`.
+//!
+//! ```no_run
+//! use broodline::app::App;
+//! use broodline::app::batch::{Batch, Event, Source};
+//!
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let app = App::open("broodline.toml").await?;
+//! let mut run = Batch::new("Review {}", Source::Files(vec!["src/**/*.rs".into()])).start(&app).await?;
+//! while let Some(event) = run.next().await? {
+//!     if let Event::Item(item) = event {
+//!         println!("{}: {}", item.item, item.result?.value);
+//!     }
+//! }
+//! run.supervisor().shutdown().await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! Each item is a tree, whose key is derived from the item. The store holds no list, so resuming a batch or sharing it
+//! between processes just means going through the list again: an item that has ended is reused unless its inputs have
+//! changed, one that another process runs is awaited, and any other is run.
+
+mod error;
+mod event;
+mod options;
+mod reduce;
+mod reuse;
+mod run;
+mod runner;
+mod source;
+mod template;
+
+pub use self::error::{BadRow, Error, ListError, RowError};
+pub use self::event::{Event, ItemResult, Progress, TreeResult, Warning};
+pub use self::options::{Approver, Batch, ListFormat, ListOptions, Source};
+pub(super) use self::reuse::remove_unused_notes;
+pub use self::run::{Monitor, Run};

@@ -1,0 +1,121 @@
+//! What a caller says about a batch before starting it.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use crate::app::LaunchOptions;
+use crate::config::MAIN_AGENT;
+use crate::{Approval, Budget, Handle, Supervisor, async_trait};
+
+const DEFAULT_CONCURRENCY: NonZeroUsize = NonZeroUsize::new(8).unwrap();
+
+/// A task to run for each item of a list. Set the fields that you need, and then [`start`](Self::start) it.
+#[derive(Clone)]
+#[non_exhaustive]
+#[doc(alias = "map")]
+pub struct Batch {
+    /// The task, in which `{}` stands for the item and `{NAME}` for a field of a row. With neither, the item is appended.
+    pub template: String,
+    /// Where the items come from.
+    pub source: Source,
+    /// The agent and its model.
+    pub launch: LaunchOptions,
+    /// A JSON Schema that each item's answer must match.
+    pub schema: Option<Value>,
+    /// A command that must pass before an item's answer is accepted. It takes the same placeholders as the template.
+    pub check: Option<String>,
+    /// The limits on the whole batch, across runs and processes. A limit that is unset keeps its stored value.
+    pub budget: Budget,
+    /// How many items this process works on at once. The default is 8, and the maximum 10,000.
+    pub concurrency: NonZeroUsize,
+    /// A task for one more agent, which is given all the results.
+    pub reduce: Option<String>,
+    /// Whether to continue the items that failed in an earlier run.
+    pub retry_failed: bool,
+    /// Identifies the batch, in place of its template, source, agent, model, config and workspace. A new name starts afresh.
+    pub name: Option<String>,
+    /// Who answers requests for approval. Without one, an item that makes a request is left waiting for a later run.
+    pub approver: Option<Arc<dyn Approver>>,
+    /// The files that the caller writes results to, so that writing them does not count as a change to the workspace.
+    pub output_files: Vec<PathBuf>,
+}
+
+impl Batch {
+    /// A batch for the config's main agent.
+    pub fn new(template: impl Into<String>, source: Source) -> Self {
+        Self {
+            template: template.into(),
+            source,
+            launch: LaunchOptions::new(MAIN_AGENT),
+            schema: None,
+            check: None,
+            budget: Budget::default(),
+            concurrency: DEFAULT_CONCURRENCY,
+            reduce: None,
+            retry_failed: false,
+            name: None,
+            approver: None,
+            output_files: Vec::new(),
+        }
+    }
+}
+
+/// Where a batch's items come from.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Source {
+    /// The files of the workspace that match any of these globs, except hidden ones and those that git ignores.
+    Files(Vec<String>),
+    /// The lines or rows of a file, or of stdin.
+    List(ListOptions),
+    /// These values. An object is a row, and a string is like a line of a list.
+    Items(Vec<Value>),
+}
+
+/// Which list to read, and how. The default reads stdin.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ListOptions {
+    /// The file, or `None` for stdin.
+    pub path: Option<PathBuf>,
+    /// By default the file's extension decides. Without a known one, the list is JSONL if its first line is, and else lines.
+    pub format: Option<ListFormat>,
+    /// The character between a table's cells. By default it is the one that fits.
+    pub separator: Option<u8>,
+}
+
+impl ListOptions {
+    /// Reads this file.
+    pub fn file(path: impl Into<PathBuf>) -> Self {
+        Self { path: Some(path.into()), ..Self::default() }
+    }
+}
+
+/// The format of a list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ListFormat {
+    /// One item of plain text on each line.
+    Lines,
+    /// One JSON value on each line.
+    Jsonl,
+    /// A JSON array.
+    Json,
+    /// A table with a header, and any of the usual separators.
+    Csv,
+    /// The same, except that tabs win if several separators fit.
+    Tsv,
+}
+
+/// Answers the requests for approval that a batch's trees make.
+#[async_trait]
+pub trait Approver: Send + Sync {
+    /// Answers this tree's requests for as long as it can. The future is dropped when the tree ends.
+    ///
+    /// Returning gives up on the tree, with the requests that are still open. The other items go on, and the run ends
+    /// with [`Error::AwaitingApproval`](super::Error::AwaitingApproval).
+    async fn attend(&self, supervisor: &Supervisor, tree: &Handle) -> Result<Vec<Approval>, crate::Error>;
+}

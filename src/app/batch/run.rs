@@ -1,0 +1,176 @@
+//! One pass through a batch's list: starting its items, reporting them in order, and reducing their results.
+
+use std::sync::Arc;
+
+use futures_util::stream::BoxStream;
+use futures_util::{Stream, StreamExt};
+use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::task::JoinError;
+
+use super::error::{Error, RowError};
+use super::event::{Event, ItemResult, Progress, Warning};
+use super::options::Batch;
+use super::reduce::Reducer;
+use super::runner::Runner;
+use super::source::{Item, Reader};
+use super::template::{self, SeenFields};
+use crate::Supervisor;
+use crate::app::{self, App, Launch};
+use crate::config::MAP_LANE;
+
+/// Results are reported in the order of the list, and work runs at most this far ahead of a slow item.
+const WINDOW: usize = 1_000;
+const MAX_CONCURRENCY: usize = 10_000;
+
+/// A batch that has been started. Items are started only while [`next`](Self::next) is being called.
+///
+/// When you are done, shut down its [`supervisor`](Self::supervisor). If that happens early, or the process dies, starting
+/// the same batch again goes on from there.
+pub struct Run {
+    runner: Arc<Runner>,
+    reader: Arc<Reader>,
+    events: BoxStream<'static, Result<Event, Error>>,
+    warnings: mpsc::UnboundedReceiver<Warning>,
+}
+
+/// Reads the progress of a [`Run`], from any task.
+#[derive(Clone)]
+pub struct Monitor(Arc<Runner>);
+
+impl Batch {
+    /// Checks the batch and its list, and starts a supervisor for it under the app's config.
+    pub async fn start(self, app: &App) -> Result<Run, Error> {
+        self.validate()?;
+        let config = app.load_config()?;
+        let launch = Launch::new(&config, &self.launch, None)?;
+        let workspace = config.workspace_of(launch.agent()).map_err(app::Error::from)?;
+        let reader = Arc::new(Reader::new(&self, workspace.clone())?);
+        let counter = Arc::clone(&reader);
+        let total = tokio::task::spawn_blocking(move || counter.count()).await??;
+
+        let instance =
+            app.instance(config).lane(MAP_LANE, self.concurrency.get()).share_work().start().await?;
+        let (sender, warnings) = mpsc::unbounded_channel();
+        for warning in launch.warnings().iter().chain(instance.warnings()) {
+            let _ = sender.send(Warning::App(warning.clone()));
+        }
+        let runner = Arc::new(Runner::open(app, &instance, self, launch, workspace, &reader, total).await?);
+        let events = events(Arc::clone(&runner), Arc::clone(&reader).stream(sender)).fuse().boxed();
+        Ok(Run { runner, reader, events, warnings })
+    }
+
+    fn validate(&self) -> Result<(), Error> {
+        if self.concurrency.get() > MAX_CONCURRENCY {
+            return Err(Error::TooManyJobs { max: MAX_CONCURRENCY });
+        }
+        if std::iter::once(&self.template).chain(&self.reduce).any(|task| task.trim().is_empty()) {
+            return Err(Error::EmptyTask);
+        }
+        match self.check.as_ref().map(|check| template::check(check, &Value::from("item"))) {
+            Some(Err(error @ RowError::SingleQuoted)) => Err(Error::Check(error)),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Run {
+    /// Waits for the next event. It returns `None` once the batch has ended, and after an error. It is cancel safe.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        tokio::select! {
+            biased;
+            Some(warning) = self.warnings.recv() => Ok(Some(Event::Warning(warning))),
+            event = self.events.next() => event.transpose(),
+        }
+    }
+
+    /// The names of the list's columns in their order, if it is a table. They are known before the first item is reported.
+    pub fn columns(&self) -> &[String] {
+        self.reader.columns()
+    }
+
+    /// A handle for reading this run's progress.
+    pub fn monitor(&self) -> Monitor {
+        Monitor(Arc::clone(&self.runner))
+    }
+
+    /// The supervisor of the batch's trees.
+    pub fn supervisor(&self) -> &Supervisor {
+        &self.runner.supervisor
+    }
+}
+
+impl Monitor {
+    /// How far the run has come. It counts items as they end, which may be before they are reported.
+    pub async fn progress(&self) -> Progress {
+        self.0.progress().await
+    }
+}
+
+fn events(
+    runner: Arc<Runner>,
+    items: impl Stream<Item = Result<Item, Error>> + Send + 'static,
+) -> impl Stream<Item = Result<Event, Error>> {
+    async_stream::try_stream! {
+        let mut results = results(Arc::clone(&runner), items.boxed());
+        let mut reducer = runner.batch.reduce.as_deref().map(|prompt| Reducer::new(&runner, prompt));
+        let mut waiting = Vec::new();
+        let mut has_complete_item = false;
+        while let Some(result) = results.next().await {
+            let result = match result? {
+                Err(Error::AwaitingApproval { first, .. }) => {
+                    waiting.push(first);
+                    continue;
+                }
+                result => result?,
+            };
+            has_complete_item |= result.is_complete();
+            let for_reducer = reducer.is_some().then(|| result.clone());
+            yield Event::Item(result);
+            if let (Some(reducer), Some(result)) = (&mut reducer, for_reducer) {
+                if waiting.is_empty() && runner.check_budget().is_ok() {
+                    reducer.add_result(&result).await?;
+                }
+            }
+        }
+        if !waiting.is_empty() {
+            Err(Error::AwaitingApproval { items: waiting.len(), first: waiting.swap_remove(0) })?;
+        }
+        runner.check_budget()?;
+        let reduced = match reducer.filter(|_| has_complete_item) {
+            Some(reducer) => reducer.finish().await.map(Some),
+            None => Ok(None),
+        };
+        // A reducer that failed has ended, as a failed item has. One that waits for approval or for budget has not.
+        if !matches!(reduced, Err(Error::OutOfBudget | Error::AwaitingApproval { .. })) {
+            runner.reuse.mark_finished().await?;
+        }
+        if let Some(result) = reduced? {
+            yield Event::Reduced(result);
+        }
+    }
+}
+
+/// Each item is a task of its own, so it goes on while the caller or the reducer is busy and this stream is not polled.
+fn results(
+    runner: Arc<Runner>,
+    mut items: BoxStream<'static, Result<Item, Error>>,
+) -> BoxStream<'static, Result<Result<ItemResult, Error>, JoinError>> {
+    let window = WINDOW.max(2 * runner.batch.concurrency.get());
+    let tasks = async_stream::stream! {
+        let mut seen = SeenFields::default();
+        for index in 1.. {
+            let Some(mut item) = items.next().await else { break };
+            if let Ok(Item { value, error: error @ None, .. }) = &mut item {
+                *error = seen.check(&runner.batch.template, value).err();
+            }
+            let permit = runner.acquire().await;
+            if runner.check_budget().is_err() {
+                break;
+            }
+            let runner = Arc::clone(&runner);
+            yield tokio::spawn(async move { runner.run_item(index, item?, permit).await });
+        }
+    };
+    tasks.buffered(window).boxed()
+}

@@ -1,0 +1,301 @@
+//! Running one item's tree to its end, whichever process runs it and however far it had come.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use super::error::{BadRow, Error, RowError};
+use super::event::{ItemResult, Progress, TreeResult};
+use super::options::Batch;
+use super::reuse::{Files, InitialStates, Reuse, digest};
+use super::source::{Item, Reader};
+use super::template;
+use crate::app::{App, Instance, Launch};
+use crate::config::MAP_LANE;
+use crate::report::Total;
+use crate::tools::Workspace;
+use crate::{Approval, EndReason, Failure, Handle, Outcome, Row, Spawn, Supervisor};
+
+/// How many items may wait in a shared store for a node with room. They go on after this process stops.
+const MAX_OFFERED: usize = 64;
+
+/// The right to start an item. On a shared store it is held only until some node has begun the item.
+type Permit = Option<OwnedSemaphorePermit>;
+
+/// What one tree is to do.
+struct Work {
+    key: String,
+    task: String,
+    /// The part of the item that the tree can see. It is null for the reducer.
+    item: Value,
+    is_reducer: bool,
+    check: Option<String>,
+    schema: Option<Value>,
+}
+
+pub(super) struct Runner {
+    /// The name of the batch's shared budget, and the prefix of its trees' keys.
+    name: String,
+    pub(super) batch: Batch,
+    pub(super) supervisor: Supervisor,
+    pub(super) launch: Launch,
+    pub(super) reuse: Reuse,
+    progress: Mutex<Progress>,
+    permits: Arc<Semaphore>,
+    is_shared: bool,
+    is_out_of_budget: AtomicBool,
+}
+
+impl Runner {
+    pub(super) async fn open(
+        app: &App,
+        instance: &Instance,
+        batch: Batch,
+        launch: Launch,
+        workspace: PathBuf,
+        reader: &Reader,
+        total: Option<usize>,
+    ) -> Result<Self, Error> {
+        let supervisor = instance.supervisor().clone();
+        let identity = match &batch.name {
+            Some(name) => json!(name),
+            None => {
+                json!([batch.template, reader.identity(), launch.agent(), launch.model(), launch.settings()])
+            }
+        };
+        let name = format!("map-{}", &digest(&identity.to_string())[..12]);
+
+        let stored = supervisor.shared_budget(&name).await?.map(|(budget, _)| budget);
+        let mut budget = stored.unwrap_or_default();
+        budget.max_tokens = batch.budget.max_tokens.or(budget.max_tokens);
+        budget.max_cost = batch.budget.max_cost.or(budget.max_cost);
+        budget.max_agents = batch.budget.max_agents.or(budget.max_agents);
+        if budget.max_cost.is_some() && !launch.is_priced() {
+            return Err(Error::NoPrice { model: launch.model().into() });
+        }
+        if stored != Some(budget) {
+            supervisor.set_shared_budget(&name, budget).await?;
+        }
+
+        let own_paths = [Some(app.state_dir()), instance.config().file(), reader.path()];
+        let files = Files {
+            skipped: own_paths.into_iter().flatten().filter_map(|path| path.canonicalize().ok()).collect(),
+            root: workspace.canonicalize().unwrap_or(workspace),
+        };
+        let is_shared = app.is_shared()?;
+        Ok(Self {
+            reuse: Reuse::open(instance, &name, files, &batch.output_files).await?,
+            permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { batch.concurrency.get() })),
+            progress: Mutex::new(Progress { total, ..Progress::default() }),
+            is_out_of_budget: AtomicBool::new(false),
+            name,
+            batch,
+            supervisor,
+            launch,
+            is_shared,
+        })
+    }
+
+    pub(super) fn check_budget(&self) -> Result<(), Error> {
+        if self.is_out_of_budget.load(Ordering::Relaxed) { Err(Error::OutOfBudget) } else { Ok(()) }
+    }
+
+    pub(super) async fn progress(&self) -> Progress {
+        let budget = self.supervisor.shared_budget(&self.name).await.ok().flatten();
+        Progress { spent: budget.map(|(_, spent)| spent).unwrap_or_default(), ..*self.progress.lock() }
+    }
+
+    pub(super) async fn acquire(&self) -> Permit {
+        Arc::clone(&self.permits).acquire_owned().await.ok()
+    }
+
+    pub(super) async fn run_item(
+        &self,
+        index: usize,
+        item: Item,
+        permit: Permit,
+    ) -> Result<ItemResult, Error> {
+        let result = match item.error.map_or_else(|| self.work_for(&item.value), Err) {
+            Ok(mut work) => {
+                self.keep_key_of_whole_row(&mut work, &item.value).await?;
+                Ok(self.run_tree(&work, permit).await?)
+            }
+            Err(cause) => Err(BadRow { line: item.line, cause }),
+        };
+        let result = ItemResult { index, item: item.value, result };
+        let mut progress = self.progress.lock();
+        progress.done += 1;
+        progress.failed += usize::from(!result.is_complete());
+        progress.bad_rows += usize::from(result.result.is_err());
+        progress.reused += usize::from(result.result.as_ref().is_ok_and(|tree| tree.is_reused));
+        Ok(result)
+    }
+
+    pub(super) async fn run_reducer(&self, task: String) -> Result<TreeResult, Error> {
+        let key = self.key(&json!(task));
+        self.run_tree(
+            &Work { key, task, item: Value::Null, is_reducer: true, check: None, schema: None },
+            None,
+        )
+        .await
+    }
+
+    fn work_for(&self, row: &Value) -> Result<Work, RowError> {
+        let check = self.batch.check.as_deref();
+        let item = template::used_part(&self.batch.template, check, row);
+        let task = template::task(&self.batch.template, row)?;
+        let check = check.map(|command| template::check(command, &item)).transpose()?;
+        let schema = self.batch.schema.clone();
+        let key = self.key(&json!([task, item, check, schema]));
+        Ok(Work { key, task, item, is_reducer: false, check, schema })
+    }
+
+    /// In stores of format 1, a row's tree is keyed by all of its fields, even those that the template does not use.
+    async fn keep_key_of_whole_row(&self, work: &mut Work, row: &Value) -> Result<(), Error> {
+        if work.item != *row {
+            let check = self.batch.check.as_ref().and_then(|check| template::check(check, row).ok());
+            let key = self.key(&json!([work.task, row, check, work.schema]));
+            if self.supervisor.named(self.launch.agent(), &key).await?.is_some() {
+                work.key = key;
+            }
+        }
+        Ok(())
+    }
+
+    /// `identity` is all that the batch gives a tree. What the tree then reads is for [`Reuse`] to judge.
+    fn key(&self, identity: &Value) -> String {
+        format!("{}-{}", self.name, digest(&identity.to_string()))
+    }
+
+    fn spawn(&self, work: &Work) -> Spawn {
+        let mut spawn = self
+            .launch
+            .spawn(&self.supervisor, work.task.clone())
+            .key(&work.key)
+            .shared_budget(&self.name)
+            .lane(MAP_LANE)
+            .setting(Workspace::UNTRUSTED_INPUT, "true");
+        if let Some(schema) = &work.schema {
+            spawn = spawn.schema(schema.clone());
+        }
+        if let Some(check) = &work.check {
+            spawn = spawn.check(check);
+        }
+        if work.is_reducer { spawn.label("reduce") } else { spawn }
+    }
+
+    /// Uses the tree that is stored under the key unless that is outdated, and otherwise a new one.
+    async fn run_tree(&self, work: &Work, mut permit: Permit) -> Result<TreeResult, Error> {
+        let mut stored = self.supervisor.named(self.launch.agent(), &work.key).await?;
+        if let Some(root) = &stored
+            && Box::pin(self.reuse.is_outdated(&work.key, &work.item, root)).await?
+        {
+            self.discard(root.clone()).await?;
+            stored = None;
+        }
+        loop {
+            if !stored.as_ref().is_some_and(|root| root.status.is_settled()) {
+                self.reuse.mark_unfinished().await?;
+            }
+            let initial = match stored.take() {
+                Some(_) => InitialStates::new(),
+                None => self.reuse.initial_states(&work.item).await?,
+            };
+            let tree = self.spawn(work).await?;
+            let (result, root) = self.wait_for(&tree, &mut permit, work.schema.is_some()).await?;
+            // Another process found it outdated, or the user reset it.
+            if result.outcome.end_reason == EndReason::SessionReset {
+                continue;
+            }
+            if let Some(root) = root.filter(|_| !result.is_reused)
+                && !Box::pin(self.reuse.record_end(&work.key, &work.item, &root, initial)).await?
+            {
+                self.discard(root).await?;
+                continue;
+            }
+            return Ok(result);
+        }
+    }
+
+    /// Frees the tree's key for a new one. Its log stays.
+    async fn discard(&self, root: Row) -> Result<(), Error> {
+        match Box::pin(self.supervisor.handle(root).reset()).await {
+            Ok(()) | Err(crate::Error::UnknownTarget { .. }) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Returns the result, and the root unless that was deleted.
+    async fn wait_for(
+        &self,
+        tree: &Handle,
+        permit: &mut Permit,
+        is_json: bool,
+    ) -> Result<(TreeResult, Option<Row>), Error> {
+        let Row { spec, progress, seq, .. } = tree.row().await?;
+        let earlier =
+            progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.reuse.started_at));
+        let is_retried = earlier.as_ref().is_some_and(|outcome| {
+            !outcome.is_complete() && (self.batch.retry_failed || lacked_budget(outcome))
+        });
+        if is_retried {
+            self.reuse.mark_unfinished().await?;
+            match tree.retry().model(self.launch.model()).await {
+                // Another process, or the same item further up the list, was first.
+                Err(crate::Error::Unfinished { .. }) => {}
+                retried => retried?,
+            }
+        }
+        if self.is_shared && (seq == 0 || is_retried) {
+            // The first event shows that some node has begun the item.
+            tree.events(seq).stored_only().next().await?;
+        }
+        if self.is_shared || !tree.is_local() {
+            *permit = None;
+        }
+        let may_ask = self.launch.may_ask() || spec.created_at < self.reuse.started_at;
+        let outcome = tokio::select! {
+            biased;
+            outcome = tree.wait() => outcome?,
+            open = self.attend(tree), if may_ask => return Err(Error::AwaitingApproval { items: 1, first: open? }),
+        };
+        self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
+
+        let root = match tree.row().await {
+            Err(crate::Error::UnknownTarget { .. }) => None,
+            row => Some(row?),
+        };
+        let total = Total::of_all(tree.descendants().await?.iter().chain(&root));
+        let json = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
+        let result = TreeResult {
+            session: tree.id(),
+            value: json
+                .and_then(|json| serde_json::from_str(json).ok())
+                .unwrap_or_else(|| json!(outcome.result)),
+            outcome,
+            is_reused: earlier.is_some() && !is_retried,
+            usage: total.usage,
+            cost: total.cost(),
+        };
+        Ok((result, root))
+    }
+
+    /// Returns only if the tree has requests for approval that nobody here will answer.
+    async fn attend(&self, tree: &Handle) -> Result<Vec<Approval>, crate::Error> {
+        if let Some(approver) = &self.batch.approver {
+            return approver.attend(&self.supervisor, tree).await;
+        }
+        match Box::pin(tree.next_approval()).await? {
+            Some(request) => Ok(vec![request]),
+            None => std::future::pending().await,
+        }
+    }
+}
+
+fn lacked_budget(outcome: &Outcome) -> bool {
+    outcome.error.as_ref().is_some_and(Failure::is_of_shared_budget)
+}
