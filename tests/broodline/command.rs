@@ -1,39 +1,39 @@
 //! The real binary, against a strict model server on loopback.
 
 mod agents;
-mod approving;
-mod bad_days;
+mod approvals;
 mod bad_input;
+mod cleanup;
 mod cluster;
-mod compacting;
+mod compact;
 mod config_schema;
 mod control;
+mod crash_recovery;
+mod cron;
 mod demo;
-mod endpoints;
 mod full_disk;
 mod gateway;
 #[cfg(feature = "import-openclaw")]
 mod importing;
-mod killed;
+mod init_and_help;
 mod map;
-mod map_resumed;
-mod map_reused;
+mod map_resume;
+mod map_reuse;
 mod map_tables;
 mod mcp_server;
 mod model_config;
 mod model_health;
+mod network_tools;
 mod outside;
 mod policy;
+mod provider_failures;
 mod questions;
 mod real_model;
-mod running;
+mod run;
+mod run_options;
 mod sandboxed;
-mod scheduling;
-mod setting_up;
 mod state;
 mod terminal;
-mod terms;
-mod tidying;
 mod trust;
 
 use serde_json::{Value, json};

@@ -1,11 +1,14 @@
-//! The subcommands.
+//! The subcommands. Each module has the options of its commands, and the code that prints their results.
 
-pub(crate) mod approvals;
+pub(crate) mod approve;
 pub(crate) mod cluster;
 pub(crate) mod compact;
+pub(crate) mod completions;
+pub(crate) mod config;
 pub(crate) mod control;
 pub(crate) mod cron;
 pub(crate) mod doctor;
+pub(crate) mod end;
 pub(crate) mod gc;
 #[cfg(feature = "import-openclaw")]
 pub(crate) mod import;
@@ -19,9 +22,6 @@ pub(crate) mod resume;
 pub(crate) mod retry;
 pub(crate) mod run;
 pub(crate) mod serve;
-pub(crate) mod setup;
 pub(crate) mod skills;
 pub(crate) mod state;
-
-pub(crate) mod tidy;
 pub(crate) mod trust;

@@ -9,8 +9,8 @@ use broodline::limits::MAX_SCHEMA_BYTES;
 use broodline::{BoxError, Row};
 use serde_json::Value;
 
-use crate::args::TaskOptions;
-use crate::stop::Stop;
+use crate::error::CliError;
+use crate::flags::TaskOptions;
 use crate::ui::terminal;
 
 /// This leaves room for a file's indentation, which the kernel's limit does not count.
@@ -25,21 +25,25 @@ pub(crate) fn options(flags: &TaskOptions) -> LaunchOptions {
 }
 
 /// Checks the flags against the config, and prints the launch's warnings.
-pub(crate) fn prepare(config: &Config, flags: &TaskOptions, earlier: Option<&Row>) -> Result<Launch, Stop> {
+pub(crate) fn prepare(
+    config: &Config,
+    flags: &TaskOptions,
+    earlier: Option<&Row>,
+) -> Result<Launch, CliError> {
     let launch = Launch::new(config, &options(flags), earlier)?;
     terminal::warn(launch.warnings());
     Ok(launch)
 }
 
 /// Starts an instance, and prints its warnings.
-pub(crate) async fn start(builder: InstanceBuilder) -> Result<Instance, Stop> {
+pub(crate) async fn start(builder: InstanceBuilder) -> Result<Instance, CliError> {
     let instance = builder.start().await?;
     terminal::warn(instance.warnings());
     Ok(instance)
 }
 
 /// Reads `--schema`, which is either a file or the JSON itself.
-pub(crate) fn schema(flags: &TaskOptions) -> Result<Option<Value>, Stop> {
+pub(crate) fn schema(flags: &TaskOptions) -> Result<Option<Value>, CliError> {
     let Some(given) = flags.schema.as_deref() else { return Ok(None) };
     let is_inline = given.trim_start().starts_with('{');
     let read = || -> Result<Value, BoxError> {
@@ -54,5 +58,5 @@ pub(crate) fn schema(flags: &TaskOptions) -> Result<Option<Value>, Stop> {
         Ok(serde_json::from_str(&broodline::text::decode(&text).text)?)
     };
     let name = if is_inline { "given" } else { given };
-    read().map(Some).map_err(|cause| Stop::Usage(format!("cannot use the schema {name}: {cause}")))
+    read().map(Some).map_err(|cause| CliError::Usage(format!("cannot use the schema {name}: {cause}")))
 }

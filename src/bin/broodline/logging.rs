@@ -1,10 +1,10 @@
-//! Where logs and spans go. Other crates' are left out: nothing keeps keys out of them.
+//! Setting up logs and traces. Those of other crates are left out, because nothing redacts keys in them.
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-/// Dropping the result sends the spans that are left.
+/// Dropping the result flushes the remaining spans.
 pub(crate) fn start() -> impl Sized {
     let level =
         std::env::var("BROODLINE_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::WARN);
@@ -37,13 +37,13 @@ mod otlp {
     pub(crate) struct Exporter(SdkTracerProvider);
 
     impl Exporter {
-        /// Only where an endpoint is named: the SDK would otherwise send to one of its own choosing.
+        /// Returns `None` unless an endpoint is set, since the SDK would otherwise export to its default one.
         pub(crate) fn from_environment() -> Option<Self> {
             let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
             variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or(variable("OTEL_EXPORTER_OTLP_ENDPOINT"))?;
             let exporter = SpanExporter::builder().with_http().build();
             let exporter = exporter
-                .inspect_err(|error| terminal::note(&format!("warning: no spans are exported: {error}")));
+                .inspect_err(|error| terminal::eprint(&format!("warning: no spans are exported: {error}")));
             let resource = Resource::builder()
                 .with_service_name(variable("OTEL_SERVICE_NAME").unwrap_or("broodline".into()));
             Some(Self(

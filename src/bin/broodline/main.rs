@@ -1,50 +1,52 @@
-//! The command line: answers go to stdout, and everything else to stderr.
+//! The `broodline` command. It holds only arguments and the terminal, and leaves the work to `broodline::app`.
+//!
+//! [`args`] lists the subcommands, [`commands`] implements them, and [`ui`] is what they share of the terminal. Answers go to
+//! stdout, and everything else to stderr.
 
 mod args;
 mod commands;
 mod demo;
+mod error;
+mod flags;
 #[cfg(feature = "import-openclaw")]
 mod import;
 mod launch;
 mod logging;
-
-mod stop;
-
+mod signals;
 mod ui;
 
 use std::process::ExitCode;
 
 use broodline::app::{App, Ending, Options};
 use broodline::config::Config;
-use clap::Parser;
+use clap::CommandFactory;
 use clap::error::{ContextKind, ContextValue};
 
 use self::args::{Arguments, Command};
-use self::commands::control::Order;
+use self::commands::control::MessageKind;
 use self::commands::{
-    approvals, cluster, compact, control, cron, doctor, gc, init, inspect, map, mcp, models, preview, resume,
-    retry, run, serve, setup, skills, state, tidy, trust,
+    approve, cluster, compact, completions, config, control, cron, doctor, end, gc, init, inspect, map, mcp,
+    models, preview, resume, retry, run, serve, skills, state, trust,
 };
-
-use self::stop::Stop;
+use self::error::CliError;
 use self::ui::terminal;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::try_parse().unwrap_or_else(|error| without_passwords(error).exit());
+    let arguments = args::parse().unwrap_or_else(|error| without_passwords(error).exit());
     let _logging = logging::start();
-    // The work is waiting for models. One thread keeps up with thousands of them, and wakes no other to do so.
+    // Most of the work is waiting for models. One thread keeps up with thousands of calls, and has no others to wake.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let result = runtime.map_err(Stop::from).and_then(|runtime| {
+    let result = runtime.map_err(CliError::from).and_then(|runtime| {
         let result = runtime.block_on(dispatch(arguments));
         // A thread may still be reading a terminal or a slow file that nobody waits for.
         runtime.shutdown_background();
         result
     });
     terminal::close_question();
-    result.map_or_else(Stop::report, |()| ExitCode::SUCCESS)
+    result.map_or_else(terminal::report, |()| ExitCode::SUCCESS)
 }
 
-/// A store's URL that is given in the wrong place would be quoted whole.
+/// Shortens the URLs that clap quotes, since a store's URL that is given in the wrong place may hold a password.
 fn without_passwords(mut error: clap::Error) -> clap::Error {
     let quoted = error.context().filter_map(|(kind, value)| match value {
         ContextValue::String(text) => Some((kind, text.split_once("://")?.0.to_owned())),
@@ -58,7 +60,7 @@ fn without_passwords(mut error: clap::Error) -> clap::Error {
 }
 
 /// Checks the config that was given, and asks for trust in the one that was found.
-fn prepare(options: &Options, command: &Command) -> Result<(), Stop> {
+fn prepare(options: &Options, command: &Command) -> Result<(), CliError> {
     if let Some(path) = &options.config {
         let is_to_be_written = match command {
             Command::Init { .. } => !path.exists(),
@@ -76,14 +78,14 @@ fn prepare(options: &Options, command: &Command) -> Result<(), Stop> {
     Ok(())
 }
 
-async fn open(options: &Options) -> Result<App, Stop> {
+async fn open(options: &Options) -> Result<App, CliError> {
     let app = options.clone().open().await?;
     terminal::warn(app.warnings());
     Ok(app)
 }
 
-async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), Stop> {
-    stop::survive_file_size_limit()?;
+async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliError> {
+    signals::survive_file_size_limit()?;
     let global = Options::from(global);
     prepare(&global, &command)?;
     // Opening the app may move a project's state, so only the commands that need a store do it.
@@ -96,22 +98,24 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), Stop> 
         Command::Export { target } => inspect::export(&app().await?, &target).await,
         Command::Map(options) => map::map(&app().await?, options).await,
         Command::Retry(options) => retry::retry(&app().await?, options).await,
-        Command::Steer(words) => control::tell(&app().await?, Order::Steer, words).await,
-        Command::Send(words) => control::tell(&app().await?, Order::Send, words).await,
-        Command::Answer(words) => control::tell(&app().await?, Order::Answer, words).await,
-        Command::Approve(options) => approvals::approve(&app().await?, options).await,
+        Command::Steer(args) => control::send(&app().await?, MessageKind::Steer, args).await,
+        Command::Send(args) => control::send(&app().await?, MessageKind::Send, args).await,
+        Command::Answer(args) => control::send(&app().await?, MessageKind::Answer, args).await,
+        Command::Approve(options) => approve::approve(&app().await?, options).await,
         Command::Tools(options) => preview::tools(&app().await?, options).await,
         Command::Prompt(options) => preview::prompt(&app().await?, options).await,
         Command::Skills(command) => skills::skills(&app().await?, command).await,
         Command::Receipt { target, number } => control::receipt(&app().await?, &target, number).await,
         Command::Kill { target } => control::kill(&app().await?, &target).await,
-        Command::Reset { target } => tidy::end(&app().await?, &target, Ending::Reset).await,
-        Command::Delete { target } => tidy::end(&app().await?, &target, Ending::Delete).await,
+        Command::Reset { target } => end::end(&app().await?, &target, Ending::Reset).await,
+        Command::Delete { target } => end::end(&app().await?, &target, Ending::Delete).await,
         Command::Gc(options) => gc::gc(&app().await?, &options).await,
         Command::Compact { target } => compact::compact(&app().await?, &target).await,
         Command::Models { provider, json } => models::models(&app().await?, provider.as_deref(), json).await,
         Command::PdfText { pages } => Ok(terminal::print(
-            &broodline::tools::Pdf::serve(&pages).await.map_err(|error| Stop::Failed(error.to_string()))?,
+            &broodline::tools::Pdf::serve(&pages)
+                .await
+                .map_err(|error| CliError::Failed(error.to_string()))?,
         )?),
         Command::Cron(command) => cron::cron(&app().await?, command).await,
         Command::Serve { listen } => serve::serve(&app().await?, listen).await,
@@ -119,16 +123,16 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), Stop> 
         Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&app().await?, url).await,
         Command::Mcp(options) => mcp::serve(&app().await?, options).await,
         Command::Init { base_url } => init::init(&global, base_url.as_deref()).await,
-        Command::Config(command) => setup::config(&global, command),
-        Command::Completions { shell } => setup::completions(shell),
+        Command::Config(command) => config::config(&global, command),
+        Command::Completions { shell } => completions::completions(shell, &Arguments::command()),
         #[cfg(feature = "import-openclaw")]
         Command::Import(command) => commands::import::import(&app().await?, command).await,
         Command::Trust(options) => trust::trust(&global, &options),
         Command::Token => serve::print_token(&app().await?),
         Command::State(command) => state::state(&global, app(), command).await,
         Command::Doctor => doctor::doctor(&app().await?).await,
-        Command::Demo { web: true, listen, .. } => demo::on_the_page(listen).await,
-        Command::Demo { first_process: None, .. } => demo::direct().await,
+        Command::Demo { web: true, listen, .. } => demo::in_dashboard(listen).await,
+        Command::Demo { first_process: None, .. } => demo::in_terminal().await,
         Command::Demo { first_process: Some(store), .. } => demo::run_until_killed(&store).await,
     }
 }

@@ -1,3 +1,5 @@
+//! `broodline demo`.
+
 use std::fs;
 
 use crate::support::assert_contains;

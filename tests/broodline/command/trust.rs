@@ -23,6 +23,7 @@ async fn its_programs_run_only_once_it_is_trusted_and_until_that_part_changes() 
     for command in [&["run", "task"][..], &["serve", "--listen", "0"], &["mcp"], &["prompt"], &["models"]] {
         project.run(command).await.failed(2, &["came with the repository", "hook.sh", "broodline trust"]);
     }
+    assert_contains(project.run(&["doctor"]).await.stdout, &["hook.sh", "\n        Read it, and then run"]);
     assert_eq!((project.run(&["tree", "--json"]).await.succeeded(), &*project.read("ledger")), ("[]", ""));
     assert!(server.requests().is_empty());
 

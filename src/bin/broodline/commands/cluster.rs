@@ -4,28 +4,28 @@ use broodline::app::App;
 use broodline::store::{Node, Postgres, Sqlite};
 use clap::Subcommand;
 
-use crate::args::example;
-use crate::stop::Stop;
+use crate::error::CliError;
+use crate::flags::example;
 use crate::ui::terminal;
 
 #[derive(Subcommand)]
 pub(crate) enum StoreCommand {
-    /// Copy all that the SQLite store in the state folder holds into an empty PostgreSQL one
+    /// Copy the SQLite store into an empty PostgreSQL database
     #[command(after_help = example("store copy postgres://me@localhost/agents"))]
     Copy {
-        /// Where to [default: --store, or `store` in the config]
+        /// The destination [default: --store, or `store` in the config]
         url: Option<String>,
     },
 }
 
-pub(crate) async fn nodes(app: &App, as_json: bool) -> Result<(), Stop> {
+pub(crate) async fn nodes(app: &App, as_json: bool) -> Result<(), CliError> {
     let store = connect(app).await?;
     let nodes = store.nodes().await?;
     if as_json {
         return Ok(terminal::print_json(&nodes)?);
     }
     if nodes.is_empty() {
-        terminal::note(&format!("No node is on {store}; `{}` starts one.", app.command_line("serve")));
+        terminal::eprint(&format!("No node is on {store}; `{}` starts one.", app.command_line("serve")));
     } else {
         terminal::print("NODE      TREES  RUNNING  QUEUED  WAITING  WHERE")?;
     }
@@ -35,25 +35,25 @@ pub(crate) async fn nodes(app: &App, as_json: bool) -> Result<(), Stop> {
     }
     match store.backlog(usize::MAX).await? {
         0 => {}
-        count => terminal::note(&format!("{count} tree(s) wait for a node with room.")),
+        count => terminal::eprint(&format!("{count} tree(s) wait for a node with room.")),
     }
     Ok(())
 }
 
-pub(crate) async fn copy(app: &App, url: Option<String>) -> Result<(), Stop> {
+pub(crate) async fn copy(app: &App, url: Option<String>) -> Result<(), CliError> {
     let mut options = app.options().clone();
     options.store = url.or(options.store);
     let app = app.with_options(options);
     let file = app.store_file();
     if !file.exists() {
-        return Err(Stop::Failed(format!(
-            "there is no store at {}; --state names its folder",
+        return Err(CliError::Failed(format!(
+            "there is no store at {}; --state names its directory",
             file.display()
         )));
     }
     let store = connect(&app).await?;
     let sessions = store.copy_from(&Sqlite::open(&file)?).await?;
-    terminal::note(&format!(
+    terminal::eprint(&format!(
         "Copied {sessions} session(s) to {store}. {} is left as it is: run nothing more on it, or its unfinished trees \
          and its schedules run twice.",
         file.display()
@@ -61,9 +61,9 @@ pub(crate) async fn copy(app: &App, url: Option<String>) -> Result<(), Stop> {
     Ok(())
 }
 
-async fn connect(app: &App) -> Result<Postgres, Stop> {
+async fn connect(app: &App) -> Result<Postgres, CliError> {
     let none = || {
-        Stop::Usage(
+        CliError::Usage(
             "this needs a PostgreSQL store; give --store postgres://…, or `store` in the config".into(),
         )
     };

@@ -2,30 +2,42 @@
 
 use broodline::app::{App, find_session, is_orphaned, while_owned};
 use broodline::{Delivery, Error, SessionId, Supervisor};
+use clap::Args;
 
-use crate::args::Words;
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
-pub(crate) enum Order {
+#[derive(Args)]
+pub(crate) struct MessageArgs {
+    target: String,
+    /// The text, or - to read it from stdin
+    message: String,
+    /// Wait until it has been applied, and fail if it never is
+    #[arg(long)]
+    wait: bool,
+}
+
+pub(crate) enum MessageKind {
     Steer,
     Send,
     Answer,
 }
 
-pub(crate) async fn tell(app: &App, order: Order, words: Words) -> Result<(), Stop> {
-    let row = find_session(&app.open_read_only().await?, &words.target).await?.row().await?;
-    let (supervisor, tree) = (app.open_control(&row).await?, row.spec.tree);
-    let (session, text) = (supervisor.handle(row), terminal::text_or_stdin(words.message, "message")?);
-    let receipt = match order {
-        Order::Steer => session.steer(text).await?,
-        Order::Send => session.send(text).await?,
-        Order::Answer if session.question().await?.is_none() => {
-            return Err(Stop::Failed(format!("`{}` is not waiting for an answer", words.target)));
+pub(crate) async fn send(app: &App, kind: MessageKind, args: MessageArgs) -> Result<(), CliError> {
+    let row = find_session(&app.open_read_only().await?, &args.target).await?.row().await?;
+    let supervisor = app.open_control(&row).await?;
+    let tree = row.spec.tree;
+    let session = supervisor.handle(row);
+    let text = terminal::text_or_stdin(args.message, "message")?;
+    let receipt = match kind {
+        MessageKind::Steer => session.steer(text).await?,
+        MessageKind::Send => session.send(text).await?,
+        MessageKind::Answer if session.question().await?.is_none() => {
+            return Err(CliError::Failed(format!("`{}` is not waiting for an answer", args.target)));
         }
-        Order::Answer => session.answer(text).await?,
+        MessageKind::Answer => session.answer(text).await?,
     };
-    let delivery = if words.wait {
+    let delivery = if args.wait {
         let delivery = while_owned(&supervisor, tree, receipt.wait()).await.transpose()?;
         if delivery.is_none() {
             mention_pending(app, tree);
@@ -39,23 +51,23 @@ pub(crate) async fn tell(app: &App, order: Order, words: Words) -> Result<(), St
     show(receipt.id(), delivery)?;
     match delivery {
         Delivery::Applied => Ok(()),
-        _ if words.wait => Err(Stop::Failed("it has not been applied".into())),
+        _ if args.wait => Err(CliError::Failed("it has not been applied".into())),
         _ => Ok(()),
     }
 }
 
-pub(crate) async fn receipt(app: &App, target: &str, number: u64) -> Result<(), Stop> {
+pub(crate) async fn receipt(app: &App, target: &str, number: u64) -> Result<(), CliError> {
     match find_session(&app.open_read_only().await?, target).await?.receipt(number).delivery().await {
-        Err(Error::Invalid(unknown)) => Err(Stop::Failed(unknown)),
+        Err(Error::Invalid(unknown)) => Err(CliError::Failed(unknown)),
         delivery => show(number, delivery?),
     }
 }
 
-fn show(number: u64, delivery: Delivery) -> Result<(), Stop> {
+fn show(number: u64, delivery: Delivery) -> Result<(), CliError> {
     Ok(terminal::print(&format!("receipt {number}: {}", delivery.to_string().replace('_', " ")))?)
 }
 
-pub(crate) async fn kill(app: &App, target: &str) -> Result<(), Stop> {
+pub(crate) async fn kill(app: &App, target: &str) -> Result<(), CliError> {
     let supervisor = app.open_read_only().await?;
     let session = find_session(&supervisor, target).await?;
     let tree = session.row().await?.spec.tree;
@@ -64,7 +76,7 @@ pub(crate) async fn kill(app: &App, target: &str) -> Result<(), Stop> {
     Ok(())
 }
 
-/// The request is stored by now, so a failure to look is no failure of the command.
+/// Tells the user if no process will act on the request. It is stored by now, so this cannot fail the command.
 pub(crate) async fn mention_if_orphaned(app: &App, supervisor: &Supervisor, tree: SessionId) {
     if is_orphaned(supervisor, tree).await {
         mention_pending(app, tree);
@@ -73,5 +85,5 @@ pub(crate) async fn mention_if_orphaned(app: &App, supervisor: &Supervisor, tree
 
 pub(crate) fn mention_pending(app: &App, tree: SessionId) {
     let resume = app.command_line(&format!("resume {}", tree.short()));
-    terminal::note(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
+    terminal::eprint(&format!("Stored. No process runs this tree, so it takes effect with `{resume}`."));
 }

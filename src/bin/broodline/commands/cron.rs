@@ -4,12 +4,12 @@ use broodline::app::App;
 use broodline::config::{ConfigDuration, MAIN_AGENT};
 use broodline::report::wording::shell_word;
 use broodline::schedule::{Entry, Job, Run, Schedule, Target, When, Zone};
-use broodline::{Budget, Thinking, Timestamp};
+use broodline::{Thinking, Timestamp};
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use crate::args::{BudgetOptions, example};
-use crate::stop::Stop;
+use crate::error::CliError;
+use crate::flags::{BudgetOptions, example};
 use crate::ui::terminal;
 
 #[derive(Subcommand)]
@@ -26,21 +26,21 @@ pub(crate) enum CronCommand {
     },
     /// Remove a job and its history
     #[command(after_help = example("cron remove triage"))]
-    Remove(Chosen),
-    /// Let a job fire again, from its next time on
+    Remove(JobArg),
+    /// Enable a job, from its next scheduled time on
     #[command(after_help = example("cron enable triage"))]
-    Enable(Chosen),
-    /// Keep a job from firing
+    Enable(JobArg),
+    /// Disable a job
     #[command(after_help = example("cron disable triage"))]
-    Disable(Chosen),
-    /// Have a job run once more, now
+    Disable(JobArg),
+    /// Run a job now, in addition to its schedule
     #[command(after_help = example("cron run triage"))]
-    Run(Chosen),
+    Run(JobArg),
     /// List a job's last runs
     #[command(after_help = example("cron runs triage"))]
     Runs {
         #[command(flatten)]
-        chosen: Chosen,
+        job: JobArg,
         /// Print a JSON array
         #[arg(long)]
         json: bool,
@@ -48,7 +48,7 @@ pub(crate) enum CronCommand {
 }
 
 #[derive(Args)]
-pub(crate) struct Chosen {
+pub(crate) struct JobArg {
     /// The job's id or name
     job: String,
 }
@@ -56,7 +56,7 @@ pub(crate) struct Chosen {
 #[derive(Args)]
 pub(crate) struct AddOptions {
     #[command(flatten)]
-    times: Times,
+    schedule: ScheduleArgs,
     /// The time zone of --at or --cron, such as Europe/Berlin [default: this machine's]
     #[arg(
         long,
@@ -78,10 +78,10 @@ pub(crate) struct AddOptions {
     /// The model [default: the agent's, at the time of the run]
     #[arg(long, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
-    /// How hard to think: off, minimal, low, medium, high, xhigh or max
+    /// The reasoning effort: off, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     thinking: Option<Thinking>,
-    /// The time that a run gets, such as 10m
+    /// The time limit of each run, such as 10m
     #[arg(long, value_name = "TIME")]
     timeout: Option<ConfigDuration>,
     #[command(flatten)]
@@ -89,7 +89,7 @@ pub(crate) struct AddOptions {
     /// Remove the job after a run that succeeds
     #[arg(long)]
     delete_after_run: bool,
-    /// Add it without letting it fire
+    /// Add it disabled
     #[arg(long)]
     disabled: bool,
     /// What to do, or - to read it from stdin
@@ -98,11 +98,11 @@ pub(crate) struct AddOptions {
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-struct Times {
+struct ScheduleArgs {
     /// Once: 20m, 17:30, 'tomorrow 9am', '2030-01-31 09:00' or 2030-01-31T09:00Z
     #[arg(long, value_name = "WHEN")]
     at: Option<String>,
-    /// Again and again, such as 30m or 1d
+    /// At an interval, such as 30m or 1d
     #[arg(long, value_name = "TIME")]
     every: Option<ConfigDuration>,
     /// By a cron expression, such as '0 9 * * mon-fri'
@@ -110,44 +110,40 @@ struct Times {
     cron: Option<String>,
 }
 
-pub(crate) async fn cron(app: &App, command: CronCommand) -> Result<(), Stop> {
+pub(crate) async fn cron(app: &App, command: CronCommand) -> Result<(), CliError> {
     let schedule = Schedule::new(&app.open_read_only().await?);
-    let id = async |Chosen { job }| match schedule.find(&job).await {
+    let id = async |JobArg { job }| match schedule.find(&job).await {
         Ok(entry) => Ok(entry.id),
         Err(error) => {
-            Err(Stop::Failed(format!("{error}; `{}` lists the jobs", app.command_line("cron list"))))
+            Err(CliError::Failed(format!("{error}; `{}` lists the jobs", app.command_line("cron list"))))
         }
     };
     let entry = match command {
         CronCommand::Add(options) => add(app, *options).await?,
-        CronCommand::Enable(chosen) => {
-            schedule.update(&id(chosen).await?, |job| job.is_enabled = true).await?
-        }
-        CronCommand::Disable(chosen) => {
-            schedule.update(&id(chosen).await?, |job| job.is_enabled = false).await?
-        }
-        CronCommand::Run(chosen) => schedule.run_now(&id(chosen).await?).await?,
-        CronCommand::Remove(Chosen { job }) if schedule.unreadable().await?.contains(&job) => {
+        CronCommand::Enable(job) => schedule.update(&id(job).await?, |job| job.is_enabled = true).await?,
+        CronCommand::Disable(job) => schedule.update(&id(job).await?, |job| job.is_enabled = false).await?,
+        CronCommand::Run(job) => schedule.run_now(&id(job).await?).await?,
+        CronCommand::Remove(JobArg { job }) if schedule.unreadable().await?.contains(&job) => {
             return Ok(schedule.remove(&job).await?);
         }
-        CronCommand::Remove(chosen) => return Ok(schedule.remove(&id(chosen).await?).await?),
+        CronCommand::Remove(job) => return Ok(schedule.remove(&id(job).await?).await?),
         CronCommand::List { json } => {
             for id in schedule.unreadable().await? {
                 let remove = app.command_line(&format!("cron remove {}", shell_word(&id)));
-                terminal::note(&format!(
+                terminal::eprint(&format!(
                     "warning: the job {id} is damaged, and never runs; `{remove}` removes it."
                 ));
             }
             return print_all(&schedule.list().await?, json, job_as_json, job_as_line, "There are no jobs.");
         }
-        CronCommand::Runs { chosen, json } => {
-            let runs = schedule.runs(&id(chosen).await?).await?;
+        CronCommand::Runs { job, json } => {
+            let runs = schedule.runs(&id(job).await?).await?;
             return print_all(&runs, json, |run| json!(run), run_as_lines, "No run of it has ended.");
         }
     };
-    terminal::note(&job_as_line(&entry));
+    terminal::eprint(&job_as_line(&entry));
     if entry.next().is_some() {
-        terminal::note(&format!(
+        terminal::eprint(&format!(
             "It runs only while `{}` is up with the job's config, and this command cannot tell whether it is.",
             app.command_line("serve")
         ));
@@ -155,21 +151,24 @@ pub(crate) async fn cron(app: &App, command: CronCommand) -> Result<(), Stop> {
     Ok(())
 }
 
-async fn add(app: &App, options: AddOptions) -> Result<Entry, Stop> {
+async fn add(app: &App, options: AddOptions) -> Result<Entry, CliError> {
     let zone = options.tz.unwrap_or_else(Zone::local);
-    let when = match options.times {
-        Times { at: Some(text), .. } => When::at_text(&text, &zone)?,
-        Times { every: Some(span), .. } => When::every(span.0)?,
-        Times { cron, .. } => When::cron(&cron.unwrap_or_default(), zone)?,
+    let when = match options.schedule {
+        ScheduleArgs { at: Some(text), .. } => When::at_text(&text, &zone)?,
+        ScheduleArgs { every: Some(span), .. } => When::every(span.0)?,
+        ScheduleArgs { cron, .. } => When::cron(&cron.unwrap_or_default(), zone)?,
     };
     let config = app.load_config()?;
     let task = terminal::text_or_stdin(options.task, "task")?;
     let mut job = Job::new(options.agent.to_lowercase(), task, when);
     job.name = options.name.unwrap_or(job.name);
     job.target = options.session.filter(|name| name != "isolated").map_or(Target::Isolated, Target::Session);
-    (job.is_enabled, job.delete_after_run) = (!options.disabled, options.delete_after_run);
-    (job.model, job.thinking) = (options.model, options.thinking);
-    (job.timeout, job.budget) = (options.timeout.map(|span| span.0), options.budget.over(Budget::default()));
+    job.is_enabled = !options.disabled;
+    job.delete_after_run = options.delete_after_run;
+    job.model = options.model;
+    job.thinking = options.thinking;
+    job.timeout = options.timeout.map(|timeout| timeout.0);
+    job.budget = options.budget.budget();
     let (entry, warning) = app.add_job(&config, job).await?;
     terminal::warn(warning.as_slice());
     terminal::print(&entry.id)?;
@@ -182,12 +181,12 @@ fn print_all<T>(
     as_json: fn(&T) -> Value,
     as_text: fn(&T) -> String,
     if_none: &str,
-) -> Result<(), Stop> {
+) -> Result<(), CliError> {
     if json {
         return Ok(terminal::print_json(&items.iter().map(as_json).collect::<Value>())?);
     }
     if items.is_empty() {
-        terminal::note(if_none);
+        terminal::eprint(if_none);
     }
     Ok(items.iter().try_for_each(|item| terminal::print(&as_text(item)))?)
 }
@@ -234,6 +233,7 @@ fn job_as_json(entry: &Entry) -> Value {
 
 fn run_as_lines(run: &Run) -> String {
     let session = run.session.map(|id| format!("  session {}", id.short())).unwrap_or_default();
-    let (at, text) = (Zone::local().show(run.started_at), run.text.trim_end().replace('\n', "\n    "));
+    let at = Zone::local().show(run.started_at);
+    let text = run.text.trim_end().replace('\n', "\n    ");
     format!("{at}  {}{session}\n    {text}", run.status)
 }

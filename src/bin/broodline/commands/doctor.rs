@@ -2,10 +2,10 @@
 
 use broodline::app::{App, Diagnosis, Finding};
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
-pub(crate) async fn doctor(app: &App) -> Result<(), Stop> {
+pub(crate) async fn doctor(app: &App) -> Result<(), CliError> {
     let Diagnosis { mut findings, config, .. } = app.diagnose().await;
     if let Some(config) = config.as_ref().filter(|config| config.channels().is_ok())
         && let Err(error) = broodline::gateway::check_channels(config)
@@ -18,13 +18,13 @@ pub(crate) async fn doctor(app: &App) -> Result<(), Stop> {
             Finding::Note(text) => ("note", text),
             Finding::Problem(text) => ("problem", text),
         };
-        terminal::print(&format!("{label:8}{}", text.replace('\n', " ")))?;
+        terminal::print(&format!("{label:8}{}", text.replace('\n', "\n        ")))?;
     }
     let problems = findings.iter().filter(|finding| matches!(finding, Finding::Problem(_))).count();
     let summary = format!("{problems} problem(s) to fix");
     match problems {
         0 => Ok(()),
-        _ if config.is_none() => Err(Stop::Usage(summary)),
-        _ => Err(Stop::Failed(summary)),
+        _ if config.is_none() => Err(CliError::Usage(summary)),
+        _ => Err(CliError::Failed(summary)),
     }
 }

@@ -1,36 +1,46 @@
 //! `broodline gc`: removing old trees and conversations, and giving their disk space back.
 
+use std::time::Duration;
+
 use broodline::app::{self, App};
 use broodline::config::ConfigDuration;
 use bytesize::ByteSize;
 use clap::Args;
 
 use crate::commands::control;
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
 #[derive(Args)]
 pub(crate) struct GcOptions {
     /// Remove what has ended, or been idle, for this long, such as 12h or 7d
-    #[arg(long, value_name = "TIME", default_value = "30d")]
-    older_than: ConfigDuration,
+    #[arg(long, value_name = "TIME", default_value = "30d", value_parser = age)]
+    older_than: Duration,
     /// Keep idle conversations, however old
     #[arg(long)]
     keep_idle: bool,
-    /// Only list them
+    /// Only list what would be removed
     #[arg(long)]
     dry_run: bool,
 }
 
-pub(crate) async fn gc(app: &App, flags: &GcOptions) -> Result<(), Stop> {
-    let mut options = app::GcOptions::older_than(flags.older_than.0);
+/// Elsewhere a bare number is seconds. Here it is probably meant as days, and seconds would delete nearly everything.
+fn age(text: &str) -> Result<Duration, String> {
+    match text.trim().parse::<u64>() {
+        Ok(number @ 1..) => Err(format!("give a unit, such as {number}d for days or {number}h for hours")),
+        _ => text.parse().map(|age: ConfigDuration| age.0).map_err(|error| error.to_string()),
+    }
+}
+
+pub(crate) async fn gc(app: &App, flags: &GcOptions) -> Result<(), CliError> {
+    let mut options = app::GcOptions::older_than(flags.older_than);
     options.keep_idle = flags.keep_idle;
     if flags.dry_run {
         let old = app.garbage(options).await?;
         for root in &old {
             terminal::print(&format!("{} {}", root.spec.id.short(), root.spec.title()))?;
         }
-        terminal::note(&format!("This would remove {} tree(s).", old.len()));
+        terminal::eprint(&format!("This would remove {} tree(s).", old.len()));
         return Ok(());
     }
 
@@ -39,6 +49,6 @@ pub(crate) async fn gc(app: &App, flags: &GcOptions) -> Result<(), Stop> {
         control::mention_pending(app, tree);
     }
     let freed = report.freed_bytes.map(|bytes| format!(", and gave {} back", ByteSize(bytes)));
-    terminal::note(&format!("Removed {} tree(s){}.", report.removed, freed.unwrap_or_default()));
+    terminal::eprint(&format!("Removed {} tree(s){}.", report.removed, freed.unwrap_or_default()));
     report.shrink_error.map_or(Ok(()), |error| Err(error.into()))
 }

@@ -9,8 +9,8 @@ use broodline::store::Memory;
 use broodline::{Settings, Supervisor};
 use clap::Subcommand;
 
+use crate::error::CliError;
 use crate::import::{Destination, Plan, Report, Stores};
-use crate::stop::Stop;
 use crate::ui::terminal;
 
 const EXAMPLE: &str = "\
@@ -32,17 +32,17 @@ pub(crate) enum ImportCommand {
     },
 }
 
-pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), Stop> {
+pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), CliError> {
     let ImportCommand::Openclaw { dir, dry_run } = command;
     let directory = dir
         .or_else(|| std::env::var_os("OPENCLAW_STATE_DIR").filter(|dir| !dir.is_empty()).map(Into::into))
         .or_else(|| Some(std::env::home_dir()?.join(".openclaw")))
-        .ok_or_else(|| Stop::Usage("name OpenClaw's state directory".into()))?;
+        .ok_or_else(|| CliError::Usage("name OpenClaw's state directory".into()))?;
     let config = app.options().config.as_deref().unwrap_or(Path::new(FILE_NAME));
     let mut report = Report::new(dry_run);
     let read = Destination::new(config, app.state_dir(), &app.portable_state_dir())
         .and_then(|to| Ok((Plan::read(&directory, &to, &mut report)?, to)));
-    let (plan, to) = read.map_err(|error| Stop::Usage(format!("{error}\nNothing was imported.")))?;
+    let (plan, to) = read.map_err(|error| CliError::Usage(format!("{error}\nNothing was imported.")))?;
 
     // The config that is written takes the place of the user's own in this directory, and so does its store.
     let mut options = app.options().clone();
@@ -54,7 +54,10 @@ pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), Stop
         ));
     }
     let done = carry_out(&plan, &own, &mut report).await;
-    report.warnings.iter().for_each(|warning| terminal::note(&plan.redacted(&format!("warning: {warning}"))));
+    report
+        .warnings
+        .iter()
+        .for_each(|warning| terminal::eprint(&plan.redacted(&format!("warning: {warning}"))));
     let next = done?.filter(|_| !dry_run).map(|run| {
         let config = app
             .options()
@@ -68,7 +71,7 @@ pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), Stop
 }
 
 /// Gives the arguments that continue the latest session.
-async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option<String>, Stop> {
+async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option<String>, CliError> {
     let source = app.options().config_source();
     let is_new = plan.has_config() && source.file().is_some_and(|file| !file.exists());
     let mut config = if is_new { Config::default() } else { Config::load(&source)? };
@@ -76,7 +79,7 @@ async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option
     let real = plan.configure(app.store_builder(&config, if_missing).await?).start().await?;
 
     let is_users_own =
-        plan.write_files(report).map_err(|error| Stop::Failed(plan.redacted(&error.to_string())))?;
+        plan.write_files(report).map_err(|error| CliError::Failed(plan.redacted(&error.to_string())))?;
     let (written, settings) = if report.is_dry {
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {

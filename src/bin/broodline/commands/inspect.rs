@@ -8,12 +8,12 @@ use broodline::report::{SessionRow, Total};
 use serde::Serializer;
 use serde_json::json;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::live_tree::LiveTree;
 use crate::ui::terminal;
 use crate::ui::transcript::{passage, transcribe};
 
-pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), Stop> {
+pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
     let supervisor = app.open_read_only().await?;
     let rows = supervisor.sessions().await?;
     if as_json {
@@ -30,19 +30,19 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), Stop> {
     for row in rows.iter().filter(|row| row.spec.parent.is_none()) {
         if let Some(question) = &row.progress.question {
             let answer = app.command_line(&format!("answer {} ANSWER", row.spec.id.short()));
-            terminal::note(&passage(&format!("`{answer}` answers this"), question));
+            terminal::eprint(&passage(&format!("`{answer}` answers this"), question));
         }
     }
     if rows.iter().any(|row| row.progress.approval.is_some()) {
-        terminal::note(&format!("`{}` shows what waits for approval.", app.command_line("approve")));
+        terminal::eprint(&format!("`{}` shows what waits for approval.", app.command_line("approve")));
     }
     match supervisor.orphans().await?.len() {
         0 if rows.is_empty() => {
             let hint = app.missing_store_hint()?.unwrap_or_default();
-            terminal::note(format!("There are no sessions here. {hint}").trim_end())
+            terminal::eprint(format!("There are no sessions here. {hint}").trim_end())
         }
         0 => {}
-        count => terminal::note(&format!(
+        count => terminal::eprint(&format!(
             "No process runs {count} unfinished tree(s); `{}` finishes them.",
             app.command_line("resume")
         )),
@@ -50,21 +50,22 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), Stop> {
     Ok(())
 }
 
-pub(crate) async fn export(app: &App, target: &str) -> Result<(), Stop> {
+pub(crate) async fn export(app: &App, target: &str) -> Result<(), CliError> {
     let supervisor = app.open_read_only().await?;
     let top = find_session(&supervisor, target).await?;
     let rows = [vec![top.row().await?], top.descendants().await?].concat();
     let totals = Total::rolled_up(&rows);
     for row in rows {
         let mut heading = json!(SessionRow::new(&row, totals[&row.spec.id]));
-        (heading["type"], heading["session"]) = (json!("session"), json!(row.spec.id));
+        heading["type"] = json!("session");
+        heading["session"] = json!(row.spec.id);
         terminal::print_json(&heading)?;
         supervisor.handle(row).log().await?.iter().try_for_each(terminal::print_json)?;
     }
     Ok(())
 }
 
-pub(crate) async fn log(app: &App, target: &str, as_json: bool) -> Result<(), Stop> {
+pub(crate) async fn log(app: &App, target: &str, as_json: bool) -> Result<(), CliError> {
     let session = find_session(&app.open_read_only().await?, target).await?;
     let events = session.log().await?;
     if as_json {

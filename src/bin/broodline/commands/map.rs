@@ -4,28 +4,82 @@ mod output;
 mod progress;
 
 use std::io::{self, IsTerminal};
-use std::path::Path;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use broodline::Budget;
 use broodline::app::App;
 use broodline::app::batch::{Batch, Error, Event, ListFormat, ListOptions, Run, Source};
+use clap::Args;
 use futures_util::FutureExt;
 
-use self::output::Output;
-use crate::args::{InputFormat, MapOptions};
+use self::output::{Output, OutputFormat};
+use crate::error::CliError;
+use crate::flags::TaskOptions;
 use crate::launch;
-use crate::stop::{Interrupts, Stop};
+use crate::signals::Interrupts;
 use crate::ui::approvals::AtTerminal;
-use crate::ui::terminal::{self, apart};
+use crate::ui::terminal::{self, on_output_thread};
 
-pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), Stop> {
+#[derive(Args)]
+pub(crate) struct MapOptions {
+    /// The task, in which {} stands for the item, and {NAME} for a field of a row
+    template: String,
+    /// Take the files of the workspace that match, such as 'src/**/*.rs'
+    #[arg(long, value_name = "GLOB", conflicts_with = "from")]
+    each: Vec<String>,
+    /// Take the lines of this file, or its rows if it is CSV, TSV, JSONL or a JSON array [default: stdin]
+    #[arg(long, value_name = "FILE")]
+    from: Option<PathBuf>,
+    /// How to read the list [default: by its extension, else as lines or JSONL]
+    #[arg(long, value_name = "FORMAT", ignore_case = true, conflicts_with = "each")]
+    input_format: Option<InputFormat>,
+    /// The character between the cells of a table, or `tab` [default: the one that fits]
+    #[arg(long, value_name = "CHAR", value_parser = separator, conflicts_with = "each")]
+    separator: Option<u8>,
+    /// How to print the results
+    #[arg(long, value_name = "FORMAT", ignore_case = true, default_value = "jsonl")]
+    format: OutputFormat,
+    /// The concurrency: how many items to work on at once
+    #[arg(long, short, value_name = "N", default_value = "8")]
+    jobs: NonZeroUsize,
+    /// Then have an agent do this with all the results
+    #[arg(long, value_name = "PROMPT")]
+    reduce: Option<String>,
+    /// Continue the items that failed in an earlier run
+    #[arg(long)]
+    retry_failed: bool,
+    /// The name of the batch; a new name starts afresh [default: one made from the command]
+    #[arg(long)]
+    name: Option<String>,
+    #[command(flatten)]
+    task_options: TaskOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum InputFormat {
+    Lines,
+    Jsonl,
+    Json,
+    Csv,
+    Tsv,
+}
+
+fn separator(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !b"\"\r\n".contains(byte) => Ok(*byte),
+        _ => Err("give one ASCII character other than a quote, or `tab`"),
+    }
+}
+
+pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> {
     let format = options.format;
     let batch = batch(options)?;
     let output = Output::new(format, batch.schema.as_ref());
     let mut interrupts = Interrupts::catch()?;
     let interrupted =
-        || Stop::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
+        || CliError::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
     let run = tokio::select! {
         run = batch.start(app) => run?,
         () = interrupts.next() => return Err(interrupted()),
@@ -34,14 +88,14 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), Stop> {
     let supervisor = run.supervisor().clone();
     let monitor = run.monitor();
     let result = tokio::select! {
-        printed = apart(print_events(app.clone(), run, output)) => printed,
-        drawn = apart(progress::draw(monitor.clone()).map(Ok)) => drawn,
+        printed = on_output_thread(print_events(app.clone(), run, output)) => printed,
+        drawn = on_output_thread(progress::draw(monitor.clone()).map(Ok)) => drawn,
         () = interrupts.next() => Err(interrupted()),
     };
     let result =
-        result.map_err(|error| if matches!(error, Stop::ClosedPipe) { interrupted() } else { error });
-    if !matches!(result, Err(Stop::Usage(_))) {
-        terminal::note(&progress::summary(&monitor.progress().await));
+        result.map_err(|error| if matches!(error, CliError::ClosedPipe) { interrupted() } else { error });
+    if !matches!(result, Err(CliError::Usage(_))) {
+        terminal::eprint(&progress::summary(&monitor.progress().await));
     }
     tokio::select! {
         _ = supervisor.shutdown() => result,
@@ -49,12 +103,12 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), Stop> {
     }
 }
 
-fn batch(options: MapOptions) -> Result<Batch, Stop> {
+fn batch(options: MapOptions) -> Result<Batch, CliError> {
     let mut batch = Batch::new(&options.template, source(&options)?);
-    batch.launch = launch::options(&options.terms);
-    batch.schema = launch::schema(&options.terms)?;
-    batch.budget = options.terms.budget.over(Budget::default());
-    batch.check = options.terms.check;
+    batch.launch = launch::options(&options.task_options);
+    batch.schema = launch::schema(&options.task_options)?;
+    batch.budget = options.task_options.budget.budget();
+    batch.check = options.task_options.check;
     batch.concurrency = options.jobs;
     batch.reduce = options.reduce;
     batch.retry_failed = options.retry_failed;
@@ -66,12 +120,12 @@ fn batch(options: MapOptions) -> Result<Batch, Stop> {
     Ok(batch)
 }
 
-fn source(options: &MapOptions) -> Result<Source, Stop> {
+fn source(options: &MapOptions) -> Result<Source, CliError> {
     if !options.each.is_empty() {
         return Ok(Source::Files(options.each.clone()));
     }
     if options.from.is_none() && io::stdin().is_terminal() {
-        return Err(Stop::Usage(
+        return Err(CliError::Usage(
             "there are no items; give --each GLOB or --from FILE, or pipe them in".into(),
         ));
     }
@@ -88,24 +142,24 @@ fn source(options: &MapOptions) -> Result<Source, Stop> {
     Ok(Source::List(list))
 }
 
-async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), Stop> {
+async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), CliError> {
     loop {
         match run.next().await {
             Ok(Some(Event::Item(item))) => {
                 if let Err(bad_row) = &item.result {
-                    terminal::note(&format!("warning: {bad_row}"));
+                    terminal::eprint(&format!("warning: {bad_row}"));
                 }
                 output.print_item(&item, run.columns())?;
             }
             Ok(Some(Event::Reduced(result))) => output.print_reduced(&result)?,
             Ok(Some(Event::Warning(warning))) if warning.is_informational() => {
-                terminal::note(&warning.to_string())
+                terminal::eprint(&warning.to_string())
             }
-            Ok(Some(Event::Warning(warning))) => terminal::note(&format!("warning: {warning}")),
+            Ok(Some(Event::Warning(warning))) => terminal::eprint(&format!("warning: {warning}")),
             Ok(Some(_)) => {}
             Ok(None) => break,
             Err(Error::AwaitingApproval { items, first }) => {
-                return Err(Stop::Interrupted(format!(
+                return Err(CliError::Interrupted(format!(
                     "{}\n{items} item(s) wait for approval, and there is no terminal to ask at. `{}` lists them. Answer, and the same command goes on from here.",
                     app.approval_hints(run.supervisor(), &first).await,
                     app.command_line("approve")
@@ -121,5 +175,5 @@ async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), 
         failed if failed == progress.bad_rows => "fix the rows, and the same command runs only those",
         _ => "the same command with --retry-failed continues those that ran",
     };
-    Err(Stop::Failed(format!("{} of {} item(s) failed; {advice}", progress.failed, progress.done)))
+    Err(CliError::Failed(format!("{} of {} item(s) failed; {advice}", progress.failed, progress.done)))
 }

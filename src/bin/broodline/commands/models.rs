@@ -3,20 +3,20 @@
 use broodline::app::{App, ProviderReport};
 use broodline::report::wording;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
-pub(crate) async fn models(app: &App, only: Option<&str>, as_json: bool) -> Result<(), Stop> {
+pub(crate) async fn models(app: &App, only: Option<&str>, as_json: bool) -> Result<(), CliError> {
     let reports = app.probe_providers(&app.load_config()?, only).await?;
     if let (Some(_), [ProviderReport { address: None, error: Some(error), .. }]) = (only, reports.as_slice())
     {
-        return Err(Stop::Usage(error.clone()));
+        return Err(CliError::Usage(error.clone()));
     }
     if as_json {
         return Ok(terminal::print_json(&reports)?);
     }
     if reports.is_empty() {
-        terminal::note(
+        terminal::eprint(
             "No provider is set up. Set a key such as OPENAI_API_KEY, or name a local server: `broodline models ollama`.",
         );
     }

@@ -2,16 +2,42 @@
 
 use broodline::Preview;
 use broodline::app::App;
+use broodline::config::MAIN_AGENT;
 use broodline::gateway;
+use clap::Args;
 use serde_json::json;
 
-use crate::args::PreviewOptions;
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
 const MAX_DEPTH: usize = 1_000;
 
-pub(crate) async fn tools(app: &App, options: PreviewOptions) -> Result<(), Stop> {
+#[derive(Args)]
+pub(crate) struct PreviewOptions {
+    /// One of the config's agents
+    #[arg(long, value_name = "NAME", default_value = MAIN_AGENT)]
+    agent: String,
+    /// 0 for a root, 1 for its subagent, and so on
+    #[arg(long, value_name = "N")]
+    depth: Option<usize>,
+    /// The agent of its ancestors [default: its own]
+    #[arg(long, value_name = "NAME")]
+    parent: Option<String>,
+    /// Its model [default: the agent's]
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    model: Option<String>,
+    /// The channel by which its task came
+    #[arg(long, value_name = "NAME")]
+    channel: Option<String>,
+    /// For a task that is not the owner's
+    #[arg(long)]
+    guest: bool,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub(crate) async fn tools(app: &App, options: PreviewOptions) -> Result<(), CliError> {
     let Preview { tools, removed, .. } = preview(app, &options).await?;
     if options.json {
         let offered =
@@ -32,11 +58,11 @@ pub(crate) async fn tools(app: &App, options: PreviewOptions) -> Result<(), Stop
         .try_for_each(|(name, tokens)| terminal::print(&format!("+ {name:width$}  {tokens} tokens")))?;
     removed.iter().try_for_each(|(name, rule)| terminal::print(&format!("- {name:width$}  {rule}")))?;
     let total: u64 = tools.iter().map(|(_, tokens)| tokens).sum();
-    terminal::note(&format!("{} tool(s), which add at most {total} tokens to each request.", tools.len()));
+    terminal::eprint(&format!("{} tool(s), which add at most {total} tokens to each request.", tools.len()));
     Ok(())
 }
 
-pub(crate) async fn prompt(app: &App, options: PreviewOptions) -> Result<(), Stop> {
+pub(crate) async fn prompt(app: &App, options: PreviewOptions) -> Result<(), CliError> {
     let Preview { prompt, mut parts, tools, .. } = preview(app, &options).await?;
     parts.push((format!("{} tool(s)", tools.len()), tools.iter().map(|(_, tokens)| tokens).sum()));
     if options.json {
@@ -49,13 +75,13 @@ pub(crate) async fn prompt(app: &App, options: PreviewOptions) -> Result<(), Sto
     Ok(parts.iter().try_for_each(|(name, tokens)| terminal::print(&format!("{tokens:7}  {name}")))?)
 }
 
-async fn preview(app: &App, options: &PreviewOptions) -> Result<Preview, Stop> {
+async fn preview(app: &App, options: &PreviewOptions) -> Result<Preview, CliError> {
     let config = app.load_config()?;
     let mut session = broodline::app::PreviewOptions::new(options.agent.to_lowercase());
     session.parent = options.parent.as_ref().map(|name| name.to_lowercase());
     session.depth = options.depth.unwrap_or(session.parent.is_some().into());
     if session.depth > MAX_DEPTH {
-        return Err(Stop::Usage(format!("--depth may be at most {MAX_DEPTH}")));
+        return Err(CliError::Usage(format!("--depth may be at most {MAX_DEPTH}")));
     }
     session.model = options.model.clone();
     session.channel = options.channel.clone();

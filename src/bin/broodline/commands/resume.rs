@@ -5,14 +5,15 @@ use std::collections::{BTreeMap, HashSet};
 use broodline::app::{App, find_session, wait_for_expired_leases};
 use broodline::{Handle, Row};
 
+use crate::error::CliError;
 use crate::launch;
-use crate::stop::Stop;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
-pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Result<(), Stop> {
+pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Result<(), CliError> {
     if let Some(store) = app.connect().await? {
-        let explain = || terminal::note("Waiting to see whether the owners of unfinished trees still live.");
+        let explain =
+            || terminal::eprint("Waiting to see whether the owners of unfinished trees are still running.");
         wait_for_expired_leases(&store, explain).await?;
     }
     let reader = app.open_read_only().await?;
@@ -34,7 +35,7 @@ pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Resul
         };
     }
     if roots.is_empty() {
-        terminal::note(&why_none);
+        terminal::eprint(&why_none);
         return Ok(());
     }
 
@@ -43,27 +44,27 @@ pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Resul
         by_config.entry(app.config_source_for(&root)).or_default().push(root);
     }
     let mut follower = Follower::new(app, json)?;
-    let mut stops = Vec::new();
+    let mut errors = Vec::new();
     for roots in by_config.into_values() {
-        match finish(app, roots, &mut follower, &mut stops).await {
-            Err(stop @ Stop::Interrupted(_)) => return Err(stop),
-            result => stops.extend(result.err()),
+        match finish(app, roots, &mut follower, &mut errors).await {
+            Err(error @ CliError::Interrupted(_)) => return Err(error),
+            result => errors.extend(result.err()),
         }
     }
-    let last = stops.pop();
-    for stop in stops {
-        stop.report();
+    let last = errors.pop();
+    for error in errors {
+        terminal::report(error);
     }
     last.map_or(Ok(()), Err)
 }
 
-/// Finishes trees that share a config. One that cannot be run goes into `stops`, and does not hold up the others.
+/// Finishes trees that share a config. One that cannot be run goes into `errors`, and does not hold up the others.
 async fn finish(
     app: &App,
     roots: Vec<Row>,
     follower: &mut Follower<'_>,
-    stops: &mut Vec<Stop>,
-) -> Result<(), Stop> {
+    errors: &mut Vec<CliError>,
+) -> Result<(), CliError> {
     let instance = launch::start(app.instance(app.load_config_for(&roots[0])?)).await?;
     let supervisor = instance.supervisor();
     let mut watched = Vec::new();
@@ -71,7 +72,7 @@ async fn finish(
         watched.push((root.spec.id, Watched::from_now(supervisor.handle(root.clone())).await?));
     }
     let adoption = instance.adopt(roots).await;
-    stops.extend(adoption.skipped.into_iter().map(|(_, error)| error.into()));
+    errors.extend(adoption.skipped.into_iter().map(|(_, error)| error.into()));
     let resumed: HashSet<_> = adoption.resumed.iter().map(Handle::id).collect();
     let watched = watched.into_iter().filter(|(id, _)| resumed.contains(id)).map(|(_, watched)| watched);
     follower.follow(supervisor, watched.collect()).await

@@ -1,14 +1,36 @@
-use broodline::app::{App, find_session};
-use broodline::{Budget, FailureKind, Retry};
+//! `broodline retry`: continuing a session that has ended.
 
-use crate::args::RetryOptions;
+use broodline::app::{App, find_session};
+use broodline::config::ConfigDuration;
+use broodline::{Budget, FailureKind};
+use clap::Args;
+
+use crate::error::CliError;
+use crate::flags::BudgetOptions;
 use crate::launch;
-use crate::stop::Stop;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
-/// Then follows the whole tree, since it is the root's answer that the retry is for.
-pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), Stop> {
+#[derive(Args)]
+pub(crate) struct RetryOptions {
+    target: String,
+    /// A further instruction, or - to read it from stdin
+    message: Option<String>,
+    /// Continue with another model
+    #[arg(long, value_name = "PROVIDER/MODEL")]
+    model: Option<String>,
+    /// Its time limit, such as 10m; 0 is no limit
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<ConfigDuration>,
+    #[command(flatten)]
+    budget: BudgetOptions,
+    /// Print events, one JSON object a line, instead of the answer
+    #[arg(long)]
+    json: bool,
+}
+
+/// Retries the session and follows its whole tree, since what the user wants is the root's answer.
+pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), CliError> {
     let message = options.message.map(|message| terminal::text_or_stdin(message, "message")).transpose()?;
     let reader = app.open_read_only().await?;
     let row = find_session(&reader, &options.target).await?.row().await?;
@@ -22,7 +44,7 @@ pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), Stop> 
         .any(|error| error.kind == FailureKind::Budget);
     if is_spent && row.spec.parent.is_some() && root.spec.budget != Budget::default() {
         let retry = app.command_line(&format!("retry {}", root.spec.id.short()));
-        return Err(Stop::Failed(format!(
+        return Err(CliError::Failed(format!(
             "its tree is out of budget; first run `{retry}` with a higher --max-tokens or --max-cost"
         )));
     }
@@ -30,9 +52,16 @@ pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), Stop> 
     let mut follower = Follower::new(app, options.json)?;
     let supervisor = launch::start(app.instance(app.load_config_for(&root)?)).await?.supervisor().clone();
     let watched = Watched::from_now(supervisor.handle(root)).await?;
-    let budget = options.budget.over(Budget::default());
-    let retry = message.into_iter().fold(supervisor.handle(row).retry().budget(budget), Retry::message);
-    let retry = options.model.into_iter().fold(retry, Retry::model);
-    options.timeout.into_iter().map(|span| span.0).fold(retry, Retry::timeout).await?;
+    let mut retry = supervisor.handle(row).retry().budget(options.budget.budget());
+    if let Some(message) = message {
+        retry = retry.message(message);
+    }
+    if let Some(model) = options.model {
+        retry = retry.model(model);
+    }
+    if let Some(timeout) = options.timeout {
+        retry = retry.timeout(timeout.0);
+    }
+    retry.await?;
     follower.follow(&supervisor, vec![watched]).await
 }

@@ -1,6 +1,6 @@
 //! `broodline serve`: the gateway, with the schedules and the unfinished trees of one config.
 
-mod desk;
+mod printer;
 
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
@@ -13,60 +13,62 @@ use futures_util::future::join;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use self::desk::Desk;
-use crate::stop::{Interrupts, Stop};
+use self::printer::Printer;
+use crate::error::CliError;
+use crate::signals::Interrupts;
 use crate::ui::terminal;
 
-const USUAL_PORT: u16 = 7433;
+const DEFAULT_PORT: u16 = 7433;
 /// Connections that the system holds until they are accepted.
 const BACKLOG: u32 = 4_096;
 
-pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), Stop> {
+pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), CliError> {
     let config = app.load_config()?;
     let mut interrupts = Interrupts::catch()?;
     let listener = bind(listen.or(config.listen()))?;
-    let (token, whence) = token(app)?;
-    let (desk, printing) = Desk::new(app);
+    let (token, source) = token(app)?;
+    let (printer, queue) = Printer::new(app);
     let address = listener.local_addr()?;
     let label = format!(
         "{} pid {} http://{address}",
         rustix::system::uname().nodename().to_string_lossy(),
         std::process::id()
     );
-    let notices = desk.clone();
+    let notices = printer.clone();
     let builder = Gateway::builder(app.clone(), token.clone()).node_label(label);
     let started = builder.on_notice(move |notice| notices.print(notice)).start().await;
-    let gateway = started.map_err(|error| Stop::Usage(error.to_string()))?;
+    let gateway = started.map_err(|error| CliError::Usage(error.to_string()))?;
 
-    terminal::note(&format!("Listening on http://{address}, with the token in {whence}. Ctrl-C stops."));
+    terminal::eprint(&format!("Listening on http://{address}, with the token in {source}. Ctrl-C stops."));
     // Anything but a terminal may be a log that others read.
-    if io::stderr().is_terminal() && whence != TOKEN_VARIABLE {
-        terminal::note(&format!("The page: {}", page_address(address, &token)));
+    if io::stderr().is_terminal() && source != TOKEN_VARIABLE {
+        terminal::eprint(&format!("Dashboard: {}", dashboard_url(address, &token)));
     }
     if !address.ip().is_loopback() {
-        terminal::note(
-            "warning: other machines can reach this, and it has no TLS; put a proxy that has in front of it",
+        terminal::eprint(
+            "warning: other machines can reach this, and it has no TLS; put a TLS proxy in front of it",
         );
     }
     let stop = CancellationToken::new();
     let stop_with_output = stop.clone().drop_guard();
-    let printer = tokio::spawn(terminal::apart(printing.print()).inspect(|_| drop(stop_with_output)));
+    let print_task =
+        tokio::spawn(terminal::on_output_thread(queue.print()).inspect(|_| drop(stop_with_output)));
     until_interrupted(gateway, listener, &mut interrupts, &stop).await?;
     let printed = tokio::select! {
-        ((), printed) = join(desk.close(), printer) => printed.map_err(io::Error::from)?,
+        ((), printed) = join(printer.close(), print_task) => printed.map_err(io::Error::from)?,
         () = interrupts.next() => Ok(()),
     };
-    terminal::note(&format!("Stopped. `{}` goes on from here.", app.command_line("serve")));
+    terminal::eprint(&format!("Stopped. `{}` goes on from here.", app.command_line("serve")));
     printed
 }
 
-/// The first interrupt drains it.
+/// Serves until the first interrupt, which drains the gateway. A second one stops it at once.
 pub(crate) async fn until_interrupted(
     gateway: Gateway,
     listener: TcpListener,
     interrupts: &mut Interrupts,
     stop: &CancellationToken,
-) -> Result<(), Stop> {
+) -> Result<(), CliError> {
     let twice = async {
         interrupts.next().await;
         stop.cancel();
@@ -74,11 +76,11 @@ pub(crate) async fn until_interrupted(
     };
     tokio::select! {
         served = gateway.serve(listener, stop.cancelled()) => Ok(served?),
-        () = twice => Err(Stop::Interrupted("Interrupted. Nothing is lost.".into())),
+        () = twice => Err(CliError::Interrupted("Interrupted. Nothing is lost.".into())),
     }
 }
 
-pub(crate) fn bind(given: Option<Address>) -> Result<TcpListener, Stop> {
+pub(crate) fn bind(given: Option<Address>) -> Result<TcpListener, CliError> {
     let listen = |address: SocketAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
@@ -88,14 +90,14 @@ pub(crate) fn bind(given: Option<Address>) -> Result<TcpListener, Stop> {
     let on_loopback = |port| listen((Ipv4Addr::LOCALHOST, port).into());
     match given {
         Some(Address(address)) => {
-            listen(address).map_err(|cause| Stop::Failed(format!("cannot listen on {address}: {cause}")))
+            listen(address).map_err(|cause| CliError::Failed(format!("cannot listen on {address}: {cause}")))
         }
-        None => Ok(on_loopback(USUAL_PORT).or_else(|_| on_loopback(0))?),
+        None => Ok(on_loopback(DEFAULT_PORT).or_else(|_| on_loopback(0))?),
     }
 }
 
 /// A browser sends no fragment to the server, so the token is in no log of requests.
-pub(crate) fn page_address(mut address: SocketAddr, token: &Token) -> String {
+pub(crate) fn dashboard_url(mut address: SocketAddr, token: &Token) -> String {
     if address.ip().is_unspecified() {
         address.set_ip(Ipv4Addr::LOCALHOST.into());
     }
@@ -103,21 +105,21 @@ pub(crate) fn page_address(mut address: SocketAddr, token: &Token) -> String {
 }
 
 /// `broodline token`. It makes the token if there is none yet, so a script may ask before `serve` has started.
-pub(crate) fn print_token(app: &App) -> Result<(), Stop> {
+pub(crate) fn print_token(app: &App) -> Result<(), CliError> {
     Ok(terminal::print(token(app)?.0.expose())?)
 }
 
-/// With where it is from.
-fn token(app: &App) -> Result<(Token, String), Stop> {
+/// Returns the token, and the name of the variable or file that it came from.
+fn token(app: &App) -> Result<(Token, String), CliError> {
     let unusable =
-        |whence: &str, cause: String| Stop::Usage(format!("cannot use the token in {whence}: {cause}"));
+        |source: &str, cause: String| CliError::Usage(format!("cannot use the token in {source}: {cause}"));
     if let Some(given) = std::env::var_os(TOKEN_VARIABLE).filter(|given| !given.is_empty()) {
         let token = Token::new(&given.to_string_lossy())
             .map_err(|cause| unusable(TOKEN_VARIABLE, cause.to_string()))?;
         return Ok((token, TOKEN_VARIABLE.into()));
     }
     let file = app.token_file();
-    let whence = file.display().to_string();
-    app.create_state_dir().map_err(|cause| unusable(&whence, cause.to_string()))?;
-    Ok((Token::load_or_create(&file).map_err(|cause| unusable(&whence, cause.to_string()))?, whence))
+    let source = file.display().to_string();
+    app.create_state_dir().map_err(|cause| unusable(&source, cause.to_string()))?;
+    Ok((Token::load_or_create(&file).map_err(|cause| unusable(&source, cause.to_string()))?, source))
 }

@@ -1,4 +1,4 @@
-//! `broodline skills`.
+//! `broodline skills`: listing the skills that agents are offered, and installing more.
 
 use broodline::app::App;
 use broodline::config::Config;
@@ -6,8 +6,9 @@ use broodline::context::{InstallOptions, Standing, Warning};
 use clap::{Subcommand, ValueEnum};
 use serde_json::json;
 
-use crate::args::example;
-use crate::stop::{Interrupts, Stop};
+use crate::error::CliError;
+use crate::flags::example;
+use crate::signals::Interrupts;
 use crate::ui::terminal;
 
 #[derive(Subcommand)]
@@ -19,13 +20,13 @@ pub(crate) enum SkillsCommand {
         #[arg(long)]
         json: bool,
     },
-    /// Copy skills from a folder, a git URL[#REF] or ClawHub's [@OWNER/]NAME[@VERSION]; nothing of them is run
+    /// Copy skills from a directory, a git URL[#REF] or ClawHub's [@OWNER/]NAME[@VERSION]; none of their code is run
     #[command(after_help = example("skills install ../our-skills --only changelog"))]
     Install {
         source: String,
-        /// Whose skills they join
+        /// Where to install them
         #[arg(long, value_enum, default_value = "workspace")]
-        into: Shelf,
+        into: InstallTarget,
         /// Only this skill, of a source that has several
         #[arg(long, value_name = "NAME")]
         only: Option<String>,
@@ -35,44 +36,48 @@ pub(crate) enum SkillsCommand {
         /// Take a skill that ClawHub has marked as suspicious
         #[arg(long)]
         allow_suspicious: bool,
-        /// Another registry than ClawHub's own
+        /// A registry to use instead of ClawHub
         #[arg(long, value_name = "URL")]
         registry: Option<String>,
     },
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-pub(crate) enum Shelf {
+pub(crate) enum InstallTarget {
     Workspace,
     State,
     Home,
 }
 
-pub(crate) async fn skills(app: &App, command: SkillsCommand) -> Result<(), Stop> {
+pub(crate) async fn skills(app: &App, command: SkillsCommand) -> Result<(), CliError> {
     let config = app.load_config()?;
     match command {
         SkillsCommand::List { json } => list(app, &config, json).await,
         SkillsCommand::Install { source, into, only, force, allow_suspicious, registry } => {
-            let options = only.into_iter().fold(
-                InstallOptions::default().force(force).allow_suspicious(allow_suspicious),
-                InstallOptions::only,
-            );
+            let mut options = InstallOptions::default().force(force).allow_suspicious(allow_suspicious);
+            if let Some(name) = only {
+                options = options.only(name);
+            }
             let registry = registry
                 .or(config.skill_registry().map(String::from))
                 .or(std::env::var("CLAWHUB_REGISTRY").ok());
-            let folder = match into {
-                Shelf::Workspace => config.workspace_of(broodline::config::MAIN_AGENT)?,
-                Shelf::State => app.create_state_dir()?.into(),
-                Shelf::Home => {
-                    std::env::home_dir().ok_or(Stop::Usage("there is no home folder".into()))?.join(".agents")
-                }
+            if let Some(url) = registry {
+                options = options.registry(url);
+            }
+            let parent = match into {
+                InstallTarget::Workspace => config.workspace_of(broodline::config::MAIN_AGENT)?,
+                InstallTarget::State => app.create_state_dir()?.into(),
+                InstallTarget::Home => std::env::home_dir()
+                    .ok_or(CliError::Usage("there is no home directory".into()))?
+                    .join(".agents"),
             };
-            let (folder, mut interrupts) = (folder.join("skills"), Interrupts::catch()?);
+            let directory = parent.join("skills");
+            let mut interrupts = Interrupts::catch()?;
             let installed = tokio::select! {
-                installed = broodline::context::install(&source, &folder, registry.into_iter().fold(options, InstallOptions::registry)) => installed,
-                () = interrupts.next() => return Err(Stop::Interrupted("Interrupted.".into())),
+                installed = broodline::context::install(&source, &directory, options) => installed,
+                () = interrupts.next() => return Err(CliError::Interrupted("Interrupted.".into())),
             };
-            let installed = installed.map_err(|error| Stop::Failed(error.to_string()))?;
+            let installed = installed.map_err(|error| CliError::Failed(error.to_string()))?;
             warn(&installed.warnings);
             for skill in installed.skills {
                 terminal::print(&format!(
@@ -87,13 +92,15 @@ pub(crate) async fn skills(app: &App, command: SkillsCommand) -> Result<(), Stop
     }
 }
 
-async fn list(app: &App, config: &Config, as_json: bool) -> Result<(), Stop> {
+async fn list(app: &App, config: &Config, as_json: bool) -> Result<(), CliError> {
     let survey = app.skills(config).survey(&config.workspace_of(broodline::config::MAIN_AGENT)?);
-    let (supervisor, mut rows) = (app.open_read_only().await?, Vec::new());
+    let supervisor = app.open_read_only().await?;
+    let mut rows = Vec::new();
     let width = survey.skills.iter().map(|skill| skill.name.chars().count()).max().unwrap_or(0);
     for skill in &survey.skills {
-        let (reads, is_in, source) =
-            (skill.reads(&supervisor).await?, skill.standing == Standing::InMenu, skill.source.to_string());
+        let reads = skill.reads(&supervisor).await?;
+        let is_in = skill.standing == Standing::InMenu;
+        let source = skill.source.to_string();
         if as_json {
             rows.push(json!({
                 "name": skill.name, "description": skill.description, "location": skill.location.to_string_lossy(),
@@ -110,9 +117,12 @@ async fn list(app: &App, config: &Config, as_json: bool) -> Result<(), Stop> {
         }
     }
     warn(&survey.warnings);
-    Ok(as_json.then(|| terminal::print_json(&rows)).transpose().map(drop)?)
+    if as_json {
+        terminal::print_json(&rows)?;
+    }
+    Ok(())
 }
 
 fn warn(warnings: &[Warning]) {
-    warnings.iter().for_each(|warning| terminal::note(&format!("warning: {warning}")));
+    warnings.iter().for_each(|warning| terminal::eprint(&format!("warning: {warning}")));
 }

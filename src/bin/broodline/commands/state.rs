@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use broodline::app::{self, App, Options, ProjectState};
 use clap::Subcommand;
 
-use crate::args::example;
+use crate::flags::example;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
 #[derive(Subcommand)]
@@ -28,9 +28,9 @@ pub(crate) enum StateCommand {
 
 pub(crate) async fn state(
     options: &Options,
-    open: impl Future<Output = Result<App, Stop>>,
+    open: impl Future<Output = Result<App, CliError>>,
     command: StateCommand,
-) -> Result<(), Stop> {
+) -> Result<(), CliError> {
     match command {
         StateCommand::Path => {
             terminal::print(&std::path::absolute(open.await?.state_dir())?.to_string_lossy())?
@@ -46,7 +46,7 @@ pub(crate) async fn state(
             let adopted = options.adopt_state(&from, &mut warnings);
             terminal::warn(&warnings);
             if !adopted? {
-                terminal::note("That is already this project's state.");
+                terminal::eprint("That is already this project's state.");
             }
         }
     }

@@ -4,7 +4,7 @@ use broodline::app::Options;
 use broodline::config::{Config, FILE_NAME, Origin};
 use clap::Args;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::questions;
 use crate::ui::terminal;
 
@@ -15,21 +15,21 @@ pub(crate) struct TrustOptions {
     revoke: bool,
 }
 
-pub(crate) fn trust(global: &Options, options: &TrustOptions) -> Result<(), Stop> {
+pub(crate) fn trust(global: &Options, options: &TrustOptions) -> Result<(), CliError> {
     let config = Config::load(&global.config_source())?;
-    let path = config.file().ok_or_else(|| Stop::Usage(format!("there is no {FILE_NAME} to trust")))?;
+    let path = config.file().ok_or_else(|| CliError::Usage(format!("there is no {FILE_NAME} to trust")))?;
     if options.revoke {
         Config::revoke_trust(path)?;
-        terminal::note(&format!("{} is no longer trusted.", path.display()));
+        terminal::eprint(&format!("{} is no longer trusted.", path.display()));
         return Ok(());
     }
     let settings = config.privileged_settings();
     if settings.is_empty() {
-        terminal::note(&format!("{} has no setting that needs trust.", path.display()));
+        terminal::eprint(&format!("{} has no setting that needs trust.", path.display()));
         return Ok(());
     }
     config.trust()?;
-    terminal::note(&format!(
+    terminal::eprint(&format!(
         "Trusted {}, with these settings:\n    {}",
         path.display(),
         settings.join("\n    ")
@@ -38,7 +38,7 @@ pub(crate) fn trust(global: &Options, options: &TrustOptions) -> Result<(), Stop
 }
 
 /// At a terminal, offers to trust the project's config. If the user declines, whatever needs the config refuses.
-pub(crate) fn offer(global: &Options) -> Result<(), Stop> {
+pub(crate) fn offer(global: &Options) -> Result<(), CliError> {
     if global.config.is_some() || !questions::can_ask() {
         return Ok(());
     }

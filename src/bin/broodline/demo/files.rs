@@ -1,13 +1,15 @@
+//! Choosing the files that the demo surveys.
+
 use std::fs::File;
 use std::io::Read;
 use std::time::{Duration, Instant};
 
 const MAX_FILES: usize = 200;
 const MAX_FILE_BYTES: u64 = 200_000;
-/// The demo may be started in a home folder, or at the root of a disk.
-const TIME_TO_LOOK: Duration = Duration::from_secs(3);
+/// The demo may be started in a home directory, or at the root of a disk.
+const SEARCH_TIME_LIMIT: Duration = Duration::from_secs(3);
 
-/// The first text files of this folder by name, without hidden ones and what git ignores.
+/// Returns the first text files of this directory by name, except hidden ones and those that git ignores.
 pub(super) fn choose() -> Vec<String> {
     let began = Instant::now();
     ignore::WalkBuilder::new(".")
@@ -15,7 +17,7 @@ pub(super) fn choose() -> Vec<String> {
         .same_file_system(true)
         .sort_by_file_name(Ord::cmp)
         .build()
-        .take_while(|_| began.elapsed() < TIME_TO_LOOK)
+        .take_while(|_| began.elapsed() < SEARCH_TIME_LIMIT)
         .flatten()
         .filter(|entry| {
             entry.metadata().is_ok_and(|file| file.is_file() && (1..=MAX_FILE_BYTES).contains(&file.len()))

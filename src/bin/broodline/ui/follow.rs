@@ -1,4 +1,4 @@
-//! Seeing trees through to their end: progress while they run, and then their answers.
+//! Following trees to their end: showing their progress while they run, and then printing their answers.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -15,18 +15,19 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, coop};
 
-use crate::stop::{Interrupts, Stop};
+use crate::error::CliError;
+use crate::signals::Interrupts;
 use crate::ui::approvals;
+use crate::ui::event_lines::{EventLines, describe};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
-use crate::ui::remarks::{Remarks, remark};
 use crate::ui::terminal;
-use crate::ui::terminal::apart;
+use crate::ui::terminal::on_output_thread;
 
 const FRAME: Duration = Duration::from_millis(100);
 const EVENTS_AT_ONCE: usize = 256;
 
-/// How each root settled, as its events told.
+/// The outcome of each root that has settled, according to its events.
 type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
 
 /// A tree, and its events from some point on.
@@ -38,12 +39,12 @@ pub(crate) struct Watched {
 }
 
 impl Watched {
-    /// From after the event `seq`, which is 0 for a new tree.
+    /// Watches the events after `seq`, which is 0 for a new tree.
     pub(crate) fn new(root: Handle, seq: u64) -> Self {
         Self { events: root.events(seq), root, is_fresh: seq == 0, may_ask: true }
     }
 
-    /// Looking out for requests for approval costs a second pass over its events.
+    /// Says whether the tree can ask for approval. Watching for that costs a second pass over its events.
     pub(crate) fn asking(self, may_ask: bool) -> Self {
         Self { may_ask: may_ask || !self.is_fresh, ..self }
     }
@@ -60,13 +61,17 @@ pub(crate) struct Follower<'a> {
 }
 
 impl<'a> Follower<'a> {
-    /// Make it before anything starts, so that no Ctrl-C finds work that it cannot stop cleanly.
-    pub(crate) fn new(app: &'a App, json: bool) -> Result<Self, Stop> {
+    /// Create this before anything starts, so that no Ctrl-C finds work that it cannot stop cleanly.
+    pub(crate) fn new(app: &'a App, json: bool) -> Result<Self, CliError> {
         Ok(Self { app, json, interrupts: Interrupts::catch()? })
     }
 
-    /// Shuts the supervisor down at the end, however that comes.
-    pub(crate) async fn follow(&mut self, supervisor: &Supervisor, trees: Vec<Watched>) -> Result<(), Stop> {
+    /// Follows the trees, and shuts the supervisor down however that ends.
+    pub(crate) async fn follow(
+        &mut self,
+        supervisor: &Supervisor,
+        trees: Vec<Watched>,
+    ) -> Result<(), CliError> {
         let roots: Vec<_> = trees.iter().map(|tree| tree.root.clone()).collect();
         let asking: Vec<_> =
             roots.iter().filter(|_| trees.iter().any(|tree| tree.may_ask)).cloned().collect();
@@ -75,14 +80,17 @@ impl<'a> Follower<'a> {
             _ => self.app.command_line("resume"),
         };
         let nodes = if self.app.is_shared()? {
-            " A node that runs may do so by itself; `kill` stops the tree."
+            " A node that runs may do so by itself; `kill` errors the tree."
         } else {
             ""
         };
         let interrupted = || {
-            Stop::Interrupted(format!("Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"))
+            CliError::Interrupted(format!(
+                "Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"
+            ))
         };
-        let (outcomes, (sender, events)) = (Outcomes::default(), mpsc::channel(1));
+        let outcomes = Outcomes::default();
+        let (sender, events) = mpsc::channel(1);
         let (trees, streams): (Vec<_>, Vec<_>) = trees
             .into_iter()
             .map(|Watched { root, events, is_fresh, .. }| {
@@ -90,9 +98,9 @@ impl<'a> Follower<'a> {
             })
             .unzip();
         let shown = tokio::select! {
-            (shown, ()) = join(apart(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
+            (shown, ()) = join(on_output_thread(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
             open = approvals::attend(supervisor, &asking) => match open {
-                Ok(open) => Err(Stop::Interrupted(format!(
+                Ok(open) => Err(CliError::Interrupted(format!(
                     "{}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked.",
                     self.app.approval_hints(supervisor, &open).await
                 ))),
@@ -105,15 +113,15 @@ impl<'a> Follower<'a> {
             _ = supervisor.shutdown() => {}
             () = self.interrupts.next() => return Err(interrupted()),
         }
-        let shown = shown.map_err(|stop| match stop {
-            Stop::Failed(cause) => {
-                Stop::Failed(format!("{cause}. What was stored is kept: `{resume}` goes on from there"))
+        let shown = shown.map_err(|error| match error {
+            CliError::Failed(cause) => {
+                CliError::Failed(format!("{cause}. What was stored is kept: `{resume}` goes on from there"))
             }
-            Stop::ClosedPipe => interrupted(),
-            Stop::Asked(root, question) => {
+            CliError::ClosedPipe => interrupted(),
+            CliError::Asked(root, question) => {
                 let answer = self.app.command_line(&format!("answer {} ANSWER", root.short()));
                 let question = question.replace('\n', "\n    ");
-                Stop::Asked(root, format!("The agent asks:\n    {question}\nThere is no terminal to ask at. Run `{answer}`, and then `{resume}`."))
+                CliError::Asked(root, format!("The agent asks:\n    {question}\nThere is no terminal to ask at. Run `{answer}`, and then `{resume}`."))
             }
             other => other,
         });
@@ -122,26 +130,26 @@ impl<'a> Follower<'a> {
         shown.and(answered)
     }
 
-    async fn print_answers(&self, roots: &[Handle], outcomes: &Outcomes) -> Result<(), Stop> {
+    async fn print_answers(&self, roots: &[Handle], outcomes: &Outcomes) -> Result<(), CliError> {
         let mut failures = Vec::new();
         for root in roots {
-            // The row of a named session may be on to another process's task by now.
-            let heard = outcomes.lock().remove(&root.id());
-            let outcome = match heard {
+            // The event comes first, since the row of a named session may already show another process's task.
+            let reported = outcomes.lock().remove(&root.id());
+            let outcome = match reported {
                 None => match root.row().await {
                     Err(Error::UnknownTarget { .. }) => Some(root.wait().await?),
                     row => {
                         Some(row?).filter(|row| row.status.is_settled()).and_then(|row| row.progress.outcome)
                     }
                 },
-                heard => heard,
+                reported => reported,
             };
             match outcome {
                 Some(outcome) if !outcome.is_complete() => {
                     let [log, retry] = ["log", "retry"]
                         .map(|verb| self.app.command_line(&format!("{verb} {}", root.id().short())));
                     if let Some(partial) = outcome.result.filter(|_| !self.json) {
-                        terminal::note(&format!("Its partial result:\n{}\n", partial.trim_end()));
+                        terminal::eprint(&format!("Its partial result:\n{}\n", partial.trim_end()));
                     }
                     failures.push(match (outcome.error, outcome.end_reason) {
                         (Some(error), _) if error.kind == FailureKind::Budget => format!("the run ended as budget: {}\n`{log}` shows how far it came. Raise the limit, by --max-tokens or --max-cost or in the config that set it, and `{retry}` continues it.", error.message),
@@ -157,11 +165,11 @@ impl<'a> Follower<'a> {
                 _ => {}
             }
         }
-        if failures.is_empty() { Ok(()) } else { Err(Stop::Failed(failures.join("\nerror: "))) }
+        if failures.is_empty() { Ok(()) } else { Err(CliError::Failed(failures.join("\nerror: "))) }
     }
 }
 
-/// Hands over whatever events are ready at one go, so that the other thread is woken seldom.
+/// Passes events to the output thread in batches, so that it is woken less often.
 async fn gather(streams: Vec<Events>, sender: mpsc::Sender<Vec<Result<Event, Error>>>) {
     let streams = streams.into_iter().map(|events| Box::pin(try_unfold(events, next_event)));
     let mut chunks = select_all(streams).ready_chunks(EVENTS_AT_ONCE);
@@ -176,14 +184,16 @@ async fn gather(streams: Vec<Events>, sender: mpsc::Sender<Vec<Result<Event, Err
     }
 }
 
-/// Each root comes with whether all its events are still to come.
+/// Prints the events, or draws the live tree. Each root is paired with whether all its events are still to come.
 async fn show(
     trees: Vec<(Handle, bool)>,
     mut events: mpsc::Receiver<Vec<Result<Event, Error>>>,
     json: bool,
     outcomes: Outcomes,
-) -> Result<(), Stop> {
-    let (mut roots, mut prompts, mut live) = (HashMap::new(), Prompts::default(), LiveTree::default());
+) -> Result<(), CliError> {
+    let mut roots = HashMap::new();
+    let mut open_questions = OpenQuestions::default();
+    let mut live = LiveTree::default();
     let draws = terminal::can_draw() && !json;
     for (root, is_fresh) in trees {
         match root.row().await {
@@ -193,32 +203,33 @@ async fn show(
             row => [row?].iter().chain(&root.descendants().await?).for_each(|row| live.add(row)),
         }
         if !is_fresh {
-            prompts.put(&root).await?;
+            open_questions.put(&root).await?;
         }
         roots.insert(root.id(), root);
     }
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-    // The other trees are seen through, even where one is stuck.
-    while prompts.stuck.is_empty() || prompts.stuck.len() + outcomes.lock().len() < roots.len() {
+    // The other trees are followed to their end, even if one is stuck.
+    while open_questions.stuck.is_empty() || open_questions.stuck.len() + outcomes.lock().len() < roots.len()
+    {
         tokio::select! {
             biased;
             _ = frames.tick(), if draws => terminal::draw(|height| live.lines(height)),
             chunk = events.recv() => {
                 let Some(chunk) = chunk else { break };
-                let mut remarks = Remarks::default();
+                let mut lines = EventLines::default();
                 for event in chunk {
                     let event = event?;
                     if json {
                         terminal::print_json(&event)?;
                     } else {
                         live.apply(&event);
-                        remarks.0.extend(remark(&event, roots.contains_key(&event.session), !draws));
+                        lines.0.extend(describe(&event, roots.contains_key(&event.session), !draws));
                     }
                     match (roots.get(&event.session), event.kind) {
                         (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
-                        (Some(root), EventKind::Asked { .. }) => prompts.put(root).await?,
-                        (Some(_), EventKind::ToolEnd { .. }) => drop(prompts.open.remove(&event.session)),
+                        (Some(root), EventKind::Asked { .. }) => open_questions.put(root).await?,
+                        (Some(_), EventKind::ToolEnd { .. }) => drop(open_questions.open.remove(&event.session)),
                         _ => {}
                     }
                 }
@@ -228,19 +239,19 @@ async fn show(
     if draws {
         terminal::draw(|height| live.lines(height));
     }
-    prompts.unanswerable.map_or(Ok(()), Err)
+    open_questions.unanswerable.map_or(Ok(()), Err)
 }
 
-/// The roots' questions. A set that is dropped withdraws its own, as when another terminal has answered.
+/// The roots' open questions. Dropping a root's task withdraws its question, as when another terminal has answered.
 #[derive(Default)]
-struct Prompts {
+struct OpenQuestions {
     open: HashMap<SessionId, JoinSet<()>>,
     /// The roots that wait for an answer which cannot come from here.
     stuck: HashSet<SessionId>,
-    unanswerable: Option<Stop>,
+    unanswerable: Option<CliError>,
 }
 
-impl Prompts {
+impl OpenQuestions {
     async fn put(&mut self, root: &Handle) -> Result<(), Error> {
         match root.question().await? {
             Some(_) if self.open.contains_key(&root.id()) => {}
@@ -249,7 +260,7 @@ impl Prompts {
             }
             Some(question) => {
                 self.stuck.insert(root.id());
-                self.unanswerable.get_or_insert(Stop::Asked(root.id(), question));
+                self.unanswerable.get_or_insert(CliError::Asked(root.id(), question));
             }
             None => {}
         }

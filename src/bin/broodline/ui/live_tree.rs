@@ -23,7 +23,7 @@ pub(crate) struct LiveTree {
 #[derive(Default)]
 struct Node {
     title: String,
-    /// Its events up to this one were in its row.
+    /// The last event that its row already reflected when it was added.
     seq: u64,
     depth: usize,
     children: Vec<SessionId>,
@@ -32,8 +32,8 @@ struct Node {
     outcome: Option<Outcome>,
     tools: BTreeMap<CallId, String>,
     parent: Option<SessionId>,
-    /// What it does besides calling models and tools.
-    chore: Option<&'static str>,
+    /// What it is doing, if that is neither a model call nor a tool call.
+    phase: Option<&'static str>,
     own: Total,
     with_descendants: Total,
     lane: Option<String>,
@@ -44,14 +44,16 @@ struct Node {
 }
 
 impl LiveTree {
-    /// Parents come before their children.
+    /// Adds a stored session. A parent must be added before its children.
     pub(crate) fn add(&mut self, row: &Row) {
         let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title());
         let progress = &row.progress;
         node.seq = row.seq;
         node.enter(row.status, progress.waiting, Timestamp::now());
-        (node.lane, node.queued_before) = (Some(row.spec.lane().into()), row.time_queued());
-        (node.started_at, node.ended_at) = (progress.started_at, progress.ended_at);
+        node.lane = Some(row.spec.lane().into());
+        node.queued_before = row.time_queued();
+        node.started_at = progress.started_at;
+        node.ended_at = progress.ended_at;
         node.outcome = progress.outcome.as_ref().map(without_result);
         self.charge(row.spec.id, Total::of(row));
     }
@@ -84,7 +86,7 @@ impl LiveTree {
         }))
     }
 
-    /// Events of sessions that it does not have are passed over.
+    /// Events of sessions that it does not have are ignored.
     pub(crate) fn apply(&mut self, event: &Event) {
         if self.nodes.get(&event.session).is_none_or(|node| event.seq <= Some(node.seq)) {
             return;
@@ -105,12 +107,12 @@ impl LiveTree {
         }
     }
 
-    /// Every session, as plain text.
+    /// Returns a line of plain text for every session.
     pub(crate) fn all_lines(&self) -> impl Iterator<Item = String> {
         self.in_order().into_iter().map(|(id, node)| node.line(id, &Style::new()))
     }
 
-    /// At most `height` lines, the last of them a summary. Where not all fit, those at work come first.
+    /// Returns at most `height` lines, the last of them a summary. If not all sessions fit, running ones are kept first.
     pub(crate) fn lines(&self, height: usize) -> Vec<String> {
         let mut shown: Vec<_> = self.in_order().into_iter().enumerate().collect();
         let all = shown.len();
@@ -157,7 +159,9 @@ impl Node {
             EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait), event.at),
             EventKind::Reopened { .. } => {
                 self.enter(Status::Queued, None, event.at);
-                (self.outcome, self.started_at, self.ended_at) = (None, None, None);
+                self.outcome = None;
+                self.started_at = None;
+                self.ended_at = None;
             }
             EventKind::Idle(outcome) | EventKind::Ended(outcome) => {
                 self.enter(
@@ -165,12 +169,13 @@ impl Node {
                     None,
                     event.at,
                 );
-                (self.outcome, self.ended_at) = (Some(without_result(outcome)), Some(event.at));
+                self.outcome = Some(without_result(outcome));
+                self.ended_at = Some(event.at);
             }
-            EventKind::CompactionStart { .. } => self.chore = Some("compacting"),
-            EventKind::CheckStart { .. } => self.chore = Some("checking"),
+            EventKind::CompactionStart { .. } => self.phase = Some("compacting"),
+            EventKind::CheckStart { .. } => self.phase = Some("checking"),
             EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart { .. } => {
-                self.chore = None
+                self.phase = None
             }
             EventKind::ToolStart { call, name, .. } => {
                 drop(self.tools.insert(*call, name.replace(char::is_control, " ")))
@@ -185,13 +190,15 @@ impl Node {
     fn enter(&mut self, status: Status, waiting: Option<Wait>, at: Timestamp) {
         self.queued_before += self.queued_since.map(|since| at.since(since)).unwrap_or_default();
         self.queued_since = (status == Status::Queued).then_some(at);
-        (self.status, self.waiting, self.chore) = (status, waiting, None);
+        self.status = status;
+        self.waiting = waiting;
+        self.phase = None;
     }
 
     fn status_text(&self) -> String {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
             Some(tool) => format!("running {}", wording::escape_controls(tool)),
-            None if let Some(chore) = self.chore => chore.into(),
+            None if let Some(phase) = self.phase => phase.into(),
             None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
         }
     }
@@ -232,7 +239,8 @@ impl Node {
             .started_at
             .map(|start| wording::duration(self.ended_at.unwrap_or_else(Timestamp::now).since(start)))
             .or_else(|| self.queued_since.map(|_| wording::duration(queued)));
-        let (time, tokens) = (time.unwrap_or_default(), wording::tokens(self.own.usage.total()));
+        let time = time.unwrap_or_default();
+        let tokens = wording::tokens(self.own.usage.total());
         let mut line =
             format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
         if !self.children.is_empty() {

@@ -7,17 +7,17 @@ use tokio::sync::{Mutex, mpsc};
 
 use crate::ui::terminal::{self, Question};
 
-/// One reader for the whole process, because a read of stdin cannot be cancelled.
-static TYPED: Mutex<Option<mpsc::UnboundedReceiver<String>>> = Mutex::const_new(None);
+/// The process has a single reader, because a read of stdin cannot be cancelled.
+static INPUT_LINES: Mutex<Option<mpsc::UnboundedReceiver<String>>> = Mutex::const_new(None);
 
 pub(crate) fn can_ask() -> bool {
     io::stdin().is_terminal() && io::stderr().is_terminal()
 }
 
-/// The line that is typed, or `None` if the input is closed. Dropping the future withdraws the question.
+/// Returns the line that is typed, or `None` if the input is closed. Dropping the future withdraws the question.
 pub(crate) async fn ask(question: String) -> Option<String> {
-    let mut typed = TYPED.lock().await;
-    let asked = terminal::apart(async move {
+    let mut typed = INPUT_LINES.lock().await;
+    let asked = terminal::on_output_thread(async move {
         let typed = typed.get_or_insert_with(read_lines);
         // What was typed for a question that has been withdrawn must not answer this one.
         while typed.try_recv().is_ok() {}
@@ -27,7 +27,7 @@ pub(crate) async fn ask(question: String) -> Option<String> {
     asked.await.ok().flatten()
 }
 
-/// For a question that comes before any work, when nothing else can happen meanwhile. It reads only one line, and so
+/// Asks a question before any work has started, blocking the thread. It reads only one line, and so
 /// leaves the rest of the input to the command.
 pub(crate) fn ask_before_start(question: &str) -> io::Result<String> {
     let _open = Question::ask(question);
@@ -36,11 +36,12 @@ pub(crate) fn ask_before_start(question: &str) -> io::Result<String> {
     Ok(line)
 }
 
+/// Puts a root's question to the user, and sends it the answer.
 pub(crate) async fn relay(root: Handle, question: String) {
     let typed = ask(format!("The agent asks:\n    {}\n> ", question.replace('\n', "\n    "))).await;
     let answer = typed.filter(|line| !line.trim().is_empty());
     if let Err(error) = root.answer(answer.as_deref().unwrap_or("The user gave no answer.")).await {
-        terminal::note(&format!("The answer was not taken: {error}"));
+        terminal::eprint(&format!("The answer was not accepted: {error}"));
     }
 }
 

@@ -1,7 +1,8 @@
-//! All that the command prints. Text from models and tools cannot move the cursor or change the
-//! terminal, and nothing is printed into the live tree.
+//! All output goes through here. Text from models and tools cannot move the cursor or change the terminal, and nothing is
+//! printed into the live tree.
 
 use std::io::{self, IsTerminal, Read, Write};
+use std::process::ExitCode;
 
 use broodline::app::Warning;
 use broodline::limits::MAX_TEXT_BYTES;
@@ -9,14 +10,14 @@ use broodline::report::wording::escape_controls;
 use console::Term;
 use parking_lot::Mutex;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 
 static SCREEN: Mutex<Screen> = Mutex::new(Screen { drawn: 0, held: None });
 
 struct Screen {
     /// The lines of the live tree that are now at the foot of stderr.
     drawn: usize,
-    /// Notes kept back while a question is open.
+    /// The messages that are held back while a question is open.
     held: Option<Vec<String>>,
 }
 
@@ -32,7 +33,7 @@ impl Screen {
 /// Prints each warning on stderr.
 pub(crate) fn warn(warnings: &[Warning]) {
     for warning in warnings {
-        note(&format!("{}{warning}", if warning.is_informational() { "" } else { "warning: " }));
+        eprint(&format!("{}{warning}", if warning.is_informational() { "" } else { "warning: " }));
     }
 }
 
@@ -51,13 +52,25 @@ pub(crate) fn print_json(value: &impl serde::Serialize) -> io::Result<()> {
 }
 
 /// Prints a line on stderr.
-pub(crate) fn note(text: &str) {
+pub(crate) fn eprint(text: &str) {
     let mut screen = SCREEN.lock();
     screen.erase();
     match &mut screen.held {
         Some(held) => held.push(text.into()),
         None => drop(io::stderr().write_all((escape_controls(text) + "\n").as_bytes())),
     }
+}
+
+/// Prints an error, and returns its exit code.
+pub(crate) fn report(error: CliError) -> ExitCode {
+    let (code, message) = match error {
+        CliError::Failed(_) => (1, format!("error: {error}")),
+        CliError::Usage(_) => (2, format!("error: {error}")),
+        CliError::Interrupted(message) | CliError::Asked(_, message) => (130, message),
+        CliError::ClosedPipe => return ExitCode::SUCCESS,
+    };
+    eprint(&message);
+    ExitCode::from(code)
 }
 
 pub(crate) fn can_draw() -> bool {
@@ -108,11 +121,14 @@ impl Drop for Question {
 /// Prints what an open question has kept back.
 pub(crate) fn close_question() {
     let held = SCREEN.lock().held.take();
-    held.into_iter().flat_map(|held| [String::new()].into_iter().chain(held)).for_each(|text| note(&text));
+    if let Some(held) = held {
+        eprint("");
+        held.iter().for_each(|text| eprint(text));
+    }
 }
 
-/// The argument itself, or stdin where it is `-`.
-pub(crate) fn text_or_stdin(argument: String, what: &'static str) -> Result<String, Stop> {
+/// Returns the argument, or the text on stdin if the argument is `-`.
+pub(crate) fn text_or_stdin(argument: String, what: &'static str) -> Result<String, CliError> {
     if argument != "-" {
         return Ok(argument);
     }
@@ -120,17 +136,19 @@ pub(crate) fn text_or_stdin(argument: String, what: &'static str) -> Result<Stri
     io::stdin().take(MAX_TEXT_BYTES as u64 + 1).read_to_end(&mut bytes)?;
     if bytes.len() > MAX_TEXT_BYTES {
         let advice = "put it in a file for the agent to read";
-        return Err(Stop::Usage(format!("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; {advice}")));
+        return Err(CliError::Usage(format!(
+            "the {what} is over the limit of {MAX_TEXT_BYTES} bytes; {advice}"
+        )));
     }
     let text = String::from_utf8(bytes)
-        .map_err(|_| Stop::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
+        .map_err(|_| CliError::Usage(format!("the {what} on stdin is not UTF-8; save it as UTF-8")))?;
     Ok(broodline::text::decode(&text).text.replace("\r\n", "\n").trim().into())
 }
 
-/// On a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
-pub(crate) async fn apart<T: Default + Send + 'static>(
-    work: impl Future<Output = Result<T, Stop>> + Send + 'static,
-) -> Result<T, Stop> {
+/// Runs work that prints on a thread of its own, so that output which nobody reads holds up neither Ctrl-C nor an agent.
+pub(crate) async fn on_output_thread<T: Default + Send + 'static>(
+    work: impl Future<Output = Result<T, CliError>> + Send + 'static,
+) -> Result<T, CliError> {
     let (_until_dropped, dropped) = tokio::sync::oneshot::channel::<()>();
     let shown = async move {
         tokio::select! {
@@ -140,5 +158,5 @@ pub(crate) async fn apart<T: Default + Send + 'static>(
         }
     };
     let thread = tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(shown));
-    thread.await.map_err(|error| Stop::Failed(error.to_string()))?
+    thread.await.map_err(|error| CliError::Failed(error.to_string()))?
 }

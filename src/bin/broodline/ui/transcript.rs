@@ -1,4 +1,4 @@
-//! Events as `log` prints them.
+//! Formatting a session's events as the transcript that `log` prints.
 
 use broodline::report::wording;
 use broodline::{Event, EventKind};

@@ -9,13 +9,21 @@ use broodline::{EndReason, Money};
 use console::{Alignment, measure_text_width, pad_str};
 use serde_json::{Map, Value, json};
 
-use crate::args::OutputFormat;
 use crate::ui::terminal;
 
 /// A table is aligned and printed this many rows at a time.
 const PAGE_ROWS: usize = 1_000;
 /// A longer line of a table's cell is wrapped, unless it is in the last column.
 const MAX_COLUMN_WIDTH: usize = 60;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum OutputFormat {
+    #[value(alias = "json")]
+    Jsonl,
+    Csv,
+    Table,
+}
+
 const CSV_DETAILS: [&str; 8] =
     ["end_reason", "error", "checked", "reused", "input_tokens", "output_tokens", "cost", "session"];
 

@@ -3,9 +3,9 @@
 use broodline::app::{App, Effect, Ending, find_session};
 
 use crate::commands::control;
-use crate::stop::Stop;
+use crate::error::CliError;
 
-pub(crate) async fn end(app: &App, target: &str, ending: Ending) -> Result<(), Stop> {
+pub(crate) async fn end(app: &App, target: &str, ending: Ending) -> Result<(), CliError> {
     let session = find_session(&app.open_read_only().await?, target).await?.row().await?;
     let tree = session.spec.tree;
     if app.end_session(session, ending).await? == Effect::Pending {

@@ -1,4 +1,4 @@
-//! What `run` holds an answer to, and `retry`.
+//! The schema, check and budget options of `run`, and `retry`.
 
 use serde_json::json;
 

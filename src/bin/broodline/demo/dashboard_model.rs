@@ -1,4 +1,4 @@
-//! The model of `demo --web`. It surveys as the other does, and also streams, needs an approval and draws a chart.
+//! The model of `demo --web`. It surveys as the terminal demo's model does, and also streams, needs an approval and draws a chart.
 
 use std::time::Duration;
 
@@ -8,19 +8,19 @@ use broodline::{
 };
 use serde_json::json;
 
-use super::surveyor::{self, KEYS, PAUSE, SURVEY};
+use super::survey_model::{self, KEYS, PAUSE, SURVEY};
 
 const WEIGH: &str = "Find how many bytes these files take.";
 const WORD_PAUSE: Duration = Duration::from_millis(25);
 const KINDS_SHOWN: usize = 8;
 
-pub(super) struct Presenter {
+pub(super) struct DashboardModel {
     pub(super) files: Vec<String>,
     pub(super) keys: Keys,
 }
 
 #[async_trait]
-impl Model for Presenter {
+impl Model for DashboardModel {
     fn name(&self) -> &str {
         "demo/rules"
     }
@@ -35,8 +35,8 @@ impl Model for Presenter {
 
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         tokio::time::sleep(PAUSE * 2).await;
-        let (history, mut task) =
-            (request.messages, request.messages.first().map_or("", Message::text).lines());
+        let history = request.messages;
+        let mut task = history.first().map_or("", Message::text).lines();
         let reply = match task.next() {
             Some(WEIGH) if request.key.is_some_and(|key| key.expose_secret() == KEYS[0]) => {
                 return Err(ModelError::new(ErrorClass::RateLimit, "too many requests")
@@ -47,7 +47,7 @@ impl Model for Presenter {
                 Some(result) => Reply::text(format!("size {}", result.text())),
                 None => Reply::call("weigh", json!({})),
             },
-            Some(SURVEY) => surveyor::survey(&task.collect::<Vec<_>>(), history),
+            Some(SURVEY) => survey_model::survey(&task.collect::<Vec<_>>(), history),
             _ => self.lead(history),
         };
         for word in reply.text.split_inclusive(' ').take(200) {
@@ -58,19 +58,18 @@ impl Model for Presenter {
     }
 }
 
-impl Presenter {
+impl DashboardModel {
     fn lead(&self, history: &[Message]) -> Reply {
         let has_called = |tool: &str| {
             history.iter().any(|it| matches!(it, Message::Assistant { calls, .. } if calls.iter().any(|call| call.name == tool)))
         };
-        let (kinds, size) = (
-            surveyor::by_kind(history),
-            surveyor::reports(history).find_map(|line| line.strip_prefix("size ")),
-        );
+        let kinds = survey_model::by_kind(history);
+        let size = survey_model::reports(history).find_map(|line| line.strip_prefix("size "));
         if !has_called("sessions_spawn") {
-            let mut reply = surveyor::delegate(&self.files.iter().map(String::as_str).collect::<Vec<_>>());
-            reply.text = "Whatever I am asked, I **survey this folder**. Four subagents count lines, and a fifth weighs the files.".into();
-            return surveyor::join(
+            let mut reply =
+                survey_model::delegate(&self.files.iter().map(String::as_str).collect::<Vec<_>>());
+            reply.text = "Whatever I am asked, I **survey this directory**. Four subagents count lines, and a fifth weighs the files.".into();
+            return survey_model::join(
                 reply.and_call("sessions_spawn", json!({"task": WEIGH, "label": "size on disk"})),
             );
         }
@@ -90,12 +89,12 @@ impl Presenter {
 }
 
 fn chart(kinds: &[(String, (usize, usize))]) -> String {
-    let most = kinds.iter().map(|(_, (_, lines))| *lines).max().unwrap_or(0).max(1);
+    let max_lines = kinds.iter().map(|(_, (_, lines))| *lines).max().unwrap_or(0).max(1);
     let bars = kinds.iter().take(KINDS_SHOWN).map(|(kind, (_, lines))| {
         let kind: String = kind.chars().filter(|c| c.is_alphanumeric() || *c == '.').collect();
         format!(
             r#"<span>{kind}</span><div style="width:{}%"></div><b>{lines}</b>"#,
-            (100 * lines / most).max(1)
+            (100 * lines / max_lines).max(1)
         )
     });
     let style = ":root{color-scheme:light dark}\

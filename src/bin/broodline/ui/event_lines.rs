@@ -5,22 +5,22 @@ use broodline::{CompactionResult, Event, EventKind, Status};
 
 use crate::ui::terminal;
 
-/// Printed together when dropped.
+/// Lines that are printed together when this is dropped.
 #[derive(Default)]
-pub(crate) struct Remarks(pub(crate) Vec<String>);
+pub(crate) struct EventLines(pub(crate) Vec<String>);
 
-impl Drop for Remarks {
+impl Drop for EventLines {
     fn drop(&mut self) {
         if !self.0.is_empty() {
-            terminal::note(&self.0.join("\n"));
+            terminal::eprint(&self.0.join("\n"));
         }
     }
 }
 
-/// A line about the event, if it is worth one. `routine` adds what the drawn tree would show anyway.
-pub(crate) fn remark(event: &Event, is_root: bool, routine: bool) -> Option<String> {
+/// Returns a line about the event, if it is worth one. `is_verbose` adds what the drawn tree would show anyway.
+pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option<String> {
     let what = match &event.kind {
-        EventKind::ModelFailed { model, class, message, .. } if routine || !is_root => {
+        EventKind::ModelFailed { model, class, message, .. } if is_verbose || !is_root => {
             format!("{model}, {class}: {message}")
         }
         EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }
@@ -28,7 +28,7 @@ pub(crate) fn remark(event: &Event, is_root: bool, routine: bool) -> Option<Stri
         {
             wording::compaction(*result, *tokens_before, *tokens_after, failure.as_deref())
         }
-        EventKind::ApprovalAsked { permission, .. } if routine => {
+        EventKind::ApprovalAsked { permission, .. } if is_verbose => {
             format!("waits for approval to {}; `broodline approve` shows it", permission.action)
         }
         EventKind::Steered { .. } => "steered".into(),
@@ -39,12 +39,14 @@ pub(crate) fn remark(event: &Event, is_root: bool, routine: bool) -> Option<Stri
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             format!("left changes on the branch {}", kept.branch)
         }
-        EventKind::Ended(outcome) if !is_root && (routine || !outcome.is_complete()) => outcome.to_string(),
-        EventKind::Spawned { child, title, .. } if routine => {
+        EventKind::Ended(outcome) if !is_root && (is_verbose || !outcome.is_complete()) => {
+            outcome.to_string()
+        }
+        EventKind::Spawned { child, title, .. } if is_verbose => {
             format!("spawned {} ({title})", child.short())
         }
-        EventKind::Recovered { .. } if routine => "recovered".into(),
-        EventKind::Waiting(wait) if routine && wait.until.is_some() => {
+        EventKind::Recovered { .. } if is_verbose => "recovered".into(),
+        EventKind::Waiting(wait) if is_verbose && wait.until.is_some() => {
             wording::status(Status::Waiting, Some(*wait), None)
         }
         _ => return None,

@@ -13,25 +13,25 @@ const LEAD: &str = "Have subagents survey these files, and add up their reports:
 pub(super) const SURVEY: &str = "Count the lines of these files:";
 pub(super) const KEYS: [&str; 2] = ["demo-key-one", "demo-key-two"];
 const SUBAGENTS: usize = 4;
-/// A subagent reads its files over so many replies.
+/// A subagent spreads its reads over this many replies.
 const ROUNDS: usize = 6;
 pub(super) const PAUSE: Duration = Duration::from_millis(550);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Act {
+pub(super) enum Phase {
     /// The first key is rate-limited, and no subagent finishes, so the kill always finds work to cut short.
-    BeforeTheKill,
-    AfterTheKill,
+    BeforeKill,
+    AfterKill,
 }
 
-pub(super) struct Surveyor {
-    act: Act,
+pub(super) struct SurveyModel {
+    phase: Phase,
     keys: Keys,
 }
 
-impl Surveyor {
-    pub(super) fn new(act: Act) -> Self {
-        Self { act, keys: Keys::new("demo", KEYS) }
+impl SurveyModel {
+    pub(super) fn new(phase: Phase) -> Self {
+        Self { phase, keys: Keys::new("demo", KEYS) }
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) fn task(files: &[String]) -> String {
 }
 
 #[async_trait]
-impl Model for Surveyor {
+impl Model for SurveyModel {
     fn name(&self) -> &str {
         "demo/rules"
     }
@@ -52,7 +52,8 @@ impl Model for Surveyor {
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         tokio::time::sleep(PAUSE).await;
         let mut task = request.messages.first().map_or("", Message::text).lines();
-        let (is_lead, files) = (task.next() == Some(LEAD), task.collect::<Vec<_>>());
+        let is_lead = task.next() == Some(LEAD);
+        let files: Vec<_> = task.collect();
         if is_lead {
             return Ok(if request.messages.len() == 1 {
                 join(delegate(&files))
@@ -61,7 +62,7 @@ impl Model for Surveyor {
             });
         }
         let reply = survey(&files, request.messages);
-        if self.act == Act::BeforeTheKill {
+        if self.phase == Phase::BeforeKill {
             if request.key.is_some_and(|key| key.expose_secret() == KEYS[0]) {
                 return Err(ModelError::new(ErrorClass::RateLimit, "too many requests")
                     .retry_after(Duration::from_secs(60)));
@@ -92,7 +93,7 @@ pub(super) fn join(reply: Reply) -> Reply {
 
 /// What the history shows of one file.
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct FileProgress {
     lines: usize,
     is_done: bool,
 }
@@ -120,8 +121,9 @@ pub(super) fn survey(files: &[&str], history: &[Message]) -> Reply {
     Reply::text(report.join("\n"))
 }
 
-fn readings(history: &[Message]) -> HashMap<String, Reading> {
-    let (mut paths, mut readings) = (HashMap::new(), HashMap::<String, Reading>::new());
+fn readings(history: &[Message]) -> HashMap<String, FileProgress> {
+    let mut paths = HashMap::new();
+    let mut readings = HashMap::<String, FileProgress>::new();
     for message in history {
         match message {
             Message::Assistant { calls, .. } => paths.extend(calls.iter().filter_map(|call| {
@@ -132,6 +134,7 @@ fn readings(history: &[Message]) -> HashMap<String, Reading> {
             })),
             Message::Tool { call, text, is_error, .. } => {
                 let reading = readings.entry(paths.remove(call).unwrap_or_default()).or_default();
+                // The model sees only a tool's text, so like a real one it goes by the wording.
                 let has_more = text
                     .lines()
                     .last()

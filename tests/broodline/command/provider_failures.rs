@@ -1,4 +1,4 @@
-//! Faults of a provider that must cost neither context nor an answer.
+//! Provider failures, which must cost neither context nor an answer.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

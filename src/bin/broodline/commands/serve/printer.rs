@@ -4,32 +4,32 @@ use broodline::app::{App, Error, Notice};
 use broodline::schedule::{Report, RunStatus, Zone};
 use tokio::sync::mpsc;
 
-use crate::stop::Stop;
+use crate::error::CliError;
 use crate::ui::terminal;
 
-/// If so many lines wait for a reader, further ones are dropped. All that they say is in the store.
+/// If this many lines wait for a reader, further ones are dropped. All that they say is in the store.
 const MAX_WAITING_LINES: usize = 50_000;
 
 enum Line {
     Result(String),
-    Note(String),
+    Message(String),
     End,
 }
 
 #[derive(Clone)]
-pub(super) struct Desk {
+pub(super) struct Printer {
     app: App,
     lines: mpsc::Sender<Line>,
 }
 
-pub(super) struct Printing(mpsc::Receiver<Line>);
+pub(super) struct PrintQueue(mpsc::Receiver<Line>);
 
-impl Printing {
-    pub(super) async fn print(mut self) -> Result<(), Stop> {
+impl PrintQueue {
+    pub(super) async fn print(mut self) -> Result<(), CliError> {
         while let Some(line) = self.0.recv().await {
             match line {
                 Line::Result(text) => terminal::print(text.trim_end())?,
-                Line::Note(text) => terminal::note(&text),
+                Line::Message(text) => terminal::eprint(&text),
                 Line::End => break,
             }
         }
@@ -37,10 +37,10 @@ impl Printing {
     }
 }
 
-impl Desk {
-    pub(super) fn new(app: &App) -> (Self, Printing) {
-        let (lines, printing) = mpsc::channel(MAX_WAITING_LINES);
-        (Self { app: app.clone(), lines }, Printing(printing))
+impl Printer {
+    pub(super) fn new(app: &App) -> (Self, PrintQueue) {
+        let (lines, queue) = mpsc::channel(MAX_WAITING_LINES);
+        (Self { app: app.clone(), lines }, PrintQueue(queue))
     }
 
     pub(super) async fn close(self) {
@@ -49,12 +49,12 @@ impl Desk {
 
     pub(super) fn print(&self, notice: Notice<'_>) {
         match notice {
-            Notice::Warning(warning) => self.note(format!("warning: {warning}")),
+            Notice::Warning(warning) => self.eprint(format!("warning: {warning}")),
             Notice::Serving { jobs, other_jobs, has_heartbeat } => {
                 let heartbeat = if has_heartbeat { "the heartbeat" } else { "no heartbeat" };
-                self.note(format!("Serving {jobs} job(s) and {heartbeat}."));
+                self.eprint(format!("Serving {jobs} job(s) and {heartbeat}."));
                 if other_jobs > 0 {
-                    self.note(format!(
+                    self.eprint(format!(
                         "{other_jobs} job(s) here belong to other configs, and are left alone."
                     ));
                 }
@@ -64,7 +64,7 @@ impl Desk {
                 let heading = format!("{} {name}{session}", Zone::local().show(run.ended_at));
                 match run.status {
                     RunStatus::Ok => self.result(format!("{heading}:"), run.text.clone()),
-                    RunStatus::Error => self.note(format!("{heading} failed: {}", run.text)),
+                    RunStatus::Error => self.eprint(format!("{heading} failed: {}", run.text)),
                     _ => {}
                 }
             }
@@ -73,34 +73,34 @@ impl Desk {
                 if outcome.is_complete() {
                     self.result(format!("{heading}:"), outcome.result.clone().unwrap_or_default());
                 } else {
-                    self.note(format!("{heading} ended as {outcome}"));
+                    self.eprint(format!("{heading} ended as {outcome}"));
                 }
             }
             Notice::ApprovalAsked { session, number, permission } => {
-                self.note(self.app.approval_hint(session, number, permission));
+                self.eprint(self.app.approval_hint(session, number, permission));
             }
             Notice::Asked { root, question } => {
                 let answer = self.app.command_line(&format!("answer {} ANSWER", root.id.short()));
-                self.note(format!(
+                self.eprint(format!(
                     "An agent asks:\n    {}\n`{answer}` answers.",
                     question.replace('\n', "\n    ")
                 ));
             }
             Notice::NotAdopted(error @ Error::ModelUnreachable { .. }) => {
-                self.note(format!("warning: {error}"))
+                self.eprint(format!("warning: {error}"))
             }
-            Notice::NotAdopted(error) => self.note(format!("warning: a tree is left unfinished: {error}")),
-            Notice::SweepFailed(error) => self.note(format!("warning: {error}")),
+            Notice::NotAdopted(error) => self.eprint(format!("warning: a tree is left unfinished: {error}")),
+            Notice::SweepFailed(error) => self.eprint(format!("warning: {error}")),
             _ => {}
         }
     }
 
-    fn note(&self, text: String) {
-        let _ = self.lines.try_send(Line::Note(text));
+    fn eprint(&self, text: String) {
+        let _ = self.lines.try_send(Line::Message(text));
     }
 
     fn result(&self, heading: String, text: String) {
-        self.note(heading);
+        self.eprint(heading);
         let _ = self.lines.try_send(Line::Result(text));
     }
 }

@@ -29,7 +29,10 @@ async fn init_writes_a_config_that_runs_holds_no_key_and_is_never_overwritten() 
 #[tokio::test]
 async fn init_writes_nothing_for_a_server_that_lists_no_models() {
     let (server, project) = (ModelServer::start(|_| Answer::text("")).await, Project::empty());
-    project.run(&["init", "--base-url", &server.url]).await.failed(1, &[&server.url]);
+    project
+        .run(&["init", "--base-url", &server.url])
+        .await
+        .failed(1, &[&server.url, "model = \"local/MODEL\""]);
     project.run(&["init", "--base-url", "not a url"]).await.failed(2, &["URL"]);
     project.run(&["config", "check"]).await.failed(2, &["there is no broodline.toml"]);
 }
@@ -42,8 +45,12 @@ async fn every_command_has_an_example_whose_flags_exist_and_is_completed() {
     while let Some(path) = left.pop() {
         let words: Vec<_> = path.iter().map(String::as_str).chain(["--help"]).collect();
         let help = project.run(&words).await.succeeded().to_owned();
-        if let Some((_, commands)) = help.split_once("Commands:\n") {
-            let names = commands.lines().map_while(|line| line.split_whitespace().next());
+        if let Some((_, commands)) =
+            help.split_once(if path.is_empty() { "Get started:\n" } else { "Commands:\n" })
+        {
+            let lines =
+                commands.lines().take_while(|line| *line != "Options:").filter(|line| line.starts_with("  "));
+            let names = lines.filter_map(|line| line.split_whitespace().next());
             left.extend(
                 names.filter(|name| *name != "help").map(|name| [&path[..], &[name.into()]].concat()),
             );
@@ -61,6 +68,15 @@ async fn every_command_has_an_example_whose_flags_exist_and_is_completed() {
         assert_contains(completions.succeeded(), &[path.last().unwrap()]);
         seen += 1;
     }
+    let help = project.run(&["--help"]).await;
+    let script = project.run(&["completions", "fish"]).await;
+    let offers = script.succeeded().lines().filter_map(|line| line.split_once("needs_command\" -f -a \""));
+    let names: Vec<_> =
+        offers.filter_map(|(_, rest)| rest.split('"').next()).filter(|name| *name != "help").collect();
+    assert!(
+        names.len() > 30 && names.iter().all(|name| help.stdout.contains(&format!("\n  {name} "))),
+        "{names:?}"
+    );
     assert!(seen > 30 && !completions.stdout.contains("pdf-text"));
     project.write("completions", completions.stdout);
     Running::from(project.program("bash").args(["-n", "completions"])).finish().await.succeeded();
