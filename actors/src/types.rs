@@ -5,6 +5,7 @@ pub(crate) mod budget;
 pub(crate) mod compaction;
 pub(crate) mod error;
 pub(crate) mod event;
+pub(crate) mod format_1;
 pub(crate) mod id;
 pub(crate) mod image;
 pub(crate) mod imported;

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::mail::Announcement;
-use super::record::{Charge, Compaction, PromptSetup, Record};
+use super::record::{Charge, Compaction, PromptSetup, Record, is_failed_spawn};
+use crate::types::format_1;
 use crate::{Approval, Event, EventKind, SessionId, Timestamp};
 
 impl Record {
@@ -70,8 +71,10 @@ impl From<Record> for EventKind {
                 usage,
             },
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output, images, presented, .. } => {
-                Self::ToolEnd { call, name, status, output, images, presented }
+            Record::ToolEnded { call, name, status, output, images, presented, out_of_agents, .. } => {
+                let out_of_agents = out_of_agents
+                    .unwrap_or_else(|| is_failed_spawn(&name, status) && format_1::is_out_of_agents(&output));
+                Self::ToolEnd { call, name, status, output, images, presented, out_of_agents }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
             Record::Consulted(Charge { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },

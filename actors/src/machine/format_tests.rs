@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Mail, Record};
-use crate::{Budget, KeyHealth, Permission, Progress, Spec};
+use crate::{Budget, EventKind, KeyHealth, Permission, Progress, Spec};
 
 const FORMATS: [&str; 2] = [include_str!("format_1.jsonl"), include_str!("format_2.jsonl")];
 
@@ -65,4 +65,20 @@ fn each_kind_of_record_and_mail_has_a_sample() {
         let missing: Vec<_> = variants.iter().filter(|variant| !has_sample(variant)).collect();
         assert!(variants.len() > 10 && missing.is_empty(), "{missing:?}");
     }
+}
+
+#[test]
+fn the_wording_of_a_failed_spawn_counts_only_where_format_1_had_no_field() {
+    let is_out_of_agents = |output: &str, field: Option<bool>| {
+        let call = json!({
+            "call": "000010000", "name": "sessions_spawn", "status": "error", "output": output, "out_of_agents": field,
+        });
+        let record: Record = serde_json::from_value(json!({"tool_ended": call})).unwrap();
+        matches!(record.into(), EventKind::ToolEnd { out_of_agents: true, .. })
+    };
+    let refusal = "This tree has started max_agents (3) subagents.";
+    assert!(is_out_of_agents(refusal, None));
+    assert!(!is_out_of_agents(&refusal.replace('3', "0"), None));
+    assert!(!is_out_of_agents(refusal, Some(false)));
+    assert!(is_out_of_agents("any words", Some(true)));
 }

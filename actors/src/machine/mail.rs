@@ -79,77 +79,42 @@ pub(crate) struct Announcement {
     pub(crate) is_quiet: bool,
 }
 
-/// The part of a spec that a new task or a retry may change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct TaskConfig {
-    pub(crate) model: String,
+/// Defines [`TaskConfig`] and both of its conversions from one list, so that none can miss a field.
+macro_rules! task_config {
+    ($($field:ident: $kind:ty,)*) => {
+        /// The fields of a [`Spec`] that a new task or a retry may change. Its JSON is part of the stored format.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub(crate) struct TaskConfig {
+            $(pub(crate) $field: $kind,)*
+        }
+
+        impl TaskConfig {
+            pub(crate) fn of(spec: &Spec) -> Box<Self> {
+                Box::new(Self { $($field: Clone::clone(&spec.$field),)* })
+            }
+
+            pub(crate) fn apply_to(&self, spec: &mut Spec) {
+                $(spec.$field.clone_from(&self.$field);)*
+            }
+        }
+    };
+}
+
+task_config! {
+    model: String,
     thinking: Option<Thinking>,
-    pub(super) settings: Settings,
+    settings: Settings,
     timeout_ms: Option<u64>,
     budget: Budget,
     output_schema: Option<Value>,
     check: Option<String>,
     is_attended: bool,
-    pub(super) trigger: Option<String>,
+    trigger: Option<String>,
     channel: Option<String>,
     is_guest: bool,
     ancestor_models: Vec<String>,
     round: u32,
-}
-
-impl TaskConfig {
-    pub(crate) fn of(spec: &Spec) -> Box<Self> {
-        let Spec {
-            model,
-            thinking,
-            settings,
-            timeout_ms,
-            budget,
-            output_schema,
-            check,
-            is_attended,
-            trigger,
-            channel,
-            is_guest,
-            ancestor_models,
-            round,
-            ..
-        } = spec.clone();
-        Box::new(Self {
-            model,
-            thinking,
-            settings,
-            timeout_ms,
-            budget,
-            output_schema,
-            check,
-            is_attended,
-            trigger,
-            channel,
-            is_guest,
-            ancestor_models,
-            round,
-        })
-    }
-
-    pub(crate) fn apply_to(&self, spec: &mut Spec) {
-        Self {
-            model: spec.model,
-            thinking: spec.thinking,
-            settings: spec.settings,
-            timeout_ms: spec.timeout_ms,
-            budget: spec.budget,
-            output_schema: spec.output_schema,
-            check: spec.check,
-            is_attended: spec.is_attended,
-            trigger: spec.trigger,
-            channel: spec.channel,
-            is_guest: spec.is_guest,
-            ancestor_models: spec.ancestor_models,
-            round: spec.round,
-        } = self.clone();
-    }
 }
 
 impl Mail {

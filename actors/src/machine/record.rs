@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::failover::FailoverAction;
 use super::mail::{Announcement, TaskConfig};
 use crate::catalog::Fork;
+use crate::catalog::builtin::Builtin;
 use crate::store::{Entry, StoreError};
 use crate::traits::tool::ToolExtras;
 use crate::{
@@ -106,6 +107,9 @@ pub(crate) enum Record {
         memos: BTreeMap<String, String>,
         #[serde(default, skip_serializing_if = "is_default")]
         presented: Option<String>,
+        /// From format 2 on, this is present for every failed spawn.
+        #[serde(default, skip_serializing_if = "is_default")]
+        out_of_agents: Option<bool>,
     },
     Consulted(Charge),
     ApprovalAsked(Approval),
@@ -347,9 +351,10 @@ impl Record {
         name: String,
         status: ToolStatus,
         output: String,
-        ToolExtras { images, memos, presented }: ToolExtras,
+        ToolExtras { images, memos, presented, out_of_agents }: ToolExtras,
     ) -> Self {
-        Self::ToolEnded { call, name, status, output, images, memos, presented }
+        let out_of_agents = is_failed_spawn(&name, status).then_some(out_of_agents);
+        Self::ToolEnded { call, name, status, output, images, memos, presented, out_of_agents }
     }
 
     pub(crate) fn decode(entry: &Entry) -> Result<Vec<Self>, StoreError> {
@@ -394,4 +399,8 @@ impl Record {
             _ => None,
         }
     }
+}
+
+pub(super) fn is_failed_spawn(tool: &str, status: ToolStatus) -> bool {
+    status == ToolStatus::Error && tool == Builtin::Spawn.name()
 }

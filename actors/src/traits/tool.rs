@@ -153,6 +153,8 @@ pub(crate) struct ToolExtras {
     pub(crate) images: Vec<Image>,
     pub(crate) memos: BTreeMap<String, String>,
     pub(crate) presented: Option<String>,
+    /// Set by `sessions_spawn` when it is refused because `max_agents` has been used up.
+    pub(crate) out_of_agents: bool,
 }
 
 /// The error to return from a cancelled call that had not yet done anything. After a shutdown the call then

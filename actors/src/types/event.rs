@@ -129,6 +129,9 @@ pub enum EventKind {
         images: Vec<Image>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         presented: Option<String>,
+        /// Whether the call was a spawn that was refused because a nonzero `max_agents` has been used up.
+        #[serde(default, skip_serializing_if = "crate::is_default")]
+        out_of_agents: bool,
     },
     /// A tool, a hook or an outside agent used a model, and the session was charged.
     #[non_exhaustive]

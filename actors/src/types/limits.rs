@@ -49,17 +49,6 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
     Ok(())
 }
 
-pub(crate) fn too_many_agents(is_of_tree: bool, most: u32) -> Error {
-    let whose = if is_of_tree { "tree" } else { "subtree" };
-    Error::Forbidden(format!("This {whose} has started max_agents ({most}) subagents."))
-}
-
-/// Whether this result of a spawn says that there were agents to start, and none is left.
-#[doc(hidden)]
-pub fn tells_of_last_agent(result: &str) -> bool {
-    result.split_once("tree has started max_agents (").is_some_and(|(_, most)| !most.starts_with('0'))
-}
-
 /// The limits that apply to every tree of a supervisor. A refusal names the limit that caused it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {

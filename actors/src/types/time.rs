@@ -108,7 +108,7 @@ pub(crate) fn millis(span: Duration) -> u64 {
     u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
 }
 
-/// `first`, exponential_backoff so many times, up to `max`.
+/// Doubles `first` the given number of times, up to `max`.
 pub(crate) fn exponential_backoff(first: Duration, times: u32, max: Duration) -> Duration {
     first.saturating_mul(2u32.saturating_pow(times)).min(max)
 }

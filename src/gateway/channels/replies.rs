@@ -4,8 +4,7 @@ use super::channel::Content;
 use super::conversation::{Conversation, Cursor, Progress, Unread};
 use super::directives::parse_answer;
 use crate::gateway::error::excerpt;
-use crate::limits::tells_of_last_agent;
-use crate::{Approval, EndReason, Error, EventKind, FailureKind, Handle, Outcome, Row, ToolStatus};
+use crate::{Approval, EndReason, Error, EventKind, FailureKind, Handle, Outcome, Row};
 
 const EXHAUSTED: &str = "This conversation has reached its limit. The next message begins a new one.";
 const LOG_BATCH: usize = 100;
@@ -66,9 +65,7 @@ impl Replies {
                 seq = event.seq.unwrap_or(seq);
                 match event.kind {
                     EventKind::Reopened { .. } | EventKind::MessageStart { .. } => has_worked = true,
-                    EventKind::ToolEnd { name, status: ToolStatus::Error, output, .. } => {
-                        is_out_of_agents |= name == "sessions_spawn" && tells_of_last_agent(&output);
-                    }
+                    EventKind::ToolEnd { out_of_agents: true, .. } => is_out_of_agents = true,
                     EventKind::Idle(outcome) | EventKind::Ended(outcome) if has_worked => {
                         self.progress.is_exhausted = is_out_of_agents
                             || outcome.error.as_ref().is_some_and(|error| error.kind == FailureKind::Budget);

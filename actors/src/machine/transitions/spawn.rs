@@ -7,28 +7,41 @@ use crate::catalog::builtin::{
     Attachment, Cleanup, Encoding, Mode, SandboxMode, SpawnArguments, SpawnContext, seconds,
 };
 use crate::catalog::{Attachments, Fork, NewSession, SpawnOptions};
-use crate::limits::{MAX_ATTACHMENTS, too_many_agents};
+use crate::limits::MAX_ATTACHMENTS;
 use crate::machine::builder::DecisionBuilder;
 use crate::machine::{Mail, Record};
-use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall};
+use crate::traits::tool::ToolExtras;
+use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall, ToolStatus};
 
 /// The limit on a forked history, which the child pays for on every turn.
 const MAX_FORK_TOKENS: u64 = 100_000;
 
 impl DecisionBuilder<'_> {
     /// Runs `sessions_spawn`. The child's row is committed with the result, so a crash cannot separate them.
-    pub(crate) fn spawn(&mut self, call: &ToolCall) -> Result<String, String> {
-        let result = self.resolve_child(call).and_then(|child| {
+    pub(crate) fn run_spawn(&mut self, call: &ToolCall) {
+        let child = self.resolve_child(call);
+        // A limit of zero disables spawning, so nothing has been used up.
+        let out_of_agents = child.is_ok() && self.is_quota_used() && self.env.quota.limit > 0;
+        let result = child.and_then(|child| {
             let accepted =
                 json!({"status": "accepted", "runId": child.spec.id, "childSessionKey": child.spec.key});
             self.add_child(child)?;
-            Ok(accepted.to_string())
+            Ok(accepted)
         });
-        result.map_err(|error| {
-            let status =
-                if matches!(error.downcast_ref(), Some(Error::Forbidden(_))) { "forbidden" } else { "error" };
-            json!({"status": status, "error": error.to_string()}).to_string()
-        })
+        let (status, output) = match result {
+            Ok(accepted) => (ToolStatus::Ok, accepted),
+            Err(error) => {
+                let is_forbidden = matches!(error.downcast_ref(), Some(Error::Forbidden(_)));
+                let status = if is_forbidden { "forbidden" } else { "error" };
+                (ToolStatus::Error, json!({"status": status, "error": error.to_string()}))
+            }
+        };
+        let extras = ToolExtras { out_of_agents, ..ToolExtras::default() };
+        self.record(Record::tool_ended(call.id, call.name.clone(), status, output.to_string(), extras));
+    }
+
+    fn is_quota_used(&self) -> bool {
+        self.decision.children.len() >= self.env.quota.room as usize
     }
 
     pub(crate) fn add_child(
@@ -37,13 +50,17 @@ impl DecisionBuilder<'_> {
     ) -> Result<(), Error> {
         let limits = &self.env.catalog.limits;
         let quota = self.env.quota;
-        let spawned = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
-        if spawned >= quota.room {
-            return Err(too_many_agents(quota.is_tree_limit, quota.limit));
+        if self.is_quota_used() {
+            let scope = if quota.is_tree_limit { "tree" } else { "subtree" };
+            return Err(Error::Forbidden(format!(
+                "This {scope} has started max_agents ({}) subagents.",
+                quota.limit
+            )));
         }
         if self.live_children() >= limits.max_children as usize {
             return Err(limits.too_many_children());
         }
+        let spawned = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
         spec.ordinal = quota.started.saturating_add(spawned + 1);
         spec.round = self.state.progress.restarts;
         self.record(Record::Spawned {
@@ -72,7 +89,7 @@ impl DecisionBuilder<'_> {
         if arguments.context == Some(SpawnContext::Fork) {
             attachments.fork = Some(self.fork(&agent)?);
         }
-        let terms = SpawnOptions {
+        let options = SpawnOptions {
             task: catalog.input_from_model(&agent, arguments.task),
             agent,
             label: non_empty(arguments.label),
@@ -97,7 +114,7 @@ impl DecisionBuilder<'_> {
             attachments,
             ..SpawnOptions::default()
         };
-        Ok(catalog.resolve(terms, parent.id.child(&call.id.to_string()), Some(parent), self.env.now)?)
+        Ok(catalog.resolve(options, parent.id.child(&call.id.to_string()), Some(parent), self.env.now)?)
     }
 
     /// Copies the history up to the spawning reply, whose calls are still open. Signed thinking is left out,
@@ -114,7 +131,11 @@ impl DecisionBuilder<'_> {
             self.history.earlier_memos()
         };
         if messages.iter().map(Message::tokens).sum::<u64>() > MAX_FORK_TOKENS {
-            return Err(format!("Your history is over the limit of {MAX_FORK_TOKENS} tokens for a fork. Put what it needs in the task.").into());
+            return Err(format!(
+                "Your history is over the limit of {MAX_FORK_TOKENS} tokens for a fork. \
+                 Put what it needs in the task."
+            )
+            .into());
         }
         for message in &mut messages {
             if let Message::Assistant { native, .. } = message {

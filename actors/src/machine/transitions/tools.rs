@@ -93,7 +93,7 @@ impl DecisionBuilder<'_> {
     /// A spawn, an answer to a child or a refusal needs no I/O, so its result is committed with its start.
     fn run_inline(&mut self, call: &ToolCall) {
         let result = match self.env.setup.builtin(&call.name) {
-            Some(Builtin::Spawn) => self.spawn(call),
+            Some(Builtin::Spawn) => return self.run_spawn(call),
             Some(_) if let Some(answer) = as_answer(call) => {
                 self.answer_child(answer).map_err(|error| error.to_string())
             }
