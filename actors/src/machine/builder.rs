@@ -12,7 +12,7 @@ use super::mail::{Inbox, Mail};
 use super::record::Record;
 use super::state::State;
 use crate::store::MailKind;
-use crate::{CompactionCause, FailureKind, SessionId, Spec, Status, Timestamp, Wait, WaitReason};
+use crate::{CompactionCause, Failure, FailureKind, SessionId, Spec, Status, Timestamp, Wait, WaitReason};
 
 /// Builds one [`Decision`].
 ///
@@ -32,13 +32,17 @@ pub(super) struct DecisionBuilder<'a> {
 }
 
 pub(super) enum PendingOutcome {
-    Fail(FailureKind, String),
+    Fail(Failure),
     Wait(Wait),
     /// The number is the context window to fit into, if it is known.
     Compact(CompactionCause, Option<u64>),
 }
 
 impl PendingOutcome {
+    pub(super) fn fail(kind: FailureKind, message: String) -> Self {
+        Self::Fail(Failure::new(kind, message))
+    }
+
     pub(super) fn wait(reason: WaitReason, until: Option<Timestamp>) -> Self {
         Self::Wait(Wait { reason, until })
     }

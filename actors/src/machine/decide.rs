@@ -94,7 +94,7 @@ impl DecisionBuilder<'_> {
             self.steer()
         } else if let Some(pending) = self.pending.take() {
             match pending {
-                PendingOutcome::Fail(kind, message) => self.fail(kind, message),
+                PendingOutcome::Fail(failure) => self.fail_with(failure),
                 PendingOutcome::Wait(wait) => self.wait(wait),
                 PendingOutcome::Compact(cause, window) => self.compact(cause, window),
             }

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 
 use super::{Mail, Record};
-use crate::{Budget, EventKind, KeyHealth, Permission, Progress, Spec};
+use crate::{Budget, EventKind, Failure, KeyHealth, Permission, Progress, Spec};
 
 const FORMATS: [&str; 2] = [include_str!("format_1.jsonl"), include_str!("format_2.jsonl")];
 
@@ -81,4 +81,17 @@ fn the_wording_of_a_failed_spawn_counts_only_where_format_1_had_no_field() {
     assert!(!is_out_of_agents(&refusal.replace('3', "0"), None));
     assert!(!is_out_of_agents(refusal, Some(false)));
     assert!(is_out_of_agents("any words", Some(true)));
+}
+
+#[test]
+fn the_wording_of_a_budget_failure_counts_only_where_format_1_had_no_field() {
+    let is_shared = |message: &str, field: Option<bool>| {
+        let failure = json!({"kind": "budget", "message": message, "shared_budget": field});
+        serde_json::from_value::<Failure>(failure).unwrap().is_of_shared_budget()
+    };
+    let message = "it has more to do, and 3 of the shared max_tokens (100) are left";
+    assert!(is_shared(message, None));
+    assert!(!is_shared(&message.replace("the shared", "the tree's"), None));
+    assert!(!is_shared(message, Some(false)));
+    assert!(is_shared("any words", Some(true)));
 }

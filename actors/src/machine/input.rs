@@ -8,9 +8,9 @@ use super::mail::Inbox;
 use super::record::{Charge, Compaction, PromptSetup};
 use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
+use crate::types::budget::BudgetError;
 use crate::{
-    CallId, FailureKind, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason,
-    Worktree,
+    CallId, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason, Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.
@@ -72,7 +72,7 @@ pub(crate) enum CheckOutcome {
 pub(crate) enum WorkerInput {
     Checkpoint(Arc<str>),
     Spawn(Vec<NewSession>),
-    Return(Result<String, (FailureKind, String)>),
+    Return(Result<String, Failure>),
 }
 
 /// The result of a model call or a compaction. `assumed` estimates the cost that the provider did not report.
@@ -91,7 +91,7 @@ pub(crate) enum NotSent {
     Cancelled,
     /// It must wait for other calls, which hold budget reservations or are probing a key after its cooldown.
     HeldBack(WaitReason),
-    OverBudget(String),
+    OverBudget(BudgetError),
     /// Every key is rate-limited until this time.
     RateLimited(Timestamp),
     /// The history has nearly filled a context window of this size.

@@ -33,11 +33,8 @@ impl DamagedRow<'_> {
         let progress = serde_json::from_str(self.progress).unwrap_or_else(|cause| {
             // An unsettled session recovers its progress from the log. A settled one must have an outcome.
             let message = StoreError::damaged("outcome", self.id, &cause).to_string();
-            let outcome = Outcome::new(
-                EndReason::Error,
-                Some(Failure { kind: FailureKind::Unreadable, message }),
-                None,
-            );
+            let outcome =
+                Outcome::new(EndReason::Error, Some(Failure::new(FailureKind::Unreadable, message)), None);
             Progress { outcome: status.is_settled().then_some(outcome), ..Progress::default() }
         });
         let spec = match serde_json::from_str(self.spec) {

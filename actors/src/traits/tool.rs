@@ -96,7 +96,7 @@ impl ToolDefinition {
     /// Checks that a schema is valid and within the [limits](crate::limits), so that [`check`](Self::check)
     /// can use it.
     #[cfg(feature = "schema")]
-    pub fn vet_schema(schema: &Value) -> Result<(), crate::Error> {
+    pub fn validate_schema(schema: &Value) -> Result<(), crate::Error> {
         crate::schema::validate_schema(schema)
     }
 

@@ -1,11 +1,12 @@
 //! Limits on the tokens, money and subagents that a tree, a subtree or a group of trees may use.
 
+use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Money, Price, is_default};
+use crate::{Failure, Money, Price, is_default};
 
 /// The smallest output limit for a call. Some providers refuse less, and no useful reply would fit.
 const MIN_OUTPUT_TOKENS: u64 = 16;
@@ -48,6 +49,56 @@ pub(crate) struct CallEstimate {
     pub(crate) price: Price,
 }
 
+/// Whose budget a call is checked against.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum BudgetScope {
+    Tree,
+    Subtree,
+    Shared,
+}
+
+impl fmt::Display for BudgetScope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Tree => "the tree's",
+            Self::Subtree => "its subtree's",
+            Self::Shared => "the shared",
+        })
+    }
+}
+
+/// Why a budget allows no further model call.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum BudgetError {
+    #[error("{}, and {left} of {scope} max_tokens ({max}) are left", describe_need(*.input))]
+    Tokens { scope: BudgetScope, input: u64, left: u64, max: u64 },
+    #[error("its next call costs at least {min}, and {left} of {scope} max_cost ({max}) is left")]
+    Cost { scope: BudgetScope, min: Money, left: Money, max: Money },
+    #[error("its model cannot be called: {NO_PRICE}")]
+    NoPrice,
+    /// The stored limits of a shared budget are corrupt.
+    #[error("{0}")]
+    Unreadable(String),
+}
+
+fn describe_need(input_tokens: u64) -> String {
+    match input_tokens {
+        0 => "it has more to do".into(),
+        tokens => format!("its next call needs about {tokens} tokens of input"),
+    }
+}
+
+impl From<&BudgetError> for Failure {
+    fn from(error: &BudgetError) -> Self {
+        let is_shared = matches!(
+            error,
+            BudgetError::Tokens { scope: BudgetScope::Shared, .. }
+                | BudgetError::Cost { scope: BudgetScope::Shared, .. }
+        );
+        Self::out_of_budget(error.to_string(), is_shared)
+    }
+}
+
 impl Budget {
     /// Limits the tokens.
     pub fn max_tokens(self, max_tokens: u64) -> Self {
@@ -83,36 +134,30 @@ impl Budget {
         self.max_tokens.is_some() || self.max_cost.is_some()
     }
 
-    /// The quote with its output cut to what is left, or why no reply fits. `whose` names the budget.
+    /// Reduces the call's output to what this budget still allows.
     pub(crate) fn trim(
         self,
         spent: Spend,
-        mut quote: CallEstimate,
-        whose: &str,
-    ) -> Result<CallEstimate, String> {
-        if let Some(most) = self.max_tokens {
-            let left = most.saturating_sub(spent.tokens);
-            quote.output = quote.output.min(left.saturating_sub(quote.input));
-            if quote.output < MIN_OUTPUT_TOKENS {
-                let need = match quote.input {
-                    0 => "it has more to do".into(),
-                    input => format!("its next call needs about {input} tokens of input"),
-                };
-                return Err(format!("{need}, and {left} of {whose} max_tokens ({most}) are left"));
+        mut call: CallEstimate,
+        scope: BudgetScope,
+    ) -> Result<CallEstimate, BudgetError> {
+        if let Some(max) = self.max_tokens {
+            let left = max.saturating_sub(spent.tokens);
+            call.output = call.output.min(left.saturating_sub(call.input));
+            if call.output < MIN_OUTPUT_TOKENS {
+                return Err(BudgetError::Tokens { scope, input: call.input, left, max });
             }
         }
-        if let Some(most) = self.max_cost {
-            let (left, least) =
-                (most - spent.cost, CallEstimate { output: MIN_OUTPUT_TOKENS, ..quote }.spend().cost);
-            if least > left {
-                return Err(format!(
-                    "its next call costs at least {least}, and {left} of {whose} max_cost ({most}) is left"
-                ));
+        if let Some(max) = self.max_cost {
+            let left = max - spent.cost;
+            let min = CallEstimate { output: MIN_OUTPUT_TOKENS, ..call }.spend().cost;
+            if min > left {
+                return Err(BudgetError::Cost { scope, min, left, max });
             }
-            let for_output = left - CallEstimate { output: 0, ..quote }.spend().cost;
-            quote.output = quote.output.min(quote.price.output.tokens_for(for_output));
+            let for_output = left - CallEstimate { output: 0, ..call }.spend().cost;
+            call.output = call.output.min(call.price.output.tokens_for(for_output));
         }
-        Ok(quote)
+        Ok(call)
     }
 }
 

@@ -7,3 +7,8 @@
 pub(crate) fn is_out_of_agents(output: &str) -> bool {
     output.split_once("tree has started max_agents (").is_some_and(|(_, limit)| !limit.starts_with('0'))
 }
+
+/// Whether this message of a budget failure names a shared budget.
+pub(crate) fn is_shared_budget(message: &str) -> bool {
+    message.contains("the shared")
+}

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::is_default;
-use crate::types::display_as_stored;
+use crate::types::{display_as_stored, format_1};
 
 /// How a session's task ended. The runtime determines this, and never infers it from the model's words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -82,20 +82,24 @@ pub struct Failure {
     pub kind: FailureKind,
     /// The cause, for people and for the parent's model.
     pub message: String,
+    /// For a budget failure, whether the budget is one that several trees share. Older failures lack this.
+    #[serde(default, skip_serializing_if = "is_default")]
+    shared_budget: Option<bool>,
 }
-
-/// How the message of a failure names a shared budget. Stored failures are known by it.
-pub(crate) const SHARED: &str = "the shared";
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: String) -> Self {
-        Self { kind, message }
+        Self { kind, message, shared_budget: (kind == FailureKind::Budget).then_some(false) }
     }
 
-    /// Whether it was a shared budget that ran out, and not one of its own tree.
-    #[doc(hidden)]
+    pub(crate) fn out_of_budget(message: String, is_shared: bool) -> Self {
+        Self { kind: FailureKind::Budget, message, shared_budget: Some(is_shared) }
+    }
+
+    /// Whether a [shared budget](crate::Spawn::shared_budget) ran out, rather than a budget of the session's own tree.
     pub fn is_of_shared_budget(&self) -> bool {
-        self.kind == FailureKind::Budget && self.message.contains(SHARED)
+        self.kind == FailureKind::Budget
+            && self.shared_budget.unwrap_or_else(|| format_1::is_shared_budget(&self.message))
     }
 }
 

@@ -47,7 +47,7 @@ fn parameters<'de, D: Deserializer<'de>>(from: D) -> Result<Value, D::Error> {
     if schema["type"] != "object" {
         return Err(D::Error::custom("expected a JSON Schema with type = \"object\""));
     }
-    ToolDefinition::vet_schema(&schema).map_err(D::Error::custom)?;
+    ToolDefinition::validate_schema(&schema).map_err(D::Error::custom)?;
     Ok(schema)
 }
 

@@ -7,7 +7,10 @@ use proptest::prelude::*;
 
 use super::world::{Node, PendingEffect, World};
 use crate::machine::*;
-use crate::{CompactionResult, Consent, EndReason, ErrorClass, ModelError, Reply, Settings, Spend};
+use crate::{
+    CompactionResult, Consent, EndReason, ErrorClass, Failure, FailureKind, ModelError, Reply, Settings,
+    Spend,
+};
 
 /// Each `usize` picks one of the sessions to which that can happen.
 #[derive(Clone, Debug)]
@@ -294,9 +297,9 @@ fn completion(effect: PendingEffect, ok: bool, text: String) -> Input {
         PendingEffect::Vetting(call) => Input::CallGuarded(call, result.map(|_| None)),
         PendingEffect::Screening(receipt) => Input::MailGuarded(receipt, result.map(drop)),
         PendingEffect::Closing => Input::WorktreeClosed(None),
-        PendingEffect::Function => {
-            Input::Worker(WorkerInput::Return(result.map_err(|error| (crate::FailureKind::Worker, error))))
-        }
+        PendingEffect::Function => Input::Worker(WorkerInput::Return(
+            result.map_err(|error| Failure::new(FailureKind::Worker, error)),
+        )),
         PendingEffect::Model => unreachable!("a model replies or fails"),
     }
 }

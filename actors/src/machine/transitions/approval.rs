@@ -38,7 +38,7 @@ impl DecisionBuilder<'_> {
         } else {
             let reason = "the check may not run: the user said no".to_owned();
             self.record(Record::Rejected { reason: reason.clone() });
-            self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, reason));
+            self.pending = Some(PendingOutcome::fail(FailureKind::CheckFailed, reason));
         }
         Some(Flow::Continue)
     }

@@ -32,10 +32,10 @@ impl DecisionBuilder<'_> {
                 let is_refused = matches!(outcome, CheckOutcome::Refused(_));
                 // A worker's function would only return the same output again.
                 if is_refused || self.spec.is_worker {
-                    self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, reason.clone()));
+                    self.pending = Some(PendingOutcome::fail(FailureKind::CheckFailed, reason.clone()));
                 } else if times >= MAX_REJECTIONS {
                     let message = format!("its answer was turned down {times} times. {reason}");
-                    self.pending = Some(PendingOutcome::Fail(FailureKind::CheckFailed, message));
+                    self.pending = Some(PendingOutcome::fail(FailureKind::CheckFailed, message));
                 }
             }
             CheckOutcome::NeedsApproval(permission) => self.ask_approval(None, permission),

@@ -19,9 +19,13 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// A session that stays open survives a failure, and its unread mail becomes its next task.
     pub(crate) fn fail(&mut self, kind: FailureKind, message: String) -> Flow {
-        let outcome = self.outcome(EndReason::Error, Some(Failure::new(kind, message)));
+        self.fail_with(Failure::new(kind, message))
+    }
+
+    /// A session that stays open survives a failure, and its unread mail becomes its next task.
+    pub(crate) fn fail_with(&mut self, failure: Failure) -> Flow {
+        let outcome = self.outcome(EndReason::Error, Some(failure));
         self.restart_after(&outcome).unwrap_or_else(|| self.begin_ending(outcome, !self.spec.stays_open))
     }
 

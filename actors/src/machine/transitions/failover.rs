@@ -30,12 +30,12 @@ impl DecisionBuilder<'_> {
             }
             FailoverAction::Compact => Some(PendingOutcome::Compact(CompactionCause::Overflow, window)),
             FailoverAction::Stop => {
-                Some(PendingOutcome::Fail(FailureKind::Provider, failover.given_up(model)?))
+                Some(PendingOutcome::fail(FailureKind::Provider, failover.given_up(model)?))
             }
             FailoverAction::FallBack => {
                 let routes = self.env.setup.routes(&self.spec);
                 let tried: Option<Vec<_>> = routes.map(|route| failover.given_up(route)).collect();
-                Some(PendingOutcome::Fail(FailureKind::Provider, tried?.join("; then ")))
+                Some(PendingOutcome::fail(FailureKind::Provider, tried?.join("; then ")))
             }
         }
     }

@@ -29,7 +29,7 @@ impl DecisionBuilder<'_> {
     pub(crate) fn handle_task_verdict(&mut self, verdict: &Result<PromptSetup, String>) {
         match verdict {
             Ok(setup) => self.record(Record::Briefed(setup.clone())),
-            Err(refusal) => self.pending = Some(PendingOutcome::Fail(FailureKind::Hook, refusal.clone())),
+            Err(refusal) => self.pending = Some(PendingOutcome::fail(FailureKind::Hook, refusal.clone())),
         }
     }
 

@@ -45,7 +45,7 @@ impl DecisionBuilder<'_> {
     pub(crate) fn handle_mail_verdict(&mut self, receipt: u64, verdict: &Result<(), String>) {
         let Err(refusal) = verdict else { return self.record(Record::Screened { receipt }) };
         if self.state.unscreened_steer == Some(receipt) {
-            self.pending = Some(PendingOutcome::Fail(FailureKind::Hook, refusal.clone()));
+            self.pending = Some(PendingOutcome::fail(FailureKind::Hook, refusal.clone()));
             return;
         }
         // A stop or the session's end may have discarded the mail in the meantime.

@@ -100,7 +100,7 @@ impl DecisionBuilder<'_> {
     pub(crate) fn handle_worktree_opened(&mut self, opened: &Result<Settings, String>) {
         match opened {
             Ok(settings) => self.record(Record::WorktreeOpened { settings: settings.clone() }),
-            Err(cause) => self.pending = Some(PendingOutcome::Fail(FailureKind::Worktree, cause.clone())),
+            Err(cause) => self.pending = Some(PendingOutcome::fail(FailureKind::Worktree, cause.clone())),
         }
     }
 
@@ -150,11 +150,9 @@ impl DecisionBuilder<'_> {
                     NotSent::NearWindow(window) => {
                         Some(PendingOutcome::Compact(CompactionCause::Window, Some(*window)))
                     }
-                    NotSent::OverBudget(message) => {
-                        Some(PendingOutcome::Fail(FailureKind::Budget, message.clone()))
-                    }
+                    NotSent::OverBudget(error) => Some(PendingOutcome::Fail(error.into())),
                     NotSent::NoRoute(message) => {
-                        Some(PendingOutcome::Fail(FailureKind::Provider, message.clone()))
+                        Some(PendingOutcome::fail(FailureKind::Provider, message.clone()))
                     }
                 };
             }

@@ -56,9 +56,7 @@ impl DecisionBuilder<'_> {
             WorkerInput::Return(Ok(output)) => {
                 self.record(Record::Returned { output: output.as_str().into() })
             }
-            WorkerInput::Return(Err((kind, error))) => {
-                self.pending = Some(PendingOutcome::Fail(*kind, error.clone()))
-            }
+            WorkerInput::Return(Err(failure)) => self.pending = Some(PendingOutcome::Fail(failure.clone())),
         }
     }
 }

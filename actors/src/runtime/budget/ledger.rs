@@ -10,7 +10,7 @@ use tokio::sync::Notify;
 use crate::machine::{AgentQuota, Decision};
 use crate::runtime::retrying_store::RetryingStore;
 use crate::store::{Commit, Query, StoreError};
-use crate::types::budget::{CallEstimate, NO_PRICE};
+use crate::types::budget::{BudgetError, BudgetScope, CallEstimate};
 use crate::{Budget, Price, SessionId, Spec, Spend};
 
 pub(crate) struct Ledger {
@@ -59,7 +59,7 @@ pub(crate) struct Reservation {
 pub(super) enum Denial {
     /// The call may fit once other calls have released their reservations.
     Blocked,
-    Exhausted(String),
+    Exhausted(BudgetError),
 }
 
 /// Counts new children against `max_agents` while their commit is under way, so that two parents cannot both take
@@ -72,11 +72,16 @@ pub(crate) struct SpawnReservation<'a> {
 
 impl ReservationRequest {
     /// Cuts the output down to what this budget allows, or says why it allows no call.
-    pub(super) fn within(self, budget: Budget, spent: Spend, whose: &str) -> Result<Self, String> {
+    pub(super) fn within(
+        self,
+        budget: Budget,
+        spent: Spend,
+        scope: BudgetScope,
+    ) -> Result<Self, BudgetError> {
         if budget.max_cost.is_some() && self.price.is_none() {
-            return Err(format!("its model cannot be called: {NO_PRICE}"));
+            return Err(BudgetError::NoPrice);
         }
-        Ok(Self { output: budget.trim(spent, self.estimate(), whose)?.output, ..self })
+        Ok(Self { output: budget.trim(spent, self.estimate(), scope)?.output, ..self })
     }
 
     pub(super) fn estimate(self) -> CallEstimate {
@@ -172,8 +177,8 @@ impl Ledger {
             });
         }
         for limit in &limits {
-            let whose = if limit.is_whole_tree { "the tree's" } else { "its subtree's" };
-            request = request.within(limit.budget, limit.account.spent, whose).map_err(Denial::Exhausted)?;
+            let scope = if limit.is_whole_tree { BudgetScope::Tree } else { BudgetScope::Subtree };
+            request = request.within(limit.budget, limit.account.spent, scope).map_err(Denial::Exhausted)?;
         }
         let amount = request.estimate().spend();
         if !limits

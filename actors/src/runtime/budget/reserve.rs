@@ -10,13 +10,13 @@ use super::shared::{SharedBudgets, account_name};
 use crate::Spec;
 use crate::runtime::retrying_store::POLL_INTERVAL;
 use crate::store::{Account, Hold, Refusal, StoreError, Write};
-use crate::types::outcome::SHARED;
+use crate::types::budget::{BudgetError, BudgetScope};
 
 /// Resolves when a blocked call is worth trying again, perhaps with a reservation for it.
 pub(crate) type RetrySignal = BoxFuture<'static, Option<Reservation>>;
 
 pub(crate) enum ReserveError {
-    Exhausted(String),
+    Exhausted(BudgetError),
     /// Other calls have reserved what is left, or the store cannot be read just now.
     Blocked(RetrySignal),
     /// Another process owns the tree now.
@@ -44,7 +44,9 @@ impl SessionBudgets {
         let (budget, account) = match self.shared.get(name).await {
             Ok(Some((budget, account))) if budget.limits_calls() => (budget, account),
             Ok(_) => return self.reserve_in_tree(request, held),
-            Err(StoreError::Unreadable(cause)) => return Err(ReserveError::Exhausted(cause)),
+            Err(StoreError::Unreadable(cause)) => {
+                return Err(ReserveError::Exhausted(BudgetError::Unreadable(cause)));
+            }
             Err(error) => {
                 self.shared.store.report_read_failure(error);
                 let retry = async {
@@ -54,7 +56,8 @@ impl SessionBudgets {
                 return Err(ReserveError::Blocked(retry.boxed()));
             }
         };
-        let mut request = request.within(budget, account.spent, SHARED).map_err(ReserveError::Exhausted)?;
+        let mut request =
+            request.within(budget, account.spent, BudgetScope::Shared).map_err(ReserveError::Exhausted)?;
         let mut reservation = self.reserve_in_tree(request, held)?;
         request.output = *reservation.output_cap.get_or_insert(request.output);
         let amount = request.estimate().spend();
@@ -92,7 +95,7 @@ async fn wait_for_shared(shared: Arc<SharedBudgets>, name: String, request: Rese
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let Ok(Some((budget, Account { spent, held }))) = shared.get(&name).await else { return };
-        let Ok(request) = request.within(budget, spent, SHARED) else { return };
+        let Ok(request) = request.within(budget, spent, BudgetScope::Shared) else { return };
         if budget.covers(spent + held + request.estimate().spend()) {
             return;
         }

@@ -49,7 +49,8 @@ enum SummaryError {
 impl From<Blocked> for SummaryError {
     fn from(blocked: Blocked) -> Self {
         match blocked.reason {
-            NotSent::NoRoute(reason) | NotSent::OverBudget(reason) => Self::Failed(reason),
+            NotSent::NoRoute(reason) => Self::Failed(reason),
+            NotSent::OverBudget(error) => Self::Failed(error.to_string()),
             _ => Self::Blocked(blocked),
         }
     }

@@ -16,6 +16,7 @@ use crate::runtime::events::deltas::DeltaPublisher;
 use crate::runtime::mailbox::ModelResult;
 use crate::text::clip;
 use crate::traits::model::Delta;
+use crate::types::budget::BudgetError;
 use crate::types::error::with_causes;
 use crate::{BoxError, Message, Money, OutsideAgent, Price, Reply, Spec, Spend, Usage};
 
@@ -33,7 +34,7 @@ pub struct Assignment {
     deltas: DeltaPublisher,
     request: ReservationRequest,
     /// Which budget a [charge](Self::charge) found exhausted, if any.
-    over_budget: Mutex<Option<String>>,
+    over_budget: Mutex<Option<BudgetError>>,
 }
 
 impl Assignment {

@@ -61,8 +61,11 @@ pub(super) async fn consult(
                 until.reached().await;
                 continue;
             }
-            Err(Blocked { reason: NotSent::NoRoute(reason) | NotSent::OverBudget(reason), .. }) => {
+            Err(Blocked { reason: NotSent::NoRoute(reason), .. }) => {
                 return Err(ConsultError::NotSent(reason));
+            }
+            Err(Blocked { reason: NotSent::OverBudget(error), .. }) => {
+                return Err(ConsultError::NotSent(error.to_string()));
             }
             Err(_) => break,
         };

@@ -9,7 +9,7 @@ use self::context::Context;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::{Input, WorkerInput};
 use crate::types::error::with_causes;
-use crate::{BoxError, Error, FailureKind};
+use crate::{BoxError, Error, Failure, FailureKind};
 
 /// Returns the input that tells the session how the function ended.
 pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
@@ -21,11 +21,11 @@ pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
     let secrets = &runtime.catalog.secrets;
     let result = match cancel.run_until_cancelled(work).await {
         Some(Ok(output)) if output.len() > MAX_TEXT_BYTES => {
-            Err((FailureKind::Worker, Error::TooLarge { what: "output" }.to_string()))
+            Err(Failure::new(FailureKind::Worker, Error::TooLarge { what: "output" }.to_string()))
         }
         Some(Ok(output)) => Ok(secrets.redacted(output)),
         Some(Err(error)) if !cancel.is_cancelled() && !runtime.lifecycle.is_stopping() => {
-            Err((failure_kind(&error), secrets.redacted(with_causes(&error))))
+            Err(to_failure(&error, secrets.redacted(with_causes(&error))))
         }
         // The function was stopped, or has failed because it was being stopped.
         _ => return Input::Changed,
@@ -34,13 +34,13 @@ pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
 }
 
 /// A function that passes on a child's lack of budget lacks it too, and no restart would fix that.
-fn failure_kind(error: &BoxError) -> FailureKind {
+fn to_failure(error: &BoxError, message: String) -> Failure {
     match error.downcast_ref() {
         Some(Error::Incomplete { outcome, .. })
-            if outcome.error.as_ref().is_some_and(|failure| failure.kind == FailureKind::Budget) =>
+            if let Some(failure @ Failure { kind: FailureKind::Budget, .. }) = &outcome.error =>
         {
-            FailureKind::Budget
+            Failure::out_of_budget(message, failure.is_of_shared_budget())
         }
-        _ => FailureKind::Worker,
+        _ => Failure::new(FailureKind::Worker, message),
     }
 }

@@ -163,6 +163,7 @@ export interface components {
             call: components["schemas"]["CallId"];
             images?: components["schemas"]["Image"][];
             name: string;
+            out_of_agents?: boolean;
             output: string;
             presented?: string | null;
             status: components["schemas"]["ToolStatus"];
@@ -288,6 +289,7 @@ export interface components {
         Failure: {
             kind: components["schemas"]["FailureKind"];
             message: string;
+            shared_budget?: boolean | null;
         };
         FailureKind: "timeout" | "budget" | "turn_limit" | "loop" | "no_answer" | "provider" | "crash_loop" | "check_failed" | "child_failed" | "worker" | "worktree" | "hook" | "unreadable";
         Fault: {
