@@ -80,7 +80,7 @@ impl<'a> Follower<'a> {
             _ => self.app.command_line("resume"),
         };
         let nodes = if self.app.is_shared()? {
-            " A node that runs may do so by itself; `kill` errors the tree."
+            " A node that runs may do so by itself; `kill` stops the tree."
         } else {
             ""
         };
