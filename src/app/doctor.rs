@@ -47,7 +47,7 @@ impl App {
     pub async fn diagnose(&self) -> Diagnosis {
         let config = self.load_config();
         let mut findings = match &config {
-            Ok(config) => check_config(config),
+            Ok(config) => check_config(config, self.state_dir()),
             Err(error) => vec![Finding::problem(error)],
         };
         let store = check_store(self, &mut findings).await.unwrap_or_else(|error| {
@@ -65,7 +65,7 @@ impl App {
     }
 }
 
-fn check_config(config: &Config) -> Vec<Finding> {
+fn check_config(config: &Config, state_dir: &Path) -> Vec<Finding> {
     let mut findings = vec![match config.file() {
         Some(path) => Finding::Ok(format!("config {}", path.display())),
         None => Finding::Note(format!("there is no {FILE_NAME}; the defaults apply")),
@@ -81,7 +81,7 @@ fn check_config(config: &Config) -> Vec<Finding> {
         findings.push(Finding::Problem(format!("the config runs `{name}`, and there is no such program")));
     }
     findings.extend(config.channels().err().map(Finding::problem));
-    findings.extend(jobs::heartbeat(config).err().map(Finding::problem));
+    findings.extend(jobs::heartbeat(config, state_dir).err().map(Finding::problem));
     for (name, _) in config.model_names().all() {
         if let Err(cause) = config.model_names().split(name) {
             findings.push(Finding::Problem(format!("model `{name}`: {cause}")));

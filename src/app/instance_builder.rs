@@ -156,7 +156,7 @@ async fn from_config(
     let config = &shared.config;
     let is_server = matches!(role, Role::Server(_));
     if is_server {
-        shared.heartbeat = jobs::heartbeat(config)?;
+        shared.heartbeat = jobs::heartbeat(config, app.state_dir())?;
         let launch_of = |agent: &str| Launch::served(config, agent).map(|launch| (agent.to_owned(), launch));
         shared.launches = Some(config.agent_names().map(launch_of).collect::<Result<_, _>>()?);
         shared.warnings.extend(launch::unusable_agents(config).into_values());

@@ -1,7 +1,9 @@
 //! Scheduled work that belongs to a config: its jobs and its heartbeat.
 
-use super::assemble::outside;
+use std::path::Path;
+
 use super::assemble::providers::Providers;
+use super::assemble::{outside, protected_paths};
 use super::launch::root_settings;
 use super::{App, Error, IfMissing, Warning};
 use crate::OutsideAgent;
@@ -40,7 +42,7 @@ impl App {
 }
 
 /// The heartbeat of `[heartbeat]`, unless there is none or it is turned off.
-pub(super) fn heartbeat(config: &Config) -> Result<Option<Heartbeat>, SettingError> {
+pub(super) fn heartbeat(config: &Config, state_dir: &Path) -> Result<Option<Heartbeat>, SettingError> {
     let Some(table) = config.heartbeat.clone() else { return Ok(None) };
     if table.every.is_some_and(|every| every.0.is_zero()) {
         return Ok(None);
@@ -60,5 +62,7 @@ pub(super) fn heartbeat(config: &Config) -> Result<Option<Heartbeat>, SettingErr
     heartbeat.session = table.session.or(separate_session).unwrap_or(heartbeat.session);
     heartbeat.model = table.model;
     heartbeat.settings = root_settings(config, &agent)?;
+    heartbeat.hidden_by =
+        Some(protected_paths::with_hidden(config, protected_paths::workspace(config, state_dir))?);
     Ok(Some(heartbeat))
 }

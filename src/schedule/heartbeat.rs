@@ -48,6 +48,9 @@ pub struct Heartbeat {
     pub model: Option<String>,
     /// Its settings, as for a [job](Job::settings).
     pub settings: Settings,
+    /// The file tools' rules. A checklist that they hide is not sent to a model either.
+    #[cfg(feature = "app")]
+    pub(crate) hidden_by: Option<crate::tools::Workspace>,
 }
 
 /// A part of each day. Parse it from `08:00-22:00` or `10pm-6am`. The end is exclusive.
@@ -70,6 +73,8 @@ impl Heartbeat {
             session: "main".into(),
             model: None,
             settings: Settings::new(),
+            #[cfg(feature = "app")]
+            hidden_by: None,
         }
     }
 
@@ -97,9 +102,11 @@ impl Heartbeat {
 
     /// Returns the task for a beat, or `None` if the file lists nothing to do.
     pub(super) async fn task(&self, now: Timestamp) -> Result<Option<String>, Error> {
-        let path = self.folder.join(FILE_NAME);
+        let heartbeat = self.clone();
         let reading = tokio::task::spawn_blocking(move || {
-            read(&path).map_err(|cause| Error::Invalid(format!("cannot read {}: {cause}", path.display())))
+            let path = heartbeat.folder.join(FILE_NAME);
+            let checklist = heartbeat.read_checklist(&path);
+            checklist.map_err(|cause| Error::Invalid(format!("cannot read {}: {cause}", path.display())))
         });
         let list = reading.await.map_err(|error| Error::Internal(error.to_string()))??;
         Ok(has_tasks(&list).then(|| {
@@ -107,6 +114,14 @@ impl Heartbeat {
             let now = self.zone.show(now);
             format!("{}\n\n[Runtime] It is now {now}. {FILE_NAME} says:\n{list}", self.prompt)
         }))
+    }
+
+    fn read_checklist(&self, path: &Path) -> io::Result<String> {
+        #[cfg(feature = "app")]
+        if let Some(rules) = self.hidden_by.as_ref().filter(|_| path.exists()) {
+            rules.locate_on_host(&self.folder, &[], path).map_err(io::Error::other)?;
+        }
+        read(path)
     }
 }
 

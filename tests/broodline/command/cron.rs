@@ -124,6 +124,18 @@ async fn serve_prints_only_the_heartbeats_that_have_something_to_say() {
 }
 
 #[tokio::test]
+async fn the_heartbeat_does_not_send_a_checklist_that_is_hidden() {
+    let server = ModelServer::start(|_| Answer::text("HEARTBEAT_OK")).await;
+    let project = Project::new(&server, "[sandbox]\nhide = [\"HEART*.md\"]\n[heartbeat]\nevery = 1");
+    project.write("HEARTBEAT.md", "- the disk");
+    let mut serve = project.start(&["serve"]);
+    let mut stderr = lines(&mut serve.child().stderr);
+    assert_contains(line_with(&mut stderr, "cannot read").await, &["HEARTBEAT.md"]);
+    serve.kill_9().await;
+    assert_eq!(server.requests().len(), 0);
+}
+
+#[tokio::test]
 async fn an_agents_job_runs_in_its_workspace_and_serve_says_how_to_approve() {
     let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
         ("plan", 0) => {
