@@ -19,6 +19,7 @@
 //! | `gateway` | `gateway`, the HTTP API with its dashboard and chat channels |
 //! | `mcp-server` | `mcp_server`, which offers agents to an MCP client |
 //! | `cli` (default) | The `broodline` binary, and all of the above |
+//! | `import-openclaw` (default) | `broodline import openclaw` |
 //! | `otlp` | Has the binary export its spans |
 //! | `local-embeddings` | An embedding model in this process, for `memory` |
 
@@ -29,8 +30,6 @@ pub mod config;
 #[cfg(feature = "context")]
 pub mod context;
 #[cfg(feature = "gateway")]
-#[doc(hidden)]
-#[allow(unreachable_pub, private_interfaces, private_bounds, reason = "the binary still reaches inside")]
 pub mod gateway;
 #[cfg(feature = "app")]
 mod git;

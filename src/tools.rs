@@ -17,8 +17,8 @@ pub use self::commands::process::Process;
 pub use self::files::apply_patch::ApplyPatch;
 pub use self::files::edit::Edit;
 pub use self::files::read::Read;
-#[doc(hidden)]
-pub use self::files::search::repeat_search;
+#[cfg(feature = "app")]
+pub(crate) use self::files::search::repeat_search;
 pub use self::files::search::{Find, Grep};
 pub use self::files::write::Write;
 pub use self::git_worktrees::GitWorktrees;

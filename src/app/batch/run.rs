@@ -127,10 +127,9 @@ fn events(
             has_complete_item |= result.is_complete();
             let for_reducer = reducer.is_some().then(|| result.clone());
             yield Event::Item(result);
+            let for_reducer = for_reducer.filter(|_| waiting.is_empty() && runner.check_budget().is_ok());
             if let (Some(reducer), Some(result)) = (&mut reducer, for_reducer) {
-                if waiting.is_empty() && runner.check_budget().is_ok() {
-                    reducer.add_result(&result).await?;
-                }
+                reducer.add_result(&result).await?;
             }
         }
         if !waiting.is_empty() {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use futures_util::FutureExt;
 use globset::GlobBuilder;
@@ -12,7 +12,7 @@ use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::sandbox::{PathPolicy, Sandbox, SandboxFile};
+use crate::sandbox::SandboxFile;
 use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -66,7 +66,7 @@ struct Results {
     is_cut: bool,
     /// The file being searched.
     name: String,
-    /// This is `None` when a search is [repeated](repeat_search) outside a call.
+    /// This is `None` when a search is repeated outside a call.
     cx: Option<ToolContext>,
 }
 
@@ -157,12 +157,15 @@ impl Tool for Grep {
 
 /// Returns what a call of `find` or `grep` with these arguments would return now in this local directory, leaving out
 /// the files in `skip`. It blocks.
-pub fn repeat_search(
+#[cfg(feature = "app")]
+pub(crate) fn repeat_search(
     tool: &str,
     arguments: &str,
     root: &Path,
-    skip: Vec<PathBuf>,
+    skip: Vec<std::path::PathBuf>,
 ) -> Result<String, BoxError> {
+    use crate::sandbox::{PathPolicy, Sandbox};
+
     let policy =
         PathPolicy { root: root.into(), hidden: skip, readable: vec!["/".into()], ..PathPolicy::default() };
     let locate = |path: &Option<String>| Sandbox::none().locate(&policy, path.as_deref().unwrap_or("."));
