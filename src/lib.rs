@@ -85,4 +85,16 @@ struct Readme;
 
 #[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingReference;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/guide-embedding.md")]
 struct EmbeddingGuide;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/hooks.md")]
+struct HooksReference;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/channels.md")]
+struct ChannelsReference;
