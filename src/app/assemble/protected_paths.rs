@@ -71,7 +71,8 @@ pub(in crate::app) fn with_hidden(
     mut workspace: Workspace,
 ) -> Result<Workspace, SettingError> {
     for entry in &config.sandbox.hide {
-        if is_relative(entry) {
+        // `/name` may be an absolute path, or a pattern that is anchored as in `.gitignore`. Both are hidden.
+        if is_relative(entry) || entry.starts_with('/') {
             workspace = workspace
                 .hide_matching(entry)
                 .map_err(|cause| SettingError::key("sandbox", "hide", cause))?;

@@ -19,6 +19,8 @@ pub(super) struct Matcher<'a> {
     compiled: Option<&'a Gitignore>,
     /// The workspace, or its counterpart in this tree.
     pub(super) base: PathBuf,
+    /// The top of the tree. Commands can read all of a repository, so the patterns start there too.
+    top: PathBuf,
     /// A directory, with the path that the patterns know it by.
     anchor: Option<(PathBuf, PathBuf)>,
 }
@@ -45,7 +47,7 @@ impl Patterns {
         let anchor = self.anchor.as_ref().filter(|_| !self.is_empty());
         let anchor =
             anchor.map(|anchor| counterpart(anchor, top).unwrap_or((anchor.clone(), PathBuf::new())));
-        Matcher { compiled: self.compiled.as_ref(), base, anchor }
+        Matcher { compiled: self.compiled.as_ref(), base, top: top.into(), anchor }
     }
 }
 
@@ -65,7 +67,12 @@ impl Matcher<'_> {
 
     pub(super) fn matches(&self, path: &Path, is_dir: bool) -> bool {
         let Some(compiled) = self.compiled else { return false };
-        if path.strip_prefix(&self.base).is_ok_and(|relative| compiled.matched(relative, is_dir).is_ignore())
+        let matches_from = |start| {
+            path.strip_prefix(start).is_ok_and(|relative| compiled.matched(relative, is_dir).is_ignore())
+        };
+        let leads_to_workspace = self.base.starts_with(path);
+        if matches_from(&self.base)
+            || (self.top != self.base && !leads_to_workspace && matches_from(&self.top))
         {
             return true;
         }

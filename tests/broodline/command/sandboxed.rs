@@ -220,6 +220,20 @@ async fn hide_takes_paths_and_globs_and_refuses_what_it_cannot_match() {
 }
 
 #[tokio::test]
+async fn hide_patterns_hold_in_the_whole_repository_and_may_start_with_a_slash() {
+    let server = shell().await;
+    let more = r#"hide = ["*.tfvars", "/customers.csv", "secrets/*.json", "app"]"#;
+    let Some(project) = on("namespaces", &server, more).await else { return };
+    for name in ["a.tfvars", "customers.csv", "secrets/a.json", "app/customers.csv", "app/app/file"] {
+        project.write(&format!("repo/{name}"), "hunter2");
+    }
+    project.write("repo/app/plain", "shown");
+    project.git("", "mv broodline.toml repo/app; git init -q repo").await;
+    let mut run = project.command(&["run", "grep -rhs -e 'hunte[r]2' -e 'show[n]' ..; true"]);
+    assert_eq!(Running::from(run.current_dir(project.path("repo/app"))).finish().await.succeeded(), "shown");
+}
+
+#[tokio::test]
 async fn a_worktree_keeps_the_tracked_files_that_are_guarded_or_hidden() {
     let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
         ("root", 0) => {
