@@ -95,10 +95,11 @@ impl Reuse {
             has_commands: AtomicBool::new(false),
             inspections: Semaphore::new(MAX_INSPECTIONS),
         };
+        let project_root = files.project_root();
         loop {
             let (mut stored, note) = reuse.notes.batch().await?;
             let mut note = note.unwrap_or_else(|| reuse.note.clone());
-            add_reports(&mut note, reports.iter().filter(|path| path.starts_with(&files.root)).cloned());
+            add_reports(&mut note, reports.iter().filter(|path| path.starts_with(&project_root)).cloned());
             reuse.files = Arc::new(skipping(&files, &note));
             match note.unfinished_since {
                 None => reuse.compare_workspace(&mut note).await?,

@@ -129,6 +129,22 @@ async fn an_item_that_ran_commands_depends_on_the_whole_workspace_as_the_batch_l
 }
 
 #[tokio::test]
+async fn a_command_in_a_subdirectory_is_run_again_when_the_rest_of_the_repository_changes() {
+    let server = ModelServer::start(obey).await;
+    let project = Project::new(&server, UNATTENDED);
+    project.write("broodline.toml", format!("workspace = \"repo/src\"\n{}", project.read("broodline.toml")));
+    project.write("repo/src/show.sh", "cat ../version");
+    project.write("repo/version", "one");
+    project.write("list", r#"exec {"command": "sh show.sh"}"#);
+    project.git("repo", "git init -q").await;
+    let map = ["{}", "--from", "list", "--input-format", "lines"];
+    assert_eq!(redone(&project, &map).await, [1]);
+    assert_eq!(redone(&project, &map).await, [0; 0]);
+    project.write("repo/version", "two");
+    assert_eq!(redone(&project, &map).await, [1]);
+}
+
+#[tokio::test]
 async fn a_command_is_run_again_when_any_file_that_it_read_without_naming_it_changes() {
     let server = ModelServer::start(obey).await;
     let project = with_files(&server);

@@ -55,6 +55,12 @@ pub(in crate::app::batch) struct Files {
 }
 
 impl Files {
+    /// The directory whose files a command may have read: the workspace's repository, or else the workspace.
+    pub(super) fn project_root(&self) -> PathBuf {
+        let top = crate::project::enclosing_dirs(&self.root).pop().filter(|top| top.join(".git").exists());
+        top.unwrap_or_else(|| self.root.clone())
+    }
+
     /// The name under which a path is recorded, given as a model or a list wrote it.
     pub(super) fn name_of(&self, path: impl AsRef<Path>) -> String {
         let path = match (path.as_ref().strip_prefix("~"), std::env::home_dir()) {

@@ -1,4 +1,4 @@
-//! A digest of the whole workspace. A command can read any file, so an item that ran one depends on them all.
+//! A digest of the whole workspace and the rest of its repository. A command can read any file, so an item that ran one depends on them all.
 //!
 //! Everything here blocks.
 
@@ -94,7 +94,7 @@ fn state_of(path: &Path, metadata: &Metadata, by_content: bool) -> String {
 
 fn walk(files: &Files) -> WalkBuilder {
     let skipped = files.skipped.clone();
-    let mut walk = WalkBuilder::new(&files.root);
+    let mut walk = WalkBuilder::new(files.project_root());
     walk.filter_entry(move |entry| {
         let name = entry.file_name();
         name != ".git" && !CACHES.iter().any(|it| name == *it) && !skipped.iter().any(|it| it == entry.path())
