@@ -17,11 +17,11 @@ mod relocation;
 pub(crate) mod reserve;
 mod workspaces;
 
-pub(crate) use self::discovery::{Discovery, Inherited, discover};
+pub(crate) use self::discovery::{Discovery, Inherited, discover, follow_move};
 pub(crate) use self::layout::{
     Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file,
     write_atomically,
 };
-pub(crate) use self::record::{Record, all_records, follow_move};
+pub(crate) use self::record::{Record, all_records};
 pub(crate) use self::relocation::{ensure_unused, finish_move, move_into, set_aside, set_aside_if_displaced};
 pub(crate) use self::workspaces::{may_be_an_agents, register_workspace};

@@ -24,7 +24,12 @@ impl StateDir {
     pub(super) async fn find(options: &Options, warnings: &mut Vec<Warning>) -> Result<Self, Error> {
         if let Some(dir) = options.chosen_state()? {
             return Ok(match state::follow_move(&dir) {
-                Some(project) => Self::after_move(project, warnings),
+                Some((project, state_dir)) => {
+                    if state_dir != project.state_dir {
+                        move_into(&state_dir, &project, warnings)?;
+                    }
+                    Self::after_move(project, warnings)
+                }
                 None => Self::Chosen(dir),
             });
         }

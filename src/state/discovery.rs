@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::layout::{Error, LOCAL_DIR, Project};
-use super::record::{Identity, all_records};
+use super::record::{Identity, Record, all_records};
 use super::workspaces::may_be_an_agents;
 use crate::{git, project};
 
@@ -60,6 +60,23 @@ pub(crate) fn discover(start: &Path, config_name: &str) -> Result<Discovery, Err
         }
     }
     Ok(Discovery { project: Project::at(start)?, inherited: None, ignored })
+}
+
+/// The project whose state was moved out of this `.broodline`, and where that state is now. A service that still names the
+/// old directory must find its store, and not begin an empty one.
+pub(crate) fn follow_move(dir: &Path) -> Option<(Project, PathBuf)> {
+    if !dir.ends_with(LOCAL_DIR) {
+        return None;
+    }
+    let root = std::path::absolute(dir).ok()?.parent()?.canonicalize().ok()?;
+    let project = Project::at(&root).ok()?;
+    let state_dir = if project.state_dir.exists() {
+        project.state_dir.clone()
+    } else {
+        earlier_state_dir(&root).ok()??
+    };
+    let record = Record::read(&state_dir)?;
+    (record.was_local && !record.is_displaced_at(&root)).then_some((project, state_dir))
 }
 
 fn earlier_state_dir(root: &Path) -> Result<Option<PathBuf>, Error> {

@@ -7,7 +7,7 @@ use std::{fmt, fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{Error, LOCAL_DIR, Project, projects_dir, write_atomically};
+use super::layout::{Error, Project, projects_dir, write_atomically};
 use crate::git;
 
 const FILE_NAME: &str = "project.json";
@@ -104,18 +104,6 @@ impl Record {
 fn subdirectories(dir: &Path) -> impl Iterator<Item = PathBuf> + use<> {
     let entries = fs::read_dir(dir).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
-}
-
-/// The project whose state was moved out of this `.broodline`. A service that still names that directory must find its
-/// store, and not begin an empty one.
-pub(crate) fn follow_move(dir: &Path) -> Option<Project> {
-    if !dir.ends_with(LOCAL_DIR) {
-        return None;
-    }
-    let root = std::path::absolute(dir).ok()?.parent()?.canonicalize().ok()?;
-    let project = Project::at(&root).ok()?;
-    let record = Record::read(&project.state_dir)?;
-    (record.was_local && !record.is_displaced_at(&root)).then_some(project)
 }
 
 /// Every default state directory of this user with its record, in the order of the projects' paths.

@@ -252,6 +252,20 @@ async fn another_project_at_the_old_path_does_not_get_the_state_even_if_it_asks_
 }
 
 #[tokio::test]
+async fn the_old_place_of_the_state_still_leads_to_it_after_the_project_is_renamed() {
+    let server = echo().await;
+    let project = app(&server, "");
+    if project.path("app").metadata().unwrap().created().is_err() {
+        return crate::support::skip_optional("this file system keeps no time of creation");
+    }
+    let chat = [&IN_PROJECT[..], &["run", "--session", "chat", "task"]].concat();
+    run_in(&project, "app", &chat).await.succeeded();
+    run_in(&project, "app", &["tree"]).await.succeeded();
+    project.git("", "mv app renamed").await;
+    assert_eq!(run_in(&project, "renamed", &chat).await.succeeded(), "task after 1");
+}
+
+#[tokio::test]
 async fn a_project_that_is_cloned_again_at_its_path_keeps_its_state() {
     let server = echo().await;
     let project = app(&server, "");
