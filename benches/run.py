@@ -24,7 +24,7 @@ from compare import CACHE, ENV, Setup, peer_command
 from peers import PEERS
 
 PROJECT = Path(__file__).resolve().parent.parent
-PROGRAM = PROJECT / "target/release/broodline"
+PROGRAM = PROJECT / "target/dist/broodline"
 BINARY, EMBEDDED = shlex.quote(str(PROGRAM)), shlex.quote(f"{PROGRAM}-bench")
 # The state stays in each run's scratch directory, which is removed afterwards.
 STATE = "--state .broodline"
@@ -240,13 +240,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MEASURE", help=f"any of {', '.join(MEASURES)}; default: all")
     parser.add_argument("--runs", type=int, default=3, help="for each median")
-    parser.add_argument("--no-build", action="store_true", help="use the binaries in target/release as they are")
+    parser.add_argument("--no-build", action="store_true", help="use the binaries in target/dist as they are")
     args = parser.parse_args()
     if unknown := set(args.names) - set(MEASURES):
         parser.error(f"unknown measures: {', '.join(sorted(unknown))}")
     if not args.no_build:
         subprocess.run(
-            ["cargo", "build", "--release", "--workspace", "--target-dir", "target"], cwd=PROJECT, check=True
+            ["cargo", "build", "--profile", "dist", "--workspace", "--target-dir", "target"], cwd=PROJECT, check=True
         )
     compare.prepare()
     rows = []

@@ -2,7 +2,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked
+RUN cargo build --profile dist --locked
 
 # Add the programs that your agents' commands need.
 FROM debian:bookworm-slim
@@ -11,7 +11,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 10001 broodline \
     && install -d -o broodline -g broodline /workspace /var/lib/broodline
-COPY --from=build /source/target/release/broodline /usr/local/bin/
+COPY --from=build /source/target/dist/broodline /usr/local/bin/
 USER broodline
 WORKDIR /workspace
 VOLUME /var/lib/broodline

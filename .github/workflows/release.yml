@@ -16,9 +16,9 @@ jobs:
     runs-on: ${{ matrix.runner }}
     steps:
       - uses: actions/checkout@v5
-      - run: rustup toolchain install 1.95 --profile minimal && cargo +1.95 build --release --locked
-      - run: target/release/broodline demo
-      - run: tar -czf "broodline-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE-* README.md -C target/release broodline
+      - run: rustup toolchain install 1.95 --profile minimal && cargo +1.95 build --profile dist --locked
+      - run: target/dist/broodline demo
+      - run: tar -czf "broodline-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE-* README.md -C target/dist broodline
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.runner }}
