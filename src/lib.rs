@@ -74,9 +74,9 @@ pub use broodline_actors::{
     LaneLoad, Lease, Limits, Listing, Message, Model, ModelError, Models, Moment, Money, NotStarted, Note,
     NoteSwap, OnFailure, Outcome, OutsideAgent, Permission, Preview, Price, Profile, Progress, PromptPart,
     Receipt, Refused, Reply, Request, Restarts, Retry, Row, SecretString, SessionId, Settings, Spawn, Spec,
-    Spend, Status, Supervisor, Term, Thinking, Timestamp, Token, TokenSource, Tool, ToolCall, ToolContext,
-    ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree, Worktrees,
-    async_trait, limits, schemars, serde_json, testing,
+    Spend, Status, Supervisor, Term, Thinking, Tier, Tiers, Timestamp, Token, TokenSource, Tool, ToolCall,
+    ToolContext, ToolDefinition, ToolRule, ToolStatus, Usage, Visibility, Wait, WaitReason, Worktree,
+    Worktrees, async_trait, limits, schemars, serde_json, testing,
 };
 
 #[cfg(all(doctest, feature = "cli"))]

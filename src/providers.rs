@@ -11,6 +11,7 @@
 //! ```
 
 mod api;
+mod billing;
 mod catalog;
 mod embeddings;
 mod image_model;
@@ -22,6 +23,7 @@ mod provider;
 mod reply_builder;
 mod tokens;
 mod transport;
+mod usage;
 mod wire;
 
 pub use self::api::Api;

@@ -59,7 +59,7 @@ pub use types::limits::{self, Limits};
 pub use types::message::{Message, Reply, ToolCall, ToolStatus, Usage};
 pub use types::model_error::{ErrorClass, ModelError};
 pub use types::outcome::{EndReason, Failure, FailureKind, Outcome, Worktree};
-pub use types::price::{Money, Price};
+pub use types::price::{Money, Price, Tier, Tiers};
 pub use types::registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
 pub use types::secret_string::SecretString;
 pub use types::supervision::{OnFailure, Restarts};

@@ -2,3 +2,4 @@
 
 pub(super) mod family;
 pub(super) mod known;
+mod name;

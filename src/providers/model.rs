@@ -62,6 +62,10 @@ impl Model for HttpModel {
         self.0.context_window()
     }
 
+    fn max_output_tokens(&self) -> Option<u64> {
+        self.0.provider.options.max_output_tokens.filter(|cap| *cap > 0).or(self.0.family.max_output_tokens)
+    }
+
     /// No prices are built in, since a stale price is worse than an unknown one.
     fn price(&self) -> Option<Price> {
         self.0.provider.options.price
@@ -81,7 +85,7 @@ impl Model for HttpModel {
                 Err(error) if matches!(error.class, ErrorClass::BadRequest | ErrorClass::ModelNotFound) => {
                     error
                 }
-                result => return result,
+                result => return result.map(|reply| self.0.billed(reply)),
             };
             let is_about =
                 |words: &[&str]| words.iter().any(|word| error.message.to_lowercase().contains(word));

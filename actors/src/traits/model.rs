@@ -39,6 +39,23 @@ pub trait Model: Send + Sync + 'static {
         None
     }
 
+    /// The size in tokens that compaction keeps a history within. It is less than the context window where a longer
+    /// prompt would cost more for each token.
+    fn compaction_window(&self) -> Option<u64> {
+        self.context_window()
+    }
+
+    /// The most tokens that one reply can have, including its thinking.
+    fn max_output_tokens(&self) -> Option<u64> {
+        None
+    }
+
+    /// The thinking levels that the model accepts, in ascending order, if they are known. A model that never thinks
+    /// has none, and one that always does lacks [`Thinking::Off`].
+    fn thinking_levels(&self) -> Option<&[Thinking]> {
+        None
+    }
+
     /// The model's price. If it is unknown, no cost is shown and the model cannot run under `max_cost`.
     fn price(&self) -> Option<Price> {
         None
@@ -60,6 +77,18 @@ impl<M: Model + ?Sized> Model for Arc<M> {
 
     fn context_window(&self) -> Option<u64> {
         M::context_window(self)
+    }
+
+    fn compaction_window(&self) -> Option<u64> {
+        M::compaction_window(self)
+    }
+
+    fn max_output_tokens(&self) -> Option<u64> {
+        M::max_output_tokens(self)
+    }
+
+    fn thinking_levels(&self) -> Option<&[Thinking]> {
+        M::thinking_levels(self)
     }
 
     fn price(&self) -> Option<Price> {

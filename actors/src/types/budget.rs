@@ -155,17 +155,17 @@ impl Budget {
                 return Err(BudgetError::Cost { scope, min, left, max });
             }
             let for_output = left - CallEstimate { output: 0, ..call }.spend().cost;
-            call.output = call.output.min(call.price.output.tokens_for(for_output));
+            call.output = call.output.min(call.price.ceiling(call.input).output.tokens_for(for_output));
         }
         Ok(call)
     }
 }
 
 impl CallEstimate {
-    /// Prices all input as a cache write if that costs more, since any of it may be one.
+    /// The most that the call can be charged.
     pub(crate) fn spend(self) -> Spend {
-        let input = self.price.input.max(self.price.cache_write.unwrap_or_default());
-        let cost = input.for_tokens(self.input) + self.price.output.for_tokens(self.output);
+        let price = self.price.ceiling(self.input);
+        let cost = price.input.for_tokens(self.input) + price.output.for_tokens(self.output);
         Spend::new(self.input.saturating_add(self.output), cost, 0)
     }
 }

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::types::display_as_stored;
-use crate::{CallId, Image};
+use crate::{CallId, Image, Money, is_default};
 
 /// A low figure, which makes estimates high: prose has about four bytes per token, and code has fewer.
 pub(crate) const BYTES_PER_TOKEN: usize = 3;
@@ -134,6 +134,8 @@ pub struct Reply {
     pub cut_off: bool,
     /// The usage that the provider reported. If it is zero, the kernel records its own estimate.
     pub usage: Usage,
+    /// What the provider says that the call cost, in the currency of the prices. It outranks the model's price.
+    pub cost: Option<Money>,
 }
 
 impl Reply {
@@ -180,6 +182,9 @@ pub struct Usage {
     pub cache_read_tokens: u64,
     /// The input tokens that were written to the provider's cache.
     pub cache_write_tokens: u64,
+    /// The part of `cache_write_tokens` that is kept for an hour, which costs more.
+    #[serde(skip_serializing_if = "is_default")]
+    pub cache_write_1h_tokens: u64,
 }
 
 impl Usage {
@@ -195,6 +200,7 @@ impl std::ops::AddAssign for Usage {
         self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
         self.cache_read_tokens = self.cache_read_tokens.saturating_add(other.cache_read_tokens);
         self.cache_write_tokens = self.cache_write_tokens.saturating_add(other.cache_write_tokens);
+        self.cache_write_1h_tokens = self.cache_write_1h_tokens.saturating_add(other.cache_write_1h_tokens);
     }
 }
 

@@ -2,10 +2,12 @@
 //! settings of the newest known one.
 
 use super::known::Known;
+use super::name::plain_name;
 use crate::providers::api::Api;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Family {
+    pub(crate) maker: Option<Maker>,
     pub(crate) context_window: Option<u64>,
     pub(crate) max_output_tokens: Option<u64>,
     pub(crate) thinking_support: ThinkingSupport,
@@ -23,12 +25,32 @@ pub(crate) enum ThinkingSupport {
     ByLevel,
 }
 
+/// A line of models that only their maker's servers, the clouds and routers serve.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Maker {
+    Claude,
+    Gemini,
+    Gpt,
+}
+
+impl Maker {
+    pub(crate) fn of(id: &str) -> Option<Self> {
+        let name = plain_name(id);
+        match name.split('-').next()? {
+            "claude" => Some(Self::Claude),
+            "gemini" => Some(Self::Gemini),
+            "gpt" | "o1" | "o3" | "o4" if !name.starts_with("gpt-oss") => Some(Self::Gpt),
+            _ => None,
+        }
+    }
+}
+
 impl Family {
-    /// Ignores a router's prefix, such as `anthropic/`, and a suffix such as `:online`.
     pub(crate) fn of(id: &str) -> Self {
-        let id = id.rsplit('/').next().unwrap_or(id).to_lowercase();
-        let id = id.split([':', '@']).next().unwrap_or_default();
+        let maker = Maker::of(id);
+        let id = &*plain_name(id);
         let family = |window, output, thinking_support| Self {
+            maker,
             context_window: Some(window),
             max_output_tokens: Some(output),
             thinking_support,

@@ -167,7 +167,7 @@ impl ModelCaller {
                     reply.usage.input_tokens = prompt.tokens;
                     reply.usage.output_tokens = estimate_tokens(reply.bytes());
                 }
-                let cost = price.map(|price| price.of(reply.usage));
+                let cost = reply.cost.or_else(|| price.map(|price| price.of(reply.usage)));
                 return ModelOutcome::Replied { model: route.model.name().into(), reply, cost };
             }
             Some(Err(failure)) => failure,

@@ -476,6 +476,7 @@ export interface components {
         };
         Usage: {
             cache_read_tokens: number;
+            cache_write_1h_tokens?: number;
             cache_write_tokens: number;
             input_tokens: number;
             output_tokens: number;

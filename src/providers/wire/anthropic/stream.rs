@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use crate::providers::json::{append, count, text};
 use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
 use crate::providers::transport::classify;
+use crate::providers::usage;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
@@ -16,8 +17,6 @@ pub(super) struct StreamParser {
     /// Maps a block's index to its tool call's index in the reply.
     calls: HashMap<u64, usize>,
     stop_reason: String,
-    /// Unlike other APIs, Anthropic reports input tokens without the cached ones.
-    uncached_input: u64,
 }
 
 impl StreamParser {
@@ -60,35 +59,17 @@ impl StreamParser {
             append(block, field, more);
         }
     }
-
-    /// Updates the usage. An event replaces only the counts that it has.
-    fn count(&mut self, counts: &Value, reply: &mut PartialReply<'_>) {
-        let usage = &mut reply.reply.usage;
-        let fields = [
-            ("input_tokens", &mut self.uncached_input),
-            ("output_tokens", &mut usage.output_tokens),
-            ("cache_read_input_tokens", &mut usage.cache_read_tokens),
-            ("cache_creation_input_tokens", &mut usage.cache_write_tokens),
-        ];
-        for (field, total) in fields {
-            *total = counts[field].as_u64().unwrap_or(*total);
-        }
-        usage.input_tokens = self
-            .uncached_input
-            .saturating_add(usage.cache_read_tokens)
-            .saturating_add(usage.cache_write_tokens);
-    }
 }
 
 impl EventParser for StreamParser {
     fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
         let event: Value = parse(data)?;
         match text(&event["type"]) {
-            "message_start" => self.count(&event["message"]["usage"], reply),
+            "message_start" => usage::anthropic(&event["message"]["usage"], &mut reply.reply),
             "content_block_start" => self.start(count(&event["index"]), &event["content_block"], reply),
             "content_block_delta" => self.extend(count(&event["index"]), &event["delta"], reply),
             "message_delta" => {
-                self.count(&event["usage"], reply);
+                usage::anthropic(&event["usage"], &mut reply.reply);
                 if let Some(reason) = event["delta"]["stop_reason"].as_str() {
                     self.stop_reason = reason.into();
                 }

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::stream::{blocked, finish_reason, usage};
+use super::stream::{blocked, finish_reason};
 use crate::providers::json::{items, text};
 use crate::providers::reply_builder::FinishReason;
+use crate::providers::usage;
 use crate::{ErrorClass, ModelError, Reply};
 
 /// Every Gemini image model supports these.
@@ -36,7 +37,7 @@ pub(crate) fn read(answer: &Value) -> Result<Reply, ModelError> {
     let parts = items(&candidate["content"]["parts"]).iter().filter(|part| part["thought"] != true);
     if let Some(image) = parts.clone().find_map(|part| part["inlineData"]["data"].as_str()) {
         let mut reply = Reply::text(image);
-        reply.usage = usage(&answer["usageMetadata"]);
+        usage::gemini(&answer["usageMetadata"], &mut reply);
         return Ok(reply);
     }
     let (class, why) = match blocked(answer).or_else(|| finish_reason(candidate)) {

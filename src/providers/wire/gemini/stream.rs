@@ -2,10 +2,11 @@
 
 use serde_json::{Value, json};
 
-use crate::providers::json::{append, count, items, text};
+use crate::providers::json::{append, items, text};
 use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
 use crate::providers::transport::classify;
-use crate::{ErrorClass, ModelError, Usage};
+use crate::providers::usage;
+use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
 pub(super) struct StreamParser {
@@ -51,7 +52,7 @@ impl EventParser for StreamParser {
         if !event["error"].is_null() {
             return Err(classify::in_stream(&event["error"]));
         }
-        reply.reply.usage = event.get("usageMetadata").map_or(reply.reply.usage, usage);
+        usage::gemini(&event["usageMetadata"], &mut reply.reply);
         let candidate = &event["candidates"][0];
         for part in items(&candidate["content"]["parts"]) {
             self.take(part, reply);
@@ -72,15 +73,6 @@ impl EventParser for StreamParser {
             .any(|part| part.get("thoughtSignature").or(part["functionCall"].get("id")).is_some());
         if is_needed { self.parts } else { Vec::new() }
     }
-}
-
-pub(super) fn usage(counts: &Value) -> Usage {
-    let mut usage = Usage::default();
-    usage.input_tokens = count(&counts["promptTokenCount"]);
-    usage.output_tokens =
-        count(&counts["candidatesTokenCount"]).saturating_add(count(&counts["thoughtsTokenCount"]));
-    usage.cache_read_tokens = count(&counts["cachedContentTokenCount"]);
-    usage
 }
 
 pub(super) fn blocked(event: &Value) -> Option<FinishReason> {

@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use crate::providers::catalog::family::Maker;
 use crate::providers::catalog::known::ThinkingField;
 use crate::providers::wire::call::{ModelCall, data_url, effort};
 use crate::{CallId, Image, Message, Thinking, ToolDefinition};
@@ -83,7 +84,7 @@ impl<'a> Body<'a> {
             set_thinking(&mut settings, quirks.thinking, level);
         }
         let mut messages = turns(call);
-        if quirks.takes_cache_marks && model.id.starts_with("anthropic/") {
+        if quirks.takes_cache_marks && model.family.maker == Some(Maker::Claude) {
             if let Some(first) = messages.first_mut() {
                 first.mark_for_cache();
             }

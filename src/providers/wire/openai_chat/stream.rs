@@ -5,9 +5,10 @@ use serde::de::IgnoredAny;
 
 use serde_json::{Map, Value};
 
-use crate::providers::json::{append, count, items, text};
+use crate::providers::json::{append, items, text};
 use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
 use crate::providers::transport::classify;
+use crate::providers::usage;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Deserialize)]
@@ -159,13 +160,7 @@ impl EventParser for StreamParser {
         }
         // The counts are running totals, so the last one wins.
         if let Some(counts) = chunk.usage.or_else(|| choice.as_mut()?.usage.take()) {
-            let usage = &mut reply.reply.usage;
-            let details = &counts["prompt_tokens_details"];
-            usage.input_tokens = count(&counts["prompt_tokens"]);
-            usage.output_tokens = count(&counts["completion_tokens"]);
-            usage.cache_read_tokens =
-                count(&details["cached_tokens"]).max(count(&counts["prompt_cache_hit_tokens"]));
-            usage.cache_write_tokens = count(&details["cache_write_tokens"]);
+            usage::chat(&counts, &mut reply.reply);
         }
         let Some(choice) = choice else { return Ok(()) };
         if let Some(delta) = choice.delta {

@@ -2,9 +2,10 @@
 
 use serde_json::{Value, json};
 
-use crate::providers::json::{count, items, text};
+use crate::providers::json::{items, text};
 use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
 use crate::providers::transport::classify;
+use crate::providers::usage;
 use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
@@ -49,12 +50,7 @@ impl StreamParser {
                 self.take(item, reply);
             }
         }
-        let counts = &response["usage"];
-        let usage = &mut reply.reply.usage;
-        usage.input_tokens = count(&counts["input_tokens"]);
-        usage.output_tokens = count(&counts["output_tokens"]);
-        usage.cache_read_tokens = count(&counts["input_tokens_details"]["cached_tokens"]);
-        usage.cache_write_tokens = count(&counts["input_tokens_details"]["cache_write_tokens"]);
+        usage::responses(&response["usage"], &mut reply.reply);
         self.response_id = text(&response["id"]).into();
         reply.finish_reason = Some(match response["incomplete_details"]["reason"].as_str() {
             Some(reason @ "content_filter") => FinishReason::Failed(ErrorClass::ContentFilter, reason.into()),
