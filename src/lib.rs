@@ -98,3 +98,7 @@ struct HooksReference;
 #[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/channels.md")]
 struct ChannelsReference;
+
+#[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../tests/released/4217b5c.md")]
+struct ReleasedManual;

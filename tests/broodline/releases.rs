@@ -1,9 +1,12 @@
-//! Each file in `tests/stores/library/` was written by a release, with a tree in mid-flight. Every later version must finish it.
+//! What a release stored or documented must keep working.
+//!
+//! Each file in `tests/stores/library/` was written by a release, with an unfinished tree that every later version must finish.
 
 use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use broodline::config::{Config, Source};
 use broodline::schedule::{Job, Schedule, When};
 use broodline::store::{Sqlite, Store};
 use broodline::testing::{ScriptedModel, Turn};
@@ -15,6 +18,7 @@ use crate::support::rig::{Orchestrating, name, spawn};
 use crate::support::{eventually, until};
 
 const STORES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stores/library");
+const MANUALS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/released");
 const LONG_CHAT: usize = 80;
 
 /// The process that writes the store gets no further than this.
@@ -156,5 +160,22 @@ async fn the_store_of_each_release_moves_to_postgres_and_finishes_there() {
         let database = broodline::store::Postgres::connect(&schema.url()).await.unwrap();
         database.copy_from(&store).await.unwrap();
         finish(database).await;
+    }
+}
+
+#[test]
+fn each_config_of_a_released_manual_still_loads() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("broodline.toml");
+    for manual in fs::read_dir(MANUALS).unwrap() {
+        let manual = fs::read_to_string(manual.unwrap().path()).unwrap();
+        let configs: Vec<_> = manual.split("```").filter_map(|block| block.strip_prefix("toml")).collect();
+        assert!(!configs.is_empty());
+        for config in configs {
+            fs::write(&file, config).unwrap();
+            if let Err(error) = Config::load(&Source::File(file.clone())) {
+                panic!("{error}\n{config}");
+            }
+        }
     }
 }
