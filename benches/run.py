@@ -180,7 +180,8 @@ def start(runs: int) -> Iterator[Row]:
     figures = compare.compare({"broodline": RUN, "rig": peer_command("rig")}, Setup("JOB r 1;"), 5 * runs)
     versions = [compare.execute(f"exec {BINARY} --version", 60, stdout=subprocess.DEVNULL)[1] for _ in range(5 * runs)]
     rig, first = 1e3 * figures["rig"]["wall_s"], 1e3 * figures["broodline"]["first_request_s"]
-    yield ratio("`--version` against rig's whole `JOB r 1;`", 1e3 * statistics.median(versions), rig, "ms", 3)
+    version = 1e3 * statistics.median(versions)
+    yield ratio("`--version` against rig running a job of one subagent", version, rig, "ms", 3)
     yield ratio("`run` up to its first request, against the same", first, rig, "ms", 3)
 
 
@@ -208,7 +209,7 @@ def serve(_: int) -> Iterator[Row]:
 def nodes(_: int) -> Iterator[Row]:
     rates = {count: asyncio.run(cluster.tasks_a_second(PROGRAM, count)) for count in (1, 2, 4)}
     for count in (2, 4):
-        what = f"{count} nodes: tasks a second, {count} times one node's against theirs"
+        what = f"{count} nodes: tasks a second with perfect scaling, against measured"
         yield ratio(what, count * rates[1], rates[count], "", 1.11)
     for by, most in ((signal.SIGKILL, 15), (signal.SIGTERM, 5)):
         seconds = asyncio.run(cluster.takeover_seconds(PROGRAM, by))
