@@ -14,6 +14,7 @@ mod custom;
 mod process;
 mod protocol;
 mod run;
+mod variables;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -27,7 +28,8 @@ use crate::sandbox::environment;
 use crate::{Assignment, BoxError, OutsideAgent, Price, SecretString, async_trait};
 
 const DEFAULT_SILENCE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const SECRET_SUFFIXES: [&str; 4] = ["KEY", "TOKEN", "SECRET", "PASSWORD"];
+const SECRET_SUFFIXES: [&str; 7] =
+    ["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSPHRASE", "TOKEN_BEDROCK", "IDENTITY_HEADER"];
 
 /// A program that does a session's work, for [`Agent::outside`](crate::Agent::outside).
 ///
@@ -60,12 +62,12 @@ impl Outside {
 
     /// The program `claude`, under its own login and permissions.
     pub fn claude_code() -> Self {
-        Self::of(Kind::ClaudeCode).command(["claude"]).pass_env(claude_code::AUTH_VARIABLES)
+        Self::of(Kind::ClaudeCode).command(["claude"])
     }
 
     /// The program `codex`, under its own login and permissions.
     pub fn codex() -> Self {
-        Self::of(Kind::Codex).command(["codex"]).pass_env(codex::AUTH_VARIABLES)
+        Self::of(Kind::Codex).command(["codex"])
     }
 
     /// Any other program, with its first arguments. All that it prints is its answer, unless
@@ -158,16 +160,34 @@ impl Outside {
         self
     }
 
-    /// The values of its variables whose names end in `KEY`, `TOKEN`, `SECRET` or `PASSWORD`.
-    /// Give each to [`Builder::secret`](crate::Builder::secret), since the program may print it.
+    /// The keys, tokens and passwords among its variables, as their names suggest. Give each to
+    /// [`Builder::secret`](crate::Builder::secret), since the program may print it. This does blocking I/O.
     pub fn secrets(&self) -> Vec<String> {
-        let is_secret = |name: &str| SECRET_SUFFIXES.iter().any(|word| name.to_uppercase().ends_with(word));
-        self.environment().into_iter().filter(|(name, _)| is_secret(name)).map(|(_, value)| value).collect()
+        let secret = |(name, value): (String, String)| {
+            if SECRET_SUFFIXES.iter().any(|word| name.to_uppercase().ends_with(word)) {
+                return Some(value);
+            }
+            environment::proxy_password(&name, &value).map(String::from)
+        };
+        self.environment().into_iter().filter_map(secret).collect()
     }
 
+    /// This does blocking I/O.
     fn environment(&self) -> BTreeMap<String, String> {
-        let passed_env =
-            environment::named(|name| self.passed_env.iter().any(|passed_env| passed_env == name));
+        let variable = |name: &str| {
+            let set = self.variables.get(name).map(|value| value.expose_secret().to_owned());
+            set.or_else(|| std::env::var(name).ok()).filter(|value| !value.is_empty())
+        };
+        let patterns = match self.kind {
+            Kind::ClaudeCode => variables::of_claude_code(&variable),
+            Kind::Codex => variables::of_codex(&variable, &self.arguments),
+            Kind::Custom => Vec::new(),
+        };
+        let mut passed_env = environment::network();
+        passed_env.extend(environment::named(|name| {
+            self.passed_env.iter().any(|passed| passed == name)
+                || patterns.iter().any(|pattern| variables::matches(pattern, name))
+        }));
         let set = self.variables.iter().map(|(name, value)| (name.clone(), value.expose_secret().into()));
         let mut all: BTreeMap<_, _> =
             environment::inherited().into_iter().chain(passed_env).chain(set).collect();

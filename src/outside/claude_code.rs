@@ -1,6 +1,6 @@
 //! The protocol of `claude --print --output-format stream-json`.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, Write};
 
 use serde_json::Value;
@@ -9,17 +9,9 @@ use tempfile::NamedTempFile;
 use super::protocol::{Invocation, Protocol, Update, parse, text, usage_since};
 use crate::Money;
 
-/// The base URL is passed along with the keys, so that a gateway's key is never sent elsewhere.
-pub(super) const AUTH_VARIABLES: [&str; 5] = [
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_BASE_URL",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-    "CLAUDE_CONFIG_DIR",
-];
-
 const STREAM: [&str; 4] =
     ["--print", "--output-format=stream-json", "--verbose", "--include-partial-messages"];
+const EDIT_TOOLS: [&str; 4] = ["Edit", "MultiEdit", "NotebookEdit", "Write"];
 const CALL_COUNTS: [&str; 4] =
     ["input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"];
 const MODEL_COUNTS: [&str; 4] =
@@ -34,6 +26,8 @@ pub(super) struct ClaudeCode {
     calls: HashMap<String, [u64; 4]>,
     streaming_call: String,
     has_text: bool,
+    denied_tools: BTreeSet<String>,
+    may_have_changed_files: bool,
 }
 
 impl ClaudeCode {
@@ -63,6 +57,18 @@ impl ClaudeCode {
         Update::Usage(more, Some(Money::default()))
     }
 
+    fn outcome(&mut self, result: &Value) -> Vec<Update> {
+        let denials = result["permission_denials"].as_array().into_iter().flatten();
+        self.denied_tools.extend(denials.map(|denial| text(&denial["tool_name"]).to_owned()));
+        // Older versions do not count the calls that were permitted.
+        self.may_have_changed_files |= result["tool_calls"]["not_refused"]["may_change"] != 0;
+        let answer = text(&result["result"]);
+        if !self.may_have_changed_files && EDIT_TOOLS.iter().any(|tool| self.denied_tools.contains(*tool)) {
+            return vec![Update::no_edit_allowed("--permission-mode acceptEdits", answer)];
+        }
+        vec![Update::Answer(answer.into()), Update::Denied(self.denied_tools.iter().cloned().collect())]
+    }
+
     /// A result also counts the calls that no line showed. One run has several if it works in the background.
     fn final_usage(&mut self, result: &Value) -> Update {
         let mut charged = sum(self.calls.drain().map(|(_, counts)| counts));
@@ -77,7 +83,12 @@ impl ClaudeCode {
 }
 
 impl Protocol for ClaudeCode {
-    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation> {
+    fn invocation(
+        &mut self,
+        user_arguments: &[String],
+        prompt: &str,
+        message: &str,
+    ) -> io::Result<Invocation> {
         let mut arguments: Vec<_> = user_arguments.iter().cloned().chain(STREAM.map(Into::into)).collect();
         arguments.extend(self.resumed.iter().map(|id| format!("--resume={id}")));
         if !prompt.is_empty() {
@@ -90,7 +101,7 @@ impl Protocol for ClaudeCode {
         Ok(Invocation { arguments, input })
     }
 
-    fn read(&mut self, line: &str) -> Vec<Update> {
+    fn parse_line(&mut self, line: &str) -> Vec<Update> {
         let line = parse(line);
         let message = &line["message"];
         match text(&line["type"]) {
@@ -110,7 +121,11 @@ impl Protocol for ClaudeCode {
             "result" if line["is_error"] == true => {
                 vec![Update::Failed(cause(&line)), self.final_usage(&line)]
             }
-            "result" => vec![Update::Answer(text(&line["result"]).into()), self.final_usage(&line)],
+            "result" => {
+                let mut updates = self.outcome(&line);
+                updates.push(self.final_usage(&line));
+                updates
+            }
             _ => Vec::new(),
         }
     }

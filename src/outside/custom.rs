@@ -58,7 +58,12 @@ impl Custom {
 }
 
 impl Protocol for Custom {
-    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation> {
+    fn invocation(
+        &mut self,
+        user_arguments: &[String],
+        prompt: &str,
+        message: &str,
+    ) -> io::Result<Invocation> {
         let mut arguments = user_arguments.to_vec();
         if let Some(id) = &self.session {
             arguments.extend(self.format.resume.iter().map(|word| word.replace(Outside::SESSION, id)));
@@ -66,7 +71,7 @@ impl Protocol for Custom {
         Ok(Invocation::with_prompt_first(arguments, self.session.is_none().then_some(prompt), message))
     }
 
-    fn read(&mut self, line: &str) -> Vec<Update> {
+    fn parse_line(&mut self, line: &str) -> Vec<Update> {
         if self.format.text.is_none() && self.format.result.is_none() {
             let line = line.replace("\r\n", "\n");
             return vec![Update::Opened, Update::Text(line.clone()), Update::MoreAnswer(line)];

@@ -9,10 +9,15 @@ use crate::{Money, Usage};
 /// One run of one program.
 pub(super) trait Protocol: Send {
     /// Builds the program's arguments and input. It may block.
-    fn call(&mut self, user_arguments: &[String], prompt: &str, message: &str) -> io::Result<Invocation>;
+    fn invocation(
+        &mut self,
+        user_arguments: &[String],
+        prompt: &str,
+        message: &str,
+    ) -> io::Result<Invocation>;
 
     /// Parses one line of output, which includes its line break if it had one.
-    fn read(&mut self, line: &str) -> Vec<Update>;
+    fn parse_line(&mut self, line: &str) -> Vec<Update>;
 }
 
 pub(super) struct Invocation {
@@ -33,7 +38,18 @@ pub(super) enum Update {
     Answer(String),
     /// Text to append to the answer.
     MoreAnswer(String),
+    /// The names of the tools that the program was not permitted to use, although it has an answer.
+    Denied(Vec<String>),
     Failed(String),
+}
+
+impl Update {
+    /// The program reports success even if none of its edits was made, but its task is not done.
+    pub(super) fn no_edit_allowed(flag: &str, answer: &str) -> Self {
+        Self::Failed(format!(
+            "none of its edits was made; to permit edits, add `{flag}` to its `arguments`. Its answer: {answer}"
+        ))
+    }
 }
 
 impl Invocation {

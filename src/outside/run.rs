@@ -32,6 +32,7 @@ struct Run<'a> {
     is_open: bool,
     saved_session_id: Option<String>,
     answer: String,
+    denied_tools: Vec<String>,
     failure: Option<String>,
 }
 
@@ -68,16 +69,18 @@ impl<'a> Run<'a> {
         let message = if resumed.is_some() { assignment.message().into() } else { assignment.transcript() };
 
         let mut protocol = outside.protocol(resumed);
-        let user_arguments = outside.arguments.clone();
+        let settings = outside.clone();
         let program = name.clone();
         let prompt = assignment.prompt().to_owned();
         let prepare = move || -> Result<_, BoxError> {
-            let call = protocol.call(&user_arguments, &prompt, &message)?;
-            Ok((protocol, call, command_in(dir, &program)?))
+            let call = protocol.invocation(&settings.arguments, &prompt, &message)?;
+            let mut command = command_in(dir, &program)?;
+            command.env_clear().envs(settings.environment());
+            Ok((protocol, call, command))
         };
         let unstarted = |cause: BoxError| format!("`{name}` could not be started: {cause}");
         let (protocol, call, mut command) = tokio::task::spawn_blocking(prepare).await?.map_err(unstarted)?;
-        command.args(first).args(call.arguments).env_clear().envs(outside.environment());
+        command.args(first).args(call.arguments);
         let process = Process::start(command, call.input).await.map_err(|cause| unstarted(cause.into()))?;
         Ok(Self {
             outside,
@@ -87,6 +90,7 @@ impl<'a> Run<'a> {
             is_open: false,
             saved_session_id: None,
             answer: String::new(),
+            denied_tools: Vec::new(),
             failure: None,
         })
     }
@@ -100,7 +104,7 @@ impl<'a> Run<'a> {
                 .map_err(|error| self.error_with_stderr(error))?
             {
                 Output::Line(line) => {
-                    for update in self.protocol.read(&line) {
+                    for update in self.protocol.parse_line(&line) {
                         self.apply(update).await?;
                     }
                 }
@@ -113,9 +117,23 @@ impl<'a> Run<'a> {
             None if self.answer.trim().is_empty() => {
                 return Err(self.error_with_stderr("ended with no answer").into());
             }
-            None => return Ok(self.answer.trim().into()),
+            None => return Ok(self.answer_with_denials()),
         };
         Err(if self.is_open { Error::Failed(error) } else { Error::Unopened(error) })
+    }
+
+    /// An answer that must match a schema cannot take a note, so there the denials are only logged.
+    fn answer_with_denials(&self) -> String {
+        let (answer, session) = (self.answer.trim(), self.assignment.session());
+        if self.denied_tools.is_empty() {
+            return answer.into();
+        }
+        let note = format!("was denied permission for calls to: {}", truncate(&self.denied_tools.join(", ")));
+        if session.output_schema.is_some() {
+            tracing::warn!("the outside agent `{}` {note}", session.agent);
+            return answer.into();
+        }
+        format!("{answer}\n\n[Runtime] This agent {note}.")
     }
 
     async fn apply(&mut self, update: Update) -> Result<(), BoxError> {
@@ -126,6 +144,7 @@ impl<'a> Run<'a> {
             Update::Usage(usage, cost) => self.charge(usage, cost).await?,
             Update::Answer(answer) => (self.answer, self.failure) = (answer, None),
             Update::MoreAnswer(more) => self.answer += &more,
+            Update::Denied(tools) => self.denied_tools = tools,
             Update::Failed(cause) => self.failure = Some(cause),
         }
         if self.answer.len() > MAX_ANSWER_BYTES {

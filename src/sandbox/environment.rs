@@ -31,6 +31,23 @@ const INHERITED: [&str; 22] = [
     "SSL_CERT_FILE",
 ];
 
+/// Programs read these in upper or lower case.
+const PROXIES: [&str; 4] = ["ALL_PROXY", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY"];
+/// What common runtimes need besides, to use a proxy and to trust a private certificate authority.
+const NETWORK: [&str; 11] = [
+    "AWS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "NODE_EXTRA_CA_CERTS",
+    "NODE_USE_ENV_PROXY",
+    "NODE_USE_SYSTEM_CA",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+    "UV_NATIVE_TLS",
+    "UV_SYSTEM_CERTS",
+];
+
 /// Nobody is there to answer an editor, a pager or a request for a password. The editor accepts the text as it is, so
 /// a merge gets its default message and a commit with none is aborted.
 pub(crate) const NON_INTERACTIVE: [(&str, &str); 11] = [
@@ -51,6 +68,27 @@ pub(crate) type Variables = Vec<(String, String)>;
 
 pub(crate) fn inherited() -> Variables {
     named(|name| INHERITED.contains(&name) || name.starts_with("LC_"))
+}
+
+/// The proxy and certificate settings, for the programs that run outside the sandbox and need the network.
+pub(crate) fn network() -> Variables {
+    named(|name| is_proxy(name) || NETWORK.contains(&name))
+}
+
+/// The passwords in this process's proxy URLs.
+#[cfg(feature = "mcp")]
+pub(crate) fn proxy_passwords() -> Vec<String> {
+    named(is_proxy).iter().filter_map(|(name, value)| proxy_password(name, value)).map(String::from).collect()
+}
+
+/// The password in this variable, if it holds a proxy's URL that has one.
+pub(crate) fn proxy_password<'a>(name: &str, value: &'a str) -> Option<&'a str> {
+    let (user_info, _host) = value.split_once("://").map_or(value, |(_, rest)| rest).rsplit_once('@')?;
+    is_proxy(name).then_some(user_info.split_once(':')?.1)
+}
+
+fn is_proxy(name: &str) -> bool {
+    PROXIES.iter().any(|proxy| proxy.eq_ignore_ascii_case(name))
 }
 
 pub(crate) fn named(is_wanted: impl Fn(&str) -> bool) -> Variables {

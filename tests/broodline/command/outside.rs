@@ -233,6 +233,82 @@ async fn the_named_programs_are_given_their_own_logins_and_no_flag_that_widens_t
 }
 
 #[tokio::test]
+async fn the_named_programs_get_the_proxy_and_the_credentials_of_only_the_cloud_that_the_user_chose() {
+    const AWS: &str = "AWS_BEARER_TOKEN_BEDROCK";
+    const GOOGLE: &str = "GOOGLE_APPLICATION_CREDENTIALS";
+    const AZURE: &str = "AZURE_CLIENT_SECRET";
+    let bedrock = r#"{"env": {"CLAUDE_CODE_USE_BEDROCK": "1"}}"#;
+    let azure = "model_provider = 'a'\n[model_providers.a]\nenv_key = 'AZURE_CLIENT_SECRET'";
+    // Each has its kind, more keys, a switch, a file, and the credentials to expect.
+    let cases = [
+        ("claude-code", "", ("CLAUDE_CODE_USE_BEDROCK", "0"), ("work/.claude/settings.json", bedrock), ""),
+        ("claude-code", "", ("CLAUDE_CODE_USE_BEDROCK", "1"), ("none", ""), AWS),
+        ("claude-code", "", ("CLAUDE_CODE_USE_VERTEX", "true"), ("none", ""), GOOGLE),
+        ("claude-code", "env.CLAUDE_CODE_USE_FOUNDRY = '1'", ("NONE", ""), ("none", ""), AZURE),
+        (
+            "claude-code",
+            "env.CLAUDE_CODE_USE_BEDROCK = ''",
+            ("CLAUDE_CODE_USE_BEDROCK", "1"),
+            ("none", ""),
+            "",
+        ),
+        ("claude-code", "", ("NONE", ""), (".claude/settings.json", bedrock), AWS),
+        ("codex", "", ("CLAUDE_CODE_USE_BEDROCK", "1"), ("work/.codex/config.toml", azure), ""),
+        ("codex", "", ("NONE", ""), (".codex/config.toml", azure), AZURE),
+        ("codex", "arguments = '--profile=p'", ("NONE", ""), (".codex/p.config.toml", azure), AZURE),
+        (
+            "codex",
+            "arguments = '-c model_provider=amazon-bedrock'",
+            ("NONE", ""),
+            (".codex/config.toml", azure),
+            AWS,
+        ),
+    ];
+    for (kind, more, (switch, value), (file, content), expected) in cases {
+        let config = format!("workspace = 'work'\n{PLAIN}kind = '{kind}'\n{more}");
+        let project = project(&config, &format!("env >given; echo ${AWS} ${AZURE} $HTTPS_PROXY >&2; exit 1"));
+        project.write("work/given", "");
+        project.write(file, content);
+        let mut command = project.command(&RUN);
+        command.env(switch, value).envs([AWS, GOOGLE, AZURE].map(|name| (name, format!("private-{name}"))));
+        command.env("HTTPS_PROXY", "http://me:private-word@127.0.0.1:1").env("NODE_EXTRA_CA_CERTS", "ca.pem");
+        let run = Running::from(&mut command).finish().await;
+        run.failed(1, &["http://me:[redacted]@127.0.0.1:1"]);
+        assert!(!run.stderr.contains("private-"), "{}", run.stderr);
+        let given = project.read("work/given");
+        assert_contains(&given, &["NODE_EXTRA_CA_CERTS=ca.pem"]);
+        let passed: String = [AWS, GOOGLE, AZURE].into_iter().filter(|name| given.contains(name)).collect();
+        assert_eq!(passed, expected, "{kind} {more} {switch} {file}");
+    }
+}
+
+#[tokio::test]
+async fn a_run_fails_if_none_of_its_edits_was_permitted_and_other_denials_are_noted() {
+    let claude = |tool: &str, changes: u32| {
+        let calls = json!({"not_refused": {"may_change": changes}});
+        let result = json!({"type": "result", "result": "done", "permission_denials": [{"tool_name": tool}], "tool_calls": calls});
+        project(&format!("{PLAIN}kind = 'claude-code'"), &format!("echo '{result}'"))
+    };
+    claude("Write", 0).run(&RUN).await.failed(1, &["none of its edits", "acceptEdits", "Its answer: done"]);
+    for (tool, changes) in [("Write", 1), ("Bash", 0)] {
+        let noted = format!("done\n\n[Runtime] This agent was denied permission for calls to: {tool}.");
+        assert_eq!(claude(tool, changes).run(&RUN).await.succeeded(), noted);
+    }
+
+    let codex = |statuses: &[&str]| {
+        let mut lines = vec![json!({"type": "thread.started", "thread_id": "t"})];
+        let items = statuses.iter().map(|status| json!({"type": "file_change", "status": status}));
+        let items = items.chain([json!({"type": "agent_message", "text": "done"})]);
+        lines.extend(items.map(|item| json!({"type": "item.completed", "item": item})));
+        lines.push(json!({"type": "turn.completed"}));
+        let script: Vec<_> = lines.iter().map(|line| format!("echo '{line}'")).collect();
+        project(&format!("{PLAIN}kind = 'codex'"), &script.join("\n"))
+    };
+    codex(&["failed"]).run(&RUN).await.failed(1, &["none of its edits", "workspace-write"]);
+    assert_eq!(codex(&["failed", "completed"]).run(&RUN).await.succeeded(), "done");
+}
+
+#[tokio::test]
 async fn an_outside_table_that_cannot_work_is_refused_by_its_line() {
     let cases = [
         ("outside = \"claude\"", "unknown value `claude`, expected `claude-code` or `codex`"),

@@ -3,8 +3,9 @@
 
 use std::sync::Arc;
 
-use axum::http::{StatusCode, Uri};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use serde_json::{Value, json};
+use tokio::process::Command;
 use tokio::sync::watch;
 
 use crate::support::project::{KEY, Project, Running};
@@ -16,6 +17,8 @@ const TASK: &str = "/cost is the first task";
 enum Turn {
     MockReply(&'static str),
     Run(&'static str),
+    /// Creates the file `made`.
+    Edit,
     Hang,
     Refuse,
 }
@@ -23,6 +26,8 @@ enum Turn {
 /// A real program as the agent `coder`. Each reply to it counts 100 tokens in, of which 20 were cached, and 7 out.
 struct Stage {
     project: Project,
+    url: String,
+    /// Each has the path, the headers and the body.
     requests: Arc<watch::Sender<Vec<String>>>,
     is_claude: bool,
 }
@@ -43,9 +48,9 @@ impl Stage {
     async fn new(program: &str, is_claude: bool, turns: &'static [Turn]) -> Self {
         let requests = Arc::new(watch::Sender::new(Vec::new()));
         let log = Arc::clone(&requests);
-        let answer = async move |uri: Uri, body: String| {
+        let answer = async move |uri: Uri, headers: HeaderMap, body: String| {
             let number = log.borrow().len();
-            log.send_modify(|log| log.push(body));
+            log.send_modify(|log| log.push(format!("{uri} {headers:?} {body}")));
             let events = match turns[number.min(turns.len() - 1)] {
                 Turn::Hang => std::future::pending().await,
                 Turn::Refuse => {
@@ -76,15 +81,26 @@ impl Stage {
         let agent = "[agents.coder]\nprompt = 'Mind the gap.'\n[agents.coder.outside]";
         project.write("broodline.toml", format!("{agent}\ncommand = ['{program}']\n{keys}"));
         let codex = format!(
-            "model = 'mock'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\n\
+            "model = 'gpt-5.5'\nmodel_provider = 'mock'\ncheck_for_update_on_startup = false\nanalytics.enabled = false\nfeatures.plugins = false\n\
              [model_providers.mock]\nname = 'mock'\nbase_url = '{url}/v1'\nenv_key = 'CODEX_API_KEY'"
         );
         project.write(".codex/config.toml", codex);
-        Self { project, requests, is_claude }
+        Self { project, url, requests, is_claude }
     }
 
     fn start(&self, task: &str) -> Running {
-        self.project.start(&["run", "--agent", "coder", "--session", "job", task])
+        self.start_command(self.project.command(&["run", "--agent", "coder", "--session", "job", task]), &[])
+    }
+
+    /// A request for any other host, or for a cloud's metadata, ends at the mock too.
+    fn start_command(&self, mut command: Command, variables: &[(&str, &str)]) -> Running {
+        command.envs([("HTTPS_PROXY", &*self.url), ("HTTP_PROXY", &self.url), ("NO_PROXY", "127.0.0.1")]);
+        command.envs([("AWS_EC2_METADATA_DISABLED", "true"), ("METADATA_SERVER_DETECTION", "none")]);
+        Running::from(command.envs(variables.iter().copied()))
+    }
+
+    fn edit_config(&self, old: &str, new: &str) {
+        self.project.write("broodline.toml", self.project.read("broodline.toml").replace(old, new));
     }
 
     async fn asked(&self, count: usize) {
@@ -101,6 +117,11 @@ fn message(turn: Turn, number: usize) -> Vec<Value> {
         Turn::Run(command) => (
             json!({"type": "tool_use", "id": format!("call_{number}"), "name": "Bash", "input": {}}),
             json!({"type": "input_json_delta", "partial_json": json!({"command": command}).to_string()}),
+            "tool_use",
+        ),
+        Turn::Edit => (
+            json!({"type": "tool_use", "id": format!("call_{number}"), "name": "Write", "input": {}}),
+            json!({"type": "input_json_delta", "partial_json": r#"{"file_path": "made", "content": "x"}"#}),
             "tool_use",
         ),
         Turn::MockReply(text) => {
@@ -128,6 +149,10 @@ fn response(turn: Turn, number: usize) -> Vec<Value> {
         Turn::Run(command) => json!({
             "type": "function_call", "call_id": format!("call_{number}"), "name": "exec_command",
             "arguments": json!({"cmd": command}).to_string(),
+        }),
+        Turn::Edit => json!({
+            "type": "custom_tool_call", "call_id": format!("call_{number}"), "name": "apply_patch",
+            "input": "*** Begin Patch\n*** Add File: made\n+x\n*** End Patch",
         }),
         Turn::MockReply(text) => {
             json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": text}]})
@@ -202,5 +227,69 @@ async fn the_real_programs_start_afresh_when_their_sessions_are_gone() {
 async fn the_real_programs_pass_on_why_their_model_refused() {
     for stage in Stage::each(&[Turn::Refuse]).await {
         stage.start(TASK).finish().await.failed(1, &["failed: ", "not today"]);
+    }
+}
+
+#[tokio::test]
+async fn the_real_programs_fail_until_their_edits_are_permitted() {
+    const TURNS: &[Turn] =
+        &[Turn::Run("ls"), Turn::Edit, Turn::MockReply("one"), Turn::Edit, Turn::MockReply("two")];
+    for stage in Stage::each(TURNS).await {
+        stage.edit_config("--allowedTools Bash", "--permission-mode default");
+        let refused = stage.project.command(&["run", "--agent", "coder", TASK]);
+        stage.start_command(refused, &[]).finish().await.failed(1, &["none of its edits", "Its answer: one"]);
+        assert!(!stage.project.path("made").exists());
+        stage.edit_config("mode default", "mode acceptEdits");
+        stage.edit_config("--skip-git-repo-check", "--skip-git-repo-check --sandbox workspace-write");
+        assert_eq!(stage.start(TASK).finish().await.succeeded(), "two");
+        assert!(stage.project.path("made").exists());
+    }
+}
+
+#[tokio::test]
+async fn the_real_programs_use_the_cloud_that_the_user_chose() {
+    for stage in Stage::each(&[Turn::Refuse]).await {
+        let url = stage.url.as_str();
+        let aws = [
+            ("AWS_REGION", "us-east-1"),
+            ("AWS_BEARER_TOKEN_BEDROCK", "bedrock-token"),
+            ("AWS_ENDPOINT_URL", url),
+        ];
+        let expect = async |variables: &[(&str, &str)], parts: &[&str]| {
+            stage.requests.send_replace(Vec::new());
+            let command = stage.project.command(&["run", "--agent", "coder", TASK]);
+            stage.start_command(command, variables).finish().await.failed(1, &["not today"]);
+            assert_contains(stage.last(), parts);
+        };
+        if !stage.is_claude {
+            let bedrock = format!("\n[model_providers.amazon-bedrock]\nbase_url = '{url}/bedrock'");
+            let config = stage
+                .project
+                .read(".codex/config.toml")
+                .replace("provider = 'mock'", "provider = 'amazon-bedrock'");
+            stage.project.write(".codex/config.toml", config + &bedrock);
+            expect(&aws, &["/bedrock/responses", "Bearer bedrock-token"]).await;
+            continue;
+        }
+        let bedrock = [
+            ("CLAUDE_CODE_USE_BEDROCK", "1"),
+            ("ANTHROPIC_BEDROCK_BASE_URL", url),
+            ("ANTHROPIC_MODEL", "pinned"),
+        ];
+        expect(&[&bedrock[..], &aws].concat(), &["/model/pinned/invoke", "Bearer bedrock-token"]).await;
+        let vertex = [
+            ("CLAUDE_CODE_USE_VERTEX", "1"),
+            ("CLAUDE_CODE_SKIP_VERTEX_AUTH", "1"),
+            ("ANTHROPIC_VERTEX_BASE_URL", url),
+            ("ANTHROPIC_VERTEX_PROJECT_ID", "mine"),
+            ("CLOUD_ML_REGION", "us-east5"),
+        ];
+        expect(&vertex, &["/projects/mine/locations/us-east5/"]).await;
+        let foundry = [
+            ("CLAUDE_CODE_USE_FOUNDRY", "1"),
+            ("ANTHROPIC_FOUNDRY_BASE_URL", url),
+            ("ANTHROPIC_FOUNDRY_API_KEY", "foundry-key"),
+        ];
+        expect(&foundry, &["foundry-key"]).await;
     }
 }
