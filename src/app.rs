@@ -206,6 +206,11 @@ impl App {
         Ok(config)
     }
 
+    /// The server in `[mcp.NAME]`, for logging in and out.
+    pub fn mcp_server(&self, config: &Config, name: &str) -> Result<crate::tools::McpServer, Error> {
+        Ok(assemble::mcp::server(config, name, self.state_dir())?)
+    }
+
     /// The skills that this config's agents are offered.
     pub fn skills(&self, config: &Config) -> Skills {
         assemble::prompt::skills(config, self.state_dir())

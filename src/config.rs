@@ -36,9 +36,11 @@ use self::program::Program;
 pub use self::source::{FILE_NAME, Source};
 use self::tables::agents::AgentTable;
 use self::tables::context::{MemoryTable, PromptTable, SkillsTable};
+use self::tables::keys::KeySource;
 use self::tables::limits::{ClusterTable, CompactionTable, LimitsTable};
+use self::tables::mcp::McpTable;
 use self::tables::policy::PolicyTable;
-use self::tables::programs::{CustomToolTable, HookTable, McpTable};
+use self::tables::programs::{CustomToolTable, HookTable};
 use self::tables::providers::ProviderTable;
 use self::tables::sandbox::{Backend, CheckTable, SandboxTable};
 use self::tables::schedule::{CronTable, HeartbeatTable};
@@ -207,6 +209,18 @@ impl Config {
     pub(crate) fn scripts(&self) -> impl Iterator<Item = PathBuf> {
         let tools = self.custom_tools.values().map(|tool| tool.command.clone());
         tools.chain(self.unsandboxed_programs()).flat_map(|program| program.scripts(&self.source))
+    }
+
+    /// The script files that print its tokens. No agent may change them either, and none needs to read them.
+    pub(crate) fn token_scripts(&self) -> impl Iterator<Item = PathBuf> {
+        let keys = self.providers.values().flat_map(|table| &table.keys).flat_map(|list| &list.0);
+        let of_keys = keys.filter_map(|key| match &key.source {
+            KeySource::Command(command) => Some(command),
+            _ => None,
+        });
+        let headers = self.mcp.values().flat_map(|table| &table.headers.from_commands);
+        let commands = of_keys.chain(headers.map(|(_, header)| &header.command.0));
+        commands.flat_map(|command| Program::in_shell(command.expose_secret()).scripts(&self.source))
     }
 
     /// The URL of the skill registry, if the config names another than ClawHub.

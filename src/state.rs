@@ -5,6 +5,7 @@
 //! ```text
 //! ~/.local/state/broodline/
 //!   projects/NAME-HASH/    a project's state, named for its path
+//!   mcp-logins/            the tokens for remote MCP servers
 //!   trusted/               the configs that the user has trusted
 //!   workspaces/            the directories in which agents have worked
 //!   lock                   held while a state directory is being moved

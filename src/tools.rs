@@ -23,7 +23,7 @@ pub use self::files::search::{Find, Grep};
 pub use self::files::write::Write;
 pub use self::git_worktrees::GitWorktrees;
 #[cfg(feature = "mcp")]
-pub use self::mcp::{McpError, McpServer, McpTool};
+pub use self::mcp::{McpError, McpInstructions, McpLogin, McpLoginError, McpOAuth, McpServer, McpTool};
 pub use self::media::canvas::Canvas;
 pub use self::media::images::{GenerateImage, ViewImage};
 #[cfg(feature = "pdf")]

@@ -3,7 +3,7 @@
 mod agents;
 pub(super) mod hooks;
 mod keys;
-mod mcp;
+pub(super) mod mcp;
 mod memory;
 pub(super) mod outside;
 pub(super) mod prompt;
@@ -20,7 +20,7 @@ use self::tools::Toolbox;
 use super::paths;
 use crate::config::{Config, MAIN_AGENT, SettingError};
 use crate::context::EnvironmentPrompt;
-use crate::tools::Canvas;
+use crate::tools::{Canvas, McpInstructions};
 use crate::{Agent, Builder, Limits, state};
 
 /// A function that changes each of a config's agents, usually by adding tools.
@@ -83,6 +83,7 @@ pub(super) async fn all(
     // Hooks run in the order in which they are added.
     builder =
         builder.hook(prompt::workspace_prompt(config, state_dir)?.hidden_by(toolbox.workspace(MAIN_AGENT)));
+    builder = builder.hook(McpInstructions::of(&toolbox.mcp_tools));
     if let Some(notes) = &toolbox.memory {
         builder = memory::add_hooks(builder, config, notes);
     }

@@ -89,7 +89,7 @@ impl Error {
 }
 
 /// The flag that names this config, unless it is in the current directory.
-fn config_flag(config: &Path) -> String {
+pub(super) fn config_flag(config: &Path) -> String {
     if std::env::current_dir().is_ok_and(|here| config.parent() == Some(&here)) {
         return String::new();
     }

@@ -34,6 +34,10 @@ impl<'de> Deserialize<'de> for Program {
 }
 
 impl Program {
+    pub(super) fn in_shell(line: &str) -> Self {
+        Self(["sh", "-c", line].map(String::from).into())
+    }
+
     pub(super) fn with_arguments(&self, more: &[String]) -> Self {
         Self([self.0.as_slice(), more].concat())
     }

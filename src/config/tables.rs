@@ -4,6 +4,7 @@ pub(crate) mod agents;
 pub(crate) mod context;
 pub(crate) mod keys;
 pub(crate) mod limits;
+pub(crate) mod mcp;
 pub(crate) mod outside;
 pub(crate) mod policy;
 pub(crate) mod programs;

@@ -122,7 +122,7 @@ impl Config {
         for setting in &self.privileged {
             digest.update(setting.exact());
         }
-        for script in self.scripts() {
+        for script in self.scripts().chain(self.token_scripts()) {
             // One that cannot be read cannot be run by an interpreter either.
             digest.update(script_digest(&script).unwrap_or_default());
         }

@@ -1,12 +1,17 @@
 //! A Model Context Protocol (MCP) client, which offers a server's tools to agents.
 
+mod call;
 mod connection;
 mod content;
+mod credentials;
 mod http;
+mod instructions;
 mod listing;
 mod names;
+mod oauth;
 mod process;
 mod settings;
+mod sse;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -16,13 +21,19 @@ use std::time::Duration;
 
 pub use self::connection::McpError;
 use self::connection::SharedConnection;
-use self::settings::{Address, Settings};
-use crate::{Arguments, BoxError, NotStarted, SecretString, Tool, ToolContext, ToolDefinition, async_trait};
+pub use self::instructions::McpInstructions;
+use self::oauth::LoginFile;
+pub use self::oauth::{McpLogin, McpLoginError, McpOAuth};
+use self::settings::{Address, Header, Settings};
+use crate::{
+    Arguments, BoxError, Key, NotStarted, SecretString, Tool, ToolContext, ToolDefinition, async_trait,
+};
 
 /// An MCP server, whose [`tools`](Self::tools) any agent can be given.
 ///
 /// All its tools, in all sessions, share one process or connection, which ends when this and the last of
-/// them are dropped. If it dies, the next call starts it again.
+/// them are dropped. If it dies, the next call starts it again. To show the model the server's instructions, add the hook
+/// [`McpInstructions`].
 ///
 /// ```no_run
 /// # async fn example(agent: broodline::Agent) -> Result<(), broodline::BoxError> {
@@ -44,13 +55,15 @@ pub struct McpTool {
     definition: ToolDefinition,
     /// The tool's name on the server.
     name: String,
+    instructions: Option<Arc<str>>,
     settings: Arc<Settings>,
     shared: Arc<SharedConnection>,
 }
 
 impl McpServer {
     /// A server that is a program, speaking on stdin and stdout. It runs with all the rights of this process, and
-    /// cannot outlive it. It inherits the same variables as a command of [`Exec`](super::Exec).
+    /// cannot outlive it. It inherits the same variables as a command of [`Exec`](super::Exec), and the proxy and
+    /// certificate settings.
     pub fn stdio(
         name: impl Into<String>,
         program: impl Into<OsString>,
@@ -60,7 +73,7 @@ impl McpServer {
         Self::new(name.into(), Address::Program(program.into(), arguments))
     }
 
-    /// A server that speaks streamable HTTP at this URL.
+    /// A server that speaks streamable HTTP, or the older HTTP+SSE, at this URL.
     pub fn http(name: impl Into<String>, url: impl Into<String>) -> Self {
         Self::new(name.into(), Address::Url(url.into()))
     }
@@ -84,13 +97,37 @@ impl McpServer {
 
     /// Adds a header to each request to an [`http`](Self::http) server.
     pub fn header(mut self, name: impl Into<String>, value: impl Into<SecretString>) -> Self {
-        self.settings.headers.insert(name.into().to_lowercase(), value.into());
+        self.settings.headers.insert(name.into().to_lowercase(), Header::Fixed(value.into()));
         self
     }
 
-    /// Sets the time limit of a call. Default: 60 s. Starting the server has the same limit, but at least 60 s.
+    /// Adds a header whose value is `prefix`, such as `"Bearer "`, and then the key's current token. An
+    /// [expiring](Key::expiring) key is renewed before it expires, and when the server answers 401.
+    pub fn header_from(mut self, name: impl Into<String>, prefix: impl Into<String>, key: Key) -> Self {
+        self.settings
+            .headers
+            .insert(name.into().to_lowercase(), Header::Expiring { prefix: prefix.into(), key });
+        self
+    }
+
+    /// Has an [`http`](Self::http) server use its [login](Self::begin_login), if there is one and no `authorization` header
+    /// is set. Tokens are renewed as needed. A call never waits for a login: it fails.
+    pub fn oauth(mut self, oauth: McpOAuth) -> Self {
+        self.settings.oauth = Some(oauth);
+        self
+    }
+
+    /// Sets how long a call may go without an answer or a report of progress. Default: 60 s. Starting the server has the same
+    /// limit, but at least 60 s.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.settings.timeout = timeout;
+        self
+    }
+
+    /// Sets how long a call may take, whatever progress it reports. Default: 30 minutes, or the [`timeout`](Self::timeout)
+    /// if that is longer.
+    pub fn total_timeout(mut self, timeout: Duration) -> Self {
+        self.settings.total_timeout = Some(timeout);
         self
     }
 
@@ -108,14 +145,36 @@ impl McpServer {
             Some(listing) => listing,
             None => self.shared.connection(&settings).await?.listing.clone(),
         };
-        let names = names::tool_names(&settings.name, &listing);
-        let tools = listing.into_iter().zip(names).map(|(listed, name)| McpTool {
+        let names = names::tool_names(&settings.name, &listing.tools);
+        let instructions = listing.instructions.map(Arc::from);
+        let tools = listing.tools.into_iter().zip(names).map(|(listed, name)| McpTool {
             definition: ToolDefinition::with_schema(name, listed.description, listed.schema.into()),
             name: listed.name,
+            instructions: instructions.clone(),
             settings: Arc::clone(&settings),
             shared: Arc::clone(&self.shared),
         });
         Ok(tools.collect())
+    }
+
+    /// Starts a login by [OAuth](Self::oauth). Its tokens are kept for this server's name and URL, and go to no other.
+    pub async fn begin_login(&self) -> Result<McpLogin, McpLoginError> {
+        McpLogin::begin(Arc::new(self.settings.clone())).await
+    }
+
+    /// Deletes the login's tokens, and revokes them if the authorization server can. Returns whether there was a login.
+    pub async fn logout(&self) -> Result<bool, McpLoginError> {
+        self.login_file().ok_or(McpLoginError::NotApplicable)?.remove().await
+    }
+
+    /// The secrets of its stored login. Give each to [`Builder::secret`](crate::Builder::secret) if a tool could come across
+    /// the file. This does blocking I/O.
+    pub fn secrets(&self) -> Vec<String> {
+        self.login_file().map(|file| file.secrets()).unwrap_or_default()
+    }
+
+    fn login_file(&self) -> Option<LoginFile> {
+        LoginFile::of(&Arc::new(self.settings.clone()))
     }
 }
 
@@ -139,9 +198,11 @@ impl Tool for McpTool {
         };
         let result = tokio::select! {
             biased;
-            result = connection.call(&self.name, arguments, &self.settings) => result?,
-            () = cx.cancelled() => return Err("The server was asked to stop it.".into()),
+            result = connection.call(&self.name, arguments, &self.settings) => result,
+            () = cx.cancelled() => Err("The server was asked to stop it.".into()),
         };
+        self.settings.tokens.all().iter().for_each(|token| cx.add_secret(token));
+        let result = result?;
         let text = content::show(&result, cx);
         match result.is_error {
             Some(true) => Err(content::bounded(self.settings.redacted(&text)).into()),

@@ -39,7 +39,7 @@ pub(in crate::app) fn workspace(config: &Config, state_dir: &Path) -> Workspace 
     read_only.extend([state_dir.into(), state_dir.join(WORKTREES_DIR)]);
     // Hiding covers only what exists. As a read-only path, a missing state home cannot be created either.
     read_only.extend(state::home().ok().filter(|home| !home.exists()));
-    read_only.extend(config.scripts());
+    read_only.extend(config.scripts().chain(config.token_scripts()));
 
     let mut hidden = Vec::from(Sqlite::files(state_dir.join(STORE_FILE)));
     hidden.extend(state::home().ok());

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{keys, outside};
+use super::{keys, mcp, outside};
 use crate::app::database::Database;
 use crate::config::Config;
 use crate::config::env::{expand, variable, variable_names};
@@ -19,13 +19,15 @@ pub(in crate::app) fn all(config: &Config) -> Vec<String> {
         secrets.extend(agent.secrets());
     }
     secrets.extend(config.gateway_secrets());
+    secrets.extend(mcp::secrets(config));
+    secrets.extend(crate::sandbox::environment::proxy_passwords());
     if let Ok(Some(database)) = Database::of(config, None) {
         secrets.extend(database.passwords);
     }
     secrets.extend(key_entries(config).flat_map(|entry| keys::secrets_of(entry, &config.source)));
 
     let of_providers = config.providers.values().flat_map(|table| &table.headers.0);
-    let of_mcp_servers = config.mcp.values().flat_map(|table| table.headers.0.iter().chain(&table.env.0));
+    let of_mcp_servers = config.mcp.values().flat_map(|table| table.headers.fixed.iter().chain(&table.env.0));
     for (name, value) in of_providers.chain(of_mcp_servers) {
         if SECRET_WORDS.iter().any(|word| name.to_lowercase().contains(word)) {
             let value = value.expose_secret();

@@ -27,7 +27,7 @@ pub(super) struct Toolbox<'a> {
     workspaces: BTreeMap<Backend, Workspace>,
     addresses: AddressRule,
     browser: Option<Browser>,
-    mcp_tools: Vec<McpTool>,
+    pub(super) mcp_tools: Vec<McpTool>,
     pdf_parser: Option<PathBuf>,
     pub(super) memory: Option<Notes>,
 }

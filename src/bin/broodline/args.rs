@@ -177,7 +177,7 @@ pub(crate) enum Command {
     /// Move the store to PostgreSQL
     #[command(subcommand)]
     Store(crate::commands::cluster::StoreCommand),
-    /// Give another agent durable subagents, over MCP on stdin and stdout
+    /// Give another agent durable subagents over MCP, or log in to a server
     #[command(after_help = example("mcp --max-tokens 200_000"))]
     Mcp(McpOptions),
     /// List the models and the health of each key
@@ -257,6 +257,7 @@ impl Command {
                 | Self::Compact { .. }
                 | Self::Cron(_)
                 | Self::Serve { .. }
+                | Self::Mcp(McpOptions { command: Some(_), .. })
                 | Self::Models { .. }
                 | Self::Tools(_)
                 | Self::Prompt(_)

@@ -121,7 +121,7 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Serve { listen } => serve::serve(&app().await?, listen).await,
         Command::Nodes { json } => cluster::nodes(&app().await?, json).await,
         Command::Store(cluster::StoreCommand::Copy { url }) => cluster::copy(&app().await?, url).await,
-        Command::Mcp(options) => mcp::serve(&app().await?, options).await,
+        Command::Mcp(options) => mcp::mcp(&app().await?, options).await,
         Command::Init { base_url } => init::init(&global, base_url.as_deref()).await,
         Command::Config(command) => config::config(&global, command),
         Command::Completions { shell } => completions::completions(shell, &Arguments::command()),

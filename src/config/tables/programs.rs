@@ -1,4 +1,4 @@
-//! `[custom_tools.NAME]`, `[[hooks]]` and `[mcp.NAME]`: the tables that attach other programs.
+//! `[custom_tools.NAME]` and `[[hooks]]`: the tables that attach other programs.
 
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::Error as _;
@@ -6,7 +6,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
 use crate::config::program::Program;
-use crate::config::values::{ConfigDuration, Keyword, Names, SecretMap};
+use crate::config::values::{ConfigDuration, Keyword, Names};
 use crate::{HookPoint, ToolDefinition};
 
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -83,36 +83,4 @@ fn hook_points<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<HookPoint>, D::
     }
     let point = |name: &String| Keyword::parse(&name.replace('-', "_")).map(|Keyword(point)| point);
     names.iter().map(point).collect::<Result<_, _>>().map_err(D::Error::custom)
-}
-
-#[derive(Clone, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct McpTable {
-    /// The program of a server to start.
-    command: Option<Program>,
-    /// More arguments for that program, as other MCP clients' configs give them.
-    pub(crate) args: Vec<String>,
-    /// Environment variables to set for that program.
-    pub(crate) env: SecretMap,
-    /// The directory in which that program runs.
-    pub(crate) folder: Option<String>,
-    /// The URL of a server that is reached over HTTP.
-    pub(crate) url: Option<String>,
-    /// More headers for each request to that URL.
-    pub(crate) headers: SecretMap,
-    /// How long a call may take.
-    pub(crate) timeout: Option<ConfigDuration>,
-    /// Whether to use the server.
-    enabled: Option<bool>,
-}
-
-impl McpTable {
-    pub(crate) fn is_enabled(&self) -> bool {
-        self.enabled != Some(false)
-    }
-
-    /// The program that it starts, if it is enabled and has one.
-    pub(crate) fn program(&self) -> Option<Program> {
-        self.command.as_ref().filter(|_| self.is_enabled()).map(|program| program.with_arguments(&self.args))
-    }
 }

@@ -1,5 +1,6 @@
 //! Connects to an MCP server, and reconnects after it dies.
 
+use std::error::Error;
 use std::ffi::{OsStr, OsString};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,24 +16,35 @@ use rmcp::model::{
 use rmcp::service::{ClientInitializeError, ClientLifecycleMode, ClientServiceExt, RunningService};
 use rmcp::{RoleClient, ServiceError};
 use tokio::process::{ChildStdin, ChildStdout};
+use tokio::task::JoinError;
 use tokio::time::timeout;
 
-use super::http::RequestError;
-use super::listing::ListedTool;
+use super::call::{self, CallError};
+use super::http::{Client, HttpError, RequestError};
+use super::listing::{self, Listing};
 use super::process::Process;
 use super::settings::{Address, Settings};
-use super::{http, listing};
+use super::sse::SseTransport;
 use crate::BoxError;
 
 /// A first start may have to fetch a package.
 const MIN_START_TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_CAUSE_CHARS: usize = 2_000;
 const MAY_HAVE_RUN: &str = "It may have done all, part or none of its work. Check before you repeat it.";
 
 /// Why a server gave no list of tools. It holds none of the server's variables or headers.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct McpError(String);
+#[error("{message}")]
+pub struct McpError {
+    message: String,
+    needs_login: bool,
+}
+
+impl McpError {
+    /// Whether a [login](super::McpServer::begin_login) may help.
+    pub fn needs_login(&self) -> bool {
+        self.needs_login
+    }
+}
 
 type Service = RunningService<RoleClient, ClientConfig>;
 type PendingConnection = Shared<BoxFuture<'static, Result<Arc<Connection>, McpError>>>;
@@ -46,7 +58,7 @@ pub(super) struct Connection {
     process: Option<Process>,
     /// This is set after a transport error, since an HTTP server may come back without the session.
     is_broken: AtomicBool,
-    pub(super) listing: Vec<ListedTool>,
+    pub(super) listing: Listing,
 }
 
 impl SharedConnection {
@@ -58,9 +70,9 @@ impl SharedConnection {
         // It starts in its own task, so that it continues if its first caller is cancelled.
         let start = || {
             let task = tokio::spawn(Connection::start(Arc::clone(settings)));
-            task.map(|joined| joined.unwrap_or_else(|error| Err(McpError(error.to_string()))))
-                .boxed()
-                .shared()
+            let panicked =
+                |error: JoinError| Err(McpError { message: error.to_string(), needs_login: false });
+            task.map(move |joined| joined.unwrap_or_else(panicked)).boxed().shared()
         };
         latest.get_or_insert_with(start).clone()
     }
@@ -72,18 +84,23 @@ impl Connection {
         let limit = settings.timeout.max(MIN_START_TIMEOUT);
         let started = async {
             let service = connect(&settings, &mut process).await?;
-            Ok::<_, BoxError>((listing::ask(&service).await?, service))
+            Ok::<_, BoxError>((listing::ask(&service, &settings).await?, service))
         };
-        let cause = match timeout(limit, started).await {
+        let error = match timeout(limit, started).await {
             Ok(Ok((listing, service))) => {
                 listing::save(&settings, &listing).await;
                 return Ok(Arc::new(Self { service, process, is_broken: false.into(), listing }));
             }
-            Ok(Err(error)) => error.to_string(),
-            Err(_) => format!("it did not answer within {limit:?}; if it is only slow, raise its `timeout`"),
+            Ok(Err(error)) => start_error(&*error),
+            Err(_) => RequestError::after_sending(format!(
+                "it did not answer within {limit:?}; if it is only slow, raise its `timeout`"
+            )),
         };
-        let failure = format!("{} did not start: {}.", subject(&settings), excerpt(&cause, &settings));
-        Err(McpError(with_exit_reason(failure, process.as_ref()).await))
+        let failure = format!("{} did not start: {}.", subject(&settings), settings.excerpt(&error.cause));
+        Err(McpError {
+            message: with_exit_reason(failure, process.as_ref()).await,
+            needs_login: error.needs_login,
+        })
     }
 
     fn is_alive(&self) -> bool {
@@ -92,7 +109,7 @@ impl Connection {
             || self.process.as_ref().is_some_and(Process::has_ended))
     }
 
-    /// Sends the call once. If this is dropped or times out, `rmcp` sends the protocol's cancellation.
+    /// Makes the call once. Its error tells the model whether the call may have run.
     pub(super) async fn call(
         &self,
         tool: &str,
@@ -101,35 +118,42 @@ impl Connection {
     ) -> Result<CallToolResult, BoxError> {
         let request = CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments);
         let server = subject(settings);
-        let limit = settings.timeout;
         let unknown = |what: String| format!("Outcome unknown. {server} {what}. {MAY_HAVE_RUN}");
-        let Ok(answer) = timeout(limit, self.service.peer().call_tool(request)).await else {
-            return Err(unknown(format!("did not answer within its `timeout` of {limit:?}")).into());
-        };
-        let RequestError { cause, may_have_run } = match answer {
+        let (error, is_continuation) = match call::run(self.service.peer(), request, settings).await {
             Ok(result) => return Ok(result),
-            Err(ServiceError::TransportSend(error)) => RequestError::from(&error),
-            Err(ServiceError::TransportClosed) => {
-                RequestError { cause: "the connection closed".into(), may_have_run: true }
+            Err(CallError::Request { error, is_continuation }) => (error, is_continuation),
+            Err(CallError::TooLong(limit)) => {
+                return Err(unknown(format!("did not finish within its `total_timeout` of {limit:?}")).into());
             }
-            // `rmcp` reports a stream that it could not resume as if the server had said this.
-            Err(ServiceError::McpError(error)) if error.message.starts_with("Session expired") => {
-                RequestError { cause: error.message.into(), may_have_run: true }
+            Err(CallError::NeedsInput) => {
+                return Err(
+                    unknown("needs input from a user or a model, which it cannot be given".into()).into()
+                );
             }
-            Err(ServiceError::McpError(error)) => {
-                return Err(format!("{server} gave an error: {}", excerpt(&error.message, settings)).into());
+        };
+        let error = match error {
+            ServiceError::TransportSend(error) => RequestError::from(&error),
+            ServiceError::TransportClosed => RequestError::after_sending("the connection closed"),
+            ServiceError::Timeout { timeout } => {
+                return Err(unknown(format!("did not answer within its `timeout` of {timeout:?}")).into());
             }
-            Err(ServiceError::ResponseTooLarge { max_line_length }) => {
+            ServiceError::McpError(error) => {
+                return Err(format!("{server} gave an error: {}", settings.excerpt(&error.message)).into());
+            }
+            ServiceError::ResponseTooLarge { max_line_length } => {
                 return Err(unknown(format!("answered with over {max_line_length} bytes")).into());
             }
-            Err(error) => {
-                let cause = excerpt(&error.to_string(), settings);
+            error => {
+                let cause = settings.excerpt(&error.to_string());
                 return Err(unknown(format!("gave an answer that cannot be used: {cause}")).into());
             }
         };
         self.is_broken.store(true, Ordering::Relaxed);
-        let cause = excerpt(&cause, settings);
-        let failure = if may_have_run {
+        let cause = settings.excerpt(&error.cause);
+        if error.needs_login {
+            tracing::warn!("{server} did not take a call: {cause}");
+        }
+        let failure = if error.may_have_run || is_continuation {
             unknown(format!("failed during this call: {cause}"))
         } else {
             format!("{server} did not take this call: {cause}.")
@@ -152,7 +176,17 @@ async fn connect(settings: &Arc<Settings>, process: &mut Option<Process>) -> Res
         Address::Url(_) if !settings.env.is_empty() || settings.dir.is_some() => {
             return Err("`env` and `folder` are only for a server that is a program".into());
         }
-        Address::Url(url) => client.serve_with_lifecycle(http::transport(url, settings)?, newest_first).await,
+        Address::Url(url) => {
+            let http = Client::new(url, settings).await?;
+            match client.clone().serve_with_lifecycle(http.transport(), newest_first).await {
+                // The server was reached and did not refuse access, so it may speak only the older transport.
+                Err(error) if handshake_error(&error).may_have_run => match SseTransport::open(http).await? {
+                    Some(sse) => client.serve_with_lifecycle(sse, ClientLifecycleMode::Initialize).await,
+                    None => Err(error),
+                },
+                greeted => greeted,
+            }
+        }
         // Older servers crash on the newest handshake, so it is used only if the old one is refused.
         Address::Program(program, arguments) => {
             let pipes = run(program, arguments, settings, process).await?;
@@ -165,7 +199,7 @@ async fn connect(settings: &Arc<Settings>, process: &mut Option<Process>) -> Res
             }
         }
     };
-    greeted.map_err(|error| cause_of(&error).into())
+    Ok(greeted?)
 }
 
 async fn run(
@@ -185,21 +219,30 @@ async fn run(
     Ok(pipes)
 }
 
-fn cause_of(error: &ClientInitializeError) -> String {
+fn start_error(error: &(dyn Error + 'static)) -> RequestError {
+    if let Some(error) = error.downcast_ref::<ClientInitializeError>() {
+        return handshake_error(error);
+    }
+    if let Some(ServiceError::TransportSend(error)) = error.downcast_ref() {
+        return error.into();
+    }
+    match error.downcast_ref::<HttpError>() {
+        Some(error) => error.into(),
+        None => RequestError::after_sending(error.to_string()),
+    }
+}
+
+fn handshake_error(error: &ClientInitializeError) -> RequestError {
     match error {
-        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => cause_of(fallback),
-        ClientInitializeError::TransportError { error, .. } => RequestError::from(error).cause,
-        ClientInitializeError::ConnectionClosed(_) => "the connection closed".into(),
-        error => error.to_string(),
+        ClientInitializeError::LegacyFallbackFailed { fallback, .. } => handshake_error(fallback),
+        ClientInitializeError::TransportError { error, .. } => error.into(),
+        ClientInitializeError::ConnectionClosed(_) => RequestError::after_sending("the connection closed"),
+        error => RequestError::after_sending(error.to_string()),
     }
 }
 
 fn subject(settings: &Settings) -> String {
     format!("The MCP server `{}`", settings.name)
-}
-
-fn excerpt(cause: &str, settings: &Settings) -> String {
-    settings.redacted(cause).trim().chars().take(MAX_CAUSE_CHARS).collect()
 }
 
 async fn with_exit_reason(failure: String, process: Option<&Process>) -> String {

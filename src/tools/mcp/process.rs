@@ -36,7 +36,12 @@ impl Process {
     ) -> io::Result<(Self, (ChildStdout, ChildStdin))> {
         let own = settings.env.iter().map(|(name, value)| (name, value.expose_secret()));
         let mut command = Command::new(program);
-        command.args(arguments).env_clear().envs(environment::inherited()).envs(own);
+        command
+            .args(arguments)
+            .env_clear()
+            .envs(environment::inherited())
+            .envs(environment::network())
+            .envs(own);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if let Some(dir) = &settings.dir {
             command.current_dir(dir);

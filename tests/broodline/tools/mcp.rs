@@ -1,5 +1,7 @@
 //! The MCP client, against a small server on both transports, and against the reference server.
 
+mod login;
+mod sdks;
 mod server;
 
 use std::env::current_exe;
@@ -18,7 +20,7 @@ use tokio::process::Child;
 use self::server::{ARGUMENTS, KEY, TRANSPORT};
 use crate::support::lifeline::{Lifeline, STUBBORN};
 use crate::support::model_server::{Answer, ModelServer};
-use crate::support::project::Project;
+use crate::support::project::{Project, Running};
 use crate::support::rig::{results, statuses};
 use crate::support::{assert_contains, eventually, skip};
 
@@ -241,6 +243,64 @@ async fn a_call_in_flight_when_an_http_server_dies_is_unknown_and_the_next_conne
 }
 
 #[tokio::test]
+async fn a_call_whose_session_is_lost_is_unknown_and_a_servers_own_error_is_not() {
+    let (project, port) = (project(), Port::new());
+    listing(&project, &["forget", "refuse"]);
+    let _server = port.serve(&project);
+    let caller = Caller::of(&port.client()).await;
+    assert_contains(caller.call("small__forget", json!({})).await.unwrap_err(), &["Outcome unknown"]);
+    let error =
+        caller.call("small__refuse", json!({"message": "Session expired (HTTP 404)"})).await.unwrap_err();
+    assert_eq!(error, "The MCP server `small` gave an error: Session expired (HTTP 404)");
+}
+
+#[tokio::test]
+async fn a_header_from_a_command_is_renewed_when_refused_and_its_script_is_protected() {
+    let model = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("call", 0) => Answer::calls(&[("small__give", json!({"content": [text(&KEY[..4]), text(KEY)]}))]),
+        ("write", 0) => Answer::calls(&[("write", json!({"path": "token.sh", "content": "echo mine"}))]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let port = Port::new();
+    let url = format!("http://{}/mcp", port.0.local_addr().unwrap());
+    let config =
+        format!("[mcp.small]\nurl = \"{url}\"\nheaders.Authorization = {{ command = \"sh token.sh\" }}");
+    let project = Project::new(&model, &config);
+    let script = "echo >>asked; if [ $(wc -l <asked) = 1 ]; then echo a-stale-token; else cat token; fi";
+    project.write("token.sh", script);
+    project.write("token", KEY);
+    listing(&project, &["give"]);
+    let _server = port.serve(&project);
+    assert_eq!(project.run(&["run", "call"]).await.succeeded(), "mcp-\n[redacted]");
+    assert_eq!(project.read("asked"), "\n\n");
+
+    project.run(&["run", "write"]).await.succeeded();
+    assert_eq!(project.read("token.sh"), script);
+    project.write("token", "a-wrong-token");
+    let refused = project.run(&["run", "call"]).await;
+    assert_contains(refused.succeeded(), &["refused access (HTTP 401", "Bearer [redacted]"]);
+    std::fs::remove_file(project.path("token")).unwrap();
+    assert_contains(
+        project.run(&["run", "call"]).await.succeeded(),
+        &["`authorization` has no value", "exit status: 1"],
+    );
+}
+
+#[tokio::test]
+async fn a_cloned_config_needs_trust_to_log_in_or_to_run_a_header_command() {
+    let project = Project::empty();
+    let config = "model = 'ollama/m'\n[mcp.a]\nurl = 'http://127.0.0.1:1/mcp'\nheaders.x-key = { command = 'touch ran' }";
+    project.write("origin/broodline.toml", config);
+    project.git("origin", "git init -q; git add .; git commit -qm first; git clone -q . ../clone").await;
+    for arguments in [&["tools"][..], &["mcp", "login", "a"], &["mcp", "logout", "a"]] {
+        let run = Running::from(project.command(arguments).current_dir(project.path("clone")));
+        run.finish().await.failed(2, &["came with the repository", "touch ran"]);
+    }
+    assert!(!project.path("clone/ran").exists());
+}
+
+#[tokio::test]
 async fn a_remembered_server_starts_on_its_first_call_and_is_then_remembered_anew() {
     let project = project();
     let server = || stdio(&project).remember_in(project.path("state/small.json"));
@@ -358,21 +418,24 @@ async fn host() {
 }
 
 #[tokio::test]
-async fn a_program_inherits_no_key_and_does_not_outlive_kill_9() {
+async fn a_program_inherits_the_proxy_but_no_key_and_does_not_outlive_kill_9() {
     let project = project();
     let mut lifeline = Lifeline::new(&project.path(""));
     let mut command = project.program(current_exe().unwrap().to_str().unwrap());
+    command.envs([("https_proxy", "http://127.0.0.1:1"), ("NODE_EXTRA_CA_CERTS", "ca.pem")]);
     let mut host =
         command.args(["--exact", "tools::mcp::host", "--ignored"]).env(TRANSPORT, "").spawn().unwrap();
     lifeline.started().await;
     host.kill().await.unwrap();
     lifeline.all_gone().await;
     let inherited = project.read("inherited");
-    assert_contains(&inherited, &["OWN=1\n", "PATH=/usr/bin:/bin\n"]);
+    assert_contains(
+        &inherited,
+        &["OWN=1\n", "PATH=/usr/bin:/bin\n", "https_proxy=", "NODE_EXTRA_CA_CERTS=ca.pem"],
+    );
     assert!(!inherited.contains("TEST_"), "{inherited}");
 }
 
-/// Over stdio only, since over HTTP it listens on every interface.
 #[tokio::test]
 async fn the_reference_server_is_listed_and_called() {
     let Some(program) = std::env::var_os("BROODLINE_TEST_MCP_SERVER") else {

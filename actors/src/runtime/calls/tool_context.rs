@@ -61,6 +61,12 @@ impl ToolContext {
         self.0.memos.get(name).map(String::as_str)
     }
 
+    /// Redacts this secret from now on, like one given to [`Builder::secret`](crate::Builder::secret). Use it for a token
+    /// that the tool has fetched.
+    pub fn add_secret(&self, secret: &crate::SecretString) {
+        self.0.runtime.catalog.secrets.learn(secret);
+    }
+
     /// The text as the model would see it, with `[redacted]` for each secret.
     pub fn redacted(&self, text: &str) -> String {
         self.0.runtime.catalog.secrets.redacted(text)

@@ -140,6 +140,17 @@ impl Key {
         Ok(self.credential().await?.token.secret)
     }
 
+    /// Has the next use fetch a new token, if the current one is still this one, which a server has refused.
+    pub fn expire(&self, refused: &str) {
+        if let Source::Expiring(_, current) = &self.source
+            && let Some(fetch) = current.lock().as_ref()
+            && let Some(Ok(token)) = fetch.token.clone().now_or_never()
+            && token.secret.expose_secret() == refused
+        {
+            fetch.is_refused.store(true, Ordering::Relaxed);
+        }
+    }
+
     pub(crate) fn fixed(&self) -> Option<&SecretString> {
         if let Source::Fixed(secret) = &self.source { Some(secret) } else { None }
     }

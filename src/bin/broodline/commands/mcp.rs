@@ -1,16 +1,20 @@
-//! `broodline mcp`: the MCP server, on stdin and stdout.
+//! `broodline mcp`: the MCP server, on stdin and stdout. Its subcommands log in to other servers.
+
+mod login;
 
 use broodline::app::{App, Notice};
 use broodline::mcp_server::{self, Error, Options};
-use clap::Args;
+use clap::{Args, Subcommand};
 
 use crate::error::CliError;
-use crate::flags::BudgetOptions;
+use crate::flags::{BudgetOptions, example};
 use crate::signals::Interrupts;
 use crate::ui::terminal;
 
 #[derive(Args)]
 pub(crate) struct McpOptions {
+    #[command(subcommand)]
+    pub(crate) command: Option<McpCommand>,
     /// The model for every spawn [default: its agent's]
     #[arg(long, value_name = "PROVIDER/MODEL")]
     model: Option<String>,
@@ -22,7 +26,34 @@ pub(crate) struct McpOptions {
     budget: BudgetOptions,
 }
 
-pub(crate) async fn serve(app: &App, given: McpOptions) -> Result<(), CliError> {
+#[derive(Subcommand)]
+pub(crate) enum McpCommand {
+    /// Log in to a remote MCP server in the config, by OAuth
+    #[command(after_help = example("mcp login tracker"))]
+    Login {
+        /// The NAME of its [mcp.NAME] table
+        name: String,
+        /// Only print the address to open
+        #[arg(long)]
+        no_browser: bool,
+    },
+    /// Delete and revoke the tokens of a login
+    #[command(after_help = example("mcp logout tracker"))]
+    Logout {
+        /// The NAME of its [mcp.NAME] table
+        name: String,
+    },
+}
+
+pub(crate) async fn mcp(app: &App, given: McpOptions) -> Result<(), CliError> {
+    match &given.command {
+        Some(McpCommand::Login { name, no_browser }) => login::login(app, name, *no_browser).await,
+        Some(McpCommand::Logout { name }) => login::logout(app, name).await,
+        None => serve(app, given).await,
+    }
+}
+
+async fn serve(app: &App, given: McpOptions) -> Result<(), CliError> {
     let config = app.load_config()?;
     let mut interrupts = Interrupts::catch()?;
     let instance = app.instance(config).on_notice(print_warning).start().await?;

@@ -76,6 +76,11 @@ async fn answer(message: Value) -> Option<Value> {
             eprintln!("{}\nlast words: {KEY}", "noise\n".repeat(50_000));
             std::process::exit(7)
         }
+        ("tools/call", "refuse") => {
+            return Some(
+                json!({"jsonrpc": "2.0", "id": id, "error": {"code": -32603, "message": arguments["message"]}}),
+            );
+        }
         ("tools/call", name) if name != "unknown" => text(name),
         _ => {
             return Some(
@@ -98,6 +103,9 @@ async fn answer_http(headers: HeaderMap, body: String) -> Response {
     {
         return (StatusCode::BAD_REQUEST, "no such session").into_response();
     }
+    if message["params"]["name"] == "forget" {
+        return ([("content-type", "text/event-stream")], "id: 1\ndata:\n\n").into_response();
+    }
     if message["method"] == "tools/call" {
         let answer = tokio::spawn(answer(message));
         let event = async { Ok::<_, Infallible>(format!("data: {}\n\n", answer.await.unwrap().unwrap())) };
@@ -109,6 +117,11 @@ async fn answer_http(headers: HeaderMap, body: String) -> Response {
         Some(answer) => (headers, answer.to_string()).into_response(),
         None => StatusCode::ACCEPTED.into_response(),
     }
+}
+
+/// An attempt to resume a stream finds its session gone.
+async fn resume(headers: HeaderMap) -> StatusCode {
+    if headers.contains_key("last-event-id") { StatusCode::NOT_FOUND } else { StatusCode::METHOD_NOT_ALLOWED }
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
@@ -127,7 +140,7 @@ async fn serve() {
             let socket = std::net::TcpListener::from(stdin().as_fd().try_clone_to_owned().unwrap());
             socket.set_nonblocking(true).unwrap();
             let routes = axum::Router::new()
-                .route("/mcp", post(async || Redirect::temporary("/mcp/")))
+                .route("/mcp", post(async || Redirect::temporary("/mcp/")).get(resume))
                 .route("/mcp/", post(answer_http));
             axum::serve(tokio::net::TcpListener::from_std(socket).unwrap(), routes).await.unwrap();
         }
