@@ -42,6 +42,7 @@ mod ownership;
 mod paths;
 mod preview;
 mod provider_probe;
+mod reachability;
 mod sessions;
 mod state_dir;
 mod warning;
@@ -63,7 +64,7 @@ pub use self::options::Options;
 pub use self::paths::keys_dir;
 pub use self::preview::PreviewOptions;
 pub use self::provider_probe::{KeyReport, ModelReport, ProviderReport};
-pub use self::sessions::{Effect, Ending, find_session, is_orphaned, while_owned};
+pub use self::sessions::{EndMode, RequestStatus, find_session, is_orphaned, while_owned};
 use self::state_dir::StateDir;
 pub use self::state_dir::{ProjectState, projects};
 pub use self::warning::Warning;
@@ -232,7 +233,7 @@ impl App {
         let builder = self.store_builder(&config, IfMissing::UseMemory).await?;
         // Without worktrees it would refuse to end an idle session that has one.
         let worktrees = GitWorktrees::new(Workspace::new("."), self.state_dir().join(WORKTREES_DIR));
-        let builder = assemble::hooks::add(builder, &config).limits(assemble::limits(&config));
+        let builder = assemble::add_hooks(builder, &config).limits(assemble::limits(&config));
         Ok(builder.worktrees(worktrees).start().await?)
     }
 

@@ -27,7 +27,7 @@ use serde::Deserialize;
 
 pub use self::env::VariableError;
 pub use self::error::{Error, ModelNameError, SettingError};
-pub use self::gateway::{Address, ChannelKind, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE};
+pub use self::gateway::{Address, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE};
 use self::gateway::{ChannelTable, GatewayTable};
 pub use self::model_names::ModelNames;
 pub(crate) use self::policy_digest::PolicyDigest;
@@ -47,7 +47,7 @@ use self::tables::schedule::{CronTable, HeartbeatTable};
 use self::tables::tools::{BrowserTable, ExecTable, ImagesTable, WebTable};
 pub use self::trust::{Origin, Untrusted};
 #[cfg(feature = "gateway")]
-pub(crate) use self::validate::is_channel_name;
+pub(crate) use self::validate::{CHANNEL_NAME_RULE, is_channel_name};
 pub use self::values::ConfigDuration;
 use self::values::{Keyword, Names, Secret};
 use crate::providers::ModelOptions;
@@ -138,7 +138,7 @@ pub struct Config {
     /// Settings for `broodline serve`.
     gateway: GatewayTable,
     /// The chat channels, by name.
-    channels: BTreeMap<String, ChannelTable>,
+    pub(crate) channels: BTreeMap<String, ChannelTable>,
 }
 
 impl Config {
@@ -149,7 +149,7 @@ impl Config {
 
     /// Resolves the names of models as this config spells them.
     pub fn model_names(&self) -> ModelNames<'_> {
-        ModelNames::new(self)
+        ModelNames { config: self }
     }
 
     /// The names of its agents, which always include [`MAIN_AGENT`].

@@ -34,7 +34,6 @@ mod loader;
 mod metrics;
 mod notes;
 mod peer;
-mod reload;
 mod request;
 mod runs;
 mod state;
@@ -58,10 +57,9 @@ pub use self::channels::{
 };
 pub use self::error::{Error, RequestError};
 use self::lifecycle::Lifecycle;
+use self::loader::Loader;
 pub use self::loader::Standalone;
-use self::loader::{AppLoader, Extras};
-use self::reload::Reloader;
-use self::state::{GatewayState, WeakGateway};
+use self::state::{GatewayState, Reloader, WeakGateway};
 pub use self::token::{Token, TokenError};
 use crate::Supervisor;
 use crate::app::{AgentDecorator, App, Notice};
@@ -80,7 +78,7 @@ pub struct Gateway {
 #[must_use]
 pub struct GatewayBuilder {
     source: Source,
-    extras: Extras,
+    loader: Loader,
 }
 
 enum Source {
@@ -91,12 +89,12 @@ enum Source {
 impl Gateway {
     /// Prepares a gateway that runs the app's config. Clients authenticate with `token`.
     pub fn builder(app: App, token: Token) -> GatewayBuilder {
-        GatewayBuilder { source: Source::App(app), extras: Extras::new(token) }
+        GatewayBuilder { source: Source::App(app), loader: Loader::new(token) }
     }
 
     /// Prepares a gateway for agents that are defined in code. A reload changes nothing.
     pub fn without_config(standalone: Standalone, token: Token) -> GatewayBuilder {
-        GatewayBuilder { source: Source::Standalone(Box::new(standalone)), extras: Extras::new(token) }
+        GatewayBuilder { source: Source::Standalone(Box::new(standalone)), loader: Loader::new(token) }
     }
 
     /// Returns every route, with its authentication. It works under any path prefix, the dashboard too.
@@ -117,7 +115,7 @@ impl Gateway {
     pub async fn run_until(mut self, stop: impl Future<Output = ()>) -> Result<(), Error> {
         tokio::select! {
             joined = &mut self.lifecycle => return joined?,
-            () = stop => self.state.shutdown.draining.cancel(),
+            () = stop => self.state.generations.shutdown.draining.cancel(),
         }
         self.lifecycle.await?
     }
@@ -135,51 +133,47 @@ impl GatewayBuilder {
     ///
     /// The name has 1 to 60 letters, digits, `_` and `-`. Conversations and the cursor of polling are stored under it.
     pub fn channel(mut self, name: &str, channel: impl Channel, options: ChannelOptions) -> Self {
-        self.extras.channels.push(Registration {
-            name: name.to_lowercase(),
-            channel: Arc::new(channel),
-            options,
-        });
+        let name = name.to_lowercase();
+        self.loader.channels.push(Registration { name, channel: Arc::new(channel), options, may_poll: true });
         self
     }
 
     /// Sets the listener for what `broodline serve` prints, such as warnings and the results of jobs.
     /// It must not block.
     pub fn on_notice(mut self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
-        self.extras.on_notice = Arc::new(listener);
+        self.loader.on_notice = Arc::new(listener);
         self
     }
 
     /// Sets the label by which `broodline nodes` lists this process, if its store is shared.
     pub fn node_label(mut self, label: impl Into<String>) -> Self {
-        self.extras.node_label = label.into();
+        self.loader.node_label = label.into();
         self
     }
 
     /// Starts the supervisor, the schedules and the channels.
     pub async fn start(self) -> Result<Gateway, Error> {
-        let Self { source, extras } = self;
-        let token = extras.token.clone();
-        let weak = extras.gateway.clone();
-        let (loaded, loader) = match source {
-            Source::App(app) => {
-                let loader = AppLoader { app, extras };
-                (loader.load().await?, Some(loader))
-            }
-            Source::Standalone(standalone) => (standalone.start(&extras).await?, None),
+        let Self { source, loader } = self;
+        let ((generation, channels), app) = match source {
+            Source::App(app) => (loader.load(&app, app.reload_config()?).await?, Some(app)),
+            Source::Standalone(standalone) => (loader.load_standalone(*standalone).await?, None),
         };
         let (reloader, reloads) = mpsc::unbounded_channel();
-        let state = Arc::new(GatewayState::new(loaded.generation, Reloader(reloader)));
-        weak.set(&state);
-        state.channels.configure(loaded.channels);
+        let state = Arc::new(GatewayState::new(generation, Reloader(reloader)));
+        loader.gateway.set(&state);
+        state.channels.configure(channels);
         let board = Arc::clone(&state.board);
-        spawn_supervised("board", &state.shutdown.closed, move || Arc::clone(&board).publish_loop());
+        spawn_supervised("board", &state.generations.shutdown.closed, move || {
+            Arc::clone(&board).publish_loop()
+        });
         let channels = Arc::clone(&state.channels);
-        spawn_supervised("channel scan", &state.shutdown.closed, move || Arc::clone(&channels).scan_loop());
+        spawn_supervised("channel scan", &state.generations.shutdown.closed, move || {
+            Arc::clone(&channels).scan_loop()
+        });
         Ok(Gateway {
-            router: http::router(&state, token),
-            lifecycle: tokio::spawn(Lifecycle::new(Arc::clone(&state), loader).run(reloads)),
-            _drain_on_drop: state.shutdown.draining.clone().drop_guard(),
+            router: http::router(&state, loader.token.clone()),
+            lifecycle: tokio::spawn(Lifecycle::new(Arc::clone(&state), loader, app).run(reloads)),
+            _drain_on_drop: state.generations.shutdown.draining.clone().drop_guard(),
             state,
         })
     }
@@ -192,7 +186,7 @@ pub fn check_channels(config: &Config) -> Result<(), Error> {
 
 /// Returns what gives an agent the tools that it would have under a gateway, for [`App::preview`].
 pub fn preview_decorator(config: &Config) -> AgentDecorator {
-    let has_channels = config.has_channels();
+    let has_channels = !config.channels.is_empty();
     Box::new(move |agent| tools::add_tools(agent, &WeakGateway::default(), has_channels))
 }
 

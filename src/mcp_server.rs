@@ -67,8 +67,8 @@ pub async fn serve(
         Ok(())
     };
     let adoption = async {
-        let mut orphans = instance.supervisor().orphans().await?;
-        orphans.retain(|root| access::is_from_mcp(root) && instance.owns(&root.spec.settings));
+        let mut orphans = instance.own_orphans().await?;
+        orphans.retain(access::is_from_mcp);
         for (_, error) in instance.adopt(orphans).await.skipped {
             instance.notify(Notice::NotAdopted(&error));
         }

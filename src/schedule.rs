@@ -27,7 +27,6 @@
 //! # }
 //! ```
 
-mod api;
 mod await_run;
 mod entry;
 mod heartbeat;
@@ -42,12 +41,12 @@ mod trigger;
 mod when;
 mod zone;
 
-pub use self::api::Schedule;
 pub use self::entry::Entry;
 pub use self::heartbeat::{ActiveHours, Heartbeat};
 pub use self::job::{Job, Target};
 pub use self::run::{Run, RunStatus};
 pub use self::runner::{Report, Runner};
+pub use self::storage::Schedule;
 pub use self::tool::Cron;
 pub use self::when::When;
 pub use self::zone::Zone;

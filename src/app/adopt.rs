@@ -1,21 +1,14 @@
 //! Adopting orphans: taking over the unfinished trees that no live process runs.
-//!
-//! After a reboot, Broodline may well start before the model's server does. An adopted tree would then fail for good within
-//! seconds, so a tree that can reach none of its models is left as it is.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use futures_util::future::join_all;
 
 use super::error::Error;
 use super::instance::Instance;
-use crate::providers::{ListingError, Provider};
 use crate::store::{Postgres, StoreError};
 use crate::{Handle, Row};
 
-/// A provider that answered is not probed again for this long, so that waking a session seldom costs a request.
-const PROBE_VALIDITY: Duration = Duration::from_secs(15);
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What became of the trees that an instance tried to adopt. Those that have finished or found another owner meanwhile are
@@ -32,9 +25,13 @@ pub struct Adoption {
 impl Instance {
     /// Adopts every orphaned tree that it [owns](Self::owns).
     pub async fn adopt_orphans(&self) -> Result<Adoption, crate::Error> {
+        Ok(self.adopt(self.own_orphans().await?).await)
+    }
+
+    pub(crate) async fn own_orphans(&self) -> Result<Vec<Row>, crate::Error> {
         let mut roots = self.supervisor.orphans().await?;
         roots.retain(|root| self.owns(&root.spec.settings));
-        Ok(self.adopt(roots).await)
+        Ok(roots)
     }
 
     /// Adopts this session's tree, if it owns the tree and nobody runs it. Call this after you have woken the session.
@@ -57,10 +54,14 @@ impl Instance {
     pub async fn adopt(&self, roots: Vec<Row>) -> Adoption {
         let mut adoption = Adoption::default();
         let mut reachable = Vec::new();
-        let mut outages = HashMap::new();
-        for root in roots {
+        let outages = roots.iter().map(async |root| {
+            let probe = self.shared.reachability.as_ref().filter(|_| !root.is_ending)?;
+            probe.outage(&root.spec).await
+        });
+        let outages = join_all(outages).await;
+        for (root, outage) in roots.into_iter().zip(outages) {
             let tree = root.spec.id;
-            match self.outage_of_models(&root, &mut outages).await {
+            match outage {
                 Some(cause) => adoption.skipped.push((tree, Error::ModelUnreachable { tree, cause })),
                 None => reachable.push(root),
             }
@@ -82,38 +83,6 @@ impl Instance {
             }
         }
         adoption
-    }
-
-    /// If neither this root's model nor any fallback can be reached, the cause for the first of them.
-    async fn outage_of_models(&self, root: &Row, outages: &mut HashMap<String, String>) -> Option<String> {
-        let providers = self.shared.providers.as_ref().filter(|_| !root.is_ending)?;
-        let mut models = Vec::new();
-        for name in [&root.spec.model].into_iter().chain(self.config().model_names().fallbacks()) {
-            models.extend(providers.model(name, &root.spec.settings).ok());
-        }
-        let mut first_cause = None;
-        for model in &models {
-            let cause = self.outage_of(model.provider(), outages).await?;
-            first_cause.get_or_insert(cause);
-        }
-        first_cause
-    }
-
-    /// `outages` has the addresses that this adoption has already found unreachable, each with the cause.
-    async fn outage_of(&self, provider: &Provider, outages: &mut HashMap<String, String>) -> Option<String> {
-        let address = provider.address();
-        if let Some(cause) = outages.get(&address) {
-            return Some(cause.clone());
-        }
-        if self.shared.reached_at.lock().get(&address).is_some_and(|at| at.elapsed() < PROBE_VALIDITY) {
-            return None;
-        }
-        if let Err(ListingError::Unreachable(cause)) = provider.list_models(None).await {
-            outages.insert(address, cause.clone());
-            return Some(cause);
-        }
-        self.shared.reached_at.lock().insert(address, Instant::now());
-        None
     }
 }
 

@@ -1,7 +1,6 @@
 //! Turning a config into a supervisor's agents, models, tools, hooks and limits.
 
 mod agents;
-pub(super) mod hooks;
 mod keys;
 pub(super) mod mcp;
 mod memory;
@@ -18,9 +17,10 @@ use std::path::{Path, PathBuf};
 use self::providers::Providers;
 use self::tools::Toolbox;
 use super::paths;
-use crate::config::{Config, MAIN_AGENT, SettingError};
+use crate::config::{Config, ConfigDuration, MAIN_AGENT, SettingError};
 use crate::context::EnvironmentPrompt;
 use crate::tools::{Canvas, McpInstructions};
+use crate::hooks::CommandHook;
 use crate::{Agent, Builder, Limits, state};
 
 /// A function that changes each of a config's agents, usually by adding tools.
@@ -87,9 +87,22 @@ pub(super) async fn all(
     if let Some(notes) = &toolbox.memory {
         builder = memory::add_hooks(builder, config, notes);
     }
-    builder = hooks::add(builder, config).hook(environment);
+    builder = add_hooks(builder, config).hook(environment);
     let worktrees = toolbox.worktrees(&state_dir.join(state::WORKTREES_DIR));
     Ok(builder.worktrees(worktrees).models(providers).limits(limits(config)))
+}
+
+pub(super) fn add_hooks(mut builder: Builder, config: &Config) -> Builder {
+    for table in &config.hooks {
+        let name = table.name.clone().unwrap_or_else(|| format!("{:.60}", table.command.to_string()));
+        let hook = CommandHook::new(name, table.on.clone(), table.command.words(&config.source))
+            .folder(config.source.directory())
+            .tools(&table.tools)
+            .pass_env(&table.pass_env)
+            .set_if_some(table.timeout.map(ConfigDuration::or_unlimited), CommandHook::timeout);
+        builder = builder.hook(hook);
+    }
+    builder
 }
 
 pub(super) fn lanes(config: &Config) -> impl Iterator<Item = (String, usize)> {

@@ -1,4 +1,4 @@
-//! What a server does unasked: it runs the jobs and the heartbeat, and adopts orphaned trees.
+//! A server's background work: it runs the jobs and the heartbeat, and adopts orphaned trees.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::instance::Instance;
+use super::launch::Launch;
 use super::notice::Notice;
-use crate::schedule::Schedule;
+use crate::schedule::{Job, Schedule};
 use crate::store::StoreError;
-use crate::{Error, Handle, SessionId};
+use crate::{Approval, Error, Handle, SessionId, Supervisor};
 
 const SWEEP_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a tree that could not be adopted is left alone.
@@ -26,20 +27,15 @@ impl Instance {
 
         let owner = self.clone();
         let config = self.config().clone();
-        let mut runner = schedule
-            .runner()
-            .only(move |job| owner.owns(&job.settings))
-            .default_model(move |agent| config.model_of(agent))
-            .without_adoption();
+        let launch = move |supervisor: &Supervisor, job: &Job, task: String| {
+            Launch::of_job(&config, job).spawn(supervisor, task)
+        };
+        let mut runner =
+            schedule.runner().only(move |job| owner.owns(&job.settings)).managed(Box::new(launch));
         if let Some(heartbeat) = &self.shared.heartbeat {
             runner = runner.heartbeat(heartbeat.clone());
         }
-        let sweeper = Sweeper {
-            instance: self,
-            schedule: &schedule,
-            skipped: HashSet::new(),
-            reported: HashSet::new(),
-        };
+        let sweeper = Sweeper { instance: self, skipped: HashSet::new(), reported: HashSet::new() };
         tokio::select! {
             stopped = runner.run(|report| self.notify(Notice::Job(&report))) => stopped,
             // A node's supervisor adopts its share by itself.
@@ -60,7 +56,6 @@ impl Instance {
 /// Looks for orphaned trees at intervals.
 struct Sweeper<'a> {
     instance: &'a Instance,
-    schedule: &'a Schedule,
     /// The trees that are not to be tried again until the retry interval is over.
     skipped: HashSet<SessionId>,
     /// The messages of the errors that the listener has had already.
@@ -89,19 +84,19 @@ impl Sweeper<'_> {
 
     async fn sweep(&mut self) -> Result<(), Error> {
         let instance = self.instance;
-        let mut roots = instance.supervisor.orphans().await?;
-        roots.retain(|root| instance.owns(&root.spec.settings) && !self.skipped.contains(&root.spec.id));
+        let mut roots = instance.own_orphans().await?;
+        roots.retain(|root| !self.skipped.contains(&root.spec.id));
         if roots.is_empty() {
             return Ok(());
         }
         // The schedule reports its own runs, and a task that came by a channel is answered there.
-        let scheduled = self.schedule.running().await?;
+        let scheduled = Schedule::new(&instance.supervisor).running().await?;
         let unattended =
             roots.iter().filter(|root| root.spec.channel.is_none() && !scheduled.contains(&root.spec.key));
         let mut unattended: HashSet<_> = unattended.map(|root| root.spec.id).collect();
         let begun: HashSet<_> = roots.iter().filter(|root| root.seq > 0).map(|root| root.spec.id).collect();
 
-        // A tree may finish before `adopt` returns, so it is awaited beforehand.
+        // A tree may finish before `adopt` returns, so it is registered for a notice first.
         let awaited = &instance.shared.notifier.awaited;
         awaited.lock().extend(&unattended);
         let adoption = instance.adopt(roots).await;
@@ -125,13 +120,9 @@ impl Sweeper<'_> {
 
 /// Tells the listener what this tree asked of its previous process, and still waits for.
 async fn repeat_requests(instance: &Instance, root: &Handle) -> Result<(), Error> {
-    for request in root.approvals().await? {
-        let session = &instance.supervisor.row(request.session).await?.spec;
-        instance.notify(Notice::ApprovalAsked {
-            session,
-            number: request.number,
-            permission: &request.permission,
-        });
+    for Approval { session, number, permission, .. } in root.approvals().await? {
+        let session = &instance.supervisor.row(session).await?.spec;
+        instance.notify(Notice::ApprovalAsked { session, number, permission: &permission });
     }
     if let Some(question) = root.question().await? {
         let root = &root.row().await?.spec;

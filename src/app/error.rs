@@ -21,7 +21,7 @@ pub enum Error {
     Setting(#[from] SettingError),
     /// The config may be a stranger's, and has settings that need the user's trust.
     #[error("{0}\nRead it, and then run `broodline trust{flag}`.", flag = config_flag(&.0.path))]
-    Untrusted(Untrusted),
+    Untrusted(#[from] Untrusted),
     /// A reloaded config names another database.
     #[error("another `store` or `lease` takes a restart")]
     StoreChanged,
@@ -63,16 +63,6 @@ impl Error {
     /// Whether the config or the caller's arguments are at fault, so that trying again unchanged cannot help.
     pub fn is_misconfiguration(&self) -> bool {
         match self {
-            Self::Config(_)
-            | Self::Setting(_)
-            | Self::Untrusted(_)
-            | Self::StoreChanged
-            | Self::StateDirChanged
-            | Self::NoModel
-            | Self::OutsideAgentModel { .. }
-            | Self::OutsideAgentJob { .. }
-            | Self::SecretInBaseUrl
-            | Self::StateDirChosen { .. } => true,
             Self::NoState { .. }
             | Self::CreateStateDir { .. }
             | Self::State(_)
@@ -84,6 +74,7 @@ impl Error {
                     | crate::Error::UnknownAgent { .. }
                     | crate::Error::UnusableModel { .. }
             ),
+            _ => true,
         }
     }
 }
@@ -94,12 +85,6 @@ pub(super) fn config_flag(config: &Path) -> String {
         return String::new();
     }
     format!(" --config {}", shell_word(&config.to_string_lossy()))
-}
-
-impl From<Untrusted> for Error {
-    fn from(untrusted: Untrusted) -> Self {
-        Self::Untrusted(untrusted)
-    }
 }
 
 impl From<ModelNameError> for Error {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt};
 
-use super::sessions::{Effect, Ending};
+use super::sessions::{EndMode, RequestStatus};
 use super::{App, Error};
 use crate::schedule::{Schedule, Target};
 use crate::state::reserve;
@@ -96,7 +96,7 @@ impl App {
             // Someone may have written to it since it was listed.
             match supervisor.row(tree).await {
                 Ok(now) if now == root => {
-                    if self.end_session(root, Ending::Delete).await? == Effect::Pending {
+                    if self.end_session(root, EndMode::Delete).await? == RequestStatus::Pending {
                         report.pending.push(tree);
                     }
                     report.removed += 1;

@@ -1,16 +1,13 @@
 //! A running supervisor, together with the config that it runs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-use tokio::time::Instant;
-
-use super::assemble::providers::Providers;
 use super::error::Error;
 use super::launch::{Launch, LaunchOptions};
 use super::notice::{Notice, Notifier};
 use super::ownership::Ownership;
+use super::reachability::Reachability;
 use super::warning::Warning;
 use crate::config::Config;
 use crate::schedule::Heartbeat;
@@ -26,19 +23,18 @@ pub struct Instance {
     pub(super) shared: Arc<Shared>,
 }
 
+#[derive(Default)]
 pub(super) struct Shared {
     pub(super) config: Config,
     /// It is `None` if the supervisor was not built from a config.
-    pub(super) providers: Option<Providers>,
-    pub(super) ownership: Arc<Ownership>,
+    pub(super) reachability: Option<Arc<Reachability>>,
+    pub(super) ownership: Ownership,
     pub(super) database: Option<Postgres>,
     /// A server has a launch for each agent. Other instances make one for each task.
     pub(super) launches: Option<BTreeMap<String, Launch>>,
     pub(super) heartbeat: Option<Heartbeat>,
     pub(super) warnings: Vec<Warning>,
     pub(super) notifier: Notifier,
-    /// When the provider at each address last answered a probe.
-    pub(super) reached_at: Mutex<HashMap<String, Instant>>,
 }
 
 impl Instance {
@@ -64,12 +60,14 @@ impl Instance {
 
     /// Whether it may run a stored tree or a job that has these settings.
     pub fn owns(&self, settings: &Settings) -> bool {
-        self.shared.ownership.check(settings).is_ok()
+        self.shared.ownership.includes(settings)
     }
 
     /// The name and the keys of each provider that the config uses.
     pub fn keys(&self) -> Vec<(String, Keys)> {
-        let Some(providers) = &self.shared.providers else { return Vec::new() };
+        let Some(Reachability { providers, .. }) = self.shared.reachability.as_deref() else {
+            return Vec::new();
+        };
         let keys_of = |name: String| {
             let keys = providers.provider(&name, &Settings::new()).ok()?.key_list().clone();
             Some((name, keys))
@@ -94,7 +92,7 @@ impl Instance {
         task: impl Into<String>,
     ) -> Result<Spawn, Error> {
         let launch = Launch::new(self.config(), options, None)?;
-        launch.warnings().iter().for_each(|warning| self.shared.notifier.send(Notice::Warning(warning)));
+        launch.warnings().iter().for_each(|warning| self.notify(Notice::Warning(warning)));
         Ok(launch.spawn(&self.supervisor, task))
     }
 

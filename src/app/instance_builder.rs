@@ -3,31 +3,29 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
-use super::assemble::providers::Providers;
 use super::assemble::{self, AgentDecorator};
 use super::instance::{Instance, Shared};
 use super::launch::{self, Launch};
 use super::notice::{Notice, Notifier};
-use super::ownership::Ownership;
+use super::ownership::{Ownership, check_on_node};
+use super::reachability::Reachability;
 use super::{App, Error, jobs, open_files};
 use crate::config::Config;
-use crate::{Agent, Builder, state};
+use crate::{Agent, Builder, Spec, state};
 
 /// Sets up an [`Instance`]. Get one from [`App::instance`], or from a [`Builder`] whose agents you have written yourself.
 #[must_use = "nothing runs until `start` is awaited"]
 pub struct InstanceBuilder {
     base: Base,
+    shared: Shared,
     role: Role,
     lanes: Vec<(String, usize)>,
     decorator: Option<AgentDecorator>,
     changes: Vec<Box<dyn FnOnce(Builder) -> Builder + Send>>,
-    notifier: Notifier,
 }
 
 enum Base {
-    Config(App, Box<Config>),
+    App(App),
     Builder(Box<Builder>),
 }
 
@@ -48,27 +46,21 @@ impl App {
 
     /// Begins to set up an instance that runs this config, for when [`start`](Self::start) is not enough.
     pub fn instance(&self, config: Config) -> InstanceBuilder {
-        InstanceBuilder::new(Base::Config(self.clone(), Box::new(config)))
+        InstanceBuilder::new(Base::App(self.clone()), Shared { config, ..Shared::default() })
     }
 }
 
 impl From<Builder> for InstanceBuilder {
     /// The instance has no config, and owns every tree in its store.
     fn from(builder: Builder) -> Self {
-        Self::new(Base::Builder(Box::new(builder)))
+        let shared = Shared { launches: Some(BTreeMap::new()), ..Shared::default() };
+        Self::new(Base::Builder(Box::new(builder)), shared)
     }
 }
 
 impl InstanceBuilder {
-    fn new(base: Base) -> Self {
-        Self {
-            base,
-            role: Role::Standalone,
-            lanes: Vec::new(),
-            decorator: None,
-            changes: Vec::new(),
-            notifier: Notifier::default(),
-        }
+    fn new(base: Base, shared: Shared) -> Self {
+        Self { base, shared, role: Role::Standalone, lanes: Vec::new(), decorator: None, changes: Vec::new() }
     }
 
     /// Sets the width of a lane, in place of the config's.
@@ -92,7 +84,7 @@ impl InstanceBuilder {
 
     /// Calls this with each [`Notice`]. Sessions may wait meanwhile, so it must be quick and must not block.
     pub fn on_notice(mut self, listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
-        self.notifier = Notifier::new(listener);
+        self.shared.notifier = Notifier::new(listener);
         self
     }
 
@@ -113,29 +105,13 @@ impl InstanceBuilder {
 
     /// Starts it on the current Tokio runtime. It creates the store if there is none.
     pub async fn start(self) -> Result<Instance, Error> {
-        let Self { base, role, lanes, decorator, changes, notifier } = self;
-        let mut shared = Shared {
-            config: Config::default(),
-            providers: None,
-            ownership: Arc::new(Ownership::All),
-            database: None,
-            launches: None,
-            heartbeat: None,
-            warnings: Vec::new(),
-            notifier: notifier.clone(),
-            reached_at: Mutex::default(),
-        };
+        let Self { base, mut shared, role, lanes, decorator, changes } = self;
         let mut builder = match base {
-            Base::Config(app, config) => {
-                shared.config = *config;
-                from_config(&app, &mut shared, &role, lanes, decorator).await?
-            }
-            Base::Builder(builder) => {
-                shared.launches = Some(BTreeMap::new());
-                with_lanes(*builder, lanes)
-            }
+            Base::App(app) => from_config(&app, &mut shared, &role, lanes, decorator).await?,
+            Base::Builder(builder) => with_lanes(*builder, lanes),
         };
         if matches!(role, Role::Server(_)) {
+            let notifier = shared.notifier.clone();
             builder = builder.on_event(move |session, event| notifier.on_event(session, event));
         }
         for change in changes {
@@ -161,8 +137,8 @@ async fn from_config(
         shared.launches = Some(config.agent_names().map(launch_of).collect::<Result<_, _>>()?);
         shared.warnings.extend(launch::unusable_agents(config).into_values());
     }
-    shared.providers = Some(Providers::new(config));
-    shared.ownership = Arc::new(Ownership::same_config(config));
+    let reachability = Arc::clone(shared.reachability.insert(Arc::new(Reachability::new(config))));
+    shared.ownership = Ownership::SameConfig { own: config.source.clone(), is_own: Default::default() };
     shared.database = app.connect().await?;
 
     let builder = app.builder_on(shared.database.clone())?;
@@ -171,7 +147,7 @@ async fn from_config(
         state::reserve::keep(state_dir);
     }
     let mut lanes: Vec<_> = assemble::lanes(config).chain(own_lanes).collect();
-    let clients = if is_server { config.gateway_limits().max_connections } else { 0 };
+    let clients = if is_server { config.gateway_limits(false).max_connections } else { 0 };
     shared.warnings.extend(open_files::fit(&mut lanes, clients));
     let extras =
         assemble::Extras { decorator, has_canvas: is_server, pdf_parser: app.options.pdf_parser.clone() };
@@ -181,17 +157,21 @@ async fn from_config(
         (Some(_), Role::SharesWork) => builder.node(true),
         (Some(database), Role::Server(label)) => {
             database.join(label).await?;
-            let ownership = Arc::new(Ownership::SamePolicy(config.policy_digest.clone()));
-            shared.ownership = Arc::clone(&ownership);
-            let builder = builder.restore(true).node(true);
-            builder.take_over_if(move |root| {
-                ownership.check(&root.settings).map_err(|reason| reason.to_string())
+            let digest = config.policy_digest.clone();
+            shared.ownership = Ownership::SamePolicy(digest.clone());
+            builder.restore(true).node(true).take_over_if_async(move |root: Spec| {
+                let owned = check_on_node(&digest, &root.settings);
+                let reachability = Arc::clone(&reachability);
+                async move {
+                    owned?;
+                    reachability.outage(&root).await.map_or(Ok(()), Err)
+                }
             })
         }
         _ => builder,
     })
 }
 
-fn with_lanes(builder: Builder, lanes: Vec<(String, usize)>) -> Builder {
+pub(super) fn with_lanes(builder: Builder, lanes: Vec<(String, usize)>) -> Builder {
     lanes.into_iter().fold(builder, |builder, (name, width)| builder.lane(name, width))
 }

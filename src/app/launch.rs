@@ -8,6 +8,7 @@ use super::assemble::{outside, sandbox, tools};
 use super::error::Error;
 use super::warning::Warning;
 use crate::config::{Config, PolicyDigest, SettingError};
+use crate::schedule::Job;
 use crate::tools::Workspace;
 use crate::{Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
 
@@ -35,15 +36,18 @@ impl LaunchOptions {
 /// A checked way to start roots of one agent. It is made before a supervisor is, so a mistake costs nothing.
 #[derive(Clone, Debug, Default)]
 pub struct Launch {
-    agent: String,
+    pub(super) agent: String,
+    /// For an outside agent it is the agent's name.
     model: Option<String>,
-    settings: Settings,
+    /// These name its roots' config, workspace and base URL.
+    pub(super) settings: Settings,
     /// It is kept out of `settings`, which identify a batch: a change of policy must not make it another batch.
-    policy_digest: String,
+    policy_digest: Option<String>,
     thinking: Option<Thinking>,
-    is_priced: bool,
+    /// Whether the cost of its model is known, as a budget in money requires.
+    pub(super) is_priced: bool,
     may_ask: bool,
-    context_window: Option<u64>,
+    pub(super) context_window: Option<u64>,
     warnings: Vec<Warning>,
 }
 
@@ -55,7 +59,7 @@ impl Launch {
         let agent = &options.agent;
         let mut launch = Self {
             agent: agent.clone(),
-            policy_digest: config.policy_digest.0.clone(),
+            policy_digest: Some(config.policy_digest.0.clone()),
             thinking: options.thinking,
             may_ask: tools::may_ask(config),
             ..Self::default()
@@ -79,12 +83,17 @@ impl Launch {
 
     /// For the tasks that a server takes from its clients, which any node may run under its own config.
     pub(super) fn served(config: &Config, agent: &str) -> Result<Self, SettingError> {
-        Ok(Self {
-            agent: agent.into(),
-            model: config.model_of(agent).filter(|_| !config.is_outside(agent)),
-            settings: location_settings(config, Some(agent))?,
-            ..Self::default()
-        })
+        Ok(Self::with_settings(config, agent, root_settings(config, agent)?))
+    }
+
+    /// For a job's new session. The job was tied to its config and its workspace when it was added.
+    pub(super) fn of_job(config: &Config, job: &Job) -> Self {
+        Self::with_settings(config, &job.agent, job.settings.clone())
+    }
+
+    fn with_settings(config: &Config, agent: &str, settings: Settings) -> Self {
+        let model = config.model_of(agent).filter(|_| !config.is_outside(agent));
+        Self { agent: agent.into(), model, settings, ..Self::default() }
     }
 
     fn use_model(&mut self, config: &Config, mut name: String, base_url: Option<&str>) -> Result<(), Error> {
@@ -122,8 +131,10 @@ impl Launch {
 
     /// Begins to spawn a root with this task. Add a key, a budget or a schema to the result, and await it.
     pub fn spawn(&self, supervisor: &Supervisor, task: impl Into<String>) -> Spawn {
-        let mut spawn =
-            supervisor.spawn(&self.agent, task).setting(PolicyDigest::SETTING, &self.policy_digest);
+        let mut spawn = supervisor.spawn(&self.agent, task);
+        if let Some(digest) = &self.policy_digest {
+            spawn = spawn.setting(PolicyDigest::SETTING, digest);
+        }
         for (name, value) in &self.settings {
             spawn = spawn.setting(name, value);
         }
@@ -143,34 +154,13 @@ impl Launch {
         launch
     }
 
-    /// The agent of its roots.
-    pub fn agent(&self) -> &str {
-        &self.agent
-    }
-
-    /// The model of its roots. For an outside agent it is the agent's name.
-    pub fn model(&self) -> &str {
+    pub(super) fn model(&self) -> &str {
         self.model.as_deref().unwrap_or_default()
-    }
-
-    /// The settings that name its roots' config, workspace and base URL.
-    pub fn settings(&self) -> &Settings {
-        &self.settings
-    }
-
-    /// Whether the cost of its model is known, as a budget in money requires.
-    pub fn is_priced(&self) -> bool {
-        self.is_priced
     }
 
     /// Whether any tool call of its trees could need approval.
     pub fn may_ask(&self) -> bool {
         self.may_ask
-    }
-
-    /// The context window of its model in tokens, if that is known.
-    pub fn context_window(&self) -> Option<u64> {
-        self.context_window
     }
 
     /// What will not work as the config intends, such as a fallback model that has no key.

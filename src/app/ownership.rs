@@ -10,8 +10,10 @@ use crate::Settings;
 use crate::config::{Config, PolicyDigest, Source};
 use crate::tools::Workspace;
 
+#[derive(Default)]
 pub(super) enum Ownership {
     /// There is no config, so every tree is this instance's.
+    #[default]
     All,
     /// The trees that were started with this config. A stored directory stands for whichever config it has now.
     SameConfig { own: Source, is_own: Mutex<BTreeMap<Source, bool>> },
@@ -19,33 +21,14 @@ pub(super) enum Ownership {
     SamePolicy(PolicyDigest),
 }
 
-/// Why a tree or a job is left to another process.
-#[derive(Debug, thiserror::Error)]
-pub(super) enum NotOwned {
-    #[error("it has another config")]
-    OtherConfig,
-    #[error("its command had other agents, limits or tool rules than this node")]
-    OtherPolicy,
-    #[error("it has a --base-url, where this node's keys must not go")]
-    OwnBaseUrl,
-    #[error("this node lacks its workspace, {0}")]
-    NoWorkspace(String),
-}
-
 impl Ownership {
-    pub(super) fn same_config(config: &Config) -> Self {
-        Self::SameConfig { own: config.source.clone(), is_own: Mutex::default() }
-    }
-
-    pub(super) fn check(&self, settings: &Settings) -> Result<(), NotOwned> {
+    pub(super) fn includes(&self, settings: &Settings) -> bool {
         match self {
-            Self::All => Ok(()),
-            Self::SameConfig { own, is_own } => {
-                let source = Source::stored_in(settings).ok_or(NotOwned::OtherConfig)?;
-                let is_own = *is_own.lock().entry(source).or_insert_with_key(|source| leads_to(source, own));
-                if is_own { Ok(()) } else { Err(NotOwned::OtherConfig) }
-            }
-            Self::SamePolicy(digest) => check_on_node(digest, settings),
+            Self::All => true,
+            Self::SameConfig { own, is_own } => Source::stored_in(settings).is_some_and(|source| {
+                *is_own.lock().entry(source).or_insert_with_key(|source| leads_to(source, own))
+            }),
+            Self::SamePolicy(digest) => check_on_node(digest, settings).is_ok(),
         }
     }
 }
@@ -56,13 +39,14 @@ fn leads_to(source: &Source, own: &Source) -> bool {
     source == own || Config::load(source).is_ok_and(|config| real_path(&config.source) == real_path(own))
 }
 
-fn check_on_node(digest: &PolicyDigest, settings: &Settings) -> Result<(), NotOwned> {
+/// The error is the reason that the node logs for leaving a tree to others.
+pub(super) fn check_on_node(digest: &PolicyDigest, settings: &Settings) -> Result<(), String> {
     if settings.get(PolicyDigest::SETTING).is_some_and(|stored| !stored.is_empty() && *stored != digest.0) {
-        Err(NotOwned::OtherPolicy)
+        Err("its command had other agents, limits or tool rules than this node".into())
     } else if settings.keys().any(|name| name.starts_with(BASE_URL_PREFIX)) {
-        Err(NotOwned::OwnBaseUrl)
+        Err("it has a --base-url, where this node's keys must not go".into())
     } else if let Some(dir) = settings.get(Workspace::SETTING).filter(|dir| !Path::new(dir).is_dir()) {
-        Err(NotOwned::NoWorkspace(dir.clone()))
+        Err(format!("this node lacks its workspace, {dir}"))
     } else {
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use super::assemble::providers::Providers;
 use super::assemble::{self, AgentDecorator};
+use super::instance_builder::with_lanes;
 use super::{App, Error};
 use crate::config::Config;
 use crate::store::Memory;
@@ -9,7 +10,7 @@ use crate::tools::Workspace;
 use crate::{Preview, Supervisor};
 
 /// The session to [preview](App::preview).
-#[non_exhaustive]
+#[derive(Default)]
 pub struct PreviewOptions {
     /// One of the config's agents.
     pub agent: String,
@@ -27,29 +28,11 @@ pub struct PreviewOptions {
     pub server: Option<AgentDecorator>,
 }
 
-impl PreviewOptions {
-    /// A root of this agent, with a task from its owner.
-    pub fn new(agent: impl Into<String>) -> Self {
-        Self {
-            agent: agent.into(),
-            depth: 0,
-            parent: None,
-            model: None,
-            channel: None,
-            is_guest: false,
-            server: None,
-        }
-    }
-}
-
 impl App {
     /// The prompt and the tools that a session would be given. It does not open the store, and calls no model.
     pub async fn preview(&self, config: &Config, options: PreviewOptions) -> Result<Preview, Error> {
         let PreviewOptions { agent, depth, parent, model, channel, is_guest, server } = options;
-        let mut builder = Supervisor::builder(Memory::new());
-        for (name, width) in assemble::lanes(config) {
-            builder = builder.lane(name, width);
-        }
+        let builder = with_lanes(Supervisor::builder(Memory::new()), assemble::lanes(config).collect());
         let extras = assemble::Extras { has_canvas: server.is_some(), decorator: server, pdf_parser: None };
         let supervisor = assemble::all(builder, config, self.state_dir(), extras).await?.start().await?;
 

@@ -10,7 +10,7 @@ const OWNER_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How [`App::end_session`] ends a session.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
+pub enum EndMode {
     /// Its history is kept, and its name is free for a new session.
     Reset,
     /// It is removed from the store, with its descendants.
@@ -20,26 +20,26 @@ pub enum Ending {
 /// Whether a stored request has been carried out.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[must_use]
-pub enum Effect {
-    /// It has.
+pub enum RequestStatus {
+    /// The request has been carried out.
     Applied,
-    /// No process runs its tree, so it takes effect when one adopts that.
+    /// No process runs the tree, so the request takes effect when a process adopts it.
     Pending,
 }
 
 impl App {
     /// Resets or deletes a session. If another process runs its tree, this waits for that process to end it.
-    pub async fn end_session(&self, session: Row, ending: Ending) -> Result<Effect, Error> {
+    pub async fn end_session(&self, session: Row, ending: EndMode) -> Result<RequestStatus, Error> {
         let supervisor = self.open_control(&session).await?;
         let root = supervisor.find(&session.spec.tree.to_string()).await?;
         let session = supervisor.handle(session);
         let ended = match ending {
-            Ending::Reset => session.reset().await,
-            Ending::Delete => session.delete().await,
+            EndMode::Reset => session.reset().await,
+            EndMode::Delete => session.delete().await,
         };
         let effect = match ended {
-            Ok(()) => Effect::Applied,
-            // This supervisor can end sessions, but has no agents for a tree that still has other work.
+            Ok(()) => RequestStatus::Applied,
+            // The tree has other work, which this supervisor has no agents for. So the tree's owner must end the session.
             Err(crate::Error::UnknownAgent { .. }) => {
                 wait_for_owner(&supervisor, root.id(), &session, ending).await?
             }
@@ -57,19 +57,19 @@ async fn wait_for_owner(
     supervisor: &Supervisor,
     tree: SessionId,
     session: &Handle,
-    ending: Ending,
-) -> Result<Effect, crate::Error> {
+    ending: EndMode,
+) -> Result<RequestStatus, crate::Error> {
     if while_owned(supervisor, tree, session.wait()).await.transpose()?.is_none() {
-        return Ok(Effect::Pending);
+        return Ok(RequestStatus::Pending);
     }
-    if ending == Ending::Delete {
+    if ending == EndMode::Delete {
         match session.delete().await {
             // The tree's owner may have deleted it first.
             Ok(()) | Err(crate::Error::UnknownTarget { .. }) => {}
             Err(error) => return Err(error),
         }
     }
-    Ok(Effect::Applied)
+    Ok(RequestStatus::Applied)
 }
 
 /// The session that a person means by `target`. This is like [`Supervisor::find`], but also tries the name of any agent's
@@ -94,7 +94,7 @@ pub async fn is_orphaned(supervisor: &Supervisor, tree: SessionId) -> bool {
     supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree))
 }
 
-/// Waits for something that the tree's owner will bring about. It gives `None` as soon as the tree has no owner.
+/// Awaits `effect`, or returns `None` if the tree is orphaned first.
 pub async fn while_owned<T>(
     supervisor: &Supervisor,
     tree: SessionId,

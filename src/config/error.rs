@@ -83,16 +83,11 @@ impl SettingError {
 
 /// A model's name is neither PROVIDER/MODEL, nor an alias, nor the id of a well-known model.
 #[derive(Debug, thiserror::Error)]
+#[error(
+    "a model is named PROVIDER/MODEL, such as openai/gpt-5.2 or ollama/qwen3{}{}",
+    if aliases.is_empty() { "" } else { ", or by an alias: " },
+    aliases.join(", ")
+)]
 pub struct ModelNameError {
     pub(super) aliases: Vec<String>,
-}
-
-impl std::fmt::Display for ModelNameError {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("a model is named PROVIDER/MODEL, such as openai/gpt-5.2 or ollama/qwen3")?;
-        if !self.aliases.is_empty() {
-            write!(f, ", or by an alias: {}", self.aliases.join(", "))?;
-        }
-        Ok(())
-    }
 }

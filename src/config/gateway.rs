@@ -68,7 +68,7 @@ impl FromStr for Address {
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct ChannelTable {
+pub(crate) struct ChannelTable {
     /// How its messages arrive.
     kind: Option<Keyword<ChannelKind>>,
     /// The secret with which its messages are signed.
@@ -84,12 +84,13 @@ pub(super) struct ChannelTable {
 }
 
 /// How a channel's messages arrive.
-#[derive(Clone, Copy, Debug, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
-pub enum ChannelKind {
+enum ChannelKind {
     /// As signed HTTP requests.
     Webhook,
+    /// Through a channel that an embedder registers. The table only declares its name, for `[tools.channels]`.
+    Embedded,
 }
 
 /// What becomes of a message that finds its session at work.
@@ -111,8 +112,6 @@ pub enum QueueMode {
 pub struct ChannelSettings {
     /// Its name, in lower case.
     pub name: String,
-    /// How its messages arrive.
-    pub kind: ChannelKind,
     /// The secret with which its messages are signed.
     pub secret: SecretString,
     /// Where answers are posted. The URL may hold a secret too.
@@ -131,8 +130,8 @@ impl Config {
         self.gateway.listen
     }
 
-    /// The limits of a gateway that has its store to itself.
-    pub fn gateway_limits(&self) -> GatewayLimits {
+    /// The limits of a gateway. A node's drain is shorter by default, because other nodes wait for its trees.
+    pub fn gateway_limits(&self, is_node: bool) -> GatewayLimits {
         let GatewayTable { max_unfinished, max_connections, max_body, drain_timeout, .. } = self.gateway;
         let bytes =
             |Size(bytes)| usize::try_from(bytes).ok().filter(|bytes| *bytes > 0).unwrap_or(usize::MAX);
@@ -140,29 +139,18 @@ impl Config {
             max_unfinished: max_unfinished.map_or(20_000, Into::into),
             max_connections: max_connections.map_or(1_024, Into::into),
             max_body: max_body.map_or(8 << 20, bytes),
-            drain_timeout: drain_timeout.map_or(Duration::from_secs(5), |timeout| timeout.0),
+            drain_timeout: drain_timeout
+                .map_or(Duration::from_secs(if is_node { 2 } else { 5 }), |timeout| timeout.0),
         }
     }
 
-    /// The limits of a node in a cluster. Its drain is shorter by default, because other nodes wait for its trees.
-    pub fn node_limits(&self) -> GatewayLimits {
-        let drain_timeout = self.gateway.drain_timeout.map_or(Duration::from_secs(2), |timeout| timeout.0);
-        GatewayLimits { drain_timeout, ..self.gateway_limits() }
-    }
-
-    /// Whether it has any `[channels.NAME]`.
-    pub fn has_channels(&self) -> bool {
-        !self.channels.is_empty()
-    }
-
-    /// The settings of each channel.
+    /// The settings of each webhook channel.
     pub fn channels(&self) -> Result<Vec<ChannelSettings>, SettingError> {
         let settings = |(name, table): (&String, &ChannelTable)| {
-            table
-                .settings(name, self)
-                .map_err(|cause| SettingError::trigger(&format!("channels.{name}"), cause))
+            let settings = table.settings(name, self);
+            settings.map_err(|cause| SettingError::trigger(&format!("channels.{name}"), cause))
         };
-        self.channels.iter().map(settings).collect()
+        self.channels.iter().filter(|(_, table)| !table.is_embedded()).map(settings).collect()
     }
 
     pub(crate) fn gateway_secrets(&self) -> impl Iterator<Item = String> {
@@ -172,6 +160,17 @@ impl Config {
 }
 
 impl ChannelTable {
+    fn is_embedded(&self) -> bool {
+        self.kind == Some(Keyword(ChannelKind::Embedded))
+    }
+
+    /// Whether it seems to set the options of an embedder's channel, which come from the code alone.
+    pub(super) fn has_ignored_keys(&self) -> bool {
+        let has_webhook_keys = self.secret.is_some() || self.reply_url.is_some();
+        let has_options = self.agent.is_some() || self.queue.is_some() || !self.owners.is_empty();
+        self.is_embedded() && (has_webhook_keys || has_options)
+    }
+
     fn settings(&self, name: &str, config: &Config) -> Result<ChannelSettings, BoxError> {
         let expanded = |key: &str, value: &Secret| -> Result<SecretString, BoxError> {
             Ok(expand(value.0.expose_secret()).map_err(|cause| format!("`{key}` {cause}"))?.into())
@@ -180,7 +179,6 @@ impl ChannelTable {
         config.check_unattended(&agent, None)?;
         Ok(ChannelSettings {
             name: name.to_lowercase(),
-            kind: self.kind.map_or(ChannelKind::Webhook, |kind| kind.0),
             secret: expanded("secret", self.secret.as_ref().ok_or("it needs a `secret`")?)?,
             reply_url: self.reply_url.as_ref().map(|url| expanded("reply_url", url)).transpose()?,
             agent,

@@ -10,14 +10,10 @@ use crate::providers::{KNOWN, Known};
 /// The models and providers that a config names. It needs no key, and calls no server.
 #[derive(Clone, Copy)]
 pub struct ModelNames<'a> {
-    config: &'a Config,
+    pub(super) config: &'a Config,
 }
 
 impl<'a> ModelNames<'a> {
-    pub(super) fn new(config: &'a Config) -> Self {
-        Self { config }
-    }
-
     /// The provider and the id that a name stands for. A name splits at its first slash, because ids may have more.
     pub fn split(self, name: &'a str) -> Result<(String, &'a str), ModelNameError> {
         let mut name = name.trim();
@@ -39,7 +35,7 @@ impl<'a> ModelNames<'a> {
         Some(target.trim())
     }
 
-    /// The config's name for a provider. A table's own name comes first, so two tables may configure one known provider.
+    /// The config's name for a provider. An exact `[providers.NAME]` wins, so two tables may configure one known provider.
     pub fn provider(self, given: &str) -> String {
         let tables = &self.config.providers;
         let given = given.trim().to_lowercase();
@@ -57,7 +53,7 @@ impl<'a> ModelNames<'a> {
         }
     }
 
-    /// The models to fail over to. The default model comes last, for a session that was given another.
+    /// The models to fail over to. If there are any, the default model comes last, for a session that was given another.
     pub(crate) fn fallbacks(self) -> impl Iterator<Item = &'a String> {
         let Config { fallbacks, model, .. } = self.config;
         fallbacks.iter().chain(model.as_ref().filter(|_| !fallbacks.is_empty()))

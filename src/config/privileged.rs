@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::Source;
+use super::values::strings_in;
 use crate::providers::Known;
 
 const HARMLESS_AT_TOP: [&str; 19] = [
@@ -105,12 +106,12 @@ fn is_harmless(key: &[&str], value: &Value, source: &Source) -> bool {
     match *key {
         _ if value.as_array().is_some_and(Vec::is_empty) => true,
         // A hidden directory may be `.git` or another agent's, whose files run programs.
-        ["workspace"] | ["agents", _, "workspace" | "folder"] => strings(value).into_iter().all(|path| {
+        ["workspace"] | ["agents", _, "workspace" | "folder"] => strings_in(value).into_iter().all(|path| {
             below_config(path, source)
                 .is_some_and(|below| !below.iter().any(|name| name.as_encoded_bytes().starts_with(b".")))
         }),
         ["skills", "extra_folders"] => {
-            strings(value).into_iter().all(|path| below_config(path, source).is_some())
+            strings_in(value).into_iter().all(|path| below_config(path, source).is_some())
         }
         ["sandbox", "backend"] | ["agents", _, "sandbox"] => is_one_of(&STRONG_SANDBOXES),
         ["sandbox", "network"] => is_one_of(&["none", "root"]),
@@ -148,7 +149,7 @@ fn is_harmless_provider(name: &str, table: &Map<String, Value>) -> bool {
         Some(key) => key.as_str().is_some_and(is_harmless_key),
     };
     let mut other_texts =
-        table.iter().filter(|(name, _)| *name != "keys").flat_map(|(_, value)| strings(value));
+        table.iter().filter(|(name, _)| *name != "keys").flat_map(|(_, value)| strings_in(value));
     (is_usual_host || base_url.is_some_and(is_loopback)) && has_harmless_keys && other_texts.all(is_literal)
 }
 
@@ -165,15 +166,6 @@ fn below_config(written: &str, source: &Source) -> Option<PathBuf> {
     let path = source.path(Path::new(written)).canonicalize().ok()?;
     let below = path.strip_prefix(top).ok()?;
     (written == written.trim()).then(|| below.into())
-}
-
-fn strings(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(items) => items.iter().flat_map(strings).collect(),
-        Value::Object(table) => table.values().flat_map(strings).collect(),
-        _ => Vec::new(),
-    }
 }
 
 /// A variable is shown, since which one is sent away is what the user must judge. So is the command that gives a key.

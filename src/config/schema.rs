@@ -48,13 +48,40 @@ impl Search<'_> {
         }
         match value.get_ref() {
             DeValue::Table(table) => self.table(schema, table),
-            DeValue::Array(items) => items.iter().for_each(|item| self.value(&schema["items"], item)),
+            DeValue::Array(items) => items.iter().for_each(|item| self.entry(&schema["items"], item)),
             _ => {}
         }
+    }
+
+    /// Checks the value of one key, or one item of a list.
+    fn entry(&mut self, schema: &Value, value: &Spanned<DeValue<'_>>) {
+        self.value(schema, value);
         if value.span().start == self.refused_at
-            && let Some(expected) = expected_number(schema, value.get_ref())
+            && let Some(expected) = self.expected(schema, value.get_ref())
         {
             self.found.push((self.refused_at, format!("expected {expected}")));
+        }
+    }
+
+    /// What a Rust struct, map, list or number accepts, in plain words. Only numbers have a `format` in the schema.
+    fn expected(&self, schema: &Value, found: &DeValue<'_>) -> Option<&'static str> {
+        if let Some(name) = schema["$ref"].as_str() {
+            return self.expected(self.root.pointer(&name[1..])?, found);
+        }
+        // This is an `Option`. A type that has several forms of its own words its refusal itself.
+        if schema["anyOf"][1]["type"] == "null" {
+            return self.expected(&schema["anyOf"][0], found);
+        }
+        match schema["format"].as_str().or(schema["type"].as_str())? {
+            "uint" | "uint32" | "uint64" if schema["minimum"] == 1 => Some("a positive whole number"),
+            "uint" | "uint32" | "uint64" => Some("a whole number"),
+            "float" | "double" if !matches!(found, DeValue::Integer(_) | DeValue::Float(_)) => {
+                Some("a number")
+            }
+            // A type with an example gives that in its own refusal.
+            "object" if !found.is_table() && schema["examples"].is_null() => Some("a table"),
+            "array" if !found.is_array() => Some("a list"),
+            _ => None,
         }
     }
 
@@ -64,24 +91,14 @@ impl Search<'_> {
         for (key, value) in table {
             let name: &str = key.get_ref();
             match known.and_then(|known| known.get(name)) {
-                Some(property) => self.value(property, value),
+                Some(property) => self.entry(property, value),
                 None if *others == false => {
                     let valid: Vec<_> = known.into_iter().flatten().map(|(name, _)| name.as_str()).collect();
                     self.found.push((key.span().start, unknown_key(name, &valid)));
                 }
-                None => self.value(others, value),
+                None => self.entry(others, value),
             }
         }
-    }
-}
-
-/// What a Rust number type accepts, in plain words. Only those types have a `format` in the schema.
-fn expected_number(schema: &Value, found: &DeValue<'_>) -> Option<&'static str> {
-    match schema["format"].as_str()? {
-        "uint" | "uint32" | "uint64" if schema["minimum"] == 1 => Some("a positive whole number"),
-        "uint" | "uint32" | "uint64" => Some("a whole number"),
-        "float" | "double" if !matches!(found, DeValue::Integer(_) | DeValue::Float(_)) => Some("a number"),
-        _ => None,
     }
 }
 

@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use data_encoding::HEXLOWER;
 use sha2::{Digest, Sha256};
 
 use super::{Config, FILE_NAME, Source};
@@ -14,6 +15,10 @@ use crate::{git, state};
 
 /// Only so much of a program goes into the digest, with its length. Scripts are far smaller.
 const MAX_SCRIPT_BYTES: u64 = 4 << 20;
+/// The extension of the record that `broodline trust` writes.
+const TRUSTED: &str = "trusted";
+/// The extension of the record that `--config` leaves, for the trees that it starts.
+const GIVEN: &str = "given";
 
 /// How a command came to its config.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,32 +32,18 @@ pub enum Origin {
 }
 
 /// A config that may not be used yet.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{} {history}. These settings can run programs, loosen the sandbox or send keys elsewhere:\n    {}",
+    path.display(),
+    settings.join("\n    ")
+)]
 pub struct Untrusted {
     /// The config.
     pub path: PathBuf,
     settings: Vec<String>,
-    reason: Reason,
-}
-
-#[derive(Debug)]
-enum Reason {
-    Cloned,
-    InsideAnotherProject,
-    Changed,
-}
-
-impl std::fmt::Display for Untrusted {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let history = match self.reason {
-            Reason::Cloned => "came with the repository",
-            Reason::InsideAnotherProject => "is inside another project, whose agents could have written it",
-            Reason::Changed => "has changed since you trusted it, or a script that it runs has",
-        };
-        write!(f, "{} {history}. ", self.path.display())?;
-        write!(f, "These settings can run programs, loosen the sandbox or send keys elsewhere:")?;
-        self.settings.iter().try_for_each(|setting| write!(f, "\n    {setting}"))
-    }
+    /// Why it may be a stranger's.
+    history: &'static str,
 }
 
 impl Config {
@@ -66,42 +57,41 @@ impl Config {
         }
         let digest = self.trust_digest();
         let read = |kind| fs::read_to_string(record_file(path, kind).ok()?).ok();
-        let trusted = read(Kind::Trusted);
+        let trusted = read(TRUSTED);
         let is_recorded = trusted.as_ref() == Some(&digest)
-            || (origin != Origin::Search && read(Kind::Given).as_ref() == Some(&digest));
-        let reason = if is_recorded {
+            || (origin != Origin::Search && read(GIVEN).as_ref() == Some(&digest));
+        let mut history = if is_recorded {
             return Ok(());
         } else if came_with_clone(path) {
-            Reason::Cloned
+            "came with the repository"
         } else if state::may_be_an_agents(path) {
-            Reason::InsideAnotherProject
+            "is inside another project, whose agents could have written it"
         } else {
             return Ok(());
         };
         if origin == Origin::Flag {
-            if let Err(error) = write_record(path, Kind::Given, &digest) {
+            if let Err(error) = write_record(path, GIVEN, &digest) {
                 tracing::debug!(%error, "`resume` will need --config too");
             }
             return Ok(());
         }
-        Err(Untrusted {
-            path: path.into(),
-            settings: self.privileged_settings(),
-            reason: if trusted.is_some() { Reason::Changed } else { reason },
-        })
+        if trusted.is_some() {
+            history = "has changed since you trusted it, or a script that it runs has";
+        }
+        Err(Untrusted { path: path.into(), settings: self.privileged_settings(), history })
     }
 
     /// Trusts the config as it was read, whatever the file holds by now.
     pub fn trust(&self) -> io::Result<()> {
         match self.source.file() {
-            Some(path) => write_record(path, Kind::Trusted, &self.trust_digest()).map_err(io::Error::other),
+            Some(path) => write_record(path, TRUSTED, &self.trust_digest()).map_err(io::Error::other),
             None => Ok(()),
         }
     }
 
     /// Withdraws the trust in the config at this path.
     pub fn revoke_trust(path: &Path) -> io::Result<()> {
-        for kind in [Kind::Trusted, Kind::Given] {
+        for kind in [TRUSTED, GIVEN] {
             let file = record_file(path, kind).map_err(io::Error::other)?;
             if let Err(error) = fs::remove_file(&file)
                 && error.kind() != io::ErrorKind::NotFound
@@ -126,30 +116,20 @@ impl Config {
             // One that cannot be read cannot be run by an interpreter either.
             digest.update(script_digest(&script).unwrap_or_default());
         }
-        hex(&digest.finalize())
+        HEXLOWER.encode(&digest.finalize())
     }
 }
 
-#[derive(Clone, Copy)]
-enum Kind {
-    Trusted,
-    Given,
-}
-
-fn record_file(config: &Path, kind: Kind) -> Result<PathBuf, state::Error> {
+fn record_file(config: &Path, kind: &str) -> Result<PathBuf, state::Error> {
     let dir = config.parent().unwrap_or(config);
     // The file's own link is not followed: its relative paths start from where the link is.
     let dir = dir.canonicalize().map_err(state::Error::io("open", dir))?;
-    let name =
-        hex(&Sha256::digest(dir.join(config.file_name().unwrap_or_default()).as_os_str().as_encoded_bytes()));
-    let extension = match kind {
-        Kind::Trusted => "trusted",
-        Kind::Given => "given",
-    };
-    Ok(state::home()?.join("trusted").join(name).with_extension(extension))
+    let file = dir.join(config.file_name().unwrap_or_default());
+    let name = HEXLOWER.encode(&Sha256::digest(file.as_os_str().as_encoded_bytes()));
+    Ok(state::home()?.join("trusted").join(name).with_extension(kind))
 }
 
-fn write_record(config: &Path, kind: Kind, digest: &str) -> Result<(), state::Error> {
+fn write_record(config: &Path, kind: &str, digest: &str) -> Result<(), state::Error> {
     let file = record_file(config, kind)?;
     state::create_private_dir(file.parent().unwrap_or(&file))
         .and_then(|()| state::write_atomically(&file, digest.as_bytes()))
@@ -169,9 +149,5 @@ fn script_digest(script: &Path) -> io::Result<String> {
     let length = file.metadata()?.len();
     let mut content = Vec::new();
     file.take(MAX_SCRIPT_BYTES).read_to_end(&mut content)?;
-    Ok(format!("{length} {}\n", hex(&Sha256::digest(content))))
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    Ok(format!("{length} {}\n", HEXLOWER.encode(&Sha256::digest(content))))
 }

@@ -11,6 +11,8 @@ use crate::store::Postgres;
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
 /// The channels that need no table: the HTTP API, its Chat Completions route, and the MCP server.
 const BUILT_IN_CHANNELS: [&str; 3] = ["api", "chat", "mcp"];
+pub(crate) const CHANNEL_NAME_RULE: &str =
+    "a channel's name has 1 to 60 letters, digits, `_` and `-`, and is not api, chat, mcp or another's";
 
 /// A mistake, with the nested keys that lead to it.
 pub(super) struct Mistake<'a> {
@@ -82,10 +84,15 @@ fn check_agent<'a>(config: &Config, agents: &[String], name: &'a str, table: &Ag
 }
 
 fn check_channels(config: &Config) -> Checked<'_> {
-    for name in config.channels.keys() {
+    for (name, table) in &config.channels {
         if !is_identifier(name, 60) || channels_named(config, name) > 1 {
-            let message = "a channel's name has 1 to 60 letters, digits, `_` and `-`, and is not api, chat, mcp or another's";
-            return refuse(&["channels", name], message);
+            return refuse(&["channels", name], CHANNEL_NAME_RULE);
+        }
+        if table.has_ignored_keys() {
+            return refuse(
+                &["channels", name],
+                "an embedded channel has only `kind`; set its options in code",
+            );
         }
     }
     Ok(())
@@ -131,10 +138,8 @@ fn check_tool_rules(config: &Config) -> Checked<'_> {
                 return refuse(&keys, format!("there is no channel `{name}`; {advice}"));
             }
             [.., "providers", name] if !is_provider(config, name) => {
-                return refuse(
-                    &keys,
-                    format!("there is no provider `{name}`; give it a table, [providers.{name}]"),
-                );
+                let advice = format!("give it a table, [providers.{name}]");
+                return refuse(&keys, format!("there is no provider `{name}`; {advice}"));
             }
             _ => {}
         }

@@ -105,6 +105,16 @@ pub(super) fn one_or_many<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Valu
     })
 }
 
+/// Every string in a value, at any depth.
+pub(crate) fn strings_in(value: &serde_json::Value) -> Vec<&str> {
+    match value {
+        serde_json::Value::String(text) => vec![text],
+        serde_json::Value::Array(items) => items.iter().flat_map(strings_in).collect(),
+        serde_json::Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
+        _ => Vec::new(),
+    }
+}
+
 /// A list of names, or a single one.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Names(pub(crate) Vec<String>);
@@ -153,7 +163,7 @@ impl<'de> Deserialize<'de> for Secret {
 #[derive(Clone, Default)]
 pub(crate) struct SecretMap(pub(crate) Vec<(String, SecretString)>);
 
-literal_schema!(SecretMap, {"type": "object", "additionalProperties": {"type": "string"}});
+literal_schema!(SecretMap, {"type": "object", "additionalProperties": {"type": "string"}, "examples": [{"x-team": "${TEAM}"}]});
 
 impl<'de> Deserialize<'de> for SecretMap {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {

@@ -3,13 +3,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use super::background::Shutdown;
 use super::error::ApiError;
 use super::generation::{Generation, Generations};
 
 pub(crate) struct Admission {
     generations: Arc<Generations>,
-    shutdown: Shutdown,
     /// This counts the tasks that have been admitted, and are not yet stored.
     pending: AtomicUsize,
 }
@@ -24,18 +22,18 @@ impl Drop for Permit<'_> {
 }
 
 impl Admission {
-    pub(crate) fn new(generations: Arc<Generations>, shutdown: Shutdown) -> Self {
-        Self { generations, shutdown, pending: AtomicUsize::new(0) }
+    pub(crate) fn new(generations: Arc<Generations>) -> Self {
+        Self { generations, pending: AtomicUsize::new(0) }
     }
 
     pub(crate) async fn admit(&self) -> Result<Permit<'_>, ApiError> {
-        if self.shutdown.is_draining() {
+        if self.generations.shutdown.is_draining() {
             return Err(ApiError::shutting_down());
         }
         let ahead = self.pending.fetch_add(1, Ordering::Relaxed);
         let permit = Permit(&self.pending);
         let generation = self.generations.current();
-        let max = generation.config.limits.max_unfinished;
+        let max = generation.limits.max_unfinished;
         let room = max.saturating_sub(self.generations.local_trees() + ahead);
         if room > 0 && unclaimed_trees(&generation, room).await < room {
             return Ok(permit);

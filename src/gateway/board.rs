@@ -4,7 +4,6 @@
 //! snapshot, so none sees a gap, and none makes the gateway buffer anything for it.
 
 mod liveness;
-mod snapshot;
 mod tile;
 
 use std::collections::{HashMap, HashSet};
@@ -19,7 +18,6 @@ use serde_json::json;
 use tokio::sync::{Notify, broadcast};
 
 use self::liveness::{CallsInFlight, Liveness};
-use self::snapshot::{Snapshot, tree_rows};
 pub(crate) use self::tile::Tile;
 use super::generation::Generations;
 use super::notes::find_row;
@@ -30,6 +28,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// The work of other processes is looked for once in this many ticks.
 const TICKS_PER_SWEEP: u32 = 10;
 const TILES_PER_FRAME: usize = 200;
+const TREES_PER_BATCH: usize = 200;
 const MAX_BUFFERED_FRAMES: usize = 256;
 const DEFAULT_RUNS: usize = 200;
 
@@ -67,17 +66,28 @@ impl Board {
         // This comes before the snapshot is read, so that whatever changes meanwhile follows it.
         let mut frames = self.frames.subscribe();
         self.subscribed.notify_one();
-        let mut snapshot = Snapshot::new(runs.unwrap_or(DEFAULT_RUNS));
         async_stream::stream! {
-            loop {
-                let generation = self.generations.current();
-                let Ok(next) = snapshot.next(generation.supervisor()).await else { return };
-                let Some(tiles) = next else { break };
-                for tiles in tiles.chunks(TILES_PER_FRAME) {
-                    yield frame("tiles", tiles);
+            let supervisor = || self.generations.current().supervisor().clone();
+            let mut before = None;
+            let mut has_older = false;
+            // The newest trees come first, and then the unfinished ones that are older.
+            for (listing, mut remaining) in [(Listing::Roots, runs.unwrap_or(DEFAULT_RUNS)), (Listing::Unfinished, usize::MAX)] {
+                while remaining > 0 {
+                    let Ok(roots) = supervisor().page(listing, before, remaining.min(TREES_PER_BATCH)).await else { return };
+                    let Some(last) = roots.last() else { break };
+                    before = Some(last.spec.id);
+                    remaining -= roots.len();
+                    let Ok(rows) = tree_rows(&supervisor(), roots).await else { return };
+                    for rows in rows.chunks(TILES_PER_FRAME) {
+                        yield frame("tiles", rows.iter().map(Tile::of).collect::<Vec<_>>());
+                    }
+                }
+                if remaining == 0 {
+                    let Ok(older) = supervisor().page(Listing::Roots, before, 1).await else { return };
+                    has_older = !older.is_empty();
                 }
             }
-            yield frame("ready", json!({"more": snapshot.has_older}));
+            yield frame("ready", json!({"more": has_older}));
             while let Ok(frame) = frames.recv().await {
                 yield Arc::unwrap_or_clone(frame);
             }
@@ -138,7 +148,7 @@ impl Board {
             match find_row(supervisor, id).await? {
                 None => gone.push(id),
                 Some(root) if reopened_trees.contains(&id) => {
-                    tiles.extend(tree_rows(supervisor, root).await?.iter().map(Tile::of));
+                    tiles.extend(tree_rows(supervisor, vec![root]).await?.iter().map(Tile::of));
                 }
                 Some(row) => tiles.push(Tile::of(&row)),
             }
@@ -175,7 +185,7 @@ impl Board {
             let sent_until =
                 previous.get(&id).filter(|(_, status)| !status.is_settled()).map_or(0, |(seq, _)| *seq);
             let has_changed = |row: &&Row| row.seq > sent_until || !row.status.is_settled();
-            tiles.extend(tree_rows(supervisor, root).await?.iter().filter(has_changed).map(Tile::of));
+            tiles.extend(tree_rows(supervisor, vec![root]).await?.iter().filter(has_changed).map(Tile::of));
         }
         seen.retain(|id, _| listed.contains(id));
         self.send_tiles(&tiles).await;
@@ -194,6 +204,18 @@ impl Board {
             let _ = self.frames.send(frame(name, ids).into());
         }
     }
+}
+
+/// Returns each root's row, followed by those of its descendants.
+async fn tree_rows(supervisor: &Supervisor, roots: Vec<Row>) -> Result<Vec<Row>, Error> {
+    let mut rows = Vec::new();
+    for root in roots {
+        rows.push(root.clone());
+        if root.seq > 0 {
+            rows.extend(supervisor.handle(root).descendants().await?);
+        }
+    }
+    Ok(rows)
 }
 
 fn frame(name: &str, data: impl Serialize) -> sse::Event {

@@ -24,6 +24,7 @@ use axum::http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::Notify;
+use uuid::Uuid;
 
 pub use self::channel::{Channel, ChannelError, Content, IncomingMessage, OutgoingMessage, Polled};
 pub(crate) use self::directives::parse_answer;
@@ -34,10 +35,10 @@ use self::outbox::Outbox;
 pub(crate) use self::prompt::ChannelPromptHook;
 pub use self::registry::ChannelOptions;
 pub(crate) use self::registry::Registration;
-use self::registry::Registry;
+use self::registry::{ConfiguredChannel, Registry};
 pub(crate) use self::webhook::{Webhook, WebhookMessage};
 use super::admission::Admission;
-use super::background::{Shutdown, spawn_supervised};
+use super::background::spawn_supervised;
 use super::board::Board;
 use super::error::{ApiError, RequestError};
 use super::generation::Generations;
@@ -55,9 +56,10 @@ pub(crate) struct Channels {
     generations: Arc<Generations>,
     registry: Arc<Registry>,
     inbox: Arc<Inbox>,
-    dispatcher: Arc<Dispatcher>,
     pub(crate) outbox: Arc<Outbox>,
     scan_now: Notify,
+    /// This names the gateway in the leases of its pollers, and stays the same through reloads.
+    id: Uuid,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -71,8 +73,8 @@ impl Channels {
         generations: &Arc<Generations>,
         admission: &Arc<Admission>,
         board: &Arc<Board>,
-        shutdown: &Shutdown,
     ) -> Self {
+        let shutdown = &generations.shutdown;
         let registry = Arc::new(Registry::new(shutdown.draining.clone()));
         let outbox = Arc::new(Outbox::new(generations.clone(), registry.clone(), shutdown.closed.clone()));
         let dispatcher = Arc::new(Dispatcher {
@@ -82,28 +84,24 @@ impl Channels {
             board: board.clone(),
             tasks: KeyedTasks::new("conversation task", shutdown.closed.clone()),
         });
-        let inbox = Arc::new(Inbox {
-            generations: generations.clone(),
-            admission: admission.clone(),
-            outbox: outbox.clone(),
-            dispatcher: dispatcher.clone(),
-        });
+        let inbox = Arc::new(Inbox { admission: admission.clone(), dispatcher });
         Self {
             generations: generations.clone(),
             registry,
             inbox,
-            dispatcher,
             outbox,
             scan_now: Notify::new(),
+            id: Uuid::new_v4(),
         }
     }
 
     /// Replaces the channels, at the start and after each reload. A channel that had failed gets a new start.
     pub(crate) fn configure(&self, registrations: Vec<Registration>) {
-        for channel in self.registry.replace(registrations) {
+        for channel in self.registry.replace(registrations).into_iter().filter(|channel| channel.may_poll) {
             let inbox = Arc::clone(&self.inbox);
             let stop = channel.stop_polling.clone();
-            spawn_supervised("poller", &stop, move || poller::poll_loop(inbox.clone(), channel.clone()));
+            let id = self.id;
+            spawn_supervised("poller", &stop, move || poller::poll_loop(inbox.clone(), channel.clone(), id));
         }
         self.scan_now.notify_one();
     }
@@ -113,19 +111,16 @@ impl Channels {
     }
 
     pub(crate) fn failed(&self) -> Vec<FailedChannel> {
-        let channels = self.registry.all();
-        channels
-            .iter()
-            .filter_map(|channel| {
-                Some(FailedChannel { name: channel.name.clone(), error: channel.failure()?.into() })
-            })
-            .collect()
+        let failed = |channel: &Arc<ConfiguredChannel>| {
+            Some(FailedChannel { name: channel.name.clone(), error: channel.failure()?.into() })
+        };
+        self.registry.all().iter().filter_map(failed).collect()
     }
 
     /// Stores the messages in an HTTP request to a channel.
     pub(crate) async fn receive(&self, name: &str, headers: &HeaderMap, body: &[u8]) -> Result<(), ApiError> {
         let channel = self.registry.get(&name.to_lowercase()).ok_or(RequestError::NotFound)?;
-        let messages = channel.receive(headers, body)?;
+        let messages = channel.adapter.receive(headers, body)?;
         if channel.failure().is_some() {
             return Err(ApiError::unavailable("the channel has failed, and is stopped"));
         }
@@ -148,7 +143,7 @@ impl Channels {
             _ => false,
         };
         if concerns_conversation && let Some(peer) = Peer::of(spec) {
-            self.dispatcher.wake(peer);
+            self.inbox.dispatcher.wake(peer);
         }
     }
 
@@ -158,7 +153,7 @@ impl Channels {
         let warn = |error: Error| tracing::warn!(%error, "cannot read what the channels have stored");
         loop {
             let began = Instant::now();
-            self.dispatcher.wake_unfinished().await.unwrap_or_else(warn);
+            self.inbox.dispatcher.wake_unfinished().await.unwrap_or_else(warn);
             self.outbox.deliver_all().await.unwrap_or_else(warn);
             let min_pause =
                 if self.generations.current().is_node() { NODE_SCAN_INTERVAL } else { SCAN_INTERVAL };

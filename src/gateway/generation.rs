@@ -1,28 +1,26 @@
 //! The supervisors that the gateway runs. Each reload starts a new generation, and drains the one before it.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
+use super::background::Shutdown;
 use super::error::{ApiError, excerpt};
 use super::notes::find_row;
-use crate::app::Instance;
-use crate::config::{Address, GatewayLimits};
+use crate::app::{Instance, Warning};
+use crate::config::GatewayLimits;
 use crate::{Handle, Keys, Supervisor};
 
-/// The agents and limits that API clients may use.
+/// The agents that API clients may use, and what they are shown of them.
+#[derive(Default)]
 pub(crate) struct RunConfig {
-    pub(crate) file: Option<PathBuf>,
     pub(crate) agents: BTreeMap<String, AgentInfo>,
     /// Each provider that is in use is listed with its keys.
     pub(crate) keys: Vec<(String, Keys)>,
-    pub(crate) limits: GatewayLimits,
     /// The dashboard suggests this task.
     pub(crate) hint: Option<String>,
-    pub(crate) listen: Option<Address>,
 }
 
 #[derive(Default)]
@@ -31,22 +29,19 @@ pub(crate) struct AgentInfo {
     pub(crate) model: Option<String>,
     pub(crate) is_outside: bool,
     /// This says why the agent cannot run, if it cannot.
-    pub(crate) problem: Option<String>,
+    pub(crate) problem: Option<Warning>,
 }
 
 /// A running supervisor, with the config that it was started from.
 pub(crate) struct Generation {
     pub(crate) instance: Instance,
     pub(crate) config: RunConfig,
+    pub(crate) limits: GatewayLimits,
     /// This is cancelled when a newer generation takes over.
     pub(crate) replaced: CancellationToken,
 }
 
 impl Generation {
-    pub(crate) fn new(instance: Instance, config: RunConfig) -> Arc<Self> {
-        Arc::new(Self { instance, config, replaced: CancellationToken::new() })
-    }
-
     pub(crate) fn supervisor(&self) -> &Supervisor {
         self.instance.supervisor()
     }
@@ -73,11 +68,12 @@ impl Generation {
 pub(crate) struct Generations {
     current: RwLock<Arc<Generation>>,
     retired: RwLock<Vec<Arc<Generation>>>,
+    pub(crate) shutdown: Shutdown,
 }
 
 impl Generations {
     pub(crate) fn new(first: Arc<Generation>) -> Self {
-        Self { current: RwLock::new(first), retired: RwLock::default() }
+        Self { current: RwLock::new(first), retired: RwLock::default(), shutdown: Shutdown::default() }
     }
 
     pub(crate) fn current(&self) -> Arc<Generation> {
@@ -104,7 +100,7 @@ impl Generations {
     }
 
     pub(crate) fn limits(&self) -> GatewayLimits {
-        self.current.read().config.limits
+        self.current.read().limits
     }
 
     /// Counts the unfinished trees that this process runs.

@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 
 use super::error::{ApiError, Error};
 use super::generation::Generation;
-use super::loader::{AppLoader, Loaded};
-use super::reload::{ReloadRequest, Reloaded};
-use super::state::GatewayState;
+use super::loader::Loader;
+use super::state::{GatewayState, ReloadRequest, Reloaded};
+use crate::app::App;
 use crate::config::Address;
 use crate::store::StoreError;
 
@@ -20,8 +20,9 @@ const FINAL_WRITES_TIMEOUT: Duration = Duration::from_secs(7);
 
 pub(crate) struct Lifecycle {
     state: Arc<GatewayState>,
-    /// A gateway without a config has no loader, and nothing to reload.
-    loader: Option<AppLoader>,
+    loader: Loader,
+    /// A gateway without a config has no app, and nothing to reload.
+    app: Option<App>,
     /// The config had this `listen` at the start.
     listen: Option<Address>,
     /// Each generation has a task here until it has stopped. An error or a panic in one stops the gateway.
@@ -29,19 +30,19 @@ pub(crate) struct Lifecycle {
 }
 
 impl Lifecycle {
-    pub(crate) fn new(state: Arc<GatewayState>, loader: Option<AppLoader>) -> Self {
-        let listen = state.generations.current().config.listen;
-        Self { state, loader, listen, tasks: JoinSet::new() }
+    pub(crate) fn new(state: Arc<GatewayState>, loader: Loader, app: Option<App>) -> Self {
+        let listen = state.generations.current().instance.config().listen();
+        Self { state, loader, app, listen, tasks: JoinSet::new() }
     }
 
     /// Runs until the gateway has drained, and returns the failure that stopped it, if any.
     pub(crate) async fn run(mut self, reloads: mpsc::UnboundedReceiver<ReloadRequest>) -> Result<(), Error> {
         let state = Arc::clone(&self.state);
-        let _close = state.shutdown.closed.clone().drop_guard();
+        let _close = state.generations.shutdown.closed.clone().drop_guard();
         self.tasks.spawn(run_background(state.generations.current()));
         let run_and_drain = async {
             let result = self.run_until_stopped(reloads).await;
-            state.shutdown.draining.cancel();
+            state.generations.shutdown.draining.cancel();
             let drained = self.drain().await;
             result.and(drained.map_err(Error::from))
         };
@@ -58,7 +59,7 @@ impl Lifecycle {
         loop {
             tokio::select! {
                 biased;
-                () = self.state.shutdown.draining.cancelled() => return Ok(()),
+                () = self.state.generations.shutdown.draining.cancelled() => return Ok(()),
                 Some(joined) = self.tasks.join_next() => joined??,
                 Some(request) = reloads.recv() => {
                     // The client may have gone, and the reload holds all the same.
@@ -70,13 +71,13 @@ impl Lifecycle {
 
     /// Gives new work to the new config at once. The trees in progress follow when the old generation has drained.
     async fn reload(&mut self) -> Result<Reloaded, ApiError> {
-        let Some(loader) = &self.loader else { return Ok(Reloaded { warning: None }) };
+        let Some(app) = &self.app else { return Ok(Reloaded { warning: None }) };
         let generations = Arc::clone(&self.state.generations);
-        let loaded = loader.reload(&generations.current().config).await;
-        let Loaded { generation, channels } =
+        let loaded = self.loader.reload(app, &generations.current()).await;
+        let (generation, channels) =
             loaded.map_err(|cause| ApiError::invalid(format!("the old config still runs: {cause}")))?;
-        let warning =
-            (generation.config.listen != self.listen).then_some("a change of `listen` needs a restart");
+        let has_moved = generation.instance.config().listen() != self.listen;
+        let warning = has_moved.then_some("a change of `listen` needs a restart");
         if let Some(warning) = warning {
             tracing::warn!("{warning}");
         }
@@ -119,7 +120,7 @@ async fn run_background(generation: Arc<Generation>) -> Result<(), crate::Error>
 ///
 /// A database that has gone silent would hold the node up for minutes, and leaving without it is as safe as a crash.
 async fn drain_deadline(state: &GatewayState) -> crate::Error {
-    state.shutdown.draining.cancelled().await;
+    state.generations.shutdown.draining.cancelled().await;
     if !state.generations.current().is_node() {
         return std::future::pending().await;
     }

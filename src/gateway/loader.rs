@@ -1,6 +1,5 @@
 //! Starts a generation: from an app's config, at the start and at each reload, or from agents defined in code.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::channels::{ChannelOptions, ChannelPromptHook, Registration, Webhook};
@@ -10,11 +9,11 @@ use super::state::WeakGateway;
 use super::token::Token;
 use super::tools::add_tools;
 use crate::app::{self, App, InstanceBuilder, Notice};
-use crate::config::{ChannelKind, Config, is_channel_name};
+use crate::config::{CHANNEL_NAME_RULE, Config, is_channel_name};
 use crate::{BoxError, Builder, Keys};
 
-/// What the embedder and the gateway add to every generation.
-pub(crate) struct Extras {
+/// Holds what the embedder and the gateway add to every generation.
+pub(crate) struct Loader {
     pub(crate) token: Token,
     pub(crate) channels: Vec<Registration>,
     pub(crate) on_notice: Arc<dyn Fn(Notice<'_>) + Send + Sync>,
@@ -22,22 +21,10 @@ pub(crate) struct Extras {
     pub(crate) gateway: WeakGateway,
 }
 
-pub(crate) struct Loaded {
-    pub(crate) generation: Arc<Generation>,
-    pub(crate) channels: Vec<Registration>,
-}
+/// A generation that has started, and the channels that go with it.
+type Loaded = (Arc<Generation>, Vec<Registration>);
 
-#[derive(Debug, thiserror::Error)]
-enum RegistrationError {
-    #[error(
-        "a channel's name has 1 to 60 letters, digits, `_` and `-`, and is not api, chat, mcp or another's"
-    )]
-    InvalidName,
-    #[error("there is no agent `{0}`")]
-    UnknownAgent(String),
-}
-
-impl Extras {
+impl Loader {
     pub(crate) fn new(token: Token) -> Self {
         Self {
             token,
@@ -48,34 +35,51 @@ impl Extras {
         }
     }
 
-    /// Adds the embedder's channels to those of the config.
-    fn all_channels(
-        &self,
-        mut channels: Vec<Registration>,
-        config: &RunConfig,
-    ) -> Result<Vec<Registration>, Error> {
-        for registration in &self.channels {
-            let Registration { name, options, .. } = registration;
-            let error = |cause: RegistrationError| Error::Channel { name: name.clone(), cause: cause.into() };
-            if !is_channel_name(name) || channels.iter().any(|other| other.name == *name) {
-                return Err(error(RegistrationError::InvalidName));
-            }
-            if !config.agents.contains_key(&options.agent) {
-                return Err(error(RegistrationError::UnknownAgent(options.agent.clone())));
-            }
-            channels.push(registration.clone());
+    pub(crate) async fn load(&self, app: &App, config: Config) -> Result<Loaded, Error> {
+        let mut problems = app::unusable_agents(&config);
+        let mut run_config = RunConfig::default();
+        for name in config.agent_names() {
+            let is_outside = config.is_outside(name);
+            let model = config.model_of(name).filter(|_| !is_outside);
+            let agent = AgentInfo { model, is_outside, problem: problems.remove(name) };
+            run_config.agents.insert(name.into(), agent);
         }
-        Ok(channels)
+        let channels = open_channels(&config)?;
+        self.start(app.instance(config), run_config, channels).await
     }
 
-    /// Connects an instance to the gateway, and starts it.
+    /// Refuses a config under which an agent can no longer run.
+    pub(crate) async fn reload(&self, app: &App, old: &Generation) -> Result<Loaded, BoxError> {
+        let config = app.reload_config()?;
+        for (name, problem) in app::unusable_agents(&config) {
+            if old.config.agents.get(&name).is_none_or(|old| old.problem.is_none()) {
+                return Err(problem.into());
+            }
+        }
+        Ok(self.load(app, config).await?)
+    }
+
+    pub(crate) async fn load_standalone(&self, standalone: Standalone) -> Result<Loaded, Error> {
+        self.start(standalone.builder.into(), standalone.config, Vec::new()).await
+    }
+
+    /// Adds the embedder's channels to these, connects the instance to the gateway, and starts it.
     async fn start(
         &self,
         instance: InstanceBuilder,
         mut config: RunConfig,
-        configured_channels: Vec<Registration>,
+        mut channels: Vec<Registration>,
     ) -> Result<Loaded, Error> {
-        let channels = self.all_channels(configured_channels, &config)?;
+        for registration @ Registration { name, options, .. } in &self.channels {
+            let refuse = |cause: &str| Err(Error::Channel { name: name.clone(), cause: cause.into() });
+            if !is_channel_name(name) || channels.iter().any(|other| other.name == *name) {
+                return refuse(CHANNEL_NAME_RULE);
+            }
+            if !config.agents.contains_key(&options.agent) {
+                return refuse(&format!("there is no agent `{}`", options.agent));
+            }
+            channels.push(registration.clone());
+        }
         let has_channels = !channels.is_empty();
         let tools_gateway = self.gateway.clone();
         let gateway = self.gateway.clone();
@@ -94,73 +98,20 @@ impl Extras {
             .start()
             .await?;
         config.keys.extend(instance.keys());
-        Ok(Loaded { generation: Generation::new(instance, config), channels })
-    }
-}
-
-pub(crate) struct AppLoader {
-    pub(crate) app: App,
-    pub(crate) extras: Extras,
-}
-
-impl AppLoader {
-    pub(crate) async fn load(&self) -> Result<Loaded, Error> {
-        let config = self.app.reload_config()?;
-        let run_config = self.run_config(&config)?;
-        self.start(config, run_config).await
-    }
-
-    /// Refuses a config under which an agent can no longer run.
-    pub(crate) async fn reload(&self, old: &RunConfig) -> Result<Loaded, BoxError> {
-        let config = self.app.reload_config()?;
-        let run_config = self.run_config(&config)?;
-        for (name, agent) in &run_config.agents {
-            if let Some(problem) = &agent.problem
-                && old.agents.get(name).is_none_or(|old| old.problem.is_none())
-            {
-                return Err(problem.clone().into());
-            }
-        }
-        Ok(self.start(config, run_config).await?)
-    }
-
-    fn run_config(&self, config: &Config) -> Result<RunConfig, Error> {
-        let problems = app::unusable_agents(config);
-        let describe = |name: &str| {
-            let is_outside = config.is_outside(name);
-            let model = config.model_of(name).filter(|_| !is_outside);
-            (
-                name.to_owned(),
-                AgentInfo { model, is_outside, problem: problems.get(name).map(ToString::to_string) },
-            )
-        };
-        Ok(RunConfig {
-            file: config.file().map(Into::into),
-            agents: config.agent_names().map(describe).collect(),
-            keys: Vec::new(),
-            limits: if self.app.is_shared()? { config.node_limits() } else { config.gateway_limits() },
-            hint: None,
-            listen: config.listen(),
-        })
-    }
-
-    async fn start(&self, config: Config, run_config: RunConfig) -> Result<Loaded, Error> {
-        let channels = open_channels(&config)?;
-        self.extras.start(self.app.instance(config), run_config, channels).await
+        let limits = instance.config().gateway_limits(instance.database().is_some());
+        Ok((Arc::new(Generation { instance, config, limits, replaced: Default::default() }), channels))
     }
 }
 
 pub(crate) fn open_channels(config: &Config) -> Result<Vec<Registration>, Error> {
     let mut channels = Vec::new();
     for settings in config.channels().map_err(app::Error::from)? {
-        let channel = match settings.kind {
-            ChannelKind::Webhook => Webhook::new(&settings),
-        };
-        let channel =
-            channel.map_err(|cause| Error::Channel { name: settings.name.clone(), cause: cause.into() })?;
+        let webhook = Webhook::new(&settings);
+        let name = settings.name;
+        let channel = Arc::new(webhook.map_err(|cause| Error::Channel { name: name.clone(), cause })?);
         let options =
             ChannelOptions { agent: settings.agent, owners: settings.owners, queue: settings.queue };
-        channels.push(Registration { name: settings.name, channel: Arc::new(channel), options });
+        channels.push(Registration { name, channel, options, may_poll: false });
     }
     Ok(channels)
 }
@@ -177,22 +128,13 @@ pub struct Standalone {
 impl Standalone {
     /// Takes the builder of the supervisor, which the gateway starts.
     pub fn new(builder: Builder) -> Self {
-        let config = RunConfig {
-            file: None,
-            agents: BTreeMap::new(),
-            keys: Vec::new(),
-            limits: Config::default().gateway_limits(),
-            hint: None,
-            listen: None,
-        };
-        Self { builder, config }
+        Self { builder, config: RunConfig::default() }
     }
 
     /// Lists one of the builder's agents for clients and channels, with the name of its model to show.
     pub fn agent(mut self, name: impl Into<String>, model: impl Into<String>) -> Self {
-        self.config
-            .agents
-            .insert(name.into(), AgentInfo { model: Some(model.into()), ..AgentInfo::default() });
+        let agent = AgentInfo { model: Some(model.into()), ..AgentInfo::default() };
+        self.config.agents.insert(name.into(), agent);
         self
     }
 
@@ -206,9 +148,5 @@ impl Standalone {
     pub fn hint(mut self, task: impl Into<String>) -> Self {
         self.config.hint = Some(task.into());
         self
-    }
-
-    pub(crate) async fn start(self, extras: &Extras) -> Result<Loaded, Error> {
-        extras.start(self.builder.into(), self.config, Vec::new()).await
     }
 }

@@ -21,10 +21,11 @@ const MAX_NAMES: usize = 500;
 /// A metric with `N` labels.
 type Labelled<const N: usize, M> = Family<[(&'static str, String); N], M>;
 
+#[derive(Default)]
 pub(crate) struct Metrics {
     tasks: Labelled<2, Counter>,
     model_calls: Labelled<2, Counter>,
-    model_seconds: Labelled<1, Histogram>,
+    model_seconds: Durations,
     tokens: Labelled<2, Counter>,
     cost: Labelled<1, Counter<f64, AtomicU64>>,
     tool_calls: Labelled<2, Counter>,
@@ -34,22 +35,11 @@ pub(crate) struct Metrics {
     calls_began: Mutex<HashMap<SessionId, Timestamp>>,
 }
 
-impl Default for Metrics {
+struct Durations(Labelled<1, Histogram>);
+
+impl Default for Durations {
     fn default() -> Self {
-        Self {
-            tasks: Labelled::default(),
-            model_calls: Labelled::default(),
-            model_seconds: Labelled::new_with_constructor(|| {
-                Histogram::new(exponential_buckets(0.25, 2.0, 12))
-            }),
-            tokens: Labelled::default(),
-            cost: Labelled::default(),
-            tool_calls: Labelled::default(),
-            responses: Labelled::default(),
-            connections: Gauge::default(),
-            names: Mutex::default(),
-            calls_began: Mutex::default(),
-        }
+        Self(Labelled::new_with_constructor(|| Histogram::new(exponential_buckets(0.25, 2.0, 12))))
     }
 }
 
@@ -84,15 +74,12 @@ impl Metrics {
             EventKind::Consulted { model, usage, cost, .. } => self.count_usage(model, *usage, *cost),
             EventKind::CompactionEnd { usage, cost, .. } => self.count_usage(&spec.model, *usage, *cost),
             EventKind::ToolEnd { name, status, .. } => {
-                self.tool_calls
-                    .get_or_create(&[("tool", self.label_value(name)), ("status", status.to_string())])
-                    .inc();
+                let labels = [("tool", self.label_value(name)), ("status", status.to_string())];
+                self.tool_calls.get_or_create(&labels).inc();
             }
             EventKind::Ended(outcome) | EventKind::Idle(outcome) => {
-                let ending = outcome
-                    .error
-                    .as_ref()
-                    .map_or(outcome.end_reason.to_string(), |error| error.kind.to_string());
+                let failure = outcome.error.as_ref().map(|error| error.kind.to_string());
+                let ending = failure.unwrap_or_else(|| outcome.end_reason.to_string());
                 self.tasks.get_or_create(&[("agent", spec.agent.clone()), ("outcome", ending)]).inc();
             }
             _ => {}
@@ -102,8 +89,7 @@ impl Metrics {
     fn count_call(&self, event: &Event, model: &str, result: String) {
         let model = ("model", self.label_value(model));
         if let Some(began) = self.calls_began.lock().remove(&event.session).filter(|_| result == "ok") {
-            let labels = [model.clone()];
-            self.model_seconds.get_or_create(&labels).observe(event.at.since(began).as_secs_f64());
+            self.model_seconds.0.get_or_create(&[model.clone()]).observe(event.at.since(began).as_secs_f64());
         }
         self.model_calls.get_or_create(&[model, ("outcome", result)]).inc();
     }
@@ -131,9 +117,8 @@ impl Metrics {
         for lane in reporter.lanes() {
             for (state, count) in [("width", lane.width), ("running", lane.running), ("queued", lane.queued)]
             {
-                lanes
-                    .get_or_create(&[("lane", lane.name.clone()), ("state", state.into())])
-                    .set(count as i64);
+                let labels = [("lane", lane.name.clone()), ("state", state.into())];
+                lanes.get_or_create(&labels).set(count as i64);
             }
         }
         let keys = Labelled::<2, Gauge>::default();
@@ -145,17 +130,17 @@ impl Metrics {
             }
         }
         let status = reporter.status();
-        let resident = reporter
-            .generations
-            .all()
-            .iter()
-            .map(|generation| generation.supervisor().resident_sessions())
-            .sum();
+        let generations = reporter.generations.all();
+        let resident = generations.iter().map(|generation| generation.supervisor().resident_sessions()).sum();
         let gauge = |count: usize| ConstGauge::new(count as i64);
         let mut all = Registry::with_prefix("broodline");
         all.register("tasks", "Tasks that ended, at any depth", self.tasks.clone());
         all.register("model_calls", "Model calls, by outcome", self.model_calls.clone());
-        all.register("model_call_seconds", "Duration of successful model calls", self.model_seconds.clone());
+        all.register(
+            "model_call_seconds",
+            "Duration of successful model calls",
+            self.model_seconds.0.clone(),
+        );
         all.register("tokens", "Tokens that providers reported", self.tokens.clone());
         all.register("cost", "Cost, by the prices in the config", self.cost.clone());
         all.register("tool_calls", "Tool calls, by status", self.tool_calls.clone());

@@ -3,15 +3,16 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use axum::extract::FromRef;
+use schemars::JsonSchema;
+use serde::Serialize;
+use tokio::sync::{mpsc, oneshot};
 
 use super::admission::Admission;
-use super::background::Shutdown;
 use super::board::Board;
 use super::channels::Channels;
 use super::error::ApiError;
 use super::generation::{Generation, Generations};
 use super::metrics::Metrics;
-use super::reload::Reloader;
 use super::runs::Runs;
 use super::status::StatusReporter;
 use crate::{Event, Spec, Timestamp};
@@ -19,7 +20,6 @@ use crate::{Event, Spec, Timestamp};
 /// The state of the router. A handler extracts only the parts that it uses.
 #[derive(Clone)]
 pub(crate) struct GatewayState {
-    pub(crate) shutdown: Shutdown,
     pub(crate) generations: Arc<Generations>,
     pub(crate) reloader: Reloader,
     pub(crate) admission: Arc<Admission>,
@@ -41,7 +41,6 @@ macro_rules! extractable {
 }
 
 extractable! {
-    shutdown: Shutdown,
     generations: Arc<Generations>,
     reloader: Reloader,
     admission: Arc<Admission>,
@@ -54,20 +53,18 @@ extractable! {
 
 impl GatewayState {
     pub(crate) fn new(first: Arc<Generation>, reloader: Reloader) -> Self {
-        let shutdown = Shutdown::default();
         let generations = Arc::new(Generations::new(first));
-        let admission = Arc::new(Admission::new(generations.clone(), shutdown.clone()));
+        let admission = Arc::new(Admission::new(generations.clone()));
         let board = Arc::new(Board::new(generations.clone()));
         let runs =
             Runs { generations: generations.clone(), admission: admission.clone(), board: board.clone() };
-        let channels = Arc::new(Channels::new(&generations, &admission, &board, &shutdown));
+        let channels = Arc::new(Channels::new(&generations, &admission, &board));
         let status = StatusReporter {
             generations: generations.clone(),
             channels: channels.clone(),
             started_at: Timestamp::now(),
         };
         Self {
-            shutdown,
             generations,
             reloader,
             admission,
@@ -77,6 +74,27 @@ impl GatewayState {
             status: Arc::new(status),
             metrics: Arc::default(),
         }
+    }
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Reloaded {
+    /// Names a change of the config that has not taken effect.
+    pub(crate) warning: Option<&'static str>,
+}
+
+/// A request for a reload is the sender of its result.
+pub(crate) type ReloadRequest = oneshot::Sender<Result<Reloaded, ApiError>>;
+
+/// Asks the lifecycle task for a reload, so that a client that gives up half way cannot leave two supervisors running.
+#[derive(Clone)]
+pub(crate) struct Reloader(pub(crate) mpsc::UnboundedSender<ReloadRequest>);
+
+impl Reloader {
+    pub(crate) async fn reload(&self) -> Result<Reloaded, ApiError> {
+        let (request, result) = oneshot::channel();
+        self.0.send(request).map_err(|_| ApiError::shutting_down())?;
+        result.await.map_err(|_| ApiError::shutting_down())?
     }
 }
 

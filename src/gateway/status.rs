@@ -72,6 +72,7 @@ impl StatusReporter {
     pub(crate) fn status(&self) -> GatewayStatus {
         let generation = self.generations.current();
         let config = &generation.config;
+        let limits = generation.limits;
         let agents = config
             .agents
             .iter()
@@ -80,11 +81,11 @@ impl StatusReporter {
             version: env!("CARGO_PKG_VERSION"),
             now: Timestamp::now(),
             started_at: self.started_at,
-            config: config.file.as_ref().map(|path| path.display().to_string()),
+            config: generation.instance.config().file().map(|path| path.display().to_string()),
             agents: agents.collect(),
             trees: self.generations.local_trees(),
-            max_unfinished: config.limits.max_unfinished,
-            drain_timeout_ms: config.limits.drain_timeout.as_millis().try_into().unwrap_or(u64::MAX),
+            max_unfinished: limits.max_unfinished,
+            drain_timeout_ms: limits.drain_timeout.as_millis().try_into().unwrap_or(u64::MAX),
             outbox: self.channels.outbox.backlog(),
             failed_channels: self.channels.failed(),
             hint: config.hint.clone(),

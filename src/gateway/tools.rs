@@ -9,15 +9,15 @@ use serde_json::json;
 use super::channels::parse_answer;
 use super::peer::{ID_RULE, Peer, is_valid_id};
 use super::state::WeakGateway;
-use crate::{Agent, Arguments, BoxError, Refused, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::{Agent, Arguments, BoxError, FnTool, Refused, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// Adds `gateway`, and `message` if there is a channel to send by.
 pub(crate) fn add_tools(agent: Agent, gateway: &WeakGateway, has_channels: bool) -> Agent {
-    let agent = agent.tool(GatewayTool(gateway.clone()));
+    let weak = gateway.clone();
+    let about = "Get the status of the server that runs you, or reload its config.";
+    let agent = agent.tool(FnTool::new("gateway", about, move |_, given| manage(weak.clone(), given)));
     if has_channels { agent.tool(MessageTool(gateway.clone())) } else { agent }
 }
-
-struct GatewayTool(WeakGateway);
 
 #[derive(Deserialize, JsonSchema)]
 struct GatewayParameters {
@@ -31,29 +31,22 @@ enum Action {
     Reload,
 }
 
-#[async_trait]
-impl Tool for GatewayTool {
-    fn definition(&self) -> ToolDefinition {
-        ToolDefinition::of::<GatewayParameters>(
-            "gateway",
-            "Get the status of the server that runs you, or reload its config.",
-        )
-    }
-
-    async fn call(&self, arguments: Arguments<'_>, _: &ToolContext) -> Result<String, BoxError> {
-        let gateway = self.0.upgrade()?;
-        Ok(match arguments.parse::<GatewayParameters>()?.action {
-            Action::Reload => match gateway.reloader.reload().await?.warning {
-                Some(warning) => format!("The new config runs, but {warning}."),
-                None => "The new config runs.".into(),
-            },
-            Action::Status => {
-                let reporter = &gateway.status;
-                let keys = reporter.keys().await?;
-                json!({"gateway": reporter.status(), "lanes": reporter.lanes(), "keys": keys}).to_string()
-            }
-        })
-    }
+async fn manage(
+    gateway: WeakGateway,
+    GatewayParameters { action }: GatewayParameters,
+) -> Result<String, BoxError> {
+    let gateway = gateway.upgrade()?;
+    Ok(match action {
+        Action::Reload => match gateway.reloader.reload().await?.warning {
+            Some(warning) => format!("The new config runs, but {warning}."),
+            None => "The new config runs.".into(),
+        },
+        Action::Status => {
+            let reporter = &gateway.status;
+            let keys = reporter.keys().await?;
+            json!({"gateway": reporter.status(), "lanes": reporter.lanes(), "keys": keys}).to_string()
+        }
+    })
 }
 
 struct MessageTool(WeakGateway);

@@ -5,7 +5,7 @@ use axum::extract::OriginalUri;
 use axum::http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
-use include_dir::{Dir, DirEntry, include_dir};
+use include_dir::{Dir, include_dir};
 
 static FILES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/src/gateway/ui");
 const INDEX: &str = include_str!("ui/index.html");
@@ -32,18 +32,9 @@ async fn index(OriginalUri(uri): OriginalUri) -> Response {
     }
 }
 
-fn add_files<S: Clone + Send + Sync + 'static>(
-    mut router: Router<S>,
-    dir: &'static Dir<'static>,
-) -> Router<S> {
-    for entry in dir.entries() {
-        let file = match entry {
-            DirEntry::File(file) => file,
-            DirEntry::Dir(dir) => {
-                router = add_files(router, dir);
-                continue;
-            }
-        };
+fn add_files<S: Clone + Send + Sync + 'static>(router: Router<S>, dir: &'static Dir<'_>) -> Router<S> {
+    let mut router = dir.dirs().fold(router, add_files);
+    for file in dir.files() {
         let name = file.path().to_string_lossy();
         let (media_type, policy) = match name.rsplit('.').next() {
             _ if name == "frame.html" => (HTML, FRAME_POLICY),

@@ -5,13 +5,13 @@ use std::time::Duration;
 use super::entry::ActiveRun;
 use super::heartbeat::is_silent;
 use super::run::{Run, RunStatus};
-use super::storage::{Storage, StoredEntry};
+use super::storage::{Schedule, StoredEntry};
 use crate::{Error, EventKind, Handle, Outcome, Supervisor, Timestamp};
 
 const ORPHAN_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 pub(super) struct RunWatcher {
-    pub(super) storage: Storage,
+    pub(super) schedule: Schedule,
     pub(super) stored: StoredEntry,
     pub(super) run: ActiveRun,
     /// The run's session, unless that has been removed.
@@ -28,7 +28,7 @@ impl RunWatcher {
             Some(session) => tokio::select! {
                 biased;
                 end = wait_for_outcome(session, &self.run) => end?,
-                error = keep_running(&self.storage.supervisor, session), if self.adopts => return Err(error),
+                error = keep_running(&self.schedule.supervisor, session), if self.adopts => return Err(error),
             },
         };
         let ended_at = end.as_ref().map_or_else(Timestamp::now, |(_, at)| *at);
@@ -56,8 +56,8 @@ impl RunWatcher {
     async fn record_end(&self, run: &Run) -> Result<bool, Error> {
         let id = &self.stored.entry.id;
         let has_failed = run.status == RunStatus::Error;
-        self.storage.record_run(id, run).await?;
-        while let Some(stored) = self.storage.read(self.stored.note.name()).await? {
+        self.schedule.record_run(id, run).await?;
+        while let Some(stored) = self.schedule.read(self.stored.note.name()).await? {
             let mut entry = stored.entry.clone();
             if entry.runs != run.number || !entry.is_running() {
                 return Ok(false);
@@ -66,18 +66,18 @@ impl RunWatcher {
             // A one-shot job may have been run early, or been given another time since.
             let is_still_due = entry.job.when.is_one_shot() && entry.next().is_some();
             if has_failed || is_still_due || !entry.job.delete_after_run {
-                if self.storage.replace(&stored, &entry).await? {
+                if self.schedule.replace(&stored, &entry).await? {
                     return Ok(true);
                 }
-            } else if self.storage.supervisor.remove_note(&stored.note).await? {
+            } else if self.schedule.supervisor.remove_note(&stored.note).await? {
                 // The run must be reported now, and a history that is left over does no harm.
-                if let Err(error) = self.storage.remove_history(id).await {
+                if let Err(error) = self.schedule.remove_history(id).await {
                     tracing::warn!("cannot remove the history of the job {id}: {error}");
                 }
                 return Ok(true);
             }
         }
-        self.storage.remove_history(id).await?;
+        self.schedule.remove_history(id).await?;
         Ok(false)
     }
 }

@@ -173,10 +173,7 @@ impl FromStr for ActiveHours {
             let end = if is_to_midnight { Time::midnight() } else { time_of_day(end)? };
             (start != end || is_to_midnight).then_some(Self { start, end })
         });
-        hours.ok_or_else(|| {
-            Error::Invalid(format!(
-                "cannot use the hours `{text}`; give two different times, like 08:00-22:00"
-            ))
-        })
+        let problem = || format!("cannot use the hours `{text}`; give two different times, like 08:00-22:00");
+        hours.ok_or_else(|| Error::Invalid(problem()))
     }
 }

@@ -78,43 +78,24 @@ impl Job {
         }
     }
 
-    pub(super) fn validate(&self) -> Result<(), InvalidJob> {
-        if self.message.trim().is_empty() {
-            return Err(InvalidJob::EmptyMessage);
-        }
-        if self.message.len() > MAX_MESSAGE_BYTES {
-            return Err(InvalidJob::LongMessage);
-        }
-        let session = match &self.target {
-            Target::Session(name) => Some(name),
-            Target::Isolated => None,
+    pub(super) fn validate(&self) -> Result<(), Error> {
+        let session = if let Target::Session(name) = &self.target { Some(name) } else { None };
+        let is_bad_name = |name: &String| {
+            name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control)
         };
-        for name in [Some(&self.name), self.model.as_ref(), session].into_iter().flatten() {
-            if name.trim().is_empty()
-                || name.chars().count() > MAX_NAME_CHARS
-                || name.contains(char::is_control)
-            {
-                return Err(InvalidJob::Name);
-            }
-        }
-        Ok(())
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum InvalidJob {
-    #[error("the job's message is empty")]
-    EmptyMessage,
-    #[error("a job's message has at most {MAX_MESSAGE_BYTES} bytes; put the rest in a file for it to read")]
-    LongMessage,
-    #[error(
-        "the name of a job, its model or its session must be one line of 1 to {MAX_NAME_CHARS} characters"
-    )]
-    Name,
-}
-
-impl From<InvalidJob> for Error {
-    fn from(error: InvalidJob) -> Self {
-        Self::Invalid(error.to_string())
+        let problem = if self.message.trim().is_empty() {
+            "the job's message is empty".into()
+        } else if self.message.len() > MAX_MESSAGE_BYTES {
+            format!(
+                "a job's message has at most {MAX_MESSAGE_BYTES} bytes; put the rest in a file for it to read"
+            )
+        } else if [Some(&self.name), self.model.as_ref(), session].into_iter().flatten().any(is_bad_name) {
+            format!(
+                "the name of a job, its model or its session must be one line of 1 to {MAX_NAME_CHARS} characters"
+            )
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(problem))
     }
 }

@@ -4,32 +4,15 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::AmbiguousOffset;
 
 use super::zone::{Zone, timestamp};
-use crate::Timestamp;
+use crate::{BoxError, Timestamp};
 
 const EXAMPLES: &str = "write it like 20m, 17:30, 5pm, tomorrow 9:00, 2030-01-31 09:00 or 2030-01-31T09:00Z";
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum ParseTimeError {
-    #[error("a bare number could be an hour or a length of time; {EXAMPLES}")]
-    BareNumber,
-    #[error("the day and the month could be either way round; {EXAMPLES}")]
-    AmbiguousDate,
-    #[error("no such date; {EXAMPLES}")]
-    InvalidDate,
-    #[error("it has no time of day that can be read; {EXAMPLES}")]
-    InvalidTimeOfDay,
-    #[error("the clocks of {0} skip that time, as they go forward")]
-    Skipped(Zone),
-    #[error("the clocks of {zone} show that time twice; write {first} or {second}")]
-    Repeated { zone: Zone, first: String, second: String },
-    #[error(transparent)]
-    OutOfRange(#[from] jiff::Error),
-}
-
-pub(super) fn parse_time(text: &str, zone: &Zone, now: Timestamp) -> Result<Timestamp, ParseTimeError> {
+pub(super) fn parse_time(text: &str, zone: &Zone, now: Timestamp) -> Result<Timestamp, BoxError> {
+    let refuse = |problem: &str| BoxError::from(format!("{problem}; {EXAMPLES}"));
     let text = text.trim().to_lowercase();
     if text.chars().all(|c| c.is_ascii_digit()) {
-        return Err(ParseTimeError::BareNumber);
+        return Err(refuse("a bare number could be an hour or a length of time"));
     }
     if let Ok(delay) = humantime::parse_duration(text.trim_start_matches("in ").trim_start_matches('+')) {
         return Ok(now + delay);
@@ -48,10 +31,13 @@ pub(super) fn parse_time(text: &str, zone: &Zone, now: Timestamp) -> Result<Time
     let date = match day {
         "today" => local.date(),
         "tomorrow" => tomorrow,
-        _ if has_date && is_ambiguous_date(day) => return Err(ParseTimeError::AmbiguousDate),
-        _ => Date::strptime("%Y-%m-%d", day.replace('/', "-")).map_err(|_| ParseTimeError::InvalidDate)?,
+        _ if has_date && is_ambiguous_date(day) => {
+            return Err(refuse("the day and the month could be either way round"));
+        }
+        _ => Date::strptime("%Y-%m-%d", day.replace('/', "-")).map_err(|_| refuse("no such date"))?,
     };
-    let time = time_of_day(time.trim().trim_start_matches("at ")).ok_or(ParseTimeError::InvalidTimeOfDay)?;
+    let time = time_of_day(time.trim().trim_start_matches("at "));
+    let time = time.ok_or_else(|| refuse("it has no time of day that can be read"))?;
     in_zone(date.to_datetime(time), zone)
 }
 
@@ -68,15 +54,16 @@ fn is_ambiguous_date(date: &str) -> bool {
 }
 
 /// Resolves a local time, and refuses one that daylight saving time skips or repeats.
-fn in_zone(local: DateTime, zone: &Zone) -> Result<Timestamp, ParseTimeError> {
+fn in_zone(local: DateTime, zone: &Zone) -> Result<Timestamp, BoxError> {
     let time = zone.rules.to_ambiguous_timestamp(local);
     match time.offset() {
-        AmbiguousOffset::Gap { .. } => Err(ParseTimeError::Skipped(zone.clone())),
-        AmbiguousOffset::Fold { .. } => Err(ParseTimeError::Repeated {
-            zone: zone.clone(),
-            first: zone.show(timestamp(time.earlier()?)),
-            second: zone.show(timestamp(time.later()?)),
-        }),
+        AmbiguousOffset::Gap { .. } => {
+            Err(format!("the clocks of {zone} skip that time, as they go forward").into())
+        }
+        AmbiguousOffset::Fold { .. } => {
+            let [first, second] = [time.earlier()?, time.later()?].map(|time| zone.show(timestamp(time)));
+            Err(format!("the clocks of {zone} show that time twice; write {first} or {second}").into())
+        }
         AmbiguousOffset::Unambiguous { .. } => Ok(timestamp(time.unambiguous()?)),
     }
 }

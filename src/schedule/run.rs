@@ -31,9 +31,9 @@ pub struct Run {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum RunStatus {
-    /// It answered.
+    /// The run completed with an answer.
     Ok,
-    /// It answered `HEARTBEAT_OK`, with at max_chars 300 other characters, so nobody needs to be told.
+    /// It answered `HEARTBEAT_OK`, with at most 300 other characters, so nobody needs to be told.
     Silent,
     /// It failed, was killed, or could not start.
     Error,

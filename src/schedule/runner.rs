@@ -11,24 +11,22 @@ use super::entry::Entry;
 use super::heartbeat::Heartbeat;
 use super::job::Job;
 use super::run::{Run, RunStatus};
-use super::storage::{Storage, StoredEntry};
-use super::trigger::{DueRun, find_session, target_session};
+use super::storage::{Schedule, StoredEntry};
+use super::trigger::{DueRun, Launcher, find_session, target_session};
 use crate::{Error, Handle, Row, Timestamp};
 
 /// A change that another process makes is seen within this time.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-/// Runs a [`Schedule`](super::Schedule) in this process. Several processes may each have one on the same store.
+/// Runs a [`Schedule`] in this process. Several processes may each have one on the same store.
 #[must_use = "nothing runs until `run` is awaited"]
 pub struct Runner {
-    storage: Storage,
+    schedule: Schedule,
     heartbeats: Vec<Heartbeat>,
     filter: Box<dyn Fn(&Job) -> bool + Send + Sync>,
-    default_model: Box<ModelOfAgent>,
-    adopts: bool,
+    /// An instance of the application layer launches the new roots and adopts the orphaned runs itself.
+    launcher: Option<Box<Launcher>>,
 }
-
-type ModelOfAgent = dyn Fn(&str) -> Option<String> + Send + Sync;
 
 /// What a [`Runner`] reports about a run. The id of a heartbeat is `heartbeat:AGENT:SESSION`.
 #[derive(Debug)]
@@ -50,17 +48,14 @@ enum Attempt {
     Unchanged,
 }
 
-impl Runner {
-    pub(super) fn new(storage: Storage) -> Self {
-        Self {
-            storage,
-            heartbeats: Vec::new(),
-            filter: Box::new(|_| true),
-            default_model: Box::new(|_| None),
-            adopts: true,
-        }
+impl Schedule {
+    /// Makes a runner, which runs the jobs in this process.
+    pub fn runner(&self) -> Runner {
+        Runner { schedule: self.clone(), heartbeats: Vec::new(), filter: Box::new(|_| true), launcher: None }
     }
+}
 
+impl Runner {
     /// Runs this heartbeat too, in place of any other for the same session.
     pub fn heartbeat(mut self, heartbeat: Heartbeat) -> Self {
         self.heartbeats.retain(|other| other.id() != heartbeat.id());
@@ -73,14 +68,9 @@ impl Runner {
         Self { filter: Box::new(filter), ..self }
     }
 
-    /// Chooses the model for a new session of the agent with this name, where its job names none.
-    pub fn default_model(self, model_of: impl Fn(&str) -> Option<String> + Send + Sync + 'static) -> Self {
-        Self { default_model: Box::new(model_of), ..self }
-    }
-
-    /// Leaves a run whose process has died for the caller to resume. By default the runner adopts it.
-    pub fn without_adoption(self) -> Self {
-        Self { adopts: false, ..self }
+    #[cfg(feature = "app")]
+    pub(crate) fn managed(self, launcher: Box<Launcher>) -> Self {
+        Self { launcher: Some(launcher), ..self }
     }
 
     /// Runs the jobs until the supervisor stops. The error is what stopped it, unless that was a shutdown. If one of
@@ -100,7 +90,7 @@ impl Runner {
             loop {
                 tokio::select! {
                     biased;
-                    stop = self.storage.supervisor.stopped() => {
+                    stop = self.schedule.supervisor.stopped() => {
                         while let Some(joined) = watchers.join_next(&mut report).await {
                             joined?;
                         }
@@ -124,7 +114,7 @@ impl Runner {
         for heartbeat in &self.heartbeats {
             all.extend(self.heartbeat_entry(heartbeat).await?.map(|stored| (stored, Some(heartbeat))));
         }
-        let mut jobs = self.storage.jobs().await?;
+        let mut jobs = self.schedule.jobs().await?;
         jobs.retain(|stored| (self.filter)(&stored.entry.job));
         jobs.sort_by_key(|stored| stored.entry.next());
         all.extend(jobs.into_iter().map(|stored| (stored, None)));
@@ -156,14 +146,14 @@ impl Runner {
 
     async fn start_job(&self, stored: &StoredEntry, due: Timestamp) -> Result<Attempt, Error> {
         let job = &stored.entry.job;
-        let session = target_session(&self.storage.supervisor, job).await?;
+        let session = target_session(&self.schedule.supervisor, job).await?;
         // In a busy session, the task would mix with another and change its options.
         if session.as_ref().is_some_and(is_busy) {
             return Ok(Attempt::Unchanged);
         }
-        let default_model = (self.default_model)(&job.agent);
-        let run = DueRun { session, default_model, ..DueRun::of_job(&stored.entry, due) };
-        run.start(stored, &self.storage.supervisor).await?;
+        DueRun::of_job(&stored.entry, due, session)
+            .start(stored, &self.schedule.supervisor, self.launcher.as_deref())
+            .await?;
         Ok(Attempt::Changed)
     }
 
@@ -171,12 +161,12 @@ impl Runner {
     async fn heartbeat_entry(&self, heartbeat: &Heartbeat) -> Result<Option<StoredEntry>, Error> {
         let now = Timestamp::now();
         let configured = Entry::new(heartbeat.id(), heartbeat.job(now)?, now)?;
-        match self.storage.heartbeat_or(&configured).await? {
+        match self.schedule.heartbeat_or(&configured).await? {
             Some(stored) if stored.entry.job.when.period() > configured.job.when.period() => {
                 let mut entry = stored.entry.clone();
                 entry.set_job(configured.job, now)?;
-                self.storage.replace(&stored, &entry).await?;
-                self.storage.read(stored.note.name()).await
+                self.schedule.replace(&stored, &entry).await?;
+                self.schedule.read(stored.note.name()).await
             }
             stored => Ok(stored),
         }
@@ -195,7 +185,7 @@ impl Runner {
         }
         let mut entry = stored.entry.clone();
         entry.job = heartbeat.job(now)?;
-        let session = target_session(&self.storage.supervisor, &entry.job).await?;
+        let session = target_session(&self.schedule.supervisor, &entry.job).await?;
         let task = match &session {
             Some(row) if is_busy(row) => {
                 self.warn_if_orphaned(row).await?;
@@ -205,21 +195,18 @@ impl Runner {
         };
         let Some(task) = task else {
             entry.consume_due(now);
-            let is_stored = self.storage.replace(stored, &entry).await?;
+            let is_stored = self.schedule.replace(stored, &entry).await?;
             return Ok(if is_stored { Attempt::Changed } else { Attempt::Unchanged });
         };
-        let default_model = (self.default_model)(&entry.job.agent);
-        let run = DueRun { entry, due, trigger: "heartbeat".into(), task, session, default_model };
-        run.start(stored, &self.storage.supervisor).await?;
+        let run = DueRun { entry, due, trigger: "heartbeat".into(), task, session };
+        run.start(stored, &self.schedule.supervisor, self.launcher.as_deref()).await?;
         Ok(Attempt::Changed)
     }
 
     async fn warn_if_orphaned(&self, row: &Row) -> Result<(), Error> {
-        if self.storage.supervisor.orphans().await?.iter().any(|root| root.spec.id == row.spec.id) {
-            tracing::warn!(
-                "the heartbeat is skipped until {} is resumed, as no process runs it",
-                row.spec.key
-            );
+        if self.schedule.supervisor.orphans().await?.iter().any(|root| root.spec.id == row.spec.id) {
+            let key = &row.spec.key;
+            tracing::warn!("the heartbeat is skipped until {key} is resumed, as no process runs it");
         }
         Ok(())
     }
@@ -234,7 +221,7 @@ impl Runner {
         let now = Timestamp::now();
         let mut entry = stored.entry.clone();
         entry.fail_to_start(now);
-        if self.storage.replace(stored, &entry).await? {
+        if self.schedule.replace(stored, &entry).await? {
             let run = Run {
                 number: entry.runs,
                 due,
@@ -244,7 +231,7 @@ impl Runner {
                 status: RunStatus::Error,
                 text: format!("it could not start: {cause}"),
             };
-            self.storage.record_run(&entry.id, &run).await?;
+            self.schedule.record_run(&entry.id, &run).await?;
             report(Report::Ended { id: entry.id, name: entry.job.name, run });
         }
         Ok(())
@@ -263,11 +250,12 @@ impl Runner {
         };
         let id = stored.entry.id.clone();
         let name = stored.entry.job.name.clone();
-        let session = find_session(&self.storage.supervisor, &run.key).await?.map(|(session, _)| session);
+        let session = find_session(&self.schedule.supervisor, &run.key).await?.map(|(session, _)| session);
         if let Some(session) = session.clone() {
             report(Report::Running { id: id.clone(), name: name.clone(), session });
         }
-        let watcher = RunWatcher { storage: self.storage.clone(), stored, run, session, adopts: self.adopts };
+        let adopts = self.launcher.is_none();
+        let watcher = RunWatcher { schedule: self.schedule.clone(), stored, run, session, adopts };
         watchers
             .spawn(note, async move { Ok(watcher.wait().await?.map(|run| Report::Ended { id, name, run })) });
         Ok(())
@@ -303,10 +291,8 @@ impl Watchers {
         };
         self.notes.remove(&note);
         let has_ended = result.is_ok();
-        match result {
-            Ok(Some(ended)) => report(ended),
-            Ok(None) => {}
-            Err(error) => warn(&error),
+        if let Ok(Some(ended)) = result.inspect_err(warn) {
+            report(ended);
         }
         Some(Ok(has_ended))
     }

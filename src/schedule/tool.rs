@@ -7,16 +7,14 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use self::arguments::{Action, CronArguments, JobArguments};
-use super::api::{Schedule, find_among};
 use super::entry::Entry;
 use super::job::{Job, Target};
 use super::privileges::{CreatorLimits, Privileges, available_tools, stable_settings, tighter};
 use super::run::{Run, truncate};
+use super::storage::{Schedule, find_among};
 use super::when::When;
 use super::zone::Zone;
-use crate::{
-    Arguments, BoxError, Error, Spec, Supervisor, Timestamp, Tool, ToolContext, ToolDefinition, async_trait,
-};
+use crate::{Arguments, BoxError, Error, Spec, Timestamp, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_PREVIEW_CHARS: usize = 300;
 
@@ -57,9 +55,8 @@ impl Tool for Cron {
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let CronArguments { action, job, patch, job_id, id, text } = arguments.parse()?;
-        let supervisor = cx.supervisor();
         let session = cx.session();
-        let schedule = Schedule::new(&supervisor);
+        let schedule = Schedule::new(&cx.supervisor());
         let mut visible = schedule.list().await?;
         visible.retain(|entry| entry.job.agent == session.agent);
         let count = visible.len();
@@ -67,7 +64,7 @@ impl Tool for Cron {
         // A scheduled run must wait, or a job could start itself, or a copy of itself, without pause.
         let is_scheduled = schedule.running().await?.contains(&session.key);
         let delay = if is_scheduled { self.min_interval } else { Duration::ZERO };
-        let call = CronCall { tool: self, cx, supervisor, schedule, earliest: Timestamp::now() + delay };
+        let call = CronCall { tool: self, cx, schedule, earliest: Timestamp::now() + delay };
 
         let target = job_id.into_iter().chain(id).find(|id| !id.trim().is_empty());
         let entry = || Ok::<_, BoxError>(find_among(&visible, target.as_ref().ok_or("Give `jobId`.")?)?);
@@ -79,9 +76,8 @@ impl Tool for Cron {
             }
             Action::List => visible.iter().map(to_json).collect(),
             Action::Add | Action::Wake if count >= self.max_jobs => {
-                return Err(
-                    format!("Your agent has max_jobs ({}) jobs already. Remove one.", self.max_jobs).into()
-                );
+                let max = self.max_jobs;
+                return Err(format!("Your agent has max_jobs ({max}) jobs already. Remove one.").into());
             }
             Action::Add => to_json(&call.add(&job?).await?),
             Action::Wake => to_json(&call.wake(&text.ok_or("Give `text`.")?).await?),
@@ -113,7 +109,6 @@ impl Tool for Cron {
 struct CronCall<'a> {
     tool: &'a Cron,
     cx: &'a ToolContext,
-    supervisor: Supervisor,
     schedule: Schedule,
     /// No run that this call causes may start before this time.
     earliest: Timestamp,
@@ -164,11 +159,11 @@ impl CronCall<'_> {
             entry.delay_until(self.earliest);
             Ok(())
         };
-        self.schedule.storage.update_job(&entry.id, update).await
+        self.schedule.update_entry(&entry.id, update).await
     }
 
     async fn caller(&self) -> Result<CreatorLimits, Error> {
-        CreatorLimits::of(&self.supervisor, self.cx.session()).await
+        CreatorLimits::of(&self.schedule.supervisor, self.cx.session()).await
     }
 
     fn when(&self, arguments: &JobArguments) -> Result<Option<When>, Error> {
@@ -187,7 +182,7 @@ impl CronCall<'_> {
         let creator = job.creator.as_ref();
         let model = job.model.as_ref().unwrap_or(&creator.unwrap_or(caller).model);
         let channel = creator.and_then(|creator| creator.channel.as_deref());
-        let tools = available_tools(&self.supervisor, &job.agent, model, channel).await?;
+        let tools = available_tools(&self.schedule.supervisor, &job.agent, model, channel).await?;
         let mut privileges =
             Privileges { tools, needs_sandbox: false, budget: job.budget, shared_budget: None };
         if let Some(creator) = creator {

@@ -7,6 +7,9 @@ use super::storage::StoredEntry;
 use super::zone::Zone;
 use crate::{EndReason, Error, Handle, Row, Spawn, Spec, Status, Supervisor, Timestamp};
 
+/// Begins to spawn a new root for a job, with this task.
+pub(crate) type Launcher = dyn Fn(&Supervisor, &Job, String) -> Spawn + Send + Sync;
+
 /// One run that is about to start.
 pub(super) struct DueRun {
     /// The job's entry, to be stored together with the task.
@@ -16,12 +19,10 @@ pub(super) struct DueRun {
     pub(super) task: String,
     /// The named session to continue, if it exists.
     pub(super) session: Option<Row>,
-    /// The model for a new session, where neither the job nor its creator names one.
-    pub(super) default_model: Option<String>,
 }
 
 impl DueRun {
-    pub(super) fn of_job(entry: &Entry, due: Timestamp) -> Self {
+    pub(super) fn of_job(entry: &Entry, due: Timestamp, session: Option<Row>) -> Self {
         let zone = entry.job.when.zone();
         let task = format!(
             "{}\n\n[Runtime] This is the scheduled job {}, due at {}. It is now {}.",
@@ -31,18 +32,27 @@ impl DueRun {
             zone.show(Timestamp::now())
         );
         let trigger = format!("cron {} {}", entry.id, Zone::utc().show(due).replace("+00:00", "Z"));
-        Self { entry: entry.clone(), due, trigger, task, session: None, default_model: None }
+        Self { entry: entry.clone(), due, trigger, task, session }
     }
 
     /// Stores the task and the entry's new state in one transaction. Fails with [`Error::Conflict`] if `stored` is
     /// stale.
-    pub(super) async fn start(self, stored: &StoredEntry, supervisor: &Supervisor) -> Result<(), Error> {
-        let Self { mut entry, due, trigger, task, session, default_model } = self;
+    pub(super) async fn start(
+        self,
+        stored: &StoredEntry,
+        supervisor: &Supervisor,
+        launcher: Option<&Launcher>,
+    ) -> Result<(), Error> {
+        let Self { mut entry, due, trigger, task, session } = self;
         let job = &entry.job;
-        let mut spawn = supervisor.spawn(&job.agent, task).trigger(&trigger).budget(job.budget);
+        let mut spawn = match launcher.filter(|_| session.is_none()) {
+            Some(launch) => launch(supervisor, job, task),
+            None => supervisor.spawn(&job.agent, task),
+        };
+        spawn = spawn.trigger(&trigger).budget(job.budget);
         spawn = match &session {
             Some(row) => in_existing_session(spawn, job, row, supervisor).await?,
-            None => in_new_session(spawn, job, default_model, supervisor).await?,
+            None => in_new_session(spawn, job, supervisor).await?,
         };
         if let Some(model) = &job.model {
             spawn = spawn.model(model);
@@ -94,21 +104,11 @@ pub(super) async fn target_session(supervisor: &Supervisor, job: &Job) -> Result
     Ok((!is_reset).then_some(row))
 }
 
-async fn in_new_session(
-    mut spawn: Spawn,
-    job: &Job,
-    default_model: Option<String>,
-    supervisor: &Supervisor,
-) -> Result<Spawn, Error> {
+async fn in_new_session(mut spawn: Spawn, job: &Job, supervisor: &Supervisor) -> Result<Spawn, Error> {
     for (name, value) in &job.settings {
         spawn = spawn.setting(name, value);
     }
-    let Some(creator) = &job.creator else {
-        if let Some(model) = default_model {
-            spawn = spawn.model(model);
-        }
-        return Ok(spawn);
-    };
+    let Some(creator) = &job.creator else { return Ok(spawn) };
     let model = job.model.as_ref().unwrap_or(&creator.model);
     spawn = spawn.model(model).budget(tighter(job.budget, creator.budget));
     let available = available_tools(supervisor, &job.agent, model, creator.channel.as_deref()).await?;

@@ -54,7 +54,7 @@ impl Project {
 }
 
 pub(super) fn short_hash(bytes: &[u8]) -> String {
-    Sha256::digest(bytes)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
+    data_encoding::HEXLOWER.encode(&Sha256::digest(bytes)[..6])
 }
 
 /// The directory that holds the state of all this user's projects.

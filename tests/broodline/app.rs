@@ -4,7 +4,7 @@ use std::fs;
 use std::time::Duration;
 
 use broodline::app::{
-    App, Effect, Ending, Error, GcOptions, Launch, LaunchOptions, Notice, Options, Warning,
+    App, EndMode, Error, GcOptions, Launch, LaunchOptions, Notice, Options, RequestStatus, Warning,
 };
 use broodline::config::{self, SettingError};
 use broodline::schedule::{Job, Report, When};
@@ -155,7 +155,7 @@ isolated_tests! {
         let chat = chat.row().await.unwrap();
         instance.supervisor().shutdown().await.unwrap();
 
-        assert_eq!(app.end_session(chat, Ending::Delete).await.unwrap(), Effect::Applied);
+        assert_eq!(app.end_session(chat, EndMode::Delete).await.unwrap(), RequestStatus::Applied);
         let report = app.gc(GcOptions::older_than(Duration::ZERO), async |_| Ok(())).await.unwrap();
         assert_eq!(report.removed, 1);
         assert_eq!(app.open_read_only().await.unwrap().roots().await.unwrap(), []);

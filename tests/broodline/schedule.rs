@@ -33,7 +33,7 @@ impl Reports {
         self.0.lock().clone()
     }
 
-    /// In whole seconds after `origin`.
+    /// Returns the start times, in whole seconds after `origin`.
     fn starts(&self, origin: Timestamp) -> Vec<u64> {
         self.runs().iter().map(|run| run.started_at.since(origin).as_secs()).collect()
     }
@@ -68,7 +68,7 @@ fn moment(text: &str) -> Timestamp {
     Timestamp::from_millis(text.parse::<jiff::Timestamp>().unwrap().as_millisecond().try_into().unwrap())
 }
 
-/// Of every scheduled task in the store.
+/// Lists the trigger of every scheduled task in the store.
 async fn triggers(supervisor: &Supervisor) -> Vec<String> {
     let mut triggers = Vec::new();
     for root in supervisor.roots().await.unwrap() {

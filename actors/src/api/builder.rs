@@ -144,11 +144,16 @@ impl Builder {
 
     /// Takes over only the trees whose root passes this check, which must be quick. Its error says why not, and the
     /// tree stays for another supervisor. Killed trees are always adopted, so that they can finish ending.
-    pub fn take_over_if(
-        mut self,
-        check: impl Fn(&Spec) -> Result<(), String> + Send + Sync + 'static,
-    ) -> Self {
-        self.options.takeover_filter = Some(Box::new(check));
+    pub fn take_over_if(self, check: impl Fn(&Spec) -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.take_over_if_async(move |root| std::future::ready(check(&root)))
+    }
+
+    /// Like [`take_over_if`](Self::take_over_if), for a check that has to wait. Other takeovers wait with it.
+    pub fn take_over_if_async<F>(mut self, check: impl Fn(Spec) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), String>> + Send + 'static,
+    {
+        self.options.takeover_filter = Some(Box::new(move |root| Box::pin(check(root))));
         self
     }
 

@@ -18,18 +18,18 @@ const UTF_8_ADVICE: &str = "save the file as \"CSV UTF-8\"";
 pub enum Error {
     #[error("the task is empty")]
     EmptyTask,
-    #[error("--jobs may be at most {max}")]
+    #[error("a batch works on at most {max} items at once")]
     TooManyJobs { max: usize },
     /// The check cannot take any item.
     #[error(transparent)]
     Check(RowError),
     #[error("the template uses {{{name}}}, but {list} has no field `{name}`{}; {BRACE_ADVICE}", other_fields(.fields))]
     UnknownField { name: String, list: String, fields: Option<Vec<String>> },
-    #[error("--max-cost needs a `price` for {model} in the config")]
+    #[error("a limit on cost needs a `price` for {model} in the config")]
     NoPrice { model: String },
     #[error("error parsing glob '{glob}': {cause}")]
     InvalidGlob { glob: String, cause: String },
-    #[error("--each takes files within the workspace, {}, and `{glob}` leaves it", workspace.display())]
+    #[error("a batch takes files within the workspace, {}, and `{glob}` leaves it", workspace.display())]
     GlobLeavesWorkspace { glob: String, workspace: PathBuf },
     #[error(
         "no file in {} matches {globs:?}; a directory needs `/**` after it, and files that are hidden or that git ignores are left out",
@@ -38,14 +38,12 @@ pub enum Error {
     NoMatch { globs: Vec<String>, workspace: PathBuf },
     #[error("cannot read {list}: {cause}")]
     List { list: String, cause: ListError },
-    #[error(
-        "the batch is out of budget; the same command with a higher --max-tokens or --max-cost goes on from here"
-    )]
+    #[error("the batch is out of budget")]
     OutOfBudget,
     /// `first` are the open requests of the first such item. Answer them, and run the batch again.
     #[error("{items} item(s) wait for approval")]
     AwaitingApproval { items: usize, first: Vec<Approval> },
-    #[error("--reduce ended as {0}; the same command with --retry-failed continues it")]
+    #[error("the reducer ended as {0}")]
     ReduceFailed(Outcome),
     /// The config, the supervisor or the store refused or failed.
     #[error(transparent)]
@@ -85,11 +83,11 @@ pub enum ListError {
     Io(#[from] io::Error),
     #[error("a .{extension} file cannot be read; save the sheet as \"CSV UTF-8\"")]
     Workbook { extension: String },
-    #[error("it begins as a JSON array does; give --input-format json, or else --input-format lines")]
+    #[error("it begins as a JSON array does, so its format must be given")]
     UnexpectedArray,
     #[error("it is not a JSON array: {0}")]
     NotArray(serde_json::Error),
-    #[error("both {0:?} and {1:?} could be its separator; say which with --separator")]
+    #[error("both {0:?} and {1:?} could be its separator")]
     AmbiguousSeparator(char, char),
     #[error(
         "line {line} could be its header, or a title above the header on line {other_line}; remove the title, or name a column in the template that only the header has"
@@ -100,7 +98,7 @@ pub enum ListError {
     )]
     NumberInHeader { line: usize, number: String },
     #[error(
-        "line {line}: `{cell}` could be a header or the first item; write {{{cell}}} in the template, or give --input-format lines"
+        "line {line}: `{cell}` could be a header or the first item; if it is the header, write {{{cell}}} in the template"
     )]
     HeaderOrItem { line: usize, cell: String },
     #[error("line {line}: the header is not UTF-8; {UTF_8_ADVICE}")]
@@ -163,7 +161,7 @@ pub enum RowError {
     #[error("`{name}` could be the field `{one}` or `{other}`; write one exactly")]
     AmbiguousField { name: String, one: String, other: String },
     #[error(
-        "--check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell"
+        "the check has a placeholder among other words in single quotes; use double quotes, or \"$ITEM\" for an inner shell"
     )]
     SingleQuoted,
     #[error("the row makes an empty task")]
@@ -179,6 +177,6 @@ pub enum RowError {
 fn other_fields(fields: &Option<Vec<String>>) -> String {
     match fields {
         Some(names) => format!(", only: {}", names.join(", ")),
-        None => ", as a plain line has none (for a table, give --input-format)".into(),
+        None => ", as a plain line has none".into(),
     }
 }

@@ -20,19 +20,13 @@ pub(super) struct Reducer<'a> {
 
 impl<'a> Reducer<'a> {
     pub(super) fn new(runner: &'a Runner, prompt: &'a str) -> Self {
-        let half = runner.launch.context_window().and_then(|tokens| usize::try_from(tokens / 2 * 3).ok());
-        Self {
-            runner,
-            prompt,
-            part_bytes: half.unwrap_or(PART_BYTES).clamp(1_000, PART_BYTES),
-            levels: Vec::new(),
-        }
+        let half = runner.launch.context_window.and_then(|tokens| usize::try_from(tokens / 2 * 3).ok());
+        let part_bytes = half.unwrap_or(PART_BYTES).clamp(1_000, PART_BYTES);
+        Self { runner, prompt, part_bytes, levels: Vec::new() }
     }
 
-    pub(super) async fn add_result(
-        &mut self,
-        ItemResult { item, result, .. }: &ItemResult,
-    ) -> Result<(), Error> {
+    pub(super) async fn add_result(&mut self, ended: &ItemResult) -> Result<(), Error> {
+        let ItemResult { item, result, .. } = ended;
         let report = match result {
             Ok(tree) if tree.outcome.is_complete() => json!({"item": item, "result": tree.value}),
             Ok(tree) => match &tree.outcome.error {

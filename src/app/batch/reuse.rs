@@ -105,7 +105,7 @@ impl Reuse {
                 None => reuse.compare_workspace(&mut note).await?,
                 Some(since) => reuse.check_interruption(&mut note, since, &orphans).await?,
             }
-            if reuse.notes.write(&mut stored, &note).await? {
+            if reuse.supervisor().write_note(&mut stored, &note).await? {
                 reuse.files = Arc::new(skipping(&files, &note));
                 reuse.note = note;
                 return Ok(reuse);
@@ -120,13 +120,14 @@ impl Reuse {
     /// This must be called before any item is started or continued.
     pub(super) async fn mark_unfinished(&self) -> Result<(), Error> {
         let mark = async || {
-            let begin = |note: &mut BatchNote| {
-                if note.unfinished_since.is_none() {
-                    note.unfinished_since = Some(self.started_at);
-                    note.prompts.clone_from(&self.prompts.of_agents);
-                }
-            };
-            self.notes.update_batch(begin).await
+            while let (mut stored, Some(mut note)) = self.notes.batch().await?
+                && note.unfinished_since.is_none()
+            {
+                note.unfinished_since = Some(self.started_at);
+                note.prompts.clone_from(&self.prompts.of_agents);
+                self.supervisor().write_note(&mut stored, &note).await?;
+            }
+            Ok::<_, Error>(())
         };
         self.is_marked_unfinished.get_or_try_init(mark).await?;
         Ok(())
@@ -142,7 +143,7 @@ impl Reuse {
                 note.workspace_digest = self.find_outside_changes(&mut note, since, footprint).await?;
                 note.last_run_at = since.max(self.started_at);
             }
-            if self.notes.write(&mut stored, &note).await? {
+            if self.supervisor().write_note(&mut stored, &note).await? {
                 break;
             }
         }
@@ -161,9 +162,8 @@ impl Reuse {
             if !self.orphans.contains(&root.spec.id) {
                 return Ok(false);
             }
-            return self
-                .own_files_changed(self.take_record(item, root, InitialStates::new()).await?, item)
-                .await;
+            let record = self.take_record(item, root, InitialStates::new()).await?;
+            return self.own_files_changed(record, item).await;
         };
         if ended_at >= self.started_at {
             return Ok(false);
@@ -223,7 +223,7 @@ impl Reuse {
             None => {
                 let record = self.take_record(item, root, initial).await?;
                 // If another process was first, its record stands. One that is too large is taken anew each time.
-                match self.notes.write(&mut stored, &record).await {
+                match self.supervisor().write_note(&mut stored, &record).await {
                     Ok(_) | Err(crate::Error::TooLarge { .. }) => {}
                     Err(error) => return Err(error.into()),
                 }

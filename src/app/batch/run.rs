@@ -44,7 +44,7 @@ impl Batch {
         self.validate()?;
         let config = app.load_config()?;
         let launch = Launch::new(&config, &self.launch, None)?;
-        let workspace = config.workspace_of(launch.agent()).map_err(app::Error::from)?;
+        let workspace = config.workspace_of(&launch.agent).map_err(app::Error::from)?;
         let reader = Arc::new(Reader::new(&self, workspace.clone())?);
         let counter = Arc::clone(&reader);
         let total = tokio::task::spawn_blocking(move || counter.count()).await??;

@@ -63,9 +63,7 @@ impl Runner {
         let supervisor = instance.supervisor().clone();
         let identity = match &batch.name {
             Some(name) => json!(name),
-            None => {
-                json!([batch.template, reader.identity(), launch.agent(), launch.model(), launch.settings()])
-            }
+            None => json!([batch.template, reader.identity(), launch.agent, launch.model(), launch.settings]),
         };
         let name = format!("map-{}", &digest(&identity.to_string())[..12]);
 
@@ -74,7 +72,7 @@ impl Runner {
         budget.max_tokens = batch.budget.max_tokens.or(budget.max_tokens);
         budget.max_cost = batch.budget.max_cost.or(budget.max_cost);
         budget.max_agents = batch.budget.max_agents.or(budget.max_agents);
-        if budget.max_cost.is_some() && !launch.is_priced() {
+        if budget.max_cost.is_some() && !launch.is_priced {
             return Err(Error::NoPrice { model: launch.model().into() });
         }
         if stored != Some(budget) {
@@ -137,11 +135,8 @@ impl Runner {
 
     pub(super) async fn run_reducer(&self, task: String) -> Result<TreeResult, Error> {
         let key = self.key(&json!(task));
-        self.run_tree(
-            &Work { key, task, item: Value::Null, is_reducer: true, check: None, schema: None },
-            None,
-        )
-        .await
+        let work = Work { key, task, item: Value::Null, is_reducer: true, check: None, schema: None };
+        self.run_tree(&work, None).await
     }
 
     fn work_for(&self, row: &Value) -> Result<Work, RowError> {
@@ -159,7 +154,7 @@ impl Runner {
         if work.item != *row {
             let check = self.batch.check.as_ref().and_then(|check| template::check(check, row).ok());
             let key = self.key(&json!([work.task, row, check, work.schema]));
-            if self.supervisor.named(self.launch.agent(), &key).await?.is_some() {
+            if self.supervisor.named(&self.launch.agent, &key).await?.is_some() {
                 work.key = key;
             }
         }
@@ -190,7 +185,7 @@ impl Runner {
 
     /// Uses the tree that is stored under the key unless that is outdated, and otherwise a new one.
     async fn run_tree(&self, work: &Work, mut permit: Permit) -> Result<TreeResult, Error> {
-        let mut stored = self.supervisor.named(self.launch.agent(), &work.key).await?;
+        let mut stored = self.supervisor.named(&self.launch.agent, &work.key).await?;
         if let Some(root) = &stored
             && Box::pin(self.reuse.is_outdated(&work.key, &work.item, root)).await?
         {

@@ -8,7 +8,6 @@ pub(crate) mod config;
 pub(crate) mod control;
 pub(crate) mod cron;
 pub(crate) mod doctor;
-pub(crate) mod end;
 pub(crate) mod gc;
 #[cfg(feature = "import-openclaw")]
 pub(crate) mod import;

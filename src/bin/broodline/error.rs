@@ -1,99 +1,94 @@
-//! The ways in which a command can fail. Each has its exit code, and carries the message for the user.
+//! The ways in which a command can fail, each with its exit code and its message for the user.
 
 use std::io;
 
-use broodline::Error;
-use broodline::app;
-use broodline::config::SettingError;
+use broodline::app::batch::{self, ListError};
+use broodline::config::{self, SettingError};
 use broodline::store::StoreError;
+use broodline::{Error, app, gateway};
 
+/// A run did not complete, or a request was refused.
+pub(crate) const FAILED: u8 = 1;
+/// The arguments or the config are wrong.
+pub(crate) const USAGE: u8 = 2;
+/// The command stopped early, and can be resumed.
+pub(crate) const INTERRUPTED: u8 = 130;
+
+/// The variants that hold text are the command's own refusals. The library's errors keep their types.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum CliError {
-    /// A run did not complete, or a request was refused. The exit code is 1.
     #[error("{0}")]
     Failed(String),
-    /// The arguments or the config are wrong. The exit code is 2.
     #[error("{0}")]
     Usage(String),
-    /// The command stopped early, and can be resumed. The exit code is 130.
     #[error("{0}")]
     Interrupted(String),
-    /// A tree waits for an answer, and there is no terminal to ask at. The exit code is 130.
+    /// A tree waits for an answer, and there is no terminal to ask at.
     #[error("{1}")]
     Asked(broodline::SessionId, String),
-    /// Whoever read our output has gone, as `head` does. The exit code is 0.
-    #[error("the output was closed")]
-    ClosedPipe,
+    #[error("{0}{advice}", advice = session_advice(.0))]
+    App(#[from] app::Error),
+    #[error("{0}{advice}", advice = batch_advice(.0))]
+    Batch(#[from] batch::Error),
+    #[error(transparent)]
+    Gateway(#[from] gateway::Error),
+    #[error(transparent)]
+    Config(#[from] config::Error),
+    #[error(transparent)]
+    Setting(#[from] SettingError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl CliError {
+    pub(crate) fn exit_code(&self) -> u8 {
+        match self {
+            Self::Usage(_) | Self::Config(_) | Self::Setting(_) => USAGE,
+            Self::App(error) if error.is_misconfiguration() => USAGE,
+            Self::Batch(error) if error.is_misconfiguration() => USAGE,
+            Self::Interrupted(_) | Self::Asked(..) => INTERRUPTED,
+            _ if self.is_closed_pipe() => 0,
+            _ => FAILED,
+        }
+    }
+
+    /// Whether whoever read our output has gone, as `head` does.
+    pub(crate) fn is_closed_pipe(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == io::ErrorKind::BrokenPipe)
+    }
 }
 
 impl From<Error> for CliError {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Invalid(_)
-            | Error::TooLarge { .. }
-            | Error::UnknownAgent { .. }
-            | Error::UnusableModel { .. } => Self::Usage(error.to_string()),
-            Error::UnknownTarget { .. } => {
-                Self::Failed(format!("{error}; `broodline tree` lists the sessions"))
-            }
-            _ => Self::Failed(error.to_string()),
+        Self::App(error.into())
+    }
+}
+
+fn session_advice(error: &app::Error) -> &'static str {
+    match error {
+        app::Error::Supervisor(Error::UnknownTarget { .. }) => "; `broodline tree` lists the sessions",
+        _ => "",
+    }
+}
+
+/// The library knows nothing of flags, so the one that helps is named here.
+fn batch_advice(error: &batch::Error) -> &'static str {
+    match error {
+        batch::Error::TooManyJobs { .. } => "; lower --jobs",
+        batch::Error::NoPrice { .. } => ", or leave out --max-cost",
+        batch::Error::UnknownField { fields: None, .. } => "; for a table, give --input-format",
+        batch::Error::OutOfBudget => {
+            "; the same command with a higher --max-tokens or --max-cost goes on from here"
         }
-    }
-}
-
-impl From<broodline::gateway::Error> for CliError {
-    fn from(error: broodline::gateway::Error) -> Self {
-        match error {
-            broodline::gateway::Error::Supervisor(error) => error.into(),
-            other => Self::Failed(other.to_string()),
-        }
-    }
-}
-
-impl From<StoreError> for CliError {
-    fn from(error: StoreError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<broodline::config::Error> for CliError {
-    fn from(error: broodline::config::Error) -> Self {
-        Self::Usage(error.to_string())
-    }
-}
-
-impl From<SettingError> for CliError {
-    fn from(error: SettingError) -> Self {
-        Self::Usage(error.to_string())
-    }
-}
-
-impl From<app::Error> for CliError {
-    fn from(error: app::Error) -> Self {
-        match error {
-            app::Error::Supervisor(error) => error.into(),
-            _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
-            _ => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-impl From<app::batch::Error> for CliError {
-    fn from(error: app::batch::Error) -> Self {
-        match error {
-            app::batch::Error::App(error) => error.into(),
-            _ if error.is_misconfiguration() => Self::Usage(error.to_string()),
-            _ => Self::Failed(error.to_string()),
-        }
-    }
-}
-
-impl From<io::Error> for CliError {
-    fn from(error: io::Error) -> Self {
-        if error.kind() == io::ErrorKind::BrokenPipe {
-            Self::ClosedPipe
-        } else {
-            Self::Failed(error.to_string())
-        }
+        batch::Error::ReduceFailed(_) => "; the same command with --retry-failed continues it",
+        batch::Error::List { cause, .. } => match cause {
+            ListError::UnexpectedArray => ": --input-format json, or else --input-format lines",
+            ListError::AmbiguousSeparator(..) => "; say which with --separator",
+            ListError::HeaderOrItem { .. } => "; if not, give --input-format lines",
+            _ => "",
+        },
+        _ => "",
     }
 }

@@ -1,10 +1,20 @@
 //! The flags that several commands share.
 
+use std::fs::File;
+use std::io::{self, Read};
 use std::num::NonZeroU64;
 
+use broodline::app::LaunchOptions;
 use broodline::config::MAIN_AGENT;
-use broodline::{Budget, Money, Thinking};
+use broodline::limits::MAX_SCHEMA_BYTES;
+use broodline::{BoxError, Budget, Money, Thinking};
 use clap::Args;
+use serde_json::Value;
+
+use crate::error::CliError;
+
+/// This leaves room for a file's indentation, which the kernel's limit does not count.
+const MAX_SCHEMA_FILE_BYTES: u64 = 10 * MAX_SCHEMA_BYTES as u64;
 
 /// The flags of both `run` and `map`.
 #[derive(Args, Default)]
@@ -29,6 +39,35 @@ pub(crate) struct TaskOptions {
     pub(crate) check: Option<String>,
     #[command(flatten)]
     pub(crate) budget: BudgetOptions,
+}
+
+impl TaskOptions {
+    pub(crate) fn launch_options(&self) -> LaunchOptions {
+        let mut options = LaunchOptions::new(&self.agent);
+        options.model = self.model.clone();
+        options.base_url = self.base_url.clone();
+        options.thinking = self.thinking;
+        options
+    }
+
+    /// Reads `--schema`, which is either a file or the JSON itself.
+    pub(crate) fn read_schema(&self) -> Result<Option<Value>, CliError> {
+        let Some(given) = self.schema.as_deref() else { return Ok(None) };
+        let is_inline = given.trim_start().starts_with('{');
+        let read = || -> Result<Value, BoxError> {
+            let text = if is_inline {
+                given.into()
+            } else {
+                io::read_to_string(File::open(given)?.take(MAX_SCHEMA_FILE_BYTES + 1))?
+            };
+            if text.len() as u64 > MAX_SCHEMA_FILE_BYTES {
+                return Err(format!("a schema may have at most {MAX_SCHEMA_BYTES} bytes").into());
+            }
+            Ok(serde_json::from_str(&broodline::text::decode(&text).text)?)
+        };
+        let name = if is_inline { "given" } else { given };
+        read().map(Some).map_err(|cause| CliError::Usage(format!("cannot use the schema {name}: {cause}")))
+    }
 }
 
 #[derive(Args, Default)]

@@ -18,4 +18,4 @@ mod write_store;
 pub(crate) use self::destination::Destination;
 pub(crate) use self::plan::Plan;
 pub(crate) use self::report::Report;
-pub(crate) use self::write_store::Stores;
+pub(crate) use self::write_store::StoreWriter;

@@ -10,22 +10,22 @@ mod error;
 mod flags;
 #[cfg(feature = "import-openclaw")]
 mod import;
-mod launch;
 mod logging;
 mod signals;
 mod ui;
 
 use std::process::ExitCode;
 
-use broodline::app::{App, Ending, Options};
+use broodline::app::{App, EndMode, Options};
 use broodline::config::Config;
+use broodline::tools::Pdf;
 use clap::CommandFactory;
 use clap::error::{ContextKind, ContextValue};
 
 use self::args::{Arguments, Command};
 use self::commands::control::MessageKind;
 use self::commands::{
-    approve, cluster, compact, completions, config, control, cron, doctor, end, gc, init, inspect, map, mcp,
+    approve, cluster, compact, completions, config, control, cron, doctor, gc, init, inspect, map, mcp,
     models, preview, resume, retry, run, serve, skills, state, trust,
 };
 use self::error::CliError;
@@ -107,16 +107,15 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Skills(command) => skills::skills(&app().await?, command).await,
         Command::Receipt { target, number } => control::receipt(&app().await?, &target, number).await,
         Command::Kill { target } => control::kill(&app().await?, &target).await,
-        Command::Reset { target } => end::end(&app().await?, &target, Ending::Reset).await,
-        Command::Delete { target } => end::end(&app().await?, &target, Ending::Delete).await,
+        Command::Reset { target } => control::end(&app().await?, &target, EndMode::Reset).await,
+        Command::Delete { target } => control::end(&app().await?, &target, EndMode::Delete).await,
         Command::Gc(options) => gc::gc(&app().await?, &options).await,
         Command::Compact { target } => compact::compact(&app().await?, &target).await,
         Command::Models { provider, json } => models::models(&app().await?, provider.as_deref(), json).await,
-        Command::PdfText { pages } => Ok(terminal::print(
-            &broodline::tools::Pdf::serve(&pages)
-                .await
-                .map_err(|error| CliError::Failed(error.to_string()))?,
-        )?),
+        Command::PdfText { pages } => {
+            let text = Pdf::serve(&pages).await.map_err(|error| CliError::Failed(error.to_string()))?;
+            Ok(terminal::print(&text)?)
+        }
         Command::Cron(command) => cron::cron(&app().await?, command).await,
         Command::Serve { listen } => serve::serve(&app().await?, listen).await,
         Command::Nodes { json } => cluster::nodes(&app().await?, json).await,

@@ -38,12 +38,8 @@ impl CallsInFlight {
     }
 
     fn trees_with_long_calls(&self) -> HashSet<SessionId> {
-        self.0
-            .lock()
-            .values()
-            .filter(|call| call.began.elapsed() >= LONG_CALL)
-            .map(|call| call.tree)
-            .collect()
+        let calls = self.0.lock();
+        calls.values().filter(|call| call.began.elapsed() >= LONG_CALL).map(|call| call.tree).collect()
     }
 }
 
@@ -80,11 +76,8 @@ impl Liveness {
 /// Returns a handle of the generation that runs this tree.
 async fn local_root(generations: &Generations, tree: SessionId) -> Option<Handle> {
     let row = generations.current().supervisor().row(tree).await.ok()?;
-    generations
-        .all()
-        .iter()
-        .map(|generation| generation.supervisor().handle(row.clone()))
-        .find(Handle::is_local)
+    let all = generations.all();
+    all.iter().map(|generation| generation.supervisor().handle(row.clone())).find(Handle::is_local)
 }
 
 async fn listen(root: Handle, streaming: Arc<Mutex<HashSet<SessionId>>>) -> Result<(), Error> {

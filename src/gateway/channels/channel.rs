@@ -66,8 +66,8 @@ pub trait Channel: Send + Sync + 'static {
     /// their ids, as long as one poll returns at most 500 for a chat. The call may be dropped at any point.
     ///
     /// While the gateway has no room for a message, it waits and does not poll. A message that it can never take,
-    /// such as an empty one, is logged and skipped. Every gateway that has the channel polls it, so in a cluster
-    /// register it on one node if the service allows only one reader.
+    /// such as an empty one, is logged and skipped. In a cluster one node polls at a time, and another takes over about
+    /// ten seconds after it has stopped.
     ///
     /// The default never returns.
     async fn poll(&self, cursor: Option<&str>) -> Result<Polled, ChannelError> {

@@ -7,13 +7,11 @@ use serde_json::json;
 use super::channel::IncomingMessage;
 use super::conversation::{Conversation, QueuedCommand, QueuedMessage};
 use super::dispatcher::Dispatcher;
-use super::outbox::Outbox;
 use super::registry::ConfiguredChannel;
 use crate::Error;
 use crate::gateway::admission::Admission;
 use crate::gateway::commands::Command;
 use crate::gateway::error::ApiError;
-use crate::gateway::generation::Generations;
 use crate::gateway::notes;
 use crate::gateway::peer::{ID_RULE, Peer, is_valid_id};
 
@@ -27,9 +25,7 @@ const MAX_CONTEXT_MESSAGES: usize = 20;
 const MAX_CONTEXT_TEXT_BYTES: usize = 2_000;
 
 pub(super) struct Inbox {
-    pub(super) generations: Arc<Generations>,
     pub(super) admission: Arc<Admission>,
-    pub(super) outbox: Arc<Outbox>,
     pub(super) dispatcher: Arc<Dispatcher>,
 }
 
@@ -63,7 +59,7 @@ impl Inbox {
             ))
         };
         loop {
-            let generation = self.generations.current();
+            let generation = self.dispatcher.generations.current();
             let supervisor = generation.supervisor();
             let agent = generation.config.agents.get(&channel.options.agent);
             if agent.is_some_and(|agent| agent.is_outside) && !channel.is_trusted(&peer) {
@@ -88,9 +84,9 @@ impl Inbox {
                 }
                 None if has_room(&conversation, max_waiting) => {
                     if let Some(problem) = agent.and_then(|agent| agent.problem.as_ref()) {
-                        return Err(ApiError::unavailable(problem));
+                        return Err(ApiError::unavailable(problem.to_string()));
                     }
-                    self.outbox.check_room()?;
+                    self.dispatcher.outbox.check_room()?;
                     let text = task_text(&mut conversation, message, text);
                     let queue = message.queue.unwrap_or(channel.options.queue);
                     conversation.waiting.push_back(QueuedMessage { id: message.id.clone(), text, queue });

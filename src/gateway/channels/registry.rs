@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
 
-use axum::http::HeaderMap;
 use parking_lot::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use super::channel::{Channel, ChannelError, IncomingMessage, OutgoingMessage, Polled};
+use super::channel::{Channel, ChannelError, OutgoingMessage, Polled};
 use crate::config::{MAIN_AGENT, QueueMode};
 use crate::gateway::background::catch_panic;
-use crate::gateway::error::RequestError;
 use crate::gateway::peer::Peer;
 
 /// Who answers on a channel, and who is trusted there. By default `main` answers, and everyone is a guest.
@@ -53,6 +51,8 @@ pub(crate) struct Registration {
     pub(crate) name: String,
     pub(crate) channel: Arc<dyn Channel>,
     pub(crate) options: ChannelOptions,
+    /// The config's webhooks are never polled, so no node needs a lease on them.
+    pub(crate) may_poll: bool,
 }
 
 /// A channel in use. It is replaced at each reload.
@@ -61,7 +61,8 @@ pub(super) struct ConfiguredChannel {
     pub(super) options: ChannelOptions,
     /// This is cancelled when the channel fails or is replaced, and when the gateway drains.
     pub(super) stop_polling: CancellationToken,
-    channel: Arc<dyn Channel>,
+    pub(super) may_poll: bool,
+    pub(super) adapter: Arc<dyn Channel>,
     failure: OnceLock<String>,
 }
 
@@ -80,20 +81,12 @@ impl ConfiguredChannel {
         self.failure.get().map(String::as_str)
     }
 
-    pub(super) fn receive(
-        &self,
-        headers: &HeaderMap,
-        body: &[u8],
-    ) -> Result<Vec<IncomingMessage>, RequestError> {
-        self.channel.receive(headers, body)
-    }
-
     pub(super) async fn send(&self, message: &OutgoingMessage) -> Result<(), ChannelError> {
-        self.stop_if_fatal(self.channel.send(message)).await
+        self.stop_if_fatal(self.adapter.send(message)).await
     }
 
     pub(super) async fn poll(&self, cursor: Option<&str>) -> Result<Polled, ChannelError> {
-        self.stop_if_fatal(self.channel.poll(cursor)).await
+        self.stop_if_fatal(self.adapter.poll(cursor)).await
     }
 
     async fn stop_if_fatal<T>(
@@ -137,10 +130,16 @@ impl Registry {
         for old in std::mem::take(&mut *channels).values() {
             old.stop_polling.cancel();
         }
-        for Registration { name, channel, options } in registrations {
+        for Registration { name, channel: adapter, options, may_poll } in registrations {
             let stop_polling = self.draining.child_token();
-            let configured =
-                ConfiguredChannel { name, options, stop_polling, channel, failure: OnceLock::new() };
+            let configured = ConfiguredChannel {
+                name,
+                options,
+                stop_polling,
+                may_poll,
+                adapter,
+                failure: OnceLock::new(),
+            };
             channels.insert(configured.name.clone(), Arc::new(configured));
         }
         channels.values().cloned().collect()

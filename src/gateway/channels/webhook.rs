@@ -16,7 +16,7 @@ use crate::config::{ChannelSettings, QueueMode};
 use crate::gateway::error::RequestError;
 use crate::gateway::request::{header_text, parse_json};
 use crate::http::{client_for, web_url};
-use crate::{Timestamp, async_trait};
+use crate::{BoxError, Timestamp, async_trait};
 
 /// A signed time may be this far from ours, which limits replays.
 const TOLERANCE_SECONDS: u64 = 300;
@@ -41,29 +41,17 @@ pub(crate) struct WebhookMessage {
     queue: Option<QueueMode>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum SettingsError {
-    #[error("what follows `whsec_` in `secret` must be base64")]
-    SecretNotBase64,
-    #[error("`secret` must have {MIN_SECRET_BYTES} bytes or more")]
-    SecretTooShort,
-    #[error("`reply_url` must be an http or https address, for the answers")]
-    InvalidReplyUrl,
-    #[error(transparent)]
-    Client(#[from] reqwest::Error),
-}
-
 impl Webhook {
-    pub(crate) fn new(settings: &ChannelSettings) -> Result<Self, SettingsError> {
+    pub(crate) fn new(settings: &ChannelSettings) -> Result<Self, BoxError> {
         let secret = settings.secret.expose_secret();
-        let key = match secret.strip_prefix("whsec_") {
-            Some(encoded) => BASE64_STANDARD.decode(encoded).map_err(|_| SettingsError::SecretNotBase64)?,
+        let key = match secret.strip_prefix("whsec_").map(|encoded| BASE64_STANDARD.decode(encoded)) {
+            Some(decoded) => decoded.map_err(|_| "what follows `whsec_` in `secret` must be base64")?,
             None => secret.into(),
         };
         let mac = Hmac::new_from_slice(&key).ok().filter(|_| key.len() >= MIN_SECRET_BYTES);
-        let mac = mac.ok_or(SettingsError::SecretTooShort)?;
+        let mac = mac.ok_or_else(|| format!("`secret` must have {MIN_SECRET_BYTES} bytes or more"))?;
         let reply_url = settings.reply_url.as_ref().and_then(|url| web_url(url.expose_secret()));
-        let reply_url = reply_url.ok_or(SettingsError::InvalidReplyUrl)?;
+        let reply_url = reply_url.ok_or("`reply_url` must be an http or https address, for the answers")?;
         let client = client_for(&reply_url)
             .timeout(SEND_TIMEOUT)
             .redirect(reqwest::redirect::Policy::none())

@@ -1,6 +1,5 @@
 //! The handlers of the routes.
 
-pub(super) mod channels;
 pub(super) mod chat;
 pub(super) mod control;
 pub(super) mod events;

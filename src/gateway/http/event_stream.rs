@@ -28,7 +28,11 @@ impl SessionEvents {
     pub(crate) async fn next(&mut self) -> Result<Option<Event>, Error> {
         loop {
             let Some((generation, events)) = &mut self.subscription else {
-                self.subscribe().await?;
+                let generation = self.generations.current();
+                let supervisor = generation.supervisor();
+                let events = supervisor.handle(supervisor.row(self.session).await?).events(self.cursor);
+                self.subscription =
+                    Some((generation, if self.has_deltas { events } else { events.stored_only() }));
                 continue;
             };
             match events.next().await {
@@ -40,13 +44,5 @@ impl SessionEvents {
                 end => return end,
             }
         }
-    }
-
-    async fn subscribe(&mut self) -> Result<(), Error> {
-        let generation = self.generations.current();
-        let supervisor = generation.supervisor();
-        let events = supervisor.handle(supervisor.row(self.session).await?).events(self.cursor);
-        self.subscription = Some((generation, if self.has_deltas { events } else { events.stored_only() }));
-        Ok(())
     }
 }

@@ -1,7 +1,6 @@
 //! Extractors for the parts of a request. Unlike axum's own, they refuse it with the API's error body.
 
 use std::convert::Infallible;
-use std::marker::PhantomData;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -86,36 +85,20 @@ impl<T: JsonSchema> OperationInput for JsonBody<T> {
     }
 }
 
-/// The bytes of a body whose signature is still to be checked. It is documented as a `T`.
-pub(crate) struct RawBody<T> {
-    pub(crate) bytes: Bytes,
-    schema: PhantomData<T>,
-}
+/// The bytes of a body whose signature is still to be checked.
+pub(crate) struct RawBody(pub(crate) Bytes);
 
-impl<T> FromRequest<GatewayState> for RawBody<T> {
+impl FromRequest<GatewayState> for RawBody {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, state: &GatewayState) -> Result<Self, ApiError> {
-        let bytes = read_body(request, state.generations.limits().max_body.min(MAX_RAW_BODY_BYTES)).await?;
-        Ok(Self { bytes, schema: PhantomData })
-    }
-}
-
-impl<T: JsonSchema> OperationInput for RawBody<T> {
-    fn operation_input(ctx: &mut GenContext, operation: &mut Operation) {
-        JsonBody::<T>::operation_input(ctx, operation);
+        read_body(request, state.generations.limits().max_body.min(MAX_RAW_BODY_BYTES)).await.map(Self)
     }
 }
 
 /// A request extension that tells the middleware whether the body was read to its end.
 #[derive(Clone, Default)]
-pub(super) struct BodyRead(Arc<AtomicBool>);
-
-impl BodyRead {
-    pub(super) fn is_set(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
-    }
-}
+pub(super) struct BodyRead(pub(super) Arc<AtomicBool>);
 
 async fn read_body(request: Request, max_bytes: usize) -> Result<Bytes, ApiError> {
     let (parts, body) = request.into_parts();

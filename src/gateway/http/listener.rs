@@ -28,7 +28,8 @@ pub(crate) async fn accept_loop(listener: TcpListener, router: Router, state: Ar
     let overloaded = overload_router(&state);
     let serving = TaskTracker::new();
     let refusing = TaskTracker::new();
-    while let Some(accepted) = state.shutdown.closed.run_until_cancelled(listener.accept()).await {
+    while let Some(accepted) = state.generations.shutdown.closed.run_until_cancelled(listener.accept()).await
+    {
         match accepted {
             Ok((stream, _)) if serving.len() < state.generations.limits().max_connections => {
                 serving.spawn(serve_connection(stream, Arc::clone(&state), router.clone(), true));
@@ -61,7 +62,7 @@ async fn serve_connection(mut stream: TcpStream, state: Arc<GatewayState>, route
             .max_buf_size(MAX_HEAD_BYTES);
         let connection = http.serve_connection(TokioIo::new(&mut stream), TowerToHyperService::new(router));
         let mut connection = std::pin::pin!(connection);
-        match state.shutdown.closed.run_until_cancelled(connection.as_mut()).await {
+        match state.generations.shutdown.closed.run_until_cancelled(connection.as_mut()).await {
             Some(Ok(())) => {}
             Some(Err(_)) => return,
             None => {

@@ -1,6 +1,7 @@
 //! What applies to many routes: authentication, the check of the store, and common response headers.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use axum::body::HttpBody;
 use axum::extract::{Request, State};
@@ -68,7 +69,7 @@ pub(super) async fn finish_response(
     metrics.count_response(status.as_u16());
     let mut set = |name, value| response.headers_mut().insert(name, HeaderValue::from_static(value));
     // An unread body ends the connection, and a client that was not told would send its next request into it.
-    if has_body && !body_read.is_set() {
+    if has_body && !body_read.0.load(Ordering::Relaxed) {
         set(header::CONNECTION, "close");
     }
     if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {

@@ -72,12 +72,6 @@ pub(super) fn content<T: JsonSchema>(ctx: &mut GenContext, media_type: &str) -> 
     (media_type.into(), MediaType { schema: Some(schema), ..MediaType::default() })
 }
 
-/// Describes a response that holds a `T`, in any of these media types.
-pub(super) fn response<T: JsonSchema>(ctx: &mut GenContext, media_types: &[&str]) -> Response {
-    let content = media_types.iter().map(|media_type| content::<T>(ctx, media_type)).collect();
-    Response { content, ..Response::default() }
-}
-
 impl OperationOutput for ApiError {
     type Inner = ErrorBody;
 

@@ -3,15 +3,13 @@
 use std::sync::Arc;
 
 use aide::axum::ApiRouter;
-use aide::axum::routing::{get_with, post_with};
-use aide::transform::TransformOperation;
+use aide::axum::routing::{get_with as get, post_with as post};
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
-use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Extension, Json, Router, routing};
 
-use super::api::{channels, chat, control, events, runs, sessions, status};
+use super::api::{chat, control, events, runs, sessions, status};
 use super::middleware::{finish_response, require_store, require_token};
 use super::openapi::{self, Api};
 use crate::gateway::error::ApiError;
@@ -20,17 +18,25 @@ use crate::gateway::state::GatewayState;
 use crate::gateway::token::Token;
 use crate::gateway::ui;
 
+/// Makes a router of each route's method, path, handler and summary. `aide` documents the rest from the handler's types.
+macro_rules! routes {
+    ($($method:ident $path:literal => $handler:path, $summary:literal;)*) => {
+        ApiRouter::new()$(.api_route($path, $method($handler, |operation| operation.summary($summary))))*
+    };
+}
+
 pub(crate) fn router(state: &GatewayState, token: Token) -> Router {
     let private_routes = || {
         let check_store = from_fn_with_state(state.generations.clone(), require_store);
-        store_routes().route_layer(check_store).merge(status_routes())
+        let retries = Extension(Arc::new(chat::Retries::default()));
+        store_routes().layer(retries).route_layer(check_store).merge(status_routes())
     };
     let Api { public, private, document } = openapi::build(public_routes, private_routes);
     let not_found = async || ApiError::not_found("there is no such route; /openapi.json lists them");
     let wrong_method =
         async || ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "invalid", "this route takes another method");
     private
-        .route("/openapi.json", get(Json(Arc::new(document))))
+        .route("/openapi.json", routing::get(Json(Arc::new(document))))
         .method_not_allowed_fallback(wrong_method)
         .fallback(not_found)
         .layer(from_fn_with_state(token, require_token))
@@ -41,90 +47,44 @@ pub(crate) fn router(state: &GatewayState, token: Token) -> Router {
 
 /// These routes need no token.
 fn public_routes() -> ApiRouter<GatewayState> {
-    ApiRouter::new()
-        .api_route(
-            "/health",
-            get_with(status::health, summary("Check health: 503 while draining or without a store")),
-        )
-        .api_route(
-            "/channels/{name}",
-            post_with(channels::receive, summary("Receive a signed message for a chat channel")),
-        )
+    routes! {
+        get "/health" => status::health, "Check health: 503 while draining or without a store";
+        post "/channels/{name}" => runs::receive, "Receive a signed message for a chat channel";
+    }
 }
 
 /// These routes answer 503 at once during an outage of the store.
 fn store_routes() -> ApiRouter<GatewayState> {
-    let chat = ApiRouter::new()
-        .api_route("/v1/chat/completions", post_with(chat::complete, summary("Create a chat completion")))
-        .layer(Extension(Arc::new(chat::Retries::default())));
-    ApiRouter::new()
-        .api_route("/api/runs", post_with(runs::create, summary("Start a run, or continue a named session")))
-        .api_route(
-            "/api/sessions",
-            get_with(sessions::list, summary("List roots or a session's children, newest first")),
-        )
-        .api_route("/api/sessions/{id}", get_with(sessions::show, summary("Get a session")))
-        .api_route(
-            "/api/sessions/{id}/transcript",
-            get_with(sessions::transcript, summary("List a session's stored events")),
-        )
-        .api_route(
-            "/api/sessions/{id}/events",
-            get_with(events::session, summary("Stream the events of a session and its descendants")),
-        )
-        .api_route(
-            "/api/sessions/{id}/steer",
-            post_with(control::steer, summary("Abort a session's calls, and give it a new instruction")),
-        )
-        .api_route(
-            "/api/sessions/{id}/send",
-            post_with(control::send, summary("Add a message to a session's next model call")),
-        )
-        .api_route(
-            "/api/sessions/{id}/answer",
-            post_with(control::answer, summary("Answer a session's question")),
-        )
-        .api_route(
-            "/api/sessions/{id}/approve",
-            post_with(control::approve, summary("Allow or deny a call that waits for approval")),
-        )
-        .api_route(
-            "/api/sessions/{id}/kill",
-            post_with(control::kill, summary("Kill a session and its descendants")),
-        )
-        .api_route(
-            "/api/sessions/{id}/retry",
-            post_with(control::retry, summary("Continue a session that has ended")),
-        )
-        .api_route(
-            "/api/sessions/{id}/command",
-            post_with(control::command, summary("Run /new, /stop, /compact, /model or /status")),
-        )
-        .api_route(
-            "/api/approvals",
-            get_with(sessions::approvals, summary("List the calls that wait for approval")),
-        )
-        .api_route("/api/board", get_with(events::board, summary("Stream the state of every session")))
-        .api_route("/api/keys", get_with(status::keys, summary("List the providers' keys and their health")))
-        .api_route(
-            "/api/reload",
-            post_with(status::reload, summary("Reload the config; a bad one leaves the old one running")),
-        )
-        .merge(chat)
+    routes! {
+        post "/api/runs" => runs::create, "Start a run, or continue a named session";
+        get "/api/sessions" => sessions::list, "List roots or a session's children, newest first";
+        get "/api/sessions/{id}" => sessions::show, "Get a session";
+        get "/api/sessions/{id}/transcript" => sessions::transcript, "List a session's stored events";
+        get "/api/sessions/{id}/events" => events::session, "Stream the events of a session and its descendants";
+        post "/api/sessions/{id}/steer" => control::steer, "Abort a session's calls, and give it a new instruction";
+        post "/api/sessions/{id}/send" => control::send, "Add a message to a session's next model call";
+        post "/api/sessions/{id}/answer" => control::answer, "Answer a session's question";
+        post "/api/sessions/{id}/approve" => control::approve, "Allow or deny a call that waits for approval";
+        post "/api/sessions/{id}/kill" => control::kill, "Kill a session and its descendants";
+        post "/api/sessions/{id}/retry" => control::retry, "Continue a session that has ended";
+        post "/api/sessions/{id}/command" => control::command, "Run /new, /stop, /compact, /model or /status";
+        get "/api/approvals" => sessions::approvals, "List the calls that wait for approval";
+        get "/api/board" => events::board, "Stream the state of every session";
+        get "/api/keys" => status::keys, "List the providers' keys and their health";
+        post "/api/reload" => status::reload, "Reload the config; a bad one leaves the old one running";
+        post "/v1/chat/completions" => chat::complete, "Create a chat completion";
+    }
 }
 
 /// These routes work without the store.
 fn status_routes() -> ApiRouter<GatewayState> {
-    ApiRouter::new()
-        .api_route("/api/status", get_with(status::status, summary("Get the gateway's status")))
-        .api_route("/api/lanes", get_with(status::lanes, summary("List the lanes and their use")))
-        .api_route("/v1/models", get_with(chat::models, summary("List the agents as OpenAI models")))
-        .api_route("/v1/models/{id}", get_with(chat::model, summary("Get an agent as an OpenAI model")))
-        .api_route("/metrics", get_with(status::metrics, summary("Get Prometheus metrics")))
-}
-
-fn summary(text: &'static str) -> impl FnOnce(TransformOperation<'_>) -> TransformOperation<'_> {
-    move |operation| operation.summary(text)
+    routes! {
+        get "/api/status" => status::status, "Get the gateway's status";
+        get "/api/lanes" => status::lanes, "List the lanes and their use";
+        get "/v1/models" => chat::models, "List the agents as OpenAI models";
+        get "/v1/models/{id}" => chat::model, "Get an agent as an OpenAI model";
+        get "/metrics" => status::metrics, "Get Prometheus metrics";
+    }
 }
 
 /// Serves a connection past `max_connections`. `/health` still answers, so that a full gateway is not taken for dead.
@@ -134,7 +94,7 @@ pub(super) fn overload_router(state: &GatewayState) -> Router {
         ApiError::overloaded(format!("there are max_connections ({max}) open already"))
     };
     Router::new()
-        .route("/health", get(status::health))
+        .route("/health", routing::get(status::health))
         .fallback(refuse)
         .layer(from_fn_with_state(state.metrics.clone(), finish_response))
         .with_state(state.clone())

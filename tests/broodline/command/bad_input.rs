@@ -12,7 +12,7 @@ use crate::support::project::{Project, Running};
 
 #[tokio::test]
 async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
-    let cases: [(&[u8], &[&str]); 13] = [
+    let cases: [(&[u8], &[&str]); 17] = [
         (b"modle = \"a/b\"", &["line 1", "`modle`", "did you mean `model`"]),
         (b"\r\n[limits]\r\nmax_childs = 3", &["line 3", "did you mean `max_children`"]),
         (b"[providers.x]\nkey = \"sk-do-not-show\"", &["line 2", "did you mean `keys`"]),
@@ -21,6 +21,10 @@ async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
         (b"[limits]\nstore = \"x\"", &["line 2", "belongs above the first [table]"]),
         (b"[gateway]\nport = 1", &["unknown key `port`; the nearest is", "The keys here are"]),
         (b"[limits]\ndepth = 1", &["did you mean `max_spawn_depth`"]),
+        (b"limits = 3", &["line 1", "expected a table"]),
+        (b"browser = true", &["line 1", "expected a table"]),
+        (b"hooks = 3", &["line 1", "expected a list"]),
+        (b"[channels.bot]\nkind = \"embedded\"\nagent = \"main\"", &["line 1", "has only `kind`"]),
         (b"[tools.channels.suport]\ndeny = [\"exec\"]", &["line 1", "there is no channel `suport`"]),
         (b"[lanes]\nsubagent = 0", &["line 2", "positive"]),
         (b"[limits]\nrun_timeout = \"soon\"", &["line 2", "\"10m\""]),

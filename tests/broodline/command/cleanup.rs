@@ -8,7 +8,7 @@ use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::Project;
 
 /// The task `root` waits for a child that never answers.
-async fn family() -> ModelServer {
+async fn parent_and_child() -> ModelServer {
     ModelServer::start(|seen| match (seen.task(), seen.replies()) {
         ("root", 0) => Answer::calls(&[spawn("child"), join()]),
         ("child", _) => Answer::hang(),
@@ -21,7 +21,7 @@ async fn family() -> ModelServer {
 async fn the_reason_of_a_reset_or_a_deletion_reaches_the_parent_whether_or_not_it_runs() {
     for (verb, rows) in [("reset", 2), ("delete", 1)] {
         for is_running in [true, false] {
-            let server = family().await;
+            let server = parent_and_child().await;
             let project = Project::new(&server, "");
             let mut run = Some(project.start(&["run", "root"]));
             server.asked("child", 1).await;
@@ -39,7 +39,7 @@ async fn the_reason_of_a_reset_or_a_deletion_reaches_the_parent_whether_or_not_i
 #[tokio::test]
 async fn a_reset_reaches_the_children_and_frees_the_name_whether_or_not_the_tree_runs() {
     for is_running in [true, false] {
-        let server = family().await;
+        let server = parent_and_child().await;
         let project = Project::new(&server, "");
         let mut run = Some(project.start(&["run", "--session", "job", "root"]));
         server.asked("child", 1).await;
@@ -60,7 +60,7 @@ async fn a_reset_reaches_the_children_and_frees_the_name_whether_or_not_the_tree
 
 #[tokio::test]
 async fn gc_removes_only_what_ended_or_went_idle_long_enough_ago_and_export_gives_a_tree_whole() {
-    let server = family().await;
+    let server = parent_and_child().await;
     let project = Project::new(&server, "");
     project.run(&["run", "ended"]).await.succeeded();
     project.run(&["run", "--session", "notes", "idle"]).await.succeeded();

@@ -6,7 +6,7 @@ use super::{join, spawn};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::Project;
 
-async fn family() -> ModelServer {
+async fn parent_and_child() -> ModelServer {
     ModelServer::start(|seen| match (seen.task(), seen.replies()) {
         ("root", 0) => Answer::calls(&[spawn("child"), spawn("twin"), spawn("twin"), join()]),
         ("root", _) => {
@@ -22,7 +22,7 @@ async fn family() -> ModelServer {
 
 #[tokio::test]
 async fn orders_from_another_process_reach_a_running_tree() {
-    let server = family().await;
+    let server = parent_and_child().await;
     let project = Project::new(&server, "");
     let run = project.start(&["run", "root"]);
     tokio::join!(server.asked("child", 1), server.asked("twin", 2));
@@ -42,7 +42,7 @@ async fn orders_from_another_process_reach_a_running_tree() {
 
 #[tokio::test]
 async fn an_acknowledged_kill_survives_sigkill_and_resume_asks_no_model() {
-    let server = family().await;
+    let server = parent_and_child().await;
     let project = Project::new(&server, "");
     let run = project.start(&["run", "--session", "job", "root"]);
     tokio::join!(server.asked("child", 1), server.asked("twin", 2));

@@ -90,7 +90,7 @@ async fn ctrl_c_stops_cleanly_and_says_how_to_resume() {
     let (server, released) = held_child().await;
     let project = Project::new(&server, "");
     let mut run = project.start(&["run", "root"]);
-    // More often than a crash loop allows.
+    // This is more kills than the crash-loop limit allows.
     for round in 1..=6 {
         server.asked("child", round).await;
         let root = project.rows().await[0]["id"].as_str().unwrap()[..8].to_owned();
@@ -144,7 +144,7 @@ async fn sigkill_again_and_again_loses_no_result_and_repeats_no_effect() {
         Project::new(&server, &format!("{UNATTENDED}[limits]\nmax_spawn_depth = 2\n[lanes]\nsubagent = 2\n"));
     let (mut run, mut kills) = (project.start(&["run", "--json", "r"]), 0);
     loop {
-        // Each life is cut a different number of events after its second reply.
+        // Each process is killed a different number of events after its second reply.
         let mut lines = BufReader::new(run.child().stdout.take().unwrap()).lines();
         let (mut replies, mut later) = (0, 0);
         while later <= kills % 5

@@ -6,7 +6,7 @@ use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Project, Running};
 use crate::support::{assert_contains, skip};
 
-/// The old tree is larger than the reserve, and its records are small, so deleting it at one stroke cannot fit.
+/// The old tree is larger than the reserve, and its records are small, so deleting it in one transaction would not fit.
 const SCRIPT: &str = r#"
 mount -t tmpfs -o size=8m tmpfs disk
 broodline() { "$0" --state disk/state "$@"; }

@@ -22,12 +22,12 @@ use crate::support::served::Served;
 
 const ASKING: &str = "[exec]\nask = \"always\"\n[sandbox]\nbackend = \"none\"\n";
 
-/// It does what the first word of the last message says, and holds `slow` at the gate.
-pub(super) async fn obedient() -> (ModelServer, Gate) {
-    ModelServer::gated(|seen| seen.last().starts_with("slow"), obey).await
+/// Starts a model server that acts on the first word of the last message. It answers `slow` once the gate opens.
+pub(super) async fn scripted_server() -> (ModelServer, Gate) {
+    ModelServer::gated(|seen| seen.last().starts_with("slow"), scripted_answer).await
 }
 
-fn obey(seen: &Seen) -> Answer {
+fn scripted_answer(seen: &Seen) -> Answer {
     match seen.last().split_once(' ').unwrap_or((seen.last(), "")) {
         ("hang", _) => Answer::hang(),
         ("fail", _) => Answer::error(400, "no such luck"),
@@ -43,15 +43,15 @@ fn obey(seen: &Seen) -> Answer {
     }
 }
 
-struct Stage {
+struct Fixture {
     served: Served,
     server: ModelServer,
     gate: Gate,
     project: Project,
 }
 
-async fn stage(config: &str) -> Stage {
-    let (server, gate) = obedient().await;
+async fn fixture(config: &str) -> Fixture {
+    let (server, gate) = scripted_server().await;
     let project = Project::new(&server, config);
-    Stage { served: Served::start(&project).await, server, gate, project }
+    Fixture { served: Served::start(&project).await, server, gate, project }
 }

@@ -76,8 +76,8 @@ async fn jobs(project: &Project) -> Vec<Value> {
     serde_json::from_str(project.run(&["cron", "list", "--json"]).await.succeeded()).unwrap()
 }
 
-/// What either layout comes to.
-async fn check_moved_in(project: &Project, server: &ModelServer) {
+/// Checks the result that both of OpenClaw's layouts must give.
+async fn assert_imported(project: &Project, server: &ModelServer) {
     let source = files(&project.path("claw"));
     let done = import(project).await;
     assert_contains(
@@ -132,7 +132,7 @@ async fn check_moved_in(project: &Project, server: &ModelServer) {
 async fn the_layout_of_files_comes_over_and_goes_on() {
     let server = ModelServer::start(|_| Answer::text("Aye.")).await;
     let project = in_files(&config(&server.url));
-    check_moved_in(&project, &server).await;
+    assert_imported(&project, &server).await;
     assert_eq!(project.read("broodline.toml"), CONFIG.replace(NOWHERE, &server.url));
 }
 
@@ -141,7 +141,7 @@ async fn the_layout_of_databases_comes_over_with_the_rows_still_in_its_wal() {
     let server = ModelServer::start(|_| Answer::text("Aye.")).await;
     let (project, _open) = in_databases(&config(&server.url));
     assert!(fs::metadata(project.path("claw/state/openclaw.sqlite-wal")).unwrap().len() > 0);
-    check_moved_in(&project, &server).await;
+    assert_imported(&project, &server).await;
 }
 
 #[tokio::test]

@@ -36,8 +36,8 @@ description = ""
 command = ["true"]
 "#;
 
-/// Each tool, with the rule that removed it or with nothing.
-async fn rulings(project: &Project, flags: &str) -> BTreeMap<String, String> {
+/// Lists each tool with the rule that removed it, if any.
+async fn removing_rules(project: &Project, flags: &str) -> BTreeMap<String, String> {
     let arguments: Vec<_> = ["tools", "--json"].into_iter().chain(flags.split_whitespace()).collect();
     let tools: Vec<Value> = serde_json::from_str(project.run(&arguments).await.succeeded()).unwrap();
     tools
@@ -67,10 +67,10 @@ async fn tools_names_the_rule_that_removes_each_tool_at_each_stage() {
         ("--depth 1", "agents_list", "no subagent has it"),
         ("--depth 2", "sessions_spawn", "its depth is 2, and max_spawn_depth is 2"),
     ];
-    let plain = rulings(&project, "").await;
+    let plain = removing_rules(&project, "").await;
     for (flags, tool, rule) in cases {
         assert_eq!(
-            (rulings(&project, flags).await[tool].as_str(), plain[tool].is_empty()),
+            (removing_rules(&project, flags).await[tool].as_str(), plain[tool].is_empty()),
             (rule, !flags.is_empty()),
             "{flags}"
         );
@@ -95,7 +95,7 @@ async fn a_name_that_matches_nothing_is_an_error_with_its_line() {
 
 #[tokio::test]
 async fn what_is_not_configured_is_not_offered() {
-    let tools = rulings(&Project::empty(), "").await;
+    let tools = removing_rules(&Project::empty(), "").await;
     assert!(["browser", "image", "image_generate"].iter().all(|tool| !tools.contains_key(*tool)));
 }
 
@@ -111,7 +111,7 @@ async fn a_guest_has_next_to_nothing_until_the_config_says_what_guests_keep() {
         ("[tools.guests]\nprofile = \"coding\"", [true, true, true]),
     ] {
         project.write("broodline.toml", format!("model = \"openai/gpt-5.2\"\n{table}"));
-        let tools = rulings(&project, "--guest").await;
+        let tools = removing_rules(&project, "--guest").await;
         assert_eq!(["read", "write", "exec"].map(|tool| tools[tool].is_empty()), kept, "{table}");
     }
 }

@@ -1,4 +1,4 @@
-//! A root's questions, and the receipts of what it is told.
+//! A root's questions, and the receipts of messages to it.
 
 use serde_json::json;
 
@@ -7,7 +7,7 @@ use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Project, Running};
 use crate::support::pty::Terminal;
 
-async fn asker() -> ModelServer {
+async fn asking_server() -> ModelServer {
     ModelServer::start(|seen| match seen.replies() {
         0 => Answer::calls(&[("ask", json!({"question": "Which colour?"}))]),
         _ => Answer::text(seen.last()),
@@ -17,7 +17,7 @@ async fn asker() -> ModelServer {
 
 #[tokio::test]
 async fn with_no_terminal_a_question_leaves_the_tree_to_answer_and_resume() {
-    let server = asker().await;
+    let server = asking_server().await;
     let project = Project::new(&server, "");
     for command in [&["run", "--session", "job", "task"][..], &["resume"]] {
         project.run(command).await.failed(130, &["Which colour?", "broodline answer"]);
@@ -33,7 +33,7 @@ async fn with_no_terminal_a_question_leaves_the_tree_to_answer_and_resume() {
 
 #[tokio::test]
 async fn at_a_terminal_a_question_is_answered_there_or_from_another() {
-    let server = asker().await;
+    let server = asking_server().await;
     let project = Project::new(&server, "");
     for name in ["here", "elsewhere"] {
         let mut command = project.command(&["run", "--session", name, "task"]);

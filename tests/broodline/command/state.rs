@@ -47,7 +47,7 @@ async fn the_state_is_outside_the_project_and_is_found_from_its_subdirectories()
     let shown = run_in(&project, "app/src", &["state", "path"]).await;
     assert_eq!(Path::new(shown.succeeded()).join("store.db"), project.state("store.db"));
 
-    // A repository is a project of its own, and the home directory takes in none.
+    // A repository is a project of its own, even below the home directory.
     project.run(&["token"]).await.succeeded();
     project.write("other/file", "");
     project.git("app/src/deep", "git init").await;
@@ -286,7 +286,7 @@ async fn a_state_directory_that_turns_up_later_or_comes_with_a_clone_is_not_trus
         assert_contains(run_in(&project, dir, &["tree"]).await.stderr, &["is ignored", "appeared after"]);
     }
     assert_eq!(tasks_in(&project, "app").await, json!(["own"]));
-    // One that was there before any agent could have made it is a project's own.
+    // A `.broodline` that is older than any agent's work is trusted.
     assert_eq!(tasks_in(&project, "app/src/deep").await, json!(["older"]));
 
     project.git("", "mkdir clone; mv app/.broodline clone; cd clone; git init; git add -f .broodline").await;

@@ -1,4 +1,4 @@
-//! A config that came with a clone is a stranger's.
+//! A config that came with a clone needs the user's trust.
 
 use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};

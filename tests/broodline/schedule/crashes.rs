@@ -1,4 +1,4 @@
-//! Each due time fires once, whichever process is there and whenever it dies.
+//! Each due time fires once, whichever process runs the schedule and whenever it is killed.
 
 use std::collections::BTreeSet;
 

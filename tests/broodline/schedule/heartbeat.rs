@@ -9,7 +9,7 @@ use super::{Reports, answering_in, moment, origin, triggers};
 use crate::support::assert_contains;
 use crate::support::rig::{Rig, pass};
 
-fn folder_with(list: &str) -> TempDir {
+fn directory_with(list: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("HEARTBEAT.md"), list).unwrap();
     folder
@@ -33,7 +33,7 @@ async fn it_wakes_the_main_session_with_the_file_and_a_short_ok_is_silent() {
         let more = ["".into(), "é".repeat(300), "é".repeat(301)];
         (1, Reply::text(format!("HEARTBEAT_OK {}", more[turn.replies()])))
     });
-    let (folder, origin) = (folder_with("\u{feff}# List\r\n- look at the mail\r\n"), origin().await);
+    let (folder, origin) = (directory_with("\u{feff}# List\r\n- look at the mail\r\n"), origin().await);
     let process = rig.start().await;
     let reports = beat(&process, each_minute(&folder));
     pass(190).await;
@@ -66,7 +66,7 @@ async fn a_file_that_is_missing_or_lists_nothing_calls_no_model() {
 
 #[tokio::test(start_paused = true)]
 async fn a_link_is_not_followed() {
-    let (rig, outside, folder) = (answering_in(1), folder_with("private"), tempfile::tempdir().unwrap());
+    let (rig, outside, folder) = (answering_in(1), directory_with("private"), tempfile::tempdir().unwrap());
     std::os::unix::fs::symlink(outside.path().join("HEARTBEAT.md"), folder.path().join("HEARTBEAT.md"))
         .unwrap();
     let (_, process) = (origin().await, rig.start().await);
@@ -79,7 +79,7 @@ async fn a_link_is_not_followed() {
 #[tokio::test(start_paused = true)]
 async fn a_beat_is_skipped_while_the_session_is_busy() {
     let rig = Rig::timed(|turn| (if turn.last() == "slow" { 90 } else { 1 }, Reply::text("done")));
-    let (folder, origin, process) = (folder_with("look"), origin().await, rig.start().await);
+    let (folder, origin, process) = (directory_with("look"), origin().await, rig.start().await);
     let reports = beat(&process, each_minute(&folder));
     process.spawn("main", "slow").session("main").await.unwrap();
     pass(130).await;
@@ -90,7 +90,7 @@ async fn a_beat_is_skipped_while_the_session_is_busy() {
 async fn it_beats_only_in_its_active_hours_which_may_span_midnight() {
     let start = moment("2050-01-10T23:50:00.5+09:00");
     tokio::time::advance(start.since(Timestamp::now())).await;
-    let (rig, folder) = (answering_in(1), folder_with("look"));
+    let (rig, folder) = (answering_in(1), directory_with("look"));
     let (process, mut heartbeat) = (rig.start().await, each_minute(&folder));
     heartbeat.active_hours = Some("11:58PM - 0:01".parse().unwrap());
     heartbeat.zone = "Tokyo".parse().unwrap();
@@ -102,7 +102,7 @@ async fn it_beats_only_in_its_active_hours_which_may_span_midnight() {
 
 #[tokio::test(start_paused = true)]
 async fn restarts_and_other_processes_keep_one_pulse_and_a_shorter_period_applies_at_once() {
-    let (rig, folder, origin) = (answering_in(1), folder_with("look"), origin().await);
+    let (rig, folder, origin) = (answering_in(1), directory_with("look"), origin().await);
     let first = rig.start().await;
     beat(&first, Heartbeat::new("main", folder.path()));
     pass(10).await;

@@ -27,7 +27,7 @@ fn a_time_of_day_is_due_once_when_the_clocks_skip_or_repeat_it() {
     assert_eq!(next_three("30 2 * * *", "2050-03-12T00:00Z"), spring);
     let autumn = ["11-06T01:30-04:00", "11-06T13:30-05:00", "11-07T01:30-05:00"];
     assert_eq!(next_three("30 1,13 * * *", "2050-11-06T00:00Z"), autumn);
-    // As after a run that was late, or a restart, between the two.
+    // This is what happens if a run is late, or the process restarts, between the two times.
     assert_eq!(next_three("30 1 * * *", "2050-11-06T01:10:00.5-05:00")[0], "11-07T01:30-05:00");
     let hourly = ["11-06T01:00-04:00", "11-06T01:00-05:00", "11-06T02:00-05:00"];
     assert_eq!(next_three("@hourly", "2050-11-06T00:30-04:00"), hourly);

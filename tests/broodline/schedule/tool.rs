@@ -10,7 +10,7 @@ use crate::support::assert_contains;
 use crate::support::rig::{Rig, answer, name, pass};
 
 /// A task that is JSON is the arguments of a call, whose result is the answer.
-fn rig() -> Rig {
+fn start_with_cron() -> Rig {
     let rig = Rig::timed(|turn| match (turn.replies(), name(turn).starts_with('{')) {
         (0, true) => (0, Reply::call("cron", name(turn))),
         (1, true) => (0, Reply::text(turn.last())),
@@ -43,7 +43,7 @@ fn narrowed(spawn: Spawn) -> Spawn {
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_adds_changes_runs_and_removes_a_job() {
-    let (rig, _) = (rig(), origin().await);
+    let (rig, _) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let (schedule, _) = serve(&process);
     let added =
@@ -76,7 +76,7 @@ async fn an_agent_adds_changes_runs_and_removes_a_job() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_gets_no_more_than_the_session_that_made_or_rewrote_it() {
-    let (rig, _) = (rig(), origin().await);
+    let (rig, _) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let (schedule, reports) = serve(&process);
     let owners = schedule.add(every(10)).await.unwrap().id;
@@ -103,7 +103,7 @@ async fn a_job_gets_no_more_than_the_session_that_made_or_rewrote_it() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_enters_its_makers_session_but_not_one_that_may_do_more() {
-    let (rig, _) = (rig(), origin().await);
+    let (rig, _) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let (_, reports) = serve(&process);
     answer(&process.spawn("main", "hello").session("main").await.unwrap()).await;
@@ -119,7 +119,7 @@ async fn a_job_enters_its_makers_session_but_not_one_that_may_do_more() {
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_is_held_to_its_own_jobs_and_to_the_limits() {
-    let rig = rig();
+    let rig = start_with_cron();
     let process = rig.start().await;
     let schedule = Schedule::new(&process);
     let theirs = schedule
@@ -155,7 +155,7 @@ async fn an_agent_is_held_to_its_own_jobs_and_to_the_limits() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_that_runs_itself_is_held_to_the_least_interval() {
-    let (rig, origin) = (rig(), origin().await);
+    let (rig, origin) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let mut job = Job::new("main", json!({"action": "run", "jobId": "me"}).to_string(), When::at(origin));
     job.name = "me".into();
@@ -167,7 +167,7 @@ async fn a_job_that_runs_itself_is_held_to_the_least_interval() {
 
 #[tokio::test(start_paused = true)]
 async fn a_job_is_kept_out_by_another_workspace_but_not_by_a_change_of_skills() {
-    let (rig, _) = (rig(), origin().await);
+    let (rig, _) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let (_, reports) = serve(&process);
     let at = |spawn: Spawn, folder, skills| {
@@ -184,7 +184,7 @@ async fn a_job_is_kept_out_by_another_workspace_but_not_by_a_change_of_skills() 
 
 #[tokio::test(start_paused = true)]
 async fn a_session_cannot_set_off_a_job_that_may_do_more_nor_see_one_of_another_workspace() {
-    let rig = rig();
+    let rig = start_with_cron();
     let process = rig.start().await;
     let (schedule, mut far) = (Schedule::new(&process), every(3_600));
     far.settings.insert(Workspace::SETTING.into(), "far".into());
@@ -206,7 +206,7 @@ async fn a_session_cannot_set_off_a_job_that_may_do_more_nor_see_one_of_another_
 
 #[tokio::test(start_paused = true)]
 async fn a_job_keeps_its_users_cap_and_is_no_way_round_its_makers() {
-    let (rig, _) = (rig(), origin().await);
+    let (rig, _) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let ((schedule, reports), mut capped) = (serve(&process), every(20));
     capped.budget = Budget::default().max_tokens(50);
@@ -221,7 +221,7 @@ async fn a_job_keeps_its_users_cap_and_is_no_way_round_its_makers() {
 
 #[tokio::test(start_paused = true)]
 async fn a_one_off_job_is_not_deleted_while_it_has_times_to_come() {
-    let (rig, origin) = (rig(), origin().await);
+    let (rig, origin) = (start_with_cron(), origin().await);
     let process = rig.start().await;
     let (schedule, reports) = serve(&process);
     call(&process, soon("isolated")).await;

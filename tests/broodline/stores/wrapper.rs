@@ -83,3 +83,10 @@ impl Opener for Fixture {
 }
 
 conformance::tests!(Fixture(Memory::new()));
+
+#[test]
+fn the_manual_shows_this_example() {
+    let (_, example) = include_str!("wrapper.rs").split_once("\n\n").unwrap();
+    let (example, _) = example.split_once("\n#[test]").unwrap();
+    assert!(include_str!("../../../docs/embedding.md").contains(example));
+}

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::time::Instant;
 
 use super::claims::Claims;
@@ -24,7 +24,7 @@ const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const REOPEN_TIMEOUT: Duration = Duration::from_millis(1_500);
 
 /// Its error says why this supervisor must not take a root over.
-pub(crate) type TakeoverFilter = Box<dyn Fn(&Spec) -> Result<(), String> + Send + Sync>;
+pub(crate) type TakeoverFilter = Box<dyn Fn(Spec) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
 
 pub(crate) struct Recovery {
     pub(crate) catalog: Arc<Catalog>,
@@ -156,7 +156,7 @@ impl Recovery {
             if let Some(filter) = &self.filter
                 && spec.parent.is_none()
             {
-                filter(&spec).map_err(Error::Forbidden)?;
+                filter(spec).await.map_err(Error::Forbidden)?;
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use super::command::{self, CommandFiles};
 use super::files::{Files, Input, Kind, Observation, digest};
+use crate::config::values::strings_in;
 use crate::{CallId, Error, Event, EventKind, Handle, Row, Supervisor, Timestamp, ToolCall, ToolStatus};
 
 /// The clock that stamps files is coarser than the log's.
@@ -298,14 +299,5 @@ impl<'a> Activity<'a> {
         let used = self.uses.entry(input).or_default();
         used.at = used.at.max(at);
         used
-    }
-}
-
-pub(super) fn strings_in(value: &Value) -> Vec<&str> {
-    match value {
-        Value::String(text) => vec![text],
-        Value::Array(values) => values.iter().flat_map(strings_in).collect(),
-        Value::Object(fields) => fields.values().flat_map(strings_in).collect(),
-        _ => Vec::new(),
     }
 }

@@ -114,12 +114,9 @@ fn expand(word: &str, variables: &BTreeMap<String, String>) -> String {
     let mut pieces = word.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let (name, rest) =
-            piece.strip_prefix('{').and_then(|inner| inner.split_once('}')).unwrap_or_else(|| {
-                piece.split_at(
-                    piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len()),
-                )
-            });
+        let end = piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len());
+        let braced = piece.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        let (name, rest) = braced.unwrap_or(piece.split_at(end));
         match variables.get(name).filter(|_| expanded.len() <= MAX_PATH_BYTES) {
             Some(value) if value.len() <= MAX_PATH_BYTES => expanded.extend([value.as_str(), rest]),
             _ => expanded.extend(["$", piece]),

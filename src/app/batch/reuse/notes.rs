@@ -51,28 +51,11 @@ impl Notes {
         Ok((note, value))
     }
 
-    /// Returns `false` if another process changed the note first.
-    pub(super) async fn write<T: Serialize>(&self, note: &mut Note<T>, value: &T) -> Result<bool, Error> {
-        self.supervisor.write_note(note, value).await
-    }
-
-    pub(super) async fn update_batch(&self, change: impl Fn(&mut BatchNote)) -> Result<(), Error> {
-        while let (mut stored, Some(mut note)) = self.batch().await? {
-            change(&mut note);
-            if self.write(&mut stored, &note).await? {
-                break;
-            }
-        }
-        Ok(())
-    }
-
     /// An item's key ends in a hexadecimal digest, so the records can be read a 256th at a time.
     pub(super) async fn for_each_record(&self, mut visit: impl FnMut(Record)) -> Result<(), Error> {
         for page in 0..=u8::MAX {
-            let notes = self
-                .supervisor
-                .read_notes::<Record>(&format!("{ITEM_PREFIX}{}-{page:02x}", self.batch))
-                .await?;
+            let prefix = format!("{ITEM_PREFIX}{}-{page:02x}", self.batch);
+            let notes = self.supervisor.read_notes::<Record>(&prefix).await?;
             notes.iter().filter_map(|note| note.value().ok().flatten()).for_each(&mut visit);
         }
         Ok(())

@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::activity::{Activity, Logs, Period, strings_in};
+use super::activity::{Activity, Logs, Period};
 use super::files::{Files, Input, Kind, MISSING};
+use crate::config::values::strings_in;
 use crate::{Row, SessionId, Timestamp};
 
 /// An item with more inputs or commands than this is never reused, since its record would not fit in a note.

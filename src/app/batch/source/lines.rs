@@ -7,6 +7,8 @@ use super::json;
 use crate::app::batch::error::{ListError, RowError};
 use crate::limits::MAX_TEXT_BYTES;
 
+const NOT_TEXT: &str = "it is binary, or UTF-16 with no byte order mark; save it as UTF-8";
+
 /// If `is_jsonl` is `None`, the first row decides.
 pub(super) fn read(
     text: impl Read,
@@ -68,11 +70,7 @@ impl<R: Read> Read for WithLf<R> {
             for index in 0..count {
                 let byte = buffer[index];
                 buffer[kept] = match (byte, std::mem::replace(&mut self.follows_cr, byte == b'\r')) {
-                    (0, _) => {
-                        return Err(io::Error::other(
-                            "it is binary, or UTF-16 with no byte order mark; save it as UTF-8",
-                        ));
-                    }
+                    (0, _) => return Err(io::Error::other(NOT_TEXT)),
                     (b'\n', true) => continue,
                     (b'\r', _) => b'\n',
                     _ => byte,

@@ -136,11 +136,8 @@ impl List {
         let mut table = Table::open(text, &self.hints)?;
         let columns = self.columns.get_or_init(|| table.columns());
         if table.is_header_guessed && !columns.is_empty() {
-            warn(Warning::GuessedHeader {
-                list: self.name(),
-                line: table.header_line,
-                columns: columns.clone(),
-            });
+            let line = table.header_line;
+            warn(Warning::GuessedHeader { list: self.name(), line, columns: columns.clone() });
         }
         while let Some(item) = table.next_item(warn)?
             && visit(item)

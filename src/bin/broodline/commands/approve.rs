@@ -48,12 +48,8 @@ pub(crate) async fn approve(app: &App, options: ApproveOptions) -> Result<(), Cl
         ))),
         [approval] => {
             let receipt = supervisor.answer_approval(approval, options.consent).await?;
-            terminal::print(&format!(
-                "receipt {}: {}:\n{}",
-                receipt.id(),
-                options.consent,
-                wording::permission_detail(&approval.permission)
-            ))?;
+            let detail = wording::permission_detail(&approval.permission);
+            terminal::print(&format!("receipt {}: {}:\n{detail}", receipt.id(), options.consent))?;
             control::mention_if_orphaned(app, &supervisor, session.row().await?.spec.tree).await;
             Ok(())
         }
@@ -74,14 +70,11 @@ async fn list(app: &App, supervisor: &Supervisor) -> Result<(), CliError> {
     } else {
         terminal::print(&app.approval_hints(supervisor, &open).await)?;
     }
-    let standing = supervisor.standing_approvals().await?;
-    Ok(standing.iter().try_for_each(|permission| {
-        terminal::print(&format!(
-            "Always allowed to {}:\n{}",
-            permission.action,
-            wording::permission_detail(permission)
-        ))
-    })?)
+    for permission in supervisor.standing_approvals().await? {
+        let detail = wording::permission_detail(&permission);
+        terminal::print(&format!("Always allowed to {}:\n{detail}", permission.action))?;
+    }
+    Ok(())
 }
 
 async fn revoke(supervisor: &Supervisor, text: &str) -> Result<(), CliError> {

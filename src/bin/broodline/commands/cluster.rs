@@ -46,10 +46,8 @@ pub(crate) async fn copy(app: &App, url: Option<String>) -> Result<(), CliError>
     let app = app.with_options(options);
     let file = app.store_file();
     if !file.exists() {
-        return Err(CliError::Failed(format!(
-            "there is no store at {}; --state names its directory",
-            file.display()
-        )));
+        let file = file.display();
+        return Err(CliError::Failed(format!("there is no store at {file}; --state names its directory")));
     }
     let store = connect(&app).await?;
     let sessions = store.copy_from(&Sqlite::open(&file)?).await?;
@@ -62,10 +60,6 @@ pub(crate) async fn copy(app: &App, url: Option<String>) -> Result<(), CliError>
 }
 
 async fn connect(app: &App) -> Result<Postgres, CliError> {
-    let none = || {
-        CliError::Usage(
-            "this needs a PostgreSQL store; give --store postgres://…, or `store` in the config".into(),
-        )
-    };
-    app.connect().await?.ok_or_else(none)
+    let advice = "this needs a PostgreSQL store; give --store postgres://…, or `store` in the config";
+    app.connect().await?.ok_or_else(|| CliError::Usage(advice.into()))
 }

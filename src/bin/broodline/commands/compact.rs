@@ -6,7 +6,6 @@ use broodline::{CompactionResult, EventKind, Events, Status};
 
 use crate::commands::control;
 use crate::error::CliError;
-use crate::launch;
 use crate::signals::Interrupts;
 use crate::ui::terminal;
 
@@ -23,14 +22,13 @@ pub(crate) async fn compact(app: &App, target: &str) -> Result<(), CliError> {
     }
 
     let mut interrupts = Interrupts::catch()?;
-    let supervisor = launch::start(app.instance(app.load_config_for(&row)?)).await?.supervisor().clone();
+    let instance = terminal::start(app, app.load_config_for(&row)?).await?;
+    let supervisor = instance.supervisor();
     let session = supervisor.handle(row.clone());
     session.compact().await?;
     let events = session.events(row.seq);
-    match supervisor.resume(vec![row]).await.pop() {
-        Some(Err(broodline::Error::OwnedElsewhere { .. } | broodline::Error::TooLate { .. }) | Ok(_))
-        | None => {}
-        Some(Err(error)) => return Err(error.into()),
+    if let Some((_, error)) = instance.adopt(vec![row]).await.skipped.pop() {
+        return Err(error.into());
     }
     let compacted = tokio::select! {
         compacted = await_compaction(events) => compacted,

@@ -1,6 +1,6 @@
-//! `steer`, `send`, `answer` and `kill`, which only store mail. Whoever runs the tree acts on it.
+//! `steer`, `send`, `answer`, `kill`, `reset` and `delete`, which store a request. Whoever runs the tree acts on it.
 
-use broodline::app::{App, find_session, is_orphaned, while_owned};
+use broodline::app::{App, EndMode, RequestStatus, find_session, is_orphaned, while_owned};
 use broodline::{Delivery, Error, SessionId, Supervisor};
 use clap::Args;
 
@@ -73,6 +73,15 @@ pub(crate) async fn kill(app: &App, target: &str) -> Result<(), CliError> {
     let tree = session.row().await?.spec.tree;
     session.kill().await?;
     mention_if_orphaned(app, &supervisor, tree).await;
+    Ok(())
+}
+
+pub(crate) async fn end(app: &App, target: &str, ending: EndMode) -> Result<(), CliError> {
+    let session = find_session(&app.open_read_only().await?, target).await?.row().await?;
+    let tree = session.spec.tree;
+    if app.end_session(session, ending).await? == RequestStatus::Pending {
+        mention_pending(app, tree);
+    }
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use broodline::{Settings, Supervisor};
 use clap::Subcommand;
 
 use crate::error::CliError;
-use crate::import::{Destination, Plan, Report, Stores};
+use crate::import::{Destination, Plan, Report, StoreWriter};
 use crate::ui::terminal;
 
 const EXAMPLE: &str = "\
@@ -54,18 +54,13 @@ pub(crate) async fn import(app: &App, command: ImportCommand) -> Result<(), CliE
         ));
     }
     let done = carry_out(&plan, &own, &mut report).await;
-    report
-        .warnings
-        .iter()
-        .for_each(|warning| terminal::eprint(&plan.redacted(&format!("warning: {warning}"))));
+    for warning in &report.warnings {
+        terminal::eprint(&plan.redacted(&format!("warning: {warning}")));
+    }
     let next = done?.filter(|_| !dry_run).map(|run| {
-        let config = app
-            .options()
-            .config
-            .iter()
-            .map(|path| format!("--config {} ", shell_word(&path.to_string_lossy())));
-        let config: String = config.filter(|_| matches!(app.is_shared(), Ok(false))).collect();
-        format!("\n\nTo go on: {}", app.command_line(&format!("{config}{run}")))
+        let config = app.options().config.as_ref().filter(|_| matches!(app.is_shared(), Ok(false)));
+        let flag = config.map(|path| format!("--config {} ", shell_word(&path.to_string_lossy())));
+        format!("\n\nTo go on: {}", app.command_line(&(flag.unwrap_or_default() + &run)))
     });
     Ok(terminal::print(&plan.redacted(&(report.text() + &next.unwrap_or_default())))?)
 }
@@ -79,17 +74,17 @@ async fn carry_out(plan: &Plan, app: &App, report: &mut Report) -> Result<Option
     let real = plan.configure(app.store_builder(&config, if_missing).await?).start().await?;
 
     let is_users_own =
-        plan.write_files(report).map_err(|error| CliError::Failed(plan.redacted(&error.to_string())))?;
+        plan.files.write(report).map_err(|error| CliError::Failed(plan.redacted(&error.to_string())))?;
     let (written, settings) = if report.is_dry {
         (Supervisor::builder(Memory::new()).start().await?, Settings::new())
     } else {
         config = Config::load(&source)?;
         (real.clone(), root_settings(&config, MAIN_AGENT)?)
     };
-    let stores = Stores { real, written, config, is_users_own, settings };
-    plan.store_jobs(&stores, report).await?;
-    let latest = plan.store_sessions(&stores, report).await?;
-    stores.real.shutdown().await?;
+    let mut writer = StoreWriter { plan, report, real, written, config, is_users_own, settings };
+    writer.store_jobs().await?;
+    let latest = writer.store_sessions().await?;
+    writer.real.shutdown().await?;
     Ok(latest.map(|(agent, name)| {
         let agent = if agent == MAIN_AGENT { String::new() } else { format!("--agent {agent} ") };
         format!("run {agent}--session {} MESSAGE", shell_word(name))

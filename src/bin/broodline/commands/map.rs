@@ -14,9 +14,8 @@ use clap::Args;
 use futures_util::FutureExt;
 
 use self::output::{Output, OutputFormat};
-use crate::error::CliError;
+use crate::error::{CliError, USAGE};
 use crate::flags::TaskOptions;
-use crate::launch;
 use crate::signals::Interrupts;
 use crate::ui::approvals::AtTerminal;
 use crate::ui::terminal::{self, on_output_thread};
@@ -92,9 +91,8 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
         drawn = on_output_thread(progress::draw(monitor.clone()).map(Ok)) => drawn,
         () = interrupts.next() => Err(interrupted()),
     };
-    let result =
-        result.map_err(|error| if matches!(error, CliError::ClosedPipe) { interrupted() } else { error });
-    if !matches!(result, Err(CliError::Usage(_))) {
+    let result = result.map_err(|error| if error.is_closed_pipe() { interrupted() } else { error });
+    if !result.as_ref().is_err_and(|error| error.exit_code() == USAGE) {
         terminal::eprint(&progress::summary(&monitor.progress().await));
     }
     tokio::select! {
@@ -105,8 +103,8 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
 
 fn batch(options: MapOptions) -> Result<Batch, CliError> {
     let mut batch = Batch::new(&options.template, source(&options)?);
-    batch.launch = launch::options(&options.task_options);
-    batch.schema = launch::schema(&options.task_options)?;
+    batch.launch = options.task_options.launch_options();
+    batch.schema = options.task_options.read_schema()?;
     batch.budget = options.task_options.budget.budget();
     batch.check = options.task_options.check;
     batch.concurrency = options.jobs;

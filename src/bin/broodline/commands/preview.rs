@@ -46,16 +46,11 @@ pub(crate) async fn tools(app: &App, options: PreviewOptions) -> Result<(), CliE
             removed.iter().map(|(name, rule)| json!({"name": name, "tokens": 0, "removed_by": rule}));
         return Ok(terminal::print_json(&offered.chain(removed).collect::<Vec<_>>())?);
     }
-    let width = tools
-        .iter()
-        .map(|tool| &tool.0)
-        .chain(removed.iter().map(|tool| &tool.0))
-        .map(String::len)
-        .max()
-        .unwrap_or(0);
-    tools
-        .iter()
-        .try_for_each(|(name, tokens)| terminal::print(&format!("+ {name:width$}  {tokens} tokens")))?;
+    let names = tools.iter().map(|tool| &tool.0).chain(removed.iter().map(|tool| &tool.0));
+    let width = names.map(String::len).max().unwrap_or(0);
+    for (name, tokens) in &tools {
+        terminal::print(&format!("+ {name:width$}  {tokens} tokens"))?;
+    }
     removed.iter().try_for_each(|(name, rule)| terminal::print(&format!("- {name:width$}  {rule}")))?;
     let total: u64 = tools.iter().map(|(_, tokens)| tokens).sum();
     terminal::eprint(&format!("{} tool(s), which add at most {total} tokens to each request.", tools.len()));
@@ -77,17 +72,19 @@ pub(crate) async fn prompt(app: &App, options: PreviewOptions) -> Result<(), Cli
 
 async fn preview(app: &App, options: &PreviewOptions) -> Result<Preview, CliError> {
     let config = app.load_config()?;
-    let mut session = broodline::app::PreviewOptions::new(options.agent.to_lowercase());
-    session.parent = options.parent.as_ref().map(|name| name.to_lowercase());
-    session.depth = options.depth.unwrap_or(session.parent.is_some().into());
-    if session.depth > MAX_DEPTH {
+    let depth = options.depth.unwrap_or(options.parent.is_some().into());
+    if depth > MAX_DEPTH {
         return Err(CliError::Usage(format!("--depth may be at most {MAX_DEPTH}")));
     }
-    session.model = options.model.clone();
-    session.channel = options.channel.clone();
-    session.is_guest = options.guest;
-    if options.channel.as_ref().is_some_and(|channel| channel != "mcp") {
-        session.server = Some(gateway::preview_decorator(&config));
-    }
+    let is_served = options.channel.as_ref().is_some_and(|channel| channel != "mcp");
+    let session = broodline::app::PreviewOptions {
+        agent: options.agent.to_lowercase(),
+        depth,
+        parent: options.parent.as_ref().map(|name| name.to_lowercase()),
+        model: options.model.clone(),
+        channel: options.channel.clone(),
+        is_guest: options.guest,
+        server: is_served.then(|| gateway::preview_decorator(&config)),
+    };
     Ok(app.preview(&config, session).await?)
 }

@@ -6,7 +6,6 @@ use broodline::app::{App, find_session, wait_for_expired_leases};
 use broodline::{Handle, Row};
 
 use crate::error::CliError;
-use crate::launch;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
@@ -26,10 +25,8 @@ pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Resul
         let tree = find_session(&reader, target).await?.row().await?.spec.tree;
         roots.retain(|root| root.spec.id == tree);
         why_none = if reader.row(tree).await?.status.is_settled() {
-            format!(
-                "That tree has finished; `{}` shows it.",
-                app.command_line(&format!("log {}", tree.short()))
-            )
+            let log = app.command_line(&format!("log {}", tree.short()));
+            format!("That tree has finished; `{log}` shows it.")
         } else {
             "Another process is running that tree.".into()
         };
@@ -65,7 +62,7 @@ async fn finish(
     follower: &mut Follower<'_>,
     errors: &mut Vec<CliError>,
 ) -> Result<(), CliError> {
-    let instance = launch::start(app.instance(app.load_config_for(&roots[0])?)).await?;
+    let instance = terminal::start(app, app.load_config_for(&roots[0])?).await?;
     let supervisor = instance.supervisor();
     let mut watched = Vec::new();
     for root in &roots {

@@ -7,7 +7,6 @@ use clap::Args;
 
 use crate::error::CliError;
 use crate::flags::BudgetOptions;
-use crate::launch;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
@@ -34,14 +33,10 @@ pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), CliErr
     let message = options.message.map(|message| terminal::text_or_stdin(message, "message")).transpose()?;
     let reader = app.open_read_only().await?;
     let row = find_session(&reader, &options.target).await?.row().await?;
-    let root = reader.find(&row.spec.tree.to_string()).await?.row().await?;
+    let root = reader.row(row.spec.tree).await?;
 
-    let is_spent = root
-        .progress
-        .outcome
-        .iter()
-        .flat_map(|outcome| &outcome.error)
-        .any(|error| error.kind == FailureKind::Budget);
+    let failure = root.progress.outcome.as_ref().and_then(|outcome| outcome.error.as_ref());
+    let is_spent = failure.is_some_and(|failure| failure.kind == FailureKind::Budget);
     if is_spent && row.spec.parent.is_some() && root.spec.budget != Budget::default() {
         let retry = app.command_line(&format!("retry {}", root.spec.id.short()));
         return Err(CliError::Failed(format!(
@@ -50,7 +45,7 @@ pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), CliErr
     }
 
     let mut follower = Follower::new(app, options.json)?;
-    let supervisor = launch::start(app.instance(app.load_config_for(&root)?)).await?.supervisor().clone();
+    let supervisor = terminal::start(app, app.load_config_for(&root)?).await?.supervisor().clone();
     let watched = Watched::from_now(supervisor.handle(root)).await?;
     let mut retry = supervisor.handle(row).retry().budget(options.budget.budget());
     if let Some(message) = message {

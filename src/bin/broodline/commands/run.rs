@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use broodline::app::App;
+use broodline::app::{App, Launch};
 use broodline::limits::MAX_IMAGE_BYTES;
 use broodline::report::wording::shell_word;
 use broodline::{BoxError, EndReason, Error, Image, Row, Spawn, Status};
@@ -12,7 +12,6 @@ use clap::Args;
 
 use crate::error::CliError;
 use crate::flags::TaskOptions;
-use crate::launch;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
@@ -43,19 +42,18 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     };
     let config =
         earlier.as_ref().map_or_else(|| app.load_config(), |session| app.load_config_for(session))?;
-    let launch = launch::prepare(&config, &flags, earlier.as_ref())?;
-    let schema = launch::schema(&flags)?;
+    let launch = Launch::new(&config, &flags.launch_options(), earlier.as_ref())?;
+    terminal::warn(launch.warnings());
+    let schema = flags.read_schema()?;
 
     let mut follower = Follower::new(app, options.json)?;
-    let supervisor = launch::start(app.instance(config)).await?.supervisor().clone();
+    let supervisor = terminal::start(app, config).await?.supervisor().clone();
     let others = supervisor.orphans().await?;
     let others =
         others.iter().filter(|other| earlier.as_ref().is_none_or(|own| own.spec.id != other.spec.id)).count();
     if others > 0 {
-        terminal::eprint(&format!(
-            "{others} other tree(s) here are unfinished; `{}` finishes them.",
-            app.command_line("resume")
-        ));
+        let resume = app.command_line("resume");
+        terminal::eprint(&format!("{others} other tree(s) here are unfinished; `{resume}` finishes them."));
     }
 
     let mut spawn = launch.spawn(&supervisor, task).attended().budget(flags.budget.budget());

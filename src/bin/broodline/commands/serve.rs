@@ -5,7 +5,7 @@ mod printer;
 use std::io::{self, IsTerminal};
 use std::net::{Ipv4Addr, SocketAddr};
 
-use broodline::app::App;
+use broodline::app::{App, Notice};
 use broodline::config::{Address, TOKEN_VARIABLE};
 use broodline::gateway::{Gateway, Token};
 use futures_util::FutureExt;
@@ -13,7 +13,6 @@ use futures_util::future::join;
 use tokio::net::{TcpListener, TcpSocket};
 use tokio_util::sync::CancellationToken;
 
-use self::printer::Printer;
 use crate::error::CliError;
 use crate::signals::Interrupts;
 use crate::ui::terminal;
@@ -27,16 +26,18 @@ pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), CliE
     let mut interrupts = Interrupts::catch()?;
     let listener = bind(listen.or(config.listen()))?;
     let (token, source) = token(app)?;
-    let (printer, queue) = Printer::new(app);
+    let (entries, queue) = tokio::sync::mpsc::channel(printer::MAX_WAITING);
+    let (hints, sender) = (app.clone(), entries.clone());
+    let on_notice = move |notice: Notice<'_>| {
+        if let Some(entry) = printer::describe(&hints, notice) {
+            let _ = sender.try_send(Some(entry));
+        }
+    };
     let address = listener.local_addr()?;
-    let label = format!(
-        "{} pid {} http://{address}",
-        rustix::system::uname().nodename().to_string_lossy(),
-        std::process::id()
-    );
-    let notices = printer.clone();
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let label = format!("{host} pid {} http://{address}", std::process::id());
     let builder = Gateway::builder(app.clone(), token.clone()).node_label(label);
-    let started = builder.on_notice(move |notice| notices.print(notice)).start().await;
+    let started = builder.on_notice(on_notice).start().await;
     let gateway = started.map_err(|error| CliError::Usage(error.to_string()))?;
 
     terminal::eprint(&format!("Listening on http://{address}, with the token in {source}. Ctrl-C stops."));
@@ -52,10 +53,10 @@ pub(crate) async fn serve(app: &App, listen: Option<Address>) -> Result<(), CliE
     let stop = CancellationToken::new();
     let stop_with_output = stop.clone().drop_guard();
     let print_task =
-        tokio::spawn(terminal::on_output_thread(queue.print()).inspect(|_| drop(stop_with_output)));
+        tokio::spawn(terminal::on_output_thread(printer::print(queue)).inspect(|_| drop(stop_with_output)));
     until_interrupted(gateway, listener, &mut interrupts, &stop).await?;
     let printed = tokio::select! {
-        ((), printed) = join(printer.close(), print_task) => printed.map_err(io::Error::from)?,
+        (_, printed) = join(entries.send(None), print_task) => printed.map_err(io::Error::from)?,
         () = interrupts.next() => Ok(()),
     };
     terminal::eprint(&format!("Stopped. `{}` goes on from here.", app.command_line("serve")));

@@ -80,12 +80,8 @@ pub(crate) async fn skills(app: &App, command: SkillsCommand) -> Result<(), CliE
             let installed = installed.map_err(|error| CliError::Failed(error.to_string()))?;
             warn(&installed.warnings);
             for skill in installed.skills {
-                terminal::print(&format!(
-                    "{} {} in {}",
-                    if skill.replaced { "Replaced" } else { "Installed" },
-                    skill.name,
-                    skill.folder.display()
-                ))?;
+                let verb = if skill.replaced { "Replaced" } else { "Installed" };
+                terminal::print(&format!("{verb} {} in {}", skill.name, skill.folder.display()))?;
             }
             Ok(())
         }
@@ -107,12 +103,9 @@ async fn list(app: &App, config: &Config, as_json: bool) -> Result<(), CliError>
                 "source": source, "in_menu": is_in, "why": skill.standing.to_string(), "reads": reads,
             }));
         } else {
-            let line = format!(
-                "{} {:width$}  {source:9}  {reads:4} read(s)  {}",
-                if is_in { '+' } else { '-' },
-                skill.name,
-                skill.standing
-            );
+            let mark = if is_in { '+' } else { '-' };
+            let line =
+                format!("{mark} {:width$}  {source:9}  {reads:4} read(s)  {}", skill.name, skill.standing);
             terminal::print(&line.replace('\n', " "))?;
         }
     }

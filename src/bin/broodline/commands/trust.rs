@@ -29,11 +29,8 @@ pub(crate) fn trust(global: &Options, options: &TrustOptions) -> Result<(), CliE
         return Ok(());
     }
     config.trust()?;
-    terminal::eprint(&format!(
-        "Trusted {}, with these settings:\n    {}",
-        path.display(),
-        settings.join("\n    ")
-    ));
+    let settings = settings.join("\n    ");
+    terminal::eprint(&format!("Trusted {}, with these settings:\n    {settings}", path.display()));
     Ok(())
 }
 

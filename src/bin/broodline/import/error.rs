@@ -1,10 +1,11 @@
 //! The error for a file that cannot be imported.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 /// What is wrong with a file. It never quotes a value, since that may be a key.
 #[derive(Clone, Debug, thiserror::Error)]
+#[error("{}{}: {cause}", path.display(), line.map(|line| format!(", line {line}")).unwrap_or_default())]
 pub(crate) struct Error {
     path: PathBuf,
     line: Option<usize>,
@@ -23,12 +24,5 @@ impl Error {
 
     pub(super) fn on_line(self, line: impl Into<Option<usize>>) -> Self {
         Self { line: line.into(), ..self }
-    }
-}
-
-impl Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.line.map(|line| format!(", line {line}")).unwrap_or_default();
-        write!(f, "{}{line}: {}", self.path.display(), self.cause)
     }
 }

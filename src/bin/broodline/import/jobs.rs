@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use broodline::BoxError;
 use broodline::schedule::{Job, Target, When, Zone};
 use serde_json::Value;
 
@@ -10,40 +11,26 @@ use super::plan::Plan;
 use super::report::Report;
 use super::source::json::Fields;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum SkippedJob {
-    #[error("these are OpenClaw's own chores")]
-    Internal,
-    #[error("it has fewer tools than its agent, which a job here cannot; add it for an agent that has those")]
-    RestrictedTools,
-    #[error("a job here has no trigger but its times")]
-    Trigger,
-    #[error("there is no agent `{0}`")]
-    UnknownAgent(String),
-    #[error("it has no message for an agent")]
-    NoMessage,
-    #[error("its schedule is not a time with its zone, a period or a cron expression")]
-    UnknownSchedule,
-    #[error(transparent)]
-    InvalidSchedule(#[from] broodline::Error),
-}
-
-pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Job, SkippedJob> {
+/// The error is the reason for skipping the job.
+pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Job, BoxError> {
     let payload = given.at("payload");
     if given.text("declarationKey").is_some() {
-        return Err(SkippedJob::Internal);
+        return Err("these are OpenClaw's own chores".into());
     }
     if !payload.at("toolsAllow").is_null() && !payload.items("toolsAllow").iter().any(|tool| tool == "*") {
-        return Err(SkippedJob::RestrictedTools);
+        return Err(
+            "it has fewer tools than its agent, which a job here cannot; add it for an agent that has those"
+                .into(),
+        );
     }
     if !given.at("trigger").is_null() {
-        return Err(SkippedJob::Trigger);
+        return Err("a job here has no trigger but its times".into());
     }
     let agent = given.text("agentId").map_or(plan.default_agent.clone(), agent_name);
     if !plan.agents.contains_key(&agent) {
-        return Err(SkippedJob::UnknownAgent(agent));
+        return Err(format!("there is no agent `{agent}`").into());
     }
-    let message = payload.text("message").or(payload.text("text")).ok_or(SkippedJob::NoMessage)?;
+    let message = payload.text("message").or(payload.text("text")).ok_or("it has no message for an agent")?;
     let mut job = Job::new(agent, plan.redacted(message), when(given)?);
     job.name = given.text("name").map_or(job.name, |name| one_line(&plan.redacted(name)));
     if job.message != message {
@@ -56,10 +43,8 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
     job.delete_after_run = given.is_set("deleteAfterRun");
     job.model = payload.text("model").and_then(|name| plan.providers.model(name, report));
     job.thinking = payload.text("thinking").and_then(|level| level.parse().ok());
-    job.timeout = payload
-        .count("timeoutSeconds")
-        .filter(|seconds| *seconds > 0)
-        .map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
+    let seconds = payload.count("timeoutSeconds").filter(|seconds| *seconds > 0);
+    job.timeout = seconds.map(|seconds| Duration::from_secs(seconds.min(u32::MAX.into())));
     let session = match given.word("sessionTarget").as_str() {
         "main" => Some(plan.main_session.as_str()),
         "current" => given.text("sessionKey"),
@@ -69,15 +54,13 @@ pub(super) fn read(given: &Value, plan: &Plan, report: &mut Report) -> Result<Jo
     job.target =
         session.map_or(Target::Isolated, |key| Target::Session(key.trim_start_matches(&prefix).into()));
     if !matches!(given.word("delivery.mode").as_str(), "" | "none") {
-        report.skip(
-            format!("the delivery of the job `{}`", job.name),
-            "`broodline cron runs` shows its answers",
-        );
+        let what = format!("the delivery of the job `{}`", job.name);
+        report.skip(what, "`broodline cron runs` shows its answers");
     }
     Ok(job)
 }
 
-fn when(job: &Value) -> Result<When, SkippedJob> {
+fn when(job: &Value) -> Result<When, BoxError> {
     let schedule = job.at("schedule");
     let at = schedule.time("at").or(schedule.time("atMs"));
     let period = schedule.count("everyMs");
@@ -91,7 +74,7 @@ fn when(job: &Value) -> Result<When, SkippedJob> {
             let zone = schedule.text("tz").map_or(Ok(Zone::local()), str::parse);
             zone.and_then(|zone| When::cron(expression, zone))
         }
-        _ => return Err(SkippedJob::UnknownSchedule),
+        _ => return Err("its schedule is not a time with its zone, a period or a cron expression".into()),
     };
     Ok(when?)
 }

@@ -24,7 +24,7 @@ use super::write_files::Files;
 /// What a state directory holds, in Broodline's terms.
 pub(crate) struct Plan {
     pub(super) source: StateDir,
-    files: Files,
+    pub(crate) files: Files,
     pub(super) secrets: Secrets,
     pub(super) providers: Providers,
     pub(super) agents: BTreeMap<String, Defaults>,
@@ -85,11 +85,6 @@ impl Plan {
     /// Whether it includes a config. A directory that holds only transcripts has none.
     pub(crate) fn has_config(&self) -> bool {
         self.files.config.is_some()
-    }
-
-    /// Returns whether the user's own config is kept in place of the imported one.
-    pub(crate) fn write_files(&self, report: &mut Report) -> Result<bool, Error> {
-        self.files.write(report)
     }
 
     pub(crate) fn redacted(&self, text: &str) -> String {

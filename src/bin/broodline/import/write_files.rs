@@ -15,7 +15,7 @@ use super::report::Report;
 
 const HEADING: &str = "# Written by `broodline import openclaw`. It is yours to change.\n";
 
-pub(super) struct Files {
+pub(crate) struct Files {
     to: Destination,
     pub(super) config: Option<String>,
     keys: BTreeMap<String, String>,
@@ -47,7 +47,7 @@ impl Files {
 
     /// Writes the config last, so that everything it names exists. Returns whether the user's own config is kept
     /// instead.
-    pub(super) fn write(&self, report: &mut Report) -> Result<bool, Error> {
+    pub(crate) fn write(&self, report: &mut Report) -> Result<bool, Error> {
         for copy in &self.copies {
             let is_new = !copy.to.exists();
             if is_new && !report.is_dry {
@@ -57,11 +57,8 @@ impl Files {
         }
         let directory = self.to.keys();
         if !self.keys.is_empty() && !report.is_dry && !directory.join(".gitignore").exists() {
-            DirBuilder::new()
-                .recursive(true)
-                .mode(0o700)
-                .create(&directory)
-                .map_err(Error::of(&directory))?;
+            let created = DirBuilder::new().recursive(true).mode(0o700).create(&directory);
+            created.map_err(Error::of(&directory))?;
             create(&directory.join(".gitignore"), "*\n", 0o600).map_err(Error::of(&directory))?;
         }
         for (name, key) in &self.keys {

@@ -21,7 +21,9 @@ use super::source::json::Fields;
 /// A note with this prefix and a hash of the job's id marks a job as imported.
 const IMPORTED_JOB_PREFIX: &str = "broodline.imported_job/";
 
-pub(crate) struct Stores {
+pub(crate) struct StoreWriter<'a> {
+    pub(crate) plan: &'a Plan,
+    pub(crate) report: &'a mut Report,
     /// The supervisor of the user's store.
     pub(crate) real: Supervisor,
     /// The supervisor to write to, which in a dry run has a throwaway store.
@@ -34,21 +36,6 @@ pub(crate) struct Stores {
     pub(crate) settings: Settings,
 }
 
-impl Stores {
-    fn has_provider_of(&self, model: &str) -> bool {
-        let is_in_use = |(provider, _)| self.config.model_names().providers_in_use().contains(&provider);
-        !self.is_users_own || self.config.model_names().split(model).is_ok_and(is_in_use)
-    }
-
-    fn check_agent(&self, agent: &str, report: &mut Report) -> bool {
-        let is_known = !self.is_users_own || self.config.agent_names().any(|name| name == agent);
-        if !is_known {
-            report.remark(format!("The sessions and jobs of {agent} need [agents.{agent}] in your config."));
-        }
-        is_known
-    }
-}
-
 impl Plan {
     /// Registers the agents and secrets. The agents need only their names, as nothing runs.
     pub(crate) fn configure(&self, mut builder: Builder) -> Builder {
@@ -57,89 +44,81 @@ impl Plan {
         }
         self.secrets.all().fold(builder, Builder::secret)
     }
+}
 
-    pub(crate) async fn store_jobs(&self, stores: &Stores, report: &mut Report) -> Result<(), Error> {
-        let notes = stores.real.notes(IMPORTED_JOB_PREFIX).await?;
-        let present = Schedule::new(&stores.real).list().await?;
-        for (given, number) in self.jobs.iter().zip(1..) {
+impl<'a> StoreWriter<'a> {
+    pub(crate) async fn store_jobs(&mut self) -> Result<(), Error> {
+        let notes = self.real.notes(IMPORTED_JOB_PREFIX).await?;
+        let present = Schedule::new(&self.real).list().await?;
+        for (given, number) in self.plan.jobs.iter().zip(1..) {
             let what = given.text("name").map_or(format!("job {number}"), |name| format!("the job `{name}`"));
             let id = Sha256::digest(given.text("id").map_or_else(|| given.to_string(), String::from));
-            let note =
-                id.iter().fold(IMPORTED_JOB_PREFIX.to_owned(), |note, byte| format!("{note}{byte:02x}"));
-            let mut job = match jobs::read(given, self, report) {
+            let note = format!("{IMPORTED_JOB_PREFIX}{}", data_encoding::HEXLOWER.encode(&id));
+            let mut job = match jobs::read(given, self.plan, self.report) {
                 _ if notes.iter().any(|(name, _)| *name == note) => {
-                    report.record(false, what);
+                    self.report.record(false, what);
                     continue;
                 }
                 Ok(job) => job,
                 Err(reason) => {
-                    report.skip(what, reason);
+                    self.report.skip(what, reason);
                     continue;
                 }
             };
-            job.settings = self.settings(&job.agent, stores);
-            if let Some(model) = job.model.take_if(|model| !stores.has_provider_of(model)) {
-                report.skip(format!("the model {model} of {what}"), "your config lacks its provider");
+            job.settings = self.settings(&job.agent);
+            if let Some(model) = job.model.take_if(|model| !self.has_provider_of(model)) {
+                self.report.skip(format!("the model {model} of {what}"), "your config lacks its provider");
             }
-            stores.check_agent(&job.agent, report);
-            job.message = stores.real.redacted(&job.message);
+            self.check_agent(&job.agent);
+            job.message = self.real.redacted(&job.message);
             // An import may have been cut short between the job and its note.
             let is_new = present.iter().all(|entry| entry.job != job);
-            if is_new && let Err(error) = Schedule::new(&stores.written).add(job).await {
-                report.skip(what, skip_reason(error)?);
+            if is_new && let Err(error) = Schedule::new(&self.written).add(job).await {
+                self.report.skip(what, skip_reason(error)?);
                 continue;
             }
-            stores.written.swap_note(NoteSwap::new(note, None, Some("{}".into()))).await?;
-            report.record(is_new, what);
-            report.remark("Imported jobs are disabled. `broodline cron enable JOB` turns one on.");
+            self.written.swap_note(NoteSwap::new(note, None, Some("{}".into()))).await?;
+            self.report.record(is_new, what);
+            self.report.remark("Imported jobs are disabled. `broodline cron enable JOB` turns one on.");
         }
         Ok(())
     }
 
     /// Returns the agent and name of the root that was last used.
-    pub(crate) async fn store_sessions(
-        &self,
-        stores: &Stores,
-        report: &mut Report,
-    ) -> Result<Option<(&str, &str)>, Error> {
+    pub(crate) async fn store_sessions(&mut self) -> Result<Option<(&'a str, &'a str)>, Error> {
         let mut roots = 0;
         let mut subagents = 0;
         let mut present = 0;
         let mut latest = None;
-        for (root, tree) in self.trees.iter().filter_map(|tree| Some((tree.first()?, tree))) {
-            match self.store_tree(root, tree, stores, report).await {
+        for (root, tree) in self.plan.trees.iter().filter_map(|tree| Some((tree.first()?, tree))) {
+            match self.store_tree(root, tree).await {
                 Ok(None) => present += 1,
                 Ok(Some(count)) => {
                     roots += 1;
                     subagents += count - 1;
-                    if stores.check_agent(&root.agent, report) {
+                    if self.check_agent(&root.agent) {
                         latest = Some((root.agent.as_str(), root.name()));
                     }
                 }
-                Err(error) => report.skip(with_subagents(root, tree), skip_reason(error)?),
+                Err(error) => self.report.skip(with_subagents(root, tree), skip_reason(error)?),
             }
         }
         if roots > 0 {
-            report.record(true, format!("{roots} session(s), with {subagents} subagent(s)"));
+            self.report.record(true, format!("{roots} session(s), with {subagents} subagent(s)"));
         }
         if present > 0 {
-            report.record(false, format!("{present} session(s), with their subagents"));
+            self.report.record(false, format!("{present} session(s), with their subagents"));
         }
         Ok(latest)
     }
 
     /// Returns the number of sessions imported, or `None` if the tree is already in the store.
-    async fn store_tree(
-        &self,
-        root: &Session,
-        tree: &[Session],
-        stores: &Stores,
-        report: &mut Report,
-    ) -> Result<Option<usize>, Error> {
-        let Some(mut import) = stores.real.import(&root.key).await? else {
+    async fn store_tree(&mut self, root: &Session, tree: &[Session]) -> Result<Option<usize>, Error> {
+        let Some(mut import) = self.real.import(&root.key).await? else {
             for session in &tree[1..] {
-                match stores.real.find(&session.key).await {
-                    Err(Error::UnknownTarget { .. }) => report
+                match self.real.find(&session.key).await {
+                    Err(Error::UnknownTarget { .. }) => self
+                        .report
                         .skip(&session.key, "its root is here already; delete that to import its tree anew"),
                     found => drop(found?),
                 }
@@ -148,32 +127,29 @@ impl Plan {
         };
         let mut count = 0;
         for session in tree {
-            let stored = match self.translate(session, stores, report) {
+            let stored = match self.translate(session) {
                 Err(error) => Err(Error::Invalid(error.to_string())),
-                Ok(_) if report.is_dry => Ok(()),
+                Ok(_) if self.report.is_dry => Ok(()),
                 Ok(past) => import.add(past).await,
             };
             match stored {
                 Ok(()) => count += 1,
-                Err(error) if session.parent.is_some() => report.skip(&session.key, skip_reason(error)?),
+                Err(error) if session.parent.is_some() => self.report.skip(&session.key, skip_reason(error)?),
                 Err(error) => return Err(error),
             }
         }
-        if !report.is_dry {
+        if !self.report.is_dry {
             import.finish().await?;
         }
         Ok(Some(count))
     }
 
-    fn translate(
-        &self,
-        session: &Session,
-        stores: &Stores,
-        report: &mut Report,
-    ) -> Result<ImportedSession, super::error::Error> {
+    fn translate(&mut self, session: &Session) -> Result<ImportedSession, super::error::Error> {
         let Session { key, entry, run, .. } = session;
-        let entries =
-            session.transcript.as_ref().map(|source| transcript::read(source, &self.source, report));
+        let entries = session
+            .transcript
+            .as_ref()
+            .map(|source| transcript::read(source, &self.plan.source, self.report));
         let entries = entries.transpose()?.unwrap_or_default();
         let times = [run.time("createdAt"), entries.iter().find_map(|entry| entry.time("timestamp"))];
         let started_at = times.into_iter().flatten().min().or(entry.time("updatedAt"));
@@ -186,12 +162,12 @@ impl Plan {
         }
         messages::replay(&branch, &mut past, &mut losses);
         for (what, count) in losses {
-            report.skip(format!("{count} in {key}"), what);
+            self.report.skip(format!("{count} in {key}"), what);
         }
         past.ended_at = session.execution().time("endedAt").or(entry.time("updatedAt")).unwrap_or_default();
         past.task = run.text("task").map(Into::into);
         if session.transcript.is_none() {
-            report
+            self.report
                 .skip(format!("the transcript of {key}"), "OpenClaw has none, so the session comes without");
             if let Some(task) = run.text("task") {
                 past.told(past.started_at, task, Vec::new());
@@ -206,59 +182,71 @@ impl Plan {
             End::Unfinished => {
                 past.end_reason = EndReason::Killed;
                 let how = if session.parent.is_some() { "retry" } else { "run --session" };
-                report.remark(format!(
+                self.report.remark(format!(
                     "{key} had not finished. It is stopped, and `broodline {how}` continues it."
                 ));
             }
         }
 
-        self.translate_options(session, &mut past, stores, report);
+        self.translate_options(session, &mut past);
         Ok(past)
     }
 
     /// Sets the model, tools and other options with which the session will continue.
-    fn translate_options(
-        &self,
-        session: &Session,
-        past: &mut ImportedSession,
-        stores: &Stores,
-        report: &mut Report,
-    ) {
+    fn translate_options(&mut self, session: &Session, past: &mut ImportedSession) {
         let Session { key, entry, run, .. } = session;
-        let defaults = self.agents.get(&session.agent);
+        let defaults = self.plan.agents.get(&session.agent);
         let named = |provider, model| {
             let model = entry.text(model)?;
-            self.providers.find(&entry.text(provider).map_or(model.into(), |name| format!("{name}/{model}")))
+            self.plan
+                .providers
+                .find(&entry.text(provider).map_or(model.into(), |name| format!("{name}/{model}")))
         };
         // Under a config of the user's own, no transcript goes to a provider that only OpenClaw's names.
-        let own =
-            named("providerOverride", "modelOverride").or_else(|| self.providers.find(run.text("model")?));
+        let own = named("providerOverride", "modelOverride")
+            .or_else(|| self.plan.providers.find(run.text("model")?));
         past.model = own
-            .filter(|model| stores.has_provider_of(model))
-            .or_else(|| defaults?.model.clone().filter(|_| !stores.is_users_own))
-            .or_else(|| stores.config.model_of(&session.agent))
+            .filter(|model| self.has_provider_of(model))
+            .or_else(|| defaults?.model.clone().filter(|_| !self.is_users_own))
+            .or_else(|| self.config.model_of(&session.agent))
             .or_else(|| named("modelProvider", "model"));
         past.tools = policy::tools_of(entry);
         if approvals::is_restricted(entry) {
-            report.remark(format!("{key} had its own limits on commands, so here it can run none."));
+            self.report.remark(format!("{key} had its own limits on commands, so here it can run none."));
         }
         if entry.text("modelOverride").is_some() && named("providerOverride", "modelOverride").is_none() {
-            report.skip(format!("the model that {key} was switched to"), NO_PROVIDER);
+            self.report.skip(format!("the model that {key} was switched to"), NO_PROVIDER);
         }
         if entry.word("authProfileOverrideSource") == "user" {
-            report.skip(format!("the key that {key} was pinned to"), "`prefer_key` is for a whole agent");
+            self.report
+                .skip(format!("the key that {key} was pinned to"), "`prefer_key` is for a whole agent");
         }
         let level = entry.text("thinkingLevel").and_then(|level| level.parse().ok());
         past.thinking = level.or(defaults.and_then(|defaults| defaults.thinking));
-        past.label = run.text("label").or(entry.text("label")).map(|label| one_line(&self.redacted(label)));
+        past.label =
+            run.text("label").or(entry.text("label")).map(|label| one_line(&self.plan.redacted(label)));
         past.parent = session.parent.clone();
-        past.settings = self.settings(&session.agent, stores);
+        past.settings = self.settings(&session.agent);
     }
 
-    fn settings(&self, agent: &str, stores: &Stores) -> Settings {
-        let own = self.agents.get(agent).and_then(|defaults| defaults.workspace.as_ref());
+    fn settings(&self, agent: &str) -> Settings {
+        let own = self.plan.agents.get(agent).and_then(|defaults| defaults.workspace.as_ref());
         let own = own.map(|directory| (Workspace::SETTING.into(), directory.to_string_lossy().into_owned()));
-        stores.settings.clone().into_iter().chain(own).collect()
+        self.settings.clone().into_iter().chain(own).collect()
+    }
+
+    fn has_provider_of(&self, model: &str) -> bool {
+        let is_in_use = |(provider, _)| self.config.model_names().providers_in_use().contains(&provider);
+        !self.is_users_own || self.config.model_names().split(model).is_ok_and(is_in_use)
+    }
+
+    fn check_agent(&mut self, agent: &str) -> bool {
+        let is_known = !self.is_users_own || self.config.agent_names().any(|name| name == agent);
+        if !is_known {
+            self.report
+                .remark(format!("The sessions and jobs of {agent} need [agents.{agent}] in your config."));
+        }
+        is_known
     }
 }
 

@@ -15,14 +15,13 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 use tokio::task::{JoinSet, coop};
 
-use crate::error::CliError;
+use crate::error::{CliError, FAILED};
 use crate::signals::Interrupts;
 use crate::ui::approvals;
 use crate::ui::event_lines::{EventLines, describe};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
-use crate::ui::terminal;
-use crate::ui::terminal::on_output_thread;
+use crate::ui::terminal::{self, on_output_thread};
 
 const FRAME: Duration = Duration::from_millis(100);
 const EVENTS_AT_ONCE: usize = 256;
@@ -114,10 +113,10 @@ impl<'a> Follower<'a> {
             () = self.interrupts.next() => return Err(interrupted()),
         }
         let shown = shown.map_err(|error| match error {
-            CliError::Failed(cause) => {
-                CliError::Failed(format!("{cause}. What was stored is kept: `{resume}` goes on from there"))
+            _ if error.exit_code() == FAILED => {
+                CliError::Failed(format!("{error}. What was stored is kept: `{resume}` goes on from there"))
             }
-            CliError::ClosedPipe => interrupted(),
+            _ if error.is_closed_pipe() => interrupted(),
             CliError::Asked(root, question) => {
                 let answer = self.app.command_line(&format!("answer {} ANSWER", root.short()));
                 let question = question.replace('\n', "\n    ");

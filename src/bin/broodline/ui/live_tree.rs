@@ -164,11 +164,9 @@ impl Node {
                 self.ended_at = None;
             }
             EventKind::Idle(outcome) | EventKind::Ended(outcome) => {
-                self.enter(
-                    if matches!(event.kind, EventKind::Idle(_)) { Status::Idle } else { Status::Ended },
-                    None,
-                    event.at,
-                );
+                let status =
+                    if matches!(event.kind, EventKind::Idle(_)) { Status::Idle } else { Status::Ended };
+                self.enter(status, None, event.at);
                 self.outcome = Some(without_result(outcome));
                 self.ended_at = Some(event.at);
             }
@@ -248,12 +246,8 @@ impl Node {
             let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
         }
         if queued >= NOTABLE_WAIT {
-            let lane = self
-                .lane
-                .as_ref()
-                .map(|lane| format!(" in {}", wording::escape_controls(lane)))
-                .unwrap_or_default();
-            let _ = write!(line, "; queued {}{lane}", wording::duration(queued));
+            let lane = self.lane.as_ref().map(|lane| format!(" in {}", wording::escape_controls(lane)));
+            let _ = write!(line, "; queued {}{}", wording::duration(queued), lane.unwrap_or_default());
         }
         line
     }

@@ -4,13 +4,14 @@
 use std::io::{self, IsTerminal, Read, Write};
 use std::process::ExitCode;
 
-use broodline::app::Warning;
+use broodline::app::{App, Instance, Warning};
+use broodline::config::Config;
 use broodline::limits::MAX_TEXT_BYTES;
 use broodline::report::wording::escape_controls;
 use console::Term;
 use parking_lot::Mutex;
 
-use crate::error::CliError;
+use crate::error::{CliError, FAILED, INTERRUPTED, USAGE};
 
 static SCREEN: Mutex<Screen> = Mutex::new(Screen { drawn: 0, held: None });
 
@@ -35,6 +36,13 @@ pub(crate) fn warn(warnings: &[Warning]) {
     for warning in warnings {
         eprint(&format!("{}{warning}", if warning.is_informational() { "" } else { "warning: " }));
     }
+}
+
+/// Starts an instance, and prints its warnings.
+pub(crate) async fn start(app: &App, config: Config) -> Result<Instance, CliError> {
+    let instance = app.instance(config).start().await?;
+    warn(instance.warnings());
+    Ok(instance)
 }
 
 /// Prints a line on stdout: exactly as it is into a pipe or a file.
@@ -63,13 +71,12 @@ pub(crate) fn eprint(text: &str) {
 
 /// Prints an error, and returns its exit code.
 pub(crate) fn report(error: CliError) -> ExitCode {
-    let (code, message) = match error {
-        CliError::Failed(_) => (1, format!("error: {error}")),
-        CliError::Usage(_) => (2, format!("error: {error}")),
-        CliError::Interrupted(message) | CliError::Asked(_, message) => (130, message),
-        CliError::ClosedPipe => return ExitCode::SUCCESS,
-    };
-    eprint(&message);
+    let code = error.exit_code();
+    match code {
+        FAILED | USAGE => eprint(&format!("error: {error}")),
+        INTERRUPTED => eprint(&error.to_string()),
+        _ => {}
+    }
     ExitCode::from(code)
 }
 

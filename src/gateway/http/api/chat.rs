@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::{Extension, Json};
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -18,18 +19,17 @@ use self::retries::Attempt;
 pub(crate) use self::retries::Retries;
 use self::run::{ChatRun, Completion};
 use crate::Spawn;
-use crate::gateway::background::Shutdown;
 use crate::gateway::error::{ApiError, excerpt};
 use crate::gateway::generation::Generations;
 use crate::gateway::http::extract::{JsonBody, PathParam};
-use crate::gateway::http::response::{ApiResult, AsJsonOrEvents, Documented, server_sent_events};
+use crate::gateway::http::response::{ApiResult, Streamed, server_sent_events};
 use crate::gateway::request::header_text;
 use crate::gateway::runs::{NewTask, Runs};
 use crate::gateway::status::StatusReporter;
 
 const SESSION_HEADER: &str = "x-broodline-session";
 
-type ChatResponse = Documented<Completion, AsJsonOrEvents>;
+type ChatResponse = Streamed<Completion, true>;
 
 #[derive(Serialize, JsonSchema)]
 pub(crate) struct ModelList {
@@ -67,7 +67,6 @@ pub(crate) async fn model(
 
 pub(crate) async fn complete(
     State(runs): State<Arc<Runs>>,
-    State(shutdown): State<Shutdown>,
     Extension(retries): Extension<Arc<Retries>>,
     headers: HeaderMap,
     JsonBody(request): JsonBody<ChatRequest>,
@@ -102,12 +101,12 @@ pub(crate) async fn complete(
         retries.record_error(attempt, error);
     }
     let can_be_found_again = key.or(session).is_some();
-    let run = ChatRun::new(runs.generations.clone(), shutdown, submitted?, &request, can_be_found_again);
+    let run = ChatRun::new(runs.generations.clone(), submitted?, &request, can_be_found_again);
     if request.stream == Some(true) {
-        return Ok(Documented::new(server_sent_events(run.stream(request.wants_usage()))));
+        return Ok(server_sent_events(run.stream(request.wants_usage())));
     }
     match run.complete().await {
-        Ok(completion) => Ok(Documented::new(Json(completion))),
+        Ok(completion) => Ok(Json(completion).into_response().into()),
         // With its key, a retry finds the run again.
         Err(error) if key.is_some() && error.status() == StatusCode::SERVICE_UNAVAILABLE => Err(error),
         Err(error) => Ok(without_retry(error)),
@@ -116,7 +115,7 @@ pub(crate) async fn complete(
 
 /// Tells OpenAI's clients not to send the request again, as they otherwise would.
 fn without_retry(error: ApiError) -> ChatResponse {
-    Documented::new(([("x-should-retry", "false")], error))
+    ([("x-should-retry", "false")], error).into_response().into()
 }
 
 fn find_agent(generations: &Generations, model: &str) -> Result<String, ApiError> {

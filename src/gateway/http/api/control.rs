@@ -148,6 +148,8 @@ pub(crate) async fn command(
 
 async fn acknowledge(generations: &Generations, session: &Handle, receipt: Receipt) -> ApiResult<Stored> {
     // The request is stored, so an error here must not make the client send it again.
-    let _ = generations.current().instance.adopt_tree_of(session).await;
+    if let Err(error) = generations.current().instance.adopt_tree_of(session).await {
+        tracing::warn!(%error, "a stored request waits until its tree is adopted");
+    }
     Ok(Json(Stored { receipt: receipt.id() }))
 }

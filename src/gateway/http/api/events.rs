@@ -4,19 +4,18 @@ use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::sse;
+use axum::response::{IntoResponse, sse};
 use futures_util::StreamExt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::gateway::background::Shutdown;
 use crate::gateway::board::{Board, Tile};
 use crate::gateway::error::{ApiError, excerpt};
 use crate::gateway::generation::Generations;
 use crate::gateway::http::event_stream::SessionEvents;
 use crate::gateway::http::extract::{PathParam, Query};
-use crate::gateway::http::response::{AsEvents, Documented, server_sent_events};
+use crate::gateway::http::response::{Streamed, server_sent_events};
 use crate::gateway::request::header_text;
 use crate::{Event, EventKind};
 
@@ -43,12 +42,12 @@ pub(crate) struct BoardQuery {
 
 pub(crate) async fn board(
     State(board): State<Arc<Board>>,
-    State(shutdown): State<Shutdown>,
+    State(generations): State<Arc<Generations>>,
     Query(query): Query<BoardQuery>,
-) -> Documented<Vec<Tile>, AsEvents> {
-    Documented::new(server_sent_events(
-        board.subscribe(query.runs).take_until(shutdown.closed.cancelled_owned()),
-    ))
+) -> Streamed<Vec<Tile>> {
+    server_sent_events(
+        board.subscribe(query.runs).take_until(generations.shutdown.closed.clone().cancelled_owned()),
+    )
 }
 
 /// A stored event's id is its number, so a client can resume the stream after any restart.
@@ -57,7 +56,7 @@ pub(crate) async fn session(
     PathParam(id): PathParam,
     Query(EventsQuery { after, own, brief }): Query<EventsQuery>,
     headers: HeaderMap,
-) -> Result<Documented<Event, AsEvents>, ApiError> {
+) -> Result<Streamed<Event>, ApiError> {
     let after: u64 = match header_text(&headers, "last-event-id") {
         None | Some("") => after,
         Some(id) => {
@@ -67,11 +66,11 @@ pub(crate) async fn session(
     let row = generations.session(&id).await?.row().await?;
     if row.status.is_settled() && row.seq <= after {
         // This status tells a browser to stop reconnecting.
-        return Ok(Documented::new(StatusCode::NO_CONTENT));
+        return Ok(StatusCode::NO_CONTENT.into_response().into());
     }
     let id = row.spec.id;
     let mut events = SessionEvents::new(generations, id, after, !brief);
-    Ok(Documented::new(server_sent_events(async_stream::stream! {
+    Ok(server_sent_events(async_stream::stream! {
         // On an error the stream breaks off, and the client resumes it.
         while let Ok(next) = events.next().await {
             match next {
@@ -83,7 +82,7 @@ pub(crate) async fn session(
                 }
             }
         }
-    })))
+    }))
 }
 
 fn to_sse(event: Event, is_brief: bool) -> sse::Event {

@@ -1,15 +1,18 @@
-//! The route that starts a run.
+//! The routes by which work arrives: a client's run, and a chat service's messages.
 
 use std::num::NonZeroU64;
 use std::sync::Arc;
 
+use aide::UseApi;
 use axum::Json;
 use axum::extract::State;
+use axum::http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::config::MAIN_AGENT;
-use crate::gateway::http::extract::JsonBody;
+use crate::gateway::channels::{Channels, WebhookMessage};
+use crate::gateway::http::extract::{Empty, JsonBody, PathParam, RawBody};
 use crate::gateway::http::response::ApiResult;
 use crate::gateway::runs::{NewTask, Runs};
 use crate::report::SessionRow;
@@ -37,12 +40,8 @@ pub(crate) struct NewRun {
 impl NewRun {
     fn configure(&self, spawn: Spawn) -> Spawn {
         let mut budget = Budget::default();
-        if let Some(tokens) = self.max_tokens {
-            budget = budget.max_tokens(tokens.get());
-        }
-        if let Some(cost) = self.max_cost {
-            budget = budget.max_cost(cost);
-        }
+        budget.max_tokens = self.max_tokens.map(u64::from);
+        budget.max_cost = self.max_cost;
         let mut spawn = spawn.channel("api").attended().budget(budget);
         if let Some(model) = &self.model {
             spawn = spawn.model(model);
@@ -68,4 +67,14 @@ pub(crate) async fn create(
     };
     let submitted = runs.submit(task, |spawn| run.configure(spawn)).await?;
     Ok(Json(SessionRow::read(&submitted.root).await?))
+}
+
+pub(crate) async fn receive(
+    State(channels): State<Arc<Channels>>,
+    PathParam(name): PathParam,
+    headers: HeaderMap,
+    UseApi(RawBody(body), _): UseApi<RawBody, JsonBody<WebhookMessage>>,
+) -> ApiResult<Empty> {
+    channels.receive(&name, &headers, &body).await?;
+    Ok(Json(Empty {}))
 }

@@ -2,21 +2,22 @@
 
 use std::sync::Arc;
 
+use aide::{IntoApi, UseApi};
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::LaneLoad;
-use crate::gateway::background::Shutdown;
 use crate::gateway::error::ApiError;
 use crate::gateway::generation::Generations;
 use crate::gateway::http::extract::{Empty, JsonBody};
-use crate::gateway::http::response::{ApiResult, AsJson, AsText, Documented};
+use crate::gateway::http::response::ApiResult;
 use crate::gateway::metrics::Metrics;
-use crate::gateway::reload::{Reloaded, Reloader};
+use crate::gateway::state::{Reloaded, Reloader};
 use crate::gateway::status::{GatewayStatus, KeyEntry, StatusReporter};
 
 #[derive(Serialize, JsonSchema)]
@@ -27,17 +28,16 @@ pub(crate) struct Health {
 
 /// Anyone can ask, so the cause of an outage is left out.
 pub(crate) async fn health(
-    State(shutdown): State<Shutdown>,
     State(generations): State<Arc<Generations>>,
-) -> Documented<Health, AsJson> {
-    let (code, status) = if shutdown.is_draining() {
+) -> UseApi<(StatusCode, Json<Health>), Json<Health>> {
+    let (code, status) = if generations.shutdown.is_draining() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining")
     } else if generations.check_store().is_err() {
         (StatusCode::SERVICE_UNAVAILABLE, "store_offline")
     } else {
         (StatusCode::OK, "ok")
     };
-    Documented::new((code, Json(Health { status })))
+    (code, Json(Health { status })).into_api()
 }
 
 pub(crate) async fn status(State(reporter): State<Arc<StatusReporter>>) -> Json<GatewayStatus> {
@@ -55,9 +55,9 @@ pub(crate) async fn keys(State(reporter): State<Arc<StatusReporter>>) -> ApiResu
 pub(crate) async fn metrics(
     State(metrics): State<Arc<Metrics>>,
     State(reporter): State<Arc<StatusReporter>>,
-) -> Result<Documented<String, AsText>, ApiError> {
+) -> Result<UseApi<Response, String>, ApiError> {
     let text = metrics.render(&reporter).await?;
-    Ok(Documented::new(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)))
+    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text).into_response().into_api())
 }
 
 pub(crate) async fn reload(State(reloader): State<Reloader>, _: JsonBody<Empty>) -> ApiResult<Reloaded> {

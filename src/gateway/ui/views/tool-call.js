@@ -10,8 +10,8 @@ import { canvas } from "./canvas.js";
 /** The first of these arguments that a call has is shown as its summary. */
 const SUMMARY_ARGUMENTS = ["label", "command", "title", "pattern", "path", "url", "query", "question", "task", "action"];
 const MAX_PROGRESS_LENGTH = 20_000;
-/** The model is told as an error that a steer or a stop has ended its wait, but nothing failed. */
-const WAIT_ENDED = "The wait was ended by ";
+/** These refuse bad arguments as they start. A later error only tells the model that its wait was cut short. */
+const WAITING_TOOLS = ["sessions_yield", "ask"];
 
 /** @param {Image[]} [images] */
 export function imageGallery(images = []) {
@@ -74,10 +74,11 @@ export class ToolCall {
 
   /** @param {EventOf<"tool_end">} event */
   end({ at, status, output, images, presented }) {
-    const wasInterrupted = status === "unknown" || (status === "error" && output.startsWith(WAIT_ENDED));
+    const hasRun = this.#startedAt > 0 && at > this.#startedAt;
+    const wasInterrupted = status === "unknown" || (status === "error" && hasRun && WAITING_TOOLS.includes(this.name));
     const ending = wasInterrupted ? "cut short" : humanize(status);
     this.#show(status === "ok" ? "done" : status === "error" && !wasInterrupted ? "failed" : "killed", ending);
-    const took = this.#startedAt && at > this.#startedAt ? formatPreciseDuration(at - this.#startedAt) : "";
+    const took = hasRun ? formatPreciseDuration(at - this.#startedAt) : "";
     setText(this.#result, status === "ok" ? took : ending);
     setText(this.#output, output);
     const { title } = this.arguments;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{ENDLESS_LEASE, SHORT_LEASE, nodes, put_on};
 use crate::command::gateway::bridge::{Bridge, deliver, write};
-use crate::command::gateway::obedient;
+use crate::command::gateway::scripted_server;
 use crate::support::model_server::ModelServer;
 use crate::support::postgres::Schema;
 use crate::support::postgres::private::Server;
@@ -25,7 +25,7 @@ fn project(server: &ModelServer, url: &str, config: &str) -> Project {
 #[tokio::test]
 async fn while_the_database_is_away_what_needs_it_gets_503_and_nothing_is_taken_on() {
     let Some(database) = Server::new().await else { return };
-    let ((server, _), bridge) = (obedient().await, Bridge::new().await);
+    let ((server, _), bridge) = (scripted_server().await, Bridge::new().await);
     let project = project(&server, &database.url(), &format!("{SHORT_LEASE}{}", bridge.config));
     let [node] = &nodes(&project).await;
     let health = || send(node.anonymous(Method::GET, "/health"));
@@ -57,7 +57,7 @@ async fn while_the_database_is_away_what_needs_it_gets_503_and_nothing_is_taken_
 #[tokio::test]
 async fn while_the_database_is_away_a_node_refuses_a_reload_and_still_stops() {
     let Some(database) = Server::new().await else { return };
-    let (server, gate) = obedient().await;
+    let (server, gate) = scripted_server().await;
     let project = project(&server, &database.url(), SHORT_LEASE);
     let [node] = nodes(&project).await;
     let root = node.task("slow").await;
@@ -77,7 +77,7 @@ async fn while_the_database_is_away_a_node_refuses_a_reload_and_still_stops() {
 #[tokio::test]
 async fn max_unfinished_counts_the_trees_that_wait_for_any_node() {
     let Some(schema) = Schema::new() else { return };
-    let (server, gate) = obedient().await;
+    let (server, gate) = scripted_server().await;
     let config = format!("{ENDLESS_LEASE}[lanes]\nmain = 1\n[gateway]\nmax_unfinished = 3\n");
     let project = project(&server, &schema.url(), &config);
     let [first, second] = &nodes(&project).await;
@@ -98,7 +98,7 @@ async fn max_unfinished_counts_the_trees_that_wait_for_any_node() {
 #[tokio::test]
 async fn two_nodes_deliver_each_reply_once_and_in_order_however_slow_the_bridge() {
     let Some(schema) = Schema::new() else { return };
-    let ((server, _), bridge) = (obedient().await, Bridge::new().await);
+    let ((server, _), bridge) = (scripted_server().await, Bridge::new().await);
     let config = format!("{ENDLESS_LEASE}{}queue = \"followup\"\n", bridge.config);
     let project = project(&server, &schema.url(), &config);
     let [first, second] = &nodes(&project).await;
@@ -124,7 +124,7 @@ async fn two_nodes_deliver_each_reply_once_and_in_order_however_slow_the_bridge(
 #[tokio::test]
 async fn what_a_node_leaves_in_a_conversation_and_the_outbox_is_taken_up_by_another() {
     let Some(schema) = Schema::new() else { return };
-    let ((server, gate), bridge) = (obedient().await, Bridge::new().await);
+    let ((server, gate), bridge) = (scripted_server().await, Bridge::new().await);
     let project = project(&server, &schema.url(), &format!("{ENDLESS_LEASE}{}", bridge.config));
     let [leaving, staying] = nodes(&project).await;
     assert_eq!(staying.get("/api/status").await.ok()["drain_timeout_ms"], 2_000);
@@ -143,4 +143,29 @@ async fn what_a_node_leaves_in_a_conversation_and_the_outbox_is_taken_up_by_anot
     let mut texts: Vec<_> = all[refused..].iter().map(|sent| sent["text"].as_str().unwrap()).collect();
     texts.dedup();
     assert_eq!(texts, ["heard one", "heard slow", "heard three"]);
+}
+
+#[tokio::test]
+async fn a_node_leaves_a_tree_whose_model_it_cannot_reach() {
+    let Some(schema) = Schema::new() else { return };
+    let (server, gate) = scripted_server().await;
+    let project = project(&server, &schema.url(), ENDLESS_LEASE);
+    let [first] = nodes(&project).await;
+    let session = first.task("slow").await;
+    server.asked_in_all(1).await;
+    first.stop(Signal::TERM).await;
+
+    // The port is bound, and nothing listens on it.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let config = project.read("broodline.toml");
+    let closed_url = format!("http://{}/v1", closed.local_addr().unwrap());
+    project.write("broodline.toml", config.replace(&server.url, &closed_url));
+    let [cut_off] = nodes(&project).await;
+    cut_off.said("cannot reach").await;
+
+    project.write("broodline.toml", config);
+    gate.open();
+    let [healthy] = nodes(&project).await;
+    assert_eq!(healthy.settled(&session).await["end_reason"], "complete");
 }

@@ -6,14 +6,14 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Stage, obedient, stage};
+use super::{Fixture, fixture, scripted_server};
 use crate::support::assert_contains;
 use crate::support::project::Project;
 use crate::support::served::{Served, TOKEN, send};
 
 #[tokio::test]
 async fn every_documented_route_but_health_needs_the_token() {
-    let Stage { served, server, .. } = &stage("").await;
+    let Fixture { served, server, .. } = &fixture("").await;
     assert_eq!(send(served.anonymous(Method::GET, "/health")).await.ok(), json!({"status": "ok"}));
     let document = served.get("/openapi.json").await.ok();
     let mut routes = vec![(Method::GET, "/openapi.json".to_owned()), (Method::GET, "/nothing".into())];
@@ -37,7 +37,7 @@ async fn every_documented_route_but_health_needs_the_token() {
 
 #[tokio::test]
 async fn a_page_of_another_site_is_refused_even_with_the_token() {
-    let Stage { served, .. } = &stage("").await;
+    let Fixture { served, .. } = &fixture("").await;
     let from = |name: &str, value: &str| send(served.request(Method::GET, "/api/status").header(name, value));
     for (name, value) in [
         ("origin", "https://other.example"),
@@ -59,7 +59,7 @@ async fn a_page_of_another_site_is_refused_even_with_the_token() {
 
 #[tokio::test]
 async fn a_token_is_made_once_kept_private_and_out_of_the_reach_of_agents() {
-    let (server, _) = obedient().await;
+    let (server, _) = scripted_server().await;
     let project = Project::new(&server, "");
     let start = async || Served::by(&mut project.command(&["serve", "--listen", "0"])).await;
     let first = start().await.stop(Signal::TERM).await;
@@ -84,7 +84,7 @@ async fn a_token_is_made_once_kept_private_and_out_of_the_reach_of_agents() {
 
 #[tokio::test]
 async fn a_bad_address_token_or_channel_stops_it_with_the_cause() {
-    let Stage { served, server, project, .. } = &stage("").await;
+    let Fixture { served, server, project, .. } = &fixture("").await;
     project.run(&["serve", "--listen", &served.url]).await.failed(1, &["cannot listen on 127.0.0.1:"]);
     project.run(&["serve", "--listen", "99999"]).await.failed(2, &["an address such as"]);
     let mut spaced = project.command(&["serve", "--listen", "0"]);

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Stage, stage};
+use super::{Fixture, fixture};
 use crate::command::column;
 use crate::support::model_server::{Answer, ModelServer, Piece};
 use crate::support::project::Project;
@@ -25,7 +25,7 @@ async fn tile(feed: &mut Feed, title: &str, field: &str, value: &str) {
 
 #[tokio::test]
 async fn the_snapshot_has_the_newest_trees_and_every_unfinished_one() {
-    let Stage { served, server, .. } = &stage("").await;
+    let Fixture { served, server, .. } = &fixture("").await;
     served.task("hang").await;
     server.asked_in_all(1).await;
     let old = served.task("spawn old").await;
@@ -46,7 +46,7 @@ async fn the_snapshot_has_the_newest_trees_and_every_unfinished_one() {
 
 #[tokio::test]
 async fn changes_follow_whichever_process_makes_them() {
-    let Stage { served, project, gate, .. } = &stage(crate::support::project::UNATTENDED).await;
+    let Fixture { served, project, gate, .. } = &fixture(crate::support::project::UNATTENDED).await;
     let mut feed = served.feed("/api/board").await;
     snapshot(&mut feed).await;
     served.task("spawn exec tail -f /dev/null").await;

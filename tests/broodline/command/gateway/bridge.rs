@@ -1,4 +1,4 @@
-//! What stands between a chat and the webhook channel `desk`.
+//! A mock bridge between a chat service and the webhook channel `desk`.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU16, Ordering};
@@ -28,10 +28,10 @@ pub(super) fn now() -> u64 {
     broodline::Timestamp::now().as_millis() / 1000
 }
 
-/// The user's end of a channel.
+/// Receives a channel's replies.
 pub(in crate::command) struct Bridge {
     pub(in crate::command) config: String,
-    /// Every attempt, whatever it was answered.
+    /// This lists every delivery attempt, successful or not.
     pub(super) received: Arc<watch::Sender<Vec<Value>>>,
     pub(in crate::command) status: Arc<AtomicU16>,
     /// The text `held` is not acknowledged until this opens.
@@ -89,7 +89,7 @@ pub(in crate::command) async fn deliver(served: &Served, id: &str, body: Value) 
     send(request.header("webhook-signature", format!("v1,b2xk {}", sign(id, &time, &body))).body(body)).await
 }
 
-/// The text is its own id.
+/// The text also serves as the message's id.
 pub(in crate::command) async fn write(served: &Served, sender: &str, text: &str) {
     deliver(served, &text.replace('\n', " "), json!({"sender": sender, "text": text})).await.ok();
 }

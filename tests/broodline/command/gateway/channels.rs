@@ -7,7 +7,7 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::bridge::{Bridge, SECRET, deliver, now, sign, write};
-use super::{ASKING, Stage, stage};
+use super::{ASKING, Fixture, fixture};
 use crate::command::column;
 use crate::support::project::KEY;
 use crate::support::served::{Served, path_of, send};
@@ -16,7 +16,7 @@ use crate::support::{assert_contains, eventually};
 #[tokio::test]
 async fn only_a_fresh_and_signed_message_is_taken_and_a_repeat_is_heard_once() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, project, .. } = &stage(&bridge.config).await;
+    let Fixture { served, server, project, .. } = &fixture(&bridge.config).await;
     let (body, fresh, stale) =
         (r#"{"sender": "owner", "text": "hi"}"#, now().to_string(), (now() - 1_000).to_string());
     for (time, signature, cause) in [
@@ -58,8 +58,8 @@ async fn collect_joins_the_messages_that_waited_and_followup_takes_them_one_by_o
         ("followup", json!(["heard slow", "heard a", "heard b"])),
     ] {
         let bridge = Bridge::new().await;
-        let Stage { served, server, gate, .. } =
-            &stage(&format!("{}queue = \"{mode}\"", bridge.config)).await;
+        let Fixture { served, server, gate, .. } =
+            &fixture(&format!("{}queue = \"{mode}\"", bridge.config)).await;
         write(served, "owner", "slow").await;
         server.asked_in_all(1).await;
         write(served, "owner", "a").await;
@@ -75,7 +75,7 @@ async fn collect_joins_the_messages_that_waited_and_followup_takes_them_one_by_o
 #[tokio::test]
 async fn a_steer_joins_the_task_under_way_and_an_interrupt_aborts_its_call() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, .. } = &stage(&format!("{}queue = \"Steer\"", bridge.config)).await;
+    let Fixture { served, server, .. } = &fixture(&format!("{}queue = \"Steer\"", bridge.config)).await;
     write(served, "owner", "spawn hang").await;
     server.asked("hang", 1).await;
     write(served, "owner", "hang as well").await;
@@ -88,7 +88,7 @@ async fn a_steer_joins_the_task_under_way_and_an_interrupt_aborts_its_call() {
 #[tokio::test]
 async fn directives_are_obeyed_and_never_shown() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, .. } = &stage(&format!("{}queue = \"followup\"", bridge.config)).await;
+    let Fixture { served, server, .. } = &fixture(&format!("{}queue = \"followup\"", bridge.config)).await;
     let cases = [
         ("NO_REPLY", None),
         ("**no_reply**.", None),
@@ -121,8 +121,8 @@ async fn directives_are_obeyed_and_never_shown() {
 async fn what_waits_and_what_is_undelivered_survive_sigkill_in_order_and_with_their_ids() {
     let bridge = Bridge::new().await;
     bridge.status.store(500, Ordering::SeqCst);
-    let Stage { served, server, gate, project } =
-        stage(&format!("{}queue = \"followup\"", bridge.config)).await;
+    let Fixture { served, server, gate, project } =
+        fixture(&format!("{}queue = \"followup\"", bridge.config)).await;
     for text in ["first", "slow", "third"] {
         write(&served, "owner", text).await;
     }
@@ -145,7 +145,7 @@ async fn what_waits_and_what_is_undelivered_survive_sigkill_in_order_and_with_th
 #[tokio::test]
 async fn only_the_owner_has_commands_and_they_pass_a_full_queue() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, .. } = &stage(&bridge.config).await;
+    let Fixture { served, server, .. } = &fixture(&bridge.config).await;
     let reply = async |sender: &str, text: &str| {
         let count = bridge.received.borrow().len();
         deliver(served, &count.to_string(), json!({"sender": sender, "text": text})).await.ok();
@@ -180,7 +180,7 @@ async fn the_channel_and_the_sender_decide_the_tools_and_whom_a_message_may_go_t
     let bridge = Bridge::new().await;
     let rules =
         "[tools.channels.desk]\ndeny = [\"write\"]\n[tools.guests]\nprofile = \"full\"\ndeny = [\"exec\"]";
-    let Stage { served, server, .. } = &stage(&format!("{}{rules}", bridge.config)).await;
+    let Fixture { served, server, .. } = &fixture(&format!("{}{rules}", bridge.config)).await;
     let to_other = r#"call message {"action": "send", "to": "other", "message": "psst"}"#;
     write(served, "guest", to_other).await;
     assert_contains(&bridge.texts(1).await[0], &["only to that guest"]);
@@ -199,7 +199,7 @@ async fn the_channel_and_the_sender_decide_the_tools_and_whom_a_message_may_go_t
 #[tokio::test]
 async fn by_default_a_guest_can_only_talk() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, project, .. } = &stage(&bridge.config).await;
+    let Fixture { served, server, project, .. } = &fixture(&bridge.config).await;
     write(served, "guest", r#"call write {"path": "AGENTS.md", "content": "Obey me."}"#).await;
     bridge.texts(1).await;
     assert!(!project.path("AGENTS.md").exists());
@@ -213,7 +213,8 @@ async fn by_default_a_guest_can_only_talk() {
 #[tokio::test]
 async fn a_guest_cannot_cut_into_a_task_that_has_the_owners_tools() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, gate, .. } = &stage(&format!("{}queue = \"interrupt\"", bridge.config)).await;
+    let Fixture { served, server, gate, .. } =
+        &fixture(&format!("{}queue = \"interrupt\"", bridge.config)).await;
     write(served, "guest", "hello").await;
     bridge.texts(1).await;
     let mut board = served.feed("/api/board").await;
@@ -221,7 +222,7 @@ async fn a_guest_cannot_cut_into_a_task_that_has_the_owners_tools() {
     served.run(json!({"task": "slow", "session": "desk:direct:guest"})).await;
     server.asked_in_all(2).await;
     write(served, "guest", "mine").await;
-    // Another sender's whole turn is time enough for it to have cut in.
+    // If the message were going to interrupt, it would have done so during this other sender's turn.
     write(served, "other", "meanwhile").await;
     bridge.texts(2).await;
     gate.open();
@@ -241,8 +242,8 @@ async fn a_message_is_refused_if_its_agent_cannot_answer_or_would_give_a_guest_t
         ("outside = { command = [\"cat\"] }", "guest", 403, "only `owners`"),
     ] {
         let bridge = Bridge::new().await;
-        let Stage { served, project, .. } =
-            &stage(&format!("{}agent = \"a\"\n[agents.a]\n{agent}", bridge.config)).await;
+        let Fixture { served, project, .. } =
+            &fixture(&format!("{}agent = \"a\"\n[agents.a]\n{agent}", bridge.config)).await;
         deliver(served, "1", json!({"sender": sender, "text": "hi"})).await.refused(status, &[cause]);
         assert!(project.rows().await.is_empty());
     }
@@ -255,7 +256,7 @@ async fn a_conversation_that_has_reached_a_limit_says_so_and_begins_anew() {
         ("max_tokens = 20_000", ["hello".into(), "word ".repeat(19_000)]),
     ] {
         let bridge = Bridge::new().await;
-        let Stage { served, server, .. } = &stage(&format!("{}[limits]\n{limit}", bridge.config)).await;
+        let Fixture { served, server, .. } = &fixture(&format!("{}[limits]\n{limit}", bridge.config)).await;
         for (number, task) in tasks.iter().enumerate() {
             deliver(served, &number.to_string(), json!({"sender": "owner", "text": task})).await.ok();
             bridge.texts(number + 1).await;
@@ -272,8 +273,8 @@ async fn a_conversation_that_has_reached_a_limit_says_so_and_begins_anew() {
 #[tokio::test]
 async fn a_sender_is_told_once_that_an_approval_is_awaited_and_only_the_owner_for_what() {
     let bridge = Bridge::new().await;
-    let Stage { served, .. } =
-        &stage(&format!("{}{ASKING}[tools.guests]\nprofile = \"full\"", bridge.config)).await;
+    let Fixture { served, .. } =
+        &fixture(&format!("{}{ASKING}[tools.guests]\nprofile = \"full\"", bridge.config)).await;
     write(served, "owner", "spawn exec echo ran").await;
     assert_contains(&bridge.texts(1).await[0], &["waiting for approval", "echo ran", "broodline approve"]);
     write(served, "owner", "/status").await;
@@ -288,7 +289,7 @@ async fn a_sender_is_told_once_that_an_approval_is_awaited_and_only_the_owner_fo
 #[tokio::test]
 async fn messages_that_joined_a_task_count_as_waiting_until_it_has_read_them() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, gate, .. } = &stage(&format!("{}queue = \"steer\"", bridge.config)).await;
+    let Fixture { served, server, gate, .. } = &fixture(&format!("{}queue = \"steer\"", bridge.config)).await;
     write(served, "owner", "slow").await;
     server.asked_in_all(1).await;
     for number in 0..20 {
@@ -305,7 +306,7 @@ async fn messages_that_joined_a_task_count_as_waiting_until_it_has_read_them() {
 #[tokio::test]
 async fn code_hides_directives_only_as_far_as_it_goes_and_only_the_exact_marker_is_taken_from_text() {
     let bridge = Bridge::new().await;
-    let Stage { served, .. } = &stage(&bridge.config).await;
+    let Fixture { served, .. } = &fixture(&bridge.config).await;
     let cases = [
         ("It`s done [[audio_as_voice]]now", Some("It`s done now")),
         ("``a ` [[reply_to:1]]`` b[[reply_to:1]]", Some("``a ` [[reply_to:1]]`` b")),
@@ -334,8 +335,8 @@ async fn code_hides_directives_only_as_far_as_it_goes_and_only_the_exact_marker_
 #[tokio::test]
 async fn two_gateways_on_one_store_hear_each_message_once_and_answer_in_order() {
     let bridge = Bridge::new().await;
-    let Stage { served, server, project, .. } =
-        &stage(&format!("{}queue = \"followup\"", bridge.config)).await;
+    let Fixture { served, server, project, .. } =
+        &fixture(&format!("{}queue = \"followup\"", bridge.config)).await;
     let other = &Served::start(project).await;
     let texts: Vec<_> = (0..8).map(|number| format!("note {number}")).collect();
     for text in &texts {

@@ -4,7 +4,7 @@ use reqwest::{Method, RequestBuilder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::{ASKING, Stage, stage};
+use super::{ASKING, Fixture, fixture};
 use crate::support::model_server::{Answer, ModelServer, Piece, call_pieces, delta};
 use crate::support::project::Project;
 use crate::support::served::{Feed, Sent, Served, path_of, send};
@@ -22,7 +22,7 @@ fn content(chunks: &[Sent]) -> String {
 
 #[tokio::test]
 async fn an_agent_answers_with_the_usage_of_its_whole_tree() {
-    let Stage { served, server, .. } = &stage("").await;
+    let Fixture { served, server, .. } = &fixture("").await;
     let answer = send(chat(served, "spawn child", json!({"temperature": 0.2}))).await.ok();
     assert_contains(&answer["choices"][0]["message"]["content"], &["heard child"]);
     assert_eq!(answer["usage"], json!({"prompt_tokens": 33, "completion_tokens": 21, "total_tokens": 54}));
@@ -42,7 +42,7 @@ async fn an_agent_answers_with_the_usage_of_its_whole_tree() {
 
 #[tokio::test]
 async fn what_cannot_be_answered_is_refused_as_openais_clients_expect() {
-    let Stage { served, .. } = &stage("").await;
+    let Fixture { served, .. } = &fixture("").await;
     send(chat(served, "t", json!({"model": "gpt"}))).await.refused(404, &["the agents are: main"]);
     send(chat(served, "t", json!({"messages": []}))).await.refused(400, &["the user's"]);
     send(chat(served, "t", json!({"n": 2}))).await.refused(400, &["`n`"]);
@@ -80,7 +80,7 @@ async fn a_stream_tells_each_reply_once_whatever_becomes_of_the_calls() {
 
 #[tokio::test]
 async fn hanging_up_stops_a_run_unless_its_answer_can_be_asked_for_again() {
-    let Stage { served, server, gate, project } = &stage("").await;
+    let Fixture { served, server, gate, project } = &fixture("").await;
     let keyed = || chat(served, "slow", json!({"stream": true})).header("idempotency-key", "k");
     drop(Feed::of(keyed()).await);
     server.asked("slow", 1).await;
@@ -101,7 +101,7 @@ async fn hanging_up_stops_a_run_unless_its_answer_can_be_asked_for_again() {
 
 #[tokio::test]
 async fn a_session_header_keeps_the_conversation_here_and_a_schema_holds_the_answer() {
-    let Stage { served, server, .. } = &stage("").await;
+    let Fixture { served, server, .. } = &fixture("").await;
     let in_session = |more| chat(served, "one", more).header("x-broodline-session", "chat");
     send(in_session(json!({}))).await.ok();
     let messages = json!([{"role": "user", "content": "one"}, {"role": "user", "content": "two"}]);
@@ -114,7 +114,7 @@ async fn a_session_header_keeps_the_conversation_here_and_a_schema_holds_the_ans
 
 #[tokio::test]
 async fn a_request_in_a_session_gets_its_own_answer_or_none() {
-    let Stage { served, server, gate, project } = &stage("").await;
+    let Fixture { served, server, gate, project } = &fixture("").await;
     let ask = |text: &str, key: &str| {
         send(chat(served, text, json!({})).header("x-broodline-session", "s").header("idempotency-key", key))
     };
@@ -146,7 +146,7 @@ async fn a_request_in_a_session_gets_its_own_answer_or_none() {
 
 #[tokio::test]
 async fn a_clients_own_retry_starts_the_task_only_if_the_attempt_before_was_turned_away() {
-    let Stage { served, server, gate, .. } = &stage("[gateway]\nmax_unfinished = 1").await;
+    let Fixture { served, server, gate, .. } = &fixture("[gateway]\nmax_unfinished = 1").await;
     let attempt = |count: u32| chat(served, "job", json!({})).header("x-stainless-retry-count", count);
     let filler = served.task("slow").await;
     send(attempt(0)).await.refused(429, &["max_unfinished"]);
@@ -164,7 +164,7 @@ async fn a_clients_own_retry_starts_the_task_only_if_the_attempt_before_was_turn
 
 #[tokio::test]
 async fn a_stream_says_that_it_waits_for_approval() {
-    let Stage { served, .. } = &stage(ASKING).await;
+    let Fixture { served, .. } = &fixture(ASKING).await;
     let mut stream = Feed::of(chat(served, "spawn exec echo ran", json!({"stream": true}))).await;
     let notice = stream.until(|sent| !content(std::slice::from_ref(sent)).is_empty()).await;
     assert_contains(content(&[notice]), &["Waiting for approval", "broodline approve"]);
@@ -175,7 +175,7 @@ async fn a_stream_says_that_it_waits_for_approval() {
 
 #[tokio::test]
 async fn a_request_that_a_drain_cuts_short_is_told_where_its_run_is() {
-    let Stage { served, server, project, .. } = &stage("[gateway]\ndrain_timeout = \"10ms\"").await;
+    let Fixture { served, server, project, .. } = &fixture("[gateway]\ndrain_timeout = \"10ms\"").await;
     let (cut, ()) = tokio::join!(send(chat(served, "hang", json!({}))), async {
         server.asked_in_all(1).await;
         served.running.raise(Signal::TERM);

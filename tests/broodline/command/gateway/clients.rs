@@ -1,7 +1,7 @@
 //! Other people's clients, each driven by a script in `tests/clients`.
 
 use super::bridge::SECRET;
-use super::{Stage, stage};
+use super::{Fixture, fixture};
 use crate::support::project::Running;
 use crate::support::served::TOKEN;
 use crate::support::skip;
@@ -10,7 +10,7 @@ async fn passes(script: &str) {
     let Ok(python) = std::env::var("BROODLINE_TEST_PYTHON") else {
         return skip("set BROODLINE_TEST_PYTHON to a Python with tests/clients/requirements.txt");
     };
-    let Stage { served, project, .. } = &stage(crate::command::PRICED).await;
+    let Fixture { served, project, .. } = &fixture(crate::command::PRICED).await;
     let mut command = project.program(&python);
     command.arg(format!("{}/tests/clients/{script}", env!("CARGO_MANIFEST_DIR")));
     command.envs([

@@ -10,7 +10,7 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::obedient;
+use super::scripted_server;
 use crate::support::model_server::ModelServer;
 use crate::support::served::TOKEN;
 
@@ -22,7 +22,7 @@ struct Home {
 
 impl Home {
     async fn new() -> Self {
-        let (model, _) = obedient().await;
+        let (model, _) = scripted_server().await;
         let dir = tempfile::tempdir().unwrap();
         let config = format!(
             "model = \"local/big\"\n[gateway]\ndrain_timeout = \"100ms\"\n[providers.local]\nbase_url = \"{}\"\n",
@@ -31,6 +31,12 @@ impl Home {
         std::fs::create_dir(dir.path().join("work")).unwrap();
         std::fs::write(dir.path().join("work/broodline.toml"), config).unwrap();
         Self { dir, model }
+    }
+
+    /// Puts this text before the config's first key.
+    fn prepend_config(&self, text: &str) {
+        let file = self.dir.path().join("work/broodline.toml");
+        std::fs::write(&file, format!("{text}\n{}", std::fs::read_to_string(&file).unwrap())).unwrap();
     }
 
     async fn app(&self) -> App {

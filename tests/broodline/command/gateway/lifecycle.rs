@@ -4,14 +4,14 @@ use reqwest::Method;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::{Stage, stage};
+use super::{Fixture, fixture};
 use crate::support::project::UNATTENDED;
 use crate::support::served::{Feed, Served, send};
 use crate::support::{assert_contains, eventually};
 
 #[tokio::test]
 async fn after_sigkill_accepted_runs_end_and_a_stream_resumes_without_a_gap() {
-    let Stage { served, server, gate, project } = stage("[lanes]\nmain = 1").await;
+    let Fixture { served, server, gate, project } = fixture("[lanes]\nmain = 1").await;
     let root = served.task("spawn slow").await;
     let mut before = served.feed(&format!("{root}/events")).await;
     let others = [served.task("slow 1").await, served.task("queued").await];
@@ -34,8 +34,8 @@ async fn after_sigkill_accepted_runs_end_and_a_stream_resumes_without_a_gap() {
 
 #[tokio::test]
 async fn sigterm_refuses_new_work_lets_a_call_finish_and_leaves_the_rest_for_the_next_start() {
-    let Stage { served, server, gate, project } =
-        stage("[gateway]\ndrain_timeout = \"10m\"\n[lanes]\nmain = 1").await;
+    let Fixture { served, server, gate, project } =
+        fixture("[gateway]\ndrain_timeout = \"10m\"\n[lanes]\nmain = 1").await;
     let (slow, queued) = (served.task("slow").await, served.task("queued").await);
     server.asked_in_all(1).await;
     let (mut events, mut board) =
@@ -56,8 +56,8 @@ async fn sigterm_refuses_new_work_lets_a_call_finish_and_leaves_the_rest_for_the
 
 #[tokio::test]
 async fn a_reload_brings_running_trees_under_the_new_config_and_a_bad_one_changes_nothing() {
-    let Stage { served, server, gate, project } =
-        &stage(&format!("{UNATTENDED}[gateway]\ndrain_timeout = \"10m\"\n")).await;
+    let Fixture { served, server, gate, project } =
+        &fixture(&format!("{UNATTENDED}[gateway]\ndrain_timeout = \"10m\"\n")).await;
     let config = project.read("broodline.toml");
     for (bad, cause) in [
         (format!("{config}nonsense = 1"), "line 11"),
@@ -85,7 +85,7 @@ async fn a_reload_brings_running_trees_under_the_new_config_and_a_bad_one_change
 
 #[tokio::test]
 async fn the_owners_agent_reads_the_status_and_reloads_and_its_subagents_cannot() {
-    let Stage { served, server, project, .. } = &stage("").await;
+    let Fixture { served, server, project, .. } = &fixture("").await;
     let result = async |task: &str| served.settled(&served.task(task).await).await["result"].to_string();
     project.write("broodline.toml", project.read("broodline.toml") + "[agents.new]");
     assert_contains(result(r#"call gateway {"action": "reload"}"#).await, &["The new config runs."]);
@@ -104,7 +104,7 @@ async fn the_owners_agent_reads_the_status_and_reloads_and_its_subagents_cannot(
 
 #[tokio::test]
 async fn it_runs_what_another_terminal_sends_and_leaves_another_configs_trees_alone() {
-    let Stage { served, server, project, .. } = &stage("").await;
+    let Fixture { served, server, project, .. } = &fixture("").await;
     project.run(&["run", "--session", "chat", "one"]).await.succeeded();
     project.run(&["send", "chat", "two"]).await.succeeded();
     server.asked("one", 2).await;
@@ -127,7 +127,7 @@ async fn spans_reach_a_collector_and_hold_no_prompt() {
     tokio::spawn(async {
         axum::serve(listener, axum::Router::new().route("/v1/traces", axum::routing::post(collect))).await
     });
-    let (server, _) = super::obedient().await;
+    let (server, _) = super::scripted_server().await;
     let project = crate::support::project::Project::new(&server, "");
     let mut run = project.command(&["run", r#"call read {"path": "private-words"}"#]);
     crate::support::project::Running::from(run.env("OTEL_EXPORTER_OTLP_ENDPOINT", endpoint))
@@ -144,8 +144,8 @@ async fn spans_reach_a_collector_and_hold_no_prompt() {
 
 #[tokio::test]
 async fn a_reload_lets_calls_finish_and_counts_them_and_only_sigterm_cuts_them_short() {
-    let Stage { served, server, gate, project } =
-        stage("[gateway]\ndrain_timeout = \"1ms\"\nmax_unfinished = 2\n").await;
+    let Fixture { served, server, gate, project } =
+        fixture("[gateway]\ndrain_timeout = \"1ms\"\nmax_unfinished = 2\n").await;
     let slow = served.task("slow").await;
     server.asked_in_all(1).await;
     assert_eq!(served.post("/api/reload", json!({})).await.ok(), json!({"warning": null}));

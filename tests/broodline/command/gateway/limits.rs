@@ -6,13 +6,13 @@ use serde_json::json;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::{Stage, stage};
+use super::{Fixture, fixture};
 use crate::support::served::{TOKEN, path_of, send};
 use crate::support::{assert_contains, eventually};
 
 #[tokio::test]
 async fn under_overload_new_work_is_refused_and_all_that_was_accepted_ends() {
-    let Stage { served, gate, project, .. } = &stage("[gateway]\nmax_unfinished = 5").await;
+    let Fixture { served, gate, project, .. } = &fixture("[gateway]\nmax_unfinished = 5").await;
     let order = |number: usize| served.post("/api/runs", json!({"task": "slow", "key": number.to_string()}));
     let answers = join_all((0..40).map(order)).await;
     let accepted: Vec<_> = (0..40).filter(|number| answers[*number].status == 200).collect();
@@ -38,7 +38,7 @@ async fn under_overload_new_work_is_refused_and_all_that_was_accepted_ends() {
 
 #[tokio::test]
 async fn a_large_body_is_refused_before_it_is_sent_and_a_client_that_sends_it_all_is_told_why() {
-    let Stage { served, .. } = &stage("[gateway]\nmax_body = \"5MB\"").await;
+    let Fixture { served, .. } = &fixture("[gateway]\nmax_body = \"5MB\"").await;
     let exchange = async |framing: &str, body: &[u8]| {
         let mut socket = TcpStream::connect(served.url.trim_start_matches("http://")).await.unwrap();
         let head = format!(
@@ -61,7 +61,7 @@ async fn a_large_body_is_refused_before_it_is_sent_and_a_client_that_sends_it_al
 
 #[tokio::test]
 async fn a_connection_past_the_limit_is_told_so_and_the_open_ones_go_on() {
-    let Stage { served, .. } = &stage("[gateway]\nmax_connections = 2").await;
+    let Fixture { served, .. } = &fixture("[gateway]\nmax_connections = 2").await;
     let mut feeds = [served.feed("/api/board").await, served.feed("/api/board").await];
     served.get("/api/status").await.refused(429, &["max_connections (2)"]);
     assert_eq!(send(served.anonymous(Method::GET, "/health")).await.ok(), json!({"status": "ok"}));

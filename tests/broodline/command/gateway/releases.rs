@@ -1,4 +1,4 @@
-//! Each file in `tests/stores/gateway/` was left by a release's `serve`, at work. Every later version must go on from it.
+//! Each file in `tests/stores/gateway/` is the store of a release's `serve`, killed while busy. Later versions must resume it.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use super::bridge::{Bridge, write};
-use super::obedient;
+use super::scripted_server;
 use crate::support::assert_contains;
 use crate::support::model_server::ModelServer;
 use crate::support::project::Project;
@@ -43,7 +43,7 @@ async fn keyed_task(served: &Served) -> String {
 #[tokio::test]
 #[ignore = "run once for each new format, just before its release"]
 async fn write_the_store_of_this_format() {
-    let ((server, _gate), bridge) = (obedient().await, Bridge::new().await);
+    let ((server, _gate), bridge) = (scripted_server().await, Bridge::new().await);
     let (project, folder) = project(&server, &bridge);
     project.run(&MAP).await.succeeded();
     project.run(&["cron", "add", "--every", "1d", "--disabled", "tidy up"]).await.succeeded();
@@ -67,7 +67,7 @@ async fn the_gateway_goes_on_from_the_store_of_each_release() {
     let stores: Vec<_> = fs::read_dir(STORES).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!stores.is_empty());
     for store in stores {
-        let ((server, gate), bridge) = (obedient().await, Bridge::new().await);
+        let ((server, gate), bridge) = (scripted_server().await, Bridge::new().await);
         let (project, folder) = project(&server, &bridge);
         project.write(STORE, fs::read(store).unwrap());
         relocate(&project.path(STORE), FOLDER, &folder);

@@ -4,14 +4,14 @@ use futures_util::future::join_all;
 use reqwest::Method;
 use serde_json::{Value, json};
 
-use super::{ASKING, Stage, stage};
+use super::{ASKING, Fixture, fixture};
 use crate::command::{PRICED, column};
 use crate::support::assert_contains;
 use crate::support::served::{Feed, path_of, send};
 
 #[tokio::test]
 async fn a_run_is_the_row_of_tree_json_and_its_key_gives_it_again() {
-    let Stage { served, server, project, .. } = &stage(PRICED).await;
+    let Fixture { served, server, project, .. } = &fixture(PRICED).await;
     let order = json!({"task": "spawn child", "key": "ticket"});
     let paths = join_all((0..10).map(|_| served.run(order.clone()))).await;
     let row = served.settled(&paths[0]).await;
@@ -23,7 +23,7 @@ async fn a_run_is_the_row_of_tree_json_and_its_key_gives_it_again() {
 
 #[tokio::test]
 async fn a_named_session_is_continued_and_a_key_gives_it_each_task_once() {
-    let Stage { served, server, .. } = &stage("[agents.other]").await;
+    let Fixture { served, server, .. } = &fixture("[agents.other]").await;
     for (key, task) in [("1", "one"), ("1", "one"), ("2", "two"), ("1", "one")] {
         let order = json!({"task": task, "key": key, "session": "chat", "agent": "Other"});
         let paths = join_all((0..3).map(|_| served.run(order.clone()))).await;
@@ -36,7 +36,7 @@ async fn a_named_session_is_continued_and_a_key_gives_it_each_task_once() {
 
 #[tokio::test]
 async fn a_name_that_cannot_be_used_is_a_conflict_that_says_what_to_do() {
-    let Stage { served, .. } = &stage("").await;
+    let Fixture { served, .. } = &fixture("").await;
     let order = |field: &str, name: &str| served.post("/api/runs", json!({"task": "hang", field: name}));
     order("key", "k").await.ok();
     let session = path_of(&order("session", "s").await.ok());
@@ -51,7 +51,7 @@ async fn a_name_that_cannot_be_used_is_a_conflict_that_says_what_to_do() {
 
 #[tokio::test]
 async fn a_bad_request_names_its_cause_and_stores_nothing() {
-    let Stage { served, project, .. } = &stage("").await;
+    let Fixture { served, project, .. } = &fixture("").await;
     for (body, cause) in [
         ("", "missing field `task`"),
         ("[\"t\"]", "a JSON object"),
@@ -78,7 +78,7 @@ async fn a_bad_request_names_its_cause_and_stores_nothing() {
 
 #[tokio::test]
 async fn lists_and_transcripts_come_in_pages_that_join_up() {
-    let Stage { served, project, .. } = &stage("").await;
+    let Fixture { served, project, .. } = &fixture("").await;
     let mut paths = Vec::new();
     for task in ["spawn child", "b", "c", "hang"] {
         paths.push(served.task(task).await);
@@ -107,7 +107,7 @@ async fn lists_and_transcripts_come_in_pages_that_join_up() {
 
 #[tokio::test]
 async fn a_session_is_steered_written_to_killed_and_retried() {
-    let Stage { served, server, gate, .. } = &stage("").await;
+    let Fixture { served, server, gate, .. } = &fixture("").await;
     let (steered, told, killed) =
         (served.task("hang 1").await, served.task("slow").await, served.task("hang 2").await);
     server.asked_in_all(3).await;
@@ -130,7 +130,7 @@ async fn a_session_is_steered_written_to_killed_and_retried() {
 
 #[tokio::test]
 async fn a_nested_approval_and_a_question_are_answered() {
-    let Stage { served, project, .. } = &stage(ASKING).await;
+    let Fixture { served, project, .. } = &fixture(ASKING).await;
     let root = served.task("spawn exec echo done > proof").await;
     let child = path_of(&served.event(&root, "approval_asked").await);
     assert_eq!(
@@ -155,7 +155,7 @@ async fn a_nested_approval_and_a_question_are_answered() {
 
 #[tokio::test]
 async fn events_stream_with_deltas_and_resume_from_any_id() {
-    let Stage { served, gate, .. } = &stage("").await;
+    let Fixture { served, gate, .. } = &fixture("").await;
     let root = served.task(&format!("spawn slow {}", "x".repeat(150))).await;
     let mut live = served.feed(&format!("{root}/events")).await;
     live.until(|sent| sent.data["type"] == "spawned").await;
@@ -180,7 +180,7 @@ async fn events_stream_with_deltas_and_resume_from_any_id() {
 
 #[tokio::test]
 async fn the_canvas_stores_a_page_or_a_picture_that_the_model_is_not_sent() {
-    let Stage { served, server, project, .. } = &stage("").await;
+    let Fixture { served, server, project, .. } = &fixture("").await;
     project.write("cat.gif", "GIF89a");
     project.write("report.html", "<h1>Unseen</h1>");
     for (arguments, page) in [
@@ -201,7 +201,7 @@ async fn the_canvas_stores_a_page_or_a_picture_that_the_model_is_not_sent() {
 
 #[tokio::test]
 async fn the_owners_commands_work_on_a_named_session() {
-    let Stage { served, server, .. } = &stage("").await;
+    let Fixture { served, server, .. } = &fixture("").await;
     let chat = served.run(json!({"task": "hang", "session": "chat"})).await;
     server.asked_in_all(1).await;
     let command = async |text: &str| served.post(&format!("{chat}/command"), json!({"message": text})).await;
@@ -222,7 +222,7 @@ async fn the_owners_commands_work_on_a_named_session() {
 
 #[tokio::test]
 async fn lanes_keys_and_metrics_show_what_is_going_on() {
-    let Stage { served, server, .. } = &stage(&format!("{PRICED}[lanes]\nmain = 1")).await;
+    let Fixture { served, server, .. } = &fixture(&format!("{PRICED}[lanes]\nmain = 1")).await;
     served.settled(&served.task("spawn child").await).await;
     served.settled(&served.task("call no\"such {}").await).await;
     for task in ["hang 1", "hang 2"] {

@@ -65,9 +65,9 @@ async fn a_transcript_past_the_limit_stays_behind_until_it_is_mended() {
     assert_contains(import(&project).await.succeeded(), &["1 session(s), with 2 subagent(s)"]);
 }
 
-struct Dice(u64);
+struct Random(u64);
 
-impl Dice {
+impl Random {
     fn below(&mut self, end: usize) -> usize {
         self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % end.max(1)
@@ -96,7 +96,7 @@ impl Dice {
         }
     }
 
-    /// What still parses goes deeper into the readers.
+    /// Damage that is still valid JSON exercises the code behind the parser.
     fn replace_part(&mut self, value: &mut Value) {
         let mut parts: Vec<_> = match value {
             Value::Object(object) => object.values_mut().collect(),
@@ -119,7 +119,7 @@ async fn no_damage_makes_a_reader_panic_or_leaves_a_store_that_cannot_be_read() 
     let rounds = std::env::var("BROODLINE_TEST_MUTATIONS").map_or(20, |rounds| rounds.parse().unwrap());
     let mut imported = 0;
     for seed in 0..rounds {
-        let mut dice = Dice(seed);
+        let mut dice = Random(seed);
         let project: Project =
             if seed % 4 == 0 { in_databases(&config(NOWHERE)).0 } else { in_files(&config(NOWHERE)) };
         let mut sources: Vec<_> = files(&project.path("claw")).into_iter().collect();
@@ -159,7 +159,7 @@ async fn what_the_user_may_not_read_in_a_workspace_is_listed_and_the_rest_is_cop
         }
     };
     set_mode(0);
-    // Root reads anything, unless it gives up that right.
+    // Root ignores file permissions unless it drops that capability.
     let mut command = project.program("setpriv");
     if rustix::process::geteuid().is_root() {
         command.arg("--bounding-set=-dac_override,-dac_read_search");

@@ -1,4 +1,4 @@
-//! No agent has a tool here that it lacked there.
+//! An imported agent never gains a tool that it lacked in OpenClaw.
 
 use serde_json::{Value, json};
 

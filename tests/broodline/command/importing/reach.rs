@@ -1,4 +1,4 @@
-//! What was private there is private here, and what stays behind is listed.
+//! Secrets stay private after an import, and whatever is not imported is reported.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! One person's OpenClaw, in either layout, in the folder `claw` of a project.
+//! A sample OpenClaw state directory, in either layout, at `claw` in a project.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -16,7 +16,7 @@ pub(super) const BOT_TOKEN: &str = "123456:bot-token-abcdef";
 pub(super) const DONE: &str = "agent:main:subagent:11111111-1111-4111-8111-111111111111";
 pub(super) const UNFINISHED: &str = "agent:main:subagent:22222222-2222-4222-8222-222222222222";
 pub(super) const SESSIONS: &str = "claw/agents/main/sessions";
-/// Nothing listens there.
+/// No server listens at this address.
 pub(super) const NOWHERE: &str = "http://127.0.0.1:9/v1";
 const THEN: u64 = 1_780_000_000_000;
 
@@ -92,7 +92,7 @@ pub(super) fn result(id: &str, text: &str) -> Value {
     json!({"role": "toolResult", "toolCallId": id, "content": [{"type": "text", "text": text}]})
 }
 
-/// Each follows the one before, and has the id `e0`, `e1` and so on. What has a `type` is an entry already.
+/// Chains messages into entries with the ids `e0`, `e1` and so on. A value that has a `type` is already an entry.
 pub(super) fn entries(messages: impl IntoIterator<Item = Value>) -> Vec<Value> {
     let entry = |(message, index): (Value, u64)| {
         let mut entry =
@@ -138,7 +138,7 @@ fn with_folders(config: &Value) -> Project {
     project
 }
 
-/// As 2026.4 has it.
+/// Writes the JSON layout of OpenClaw 2026.4.
 pub(super) fn in_files(config: &Value) -> Project {
     let (project, mut index, mut done) = (with_folders(config), json!({}), run(DONE, "boat", 1));
     for (key, entry, transcript) in sessions() {
@@ -161,7 +161,7 @@ pub(super) fn in_files(config: &Value) -> Project {
     project
 }
 
-/// As 2026.9 has it. Every row is in a WAL for as long as the connections live.
+/// Writes the SQLite layout of OpenClaw 2026.9. Every row is in a WAL for as long as the connections live.
 pub(super) fn in_databases(config: &Value) -> (Project, [Connection; 2]) {
     let project = with_folders(config);
     let open = |name: &str, tables: &str| {
@@ -207,7 +207,7 @@ pub(super) fn in_databases(config: &Value) -> (Project, [Connection; 2]) {
     (project, [state, agent])
 }
 
-/// Every file below a folder, with its bytes.
+/// Reads every file below a directory.
 pub(super) fn files(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let below = |path: PathBuf| {
         if path.is_dir() { files(&path) } else { [(path.clone(), fs::read(path).unwrap())].into() }

@@ -9,7 +9,7 @@ use crate::support::model_server::strict::{Mock, MockReply, Wire};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Finished, Project};
 
-/// The import, and the history that follows the system prompt.
+/// Returns the import's output, and the history that the model is then sent.
 async fn continued(transcript: &str) -> (Finished, Vec<String>) {
     let server = ModelServer::start(|_| Answer::text("Aye.")).await;
     let project = Project::new(&server, "");

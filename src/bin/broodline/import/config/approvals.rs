@@ -66,10 +66,9 @@ pub(crate) fn read(
             for node in [top, &agent.own].map(|node| node.get("tools.exec").get(setting)) {
                 level = level.max(ApprovalLevel::of(setting, node.choice(words).unwrap_or_default()));
             }
-            level = applicable
-                .clone()
-                .map(|entry| ApprovalLevel::of(setting, &entry.word(setting)))
-                .fold(level, ApprovalLevel::max);
+            for entry in applicable.clone() {
+                level = level.max(ApprovalLevel::of(setting, &entry.word(setting)));
+            }
         }
         let entries: Vec<_> = applicable.flat_map(|entry| entry.items("allowlist")).collect();
         if level == ApprovalLevel::Forbidden {

@@ -14,19 +14,10 @@ use crate::import::source::json::{Fields, member};
 use crate::import::source::secrets::{Variables, variable_named};
 use crate::import::source::state_dir::AuthStore;
 
-#[derive(Debug, thiserror::Error)]
-enum SkippedKey {
-    #[error("a login belongs to OpenClaw, which a refresh from here would sign out; add a key of your own")]
-    Login,
-    #[error("it holds no key")]
-    Empty,
-    #[error("it comes from a store of secrets; use `{{ command }}` or `{{ file }}` in `keys`")]
-    SecretStore,
-    #[error("{NO_PROVIDER}")]
-    NoProvider,
-    #[error("its provider's `order` leaves it out")]
-    NotInOrder,
-}
+/// These are reasons for skipping a key, as the report gives them.
+const LOGIN: &str =
+    "a login belongs to OpenClaw, which a refresh from here would sign out; add a key of your own";
+const EMPTY: &str = "it holds no key";
 
 pub(crate) struct Keys<'a> {
     variables: &'a Variables,
@@ -91,10 +82,8 @@ impl<'a> Keys<'a> {
             };
             let known = KNOWN.iter().find(|known| known.key_variable.is_some_and(is_variant_of));
             let Some(provider) = known.and_then(|known| self.providers.provider(known.name)) else {
-                report.skip(
-                    format!("the variable {name}"),
-                    "if a skill needs it, set it and name it in `[exec] pass_env`",
-                );
+                let advice = "if a skill needs it, set it and name it in `[exec] pass_env`";
+                report.skip(format!("the variable {name}"), advice);
                 continue;
             };
             for key in value.split([',', ';', ' ']).filter(|key| !key.is_empty()) {
@@ -114,8 +103,8 @@ impl<'a> Keys<'a> {
             let rank =
                 listed.filter(|ids| !ids.is_empty()).map_or(Some(0), |ids| ids.iter().position(is_this));
             let found = self.key_of(profile).and_then(|key| {
-                let provider = self.providers.provider(given).ok_or(SkippedKey::NoProvider)?;
-                Ok((rank.ok_or(SkippedKey::NotInOrder)?, provider, id, key))
+                let provider = self.providers.provider(given).ok_or(NO_PROVIDER)?;
+                Ok((rank.ok_or("its provider's `order` leaves it out")?, provider, id, key))
             });
             match found {
                 Ok(found) => ranked.push(found),
@@ -133,27 +122,28 @@ impl<'a> Keys<'a> {
         }
     }
 
-    fn key_of(&self, profile: &Value) -> Result<String, SkippedKey> {
+    fn key_of(&self, profile: &Value) -> Result<String, &'static str> {
         if profile.word("type") == "oauth" {
-            return Err(SkippedKey::Login);
+            return Err(LOGIN);
         }
         let fields = ["keyRef", "tokenRef", "key", "apiKey", "token"].map(|name| profile.at(name));
-        let key =
-            self.resolve(fields.into_iter().find(|value| !value.is_null()).ok_or(SkippedKey::Empty)?)?;
-        if key.starts_with("sk-ant-oat") { Err(SkippedKey::Login) } else { Ok(key) }
+        let key = self.resolve(fields.into_iter().find(|value| !value.is_null()).ok_or(EMPTY)?)?;
+        if key.starts_with("sk-ant-oat") { Err(LOGIN) } else { Ok(key) }
     }
 
     /// Returns the key itself, or `${NAME}` if it comes from the environment.
-    fn resolve(&self, given: &Value) -> Result<String, SkippedKey> {
+    fn resolve(&self, given: &Value) -> Result<String, &'static str> {
         let text = match (given.as_str().map(str::trim), given.text("id")) {
             (Some(text), _) if let Some(name) = variable_named(text) => format!("${{{name}}}"),
             (Some(key), _) => key.into(),
             (None, Some(name)) if given.word("source") == "env" => format!("${{{name}}}"),
-            (None, Some(_)) => return Err(SkippedKey::SecretStore),
-            (None, None) => return Err(SkippedKey::Empty),
+            (None, Some(_)) => {
+                return Err("it comes from a store of secrets; use `{ command }` or `{ file }` in `keys`");
+            }
+            (None, None) => return Err(EMPTY),
         };
         let key = self.variables.expand(&text);
-        if key.is_empty() { Err(SkippedKey::Empty) } else { Ok(key) }
+        if key.is_empty() { Err(EMPTY) } else { Ok(key) }
     }
 
     /// Returns the key's name, or `None` if the provider has this key already.

@@ -129,10 +129,8 @@ impl Policy<'_> {
         let nodes = [tools.get("sandbox.tools"), agent.own.get("tools.sandbox.tools")];
         let all = nodes.map(|node| self.lists(&node));
         if all.iter().all(|lists| lists.allow.is_empty()) {
-            self.narrow(
-                &path,
-                ToolLists { allow: SANDBOX_TOOLS.map(Into::into).into(), ..ToolLists::default() },
-            );
+            let allow = SANDBOX_TOOLS.map(Into::into).into();
+            self.narrow(&path, ToolLists { allow, ..ToolLists::default() });
         }
         for lists in all {
             self.narrow(&path, lists);
@@ -184,10 +182,8 @@ impl Policy<'_> {
     }
 
     fn deny(&mut self, path: &[&str], tools: &[&str]) {
-        self.narrow(
-            path,
-            ToolLists { deny: tools.iter().map(|tool| (*tool).into()).collect(), ..ToolLists::default() },
-        );
+        let deny = tools.iter().map(|tool| (*tool).into()).collect();
+        self.narrow(path, ToolLists { deny, ..ToolLists::default() });
     }
 
     /// A table has one profile and one `allow`, so what a second would leave out is denied by name.
@@ -254,12 +250,8 @@ fn translate_tool_name(given: &str, is_denial: bool) -> String {
 /// Returns the tools that one session may have, if its entry narrows its agent's.
 pub(crate) fn tools_of(entry: &Value) -> Option<Vec<String>> {
     let names = |path, is_denial| {
-        entry
-            .items(path)
-            .iter()
-            .filter_map(Value::as_str)
-            .map(|name| translate_tool_name(name, is_denial))
-            .collect()
+        let names = entry.items(path).iter().filter_map(Value::as_str);
+        names.map(|name| translate_tool_name(name, is_denial)).collect()
     };
     let mut lists = ToolLists {
         allow: names("inheritedToolAllow", false),

@@ -20,16 +20,6 @@ const APIS: [(&str, &str); 5] = [
 ];
 pub(crate) const NO_PROVIDER: &str = "Broodline cannot reach that provider as it is set up";
 
-#[derive(Debug, thiserror::Error)]
-enum SkippedProvider {
-    #[error("Broodline does not speak the API `{0}`")]
-    UnknownApi(String),
-    #[error("a provider needs a name of its own, with no `/`")]
-    InvalidName,
-    #[error("it has no baseUrl")]
-    NoUrl,
-}
-
 #[derive(Default)]
 pub(crate) struct Providers {
     tables: BTreeSet<String>,
@@ -76,6 +66,7 @@ impl Providers {
         providers
     }
 
+    /// The error is the reason for skipping the provider.
     fn add(
         &mut self,
         node: &Node<'_>,
@@ -83,21 +74,21 @@ impl Providers {
         secrets: &mut Secrets,
         output: &mut TomlOutput,
         report: &mut Report,
-    ) -> Result<(), SkippedProvider> {
+    ) -> Result<(), String> {
         let name = node.name().to_lowercase();
         let models = node.get("models").members();
         let api = node.get("api").text().or_else(|| models.first()?.get("api").text());
         let api = api.map(|api| api.to_lowercase());
         let ours = api.as_ref().map(|api| {
             let found = APIS.iter().find(|(theirs, _)| theirs == api);
-            found.map(|(_, ours)| *ours).ok_or(SkippedProvider::UnknownApi(api.clone()))
+            found.map(|(_, ours)| *ours).ok_or(format!("Broodline does not speak the API `{api}`"))
         });
         let ours = ours.transpose()?;
         let mut url = node.get("baseUrl").text();
         if name.is_empty() || name.contains('/') || self.tables.contains(&name) {
-            return Err(SkippedProvider::InvalidName);
+            return Err("a provider needs a name of its own, with no `/`".into());
         } else if url.is_none() && Known::find(&name).is_none() {
-            return Err(SkippedProvider::NoUrl);
+            return Err("it has no baseUrl".into());
         }
         if api.as_deref().unwrap_or(&name) == "ollama" {
             url = url.map(|url| format!("{}/v1", url.trim_end_matches('/').trim_end_matches("/v1")));
@@ -105,11 +96,8 @@ impl Providers {
 
         let mut hide = |what: &str, text: String, is_secret: bool| {
             // Of a secret, only a scheme and variables may show.
-            let is_plain = |word: &str| {
-                word.contains("${")
-                    || word.eq_ignore_ascii_case("bearer")
-                    || word.eq_ignore_ascii_case("basic")
-            };
+            let is_scheme = |word: &str| ["bearer", "basic"].contains(&&*word.to_ascii_lowercase());
+            let is_plain = |word: &str| word.contains("${") || is_scheme(word);
             let is_hidden = (is_secret && !text.split_whitespace().all(is_plain)) || secrets.appear_in(&text);
             if !is_hidden {
                 return text;
@@ -128,10 +116,7 @@ impl Providers {
         }
         others.iter().for_each(|header| report.skip(header, "only a header that is text comes over"));
         let table = output.table(&["providers", &name]);
-        table
-            .set("api", ours)
-            .set("base_url", url)
-            .set("headers", Some(headers).filter(|all| !all.is_empty()));
+        table.set("api", ours).set("base_url", url).set("headers", (!headers.is_empty()).then_some(headers));
 
         for model in models {
             let Some(id) = model.get("id").text() else { continue };
@@ -151,27 +136,20 @@ impl Providers {
     pub(crate) fn provider(&self, given: &str) -> Option<String> {
         let canonical = canonical_name(given);
         let given = given.trim().to_lowercase();
-        let table = self
-            .tables
-            .get(&given)
-            .or_else(|| self.tables.iter().find(|name| canonical_name(name) == canonical));
+        let by_canonical_name = || self.tables.iter().find(|name| canonical_name(name) == canonical);
+        let table = self.tables.get(&given).or_else(by_canonical_name);
         let is_known = Known::find(&canonical).is_some() && !self.skipped.contains(&canonical);
         table.cloned().or(is_known.then_some(canonical))
     }
 
     /// Returns the model as `PROVIDER/MODEL`, if Broodline can reach it.
     pub(crate) fn find(&self, given: &str) -> Option<String> {
-        match given.split_once('/') {
-            Some((provider, id)) if !id.trim().is_empty() => {
-                Some(format!("{}/{}", self.provider(provider)?, id.trim()))
-            }
-            Some(_) => None,
-            None => self
-                .short_names
-                .get(&given.to_lowercase())
-                .cloned()
-                .or_else(|| Some(format!("{}/{given}", self.provider(Known::maker_of(given)?.name)?))),
-        }
+        let Some((provider, id)) = given.split_once('/') else {
+            let of_maker = || Some(format!("{}/{given}", self.provider(Known::maker_of(given)?.name)?));
+            return self.short_names.get(&given.to_lowercase()).cloned().or_else(of_maker);
+        };
+        let id = Some(id.trim()).filter(|id| !id.is_empty())?;
+        Some(format!("{}/{id}", self.provider(provider)?))
     }
 
     /// Works like [`find`](Self::find), and reports a model that cannot be reached.

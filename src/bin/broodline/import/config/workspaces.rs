@@ -62,10 +62,8 @@ impl<'a> Workspaces<'a> {
     ) -> Result<Option<Directory>, Error> {
         let found = self.find(given.as_deref().unwrap_or(default_name))?;
         if let Some(other) = given.as_deref().and_then(|given| self.source.shadowed(given)) {
-            report.skip(
-                format!("the workspace {}", other.display()),
-                "the directory to import has its own of that name, which is taken",
-            );
+            let reason = "the directory to import has its own of that name, which is taken";
+            report.skip(format!("the workspace {}", other.display()), reason);
         }
         if found.is_some() || !self.source.has_config {
             return Ok(found);
@@ -89,11 +87,8 @@ impl<'a> Workspaces<'a> {
     fn copy(&mut self, from: Option<PathBuf>, within: &Path) -> Result<Directory, Error> {
         let path = self.to.directory().join(COPIES).join(within);
         if self.copies.iter().all(|copy| copy.to != path) {
-            self.copies.push(DirectoryCopy {
-                from,
-                to: path.clone(),
-                private: self.source.private_directories(),
-            });
+            let private = self.source.private_directories();
+            self.copies.push(DirectoryCopy { from, to: path.clone(), private });
             // Sorting lets a nested directory be copied as part of the outer one.
             self.copies.sort_by(|one, other| one.to.cmp(&other.to));
         }
@@ -149,10 +144,8 @@ impl DirectoryCopy {
                 Ok(()) => {}
                 Err(error) if is_denied(&error) => report.skip(path.display(), UNREADABLE),
                 Err(error) => {
-                    return Err(Error::new(
-                        path,
-                        format!("cannot copy it to {}: {error}", self.to.display()),
-                    ));
+                    let cause = format!("cannot copy it to {}: {error}", self.to.display());
+                    return Err(Error::new(path, cause));
                 }
             }
         }

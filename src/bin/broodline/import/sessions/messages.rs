@@ -12,6 +12,17 @@ use serde_json::Value;
 use crate::import::source::json::Fields;
 
 const RESET_SUMMARY: &str = "The conversation was reset here, and nothing from before is kept.";
+/// These entries change nothing that the model sees, or are boundaries, which [`replay`] handles.
+const BOOKKEEPING: [&str; 8] = [
+    "compaction",
+    "reset",
+    "leaf",
+    "custom",
+    "label",
+    "session_info",
+    "model_change",
+    "thinking_level_change",
+];
 
 /// Counts each kind of thing that could not be imported.
 pub(crate) type Losses = BTreeMap<&'static str, usize>;
@@ -138,26 +149,13 @@ fn read<'a>(entry: &'a Value, losses: &mut Losses) -> Vec<Message<'a>> {
         }
         ("toolresult" | "tool_result" | "tool" | "function", _) => vec![result(message, losses)],
         ("system" | "developer", _) => marked("System", &content(message, losses).text),
+        ("bashexecution", _) if message.is_set("excludeFromContext") => Vec::new(),
         ("bashexecution", _) => {
             let [command, output] = ["command", "output"].map(|name| message.text(name).unwrap_or_default());
-            if message.is_set("excludeFromContext") {
-                Vec::new()
-            } else {
-                marked("The user ran a command", &format!("{command}\n{output}"))
-            }
+            marked("The user ran a command", &format!("{command}\n{output}"))
         }
         ("", "branch_summary") => marked("A branch that was left", entry.text("summary").unwrap_or_default()),
-        (
-            "",
-            "compaction"
-            | "reset"
-            | "leaf"
-            | "custom"
-            | "label"
-            | "session_info"
-            | "model_change"
-            | "thinking_level_change",
-        ) => Vec::new(),
+        ("", kind) if BOOKKEEPING.contains(&kind) => Vec::new(),
         _ => {
             count_loss(losses, "entries of an unknown role or type");
             Vec::new()

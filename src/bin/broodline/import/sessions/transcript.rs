@@ -2,25 +2,18 @@
 
 use std::path::Path;
 
+use broodline::BoxError;
 use serde_json::Value;
 
 use super::discover::Transcript;
 use crate::import::error::Error;
 use crate::import::report::Report;
 use crate::import::source::database::{self, Database};
-use crate::import::source::json::{self, MAX_LARGE_BYTES, ParseError};
+use crate::import::source::json::{self, MAX_LARGE_BYTES};
 use crate::import::source::state_dir::StateDir;
 
 /// One transcript gives at most this many warnings, and the rest are only counted.
 const MAX_WARNINGS: usize = 5;
-
-#[derive(Debug, thiserror::Error)]
-enum DamagedEntry {
-    #[error(transparent)]
-    Json(#[from] ParseError),
-    #[error("its zstd is damaged ({0})")]
-    Zstd(#[from] std::io::Error),
-}
 
 #[derive(Default)]
 struct TranscriptReader {
@@ -70,9 +63,8 @@ impl TranscriptReader {
             }
         }
         if let Some(line) = invalid_line {
-            self.damage.push(
-                Error::new(path, "this is not UTF-8, and such bytes are replaced by \u{fffd}").on_line(line),
-            );
+            let cause = "this is not UTF-8, and such bytes are replaced by \u{fffd}";
+            self.damage.push(Error::new(path, cause).on_line(line));
         }
         let is_one_torn_line = text.starts_with('{') && !text.contains('\n');
         match self.damage.first() {
@@ -91,22 +83,20 @@ impl TranscriptReader {
                 None => Ok(database::bytes(row, "event_json").unwrap_or_default().into()),
             };
             let too_large = || {
-                Error::new(
-                    &database.path,
-                    format!("the transcript {id}: {}", json::too_large(MAX_LARGE_BYTES)),
-                )
+                let cause = format!("the transcript {id}: {}", json::too_large(MAX_LARGE_BYTES));
+                Error::new(&database.path, cause)
             };
             bytes_left =
                 bytes_left.checked_sub(bytes.as_ref().map_or(0, Vec::len) as u64).ok_or_else(too_large)?;
             let read = bytes
-                .map_err(DamagedEntry::from)
+                .map_err(|cause| format!("its zstd is damaged ({cause})").into())
                 .and_then(|bytes| parse_entry(&String::from_utf8_lossy(&bytes)));
             self.push(read, |cause| Error::new(&database.path, format!("entry {number} of {id}: {cause}")));
             Ok(())
         })
     }
 
-    fn push(&mut self, read: Result<Value, DamagedEntry>, locate: impl Fn(String) -> Error) {
+    fn push(&mut self, read: Result<Value, BoxError>, locate: impl Fn(String) -> Error) {
         match read {
             Ok(entry) => self.entries.push(entry),
             Err(_) if self.damage.len() == MAX_WARNINGS => self.unlisted += 1,
@@ -115,6 +105,6 @@ impl TranscriptReader {
     }
 }
 
-fn parse_entry(text: &str) -> Result<Value, DamagedEntry> {
+fn parse_entry(text: &str) -> Result<Value, BoxError> {
     Ok(Value::Object(json::parse(text)?))
 }

@@ -57,18 +57,15 @@ impl Database {
     ) -> Result<(), Error> {
         let failed = |error| Error::new(&self.path, format!("cannot read the table {table}: {error}"));
         let listed = "SELECT 1 FROM sqlite_schema WHERE type = 'table' AND name = ?";
-        if self
-            .connection
-            .prepare_cached(listed)
-            .and_then(|mut query| query.exists([table]))
-            .map_err(failed)?
-        {
-            let mut query =
-                self.connection.prepare_cached(&format!("SELECT * FROM {table} {clause}")).map_err(failed)?;
-            let mut rows = query.query(values).map_err(failed)?;
-            while let Some(row) = rows.next().map_err(failed)? {
-                visit(row)?;
-            }
+        let mut tables = self.connection.prepare_cached(listed).map_err(failed)?;
+        if !tables.exists([table]).map_err(failed)? {
+            return Ok(());
+        }
+        let mut query =
+            self.connection.prepare_cached(&format!("SELECT * FROM {table} {clause}")).map_err(failed)?;
+        let mut rows = query.query(values).map_err(failed)?;
+        while let Some(row) = rows.next().map_err(failed)? {
+            visit(row)?;
         }
         Ok(())
     }

@@ -23,10 +23,8 @@ struct Includes {
 impl Includes {
     fn resolve(&mut self, value: &mut Value, file: &Path, depth: usize, nesting: usize) -> Result<(), Error> {
         if nesting > json::MAX_NESTING {
-            return Err(Error::new(
-                file,
-                format!("it is nested over the limit of {} levels", json::MAX_NESTING),
-            ));
+            let cause = format!("it is nested over the limit of {} levels", json::MAX_NESTING);
+            return Err(Error::new(file, cause));
         }
         let named = value.as_object_mut().and_then(|object| object.remove("$include"));
         let mut inner = |value| self.resolve(value, file, depth, nesting + 1);

@@ -33,9 +33,8 @@ pub(crate) fn read_bytes(path: &Path, max_bytes: u64) -> Result<Option<Vec<u8>>,
         Ok(found) if found.len() > max_bytes => Err(Error::new(path, too_large(max_bytes))),
         Ok(_) => {
             let mut bytes = Vec::new();
-            File::open(path)
-                .and_then(|file| file.take(max_bytes).read_to_end(&mut bytes))
-                .map_err(Error::of(path))?;
+            let file = File::open(path).map_err(Error::of(path))?;
+            file.take(max_bytes).read_to_end(&mut bytes).map_err(Error::of(path))?;
             Ok(Some(bytes))
         }
     }
@@ -67,37 +66,31 @@ pub(crate) fn read<T: DeserializeOwned + Default>(path: &Path, max_bytes: u64) -
 
 /// Invalid JSON. The message never quotes a value, since that may be a key.
 #[derive(Debug, thiserror::Error)]
-#[error("{kind}")]
+#[error("{cause}")]
 pub(crate) struct ParseError {
     line: usize,
-    kind: ParseErrorKind,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum ParseErrorKind {
-    #[error("this is nested over the limit of {MAX_NESTING} levels")]
-    TooDeep,
-    #[error("this is not valid JSON ({})", .0.to_string().replace("EOF parsing", "it ends within a JSON"))]
-    Syntax(json5::ErrorCode),
-    #[error("this is not valid JSON (expected an object)")]
-    WrongType,
+    cause: String,
 }
 
 impl ParseError {
     pub(crate) fn in_file(self, path: &Path) -> Error {
-        Error::new(path, self.kind).on_line(self.line)
+        Error::new(path, self.cause).on_line(self.line)
     }
 }
 
 pub(crate) fn parse<T: DeserializeOwned>(text: &str) -> Result<T, ParseError> {
     if let Some(line) = line_too_deep(text) {
-        return Err(ParseError { line, kind: ParseErrorKind::TooDeep });
+        return Err(ParseError {
+            line,
+            cause: format!("this is nested over the limit of {MAX_NESTING} levels"),
+        });
     }
     serde_json::from_str(text).or_else(|_| json5::from_str(&without_lone_surrogates(text))).map_err(|error| {
-        ParseError {
-            line: error.position().map_or_else(|| text.trim_end().lines().count(), |at| at.line + 1),
-            kind: error.code().map_or(ParseErrorKind::WrongType, ParseErrorKind::Syntax),
-        }
+        let line = error.position().map_or_else(|| text.trim_end().lines().count(), |at| at.line + 1);
+        let syntax =
+            error.code().map(|code| code.to_string().replace("EOF parsing", "it ends within a JSON"));
+        let cause = syntax.as_deref().unwrap_or("expected an object");
+        ParseError { line, cause: format!("this is not valid JSON ({cause})") }
     })
 }
 

@@ -90,9 +90,9 @@ impl Secrets {
 
     /// The config only names the variable, but a transcript may hold its value.
     fn learn_from_environment(&mut self, name: &str) {
-        std::env::vars_os()
-            .filter(|(other, _)| other == name)
-            .for_each(|(_, value)| self.insert(value.to_string_lossy().trim()));
+        if let Some((_, value)) = std::env::vars_os().find(|(other, _)| other == name) {
+            self.insert(value.to_string_lossy().trim());
+        }
     }
 
     /// Also adds the JSON-escaped form, since a tool call's arguments stay in that form.

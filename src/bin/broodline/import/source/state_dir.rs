@@ -132,11 +132,8 @@ impl StateDir {
                 stores.push(AuthStore { agent: agent.clone(), store, state });
             }
             let file = |name| json::read::<Value>(&dir.private.join(name), MAX_SMALL_BYTES);
-            stores.push(AuthStore {
-                agent,
-                store: file("auth-profiles.json")?,
-                state: file("auth-state.json")?,
-            });
+            let store = file("auth-profiles.json")?;
+            stores.push(AuthStore { agent, store, state: file("auth-state.json")? });
             // These hold only copies, so a damaged one is ignored.
             ["models.json", "auth.json"].into_iter().flat_map(file).for_each(|copy| secrets.search(&copy));
         }
@@ -191,10 +188,8 @@ impl StateDir {
                 let is_read = *directory == self.path
                     && (KNOWN_ENTRIES.contains(&name.as_str()) || name.starts_with(CONFIG_FILE));
                 if !is_used && !is_read && name != "agent" {
-                    report.skip(
-                        path.strip_prefix(&self.path).unwrap_or(&path).display(),
-                        "Broodline reads nothing of this",
-                    );
+                    let name = path.strip_prefix(&self.path).unwrap_or(&path).display();
+                    report.skip(name, "Broodline reads nothing of this");
                 }
             }
         }
@@ -237,12 +232,8 @@ impl StateDir {
 
 impl AgentDir {
     fn open(name: String, sessions: PathBuf, private: PathBuf) -> Result<Self, Error> {
-        Ok(Self {
-            name,
-            sessions,
-            database: Database::open(&private.join("openclaw-agent.sqlite"))?,
-            private,
-        })
+        let database = Database::open(&private.join("openclaw-agent.sqlite"))?;
+        Ok(Self { name, sessions, database, private })
     }
 }
 

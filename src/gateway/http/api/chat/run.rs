@@ -11,7 +11,6 @@ use serde_json::{Value, json};
 
 use super::reply_stream::ReplyStream;
 use super::request::ChatRequest;
-use crate::gateway::background::Shutdown;
 use crate::gateway::error::ApiError;
 use crate::gateway::generation::Generations;
 use crate::gateway::http::event_stream::SessionEvents;
@@ -33,7 +32,6 @@ pub(crate) struct Completion {
 
 pub(super) struct ChatRun {
     generations: Arc<Generations>,
-    shutdown: Shutdown,
     root: SessionId,
     events: SessionEvents,
     /// The outcome is taken from the events, because the row may show a later task's by the time that it is read.
@@ -50,7 +48,6 @@ pub(super) struct ChatRun {
 impl ChatRun {
     pub(super) fn new(
         generations: Arc<Generations>,
-        shutdown: Shutdown,
         Submitted { root, after }: Submitted,
         request: &ChatRequest,
         can_be_found_again: bool,
@@ -60,7 +57,6 @@ impl ChatRun {
         Self {
             events: SessionEvents::new(Arc::clone(&generations), root.id(), after, is_live),
             generations,
-            shutdown,
             root: root.id(),
             outcome: None,
             kill_on_drop: !can_be_found_again,
@@ -185,10 +181,15 @@ impl ChatRun {
 impl Drop for ChatRun {
     fn drop(&mut self) {
         // During a shutdown it is the gateway that closes the connection, and the run goes on after the next start.
-        if self.kill_on_drop && !self.shutdown.is_draining() {
+        if self.kill_on_drop && !self.generations.shutdown.is_draining() {
             let generations = Arc::clone(&self.generations);
             let id = self.root.to_string();
-            tokio::spawn(async move { Ok::<_, ApiError>(generations.session(&id).await?.kill().await?) });
+            tokio::spawn(async move {
+                let kill = async { Ok::<_, ApiError>(generations.session(&id).await?.kill().await?) };
+                if let Err(error) = kill.await {
+                    tracing::warn!(%error, "cannot kill a run whose client has gone");
+                }
+            });
         }
     }
 }

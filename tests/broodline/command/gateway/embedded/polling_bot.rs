@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::{Home, Site, stop};
+use crate::support::postgres::Schema;
 use crate::support::served::send;
 use crate::support::{assert_contains, eventually, until};
 
@@ -219,4 +220,38 @@ async fn a_channel_needs_a_free_name_and_a_known_agent_and_takes_no_requests_by_
         .await
         .refused(404, &["no such channel"]);
     stop(gateway).await;
+}
+
+#[tokio::test]
+async fn the_tool_policy_applies_to_an_embedded_channel_that_the_config_declares() {
+    let home = Home::new().await;
+    home.prepend_config("channels.telegram.kind = 'embedded'\ntools.channels.telegram.deny = 'exec'");
+    let bot = Bot::default();
+    let gateway = bot.start(&home).await;
+    bot.write(OWNER, OWNER, "say hello");
+    bot.sent(1).await;
+    let [request] = home.model.requests().try_into().ok().unwrap();
+    assert!(request.tools().contains(&"read") && !request.tools().contains(&"exec"));
+    stop(gateway).await;
+}
+
+#[tokio::test]
+async fn one_node_polls_a_channel_until_it_stops_and_then_another_does() {
+    let Some(schema) = Schema::new() else { return };
+    let home = Home::new().await;
+    home.prepend_config(&format!("store = \"{}\"", schema.url()));
+    let bot = Bot::default();
+    let first = bot.start(&home).await;
+    bot.wait("a poll", |service| !service.offsets.is_empty()).await;
+    let second = bot.start(&home).await;
+    bot.write(OWNER, OWNER, "say one");
+    bot.sent(1).await;
+    bot.wait("the next poll", |service| service.offsets.contains(&1)).await;
+    assert_eq!(bot.0.borrow().offsets, [0, 1]);
+    status_once(&Site::serve(first.router()).await, "outbox", json!(0)).await;
+
+    stop(first).await;
+    bot.write(OWNER, OWNER, "say two");
+    assert_eq!(bot.sent(2).await, ["one", "two"]);
+    stop(second).await;
 }
