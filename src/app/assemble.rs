@@ -19,8 +19,8 @@ use self::tools::Toolbox;
 use super::paths;
 use crate::config::{Config, ConfigDuration, MAIN_AGENT, SettingError};
 use crate::context::EnvironmentPrompt;
-use crate::tools::{Canvas, McpInstructions};
 use crate::hooks::CommandHook;
+use crate::tools::{Canvas, McpInstructions};
 use crate::{Agent, Builder, Limits, state};
 
 /// A function that changes each of a config's agents, usually by adding tools.

@@ -140,7 +140,9 @@ async fn in_existing_session(
         return refuse("has ended; reset it to free its name");
     }
     for (name, value) in stable_settings(&job.settings) {
-        if spec.settings.get(name).is_some_and(|own| own != value) {
+        // An empty policy digest accepts any, and the session keeps its own.
+        let accepts_any = name == "broodline.rules" && value.is_empty();
+        if !accepts_any && spec.settings.get(name).is_some_and(|own| own != value) {
             return refuse(&format!("has another `{name}` than the job; reset it, or use another session"));
         }
     }

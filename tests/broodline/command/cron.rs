@@ -172,3 +172,20 @@ async fn an_outside_agents_job_needs_no_model() {
     line_with(&mut stdout, "swept").await;
     serve.signal(Signal::TERM).await.succeeded();
 }
+
+#[tokio::test]
+async fn a_job_and_the_heartbeat_continue_a_session_that_the_command_line_started() {
+    let server = ModelServer::start(|seen| Answer::text(&format!("reply {}", seen.replies()))).await;
+    for (config, job) in [("", true), ("[heartbeat]\nevery = 1", false)] {
+        let project = Project::new(&server, &format!("{UNATTENDED}{config}"));
+        project.write("HEARTBEAT.md", "- the disk");
+        project.run(&["run", "--session", "main", "hello"]).await.succeeded();
+        if job {
+            cron(&project, &["add", "--at", "1s", "--session", "main", "remind me"]).await;
+        }
+        let mut serve = project.start(&["serve"]);
+        let mut stdout = lines(&mut serve.child().stdout);
+        assert_eq!(line_with(&mut stdout, "").await, "reply 1");
+        serve.signal(Signal::INT).await.succeeded();
+    }
+}
