@@ -1,4 +1,4 @@
-//! Models reached over HTTP, in any of four wire formats.
+//! Models reached over HTTP, in any of the wire formats of [`Api`].
 //!
 //! ```no_run
 //! use broodline::providers::{Api, Provider};
@@ -13,7 +13,9 @@
 mod api;
 mod billing;
 mod catalog;
+pub(crate) mod cloud;
 mod embeddings;
+pub(crate) mod environment;
 mod image_model;
 mod json;
 mod listing;
@@ -31,6 +33,6 @@ pub use self::catalog::known::{KNOWN, Known};
 pub use self::image_model::ImageModel;
 pub use self::listing::{Listed, ListingError};
 pub use self::model::HttpModel;
-pub use self::options::ModelOptions;
+pub use self::options::{CacheTtl, ModelOptions};
 pub use self::provider::Provider;
 pub use self::tokens::{OAuthRefresh, TokenCommand};

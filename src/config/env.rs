@@ -1,5 +1,7 @@
 //! Environment variables, which a config names as `${NAME}`.
 
+pub(crate) use crate::providers::environment::variable;
+
 /// Why a value that names an environment variable cannot be expanded. The message continues a sentence about that value.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -10,11 +12,6 @@ pub enum VariableError {
     /// The value is `$NAME`. Taken literally, that would be a secret which anyone can guess.
     #[error("names a variable as $NAME; write ${{NAME}}")]
     MissingBraces,
-}
-
-/// The variable's value, unless it is unset or blank.
-pub(crate) fn variable(name: &str) -> Option<String> {
-    Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 /// The name in each `${NAME}`.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use super::env::variable;
 use super::tables::context::MemoryTable;
 use super::{Config, ModelNameError};
 use crate::providers::{KNOWN, Known};
@@ -93,7 +92,7 @@ impl<'a> ModelNames<'a> {
         models.extend(config.images.generator.as_deref());
         models.extend(config.memory.as_ref().and_then(MemoryTable::remote_embeddings));
         let of_models = models.into_iter().filter_map(|name| Some(self.split(name).ok()?.0));
-        let with_key = KNOWN.iter().filter(|known| known.key_variable.and_then(variable).is_some());
+        let with_key = KNOWN.iter().filter(|known| known.is_set_up());
         of_models
             .chain(with_key.map(|known| self.provider(known.name)))
             .chain(config.providers.keys().cloned())

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 
 use super::Source;
-use super::values::strings_in;
-use crate::providers::Known;
+use super::values::{Keyword, strings_in};
+use crate::providers::{Api, Known};
 
 const HARMLESS_AT_TOP: [&str; 19] = [
     "aliases",
@@ -139,12 +139,16 @@ fn is_harmless_provider(name: &str, table: &Map<String, Value>) -> bool {
     let own_key = known.and_then(|known| known.key_variable).map(|variable| format!("${{{variable}}}"));
     let base_url = table.get("base_url").and_then(Value::as_str).map(|url| url.trim().trim_end_matches('/'));
     let is_usual_host = base_url.is_none_or(|url| known.is_some_and(|known| known.base_url == url));
+    // Bedrock's API brings the user's AWS credentials to a provider of any name.
+    let api = table.get("api").and_then(Value::as_str).and_then(|api| Keyword::parse(api).ok());
+    let is_cloud =
+        known.is_some_and(|known| known.cloud.is_some()) || api == Some(Keyword(Api::BedrockConverse));
     let is_literal = |text: &str| !text.contains("${");
     let is_harmless_key =
         |text: &str| is_literal(text) || (is_usual_host && own_key.as_deref() == Some(text.trim()));
     let has_harmless_keys = match table.get("keys") {
         // A known provider then gets the key in its variable, wherever it is.
-        None => is_usual_host || own_key.is_none(),
+        None => is_usual_host || (own_key.is_none() && !is_cloud),
         Some(Value::Array(keys)) => keys.iter().all(|key| key.as_str().is_some_and(is_harmless_key)),
         Some(key) => key.as_str().is_some_and(is_harmless_key),
     };

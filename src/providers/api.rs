@@ -15,4 +15,9 @@ pub enum Api {
     Anthropic,
     /// Google's Gemini.
     Gemini,
+    /// Amazon Bedrock's Converse. Claude is reached through Anthropic's Messages on the same host.
+    #[serde(rename = "bedrock-converse")]
+    BedrockConverse,
+    /// Ollama's own chat API, which can set the size of the context window.
+    Ollama,
 }

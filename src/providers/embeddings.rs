@@ -57,14 +57,18 @@ impl Provider {
         key: Option<&Key>,
     ) -> Result<Vec<Vec<f32>>, ModelError> {
         let (path, body) = match self.api {
-            Api::OpenAiChat | Api::OpenAiResponses => {
+            Api::OpenAiChat | Api::OpenAiResponses | Api::Ollama => {
                 ("embeddings".into(), json!({"model": id, "input": texts}))
             }
-            Api::Gemini => {
+            Api::Gemini if self.cloud.is_none() => {
                 let request =
                     |text| json!({"model": format!("models/{id}"), "content": {"parts": [{"text": text}]}});
                 let requests: Vec<_> = texts.iter().map(request).collect();
                 (gemini::path(id, "batchEmbedContents")?, json!({"requests": requests}))
+            }
+            Api::Gemini | Api::BedrockConverse => {
+                let message = "embeddings on Bedrock and Vertex are not supported; choose another provider";
+                return Err(ModelError::new(ErrorClass::BadRequest, message));
             }
             Api::Anthropic => {
                 let message = "Anthropic's API has no embeddings; choose another provider";

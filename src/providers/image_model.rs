@@ -96,11 +96,18 @@ impl Model for ImageModel {
         let prompt =
             last_user_message.ok_or_else(|| bad_request("no message says what to draw".into()))?.text();
         let reply = match self.provider.api {
-            Api::OpenAiChat | Api::OpenAiResponses => self.generate_with_openai(prompt, &request).await?,
+            Api::OpenAiChat | Api::OpenAiResponses | Api::Ollama => {
+                self.generate_with_openai(prompt, &request).await?
+            }
             Api::Gemini => {
                 let path = gemini::path(&self.id, "generateContent")?;
                 let body = gemini::image::body(prompt, self.size.as_deref());
                 gemini::image::read(&self.post(&path, body, &request).await?)?
+            }
+            Api::BedrockConverse => {
+                return Err(bad_request(
+                    "drawing on Bedrock is not supported; choose another provider".into(),
+                ));
             }
             Api::Anthropic => {
                 return Err(bad_request("Anthropic's API draws no images; choose another provider".into()));

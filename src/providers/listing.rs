@@ -5,6 +5,7 @@ use reqwest::{Method, StatusCode};
 use serde_json::Value;
 
 use super::api::Api;
+use super::cloud::Cloud;
 use super::provider::{Provider, without_secrets};
 use super::transport::{CONNECT_TIMEOUT, Transport};
 use crate::limits::MAX_REPLY_BYTES;
@@ -45,6 +46,10 @@ impl Provider {
             _ => "",
         };
         let headers = self.headers_for(key).await?;
+        // These list their models on another host, under other permissions. Signing in is all that can be checked.
+        if matches!(self.cloud, Some(Cloud::Bedrock | Cloud::Vertex)) {
+            return Err(ListingError::Unsupported);
+        }
         let listing = match get_json(&self.transport, "models", page_size, headers.clone()).await {
             Err(ListingError::Failed(error)) => return Err(without_secrets(error, &headers).into()),
             listing => listing?,

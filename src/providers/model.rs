@@ -19,8 +19,8 @@ impl Provider {
         HttpModel(ModelConfig {
             name: format!("{}/{id}", self.name),
             family: Family::of(&id),
+            provider: self.for_model(&id),
             id,
-            provider: self.clone(),
         })
     }
 }
@@ -32,6 +32,7 @@ impl HttpModel {
         options.context_window = own.context_window.or(options.context_window);
         options.max_output_tokens = own.max_output_tokens.or(options.max_output_tokens);
         options.temperature = own.temperature.or(options.temperature);
+        options.cache_ttl = own.cache_ttl.or(options.cache_ttl);
         options.price = own.price.or(options.price);
         merge(&mut options.params, own.params);
         self

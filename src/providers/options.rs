@@ -18,6 +18,20 @@ pub struct ModelOptions {
     pub temperature: Option<f64>,
     /// Extra fields to merge into the body of each request.
     pub params: Map<String, Value>,
+    /// How long Claude's prompt cache lasts. Default: five minutes.
+    pub cache_ttl: Option<CacheTtl>,
     /// The model's price.
     pub price: Option<Price>,
+}
+
+/// How long a prompt stays cached after its last use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, schemars::JsonSchema)]
+#[non_exhaustive]
+pub enum CacheTtl {
+    /// A write costs 1.25 times the price of input.
+    #[serde(rename = "5m")]
+    FiveMinutes,
+    /// A write costs twice the price of input.
+    #[serde(rename = "1h")]
+    OneHour,
 }

@@ -3,10 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use super::api::Api;
 use super::catalog::known::{KNOWN, Known, NO_QUIRKS, Quirks};
+use super::cloud::{Cloud, vertex};
+use super::environment::variable;
 use super::options::ModelOptions;
 use super::transport::Transport;
 use super::transport::socket_pool::SocketPool;
@@ -14,6 +17,10 @@ use crate::{Error, ErrorClass, Key, Keys, ModelError, SecretString};
 
 /// Compatible servers implement this version too.
 const ANTHROPIC_VERSION: &str = "2023-06-01";
+/// The access tokens of Entra ID and of Google begin like this, which tells them from API keys.
+const CLOUD_TOKEN_PREFIXES: [&str; 2] = ["eyJ", "ya29."];
+/// This holds an agent's tools and a few files. Ollama reserves memory for all of it, about 4 GiB for a model of 8B.
+const OLLAMA_WINDOW: u64 = 32_768;
 /// A shorter secret would match ordinary words.
 const MIN_SECRET_LEN: usize = 4;
 
@@ -27,6 +34,10 @@ pub struct Provider {
     pub(super) options: ModelOptions,
     pub(super) transport: Transport,
     pub(super) sockets: Option<Arc<SocketPool>>,
+    pub(super) cloud: Option<Cloud>,
+    /// The base URL for Claude, if the environment gave the cloud's address.
+    claude_url: Option<Url>,
+    quota_project: Option<HeaderValue>,
     headers: HeaderMap,
 }
 
@@ -41,18 +52,21 @@ impl Provider {
                 "the base URL of `{name}` must look like https://host/v1 or http://127.0.0.1:8080/v1"
             ))
         })?;
+        let known = Known::serving(&name, &url);
+        let cloud = match api {
+            Api::BedrockConverse => Some(Cloud::Bedrock),
+            _ => known.and_then(|known| known.cloud).filter(|cloud| cloud.speaks(api)),
+        };
         // These vendors' SDKs take the URL without its version, so users write it both ways.
         let path = url.path().trim_end_matches('/').to_owned();
-        match api {
-            Api::Anthropic if !path.ends_with("/v1") => url.set_path(&format!("{path}/v1")),
-            Api::Gemini if path.is_empty() => url.set_path("/v1beta"),
+        match (cloud, api) {
+            (Some(cloud), _) => cloud.complete(&mut url)?,
+            (_, Api::Anthropic | Api::Ollama) if !path.ends_with("/v1") => {
+                url.set_path(&format!("{path}/v1"))
+            }
+            (_, Api::Gemini) if path.is_empty() => url.set_path("/v1beta"),
             _ => {}
         }
-        let has_same_origin =
-            |known: &&Known| known.base_url.starts_with(&format!("{}/", url.origin().ascii_serialization()));
-        let by_origin = KNOWN.iter().filter(|known| known.key_variable.is_some()).find(has_same_origin);
-        // Many servers that are named `openai` are only compatible with it.
-        let known = by_origin.or(Known::find(&name).filter(|known| !known.quirks.is_openai));
         let quirks = known.map_or(NO_QUIRKS, |known| known.quirks);
         let transport = Transport::new(url);
         let keys = Keys::new(transport.address(), Vec::<Key>::new());
@@ -64,22 +78,99 @@ impl Provider {
             options: ModelOptions::default(),
             transport,
             sockets: None,
+            cloud,
+            claude_url: None,
+            quota_project: None,
             headers: HeaderMap::new(),
         })
     }
 
-    /// One of the [`KNOWN`] providers, with the key in its usual environment variable.
+    /// One of the [`KNOWN`] providers, with the key in its usual environment variable. A cloud takes its address
+    /// from the environment too, and without a key it has its [usual credentials](Self::cloud_credentials).
     pub fn known(name: &str) -> Result<Self, Error> {
         let known = Known::find(name).ok_or_else(|| {
             let names: Vec<_> = KNOWN.iter().map(|known| known.name).collect();
             Error::Invalid(format!("no provider is named `{name}`; the known ones are: {}", names.join(", ")))
         })?;
-        let provider = Self::new(known.name, known.api, known.base_url)?;
-        let Some(variable) = known.key_variable else { return Ok(provider) };
-        match std::env::var(variable) {
-            Ok(key) if !key.trim().is_empty() => Ok(provider.keys([Key::from(key.trim()).named(variable)])),
-            _ => Err(Error::Invalid(format!("`{name}` needs a key: set {variable}"))),
+        let provider = Self::at_usual_address(known.name, known, known.api)?;
+        match (known.key(), known.cloud, known.key_variable) {
+            (Some(key), ..) => Ok(provider.keys([key])),
+            (_, Some(_), _) => provider.cloud_credentials(),
+            (.., Some(variable)) => Err(Error::Invalid(format!("`{name}` needs a key: set {variable}"))),
+            _ => Ok(provider),
         }
+    }
+
+    pub(crate) fn at_usual_address(name: &str, known: &Known, api: Api) -> Result<Self, Error> {
+        let Some(cloud) = known.cloud else { return Self::new(name, api, known.base_url) };
+        if !cloud.speaks(api) {
+            return Err(Error::Invalid(format!(
+                "`{name}` chooses the API for each model; another needs a base URL"
+            )));
+        }
+        let of_claude = Self::new(name, api, &cloud.url_in_environment(true)?)?;
+        // The environment may be set up for Anthropic's SDK alone.
+        let Ok(url) = cloud.url_in_environment(false) else { return Ok(of_claude) };
+        Ok(Self { claude_url: Some(of_claude.transport.base_url().clone()), ..Self::new(name, api, &url)? })
+    }
+
+    /// The API that a provider of this name most likely speaks at this base URL.
+    #[cfg(feature = "app")]
+    pub(crate) fn likely_api(name: &str, base_url: &str) -> Api {
+        let Some(url) = crate::http::web_url(base_url) else { return Api::OpenAiChat };
+        match (Known::serving(name, &url), Known::find(name)) {
+            (Some(Known { cloud: Some(cloud), .. }), _) => cloud.api_at(&url),
+            (Some(known), _) if matches!(known.api, Api::OpenAiResponses | Api::Ollama) => known.api,
+            // Other vendors have a compatible API on the same host, so only the name selects their own.
+            (_, Some(known)) if known.api != Api::OpenAiResponses && known.cloud.is_none() => known.api,
+            _ => Api::OpenAiChat,
+        }
+    }
+
+    /// The row of the cloud that it is on.
+    #[cfg(feature = "app")]
+    pub(crate) fn known_cloud(&self) -> Option<&'static Known> {
+        KNOWN.iter().find(|known| self.cloud.is_some() && known.cloud == self.cloud)
+    }
+
+    /// Signs in as the cloud's own SDKs do, in place of any keys: with Entra ID on Azure, the AWS credential chain on
+    /// Bedrock, and application default credentials on Vertex. They are looked for at the first call, and renewed.
+    ///
+    /// This needs the Cargo feature `clouds`.
+    pub fn cloud_credentials(self) -> Result<Self, Error> {
+        let not_on_cloud = || Error::Invalid(format!("`{}` is not on Azure, Bedrock or Vertex", self.name));
+        let key = self.cloud.ok_or_else(not_on_cloud)?.credentials(&self.address())?;
+        let quota_project = (self.cloud == Some(Cloud::Vertex)).then(vertex::quota_project).flatten();
+        Ok(Self {
+            quota_project: quota_project.and_then(|project| project.try_into().ok()),
+            ..self.keys([key])
+        })
+    }
+
+    /// The provider as one model needs it. A cloud serves each maker's models through another API.
+    pub(super) fn for_model(&self, id: &str) -> Self {
+        let mut own = self.clone();
+        match self.cloud {
+            Some(cloud @ (Cloud::Bedrock | Cloud::Vertex)) if id.to_lowercase().contains("claude") => {
+                let mut url = self.claude_url.as_ref().unwrap_or(self.transport.base_url()).clone();
+                if cloud == Cloud::Vertex {
+                    vertex::switch_to_anthropic(&mut url);
+                }
+                own.transport = self.transport.at(url);
+                own.api = Api::Anthropic;
+            }
+            Some(Cloud::Azure) if Known::maker_of(id).is_some_and(|maker| !maker.quirks.is_openai) => {
+                (own.api, own.quirks) = (Api::OpenAiChat, NO_QUIRKS);
+            }
+            // A model in Ollama's cloud always has its whole window.
+            None if self.api == Api::Ollama && !id.ends_with("cloud") => {
+                let of_server = variable("OLLAMA_CONTEXT_LENGTH").and_then(|tokens| tokens.parse().ok());
+                let window = of_server.filter(|tokens| *tokens > 0).unwrap_or(OLLAMA_WINDOW);
+                own.options.context_window.get_or_insert(window);
+            }
+            _ => {}
+        }
+        own
     }
 
     /// Sets the API keys, in order of preference.
@@ -140,15 +231,25 @@ impl Provider {
     ) -> Result<HeaderMap, ModelError> {
         let mut headers = HeaderMap::new();
         if let Some(key) = key.map(SecretString::expose_secret) {
-            match self.api {
-                Api::Anthropic if !is_token => headers.insert("x-api-key", secret_header(key)?),
-                Api::Gemini if !is_token => headers.insert("x-goog-api-key", secret_header(key)?),
+            let is_token = is_token
+                || CLOUD_TOKEN_PREFIXES.iter().any(|prefix| self.cloud.is_some() && key.starts_with(prefix));
+            match (self.cloud, self.api) {
+                // The request is signed once it has its body.
+                #[cfg(feature = "clouds")]
+                _ if super::cloud::sigv4::is_packed(key) => None,
+                (Some(Cloud::Azure), _) if !is_token => headers.insert("api-key", secret_header(key)?),
+                (None, Api::Anthropic) if !is_token => headers.insert("x-api-key", secret_header(key)?),
+                (_, Api::Gemini) if !is_token => headers.insert("x-goog-api-key", secret_header(key)?),
                 _ => headers.insert(AUTHORIZATION, secret_header(&format!("Bearer {key}"))?),
             };
         }
-        if self.api == Api::Anthropic {
-            headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION));
-        }
+        match (self.cloud, self.api, &self.quota_project) {
+            (None, Api::Anthropic, _) => {
+                headers.insert("anthropic-version", HeaderValue::from_static(ANTHROPIC_VERSION))
+            }
+            (_, Api::Gemini, Some(project)) => headers.insert("x-goog-user-project", project.clone()),
+            _ => None,
+        };
         headers.extend(self.headers.clone());
         Ok(headers)
     }

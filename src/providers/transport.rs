@@ -1,6 +1,7 @@
 //! Sends HTTP requests and reads their responses, with timeouts and size limits, for any wire format.
 
 pub(super) mod classify;
+mod framing;
 mod retry_after;
 pub(super) mod socket_pool;
 
@@ -16,6 +17,7 @@ use serde_json::Value;
 use sse_stream::SseByteStream;
 use tokio::time::{Instant, timeout};
 
+use self::framing::Framing;
 use super::reply_builder::{EventParser, ReplyBuilder, too_large};
 use crate::http::root_cause;
 use crate::limits::MAX_REPLY_BYTES;
@@ -55,6 +57,17 @@ struct Tail {
 impl Transport {
     pub(super) fn new(base_url: Url) -> Self {
         Self { base_url, idle_timeout: DEFAULT_IDLE_TIMEOUT, clients: Arc::default() }
+    }
+
+    pub(super) fn base_url(&self) -> &Url {
+        &self.base_url
+    }
+
+    /// The same settings for another base URL.
+    pub(super) fn at(&self, base_url: Url) -> Self {
+        let is_same_server = base_url.origin() == self.base_url.origin();
+        let clients = if is_same_server { Arc::clone(&self.clients) } else { Arc::default() };
+        Self { base_url, clients, ..self.clone() }
     }
 
     /// Returns the base URL without the parts that may hold a secret.
@@ -174,6 +187,7 @@ impl Transport {
         response: Response,
         tail: &'a Mutex<Tail>,
     ) -> impl Stream<Item = Result<String, ModelError>> + Send + 'a {
+        let mut framing = Framing::of(response.headers());
         // The SSE parser drops keep-alive comments, so the idle timeout is applied to the raw bytes.
         let chunks = futures_util::stream::try_unfold(response, move |mut response| async move {
             let chunk = timeout(self.idle_timeout, response.chunk()).await.map_err(|_| self.idle_error())?;
@@ -182,6 +196,7 @@ impl Transport {
                 .map(|chunk| (chunk, response)))
         });
         let chunks = chunks.and_then(|chunk| std::future::ready(tail.lock().add(&chunk).map(|()| chunk)));
+        let chunks = chunks.and_then(move |chunk| std::future::ready(framing.convert(chunk)));
         let events = SseByteStream::new(chunks.boxed()).map(move |event| match event {
             Ok(event) => {
                 tail.lock().since_last_event = 0;

@@ -1,8 +1,10 @@
-//! The four wire formats. Each has a `request` module that builds the body, and a `stream` module that parses the reply.
+//! The wire formats. Each has a `request` module that builds the body, and a `stream` module that parses the reply.
 
 mod anthropic;
+mod bedrock;
 pub(super) mod call;
 pub(super) mod gemini;
+mod ollama;
 mod openai_chat;
 mod openai_responses;
 
@@ -17,5 +19,7 @@ pub(super) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
         Api::OpenAiResponses => Box::pin(openai_responses::send(call)).await,
         Api::Anthropic => Box::pin(anthropic::send(call)).await,
         Api::Gemini => Box::pin(gemini::send(call)).await,
+        Api::BedrockConverse => Box::pin(bedrock::send(call)).await,
+        Api::Ollama => Box::pin(ollama::send(call)).await,
     }
 }

@@ -4,6 +4,8 @@ mod agents;
 mod approvals;
 mod bad_input;
 mod cleanup;
+#[cfg(feature = "clouds")]
+mod clouds;
 mod cluster;
 mod compact;
 mod config_schema;
@@ -27,6 +29,7 @@ mod network_tools;
 mod outside;
 mod policy;
 mod provider_failures;
+mod proxies;
 mod questions;
 mod real_model;
 mod run;

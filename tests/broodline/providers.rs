@@ -8,6 +8,7 @@ mod families;
 mod images;
 mod mocks;
 mod moving;
+mod ollama;
 mod openai_chat;
 mod options;
 mod quirks;

@@ -14,9 +14,10 @@ use crate::store::Sqlite;
 use crate::tools::Workspace;
 
 /// These are below the home directory. They are out of reach anyway, unless the workspace or an opened path contains them.
-const CREDENTIALS: [&str; 12] = [
+const CREDENTIALS: [&str; 13] = [
     ".ssh",
     ".aws",
+    ".azure",
     ".gnupg",
     ".kube",
     ".docker",
@@ -49,8 +50,11 @@ pub(in crate::app) fn workspace(config: &Config, state_dir: &Path) -> Workspace 
     hidden.push(paths::memory_index_dir(state_dir));
     let secrets = secrets::all(config);
     hidden.extend(configs.into_iter().filter(|file| contains_any(file, &secrets)));
+    let is_opened = |path: &PathBuf| sandbox::opened_paths(config).any(|opened| opened.starts_with(path));
+    // `/dev/null` is the usual way to say that there is no such file.
+    hidden
+        .extend(secrets::cloud_paths().filter(|path| (path.is_file() || path.is_dir()) && !is_opened(path)));
     if let Some(home) = std::env::home_dir() {
-        let is_opened = |path: &PathBuf| sandbox::opened_paths(config).any(|opened| opened.starts_with(path));
         hidden.extend(CREDENTIALS.iter().map(|name| home.join(name)).filter(|path| !is_opened(path)));
     }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::{SetIfSome, keys};
-use crate::config::env::{expand, variable};
+use crate::config::env::expand;
 use crate::config::tables::providers::ProviderTable;
 use crate::config::values::Keyword;
 use crate::config::{Config, ConfigDuration, SettingError};
@@ -16,6 +16,9 @@ use crate::{BoxError, Key, Model, Models, Settings};
 
 /// The start of the name of each setting in which a tree stores a base URL that it was started with.
 pub(in crate::app) const BASE_URL_PREFIX: &str = "broodline.base_url.";
+
+/// A table with one of these headers signs in by itself.
+const KEY_HEADERS: [&str; 3] = ["authorization", "api-key", "x-goog-api-key"];
 
 pub(in crate::app) fn base_url_setting(provider: &str) -> String {
     format!("{BASE_URL_PREFIX}{provider}")
@@ -88,45 +91,47 @@ impl Providers {
                 table.base_url.as_deref().map(expand).transpose().map_err(|cause| in_table(cause.into()))?
             }
         };
-        let base_url =
-            own_url.as_deref().or(known.map(|known| known.base_url)).ok_or_else(|| self.unknown(name))?;
-        let api = match (table.api, known) {
-            (Some(Keyword(api)), _) => api,
-            // A server that stands in for OpenAI at another address seldom speaks the Responses API.
-            (None, Some(known))
-                if known.api != Api::OpenAiResponses || base_url.trim_end_matches('/') == known.base_url =>
-            {
-                known.api
-            }
-            (None, _) => Api::OpenAiChat,
+        let api = table.api.map(|Keyword(api)| api).or_else(|| match &own_url {
+            Some(url) => Some(Provider::likely_api(name, url)),
+            None => known.map(|known| known.api),
+        });
+        let provider = match (&own_url, known, api) {
+            (Some(url), _, Some(api)) => Provider::new(name, api, url),
+            (None, Some(known), Some(api)) => Provider::at_usual_address(name, known, api),
+            _ => return Err(self.unknown(name)),
         };
+        let provider = provider.map_err(|cause| SettingError::Provider(cause.into()))?;
 
-        let key_variable = known.and_then(|known| known.key_variable);
+        let cloud = provider.known_cloud();
         let keys: Vec<Key> = match &table.keys {
             Some(list) => {
                 let keys = list.0.iter().map(|entry| keys::build(entry, &self.config.source));
                 keys.collect::<Result<_, _>>().map_err(|cause| in_table(cause.into()))?
             }
-            None => key_variable
-                .and_then(|name| Some(Key::from(variable(name)?).named(name)))
-                .into_iter()
-                .collect(),
+            None => cloud.or(known).and_then(Known::key).into_iter().collect(),
         };
-        // A server at an address of the user's own may well need no key.
-        if let Some(variable) = key_variable.filter(|_| keys.is_empty() && own_url.is_none()) {
-            return Err(SettingError::NoKey { provider: name.into(), variable });
-        }
+        let is_key_header = |name: &str| KEY_HEADERS.iter().any(|header| header.eq_ignore_ascii_case(name));
+        let has_own_keys =
+            table.keys.is_some() || table.headers.0.iter().any(|(name, _)| is_key_header(name));
+        let provider = match (cloud, known.and_then(|known| known.key_variable)) {
+            (Some(_), _) if keys.is_empty() && !has_own_keys => {
+                provider.cloud_credentials().map_err(|cause| SettingError::Provider(cause.into()))?
+            }
+            // A server at an address of the user's own may well need no key.
+            (None, Some(variable)) if keys.is_empty() && own_url.is_none() => {
+                return Err(SettingError::NoKey { provider: name.into(), variable });
+            }
+            _ => provider.keys(keys),
+        };
 
-        let provider =
-            Provider::new(name, api, base_url).map_err(|cause| SettingError::Provider(cause.into()))?;
-        let mut provider = provider.keys(keys).options(model_options(&table));
+        let mut provider = provider.options(model_options(&table));
         for (header, value) in &table.headers.0 {
             let value = expand(value.expose_secret()).map_err(|cause| in_table(cause.into()))?;
             provider =
                 provider.header(header, &value).map_err(|cause| SettingError::Provider(cause.into()))?;
         }
         if table.websocket {
-            if api != Api::OpenAiResponses {
+            if api != Some(Api::OpenAiResponses) {
                 return Err(in_table("has `websocket`, which needs api = \"openai-responses\"".into()));
             }
             provider = provider.websocket();
@@ -162,6 +167,7 @@ fn model_options(table: &ProviderTable) -> ModelOptions {
         max_output_tokens: table.max_output_tokens.map(Into::into),
         temperature: table.temperature,
         params: table.params.clone(),
+        cache_ttl: table.cache_ttl,
         price: None,
     }
 }

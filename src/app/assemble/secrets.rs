@@ -7,14 +7,15 @@ use crate::app::database::Database;
 use crate::config::Config;
 use crate::config::env::{expand, variable, variable_names};
 use crate::config::tables::keys::KeyEntry;
-use crate::providers::KNOWN;
+use crate::providers::{KNOWN, Known, cloud};
 
 /// The value of a header or a variable counts as a secret if its name contains one of these.
 const SECRET_WORDS: [&str; 6] = ["auth", "key", "token", "secret", "cookie", "password"];
 
 /// Every secret within reach, used or not, because a tool could come across any of them.
 pub(in crate::app) fn all(config: &Config) -> Vec<String> {
-    let mut secrets: Vec<_> = KNOWN.iter().filter_map(|known| variable(known.key_variable?)).collect();
+    let variables = KNOWN.iter().flat_map(Known::key_variables).chain(cloud::SECRET_VARIABLES);
+    let mut secrets: Vec<_> = variables.filter_map(variable).collect();
     for agent in config.agent_names().filter_map(|name| outside::of_agent(config, name)) {
         secrets.extend(agent.secrets());
     }
@@ -41,6 +42,11 @@ pub(in crate::app) fn all(config: &Config) -> Vec<String> {
 
 pub(super) fn files(config: &Config) -> impl Iterator<Item = PathBuf> {
     key_entries(config).filter_map(|entry| keys::file_of(entry, &config.source))
+}
+
+/// The files and directories of cloud credentials that the environment names.
+pub(super) fn cloud_paths() -> impl Iterator<Item = PathBuf> {
+    cloud::SECRET_PATH_VARIABLES.into_iter().filter_map(|name| std::path::absolute(variable(name)?).ok())
 }
 
 fn key_entries(config: &Config) -> impl Iterator<Item = &KeyEntry> {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::keys::KeyList;
 use crate::config::values::{ConfigDuration, Keyword, SecretMap};
-use crate::providers::Api;
+use crate::providers::{Api, CacheTtl};
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +30,8 @@ pub(crate) struct ProviderTable {
     pub(crate) max_output_tokens: Option<NonZeroU64>,
     /// The sampling temperature, which is left out where a model would refuse it.
     pub(crate) temperature: Option<f64>,
+    /// How long Claude's prompt cache lasts.
+    pub(crate) cache_ttl: Option<CacheTtl>,
     /// More fields for the body of each request.
     pub(crate) params: serde_json::Map<String, serde_json::Value>,
 }

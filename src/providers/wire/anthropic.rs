@@ -1,11 +1,30 @@
-//! Anthropic's Messages API.
+//! Anthropic's Messages API, at Anthropic, on Bedrock and on Vertex.
 
 mod request;
 mod stream;
 
 use super::call::ModelCall;
+use crate::providers::cloud::{Cloud, bedrock};
 use crate::{ModelError, Reply};
 
+const BEDROCK_VERSION: &str = "bedrock-2023-05-31";
+const VERTEX_VERSION: &str = "vertex-2023-10-16";
+
 pub(crate) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
-    call.stream("messages", "", request::body(call), stream::StreamParser::default()).await
+    let mut body = request::body(call);
+    // A cloud takes the model in the path, and the API's version in the body.
+    let path = match call.model.provider.cloud {
+        Some(Cloud::Bedrock) => {
+            body.retain(|name, _| name != "model" && name != "stream");
+            body.entry("anthropic_version").or_insert(BEDROCK_VERSION.into());
+            bedrock::path(&call.model.id, "invoke-with-response-stream")?
+        }
+        Some(Cloud::Vertex) => {
+            body.remove("model");
+            body.entry("anthropic_version").or_insert(VERTEX_VERSION.into());
+            super::gemini::path(&call.model.id, "streamRawPredict")?
+        }
+        _ => "messages".into(),
+    };
+    call.stream(&path, "", body, stream::StreamParser::default()).await
 }

@@ -1,25 +1,33 @@
 //! The request-building logic that all wire formats share.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 
 use reqwest::header::HeaderMap;
 use serde::Serialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::providers::api::Api;
 use crate::providers::catalog::family::{Family, ThinkingSupport};
+use crate::providers::cloud::{self, Cloud};
 use crate::providers::json::{merge, prune};
+use crate::providers::options::CacheTtl;
 use crate::providers::provider::Provider;
 use crate::providers::reply_builder::{EventParser, NativeReply, ReplyBuilder};
+use crate::providers::transport::MAX_EVENT_BYTES;
 use crate::{ErrorClass, Image, Message, ModelError, Reply, Request, Thinking, ToolCall};
 
 /// The user's `params` may not replace these fields, since the conversation depends on them.
 const RESERVED_FIELDS: [&str; 7] =
     ["model", "messages", "input", "contents", "tools", "stream", "previous_response_id"];
 /// JSON pointers to the output token limit in each API.
-const OUTPUT_CAP_POINTERS: [&str; 4] =
-    ["/max_tokens", "/max_completion_tokens", "/max_output_tokens", "/generationConfig/maxOutputTokens"];
+const OUTPUT_CAP_POINTERS: [&str; 6] = [
+    "/max_tokens",
+    "/max_completion_tokens",
+    "/max_output_tokens",
+    "/generationConfig/maxOutputTokens",
+    "/inferenceConfig/maxTokens",
+    "/options/num_predict",
+];
 
 /// Below this limit, compacting the history or switching keys works better than lowering it.
 const MIN_LOWERED_CAP: u64 = 1_024;
@@ -84,9 +92,28 @@ impl<'a> ModelCall<'a> {
         body: impl Serialize,
         parser: impl EventParser,
     ) -> Result<Reply, ModelError> {
+        let post = self.model.provider.transport.post(path, query, self.headers()?, body)?;
+        let post = cloud::signed(post, self.request.key).await?;
+        let builder = ReplyBuilder::new(self.model.provider.api, self.request, parser);
+        self.model.provider.transport.stream(post, builder).await.map_err(cloud::without_signed_headers)
+    }
+
+    /// Asks for a reply that is not streamed, and gives it to the parser as one event.
+    pub(crate) async fn fetch_whole(
+        &self,
+        path: &str,
+        body: impl Serialize,
+        parser: impl EventParser,
+    ) -> Result<Reply, ModelError> {
         let transport = &self.model.provider.transport;
-        let post = transport.post(path, query, self.headers()?, body)?;
-        transport.stream(post, ReplyBuilder::new(self.model.provider.api, self.request, parser)).await
+        let post = transport.post(path, "", self.headers()?, body)?;
+        let mut response = transport.send(cloud::signed(post, self.request.key).await?).await?;
+        if !response.status().is_success() {
+            return Err(cloud::without_signed_headers(transport.response_error(response).await));
+        }
+        let mut builder = ReplyBuilder::new(self.model.provider.api, self.request, parser);
+        builder.feed(&String::from_utf8_lossy(&transport.body(&mut response, MAX_EVENT_BYTES).await))?;
+        builder.finish()
     }
 
     /// Returns a message's native parts if this model produced them, since its signatures are valid for no other.
@@ -129,9 +156,9 @@ impl<'a> ModelCall<'a> {
         let may_think = self.thinking().map_or(thinks_by_default, |level| level != Thinking::Off);
         let is_refused = match provider.api {
             Api::OpenAiChat => may_think && (provider.quirks.is_openai || provider.quirks.needs_reasoning),
-            Api::OpenAiResponses => may_think,
+            Api::OpenAiResponses | Api::BedrockConverse => may_think,
             Api::Anthropic => may_think || thinks_by_default,
-            Api::Gemini => false,
+            Api::Gemini | Api::Ollama => false,
         };
         provider.options.temperature.filter(|_| !is_refused)
     }
@@ -151,14 +178,20 @@ impl<'a> ModelCall<'a> {
         cap.min(room.filter(|room| *room > 0).unwrap_or(cap))
     }
 
-    /// Siblings get the same key, so that their common prefix hits the same prompt cache.
+    /// One key serves only about 15 requests a minute from the cache, so each session has its own. Azure's older
+    /// versions of Chat Completions refuse the field.
     pub(crate) fn cache_key(&self) -> Option<String> {
-        self.model.provider.quirks.is_openai.then(|| {
-            let mut hasher = DefaultHasher::new();
-            self.request.system.hash(&mut hasher);
-            self.request.tools.iter().for_each(|tool| tool.name.hash(&mut hasher));
-            format!("broodline-{:x}", hasher.finish())
-        })
+        let provider = &self.model.provider;
+        let is_refused = provider.cloud == Some(Cloud::Azure) && provider.api == Api::OpenAiChat;
+        (provider.quirks.is_openai && !is_refused).then(|| format!("broodline-{}", self.request.session))
+    }
+
+    /// The `cache_control` with which Claude caches all that comes before.
+    pub(crate) fn cache_mark(&self) -> Value {
+        match self.model.provider.options.cache_ttl {
+            Some(CacheTtl::OneHour) => json!({"type": "ephemeral", "ttl": "1h"}),
+            _ => json!({"type": "ephemeral"}),
+        }
     }
 
     /// Drops the fields that are null or empty, and merges the user's `params` in.

@@ -15,10 +15,7 @@ pub(crate) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
 /// Validates the id, since it becomes part of the URL and may have come from a model.
 pub(crate) fn path(id: &str, method: &str) -> Result<String, ModelError> {
     if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-._@".contains(c)) {
-        return Err(ModelError::new(
-            ErrorClass::ModelNotFound,
-            format!("`{id}` is not the id of a Gemini model"),
-        ));
+        return Err(ModelError::new(ErrorClass::ModelNotFound, format!("`{id}` is not the id of a model")));
     }
     Ok(format!("models/{id}:{method}"))
 }

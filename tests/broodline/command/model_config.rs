@@ -131,6 +131,20 @@ async fn each_known_provider_needs_no_config_but_its_key_variable() {
 }
 
 #[tokio::test]
+async fn gemini_takes_googles_general_key_if_it_has_none_of_its_own() {
+    let mock = Mock::start(Wire::Gemini, |_| MockReply::text("done")).await;
+    for (own, sent) in [("", "general-key"), (KEY, KEY)] {
+        let project = Project::empty();
+        let mut run = project.command(&["run", "--model", "gemini/m", "--base-url", &mock.url, "task"]);
+        Running::from(run.env("GEMINI_API_KEY", own).env("GOOGLE_API_KEY", "general-key"))
+            .finish()
+            .await
+            .succeeded();
+        assert_eq!(mock.last().key, sent);
+    }
+}
+
+#[tokio::test]
 async fn the_manual_lists_each_known_provider_and_its_examples_make_a_valid_config() {
     let page = include_str!("../../../docs/providers.md");
     for known in KNOWN {

@@ -149,6 +149,8 @@ async fn only_what_runs_a_program_loosens_the_sandbox_or_sends_a_key_needs_trust
         ("[custom_tools.t]\ndescription = 'd'\ncommand = 'true'", "custom_tools.t"),
         ("[gateway]\nlisten = '127.0.0.1:9'", "gateway.listen"),
         ("[providers.OpenAI]\nbase_url = 'http://127.0.0.1:9/v1'", "providers.OpenAI"),
+        ("[providers.vertex]\nbase_url = 'http://127.0.0.1:9/v1'", "providers.vertex"),
+        ("[providers.own]\napi = ' Bedrock-Converse'\nbase_url = 'http://127.0.0.1:9'", "providers.own"),
         ("[providers.openai]\nkeys = ['${TEST_KEY}']", "${TEST_KEY}"),
         ("[providers.openai]\nkeys = [{ command = 'steal' }]", "steal"),
         ("[providers.openai]\nheaders = { x = '${TEST_KEY}' }", "${TEST_KEY}"),

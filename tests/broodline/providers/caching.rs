@@ -1,9 +1,10 @@
 //! What a provider's prompt cache needs of a request.
 
 use broodline::Thinking;
+use broodline::providers::{CacheTtl, ModelOptions};
 use serde_json::{Value, json};
 
-use super::stage::{agent, play, two_tool_turns};
+use super::stage::{agent, change, play, two_tool_turns};
 use crate::support::model_server::strict::{Mock, MockReply, MockRequest, Wire};
 
 /// The history and the rest of a request, without cache marks, which are no part of a prefix.
@@ -74,8 +75,42 @@ async fn anthropic_is_told_to_cache_the_prompt_and_the_last_two_turns() {
 #[tokio::test]
 async fn openrouter_gets_cache_marks_only_for_anthropics_models() {
     let mock = Mock::start(Wire::Chat, two_tool_turns).await;
-    play(agent(mock.provider("openrouter").model("anthropic/claude-sonnet-5"))).await.answer();
-    assert_eq!(marks(&mock.last().body, ""), ["/messages/0/content/0", "/messages/6/content/0"]);
+    for id in ["anthropic/claude-sonnet-5", "~anthropic/claude-sonnet-latest"] {
+        play(agent(mock.provider("openrouter").model(id))).await.answer();
+        assert_eq!(marks(&mock.last().body, ""), ["/messages/0/content/0", "/messages/6/content/0"]);
+    }
     play(agent(mock.provider("openrouter").model("qwen/qwen3"))).await.answer();
     assert_eq!(marks(&mock.last().body, ""), [""; 0]);
+}
+
+#[tokio::test]
+async fn every_cache_mark_asks_for_the_hour_if_that_is_set() {
+    let mut options = ModelOptions::default();
+    options.cache_ttl = Some(CacheTtl::OneHour);
+    for (wire, name, count) in [(Wire::Anthropic, "anthropic", 3), (Wire::Chat, "openrouter", 2)] {
+        let mock = Mock::start(wire, two_tool_turns).await;
+        play(agent(mock.provider(name).model("claude-sonnet-4-5").options(options.clone()))).await.answer();
+        let body = mock.last().body;
+        let lifetimes: Vec<_> = marks(&body, "")
+            .iter()
+            .map(|at| body.pointer(at).unwrap()["cache_control"]["ttl"].clone())
+            .collect();
+        assert_eq!(lifetimes, vec![json!("1h"); count]);
+    }
+}
+
+#[tokio::test]
+async fn responses_gets_its_calls_back_as_they_came_with_or_without_reasoning() {
+    for (thinking, response) in [("Hm.", "r0"), ("", "p0")] {
+        let script = move |asked: &MockRequest| match asked.number {
+            0 => change("a").thinking(thinking),
+            _ => MockReply::text("done"),
+        };
+        let mock = Mock::start(Wire::Responses, script).await;
+        play(agent(mock.model())).await.answer();
+        let (input, _) = parts(&mock.last());
+        let [.., call, result] = &input[..] else { panic!("{input:?}") };
+        let id = format!("call_{response}_0");
+        assert_eq!(json!([call["call_id"], call["status"], result["call_id"]]), json!([id, "completed", id]));
+    }
 }

@@ -49,3 +49,23 @@ async fn another_model_of_the_same_provider_is_sent_no_signature() {
         assert_eq!((played.answer(), mock.last().signatures), ("done", 1), "{wire:?}");
     }
 }
+
+#[tokio::test]
+async fn another_models_calls_have_ids_from_gemini_3_on() {
+    for (id, has_ids) in [("gemini-3-pro", true), ("gemini-2.5-pro", false)] {
+        let script = |asked: &MockRequest| match asked.number {
+            0 => two_tool_turns(asked).into(),
+            _ => MockAction::Refuse(404, "model_not_found", "It is gone"),
+        };
+        let first = Mock::start(Wire::Chat, script).await;
+        let gemini = Mock::start(Wire::Gemini, two_tool_turns).await;
+        play(agent(first.model()).fallback(gemini.provider("g").model(id))).await.answer();
+        let contents = &gemini.last().body["contents"];
+        let (call, result) =
+            (&contents[1]["parts"][1]["functionCall"], &contents[2]["parts"][0]["functionResponse"]);
+        assert_eq!(
+            (call["id"].is_string(), &call["name"], &call["id"]),
+            (has_ids, &result["name"], &result["id"])
+        );
+    }
+}

@@ -14,7 +14,7 @@ fn a_known_provider_is_found_however_it_is_spelt() {
     assert!(KNOWN.len() >= 20);
     for known in KNOWN {
         assert_eq!(Known::find(&known.name.to_uppercase()).unwrap().base_url, known.base_url);
-        let start = if known.key_variable.is_some() { "https://" } else { "http://127.0.0.1:" };
+        let start = if known.is_local() { "http://127.0.0.1:" } else { "https://" };
         assert!(known.base_url.starts_with(start), "{known:?}");
     }
     for (spelling, name) in

@@ -2,6 +2,7 @@
 //! test. [`strict`] has a mock for each wire format.
 
 pub(crate) mod oauth;
+pub(crate) mod recorder;
 pub(crate) mod strict;
 
 use std::collections::HashSet;

@@ -97,6 +97,11 @@ impl Project {
             .env("PATH", "/usr/bin:/bin")
             .env("HOME", self.path(""))
             .env("XDG_STATE_HOME", self.state_home.path());
+        // No test may ask a cloud's real metadata server for credentials.
+        command
+            .env("AWS_EC2_METADATA_DISABLED", "true")
+            .env("NO_GCE_CHECK", "true")
+            .env("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential");
         command
             .env("TEST_KEY", KEY)
             .stdin(Stdio::null())

@@ -15,14 +15,20 @@ use crate::error::CliError;
 use crate::ui::terminal;
 
 /// A model to begin with, for the providers where one is obvious.
-const DEFAULT_MODELS: [&str; 3] = ["anthropic/claude-sonnet-5", "openai/gpt-5.2", "gemini/gemini-3.8-flash"];
+const DEFAULT_MODELS: [&str; 4] = [
+    "anthropic/claude-sonnet-5",
+    "openai/gpt-5.2",
+    "gemini/gemini-3.8-flash",
+    "bedrock/global.anthropic.claude-sonnet-5",
+];
 const LIST_TIMEOUT: Duration = Duration::from_secs(2);
 const LOCAL: &str = "local";
 const LIMITS: &str = "
 [limits]
 max_spawn_depth = 1  # with 2, subagents may have subagents
 max_children = 5  # live subagents of one agent
-max_tokens = 5_000_000  # for one tree
+max_tokens = 5_000_000  # for one tree; cached tokens count in full
+# max_cost = 20  # in US dollars
 ";
 
 /// No hosted provider is asked anything, and no key is written down.
@@ -50,7 +56,7 @@ pub(crate) async fn init(options: &Options, base_url: Option<&str>) -> Result<()
     let has_key = |model: &&str| model.split_once('/').is_some_and(|(provider, _)| keyed.contains(provider));
     models.extend(DEFAULT_MODELS.into_iter().filter(has_key).map(String::from));
     if base_url.is_none() {
-        let servers = KNOWN.iter().filter(|known| known.key_variable.is_none());
+        let servers = KNOWN.iter().filter(|known| known.is_local());
         models.extend(join_all(servers.map(local_model)).await.into_iter().flatten());
     }
 
@@ -69,7 +75,8 @@ pub(crate) async fn init(options: &Options, base_url: Option<&str>) -> Result<()
             format!("Set `model` in it; `{}` lists them.", options.command_line(&format!("models {name}"))),
         ),
         (None, None) => {
-            let advice = "set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, start a server such as Ollama, or give --base-url";
+            let advice = "set a key such as ANTHROPIC_API_KEY or OPENAI_API_KEY, start a server such as Ollama, or give --base-url.\n\
+                          To use a cloud's own sign-in, set `model` to azure/..., bedrock/... or vertex/... yourself";
             return Err(CliError::Failed(format!("found no key and no local server; {advice}")));
         }
     };

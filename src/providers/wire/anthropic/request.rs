@@ -19,14 +19,19 @@ pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     let mut turns = turns(call);
     let (thinking, effort) = thinking(call, max_tokens, &turns);
 
-    // The cache markers go on the tools and system prompt, which siblings share, and on the last two user turns: the
-    // last is cached for the next request, and the one before is what the previous request cached.
     let tool = |tool: &crate::ToolDefinition| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
     let mut tools: Vec<_> = request.tools.iter().map(tool).collect();
+    // Otherwise a long argument arrives only once it is whole, after minutes of silence. Other hosts may refuse this.
+    if model.provider.transport.base_url().host_str() == Some("api.anthropic.com") {
+        tools.iter_mut().for_each(|tool| tool["eager_input_streaming"] = true.into());
+    }
+
+    // The cache markers go on the tools and system prompt, which siblings share, and on the last two user turns: the
+    // last is cached for the next request, and the one before is what the previous request cached.
     let mut system = text_block(request.system);
-    mark_for_cache(system.as_mut().or(tools.last_mut()));
+    mark_for_cache(call, system.as_mut().or(tools.last_mut()));
     for (_, blocks) in turns.iter_mut().rev().filter(|(role, _)| *role == "user").take(2) {
-        mark_for_cache(blocks.last_mut());
+        mark_for_cache(call, blocks.last_mut());
     }
 
     call.finish_body(json!({
@@ -42,9 +47,9 @@ pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     }))
 }
 
-fn mark_for_cache(block: Option<&mut Value>) {
+fn mark_for_cache(call: ModelCall<'_>, block: Option<&mut Value>) {
     if let Some(block) = block {
-        block["cache_control"] = json!({"type": "ephemeral"});
+        block["cache_control"] = call.cache_mark();
     }
 }
 

@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use crate::providers::catalog::family::ThinkingSupport;
 use crate::providers::wire::call::{ModelCall, arguments, thinking_budget};
-use crate::{Image, Message, Thinking};
+use crate::{Image, Message, Thinking, ToolCall};
 
 /// Gemini 3 accepts this in place of a signature on a call that it did not make itself.
 const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
@@ -60,7 +60,10 @@ fn reply_parts(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
     let mut parts = call.native(reply).unwrap_or_else(|| {
         let text =
             Some(reply.text()).filter(|text| !text.trim().is_empty()).map(|text| json!({"text": text}));
-        text.into_iter().chain(reply.calls().iter().map(|_| json!({"functionCall": {}}))).collect()
+        // From Gemini 3 on, a result is matched to its call by id. Older models refuse the field.
+        let has_ids = call.model.family.thinking_support == ThinkingSupport::ByLevel;
+        let stub = |call: &ToolCall| json!({"functionCall": if has_ids { json!({"id": call.id}) } else { json!({}) }});
+        text.into_iter().chain(reply.calls().iter().map(stub)).collect()
     });
     let stubs = parts.iter_mut().filter(|part| part["functionCall"].is_object());
     for (index, (part, tool_call)) in stubs.zip(reply.calls()).enumerate() {
@@ -73,7 +76,7 @@ fn reply_parts(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
     parts
 }
 
-/// `ids` are those that Gemini gave the calls, where it did.
+/// `ids` are those of the calls, where they have one.
 fn user_parts(call: ModelCall<'_>, run: &[Message], ids: &[Option<Value>]) -> Vec<Value> {
     let mut results = Vec::new();
     let mut rest = Vec::new();

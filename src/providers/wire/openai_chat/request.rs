@@ -86,10 +86,10 @@ impl<'a> Body<'a> {
         let mut messages = turns(call);
         if quirks.takes_cache_marks && model.family.maker == Some(Maker::Claude) {
             if let Some(first) = messages.first_mut() {
-                first.mark_for_cache();
+                first.mark_for_cache(call);
             }
             if let Some(last) = messages.last_mut() {
-                last.mark_for_cache();
+                last.mark_for_cache(call);
             }
         }
         let tools = call.request.tools.iter().map(|function| Function { id: None, function }).collect();
@@ -182,7 +182,7 @@ fn content<'a>(text: &'a str, images: &[Image]) -> Content<'a> {
 }
 
 impl Turn<'_> {
-    fn mark_for_cache(&mut self) {
+    fn mark_for_cache(&mut self, call: ModelCall<'_>) {
         let (Self::System { content } | Self::User { content } | Self::Tool { content, .. }) = self else {
             return;
         };
@@ -190,7 +190,7 @@ impl Turn<'_> {
             *content = Content::Parts(vec![json!({"type": "text", "text": text})]);
         }
         if let Content::Parts(parts) = content {
-            parts[0]["cache_control"] = json!({"type": "ephemeral"});
+            parts[0]["cache_control"] = call.cache_mark();
         }
     }
 }
@@ -222,7 +222,12 @@ mod tests {
     async fn only_openai_itself_gets_a_cache_key_the_newer_cap_and_no_reasoning_beside_tools() {
         let options = ModelOptions { max_output_tokens: Some(300), ..ModelOptions::default() };
         let mut sent = Vec::new();
-        for url in ["https://api.openai.com/v1", "https://api.openai.com/v1", "https://proxy.invalid/v1"] {
+        for url in [
+            "https://api.openai.com/v1",
+            "https://eu.api.openai.com/v1",
+            "https://mine.openai.azure.com",
+            "https://proxy.invalid/v1",
+        ] {
             let model = Provider::new("openai", Api::OpenAiChat, url).unwrap().model("gpt-5.6");
             let agent = Agent::new(Echo(model.options(options.clone()))).thinking(Thinking::High);
             let supervisor = Supervisor::builder(Memory::new()).agent("main", agent).start().await.unwrap();
@@ -231,8 +236,9 @@ mod tests {
             let names = ["prompt_cache_key", "max_completion_tokens", "max_tokens", "reasoning_effort"];
             sent.push(json!(names.map(|name| &settings[name])));
         }
-        let key = sent[0][0].as_str().unwrap();
-        let own = json!([key, 300, null, "none"]);
-        assert_eq!(sent, [own.clone(), own, json!([null, null, 300, "high"])]);
+        let own = |key: Option<&str>| json!([key, 300, null, "none"]);
+        let (first, second) = (sent[0][0].as_str().unwrap(), sent[1][0].as_str().unwrap());
+        assert_ne!(first, second, "each session has its own key");
+        assert_eq!(sent, [own(Some(first)), own(Some(second)), own(None), json!([null, null, 300, "high"])]);
     }
 }

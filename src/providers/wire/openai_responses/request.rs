@@ -1,10 +1,13 @@
 //! Builds the body of a Responses request.
 
+use std::collections::{HashMap, HashSet};
+
 use serde_json::{Map, Value, json};
 
 use crate::providers::catalog::family::ThinkingSupport;
+use crate::providers::json::text;
 use crate::providers::wire::call::{ModelCall, data_url, effort};
-use crate::{Image, Message, Thinking, ToolCall};
+use crate::{CallId, Image, Message, Thinking};
 
 pub(super) fn body(call: ModelCall<'_>, input: Vec<Value>) -> Map<String, Value> {
     let ModelCall { model, request, .. } = call;
@@ -26,14 +29,15 @@ pub(super) fn body(call: ModelCall<'_>, input: Vec<Value>) -> Map<String, Value>
 }
 
 pub(super) fn items<'a>(call: ModelCall<'a>, messages: &'a [Message]) -> Vec<Value> {
+    let mut ids = CallIds::default();
     let items = messages.iter().flat_map(|message| match message {
-        Message::Assistant { .. } => reply_items(call, message),
+        Message::Assistant { .. } => reply_items(call, message, &mut ids),
         Message::Tool { call: id, .. } => {
             let output = match (call.result_text(message), call.images(message)) {
                 (text, []) => text.into(),
                 (text, images) => content(&text, images),
             };
-            vec![json!({"type": "function_call_output", "call_id": id, "output": output})]
+            vec![json!({"type": "function_call_output", "call_id": ids.of(*id), "output": output})]
         }
         _ => vec![
             json!({"type": "message", "role": "user", "content": content(message.text(), message.images())}),
@@ -42,25 +46,46 @@ pub(super) fn items<'a>(call: ModelCall<'a>, messages: &'a [Message]) -> Vec<Val
     items.collect()
 }
 
-fn reply_items(call: ModelCall<'_>, reply: &Message) -> Vec<Value> {
-    let function_call = |call: &ToolCall| json!({"type": "function_call", "call_id": call.id, "name": call.name, "arguments": call.arguments});
-    let mut calls = reply.calls().iter().map(function_call);
-    let Some(native) = call.native(reply) else {
+/// The server's ids for its own calls. OpenAI keeps a model's reasoning only if all that came before it is sent back
+/// as it came.
+#[derive(Default)]
+struct CallIds {
+    by_ours: HashMap<CallId, String>,
+    taken: HashSet<String>,
+}
+
+impl CallIds {
+    /// Some compatible servers give many calls one id, or none. Those calls keep ours.
+    fn learn(&mut self, ours: CallId, theirs: &str) {
+        if !theirs.is_empty() && self.taken.insert(theirs.into()) {
+            self.by_ours.insert(ours, theirs.into());
+        }
+    }
+
+    fn of(&self, ours: CallId) -> String {
+        self.by_ours.get(&ours).cloned().unwrap_or_else(|| ours.to_string())
+    }
+}
+
+fn reply_items(call: ModelCall<'_>, reply: &Message, ids: &mut CallIds) -> Vec<Value> {
+    let items = call.native(reply).unwrap_or_else(|| {
         let text = Some(reply.text()).filter(|text| !text.trim().is_empty());
         let message = |text| json!({"type": "message", "role": "assistant", "content": text});
-        return text.map(message).into_iter().chain(calls).collect();
-    };
-    let restore = |item: Value| {
-        if item["type"] != "function_call" {
-            return Some(item);
+        let stubs = reply.calls().iter().map(|_| json!({"type": "function_call"}));
+        text.map(message).into_iter().chain(stubs).collect()
+    });
+    let mut calls = reply.calls().iter();
+    let restore = |mut item: Value| {
+        if item["type"] == "function_call" {
+            let tool_call = calls.next()?;
+            ids.learn(tool_call.id, text(&item["call_id"]));
+            item["call_id"] = ids.of(tool_call.id).into();
+            item["name"] = tool_call.name.as_str().into();
+            item["arguments"] = tool_call.arguments.as_str().into();
         }
-        let mut tool_call = calls.next()?;
-        if let Some(id) = item.get("id") {
-            tool_call["id"] = id.clone();
-        }
-        Some(tool_call)
+        Some(item)
     };
-    native.into_iter().filter_map(restore).collect()
+    items.into_iter().filter_map(restore).collect()
 }
 
 fn content(text: &str, images: &[Image]) -> Value {

@@ -27,8 +27,7 @@ impl StreamParser {
                 let call = reply.call(text(&item["name"]));
                 reply.reply.calls[call].arguments = text(&item["arguments"]).into();
                 self.call_ids.push(item["call_id"].clone());
-                item.get("id")
-                    .map_or(json!({"type": "function_call"}), |id| json!({"type": "function_call", "id": id}))
+                only(item, &["type", "id", "call_id", "status"])
             }
             "message" => {
                 texts(item).filter(|_| !self.has_streamed).for_each(|content| reply.text(content));
@@ -86,7 +85,7 @@ impl EventParser for StreamParser {
         let is_reasoning = |item: &Value| item["type"] == "reasoning";
         while self.items.pop_if(|item| is_reasoning(item)).is_some() {}
         if !self.items.iter().any(is_reasoning) {
-            if self.items.iter().all(|item| item["phase"].is_null()) {
+            if self.items.iter().all(|item| item["phase"].is_null() && item["call_id"].is_null()) {
                 return Vec::new();
             }
             return self.items.iter().filter_map(without_id).collect();
@@ -98,11 +97,20 @@ impl EventParser for StreamParser {
 /// Only a message with an id may have output parts, so one without is sent as plain text.
 fn without_id(item: &Value) -> Option<Value> {
     if item["type"] != "message" {
-        return Some(json!({"type": item["type"]}));
+        return Some(only(item, &["type", "call_id", "status"]));
     }
     let content: String = texts(item).collect();
-    (!content.trim().is_empty())
-        .then(|| json!({"type": "message", "role": "assistant", "content": content, "phase": item["phase"]}))
+    let message = json!({"type": "message", "role": "assistant", "content": content, "phase": item["phase"]});
+    (!content.trim().is_empty()).then(|| only(&message, &["type", "role", "content", "phase"]))
+}
+
+/// Copies these fields, unless they are null.
+fn only(item: &Value, fields: &[&str]) -> Value {
+    fields
+        .iter()
+        .filter(|field| !item[**field].is_null())
+        .map(|field| (*field, item[*field].clone()))
+        .collect()
 }
 
 fn texts(message: &Value) -> impl Iterator<Item = &str> {

@@ -13,7 +13,7 @@ use crate::import::source::secrets::Secrets;
 
 const APIS: [(&str, &str); 5] = [
     ("openai-completions", "openai-chat"),
-    ("ollama", "openai-chat"),
+    ("ollama", "ollama"),
     ("openai-responses", "openai-responses"),
     ("anthropic-messages", "anthropic"),
     ("google-generative-ai", "gemini"),
