@@ -207,12 +207,8 @@ impl Catalog {
         if self.setups.len() > MAX_CACHED_SETUPS {
             self.setups.clear();
         }
-        Arc::clone(
-            &self
-                .setups
-                .entry(SetupKey::of(spec))
-                .or_insert_with(|| Arc::new(SessionSetup::new(self, spec, parts))),
-        )
+        let entry = self.setups.entry(SetupKey::of(spec));
+        entry.or_insert_with(|| Arc::new(SessionSetup::new(self, spec, parts))).clone()
     }
 }
 

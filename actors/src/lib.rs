@@ -61,7 +61,7 @@ pub use types::model_error::{ErrorClass, ModelError};
 pub use types::outcome::{EndReason, Failure, FailureKind, Outcome, Worktree};
 pub use types::price::{Money, Price, Tier, Tiers};
 pub use types::registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};
-pub use types::secret_string::SecretString;
+pub use types::secrets::SecretString;
 pub use types::supervision::{OnFailure, Restarts};
 pub use types::thinking::Thinking;
 pub use types::time::Timestamp;

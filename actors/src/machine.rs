@@ -7,10 +7,17 @@
 //!
 //! To add a kind of record:
 //!
-//! - Add the variant to [`Record`], and a sample to the `format_N.jsonl` of the unreleased format.
-//! - Apply it in `state.rs`, and in `history.rs` if the model should see it.
-//! - Map it to an [`EventKind`](crate::EventKind) in `events.rs`.
-//! - Emit it from a file in `transitions/`, and give any new rule its priority in `decide.rs`.
+//! 1. Add the variant to [`Record`], and a sample to the `format_N.jsonl` of the unreleased format.
+//! 2. Apply it in `machine/state.rs`. If the state gains a field, raise `LAYOUT` in `machine/snapshot.rs`.
+//! 3. Check the matches that ignore a new variant silently: `machine/history.rs`, the methods of `Record`, and
+//!    `is_urgent` in `runtime/actors/session/commit.rs`.
+//! 4. Add its [`EventKind`](crate::EventKind) in `types/event.rs`, and map to it in `machine/events.rs`. Add the event
+//!    to the table in `docs/concepts.md`, and regenerate `wire.d.ts` with `UPDATE_WIRE_TYPES=1 .ci/test-page`.
+//! 5. Emit it from a file in `machine/transitions/`, and give any new rule its priority in `machine/decide.rs`.
+//! 6. If something outside causes it, add an [`Input`] or a [`Mail`], and an action in `machine/proptests/actions.rs`.
+//!
+//! To wait until a time, use [`Record::Waiting`] with a new reason, since that already has a timer. Any other stored
+//! time must be added to [`Machine::next_timer`], `State::has_timers` and `State::set_back`.
 
 mod builder;
 mod children;
@@ -43,8 +50,8 @@ pub(crate) use self::failover::{Failover, FailoverAction, FailureContext};
 pub(crate) use self::history::History;
 pub(crate) use self::import::{ImportedCommit, LogBuilder};
 pub(crate) use self::input::{
-    AgentQuota, CheckOutcome, Environment, Input, ModelOutcome, NotSent, ToolOutcome, UnloadCause,
-    WorkerInput,
+    AgentQuota, CheckOutcome, Environment, GuardRefusal, Input, ModelOutcome, NotSent, ToolOutcome,
+    UnloadCause, WorkerInput,
 };
 pub(crate) use self::mail::{Announcement, Inbox, Mail, TaskConfig};
 pub(crate) use self::record::{Charge, Compaction, HistoryEdit, PromptSetup, Record};

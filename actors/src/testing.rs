@@ -1,7 +1,6 @@
 //! A model for testing agents without a provider. Pair it with [`Memory`](crate::store::Memory).
 
 use std::collections::VecDeque;
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,7 +13,8 @@ type Script = dyn Fn(Turn) -> BoxFuture<'static, Result<Reply, ModelError>> + Se
 
 /// A mock model whose replies come from a function. Like a real provider, it refuses a history in which calls
 /// and results do not pair up. Clones share one list of turns.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ScriptedModel({:?})", self.name)]
 #[doc(alias("mock", "fake", "stub"))]
 pub struct ScriptedModel {
     name: String,
@@ -119,12 +119,6 @@ impl Model for ScriptedModel {
         let reply = (self.script)(turn).await?;
         reply.text.split_inclusive(' ').for_each(|word| request.stream_text(word));
         Ok(reply)
-    }
-}
-
-impl fmt::Debug for ScriptedModel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ScriptedModel").field("name", &self.name).finish_non_exhaustive()
     }
 }
 

@@ -8,7 +8,8 @@ pub(crate) fn clip(text: &str, bytes: usize) -> String {
         return text.into();
     }
     let half = bytes.saturating_sub(NOTE_BYTES) / 2;
-    let (head, tail) = (text.floor_char_boundary(half), text.ceil_char_boundary(text.len() - half));
+    let head = text.floor_char_boundary(half);
+    let tail = text.ceil_char_boundary(text.len() - half);
     format!("{}\n[{} bytes left out to save room]\n{}", &text[..head], tail - head, &text[tail..])
 }
 

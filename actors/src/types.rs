@@ -15,11 +15,11 @@ pub(crate) mod model_error;
 pub(crate) mod outcome;
 pub(crate) mod price;
 pub(crate) mod registry;
-pub(crate) mod secret_string;
 pub(crate) mod secrets;
 pub(crate) mod supervision;
 pub(crate) mod thinking;
 pub(crate) mod time;
+pub(crate) mod validate;
 
 /// Implements `Display` for enums, using their serde names.
 macro_rules! display_as_stored {

@@ -1,6 +1,5 @@
 //! Sets up and starts a supervisor.
 
-use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
@@ -18,6 +17,8 @@ use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, Secret
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
 /// Sets up a [`Supervisor`].
+#[derive(derive_more::Debug)]
+#[debug("Builder({:?})", self.catalog.agents)]
 #[must_use = "a builder does nothing until it is started"]
 pub struct Builder {
     store: Box<dyn Store>,
@@ -28,27 +29,15 @@ pub struct Builder {
 impl Supervisor {
     /// Begins to set up a supervisor on this store.
     pub fn builder(store: impl Store) -> Builder {
-        Builder::new(Box::new(store))
+        let mut catalog = Catalog::default();
+        catalog.lanes = LANES.map(|(name, width)| (name.to_owned(), width)).into();
+        let options =
+            Options { resting_sessions: DEFAULT_RESTING_SESSIONS, restores_all: true, ..Options::default() };
+        Builder { store: Box::new(store), catalog, options }
     }
 }
 
 impl Builder {
-    fn new(store: Box<dyn Store>) -> Self {
-        let mut catalog = Catalog::default();
-        catalog.lanes = LANES.map(|(name, width)| (name.to_owned(), width)).into();
-        Self {
-            store,
-            catalog,
-            options: Options {
-                resting_sessions: DEFAULT_RESTING_SESSIONS,
-                restores_all: true,
-                is_node: false,
-                listeners: Vec::new(),
-                takeover_filter: None,
-            },
-        }
-    }
-
     /// Adds an agent. Its name has up to 64 lower-case letters, digits, `_` and `-`.
     pub fn agent(mut self, name: impl Into<String>, agent: Agent) -> Self {
         self.catalog.agents.insert(name.into(), agent);
@@ -160,7 +149,7 @@ impl Builder {
     /// Starts the actors on the current Tokio runtime, and restores unfinished trees. A tree whose
     /// agent or model this supervisor lacks is left as it is, with a warning.
     pub async fn start(self) -> Result<Supervisor, Error> {
-        validate(&self.catalog).map_err(|error| Error::Invalid(error.to_string()))?;
+        validate(&self.catalog)?;
         for model in self.catalog.agents.values().flat_map(Agent::models) {
             self.catalog.learn_keys(model.as_ref());
         }
@@ -175,11 +164,5 @@ impl Builder {
             }
         }
         Ok(supervisor)
-    }
-}
-
-impl fmt::Debug for Builder {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Builder").field("agents", &self.catalog.agents).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,6 @@
 //! A stream of the events of a session and its descendants, from the log and then live.
 
 use std::collections::{HashSet, VecDeque};
-use std::fmt;
 use std::sync::Arc;
 
 use super::handle::Handle;
@@ -19,6 +18,8 @@ const PAGE_SIZE: usize = 64;
 ///
 /// Stored events come exactly once and in order, however slowly they are read: a reader that falls
 /// behind catches up from the log, and misses only deltas and updates. No agent ever waits for it.
+#[derive(derive_more::Debug)]
+#[debug("Events({:?}, {:?})", self.handle.id(), self.cursor)]
 pub struct Events {
     handle: Handle,
     live: Subscription<Arc<Published>>,
@@ -113,12 +114,8 @@ impl Events {
         let last = row.status.is_settled().then_some(row.seq);
         let until = last.map_or(until, |last| last.min(until));
         if self.cursor < until {
-            let page = self
-                .handle
-                .runtime()
-                .store
-                .log(Scope::Tree(self.handle.spec.tree), self.cursor, PAGE_SIZE)
-                .await?;
+            let Handle { supervisor, spec, .. } = &self.handle;
+            let page = supervisor.runtime.store.log(Scope::Tree(spec.tree), self.cursor, PAGE_SIZE).await?;
             self.page = page.into_iter().take_while(|entry| entry.seq <= until).collect();
         }
         if self.page.is_empty() {
@@ -186,13 +183,4 @@ impl Events {
 /// The number of the last event that a subscription made just now can have missed.
 fn last_published(handle: &Handle) -> u64 {
     handle.runtime().trees.published_seq(handle.spec.tree).unwrap_or(u64::MAX)
-}
-
-impl fmt::Debug for Events {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Events")
-            .field("session", &self.handle.id())
-            .field("cursor", &self.cursor)
-            .finish_non_exhaustive()
-    }
 }

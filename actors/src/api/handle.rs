@@ -1,7 +1,6 @@
 //! A handle on one session: reading its state, and waiting for its outcome.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -20,7 +19,8 @@ use crate::{EndReason, Error, Event, HookContext, Outcome, PromptPart, Row, Sess
 const OWNERSHIP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A session, whichever process runs it. Dropping a handle stops nothing.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Handle({:?})", self.spec.key)]
 pub struct Handle {
     pub(super) supervisor: Supervisor,
     pub(super) spec: Arc<Spec>,
@@ -178,13 +178,6 @@ impl Handle {
     /// What hooks would add to a root's prompt if its first task began now. It calls their guards, and stores nothing.
     pub async fn fresh_prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
         let hooks = HookContext::detached(self.runtime(), &self.spec);
-        let guarded = hooks.run_task_guards(self.spec.task.clone(), Vec::new()).await;
-        Ok(guarded.map_err(Error::Forbidden)?.parts)
-    }
-}
-
-impl fmt::Debug for Handle {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Handle").field("key", &self.spec.key).finish_non_exhaustive()
+        Ok(hooks.run_task_guards(self.spec.task.clone(), Vec::new()).await?.parts)
     }
 }

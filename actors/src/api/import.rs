@@ -8,13 +8,14 @@ use std::sync::Arc;
 
 use super::supervisor::Supervisor;
 use crate::catalog::SpawnOptions;
-use crate::limits::{MAX_TEXT_BYTES, check_name};
+use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::{ImportedCommit, LogBuilder, Mail, Record};
 use crate::runtime::writes::{encode, encode_post, refusal_error};
 use crate::store::{Ack, Commit, Query, Refusal, Write};
 use crate::text::clip;
 use crate::types::imported::{ImportedSession, ImportedStep};
-use crate::{Error, Row, SessionId, Spec, Spend, Status};
+use crate::types::validate::check_name;
+use crate::{Error, Row, SessionId, Spec, Status};
 
 /// The trigger of a session until all of it is stored.
 const UNFINISHED: &str = "an import that is unfinished";
@@ -236,18 +237,9 @@ impl Import {
             at: imported.at,
             records: encode(&records)?,
             count,
-            consumed: Vec::new(),
-            posts: Vec::new(),
-            children: Vec::new(),
             status: imported.status,
             progress: imported.progress.clone(),
-            charge: Spend::default(),
-            accounts: Vec::new(),
-            releases_hold: false,
-            deletes: Vec::new(),
-            closes: false,
-            spec: None,
-            snapshot: None,
+            ..Commit::default()
         };
         stored.last_commit = Some(imported);
         Ok(commit)

@@ -37,14 +37,11 @@ impl Spawn {
             lineage.descend(runtime, options).await?;
         }
         let setup = lineage.descend(runtime, self.options).await?;
+        let tools = setup.definitions.iter().map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes())));
         Ok(Preview {
             prompt: setup.prompt.clone(),
             parts: setup.parts.clone(),
-            tools: setup
-                .definitions
-                .iter()
-                .map(|tool| (tool.name.clone(), estimate_tokens(tool.bytes())))
-                .collect(),
+            tools: tools.collect(),
             removed: setup.removed.clone(),
         })
     }
@@ -64,17 +61,17 @@ impl Lineage {
         mut options: SpawnOptions,
     ) -> Result<Arc<SessionSetup>, Error> {
         let task = options.task.clone();
-        let spec = runtime.catalog.base_spec(
+        let parent = self.parent.as_ref();
+        let spec = Arc::new(runtime.catalog.base_spec(
             &mut options,
             SessionId::random(),
-            self.parent.as_ref(),
+            parent,
             Timestamp::now(),
-        )?;
-        let spec = Arc::new(spec);
+        )?);
         self.parts.retain(|part| part.depth.is_none());
         let guards =
             HookContext::detached(runtime, &spec).run_task_guards(task, std::mem::take(&mut self.parts));
-        let guarded = guards.await.map_err(Error::Forbidden)?;
+        let guarded = guards.await?;
         guarded.prompt.apply_to(self.parent.insert(Arc::unwrap_or_clone(spec)));
         self.parts = guarded.parts;
         Ok(guarded.setup)

@@ -1,21 +1,21 @@
 //! The supervisor: its shared budgets, its status, and its shutdown.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use crate::limits::check_name;
 use crate::runtime::components::Runtime;
 use crate::runtime::services::key_health;
+use crate::types::validate::check_name;
 use crate::{Budget, Error, KeyHealth, Keys, LaneLoad, Spend};
 
 /// Runs trees of agents on one store. Clones are cheap, and share it.
 ///
 /// It shuts down when [`shutdown`](Self::shutdown) is called, or in the background once it, its
 /// clones and all its handles have been dropped.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Supervisor")]
 pub struct Supervisor {
     pub(super) runtime: Arc<Runtime>,
     _guard: Option<Arc<ShutdownGuard>>,
@@ -120,11 +120,5 @@ impl Supervisor {
     pub async fn stopped(&self) -> Result<(), Error> {
         self.runtime.lifecycle.stopped().await;
         self.runtime.lifecycle.failure().cloned().map_or(Ok(()), Err)
-    }
-}
-
-impl fmt::Debug for Supervisor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Supervisor").finish_non_exhaustive()
     }
 }

@@ -2,73 +2,63 @@
 
 use std::collections::HashSet;
 
-use crate::Agent;
+use strum::IntoEnumIterator;
+
 use crate::catalog::Catalog;
 use crate::catalog::builtin::Builtin;
+use crate::{Agent, Error};
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum SetupError<'a> {
-    #[error("the lane `{0}` must have a width of at least 1")]
-    EmptyLane(&'a str),
-    #[error("max_turns must be at least 1")]
-    NoTurns,
-    #[error("the name `{0}` must have 1 to 64 lower-case letters, digits, `_` and `-`")]
-    BadName(&'a str),
-    #[error("`{0}` is the name of both an agent and a worker")]
-    DuplicateName(&'a str),
-    #[error("the agent `{agent}` is in the lane `{lane}`, which has not been given a width")]
-    UnknownLane { agent: &'a str, lane: &'a str },
-    #[error("the agent `{agent}` may spawn `{child}`, but there is no such agent")]
-    UnknownChild { agent: &'a str, child: &'a str },
-    #[error("`{pattern}` matches no tool, in {rule} for the agent `{agent}`")]
-    UnmatchedPattern { agent: &'a str, rule: String, pattern: String },
-    #[error("the tool name `{0}` must have 1 to 64 letters, digits, `_` and `-`")]
-    BadToolName(&'a str),
-    #[error("the agent `{agent}` has two tools named `{tool}`")]
-    DuplicateTool { agent: &'a str, tool: &'a str },
-}
-
-pub(super) fn validate(catalog: &Catalog) -> Result<(), SetupError<'_>> {
+pub(super) fn validate(catalog: &Catalog) -> Result<(), Error> {
     if let Some((name, _)) = catalog.lanes.iter().find(|(_, width)| **width == 0) {
-        return Err(SetupError::EmptyLane(name));
+        return Err(Error::Invalid(format!("the lane `{name}` must have a width of at least 1")));
     }
     if catalog.limits.max_turns == 0 {
-        return Err(SetupError::NoTurns);
+        return Err(Error::Invalid("max_turns must be at least 1".into()));
     }
     let mut names = catalog.agents.keys().chain(catalog.workers.keys());
     if let Some(name) = names.find(|name| !is_identifier(name) || name.contains(char::is_uppercase)) {
-        return Err(SetupError::BadName(name));
+        return Err(Error::Invalid(format!(
+            "the name `{name}` must have 1 to 64 lower-case letters, digits, `_` and `-`"
+        )));
     }
     catalog.agents.iter().try_for_each(|(name, agent)| validate_agent(catalog, name, agent))
 }
 
-fn validate_agent<'a>(catalog: &Catalog, name: &'a str, agent: &'a Agent) -> Result<(), SetupError<'a>> {
+fn validate_agent(catalog: &Catalog, name: &str, agent: &Agent) -> Result<(), Error> {
     let Catalog { agents, workers, lanes, .. } = catalog;
     if workers.contains_key(name) {
-        return Err(SetupError::DuplicateName(name));
+        return Err(Error::Invalid(format!("`{name}` is the name of both an agent and a worker")));
     }
     if let Some(lane) = agent.lane.as_ref().filter(|lane| !lanes.contains_key(*lane)) {
-        return Err(SetupError::UnknownLane { agent: name, lane });
+        return Err(Error::Invalid(format!(
+            "the agent `{name}` is in the lane `{lane}`, which has not been given a width"
+        )));
     }
     for child in agent.spawns.iter().flatten() {
         if child != "*" && !agents.contains_key(child) && !workers.contains_key(child) {
-            return Err(SetupError::UnknownChild { agent: name, child });
+            return Err(Error::Invalid(format!(
+                "the agent `{name}` may spawn `{child}`, but there is no such agent"
+            )));
         }
     }
     let all_tools: Vec<_> = agents.values().flat_map(Agent::tool_names).collect();
     for rule in &agent.rules {
         if let Some(pattern) = rule.unmatched(&all_tools) {
-            let (rule, pattern) = (rule.name().to_string(), pattern.to_string());
-            return Err(SetupError::UnmatchedPattern { agent: name, rule, pattern });
+            return Err(Error::Invalid(format!(
+                "`{pattern}` matches no tool, in {} for the agent `{name}`",
+                rule.name()
+            )));
         }
     }
-    let mut taken = HashSet::from(Builtin::ALL.map(Builtin::name));
+    let mut taken: HashSet<_> = Builtin::iter().map(Builtin::name).collect();
     for tool in agent.tools.iter().map(|tool| tool.definition.name.as_str()) {
         if !is_identifier(tool) {
-            return Err(SetupError::BadToolName(tool));
+            return Err(Error::Invalid(format!(
+                "the tool name `{tool}` must have 1 to 64 letters, digits, `_` and `-`"
+            )));
         }
         if !taken.insert(tool) {
-            return Err(SetupError::DuplicateTool { agent: name, tool });
+            return Err(Error::Invalid(format!("the agent `{name}` has two tools named `{tool}`")));
         }
     }
     Ok(())

@@ -1,8 +1,9 @@
 //! The definition of an agent: its model, prompt, tools and policies.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+
+use strum::IntoEnumIterator;
 
 use crate::catalog::builtin::Builtin;
 use crate::{Model, OutsideAgent, Thinking, Tool, ToolDefinition, ToolRule};
@@ -14,7 +15,8 @@ const OWN_RULE: &str = "the agent's rule";
 /// An agent also has the built-in tools, such as `sessions_spawn` and `ask`, unless a rule or its depth
 /// removes them. [`Agent::default`] has no model: as a child it inherits its parent's, and as a root it needs
 /// [`Spawn::model`](crate::Spawn::model).
-#[derive(Clone, Default)]
+#[derive(Clone, Default, derive_more::Debug)]
+#[debug("Agent({:?}, {:?})", self.own_model(), self.rules)]
 pub struct Agent {
     pub(crate) model: Option<Arc<dyn Model>>,
     pub(crate) outside: Option<Arc<dyn OutsideAgent>>,
@@ -166,7 +168,7 @@ impl Agent {
 
     /// The names of its own tools, followed by those of the built-in ones.
     pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
-        let builtins = Builtin::ALL.map(|builtin| -> &str { builtin.name() });
+        let builtins = Builtin::iter().map(|builtin| -> &str { builtin.name() });
         self.tools.iter().map(|tool| tool.definition.name.as_str()).chain(builtins)
     }
 
@@ -205,14 +207,5 @@ impl Agent {
     /// Adds a [rule](ToolRule) that removes these tools.
     pub fn deny(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.rule(ToolRule::new(OWN_RULE).deny(patterns))
-    }
-}
-
-impl fmt::Debug for Agent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Agent")
-            .field("model", &self.own_model())
-            .field("rules", &self.rules)
-            .finish_non_exhaustive()
     }
 }

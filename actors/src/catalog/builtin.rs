@@ -13,9 +13,12 @@ use crate::{Money, OnFailure, Restarts, Spec, Thinking, ToolDefinition};
 /// The restart limit for a child whose spawn names a restart policy.
 const MAX_RESTARTS: u32 = 3;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumIter, strum::EnumString, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub(crate) enum Builtin {
+    #[strum(serialize = "sessions_spawn")]
     Spawn,
+    #[strum(serialize = "sessions_yield")]
     Yield,
     Subagents,
     Ask,
@@ -27,34 +30,8 @@ pub(crate) enum Builtin {
 }
 
 impl Builtin {
-    pub(crate) const ALL: [Self; 9] = [
-        Self::Spawn,
-        Self::Yield,
-        Self::Subagents,
-        Self::Ask,
-        Self::AgentsList,
-        Self::SessionStatus,
-        Self::SessionsList,
-        Self::SessionsHistory,
-        Self::SessionsSend,
-    ];
-
     pub(crate) fn name(self) -> &'static str {
-        match self {
-            Self::Spawn => "sessions_spawn",
-            Self::Yield => "sessions_yield",
-            Self::Subagents => "subagents",
-            Self::Ask => "ask",
-            Self::AgentsList => "agents_list",
-            Self::SessionStatus => "session_status",
-            Self::SessionsList => "sessions_list",
-            Self::SessionsHistory => "sessions_history",
-            Self::SessionsSend => "sessions_send",
-        }
-    }
-
-    pub(crate) fn named(name: &str) -> Option<Self> {
-        Self::ALL.into_iter().find(|builtin| builtin.name() == name)
+        self.into()
     }
 
     pub(crate) fn only_reads(self) -> bool {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::limits::check_name;
 use crate::text::fenced;
+use crate::types::validate::check_name;
 use crate::{Error, Image, Message, Spec, is_default};
 
 /// A resolved and validated spawn.

@@ -98,7 +98,7 @@ impl ToolPolicy<'_> {
 
     /// Why the named agent's rules remove the tool, or `None` if they do not.
     pub(crate) fn by_agent(self, name: &str, other_models: &[String], tool: &str) -> Option<String> {
-        let has = |agent: &&Agent| agent.own_tool(tool).is_some() || Builtin::named(tool).is_some();
+        let has = |agent: &&Agent| agent.own_tool(tool).is_some() || tool.parse::<Builtin>().is_ok();
         let Some(agent) = self.agents.get(name).filter(has) else {
             return Some("the agent has no such tool".into());
         };

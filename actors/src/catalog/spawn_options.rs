@@ -7,8 +7,9 @@ use serde_json::Value;
 
 use super::{Attachments, Catalog, NewSession};
 use crate::catalog::policy::{EXEC, ToolPolicy, covers};
-use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, check_name, check_text};
+use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
 use crate::types::time::millis;
+use crate::types::validate::{check_name, check_text};
 use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
 
 /// The options of a spawn. Anything that is not set comes from the agent, the parent or the limits.
@@ -201,10 +202,8 @@ impl Catalog {
             check_name("name or key", name)?;
         }
         if let Some(lane) = options.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
-            return invalid(format!(
-                "there is no lane `{lane}`; the lanes are: {:?}",
-                self.lanes.keys().collect::<Vec<_>>()
-            ));
+            let lanes: Vec<_> = self.lanes.keys().collect();
+            return invalid(format!("there is no lane `{lane}`; the lanes are: {lanes:?}"));
         }
         if parent.is_some() && options.shared_budget.is_some() {
             return invalid("only a root can be given a shared budget; its descendants spend it too".into());
@@ -212,23 +211,20 @@ impl Catalog {
         if parent.is_some() && options.swap.is_some() {
             return invalid("only a root can be stored with a swap".into());
         }
-        if self.agents.get(&options.agent).is_some_and(|agent| agent.outside.is_some()) {
+        let agent = &options.agent;
+        if self.agents.get(agent).is_some_and(|agent| agent.outside.is_some()) {
             if options.needs_sandbox || parent.is_some_and(|parent| parent.needs_sandbox) {
                 return Err(Error::Forbidden(format!(
-                    "a sandbox is required, and `{}` is an outside agent",
-                    options.agent
+                    "a sandbox is required, and `{agent}` is an outside agent"
                 )));
             }
-            if options.tools.is_some()
-                || !options.attachments.images.is_empty()
-                || options.attachments.fork.is_some()
-            {
+            let Attachments { images, fork, .. } = &options.attachments;
+            if options.tools.is_some() || !images.is_empty() || fork.is_some() {
                 return invalid(format!(
-                    "`{}` is an outside agent, which takes no `tools`, images or fork",
-                    options.agent
+                    "`{agent}` is an outside agent, which takes no `tools`, images or fork"
                 ));
             }
-            options.model = Some(options.agent.clone());
+            options.model = Some(agent.clone());
         }
         if parent.is_none() && options.is_disposable {
             return invalid("only a child can be disposable; delete a root when you have its result".into());
@@ -246,8 +242,7 @@ impl Catalog {
             (worker.validate_input)(&options.task).map_err(|error| Error::Invalid(error.to_string()))?;
             if options.stays_open || options.attachments != Attachments::default() {
                 return invalid(format!(
-                    "`{}` is a worker, which takes one input and no follow-ups or attachments",
-                    options.agent
+                    "`{agent}` is a worker, which takes one input and no follow-ups or attachments"
                 ));
             }
         }

@@ -3,6 +3,8 @@
 use std::iter::once;
 use std::sync::Arc;
 
+use strum::IntoEnumIterator;
+
 use super::Catalog;
 use super::builtin::Builtin;
 use crate::catalog::agent::{CompactionSettings, RegisteredTool};
@@ -47,7 +49,7 @@ impl SessionSetup {
         let is_offered = |tool: &str| agent.is_some() && policy.removal(tool).is_none();
         let own =
             agent.iter().flat_map(|agent| &agent.tools).filter(|tool| is_offered(&tool.definition.name));
-        let builtins = Builtin::ALL.into_iter().filter(|builtin| is_offered(builtin.name()));
+        let builtins = Builtin::iter().filter(|builtin| is_offered(builtin.name()));
         let define = |builtin: Builtin| match builtin {
             Builtin::Spawn => spawn_definition(catalog, spec, is_offered(EXEC)),
             _ => builtin.definition(),
@@ -80,11 +82,8 @@ impl SessionSetup {
     }
 
     pub(crate) fn handler(&self, name: &str) -> Option<&ToolHandler> {
-        self.definitions
-            .iter()
-            .zip(&self.handlers)
-            .find(|(tool, _)| tool.name == name)
-            .map(|(_, handler)| handler)
+        let index = self.definitions.iter().position(|tool| tool.name == name)?;
+        self.handlers.get(index)
     }
 
     pub(crate) fn builtin(&self, name: &str) -> Option<Builtin> {

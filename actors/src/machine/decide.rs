@@ -11,6 +11,7 @@ use super::decision::{Decision, Effect};
 use super::input::Input;
 use super::record::Record;
 use crate::store::MailKind;
+use crate::types::time::{CLOCK_TOLERANCE, millis};
 use crate::{FailureKind, Wait, WaitReason};
 
 impl DecisionBuilder<'_> {
@@ -101,7 +102,7 @@ impl DecisionBuilder<'_> {
         } else if self.state.progress.waiting.is_some_and(|wait| self.is_wait_active(wait)) {
             Flow::Done
         } else if self.state.progress.approval.is_some() {
-            self.await_approval()
+            self.wait(Wait { reason: WaitReason::Approval, until: None })
         } else if let Some(flow) = self.guard_mail() {
             flow
         } else if self.spec.is_worker {
@@ -119,5 +120,19 @@ impl DecisionBuilder<'_> {
         let has_other_model =
             || self.inbox.latest_config().is_some_and(|config| config.model != self.spec.model);
         wait.is_on_other_calls() || (is_early && wait.reason != WaitReason::Children && !has_other_model())
+    }
+
+    /// Preserves the length of timeouts and backoffs when the wall clock is set back.
+    ///
+    /// Timers are stored as absolute times so that they survive a restart. Without an adjustment, a one-second
+    /// backoff would last as long as the clock correction. A forward jump cannot be distinguished from a suspend
+    /// or downtime, so it counts as elapsed time.
+    fn adjust_for_clock(&mut self) {
+        // If the session was not in memory, the only evidence is a last record dated in the future.
+        let ahead = self.state.progress.changed_at.unwrap_or_default().since(self.env.now);
+        let set_back = self.env.clock_set_back.unwrap_or_default().max(ahead);
+        if set_back >= CLOCK_TOLERANCE && self.state.has_timers() {
+            self.record(Record::ClockSetBack { by_ms: millis(set_back) });
+        }
     }
 }

@@ -8,6 +8,8 @@ use crate::catalog::ToolHandler;
 use crate::{CompactionCause, Error, Progress, SessionId, Spec, Status, ToolCall};
 
 /// The contents of one atomic commit, and the effects that start once it is durable.
+///
+/// A decision without records is not committed, so it must not consume or send mail, or create children.
 #[derive(Default)]
 pub(crate) struct Decision {
     pub(crate) records: Vec<Record>,

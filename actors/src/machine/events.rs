@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::mail::Announcement;
-use super::record::{Charge, Compaction, PromptSetup, Record, is_failed_spawn};
+use super::record::{Charge, PromptSetup, Record, is_failed_spawn};
 use crate::types::format_1;
 use crate::{Approval, Event, EventKind, SessionId, Timestamp};
 
@@ -52,23 +52,14 @@ impl From<Record> for EventKind {
             Record::Abandoned { .. } => Self::MessageAborted,
             Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
             Record::Compacting { cause } => Self::CompactionStart { cause },
-            Record::Compacted(Compaction {
-                result,
-                failure,
-                edit,
-                tokens_before,
-                tokens_after,
-                usage,
-                cost,
-                ..
-            }) => Self::CompactionEnd {
-                failure,
-                cost,
-                result,
-                tokens_before,
-                tokens_after,
-                note: edit.and_then(|edit| edit.note),
-                usage,
+            Record::Compacted(compaction) => Self::CompactionEnd {
+                result: compaction.result,
+                failure: compaction.failure,
+                tokens_before: compaction.tokens_before,
+                tokens_after: compaction.tokens_after,
+                note: compaction.edit.and_then(|edit| edit.note),
+                usage: compaction.usage,
+                cost: compaction.cost,
             },
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
             Record::ToolEnded { call, name, status, output, images, presented, out_of_agents, .. } => {

@@ -50,10 +50,8 @@ impl History {
 
     /// The user input that no model has been sent yet, joined into one text for the guard hooks.
     pub(crate) fn unsent_input(&self) -> Option<String> {
-        let texts = self
-            .unsent
-            .iter()
-            .filter_map(|index| Some(self.messages.get(*index)?.text().trim_start_matches(INTERRUPTED)));
+        let messages = self.unsent.iter().filter_map(|index| self.messages.get(*index));
+        let texts = messages.map(|message| message.text().trim_start_matches(INTERRUPTED));
         Some(texts.collect::<Vec<_>>().join("\n\n")).filter(|input| !input.is_empty())
     }
 
@@ -173,11 +171,8 @@ impl History {
     fn start_over(&mut self, cause: &str) {
         self.attached = None;
         if self.task < self.messages.len() {
-            let steer = self
-                .steer
-                .take()
-                .filter(|steer| *steer > self.task)
-                .map(|steer| self.messages[steer].clone());
+            let steer = self.steer.take().filter(|steer| *steer > self.task);
+            let steer = steer.map(|steer| self.messages[steer].clone());
             let messages = Arc::make_mut(&mut self.messages);
             messages.truncate(self.task + 1);
             self.steer = steer.is_some().then_some(messages.len());

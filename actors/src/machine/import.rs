@@ -71,11 +71,8 @@ impl<'a> LogBuilder<'a> {
         let end_reason = if error.is_some() { EndReason::Error } else { end_reason };
         let outcome =
             Outcome::new(end_reason, error, self.machine.state.task.last_text.as_deref().map(Into::into));
-        self.record(if self.machine.spec.stays_open {
-            Record::Idled(outcome)
-        } else {
-            Record::Ended(outcome)
-        });
+        let stays_open = self.machine.spec.stays_open;
+        self.record(if stays_open { Record::Idled(outcome) } else { Record::Ended(outcome) });
         self.take_commit()
     }
 

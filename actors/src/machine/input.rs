@@ -10,12 +10,11 @@ use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::{
-    CallId, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason, Worktree,
+    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason,
+    Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.
-///
-/// The `String` in an `Err` is text for the log and the model. The machine never inspects it.
 #[derive(Debug)]
 pub(crate) enum Input {
     /// The session was read from the store.
@@ -31,17 +30,33 @@ pub(crate) enum Input {
     /// An outside agent has received the history so far, in its own session with this id.
     Attached(String),
     /// The guard hooks have accepted or refused the task.
-    TaskGuarded(Result<PromptSetup, String>),
+    TaskGuarded(Result<PromptSetup, GuardRefusal>),
     /// The guard hooks have accepted a tool call, possibly with new arguments, or have refused it.
-    CallGuarded(CallId, Result<Option<String>, String>),
+    CallGuarded(CallId, Result<Option<String>, GuardRefusal>),
     /// The guard hooks have accepted or refused the message, answer or steer with this receipt.
-    MailGuarded(u64, Result<(), String>),
+    MailGuarded(u64, Result<(), GuardRefusal>),
     /// The budget reservation or key probe that blocked a model call has ended.
     Released,
     Check(CheckOutcome),
-    WorktreeOpened(Result<Settings, String>),
+    WorktreeOpened(Result<Settings, Failure>),
     WorktreeClosed(Option<Worktree>),
     Worker(WorkerInput),
+}
+
+/// The reason why guard hooks refused something, or could not run. It is text, because it is stored and the model reads it.
+#[derive(Debug, derive_more::Display)]
+pub(crate) struct GuardRefusal(pub(crate) String);
+
+impl GuardRefusal {
+    pub(crate) fn because(error: impl std::error::Error) -> Self {
+        Self(error.to_string())
+    }
+}
+
+impl From<GuardRefusal> for Error {
+    fn from(refusal: GuardRefusal) -> Self {
+        Self::Forbidden(refusal.0)
+    }
 }
 
 /// Why a session last left memory. This matters only if its log shows it as running.

@@ -19,8 +19,8 @@ use crate::{
 
 /// One fact in a session's log.
 ///
-/// Its JSON is part of the stored format, so variants and optional fields may be added but never changed or
-/// removed. Each record becomes exactly one [`EventKind`](crate::EventKind), where its meaning is documented.
+/// Its JSON is part of the stored format, so a new format may add variants and optional fields, but nothing may be
+/// changed or removed. Each record becomes exactly one [`EventKind`](crate::EventKind), usually of the same name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Record {
@@ -40,15 +40,19 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         trigger: Option<String>,
     },
+    /// The guard hooks accepted the task.
     Briefed(PromptSetup),
+    /// Context from a hook was added to the history.
     Informed {
         text: String,
     },
+    /// The guard hooks accepted a tool call. `arguments` is set if they changed them.
     Vetted {
         call: CallId,
         #[serde(default, skip_serializing_if = "is_default")]
         arguments: Option<String>,
     },
+    /// An outside agent started work in its own session.
     Attached {
         session: String,
     },
@@ -111,6 +115,7 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         out_of_agents: Option<bool>,
     },
+    /// A tool, a hook or an outside agent used a model.
     Consulted(Charge),
     ApprovalAsked(Approval),
     ApprovalAnswered {
@@ -134,11 +139,13 @@ pub(crate) enum Record {
         text: String,
         receipt: u64,
     },
+    /// A steer was dropped in favour of a later one, or because the session ended.
     Superseded {
         text: String,
         receipt: u64,
         too_late: bool,
     },
+    /// A message was dropped before the model saw it.
     Cleared {
         text: String,
         receipt: u64,
@@ -158,9 +165,11 @@ pub(crate) enum Record {
         #[serde(default, skip_serializing_if = "is_default")]
         excerpt: Option<usize>,
     },
+    /// A child that was idle or had ended is working again.
     Recalled {
         child: SessionId,
     },
+    /// `sessions_yield` finished waiting, and killed the remaining children.
     Dismissed,
     Asked {
         question: String,
@@ -169,6 +178,7 @@ pub(crate) enum Record {
         text: String,
         receipt: u64,
     },
+    /// The session received a child's question.
     QuestionHeard {
         child: SessionId,
         label: Option<String>,
@@ -257,12 +267,13 @@ impl PromptSetup {
     }
 }
 
-/// The cost of a model call made by a tool, a hook or an outside agent.
+/// The cost of a model call made by a tool, a hook or an outside agent. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Charge {
     pub(crate) model: String,
     pub(crate) usage: Usage,
     pub(crate) cost: Option<Money>,
+    /// An estimate of the spending that the provider did not report.
     pub(crate) assumed: Spend,
 }
 

@@ -4,7 +4,6 @@
 
 mod approval;
 mod check;
-mod clock;
 mod compaction;
 mod crash_loop;
 mod end;
@@ -12,7 +11,6 @@ mod failover;
 mod hooks;
 mod inbox;
 mod join;
-mod mail_guards;
 mod questions;
 mod recovery;
 mod reopen;
@@ -20,7 +18,6 @@ mod restart;
 mod spawn;
 mod tools;
 mod turn;
-mod unreadable;
 mod worker;
 
 pub(crate) use self::crash_loop::CrashSuspicion;

@@ -29,6 +29,7 @@ use crate::store::Store;
 /// A thousand children that end together must not start a thousand hook programs.
 const MAX_CONCURRENT_OBSERVERS: usize = 16;
 
+#[derive(Default)]
 pub(crate) struct Options {
     pub(crate) resting_sessions: usize,
     pub(crate) restores_all: bool,
@@ -118,8 +119,8 @@ impl Runtime {
         Self {
             remote_trees: Arc::new(RemoteTreeWatcher::new(store.clone())),
             shared_budgets: Arc::new(SharedBudgets::new(store.clone(), journal.clone())),
-            prompts: PromptStore::new(catalog.clone(), store.clone(), journal.clone()),
-            approvals: StandingApprovals::new(store.clone(), journal.clone()),
+            prompts: PromptStore { catalog: catalog.clone(), store: store.clone(), journal: journal.clone() },
+            approvals: StandingApprovals { store: store.clone(), journal: journal.clone() },
             key_pools: Arc::default(),
             observer_permits: Semaphore::new(MAX_CONCURRENT_OBSERVERS),
             catalog,

@@ -1,7 +1,6 @@
 //! Which trees this process runs. One process owns a tree at a time, under a fencing token from the store.
 
 pub(crate) mod claims;
-pub(crate) mod lease;
 pub(crate) mod node;
 pub(crate) mod quarantine;
 pub(crate) mod recovery;

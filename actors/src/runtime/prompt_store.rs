@@ -28,9 +28,9 @@ struct StoredPrompt {
 }
 
 pub(crate) struct PromptStore {
-    catalog: Arc<Catalog>,
-    store: Arc<RetryingStore>,
-    journal: Arc<Journal>,
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) store: Arc<RetryingStore>,
+    pub(super) journal: Arc<Journal>,
 }
 
 fn note_name(version: &str) -> String {
@@ -38,10 +38,6 @@ fn note_name(version: &str) -> String {
 }
 
 impl PromptStore {
-    pub(super) fn new(catalog: Arc<Catalog>, store: Arc<RetryingStore>, journal: Arc<Journal>) -> Self {
-        Self { catalog, store, journal }
-    }
-
     /// The session's system prompt and tools, from the catalog's cache if possible.
     pub(super) async fn session_setup(&self, spec: &Spec) -> Result<Arc<SessionSetup>, StoreError> {
         match self.catalog.cached_setup(spec) {

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::lifecycle::Lifecycle;
 use crate::machine::Inbox;
 use crate::store::{
-    Account, Ack, Batch, Claimable, Entry, Letter, Query, Refusal, Scope, Store, StoreError, Stored,
+    Account, Batch, Claimable, Entry, Letter, Query, Scope, Store, StoreError, Stored, WriteResult,
 };
 use crate::types::time::exponential_backoff;
 use crate::{Error, Row, SessionId};
@@ -116,7 +116,7 @@ impl RetryingStore {
     }
 
     with_retry! {
-        Write write(batch: Arc<Batch>) -> Vec<Result<Ack, Refusal>>;
+    Write write(batch: Arc<Batch>) -> Vec<WriteResult>;
         Read load(session: SessionId) -> Option<Stored>;
         Read inbox(session: SessionId, after: u64) -> Vec<Letter>;
         Read log(scope: Scope, after: u64, limit: usize) -> Vec<Entry>;

@@ -11,9 +11,9 @@ use super::retrying_store::RetryingStore;
 use super::services::journal::{Journal, Submission};
 use super::writes::{encode_post, refusal_error, with_swap};
 use crate::catalog::{Catalog, SpawnOptions};
-use crate::limits::check_text;
 use crate::machine::{Mail, TaskConfig};
 use crate::store::{Ack, NoteSwap, Query, Write};
+use crate::types::validate::{check_text, too_many_children};
 use crate::{EndReason, Error, Row, SessionId, Spec, Status};
 
 pub(crate) struct MailSender {
@@ -140,7 +140,7 @@ impl MailSender {
                 break;
             }
             if live.len() >= self.catalog.limits.max_children as usize {
-                return Err(self.catalog.limits.too_many_children());
+                return Err(too_many_children(&self.catalog.limits));
             }
             session = id;
             parent = self.store.row(id).await?.spec.parent;

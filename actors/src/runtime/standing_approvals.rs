@@ -28,11 +28,9 @@ pub(crate) struct Tenant<'a>(BTreeMap<&'a str, &'a str>);
 impl<'a> Tenant<'a> {
     pub(crate) fn of(session: &'a Spec) -> Self {
         let settings = session.settings.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-        Self(
-            settings
-                .filter(|(name, _)| !name.starts_with(RESERVED_PREFIX) && *name != READABLE_SETTING)
-                .collect(),
-        )
+        let own =
+            settings.filter(|(name, _)| !name.starts_with(RESERVED_PREFIX) && *name != READABLE_SETTING);
+        Self(own.collect())
     }
 
     fn note_name(&self, permission: &Permission) -> Result<String, Error> {
@@ -54,15 +52,11 @@ fn digest(text: &str) -> Uuid {
 }
 
 pub(crate) struct StandingApprovals {
-    store: Arc<RetryingStore>,
-    journal: Arc<Journal>,
+    pub(super) store: Arc<RetryingStore>,
+    pub(super) journal: Arc<Journal>,
 }
 
 impl StandingApprovals {
-    pub(super) fn new(store: Arc<RetryingStore>, journal: Arc<Journal>) -> Self {
-        Self { store, journal }
-    }
-
     pub(crate) async fn add(&self, session: &Spec, permission: &Permission) -> Result<(), Error> {
         let note =
             Write::Note { name: Tenant::of(session).note_name(permission)?, body: encode(permission)? };

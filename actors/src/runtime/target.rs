@@ -24,15 +24,9 @@ pub(crate) fn resolve(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
         rows.retain(|row| !id.is_empty() && row.spec.id.to_string().starts_with(&id));
     }
     if rows.len() > 1 {
-        let examples = rows
-            .iter()
-            .take(MAX_EXAMPLES)
-            .map(|row| format!("{} ({}, {})", row.spec.id, row.spec.agent, row.status));
-        return Err(Error::AmbiguousTarget {
-            target: target.into(),
-            count: rows.len(),
-            examples: examples.collect(),
-        });
+        let describe = |row: &Row| format!("{} ({}, {})", row.spec.id, row.spec.agent, row.status);
+        let examples = rows.iter().take(MAX_EXAMPLES).map(describe).collect();
+        return Err(Error::AmbiguousTarget { target: target.into(), count: rows.len(), examples });
     }
     rows.pop().ok_or_else(|| Error::UnknownTarget { target: target.into() })
 }

@@ -1,6 +1,5 @@
 //! The in-memory store, which is also the shortest example of using the [rules](super::rules).
 
-mod query;
 mod tables;
 mod write;
 
@@ -59,13 +58,8 @@ impl Store for Memory {
     }
 
     async fn inbox(&self, session: SessionId, after: u64) -> Result<Vec<Letter>, StoreError> {
-        Ok(self
-            .tables
-            .lock()
-            .sessions
-            .get(&session)
-            .map(|session| session.inbox_after(after))
-            .unwrap_or_default())
+        let tables = self.tables.lock();
+        Ok(tables.sessions.get(&session).map(|session| session.inbox_after(after)).unwrap_or_default())
     }
 
     async fn log(&self, scope: Scope, after: u64, limit: usize) -> Result<Vec<Entry>, StoreError> {

@@ -171,7 +171,7 @@ impl MailKind {
 }
 
 /// One step of a session: everything in it is stored, or nothing.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Commit {
     /// The session that takes the step.
     pub session: SessionId,

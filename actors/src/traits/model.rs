@@ -2,7 +2,6 @@
 
 mod keys;
 
-use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -111,7 +110,8 @@ pub trait Models: Send + Sync + 'static {
 }
 
 /// One call of a model.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, derive_more::Debug)]
+#[debug("Request({:?})", self.session)]
 #[non_exhaustive]
 pub struct Request<'a> {
     /// The session that asks.
@@ -157,11 +157,5 @@ impl Request<'_> {
     /// to learn whether a key has recovered can then continue before this call ends.
     pub fn stream_began(&self) {
         (self.on_delta)(Delta::Began);
-    }
-}
-
-impl fmt::Debug for Request<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("session", &self.session).finish_non_exhaustive()
     }
 }

@@ -1,17 +1,29 @@
 //! The identifiers of sessions and tool calls. How they are derived is part of the stored format.
 
-use std::fmt;
-use std::str::FromStr;
-
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 /// Identifies a session. A tree is identified by the id of its root.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Debug,
+    derive_more::Display,
+)]
+#[debug("{_0}")]
 #[serde(transparent)]
 #[schemars(!transparent, with = "String")]
-pub struct SessionId(Uuid);
+pub struct SessionId(pub(super) Uuid);
 
 impl SessionId {
     /// Builds an id from the bits of a UUID, for implementers of a store.
@@ -45,45 +57,32 @@ impl SessionId {
     }
 }
 
-impl fmt::Display for SessionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl fmt::Debug for SessionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-impl FromStr for SessionId {
-    type Err = crate::Error;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        text.parse().map(Self).map_err(|_| crate::Error::Invalid(format!("`{text}` is not a session id")))
-    }
-}
-
 /// Identifies a tool call within its session, by the number of its reply and its position there.
 ///
 /// Providers' own ids are never used, because they can be missing or repeated. This id is displayed as nine
 /// hexadecimal digits, which every provider accepts.
 #[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    derive_more::Display,
 )]
+#[display("{_0:09x}")]
 #[serde(into = "String", try_from = "String")]
 pub struct CallId(u64);
 
 impl CallId {
     pub(crate) fn new(reply: u32, index: u16) -> Self {
         Self(u64::from(reply) << 16 | u64::from(index))
-    }
-}
-
-impl fmt::Display for CallId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:09x}", self.0)
     }
 }
 

@@ -1,6 +1,5 @@
 //! Images that accompany tasks and tool results.
 
-use std::fmt;
 use std::sync::Arc;
 
 use base64::Engine;
@@ -11,7 +10,8 @@ use crate::Error;
 use crate::limits::MAX_IMAGE_BYTES;
 
 /// An image in one of the formats that every provider accepts.
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema, derive_more::Debug)]
+#[debug("Image({:?})", self.media_type)]
 pub struct Image {
     media_type: String,
     base64: Arc<str>,
@@ -53,11 +53,5 @@ impl Image {
     /// The image's bytes in base64.
     pub fn base64(&self) -> &str {
         &self.base64
-    }
-}
-
-impl fmt::Debug for Image {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Image").field("media_type", &self.media_type).finish_non_exhaustive()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Budget, Error, Money};
+use crate::{Budget, Money};
 
 /// The maximum size of a task, a message, a steer, or a worker's output or checkpoint.
 pub const MAX_TEXT_BYTES: usize = 4 << 20;
@@ -32,23 +32,6 @@ pub const MAX_SCHEMA_EXPANSION: usize = 100_000;
 /// The maximum number of files that a model may attach to a spawn.
 pub(crate) const MAX_ATTACHMENTS: usize = 50;
 
-pub(crate) fn check_text(what: &'static str, text: &str) -> Result<(), Error> {
-    if text.len() > MAX_TEXT_BYTES {
-        Err(Error::TooLarge { what })
-    } else if text.trim().is_empty() {
-        Err(Error::Invalid(format!("the {what} is empty")))
-    } else {
-        Ok(())
-    }
-}
-
-pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Error> {
-    if name.trim().is_empty() || name.chars().count() > MAX_NAME_CHARS || name.contains(char::is_control) {
-        return Err(Error::Invalid(format!("a {what} must be one line of 1 to {MAX_NAME_CHARS} characters")));
-    }
-    Ok(())
-}
-
 /// The limits that apply to every tree of a supervisor. A refusal names the limit that caused it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -77,13 +60,6 @@ impl Default for Limits {
 impl Limits {
     /// The default of [`max_children`](Self::max_children).
     pub const DEFAULT_MAX_CHILDREN: u32 = 5;
-
-    pub(crate) fn too_many_children(&self) -> Error {
-        Error::Forbidden(format!(
-            "There are max_children ({}) live subagents already. Wait for one to end.",
-            self.max_children
-        ))
-    }
 
     /// Sets the depth at which a session is a leaf and cannot spawn. A root has depth 0. Default: 1.
     pub fn max_spawn_depth(self, max_spawn_depth: u32) -> Self {

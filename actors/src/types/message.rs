@@ -17,7 +17,7 @@ const IMAGE_TOKENS: u64 = 1_600;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Message {
-    /// A task, message, steer, announcement, nudge or summary.
+    /// A task, a message or a steer, or text from the runtime: a child's result, a warning or a summary.
     #[non_exhaustive]
     User {
         /// The message's text.
@@ -30,7 +30,7 @@ pub enum Message {
     Assistant {
         /// The reply's text.
         text: String,
-        /// The tool calls. Here their arguments are always a JSON object.
+        /// The tool calls. In a history, their arguments are always a JSON object.
         calls: Vec<ToolCall>,
         /// The name of the model that replied.
         model: String,

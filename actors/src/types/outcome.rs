@@ -52,9 +52,9 @@ impl fmt::Display for Outcome {
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum EndReason {
-    /// It answered.
+    /// The session gave its answer.
     Complete,
-    /// It failed; see [`Outcome::error`].
+    /// The session failed; see [`Outcome::error`].
     Error,
     /// It was killed, or an ancestor was killed or failed.
     Killed,

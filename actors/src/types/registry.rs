@@ -225,16 +225,16 @@ impl Spec {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Status {
-    /// It has work, and needs a slot in its lane.
+    /// The session has work, and needs a slot in its lane.
     #[default]
     Queued,
-    /// It holds a slot.
+    /// The session holds a slot.
     Running,
-    /// It holds no slot; see [`Progress::waiting`].
+    /// The session holds no slot; see [`Progress::waiting`].
     Waiting,
-    /// It is open, with nothing to do.
+    /// The session is open, with nothing to do.
     Idle,
-    /// It has ended.
+    /// The session has ended.
     Ended,
 }
 

@@ -52,11 +52,8 @@ impl Restarts {
     }
 
     pub(crate) fn delay(self, earlier: u32) -> Duration {
-        exponential_backoff(
-            Duration::from_millis(self.backoff_ms.0),
-            earlier,
-            Duration::from_millis(self.backoff_ms.1),
-        )
+        let (first, longest) = self.backoff_ms;
+        exponential_backoff(Duration::from_millis(first), earlier, Duration::from_millis(longest))
     }
 }
 

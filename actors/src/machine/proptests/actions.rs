@@ -273,8 +273,8 @@ impl World {
                 PendingEffect::Check => Input::Check(CheckOutcome::Aborted),
                 PendingEffect::Function
                 | PendingEffect::PromptSetup
-                | PendingEffect::Vetting(_)
-                | PendingEffect::Screening(_) => Input::Changed,
+                | PendingEffect::GuardCall(_)
+                | PendingEffect::GuardMail(_) => Input::Changed,
                 never_cancelled => completion(never_cancelled, true, String::new()),
             };
             self.step(index, &input);
@@ -290,12 +290,20 @@ fn completion(effect: PendingEffect, ok: bool, text: String) -> Input {
             result.map_or_else(ToolOutcome::Failed, |text| ToolOutcome::Finished(text, Default::default())),
         ),
         PendingEffect::Check => Input::Check(result.map_or_else(CheckOutcome::Failed, CheckOutcome::Passed)),
-        PendingEffect::Opening => Input::WorktreeOpened(result.map(|_| Settings::new())),
-        PendingEffect::PromptSetup => Input::TaskGuarded(
-            result.map(|text| PromptSetup { context: vec![text], ..PromptSetup::default() }),
+        PendingEffect::Opening => Input::WorktreeOpened(
+            result.map(|_| Settings::new()).map_err(|error| Failure::new(FailureKind::Worktree, error)),
         ),
-        PendingEffect::Vetting(call) => Input::CallGuarded(call, result.map(|_| None)),
-        PendingEffect::Screening(receipt) => Input::MailGuarded(receipt, result.map(drop)),
+        PendingEffect::PromptSetup => Input::TaskGuarded(
+            result
+                .map(|text| PromptSetup { context: vec![text], ..PromptSetup::default() })
+                .map_err(GuardRefusal),
+        ),
+        PendingEffect::GuardCall(call) => {
+            Input::CallGuarded(call, result.map(|_| None).map_err(GuardRefusal))
+        }
+        PendingEffect::GuardMail(receipt) => {
+            Input::MailGuarded(receipt, result.map(drop).map_err(GuardRefusal))
+        }
         PendingEffect::Closing => Input::WorktreeClosed(None),
         PendingEffect::Function => Input::Worker(WorkerInput::Return(
             result.map_err(|error| Failure::new(FailureKind::Worker, error)),

@@ -27,8 +27,8 @@ pub(super) enum PendingEffect {
     Closing,
     Function,
     PromptSetup,
-    Vetting(CallId),
-    Screening(u64),
+    GuardCall(CallId),
+    GuardMail(u64),
 }
 
 pub(super) struct Node {
@@ -243,11 +243,11 @@ impl World {
                 node.judged = node.machine.history.unsent_input().unwrap_or_default();
                 PendingEffect::PromptSetup
             }
-            Effect::GuardCall(call) => PendingEffect::Vetting(call.id),
+            Effect::GuardCall(call) => PendingEffect::GuardCall(call.id),
             Effect::GuardMail { receipt, text } => {
                 let text = text.as_deref().map(String::from);
                 node.judged = text.or_else(|| node.machine.history.unsent_input()).unwrap_or_default();
-                PendingEffect::Screening(receipt)
+                PendingEffect::GuardMail(receipt)
             }
             Effect::RunWorker { .. } => PendingEffect::Function,
             Effect::Compact { .. } => PendingEffect::Model,

@@ -4,7 +4,7 @@
 use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
-use crate::{Approval, CallId, Consent, FailureKind, Permission, Wait, WaitReason};
+use crate::{Approval, CallId, Consent, FailureKind, Permission};
 
 impl DecisionBuilder<'_> {
     /// Only one request is open at a time. Another call that needs approval asks again when it is next run.
@@ -14,10 +14,6 @@ impl DecisionBuilder<'_> {
             let approval = Approval { session: self.spec.id, number, call, permission: permission.clone() };
             self.record(Record::ApprovalAsked(approval));
         }
-    }
-
-    pub(crate) fn await_approval(&mut self) -> Flow {
-        self.wait(Wait { reason: WaitReason::Approval, until: None })
     }
 
     /// The first answer to a request counts. A second one, or one that follows a steer, is recorded as too

@@ -62,12 +62,8 @@ impl DecisionBuilder<'_> {
             let record = match Mail::clone(&mail) {
                 Mail::Message { text, images, config } => {
                     let text = if config.is_some() { self.spec.brief(&text) } else { text };
-                    Record::Received {
-                        text,
-                        images,
-                        receipt: Some(id),
-                        trigger: config.and_then(|config| config.trigger),
-                    }
+                    let trigger = config.and_then(|config| config.trigger);
+                    Record::Received { text, images, receipt: Some(id), trigger }
                 }
                 Mail::Announcement(announcement) => {
                     let is_longer =
@@ -86,11 +82,8 @@ impl DecisionBuilder<'_> {
     /// Results get half of the free context window. It is divided equally among them and the children that
     /// are still working, and a short result leaves its unused share to the others.
     fn result_allowance(&self) -> Option<usize> {
-        let mut lengths: Vec<_> = self
-            .inbox
-            .announcements()
-            .filter_map(|announcement| Some(announcement.shown(None)?.len()))
-            .collect();
+        let results = self.inbox.announcements().filter_map(|announcement| announcement.shown(None));
+        let mut lengths: Vec<_> = results.map(str::len).collect();
         if self.spec.is_worker || lengths.iter().all(|length| *length <= MIN_EXCERPT_BYTES) {
             return None;
         }

@@ -4,11 +4,11 @@
 use serde_json::json;
 
 use crate::catalog::builtin::{AskArguments, SubagentsArguments};
-use crate::limits::check_text;
 use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{OpenCall, Stage};
 use crate::machine::{Mail, Record};
 use crate::store::MailKind;
+use crate::types::validate::check_text;
 use crate::{Arguments, BoxError, SessionId, ToolCall, Wait, WaitReason};
 
 pub(crate) const USE_JUDGMENT: &str = "Use your own judgment, and say what you assumed.";
@@ -73,16 +73,12 @@ impl DecisionBuilder<'_> {
             label.as_ref() == Some(&target)
                 || id.to_string().starts_with(target.rsplit(':').next().unwrap_or_default())
         };
-        let child = match asking.iter().filter(is_target).collect::<Vec<_>>().as_slice() {
-            [(child, _)] => **child,
-            _ if asking.is_empty() => {
-                return Err("None of your subagents waits for an answer. Use `send`.".into());
-            }
-            _ => {
-                return Err(
-                    format!("The `target` must be one of: {:?}.", asking.keys().collect::<Vec<_>>()).into()
-                );
-            }
+        if asking.is_empty() {
+            return Err("None of your subagents waits for an answer. Use `send`.".into());
+        }
+        let [(&child, _)] = asking.iter().filter(is_target).collect::<Vec<_>>()[..] else {
+            let children: Vec<_> = asking.keys().collect();
+            return Err(format!("The `target` must be one of: {children:?}.").into());
         };
         self.send_answer(child, text);
         Ok(json!({"status": "accepted", "runId": child}).to_string())

@@ -1,8 +1,11 @@
-//! Resuming a session that was loaded from the store, and suspending one at shutdown.
+//! Resumes a session that was loaded from the store, ends one that cannot be read, and suspends one at shutdown.
 
 use crate::machine::builder::DecisionBuilder;
-use crate::machine::{Record, UnloadCause};
-use crate::{Spend, Status, Wait, WaitReason};
+use crate::machine::{Machine, Record, UnloadCause};
+use crate::store::MailKind;
+use crate::{
+    EndReason, Failure, FailureKind, Outcome, Progress, Row, SessionId, Spend, Status, Wait, WaitReason,
+};
 
 impl DecisionBuilder<'_> {
     /// A clean stop is always recorded, so a session whose log shows it as running was interrupted.
@@ -38,5 +41,36 @@ impl DecisionBuilder<'_> {
         if state.status == Status::Running || (state.progress.attempts > 0 && !state.status.is_settled()) {
             self.record(Record::Suspended);
         }
+    }
+
+    /// The restart policy is ignored, because a restart would not make the state readable. A pending kill
+    /// ends the session with its own reason instead.
+    pub(crate) fn end_as_unreadable(&mut self, cause: &str) {
+        if !self.inbox.has(MailKind::Kill) {
+            let failure = Failure::new(FailureKind::Unreadable, cause.into());
+            self.begin_ending(Outcome::new(EndReason::Error, Some(failure), None), true);
+        }
+    }
+}
+
+impl Machine {
+    /// Builds a machine without a history from the session's row. It keeps the recorded spending, and expects
+    /// one announcement from each of `awaited`.
+    pub(crate) fn salvaged(
+        row: Row,
+        awaited: impl IntoIterator<Item = SessionId>,
+        idle: impl IntoIterator<Item = SessionId>,
+    ) -> Self {
+        let mut machine = Self::new(row.spec);
+        let Progress { usage, cost, is_unpriced, assumed, restarts, started_at, .. } = row.progress;
+        let state = &mut machine.state;
+        state.progress =
+            Progress { usage, cost, is_unpriced, assumed, restarts, started_at, ..Progress::default() };
+        state.status = Status::Queued;
+        for child in awaited {
+            state.children.expect(child);
+        }
+        state.children.idle.extend(idle);
+        machine
     }
 }

@@ -11,6 +11,7 @@ use crate::limits::MAX_ATTACHMENTS;
 use crate::machine::builder::DecisionBuilder;
 use crate::machine::{Mail, Record};
 use crate::traits::tool::ToolExtras;
+use crate::types::validate::too_many_children;
 use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall, ToolStatus};
 
 /// The limit on a forked history, which the child pays for on every turn.
@@ -58,7 +59,7 @@ impl DecisionBuilder<'_> {
             )));
         }
         if self.live_children() >= limits.max_children as usize {
-            return Err(limits.too_many_children());
+            return Err(too_many_children(limits));
         }
         let spawned = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);
         spec.ordinal = quota.started.saturating_add(spawned + 1);

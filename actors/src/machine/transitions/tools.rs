@@ -170,8 +170,6 @@ impl DecisionBuilder<'_> {
 
 /// The arguments of a `subagents` call, if its action is `answer`.
 fn as_answer(call: &ToolCall) -> Option<SubagentsArguments> {
-    Arguments(&call.arguments)
-        .parse()
-        .ok()
-        .filter(|arguments: &SubagentsArguments| arguments.action == Action::Answer)
+    let arguments: SubagentsArguments = Arguments(&call.arguments).parse().ok()?;
+    (arguments.action == Action::Answer).then_some(arguments)
 }

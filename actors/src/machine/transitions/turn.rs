@@ -8,7 +8,9 @@ use crate::machine::record::Nudge;
 use crate::machine::state::{LastMessage, WorktreeState};
 use crate::machine::{Compaction, Effect, ModelOutcome, NotSent, Record};
 use crate::store::MailKind;
-use crate::{CallId, CompactionCause, FailureKind, Money, Reply, Settings, Spend, ToolCall, WaitReason};
+use crate::{
+    CallId, CompactionCause, Failure, FailureKind, Money, Reply, Settings, Spend, ToolCall, WaitReason,
+};
 
 const MAX_NUDGES: u32 = 2;
 
@@ -97,10 +99,10 @@ impl DecisionBuilder<'_> {
         true
     }
 
-    pub(crate) fn handle_worktree_opened(&mut self, opened: &Result<Settings, String>) {
+    pub(crate) fn handle_worktree_opened(&mut self, opened: &Result<Settings, Failure>) {
         match opened {
             Ok(settings) => self.record(Record::WorktreeOpened { settings: settings.clone() }),
-            Err(cause) => self.pending = Some(PendingOutcome::fail(FailureKind::Worktree, cause.clone())),
+            Err(failure) => self.pending = Some(PendingOutcome::Fail(failure.clone())),
         }
     }
 

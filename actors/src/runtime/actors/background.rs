@@ -8,7 +8,6 @@ use tokio_util::task::AbortOnDropHandle;
 use super::restart_limit::RestartLimit;
 use crate::Error;
 use crate::runtime::components::Runtime;
-use crate::runtime::ownership::lease::lease_loop;
 use crate::runtime::ownership::node::claim_loop;
 use crate::runtime::panics::catch_panic;
 
@@ -18,22 +17,17 @@ const RESTART_DELAY: Duration = Duration::from_millis(100);
 pub(super) fn start_loops(runtime: &Runtime) -> Vec<AbortOnDropHandle<()>> {
     let Runtime { store, router, recovery, sweep_signal, remote_trees, claims, calls, .. } = runtime;
     let takeover = (recovery.clone(), sweep_signal.clone());
+    let mail = (router.clone(), store.clone());
+    let lease = (claims.clone(), store.clone(), calls.clone());
     vec![
-        supervise(runtime, "mail poll", (router.clone(), store.clone()), |(router, store)| {
-            router.mail_poll_loop(store)
-        }),
+        supervise(runtime, "mail poll", mail, |(router, store)| router.mail_poll_loop(store)),
         if claims.is_node {
             supervise(runtime, "claim", takeover, |(recovery, signal)| claim_loop(recovery, signal))
         } else {
             supervise(runtime, "sweep", takeover, |(recovery, signal)| recovery.sweep_loop(signal))
         },
         supervise(runtime, "remote watch", remote_trees.clone(), |watcher| watcher.poll_loop()),
-        supervise(
-            runtime,
-            "lease",
-            (store.clone(), claims.clone(), calls.clone()),
-            |(store, claims, calls)| lease_loop(store, claims, calls),
-        ),
+        supervise(runtime, "lease", lease, |(claims, store, calls)| claims.lease_loop(store, calls)),
     ]
 }
 

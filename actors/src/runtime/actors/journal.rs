@@ -14,8 +14,8 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use crate::SessionId;
 use crate::runtime::lifecycle::Lifecycle;
 use crate::runtime::retrying_store::RetryingStore;
-use crate::runtime::services::journal::{AfterCommit, Message, Submission, WriteResult};
-use crate::store::{Ack, Batch, StoreError, Write};
+use crate::runtime::services::journal::{AfterCommit, Message, Submission};
+use crate::store::{Ack, Batch, StoreError, Write, WriteResult};
 
 /// How often a batch is sent while the store is unavailable, before the supervisor halts.
 const MAX_ATTEMPTS: u32 = 4;
@@ -149,7 +149,7 @@ impl Pending {
     fn take(&mut self) -> (Vec<Write>, Vec<Writer>) {
         self.is_flush_queued = false;
         self.timer = None;
-        let recipient = |write: &Write| match write {
+        let recipient = |write: &Write| match without_swap(write) {
             Write::Post(post) => Some(post.to),
             _ => None,
         };

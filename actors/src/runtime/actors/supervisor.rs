@@ -210,15 +210,10 @@ impl SupervisorActor {
         let is_reload = matches!(error.downcast_ref(), Some(SessionError::Stale));
         let cause = clip(&catalog.secrets.redacted(error.to_string()), MAX_CAUSE_BYTES);
         let has_committed = activation.has_committed.load(Ordering::Relaxed);
-        let failures = Failures {
-            total: earlier.total + 1,
-            without_commit: if has_committed { 0 } else { earlier.without_commit + 1 },
-            unload_cause: if is_reload {
-                UnloadCause::Reloaded
-            } else {
-                UnloadCause::Panicked(cause.clone())
-            },
-        };
+        let unload_cause =
+            if is_reload { UnloadCause::Reloaded } else { UnloadCause::Panicked(cause.clone()) };
+        let without_commit = if has_committed { 0 } else { earlier.without_commit + 1 };
+        let failures = Failures { total: earlier.total + 1, without_commit, unload_cause };
         if failures.without_commit >= MAX_FAILURES_WITHOUT_COMMIT {
             return lifecycle.halt(Error::Internal(format!("session {session} cannot be started: {cause}")));
         }

@@ -4,7 +4,6 @@ mod session_tools;
 mod subagents;
 
 use self::session_tools::SessionTools;
-use self::subagents::Subagents;
 use super::scope::CallScope;
 use crate::catalog::builtin::Builtin;
 use crate::runtime::components::Runtime;
@@ -18,9 +17,7 @@ pub(super) async fn call(
     let Runtime { catalog, store, mail, .. } = &*scope.runtime;
     let sessions = SessionTools { catalog, store, mail, caller: &scope.spec };
     match tool {
-        Builtin::Subagents => {
-            Subagents { catalog, store, mail, caller: &scope.spec }.call(arguments.parse()?).await
-        }
+        Builtin::Subagents => sessions.subagents(arguments.parse()?).await,
         Builtin::AgentsList => Ok(sessions.agents()),
         Builtin::SessionStatus => sessions.status(arguments.parse()?).await,
         Builtin::SessionsList => sessions.list(arguments.parse()?).await,

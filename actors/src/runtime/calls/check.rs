@@ -46,7 +46,7 @@ pub(crate) async fn run(scope: CallScope, answer: &str) -> CheckOutcome {
     let hooks = HookContext::in_scope(Arc::clone(&scope));
     match cancel.run_until_cancelled(hooks.guard_call(&call)).await {
         Some(Ok(changed)) => call.arguments = changed.unwrap_or(call.arguments),
-        Some(Err(reason)) => return refused(reason),
+        Some(Err(refusal)) => return refused(refusal.0),
         None => return CheckOutcome::Aborted,
     }
     match tool::run(Arc::clone(&scope), Arc::new(call), ToolHandler::Tool(exec)).await {

@@ -1,6 +1,5 @@
 //! The context that a hook gets with each call.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::scope::CallScope;
@@ -9,7 +8,8 @@ use crate::runtime::components::Runtime;
 use crate::{BoxError, Reply, Spec};
 
 /// What a [`Hook`](crate::Hook) knows of the session, and can ask of it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("HookContext({:?})", self.spec.key)]
 pub struct HookContext {
     pub(crate) runtime: Arc<Runtime>,
     pub(super) spec: Arc<Spec>,
@@ -39,11 +39,5 @@ impl HookContext {
             self.scope.as_ref().ok_or("no session waits for this hook, so none can pay for a model call")?;
         let model = self.runtime.catalog.model(&self.spec, &self.spec.model)?;
         Ok(Box::pin(consult(scope, &model, prompt, Vec::new())).await?)
-    }
-}
-
-impl fmt::Debug for HookContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("HookContext").field("session", &self.spec.key).finish_non_exhaustive()
     }
 }

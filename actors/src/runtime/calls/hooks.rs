@@ -1,11 +1,12 @@
 //! Calls a hook with its timeout, and runs the guards on tool calls and spawns.
 //!
-//! A guard that fails, panics or times out refuses. A refusal is text, because it is stored and the model reads it.
+//! A guard that fails, panics or times out refuses.
 
 use serde_json::Value;
 
 use super::hook_context::HookContext;
 use crate::catalog::builtin::{Builtin, SpawnArguments};
+use crate::machine::GuardRefusal;
 use crate::runtime::panics::catch_panic;
 use crate::text::clip;
 use crate::traits::hook::RegisteredHook;
@@ -15,7 +16,11 @@ use crate::{Advice, Arguments, HookPoint, Moment, ToolCall};
 const MAX_REASON_BYTES: usize = 4_000;
 
 impl HookContext {
-    pub(super) async fn call_hook(&self, hook: &RegisteredHook, moment: &Moment) -> Result<Advice, String> {
+    pub(super) async fn call_hook(
+        &self,
+        hook: &RegisteredHook,
+        moment: &Moment,
+    ) -> Result<Advice, GuardRefusal> {
         let reason = match tokio::time::timeout(hook.timeout, catch_panic(hook.hook.call(moment, self))).await
         {
             Ok(Ok(Ok(Advice { refusal: Some(reason), .. }))) if moment.point().is_guard() => {
@@ -27,7 +32,7 @@ impl HookContext {
             Err(_) => format!("passed its timeout of {:?}", hook.timeout),
         };
         let refusal = self.runtime.catalog.secrets.redacted(format!("the hook `{}` {reason}", hook.name));
-        Err(clip(&refusal, MAX_REASON_BYTES))
+        Err(GuardRefusal(clip(&refusal, MAX_REASON_BYTES)))
     }
 
     /// Calls the observers of this moment. Their failures are only logged.
@@ -40,7 +45,7 @@ impl HookContext {
     }
 
     /// Returns the arguments that the guards want in place of the call's, if any.
-    pub(crate) async fn guard_call(&self, call: &ToolCall) -> Result<Option<String>, String> {
+    pub(crate) async fn guard_call(&self, call: &ToolCall) -> Result<Option<String>, GuardRefusal> {
         let catalog = &self.runtime.catalog;
         let mut changed: Option<String> = None;
         for hook in catalog.hooks.at(HookPoint::BeforeToolCall) {
@@ -65,7 +70,7 @@ impl HookContext {
         agent: String,
         task: String,
         label: Option<String>,
-    ) -> Result<(), String> {
+    ) -> Result<(), GuardRefusal> {
         let moment = Moment::SubagentSpawning { agent, task, label };
         for hook in self.runtime.catalog.hooks.at(moment.point()) {
             drop(self.call_hook(hook, &moment).await?);

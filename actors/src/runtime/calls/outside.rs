@@ -1,6 +1,5 @@
 //! One run of an outside agent, which takes the place of a model call.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,6 +26,8 @@ const CONTINUE_MESSAGE: &str =
     "[Runtime] You were interrupted by a restart. Check what has been done, and go on with your task.";
 
 /// One run of an [`OutsideAgent`].
+#[derive(derive_more::Debug)]
+#[debug("Assignment({:?})", self.session().key)]
 pub struct Assignment {
     scope: CallScope,
     turn: Turn,
@@ -98,12 +99,6 @@ impl Assignment {
     /// Resolves when the run must stop.
     pub async fn cancelled(&self) {
         self.scope.cancel.cancelled().await;
-    }
-}
-
-impl fmt::Debug for Assignment {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Assignment").field("session", &self.session().key).finish_non_exhaustive()
     }
 }
 

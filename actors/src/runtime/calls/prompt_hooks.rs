@@ -6,30 +6,30 @@ use uuid::Uuid;
 
 use super::hook_context::HookContext;
 use crate::limits::MAX_TEXT_BYTES;
-use crate::machine::PromptSetup;
+use crate::machine::{GuardRefusal, PromptSetup};
 use crate::runtime::mailbox::GuardedTask;
 use crate::runtime::writes::encode;
 use crate::{Advice, HookPoint, Moment, PromptPart};
 
 impl HookContext {
     /// Runs the guards, and stores the prompt parts that they add. A child starts with those that its root passes down.
-    pub(crate) async fn guard_task(self, task: String) -> Result<GuardedTask, String> {
+    pub(crate) async fn guard_task(self, task: String) -> Result<GuardedTask, GuardRefusal> {
         let runtime = Arc::clone(&self.runtime);
         let mut inherited = match self.spec.parent {
-            Some(_) => runtime.prompts.parts(&self.spec).await.map_err(|error| error.to_string())?,
+            Some(_) => runtime.prompts.parts(&self.spec).await.map_err(GuardRefusal::because)?,
             None => Vec::new(),
         };
         inherited.retain(|part| part.depth.is_none());
         let guarded = self.run_task_guards(task, inherited).await?;
         if let Some(version) = &guarded.prompt.version {
-            runtime.prompts.save(version, &guarded.parts).await.map_err(|error| error.to_string())?;
+            runtime.prompts.save(version, &guarded.parts).await.map_err(GuardRefusal::because)?;
         }
         Ok(guarded)
     }
 
     /// Runs the same guards on text that arrives during a task. The model, prompt and settings stay as the task began
     /// with them, so only a refusal counts.
-    pub(crate) async fn guard_mail(self, text: String) -> Result<(), String> {
+    pub(crate) async fn guard_mail(self, text: String) -> Result<(), GuardRefusal> {
         let catalog = &self.runtime.catalog;
         for point in catalog.task_guard_points(&self.spec) {
             let moment = self.task_moment(point, text.clone(), true);
@@ -45,7 +45,7 @@ impl HookContext {
         mut self,
         task: String,
         mut parts: Vec<PromptPart>,
-    ) -> Result<GuardedTask, String> {
+    ) -> Result<GuardedTask, GuardRefusal> {
         let catalog = Arc::clone(&self.runtime.catalog);
         let mut prompt = PromptSetup::default();
         for point in catalog.task_guard_points(&self.spec) {
@@ -55,7 +55,8 @@ impl HookContext {
                     self.call_hook(hook, &moment).await?;
                 if let Some(model) = model.filter(|_| point == HookPoint::BeforeModelResolve) {
                     let model = catalog.model(&self.spec, &model);
-                    let model = model.map_err(|error| format!("the hook `{}` failed: {error}", hook.name))?;
+                    let model = model
+                        .map_err(|error| GuardRefusal(format!("the hook `{}` failed: {error}", hook.name)))?;
                     prompt.model = Some(model.name().into());
                 }
                 for mut part in added {
@@ -78,12 +79,12 @@ impl HookContext {
             bytes += text.len();
         }
         if bytes > MAX_TEXT_BYTES {
-            return Err(format!(
-                "what the hooks add to the prompt is over the limit of {MAX_TEXT_BYTES} bytes"
-            ));
+            let reason =
+                format!("what the hooks add to the prompt is over the limit of {MAX_TEXT_BYTES} bytes");
+            return Err(GuardRefusal(reason));
         }
         if !parts.is_empty() {
-            let content = encode(&parts).map_err(|error| error.to_string())?;
+            let content = encode(&parts).map_err(GuardRefusal::because)?;
             prompt.version = Some(Uuid::new_v5(&Uuid::nil(), content.as_bytes()).simple().to_string());
         }
         prompt.apply_to(Arc::make_mut(&mut self.spec));

@@ -1,6 +1,5 @@
 //! The context that a tool gets with each call.
 
-use std::fmt;
 use std::sync::Arc;
 
 use super::scope::CallScope;
@@ -10,7 +9,8 @@ use crate::types::approval::NeedsApproval;
 use crate::{BoxError, CallId, EventKind, Image, Lease, Model, Permission, Reply, Spec, Term};
 
 /// What a running tool call knows of its session, and can ask of it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("ToolContext({:?})", self.0.call)]
 pub struct ToolContext(pub(crate) Arc<CallScope>);
 
 impl ToolContext {
@@ -103,11 +103,5 @@ impl ToolContext {
     /// Resolves when the call must stop.
     pub async fn cancelled(&self) {
         self.0.cancel.cancelled().await;
-    }
-}
-
-impl fmt::Debug for ToolContext {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ToolContext").field("call", &self.0.call).finish_non_exhaustive()
     }
 }

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
+use tokio_util::task::TaskTracker;
+
 use super::quarantine::CrashQuarantine;
 use super::tracking::{SweepSignal, TrackedTrees};
 use super::trees::{Tree, Trees};
 use crate::machine::Mail;
+use crate::runtime::retrying_store::{POLL_INTERVAL, RetryingStore};
 use crate::runtime::services::journal::{Journal, Submission};
 use crate::runtime::services::lanes::Lanes;
 use crate::runtime::writes::{check_storable, encode_post, refusal_error, with_swap};
@@ -79,7 +82,31 @@ impl Claims {
         }
     }
 
-    pub(super) fn disown_all(&self) {
+    /// Stops all work when this node's lease on the store lapses, before its trees can pass to other nodes. Trees that
+    /// no other node takes come back through the usual sweep.
+    pub(crate) async fn lease_loop(self: Arc<Self>, store: Arc<RetryingStore>, calls: TaskTracker) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            if !store.has_lapsed() {
+                continue;
+            }
+            let trees = self.trees.len();
+            tracing::warn!(trees, "the lease could not be renewed, so this node stops its work");
+            store.report_lapse();
+            self.disown_all();
+            // A claim that was made under the old lease may be acknowledged only now.
+            self.journal.drain().await;
+            self.disown_all();
+            while !calls.is_empty() {
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+            // If the store cannot be reached, the lease expires by itself.
+            let _ = store.release().await;
+            self.sweep_signal.wake();
+        }
+    }
+
+    fn disown_all(&self) {
         for tree in self.trees.all() {
             self.disown(&tree);
         }

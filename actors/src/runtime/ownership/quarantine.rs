@@ -77,10 +77,8 @@ impl CrashQuarantine {
     }
 
     pub(crate) fn holds(&self, session: SessionId) -> bool {
-        self.suspects
-            .lock()
-            .iter()
-            .any(|suspect| suspect.ticket.session == session && suspect.stage == Stage::Held)
+        let is_held = |suspect: &Suspect| suspect.ticket.session == session && suspect.stage == Stage::Held;
+        self.suspects.lock().iter().any(is_held)
     }
 
     /// Counts the held sessions of this lane.
@@ -91,28 +89,22 @@ impl CrashQuarantine {
 
     /// Ends the session's turn or its wait, and wakes the suspects that waited for it.
     pub(crate) fn release(&self, session: SessionId) {
-        self.wake(self.remove(|ticket| ticket.session == session));
+        self.remove(|ticket| ticket.session == session);
     }
 
     pub(super) fn release_tree(&self, tree: SessionId) {
-        self.wake(self.remove(|ticket| ticket.tree == tree));
+        self.remove(|ticket| ticket.tree == tree);
     }
 
-    fn wake(&self, tickets: Vec<Ticket>) {
-        for ticket in tickets {
-            self.router.deliver(ticket.tree, ticket.session, Hint::Wake);
-        }
-    }
-
-    /// Forgets these suspects, and returns those that may queue again as a result.
-    fn remove(&self, is_over: impl Fn(&Ticket) -> bool) -> Vec<Ticket> {
+    /// Forgets these suspects, and wakes those that may queue again as a result.
+    fn remove(&self, is_over: impl Fn(&Ticket) -> bool) {
         let mut suspects = self.suspects.lock();
         let before = suspects.len();
         suspects.retain(|suspect| !is_over(&suspect.ticket));
-        let mut released = Vec::new();
         if suspects.len() == before {
-            return released;
+            return;
         }
+        let mut released = Vec::new();
         for index in 0..suspects.len() {
             let suspect = suspects[index];
             if suspect.stage == Stage::Held && !suspects.iter().any(|other| suspect.must_wait_for(other)) {
@@ -120,7 +112,10 @@ impl CrashQuarantine {
                 released.push(suspect.ticket);
             }
         }
-        released
+        drop(suspects);
+        for ticket in released {
+            self.router.deliver(ticket.tree, ticket.session, Hint::Wake);
+        }
     }
 
     pub(crate) fn clear(&self) {

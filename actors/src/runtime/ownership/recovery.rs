@@ -65,11 +65,8 @@ impl Recovery {
     /// Adopts for a node, which holds capacity for these roots until this returns. A root with a next task joins its
     /// lane's queue only after a commit, so this waits for that.
     pub(super) async fn claim_roots(self: &Arc<Self>, roots: Vec<Row>) -> Vec<Result<(), Error>> {
-        let mut reopened: Vec<_> = roots
-            .iter()
-            .filter(|root| root.seq > 0 && !has_begun(root))
-            .map(|root| (root.spec.id, root.seq))
-            .collect();
+        let reopened = roots.iter().filter(|root| root.seq > 0 && !has_begun(root));
+        let mut reopened: Vec<_> = reopened.map(|root| (root.spec.id, root.seq)).collect();
         let results = self.adopt(roots.into_iter().map(|root| root.spec).collect()).await;
         let adopted_at = Instant::now();
         while !reopened.is_empty() && adopted_at.elapsed() < REOPEN_TIMEOUT {

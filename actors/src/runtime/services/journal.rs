@@ -9,12 +9,10 @@ use tokio_util::task::TaskTracker;
 
 use crate::Error;
 use crate::runtime::lifecycle::Lifecycle;
-use crate::store::{Ack, NoteSwap, Refusal, Write};
+use crate::store::{Ack, NoteSwap, Write, WriteResult};
 
 /// Mailboxes are unbounded, so this limit on external writes in flight supplies the backpressure.
 const MAX_EXTERNAL_WRITES: usize = 1024;
-
-pub(crate) type WriteResult = Result<Ack, Refusal>;
 
 pub(crate) type AfterCommit = Box<dyn FnOnce(&Write, &Ack) + Send>;
 

@@ -159,15 +159,12 @@ impl Lanes {
     /// A root returns its slot while its children work, so free slots alone would admit roots without end. No lane
     /// has capacity while subagents fill theirs twice over.
     fn capacity(&self, gauge: &Gauge) -> usize {
-        let is_overloaded = self
-            .gauges
-            .iter()
-            .any(|lane| lane.name == "subagent" && lane.load() >= lane.width.saturating_mul(2));
-        if is_overloaded || self.lifecycle.is_draining() {
-            0
-        } else {
-            gauge.width.saturating_sub(gauge.load())
+        let is_overloaded =
+            |lane: &Arc<Gauge>| lane.name == "subagent" && lane.load() >= lane.width.saturating_mul(2);
+        if self.gauges.iter().any(is_overloaded) || self.lifecycle.is_draining() {
+            return 0;
         }
+        gauge.width.saturating_sub(gauge.load())
     }
 
     /// `quarantined` counts the sessions that wait outside the queue of the lane with a given index.

@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::fixtures::{accept, commit, create, hold, id, ids, post, refusals, spec, tokens, write};
+use super::fixtures::{
+    accept, commit, create, hold, id, ids, mail, post, refusals, set_status, spec, tokens, write,
+};
 use super::opener::Opener;
 use crate::limits::MAX_UNREAD;
 use crate::store::{
@@ -26,7 +28,7 @@ pub async fn a_commit_stores_its_records_children_and_mail_together(opener: &dyn
         commit.consumed = vec![1];
         commit.charge = Spend::new(40, Money::default(), 1);
     });
-    let message = || Write::Post(post(1, MailKind::Message));
+    let message = || mail(1, MailKind::Message);
     let first = opener.open().await;
     let [.., parent, child] =
         write(&*first, [create(1), message(), message(), step, commit(2, 0, |_| {})]).await;
@@ -84,8 +86,7 @@ pub async fn a_refused_write_changes_nothing_and_spares_the_rest_of_its_batch(op
 
 pub async fn a_batch_that_is_sent_again_is_applied_once(opener: &dyn Opener) {
     let store = opener.open().await;
-    let batch =
-        Arc::new(Batch::new(vec![create(1), Write::Post(post(1, MailKind::Message)), commit(1, 0, |_| {})]));
+    let batch = Arc::new(Batch::new(vec![create(1), mail(1, MailKind::Message), commit(1, 0, |_| {})]));
     let first = store.write(Arc::clone(&batch)).await.unwrap();
     assert_eq!(store.write(batch).await.unwrap(), first);
     let stored = store.load(id(1)).await.unwrap().unwrap();
@@ -94,15 +95,15 @@ pub async fn a_batch_that_is_sent_again_is_applied_once(opener: &dyn Opener) {
 
 pub async fn no_commit_passes_a_command_and_none_that_settles_passes_any_mail(opener: &dyn Opener) {
     let store = opener.open().await;
-    accept(&*store, [create(1), Write::Post(post(1, MailKind::Message)), commit(1, 0, |_| {})]).await;
+    accept(&*store, [create(1), mail(1, MailKind::Message), commit(1, 0, |_| {})]).await;
     let blind = [
-        commit(1, 2, |commit| commit.status = Status::Ended),
-        commit(1, 2, |commit| commit.status = Status::Idle),
+        set_status(1, 2, Status::Ended),
+        set_status(1, 2, Status::Idle),
         commit(1, 2, |commit| commit.closes = true),
     ];
     assert_eq!(refusals(&*store, blind).await, [Some(Refusal::Unread); 3]);
     let writes = [
-        Write::Post(post(1, MailKind::Steer)),
+        mail(1, MailKind::Steer),
         commit(1, 2, |commit| commit.seen = 1),
         commit(1, 2, |commit| commit.seen = 2),
     ];
@@ -113,19 +114,12 @@ pub async fn mail_is_refused_once_it_could_never_be_heard_or_the_inbox_is_full(o
     let store = opener.open().await;
     let every_kind = |to| {
         [MailKind::Message, MailKind::Steer, MailKind::Announcement, MailKind::Kill]
-            .map(|kind| Write::Post(post(to, kind)))
+            .map(|kind| mail(to, kind))
     };
     let late = Some(Refusal::TooLate);
     accept(&*store, [create(1), create(2), create(3)]).await;
-    accept(
-        &*store,
-        [commit(2, 0, |commit| commit.closes = true), commit(3, 0, |commit| commit.status = Status::Ended)],
-    )
-    .await;
-    store
-        .write(Arc::new(Batch::new(vec![Write::Post(post(1, MailKind::Message)); MAX_UNREAD])))
-        .await
-        .unwrap();
+    accept(&*store, [commit(2, 0, |commit| commit.closes = true), set_status(3, 0, Status::Ended)]).await;
+    store.write(Arc::new(Batch::new(vec![mail(1, MailKind::Message); MAX_UNREAD]))).await.unwrap();
     assert_eq!(refusals(&*store, every_kind(1)).await, [Some(Refusal::InboxFull), None, None, None]);
     assert_eq!(refusals(&*store, every_kind(1)).await, [late, late, None, late]);
     assert_eq!(refusals(&*store, every_kind(2)).await, [late, late, None, late]);
@@ -155,10 +149,10 @@ pub async fn a_tree_has_one_live_owner_and_the_fence_shuts_out_the_last(opener: 
 pub async fn a_settled_tree_is_released_and_mail_makes_an_idle_one_unfinished(opener: &dyn Opener) {
     let first = opener.open().await;
     let second = opener.open().await;
-    accept(&*first, [create(1), commit(1, 0, |commit| commit.status = Status::Idle)]).await;
+    accept(&*first, [create(1), set_status(1, 0, Status::Idle)]).await;
     assert_eq!(refusals(&*second, [Write::Claim(id(1))]).await, [Some(Refusal::TooLate)]);
     assert_eq!(ids(&*second, Query::Orphans).await, []);
-    accept(&*second, [Write::Post(post(1, MailKind::Message))]).await;
+    accept(&*second, [mail(1, MailKind::Message)]).await;
     assert_eq!(second.rows(Query::Orphans).await.unwrap()[0].status, Status::Queued);
     accept(&*second, [Write::Claim(id(1))]).await;
 }
@@ -168,7 +162,7 @@ pub async fn an_owner_hears_of_mail_that_others_post(opener: &dyn Opener) {
     let other = opener.open().await;
     accept(&*owner, [create(1), commit(1, 0, |commit| commit.children = vec![spec(2, 1, Some(1))])]).await;
     for _ in 0..2 {
-        accept(&*other, [Write::Post(post(2, MailKind::Message))]).await;
+        accept(&*other, [mail(2, MailKind::Message)]).await;
         let mailed = wait_for_mail(&*owner).await;
         assert_eq!((mailed, other.mailed().await.unwrap()), (vec![(id(1), id(2))], vec![]));
         assert_eq!(owner.mailed().await.unwrap(), []);
@@ -211,7 +205,7 @@ pub async fn a_snapshot_stands_for_the_log_before_it_until_the_session_ends(open
     .await;
     accept(&*store, [commit(1, 4, |_| {})]).await;
     assert_eq!(loaded().await, (Some(vec![0, 255]), vec![4, 6]));
-    accept(&*store, [commit(1, 6, |commit| commit.status = Status::Ended)]).await;
+    accept(&*store, [set_status(1, 6, Status::Ended)]).await;
     assert_eq!(loaded().await, (None, vec![2, 4, 6, 8]));
 }
 
@@ -264,7 +258,7 @@ pub async fn each_query_gives_its_rows_in_order_of_creation(opener: &dyn Opener)
             "{query:?}"
         );
     }
-    accept(&*store, [commit(7, 0, |commit| commit.status = Status::Idle)]).await;
+    accept(&*store, [set_status(7, 0, Status::Idle)]).await;
     assert_eq!(ids(&*store, page(Listing::Unfinished, None, 5)).await, [id(0x1f)]);
     assert_eq!(ids(&*opener.open().await, page(Listing::Elsewhere, None, 5)).await, [id(0x1f)]);
 }
@@ -297,12 +291,8 @@ pub async fn a_note_is_swapped_only_from_what_it_was_and_notes_are_listed_by_pre
     );
     assert_eq!(store.notes("a ").await.unwrap(), [("a b".into(), "3".into()), ("a é".into(), "1".into())]);
 
-    let with_root = |number, old, new| {
-        Write::Swap(
-            note("b", Some(old), Some(new)),
-            Some(Box::new(Write::Create(Box::new(spec(number, number, None)), vec![]))),
-        )
-    };
+    let with_root =
+        |number, old, new| Write::Swap(note("b", Some(old), Some(new)), Some(Box::new(create(number))));
     let results =
         write(&*store, [with_root(1, "1", "2"), with_root(2, "1", "3"), with_root(1, "2", "4")]).await;
     assert!(matches!(results[..], [Ok(Ack::Owned(_)), Err(Refusal::Conflict), Err(Refusal::KeyTaken)]));
@@ -321,7 +311,7 @@ fn three_levels() -> [Write; 4] {
             commit.children = vec![spec(3, 1, Some(2))];
             commit.status = Status::Ended;
         }),
-        commit(3, 0, |commit| commit.status = Status::Ended),
+        set_status(3, 0, Status::Ended),
     ]
 }
 
@@ -329,13 +319,13 @@ pub async fn mail_that_wakes_a_settled_child_is_stored_only_with_a_notice_to_eac
     opener: &dyn Opener,
 ) {
     let store = opener.open().await;
-    let retry = |to| Write::Post(post(to, MailKind::Retry));
+    let retry = |to| mail(to, MailKind::Retry);
     accept(&*store, three_levels()).await;
     let writes = [retry(1), commit(1, 2, |commit| commit.closes = true), retry(3)];
     assert_eq!(refusals(&*store, writes).await, [Some(Refusal::Unfinished), None, Some(Refusal::TooLate)]);
     assert_eq!(ids(&*store, Query::Unsettled(id(1))).await, [id(1)]);
 
-    let [_, posted] = write(&*store, [commit(1, 8, |commit| commit.status = Status::Ended), retry(3)]).await;
+    let [_, posted] = write(&*store, [set_status(1, 8, Status::Ended), retry(3)]).await;
     assert_eq!(posted, Ok(Ack::Posted(Posted { id: 1, notified: vec![id(1), id(2)] })));
     assert_eq!(
         (ids(&*store, Query::Unsettled(id(1))).await.len(), ids(&*store, Query::Orphans).await),
@@ -377,8 +367,7 @@ pub async fn only_an_ended_session_is_deleted_or_rekeyed_and_its_descendants_go_
     );
     assert_eq!(store.log(Scope::Tree(id(1)), 0, 9).await.unwrap().len(), 1);
 
-    accept(&*store, [commit(1, 2, |commit| commit.status = Status::Ended), Write::Rekey(renamed), create(4)])
-        .await;
+    accept(&*store, [set_status(1, 2, Status::Ended), Write::Rekey(renamed), create(4)]).await;
     assert_eq!(
         (ids(&*store, Query::Key("free".into())).await, ids(&*store, Query::Key("key-1".into())).await),
         (vec![id(1)], vec![])
@@ -392,7 +381,7 @@ pub async fn only_an_ended_session_is_deleted_or_rekeyed_and_its_descendants_go_
 
 pub async fn consumed_mail_makes_room_in_the_inbox_within_the_same_batch(opener: &dyn Opener) {
     let store = opener.open().await;
-    let message = || Write::Post(post(1, MailKind::Message));
+    let message = || mail(1, MailKind::Message);
     accept(&*store, [create(1)]).await;
     store.write(Arc::new(Batch::new(vec![message(); MAX_UNREAD]))).await.unwrap();
     let writes = [message(), commit(1, 0, |commit| commit.consumed = vec![1]), message(), message()];
@@ -406,13 +395,8 @@ pub async fn mail_wakes_a_session_that_the_same_batch_settled_and_notifies_its_a
     let store = opener.open().await;
     let spawn =
         |parent, child| commit(parent, 0, |commit| commit.children = vec![spec(child, 1, Some(parent))]);
-    accept(
-        &*store,
-        [create(1), spawn(1, 2), spawn(2, 3), commit(2, 4, |commit| commit.status = Status::Idle)],
-    )
-    .await;
-    let writes =
-        [commit(3, 0, |commit| commit.status = Status::Idle), Write::Post(post(3, MailKind::Message))];
+    accept(&*store, [create(1), spawn(1, 2), spawn(2, 3), set_status(2, 4, Status::Idle)]).await;
+    let writes = [set_status(3, 0, Status::Idle), mail(3, MailKind::Message)];
     let [_, posted] = write(&*store, writes).await;
     assert_eq!(posted, Ok(Ack::Posted(Posted { id: 1, notified: vec![id(1), id(2)] })));
     assert_eq!(ids(&*store, Query::Unsettled(id(1))).await, [id(1), id(2), id(3)]);
@@ -450,7 +434,7 @@ pub async fn a_hold_sees_the_charges_claims_and_releases_earlier_in_its_batch(op
 pub async fn a_session_is_not_rekeyed_to_the_key_of_another(opener: &dyn Opener) {
     let store = opener.open().await;
     let rekey = |key: &str| Write::Rekey(Box::new(Spec { key: key.into(), ..spec(1, 1, None) }));
-    accept(&*store, [create(1), create(2), commit(1, 0, |commit| commit.status = Status::Ended)]).await;
+    accept(&*store, [create(1), create(2), set_status(1, 0, Status::Ended)]).await;
     assert_eq!(refusals(&*store, [rekey("key-2"), rekey("key-1")]).await, [Some(Refusal::KeyTaken), None]);
     assert_eq!(ids(&*store, Query::Key("key-2".into())).await, [id(2)]);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::json;
 
 use crate::store::{Batch, Commit, Hold, MailKind, Post, Query, Refusal, Store, Write, WriteResult};
-use crate::{Budget, Money, Progress, SessionId, Spec, Spend, Status, Timestamp};
+use crate::{Budget, Money, SessionId, Spec, Spend, Status, Timestamp};
 
 /// The id of the session with this number.
 pub fn id(number: u8) -> SessionId {
@@ -42,21 +42,21 @@ pub fn commit(session: u8, after: u64, change: impl FnOnce(&mut Commit)) -> Writ
         at: Timestamp::from_millis(9),
         records: format!("[{session}, {after}]"),
         count: 2,
-        consumed: Vec::new(),
-        posts: Vec::new(),
-        children: Vec::new(),
         status: Status::Running,
-        progress: Progress::default(),
-        charge: Spend::default(),
-        accounts: Vec::new(),
-        releases_hold: false,
-        deletes: Vec::new(),
-        closes: false,
-        spec: None,
-        snapshot: None,
+        ..Commit::default()
     };
     change(&mut commit);
     Write::Commit(Box::new(commit))
+}
+
+/// Commits a change of status.
+pub fn set_status(session: u8, after: u64, status: Status) -> Write {
+    commit(session, after, |commit| commit.status = status)
+}
+
+/// Posts [mail](post) from outside a commit.
+pub fn mail(to: u8, kind: MailKind) -> Write {
+    Write::Post(post(to, kind))
 }
 
 /// An amount of tokens.

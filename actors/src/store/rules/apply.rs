@@ -263,10 +263,7 @@ impl<'a> Transaction<'a> {
 
     fn set_tree(&mut self, root: SessionId, new: TreeState) {
         let old = self.set.trees.insert(root, new);
-        self.changes
-            .trees
-            .entry(root)
-            .and_modify(|change| change.new = new)
-            .or_insert(TreeChange { old, new });
+        let first = TreeChange { old, new };
+        self.changes.trees.entry(root).and_modify(|change| change.new = new).or_insert(first);
     }
 }

@@ -1,7 +1,5 @@
 //! Builds a tool from an async function.
 
-use std::fmt;
-
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -30,6 +28,8 @@ type Function =
 /// let add = FnTool::new("add", "Add numbers.", |_cx, sum: Sum| async move { Ok(sum.terms.iter().sum::<f64>()) });
 /// let agent = Agent::default().tool(add.safe_to_replay());
 /// ```
+#[derive(derive_more::Debug)]
+#[debug("FnTool({:?})", self.definition.name)]
 pub struct FnTool {
     definition: ToolDefinition,
     replay_safe: bool,
@@ -85,11 +85,5 @@ impl Tool for FnTool {
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         (self.function)(arguments, cx.clone()).await
-    }
-}
-
-impl fmt::Debug for FnTool {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FnTool").field("name", &self.definition.name).finish_non_exhaustive()
     }
 }

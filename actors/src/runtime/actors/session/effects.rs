@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio_util::sync::CancellationToken;
@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::activation::Activation;
 use super::worker_run::WorkerRun;
 use crate::catalog::SessionSetup;
-use crate::machine::{CheckOutcome, Effect, Input, Machine, ToolOutcome};
+use crate::machine::{CheckOutcome, Effect, GuardRefusal, Input, Machine, ToolOutcome};
 use crate::runtime::budget::ledger::Reservation;
 use crate::runtime::budget::reserve::RetrySignal;
 use crate::runtime::calls::hook_context::HookContext;
@@ -26,6 +26,7 @@ use crate::runtime::calls::{check, compaction, outside, tool, worker};
 use crate::runtime::events::spans;
 use crate::runtime::mailbox::{Message, ModelResult, Report};
 use crate::runtime::panics::catch_panic;
+use crate::{Failure, FailureKind};
 
 /// The calls that one session has in flight.
 pub(super) struct RunningCalls {
@@ -177,9 +178,9 @@ impl RunningCalls {
                     let worktrees = catalog.worktrees.as_ref().ok_or("worktrees are not available here")?;
                     worktrees.open(&spec).await.map_err(|error| catalog.secrets.redacted(error.to_string()))
                 };
-                self.spawn_for_input(open.map(Input::WorktreeOpened), |panic| {
-                    Input::WorktreeOpened(Err(panic))
-                });
+                let failure = |cause| Failure::new(FailureKind::Worktree, cause);
+                let open = open.map_err(failure).map(Input::WorktreeOpened);
+                self.spawn_for_input(open, move |panic| Input::WorktreeOpened(Err(failure(panic))));
             }
             Effect::CloseWorktree => {
                 let catalog = Arc::clone(&runtime.catalog);
@@ -221,13 +222,13 @@ impl RunningCalls {
     /// A panic counts as a refusal. Guards that are cancelled give no result.
     fn spawn_guards<T: 'static>(
         &mut self,
-        guards: BoxFuture<'static, Result<T, String>>,
-        report: impl Fn(Result<T, String>) -> Report + Copy + Send + 'static,
+        guards: BoxFuture<'static, Result<T, GuardRefusal>>,
+        report: impl Fn(Result<T, GuardRefusal>) -> Report + Copy + Send + 'static,
     ) {
         let guards = self.cancel.clone().run_until_cancelled_owned(guards);
         let guards =
             guards.map(move |result| result.map_or_else(|| Report::finished(Input::Changed), report));
-        self.spawn(guards, move |panic| report(Err(panic)));
+        self.spawn(guards, move |panic| report(Err(GuardRefusal(panic))));
     }
 
     fn spawn_for_input(

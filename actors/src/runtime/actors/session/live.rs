@@ -198,14 +198,9 @@ impl Session {
                     effects: std::mem::take(&mut decision.effects),
                     spawn_results: std::mem::take(&mut decision.spawn_results),
                 };
-                let prepared = PreparedCommit::new(
-                    decision,
-                    &self.machine,
-                    self.position,
-                    self.inbox.seen,
-                    tree.fence,
-                    now,
-                )?;
+                let seen = self.inbox.seen;
+                let prepared =
+                    PreparedCommit::new(decision, &self.machine, self.position, seen, tree.fence, now)?;
                 (committed, spawns, prepared)
             };
             let result = match prepared {

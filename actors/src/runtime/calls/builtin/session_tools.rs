@@ -108,7 +108,7 @@ impl SessionTools<'_> {
         if row.spec.id == self.caller.id {
             return Err("That is your own session.".into());
         }
-        crate::limits::check_text("message", &arguments.message)?;
+        crate::types::validate::check_text("message", &arguments.message)?;
         let text = format!(
             "[A message from the agent in session {}. It is not the user's.]\n{}",
             self.caller.key,
@@ -122,11 +122,10 @@ impl SessionTools<'_> {
         let Self { caller, store, .. } = *self;
         Ok(match self.catalog.visibility(caller) {
             Visibility::Own => store.rows(Query::Id(caller.id)).await?,
-            Visibility::Tree => [
-                store.rows(Query::Id(caller.tree)).await?,
-                store.rows(Query::Descendants(caller.tree)).await?,
-            ]
-            .concat(),
+            Visibility::Tree => {
+                let root = store.rows(Query::Id(caller.tree)).await?;
+                [root, store.rows(Query::Descendants(caller.tree)).await?].concat()
+            }
             wider => {
                 let is_visible = |row: &Row| {
                     wider == Visibility::All || row.spec.tree == caller.tree || row.spec.agent == caller.agent

@@ -1,31 +1,21 @@
 //! The `subagents` tool. It reaches the caller's descendants and nothing else.
 
-use std::sync::Arc;
-
 use serde_json::{Value, json};
 
+use super::session_tools::SessionTools;
+use crate::catalog::SpawnOptions;
 use crate::catalog::builtin::{Action, SubagentsArguments, seconds};
-use crate::catalog::{Catalog, SpawnOptions};
 use crate::machine::Mail;
-use crate::runtime::retrying_store::RetryingStore;
-use crate::runtime::send_mail::MailSender;
 use crate::runtime::target;
 use crate::store::Query;
 use crate::text::fenced;
-use crate::{BoxError, Budget, EndReason, Error, Row, Spec};
+use crate::{BoxError, Budget, EndReason, Error, Row};
 
 const MAX_LISTED: usize = 100;
 const MAX_PAGE_BYTES: usize = 40_000;
 
-pub(super) struct Subagents<'a> {
-    pub(super) catalog: &'a Catalog,
-    pub(super) store: &'a RetryingStore,
-    pub(super) mail: &'a Arc<MailSender>,
-    pub(super) caller: &'a Spec,
-}
-
-impl Subagents<'_> {
-    pub(super) async fn call(&self, arguments: SubagentsArguments) -> Result<String, BoxError> {
+impl SessionTools<'_> {
+    pub(super) async fn subagents(&self, arguments: SubagentsArguments) -> Result<String, BoxError> {
         let descendants = self.store.rows(Query::Descendants(self.caller.id)).await?;
         if arguments.action == Action::List {
             return Ok(list(&descendants).to_string());
@@ -53,9 +43,8 @@ impl Subagents<'_> {
                 let budget =
                     Budget { max_tokens: arguments.max_tokens.filter(|max| *max > 0), ..Budget::default() };
                 let timeout = seconds("runTimeoutSeconds", arguments.run_timeout_seconds)?;
-                self.mail
-                    .retry(row, message, SpawnOptions { budget, timeout, ..SpawnOptions::default() })
-                    .await
+                let options = SpawnOptions { budget, timeout, ..SpawnOptions::default() };
+                self.mail.retry(row, message, options).await
             }
             Action::List | Action::Answer => return Err("This action takes no such target.".into()),
         };

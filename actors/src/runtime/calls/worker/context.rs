@@ -1,6 +1,5 @@
 //! The context that a worker's function gets.
 
-use std::fmt;
 use std::sync::Arc;
 
 use hashlink::LruCache;
@@ -50,7 +49,8 @@ const MAX_REMEMBERED_SPAWNS: usize = 1_000;
 /// # Ok(())
 /// # }
 /// ```
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Context({:?})", self.spec.id)]
 pub struct Context {
     pub(crate) runtime: Arc<Runtime>,
     pub(super) spec: Arc<Spec>,
@@ -123,9 +123,7 @@ impl Context {
         if self.runtime.catalog.hooks.has(HookPoint::SubagentSpawning) {
             let hooks = HookContext::detached(&self.runtime, &self.spec);
             let Spec { agent, task, label, .. } = &child.spec;
-            Box::pin(hooks.guard_spawn(agent.clone(), task.clone(), label.clone()))
-                .await
-                .map_err(Error::Forbidden)?;
+            Box::pin(hooks.guard_spawn(agent.clone(), task.clone(), label.clone())).await?;
         }
         let first_task = child.spec.stays_open.then(|| child.spec.task.clone());
         let spec = self.driver.spawn(child).await?;
@@ -150,11 +148,5 @@ impl Context {
                 child.title()
             ))),
         }
-    }
-}
-
-impl fmt::Debug for Context {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Context").field("session", &self.spec.id).finish_non_exhaustive()
     }
 }
