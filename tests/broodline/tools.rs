@@ -23,7 +23,7 @@ use std::time::Duration;
 use broodline::store::Memory;
 use broodline::testing::ScriptedModel;
 use broodline::tools::{Edit, Exec, Read, Workspace, Write};
-use broodline::{Agent, EndReason, FailureKind, Handle, Reply, Supervisor, ToolStatus};
+use broodline::{Agent, EndReason, EventKind, FailureKind, Handle, Reply, Supervisor, ToolStatus};
 use serde_json::{Value, json};
 
 use crate::support::assert_contains;
@@ -229,6 +229,21 @@ async fn exec_gives_the_output_and_the_verdict_within_bounds() {
             .unwrap();
     assert!(flood.starts_with("first\n") && flood.ends_with("last\n") && flood.chars().count() < 51_000);
     assert_contains(flood, &["[2950011 bytes left out]"]);
+}
+
+/// Half of a line could hold half of a key, which would not be redacted.
+#[tokio::test]
+async fn an_update_never_starts_in_the_middle_of_a_long_line() {
+    let project = Project::empty();
+    let command = "printf '%9000s' head; sleep 0.5; echo tail; echo next";
+    let mut events = begin(&project, "exec", json!({"command": command}), Duration::ZERO).await.events(0);
+    let mut updates = String::new();
+    while let Some(event) = events.next().await.unwrap() {
+        if let EventKind::ToolUpdate { text, .. } = event.kind {
+            updates.push_str(&text);
+        }
+    }
+    assert!(updates == "next\n" || updates.trim_start() == "headtail\nnext\n", "{updates}");
 }
 
 #[tokio::test]

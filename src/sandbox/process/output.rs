@@ -6,8 +6,9 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 
 const HEAD_BYTES: usize = 15_000;
 const TAIL_BYTES: usize = 35_000;
-/// A longer line is not shown as an update.
+/// A line that grows past this while its end has not been read is left out of the updates.
 const MAX_LINE_BYTES: usize = 8_192;
+const READ_BYTES: usize = 16_384;
 
 /// The start and the end of a command's output, where the first error and the summary usually are.
 #[derive(Default)]
@@ -15,7 +16,9 @@ pub(crate) struct Output {
     head: Vec<u8>,
     tail: VecDeque<u8>,
     total: usize,
-    open_line: Vec<u8>,
+    partial_line: Vec<u8>,
+    /// The start of the partial line was discarded, so the rest of it must be too.
+    is_line_too_long: bool,
 }
 
 impl Output {
@@ -28,14 +31,17 @@ impl Output {
         self.tail.extend(rest);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES));
 
-        self.open_line.extend(bytes);
-        let Some(end) = self.open_line.iter().rposition(|byte| *byte == b'\n') else {
-            if self.open_line.len() > MAX_LINE_BYTES {
-                self.open_line.clear();
+        let start = if self.is_line_too_long { bytes.iter().position(|byte| *byte == b'\n')? + 1 } else { 0 };
+        self.is_line_too_long = false;
+        self.partial_line.extend(&bytes[start..]);
+        let Some(end) = self.partial_line.iter().rposition(|byte| *byte == b'\n') else {
+            if self.partial_line.len() > MAX_LINE_BYTES {
+                self.partial_line.clear();
+                self.is_line_too_long = true;
             }
             return None;
         };
-        Some(String::from_utf8_lossy(self.open_line.drain(..=end).as_slice()).into_owned())
+        Some(String::from_utf8_lossy(self.partial_line.drain(..=end).as_slice()).into_owned())
     }
 
     pub(crate) fn into_text(self) -> String {
@@ -49,10 +55,10 @@ impl Output {
     }
 }
 
-/// Hands everything that comes out of a pipe to `take`, until it closes or fails.
-pub(crate) async fn drain(mut pipe: impl AsyncRead + Unpin, mut take: impl FnMut(&[u8])) {
-    let mut buffer = vec![0; 16_384];
+/// Hands everything that comes out of a pipe to `on_chunk`, until it closes or fails.
+pub(crate) async fn drain(mut pipe: impl AsyncRead + Unpin, mut on_chunk: impl FnMut(&[u8])) {
+    let mut buffer = vec![0; READ_BYTES];
     while let Ok(count @ 1..) = pipe.read(&mut buffer).await {
-        take(&buffer[..count]);
+        on_chunk(&buffer[..count]);
     }
 }

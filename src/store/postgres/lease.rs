@@ -23,6 +23,8 @@ use crate::store::StoreError;
 use crate::{BoxError, SessionId};
 
 const RENEWALS_PER_LEASE: u32 = 10;
+const RENEWALS_PER_STALL_CHECK: u32 = 2;
+const RENEWALS_PER_CLEANUP: u32 = 30 * RENEWALS_PER_LEASE;
 /// How often to poll for mail when no notification has come.
 const MAIL_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -161,12 +163,22 @@ impl State {
         Ok(())
     }
 
+    /// A renewal that panics is reported and started again. If it keeps panicking the lease lapses, which stops the node's
+    /// work as any other failure to renew does.
     async fn renew_loop(self: Arc<Self>) {
         loop {
-            if (self.grant().is_some() || self.label.lock().is_some())
-                && let Err(cause) = self.renew_while_connected().await
-            {
-                tracing::debug!(?cause, "the lease's connection ended");
+            if self.grant().is_some() || self.label.lock().is_some() {
+                let state = Arc::clone(&self);
+                let renewal = tokio::spawn(async move { state.renew_while_connected().await });
+                match AbortOnDropHandle::new(renewal).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(cause)) => tracing::debug!(?cause, "the lease's connection ended"),
+                    Err(panic) if panic.is_panic() => {
+                        tracing::error!(%panic, "restarting the renewal of the lease")
+                    }
+                    // The runtime is shutting down.
+                    Err(_) => return,
+                }
             }
             tokio::time::sleep(self.length / RENEWALS_PER_LEASE / 4).await;
         }
@@ -187,7 +199,7 @@ impl State {
         timeout(limit, client.batch_execute(&self.database.settings)).await??;
         let seconds = self.length.as_secs_f64();
         let mut listening = None;
-        for round in (0..RENEWALS_PER_LEASE * 30).cycle() {
+        for round in (0..RENEWALS_PER_CLEANUP).cycle() {
             if self.label.lock().is_some() {
                 self.acquire().await?;
             }
@@ -203,7 +215,7 @@ impl State {
             if listening.replace(name) != Some(name) {
                 timeout(limit, client.batch_execute(&format!(r#"UNLISTEN *; LISTEN "{name}""#))).await??;
             }
-            if round % 2 == 1 {
+            if round % RENEWALS_PER_STALL_CHECK == 1 {
                 timeout(limit, client.execute(TERMINATE_STALLED, &[&APPLICATION_NAME, &(seconds / 2.0)]))
                     .await??;
             }
