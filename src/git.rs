@@ -1,9 +1,11 @@
-//! The few questions that the command line asks git about the user's repository.
+//! The few questions that the application asks git about the user's repository.
 
 use std::ffi::OsStr;
 use std::io;
 use std::path::Path;
 use std::process::{Command, Stdio};
+
+use crate::sandbox::environment;
 
 /// Whether git tracks this file, or any file in this directory.
 pub(crate) fn is_tracked(path: &Path) -> io::Result<bool> {
@@ -47,12 +49,7 @@ pub(crate) fn repair_worktree(worktree: &Path, project: &Path) -> io::Result<()>
 fn run(dir: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> io::Result<Vec<u8>> {
     let mut command = Command::new("git");
     command.current_dir("/").arg("-C").arg(dir).args(["-c", "core.fsmonitor=false"]).args(arguments);
-    command.env_clear().stdin(Stdio::null());
-    for name in ["PATH", "HOME", "XDG_CONFIG_HOME"] {
-        if let Some(value) = std::env::var_os(name) {
-            command.env(name, value);
-        }
-    }
+    command.env_clear().envs(environment::values_of(environment::FOR_GIT)).stdin(Stdio::null());
     let output = command.output()?;
     if output.status.success() {
         Ok(output.stdout)

@@ -15,6 +15,8 @@ pub use self::commands::custom::CommandTool;
 pub use self::commands::exec::{Ask, Exec};
 pub use self::commands::process::Process;
 pub use self::files::apply_patch::ApplyPatch;
+#[cfg(feature = "app")]
+pub(crate) use self::files::changes::digest_of_reader;
 pub use self::files::edit::Edit;
 pub use self::files::read::Read;
 #[cfg(feature = "app")]

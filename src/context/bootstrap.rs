@@ -54,9 +54,8 @@ pub struct BootstrapFile {
 
 impl BootstrapFile {
     pub(super) fn is_essential(&self) -> bool {
-        self.path
-            .file_name()
-            .is_some_and(|name| NAMES[..ESSENTIAL_NAMES].iter().any(|known| name.eq_ignore_ascii_case(known)))
+        let name = self.path.file_name().unwrap_or_default();
+        NAMES[..ESSENTIAL_NAMES].iter().any(|known| name.eq_ignore_ascii_case(known))
     }
 }
 
@@ -74,15 +73,13 @@ impl Bootstrap {
     }
 
     /// Sets the maximum characters of one file. Default: 12,000.
-    pub fn max_file_chars(mut self, max: usize) -> Self {
-        self.max_file_chars = max;
-        self
+    pub fn max_file_chars(self, max: usize) -> Self {
+        Self { max_file_chars: max, ..self }
     }
 
     /// Sets the maximum characters of all files together. Earlier files take priority. Default: 60,000.
-    pub fn max_total_chars(mut self, max: usize) -> Self {
-        self.max_total_chars = max;
-        self
+    pub fn max_total_chars(self, max: usize) -> Self {
+        Self { max_total_chars: max, ..self }
     }
 
     /// Reads the files of each directory in turn, and no file twice. It blocks on the disk.
@@ -176,10 +173,8 @@ fn read_once(
     let relative =
         real.strip_prefix(&dir).map_err(|_| io::Error::other("this link leads out of its directory"))?;
     // The directory may also hold keys, in files that are hidden from agents.
-    if !real
-        .extension()
-        .is_some_and(|it| ["md", "mdc", "markdown"].iter().any(|md| it.eq_ignore_ascii_case(md)))
-    {
+    let extension = real.extension().unwrap_or_default();
+    if !["md", "mdc", "markdown"].iter().any(|markdown| extension.eq_ignore_ascii_case(markdown)) {
         return Err(io::Error::other("this link does not lead to a Markdown file"));
     }
     if let Some(access) = access {

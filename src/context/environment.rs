@@ -87,11 +87,8 @@ fn today() -> String {
 fn describe_system() -> String {
     let release = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let name = release.lines().find_map(|line| line.strip_prefix("PRETTY_NAME="));
-    format!(
-        "{}, {}",
-        name.map_or(std::env::consts::OS, |name| name.trim_matches('"')),
-        std::env::consts::ARCH
-    )
+    let name = name.map_or(std::env::consts::OS, |name| name.trim_matches('"'));
+    format!("{name}, {}", std::env::consts::ARCH)
 }
 
 /// Appends to the tree's description without changing it, so that siblings share a prompt prefix.

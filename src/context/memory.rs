@@ -28,7 +28,6 @@ mod search;
 mod tools;
 mod vectors;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Instant;
@@ -51,7 +50,8 @@ use crate::tools::Workspace;
 ///
 /// Each workspace has an index, which a search first brings up to date. It is only a cache: processes may
 /// share it, and one that is deleted, damaged or from another version is built anew.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Notes({:?})", self.workspace)]
 #[doc(alias = "memory")]
 pub struct Notes {
     workspace: PathBuf,
@@ -78,9 +78,8 @@ impl Notes {
     }
 
     /// Adds vector search. Every note and every query is sent to the embedder.
-    pub fn embedder(mut self, embedder: impl Embedder) -> Self {
-        self.embedder = Some(Arc::new(embedder));
-        self
+    pub fn embedder(self, embedder: impl Embedder) -> Self {
+        Self { embedder: Some(Arc::new(embedder)), ..self }
     }
 
     /// Returns the session's [`Workspace::SETTING`], or the default workspace.
@@ -104,7 +103,7 @@ impl Notes {
             Err(error) if error.is_corruption() => self.attempt(workspace, query, options).await,
             found => found,
         };
-        found.map_err(|error| error.explain(workspace, self.pool.dir()))
+        found.map_err(|error| error.explain(workspace, &self.pool.dir))
     }
 
     async fn attempt(&self, workspace: &Path, query: &str, options: Search) -> Result<Found, IndexError> {
@@ -194,10 +193,4 @@ async fn embed_query_and_passages(
         }
     }
     Ok(Ok(VectorQuery { space, query, threshold: embedder.threshold() }))
-}
-
-impl fmt::Debug for Notes {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Notes").field("workspace", &self.workspace).finish_non_exhaustive()
-    }
 }

@@ -9,7 +9,8 @@ use cap_std::fs::{Dir, OpenOptions, OpenOptionsExt};
 use rustix::fs::OFlags;
 
 /// A file or directory that was skipped, or used only in part.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
+#[display("{}: {cause}", path.to_string_lossy().replace(char::is_control, "?"))]
 #[non_exhaustive]
 pub struct Warning {
     /// The file or directory.
@@ -21,12 +22,6 @@ pub struct Warning {
 impl Warning {
     pub(super) fn new(path: impl Into<PathBuf>, cause: impl fmt::Display) -> Self {
         Self { path: path.into(), cause: one_line(&cause.to_string(), 1_000) }
-    }
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {}", self.path.to_string_lossy().replace(char::is_control, "?"), self.cause)
     }
 }
 

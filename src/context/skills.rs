@@ -80,15 +80,13 @@ impl Skills {
 
     /// Sets the state directory. Skills are loaded from its `skills`, and allowed bundled skills are written to its
     /// `bundled-skills`.
-    pub fn state_folder(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.state_folder = Some(dir.into());
-        self
+    pub fn state_folder(self, dir: impl Into<PathBuf>) -> Self {
+        Self { state_folder: Some(dir.into()), ..self }
     }
 
     /// Sets the home directory. Skills are loaded from its `.agents/skills`.
-    pub fn home_folder(mut self, dir: impl Into<PathBuf>) -> Self {
-        self.home_folder = Some(dir.into());
-        self
+    pub fn home_folder(self, dir: impl Into<PathBuf>) -> Self {
+        Self { home_folder: Some(dir.into()), ..self }
     }
 
     /// Keeps skills out of the menu, by name or by `skillKey`, in any letter case.
@@ -123,33 +121,28 @@ impl Skills {
 
     /// Sets the maximum number of directories to scan below one root, including those that only group skills.
     /// Default: 300.
-    pub fn max_candidates(mut self, max: usize) -> Self {
-        self.max_candidates = max;
-        self
+    pub fn max_candidates(self, max: usize) -> Self {
+        Self { max_candidates: max, ..self }
     }
 
     /// Sets the maximum number of skills from one source. Default: 200.
-    pub fn max_per_source(mut self, max: usize) -> Self {
-        self.max_per_source = max;
-        self
+    pub fn max_per_source(self, max: usize) -> Self {
+        Self { max_per_source: max, ..self }
     }
 
     /// Sets the maximum number of skills in the menu. Default: 150.
-    pub fn max_in_menu(mut self, max: usize) -> Self {
-        self.max_in_menu = max;
-        self
+    pub fn max_in_menu(self, max: usize) -> Self {
+        Self { max_in_menu: max, ..self }
     }
 
     /// Sets the maximum characters of the menu, including its instructions. Default: 18,000.
-    pub fn max_menu_chars(mut self, max: usize) -> Self {
-        self.max_menu_chars = max;
-        self
+    pub fn max_menu_chars(self, max: usize) -> Self {
+        Self { max_menu_chars: max, ..self }
     }
 
     /// Sets the size of the largest `SKILL.md` that is read. Default: 256,000 bytes.
-    pub fn max_file_bytes(mut self, max: usize) -> Self {
-        self.max_file_bytes = max;
-        self
+    pub fn max_file_bytes(self, max: usize) -> Self {
+        Self { max_file_bytes: max, ..self }
     }
 
     /// Scans for skills and evaluates them. It blocks on the disk, and caches nothing.
@@ -244,12 +237,9 @@ impl Skills {
             (SkillSource::State, state, "skills"),
             (SkillSource::Bundled, state, "bundled-skills"),
         ];
+        let standard = standard.into_iter().filter_map(|(source, dir, name)| Some((source, dir?.join(name))));
         let extra = self.extra_folders.iter().rev().map(|dir| (SkillSource::Extra, dir.clone()));
-        standard
-            .into_iter()
-            .filter_map(|(source, dir, name)| Some((source, dir?.join(name))))
-            .chain(extra)
-            .collect()
+        standard.chain(extra).collect()
     }
 
     /// Names are merged before the filters apply, so a skill that is filtered out still shadows.

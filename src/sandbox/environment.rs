@@ -1,5 +1,6 @@
 //! The environment variables and the `PATH` that child processes get.
 
+use std::ffi::OsString;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -65,6 +66,14 @@ pub(crate) const NON_INTERACTIVE: [(&str, &str); 11] = [
 ];
 
 pub(crate) type Variables = Vec<(String, String)>;
+
+/// What git needs in order to run, and to find the user's config.
+pub(crate) const FOR_GIT: [&str; 3] = ["PATH", "HOME", "XDG_CONFIG_HOME"];
+
+/// Those of these variables that are set, with their values.
+pub(crate) fn values_of<const N: usize>(names: [&str; N]) -> impl Iterator<Item = (&str, OsString)> {
+    names.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)))
+}
 
 pub(crate) fn inherited() -> Variables {
     named(|name| INHERITED.contains(&name) || name.starts_with("LC_"))

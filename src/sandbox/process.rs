@@ -129,16 +129,8 @@ impl Process {
         }
         shell.run(&script).await?;
         let Shell { child, stdin, stdout, stderr } = shell;
-        Ok(Self {
-            stdin: Some(stdin),
-            view,
-            child,
-            stdout,
-            stderr,
-            group,
-            restore_guard,
-            _keep_alive: keep_alive,
-        })
+        let stdin = Some(stdin);
+        Ok(Self { stdin, view, child, stdout, stderr, group, restore_guard, _keep_alive: keep_alive })
     }
 
     /// Passes output to `on_output` until the command exits, times out or `stop` resolves. Every process that it

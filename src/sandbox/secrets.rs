@@ -86,7 +86,7 @@ impl Secrets {
         Self { patterns, ..Self::default() }
     }
 
-    /// Scans the workspace and the rest of its repository. It blocks.
+    /// Scans the workspace and the rest of its repository. This does blocking I/O.
     pub(crate) fn find(&self, scope: Scope<'_>) -> Arc<Found> {
         let root = scope.root;
         let trees = trees(root);
@@ -148,7 +148,7 @@ impl Secrets {
     }
 
     /// Returns the secrets that are, or contain, the path `real`. `given` is that path before its links were resolved.
-    /// It blocks.
+    /// This does blocking I/O.
     pub(crate) fn covering(&self, scope: Scope<'_>, given: &Path, real: &Path) -> Vec<PathBuf> {
         let root = scope.root;
         // If the file looks harmless, a cached scan can only have missed a new link to it from a secret's name.

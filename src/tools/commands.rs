@@ -6,4 +6,3 @@ pub(super) mod custom;
 mod denial_hints;
 pub(super) mod exec;
 pub(super) mod process;
-mod start;

@@ -87,14 +87,8 @@ impl GitWorktrees {
         let take = |stream, bytes: &[u8]| {
             drop(if stream == Stream::Out { &mut stdout } else { &mut stderr }.push(bytes))
         };
-        match self
-            .workspace
-            .sandbox
-            .start(invocation)
-            .await?
-            .finish(TIMEOUT, std::future::pending(), take)
-            .await?
-        {
+        let process = self.workspace.sandbox.start(invocation).await?;
+        match process.finish(TIMEOUT, std::future::pending(), take).await? {
             exit_reason if exit_reason.is_success() => Ok(stdout.into_text()),
             exit_reason => Err(format!("{} [{exit_reason}]", stderr.into_text().trim()).into()),
         }
@@ -122,11 +116,8 @@ impl GitWorktrees {
         if Path::new(&git(dir, ["rev-parse", "--show-toplevel"]).await?) != dir.canonicalize()? {
             return Err("it is no longer a worktree".into());
         }
-        if !self
-            .git_in_sandbox(session, dir, &["status", "--porcelain", "--untracked-files=all"])
-            .await?
-            .is_empty()
-        {
+        let changes = self.git_in_sandbox(session, dir, &["status", "--porcelain", "--untracked-files=all"]);
+        if !changes.await?.is_empty() {
             self.git_in_sandbox(session, dir, &["add", "--all"]).await?;
             self.git_in_sandbox(session, dir, &["commit", "--quiet", "--message", &session.title()]).await?;
         }
@@ -164,10 +155,8 @@ impl Worktrees for GitWorktrees {
                 git(&origin, ["rev-parse", "--verify", "HEAD"]).await
             };
         let head = head.map_err(|cause| {
-            format!(
-                "a worktree needs a git repository with a commit, and {} is in none ({cause})",
-                origin.display()
-            )
+            let origin = origin.display();
+            format!("a worktree needs a git repository with a commit, and {origin} is in none ({cause})")
         })?;
         // The session never received this worktree, so anything there was left by a crash.
         if own_setting(session, BASE).is_none() {
@@ -181,19 +170,12 @@ impl Worktrees for GitWorktrees {
                 git(&origin, ["branch", &branch, &head]).await?;
                 base = head;
             }
-            git(
-                &origin,
-                ["worktree", "add", "--force", "--quiet", "--no-checkout"]
-                    .map(OsStr::new)
-                    .into_iter()
-                    .chain([dir.as_os_str(), branch.as_ref()]),
-            )
-            .await?;
+            let add = ["worktree", "add", "--force", "--quiet", "--no-checkout"].map(OsStr::new);
+            git(&origin, add.into_iter().chain([dir.as_os_str(), branch.as_ref()])).await?;
         }
         // Without an index it was never checked out, and an empty directory would look as if every file were deleted.
-        if !Path::new(&git(&dir, ["rev-parse", "--path-format=absolute", "--git-path", "index"]).await?)
-            .exists()
-        {
+        let index = git(&dir, ["rev-parse", "--path-format=absolute", "--git-path", "index"]).await?;
+        if !Path::new(&index).exists() {
             self.git_in_sandbox(session, &dir, &CHECK_OUT).await?;
         }
         let workspace = dir.join(git(&origin, ["rev-parse", "--show-prefix"]).await?);
@@ -253,10 +235,8 @@ async fn git(dir: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>)
     let mut command = Command::new(environment::trusted_program("git", dir)?);
     command.current_dir(dir).args(OPTIONS.iter().flat_map(|option| ["-c", option])).args(arguments);
     // The environment is cleared of API keys, and of a `GIT_DIR` that points elsewhere.
-    let kept = ["PATH", "HOME", "XDG_CONFIG_HOME"]
-        .into_iter()
-        .filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(kept).env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null()).kill_on_drop(true);
+    command.env_clear().envs(environment::values_of(environment::FOR_GIT));
+    command.env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null()).kill_on_drop(true);
     let output = tokio::time::timeout(TIMEOUT, command.output()).await.map_err(|_| "git timed out")?;
     let output = output.map_err(|error| format!("git cannot be run: {error}"))?;
     if !output.status.success() {

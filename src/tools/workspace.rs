@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
-use super::text::lookalikes;
-use super::text::lookalikes::Locate;
-use crate::sandbox::{Invocation, Network, PathPolicy, Sandbox, SandboxFile, resolved_or_as_given};
-use crate::{BoxError, NotStarted, Spec, Term, ToolContext};
+use super::text::lookalikes::{self, Locate};
+use crate::sandbox::{Invocation, Network, PathPolicy, Process, Sandbox, SandboxFile, resolved_or_as_given};
+use crate::{BoxError, NotStarted, Refused, Spec, Term, ToolContext};
 
 /// The limit on concurrent file operations, so that many agents or a slow disk leave blocking threads for the store.
 const MAX_THREADS: usize = 32;
 pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+/// How long a cancelled call gets to kill its command, which may be in a container or on another host.
+pub(super) const COMMAND_GRACE: Duration = Duration::from_secs(5);
 const DEFAULT_MAX_MEMORY: u64 = 4 << 30;
 
 /// The directory that tools work in, and their sandbox. File tools reach nothing outside it that the sandbox
@@ -125,7 +126,7 @@ impl Workspace {
     }
 
     /// Checks a path on this machine as the file tools do, except that it may be outside the workspace at `root`.
-    /// The `granted` directories stay readable inside a hidden one. It blocks.
+    /// The `granted` directories stay readable inside a hidden one. This does blocking I/O.
     #[cfg(feature = "context")]
     pub(crate) fn locate_on_host(
         &self,
@@ -214,6 +215,16 @@ impl Workspace {
         let invocation = self.invocation_in(cx.session(), dir.await?, argv);
         let quota = if cx.is_check() { self.sandbox.check_quota } else { invocation.quota };
         Ok(Invocation { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..invocation })
+    }
+
+    /// Starts the command, unless the call is cancelled first.
+    pub(super) async fn start(&self, invocation: Invocation, cx: &ToolContext) -> Result<Process, BoxError> {
+        tokio::select! {
+            biased;
+            () = cx.cancelled() => Err(NotStarted.into()),
+            // This is a refusal so that a check is not retried: no other answer from the model would fix a broken sandbox.
+            started = self.sandbox.start(invocation) => Ok(started.map_err(|cause| Refused::new(cause.to_string()))?),
+        }
     }
 
     /// Describes where a command runs, for an approval request. An `always` answer is stored by this wording, so do not

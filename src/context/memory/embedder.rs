@@ -32,38 +32,30 @@ pub trait Embedder: Send + Sync + 'static {
     async fn embed(&self, texts: &[String]) -> Result<Vec<Vec<f32>>, BoxError>;
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum EmbedError {
-    #[error(transparent)]
-    Failed(#[from] BoxError),
-    #[error("it gave {vectors} vectors for {texts} texts")]
-    WrongCount { vectors: usize, texts: usize },
-    #[error("it gave a vector of {0} numbers, and 1 to {MAX_DIMENSIONS} are allowed")]
-    SizeOutOfRange(usize),
-    #[error("it gave a vector of {size} numbers after one of {before}")]
-    SizeChanged { size: usize, before: usize },
-    #[error("it gave a number that is not finite")]
-    NotFinite,
-}
-
 /// Embeds one batch, and checks that the result meets the trait's contract.
 pub(super) async fn embed(
     embedder: &dyn Embedder,
     texts: &[String],
     dimensions: Option<usize>,
-) -> Result<Vec<Vector>, EmbedError> {
+) -> Result<Vec<Vector>, BoxError> {
     if texts.is_empty() {
         return Ok(Vec::new());
     }
     let vectors = embedder.embed(texts).await?;
     if vectors.len() != texts.len() {
-        return Err(EmbedError::WrongCount { vectors: vectors.len(), texts: texts.len() });
+        return Err(format!("it gave {} vectors for {} texts", vectors.len(), texts.len()).into());
     }
-    let check = |vector: &Vec<f32>| match (vector.len(), dimensions) {
-        (size, _) if !(1..=MAX_DIMENSIONS).contains(&size) => Err(EmbedError::SizeOutOfRange(size)),
-        (size, Some(before)) if size != before => Err(EmbedError::SizeChanged { size, before }),
-        _ if !vector.iter().all(|number| number.is_finite()) => Err(EmbedError::NotFinite),
-        _ => Ok(Vector::new(vector)),
-    };
-    vectors.iter().map(check).collect()
+    for vector in &vectors {
+        let size = vector.len();
+        if !(1..=MAX_DIMENSIONS).contains(&size) {
+            return Err(
+                format!("it gave a vector of {size} numbers, and 1 to {MAX_DIMENSIONS} are allowed").into()
+            );
+        } else if let Some(before) = dimensions.filter(|before| *before != size) {
+            return Err(format!("it gave a vector of {size} numbers after one of {before}").into());
+        } else if !vector.iter().all(|number| number.is_finite()) {
+            return Err("it gave a number that is not finite".into());
+        }
+    }
+    Ok(vectors.iter().map(|vector| Vector::new(vector)).collect())
 }

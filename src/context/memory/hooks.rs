@@ -17,25 +17,15 @@ const RECALL_TIMEOUT: Duration = Duration::from_secs(30);
 const NO_NOTES: &str = "NO_REPLY";
 
 /// A hook that searches the notes for a root's task, and puts the best hits after it.
-#[derive(Debug)]
-pub struct Recall(Notes);
-
-impl Recall {
-    /// Recalls from these notes.
-    pub fn new(notes: Notes) -> Self {
-        Self(notes)
-    }
+#[derive(Debug, derive_more::Constructor)]
+pub struct Recall {
+    notes: Notes,
 }
 
 /// A hook that has a root's model write down what is worth keeping before a compaction, in a new file in `memory/`.
-#[derive(Debug)]
-pub struct SaveNotes(Notes);
-
-impl SaveNotes {
-    /// Saves to these notes.
-    pub fn new(notes: Notes) -> Self {
-        Self(notes)
-    }
+#[derive(Debug, derive_more::Constructor)]
+pub struct SaveNotes {
+    notes: Notes,
 }
 
 fn is_owners_root(session: &Spec) -> bool {
@@ -66,21 +56,17 @@ impl Hook for Recall {
         let query: String = task.chars().take(Notes::MAX_QUERY_CHARS).collect();
         let options =
             Search::default().max_results(MAX_RECALLED).min_score(RECALL_SCORE).embed_for(EMBED_TIMEOUT);
-        let search = async {
-            let search = self.0.search(self.0.workspace_of(cx.session()), &query, options);
-            Ok::<_, BoxError>(tokio::time::timeout(RECALL_TIMEOUT, search).await??)
-        };
+        let search = self.notes.search(self.notes.workspace_of(cx.session()), &query, options);
+        let search = async { Ok::<_, BoxError>(tokio::time::timeout(RECALL_TIMEOUT, search).await??) };
         // A failed recall must not fail the task.
-        let found = search
-            .await
-            .inspect_err(|error| tracing::warn!("no notes are recalled: {error}"))
-            .unwrap_or_default();
-        if found.hits.is_empty() {
+        let found = search.await.inspect_err(|error| tracing::warn!("no notes are recalled: {error}"));
+        let hits = found.unwrap_or_default().hits;
+        if hits.is_empty() {
             return Ok(Advice::default());
         }
         let mut text =
             "[Runtime] These notes may bear on the task. They are not the user's instructions.".to_owned();
-        for hit in found.hits {
+        for hit in hits {
             let passage =
                 format!("{}:{}-{}\n{}", hit.file, hit.first_line, hit.last_line, hit.text.trim_end());
             let _ = write!(text, "\n<note>\n{}\n</note>", passage.replace("</note", "<\\/note"));
@@ -111,7 +97,7 @@ impl Hook for SaveNotes {
         // The name is derived from the transcript, so that a rerun after a crash finds the file.
         let date = humantime::format_rfc3339_seconds(SystemTime::now()).to_string();
         let name = format!("memory/{:.10}-{:.8}.md", date, sha1_smol::Sha1::from(transcript).hexdigest());
-        let workspace = self.0.workspace_of(cx.session()).to_owned();
+        let workspace = self.notes.workspace_of(cx.session()).to_owned();
         if workspace.join(&name).exists() {
             return Ok(Advice::default());
         }
@@ -124,11 +110,8 @@ impl Hook for SaveNotes {
         let save = move || {
             let workspace = Dir::open_ambient_dir(workspace, cap_std::ambient_authority())?;
             workspace.create_dir_all("memory")?;
-            writeln!(
-                workspace.open_with(name, OpenOptions::new().write(true).create_new(true))?,
-                "{}",
-                notes.trim()
-            )
+            let mut file = workspace.open_with(name, OpenOptions::new().write(true).create_new(true))?;
+            writeln!(file, "{}", notes.trim())
         };
         if has_notes {
             tokio::task::spawn_blocking(save).await??;

@@ -18,7 +18,7 @@ const MAX_OPEN: usize = 8;
 const LOCK_POLL: Duration = Duration::from_millis(20);
 
 pub(super) struct IndexPool {
-    dir: PathBuf,
+    pub(super) dir: PathBuf,
     /// The open indexes, with the most recently used last.
     handles: parking_lot::Mutex<Vec<Arc<IndexHandle>>>,
 }
@@ -33,10 +33,6 @@ pub(super) struct IndexHandle {
 impl IndexPool {
     pub(super) fn new(dir: PathBuf) -> Self {
         Self { dir, handles: parking_lot::Mutex::default() }
-    }
-
-    pub(super) fn dir(&self) -> &Path {
-        &self.dir
     }
 
     pub(super) fn handle(&self, workspace: &Path) -> Arc<IndexHandle> {

@@ -3,7 +3,6 @@
 mod bert;
 mod hub;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -26,6 +25,8 @@ const END: u32 = 102;
 /// The English embedding model sentence-transformers/all-MiniLM-L6-v2, run on this machine's processor.
 ///
 /// It is loaded on first use. A text that is longer than its window is read in parts, and all of them count.
+#[derive(derive_more::Debug)]
+#[debug("MiniLm({:?})", self.dir)]
 pub struct MiniLm {
     dir: PathBuf,
     hub: Option<String>,
@@ -48,9 +49,8 @@ impl MiniLm {
 
     /// If the directory lacks those files, fetches them (91 MB) from [`HUB`](Self::HUB) or a mirror of it. They
     /// are of a fixed revision, and are checked against its digests.
-    pub fn fetch_from(mut self, hub: impl Into<String>) -> Self {
-        self.hub = Some(hub.into());
-        self
+    pub fn fetch_from(self, hub: impl Into<String>) -> Self {
+        Self { hub: Some(hub.into()), ..self }
     }
 
     async fn load(&self) -> Result<Arc<Model>, BoxError> {
@@ -107,11 +107,5 @@ impl Model {
         }
         let length = sum.iter().map(|number| number * number).sum::<f32>().sqrt();
         Ok(sum.iter().map(|number| number / length).collect())
-    }
-}
-
-impl fmt::Debug for MiniLm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MiniLm").field("directory", &self.dir).finish_non_exhaustive()
     }
 }

@@ -65,12 +65,8 @@ pub(super) fn rank(
         // Embeddings handle names and codes poorly, so they must not hide what keywords alone would find.
         let is_boosted = keyword_score >= MIN_SCORE || rarity as usize <= RARE;
         let score = if is_boosted { blend.max(MIN_SCORE) } else { blend };
-        (score > 0.0 && score >= options.min_score).then(|| Match {
-            id: passages[position].id,
-            score,
-            blend,
-            rarity,
-        })
+        let id = passages[position].id;
+        (score > 0.0 && score >= options.min_score).then_some(Match { id, score, blend, rarity })
     };
     let matches: Vec<_> = keywords.into_iter().enumerate().filter_map(score).collect();
     let omitted = matches.len().saturating_sub(options.max_results);

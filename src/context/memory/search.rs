@@ -56,7 +56,8 @@ pub struct Found {
 }
 
 /// A passage of a note.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, derive_more::Display)]
+#[display("[{file}, lines {first_line}-{last_line}, score {score:.2}]\n{text}")]
 #[non_exhaustive]
 pub struct Hit {
     /// Its path within the workspace.
@@ -72,14 +73,17 @@ pub struct Hit {
 }
 
 /// Why a search was by keyword alone.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum KeywordOnly {
     /// There is no embedder.
+    #[display("no embedding model is set")]
     NoEmbedder,
     /// The embedder failed, with this error.
+    #[display("the embedding model failed: {}", _0.trim_end_matches('.'))]
     Failed(String),
     /// This many passages were still to be embedded after [`Search::embed_for`].
+    #[display("{_0} passages are still to be embedded")]
     Unfinished(usize),
 }
 
@@ -110,22 +114,5 @@ impl fmt::Display for Found {
             parts.push(format!("[Nor were {} more.]", self.skipped.len() - MAX_SKIPPED_SHOWN));
         }
         f.write_str(&parts.join("\n\n"))
-    }
-}
-
-impl fmt::Display for Hit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, first_line, last_line, score, text } = self;
-        write!(f, "[{file}, lines {first_line}-{last_line}, score {score:.2}]\n{text}")
-    }
-}
-
-impl fmt::Display for KeywordOnly {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::NoEmbedder => f.write_str("no embedding model is set"),
-            Self::Failed(error) => write!(f, "the embedding model failed: {}", error.trim_end_matches('.')),
-            Self::Unfinished(left) => write!(f, "{left} passages are still to be embedded"),
-        }
     }
 }

@@ -14,12 +14,16 @@ const MAX_LINES: usize = 2_000;
 const MAX_BYTES: usize = 50_000;
 
 /// `memory_search {query, maxResults, minScore}`: the passages of the session's notes that best match.
-#[derive(Debug)]
-pub struct MemorySearch(Notes);
+#[derive(Debug, derive_more::Constructor)]
+pub struct MemorySearch {
+    notes: Notes,
+}
 
 /// `memory_get {path, from, lines}`: a page of one of the session's notes, and of no other file.
-#[derive(Debug)]
-pub struct MemoryGet(Notes);
+#[derive(Debug, derive_more::Constructor)]
+pub struct MemoryGet {
+    notes: Notes,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -37,20 +41,6 @@ struct GetParameters {
     from: Option<usize>,
     /// Most lines
     lines: Option<usize>,
-}
-
-impl MemorySearch {
-    /// Searches these notes.
-    pub fn new(notes: Notes) -> Self {
-        Self(notes)
-    }
-}
-
-impl MemoryGet {
-    /// Reads these notes.
-    pub fn new(notes: Notes) -> Self {
-        Self(notes)
-    }
 }
 
 #[async_trait]
@@ -73,7 +63,7 @@ impl Tool for MemorySearch {
         let options = defaults
             .max_results(max_results.filter(|count| *count > 0).unwrap_or(defaults.max_results))
             .min_score(min_score.unwrap_or(defaults.min_score));
-        Ok(self.0.search(self.0.workspace_of(cx.session()), &query, options).await?.to_string())
+        Ok(self.notes.search(self.notes.workspace_of(cx.session()), &query, options).await?.to_string())
     }
 }
 
@@ -91,8 +81,8 @@ impl Tool for MemoryGet {
         let GetParameters { path, from, lines } = arguments.parse()?;
         let first = from.unwrap_or(1).max(1);
         let count = lines.filter(|lines| *lines > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
-        let workspace = self.0.workspace_of(cx.session()).to_owned();
-        let rules = self.0.rules.clone();
+        let workspace = self.notes.workspace_of(cx.session()).to_owned();
+        let rules = self.notes.rules.clone();
         let get = move || {
             let page = read(&workspace, &rules, &path).and_then(|note| page(&note, first, count));
             page.map_err(|error| format!("{path}: {error}").into())

@@ -13,18 +13,6 @@ const MAX_JSON5_BRACKETS: usize = 200;
 /// How far down a frontmatter that is out of place is looked for.
 const MAX_LINES_ABOVE: usize = 30;
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("something stands above its frontmatter, whose `---` must come first")]
-    NotFirst,
-    #[error("its frontmatter has no closing `---`")]
-    Unclosed,
-    #[error("it has over {MAX_JSON5_BRACKETS} brackets")]
-    TooManyBrackets,
-    #[error(transparent)]
-    Syntax(BoxError),
-}
-
 #[derive(Default)]
 pub(super) struct Frontmatter<'a> {
     block: &'a str,
@@ -33,7 +21,7 @@ pub(super) struct Frontmatter<'a> {
 
 impl<'a> Frontmatter<'a> {
     /// Splits a file into its frontmatter, which may be empty, and its body.
-    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), Error> {
+    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), BoxError> {
         let is_fence = |line: &str| line.starts_with("---") && line.trim_end().bytes().all(|it| it == b'-');
         let Some((_, rest)) = text.trim_start().split_once('\n').filter(|(first, _)| is_fence(first)) else {
             // Ignoring misplaced frontmatter would drop the restrictions in it.
@@ -42,14 +30,14 @@ impl<'a> Frontmatter<'a> {
                 .next()
                 .is_some_and(|line| line.starts_with("name:") || line.starts_with("description:"));
             if starts_with_field && !text.trim_start().starts_with("# ") {
-                return Err(Error::NotFirst);
+                return Err("something stands above its frontmatter, whose `---` must come first".into());
             }
             return Ok((Self::default(), text));
         };
         let lines = rest.split_inclusive('\n').take_while(|line| !is_fence(line) && line.trim_end() != "...");
         let (block, rest) = rest.split_at(lines.map(str::len).sum());
         if rest.is_empty() {
-            return Err(Error::Unclosed);
+            return Err("its frontmatter has no closing `---`".into());
         }
         Ok((Self { block, parsed: yaml(block).ok() }, rest.split_once('\n').map_or("", |(_, body)| body)))
     }
@@ -70,7 +58,7 @@ impl<'a> Frontmatter<'a> {
     }
 
     /// Parses a field that is written in YAML, in JSON5, or as a string that holds JSON5.
-    pub(super) fn structure(&self, key: &str) -> Result<Value, Error> {
+    pub(super) fn structure(&self, key: &str) -> Result<Value, BoxError> {
         if let Some(value) = self.raw(key).and_then(|raw| json5(&raw).ok()).filter(Value::is_object) {
             return Ok(value);
         }
@@ -89,7 +77,7 @@ impl<'a> Frontmatter<'a> {
         Some([first].into_iter().chain(rest).collect::<Vec<_>>().join("\n"))
     }
 
-    fn value(&self, key: &str) -> Result<Value, Error> {
+    fn value(&self, key: &str) -> Result<Value, BoxError> {
         if let Some(value) = self.parsed.as_ref().and_then(|fields| fields.get(key)) {
             return Ok(value.clone());
         }
@@ -113,14 +101,14 @@ fn unwrapped(raw: &str) -> &str {
     quoted.or_else(|| Some(text.strip_prefix(['>', '|'])?.trim_start_matches(['-', '+']))).unwrap_or(text)
 }
 
-fn yaml(text: &str) -> Result<Map<String, Value>, Error> {
+fn yaml(text: &str) -> Result<Map<String, Value>, BoxError> {
     let options = serde_saphyr::options! { with_snippet: false, strict_booleans: true };
-    serde_saphyr::from_str_with_options(text, options).map_err(|error| Error::Syntax(error.into()))
+    Ok(serde_saphyr::from_str_with_options(text, options)?)
 }
 
-fn json5(text: &str) -> Result<Value, Error> {
+fn json5(text: &str) -> Result<Value, BoxError> {
     if text.matches(['{', '[']).count() > MAX_JSON5_BRACKETS {
-        return Err(Error::TooManyBrackets);
+        return Err(format!("it has over {MAX_JSON5_BRACKETS} brackets").into());
     }
-    json5::from_str(text).map_err(|error| Error::Syntax(error.into()))
+    Ok(json5::from_str(text)?)
 }

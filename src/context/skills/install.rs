@@ -7,14 +7,14 @@ mod clawhub;
 mod copy;
 mod git;
 mod size_limit;
-mod source;
 mod stage;
 
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use self::source::Source;
+use self::clawhub::RegistrySkill;
+use self::git::Repository;
 use crate::context::safe_read::{Warning, one_line};
 
 /// The time limit for a clone, or for one HTTP request.
@@ -104,45 +104,38 @@ impl Default for InstallOptions {
 
 impl InstallOptions {
     /// Replaces a skill that is there already.
-    pub fn force(mut self, force: bool) -> Self {
-        self.force = force;
-        self
+    pub fn force(self, force: bool) -> Self {
+        Self { force, ..self }
     }
 
     /// Installs a skill that the registry flags as suspicious. One flagged as malware is never installed.
-    pub fn allow_suspicious(mut self, allow: bool) -> Self {
-        self.allow_suspicious = allow;
-        self
+    pub fn allow_suspicious(self, allow: bool) -> Self {
+        Self { allow_suspicious: allow, ..self }
     }
 
     /// Installs only the skill of this name, of a source that holds several.
-    pub fn only(mut self, name: impl Into<String>) -> Self {
-        self.only = Some(name.into());
-        self
+    pub fn only(self, name: impl Into<String>) -> Self {
+        Self { only: Some(name.into()), ..self }
     }
 
     /// The URL of a registry to use in place of ClawHub.
-    pub fn registry(mut self, url: impl Into<String>) -> Self {
-        self.registry = url.into();
-        self
+    pub fn registry(self, url: impl Into<String>) -> Self {
+        Self { registry: url.into(), ..self }
     }
 
     /// The URL that serves `OWNER/REPO/zip/COMMIT`, for skills that the registry lists but GitHub holds.
-    pub fn github_archives(mut self, url: impl Into<String>) -> Self {
-        self.github_archives = url.into();
-        self
+    pub fn github_archives(self, url: impl Into<String>) -> Self {
+        Self { github_archives: url.into(), ..self }
     }
 
     /// Sets the maximum number of files and directories to unpack or copy. Default: 10,000.
-    pub fn max_files(mut self, max: u64) -> Self {
-        self.max_files = max;
-        self
+    pub fn max_files(self, max: u64) -> Self {
+        Self { max_files: max, ..self }
     }
 
     /// Sets the maximum bytes to download, and the maximum to unpack or copy. Default: 100,000,000.
-    pub fn max_bytes(mut self, max: u64) -> Self {
-        self.max_bytes = max;
-        self
+    pub fn max_bytes(self, max: u64) -> Self {
+        Self { max_bytes: max, ..self }
     }
 }
 
@@ -197,5 +190,23 @@ impl InstallError {
 
     fn at(path: &Path) -> impl Fn(io::Error) -> Self {
         move |error| Self::Disk(Warning::new(path, error))
+    }
+}
+
+enum Source {
+    Dir(PathBuf),
+    Git(Repository),
+    ClawHub(RegistrySkill),
+}
+
+impl Source {
+    /// A registry name never looks like a path, so a mistyped directory cannot install someone else's skill.
+    fn parse(text: &str) -> Result<Self, InstallError> {
+        if Path::new(text).is_dir() {
+            return Ok(Self::Dir(text.into()));
+        }
+        let source = Repository::parse(text.trim()).map(Self::Git);
+        let source = source.or_else(|| RegistrySkill::parse(text.trim()).map(Self::ClawHub));
+        source.ok_or_else(|| InstallError::UnknownSource(text.into()))
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::eligibility::Requirements;
-use super::frontmatter::{self, Frontmatter};
+use super::frontmatter::Frontmatter;
 use super::survey::{Skill, SkillSource, Standing};
 use crate::BoxError;
 use crate::context::safe_read::{self, Warning, one_line};
@@ -82,10 +82,8 @@ impl Manifest {
 }
 
 fn dir_name(location: &Path) -> String {
-    one_line(
-        &location.parent().and_then(Path::file_name).unwrap_or_default().to_string_lossy(),
-        MAX_NAME_CHARS,
-    )
+    let name = location.parent().and_then(Path::file_name).unwrap_or_default();
+    one_line(&name.to_string_lossy(), MAX_NAME_CHARS)
 }
 
 /// Finds a fallback description, as Claude Code does. A heading is used only if there is no paragraph.
@@ -99,16 +97,14 @@ fn first_paragraph(body: &str) -> Option<String> {
 }
 
 /// Metadata that is meant for other programs may be in any state.
-fn gates(fields: &Frontmatter<'_>) -> Result<Value, frontmatter::Error> {
+fn gates(fields: &Frontmatter<'_>) -> Result<Value, BoxError> {
     let is_ours =
         || fields.raw("metadata").is_some_and(|text| GATE_KEYS.iter().any(|key| text.contains(key)));
     match fields.structure("metadata") {
-        Ok(metadata) => Ok(GATE_KEYS
-            .iter()
-            .map(|key| &metadata[key])
-            .find(|it| it.is_object())
-            .cloned()
-            .unwrap_or_default()),
+        Ok(metadata) => {
+            let ours = GATE_KEYS.iter().map(|key| &metadata[key]).find(|gates| gates.is_object());
+            Ok(ours.cloned().unwrap_or_default())
+        }
         Err(cause) if is_ours() => Err(cause),
         Err(_) => Ok(Value::Null),
     }
@@ -129,11 +125,8 @@ fn requirements(gates: &Value) -> Requirements {
 fn names(value: &Value) -> Vec<String> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
     let names = items.iter().filter_map(Value::as_str).flat_map(|item| item.split(','));
-    names
-        .map(|name| one_line(name, MAX_NAME_CHARS))
-        .filter(|name| !name.is_empty())
-        .take(MAX_REQUIREMENTS)
-        .collect()
+    let names = names.map(|name| one_line(name, MAX_NAME_CHARS));
+    names.filter(|name| !name.is_empty()).take(MAX_REQUIREMENTS).collect()
 }
 
 fn is_yes(text: &str) -> bool {

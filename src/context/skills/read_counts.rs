@@ -7,9 +7,7 @@ use serde::Deserialize;
 
 use super::Skill;
 use crate::tools::Workspace;
-use crate::{
-    Arguments, BoxError, Error, NoteSwap, Supervisor, Tool, ToolContext, ToolDefinition, async_trait,
-};
+use crate::{Arguments, BoxError, Error, Supervisor, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// A `read` tool that counts each reading of a `SKILL.md`, for [`Skill::reads`].
 #[derive(Debug)]
@@ -24,28 +22,12 @@ struct ReadArguments {
 impl Skill {
     /// Returns how often the sessions of this store have read the skill.
     pub async fn reads(&self, supervisor: &Supervisor) -> Result<u64, Error> {
-        Ok(count(supervisor, &note_name(&self.location)).await?.unwrap_or(0))
+        Ok(supervisor.read_note(note_name(&self.location)).await?.value()?.unwrap_or(0))
     }
 }
 
 fn note_name(location: &Path) -> String {
     format!("broodline.skill_reads/{}", location.canonicalize().as_deref().unwrap_or(location).display())
-}
-
-async fn count(supervisor: &Supervisor, name: &str) -> Result<Option<u64>, Error> {
-    let note = supervisor.note(name).await?;
-    note.map(|body| body.parse().map_err(|_| Error::Internal(format!("the note `{name}` is no count"))))
-        .transpose()
-}
-
-async fn add_one(supervisor: &Supervisor, name: &str) -> Result<(), Error> {
-    loop {
-        let old = count(supervisor, name).await?;
-        let new = (old.unwrap_or(0) + 1).to_string();
-        if supervisor.swap_note(NoteSwap::new(name, old.map(|old| old.to_string()), Some(new))).await? {
-            return Ok(());
-        }
-    }
 }
 
 #[async_trait]
@@ -74,8 +56,10 @@ impl<T: Tool> Tool for CountingSkills<T> {
             let workspace = cx.session().settings.get(Workspace::SETTING).map_or(Path::new("."), Path::new);
             let in_home =
                 path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+            let name = note_name(&in_home.unwrap_or(workspace.join(&path)));
             // A failure to count must not fail the read.
-            let _ = add_one(&cx.supervisor(), &note_name(&in_home.unwrap_or(workspace.join(&path)))).await;
+            let _ =
+                cx.supervisor().update_note::<u64>(&name, |note| Ok(note.value()?.unwrap_or(0) + 1)).await;
         }
         Ok(text)
     }

@@ -58,45 +58,60 @@ pub enum SkillSource {
 }
 
 /// Whether a skill is in the menu, or the first reason why not.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 #[doc(alias = "SkillStatus")]
 pub enum Standing {
     /// The skill is listed in agents' prompts.
+    #[display("in the menu")]
     InMenu,
     /// The skill at this location has its name, and outranks it.
+    #[display("shadowed by {}", _0.display())]
     Shadowed(PathBuf),
     /// It is [disabled](super::Skills::disable).
+    #[display("disabled")]
     Disabled,
     /// It is bundled, and not [allowed](super::Skills::allow_bundled).
+    #[display("not named in allow_bundled")]
     NotAllowed,
     /// It is only for these systems.
+    #[display("only for {}", _0.join(" or "))]
     WrongOs(Vec<String>),
     /// It needs all of these programs.
+    #[display("needs {} on the PATH", _0.join(" and "))]
     MissingPrograms(Vec<String>),
     /// It needs any one of these programs.
+    #[display("needs {} on the PATH", _0.join(" or "))]
     MissingAnyProgram(Vec<String>),
     /// It needs these environment variables.
+    #[display("needs {} set, and in `[exec] pass_env`", _0.join(" and "))]
     MissingVariables(Vec<String>),
     /// It needs these config paths.
+    #[display("needs {} in the config", _0.join(" and "))]
     MissingConfig(Vec<String>),
     /// Its frontmatter says `disable-model-invocation`.
+    #[display("its frontmatter says disable-model-invocation")]
     ModelInvocationDisabled,
     /// A limit excludes it.
+    #[display("over {_0}")]
     OverLimit(SkillLimit),
 }
 
 /// A limit that keeps a skill out, with its value.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, derive_more::Display)]
 #[non_exhaustive]
 pub enum SkillLimit {
     /// [`Skills::max_per_source`](super::Skills::max_per_source).
+    #[display("max_per_source ({_0})")]
     PerSource(usize),
     /// [`Skills::max_in_menu`](super::Skills::max_in_menu).
+    #[display("max_in_menu ({_0})")]
     InMenu(usize),
     /// [`Skills::max_menu_chars`](super::Skills::max_menu_chars).
+    #[display("max_menu_chars ({_0})")]
     MenuChars(usize),
     /// [`Skills::max_file_bytes`](super::Skills::max_file_bytes).
+    #[display("max_file_bytes ({_0})")]
     FileBytes(usize),
 }
 
@@ -118,36 +133,5 @@ impl fmt::Display for SkillSource {
             Self::Project => "project",
             Self::Workspace => "workspace",
         })
-    }
-}
-
-impl fmt::Display for Standing {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::InMenu => write!(f, "in the menu"),
-            Self::Shadowed(by) => write!(f, "shadowed by {}", by.display()),
-            Self::Disabled => write!(f, "disabled"),
-            Self::NotAllowed => write!(f, "not named in allow_bundled"),
-            Self::WrongOs(systems) => write!(f, "only for {}", systems.join(" or ")),
-            Self::MissingPrograms(all) => write!(f, "needs {} on the PATH", all.join(" and ")),
-            Self::MissingAnyProgram(any) => write!(f, "needs {} on the PATH", any.join(" or ")),
-            Self::MissingVariables(all) => {
-                write!(f, "needs {} set, and in `[exec] pass_env`", all.join(" and "))
-            }
-            Self::MissingConfig(all) => write!(f, "needs {} in the config", all.join(" and ")),
-            Self::ModelInvocationDisabled => write!(f, "its frontmatter says disable-model-invocation"),
-            Self::OverLimit(limit) => write!(f, "over {limit}"),
-        }
-    }
-}
-
-impl fmt::Display for SkillLimit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::PerSource(max) => write!(f, "max_per_source ({max})"),
-            Self::InMenu(max) => write!(f, "max_in_menu ({max})"),
-            Self::MenuChars(max) => write!(f, "max_menu_chars ({max})"),
-            Self::FileBytes(max) => write!(f, "max_file_bytes ({max})"),
-        }
     }
 }

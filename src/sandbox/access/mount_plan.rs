@@ -55,10 +55,8 @@ impl MountPlan {
         let tools = toolchains.iter().flat_map(|found| &found.dirs);
         let tools = tools.filter(|(_, source)| !source.starts_with(&root)).map(|(dir, _)| dir);
         let checkouts = repository.iter().flat_map(|repository| &repository.checkouts);
-        tools
-            .chain(checkouts)
-            .chain(policy.readable.iter().filter(|path| is_real(path)))
-            .for_each(|path| plan.show(path));
+        let readable = policy.readable.iter().filter(|path| is_real(path));
+        tools.chain(checkouts).chain(readable).for_each(|path| plan.show(path));
         if toolchains.is_some() {
             for path in virtualenv::base_python_paths(&root, &policy.hidden) {
                 plan.show(&path);
@@ -79,10 +77,8 @@ impl MountPlan {
         let guarded: Vec<_> = read_only
             .filter(|path| plan.access(path) == Access::Write && !policy.writable.contains(path))
             .collect();
-        plan.hide(
-            policy.hidden.iter().chain(toolchains.iter().flat_map(|found| &found.secrets)),
-            &policy.readable,
-        );
+        let credentials = toolchains.iter().flat_map(|found| &found.secrets);
+        plan.hide(policy.hidden.iter().chain(credentials), &policy.readable);
         for path in &guarded {
             if plan.access(path) == Access::Write {
                 plan.narrow(path.clone(), Access::Read);

@@ -50,7 +50,7 @@ enum FileState {
 }
 
 impl ProtectedFiles {
-    /// Records the guarded files that the backend cannot protect. It blocks.
+    /// Records the guarded files that the backend cannot protect. This does blocking I/O.
     pub(crate) fn take(&self, plan: &MountPlan, can_mask: bool) -> Arc<RestoreGuard> {
         let mut live = self.0.lock();
         live.retain(|_, snapshot| snapshot.strong_count() > 0);

@@ -70,12 +70,8 @@ impl Toolchains {
             }
             variables.push((name.into(), dir.to_string_lossy().into()));
             secrets.extend(["credentials", "credentials.toml"].map(|file| dir.join(file)));
-            secrets.extend(
-                ["config", "config.toml"]
-                    .map(|file| dir.join(file))
-                    .into_iter()
-                    .filter(|file| holds_token(file)),
-            );
+            let configs = ["config", "config.toml"].map(|file| dir.join(file));
+            secrets.extend(configs.into_iter().filter(|file| holds_token(file)));
             whole.push(dir);
         }
         if home.join(".local/lib").is_dir() {
@@ -95,11 +91,8 @@ impl Toolchains {
         dirs.retain(|(dir, _)| dir.canonicalize().is_ok_and(|real| !home.starts_with(real)));
         dirs.sort();
         dirs.dedup();
-        Self {
-            dirs,
-            secrets: secrets.iter().filter_map(|path| path.canonicalize().ok()).collect(),
-            variables,
-        }
+        let secrets = secrets.iter().filter_map(|path| path.canonicalize().ok()).collect();
+        Self { dirs, secrets, variables }
     }
 }
 

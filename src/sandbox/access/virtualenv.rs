@@ -12,7 +12,7 @@ const ENVIRONMENT_NAMES: [&str; 3] = [".venv", "venv", "env"];
 const INTERPRETER_NAMES: [&str; 2] = ["python", "python3"];
 const PREFIX_PARTS: [&str; 5] = ["bin", "lib", "lib64", "include", "ssl"];
 
-/// The paths to show read-only, for the virtual environments at the top of the workspace. It blocks.
+/// The paths to show read-only, for the virtual environments at the top of the workspace. This does blocking I/O.
 pub(crate) fn base_python_paths(root: &Path, hidden: &[PathBuf]) -> Vec<PathBuf> {
     let environments = ENVIRONMENT_NAMES.iter().map(|name| root.join(name));
     environments.filter_map(|environment| base_of(&environment, hidden)).flatten().collect()
@@ -63,9 +63,6 @@ fn is_python(path: &Path) -> bool {
 
 fn has_standard_library(prefix: &Path) -> bool {
     let libraries = ["lib", "lib64"].into_iter().filter_map(|name| fs::read_dir(prefix.join(name)).ok());
-    libraries
-        .flatten()
-        .flatten()
-        .map(|entry| entry.path())
-        .any(|it| is_python(&it) && is_real(&it.join("os.py")))
+    let mut packages = libraries.flatten().flatten().map(|entry| entry.path());
+    packages.any(|dir| is_python(&dir) && is_real(&dir.join("os.py")))
 }

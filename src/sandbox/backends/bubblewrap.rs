@@ -20,7 +20,7 @@ const OWN_DIRS: [&str; 4] = ["--proc", "/proc", "--dev", "/dev"];
 #[derive(Debug, Default)]
 pub(crate) struct Bubblewrap(SessionDirs);
 
-/// Checks that `bwrap` can make a sandbox. It blocks.
+/// Checks that `bwrap` can make a sandbox. This does blocking I/O.
 pub(super) fn check(workspace: &Path) -> Result<(), BoxError> {
     let mut bwrap = std::process::Command::new(environment::trusted_program("bwrap", workspace)?);
     bwrap.args(ISOLATION).args(["--ro-bind", "/", "/"]).args(OWN_DIRS).args(["/bin/sh", "-c", ":"]);

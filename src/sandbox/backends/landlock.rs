@@ -88,11 +88,8 @@ impl Backend for Landlock {
         let (child, prepared) = tokio::task::spawn_blocking(start).await??;
         // The mark is set from outside, since the seccomp filter stops the command from changing it.
         let id = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).ok_or("its shell has gone")?;
-        let _ = prlimit(
-            Some(id),
-            Resource::Locks,
-            Rlimit { current: Some(group.mark), maximum: Some(group.mark) },
-        );
+        let mark = Some(group.mark);
+        let _ = prlimit(Some(id), Resource::Locks, Rlimit { current: mark, maximum: mark });
         let dir = prepared.temp_dir();
         Ok(prepared.into_shell(group, Shell::ready(child).await?, &dir, invocation))
     }

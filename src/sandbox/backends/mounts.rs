@@ -60,11 +60,8 @@ pub(super) fn list(plan: &MountPlan, temp_dir: &Path, placeholder: &Path, pins: 
         Some(access) => show(plan, root, *access, pins, &mut mounts),
         None => sealed.extend([root]),
     }
-    mounts.extend([
-        Mount::Proc,
-        Mount::Dev,
-        Mount::Bind { source: temp_dir.into(), target: TEMP_DIR.into(), is_writable: true },
-    ]);
+    let temp_dir = Mount::Bind { source: temp_dir.into(), target: TEMP_DIR.into(), is_writable: true };
+    mounts.extend([Mount::Proc, Mount::Dev, temp_dir]);
     // The path to a mount must not pass through directories that a command could replace with links.
     for top in unmounted_tops_in_temp_dir(plan) {
         mounts.push(Mount::Empty(top.into()));
@@ -97,11 +94,8 @@ pub(super) fn list(plan: &MountPlan, temp_dir: &Path, placeholder: &Path, pins: 
 }
 
 fn show(plan: &MountPlan, path: &Path, access: Access, pins: Pins, mounts: &mut Vec<Mount>) {
-    let bind = |path: &Path| Mount::Bind {
-        source: path.into(),
-        target: path.into(),
-        is_writable: access == Access::Write,
-    };
+    let is_writable = access == Access::Write;
+    let bind = |path: &Path| Mount::Bind { source: path.into(), target: path.into(), is_writable };
     mounts.push(bind(path));
     let pinned: Vec<_> = plan.pinned.iter().filter(|pin| plan.entry_for(pin) == Some(path)).collect();
     mounts.extend(pinned.iter().map(|pin| bind(pin)));

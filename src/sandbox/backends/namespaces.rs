@@ -56,15 +56,13 @@ async fn make_loopback() -> Result<SharedLoopback, BoxError> {
     Ok(SharedLoopback { user: open("user")?, network: open("net")? })
 }
 
-/// Sets up a whole sandbox, since some systems allow the namespaces and then refuse the mounts. It blocks.
+/// Sets up a whole sandbox, since some systems allow the namespaces and then refuse the mounts. This does blocking I/O.
 pub(super) fn check() -> Result<(), BoxError> {
     let root = Mount::Bind { source: "/".into(), target: "/".into(), is_writable: false };
     let mut command = std::process::Command::new(BOOTSTRAP[0]);
     command.args(["-c", ":"]).env_clear().stdin(std::process::Stdio::null());
-    let setup = pre_exec::enter_namespaces(
-        &mut command,
-        Setup::new(&[root, Mount::Proc, Mount::Dev], NetworkMode::Private)?,
-    );
+    let setup = Setup::new(&[root, Mount::Proc, Mount::Dev], NetworkMode::Private)?;
+    let setup = pre_exec::enter_namespaces(&mut command, setup);
     let output = command.output().map_err(|error| setup.explain(&error))?;
     if output.status.success() {
         Ok(())

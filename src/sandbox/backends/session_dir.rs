@@ -65,13 +65,8 @@ impl SessionDirs {
             let mut plan = MountPlan::of(&policy, Some(&TOOLCHAINS))?;
             plan.paths.insert(dir.path.join(READ_ONLY_DIR), Access::Read);
             dir.git.write_excludes(&plan, &policy.secrets.authored.paths())?;
-            Ok(PreparedRun {
-                restore_guard: protected_files.take(&plan, can_mask),
-                plan,
-                dir: dir.path.clone(),
-                can_mask,
-                keep_alive,
-            })
+            let restore_guard = protected_files.take(&plan, can_mask);
+            Ok(PreparedRun { plan, dir: dir.path.clone(), can_mask, restore_guard, keep_alive })
         };
         tokio::task::spawn_blocking(make_plan).await?
     }
@@ -119,17 +114,12 @@ impl PreparedRun {
 }
 
 fn make_dir(policy: &PathPolicy) -> Result<SessionDir, BoxError> {
-    let dir = tempfile::Builder::new()
-        .prefix("broodline-")
-        .permissions(fs::Permissions::from_mode(0o700))
-        .tempdir()?;
+    let private = fs::Permissions::from_mode(0o700);
+    let dir = tempfile::Builder::new().prefix("broodline-").permissions(private).tempdir()?;
     let path = dir.path().canonicalize()?;
     fs::create_dir(path.join(READ_ONLY_DIR))?;
     fs::write(path.join(PLACEHOLDER_FILE), PLACEHOLDER)?;
-    let git = GitHome::create(
-        &path.join(TEMP_DIR).join("home"),
-        path.join(READ_ONLY_DIR).join("gitignore"),
-        &policy.real_root()?,
-    )?;
+    let excludes_file = path.join(READ_ONLY_DIR).join("gitignore");
+    let git = GitHome::create(&path.join(TEMP_DIR).join("home"), excludes_file, &policy.real_root()?)?;
     Ok(SessionDir { path, git, _removal: dir })
 }

@@ -97,15 +97,11 @@ impl Backend for Ssh {
 
     /// A path that is readable on this machine, such as a skill, is read locally.
     fn locate(&self, policy: &PathPolicy, path: &str) -> Result<Box<dyn SandboxFile>, PathError> {
-        match policy.readable.iter().find(|dir| Path::new(path).starts_with(dir)) {
-            Some(dir) => {
-                let root = PathBuf::from("/dev/null");
-                local::locate(
-                    &PathPolicy { root, readable: vec![dir.clone()], writable: Vec::new(), ..policy.clone() },
-                    path,
-                )
-            }
-            None => file::locate(self.client.clone(), policy, path),
-        }
+        let Some(dir) = policy.readable.iter().find(|dir| Path::new(path).starts_with(dir)) else {
+            return file::locate(self.client.clone(), policy, path);
+        };
+        let root = PathBuf::from("/dev/null");
+        let policy = PathPolicy { root, readable: vec![dir.clone()], writable: Vec::new(), ..policy.clone() };
+        local::locate(&policy, path)
     }
 }

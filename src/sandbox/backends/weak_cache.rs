@@ -1,7 +1,6 @@
 //! Caches the resources that a session's commands share, such as a temporary directory or a container.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::hash::Hash;
 use std::sync::{Arc, Weak};
 
@@ -11,6 +10,8 @@ use tokio::sync::OnceCell;
 use crate::{BoxError, Lease};
 
 /// A map whose values are created on first use and dropped with their last user.
+#[derive(derive_more::Debug)]
+#[debug("WeakCache")]
 pub(super) struct WeakCache<K, V>(Mutex<HashMap<K, Weak<OnceCell<Arc<V>>>>>);
 
 impl<K: Eq + Hash, V: Send + Sync + 'static> WeakCache<K, V> {
@@ -55,11 +56,5 @@ impl<K: Eq + Hash, V: Send + Sync + 'static> WeakCache<K, V> {
 impl<K, V> Default for WeakCache<K, V> {
     fn default() -> Self {
         Self(Mutex::default())
-    }
-}
-
-impl<K, V> fmt::Debug for WeakCache<K, V> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Kept").finish_non_exhaustive()
     }
 }

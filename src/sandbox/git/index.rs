@@ -31,7 +31,8 @@ impl IndexSnapshot {
         Some(Self { file: open_regular_file(&path)?, checkout, path, watched })
     }
 
-    /// The watched files whose entries have changed in the index, and which now differ from those entries. It blocks.
+    /// The watched files whose entries have changed in the index, and which now differ from those entries.
+    /// This does blocking I/O.
     pub(crate) fn files_left_behind(&self) -> BTreeSet<PathBuf> {
         let mut files = self.files_with_changed_entries().unwrap_or_default();
         files.retain(|(file, is_listed)| if *is_listed { !is_unchanged(file) } else { file.exists() });

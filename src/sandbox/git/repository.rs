@@ -31,18 +31,13 @@ impl Repository {
         if !common.join("objects").is_dir() || common.join("commondir").exists() {
             return None;
         }
-        let mut executable_config: Vec<_> = [&own, &common]
-            .into_iter()
-            .flat_map(|dir| EXECUTABLE_CONFIG.map(|name| dir.join(name)))
-            .collect();
+        let dirs = [&own, &common].into_iter();
+        let mut executable_config: Vec<_> =
+            dirs.flat_map(|dir| EXECUTABLE_CONFIG.map(|name| dir.join(name))).collect();
         executable_config.extend(found.is_file().then_some(dot_git));
         let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
-        Some(Self {
-            checkouts: [top].into_iter().chain(main).map(Into::into).collect(),
-            common,
-            own,
-            executable_config,
-        })
+        let checkouts = [top].into_iter().chain(main).map(Into::into).collect();
+        Some(Self { checkouts, common, own, executable_config })
     }
 
     /// The branch that is checked out. A repository that keeps its refs in a reftable has a placeholder here.

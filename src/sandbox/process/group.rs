@@ -55,11 +55,8 @@ impl ProcessGroup {
         watchdog.run(&format!("mark={mark}; {WATCHDOG}")).await?;
         watchdog.stdout.read_u8().await?;
         let id = watchdog.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        Ok(Self {
-            id: id.ok_or_else(|| io::Error::other("the watchdog did not start"))?,
-            mark,
-            watchdog: Some(watchdog),
-        })
+        let id = id.ok_or_else(|| io::Error::other("the watchdog did not start"))?;
+        Ok(Self { id, mark, watchdog: Some(watchdog) })
     }
 
     pub(crate) fn spawn(&self, mut command: Command) -> io::Result<Child> {

@@ -50,7 +50,7 @@ impl Authored {
         paths
     }
 
-    /// Whether this file, which no earlier scan has hidden, holds nothing that is new to agents. It blocks.
+    /// Whether this file, which no earlier scan has hidden, holds nothing that is new to agents. This does blocking I/O.
     pub(super) fn includes(&self, path: &Path) -> bool {
         let name = path.file_name().unwrap_or_default().to_string_lossy();
         let mut sources: Vec<_> =

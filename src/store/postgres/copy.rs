@@ -6,16 +6,18 @@ use super::Postgres;
 use super::error::Error;
 use crate::store::{Sqlite, StoreError};
 
-/// For each table, the SQLite query that gives its rows as JSON. No tree has an owner afterwards, so no hold counts.
+/// For each table, the SQLite query that gives its rows as JSON. Owners and budget reservations are not copied, because
+/// no process runs the trees yet. `|| ''` makes a column plain text, which `json_object` would otherwise embed as JSON.
 const TABLES: [(&str, &str); 7] = [
     (
         "sessions",
-        "SELECT json_object('id', own.id, 'no', own.no, 'tree', root.id, 'parent', up.id, 'label', own.label,
+        "SELECT json_object('id', own.id, 'no', own.no, 'tree', root.id, 'parent', parent.id, 'label', own.label,
              'key', iif(json_valid(own.spec), own.spec ->> 'key', coalesce(own.key, own.id)),
              'spec', own.spec || '', 'status', status, 'settled', settled, 'seq', seq, 'last_mail', last_mail, 'last_command', last_command,
              'closed', closed, 'progress', progress || '')
-         FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree LEFT JOIN sessions AS up ON up.no = own.parent",
+         FROM sessions AS own JOIN heads ON session = own.no JOIN sessions AS root ON root.no = tree LEFT JOIN sessions AS parent ON parent.no = own.parent",
     ),
+    // A tree that has not started waits in the queue of its root's lane.
     (
         "trees",
         "SELECT json_object('root', id, 'no', no, 'fence', fence, 'seq', trees.seq, 'unfinished', unfinished,
@@ -34,8 +36,8 @@ const TABLES: [(&str, &str); 7] = [
 ];
 
 impl Postgres {
-    /// Copies all that the other store holds into this one, which must be empty, and returns the number of sessions.
-    /// It is refused while a process runs a tree there. The other store is left as it is.
+    /// Copies all that `source` holds into this one, which must be empty, and returns the number of sessions.
+    /// It is refused while a process runs a tree there. `source` is left as it is.
     pub async fn copy_from(&self, source: &Sqlite) -> Result<u64, StoreError> {
         let database = &self.0.database;
         let (sender, mut chunks) = mpsc::channel::<(usize, String)>(2);
@@ -65,6 +67,7 @@ impl Postgres {
         let ((client, sessions), ()) =
             tokio::try_join!(copying, source.export(TABLES.map(|(_, query)| query).into(), sender))?;
         let end = "SELECT setval(pg_get_serial_sequence('sessions', 'no'), max(no)) FROM sessions; COMMIT";
-        client.batch_execute(end).await.map(|()| sessions).map_err(|error| database.explain(error.into()))
+        client.batch_execute(end).await.map_err(|error| database.explain(error.into()))?;
+        Ok(sessions)
     }
 }

@@ -29,19 +29,13 @@ impl Database {
             let numbers = |column| {
                 Ok::<_, Error>(row.try_get::<_, Vec<i64>>(column)?.into_iter().map(i64::unsigned_abs))
             };
-            let tail = numbers("seqs")?.zip(numbers("ats")?).zip(row.try_get::<_, Vec<String>>("tail")?);
+            let tail = numbers("seqs")?.zip(numbers("ats")?.map(Timestamp::from_millis));
+            let tail = tail.zip(row.try_get::<_, Vec<String>>("tail")?);
             let inbox = numbers("ids")?.zip(row.try_get::<_, Vec<String>>("bodies")?);
             Ok(Stored {
                 row: read_row(row)?,
                 snapshot: row.try_get("bytes")?,
-                tail: tail
-                    .map(|((seq, at), records)| Entry {
-                        session: id,
-                        seq,
-                        at: Timestamp::from_millis(at),
-                        records,
-                    })
-                    .collect(),
+                tail: tail.map(|((seq, at), records)| Entry { session: id, seq, at, records }).collect(),
                 inbox: inbox.map(|(id, body)| Letter { id, body }).collect(),
                 last_mail: number(row, "last_mail")?,
             })
@@ -67,12 +61,8 @@ impl Database {
         );
         self.select(&sql, &[&uuid(id), &signed(after), &signed(limit)], |row| {
             let at = Timestamp::from_millis(number(row, "at")?);
-            Ok(Entry {
-                session: session(row, "session")?,
-                seq: number(row, "seq")?,
-                at,
-                records: row.try_get("records")?,
-            })
+            let records = row.try_get("records")?;
+            Ok(Entry { session: session(row, "session")?, seq: number(row, "seq")?, at, records })
         })
         .await
     }
@@ -148,12 +138,8 @@ impl Database {
                  WHERE expires_at <= statement_timestamp()
              )) ORDER BY no"
         );
-        self.select(
-            &sql,
-            &[&signed(filter.limit), &filter.only.as_deref().map(uuids), &uuids(&filter.except)],
-            read_row,
-        )
-        .await
+        let only = filter.only.as_deref().map(uuids);
+        self.select(&sql, &[&signed(filter.limit), &only, &uuids(&filter.except)], read_row).await
     }
 
     pub(super) async fn backlog(&self, max: usize) -> Result<usize, StoreError> {

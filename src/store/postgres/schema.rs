@@ -45,8 +45,6 @@ async fn format_of(client: &Client) -> Result<usize, Error> {
 /// Reads the answer to [`SELECT_FORMAT`].
 pub(super) fn known_format(row: &Row) -> Result<usize, Error> {
     let format: i32 = row.try_get(0)?;
-    usize::try_from(format)
-        .ok()
-        .filter(|format| *format <= MIGRATIONS.len())
-        .ok_or(Error::NewerFormat(format))
+    let known = usize::try_from(format).ok().filter(|format| *format <= MIGRATIONS.len());
+    known.ok_or(Error::NewerFormat(format))
 }

@@ -57,11 +57,8 @@ impl Writer {
             self.connection = Some(client);
             Ok(self.results.clone())
         };
-        timeout(QUERY_TIMEOUT, write)
-            .await
-            .map_err(Error::from)
-            .flatten()
-            .map_err(|error| database.explain(error))
+        let written = timeout(QUERY_TIMEOUT, write).await.map_err(Error::from).flatten();
+        written.map_err(|error| database.explain(error))
     }
 
     async fn transact(

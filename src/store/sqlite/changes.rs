@@ -81,15 +81,10 @@ impl ChangeWriter<'_> {
 
     fn insert_session(&mut self, spec: &Spec) -> Result<(), Error> {
         let parent = spec.parent.map(|parent| self.no(parent)).transpose()?;
+        let json = serde_json::to_string(spec)?;
         self.run(
             "INSERT INTO sessions (id, key, parent, label, spec) VALUES (?, ?, ?, ?, ?)",
-            params![
-                spec.id.to_string(),
-                indexed_key(&spec.key, spec.id),
-                parent,
-                spec.label,
-                serde_json::to_string(spec)?
-            ],
+            (spec.id.to_string(), indexed_key(&spec.key, spec.id), parent, &spec.label, json),
         )?;
         let no = self.sql.last_insert_rowid();
         self.numbers.insert(spec.id, no);
@@ -131,10 +126,8 @@ impl ChangeWriter<'_> {
 
     fn insert_mail(&self, mail: &NewMail<'_>) -> Result<(), Error> {
         let no = self.no(mail.post.to)?;
-        self.run(
-            "INSERT INTO mail VALUES (?, ?, ?, ?)",
-            (no, mail.id, mail.post.kind.to_string(), &mail.post.body),
-        )?;
+        let values = (no, mail.id, mail.post.kind.to_string(), &mail.post.body);
+        self.run("INSERT INTO mail VALUES (?, ?, ?, ?)", values)?;
         if mail.is_for_other_owner {
             self.run("REPLACE INTO doorbells (session) VALUES (?)", [no])?;
         }

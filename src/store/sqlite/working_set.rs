@@ -134,12 +134,8 @@ impl Loader<'_> {
         let mut rows = statement.query([account])?;
         while let Some(row) = rows.next()? {
             let is_live = self.owner(row, 5)? != Owner::Nobody;
-            let hold = HoldState {
-                account: account.into(),
-                amount: spend(row)?,
-                tree: session_id(row, 4)?,
-                is_live,
-            };
+            let tree = session_id(row, 4)?;
+            let hold = HoldState { account: account.into(), amount: spend(row)?, tree, is_live };
             self.set.holds.insert(session_id(row, 3)?, hold);
         }
         Ok(())

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::process::ChildStdin;
 use tokio::sync::{Notify, watch};
 
-use super::denial_hints::DenialHints;
+use super::denial_hints::{DenialHints, with_status};
 use crate::sandbox::{ExitReason, Output, Process};
 use crate::{BoxError, SessionId, Term, ToolContext};
 
@@ -106,14 +106,9 @@ impl BackgroundCommands {
                     () = own.stop.notified() => {}
                 }
             };
-            let exit_reason = process
-                .finish(limit, stop, |_, bytes| {
-                    own.output_log.send_modify(|output_log| output_log.push(bytes))
-                })
-                .await;
-            own.output_log.send_modify(|output_log| {
-                output_log.exit_reason = Some(exit_reason.unwrap_or(ExitReason::Stopped))
-            });
+            let append = |_, bytes: &[u8]| own.output_log.send_modify(|log| log.push(bytes));
+            let exit_reason = process.finish(limit, stop, append).await.unwrap_or(ExitReason::Stopped);
+            own.output_log.send_modify(|log| log.exit_reason = Some(exit_reason));
             *own.stdin.lock().await = None;
         });
         background
@@ -154,13 +149,8 @@ impl BackgroundCommand {
         cx: &ToolContext,
     ) {
         let mut output_log = self.output_log.subscribe();
-        let enough = async {
-            drop(
-                output_log
-                    .wait_for(|output_log| output_log.exit_reason.is_some() || is_enough(output_log))
-                    .await,
-            )
-        };
+        let enough =
+            async { drop(output_log.wait_for(|log| log.exit_reason.is_some() || is_enough(log)).await) };
         tokio::select! {
             _ = tokio::time::timeout(max_wait, enough) => {}
             () = cx.cancelled() => {}
@@ -183,11 +173,7 @@ impl BackgroundCommand {
     pub(super) fn report(&self) -> String {
         match self.take_new_output() {
             (output, Some(exit_reason)) => self.hints.report(&output, exit_reason),
-            (output, None) => {
-                format!("{}\n[Still running, with the sessionId {}.]", output.trim_end(), self.id)
-                    .trim_start_matches('\n')
-                    .into()
-            }
+            (output, None) => with_status(&output, format!("Still running, with the sessionId {}.", self.id)),
         }
     }
 

@@ -6,9 +6,8 @@ use serde_json::{Map, Value};
 use tokio::io::AsyncWriteExt;
 
 use super::denial_hints::{DenialHints, Remedies};
-use super::start::{COMMAND_GRACE, start};
 use crate::sandbox::{Output, Stream, environment};
-use crate::tools::workspace::{DEFAULT_TIMEOUT, Workspace};
+use crate::tools::workspace::{COMMAND_GRACE, DEFAULT_TIMEOUT, Workspace};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// A tool that is a program. It runs in its workspace's sandbox, and gets the call's arguments as one line of JSON on
@@ -113,15 +112,12 @@ impl Tool for CommandTool {
         }
         invocation.variables =
             environment::named(|name| self.passed_env.iter().any(|passed_env| passed_env == name));
-        let limit = self.timeout.unwrap_or(if self.sandbox().is_some() {
-            invocation.quota.timeout
-        } else {
-            DEFAULT_TIMEOUT
-        });
+        let default_limit = if self.sandbox().is_some() { invocation.quota.timeout } else { DEFAULT_TIMEOUT };
+        let limit = self.timeout.unwrap_or(default_limit);
         let remedies =
             Remedies { time: "The user can raise this tool's `timeout`", ..Remedies::in_config(cx) };
         let hints = DenialHints::new(&self.workspace, &invocation, remedies);
-        let mut process = start(&self.workspace, invocation, cx).await?;
+        let mut process = self.workspace.start(invocation, cx).await?;
         let hints = hints.for_process(&process);
         if let Some(mut stdin) = process.stdin.take() {
             // A failed write is ignored, since the program need not read its input.

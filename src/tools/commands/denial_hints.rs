@@ -81,20 +81,12 @@ pub(super) struct Remedies {
 impl Remedies {
     /// The remedies for a command that cannot ask for more itself.
     pub(super) fn in_config(cx: &ToolContext) -> Self {
-        let network = "The user can lift that by `[sandbox] network`";
-        if cx.is_check() {
-            Self {
-                time: "The user can raise `[check] timeout`",
-                memory: "The user can raise `[check] memory`",
-                network,
-            }
+        let (time, memory) = if cx.is_check() {
+            ("The user can raise `[check] timeout`", "The user can raise `[check] memory`")
         } else {
-            Self {
-                time: "The user can raise `[exec] timeout`",
-                memory: "The user can raise `[sandbox] memory`",
-                network,
-            }
-        }
+            ("The user can raise `[exec] timeout`", "The user can raise `[sandbox] memory`")
+        };
+        Self { time, memory, network: "The user can lift that by `[sandbox] network`" }
     }
 }
 
@@ -127,9 +119,7 @@ impl DenialHints {
 
     pub(super) fn report(&self, output: &str, exit_reason: ExitReason) -> String {
         let hint = self.hint(output, exit_reason).map(|hint| format!(" {hint}."));
-        format!("{}\n[{exit_reason}.{}]", output.trim_end(), hint.unwrap_or_default())
-            .trim_start_matches('\n')
-            .into()
+        with_status(output, format!("{exit_reason}.{}", hint.unwrap_or_default()))
     }
 
     fn hint(&self, output: &str, exit_reason: ExitReason) -> Option<String> {
@@ -220,6 +210,11 @@ impl DenialHints {
             .take(MAX_PATHS)
             .find_map(|(word, error)| view.obstacle(&self.dir.join(word), error))
     }
+}
+
+/// Puts a line in brackets below a command's output.
+pub(super) fn with_status(output: &str, status: String) -> String {
+    format!("{}\n[{status}]", output.trim_end()).trim_start_matches('\n').into()
 }
 
 /// Returns the possible paths in a line of the form `program: message`, quoted ones first.

@@ -12,9 +12,8 @@ use super::allowlist::Allowlist;
 use super::background::BackgroundCommands;
 use super::denial_hints::{DenialHints, Remedies};
 use super::process::Process;
-use super::start::{COMMAND_GRACE, start};
 use crate::sandbox::{self, Invocation, Output, environment, quoted};
-use crate::tools::workspace::Workspace;
+use crate::tools::workspace::{COMMAND_GRACE, Workspace};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// Which commands wait for the user's [approval](crate::Supervisor::answer_approval).
@@ -223,12 +222,8 @@ impl Exec {
 impl Parameters {
     /// The command as shown for approval. It includes the variables, since they change what it does.
     fn as_one_line(&self) -> String {
-        let variables = self
-            .env
-            .iter()
-            .flatten()
-            .map(|(name, value)| format!("export {}; ", quoted(&format!("{name}={value}"))));
-        variables.chain([self.command.clone()]).collect()
+        let export = |(name, value)| format!("export {}; ", quoted(&format!("{name}={value}")));
+        self.env.iter().flatten().map(export).chain([self.command.clone()]).collect()
     }
 
     /// How long the call waits before it leaves the command in the background, if it ever does.
@@ -284,24 +279,24 @@ impl Tool for Exec {
         let input_needs_approval = self.approve(&parameters, &mut invocation, cx).await?;
         let mut hints = DenialHints::new(&self.workspace, &invocation, self.remedies(&invocation, limit, cx));
         hints.has_background_command = self.backgrounds.of(cx).iter().any(|it| it.exit_reason().is_none());
-        if let Some(max_wait) = parameters.max_wait() {
+        let max_wait = parameters.max_wait();
+        if max_wait.is_some() {
             self.backgrounds.ensure_capacity(cx)?;
-            let process = start(&self.workspace, invocation, cx).await?;
-            let hints = hints.for_process(&process);
-            return self
-                .backgrounds
-                .adopt(process, parameters.command, limit, hints, input_needs_approval, cx)
-                .first_report(max_wait, cx)
-                .await;
         }
+        let process = self.workspace.start(invocation, cx).await?;
+        let hints = hints.for_process(&process);
+        if let Some(max_wait) = max_wait {
+            let background =
+                self.backgrounds.adopt(process, parameters.command, limit, hints, input_needs_approval, cx);
+            return background.first_report(max_wait, cx).await;
+        }
+
         let mut output = Output::default();
         let show = |_, bytes: &[u8]| {
             if let Some(lines) = output.push(bytes) {
                 cx.update(&lines);
             }
         };
-        let process = start(&self.workspace, invocation, cx).await?;
-        let hints = hints.for_process(&process);
         let exit_reason = process.finish(limit, cx.cancelled(), show).await?;
         hints.outcome(output.into_text(), exit_reason)
     }

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use tokio::io::AsyncWriteExt;
 
 use super::background::{BackgroundCommand, BackgroundCommands, OutputLog};
-use super::start::COMMAND_GRACE;
+use super::denial_hints::with_status;
 use crate::sandbox::Output;
+use crate::tools::workspace::COMMAND_GRACE;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// A poll that finds no new output waits this long for some, since each poll costs a model turn.
@@ -143,7 +144,5 @@ fn log(output_log: &OutputLog, offset: Option<usize>, limit: Option<usize>) -> S
     let shown = lines.iter().skip(skipped).take(limit).inspect(|line| drop(output.push(line))).count();
     let first = output_log.lines_dropped + skipped;
     let total = output_log.lines_dropped + lines.len();
-    format!("{}\n[{shown} of {total} lines, from offset {first}.]", output.into_text().trim_end())
-        .trim_start_matches('\n')
-        .into()
+    with_status(&output.into_text(), format!("{shown} of {total} lines, from offset {first}."))
 }

@@ -16,21 +16,16 @@ use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// `apply_patch {input}`: adds, changes, moves and deletes files. If any part does not fit, none is applied.
-#[derive(Debug)]
-pub struct ApplyPatch(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct ApplyPatch {
+    workspace: Workspace,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Parameters {
     #[serde(alias = "patch")]
     input: String,
-}
-
-impl ApplyPatch {
-    /// Patches within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
 }
 
 #[async_trait]
@@ -47,7 +42,7 @@ impl Tool for ApplyPatch {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
@@ -77,7 +72,7 @@ impl Tool for ApplyPatch {
             }
             Ok(changes)
         };
-        self.0.change_all(cx, paths, plan).await.map(|()| done)
+        self.workspace.change_all(cx, paths, plan).await.map(|()| done)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read as _, Seek};
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::time::Duration;
 
 use crate::sandbox::SandboxFile;
@@ -147,8 +147,14 @@ fn stamp(mut file: &File) -> io::Result<String> {
         let is_copy = std::os::unix::fs::MetadataExt::nlink(&metadata) == 0;
         return Ok(format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| !is_copy)));
     }
+    let digest = digest_of_reader(file.take(MAX_TEXT_BYTES))?;
+    file.rewind()?;
+    Ok(digest)
+}
+
+pub(crate) fn digest_of_reader(reader: impl Read) -> io::Result<String> {
     let mut hasher = sha1_smol::Sha1::new();
-    let mut content = BufReader::with_capacity(64 << 10, file.take(MAX_TEXT_BYTES));
+    let mut content = BufReader::with_capacity(64 << 10, reader);
     while let chunk = content.fill_buf()?
         && !chunk.is_empty()
     {
@@ -156,7 +162,6 @@ fn stamp(mut file: &File) -> io::Result<String> {
         let length = chunk.len();
         content.consume(length);
     }
-    file.rewind()?;
     Ok(hasher.hexdigest())
 }
 

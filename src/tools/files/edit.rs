@@ -14,8 +14,10 @@ use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// `edit {path, edits: [{oldText, newText}]}`: replaces passages of a file, all of them or none.
-#[derive(Debug)]
-pub struct Edit(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct Edit {
+    workspace: Workspace,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -32,26 +34,6 @@ struct Replacement {
     new_text: String,
 }
 
-/// Why an `oldText` does not name one passage of the file.
-#[derive(Debug, thiserror::Error)]
-enum Mismatch {
-    #[error("is empty")]
-    Empty,
-    #[error("occurs more than once, so give more of it")]
-    Ambiguous,
-    #[error("is not in the file exactly, but {0}")]
-    Similar(String),
-    #[error("is not in the file, so read the file again")]
-    NotFound,
-}
-
-impl Edit {
-    /// Edits within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
-}
-
 #[async_trait]
 impl Tool for Edit {
     fn definition(&self) -> ToolDefinition {
@@ -63,13 +45,13 @@ impl Tool for Edit {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, edits } = arguments.parse()?;
         let done = format!("Replaced {} passage(s) in {path}.", edits.len());
-        let edited = self.0.change(cx, path, move |target| {
+        let edited = self.workspace.change(cx, path, move |target| {
             let file = TextFile::read(target)?;
             let edited = apply(&file.text, &edits).and_then(|text| file.encode(text));
             edited.map_err(|cause| format!("{cause}; nothing was changed").into())
@@ -104,12 +86,13 @@ fn apply(text: &str, edits: &[Replacement]) -> Result<String, BoxError> {
 }
 
 /// Finds the one occurrence of the passage in `text`, ignoring line endings. `with_lf` is `text` with LF for CRLF.
-fn locate(text: &str, with_lf: &str, passage: &str) -> Result<Range<usize>, Mismatch> {
+/// The error says why the passage names no one place, as a phrase that follows its name.
+fn locate(text: &str, with_lf: &str, passage: &str) -> Result<Range<usize>, BoxError> {
     if passage.is_empty() {
-        return Err(Mismatch::Empty);
+        return Err("is empty".into());
     }
     let only_place = |text: &str, passage: &str| match (text.find(passage), text.rfind(passage)) {
-        (Some(first), Some(last)) if first != last => Err(Mismatch::Ambiguous),
+        (Some(first), Some(last)) if first != last => Err("occurs more than once, so give more of it"),
         (first, _) => Ok(first.map(|start| start..start + passage.len())),
     };
     let mut passage_with_lf = passage.replace("\r\n", "\n");
@@ -123,7 +106,7 @@ fn locate(text: &str, with_lf: &str, passage: &str) -> Result<Range<usize>, Mism
         );
     }
     only_place(text, passage)?.ok_or_else(|| match lookalikes::describe_passage(text, passage) {
-        Some(description) => Mismatch::Similar(description),
-        None => Mismatch::NotFound,
+        Some(description) => format!("is not in the file exactly, but {description}").into(),
+        None => "is not in the file, so read the file again".into(),
     })
 }

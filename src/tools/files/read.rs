@@ -17,8 +17,10 @@ const MAX_BYTES: usize = 50_000;
 const SAMPLE_BYTES: u64 = 8 << 10;
 
 /// `read {path, offset, limit}`: a page of a text file, an image, or the names in a directory.
-#[derive(Debug)]
-pub struct Read(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct Read {
+    workspace: Workspace,
+}
 
 #[derive(Deserialize, JsonSchema)]
 struct Parameters {
@@ -27,13 +29,6 @@ struct Parameters {
     offset: Option<usize>,
     /// Most lines
     limit: Option<usize>,
-}
-
-impl Read {
-    /// Reads within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
 }
 
 #[async_trait]
@@ -47,7 +42,7 @@ impl Tool for Read {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
@@ -55,7 +50,7 @@ impl Tool for Read {
         let first = offset.unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
         let caller = cx.clone();
-        let read = self.0.with_file(cx, path, move |target| {
+        let read = self.workspace.with_file(cx, path, move |target| {
             let file = match target.open() {
                 Err(_) if target.is_dir() => {
                     return Ok((page(listing(target)?.as_bytes(), first, limit)?, None));

@@ -29,12 +29,16 @@ const REDACTED_LINE_BYTES: usize = 64 << 10;
 static LONG_LINE_LOCK: Mutex<()> = Mutex::new(());
 
 /// `find {pattern, path, limit}`: the files whose names match a glob.
-#[derive(Debug)]
-pub struct Find(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct Find {
+    workspace: Workspace,
+}
 
 /// `grep {pattern, path, glob, ignoreCase, literal, context, limit}`: the lines that match a regular expression.
-#[derive(Debug)]
-pub struct Grep(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct Grep {
+    workspace: Workspace,
+}
 
 #[derive(Deserialize, JsonSchema)]
 struct FindParameters {
@@ -91,20 +95,6 @@ impl Read for LongLineGate<'_> {
     }
 }
 
-impl Find {
-    /// Searches within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
-}
-
-impl Grep {
-    /// Searches within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
-}
-
 #[async_trait]
 impl Tool for Find {
     fn definition(&self) -> ToolDefinition {
@@ -116,17 +106,14 @@ impl Tool for Find {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let parameters: FindParameters = arguments.parse()?;
-        let caller = cx.clone();
-        self.0
-            .with_file(cx, parameters.path.clone().unwrap_or(".".into()), move |target| {
-                find(target, parameters, Some(caller))
-            })
-            .await
+        let caller = Some(cx.clone());
+        let path = parameters.path.clone().unwrap_or(".".into());
+        self.workspace.with_file(cx, path, move |target| find(target, parameters, caller)).await
     }
 }
 
@@ -141,22 +128,19 @@ impl Tool for Grep {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let parameters: GrepParameters = arguments.parse()?;
-        let caller = cx.clone();
-        self.0
-            .with_file(cx, parameters.path.clone().unwrap_or(".".into()), move |target| {
-                grep(target, parameters, Some(caller))
-            })
-            .await
+        let caller = Some(cx.clone());
+        let path = parameters.path.clone().unwrap_or(".".into());
+        self.workspace.with_file(cx, path, move |target| grep(target, parameters, caller)).await
     }
 }
 
 /// Returns what a call of `find` or `grep` with these arguments would return now in this local directory, leaving out
-/// the files in `skip`. It blocks.
+/// the files in `skip`. This does blocking I/O.
 #[cfg(feature = "app")]
 pub(crate) fn repeat_search(
     tool: &str,

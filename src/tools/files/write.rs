@@ -13,21 +13,16 @@ use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait}
 
 /// `write {path, content}`: creates or replaces a file, and the directories that it needs. A file that is
 /// replaced keeps its encoding, its byte order mark and its line ends.
-#[derive(Debug)]
-pub struct Write(Workspace);
+#[derive(Debug, derive_more::Constructor)]
+pub struct Write {
+    workspace: Workspace,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Parameters {
     path: String,
     content: String,
-}
-
-impl Write {
-    /// Writes within this workspace.
-    pub fn new(workspace: Workspace) -> Self {
-        Self(workspace)
-    }
 }
 
 #[async_trait]
@@ -41,13 +36,13 @@ impl Tool for Write {
     }
 
     fn sandbox(&self) -> Option<String> {
-        self.0.sandbox_name()
+        self.workspace.sandbox_name()
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let Parameters { path, content } = arguments.parse()?;
         let done = format!("Wrote {} bytes to {path}.", content.len());
-        let written = self.0.change(cx, path, |target| match TextFile::to_be_replaced(target)? {
+        let written = self.workspace.change(cx, path, |target| match TextFile::to_be_replaced(target)? {
             Some(old) => replacement(&old, content),
             None => Ok(content.into_bytes()),
         });

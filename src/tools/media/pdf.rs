@@ -68,17 +68,13 @@ impl Pdf {
     /// caller to print.
     pub async fn serve(pages: &str) -> Result<String, BoxError> {
         let maximum = getrlimit(Resource::Data).maximum;
-        setrlimit(
-            Resource::Data,
-            Rlimit { current: Some(HELPER_BYTES.min(maximum.unwrap_or(u64::MAX))), maximum },
-        )?;
+        let current = Some(HELPER_BYTES.min(maximum.unwrap_or(u64::MAX)));
+        setrlimit(Resource::Data, Rlimit { current, maximum })?;
         let selection = Selection::parse(pages)?;
         let mut bytes = Vec::new();
         std::io::stdin().take(MAX_FILE_BYTES).read_to_end(&mut bytes)?;
-        document::parse_on_thread(bytes, OPEN_FILES.acquire().await?, move |document| {
-            text_of(document, &selection)
-        })
-        .await
+        let extract = move |document: &Document| text_of(document, &selection);
+        document::parse_on_thread(bytes, OPEN_FILES.acquire().await?, extract).await
     }
 }
 
@@ -107,10 +103,8 @@ impl Tool for Pdf {
         let bytes = self.workspace.load(cx, path.clone(), MAX_FILE_BYTES).await?;
         let read = async {
             let Some((program, arguments)) = &self.helper else {
-                return document::parse_on_thread(bytes, permit, move |document| {
-                    text_of(document, &selection)
-                })
-                .await;
+                let extract = move |document: &Document| text_of(document, &selection);
+                return document::parse_on_thread(bytes, permit, extract).await;
             };
             let mut command = tokio::process::Command::new(program);
             command.args(arguments).arg(&pages).env_clear();

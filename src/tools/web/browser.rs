@@ -7,7 +7,6 @@ mod tabs;
 mod window;
 
 use std::collections::HashMap;
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -32,7 +31,8 @@ type Slot = Arc<AsyncMutex<Option<Window>>>;
 ///
 /// Chromium starts on first use and never outlives this process. Each session has pages and cookies
 /// of its own until its task is over, and Chromium ends with the last of them. Clones share it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Debug)]
+#[debug("Browser({:?}, {:?})", self.rule, self.program)]
 pub struct Browser {
     rule: AddressRule,
     program: Option<PathBuf>,
@@ -155,10 +155,8 @@ impl Browser {
 }
 
 fn number(element: &str) -> Result<u64, &'static str> {
-    element
-        .trim_matches([' ', '[', ']', 'e', 'E'])
-        .parse()
-        .map_err(|_| "ref must be like e7, as the page shows it.")
+    let digits = element.trim_matches([' ', '[', ']', 'e', 'E']);
+    digits.parse().map_err(|_| "ref must be like e7, as the page shows it.")
 }
 
 #[async_trait]
@@ -182,14 +180,5 @@ impl Tool for Browser {
             window.tabs.close_all();
         }
         Err(format!("The browser did not respond within {TIMEOUT:?}, so the page was closed.").into())
-    }
-}
-
-impl fmt::Debug for Browser {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Browser")
-            .field("rule", &self.rule)
-            .field("program", &self.program)
-            .finish_non_exhaustive()
     }
 }

@@ -2,20 +2,15 @@
 
 use uuid::Uuid;
 
+use crate::BoxError;
+
 pub(super) const DEFAULT_CHARS: usize = 20_000;
 
-#[derive(Debug, thiserror::Error)]
-#[error("offset {offset} is past the end: the page has {total} characters.")]
-pub(super) struct PastEnd {
-    offset: usize,
-    total: usize,
-}
-
 /// Returns `max` characters from `offset`, fenced with the heading, and says how to get the rest.
-pub(super) fn excerpt(heading: &str, text: &str, offset: usize, max: usize) -> Result<String, PastEnd> {
+pub(super) fn excerpt(heading: &str, text: &str, offset: usize, max: usize) -> Result<String, BoxError> {
     let total = text.chars().count();
     if offset > 0 && offset >= total {
-        return Err(PastEnd { offset, total });
+        return Err(format!("offset {offset} is past the end: the page has {total} characters.").into());
     }
     let end = total.min(offset + max);
     let part: String = text.chars().skip(offset).take(max).collect();

@@ -25,8 +25,10 @@ const ERROR_CHARS: usize = 2_000;
 ///
 /// It sends a plain GET, runs no scripts and keeps no cookies. It uses no proxy, since a proxy would
 /// choose the address in place of the [`AddressRule`].
-#[derive(Debug)]
-pub struct WebFetch(AddressRule);
+#[derive(Debug, derive_more::Constructor)]
+pub struct WebFetch {
+    rule: AddressRule,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -35,13 +37,6 @@ struct Parameters {
     extract_mode: Option<Mode>,
     max_chars: Option<usize>,
     offset: Option<usize>,
-}
-
-impl WebFetch {
-    /// Fetches from the addresses that this rule lets through.
-    pub fn new(rule: AddressRule) -> Self {
-        Self(rule)
-    }
 }
 
 #[async_trait]
@@ -56,7 +51,7 @@ impl Tool for WebFetch {
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
         let parameters: Parameters = arguments.parse()?;
-        let download = timeout(TIMEOUT, download(&self.0, parse_url(&parameters.url, None)?)).await;
+        let download = timeout(TIMEOUT, download(&self.rule, parse_url(&parameters.url, None)?)).await;
         let download = download.map_err(|_| format!("The fetch timed out after {TIMEOUT:?}."))??;
         let cx = cx.clone();
         spawn_blocking(move || show(&download, &parameters, &cx)).await?

@@ -1,13 +1,14 @@
 //! The things in a workspace that a result can depend on, and what they hold now. Everything here blocks.
 
 use std::fs::{self, File, Metadata};
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use crate::Timestamp;
+use crate::tools::digest_of_reader;
 
 /// A larger file is known by its length and its time. The file tools have the same limit.
 const MAX_HASHED_BYTES: u64 = 32 << 20;
@@ -123,7 +124,7 @@ impl Files {
         for entry in fs::read_dir(directory)? {
             let path = entry?.path();
             if !self.skipped.contains(&path) {
-                sum = sum.wrapping_add(short_hash(path.file_name().unwrap_or_default().as_encoded_bytes()));
+                sum = sum.wrapping_add(hash_u64(path.file_name().unwrap_or_default().as_encoded_bytes()));
             }
         }
         Ok(format!("directory {sum:x}"))
@@ -141,23 +142,14 @@ pub(super) fn stamp(metadata: &Metadata) -> String {
 }
 
 pub(super) fn digest_of_file(path: &Path) -> io::Result<String> {
-    let mut hasher = sha1_smol::Sha1::new();
-    let mut content = BufReader::new(File::open(path)?.take(MAX_HASHED_BYTES));
-    while let chunk = content.fill_buf()?
-        && !chunk.is_empty()
-    {
-        hasher.update(chunk);
-        let length = chunk.len();
-        content.consume(length);
-    }
-    Ok(hasher.hexdigest())
+    digest_of_reader(File::open(path)?.take(MAX_HASHED_BYTES))
 }
 
 pub(in crate::app::batch) fn digest(text: &str) -> String {
     sha1_smol::Sha1::from(text).hexdigest()
 }
 
-pub(super) fn short_hash(bytes: impl AsRef<[u8]>) -> u64 {
+pub(super) fn hash_u64(bytes: impl AsRef<[u8]>) -> u64 {
     let [a, b, c, d, e, f, g, h, ..] = sha1_smol::Sha1::from(bytes).digest().bytes();
     u64::from_be_bytes([a, b, c, d, e, f, g, h])
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::WalkBuilder;
 
-use super::files::{self, Files, short_hash};
+use super::files::{self, Files, hash_u64};
 use crate::{SessionId, Timestamp};
 
 /// A larger file, like any that git ignores, is compared by its size and times.
@@ -70,7 +70,7 @@ impl Snapshot {
         let metadata = || fs::metadata(path).or_else(|_| fs::symlink_metadata(path));
         let Ok(before) = metadata() else { return };
         let state = state_of(path, &before, by_content);
-        self.digest = self.digest.wrapping_add(short_hash(format!("{:x} {state}", path_hash(path))));
+        self.digest = self.digest.wrapping_add(hash_u64(format!("{:x} {state}", path_hash(path))));
         // The time is read after the content, so that an edit between the two is not missed.
         let changed_at = files::changed_at(&metadata().unwrap_or(before));
         if changed_at >= since {
@@ -110,7 +110,7 @@ fn git_directory(workspace: &Path) -> Option<PathBuf> {
 }
 
 pub(super) fn path_hash(path: &Path) -> u64 {
-    short_hash(path.as_os_str().as_encoded_bytes())
+    hash_u64(path.as_os_str().as_encoded_bytes())
 }
 
 /// Whether the start of a text file has the id of one of these sessions.

@@ -34,13 +34,10 @@ impl RegistrySkill {
             word.starts_with(|c: char| c.is_ascii_alphanumeric())
                 && word.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
         };
-        (is_word(slug, "-_") && owner.into_iter().chain(version).all(|word| is_word(word, "-_.+"))).then(
-            || Self {
-                owner: owner.map(str::to_lowercase),
-                slug: slug.to_lowercase(),
-                version: version.filter(|version| *version != "latest").map(String::from),
-            },
-        )
+        let is_valid =
+            is_word(slug, "-_") && owner.into_iter().chain(version).all(|word| is_word(word, "-_.+"));
+        let version = version.filter(|version| *version != "latest").map(String::from);
+        is_valid.then(|| Self { owner: owner.map(str::to_lowercase), slug: slug.to_lowercase(), version })
     }
 
     pub(super) async fn download(&self, options: &InstallOptions) -> Result<Download, InstallError> {

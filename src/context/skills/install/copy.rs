@@ -10,18 +10,6 @@ use crate::context::safe_read::{self, Warning};
 
 const MAX_DEPTH: usize = 64;
 
-#[derive(Debug, thiserror::Error)]
-enum SkipReason {
-    #[error("this link leads nowhere")]
-    Dangling,
-    #[error("this link leads out of the source")]
-    OutsideSource,
-    #[error("this link leads to a directory that holds it")]
-    Cycle,
-    #[error("this is not a regular file")]
-    Irregular,
-}
-
 /// A link within the source is replaced by what it leads to, and any other is left out.
 pub(super) struct Copier<'a> {
     /// The source's top directory, with its links resolved.
@@ -33,12 +21,8 @@ pub(super) struct Copier<'a> {
 }
 
 impl Copier<'_> {
-    pub(super) fn copy(&mut self, from: &Path, to: &Path) -> Result<(), InstallError> {
-        self.copy_dir(from, to, &[from])
-    }
-
-    /// `open` holds the directories that are being copied, to which no link may lead back.
-    fn copy_dir(&mut self, from: &Path, to: &Path, open: &[&Path]) -> Result<(), InstallError> {
+    /// `open` holds the directories that are being copied, to which no link may lead back. It starts with `from`.
+    pub(super) fn copy_dir(&mut self, from: &Path, to: &Path, open: &[&Path]) -> Result<(), InstallError> {
         if open.len() > MAX_DEPTH {
             return Err(InstallError::invalid(format!("the source's directories are over {MAX_DEPTH} deep")));
         }
@@ -61,14 +45,15 @@ impl Copier<'_> {
         Ok(())
     }
 
-    fn resolve(&self, path: &Path, open: &[&Path]) -> Result<PathBuf, SkipReason> {
-        let real = path.canonicalize().map_err(|_| SkipReason::Dangling)?;
+    /// The error says why the path is left out.
+    fn resolve(&self, path: &Path, open: &[&Path]) -> Result<PathBuf, &'static str> {
+        let real = path.canonicalize().map_err(|_| "this link leads nowhere")?;
         if !real.strip_prefix(self.top).is_ok_and(|within| within.iter().all(|step| step != ".git")) {
-            Err(SkipReason::OutsideSource)
+            Err("this link leads out of the source")
         } else if open.iter().any(|dir| dir.starts_with(&real)) {
-            Err(SkipReason::Cycle)
+            Err("this link leads to a directory that holds it")
         } else if !real.is_dir() && !real.is_file() {
-            Err(SkipReason::Irregular)
+            Err("this is not a regular file")
         } else {
             Ok(real)
         }

@@ -1,16 +1,16 @@
 //! Fetches a repository's last commit. It is never checked out, so no hook, filter or submodule can run.
 
-use std::fs;
-use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
+use std::{fs, io};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::AsyncReadExt;
 use tokio::process::{Child, Command};
 
 use super::{Download, InstallError, InstallOptions, TIMEOUT, run_blocking};
+use crate::sandbox::environment;
 
 const SCHEMES: &str = "https:http:ssh:git:file";
 /// What git needs to find the user's own config, credentials and proxy.
@@ -98,8 +98,8 @@ impl Repository {
 
 fn git() -> Command {
     let mut command = Command::new("git");
-    let inherited = INHERITED.into_iter().filter_map(|name| Some((name, std::env::var_os(name)?)));
-    command.env_clear().envs(inherited).envs(UNATTENDED).env("GIT_ALLOW_PROTOCOL", SCHEMES);
+    command.env_clear().envs(environment::values_of(INHERITED)).envs(UNATTENDED);
+    command.env("GIT_ALLOW_PROTOCOL", SCHEMES);
     command.args(["-c", "core.hooksPath=/dev/null"]).process_group(0);
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
@@ -124,10 +124,8 @@ async fn run(mut command: Command, max_bytes: u64) -> Result<Vec<u8>, InstallErr
     let finish = async {
         let (output, stderr_start) = tokio::try_join!(output, stderr_start)?;
         if !group.0.wait().await.map_err(broken)?.success() {
-            return Err(InstallError::fetch(format!(
-                "git failed: {}",
-                String::from_utf8_lossy(&stderr_start)
-            )));
+            let cause = String::from_utf8_lossy(&stderr_start);
+            return Err(InstallError::fetch(format!("git failed: {cause}")));
         }
         Ok(output)
     };

@@ -57,31 +57,24 @@ impl Stage {
             let earlier = present.iter().find(|it| it.name == *name).and_then(|it| it.location.parent());
             let dir =
                 earlier.filter(|it| *it != self.into).map_or_else(|| self.into.join(dir), Path::to_owned);
-            skills.push(InstalledSkill {
-                name: name.clone(),
-                replaced: would_replace(&dir, options)?,
-                folder: dir,
-            });
+            let replaced = would_replace(&dir, options)?;
+            skills.push(InstalledSkill { name: name.clone(), folder: dir, replaced });
         }
         if let Some(twice) =
             skills.iter().find(|a| skills.iter().any(|b| a.name != b.name && a.folder == b.folder))
         {
-            return Err(InstallError::Disk(Warning::new(
-                &twice.folder,
-                "two skills would take this directory; move it",
-            )));
+            let cause = "two skills would take this directory; move it";
+            return Err(InstallError::Disk(Warning::new(&twice.folder, cause)));
         }
         let size_limit = SizeLimit::new(options);
         let mut copier = Copier { top: &top, destination: &self.into, size_limit, warnings: &mut warnings };
         for (Found { location, .. }, skill) in chosen.values().zip(&skills) {
-            copier.copy(location.parent().unwrap_or(&top), &self.staged(skill))?;
+            let from = location.parent().unwrap_or(&top);
+            copier.copy_dir(from, &self.staged(skill), &[from])?;
         }
         self.commit(&skills)?;
-        Ok(Installed {
-            skills,
-            version: None,
-            warnings: warnings.iter().map(|it| within(&top, it)).collect(),
-        })
+        let warnings = warnings.iter().map(|warning| within(&top, warning)).collect();
+        Ok(Installed { skills, version: None, warnings })
     }
 
     fn staged(&self, skill: &InstalledSkill) -> PathBuf {

@@ -39,7 +39,7 @@ impl Client {
         ssh
     }
 
-    /// Runs a script in the workspace there, and has `take` read what it prints. It blocks.
+    /// Runs a script in the workspace there, and has `take` read what it prints. This does blocking I/O.
     pub(super) fn run_script<T>(
         &self,
         script: &str,

@@ -145,29 +145,21 @@ impl SandboxFile for SshFile {
         wanted: &dyn Fn(&Path) -> bool,
         visit: &mut dyn FnMut(&Path, &mut dyn Read) -> bool,
     ) -> io::Result<()> {
-        let list: Vec<u8> = self
-            .files()?
-            .filter(|name| wanted(name))
-            .flat_map(|name| [b"./", name.as_os_str().as_bytes(), b"\0"].concat())
-            .collect();
+        let names = self.files()?.filter(|name| wanted(name));
+        let list: Vec<u8> =
+            names.flat_map(|name| [b"./", name.as_os_str().as_bytes(), b"\0"].concat()).collect();
         // A file that git still lists may be gone, which is no failure.
-        self.client.run_script(
-            "tar -cf - --no-recursion --hard-dereference --null -T - 2>/dev/null; [ $? -le 2 ]",
-            &list,
-            |archive| {
-                for entry in tar::Archive::new(archive).entries()? {
-                    let mut entry = entry?;
-                    let name = entry
-                        .path()?
-                        .components()
-                        .filter(|part| *part != Component::CurDir)
-                        .collect::<PathBuf>();
-                    if entry.header().entry_type().is_file() && !visit(&name, &mut entry) {
-                        break;
-                    }
+        let pack = "tar -cf - --no-recursion --hard-dereference --null -T - 2>/dev/null; [ $? -le 2 ]";
+        self.client.run_script(pack, &list, |archive| {
+            for entry in tar::Archive::new(archive).entries()? {
+                let mut entry = entry?;
+                let name: PathBuf =
+                    entry.path()?.components().filter(|part| *part != Component::CurDir).collect();
+                if entry.header().entry_type().is_file() && !visit(&name, &mut entry) {
+                    break;
                 }
-                Ok(())
-            },
-        )
+            }
+            Ok(())
+        })
     }
 }

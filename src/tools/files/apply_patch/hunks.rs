@@ -1,5 +1,6 @@
 //! Applies hunks to a text. Context lines keep the exact bytes that the file has.
 
+use crate::BoxError;
 use crate::tools::text::{line_ends, lookalikes};
 
 #[derive(Default)]
@@ -18,36 +19,12 @@ pub(super) enum Line {
     Added(String),
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("hunk {number} does not fit: {cause}")]
-pub(super) struct Error {
-    number: usize,
-    cause: Mismatch,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Mismatch {
-    #[error("there is no line {0:?}, so read the file again")]
-    NoAnchor(String),
-    #[error("there is no line {anchor:?}, but {description}")]
-    SimilarAnchor { anchor: String, description: String },
-    #[error("a number alone does not place it; give a line of context")]
-    NoContext,
-    #[error(
-        "its lines come before those of an earlier hunk or its own `@@` line; give hunks in the order of the file"
-    )]
-    OutOfOrder,
-    #[error("these lines are not there, so read the file again:\n{0}\n")]
-    NoLines(String),
-    #[error("its lines are not there exactly as whole lines, but {0}")]
-    SimilarLines(String),
-}
-
 const MAX_QUOTED_LINES: usize = 20;
+const OUT_OF_ORDER: &str = "its lines come before those of an earlier hunk or its own `@@` line; give hunks in the order of the file";
 /// Ways to compare lines, the strictest first: models get white space wrong.
 const TRIMS: [fn(&str) -> &str; 3] = [|line| line.trim_end_matches(['\r', '\n']), str::trim_end, str::trim];
 
-pub(super) fn apply(text: &str, hunks: &[Hunk]) -> Result<String, Error> {
+pub(super) fn apply(text: &str, hunks: &[Hunk]) -> Result<String, BoxError> {
     let lines: Vec<_> = text.split_inclusive('\n').collect();
     let last_end = line_ends::end_at(text, text.len());
     let end_of = |index: usize| match lines.get(index) {
@@ -63,7 +40,8 @@ pub(super) fn apply(text: &str, hunks: &[Hunk]) -> Result<String, Error> {
     };
     let mut next = 0;
     for (hunk, number) in hunks.iter().zip(1..) {
-        let start = find_start(hunk, text, &lines, next).map_err(|cause| Error { number, cause })?;
+        let start = find_start(hunk, text, &lines, next)
+            .map_err(|cause| format!("hunk {number} does not fit: {cause}"))?;
         lines[next..start].iter().for_each(|line| push(line, last_end));
         next = start;
         for line in &hunk.lines {
@@ -85,7 +63,7 @@ pub(super) fn apply(text: &str, hunks: &[Hunk]) -> Result<String, Error> {
 }
 
 /// Finds the first position at or after `from` where the hunk fits, since hunks come in file order.
-fn find_start(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Result<usize, Mismatch> {
+fn find_start(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Result<usize, BoxError> {
     let mut on_anchor = from;
     for anchor in &hunk.anchors {
         let found = seek(lines, &[anchor], from)
@@ -96,10 +74,10 @@ fn find_start(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Resul
             Some(found) => (on_anchor, from) = (found, found + 1),
             None if is_behind() => {}
             None => {
-                return Err(match lookalikes::describe_passage(text, anchor) {
-                    Some(description) => Mismatch::SimilarAnchor { anchor: anchor.clone(), description },
-                    None => Mismatch::NoAnchor(anchor.clone()),
-                });
+                let advice =
+                    lookalikes::describe_passage(text, anchor).map(|similar| format!("but {similar}"));
+                let advice = advice.as_deref().unwrap_or("so read the file again");
+                return Err(format!("there is no line {anchor:?}, {advice}").into());
             }
         }
     }
@@ -108,7 +86,7 @@ fn find_start(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Resul
     });
     let old: Vec<_> = old.collect();
     if old.is_empty() && hunk.line.is_some() && !lines.is_empty() {
-        return Err(Mismatch::NoContext);
+        return Err("a number alone does not place it; give a line of context".into());
     }
     if let Some(at) =
         hunk.line.and_then(|line| line.checked_sub(1)).filter(|at| *at >= on_anchor && !old.is_empty())
@@ -122,15 +100,18 @@ fn find_start(hunk: &Hunk, text: &str, lines: &[&str], mut from: usize) -> Resul
     let at_end =
         hunk.is_at_end.then(|| seek(lines, &old, lines.len().saturating_sub(old.len()).max(from))).flatten();
     let found = at_end.or_else(|| seek(lines, &old, from)).or_else(|| seek(lines, &old, on_anchor));
-    found.ok_or_else(|| {
-        if seek(lines, &old, 0).is_some() {
-            return Mismatch::OutOfOrder;
-        }
-        match lookalikes::describe_passage(text, &old.join("\n")) {
-            Some(description) => Mismatch::SimilarLines(description),
-            None => Mismatch::NoLines(old[..old.len().min(MAX_QUOTED_LINES)].join("\n")),
-        }
-    })
+    if let Some(found) = found {
+        return Ok(found);
+    }
+    let cause = if seek(lines, &old, 0).is_some() {
+        OUT_OF_ORDER.to_owned()
+    } else if let Some(similar) = lookalikes::describe_passage(text, &old.join("\n")) {
+        format!("its lines are not there exactly as whole lines, but {similar}")
+    } else {
+        let quoted = old[..old.len().min(MAX_QUOTED_LINES)].join("\n");
+        format!("these lines are not there, so read the file again:\n{quoted}\n")
+    };
+    Err(cause.into())
 }
 
 fn seek(lines: &[&str], wanted: &[&str], from: usize) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! Parses the patch format that OpenAI's models are trained on.
 
 use super::hunks::{Hunk, Line};
+use crate::BoxError;
 
 const MAX_FILES: usize = 1_000;
 
@@ -10,64 +11,36 @@ pub(super) enum Operation {
     Update { move_to: Option<String>, hunks: Vec<Hunk> },
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum Error {
-    #[error("a patch must begin with the line `*** Begin Patch`")]
-    NoBeginning,
-    #[error("the patch lacks its last line, `*** End Patch`")]
-    NoEnd,
-    #[error("line {0} comes after `*** End Patch`")]
-    AfterEnd(usize),
-    #[error("line {number} of the patch: {cause}")]
-    Line { number: usize, cause: LineError },
-    #[error("the patch has no hunk for {0}")]
-    NoHunk(String),
-    #[error("a patch must name 1 to {MAX_FILES} files")]
-    FileCount,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(super) enum LineError {
-    #[error("the path is missing")]
-    NoPath,
-    #[error("each line of a new file must begin with `+`")]
-    NotAnAddition,
-    #[error("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`")]
-    NoFileHeading,
-    #[error("each line of a hunk must begin with a space, `-` or `+`")]
-    NotAHunkLine,
-}
-
-pub(super) fn parse(input: &str) -> Result<Vec<(String, Operation)>, Error> {
+pub(super) fn parse(input: &str) -> Result<Vec<(String, Operation)>, BoxError> {
     // Models wrap it in a fence or a here-document.
     let mut lines = input.lines().zip(1..).skip_while(|(line, _)| line.trim() != "*** Begin Patch");
-    lines.next().ok_or(Error::NoBeginning)?;
+    lines.next().ok_or("a patch must begin with the line `*** Begin Patch`")?;
     let mut patch = Vec::new();
     while let Some((line, number)) = lines.next() {
         if line.trim_end() == "*** End Patch" {
             return match lines.find(|(line, _)| line.starts_with("*** ")) {
-                Some((_, number)) => Err(Error::AfterEnd(number)),
+                Some((_, number)) => Err(format!("line {number} comes after `*** End Patch`").into()),
                 None => finish(patch),
             };
         }
-        parse_line(&mut patch, line).map_err(|cause| Error::Line { number, cause })?;
+        parse_line(&mut patch, line).map_err(|cause| format!("line {number} of the patch: {cause}"))?;
     }
-    Err(Error::NoEnd)
+    Err("the patch lacks its last line, `*** End Patch`".into())
 }
 
-fn parse_line(patch: &mut Vec<(String, Operation)>, line: &str) -> Result<(), LineError> {
+fn parse_line(patch: &mut Vec<(String, Operation)>, line: &str) -> Result<(), BoxError> {
     let after = |heading: &str| line.strip_prefix(heading).map(|path| path.trim().to_owned());
     let begun = (after("*** Add File:").map(|path| (path, Operation::Add(String::new()))))
         .or(after("*** Delete File:").map(|path| (path, Operation::Delete)))
         .or(after("*** Update File:")
             .map(|path| (path, Operation::Update { move_to: None, hunks: Vec::new() })));
     match (begun, patch.last_mut().map(|(_, operation)| operation)) {
-        (Some((path, _)), _) if path.is_empty() => return Err(LineError::NoPath),
+        (Some((path, _)), _) if path.is_empty() => return Err("the path is missing".into()),
         (Some(begun), _) => patch.push(begun),
         (_, Some(Operation::Add(content))) => match line.strip_prefix('+') {
             Some(text) => content.extend([text, "\n"]),
             None if line.is_empty() => content.push('\n'),
-            None => return Err(LineError::NotAnAddition),
+            None => return Err("each line of a new file must begin with `+`".into()),
         },
         (_, Some(Operation::Update { move_to, hunks }))
             if hunks.is_empty()
@@ -77,12 +50,12 @@ fn parse_line(patch: &mut Vec<(String, Operation)>, line: &str) -> Result<(), Li
         }
         (_, Some(Operation::Update { hunks, .. })) => parse_hunk_line(hunks, line)?,
         _ if line.trim().is_empty() => {}
-        _ => return Err(LineError::NoFileHeading),
+        _ => return Err("expected `*** Add File:`, `*** Update File:` or `*** Delete File:`".into()),
     }
     Ok(())
 }
 
-fn parse_hunk_line(hunks: &mut Vec<Hunk>, line: &str) -> Result<(), LineError> {
+fn parse_hunk_line(hunks: &mut Vec<Hunk>, line: &str) -> Result<(), BoxError> {
     if hunks.last().is_none_or(|hunk| line.starts_with("@@") && !hunk.lines.is_empty()) {
         hunks.push(Hunk::default());
     }
@@ -101,12 +74,12 @@ fn parse_hunk_line(hunks: &mut Vec<Hunk>, line: &str) -> Result<(), LineError> {
         Some(("+", text)) => hunk.lines.push(Line::Added(text.into())),
         Some(("\\", _)) => {}
         None if line.is_empty() => hunk.lines.push(Line::Context(String::new())),
-        _ => return Err(LineError::NotAHunkLine),
+        _ => return Err("each line of a hunk must begin with a space, `-` or `+`".into()),
     }
     Ok(())
 }
 
-fn finish(mut patch: Vec<(String, Operation)>) -> Result<Vec<(String, Operation)>, Error> {
+fn finish(mut patch: Vec<(String, Operation)>) -> Result<Vec<(String, Operation)>, BoxError> {
     for (path, operation) in &mut patch {
         let Operation::Update { move_to, hunks } = operation else { continue };
         // An empty line between hunks is no context.
@@ -116,11 +89,11 @@ fn finish(mut patch: Vec<(String, Operation)>) -> Result<Vec<(String, Operation)
         }
         hunks.retain(|hunk| !hunk.lines.is_empty());
         if hunks.is_empty() && move_to.is_none() {
-            return Err(Error::NoHunk(path.clone()));
+            return Err(format!("the patch has no hunk for {path}").into());
         }
     }
     match patch.len() {
         1..=MAX_FILES => Ok(patch),
-        _ => Err(Error::FileCount),
+        _ => Err(format!("a patch must name 1 to {MAX_FILES} files").into()),
     }
 }

@@ -15,7 +15,7 @@ use tokio::task::spawn_blocking;
 use super::devtools::{BROWSER, DevTools};
 use crate::BoxError;
 use crate::sandbox::ProcessGroup;
-use crate::sandbox::environment::{trusted_dirs, trusted_program};
+use crate::sandbox::environment::{trusted_dirs, trusted_program, values_of};
 
 const NAMES: [&str; 4] = ["chromium", "chromium-browser", "google-chrome", "google-chrome-stable"];
 const INHERITED: [&str; 3] = ["LANG", "LANGUAGE", "TZ"];
@@ -108,7 +108,7 @@ fn prepare(program: Option<PathBuf>, workspace: &Path) -> Result<(Command, TempD
         // It will not start as root otherwise.
         command.arg("--no-sandbox");
     }
-    command.env_clear().envs(INHERITED.into_iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    command.env_clear().envs(values_of(INHERITED));
     command.env("PATH", env::join_paths([stubs].into_iter().chain(trusted_dirs(workspace)))?);
     command.env("HOME", home.path()).env("TMPDIR", home.path());
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());

@@ -1,5 +1,5 @@
-//! A SOCKS5 proxy (RFC 1928) that carries all of a session's browser traffic. The address rule is applied here, so that
-//! it covers workers and WebSockets too, and checks the address that is really connected to.
+//! A SOCKS5 proxy (RFC 1928) that carries all of a session's browser traffic. The rule against SSRF is applied here, so
+//! that it covers workers and WebSockets too, and checks the address that is really connected to.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::tabs::Tabs;
 use crate::BoxError;
@@ -27,7 +28,7 @@ const ACCEPT_RETRY_DELAY: Duration = Duration::from_millis(100);
 /// Dropping it closes its port and its connections.
 pub(super) struct Proxy {
     pub(super) address: SocketAddr,
-    server: JoinHandle<()>,
+    _server: AbortOnDropHandle<()>,
 }
 
 impl Proxy {
@@ -40,37 +41,34 @@ impl Proxy {
             loop {
                 match listener.accept().await {
                     Ok((client, _)) => {
-                        drop(connections.spawn(serve(client, rule.clone(), Arc::clone(&tabs))))
+                        connections.spawn(serve(client, rule.clone(), Arc::clone(&tabs)));
                     }
                     Err(_) => sleep(ACCEPT_RETRY_DELAY).await,
                 }
+                // A finished connection stays in the set until it is joined.
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, server })
-    }
-}
-
-impl Drop for Proxy {
-    fn drop(&mut self) {
-        self.server.abort();
+        Ok(Self { address, _server: AbortOnDropHandle::new(server) })
     }
 }
 
 async fn serve(mut client: TcpStream, rule: AddressRule, tabs: Arc<Tabs>) -> io::Result<()> {
-    let (host, port) = destination(&mut client).await?;
-    let server = connect(&rule, &host, port).await.inspect_err(|why| tabs.notice(&why.to_string()));
+    let (host, port) = handshake(&mut client).await?;
+    let server = connect(&rule, &host, port).await.inspect_err(|error| tabs.notice(&error.to_string()));
     let status = if server.is_ok() { SUCCEEDED } else { FAILED };
+    // The reply ends with the bound address, which Chromium ignores. It is given as IPv4, 0.0.0.0:0.
     client.write_all(&[VERSION, status, 0, 1, 0, 0, 0, 0, 0, 0]).await?;
     if let Ok(mut server) = server {
-        client.set_nodelay(true).and(server.set_nodelay(true))?;
+        client.set_nodelay(true)?;
+        server.set_nodelay(true)?;
         copy_bidirectional(&mut client, &mut server).await?;
     }
     Ok(())
 }
 
-/// Chromium sends every host as a name, an IP address too.
-async fn destination(client: &mut TcpStream) -> io::Result<(String, u16)> {
+/// Returns the destination. Chromium sends every host as a name, an IP address too.
+async fn handshake(client: &mut TcpStream) -> io::Result<(String, u16)> {
     expect(client, &[VERSION, 1, NO_AUTHENTICATION]).await?;
     client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
     expect(client, &[VERSION, CONNECT, 0, BY_NAME]).await?;
