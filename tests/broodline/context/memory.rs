@@ -16,7 +16,7 @@ use crate::support::{Gate, assert_contains};
 
 const TOPICS: [&[&str]; 3] = [&["car", "automobile"], &["invoice", "bill"], &["cat", "kitten"]];
 
-/// Has a dimension for each topic and one for any text with none, and records what it is asked.
+/// An embedder with one dimension for each topic, and one for text without a topic. It records its inputs.
 #[derive(Clone, Default)]
 struct Topics {
     name: &'static str,
@@ -52,13 +52,13 @@ impl Embedder for Topics {
 }
 
 impl Topics {
-    /// What it has embedded since this was last called, but for the query.
+    /// Returns the texts that were embedded since the last call, except the query.
     fn take_passages(&self, query: &str) -> Vec<String> {
         self.asked.lock().drain(..).filter(|text| text != query).collect()
     }
 }
 
-/// Gives this for any batch.
+/// An embedder that returns this result for every batch.
 struct Broken(Result<Vec<Vec<f32>>, &'static str>);
 
 #[async_trait]
@@ -95,7 +95,7 @@ fn spans(found: &Found) -> Vec<(usize, usize)> {
     found.hits.iter().map(|hit| (hit.first_line, hit.last_line)).collect()
 }
 
-/// Of 20 tokens each, so a chunk has 20 and shares 4 with the next.
+/// Each line is 20 tokens long, so a chunk has 20 lines and shares 4 with the next.
 fn lines(numbers: std::ops::RangeInclusive<usize>) -> String {
     numbers.map(|number| format!("{:.<79}\n", format!("entry n{number} "))).collect()
 }

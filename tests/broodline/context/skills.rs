@@ -25,7 +25,7 @@ fn add(project: &Project, folder: &str, more: &str) {
     );
 }
 
-/// The one skill that this text makes, and the warnings.
+/// Parses this text as a `SKILL.md`, and returns the skill and the warnings.
 fn parse(text: &str) -> (Skill, String) {
     let project = Project::empty();
     project.write("work/skills/folder/SKILL.md", text);

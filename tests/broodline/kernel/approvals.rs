@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use crate::support::assert_contains;
 use crate::support::rig::*;
 
-/// `exec`, which asks and then writes its command in the ledger.
+/// A tool named `exec`, which asks for approval and then writes its command in the ledger.
 struct Guarded(Probe);
 
 #[async_trait]
@@ -58,7 +58,7 @@ async fn a_grandchild_asks_once_waits_without_a_slot_through_a_crash_and_repeats
         (root.approvals().await.unwrap(), asked.permission.detail.as_str()),
         (vec![asked.clone()], "risky")
     );
-    let receipt = rig.onlooker().await.answer_approval(&asked, Consent::Once).await.unwrap();
+    let receipt = rig.passive_supervisor().await.answer_approval(&asked, Consent::Once).await.unwrap();
     assert!(matches!(process.answer_approval(&asked, Consent::Deny).await, Err(Error::Forbidden(_))));
     answer(&root).await;
     assert_eq!(

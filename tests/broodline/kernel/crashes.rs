@@ -75,7 +75,7 @@ impl User {
 /// Returns the number of writes of the first process.
 async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: usize) -> usize {
     let rig = Rig::new(script);
-    // A model that answers others is given more retries, so the one that fails has its own.
+    // A model that is answering other sessions gets more retries, so the agent that must fail has a separate model.
     let down = Agent::new(rig.model.clone().named("down"));
     let mut rig =
         rig.tuned(move |builder| builder.resting_sessions(resting_sessions).agent("other", down.clone()));
@@ -91,9 +91,9 @@ async fn run(open: Opener, planned: Option<(usize, Fault)>, resting_sessions: us
             "{planned:?} stopped the supervisor"
         );
         process.crash().await;
-        let onlooker = rig.onlooker().await;
-        for row in onlooker.sessions().await.unwrap() {
-            let log = kinds(&onlooker.handle(row.clone())).await;
+        let reader = rig.passive_supervisor().await;
+        for row in reader.sessions().await.unwrap() {
+            let log = kinds(&reader.handle(row.clone())).await;
             let replies = log.iter().filter(|kind| matches!(kind, EventKind::MessageEnd { .. })).count();
             recorded_before.insert((row.spec.task, replies));
         }

@@ -94,7 +94,14 @@ async fn work_that_went_stale_during_an_outage_is_not_revived() {
     pass(1).await;
     process.crash().await;
     pass(5).await;
-    rig.onlooker().await.find("child").await.unwrap().steer("the deadline outranks this").await.unwrap();
+    rig.passive_supervisor()
+        .await
+        .find("child")
+        .await
+        .unwrap()
+        .steer("the deadline outranks this")
+        .await
+        .unwrap();
 
     let root = rig.start().await.session("root").await;
     answer(&root).await;

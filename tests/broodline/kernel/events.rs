@@ -87,7 +87,7 @@ async fn a_subscriber_that_stops_reading_slows_nobody_and_catches_up() {
 async fn events_resume_after_any_number_and_read_the_same_from_another_process() {
     let rig = family();
     let (_process, root) = rig.begin().await;
-    let from_afar = rig.onlooker().await.find("root").await.unwrap().events(0);
+    let from_afar = rig.passive_supervisor().await.find("root").await.unwrap().events(0);
     let (live, from_afar) = tokio::join!(collect(root.events(0)), collect(from_afar));
     let all = stored(&live);
     assert_eq!(from_afar, all);

@@ -34,7 +34,7 @@ async fn a_join_waits_for_all_any_or_some_until_its_timeout_and_may_kill_the_res
         (json!({"until": "any"}), 0, "3 still running", [Complete; 3]),
         (json!({"until": 3}), 2, "1 still running", [Complete; 3]),
         (json!({"timeoutSeconds": 15}), 1, "timed out", [Complete; 3]),
-        // A failure wins no race.
+        // A child that failed does not count as the first to finish.
         (json!({"until": "any", "killRest": true}), 1, "killed", [Complete, Killed, Killed]),
         (json!({"timeoutSeconds": 25, "killRest": true}), 2, "killed", [Complete, Complete, Killed]),
     ];

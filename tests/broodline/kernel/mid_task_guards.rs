@@ -132,7 +132,7 @@ async fn mail_from_a_process_without_hooks_is_guarded_by_the_owner_even_across_a
         let (rig, seen) = guarded(working(), HookPoint::BeforePromptBuild);
         let (process, _) = rig.begin().await;
         pass(9).await;
-        let outside = rig.onlooker().await.find("root").await.unwrap();
+        let outside = rig.passive_supervisor().await.find("root").await.unwrap();
         if is_steer {
             outside.steer("SLOW BAD").await.unwrap();
         } else {

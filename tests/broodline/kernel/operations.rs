@@ -22,7 +22,7 @@ async fn a_stop_ends_the_task_and_the_children_and_keeps_the_conversation() {
         ("child", _) => (FOR_EVER, Reply::default()),
         (_, last) => (0, Reply::text(format!("did {last}"))),
     });
-    let (owner, other) = (rig.start().await, rig.onlooker().await);
+    let (owner, other) = (rig.start().await, rig.passive_supervisor().await);
     let chat = owner.spawn("main", "root").session("chat").await.unwrap();
     pass(10).await;
     let from_afar = other.handle(chat.row().await.unwrap());
@@ -49,7 +49,7 @@ async fn a_stop_survives_a_crash_and_spares_what_was_sent_after_it() {
     let row = first.spawn("main", "root").session("chat").await.unwrap().row().await.unwrap();
     pass(1).await;
     first.crash().await;
-    let chat = rig.onlooker().await.handle(row);
+    let chat = rig.passive_supervisor().await.handle(row);
     chat.stop().await.unwrap();
     chat.send("after").await.unwrap();
     let _second = rig.start().await;

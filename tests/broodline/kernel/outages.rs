@@ -5,7 +5,7 @@ use broodline::{Error, Handle, Reply};
 
 use crate::support::rig::{Process, Rig, answer, pass};
 
-/// Its root has a reply that cannot be stored.
+/// Returns a process whose root has a reply that cannot be stored.
 async fn stuck() -> (Rig, Process, Handle) {
     let rig = Rig::timed(|_| (5, Reply::text("done")));
     let (process, root) = rig.begin().await;

@@ -62,7 +62,7 @@ async fn a_message_is_stored_until_a_tool_boundary_and_too_late_if_the_session_i
     let second = root.send("second").await.unwrap();
     root.kill().await.unwrap();
     assert_eq!(second.wait().await, Ok(Delivery::TooLate));
-    let elsewhere = rig.onlooker().await.find("root").await.unwrap();
+    let elsewhere = rig.passive_supervisor().await.find("root").await.unwrap();
     assert_eq!(elsewhere.receipt(first.id()).delivery().await, Ok(Delivery::Applied));
     assert_contains(elsewhere.receipt(99).delivery().await.unwrap_err(), &["no receipt 99"]);
 }

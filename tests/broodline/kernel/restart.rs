@@ -89,7 +89,7 @@ async fn a_kill_stored_while_nothing_runs_starts_no_work_at_any_depth() {
     let (process, _) = rig.begin().await;
     pass(1).await;
     process.crash().await;
-    rig.onlooker().await.find("root").await.unwrap().kill().await.unwrap();
+    rig.passive_supervisor().await.find("root").await.unwrap().kill().await.unwrap();
     let requests = rig.model.turns().len();
     assert_eq!(rig.start().await.outcome("root").await.end_reason, EndReason::Killed);
     assert_eq!(rig.model.turns().len(), requests);
@@ -247,7 +247,7 @@ async fn dropping_the_supervisor_and_its_handles_shuts_it_down_cleanly() {
     pass(1).await;
     drop(begun);
     pass(100).await;
-    let orphans = rig.onlooker().await.orphans().await.unwrap();
+    let orphans = rig.passive_supervisor().await.orphans().await.unwrap();
     assert_eq!((orphans[0].status, rig.ledger()), (Status::Queued, vec!["start long".into()]));
 }
 

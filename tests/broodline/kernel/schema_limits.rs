@@ -23,7 +23,7 @@ fn doubling() -> Value {
     chain(40, |_, next| json!({"allOf": [next, next]}), json!({"type": "string"}))
 }
 
-/// Like [`doubling`], with each definition named by this keyword and referred to by that.
+/// Like [`doubling`], but the keyword `name` names each definition, and the keyword `reference` refers to it.
 fn doubling_by(name: &str, prefix: &str, reference: &str) -> Value {
     let link = |n: usize, _| {
         let next = json!({reference: format!("{prefix}n{}", n + 1)});

@@ -111,7 +111,7 @@ async fn a_time_whose_task_could_not_start_is_tried_again_and_then_the_job_is_de
 #[tokio::test(start_paused = true)]
 async fn another_process_disables_runs_and_enables_a_job() {
     let (rig, origin) = (answering_in(0), origin().await);
-    let (process, other) = (rig.start().await, Schedule::new(&rig.onlooker().await));
+    let (process, other) = (rig.start().await, Schedule::new(&rig.passive_supervisor().await));
     let (_, reports) = serve(&process);
     let id = other.add(every(10)).await.unwrap().id;
     let once =

@@ -48,7 +48,7 @@ async fn of_many_writers_at_once_one_gets_each_key_tree_and_note_and_none_deadlo
     let Some(schema) = Schema::new() else { return };
     let url = schema.url();
     let stores = join_all((0..6).map(|_| connect(&url))).await;
-    // Each goes through the same things from another start.
+    // Each store makes the same 40 writes, starting at a different one.
     let accepted = async |make: &dyn Fn(u8) -> Write| {
         let batches = stores.iter().zip((0..).step_by(7)).map(|(store, start)| {
             store.write(Arc::new(Batch::new((0..40).map(|step| make((start + step) % 40)).collect())))

@@ -16,7 +16,7 @@ pub(crate) struct Schema {
 }
 
 impl Schema {
-    /// Without a server, it says that the test is skipped.
+    /// Without a server, this returns `None` and reports that the test is skipped.
     pub(crate) fn new() -> Option<Self> {
         let server = std::env::var("BROODLINE_TEST_POSTGRES");
         let server = server

@@ -17,7 +17,7 @@ pub(crate) const KEY: &str = "sk-test-0123456789abcdef";
 pub(crate) const UNATTENDED: &str = "[exec]\nask = \"never\"\n[sandbox]\nbackend = \"none\"\n";
 
 pub(crate) struct Project {
-    /// It is the home directory too.
+    /// The project's directory, which is also the home directory.
     dir: TempDir,
     state_home: TempDir,
 }

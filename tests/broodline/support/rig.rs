@@ -86,7 +86,7 @@ impl Rig {
         Self { shape: Box::new(shape), ..self }
     }
 
-    /// It has `look`, which is replay-safe, and `change`, which is not.
+    /// The agent has the tools `look`, which is replay-safe, and `change`, which is not.
     pub(crate) fn agent(&self) -> Agent {
         (self.shape)(
             Agent::new(self.model.clone()).tool(self.probe("look", true)).tool(self.probe("change", false)),
@@ -109,8 +109,8 @@ impl Rig {
         Ok(Process { supervisor, faults })
     }
 
-    /// A supervisor that runs nothing.
-    pub(crate) async fn onlooker(&self) -> Supervisor {
+    /// A supervisor on the same store that restores no sessions, like a second process that only reads and sends mail.
+    pub(crate) async fn passive_supervisor(&self) -> Supervisor {
         Supervisor::builder(Faulty { inner: (self.open)(), faults: Arc::default() })
             .restore(false)
             .start()

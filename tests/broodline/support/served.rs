@@ -28,8 +28,8 @@ pub(crate) struct Answered {
     pub(crate) text: String,
 }
 
-/// Server-sent events.
-pub(crate) struct Feed {
+/// A response that is read as server-sent events.
+pub(crate) struct EventStream {
     response: Response,
     unread: Vec<u8>,
 }
@@ -107,8 +107,8 @@ impl Served {
         self.run(json!({"task": task})).await
     }
 
-    pub(crate) async fn feed(&self, path: &str) -> Feed {
-        Feed::of(self.request(Method::GET, path)).await
+    pub(crate) async fn feed(&self, path: &str) -> EventStream {
+        EventStream::of(self.request(Method::GET, path)).await
     }
 
     /// Returns the session's row once it has settled.
@@ -157,7 +157,7 @@ impl Answered {
     }
 }
 
-impl Feed {
+impl EventStream {
     pub(crate) async fn of(request: RequestBuilder) -> Self {
         Self {
             response: eventually("a stream", request.send()).await.unwrap().error_for_status().unwrap(),

@@ -89,7 +89,7 @@ pub(crate) fn run(test: impl Future<Output = ()>) {
 }
 
 impl Simulation {
-    /// `None` on any other runtime.
+    /// Returns `None` outside a test on the multi-thread runtime.
     pub(crate) fn current() -> Option<Arc<Self>> {
         CURRENT.with_borrow(Clone::clone)
     }

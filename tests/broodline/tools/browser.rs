@@ -35,7 +35,7 @@ fn page(html: impl Into<String>) -> Router {
     Router::new().route("/", get(Html(html.into())))
 }
 
-/// A session with the site's first page open, and how that page reads.
+/// Opens the site's first page in a new session, and also returns the tool's text for that page.
 async fn visit(routes: Router) -> (Site, Caller, String) {
     let site = Site::start(routes).await;
     let caller = Caller::new(Browser::new(site.rule())).await;

@@ -91,7 +91,7 @@ fn saying(words: &str) -> String {
     format!("BT /Plain 10 Tf 50 700 Td ({words}) Tj ET")
 }
 
-/// For what a writer refuses to write. It has no index, so a reader must look for its objects.
+/// Builds a PDF file that a PDF library would refuse to write. It has no index, so a reader must look for its objects.
 fn by_hand(objects: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     let start = ["<</Type/Catalog/Pages 2 0 R>>", "<</Type/Pages/Kids[3 0 R]/Count 1>>", "<</Type/Page>>"];
     let objects = start.map(Vec::from).into_iter().chain(objects).zip(1..);

@@ -75,7 +75,7 @@ impl Caller {
         if status == ToolStatus::Ok { Ok(output) } else { Err(output) }
     }
 
-    /// Those of the last result.
+    /// The images of the last tool result.
     pub(super) fn images(&self) -> Vec<Image> {
         match self.model.turns().pop().unwrap().messages.pop() {
             Some(Message::Tool { images, .. }) => images,
@@ -96,7 +96,7 @@ pub(super) fn content(result: &str) -> &str {
     result.split_once(&closing).unwrap().0.split_once("\n\n").unwrap().1
 }
 
-/// Runs the current test again, for one that needs an environment or a death of its own.
+/// Runs the current test again in a child process, which can have its own environment, or be killed.
 pub(super) fn in_own_process(inner: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args(["--exact", std::thread::current().name().unwrap()]).env(INNER, inner).kill_on_drop(true);

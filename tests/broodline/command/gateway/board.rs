@@ -6,9 +6,9 @@ use super::{Fixture, fixture};
 use crate::command::column;
 use crate::support::model_server::{Answer, ModelServer, Piece};
 use crate::support::project::Project;
-use crate::support::served::{Feed, Served};
+use crate::support::served::{EventStream, Served};
 
-async fn snapshot(feed: &mut Feed) -> (Vec<Value>, Value) {
+async fn snapshot(feed: &mut EventStream) -> (Vec<Value>, Value) {
     let mut tiles = Vec::new();
     let ready = feed.until(|sent| {
         tiles.extend(sent.data.as_array().into_iter().flatten().cloned());
@@ -18,7 +18,7 @@ async fn snapshot(feed: &mut Feed) -> (Vec<Value>, Value) {
     (tiles, ready)
 }
 
-async fn tile(feed: &mut Feed, title: &str, field: &str, value: &str) {
+async fn tile(feed: &mut EventStream, title: &str, field: &str, value: &str) {
     let is_it = |tile: &Value| tile["title"] == title && tile[field] == value;
     feed.until(|sent| sent.data.as_array().unwrap().iter().any(is_it)).await;
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{ASKING, Fixture, fixture};
 use crate::support::model_server::{Answer, ModelServer, Piece, call_pieces, delta};
 use crate::support::project::Project;
-use crate::support::served::{Feed, Sent, Served, path_of, send};
+use crate::support::served::{EventStream, Sent, Served, path_of, send};
 use crate::support::{assert_contains, eventually};
 
 fn chat(served: &Served, content: impl Into<Value>, more: Value) -> RequestBuilder {
@@ -51,7 +51,8 @@ async fn what_cannot_be_answered_is_refused_as_openais_clients_expect() {
     let failed = send(chat(served, "fail", json!({}))).await;
     failed.refused(502, &["no such luck"]);
     assert_eq!(failed.headers["x-should-retry"], "false");
-    let last = Feed::of(chat(served, "fail", json!({"stream": true}))).await.rest().await.pop().unwrap();
+    let last =
+        EventStream::of(chat(served, "fail", json!({"stream": true}))).await.rest().await.pop().unwrap();
     assert_contains(&last.data["error"]["message"], &["no such luck"]);
 }
 
@@ -71,7 +72,7 @@ async fn a_stream_tells_each_reply_once_whatever_becomes_of_the_calls() {
     let project = Project::new(&server, "");
     let served = Served::start(&project).await;
     let options = json!({"stream": true, "stream_options": {"include_usage": true}});
-    let mut chunks = Feed::of(chat(&served, "look", options)).await.rest().await;
+    let mut chunks = EventStream::of(chat(&served, "look", options)).await.rest().await;
     assert_eq!(content(&chunks), "I will look.\n\nIt is all there, 你好.");
     assert_eq!(chunks.pop().unwrap().data, "[DONE]");
     assert_eq!(chunks.pop().unwrap().data["usage"]["total_tokens"], 36);
@@ -82,9 +83,9 @@ async fn a_stream_tells_each_reply_once_whatever_becomes_of_the_calls() {
 async fn hanging_up_stops_a_run_unless_its_answer_can_be_asked_for_again() {
     let Fixture { served, server, gate, project } = &fixture("").await;
     let keyed = || chat(served, "slow", json!({"stream": true})).header("idempotency-key", "k");
-    drop(Feed::of(keyed()).await);
+    drop(EventStream::of(keyed()).await);
     server.asked("slow", 1).await;
-    let mut stream = Feed::of(chat(served, "hang", json!({"stream": true}))).await;
+    let mut stream = EventStream::of(chat(served, "hang", json!({"stream": true}))).await;
     stream.until(|sent| sent.data["choices"][0]["delta"]["content"] == "half a ").await;
     drop(stream);
     tokio::select! {
@@ -95,7 +96,7 @@ async fn hanging_up_stops_a_run_unless_its_answer_can_be_asked_for_again() {
         assert_eq!(served.settled(&path_of(row)).await["end_reason"], "killed");
     }
     gate.open();
-    assert_eq!(content(&eventually("the answer", Feed::of(keyed()).await.rest()).await), "heard slow");
+    assert_eq!(content(&eventually("the answer", EventStream::of(keyed()).await.rest()).await), "heard slow");
     assert_eq!(server.requests_of("slow").len(), 1);
 }
 
@@ -105,7 +106,8 @@ async fn a_session_header_keeps_the_conversation_here_and_a_schema_holds_the_ans
     let in_session = |more| chat(served, "one", more).header("x-broodline-session", "chat");
     send(in_session(json!({}))).await.ok();
     let messages = json!([{"role": "user", "content": "one"}, {"role": "user", "content": "two"}]);
-    let chunks = Feed::of(in_session(json!({"messages": messages, "stream": true}))).await.rest().await;
+    let chunks =
+        EventStream::of(in_session(json!({"messages": messages, "stream": true}))).await.rest().await;
     assert_eq!((content(&chunks), server.requests()[1].heard("one")), ("heard two".into(), 1));
     send(chat(served, "prose", json!({"response_format": {"type": "json_object"}})))
         .await
@@ -165,7 +167,7 @@ async fn a_clients_own_retry_starts_the_task_only_if_the_attempt_before_was_turn
 #[tokio::test]
 async fn a_stream_says_that_it_waits_for_approval() {
     let Fixture { served, .. } = &fixture(ASKING).await;
-    let mut stream = Feed::of(chat(served, "spawn exec echo ran", json!({"stream": true}))).await;
+    let mut stream = EventStream::of(chat(served, "spawn exec echo ran", json!({"stream": true}))).await;
     let notice = stream.until(|sent| !content(std::slice::from_ref(sent)).is_empty()).await;
     assert_contains(content(&[notice]), &["Waiting for approval", "broodline approve"]);
     let child = path_of(&served.get("/api/approvals").await.ok()[0]);

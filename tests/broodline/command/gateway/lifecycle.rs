@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Fixture, fixture};
 use crate::support::project::UNATTENDED;
-use crate::support::served::{Feed, Served, send};
+use crate::support::served::{EventStream, Served, send};
 use crate::support::{assert_contains, eventually};
 
 #[tokio::test]
@@ -24,7 +24,7 @@ async fn after_sigkill_accepted_runs_end_and_a_stream_resumes_without_a_gap() {
     let resumed = served
         .request(Method::GET, &format!("{root}/events"))
         .header("last-event-id", ids.last().copied().unwrap_or(0));
-    ids.extend(Feed::of(resumed).await.rest().await.iter().filter_map(|sent| sent.id));
+    ids.extend(EventStream::of(resumed).await.rest().await.iter().filter_map(|sent| sent.id));
     assert_eq!(ids, (1..=served.get(&root).await.ok()["seq"].as_u64().unwrap()).collect::<Vec<_>>());
     for other in others {
         assert_eq!(served.settled(&other).await["end_reason"], "complete");

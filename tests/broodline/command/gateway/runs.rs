@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{ASKING, Fixture, fixture};
 use crate::command::{PRICED, column};
 use crate::support::assert_contains;
-use crate::support::served::{Feed, path_of, send};
+use crate::support::served::{EventStream, path_of, send};
 
 #[tokio::test]
 async fn a_run_is_the_row_of_tree_json_and_its_key_gives_it_again() {
@@ -163,12 +163,13 @@ async fn events_stream_with_deltas_and_resume_from_any_id() {
     assert_eq!(live.until(|sent| sent.data["type"] == "message_delta").await.id, None);
     assert_eq!(live.rest().await.pop().unwrap().name, "settled");
 
-    let ids = async |mut feed: Feed| feed.rest().await.iter().filter_map(|sent| sent.id).collect::<Vec<_>>();
+    let ids =
+        async |mut feed: EventStream| feed.rest().await.iter().filter_map(|sent| sent.id).collect::<Vec<_>>();
     let after =
         |id: u64| served.request(Method::GET, &format!("{root}/events?after=1")).header("last-event-id", id);
     let last = served.get(&root).await.ok()["seq"].as_u64().unwrap();
     for id in 0..last {
-        assert_eq!(ids(Feed::of(after(id)).await).await, (id + 1..=last).collect::<Vec<_>>());
+        assert_eq!(ids(EventStream::of(after(id)).await).await, (id + 1..=last).collect::<Vec<_>>());
     }
     assert_eq!(send(after(last)).await.status, 204);
 

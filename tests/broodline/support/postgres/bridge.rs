@@ -46,7 +46,7 @@ pub(crate) fn opener() -> Option<impl Fn() -> Opener> {
 
 struct Bridged(Postgres);
 
-/// As if its lease had run out.
+/// Releases the store's trees, as if its lease had run out.
 impl Drop for Bridged {
     fn drop(&mut self) {
         let store = self.0.clone();

@@ -162,7 +162,7 @@ pub(super) async fn the_user_hides_by_pattern_and_opens_by_name(mut fixture: Fix
     assert_eq!(caller.call("read", json!({"path": ".env"})).await.unwrap(), SECRET);
     assert_eq!(caller.exec("cat .env").await.unwrap(), SECRET);
     assert_contains(caller.exec("echo > .env").await.unwrap_err(), &["`[sandbox] write`"]);
-    // A hidden directory that git tracks must not pass for deleted.
+    // A hidden directory that git tracks must not look deleted.
     let staged = caller.exec("echo > new; git add -A 2>/dev/null; git diff --cached --name-only").await;
     assert_eq!(staged.unwrap(), "new\n");
 }

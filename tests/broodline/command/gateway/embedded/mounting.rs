@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::{Home, Site, stop};
 use crate::support::assert_contains;
-use crate::support::served::{Feed, TOKEN, path_of, send};
+use crate::support::served::{EventStream, TOKEN, path_of, send};
 
 #[tokio::test]
 async fn the_api_works_under_a_prefix_beside_the_embedders_routes() {
@@ -20,7 +20,7 @@ async fn the_api_works_under_a_prefix_beside_the_embedders_routes() {
         || send(request(Method::POST, "/api/runs").body(json!({"task": format!("say {TOKEN}")}).to_string()));
 
     let session = path_of(&run().await.ok());
-    Feed::of(request(Method::GET, &format!("{session}/events"))).await.rest().await;
+    EventStream::of(request(Method::GET, &format!("{session}/events"))).await.rest().await;
     assert_eq!(send(request(Method::GET, &session)).await.ok()["result"], "[redacted]");
     assert_eq!(send(site.anonymous("/")).await.text, "mine");
     send(site.anonymous("/teams/red/agents/api/status")).await.refused(401, &["Authorization"]);
