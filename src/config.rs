@@ -2,6 +2,7 @@
 //!
 //! Nothing here starts anything. [`app`](crate::app) turns a [`Config`] into agents, tools and a supervisor.
 
+mod currency;
 pub(crate) mod env;
 mod error;
 mod gateway;
@@ -51,6 +52,7 @@ pub(crate) use self::validate::{CHANNEL_NAME_RULE, is_channel_name};
 pub use self::values::ConfigDuration;
 use self::values::{Keyword, Names, Secret};
 use crate::providers::ModelOptions;
+use crate::report::Currency;
 use crate::{Thinking, Visibility};
 
 /// The agent that every config has, and that runs a task unless another is named.
@@ -99,6 +101,11 @@ pub struct Config {
     pub(crate) providers: BTreeMap<String, ProviderTable>,
     /// Options for single models, by PROVIDER/MODEL.
     pub(crate) models: BTreeMap<String, ModelOptions>,
+    /// The code of the currency that prices, costs and `max_cost` are in, such as USD or EUR.
+    #[schemars(with = "Option<String>")]
+    currency: Option<Currency>,
+    /// What one US dollar is in `currency`, for the catalogue's prices and the costs that providers report.
+    exchange_rate: Option<f64>,
     /// How long histories are summarised.
     pub(crate) compaction: CompactionTable,
     /// The limits of each tree.

@@ -46,6 +46,7 @@ pub struct Outside {
     passed_env: Vec<String>,
     variables: BTreeMap<String, SecretString>,
     price: Option<Price>,
+    exchange_rate: Option<f64>,
     silence: Option<Duration>,
 }
 
@@ -86,6 +87,7 @@ impl Outside {
             passed_env: Vec::new(),
             variables: BTreeMap::new(),
             price: None,
+            exchange_rate: Some(1.0),
             silence: Some(DEFAULT_SILENCE_TIMEOUT),
         }
     }
@@ -121,6 +123,12 @@ impl Outside {
     /// Counts its cost by its tokens as they come, in place of any cost that it reports.
     pub fn price(self, price: Price) -> Self {
         Self { price: Some(price), ..self }
+    }
+
+    /// Sets what one US dollar is in the currency of your prices. A cost that it reports is in dollars, and with `None`
+    /// is not used. Default: 1.
+    pub fn exchange_rate(self, exchange_rate: Option<f64>) -> Self {
+        Self { exchange_rate, ..self }
     }
 
     /// Sets how long it may print nothing before it is killed, and its session fails. Default: 30 minutes.
@@ -207,7 +215,7 @@ impl Outside {
 #[async_trait]
 impl OutsideAgent for Outside {
     fn reports_cost(&self) -> bool {
-        self.price.is_some() || self.kind == Kind::ClaudeCode
+        self.price.is_some() || (self.kind == Kind::ClaudeCode && self.exchange_rate.is_some())
     }
 
     async fn run(&self, assignment: &Assignment) -> Result<String, BoxError> {

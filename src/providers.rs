@@ -23,6 +23,7 @@ mod model;
 mod options;
 mod provider;
 mod reply_builder;
+mod sources;
 mod tokens;
 mod transport;
 mod usage;
@@ -30,6 +31,7 @@ mod wire;
 
 pub use self::api::Api;
 pub use self::catalog::known::{KNOWN, Known};
+pub use self::catalog::table::{Catalog, CatalogError, ModelFacts};
 pub use self::image_model::ImageModel;
 pub use self::listing::{Listed, ListingError};
 pub use self::model::HttpModel;

@@ -8,13 +8,15 @@ use futures_util::future::join_all;
 use super::assemble::providers::Providers;
 use super::assemble::{protected_paths, sandbox, tools};
 use super::provider_probe::{ProviderProbe, models_of};
-use super::{App, Error, jobs};
+use super::{App, Error, jobs, pricing};
 use crate::config::tables::sandbox::Backend;
 use crate::config::{Config, FILE_NAME, MAIN_AGENT};
 use crate::providers::{HttpModel, Listed, ListingError};
 use crate::sandbox::Sandbox;
 use crate::store::Sqlite;
 use crate::{Model, Settings, Supervisor, Timestamp};
+
+const SMALL_WINDOW: u64 = 16_000;
 
 /// The result of one check, as a sentence for the user.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,6 +62,7 @@ impl App {
             let names = config.model_names().providers_in_use();
             let checks = names.iter().map(|name| check_provider(name, config, &providers, store.as_ref()));
             findings.extend(join_all(checks).await.into_iter().flatten());
+            findings.extend(check_prices(config, &providers));
         }
         Diagnosis { findings, config: config.ok() }
     }
@@ -220,6 +223,20 @@ async fn check_provider(
     findings
 }
 
+fn check_prices(config: &Config, providers: &Providers) -> Vec<Finding> {
+    let models = config.model_names().callable().into_iter();
+    let models = models.filter_map(|name| providers.model(name, &Settings::new()).ok());
+    let unpriced: BTreeSet<_> =
+        models.filter(|model| !model.is_priced()).map(|model| model.name().to_owned()).collect();
+    if config.limits.max_cost.is_some() {
+        return unpriced.iter().map(|model| Finding::problem(pricing::no_price(config, model))).collect();
+    }
+    let is_unnamed = config.currency().code().is_none();
+    let note = "the config has prices but no `currency`, so costs are bare numbers and the catalogue's prices are not \
+                used; set `currency = \"USD\"` if they are in dollars";
+    is_unnamed.then(|| Finding::Note(note.into())).into_iter().collect()
+}
+
 /// These are only notes, because servers answer to more names than they list.
 fn check_model(model: &HttpModel, listed: &[Listed]) -> Vec<String> {
     let name = model.name();
@@ -231,7 +248,10 @@ fn check_model(model: &HttpModel, listed: &[Listed]) -> Vec<String> {
     let listed_window =
         nearest.filter(|nearest| nearest.id == model.id()).and_then(|same| same.context_window);
     let advice = format!("set context_window in [models.\"{name}\"]");
+    // A session takes a window from the listing by itself, but too late to stay within a small one.
+    let is_learned = |listed: u64| listed >= SMALL_WINDOW && model.context_window().is_none();
     match (model.context_window(), listed_window) {
+        (_, Some(listed)) if is_learned(listed) => {}
         (None, None) => {
             notes.push(format!("{name} has no known window, so it is compacted only on overflow; {advice}"))
         }

@@ -54,6 +54,11 @@ pub enum Error {
     /// No server of this tree's models can be reached, so the tree was not adopted.
     #[error("{cause}. The tree {} is left as it is", tree.short())]
     ModelUnreachable { tree: SessionId, cause: String },
+    /// There is a limit on cost, which could not be kept.
+    #[error("a limit on cost needs a `price` for {model}. {advice}")]
+    NoPrice { model: String, advice: String },
+    #[error("cannot refresh the catalogue from {from}: {cause}. It is left as it was")]
+    CatalogRefresh { from: String, cause: BoxError },
     /// The supervisor or its store refused or failed.
     #[error(transparent)]
     Supervisor(#[from] crate::Error),
@@ -66,6 +71,7 @@ impl Error {
             Self::NoState { .. }
             | Self::CreateStateDir { .. }
             | Self::State(_)
+            | Self::CatalogRefresh { .. }
             | Self::ModelUnreachable { .. } => false,
             Self::Supervisor(error) => matches!(
                 error,

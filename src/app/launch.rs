@@ -6,11 +6,12 @@ use std::path::Path;
 use super::assemble::providers::{Providers, base_url_setting};
 use super::assemble::{outside, sandbox, tools};
 use super::error::Error;
+use super::pricing;
 use super::warning::Warning;
 use crate::config::{Config, PolicyDigest, SettingError};
 use crate::schedule::Job;
 use crate::tools::Workspace;
-use crate::{Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
+use crate::{Budget, Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
 
 /// What a caller may choose for a root, in place of what the config says.
 #[derive(Clone, Debug)]
@@ -110,7 +111,7 @@ impl Launch {
         }
         let providers = Providers::new(config);
         let model = providers.model(&name, &self.settings).ok();
-        self.is_priced = model.as_ref().is_none_or(|model| model.price().is_some());
+        self.is_priced = model.as_ref().is_none_or(|model| model.is_priced());
         self.context_window = model.and_then(|model| model.context_window());
 
         // The user should hear of these now, and not when one of them is first needed.
@@ -127,6 +128,19 @@ impl Launch {
         }
         self.model = Some(name);
         Ok(())
+    }
+
+    /// Refuses a limit on cost, in this budget or in the config, that could not be kept for want of a price.
+    pub fn check_price(&self, config: &Config, budget: Budget) -> Result<(), Error> {
+        if self.is_priced || budget.max_cost.or(config.limits.max_cost).is_none() {
+            return Ok(());
+        }
+        let model = self.model.as_deref().unwrap_or_default();
+        if config.is_outside(&self.agent) {
+            let advice = format!("Give it one in [agents.{}.outside]", self.agent);
+            return Err(Error::NoPrice { model: model.into(), advice });
+        }
+        Err(pricing::no_price(config, &Providers::new(config).canonical_name(model)))
     }
 
     /// Begins to spawn a root with this task. Add a key, a budget or a schema to the result, and await it.

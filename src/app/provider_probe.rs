@@ -10,7 +10,7 @@ use super::{App, Error};
 use crate::config::Config;
 use crate::providers::{Listed, ListingError, Provider};
 use crate::report::wording;
-use crate::{BoxError, KeyHealth, Model, Price, Settings, Supervisor, Timestamp};
+use crate::{BoxError, KeyHealth, Model, Price, Settings, Supervisor, Thinking, Timestamp};
 
 /// A provider's keys and models, as `broodline models --json` prints them.
 #[derive(Debug, Default, Serialize)]
@@ -22,6 +22,8 @@ pub struct ProviderReport {
     pub address: Option<String>,
     /// Why it cannot be set up, or lists no models.
     pub error: Option<String>,
+    /// The code of the currency of its models' prices, if the config's has a name.
+    pub currency: Option<String>,
     /// Its keys, in order of preference.
     pub keys: Vec<KeyReport>,
     /// The models that it lists, and those of its models that the config names.
@@ -49,6 +51,12 @@ pub struct ModelReport {
     pub name: String,
     /// The tokens that fit in one call.
     pub context_window: Option<u64>,
+    /// The most tokens in a reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_output_tokens: Option<u64>,
+    /// The thinking levels that it accepts.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thinking_levels: Option<Vec<Thinking>>,
     /// What a million tokens cost.
     pub price: Option<Price>,
     /// What the config uses it for.
@@ -84,21 +92,22 @@ async fn report(
             return ProviderReport { provider, error: Some(error.to_string()), ..ProviderReport::default() };
         }
     };
-    let named = models_of(config, &provider).into_iter().map(|(name, role)| (name.to_owned(), role, None));
-    let listed = probe.listed().into_iter().flatten();
-    let listed =
-        listed.map(|model| (format!("{provider}/{}", model.id), String::new(), model.context_window));
+    let named = models_of(config, &provider).into_iter().map(|(name, role)| (name.to_owned(), role));
+    let listed = probe.listed().unwrap_or_default();
+    probe.provider.remember(listed);
+    let listed = listed.iter().map(|model| (format!("{provider}/{}", model.id), String::new()));
 
     let mut models = BTreeMap::new();
-    for (name, role, listed_window) in named.chain(listed) {
+    for (name, role) in named.chain(listed) {
         let Ok(model) = providers.model(&name, &Settings::new()) else { continue };
         let report = models.entry(model.name().to_owned()).or_insert_with(|| ModelReport {
             name: model.name().into(),
             context_window: model.context_window(),
+            max_output_tokens: model.max_output_tokens(),
+            thinking_levels: model.thinking_levels().map(Vec::from),
             price: model.price(),
             roles: Vec::new(),
         });
-        report.context_window = report.context_window.or(listed_window);
         if !role.is_empty() {
             report.roles.push(role);
         }
@@ -108,6 +117,7 @@ async fn report(
         provider,
         address: Some(probe.provider.address()),
         error: first_key.and_then(|key| key.listing.as_ref().err()).map(ToString::to_string),
+        currency: config.currency().code().map(Into::into),
         keys: probe.keys.iter().filter_map(KeyProbe::report).collect(),
         models: models.into_values().collect(),
     }

@@ -85,6 +85,15 @@ impl<'a> ModelNames<'a> {
         all
     }
 
+    /// The models that the config names and that a session could talk to.
+    pub(crate) fn callable(self) -> Vec<&'a str> {
+        let embeddings = self.config.memory.as_ref().and_then(MemoryTable::remote_embeddings);
+        let others = [self.config.images.generator.as_deref(), embeddings];
+        let others: Vec<_> = others.into_iter().filter_map(|name| self.split(name?).ok()).collect();
+        let names = self.all().into_iter().map(|(name, _)| name);
+        names.filter(|name| self.split(name).is_ok_and(|model| !others.contains(&model))).collect()
+    }
+
     /// The providers that the config names, and the known ones whose key is in the environment.
     pub fn providers_in_use(self) -> BTreeSet<String> {
         let config = self.config;

@@ -12,12 +12,14 @@ use super::Source;
 use super::values::{Keyword, strings_in};
 use crate::providers::{Api, Known};
 
-const HARMLESS_AT_TOP: [&str; 19] = [
+const HARMLESS_AT_TOP: [&str; 21] = [
     "aliases",
     "check",
     "cluster",
     "compaction",
     "cron",
+    "currency",
+    "exchange_rate",
     "fallbacks",
     "heartbeat",
     "images",

@@ -11,7 +11,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 /// These top-level keys land in the last table when someone adds them at the end of the file.
-const OFTEN_APPENDED: [&str; 6] = ["model", "subagent_model", "fallbacks", "state", "store", "workspace"];
+const OFTEN_APPENDED: [&str; 8] =
+    ["currency", "exchange_rate", "model", "subagent_model", "fallbacks", "state", "store", "workspace"];
 /// The Jaro-Winkler similarity, in millionths, from which a key is suggested.
 const SIMILAR: u32 = 750_000;
 

@@ -6,6 +6,7 @@ use super::tool_rules::{self, PlacedRule};
 use super::{Config, MAIN_AGENT, MAP_LANE, SettingError};
 use crate::ToolRule;
 use crate::providers::Known;
+use crate::report::Currency;
 use crate::store::Postgres;
 
 const BUILT_IN_LANES: [&str; 3] = ["main", "subagent", "cron"];
@@ -38,6 +39,14 @@ pub(super) fn check(config: &Config) -> Checked<'_> {
     }
     if config.cluster.lease.is_some_and(|lease| !Postgres::LEASE_RANGE.contains(&lease.0)) {
         return refuse(&["cluster", "lease"], "a lease must be from a second to an hour");
+    }
+    if let Some(rate) = config.exchange_rate {
+        if !(rate > 0.0 && rate.is_finite()) {
+            return refuse(&["exchange_rate"], "expected a number above 0");
+        }
+        if config.currency.is_none_or(|currency| currency == Currency::USD) {
+            return refuse(&["exchange_rate"], "`exchange_rate` needs a `currency` other than USD");
+        }
     }
     check_channels(config)?;
     check_tool_rules(config)

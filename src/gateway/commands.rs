@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::error::ApiError;
 use super::generation::Generation;
-use crate::report::{Total, wording};
+use crate::report::{Currency, Total, wording};
 use crate::{Handle, Row, Status};
 
 pub(crate) const NAMES: &str = "/new, /stop, /compact, /model [NAME] and /status";
@@ -40,7 +40,7 @@ impl Command {
     pub(crate) async fn run(&self, generation: &Generation, session: &Handle) -> Result<String, ApiError> {
         let row = session.row().await?;
         let reply = match self {
-            Self::Status => return describe(session, &row).await,
+            Self::Status => return describe(session, &row, generation.config.currency).await,
             Self::Model(None) => return Ok(format!("The model is {}.", row.spec.model)),
             Self::Stop if row.status.is_settled() => return Ok("Nothing is running.".into()),
             Self::New if row.spec.parent.is_some() || !row.spec.stays_open => {
@@ -62,7 +62,7 @@ impl Command {
     }
 }
 
-async fn describe(session: &Handle, row: &Row) -> Result<String, ApiError> {
+async fn describe(session: &Handle, row: &Row, currency: Currency) -> Result<String, ApiError> {
     let descendants = session.descendants().await?;
     let total = Total::of_all(descendants.iter().chain([row]));
     let status = wording::status(row.status, row.progress.waiting, row.progress.outcome.as_ref());
@@ -73,7 +73,7 @@ async fn describe(session: &Handle, row: &Row) -> Result<String, ApiError> {
     let mut lines = vec![
         format!("Status: {status}{tool}"),
         format!("Model: {}", row.spec.model),
-        format!("Used: {} tokens{}", wording::tokens(total.usage.total()), total.cost_text()),
+        format!("Used: {} tokens{}", wording::tokens(total.usage.total()), total.cost_text(currency)),
     ];
     if !descendants.is_empty() {
         let live = descendants.iter().filter(|row| !row.status.is_settled()).count();

@@ -11,6 +11,7 @@ use super::error::{ApiError, excerpt};
 use super::notes::find_row;
 use crate::app::{Instance, Warning};
 use crate::config::GatewayLimits;
+use crate::report::Currency;
 use crate::{Handle, Keys, Supervisor};
 
 /// The agents that API clients may use, and what they are shown of them.
@@ -19,6 +20,7 @@ pub(crate) struct RunConfig {
     pub(crate) agents: BTreeMap<String, AgentInfo>,
     /// Each provider that is in use is listed with its keys.
     pub(crate) keys: Vec<(String, Keys)>,
+    pub(crate) currency: Currency,
     /// The dashboard suggests this task.
     pub(crate) hint: Option<String>,
 }

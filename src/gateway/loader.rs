@@ -10,6 +10,7 @@ use super::token::Token;
 use super::tools::add_tools;
 use crate::app::{self, App, InstanceBuilder, Notice};
 use crate::config::{CHANNEL_NAME_RULE, Config, is_channel_name};
+use crate::report::Currency;
 use crate::{BoxError, Builder, Keys};
 
 /// Holds what the embedder and the gateway add to every generation.
@@ -37,7 +38,7 @@ impl Loader {
 
     pub(crate) async fn load(&self, app: &App, config: Config) -> Result<Loaded, Error> {
         let mut problems = app::unusable_agents(&config);
-        let mut run_config = RunConfig::default();
+        let mut run_config = RunConfig { currency: config.currency(), ..RunConfig::default() };
         for name in config.agent_names() {
             let is_outside = config.is_outside(name);
             let model = config.model_of(name).filter(|_| !is_outside);
@@ -147,6 +148,12 @@ impl Standalone {
     /// Sets a task for the dashboard to suggest.
     pub fn hint(mut self, task: impl Into<String>) -> Self {
         self.config.hint = Some(task.into());
+        self
+    }
+
+    /// Names the currency of the models' prices, in which costs are shown. Default: they are bare numbers.
+    pub fn currency(mut self, currency: Currency) -> Self {
+        self.config.currency = currency;
         self
     }
 }

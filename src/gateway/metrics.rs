@@ -142,7 +142,7 @@ impl Metrics {
             self.model_seconds.0.clone(),
         );
         all.register("tokens", "Tokens that providers reported", self.tokens.clone());
-        all.register("cost", "Cost, by the prices in the config", self.cost.clone());
+        all.register("cost", "Cost, in the currency of the config", self.cost.clone());
         all.register("tool_calls", "Tool calls, by status", self.tool_calls.clone());
         all.register("http_responses", "HTTP responses, by status", self.responses.clone());
         all.register("http_connections", "Open HTTP connections", self.connections.clone());

@@ -23,6 +23,8 @@ pub(crate) struct GatewayStatus {
     started_at: Timestamp,
     /// The path of the config file.
     config: Option<String>,
+    /// The code of the currency that costs are in, if it has a name.
+    currency: Option<String>,
     agents: Vec<AgentEntry>,
     /// The number of unfinished trees that this process runs.
     pub(crate) trees: usize,
@@ -82,6 +84,7 @@ impl StatusReporter {
             now: Timestamp::now(),
             started_at: self.started_at,
             config: generation.instance.config().file().map(|path| path.display().to_string()),
+            currency: config.currency.code().map(Into::into),
             agents: agents.collect(),
             trees: self.generations.local_trees(),
             max_unfinished: limits.max_unfinished,

@@ -170,6 +170,7 @@ impl<'a> Run<'a> {
     }
 
     async fn charge(&mut self, usage: Usage, reported: Option<Money>) -> Result<(), BoxError> {
+        let reported = reported.zip(self.outside.exchange_rate).map(|(cost, rate)| cost.times(rate));
         let cost = self.outside.price.map(|price| price.of(usage)).or(reported);
         if usage == Usage::default() && cost.unwrap_or_default() == Money::default() {
             return Ok(());

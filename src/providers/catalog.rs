@@ -1,5 +1,8 @@
-//! Built-in knowledge of providers and model families.
+//! Built-in knowledge of providers and their models.
 
 pub(super) mod family;
 pub(super) mod known;
+mod litellm;
+pub(super) mod lookup;
 mod name;
+pub(super) mod table;

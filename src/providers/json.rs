@@ -2,6 +2,8 @@
 
 use serde_json::{Map, Value};
 
+use crate::Money;
+
 /// Returns a string value, or an empty string for any other type.
 pub(super) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -9,6 +11,12 @@ pub(super) fn text(value: &Value) -> &str {
 
 pub(super) fn count(value: &Value) -> u64 {
     value.as_u64().unwrap_or(0)
+}
+
+/// Reads the price of one token, which may be written as a string, as the price of a million.
+pub(super) fn per_million(value: &Value) -> Option<Money> {
+    let price = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+    (price >= 0.0 && price.is_finite()).then(|| Money::from(price * 1e6))
 }
 
 /// Appends to a string field of an object.

@@ -6,10 +6,11 @@ use serde_json::Value;
 
 use super::api::Api;
 use super::cloud::Cloud;
+use super::json::{items, per_million};
 use super::provider::{Provider, without_secrets};
 use super::transport::{CONNECT_TIMEOUT, Transport};
 use crate::limits::MAX_REPLY_BYTES;
-use crate::{Key, ModelError};
+use crate::{Key, ModelError, Price};
 
 /// A model in a server's list of models.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +21,8 @@ pub struct Listed {
     pub id: String,
     /// The model's context window, if the server reports it.
     pub context_window: Option<u64>,
+    /// The model's price, if the server reports it as the known routers do.
+    pub(super) price: Option<Price>,
 }
 
 /// The error from [`Provider::list_models`].
@@ -87,6 +90,25 @@ async fn get_json(
 fn listed(model: &Value) -> Option<Listed> {
     let id = model["id"].as_str().or_else(|| Some(model["name"].as_str()?.trim_start_matches("models/")))?;
     let fields = ["context_length", "context_window", "max_model_len", "max_input_tokens", "inputTokenLimit"];
-    let window = fields.iter().find_map(|field| model[field].as_u64()).or(model["meta"]["n_ctx"].as_u64());
-    Some(Listed { id: id.into(), context_window: window })
+    // Hugging Face lists each host of a model, and a call may go to any of them.
+    let hosts = items(&model["providers"]).iter();
+    let window = (fields.iter().find_map(|field| model[field].as_u64()))
+        .or(model["meta"]["n_ctx"].as_u64())
+        .or(hosts.clone().filter_map(|host| host["context_length"].as_u64()).min());
+    let of_host = |pricing: &Value| Some(Price::new(pricing["input"].as_f64()?, pricing["output"].as_f64()?));
+    let dearest =
+        hosts.filter_map(|host| of_host(&host["pricing"])).max_by_key(|price| price.input + price.output);
+    let price = listed_price(&model["pricing"]).or(dearest);
+    Some(Listed { id: id.into(), context_window: window.filter(|window| *window > 0), price })
+}
+
+/// Reads OpenRouter's and Vercel's prices, which are for one token.
+fn listed_price(pricing: &Value) -> Option<Price> {
+    let either = |one: &str, other: &str| per_million(&pricing[one]).or(per_million(&pricing[other]));
+    let mut price = Price::default();
+    price.input = either("prompt", "input")?;
+    price.output = either("completion", "output")?;
+    price.cache_read = per_million(&pricing["input_cache_read"]);
+    price.cache_write = per_million(&pricing["input_cache_write"]);
+    Some(price)
 }

@@ -1,12 +1,15 @@
 //! A [`Model`] that is served over HTTP, with the retries that adjust a rejected request.
 
-use super::catalog::family::{Family, normalize_id};
+use super::catalog::family::{Family, ThinkingSupport, normalize_id};
+use super::catalog::lookup::Found;
 use super::json::merge;
 use super::options::ModelOptions;
 use super::provider::Provider;
 use super::wire;
 use super::wire::call::{ModelCall, ModelConfig};
-use crate::{ErrorClass, Keys, Message, Model, ModelError, Price, Reply, Request, async_trait};
+use crate::{
+    ErrorClass, Key, Keys, Message, Model, ModelError, Price, Reply, Request, Thinking, async_trait,
+};
 
 /// One model of a [`Provider`]. Its name is `provider/id`.
 #[derive(Clone, Debug)]
@@ -16,12 +19,14 @@ impl Provider {
     /// Returns the model with this id.
     pub fn model(&self, id: impl AsRef<str>) -> HttpModel {
         let id = normalize_id(&self.name, self.api, id.as_ref());
-        HttpModel(ModelConfig {
+        let model = ModelConfig {
             name: format!("{}/{id}", self.name),
-            family: Family::of(&id),
+            family: Family::default(),
+            found: Found::default(),
             provider: self.for_model(&id),
             id,
-        })
+        };
+        HttpModel(model.described())
     }
 }
 
@@ -34,8 +39,9 @@ impl HttpModel {
         options.temperature = own.temperature.or(options.temperature);
         options.cache_ttl = own.cache_ttl.or(options.cache_ttl);
         options.price = own.price.or(options.price);
+        options.base_model = own.base_model.or(options.base_model.take());
         merge(&mut options.params, own.params);
-        self
+        Self(self.0.described())
     }
 
     /// Returns the id that its provider knows it by.
@@ -64,12 +70,34 @@ impl Model for HttpModel {
     }
 
     fn max_output_tokens(&self) -> Option<u64> {
-        self.0.provider.options.max_output_tokens.filter(|cap| *cap > 0).or(self.0.family.max_output_tokens)
+        self.0.provider.options.max_output_tokens.filter(|cap| *cap > 0).or(self
+            .0
+            .found
+            .facts
+            .max_output_tokens)
     }
 
-    /// No prices are built in, since a stale price is worse than an unknown one.
+    fn compaction_window(&self) -> Option<u64> {
+        self.0.compaction_window()
+    }
+
+    fn thinking_levels(&self) -> Option<&[Thinking]> {
+        match self.0.family.thinking_support {
+            ThinkingSupport::Never => Some(&[]),
+            _ => self.0.found.facts.thinking_levels.as_deref(),
+        }
+    }
+
     fn price(&self) -> Option<Price> {
-        self.0.provider.options.price
+        self.0.price()
+    }
+
+    fn is_priced(&self) -> bool {
+        self.0.price().is_some() || self.0.awaits_price()
+    }
+
+    async fn prepare(&self, key: Option<&Key>, input_tokens: u64) {
+        self.0.prepare(key, input_tokens).await;
     }
 
     /// Two things in a history can make every later request fail: signed thinking that no longer verifies, as after

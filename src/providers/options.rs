@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::Price;
 
-/// Settings for a model. Those left unset come from its provider, and then from its family.
+/// Settings for a model. Those left unset come from its provider, and then from the [`Catalog`](super::Catalog).
 #[derive(Clone, Debug, Default, Deserialize, schemars::JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
@@ -22,6 +22,8 @@ pub struct ModelOptions {
     pub cache_ttl: Option<CacheTtl>,
     /// The model's price.
     pub price: Option<Price>,
+    /// The id to look the model up by, where its own is a name that you chose, as for a deployment on Azure.
+    pub base_model: Option<String>,
 }
 
 /// How long a prompt stays cached after its last use.

@@ -11,6 +11,7 @@ use super::catalog::known::{KNOWN, Known, NO_QUIRKS, Quirks};
 use super::cloud::{Cloud, vertex};
 use super::environment::variable;
 use super::options::ModelOptions;
+use super::sources::Sources;
 use super::transport::Transport;
 use super::transport::socket_pool::SocketPool;
 use crate::{Error, ErrorClass, Key, Keys, ModelError, SecretString};
@@ -32,6 +33,7 @@ pub struct Provider {
     pub(super) keys: Keys,
     pub(super) quirks: Quirks,
     pub(super) options: ModelOptions,
+    pub(super) sources: Sources,
     pub(super) transport: Transport,
     pub(super) sockets: Option<Arc<SocketPool>>,
     pub(super) cloud: Option<Cloud>,
@@ -68,6 +70,7 @@ impl Provider {
             _ => {}
         }
         let quirks = known.map_or(NO_QUIRKS, |known| known.quirks);
+        let sources = Sources::new(known.or(Known::find(&name)), &url);
         let transport = Transport::new(url);
         let keys = Keys::new(transport.address(), Vec::<Key>::new());
         Ok(Self {
@@ -76,6 +79,7 @@ impl Provider {
             keys,
             quirks,
             options: ModelOptions::default(),
+            sources,
             transport,
             sockets: None,
             cloud,

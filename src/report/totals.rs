@@ -6,7 +6,7 @@ use std::ops::AddAssign;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::wording;
+use super::Currency;
 use crate::{Money, Row, SessionId, Usage};
 
 /// The tokens and the money that one or more sessions have used.
@@ -69,12 +69,12 @@ impl Total {
         Tokens { input_tokens: self.usage.input_tokens, output_tokens: self.usage.output_tokens }
     }
 
-    /// A clause such as `, cost 0.12`. It is empty if no price is known, so that unknown never reads as free.
-    pub fn cost_text(self) -> String {
+    /// A clause such as `, cost $0.12`. It is empty if no price is known, so that unknown never reads as free.
+    pub fn cost_text(self, currency: Currency) -> String {
         if self.known_cost == Money::default() {
             return String::new();
         }
-        format!(", cost {}{}", if self.is_unpriced { "over " } else { "" }, wording::money(self.known_cost))
+        format!(", cost {}{}", if self.is_unpriced { "over " } else { "" }, currency.format(self.known_cost))
     }
 }
 

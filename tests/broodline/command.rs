@@ -18,6 +18,7 @@ mod gateway;
 #[cfg(feature = "import-openclaw")]
 mod importing;
 mod init_and_help;
+mod live_check;
 mod map;
 mod map_resume;
 mod map_reuse;
@@ -28,6 +29,7 @@ mod model_health;
 mod network_tools;
 mod outside;
 mod policy;
+mod prices;
 mod provider_failures;
 mod proxies;
 mod questions;

@@ -1,6 +1,7 @@
 //! Models over HTTP, against a strict server on loopback.
 
 mod caching;
+mod catalog;
 mod embeddings;
 mod every_api;
 mod failures;
@@ -14,6 +15,7 @@ mod options;
 mod quirks;
 mod stage;
 mod tokens;
+mod usage;
 mod websocket;
 
 use std::time::Duration;

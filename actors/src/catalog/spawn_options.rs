@@ -282,7 +282,7 @@ impl Catalog {
         let has_max_cost = spec.budget.max_cost.or(self.limits.budget.max_cost).is_some();
         let is_priced = || match self.outside(spec) {
             Some(outside) => Ok(outside.reports_cost()),
-            None => self.model(spec, &spec.model).map(|model| model.price().is_some()),
+            None => self.model(spec, &spec.model).map(|model| model.is_priced()),
         };
         if has_max_cost && !spec.is_worker && !is_priced()? {
             return Err(Error::UnusableModel {

@@ -60,6 +60,15 @@ pub trait Model: Send + Sync + 'static {
         None
     }
 
+    /// Whether the model has a price, or expects to learn one in [`prepare`](Self::prepare).
+    fn is_priced(&self) -> bool {
+        self.price().is_some()
+    }
+
+    /// Runs before each turn of a session, with the key and the estimated size of the call. A model can use it to ask
+    /// its server for a window or a price. It must not hang.
+    async fn prepare(&self, _key: Option<&Key>, _input_tokens: u64) {}
+
     /// Asks for one reply.
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError>;
 }
@@ -92,6 +101,14 @@ impl<M: Model + ?Sized> Model for Arc<M> {
 
     fn price(&self) -> Option<Price> {
         M::price(self)
+    }
+
+    fn is_priced(&self) -> bool {
+        M::is_priced(self)
+    }
+
+    async fn prepare(&self, key: Option<&Key>, input_tokens: u64) {
+        M::prepare(self, key, input_tokens).await;
     }
 
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {

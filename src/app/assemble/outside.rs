@@ -33,12 +33,15 @@ fn build(table: &OutsideTable, config: &Config) -> Outside {
     let json = table.json.clone().unwrap_or_default();
     let path = |pointer: Option<Pointer>| pointer.map(|pointer| pointer.0);
     let tokens = path(json.input_tokens).zip(path(json.output_tokens));
+    // A config that names no currency takes the cost as it is reported.
+    let rate = config.currency().code().map_or(Some(1.0), |_| config.exchange_rate());
     outside
         .arguments(table.model.iter().map(|model| format!("--model={model}")))
         .arguments(&table.arguments)
         .resume_arguments(&table.resume_arguments)
         .pass_env(&table.pass_env)
         .set_if_some(table.price, Outside::price)
+        .exchange_rate(rate)
         .set_if_some(table.silence_timeout.map(ConfigDuration::non_zero), Outside::silence_timeout)
         .set_if_some(path(json.text), Outside::text_at)
         .set_if_some(path(json.result), Outside::result_at)

@@ -11,7 +11,7 @@ use crate::config::env::expand;
 use crate::config::tables::providers::ProviderTable;
 use crate::config::values::Keyword;
 use crate::config::{Config, ConfigDuration, SettingError};
-use crate::providers::{Api, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
+use crate::providers::{Api, Catalog, HttpModel, ImageModel, KNOWN, Known, ModelOptions, Provider};
 use crate::{BoxError, Key, Model, Models, Settings};
 
 /// The start of the name of each setting in which a tree stores a base URL that it was started with.
@@ -27,6 +27,7 @@ pub(in crate::app) fn base_url_setting(provider: &str) -> String {
 /// A config's providers. Each is set up on first use, so only one that is called needs a key.
 pub(in crate::app) struct Providers {
     config: Config,
+    catalog: Catalog,
     /// The key is a provider's name, and the base URL that a tree gives it.
     providers: Mutex<HashMap<(String, Option<String>), Provider>>,
     /// The key is a model's name, and a tree's base URLs. The kernel looks a model up at every spawn and every call.
@@ -35,7 +36,12 @@ pub(in crate::app) struct Providers {
 
 impl Providers {
     pub(in crate::app) fn new(config: &Config) -> Self {
-        Self { config: config.clone(), providers: Mutex::default(), models: Mutex::default() }
+        Self {
+            config: config.clone(),
+            catalog: crate::app::catalog(),
+            providers: Mutex::default(),
+            models: Mutex::default(),
+        }
     }
 
     pub(in crate::app) fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, SettingError> {
@@ -125,6 +131,7 @@ impl Providers {
         };
 
         let mut provider = provider.options(model_options(&table));
+        provider = provider.catalog(self.catalog.clone()).exchange_rate(self.config.exchange_rate());
         for (header, value) in &table.headers.0 {
             let value = expand(value.expose_secret()).map_err(|cause| in_table(cause.into()))?;
             provider =
@@ -168,6 +175,6 @@ fn model_options(table: &ProviderTable) -> ModelOptions {
         temperature: table.temperature,
         params: table.params.clone(),
         cache_ttl: table.cache_ttl,
-        price: None,
+        ..ModelOptions::default()
     }
 }

@@ -44,6 +44,7 @@ impl Batch {
         self.validate()?;
         let config = app.load_config()?;
         let launch = Launch::new(&config, &self.launch, None)?;
+        launch.check_price(&config, self.budget)?;
         let workspace = config.workspace_of(&launch.agent).map_err(app::Error::from)?;
         let reader = Arc::new(Reader::new(&self, workspace.clone())?);
         let counter = Arc::clone(&reader);

@@ -188,6 +188,12 @@ pub(crate) enum Command {
         /// Print a JSON array
         #[arg(long)]
         json: bool,
+        /// Download the newest windows and prices instead
+        #[arg(long, conflicts_with_all = ["provider", "json"])]
+        refresh: bool,
+        /// Where to get them, in the format of LiteLLM's table of models
+        #[arg(long, value_name = "URL|FILE", requires = "refresh")]
+        from: Option<String>,
     },
     /// List the tools that a session gets, and the rule that removes each of the others
     #[command(after_help = example("tools --depth 1"))]
@@ -226,7 +232,11 @@ pub(crate) enum Command {
     Import(crate::commands::import::ImportCommand),
     /// Check the config, the store, the sandbox and each provider, and say what to fix
     #[command(after_help = example("doctor"))]
-    Doctor,
+    Doctor {
+        /// Also make one small tool call on each model, and say what it cost
+        #[arg(long)]
+        live: bool,
+    },
     /// Parse a file for the `pdf` tool, in a process of its own
     #[command(hide = true)]
     PdfText { pages: String },
@@ -258,11 +268,11 @@ impl Command {
                 | Self::Cron(_)
                 | Self::Serve { .. }
                 | Self::Mcp(McpOptions { command: Some(_), .. })
-                | Self::Models { .. }
+                | Self::Models { refresh: false, .. }
                 | Self::Tools(_)
                 | Self::Prompt(_)
                 | Self::Skills(_)
-                | Self::Doctor
+                | Self::Doctor { .. }
         )
     }
 }

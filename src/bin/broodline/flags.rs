@@ -75,7 +75,7 @@ pub(crate) struct BudgetOptions {
     /// The maximum number of tokens to spend in total
     #[arg(long, value_name = "N", value_parser = count)]
     max_tokens: Option<NonZeroU64>,
-    /// The maximum cost in total, at the prices in the config
+    /// The maximum cost in total, in US dollars or the config's currency
     #[arg(long, value_name = "AMOUNT", value_parser = amount)]
     max_cost: Option<Money>,
 }

@@ -68,7 +68,7 @@ fn prepare(options: &Options, command: &Command) -> Result<(), CliError> {
             Command::Import(_) => !path.exists(),
             _ => false,
         };
-        if !is_to_be_written && !matches!(command, Command::Doctor) {
+        if !is_to_be_written && !matches!(command, Command::Doctor { .. }) {
             Config::load(&options.config_source())?;
         }
     }
@@ -111,7 +111,10 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Delete { target } => control::end(&app().await?, &target, EndMode::Delete).await,
         Command::Gc(options) => gc::gc(&app().await?, &options).await,
         Command::Compact { target } => compact::compact(&app().await?, &target).await,
-        Command::Models { provider, json } => models::models(&app().await?, provider.as_deref(), json).await,
+        Command::Models { refresh: true, from, .. } => models::refresh(from.as_deref()).await,
+        Command::Models { provider, json, .. } => {
+            models::models(&app().await?, provider.as_deref(), json).await
+        }
         Command::PdfText { pages } => {
             let text = Pdf::serve(&pages).await.map_err(|error| CliError::Failed(error.to_string()))?;
             Ok(terminal::print(&text)?)
@@ -129,7 +132,7 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Trust(options) => trust::trust(&global, &options),
         Command::Token => serve::print_token(&app().await?),
         Command::State(command) => state::state(&global, app(), command).await,
-        Command::Doctor => doctor::doctor(&app().await?).await,
+        Command::Doctor { live } => doctor::doctor(&app().await?, live).await,
         Command::Demo { web: true, listen, .. } => demo::in_dashboard(listen).await,
         Command::Demo { first_process: None, .. } => demo::in_terminal().await,
         Command::Demo { first_process: Some(store), .. } => demo::run_until_killed(&store).await,

@@ -27,3 +27,12 @@ pub(super) fn plain_name(id: &str) -> String {
     let start = start.filter(|start| !parts[..*start].concat().contains(|c: char| c.is_ascii_digit()));
     parts[start.unwrap_or(0)..].join("-")
 }
+
+/// Parses the version in a plain name, such as 4.6 in `claude-opus-4-6`.
+pub(super) fn version(name: &str) -> Option<(u32, u32)> {
+    let mut parts = name.split('-').skip_while(|part| !part.contains(|c: char| c.is_ascii_digit()));
+    let major = parts.next()?.trim_matches(char::is_alphabetic).parse().ok()?;
+    let minor = parts.next().filter(|part| part.len() <= 2).and_then(|part| part.parse().ok());
+    // Azure writes GPT-3.5 as 35.
+    Some(if major == 35 { (3, 5) } else { (major, minor.unwrap_or(0)) })
+}

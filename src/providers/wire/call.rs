@@ -8,6 +8,7 @@ use serde_json::{Map, Value, json};
 
 use crate::providers::api::Api;
 use crate::providers::catalog::family::{Family, ThinkingSupport};
+use crate::providers::catalog::lookup::Found;
 use crate::providers::cloud::{self, Cloud};
 use crate::providers::json::{merge, prune};
 use crate::providers::options::CacheTtl;
@@ -39,13 +40,14 @@ pub(crate) struct ModelConfig {
     pub(crate) name: String,
     pub(crate) id: String,
     pub(crate) family: Family,
+    pub(crate) found: Found,
     /// A copy of the provider, with the model's own options merged in.
     pub(crate) provider: Provider,
 }
 
 impl ModelConfig {
     pub(crate) fn context_window(&self) -> Option<u64> {
-        self.provider.options.context_window.or(self.family.context_window).filter(|window| *window > 0)
+        self.provider.options.context_window.or_else(|| self.known_window()).filter(|window| *window > 0)
     }
 }
 
@@ -166,7 +168,7 @@ impl<'a> ModelCall<'a> {
     /// Returns the output limit from the budget or the config, clamped to the model's maximum.
     pub(crate) fn output_cap(&self) -> Option<u64> {
         let configured = self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0);
-        let max = configured.or(self.model.family.max_output_tokens).unwrap_or(u64::MAX);
+        let max = configured.or(self.model.found.facts.max_output_tokens).unwrap_or(u64::MAX);
         let cap = self.request.max_output_tokens.or(configured).into_iter().chain(self.lowered_cap).min();
         cap.map(|cap| self.within_window(cap.min(max)))
     }

@@ -24,6 +24,7 @@ use crate::support::project::Project;
 
 const CONFIG: &str = r#"# Written by `broodline import openclaw`. It is yours to change.
 
+currency = "USD"
 model = "home/big"
 fallbacks = ["home/small"]
 workspace = "from-openclaw/workspace"

@@ -30,6 +30,7 @@ impl Turn {
         let Self { caller, setup, history, failover, input_tokens, held } = self;
         let tokens = *input_tokens;
         let route = caller.routes.select(setup.routes(&caller.spec), failover, tokens).await?;
+        caller.cancel.run_until_cancelled(route.model.prepare(route.key(), tokens)).await;
         if let Some(window) = route.model.compaction_window()
             && failover.is_near_window(tokens, window)
         {

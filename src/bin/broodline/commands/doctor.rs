@@ -1,16 +1,23 @@
-//! `broodline doctor`. It changes nothing, and calls no model.
+//! `broodline doctor`. It changes nothing, and calls a model only with `--live`.
 
 use broodline::app::{App, Diagnosis, Finding};
 
 use crate::error::CliError;
 use crate::ui::terminal;
 
-pub(crate) async fn doctor(app: &App) -> Result<(), CliError> {
+pub(crate) async fn doctor(app: &App, live: bool) -> Result<(), CliError> {
     let Diagnosis { mut findings, config, .. } = app.diagnose().await;
     if let Some(config) = config.as_ref().filter(|config| config.channels().is_ok())
         && let Err(error) = broodline::gateway::check_channels(config)
     {
         findings.push(Finding::Problem(error.to_string()));
+    }
+    if let Some(config) = config.as_ref().filter(|_| live) {
+        let checks = app.check_models(config).await;
+        findings.extend(checks.iter().map(|check| check.finding(config.currency())));
+        if checks.is_empty() {
+            findings.push(Finding::Problem("the config names no model to call".into()));
+        }
     }
     for finding in &findings {
         let (label, text) = match finding {

@@ -25,6 +25,7 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
         return Ok(writeln!(stdout.into_inner().into_inner().map_err(io::Error::from)?)?);
     }
     let mut tree = LiveTree::default();
+    tree.currency = app.currency_of(rows.iter().map(|row| &row.spec));
     rows.iter().for_each(|row| tree.add(row));
     tree.all_lines().try_for_each(|line| terminal::print(&line))?;
     for row in rows.iter().filter(|row| row.spec.parent.is_none()) {

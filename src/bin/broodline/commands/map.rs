@@ -86,14 +86,15 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
 
     let supervisor = run.supervisor().clone();
     let monitor = run.monitor();
+    let currency = app.load_config().map(|config| config.currency()).unwrap_or_default();
     let result = tokio::select! {
         printed = on_output_thread(print_events(app.clone(), run, output)) => printed,
-        drawn = on_output_thread(progress::draw(monitor.clone()).map(Ok)) => drawn,
+        drawn = on_output_thread(progress::draw(monitor.clone(), currency).map(Ok)) => drawn,
         () = interrupts.next() => Err(interrupted()),
     };
     let result = result.map_err(|error| if error.is_closed_pipe() { interrupted() } else { error });
     if !result.as_ref().is_err_and(|error| error.exit_code() == USAGE) {
-        terminal::eprint(&progress::summary(&monitor.progress().await));
+        terminal::eprint(&progress::summary(&monitor.progress().await, currency));
     }
     tokio::select! {
         _ = supervisor.shutdown() => result,

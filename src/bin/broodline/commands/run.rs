@@ -43,6 +43,7 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     let config =
         earlier.as_ref().map_or_else(|| app.load_config(), |session| app.load_config_for(session))?;
     let launch = Launch::new(&config, &flags.launch_options(), earlier.as_ref())?;
+    launch.check_price(&config, flags.budget.budget())?;
     terminal::warn(launch.warnings());
     let schema = flags.read_schema()?;
 

@@ -97,7 +97,7 @@ impl<'a> Follower<'a> {
             })
             .unzip();
         let shown = tokio::select! {
-            (shown, ()) = join(on_output_thread(show(trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
+            (shown, ()) = join(on_output_thread(show(self.app.clone(), trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
             open = approvals::attend(supervisor, &asking) => match open {
                 Ok(open) => Err(CliError::Interrupted(format!(
                     "{}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked.",
@@ -185,6 +185,7 @@ async fn gather(streams: Vec<Events>, sender: mpsc::Sender<Vec<Result<Event, Err
 
 /// Prints the events, or draws the live tree. Each root is paired with whether all its events are still to come.
 async fn show(
+    app: App,
     trees: Vec<(Handle, bool)>,
     mut events: mpsc::Receiver<Vec<Result<Event, Error>>>,
     json: bool,
@@ -194,8 +195,11 @@ async fn show(
     let mut open_questions = OpenQuestions::default();
     let mut live = LiveTree::default();
     let draws = terminal::can_draw() && !json;
+    let mut specs = Vec::new();
     for (root, is_fresh) in trees {
-        match root.row().await {
+        let row = root.row().await;
+        specs.extend(row.iter().filter(|_| draws).map(|row| row.spec.clone()));
+        match row {
             Err(Error::UnknownTarget { .. }) => {}
             _ if !draws => {}
             row if is_fresh => live.add_root(&row?.spec),
@@ -206,6 +210,7 @@ async fn show(
         }
         roots.insert(root.id(), root);
     }
+    live.currency = app.currency_of(&specs);
     let mut frames = tokio::time::interval(FRAME);
     frames.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     // The other trees are followed to their end, even if one is stuck.

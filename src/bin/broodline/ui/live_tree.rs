@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::time::Duration;
 
-use broodline::report::Total;
 use broodline::report::wording;
+use broodline::report::{Currency, Total};
 use broodline::{CallId, Event, EventKind, Outcome, Row, SessionId, Spec, Status, Timestamp, Wait};
 use console::{Alignment, Style, pad_str};
 
@@ -18,6 +18,7 @@ const NOTABLE_WAIT: Duration = Duration::from_secs(1);
 pub(crate) struct LiveTree {
     nodes: HashMap<SessionId, Box<Node>>,
     roots: Vec<SessionId>,
+    pub(crate) currency: Currency,
 }
 
 #[derive(Default)]
@@ -109,7 +110,7 @@ impl LiveTree {
 
     /// Returns a line of plain text for every session.
     pub(crate) fn all_lines(&self) -> impl Iterator<Item = String> {
-        self.in_order().into_iter().map(|(id, node)| node.line(id, &Style::new()))
+        self.in_order().into_iter().map(|(id, node)| node.line(id, &Style::new(), self.currency))
     }
 
     /// Returns at most `height` lines, the last of them a summary. If not all sessions fit, running ones are kept first.
@@ -129,10 +130,16 @@ impl LiveTree {
         self.roots.iter().filter_map(|id| self.nodes.get(id)).for_each(|root| total += root.with_descendants);
         let tokens = wording::tokens(total.usage.total());
         let hidden = (all > shown.len()).then(|| format!("{} not shown", all - shown.len()));
-        let summary: Vec<_> =
-            counts.chain([format!("{tokens} tokens{}", total.cost_text())]).chain(hidden).collect();
+        let summary: Vec<_> = counts
+            .chain([format!("{tokens} tokens{}", total.cost_text(self.currency))])
+            .chain(hidden)
+            .collect();
         let summary = Style::new().for_stderr().dim().apply_to(summary.join(", ")).to_string();
-        shown.into_iter().map(|(_, (id, node))| node.line(id, &node.style())).chain([summary]).collect()
+        shown
+            .into_iter()
+            .map(|(_, (id, node))| node.line(id, &node.style(), self.currency))
+            .chain([summary])
+            .collect()
     }
 
     fn in_order(&self) -> Vec<(SessionId, &Node)> {
@@ -226,7 +233,7 @@ impl Node {
         }
     }
 
-    fn line(&self, id: SessionId, style: &Style) -> String {
+    fn line(&self, id: SessionId, style: &Style, currency: Currency) -> String {
         let cell = |text: &str, width| pad_str(text, width, Alignment::Left, Some("…")).into_owned();
         let name = cell(&format!("{}{}", "  ".repeat(self.depth.min(NAME_WIDTH)), self.title), NAME_WIDTH);
         let status = style.apply_to(cell(&self.status_text(), STATUS_WIDTH));
@@ -239,11 +246,19 @@ impl Node {
             .or_else(|| self.queued_since.map(|_| wording::duration(queued)));
         let time = time.unwrap_or_default();
         let tokens = wording::tokens(self.own.usage.total());
-        let mut line =
-            format!("{} {name} {status} {time:>6} {tokens:>6} tok{}", id.short(), self.own.cost_text());
+        let mut line = format!(
+            "{} {name} {status} {time:>6} {tokens:>6} tok{}",
+            id.short(),
+            self.own.cost_text(currency)
+        );
         if !self.children.is_empty() {
             let all = self.with_descendants;
-            let _ = write!(line, "; in all {} tok{}", wording::tokens(all.usage.total()), all.cost_text());
+            let _ = write!(
+                line,
+                "; in all {} tok{}",
+                wording::tokens(all.usage.total()),
+                all.cost_text(currency)
+            );
         }
         if queued >= NOTABLE_WAIT {
             let lane = self.lane.as_ref().map(|lane| format!(" in {}", wording::escape_controls(lane)));

@@ -1,6 +1,7 @@
 // The client of the gateway's HTTP API, and the server's clock.
 
 /** @import { Status } from "./types.js" */
+import { setCurrency } from "./format.js";
 import { signOut, token } from "./token.js";
 
 const REQUEST_TIMEOUT = 30_000;
@@ -50,9 +51,10 @@ let clockOffset = 0;
 /** Returns the time on the server's clock, which stamps every event. */
 export const now = () => Date.now() + clockOffset;
 
-/** Fetches the status, and sets `now` by the server's clock. @returns {Promise<Status>} */
+/** Fetches the status, and takes the server's clock and currency from it. @returns {Promise<Status>} */
 export async function getStatus() {
   const status = await get("status");
   clockOffset = status.now - Date.now();
+  setCurrency(status.currency ?? null);
   return status;
 }

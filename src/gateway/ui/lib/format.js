@@ -31,10 +31,20 @@ export function formatPreciseDuration(milliseconds) {
   return milliseconds < 60_000 ? `${Number((milliseconds / 1000).toFixed(2))}s` : formatDuration(milliseconds);
 }
 
-/** Shows no currency symbol, because the config does not name a currency. @param {number} amount */
+/** @type {string | null} */
+let currency = null;
+
+/** Sets the code of the server's currency. Without one, amounts are bare numbers. @param {string | null} code */
+export function setCurrency(code) {
+  currency = code;
+}
+
+/** @param {number} amount @returns {string} */
 export function formatMoney(amount) {
-  if (amount > 0 && amount < 0.0001) return "<0.0001";
-  return amount.toFixed(amount >= 1 || amount === 0 ? 2 : 4);
+  if (amount > 0 && amount < 0.0001) return `<${formatMoney(0.0001)}`;
+  const number = amount.toFixed(amount >= 1 || amount === 0 ? 2 : 4);
+  if (currency === "USD") return `$${number}`;
+  return currency ? `${number} ${currency}` : number;
 }
 
 /** An unknown price never reads as free. @param {{cost: number, isUnpriced: boolean}} total */

@@ -60,6 +60,7 @@ export interface components {
         Description: {
             agents: components["schemas"]["AgentEntry"][];
             config?: string | null;
+            currency?: string | null;
             drain_timeout_ms: number;
             failed_channels: components["schemas"]["FailedChannel"][];
             hint?: string | null;

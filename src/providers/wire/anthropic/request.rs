@@ -13,8 +13,11 @@ const MIN_THINKING_BUDGET: u64 = 1_024;
 
 pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     let ModelCall { model, request, .. } = call;
-    let default_cap =
-        model.family.max_output_tokens.map_or(UNKNOWN_MODEL_MAX_TOKENS, |max| max.min(DEFAULT_MAX_TOKENS));
+    let default_cap = model
+        .found
+        .facts
+        .max_output_tokens
+        .map_or(UNKNOWN_MODEL_MAX_TOKENS, |max| max.min(DEFAULT_MAX_TOKENS));
     let max_tokens = call.output_cap().unwrap_or_else(|| call.within_window(default_cap));
     let mut turns = turns(call);
     let (thinking, effort) = thinking(call, max_tokens, &turns);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use broodline::Money;
 use broodline::app::batch::{Monitor, Progress};
-use broodline::report::wording;
+use broodline::report::{Currency, wording};
 
 use crate::ui::terminal;
 
@@ -12,11 +12,11 @@ const FRAME: Duration = Duration::from_millis(200);
 const BAR_WIDTH: usize = 20;
 
 /// Keeps the bar up to date, if stderr is a terminal. It never returns.
-pub(super) async fn draw(monitor: Monitor) {
+pub(super) async fn draw(monitor: Monitor, currency: Currency) {
     let started_at = Instant::now();
     while terminal::can_draw() {
         let progress = monitor.progress().await;
-        let mut line = figures(&progress);
+        let mut line = figures(&progress, currency);
         if let Some(total) = progress.total.filter(|total| *total > 0) {
             let filled = "#".repeat(BAR_WIDTH * progress.done.min(total) / total);
             line = format!("[{filled:-<BAR_WIDTH$}] {line}");
@@ -34,15 +34,15 @@ pub(super) async fn draw(monitor: Monitor) {
     std::future::pending().await
 }
 
-pub(super) fn summary(progress: &Progress) -> String {
-    let figures = figures(progress);
+pub(super) fn summary(progress: &Progress, currency: Currency) -> String {
+    let figures = figures(progress, currency);
     match progress.reused {
         0 => format!("{figures}."),
         reused => format!("{figures}. {reused} of them are from an earlier run; a new --name starts afresh."),
     }
 }
 
-fn figures(progress: &Progress) -> String {
+fn figures(progress: &Progress, currency: Currency) -> String {
     let of_total = progress.total.map(|total| format!("/{total}")).unwrap_or_default();
     let mut text = format!("{}{of_total} done", progress.done);
     if progress.failed > 0 {
@@ -50,7 +50,7 @@ fn figures(progress: &Progress) -> String {
     }
     text += &format!(", {} tokens", wording::tokens(progress.spent.tokens));
     if progress.spent.cost > Money::default() {
-        text += &format!(", cost {}", wording::money(progress.spent.cost));
+        text += &format!(", cost {}", currency.format(progress.spent.cost));
     }
     text
 }

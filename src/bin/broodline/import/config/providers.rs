@@ -125,7 +125,11 @@ impl Providers {
             let table = output.table(&["models", &full_name]);
             table.set("context_window", model.get("contextWindow").positive());
             table.set("max_output_tokens", model.get("maxTokens").positive());
-            table.set("price", price(&model.get("cost")));
+            if let Some(price) = price(&model.get("cost")) {
+                table.set("price", price);
+                // OpenClaw's prices are in dollars.
+                output.table(&[]).set("currency", "USD");
+            }
             self.short_names.entry(id.to_lowercase()).or_insert(full_name);
         }
         self.tables.insert(name);
