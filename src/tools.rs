@@ -1,5 +1,6 @@
 //! Tools for files, commands, images and the web, with OpenClaw's names and parameters.
 
+mod aliases;
 mod commands;
 mod files;
 mod git_worktrees;

@@ -20,6 +20,7 @@
 //! time must be added to [`Machine::next_timer`], `State::has_timers` and `State::set_back`.
 
 mod builder;
+mod call_as_text;
 mod children;
 mod compaction_plan;
 mod decide;

@@ -5,8 +5,10 @@
 
 #[cfg(feature = "schema")]
 mod expansion;
+mod integers;
 #[cfg(feature = "schema")]
 mod metered;
+pub(crate) mod shape;
 #[cfg(feature = "schema")]
 mod validation;
 
@@ -59,27 +61,10 @@ fn conform_blocking(schema: &Value, answer: &str) -> Result<String, Rejection> {
     let (text, value) = parse(answer)
         .or_else(|error| fenced().map_or(Err(error), parse))
         .map_err(|error| Rejection::Value(format!("The answer must be JSON and nothing else: {error}.")))?;
-    let mut plain = value.clone();
-    normalize_integers(&mut plain);
     match violations(schema, &value)?.as_slice() {
-        [] => Ok(if plain == value { text } else { plain.to_string() }),
+        [] => Ok(integers::respell(schema, &text)),
         violations => {
             Err(Rejection::Value(format!("The answer does not match the schema:\n{}", violations.join("\n"))))
-        }
-    }
-}
-
-/// Rewrites numbers such as `7.0` as integers. A schema accepts them as integers, but the answer's reader may
-/// not.
-fn normalize_integers(value: &mut Value) {
-    match value {
-        Value::Array(items) => items.iter_mut().for_each(normalize_integers),
-        Value::Object(fields) => fields.values_mut().for_each(normalize_integers),
-        _ => {
-            let exact = value.as_f64().filter(|number| number.fract() == 0.0 && number.abs() < 2f64.powi(53));
-            if let Some(number) = exact {
-                *value = (number as i64).into();
-            }
         }
     }
 }

@@ -21,6 +21,7 @@
 //! between processes just means going through the list again: an item that has ended is reused unless its inputs have
 //! changed, one that another process runs is awaited, and any other is run.
 
+mod answer;
 mod error;
 mod event;
 mod options;

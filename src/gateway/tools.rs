@@ -56,10 +56,8 @@ struct MessageTool(WeakGateway);
 struct MessageParameters {
     #[schemars(skip)]
     action: Option<String>,
-    #[serde(alias = "text")]
     message: String,
     /// Default: whoever wrote to you
-    #[serde(alias = "to")]
     target: Option<String>,
     channel: Option<String>,
     reply_to: Option<String>,
@@ -72,6 +70,9 @@ impl Tool for MessageTool {
             "message",
             "Send a message by a chat channel now, apart from your answer.",
         )
+        .alias("message", &["text"])
+        .alias("target", &["to"])
+        .ignoring_blanks()
     }
 
     /// The message's id comes from the call's, so a replay only delivers the same message again.

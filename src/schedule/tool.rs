@@ -51,6 +51,9 @@ impl Tool for Cron {
         let about = "Schedules tasks for later. `status` tells the time. `update` changes the fields given in `job`. \
             `wake` gives `text` to the main session.";
         ToolDefinition::of::<CronArguments>("cron", about)
+            .alias("jobId", &["id"])
+            .alias("job", &["patch"])
+            .alias("message", &["text"])
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {

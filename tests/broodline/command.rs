@@ -19,6 +19,7 @@ mod gateway;
 mod importing;
 mod init_and_help;
 mod live_check;
+mod long_numbers;
 mod map;
 mod map_resume;
 mod map_reuse;

@@ -21,6 +21,7 @@ mod json_limits;
 mod keys;
 mod lanes;
 mod mid_task_guards;
+mod model_output;
 mod named_agents;
 mod operations;
 mod outages;

@@ -1,5 +1,6 @@
 //! The tools, as a model calls them.
 
+mod aliases;
 mod apply_patch;
 mod background;
 mod browser;

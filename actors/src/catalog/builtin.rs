@@ -40,11 +40,15 @@ impl Builtin {
 
     pub(super) fn definition(self) -> ToolDefinition {
         let name = self.name();
-        match self {
+        let definition = match self {
             Self::Spawn => ToolDefinition::of::<SpawnArguments>(
                 name,
                 "Start a subagent on a task. It works in parallel, and its result is sent to you when it ends.",
-            ),
+            )
+            .alias("task", &["prompt"])
+            .alias("agentId", &["subagent_type"])
+            .alias("label", &["description"])
+            .alias("runTimeoutSeconds", &["timeoutSeconds"]),
             Self::Yield => ToolDefinition::of::<YieldArguments>(
                 name,
                 "Wait for your subagents' results. It may follow the spawns in the same reply.",
@@ -73,9 +77,10 @@ impl Builtin {
                 ToolDefinition::of::<HistoryArguments>(name, "Read the end of a session's transcript.")
             }
             Self::SessionsSend => {
-                ToolDefinition::of::<SendArguments>(name, "Send a message to another session.")
+                ToolDefinition::of::<SendArguments>(name, "Send a message to another session.").alias("sessionKey", &["label"])
             }
-        }
+        };
+        definition.ignoring_blanks()
     }
 }
 
@@ -102,14 +107,13 @@ pub(crate) struct SpawnArguments {
     pub(crate) model: Option<String>,
     #[schemars(with = "Option<String>")]
     pub(crate) thinking: Option<Thinking>,
-    #[serde(alias = "timeoutSeconds")]
     pub(crate) run_timeout_seconds: Option<f64>,
     /// session stays open for follow-ups
     pub(crate) mode: Option<Mode>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     pub(crate) thread: Option<bool>,
     pub(crate) cleanup: Option<Cleanup>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     pub(crate) expects_completion_message: Option<bool>,
     /// fork gives it this conversation
     pub(crate) context: Option<SpawnContext>,
@@ -120,7 +124,7 @@ pub(crate) struct SpawnArguments {
     pub(crate) max_tokens: Option<u64>,
     #[schemars(skip)]
     pub(crate) max_cost: Option<Money>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     pub(crate) max_agents: Option<u32>,
     /// A JSON Schema that its answer must match
     #[schemars(with = "Option<Map<String, Value>>")]
@@ -298,7 +302,7 @@ pub(crate) struct ListArguments {
     pub(crate) limit: Option<usize>,
     pub(crate) label: Option<String>,
     pub(crate) agent_id: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     pub(crate) active_minutes: Option<u64>,
     #[schemars(skip)]
     pub(crate) search: Option<String>,
@@ -317,7 +321,6 @@ pub(crate) struct HistoryArguments {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct SendArguments {
     /// A key, id or label
-    #[serde(alias = "label")]
     pub(crate) session_key: String,
     pub(crate) message: String,
 }

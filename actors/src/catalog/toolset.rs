@@ -10,7 +10,7 @@ use super::builtin::Builtin;
 use crate::catalog::agent::{CompactionSettings, RegisteredTool};
 use crate::catalog::policy::EXEC;
 use crate::types::message::estimate_tokens;
-use crate::{PromptPart, Spec, ToolDefinition};
+use crate::{PromptPart, Spec, ToolCall, ToolDefinition};
 
 const SUBAGENT_ROLE: &str = "You are a subagent. Do the task yourself as far as you can, and end with a \
     complete answer: only your last message reaches the agent that spawned you.";
@@ -86,6 +86,12 @@ impl SessionSetup {
         self.handlers.get(index)
     }
 
+    /// Returns a call's arguments as they are recorded, guarded and run.
+    pub(crate) fn normalized_arguments(&self, call: &ToolCall) -> String {
+        let tool = self.definitions.iter().find(|tool| tool.name == call.name);
+        tool.and_then(|tool| tool.normalize(&call.arguments)).unwrap_or_else(|| call.arguments.clone())
+    }
+
     pub(crate) fn builtin(&self, name: &str) -> Option<Builtin> {
         if let ToolHandler::Builtin(builtin) = self.handler(name)? { Some(*builtin) } else { None }
     }
@@ -153,5 +159,6 @@ fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefin
             _ => true,
         });
     }
-    ToolDefinition::with_schema(tool.name, tool.description, schema)
+    tool.parameters = serde_json::value::to_raw_value(&schema).unwrap_or_default();
+    tool
 }

@@ -149,6 +149,7 @@ impl<'a> LogBuilder<'a> {
             thinking: self.clean(reply.thinking, MAX_REPLY_BYTES),
             native: None,
             cut_off: false,
+            call_as_text: false,
             usage,
             cost: None,
         };

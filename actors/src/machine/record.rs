@@ -72,6 +72,9 @@ pub(crate) enum Record {
         native: Option<String>,
         #[serde(default, skip_serializing_if = "is_default")]
         cut_off: bool,
+        /// Whether the text ends with a tool call, and so is no answer.
+        #[serde(default, skip_serializing_if = "is_default")]
+        call_as_text: bool,
         usage: Usage,
         #[serde(default, skip_serializing_if = "is_default")]
         cost: Option<Money>,
@@ -339,6 +342,7 @@ pub(crate) enum Nudge {
     Repeating,
     SecondsLeft(u64),
     TurnsLeft(u32),
+    CallAsText,
 }
 
 impl Nudge {
@@ -348,6 +352,8 @@ impl Nudge {
             Self::Empty => "[Runtime] Your reply was empty. Call a tool, or give your answer now.".into(),
             Self::CutOff => "[Runtime] Your reply was cut off by the output limit, and no tool call in it ran. \
                  Give it again, whole but shorter, or work in smaller steps.".into(),
+            Self::CallAsText => "[Runtime] Your tool call arrived as text, so it did not run. Make it again as a \
+                 real tool call. If you only meant to show it, say so and put it in a code block.".into(),
             Self::Repeating => "[Runtime] You are repeating calls that give the same results. Try something else, \
                  wait with sessions_yield if you have subagents, or answer. If this goes on you will be stopped.".into(),
             Self::SecondsLeft(seconds) => format!("[Runtime] You will be stopped in {seconds} s. {WRAP_UP}"),

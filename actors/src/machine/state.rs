@@ -194,7 +194,7 @@ impl State {
                 self.count_input(nudge.text().len(), 0);
                 match nudge {
                     Nudge::Repeating => self.task.loop_detector.mark_warned(),
-                    Nudge::Empty | Nudge::CutOff => self.task.nudges += 1,
+                    Nudge::Empty | Nudge::CutOff | Nudge::CallAsText => self.task.nudges += 1,
                     Nudge::SecondsLeft(_) => self.task.is_warned_of_time = true,
                     Nudge::TurnsLeft(_) => self.task.is_warned_of_turns = true,
                 }
@@ -204,14 +204,14 @@ impl State {
                 // If there are no guard hooks, the steer has now been sent unchecked.
                 self.unscreened_steer = None;
             }
-            Record::Replied { text, calls, cut_off, usage, cost, .. } => {
+            Record::Replied { text, calls, cut_off, call_as_text, usage, cost, .. } => {
                 self.failover.reset();
                 self.close_request(Spend::default());
                 self.progress.bill(*usage, *cost);
                 self.reset_attempts();
                 self.context_tokens = usage.total();
                 self.context_includes_prompt = true;
-                self.apply_reply(text, calls, *cut_off);
+                self.apply_reply(text, calls, *cut_off, *call_as_text);
             }
             Record::Abandoned { assumed, spent_turn } => {
                 self.close_request(*assumed);
@@ -475,13 +475,15 @@ impl State {
         self.progress.assumed += assumed;
     }
 
-    fn apply_reply(&mut self, text: &Arc<str>, calls: &[Arc<ToolCall>], cut_off: bool) {
+    fn apply_reply(&mut self, text: &Arc<str>, calls: &[Arc<ToolCall>], cut_off: bool, call_as_text: bool) {
         let is_blank = text.trim().is_empty();
         self.replies += 1;
         self.last = if cut_off {
             LastMessage::Unusable(Nudge::CutOff)
         } else if !calls.is_empty() {
             LastMessage::Prompt
+        } else if call_as_text {
+            LastMessage::Unusable(Nudge::CallAsText)
         } else if is_blank {
             LastMessage::Unusable(Nudge::Empty)
         } else {

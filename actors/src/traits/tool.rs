@@ -2,13 +2,15 @@
 
 mod function;
 mod lease;
+mod normalize;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
+use schemars::transform::{RecursiveTransform, Transform};
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +20,7 @@ use serde_json::value::{RawValue, to_raw_value};
 pub use self::function::FnTool;
 pub(crate) use self::lease::Leases;
 pub use self::lease::{Lease, Term};
+use self::normalize::Leniency;
 use crate::{BoxError, Image, ToolContext};
 
 /// A function that a model can call.
@@ -70,19 +73,25 @@ pub struct ToolDefinition {
     pub description: String,
     /// The JSON Schema of its arguments. It is kept serialized, because every request includes it.
     pub parameters: Box<RawValue>,
+    #[serde(skip)]
+    leniency: Leniency,
 }
 
 impl ToolDefinition {
-    /// Derives the schema from `A`, whose fields' doc comments become descriptions.
+    /// Derives the schema from `A`, whose fields' doc comments become descriptions. A field marked
+    /// `#[schemars(extend("x-unlisted" = true))]` is accepted, but not shown to the model.
     pub fn of<A: JsonSchema>(name: impl Into<String>, description: impl Into<String>) -> Self {
         let mut schema = SchemaSettings::draft07()
             .with(|settings| (settings.meta_schema, settings.inline_subschemas) = (None, true))
-            .with_transform(RecursiveTransform(make_portable))
             .into_generator()
             .into_root_schema_for::<A>();
+        let full_schema = Some(Arc::new(schema.as_value().clone()));
+        RecursiveTransform(make_portable).transform(&mut schema);
         schema.remove("title");
         schema.remove("description");
-        Self::with_schema(name, description, schema.to_value())
+        let mut definition = Self::with_schema(name, description, schema.to_value());
+        definition.leniency.full_schema = full_schema;
+        definition
     }
 
     /// Validates a call's arguments against the tool's schema. The kernel does not do this itself. The error
@@ -105,16 +114,19 @@ impl ToolDefinition {
         self.description.len() + self.parameters.get().len() + 100
     }
 
-    /// Creates a definition with an explicit schema, which is used unchanged.
+    /// Creates a definition with an explicit schema.
     pub fn with_schema(name: impl Into<String>, description: impl Into<String>, parameters: Value) -> Self {
         let parameters = to_raw_value(&parameters).unwrap_or_default();
-        Self { name: name.into(), description: description.into(), parameters }
+        Self { name: name.into(), description: description.into(), parameters, leniency: Leniency::default() }
     }
 }
 
-/// Removes number formats, and the `null` type of optional fields. Some providers refuse them, and they would
-/// cost tokens in every request.
+/// Removes unlisted fields, number formats, and the `null` type of optional fields. Some providers refuse the
+/// last two, and all would cost tokens in every request.
 fn make_portable(schema: &mut Schema) {
+    if let Some(Value::Object(fields)) = schema.get_mut("properties") {
+        fields.retain(|_, field| field.get("x-unlisted").is_none());
+    }
     if let Some(Value::Array(types)) = schema.get_mut("type") {
         types.retain(|name| name != "null");
         if let [only] = types.as_slice() {
@@ -130,7 +142,8 @@ fn make_portable(schema: &mut Schema) {
     }
 }
 
-/// The arguments of a call, as the model wrote them.
+/// The arguments of a call. Those with only one reading, such as `"2"` for an integer, are already in the form
+/// that the schema describes.
 #[derive(Clone, Copy, Debug)]
 pub struct Arguments<'a>(pub(crate) &'a str);
 

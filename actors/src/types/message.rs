@@ -90,7 +90,7 @@ pub struct ToolCall {
     pub id: CallId,
     /// The tool's name.
     pub name: String,
-    /// The JSON text that the model wrote.
+    /// The JSON text that the model wrote, normalized to fit the tool's schema when the reply is recorded.
     pub arguments: String,
 }
 

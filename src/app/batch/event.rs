@@ -1,6 +1,7 @@
 //! What a running batch reports.
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::error::BadRow;
 use crate::{Money, Outcome, SessionId, Spend, Usage, app};
@@ -46,6 +47,8 @@ pub struct TreeResult {
     pub outcome: Outcome,
     /// The answer: parsed JSON if it passed a schema, else a string, or null if there is none.
     pub value: Value,
+    /// The same on one line of JSON, with each number as the model wrote it. `value` rounds long ones.
+    pub json: Box<RawValue>,
     /// Whether it ended in an earlier run.
     pub is_reused: bool,
     /// The tokens of the whole tree.

@@ -28,14 +28,13 @@ impl<'a> Reducer<'a> {
     pub(super) async fn add_result(&mut self, ended: &ItemResult) -> Result<(), Error> {
         let ItemResult { item, result, .. } = ended;
         let report = match result {
-            Ok(tree) if tree.outcome.is_complete() => json!({"item": item, "result": tree.value}),
+            Ok(tree) if tree.outcome.is_complete() => format!(r#"{{"item":{item},"result":{}}}"#, tree.json),
             Ok(tree) => match &tree.outcome.error {
-                Some(failure) => json!({"item": item, "failed": failure.kind}),
-                None => json!({"item": item, "failed": tree.outcome.end_reason}),
+                Some(failure) => json!({"item": item, "failed": failure.kind}).to_string(),
+                None => json!({"item": item, "failed": tree.outcome.end_reason}).to_string(),
             },
-            Err(_) => json!({"item": item, "failed": BadRow::KIND}),
+            Err(_) => json!({"item": item, "failed": BadRow::KIND}).to_string(),
         };
-        let report = report.to_string();
         // Two lines must fit in a part, so a long one goes in pieces.
         let mut rest = report.as_str();
         while !rest.is_empty() {
@@ -76,7 +75,7 @@ impl<'a> Reducer<'a> {
     }
 
     async fn answer_for(&self, part: &[String]) -> Result<String, Error> {
-        Ok(json!({"answer_for_some_items": self.run(part, PARTIAL).await?.value}).to_string())
+        Ok(format!(r#"{{"answer_for_some_items":{}}}"#, self.run(part, PARTIAL).await?.json))
     }
 
     async fn run(&self, lines: &[String], note: &str) -> Result<TreeResult, Error> {

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::answer;
 use super::error::{BadRow, Error, RowError};
 use super::event::{ItemResult, Progress, TreeResult};
 use super::options::Batch;
@@ -266,11 +267,11 @@ impl Runner {
         };
         let total = Total::of_all(tree.descendants().await?.iter().chain(&root));
         let json = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
+        let (value, json) = answer::read(json.map(String::as_str), outcome.result.as_deref());
         let result = TreeResult {
             session: tree.id(),
-            value: json
-                .and_then(|json| serde_json::from_str(json).ok())
-                .unwrap_or_else(|| json!(outcome.result)),
+            value,
+            json,
             outcome,
             is_reused: earlier.is_some() && !is_retried,
             usage: total.usage,

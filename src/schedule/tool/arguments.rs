@@ -67,7 +67,7 @@ struct ScheduleArguments {
     /// Cron expression
     expr: Option<String>,
     tz: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     anchor_ms: Option<u64>,
 }
 

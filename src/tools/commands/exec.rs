@@ -13,6 +13,7 @@ use super::background::BackgroundCommands;
 use super::denial_hints::{DenialHints, Remedies};
 use super::process::Process;
 use crate::sandbox::{self, Invocation, Output, environment, quoted};
+use crate::tools::aliases;
 use crate::tools::workspace::{COMMAND_GRACE, Workspace};
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -56,7 +57,7 @@ struct Parameters {
     command: String,
     /// Default: the workspace
     workdir: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     env: Option<BTreeMap<String, String>>,
     /// In seconds
     timeout: Option<f64>,
@@ -65,9 +66,9 @@ struct Parameters {
     network: Option<bool>,
     /// Return at once; see process
     background: Option<bool>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     yield_ms: Option<u64>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     elevated: Option<bool>,
     /// This and the next four are accepted for compatibility with OpenClaw, and ignored.
     #[schemars(skip)]
@@ -246,6 +247,12 @@ impl Tool for Exec {
             ),
         };
         ToolDefinition::of::<Parameters>("exec", description)
+            .alias("command", &["cmd"])
+            .alias("workdir", aliases::DIRECTORY)
+            .alias("background", &["run_in_background", "is_background"])
+            .alias("yieldMs", &["yield_time_ms"])
+            .rewrite(aliases::rewrite_exec)
+            .ignoring_blanks()
     }
 
     fn grace(&self) -> Duration {

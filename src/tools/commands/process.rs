@@ -33,12 +33,11 @@ struct Parameters {
     #[schemars(with = "String")]
     action: Action,
     session_id: Option<String>,
-    #[serde(alias = "text")]
     data: Option<String>,
     eof: Option<bool>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     offset: Option<usize>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     limit: Option<usize>,
     /// For poll: ms to wait for its end
     timeout: Option<u64>,
@@ -65,6 +64,7 @@ impl Tool for Process {
             "process",
             "Reach a background command: list, poll, log, write (to its stdin) or kill.",
         )
+        .alias("data", &["text", "chars"])
     }
 
     fn grace(&self) -> Duration {

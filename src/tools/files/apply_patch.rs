@@ -24,7 +24,6 @@ pub struct ApplyPatch {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Parameters {
-    #[serde(alias = "patch")]
     input: String,
 }
 
@@ -34,7 +33,7 @@ impl Tool for ApplyPatch {
         ToolDefinition::of::<Parameters>(
             "apply_patch",
             "Change several files: `*** Begin Patch`, `*** Add|Update|Delete File: PATH` with @@ hunks, `*** End Patch`.",
-        )
+        ).alias("input", &["patch", "patch_text"])
     }
 
     fn grace(&self) -> Duration {

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::changes::record_as_read;
 use crate::limits::MAX_IMAGE_BYTES;
 use crate::sandbox::SandboxFile;
+use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -35,6 +36,10 @@ struct Parameters {
 impl Tool for Read {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<Parameters>("read", "Read a text file or an image, or list a directory.")
+            .alias("path", aliases::FILE)
+            .alias("path", aliases::DIRECTORY)
+            .alias("offset", &["start_line"])
+            .rewrite(aliases::rewrite_read)
     }
 
     fn replay_safe(&self) -> bool {

@@ -13,6 +13,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::sandbox::SandboxFile;
+use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -44,7 +45,7 @@ pub struct Grep {
 struct FindParameters {
     pattern: String,
     path: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     limit: Option<usize>,
 }
 
@@ -54,12 +55,12 @@ struct GrepParameters {
     pattern: String,
     path: Option<String>,
     glob: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     ignore_case: Option<bool>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     literal: Option<bool>,
     context: Option<usize>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     limit: Option<usize>,
 }
 
@@ -99,6 +100,8 @@ impl Read for LongLineGate<'_> {
 impl Tool for Find {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<FindParameters>("find", "Find files by a glob.")
+            .alias("path", aliases::DIRECTORY)
+            .ignoring_blanks()
     }
 
     fn replay_safe(&self) -> bool {
@@ -121,6 +124,14 @@ impl Tool for Find {
 impl Tool for Grep {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<GrepParameters>("grep", "Find lines in files by a regex.")
+            .alias("path", aliases::FILE)
+            .alias("path", aliases::DIRECTORY)
+            .alias("glob", &["include", "include_pattern"])
+            .alias("ignoreCase", &["-i"])
+            .alias("literal", &["fixed_strings"])
+            .alias("context", &["-C"])
+            .alias("limit", &["head_limit", "total_max_matches"])
+            .ignoring_blanks()
     }
 
     fn replay_safe(&self) -> bool {

@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::changes::CHANGE_GRACE;
+use crate::tools::aliases;
 use crate::tools::text::file::TextFile;
 use crate::tools::text::line_ends;
 use crate::tools::workspace::Workspace;
@@ -29,6 +30,8 @@ struct Parameters {
 impl Tool for Write {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<Parameters>("write", "Create or replace a file.")
+            .alias("path", aliases::FILE)
+            .alias("content", &["contents", "file_text"])
     }
 
     fn grace(&self) -> Duration {

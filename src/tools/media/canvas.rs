@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::limits::MAX_PAGE_BYTES;
+use crate::tools::aliases;
 use crate::tools::workspace::{Workspace, with_path};
 use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -19,7 +20,6 @@ struct Parameters {
     /// HTML or SVG; scripts run, but nothing can be fetched
     html: Option<String>,
     /// Or a file: HTML, SVG or a picture
-    #[serde(alias = "target")]
     path: Option<String>,
 }
 
@@ -49,6 +49,9 @@ impl Canvas {
 impl Tool for Canvas {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<Parameters>("canvas", "Show the user a page or a picture.")
+            .alias("path", &["target"])
+            .alias("path", aliases::FILE)
+            .ignoring_blanks()
     }
 
     fn replay_safe(&self) -> bool {

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::limits::{MAX_IMAGE_BYTES, MAX_IMAGES};
+use crate::tools::aliases;
 use crate::tools::files::changes::CHANGE_GRACE;
 use crate::tools::workspace::{Workspace, with_path};
 use crate::{Arguments, BoxError, Image, Model, Tool, ToolContext, ToolDefinition, async_trait};
@@ -22,9 +23,8 @@ pub struct GenerateImage(Workspace, Arc<dyn Model>);
 #[derive(Deserialize, JsonSchema)]
 struct ViewParameters {
     /// A path
-    #[serde(alias = "path")]
     image: Option<String>,
-    #[schemars(skip)]
+    #[schemars(extend("x-unlisted" = true))]
     images: Option<Vec<String>>,
     prompt: Option<String>,
 }
@@ -34,7 +34,6 @@ struct ViewParameters {
 struct GenerateParameters {
     prompt: String,
     /// A new file
-    #[serde(alias = "path")]
     filename: Option<String>,
 }
 
@@ -57,6 +56,8 @@ impl GenerateImage {
 impl Tool for ViewImage {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<ViewParameters>("image", "Ask a vision model about an image file.")
+            .alias("image", &["path"])
+            .alias("image", aliases::FILE)
     }
 
     fn sandbox(&self) -> Option<String> {
@@ -84,6 +85,7 @@ impl Tool for ViewImage {
 impl Tool for GenerateImage {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<GenerateParameters>("image_generate", "Draw a picture into a file.")
+            .alias("filename", &["path", "file_path"])
     }
 
     fn grace(&self) -> Duration {

@@ -20,6 +20,7 @@ use tokio::sync::Semaphore;
 use self::page::TextExtractor;
 use self::selection::Selection;
 use crate::sandbox::run_piped;
+use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -41,7 +42,6 @@ pub struct Pdf {
 
 #[derive(Deserialize, JsonSchema)]
 struct Parameters {
-    #[serde(alias = "pdf")]
     path: String,
     /// Such as 1-3,7
     #[schemars(with = "Option<String>")]
@@ -82,6 +82,9 @@ impl Pdf {
 impl Tool for Pdf {
     fn definition(&self) -> ToolDefinition {
         ToolDefinition::of::<Parameters>("pdf", "Read the text of a PDF file, by page.")
+            .alias("path", &["pdf"])
+            .alias("path", aliases::FILE)
+            .ignoring_blanks()
     }
 
     fn replay_safe(&self) -> bool {

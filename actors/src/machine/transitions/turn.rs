@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
+use crate::machine::call_as_text::ends_with_call;
 use crate::machine::loop_detection::STOP_AFTER;
 use crate::machine::record::Nudge;
 use crate::machine::state::{LastMessage, WorktreeState};
@@ -48,7 +49,13 @@ impl DecisionBuilder<'_> {
                 Flow::Continue
             }
             LastMessage::Unusable(nudge) => {
-                let problem = if nudge == Nudge::CutOff { "cut off by the output limit" } else { "empty" };
+                let problem = match nudge {
+                    Nudge::CutOff => "cut off by the output limit",
+                    Nudge::CallAsText => {
+                        "a tool call written as text (check the server's chat template and tool-call parser)"
+                    }
+                    _ => "empty",
+                };
                 self.fail(
                     FailureKind::NoAnswer,
                     format!("the model's reply was still {problem} after {MAX_NUDGES} nudges"),
@@ -174,8 +181,13 @@ impl DecisionBuilder<'_> {
         let number = self.state.replies + 1;
         // A truncated call may parse and still be wrong, so no call of a truncated reply is kept.
         let calls = reply.calls.iter().filter(|_| !reply.cut_off).zip(0..=u16::MAX);
-        let calls =
-            calls.map(|(call, index)| Arc::new(ToolCall { id: CallId::new(number, index), ..call.clone() }));
+        let setup = self.env.setup;
+        let calls = calls.map(|(call, index)| {
+            let arguments = setup.normalized_arguments(call);
+            Arc::new(ToolCall { id: CallId::new(number, index), name: call.name.clone(), arguments })
+        });
+        let call_as_text = reply.calls.is_empty()
+            && ends_with_call(&reply.text, &setup.definitions, self.spec.output_schema.is_some());
         self.record(Record::Replied {
             model: model.into(),
             text: reply.text.as_str().into(),
@@ -183,6 +195,7 @@ impl DecisionBuilder<'_> {
             thinking: reply.thinking.clone(),
             native: reply.native.clone().filter(|_| !reply.cut_off),
             cut_off: reply.cut_off,
+            call_as_text,
             usage: reply.usage,
             cost,
         });

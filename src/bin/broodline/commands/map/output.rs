@@ -1,5 +1,6 @@
 //! Printing the rows: as JSON lines, as CSV, or as a table for people.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use broodline::report::wording;
@@ -7,7 +8,8 @@ use broodline::report::wording;
 use broodline::app::batch::{BadRow, ItemResult, TreeResult};
 use broodline::{EndReason, Money};
 use console::{Alignment, measure_text_width, pad_str};
-use serde_json::{Map, Value, json};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 
 use crate::ui::terminal;
 
@@ -59,26 +61,32 @@ impl Output {
         let mut row = item.result.as_ref().map_or_else(bad_row, tree_row);
         row["index"] = item.index.into();
         row["item"] = item.item.clone();
-        self.print(&row)
+        self.print(&row, item.result.as_ref().map_or(RawValue::NULL, |tree| &tree.json))
     }
 
     pub(super) fn print_reduced(&mut self, result: &TreeResult) -> io::Result<()> {
         let mut row = tree_row(result);
         row["reduce"] = true.into();
-        self.print(&row)
+        self.print(&row, &result.json)
     }
 
-    fn print(&mut self, row: &Value) -> io::Result<()> {
+    /// The result is apart from the row, because a `Value` would round its long numbers.
+    fn print(&mut self, row: &Value, result: &RawValue) -> io::Result<()> {
         match self.format {
-            OutputFormat::Jsonl => terminal::print_json(row),
+            OutputFormat::Jsonl => {
+                let row = to_raw_value(row)?;
+                let mut fields = fields_of(&row).unwrap_or_default();
+                fields.insert("result".into(), result);
+                terminal::print_json(&fields)
+            }
             OutputFormat::Csv => {
                 if !std::mem::replace(&mut self.has_header, true) {
                     print_csv(self.header())?;
                 }
-                print_csv(self.cells(row))
+                print_csv(self.cells(row, result))
             }
             OutputFormat::Table => {
-                self.page.push(self.cells(row));
+                self.page.push(self.cells(row, result));
                 if self.page.len() < PAGE_ROWS { Ok(()) } else { self.flush() }
             }
         }
@@ -122,7 +130,7 @@ impl Output {
         header
     }
 
-    fn cells(&self, row: &Value) -> Vec<String> {
+    fn cells(&self, row: &Value, result: &RawValue) -> Vec<String> {
         let mut cells = vec![if row["reduce"] == true { "reduce".into() } else { cell(&row["index"]) }];
         if self.format == OutputFormat::Table {
             cells.push(cell(row["error"].get("kind").unwrap_or(&row["end_reason"])));
@@ -132,8 +140,17 @@ impl Output {
             cells.push(cell(&row["item"]));
         }
         cells.extend(self.item_columns.iter().map(|name| cell(&row["item"][name])));
-        cells.extend(self.result_columns.iter().map(|name| cell(&row["result"][name])));
-        let rest = self.rest_of_result(&row["result"]);
+        let rest = match fields_of(result).filter(|_| !self.result_columns.is_empty()) {
+            Some(mut fields) => {
+                let mut take = |name: &str| fields.remove(name).map(raw_cell).unwrap_or_default();
+                cells.extend(self.result_columns.iter().map(|name| take(name)));
+                serde_json::to_string(&fields).ok().filter(|_| !fields.is_empty()).unwrap_or_default()
+            }
+            None => {
+                cells.extend(self.result_columns.iter().map(|_| String::new()));
+                raw_cell(result)
+            }
+        };
         let error = cell(&row["error"]["message"]);
         if self.format == OutputFormat::Table {
             cells.push(if error.is_empty() { rest } else { error });
@@ -152,16 +169,6 @@ impl Output {
         cells.extend(details.map(cell));
         cells
     }
-
-    /// Whatever of a result has no column of its own.
-    fn rest_of_result(&self, result: &Value) -> String {
-        let Some(fields) = result.as_object().filter(|_| !self.result_columns.is_empty()) else {
-            return cell(result);
-        };
-        let mut rest: Map<_, _> = fields.clone();
-        rest.retain(|name, _| !self.result_columns.contains(name));
-        if rest.is_empty() { String::new() } else { Value::from(rest).to_string() }
-    }
 }
 
 /// The rows that were done are shown however the run ends.
@@ -176,7 +183,6 @@ fn tree_row(tree: &TreeResult) -> Value {
         "session": tree.session,
         "end_reason": tree.outcome.end_reason,
         "error": tree.outcome.error,
-        "result": tree.value,
         "checked": tree.outcome.checked,
         "reused": tree.is_reused,
         "usage": {"input_tokens": tree.usage.input_tokens, "output_tokens": tree.usage.output_tokens},
@@ -189,7 +195,6 @@ fn bad_row(error: &BadRow) -> Value {
         "session": null,
         "end_reason": EndReason::Error,
         "error": {"kind": BadRow::KIND, "message": error.to_string()},
-        "result": null,
         "checked": false,
         "reused": false,
         "usage": {"input_tokens": 0, "output_tokens": 0},
@@ -203,6 +208,15 @@ fn cell(value: &Value) -> String {
         Value::String(text) => text.clone(),
         other => other.to_string(),
     }
+}
+
+fn raw_cell(json: &RawValue) -> String {
+    serde_json::from_str::<Option<String>>(json.get())
+        .map_or_else(|_| json.get().into(), Option::unwrap_or_default)
+}
+
+fn fields_of(json: &RawValue) -> Option<BTreeMap<String, &RawValue>> {
+    serde_json::from_str(json.get()).ok()
 }
 
 fn print_csv(cells: Vec<String>) -> io::Result<()> {
