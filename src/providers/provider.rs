@@ -40,6 +40,8 @@ pub struct Provider {
     /// The base URL for Claude, if the environment gave the cloud's address.
     claude_url: Option<Url>,
     quota_project: Option<HeaderValue>,
+    pub(super) tool_memory: Arc<parking_lot::Mutex<super::tools::ToolMemory>>,
+    pub(super) scaled_images: Arc<super::images::ScaledImages>,
     headers: HeaderMap,
 }
 
@@ -85,6 +87,8 @@ impl Provider {
             cloud,
             claude_url: None,
             quota_project: None,
+            tool_memory: Arc::default(),
+            scaled_images: Arc::default(),
             headers: HeaderMap::new(),
         })
     }

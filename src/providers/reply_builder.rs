@@ -1,10 +1,13 @@
 //! Builds a [`Reply`] from streamed events, in any wire format.
 
+mod arguments;
 mod think_tags;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use self::arguments::Fragments;
+pub(crate) use self::arguments::is_object;
 use self::think_tags::{Span, ThinkTags};
 use super::api::Api;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
@@ -22,6 +25,9 @@ pub(crate) trait EventParser {
     /// Adds the data of one event to the reply.
     fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError>;
 
+    /// Corrects the reply's calls once the stream has ended.
+    fn settle(&mut self, _: &mut PartialReply<'_>) {}
+
     /// Returns the parts that later requests must send back, or nothing if the text and tool calls are enough.
     fn native(self) -> Vec<Value>;
 }
@@ -37,6 +43,8 @@ pub(crate) enum FinishReason {
 pub(crate) struct PartialReply<'a> {
     request: &'a Request<'a>,
     tags: ThinkTags,
+    /// One for each call.
+    fragments: Vec<Fragments>,
     pub(crate) reply: Reply,
     pub(crate) finish_reason: Option<FinishReason>,
     /// The bytes received so far, including discarded ones. Growth here counts as progress.
@@ -54,6 +62,7 @@ impl<'a, R: EventParser> ReplyBuilder<'a, R> {
         let partial = PartialReply {
             request,
             tags: ThinkTags::default(),
+            fragments: Vec::new(),
             reply: Reply::default(),
             finish_reason: None,
             bytes: 0,
@@ -88,13 +97,11 @@ impl<'a, R: EventParser> ReplyBuilder<'a, R> {
 
     pub(crate) fn finish(mut self) -> Result<Reply, ModelError> {
         let partial = &mut self.partial;
-        partial.tags.finish(|span| take_span(&mut partial.reply, partial.request, span));
+        partial.tags.flush(|span| take_span(&mut partial.reply, partial.request, span));
+        partial.repair_arguments();
+        self.parser.settle(partial);
         let PartialReply { mut reply, finish_reason, tags, .. } = self.partial;
-        if let Some((tag, bytes)) = tags.unclosed() {
-            let text_part =
-                reply.thinking.split_off(reply.thinking.floor_char_boundary(reply.thinking.len() - bytes));
-            reply.text += &format!("{tag}{text_part}");
-        }
+        tags.correct(&mut reply.text, &mut reply.thinking);
         match finish_reason {
             Some(FinishReason::Failed(class, reason)) => {
                 return Err(ModelError::new(class, format!("the provider ended the reply with `{reason}`")));
@@ -119,6 +126,7 @@ impl PartialReply<'_> {
     pub(crate) fn thinking(&mut self, delta: &str) {
         self.bytes += delta.len();
         if !delta.is_empty() {
+            self.tags.note_separate_thinking();
             take_span(&mut self.reply, self.request, Span::Thinking(delta));
         }
     }
@@ -127,12 +135,45 @@ impl PartialReply<'_> {
     pub(crate) fn call(&mut self, name: &str) -> usize {
         self.bytes += name.len() + 1;
         self.reply = std::mem::take(&mut self.reply).and_call(name, "");
+        self.fragments.push(Fragments::default());
         self.reply.calls.len() - 1
     }
 
     pub(crate) fn arguments(&mut self, call: usize, fragment: &str) {
         self.bytes += fragment.len();
-        self.reply.calls[call].arguments += fragment;
+        let arguments = &mut self.reply.calls[call].arguments;
+        if !fragment.is_empty() {
+            self.fragments[call].add(arguments.len());
+        }
+        *arguments += fragment;
+    }
+
+    fn repair_arguments(&mut self) {
+        for (call, fragments) in self.reply.calls.iter_mut().zip(&self.fragments) {
+            if let Some(repaired) = arguments::repair(&call.arguments, *fragments) {
+                call.arguments = repaired;
+            }
+        }
+    }
+
+    /// Removes each call that equals an earlier one, if the parser takes the two positions for the same call. Returns
+    /// the positions of each original and its repeat, the last repeat first.
+    pub(crate) fn drop_repeats(&mut self, is_same: impl Fn(usize, usize) -> bool) -> Vec<(usize, usize)> {
+        let calls = &mut self.reply.calls;
+        let mut repeats = Vec::new();
+        for later in (0..calls.len()).rev() {
+            let is_original = |earlier: &usize| {
+                let (original, repeat) = (&calls[*earlier], &calls[later]);
+                is_same(*earlier, later)
+                    && original.name == repeat.name
+                    && arguments::are_equal(&original.arguments, &repeat.arguments)
+            };
+            if let Some(earlier) = (0..later).find(is_original) {
+                repeats.push((earlier, later));
+                calls.remove(later);
+            }
+        }
+        repeats
     }
 
     /// Counts bytes that the parser keeps for itself, such as a signature.

@@ -10,9 +10,29 @@ mod openai_responses;
 
 use self::call::ModelCall;
 use super::api::Api;
+use super::tools::Offer;
 use crate::{ModelError, Reply};
 
+/// Sends a call with its tools and images in a form that the provider accepts.
 pub(super) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
+    let messages = Box::pin(call.model.provider.scaled_images.fit(call.request.messages)).await;
+    let mut offer = Offer::new(call.model, call.request.tools);
+    loop {
+        let tools = offer.definitions();
+        let mut request = *call.request;
+        (request.messages, request.tools) = (&messages, &tools);
+        match send_once(ModelCall { request: &request, ..call }).await {
+            Ok(mut reply) => {
+                offer.accept(&mut reply);
+                return Ok(reply);
+            }
+            Err(error) if offer.adjust(&error) => {}
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+async fn send_once(call: ModelCall<'_>) -> Result<Reply, ModelError> {
     match call.model.provider.api {
         // The futures are boxed, so that a call does not reserve memory for the largest of them.
         Api::OpenAiChat => Box::pin(openai_chat::send(call)).await,

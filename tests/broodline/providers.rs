@@ -7,14 +7,18 @@ mod every_api;
 mod failures;
 mod families;
 mod images;
+mod large_images;
 mod mocks;
 mod moving;
+mod odd_streams;
 mod ollama;
 mod openai_chat;
 mod options;
 mod quirks;
+mod replay;
 mod stage;
 mod tokens;
+mod tool_schemas;
 mod usage;
 mod websocket;
 

@@ -1,4 +1,7 @@
 //! Separates the thinking that some models write into their text, between `<think>` or `<thinking>` tags.
+//!
+//! A tag counts by where it stands: at the start of a line, or right after a sentence. In code, in quotation marks
+//! or inside a sentence it is ordinary text.
 
 const TAGS: [(&str, &str); 2] = [("<think>", "</think>"), ("<thinking>", "</thinking>")];
 /// This many backticks open a fenced code block, which continues past the end of the line.
@@ -9,17 +12,25 @@ pub(super) enum Span<'a> {
     Thinking(&'a str),
 }
 
-/// Splits streamed text into answer and thinking. The result does not depend on chunk boundaries, and a tag inside a
-/// code span or block is ordinary text.
+/// Splits streamed text into answer and thinking. The result does not depend on chunk boundaries.
 #[derive(Default)]
 pub(super) struct ThinkTags {
     /// Text that is held back, since it may be the start of a tag or of a longer run of backticks.
     pending: String,
     state: State,
+    line: Line,
     has_text: bool,
     has_thinking: bool,
+    /// Whether the server has sent thinking apart from the text.
+    has_separate_thinking: bool,
+    /// The bytes of answer so far.
+    text_bytes: usize,
     /// The bytes of the latest span of thinking.
     thought: usize,
+    /// The offset in the answer and the length of a closing tag whose opening tag was in the prompt.
+    lone_close: Option<(usize, usize)>,
+    /// Whether a sentence has named an opening tag, to which a closing tag may then belong.
+    has_named_tag: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -32,60 +43,108 @@ enum State {
     Thinking(&'static str),
 }
 
+/// What the answer's current line has had so far.
+#[derive(Clone, Copy, Default)]
+struct Line {
+    last: Option<char>,
+    last_visible: Option<char>,
+    is_quoted: bool,
+    is_escaped: bool,
+}
+
+impl Line {
+    fn add(&mut self, next: char) {
+        if next == '\n' {
+            *self = Self::default();
+            return;
+        }
+        self.is_quoted ^= next == '"' && !self.is_escaped;
+        self.is_escaped = next == '\\' && !self.is_escaped;
+        self.last = Some(next);
+        if !next.is_whitespace() {
+            self.last_visible = Some(next);
+        }
+    }
+}
+
+/// Whether this is the end of a sentence, or nothing at all.
+fn is_boundary(last: Option<char>) -> bool {
+    last.is_none_or(|last| ".!?。！？".contains(last))
+}
+
+/// Whether a sentence goes on after a tag, or `None` if more text is needed to tell.
+fn continues_sentence(after: &str) -> Option<bool> {
+    let mut after = after.chars();
+    match after.next()? {
+        ' ' => Some(after.next()?.is_lowercase()),
+        next => Some(",;)".contains(next)),
+    }
+}
+
 impl ThinkTags {
     pub(super) fn push(&mut self, delta: &str, mut emit: impl FnMut(Span<'_>)) {
-        if self.pending.is_empty() && !delta.bytes().any(|byte| matches!(byte, b'<' | b'`' | b'\n')) {
-            return self.emit(delta, &mut emit);
+        self.pending += delta;
+        self.scan(false, &mut emit);
+    }
+
+    pub(super) fn note_separate_thinking(&mut self) {
+        self.has_separate_thinking = true;
+    }
+
+    pub(super) fn flush(&mut self, mut emit: impl FnMut(Span<'_>)) {
+        self.scan(true, &mut emit);
+    }
+
+    /// Corrects what was streamed, where only the whole reply shows what a tag meant.
+    pub(super) fn correct(&self, text: &mut String, thinking: &mut String) {
+        // A tag that follows answer text and is never closed is ordinary text.
+        let is_open = |close: &str| matches!(self.state, State::Thinking(until) if until == close);
+        if let Some((open, _)) = TAGS.iter().find(|(_, close)| self.has_text && is_open(close)) {
+            let rest = thinking.split_off(thinking.floor_char_boundary(thinking.len() - self.thought));
+            *text += &format!("{open}{rest}");
         }
+        if let Some((offset, length)) = self.lone_close {
+            let thought = text[..offset].trim();
+            let unopened = TAGS.iter().find_map(|(open, _)| thought.strip_prefix(open));
+            thinking.insert_str(0, unopened.unwrap_or(thought));
+            *text = text[offset + length..].trim_start().into();
+        }
+    }
+
+    fn scan(&mut self, is_end: bool, emit: &mut impl FnMut(Span<'_>)) {
         let mut pending = std::mem::take(&mut self.pending);
-        pending += delta;
-        let mut unsent = 0;
-        let mut at = 0;
-        let end = loop {
-            let Some(found) = pending[at..].find(['<', '`', '\n']) else { break pending.len() };
-            at += found;
-            let Some((length, next)) = self.step(&pending[at..]) else { break at };
-            if matches!(self.state, State::Thinking(_)) != matches!(next, State::Thinking(_)) {
-                self.emit(&pending[unsent..at], &mut emit);
-                (unsent, self.has_thinking, self.thought) = (at + length, true, 0);
+        let mut rest = pending.as_str();
+        loop {
+            let (plain, marked) = rest.split_at(rest.find(['<', '`', '\n']).unwrap_or(rest.len()));
+            self.emit(plain, emit);
+            rest = marked;
+            if rest.is_empty() {
+                break;
             }
-            (at, self.state) = (at + length, next);
-        };
-        self.emit(&pending[unsent..end], &mut emit);
-        pending.drain(..end);
+            let Some((length, next)) = self.step(rest, is_end) else { break };
+            if matches!(self.state, State::Thinking(_)) == matches!(next, State::Thinking(_)) {
+                self.emit(&rest[..length], emit);
+            } else {
+                (self.has_thinking, self.thought) = (true, 0);
+            }
+            (rest, self.state) = (&rest[length..], next);
+        }
+        let used = pending.len() - rest.len();
+        pending.drain(..used);
         self.pending = pending;
     }
 
-    pub(super) fn finish(&mut self, mut emit: impl FnMut(Span<'_>)) {
-        let pending = std::mem::take(&mut self.pending);
-        self.emit(&pending, &mut emit);
-    }
-
-    /// A tag that follows answer text and is never closed is ordinary text. This returns that tag, and the number of
-    /// bytes after it.
-    pub(super) fn unclosed(&self) -> Option<(&'static str, usize)> {
-        let (open, _) =
-            TAGS.iter().find(|(_, close)| matches!(self.state, State::Thinking(until) if until == *close))?;
-        self.has_text.then_some((open, self.thought))
-    }
-
     /// Returns the length of the next token and the state after it, or `None` if more text is needed to tell.
-    fn step(&self, rest: &str) -> Option<(usize, State)> {
+    fn step(&mut self, rest: &str, is_end: bool) -> Option<(usize, State)> {
         let ticks = rest.len() - rest.trim_start_matches('`').len();
         Some(match self.state {
             State::Thinking(close) if rest.starts_with(close) => (close.len(), State::Text),
-            State::Thinking(close) if close.starts_with(rest) => return None,
+            State::Thinking(close) if close.starts_with(rest) && !is_end => return None,
             State::Thinking(_) => (1, self.state),
             // A run that never ends would be scanned anew with each chunk.
-            _ if ticks == rest.len() && ticks < 64 => return None,
+            _ if ticks == rest.len() && ticks < 64 && !is_end => return None,
             State::Text if ticks > 0 => (ticks, State::Code(ticks)),
-            State::Text => {
-                match TAGS.iter().find(|(open, _)| rest.starts_with(open) || open.starts_with(rest)) {
-                    Some((open, close)) if rest.starts_with(open) => (open.len(), State::Thinking(close)),
-                    Some(_) => return None,
-                    None => (1, State::Text),
-                }
-            }
+            State::Text => return self.step_in_text(rest, is_end),
             State::Code(opened) if ticks == opened || (opened >= FENCE && ticks > opened) => {
                 (ticks, State::Text)
             }
@@ -94,60 +153,46 @@ impl ThinkTags {
         })
     }
 
-    fn emit(&mut self, text: &str, emit: &mut impl FnMut(Span<'_>)) {
-        let span = match self.state {
-            State::Thinking(_) => {
-                self.thought += text.len();
-                Span::Thinking(text)
-            }
-            // The blank lines between the thinking and the answer are part of neither.
-            _ if self.has_thinking && !self.has_text => Span::Text(text.trim_start()),
-            _ => Span::Text(text),
+    fn step_in_text(&mut self, rest: &str, is_end: bool) -> Option<(usize, State)> {
+        let mut tags = TAGS.iter().flat_map(|(open, close)| [(*open, Some(*close)), (*close, None)]);
+        let Some((tag, close)) = tags.find(|(tag, _)| rest.starts_with(tag) || tag.starts_with(rest)) else {
+            return Some((1, State::Text));
         };
-        if !matches!(span, Span::Text("") | Span::Thinking("")) {
-            self.has_text = self.has_text || matches!(span, Span::Text(text) if !text.trim().is_empty());
-            emit(span);
+        let Some(after) = rest.strip_prefix(tag) else { return is_end.then_some((1, State::Text)) };
+        let is_word = continues_sentence(after).or(is_end.then_some(false))?;
+        let Line { last, last_visible, is_quoted, .. } = self.line;
+        if let Some(close) = close {
+            if !is_word && !is_quoted && (is_boundary(last) || !self.has_text) {
+                return Some((tag.len(), State::Thinking(close)));
+            }
+            self.has_named_tag |= self.has_text;
+        } else if !is_word && self.lone_close.is_none() && !self.has_named_tag {
+            // A JSON string has no line break, so a tag at the end of a line is not in one.
+            let ends_line = after.starts_with(['\r', '\n']) && last == last_visible;
+            let stands_apart = ends_line || (!is_quoted && is_boundary(last_visible));
+            let is_in_answer = self.has_text && (self.has_thinking || self.has_separate_thinking);
+            if stands_apart && !is_in_answer {
+                self.lone_close = Some((self.text_bytes, tag.len()));
+            }
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn split<'a>(chunks: impl IntoIterator<Item = &'a str>) -> (String, String) {
-        let mut tags = ThinkTags::default();
-        let mut text_part = String::new();
-        let mut thought = String::new();
-        let mut take = |span: Span<'_>| match span {
-            Span::Text(text) => text_part += text,
-            Span::Thinking(text) => thought += text,
-        };
-        chunks.into_iter().for_each(|chunk| tags.push(chunk, &mut take));
-        tags.finish(take);
-        (text_part, thought)
+        Some((tag.len(), State::Text))
     }
 
-    #[test]
-    fn tags_are_found_wherever_the_chunks_split_and_not_within_code() {
-        let cases = [
-            ("<think>é `a</think>\n\nyes", "yes", "é `a"),
-            ("a <thinking>b</think>c</thinking> d<think>e</think>", "a  d", "b</think>ce"),
-            ("<think>never closed</thi", "", "never closed</thi"),
-            ("1 < 2, <thin> and <thinker> <thi", "1 < 2, <thin> and <thinker> <thi", ""),
-            ("use `<think>` or ``a`<think>`` <think>b</think>", "use `<think>` or ``a`<think>`` ", "b"),
-            ("```\n<think>x</think>\n`\n````\n<think>y</think>`", "```\n<think>x</think>\n`\n````\n`", "y"),
-            ("a stray ` tick\n<think>z</think>", "a stray ` tick\n", "z"),
-        ];
-        for (whole, text_part, thought) in cases {
-            let places: Vec<_> = (0..=whole.len()).filter(|place| whole.is_char_boundary(*place)).collect();
-            for (first, second) in
-                places.iter().flat_map(|a| places.iter().filter(move |b| a <= *b).map(move |b| (*a, *b)))
-            {
-                let chunks = [&whole[..first], &whole[first..second], &whole[second..]];
-                assert_eq!(split(chunks), (text_part.into(), thought.into()), "{chunks:?}");
+    fn emit(&mut self, text: &str, emit: &mut impl FnMut(Span<'_>)) {
+        if let State::Thinking(_) = self.state {
+            self.thought += text.len();
+            if !text.is_empty() {
+                emit(Span::Thinking(text));
             }
-            assert_eq!(split(whole.split("")), (text_part.into(), thought.into()));
+            return;
+        }
+        // The blank lines between the thinking and the answer are part of neither.
+        let text = if self.has_thinking && !self.has_text { text.trim_start() } else { text };
+        if !text.is_empty() {
+            self.has_text = self.has_text || !text.trim().is_empty();
+            self.text_bytes += text.len();
+            text.chars().for_each(|next| self.line.add(next));
+            emit(Span::Text(text));
         }
     }
 }

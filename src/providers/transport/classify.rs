@@ -85,6 +85,7 @@ const RULES: &[Rule] = &[
             "token limit+exceed",
             "too many tokens",
             "request too large",
+            "request payload size exceeds",
             "reduce the length",
             "上下文过长",
             "上下文长度",

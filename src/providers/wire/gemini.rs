@@ -4,6 +4,7 @@ pub(crate) mod image;
 mod request;
 mod stream;
 
+pub(super) use self::request::PLACEHOLDER_SIGNATURE;
 use super::call::ModelCall;
 use crate::{ErrorClass, ModelError, Reply};
 

@@ -1,6 +1,6 @@
 //! Parses the events of a Messages stream.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
@@ -12,8 +12,12 @@ use crate::{ErrorClass, ModelError};
 
 #[derive(Default)]
 pub(super) struct StreamParser {
-    /// The content blocks by index, in the form that later requests send back.
-    blocks: BTreeMap<u64, Value>,
+    /// The content blocks, in the form that later requests send back.
+    blocks: Vec<Value>,
+    /// Maps an index to the latest block that had it, since some proxies give every block the same one.
+    positions: HashMap<u64, usize>,
+    /// The server's id for each tool call.
+    call_ids: Vec<String>,
     /// Maps a block's index to its tool call's index in the reply.
     calls: HashMap<u64, usize>,
     stop_reason: String,
@@ -25,8 +29,11 @@ impl StreamParser {
             "tool_use" => {
                 let call = reply.call(text(&block["name"]));
                 self.calls.insert(index, call);
+                self.call_ids.push(text(&block["id"]).into());
                 // Anthropic sends `{}` here and then fragments; some other servers send it all here.
-                if block["input"].as_object().is_some_and(|input| !input.is_empty()) {
+                if block["input"].is_string()
+                    || block["input"].as_object().is_some_and(|input| !input.is_empty())
+                {
                     reply.arguments(call, &block["input"].to_string());
                 }
                 json!({"type": "tool_use"})
@@ -37,7 +44,8 @@ impl StreamParser {
         reply.text(text(&block["text"]));
         reply.thinking(text(&block["thinking"]));
         reply.count(text(&block["data"]).len() + 1);
-        self.blocks.insert(index, native);
+        self.positions.insert(index, self.blocks.len());
+        self.blocks.push(native);
     }
 
     fn extend(&mut self, index: u64, delta: &Value, reply: &mut PartialReply<'_>) {
@@ -55,8 +63,8 @@ impl StreamParser {
             }
             _ => return,
         }
-        if let Some(block) = self.blocks.get_mut(&index) {
-            append(block, field, more);
+        if let Some(position) = self.positions.get(&index) {
+            append(&mut self.blocks[*position], field, more);
         }
     }
 }
@@ -93,8 +101,13 @@ impl EventParser for StreamParser {
         Ok(())
     }
 
+    fn settle(&mut self, reply: &mut PartialReply<'_>) {
+        let ids = &self.call_ids;
+        reply.drop_repeats(|earlier, later| !ids[later].is_empty() && ids[earlier] == ids[later]);
+    }
+
     fn native(self) -> Vec<Value> {
-        let has_thinking = self.blocks.values().any(|block| text(&block["type"]).ends_with("thinking"));
-        self.blocks.into_values().filter(|_| has_thinking).collect()
+        let has_thinking = self.blocks.iter().any(|block| text(&block["type"]).ends_with("thinking"));
+        self.blocks.into_iter().filter(|_| has_thinking).collect()
     }
 }

@@ -7,7 +7,7 @@ use crate::providers::wire::call::{ModelCall, arguments, thinking_budget};
 use crate::{Image, Message, Thinking, ToolCall};
 
 /// Gemini 3 accepts this in place of a signature on a call that it did not make itself.
-const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
+pub(crate) const PLACEHOLDER_SIGNATURE: &str = "skip_thought_signature_validator";
 
 pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     let request = call.request;

@@ -12,6 +12,8 @@ use crate::{ErrorClass, ModelError};
 pub(super) struct StreamParser {
     /// The parts that later requests send back. A signature must stay on the part that it came with.
     parts: Vec<Value>,
+    /// The calls so far. One that comes again under the same id is a repeat.
+    calls: Vec<Value>,
 }
 
 impl StreamParser {
@@ -21,6 +23,10 @@ impl StreamParser {
         let is_thought = part["thought"] == true;
         reply.count(signature.map_or(0, |signature| text(signature).len()));
         let mut native = if let Some(tool_call) = part.get("functionCall") {
+            if tool_call.get("id").is_some() && self.calls.contains(tool_call) {
+                return;
+            }
+            self.calls.push(tool_call.clone());
             let call = reply.call(text(&tool_call["name"]));
             reply.arguments(call, &tool_call["args"].to_string());
             tool_call.get("id").map_or(json!({"functionCall": {}}), |id| json!({"functionCall": {"id": id}}))

@@ -6,9 +6,10 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::providers::catalog::family::Maker;
+use crate::providers::catalog::family::{Maker, ThinkingSupport};
 use crate::providers::catalog::known::ThinkingField;
 use crate::providers::wire::call::{ModelCall, data_url, effort};
+use crate::providers::wire::gemini::PLACEHOLDER_SIGNATURE;
 use crate::{CallId, Image, Message, Thinking, ToolDefinition};
 
 #[derive(Serialize)]
@@ -55,6 +56,8 @@ struct Function<F> {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<CallId>,
     function: F,
+    #[serde(flatten)]
+    signature: Map<String, Value>,
 }
 
 #[derive(Serialize)]
@@ -92,7 +95,12 @@ impl<'a> Body<'a> {
                 last.mark_for_cache(call);
             }
         }
-        let tools = call.request.tools.iter().map(|function| Function { id: None, function }).collect();
+        let tools = call
+            .request
+            .tools
+            .iter()
+            .map(|function| Function { id: None, function, signature: Map::new() })
+            .collect();
         Self { messages, tools, settings: call.finish_body(settings) }
     }
 }
@@ -159,6 +167,7 @@ fn assistant<'a>(call: ModelCall<'a>, reply: &'a Message) -> Turn<'a> {
     if call.model.provider.quirks.needs_reasoning {
         reasoning.entry("reasoning_content").or_insert("".into());
     }
+    let mut signatures = signatures(call, reasoning.remove("tool_calls")).into_iter();
     let calls = reply.calls().iter();
     Turn::Assistant {
         content: Some(reply.text()).filter(|text| !text.trim().is_empty()),
@@ -166,10 +175,22 @@ fn assistant<'a>(call: ModelCall<'a>, reply: &'a Message) -> Turn<'a> {
             .map(|call| Function {
                 id: Some(call.id),
                 function: FunctionCall { name: &call.name, arguments: &call.arguments },
+                signature: signatures.next().unwrap_or_default(),
             })
             .collect(),
         reasoning,
     }
+}
+
+/// Returns the extra fields of a reply's calls. Google refuses a first call that has no signature.
+fn signatures(call: ModelCall<'_>, stored: Option<Value>) -> Vec<Map<String, Value>> {
+    let id = call.model.id.trim_start_matches("google/").trim_start_matches("models/");
+    let needs_signature = id.starts_with("gemini-")
+        && call.model.family.thinking_support == ThinkingSupport::ByLevel
+        && !call.model.provider.quirks.takes_cache_marks;
+    let placeholder = || json!([{"extra_content": {"google": {"thought_signature": PLACEHOLDER_SIGNATURE}}}]);
+    let fields = stored.or_else(|| needs_signature.then(placeholder));
+    fields.and_then(|fields| serde_json::from_value(fields).ok()).unwrap_or_default()
 }
 
 fn content<'a>(text: &'a str, images: &[Image]) -> Content<'a> {

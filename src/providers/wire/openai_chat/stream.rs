@@ -1,10 +1,9 @@
 //! Parses the chunks of a Chat Completions stream.
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
-
 use serde_json::{Map, Value};
 
+use super::calls::{CallDelta, Calls};
 use crate::providers::json::{append, items, text};
 use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
 use crate::providers::transport::classify;
@@ -40,26 +39,12 @@ struct Delta {
     tool_calls: Option<Vec<CallDelta>>,
 }
 
-#[derive(Deserialize)]
-struct CallDelta {
-    index: Option<i64>,
-    id: Option<String>,
-    function: Option<FunctionDelta>,
-}
-
-#[derive(Deserialize, Default)]
-struct FunctionDelta {
-    name: Option<String>,
-    /// A fragment of JSON text, though some servers send the whole object.
-    arguments: Option<Value>,
-}
-
 #[derive(Default)]
 pub(super) struct StreamParser {
-    /// The server's index and id for each tool call in the reply.
-    calls: Vec<(Option<i64>, Option<String>)>,
-    /// Servers want this field and the next sent back in later requests.
+    calls: Calls,
+    /// Servers want their reasoning sent back in later requests, in the field that it came in.
     reasoning_content: String,
+    reasoning: String,
     reasoning_details: Vec<Value>,
 }
 
@@ -71,6 +56,7 @@ impl StreamParser {
             reply.thinking(thinking);
         }
         self.reasoning_content.extend(delta.reasoning_content);
+        self.reasoning.extend(delta.reasoning);
         for detail in delta.reasoning_details.unwrap_or_default() {
             self.take_detail(detail, reply);
         }
@@ -90,7 +76,7 @@ impl StreamParser {
             reply.text(refusal);
         }
         for call in delta.tool_calls.unwrap_or_default() {
-            self.take_call(call, reply);
+            self.calls.take(call, reply);
         }
     }
 
@@ -110,39 +96,6 @@ impl StreamParser {
             }
             None => self.reasoning_details.push(detail),
         }
-    }
-
-    /// Matches a fragment to its tool call. Servers may number calls correctly, number them all 0 or not number
-    /// them, and may omit or repeat their ids.
-    fn take_call(&mut self, delta: CallDelta, reply: &mut PartialReply<'_>) {
-        let function = delta.function.unwrap_or_default();
-        let id = delta.id.filter(|id| !id.is_empty());
-        let name = function.name.unwrap_or_default();
-        let arguments = match function.arguments {
-            Some(Value::String(fragment)) => fragment,
-            whole => whole.map(|whole| whole.to_string()).unwrap_or_default(),
-        };
-        let is_same = |(known_index, known_id): &(Option<i64>, Option<String>)| {
-            (delta.index.is_none() || *known_index == delta.index)
-                && (id.is_none() || known_id.is_none() || *known_id == id)
-        };
-        let is_finished = |position: usize| {
-            serde_json::from_str::<IgnoredAny>(&reply.reply.calls[position].arguments).is_ok()
-        };
-        let opens_another =
-            |position: usize| !name.is_empty() && arguments.starts_with('{') && is_finished(position);
-        let position = match self.calls.iter().rposition(is_same) {
-            Some(position) if !opens_another(position) => position,
-            _ => {
-                self.calls.push((delta.index, None));
-                reply.call(&name)
-            }
-        };
-        self.calls[position].1 = self.calls[position].1.take().or(id);
-        if reply.reply.calls[position].name.is_empty() {
-            reply.reply.calls[position].name = name;
-        }
-        reply.arguments(position, &arguments);
     }
 }
 
@@ -180,8 +133,23 @@ impl EventParser for StreamParser {
         Ok(())
     }
 
+    fn settle(&mut self, reply: &mut PartialReply<'_>) {
+        self.calls.drop_repeats(reply);
+        // This field is needed only within a tool loop, and is a mere copy if either of the others is there.
+        if reply.reply.calls.is_empty()
+            || !self.reasoning_content.is_empty()
+            || !self.reasoning_details.is_empty()
+        {
+            self.reasoning.clear();
+        }
+    }
+
     fn native(self) -> Vec<Value> {
         let mut fields = Map::new();
+        fields.extend(self.calls.signatures().map(|signatures| ("tool_calls".into(), signatures)));
+        if !self.reasoning.is_empty() {
+            fields.insert("reasoning".into(), self.reasoning.into());
+        }
         if !self.reasoning_content.is_empty() {
             fields.insert("reasoning_content".into(), self.reasoning_content.into());
         }

@@ -1,5 +1,7 @@
 //! Parses the events of a Responses stream.
 
+use std::collections::HashMap;
+
 use serde_json::{Value, json};
 
 use crate::providers::json::{items, text};
@@ -14,18 +16,34 @@ pub(super) struct StreamParser {
     items: Vec<Value>,
     /// Whether the message in progress has come as deltas.
     has_streamed: bool,
+    /// The streamed arguments of the unfinished calls, by output index.
+    arguments: HashMap<Option<u64>, String>,
     pub(super) response_id: String,
     /// The server's ids for the tool calls, in order.
     pub(super) call_ids: Vec<Value>,
 }
 
 impl StreamParser {
-    /// Deltas may be partial or missing, so a call is taken only from its finished item.
-    fn take(&mut self, item: &Value, reply: &mut PartialReply<'_>) {
+    /// Deltas may be partial or missing, so a call is taken from its finished item.
+    fn take(&mut self, item: &Value, streamed_arguments: &str, reply: &mut PartialReply<'_>) {
         let native = match text(&item["type"]) {
             "function_call" => {
-                let call = reply.call(text(&item["name"]));
-                reply.reply.calls[call].arguments = text(&item["arguments"]).into();
+                let name = text(&item["name"]);
+                let arguments = match &item["arguments"] {
+                    Value::Object(_) => item["arguments"].to_string(),
+                    whole if text(whole).is_empty() => streamed_arguments.into(),
+                    whole => text(whole).into(),
+                };
+                let id = &item["call_id"];
+                let mut earlier = self.call_ids.iter().zip(&reply.reply.calls);
+                if !text(id).is_empty()
+                    && earlier
+                        .any(|(known, call)| known == id && call.name == name && call.arguments == arguments)
+                {
+                    return;
+                }
+                let call = reply.call(name);
+                reply.reply.calls[call].arguments = arguments;
                 self.call_ids.push(item["call_id"].clone());
                 only(item, &["type", "id", "call_id", "status"])
             }
@@ -43,12 +61,45 @@ impl StreamParser {
         self.items.push(native);
     }
 
-    fn end(&mut self, response: &Value, reply: &mut PartialReply<'_>) {
-        if self.items.is_empty() {
-            for item in items(&response["output"]) {
-                self.take(item, reply);
+    /// Takes what only the final event has: a proxy may finish no items or only some, and Azure may give the
+    /// encrypted reasoning nowhere else.
+    fn take_missing(&mut self, output: &[Value], reply: &mut PartialReply<'_>) {
+        let is_listed = |id: &Value| !id.is_null() && output.iter().any(|item| item["call_id"] == *id);
+        // A proxy that makes up new ids for this event leaves no way to tell which calls are missing.
+        let can_match_calls = self.call_ids.iter().all(is_listed);
+        let has_message = self.items.iter().any(|item| item["type"] == "message");
+        let finished = self.call_ids.clone();
+        for (index, item) in output.iter().enumerate() {
+            let is_missing = match text(&item["type"]) {
+                "function_call" => can_match_calls && !finished.contains(&item["call_id"]),
+                "message" => !has_message,
+                _ => false,
+            };
+            if is_missing {
+                let arguments = self.arguments.remove(&Some(index as u64)).unwrap_or_default();
+                self.take(item, &arguments, reply);
             }
         }
+        let is_reasoning =
+            |item: &Value| item["type"] == "reasoning" && !text(&item["encrypted_content"]).is_empty();
+        let reasoning = |items: &[Value]| items.iter().filter(|item| is_reasoning(item)).count();
+        if reasoning(output) > reasoning(&self.items) {
+            // Each reasoning item goes back in its place among the others.
+            let mut others = std::mem::take(&mut self.items).into_iter().filter(|item| !is_reasoning(item));
+            for item in output {
+                if is_reasoning(item) {
+                    reply.count(text(&item["encrypted_content"]).len());
+                    self.items.push(item.clone());
+                } else if matches!(text(&item["type"]), "function_call" | "message") {
+                    self.items.extend(others.next());
+                }
+            }
+            self.items.extend(others);
+        }
+    }
+
+    fn end(&mut self, response: &Value, reply: &mut PartialReply<'_>) {
+        self.take_missing(items(&response["output"]), reply);
         usage::responses(&response["usage"], &mut reply.reply);
         self.response_id = text(&response["id"]).into();
         reply.finish_reason = Some(match response["incomplete_details"]["reason"].as_str() {
@@ -70,8 +121,14 @@ impl EventParser for StreamParser {
             }
             "reasoning_summary_text.delta" | "reasoning_text.delta" => reply.thinking(delta),
             "reasoning_summary_part.added" if !reply.reply.thinking.is_empty() => reply.thinking("\n\n"),
-            "function_call_arguments.delta" => reply.count(delta.len()),
-            "output_item.done" => self.take(&event["item"], reply),
+            "function_call_arguments.delta" => {
+                reply.count(delta.len());
+                *self.arguments.entry(event["output_index"].as_u64()).or_default() += delta;
+            }
+            "output_item.done" => {
+                let arguments = self.arguments.remove(&event["output_index"].as_u64()).unwrap_or_default();
+                self.take(&event["item"], &arguments, reply);
+            }
             "completed" | "incomplete" => self.end(&event["response"], reply),
             "failed" => return Err(classify::in_stream(&event["response"]["error"])),
             kind if kind == "error" || !event["error"].is_null() => return Err(classify::in_stream(&event)),
