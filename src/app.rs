@@ -268,7 +268,9 @@ impl App {
 
     fn builder_on(&self, connection: Option<Postgres>) -> Result<Builder, Error> {
         let builder = match connection {
-            Some(connection) => Supervisor::builder(connection),
+            Some(connection) => {
+                connection.password().into_iter().fold(Supervisor::builder(connection), Builder::secret)
+            }
             None => {
                 self.create_state_dir()?;
                 Supervisor::builder(Sqlite::open(self.store_file())?)

@@ -227,7 +227,9 @@ impl Config {
         });
         let headers = self.mcp.values().flat_map(|table| &table.headers.from_commands);
         let commands = of_keys.chain(headers.map(|(_, header)| &header.command.0));
-        commands.flat_map(|command| Program::in_shell(command.expose_secret()).scripts(&self.source))
+        let lines =
+            commands.map(|command| command.expose_secret()).chain(self.cluster.password_command.as_deref());
+        lines.flat_map(|line| Program::in_shell(line).scripts(&self.source))
     }
 
     /// The URL of the skill registry, if the config names another than ClawHub.

@@ -2,16 +2,19 @@
 
 use std::time::Duration;
 
-use crate::SecretString;
 use crate::config::env::expand;
 use crate::config::{Config, SettingError};
+use crate::providers::TokenCommand;
 use crate::store::{Postgres, StoreError};
+use crate::{Key, SecretString};
 
 pub(super) struct Database {
     url: SecretString,
     /// The passwords in the URL, which must be redacted.
     pub(super) passwords: Vec<String>,
     lease: Duration,
+    /// The command for the password, and its key. All connections share the key, so the command runs once for them.
+    password_command: Option<(String, Key)>,
 }
 
 impl Database {
@@ -23,16 +26,27 @@ impl Database {
         let url = expand(url).map_err(SettingError::StoreVariable)?;
         let passwords = Postgres::passwords(&url).map_err(|cause| SettingError::StoreUrl(cause.into()))?;
         let lease = config.cluster.lease.map_or(Postgres::DEFAULT_LEASE, |lease| lease.0);
-        Ok(Some(Self { url: url.into(), passwords, lease }))
+        let password_command = config.cluster.password_command.clone().map(|line| {
+            let key = Key::expiring(TokenCommand::new(line.clone(), config.source.directory()));
+            (line, key)
+        });
+        Ok(Some(Self { url: url.into(), passwords, lease, password_command }))
     }
 
     pub(super) async fn connect(&self) -> Result<Postgres, StoreError> {
-        Postgres::connect_with_lease(self.url.expose_secret(), self.lease).await
+        let url = self.url.expose_secret();
+        match &self.password_command {
+            Some((_, key)) => Postgres::connect_with_password(url, self.lease, key.clone()).await,
+            None => Postgres::connect_with_lease(url, self.lease).await,
+        }
     }
 }
 
 impl PartialEq for Database {
     fn eq(&self, other: &Self) -> bool {
-        self.url.expose_secret() == other.url.expose_secret() && self.lease == other.lease
+        let command = |database: &Self| database.password_command.as_ref().map(|(line, _)| line.clone());
+        self.url.expose_secret() == other.url.expose_secret()
+            && self.lease == other.lease
+            && command(self) == command(other)
     }
 }

@@ -73,8 +73,12 @@ impl Options {
         let source = self.config_source();
         let loaded = Config::load_for_key(&source, "store");
         if let Some(url) = &self.store {
-            // Only the lease comes from the config, and that has a default.
-            return Ok(Database::of(&loaded.unwrap_or_default(), Some(url))?);
+            // Only `[cluster]` comes from the config, and that is optional.
+            let config = loaded.unwrap_or_default();
+            if config.cluster.password_command.is_some() {
+                config.check_trust(self.origin_of(&source))?;
+            }
+            return Ok(Database::of(&config, Some(url))?);
         }
         let config = loaded?;
         if config.store.is_some() {

@@ -12,10 +12,9 @@ use super::Source;
 use super::values::{Keyword, strings_in};
 use crate::providers::{Api, Known};
 
-const HARMLESS_AT_TOP: [&str; 21] = [
+const HARMLESS_AT_TOP: [&str; 20] = [
     "aliases",
     "check",
-    "cluster",
     "compaction",
     "cron",
     "currency",
@@ -93,8 +92,8 @@ fn collect(tables: &[&str], table: &Value, source: &Source, found: &mut Vec<Priv
         }
         match key[..] {
             [
-                "agents" | "browser" | "custom_tools" | "exec" | "gateway" | "mcp" | "providers" | "sandbox"
-                | "skills" | "web",
+                "agents" | "browser" | "cluster" | "custom_tools" | "exec" | "gateway" | "mcp" | "providers"
+                | "sandbox" | "skills" | "web",
             ]
             | ["agents", _] => collect(&key, value, source, found),
             _ => found.push(Privileged { key: key.join("."), value: value.clone() }),
@@ -121,6 +120,7 @@ fn is_harmless(key: &[&str], value: &Value, source: &Source) -> bool {
         ["exec", "ask"] => is_one_of(&["always", "on-miss", "unsandboxed"]),
         ["exec", name] => matches!(name, "memory" | "timeout"),
         ["browser", name] => name == "enabled",
+        ["cluster", name] => name == "lease",
         ["gateway", name] => {
             matches!(name, "drain_timeout" | "max_body" | "max_connections" | "max_unfinished")
         }

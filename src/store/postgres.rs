@@ -2,12 +2,17 @@
 
 mod address;
 mod changes;
+mod connection;
+mod connector;
 #[cfg(feature = "sqlite")]
 mod copy;
 mod database;
 mod error;
 mod lease;
 mod nodes;
+mod parameters;
+mod password;
+mod pooler;
 mod read;
 mod schema;
 mod statement;
@@ -24,12 +29,15 @@ use std::time::Duration;
 use tokio::sync::Mutex;
 
 use self::address::Address;
+use self::connector::Connector;
 use self::database::Database;
 use self::lease::Lease;
 pub use self::nodes::Node;
+use self::parameters::Parameters;
+use self::password::Password;
 use self::write::Writer;
 use super::{Account, Batch, Claimable, Entry, Letter, Query, Scope, Store, StoreError, Stored, WriteResult};
-use crate::{Row, SessionId, async_trait};
+use crate::{Key, Row, SecretString, SessionId, async_trait};
 
 /// A store in PostgreSQL 13 or later, which any number of machines may share.
 ///
@@ -53,26 +61,51 @@ impl Postgres {
 
     /// Connects, and creates or migrates its tables as needed. Those of a newer version are refused.
     ///
-    /// The URL has libpq's syntax, with `sslmode` and `sslrootcert`. `schema=NAME` puts the tables elsewhere than in
-    /// `broodline`. With no password in it, `PGPASSWORD` is used. No error repeats the password.
+    /// The URL and the `PG*` variables are read as libpq reads them, and may lead to a connection pooler.
+    /// `schema=NAME` puts the tables elsewhere than in `broodline`. No error repeats the password.
     pub async fn connect(url: &str) -> Result<Self, StoreError> {
         Self::connect_with_lease(url, Self::DEFAULT_LEASE).await
     }
 
     /// Connects with a lease of this length, which is how long this owner's trees wait for another after its death.
     pub async fn connect_with_lease(url: &str, lease: Duration) -> Result<Self, StoreError> {
+        Self::open(url, lease, None).await
+    }
+
+    /// Connects with a password that expires, such as a cloud's access token. A [`Key::expiring`] is fetched again when
+    /// its lifetime ends or the server refuses it. A password in the URL takes its place.
+    pub async fn connect_with_password(
+        url: &str,
+        lease: Duration,
+        password: Key,
+    ) -> Result<Self, StoreError> {
+        Self::open(url, lease, Some(password)).await
+    }
+
+    async fn open(url: &str, lease: Duration, key: Option<Key>) -> Result<Self, StoreError> {
         if !Self::LEASE_RANGE.contains(&lease) {
             return Err(StoreError::Failed("a lease must be from a second to an hour".into()));
         }
-        let database = Arc::new(Database::open(Address::parse(url)?, lease).await?);
+        let parameters = Parameters::parse(url)?;
+        let connector = Connector::new(Address::of(&parameters)?, Password::of(&parameters, key), lease);
+        let database = Arc::new(Database::open(connector).await?);
         let lease = Lease::new(Arc::clone(&database), lease);
         Ok(Self(Arc::new(Shared { database, lease, writer: Mutex::default() })))
     }
 
-    /// Returns the password in this URL, both as written and decoded, for [`Builder::secret`](crate::Builder::secret).
+    /// Returns the password for this URL, both as written and decoded, for [`Builder::secret`](crate::Builder::secret).
     /// The error says what is wrong with the URL.
     pub fn passwords(url: &str) -> Result<Vec<String>, StoreError> {
-        Ok(Address::passwords(url)?)
+        let parameters = Parameters::parse(url)?;
+        let decoded = Password::of(&parameters, None).latest(&Address::of(&parameters)?.config);
+        let decoded = decoded.map(|password| password.expose_secret().to_owned());
+        Ok(decoded.into_iter().chain(parameters.encoded_passwords).collect())
+    }
+
+    /// The password that it uses at present, wherever that came from.
+    pub fn password(&self) -> Option<SecretString> {
+        let connector = self.0.database.connector();
+        connector.password.latest(&connector.address.config)
     }
 
     /// Lists this store among the [`nodes`](Self::nodes) from now on, whether or not it owns a tree.
@@ -153,7 +186,7 @@ impl Store for Postgres {
 /// Shows the address, without the password.
 impl fmt::Display for Postgres {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.database.address.redacted)
+        f.write_str(&self.0.database.connector().address.redacted)
     }
 }
 

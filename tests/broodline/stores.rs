@@ -2,6 +2,7 @@
 
 mod damage;
 mod postgres;
+mod postgres_connections;
 mod sqlite;
 mod wrapper;
 
@@ -16,6 +17,15 @@ mod on_disk {
 mod on_postgres {
     broodline::store::conformance::tests!({
         let Some(opener) = crate::support::postgres::opener() else { return };
+        opener()
+    });
+}
+
+mod on_postgres_behind_a_pooler {
+    use crate::support::postgres::{Schema, opener_on};
+
+    broodline::store::conformance::tests!({
+        let Some(opener) = opener_on(Schema::behind_pooler(2)) else { return };
         opener()
     });
 }

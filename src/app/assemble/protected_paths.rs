@@ -14,7 +14,7 @@ use crate::store::Sqlite;
 use crate::tools::Workspace;
 
 /// These are below the home directory. They are out of reach anyway, unless the workspace or an opened path contains them.
-const CREDENTIALS: [&str; 13] = [
+const CREDENTIALS: [&str; 15] = [
     ".ssh",
     ".aws",
     ".azure",
@@ -25,6 +25,8 @@ const CREDENTIALS: [&str; 13] = [
     ".git-credentials",
     ".npmrc",
     ".pypirc",
+    ".pgpass",
+    ".postgresql",
     ".config/gh",
     ".config/gcloud",
     ".cargo/credentials.toml",

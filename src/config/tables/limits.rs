@@ -41,4 +41,6 @@ pub(crate) struct CompactionTable {
 pub(crate) struct ClusterTable {
     /// How long a dead node's trees wait before another node adopts them.
     pub(crate) lease: Option<ConfigDuration>,
+    /// A shell command that prints the database's password. It runs again when that has expired.
+    pub(crate) password_command: Option<String>,
 }

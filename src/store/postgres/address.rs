@@ -1,134 +1,99 @@
-//! Parsing a connection URL. No error here quotes it, since any part of a mistyped one may be the password.
+//! Where the database is and how to reach it, as its [parameters](super::parameters) say.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
-use tokio_postgres_rustls::MakeRustlsConnect;
-use url::form_urlencoded;
 
-use super::tls::{self, TlsError, Trust};
-use crate::store::StoreError;
+use super::parameters::{ParameterError, Parameters};
+use super::tls::Tls;
 
 /// This name identifies Broodline's connections, so that stalled ones can be terminated.
 pub(super) const APPLICATION_NAME: &str = "broodline";
+pub(super) const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
-const URL_SYNTAX: &str = "a store's URL is like postgres://USER:PASSWORD@HOST:5432/DATABASE, with such characters as @, / and ? \
-    in the password percent-encoded";
+/// The parameters that the driver reads as libpq does.
+const FOR_DRIVER: [&str; 10] = [
+    "channel_binding",
+    "connect_timeout",
+    "dbname",
+    "hostaddr",
+    "keepalives",
+    "load_balance_hosts",
+    "options",
+    "port",
+    "sslnegotiation",
+    "user",
+];
 
 pub(super) struct Address {
+    /// It has no password, since that may differ for each connection.
     pub(super) config: Config,
-    pub(super) tls: MakeRustlsConnect,
+    pub(super) tls: Tls,
     pub(super) schema: String,
+    /// Whether the URL says that it leads to a pooler.
+    pub(super) is_pooler: bool,
     /// The URL without its user, password and parameters.
     pub(super) redacted: String,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(super) enum AddressError {
-    #[error("{URL_SYNTAX}")]
-    Malformed,
-    /// Holds the driver's message, where that cannot quote the password.
-    #[error("{0}; {URL_SYNTAX}")]
-    Rejected(String),
-    #[error("`sslmode` must be disable, prefer, require or verify-full")]
-    SslMode,
-    #[error("`schema` must have 1 to 63 lower-case letters, digits and `_`")]
-    Schema,
-    #[error("cannot set up TLS for the store: {0}")]
-    Tls(#[from] TlsError),
-}
-
-impl From<AddressError> for StoreError {
-    fn from(error: AddressError) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-/// The parameters that the driver does not know.
-#[derive(Default)]
-struct OwnParameters {
-    sslmode: Option<String>,
-    sslrootcert: Option<String>,
-    schema: Option<String>,
-}
-
 impl Address {
-    pub(super) fn parse(url: &str) -> Result<Self, AddressError> {
-        let (mut config, OwnParameters { sslmode, sslrootcert, schema }) = split(url)?;
-        let (mode, is_verified) = match sslmode.unwrap_or("prefer".into()).to_lowercase().as_str() {
-            "disable" => (SslMode::Disable, false),
-            "allow" | "prefer" => (SslMode::Prefer, false),
-            "require" => (SslMode::Require, false),
-            "verify-ca" | "verify-full" => (SslMode::Require, true),
-            _ => return Err(AddressError::SslMode),
-        };
-        let trust = match sslrootcert.as_deref() {
-            Some("system") => Trust::System,
-            Some(file) => Trust::File(file),
-            None if is_verified => Trust::System,
-            None => Trust::Any,
-        };
-        let mode = if mode == SslMode::Prefer && sslrootcert.is_some() { SslMode::Require } else { mode };
-        let schema = schema.unwrap_or(APPLICATION_NAME.into());
-        if !(1..=63).contains(&schema.len())
-            || !schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_'))
-        {
-            return Err(AddressError::Schema);
+    pub(super) fn of(parameters: &Parameters) -> Result<Self, ParameterError> {
+        if !matches!(parameters.get("gssencmode").as_deref(), None | Some("disable" | "prefer")) {
+            return Err(parameters.invalid("gssencmode", "disable or prefer, since the store has no GSSAPI"));
         }
-        let host = match config.get_hosts().first().ok_or(AddressError::Malformed)? {
-            Host::Tcp(name) => name.clone(),
-            Host::Unix(path) => path.display().to_string(),
-        };
-        let port = config.get_ports().first().unwrap_or(&5432);
-        let database = config.get_dbname().unwrap_or_default();
-        let redacted = format!("postgres://{host}:{port}/{database}");
-        config.ssl_mode(mode).application_name(APPLICATION_NAME);
-        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
-        Ok(Self { config, tls: tls::connector(trust)?, schema, redacted })
-    }
+        let schema = parameters.get("schema").unwrap_or(APPLICATION_NAME.into());
+        if schema.len() > 63 || !schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
+            return Err(parameters.invalid("schema", "1 to 63 lower-case letters, digits and `_`"));
+        }
 
-    pub(super) fn passwords(url: &str) -> Result<Vec<String>, AddressError> {
-        let decoded = split(url)?.0.get_password().map(|bytes| String::from_utf8_lossy(bytes).into_owned());
-        let user_info = url.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@'));
-        let as_written = user_info.and_then(|(user_info, _)| Some(user_info.split_once(':')?.1.into()));
-        Ok(decoded.into_iter().chain(as_written).collect())
+        let mut config = driver_config(parameters)?;
+        let mut tls = Tls::of(parameters)?;
+        // PostgreSQL has no TLS on a Unix socket, so libpq ignores `sslmode` there.
+        let is_socket = |host: &Host| matches!(host, Host::Unix(_));
+        if config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(is_socket) {
+            tls.mode = SslMode::Disable;
+        }
+        config.ssl_mode(tls.mode).application_name(APPLICATION_NAME);
+        config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
+
+        let host = host_name(config.get_hosts().first().ok_or(ParameterError::Malformed)?);
+        let port = config.get_ports().first().unwrap_or(&DEFAULT_PORT);
+        let redacted = format!("postgres://{host}:{port}/{}", config.get_dbname().unwrap_or_default());
+        let is_pooler = parameters.get("pgbouncer").is_some_and(|value| value == "true");
+        Ok(Self { config, tls, schema, is_pooler, redacted })
     }
 }
 
-/// Parses the URL into the driver's part and this module's.
-fn split(url: &str) -> Result<(Config, OwnParameters), AddressError> {
-    let (scheme, rest) = url.trim().split_once("://").ok_or(AddressError::Malformed)?;
-    let (location, query) = rest.split_once('?').unwrap_or((rest, ""));
-    let (authority, path) = location.split_once('/').unwrap_or((location, ""));
-    // Part of the password would be taken for the host or the database, and be shown.
-    let is_ambiguous = authority.matches('@').count() > 1
-        || path.contains('@')
-        || (query.contains('@') && !authority.contains('@') && path.is_empty());
-    if is_ambiguous || !["postgres", "postgresql"].contains(&scheme.to_lowercase().as_str()) {
-        return Err(AddressError::Malformed);
+pub(super) fn host_name(host: &Host) -> String {
+    match host {
+        Host::Tcp(name) => name.clone(),
+        Host::Unix(path) => path.display().to_string(),
     }
-    let mut own = OwnParameters::default();
-    let for_driver = query.split('&').filter(|pair| {
-        let Some((name, value)) = form_urlencoded::parse(pair.as_bytes()).next() else { return false };
-        let field = match &*name {
-            "sslmode" => &mut own.sslmode,
-            "sslrootcert" => &mut own.sslrootcert,
-            "schema" => &mut own.schema,
-            _ => return true,
-        };
-        *field = Some(value.into());
-        false
+}
+
+fn driver_config(parameters: &Parameters) -> Result<Config, ParameterError> {
+    let local_socket = || parameters.get("dbname").map(|_| default_socket_dir().into());
+    let host = parameters.get("host").or_else(|| parameters.get("hostaddr")).or_else(local_socket);
+    // The driver has only the older name for a primary.
+    let target = parameters.get("target_session_attrs").map(|target| target.replace("primary", "read-write"));
+    let mut pairs = Vec::from(FOR_DRIVER.map(|name| (name, parameters.get(name))));
+    pairs.extend([
+        ("host", host),
+        ("keepalives_retries", parameters.get("keepalives_count")),
+        ("target_session_attrs", target),
+    ]);
+    let quoted = pairs.into_iter().filter_map(|(name, value)| {
+        Some(format!("{name}='{}' ", value?.replace('\\', r"\\").replace('\'', r"\'")))
     });
-    let url = format!("postgres://{location}?{}", for_driver.collect::<Vec<_>>().join("&"));
-    let mut config: Config = url.parse().map_err(|error: tokio_postgres::Error| {
+    quoted.collect::<String>().parse().map_err(|error: tokio_postgres::Error| {
         let cause = std::error::Error::source(&error).map(ToString::to_string);
-        cause
-            .filter(|_| !path.is_empty() || authority.contains('@'))
-            .map_or(AddressError::Malformed, AddressError::Rejected)
-    })?;
-    if let (None, Ok(password)) = (config.get_password(), std::env::var("PGPASSWORD")) {
-        config.password(password);
-    }
-    Ok((config, own))
+        cause.map_or(ParameterError::Malformed, ParameterError::Rejected)
+    })
+}
+
+/// Linux distributions build PostgreSQL with the first directory, and its own default is the second.
+pub(super) fn default_socket_dir() -> &'static str {
+    if Path::new("/var/run/postgresql").is_dir() { "/var/run/postgresql" } else { "/tmp" }
 }

@@ -3,7 +3,10 @@
 use tokio::sync::mpsc;
 
 use super::Postgres;
+use super::connection::Connection;
 use super::error::Error;
+use super::statement::Statement;
+use super::values::number;
 use crate::store::{Sqlite, StoreError};
 
 /// For each table, the SQLite query that gives its rows as JSON. Owners and budget reservations are not copied, because
@@ -42,32 +45,38 @@ impl Postgres {
         let database = &self.0.database;
         let (sender, mut chunks) = mpsc::channel::<(usize, String)>(2);
         let copying = async {
-            let client = database.dedicated_connection().await?;
+            let mut connection = database.dedicated_connection().await?;
             // The transaction must not time out while the source is read, and nobody may write until it is done.
-            let begin = "BEGIN; SET LOCAL idle_in_transaction_session_timeout = 0; LOCK TABLE sessions, trees, notes, accounts IN EXCLUSIVE MODE";
-            client.batch_execute(begin).await?;
-            let has_rows = "SELECT EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM notes) OR EXISTS (SELECT FROM accounts)";
-            if client.query_one(has_rows, &[]).await?.try_get(0)? {
+            let opening = [
+                "SET LOCAL idle_in_transaction_session_timeout = 0",
+                "LOCK TABLE sessions, trees, notes, accounts IN EXCLUSIVE MODE",
+                "SELECT WHERE EXISTS (SELECT FROM sessions) OR EXISTS (SELECT FROM notes) OR EXISTS (SELECT FROM accounts)",
+            ];
+            if !connection.begin(&opening.map(Statement::new)).await?[2].is_empty() {
                 return Err(Error::NotEmpty);
             }
-            let mut sessions = 0;
             while let Some((index, rows)) = chunks.recv().await {
                 let table = TABLES[index].0;
                 let sql = format!(
                     "INSERT INTO {table} SELECT * FROM json_populate_recordset(NULL::{table}, $1::text::json)"
                 );
-                let inserted = client.execute(&sql, &[&rows]).await?;
-                if table == "sessions" {
-                    sessions += inserted;
-                }
+                connection.pipeline(&[Statement::new(&sql).bind(rows)]).await?;
             }
-            Ok((client, sessions))
+            Ok(connection)
         };
         let copying = async { copying.await.map_err(|error| database.explain(error)) };
-        let ((client, sessions), ()) =
+        let (connection, ()) =
             tokio::try_join!(copying, source.export(TABLES.map(|(_, query)| query).into(), sender))?;
-        let end = "SELECT setval(pg_get_serial_sequence('sessions', 'no'), max(no)) FROM sessions; COMMIT";
-        client.batch_execute(end).await.map_err(|error| database.explain(error.into()))?;
-        Ok(sessions)
+        commit(connection).await.map_err(|error| database.explain(error))
     }
+}
+
+/// Returns the number of sessions.
+async fn commit(mut connection: Connection) -> Result<u64, Error> {
+    let end = [
+        "SELECT count(*), setval(pg_get_serial_sequence('sessions', 'no'), max(no)) FROM sessions",
+        "COMMIT",
+    ];
+    let answers = connection.pipeline(&end.map(Statement::new)).await?;
+    answers[0].first().map_or(Ok(0), |row| number(row, "count"))
 }

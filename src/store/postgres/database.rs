@@ -1,13 +1,13 @@
-//! The connection pool, and the settings of each connection.
+//! The pool of connections, and reading through it.
 
 use std::time::Duration;
 
-use deadpool_postgres::{ClientWrapper, Manager, Object, Pool};
+use deadpool::managed::{Object, Pool};
 use tokio::time::timeout;
 use tokio_postgres::Row;
-use tokio_postgres::types::ToSql;
 
-use super::address::Address;
+use super::connection::{Connection, Params};
+use super::connector::Connector;
 use super::error::Error;
 use super::schema::migrate;
 use crate::store::StoreError;
@@ -16,63 +16,39 @@ const MAX_READERS: usize = 6;
 /// The time limit of any one read or write.
 pub(super) const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) type Params<'a> = &'a [&'a (dyn ToSql + Sync)];
-
 pub(super) struct Database {
-    pub(super) address: Address,
-    /// The statements that set up each connection.
-    pub(super) settings: String,
-    pool: Pool,
+    pool: Pool<Connector>,
 }
 
 impl Database {
-    pub(super) async fn open(mut address: Address, lease: Duration) -> Result<Self, StoreError> {
-        // Both ends drop the connection to a vanished peer within the lease.
-        address
-            .config
-            .tcp_user_timeout(lease / 2)
-            .keepalives_idle((lease / 2).max(Duration::from_secs(1)))
-            .keepalives_interval(Duration::from_secs(1));
-        // Every statement uses an index. A plan that is made while the tables are small must do so too.
-        let settings = format!(
-            r#"SET search_path = "{}"; SET idle_in_transaction_session_timeout = {};
-               SET default_transaction_isolation = 'read committed'; SET plan_cache_mode = force_generic_plan; SET jit = off;
-               SET enable_seqscan = off; SET enable_hashjoin = off; SET enable_mergejoin = off;
-               SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'"#,
-            address.schema,
-            lease.as_millis() / 2,
-        );
-        let pool = Pool::builder(Manager::new(address.config.clone(), address.tls.clone()))
-            .max_size(MAX_READERS)
-            .build()
-            .map_err(|error| Error::from(error).explain(&address.redacted))?;
-        let database = Self { address, settings, pool };
+    pub(super) async fn open(connector: Connector) -> Result<Self, StoreError> {
+        let address = connector.address.redacted.clone();
+        // A wrong file is a mistake in the settings at first, and only later an outage that may pass.
+        connector.address.tls.connector().map_err(|error| Error::from(error).into_store_error(&address))?;
+        let pool = Pool::builder(connector).max_size(MAX_READERS).build();
+        let database = Self { pool: pool.map_err(|error| Error::from(error).into_store_error(&address))? };
         let prepared = async {
-            let mut client = database.pooled().await?;
-            migrate(&mut client, &database.address.schema).await
+            let mut connection = database.pooled().await?;
+            migrate(&mut connection, &database.connector().address.schema).await
         };
         prepared.await.map_err(|error| database.explain(error))?;
         Ok(database)
     }
 
+    pub(super) fn connector(&self) -> &Connector {
+        self.pool.manager()
+    }
+
     pub(super) fn explain(&self, error: Error) -> StoreError {
-        error.explain(&self.address.redacted)
+        error.into_store_error(&self.connector().address.redacted)
     }
 
-    /// A connection that has prepared nothing is new, or was dropped before it was set up.
-    async fn pooled(&self) -> Result<Object, Error> {
-        let connecting = async {
-            let client = self.pool.get().await?;
-            if client.statement_cache.size() == 0 {
-                client.batch_execute(&self.settings).await?;
-            }
-            Ok(client)
-        };
-        timeout(QUERY_TIMEOUT / 4, connecting).await?
+    async fn pooled(&self) -> Result<Object<Connector>, Error> {
+        Ok(timeout(QUERY_TIMEOUT / 4, self.pool.get()).await??)
     }
 
-    /// Takes a connection out of the pool. Dropping it closes it, and aborts any transaction that it has open.
-    pub(super) async fn dedicated_connection(&self) -> Result<ClientWrapper, Error> {
+    /// Takes a connection out of the pool for good.
+    pub(super) async fn dedicated_connection(&self) -> Result<Connection, Error> {
         Ok(Object::take(self.pooled().await?))
     }
 
@@ -87,13 +63,12 @@ impl Database {
         read: impl Fn(&Row) -> Result<T, Error>,
     ) -> Result<Vec<T>, StoreError> {
         let selected = async {
-            let client = self.pooled().await?;
-            let query =
-                async { Ok::<_, Error>(client.query(&client.prepare_cached(sql).await?, values).await?) };
-            match timeout(QUERY_TIMEOUT, query).await.map_err(Error::from).flatten() {
+            let mut connection = self.pooled().await?;
+            let answer = timeout(QUERY_TIMEOUT, connection.query(sql, values)).await;
+            match answer.map_err(Error::from).flatten() {
                 Ok(rows) => rows.iter().map(read).collect(),
                 Err(error) => {
-                    drop(Object::take(client));
+                    drop(Object::take(connection));
                     Err(error)
                 }
             }

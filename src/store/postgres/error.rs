@@ -1,21 +1,44 @@
 //! The PostgreSQL store's failures, and which of them are transient.
 
-use deadpool_postgres::{BuildError, PoolError};
+use deadpool::managed::{BuildError, PoolError};
+use tokio::task::JoinError;
 use tokio::time::error::Elapsed;
 
+use super::tls::TlsError;
+use crate::ModelError;
 use crate::store::StoreError;
 
-/// The SQLSTATE classes of transient failures: the connection, a transaction's state (which includes a timeout and a
-/// server that has become a standby), a deadlock, resources, a lock, and an operator's intervention.
-const TRANSIENT_STATES: [&str; 6] = ["08", "25", "40", "53", "55P03", "57"];
+/// The SQLSTATE classes and codes of transient failures.
+const TRANSIENT_STATES: [&str; 6] = [
+    "08",    // The connection failed.
+    "25",    // The transaction timed out, or the server has become a standby.
+    "40",    // A deadlock rolled the transaction back.
+    "53",    // The server is out of some resource.
+    "55P03", // A lock was not available.
+    "57",    // An operator intervened.
+];
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectError {
+    #[error("{}", describe(.0))]
+    Driver(#[from] tokio_postgres::Error),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] TlsError),
+    #[error("cannot get its password: {}", .0.message)]
+    Password(#[from] ModelError),
+    #[error(transparent)]
+    Interrupted(#[from] JoinError),
+}
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Error {
     #[error("{}", describe(.0))]
     Driver(#[from] tokio_postgres::Error),
     #[error("{}", describe_pool(.0))]
-    Connect(#[from] PoolError),
-    #[error("it did not answer in time")]
+    Connect(#[from] PoolError<ConnectError>),
+    #[error("cannot set up TLS: {0}")]
+    Tls(#[from] TlsError),
+    #[error("the server did not answer in time")]
     Timeout(#[from] Elapsed),
     #[error(transparent)]
     Pool(#[from] BuildError),
@@ -34,7 +57,7 @@ pub(super) enum Error {
 
 impl Error {
     /// Converts it for the kernel, naming the store by an address that has no password.
-    pub(super) fn explain(self, address: &str) -> StoreError {
+    pub(super) fn into_store_error(self, address: &str) -> StoreError {
         if self.is_transient() {
             StoreError::Offline(format!("the store {address} cannot be reached: {self}"))
         } else {
@@ -47,6 +70,7 @@ impl Error {
             Self::Driver(error) => match (error.code(), std::error::Error::source(error)) {
                 (Some(state), _) => TRANSIENT_STATES.iter().any(|class| state.code().starts_with(class)),
                 (None, Some(cause)) => cause.is::<std::io::Error>() || error.is_closed(),
+                // Such an error is a closed connection or a timeout.
                 (None, None) => true,
             },
             // Whatever prevents a connection may be fixed while the supervisor waits.
@@ -66,9 +90,9 @@ fn describe(error: &tokio_postgres::Error) -> String {
     }
 }
 
-fn describe_pool(error: &PoolError) -> String {
+fn describe_pool(error: &PoolError<ConnectError>) -> String {
     match error {
-        PoolError::Backend(error) => describe(error),
+        PoolError::Backend(error) => error.to_string(),
         other => other.to_string(),
     }
 }

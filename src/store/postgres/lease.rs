@@ -9,10 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-use futures_util::future::poll_fn;
 use parking_lot::Mutex;
 use tokio::time::timeout;
-use tokio_postgres::AsyncMessage;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
@@ -29,14 +27,16 @@ const RENEWALS_PER_CLEANUP: u32 = 30 * RENEWALS_PER_LEASE;
 const MAIL_POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 const RENEW: &str = "UPDATE nodes SET expires_at = clock_timestamp() + make_interval(secs => $2)
-                     WHERE name = $1 AND expires_at > clock_timestamp()";
+                     WHERE name = $1 AND expires_at > clock_timestamp() RETURNING 1";
 /// A frozen client's transaction is ended by its own timeout, unless it froze half way through a message.
 const TERMINATE_STALLED: &str = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE application_name = $1 AND datname = current_database() AND usename = session_user AND wait_event_type = 'Client'
       AND xact_start IS NOT NULL AND state_change < clock_timestamp() - make_interval(secs => $2)
       AND pid IN (SELECT pid FROM pg_locks WHERE relation = 'batches'::regclass)";
-const DELETE_EXPIRED: &str = "DELETE FROM nodes WHERE expires_at < now() - interval '5 minutes' AND NOT EXISTS (SELECT FROM trees WHERE owner = name);
-    DELETE FROM batches WHERE at < now() - interval '7 days'";
+const DELETE_EXPIRED: [&str; 2] = [
+    "DELETE FROM nodes WHERE expires_at < now() - interval '5 minutes' AND NOT EXISTS (SELECT FROM trees WHERE owner = name)",
+    "DELETE FROM batches WHERE at < now() - interval '7 days'",
+];
 
 pub(super) struct Lease {
     state: Arc<State>,
@@ -186,17 +186,9 @@ impl State {
 
     /// Renews over a dedicated connection, so that no read or write delays a renewal. Notifications arrive on it too.
     async fn renew_while_connected(&self) -> Result<(), BoxError> {
-        let address = &self.database.address;
         let limit = self.length / 4;
-        let (client, mut connection) =
-            timeout(limit * 2, address.config.connect(address.tls.clone())).await??;
-        let is_notified = Arc::clone(&self.is_notified);
-        let _listener = AbortOnDropHandle::new(tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                is_notified.fetch_or(matches!(message, AsyncMessage::Notification(_)), Ordering::Relaxed);
-            }
-        }));
-        timeout(limit, client.batch_execute(&self.database.settings)).await??;
+        let mut connection =
+            timeout(limit * 3, self.database.connector().connect(&self.is_notified)).await??;
         let seconds = self.length.as_secs_f64();
         let mut listening = None;
         for round in (0..RENEWALS_PER_CLEANUP).cycle() {
@@ -205,7 +197,7 @@ impl State {
             }
             let Some(Grant { name, is_lost: false, .. }) = self.grant() else { break };
             let requested_at = now();
-            let is_renewed = timeout(limit, client.execute(RENEW, &[&name, &seconds])).await?? == 1;
+            let is_renewed = !timeout(limit, connection.query(RENEW, &[&name, &seconds])).await??.is_empty();
             if self.grant().is_some()
                 && let Some(grant) = self.grant.lock().as_mut().filter(|grant| grant.name == name)
             {
@@ -213,14 +205,16 @@ impl State {
                 grant.is_lost |= !is_renewed;
             }
             if listening.replace(name) != Some(name) {
-                timeout(limit, client.batch_execute(&format!(r#"UNLISTEN *; LISTEN "{name}""#))).await??;
+                timeout(limit, connection.listen(name)).await??;
             }
             if round % RENEWALS_PER_STALL_CHECK == 1 {
-                timeout(limit, client.execute(TERMINATE_STALLED, &[&APPLICATION_NAME, &(seconds / 2.0)]))
+                timeout(limit, connection.query(TERMINATE_STALLED, &[&APPLICATION_NAME, &(seconds / 2.0)]))
                     .await??;
             }
             if round == 1 {
-                timeout(limit, client.batch_execute(DELETE_EXPIRED)).await??;
+                for sql in DELETE_EXPIRED {
+                    timeout(limit, connection.query(sql, &[])).await??;
+                }
             }
             tokio::time::sleep(self.length / RENEWALS_PER_LEASE).await;
         }

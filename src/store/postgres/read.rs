@@ -2,7 +2,8 @@
 
 use uuid::Uuid;
 
-use super::database::{Database, Params};
+use super::connection::Params;
+use super::database::Database;
 use super::error::Error;
 use super::values::{note, number, parent, session, signed, spend, status, text, uuid};
 use crate::store::{

@@ -1,25 +1,26 @@
-//! Statements with their parameters, and sending several in one round trip.
+//! Statements with their parameters.
 
-use deadpool_postgres::ClientWrapper;
-use futures_util::future::try_join_all;
-use tokio_postgres::Row;
 use tokio_postgres::types::ToSql;
 
 use super::error::Error;
 
 pub(super) struct Statement<'a> {
-    sql: &'static str,
+    sql: &'a str,
     params: Vec<Box<dyn ToSql + Send + Sync + 'a>>,
 }
 
 impl<'a> Statement<'a> {
-    pub(super) fn new(sql: &'static str) -> Self {
+    pub(super) fn new(sql: &'a str) -> Self {
         Self { sql, params: Vec::new() }
     }
 
     pub(super) fn bind(mut self, value: impl ToSql + Send + Sync + 'a) -> Self {
         self.params.push(Box::new(value));
         self
+    }
+
+    pub(super) fn parts(&self) -> (&str, Vec<&(dyn ToSql + Sync)>) {
+        (self.sql, self.params.iter().map(|param| &**param as &(dyn ToSql + Sync)).collect())
     }
 }
 
@@ -51,24 +52,4 @@ impl<'a, R> Bulk<'a, R> {
     pub(super) fn build(self) -> Option<Statement<'a>> {
         (!self.rows.is_empty()).then_some(self.statement)
     }
-}
-
-/// Sends all the statements, in order, before it waits for any answer.
-pub(super) async fn pipeline(
-    client: &ClientWrapper,
-    statements: &[Statement<'_>],
-) -> Result<Vec<Vec<Row>>, Error> {
-    let mut prepared = Vec::new();
-    for statement in statements {
-        let mut params: Vec<&(dyn ToSql + Sync)> = Vec::new();
-        for param in &statement.params {
-            params.push(&**param);
-        }
-        prepared.push((client.prepare_cached(statement.sql).await?, params));
-    }
-    let mut queries = Vec::new();
-    for (statement, params) in &prepared {
-        queries.push(client.query(statement, params));
-    }
-    Ok(try_join_all(queries).await?)
 }

@@ -4,16 +4,16 @@
 //! set](super::working_set), the [rules] run in memory, and the second stores the [changes] and commits. Each further
 //! [segment](rules::segments) adds one round trip, which stores the changes so far and reads the next working set.
 
-use deadpool_postgres::ClientWrapper;
 use tokio::time::timeout;
 use uuid::Uuid;
 
 use super::changes;
+use super::connection::Connection;
 use super::database::{Database, QUERY_TIMEOUT};
 use super::error::Error;
 use super::lease::Lease;
-use super::schema::{SELECT_FORMAT, known_format};
-use super::statement::{Statement, pipeline};
+use super::schema::{SELECT_FORMAT, format_in};
+use super::statement::Statement;
 use super::working_set::{self, Loaded};
 use crate::store::rules::{self, BatchKeys};
 use crate::store::{Batch, StoreError, WriteResult};
@@ -26,7 +26,7 @@ const RECORD_BATCH: &str =
 pub(super) struct Writer {
     name: Uuid,
     /// The connection is taken out while a transaction is open, so that abandoning the transaction closes it.
-    connection: Option<ClientWrapper>,
+    connection: Option<Connection>,
     /// The results of the last batch whose commit was sent.
     results: Vec<WriteResult>,
 }
@@ -49,12 +49,12 @@ impl Writer {
             lease.acquire().await?;
         }
         let write = async {
-            let client = match self.connection.take() {
-                Some(client) => client,
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
                 None => database.dedicated_connection().await?,
             };
-            self.transact(&client, batch, &keys, lease.name()).await?;
-            self.connection = Some(client);
+            self.transact(&mut connection, batch, &keys, lease.name()).await?;
+            self.connection = Some(connection);
             Ok(self.results.clone())
         };
         let written = timeout(QUERY_TIMEOUT, write).await.map_err(Error::from).flatten();
@@ -63,7 +63,7 @@ impl Writer {
 
     async fn transact(
         &mut self,
-        client: &ClientWrapper,
+        connection: &mut Connection,
         batch: &Batch,
         batch_keys: &BatchKeys<'_>,
         node: Option<Uuid>,
@@ -73,23 +73,20 @@ impl Writer {
         let mut keys = BatchKeys::of(segment);
 
         let mut statements = vec![
-            Statement::new("BEGIN"),
             Statement::new(RECORD_BATCH).bind(self.name).bind(Uuid::from_u128(batch.id)),
             Statement::new(SELECT_FORMAT),
         ];
         // The locks of every segment are taken now, which keeps them in order.
         statements.extend(working_set::lock(batch_keys));
         statements.extend(working_set::select(&keys));
-        let mut opening = pipeline(client, &statements).await?;
-        let mut answers = opening.split_off(3);
-        let is_already_committed = opening[1].is_empty();
+        let mut opening = connection.begin(&statements).await?;
+        let mut answers = opening.split_off(2);
+        let is_already_committed = opening[0].is_empty();
         if is_already_committed {
-            return Ok(client.batch_execute("ROLLBACK").await?);
+            return connection.script("ROLLBACK").await;
         }
         // A newer version may have migrated the store since it was opened.
-        for row in &opening[2] {
-            known_format(row)?;
-        }
+        format_in(&opening[1])?;
 
         let mut all_results = Vec::new();
         loop {
@@ -103,11 +100,11 @@ impl Writer {
             let first_read = statements.len();
             statements.extend(working_set::lock_trees(&keys));
             statements.extend(working_set::select(&keys));
-            answers = pipeline(client, &statements).await?.split_off(first_read);
+            answers = connection.pipeline(&statements).await?.split_off(first_read);
         }
         self.results = all_results;
         statements.push(Statement::new("COMMIT"));
-        pipeline(client, &statements).await?;
+        connection.pipeline(&statements).await?;
         Ok(())
     }
 }

@@ -14,6 +14,31 @@ use crate::support::{assert_contains, eventually, until};
 
 const SHORT_LEASE: Duration = Duration::from_secs(3);
 
+macro_rules! with_and_without_a_pooler {
+    ($($test:ident),*) => {
+        $(mod $test {
+            #[tokio::test]
+            async fn directly() {
+                let Some(schema) = super::Schema::new() else { return };
+                super::$test(schema).await;
+            }
+
+            #[tokio::test]
+            async fn behind_a_pooler() {
+                let Some(schema) = super::Schema::behind_pooler(3) else { return };
+                super::$test(schema).await;
+            }
+        })*
+    };
+}
+
+with_and_without_a_pooler!(
+    many_can_create_one_store_at_once_and_a_newer_format_is_refused,
+    of_many_writers_at_once_one_gets_each_key_tree_and_note_and_none_deadlocks,
+    an_owner_that_stalls_in_a_transaction_lapses_first_blocks_no_takeover_and_commits_nothing,
+    a_lease_lasts_while_it_is_renewed_and_ends_after_its_owners_death
+);
+
 async fn connect(url: &str) -> Postgres {
     Postgres::connect(url).await.unwrap()
 }
@@ -29,9 +54,7 @@ async fn take_over(store: &Postgres, root: u8) -> u64 {
     .await
 }
 
-#[tokio::test]
-async fn many_can_create_one_store_at_once_and_a_newer_format_is_refused() {
-    let Some(schema) = Schema::new() else { return };
+async fn many_can_create_one_store_at_once_and_a_newer_format_is_refused(schema: Schema) {
     let url = schema.url();
     let stores = join_all((0..8).map(|_| connect(&url))).await;
     accept(&stores[0], [create(1)]).await;
@@ -43,9 +66,7 @@ async fn many_can_create_one_store_at_once_and_a_newer_format_is_refused() {
     assert_eq!(ids(&stores[7], Query::All).await, [id(1)]);
 }
 
-#[tokio::test]
-async fn of_many_writers_at_once_one_gets_each_key_tree_and_note_and_none_deadlocks() {
-    let Some(schema) = Schema::new() else { return };
+async fn of_many_writers_at_once_one_gets_each_key_tree_and_note_and_none_deadlocks(schema: Schema) {
     let url = schema.url();
     let stores = join_all((0..6).map(|_| connect(&url))).await;
     // Each store makes the same 40 writes, starting at a different one.
@@ -94,9 +115,9 @@ async fn a_batch_whose_connection_is_cut_before_or_after_its_commit_is_applied_o
     assert_eq!(store.inbox(id(1), 0).await.unwrap().len(), 12);
 }
 
-#[tokio::test]
-async fn an_owner_that_stalls_in_a_transaction_lapses_first_blocks_no_takeover_and_commits_nothing() {
-    let Some(schema) = Schema::new() else { return };
+async fn an_owner_that_stalls_in_a_transaction_lapses_first_blocks_no_takeover_and_commits_nothing(
+    schema: Schema,
+) {
     let relay = Relay::to(&schema.url()).await;
     let (stalling, other) =
         (Postgres::connect_with_lease(&relay.url, SHORT_LEASE).await.unwrap(), connect(&schema.url()).await);
@@ -117,9 +138,7 @@ async fn an_owner_that_stalls_in_a_transaction_lapses_first_blocks_no_takeover_a
     accept(&stalling, [create(2), commit(2, 0, |_| {})]).await;
 }
 
-#[tokio::test]
-async fn a_lease_lasts_while_it_is_renewed_and_ends_after_its_owners_death() {
-    let Some(schema) = Schema::new() else { return };
+async fn a_lease_lasts_while_it_is_renewed_and_ends_after_its_owners_death(schema: Schema) {
     let (owner, other) = (
         Postgres::connect_with_lease(&schema.url(), SHORT_LEASE).await.unwrap(),
         connect(&schema.url()).await,

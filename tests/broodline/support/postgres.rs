@@ -1,18 +1,21 @@
 //! The PostgreSQL server that `BROODLINE_TEST_POSTGRES` names. Each test has a schema of its own there.
 
 mod bridge;
+mod pooler;
 pub(crate) mod private;
 pub(crate) mod relay;
 
 use tokio_postgres::{Client, NoTls};
 
-pub(crate) use self::bridge::opener;
+pub(crate) use self::bridge::{opener, opener_on};
+use self::pooler::Pooler;
 use super::skip;
 
 /// Drops the schema when it is dropped.
 pub(crate) struct Schema {
     server: String,
     name: String,
+    pooler: Option<Pooler>,
 }
 
 impl Schema {
@@ -22,11 +25,19 @@ impl Schema {
         let server = server
             .map_err(|_| skip("BROODLINE_TEST_POSTGRES names no server; see .ci/with-postgres"))
             .ok()?;
-        Some(Self { server, name: format!("test_{}", uuid::Uuid::new_v4().simple()) })
+        Some(Self { server, name: format!("test_{}", uuid::Uuid::new_v4().simple()), pooler: None })
+    }
+
+    /// Its [URL](Self::url) leads to a pooler in transaction mode, which has this many sessions.
+    pub(crate) fn behind_pooler(sessions: u32) -> Option<Self> {
+        let mut schema = Self::new()?;
+        schema.pooler = Some(Pooler::before(&schema.server, sessions)?);
+        Some(schema)
     }
 
     pub(crate) fn url(&self) -> String {
-        format!("{}{}schema={}", self.server, if self.server.contains('?') { '&' } else { '?' }, self.name)
+        let server = self.pooler.as_ref().map_or(&self.server, |pooler| &pooler.url);
+        format!("{server}{}schema={}", if server.contains('?') { '&' } else { '?' }, self.name)
     }
 
     pub(crate) async fn client(&self) -> Client {

@@ -20,7 +20,12 @@ fn family(seen: &Seen) -> Answer {
 
 #[tokio::test]
 async fn a_store_is_copied_whole_with_a_tree_in_mid_flight_which_then_finishes() {
-    let Some(schema) = Schema::new() else { return };
+    for schema in [Schema::new(), Schema::behind_pooler(2)].into_iter().flatten() {
+        copy_and_finish(schema).await;
+    }
+}
+
+async fn copy_and_finish(schema: Schema) {
     let (server, gate) = ModelServer::gated(|seen| seen.task() == "slow", family).await;
     let (project, url) = (Project::new(&server, ""), schema.url());
     project.run(&["store", "copy", &url]).await.failed(1, &["no store at"]);
@@ -109,4 +114,38 @@ async fn a_store_that_cannot_be_told_is_refused_and_no_other_is_used() {
     project.write("broodline.toml", "[cluster]\nlease = \"10ms\"\n");
     project.run(&["run", "task"]).await.failed(2, &["line 2", "from a second to an hour"]);
     project.run(&["tree"]).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_password_command_needs_trust_and_its_password_and_script_are_kept_from_agents() {
+    let Some(schema) = Schema::new() else { return };
+    let mut url = url::Url::parse(&schema.url()).unwrap();
+    let Some(password) = url.password().map(String::from).filter(|it| it.len() > 8) else {
+        return crate::support::skip("the server's URL has no long password");
+    };
+    url.set_password(None).unwrap();
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[("write", serde_json::json!({"path": "password.sh", "content": ""}))]),
+        1 => Answer::calls(&[("read", serde_json::json!({"path": "note"}))]),
+        _ => Answer::text(seen.last()),
+    })
+    .await;
+    let project = Project::new(&server, "[cluster]\nlease = \"5s\"\npassword_command = \"sh password.sh\"\n");
+    project.write("password.sh", "touch ran; cat note");
+    project.write("note", &password);
+    project.git("", "git init; git add -A; git remote add origin ../upstream").await;
+    project
+        .run(&["nodes", "--store", url.as_str()])
+        .await
+        .failed(2, &["cluster.password_command", "broodline trust"]);
+    assert!(!project.path("ran").exists());
+
+    project.run(&["trust"]).await.succeeded();
+    assert_contains(
+        project.run(&["run", "task", "--store", url.as_str()]).await.succeeded(),
+        &["[redacted]"],
+    );
+    let requests = format!("{:?}", server.requests());
+    assert!(requests.contains("read-only") && !requests.contains(&password));
+    assert_eq!(project.read("password.sh"), "touch ran; cat note");
 }

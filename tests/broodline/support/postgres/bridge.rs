@@ -24,7 +24,11 @@ pub(super) fn block_on<T: Send + 'static>(future: impl Future<Output = T> + Send
 
 /// Returns a factory of openers. Each empties the schema, which is quicker than creating a new one.
 pub(crate) fn opener() -> Option<impl Fn() -> Opener> {
-    let schema = Arc::new(Schema::new()?);
+    opener_on(Schema::new())
+}
+
+pub(crate) fn opener_on(schema: Option<Schema>) -> Option<impl Fn() -> Opener> {
+    let schema = Arc::new(schema?);
     let own = Arc::clone(&schema);
     let client = Arc::new(block_on(async move {
         Postgres::connect(&own.url()).await.unwrap();
