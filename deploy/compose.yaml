@@ -1,5 +1,27 @@
 # Three nodes on one PostgreSQL, on ports 7433 to 7435. Set the variables below, and then: docker compose up --build
+# It needs Compose 2.23.1 or later, for the inline config.
 name: broodline
+
+x-node: &node
+  build:
+    context: ..
+    dockerfile: deploy/Dockerfile
+  command: [--config, /etc/broodline.toml, serve, --listen, "0.0.0.0:7433"]
+  environment:
+    BROODLINE_TOKEN: ${BROODLINE_TOKEN:?choose a token for the API}
+    OPENAI_API_KEY: ${OPENAI_API_KEY:?give the key for the model in this file}
+    PGPASSWORD: ${PGPASSWORD}
+  configs:
+    - source: broodline
+      target: /etc/broodline.toml
+  volumes:
+    - workspace:/workspace
+    - state:/var/lib/broodline
+  depends_on:
+    database:
+      condition: service_healthy
+  init: true
+  restart: unless-stopped
 
 services:
   database:
@@ -15,30 +37,16 @@ services:
       retries: 30
     restart: unless-stopped
 
-  node:
-    build:
-      context: ..
-      dockerfile: deploy/Dockerfile
-    command: [--config, /etc/broodline.toml, serve, --listen, "0.0.0.0:7433"]
-    environment:
-      BROODLINE_TOKEN: ${BROODLINE_TOKEN:?choose a token for the API}
-      OPENAI_API_KEY: ${OPENAI_API_KEY:?give the key for the model in this file}
-      PGPASSWORD: ${PGPASSWORD}
-    configs:
-      - source: broodline
-        target: /etc/broodline.toml
-    volumes:
-      - workspace:/workspace
-      - state:/var/lib/broodline
-    ports:
-      - 127.0.0.1:7433-7435:7433
-    deploy:
-      replicas: 3
-    depends_on:
-      database:
-        condition: service_healthy
-    init: true
-    restart: unless-stopped
+  # Each node has a port of its own, since replicas that start together race for the ports of a range.
+  node-1:
+    <<: *node
+    ports: ["127.0.0.1:7433:7433"]
+  node-2:
+    <<: *node
+    ports: ["127.0.0.1:7434:7433"]
+  node-3:
+    <<: *node
+    ports: ["127.0.0.1:7435:7433"]
 
 configs:
   broodline:

@@ -11,12 +11,17 @@ jobs:
   build:
     strategy:
       matrix:
-        # The oldest runners, so that the binaries need no newer glibc than 2.35.
-        runner: [ubuntu-22.04, ubuntu-22.04-arm]
+        runner: [ubuntu-24.04, ubuntu-24.04-arm]
     runs-on: ${{ matrix.runner }}
+    # Ubuntu 22.04 with a C compiler, so that the binaries need no newer glibc than 2.35.
+    container: buildpack-deps:jammy
+    defaults:
+      run:
+        shell: bash
     steps:
       - uses: actions/checkout@v5
-      - run: rustup toolchain install 1.95 --profile minimal && cargo +1.95 build --profile dist --locked
+      - run: curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --profile minimal --default-toolchain 1.95
+      - run: ~/.cargo/bin/cargo build --profile dist --locked
       - run: target/dist/broodline demo
       - run: tar -czf "broodline-$GITHUB_REF_NAME-linux-$(uname -m).tar.gz" LICENSE-* README.md -C target/dist broodline
       - uses: actions/upload-artifact@v4
