@@ -96,7 +96,7 @@ impl Sandbox {
         Self::on(Arc::new(landlock::Landlock::default()))
     }
 
-    /// Runs commands in containers, using the program `docker`.
+    /// Runs commands in containers, using the program `docker` or `podman`.
     pub fn docker(docker: Docker) -> Self {
         Self::on(Arc::new(docker))
     }

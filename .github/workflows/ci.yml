@@ -11,11 +11,11 @@ permissions:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
-    # Debian, since Ubuntu has Chromium only as a snap. The sandboxes need namespaces of their own.
+    timeout-minutes: 45
+    # Debian, since Ubuntu has Chromium only as a snap. The sandboxes need namespaces and cgroups of their own.
     container:
       image: rust:1.95-bookworm
-      options: --privileged --init
+      options: --privileged --init --cgroupns=host
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-node@v5

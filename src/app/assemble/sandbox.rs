@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use crate::app::warning::Warning;
-use crate::config::tables::sandbox::Backend;
+use crate::config::tables::sandbox::{Backend, Engine};
 use crate::config::values::Size;
 use crate::config::{Config, ConfigDuration, SettingError};
 use crate::sandbox::{Docker, Quota, Sandbox, Ssh};
@@ -33,9 +33,13 @@ fn build(config: &Config, backend: Backend) -> Result<Sandbox, SettingError> {
         Backend::Docker => {
             let docker =
                 table.docker.as_ref().ok_or_else(|| needs("docker", "an `image` in [sandbox.docker]"))?;
-            Sandbox::docker(
-                Docker::new(&docker.image).scope(docker.scope.map(|scope| scope.0).unwrap_or_default()),
-            )
+            let settings =
+                Docker::new(&docker.image).scope(docker.scope.map(|scope| scope.0).unwrap_or_default());
+            Sandbox::docker(match docker.engine.map(|engine| engine.0) {
+                Some(Engine::Docker) => settings.program("docker"),
+                Some(Engine::Podman) => settings.program("podman"),
+                None => settings,
+            })
         }
         Backend::Ssh => {
             let ssh =

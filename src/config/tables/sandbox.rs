@@ -65,6 +65,15 @@ pub(crate) struct DockerTable {
     pub(crate) image: String,
     /// Whether each session or each agent gets its own container.
     pub(crate) scope: Option<Keyword<DockerScope>>,
+    /// The program that runs containers. By default it is the first of the two that is installed.
+    pub(crate) engine: Option<Keyword<Engine>>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Engine {
+    Docker,
+    Podman,
 }
 
 #[derive(Clone, Deserialize, JsonSchema)]

@@ -1,11 +1,11 @@
-//! Prepares a command for the backends that run this machine's programs: its mount plan, its environment, and its
-//! session's temporary directory.
+//! Prepares a command for the backends that run on this machine: its mount plan, its environment, and its session's
+//! temporary directory.
 
 use std::any::Any;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use tempfile::TempDir;
 
@@ -14,14 +14,14 @@ use super::weak_cache::WeakCache;
 use crate::sandbox::access::mount_plan::{Access, MountPlan};
 use crate::sandbox::access::policy::PathPolicy;
 use crate::sandbox::access::protected_files::{ProtectedFiles, RestoreGuard};
-use crate::sandbox::access::toolchains::TOOLCHAINS;
+use crate::sandbox::access::toolchains::{TOOLCHAINS, Toolchains};
 use crate::sandbox::access::view::View;
 use crate::sandbox::environment::{self, Variables};
 use crate::sandbox::process::group::ProcessGroup;
 use crate::sandbox::process::shell::Shell;
 use crate::sandbox::process::{Invocation, SandboxedShell};
 use crate::sandbox::secrets::names::PLACEHOLDER;
-use crate::{BoxError, SessionId};
+use crate::{BoxError, Lease};
 
 /// The part of a session's directory that its commands write to. It holds `home`, which stands in for the user's.
 const TEMP_DIR: &str = "tmp";
@@ -31,7 +31,7 @@ const PLACEHOLDER_FILE: &str = "placeholder";
 
 #[derive(Debug, Default)]
 pub(super) struct SessionDirs {
-    dirs: WeakCache<SessionId, SessionDir>,
+    dirs: WeakCache<String, SessionDir>,
     protected_files: Arc<ProtectedFiles>,
 }
 
@@ -44,10 +44,11 @@ struct SessionDir {
 
 pub(super) struct PreparedRun {
     pub(super) plan: MountPlan,
-    dir: PathBuf,
+    /// Commands see only the parts of it that are mounted.
+    pub(super) dir: PathBuf,
     can_mask: bool,
     restore_guard: Arc<RestoreGuard>,
-    keep_alive: Arc<dyn Any + Send + Sync>,
+    pub(super) keep_alive: Arc<dyn Any + Send + Sync>,
 }
 
 impl SessionDirs {
@@ -56,13 +57,26 @@ impl SessionDirs {
         invocation: &Invocation,
         can_mask: bool,
     ) -> Result<PreparedRun, BoxError> {
+        let (owner, lease) = (invocation.session.to_string(), invocation.lease.as_ref());
+        self.prepare_for(owner, lease, invocation, Some(&TOOLCHAINS), can_mask).await
+    }
+
+    /// Commands with the same `owner` share a directory. `toolchains` is `None` for a container, which has its own.
+    pub(super) async fn prepare_for(
+        &self,
+        owner: String,
+        lease: Option<&Lease>,
+        invocation: &Invocation,
+        toolchains: Option<&'static LazyLock<Toolchains>>,
+        can_mask: bool,
+    ) -> Result<PreparedRun, BoxError> {
         let policy = invocation.policy.clone();
         let make = async { tokio::task::spawn_blocking(move || make_dir(&policy)).await? };
-        let (dir, keep_alive) = self.dirs.get(invocation.session, invocation.lease.as_ref(), make).await?;
+        let (dir, keep_alive) = self.dirs.get(owner, lease, make).await?;
         let policy = invocation.policy.clone();
         let protected_files = Arc::clone(&self.protected_files);
         let make_plan = move || {
-            let mut plan = MountPlan::of(&policy, Some(&TOOLCHAINS))?;
+            let mut plan = MountPlan::of(&policy, toolchains.map(LazyLock::force))?;
             plan.paths.insert(dir.path.join(READ_ONLY_DIR), Access::Read);
             dir.git.write_excludes(&plan, &policy.secrets.authored.paths())?;
             let restore_guard = protected_files.take(&plan, can_mask);

@@ -15,6 +15,7 @@ use broodline::tools::Workspace;
 use broodline::{EndReason, Reply};
 use serde_json::json;
 
+use self::docker::*;
 use self::git::*;
 use self::ordinary_work::*;
 use self::secrets::*;
@@ -50,18 +51,17 @@ macro_rules! suite {
     (confining $backend:ident) => {
         suite!($backend);
         suite!($backend: a_command_reaches_only_what_is_opened_to_it, guarded_files_are_as_they_were_after_a_command,
-            a_subagent_has_no_network, other_agents_configs_are_read_only_whether_or_not_they_exist);
+            a_subagent_has_no_network, other_agents_configs_are_read_only_whether_or_not_they_exist,
+            a_command_cannot_open_a_folder_by_rewriting_dot_git, a_workspace_in_a_guarded_directory_is_guarded,
+            git_leaves_untracked_guarded_files_alone, a_checkout_that_cannot_update_a_guarded_file_says_so,
+            only_the_programs_in_an_editors_directory_are_guarded);
     };
     (on_this_machine $backend:ident) => {
         suite!(confining $backend);
-        suite!($backend: the_usual_toolchains_work_inside, a_command_cannot_open_a_folder_by_rewriting_dot_git,
-            a_call_gets_more_memory_up_to_the_cap, only_a_failure_that_the_sandbox_caused_is_blamed_on_it,
-            a_workspace_in_a_guarded_directory_is_guarded, git_leaves_untracked_guarded_files_alone,
-            a_checkout_that_cannot_update_a_guarded_file_says_so, only_the_programs_in_an_editors_directory_are_guarded,
-            a_virtual_environment_opens_its_base_python_and_nothing_else);
+        suite!($backend: the_usual_toolchains_work_inside, a_call_gets_more_memory_up_to_the_cap,
+            only_a_failure_that_the_sandbox_caused_is_blamed_on_it, a_virtual_environment_opens_its_base_python_and_nothing_else);
     };
-    (with_namespaces $backend:ident) => {
-        suite!(on_this_machine $backend);
+    (masking $backend:ident) => {
         suite!($backend: a_subagent_has_a_loopback_shared_memory_and_terminals_of_its_own,
             a_command_has_no_privilege_and_sees_only_its_own_processes,
             secrets_are_hidden_from_every_tool_under_every_name, what_only_looks_like_a_secret_is_open,
@@ -70,6 +70,10 @@ macro_rules! suite {
             an_agent_keeps_its_own_env_file_until_the_user_fills_it_in,
             a_subagent_reaches_its_background_server_or_is_told_why_not,
             a_worktree_in_a_hidden_folder_works_and_sees_no_secret_of_the_main_checkout);
+    };
+    (with_namespaces $backend:ident) => {
+        suite!(on_this_machine $backend);
+        suite!(masking $backend);
     };
 }
 
@@ -89,6 +93,9 @@ mod on_landlock {
 
 mod on_docker {
     suite!(confining docker);
+    suite!(masking docker);
+    suite!(docker: only_a_failure_that_the_sandbox_caused_is_blamed_on_it, a_container_writes_as_the_user_who_has_a_name_there,
+        a_containers_temporary_files_take_no_memory_and_outlast_it);
 }
 
 mod on_ssh {
@@ -105,12 +112,12 @@ impl Fixture {
             ("namespaces", _) => Sandbox::namespaces(),
             #[cfg(target_os = "linux")]
             ("landlock", _) => Sandbox::landlock(),
-            ("docker", Ok(image)) => Sandbox::docker(Docker::new(image)),
+            ("docker", Ok(image)) => {
+                let program = std::env::var("BROODLINE_TEST_DOCKER_PROGRAM").unwrap_or("docker".into());
+                Sandbox::docker(Docker::new(image).program(program))
+            }
             ("docker", _) => {
-                crate::support::skip_optional(
-                    "it needs a Docker engine, and BROODLINE_TEST_DOCKER_IMAGE, such as python:3",
-                );
-                return None;
+                return skipped("BROODLINE_TEST_DOCKER_IMAGE names no image; see .ci/with-docker");
             }
             _ => {
                 let arguments = &sshd.insert(Sshd::start().await?).arguments;
@@ -119,7 +126,7 @@ impl Fixture {
         };
         match sandbox.probe(&project.path("work")).await {
             Ok(probe) => Some(Self { project, sandbox, can_mask: probe.can_mask, _sshd: sshd }),
-            Err(cause) if backend == "ssh" => panic!("{cause}"),
+            Err(cause) if ["ssh", "docker"].contains(&backend) => panic!("{cause}"),
             Err(cause) => skipped(&format!("{backend} does not work here: {cause}")),
         }
     }

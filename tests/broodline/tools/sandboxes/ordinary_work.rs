@@ -44,7 +44,11 @@ pub(super) async fn a_command_has_no_privilege_and_sees_only_its_own_processes(f
     let mut caller = fixture.caller().await;
     let status = caller.exec("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status | cut -f2").await;
     assert_eq!(status.unwrap(), "0000000000000000\n0000000000000000\n1\n");
-    assert_eq!(caller.exec("echo /proc/[0-9]*").await.unwrap(), "/proc/1 /proc/2\n");
+    if fixture.sandbox.name() == Some("docker") {
+        caller.exec("grep -aq broodline-ready /proc/1/cmdline").await.unwrap();
+    } else {
+        assert_eq!(caller.exec("echo /proc/[0-9]*").await.unwrap(), "/proc/1 /proc/2\n");
+    }
     caller.exec("test ! -w /proc/sys/kernel/core_pattern").await.unwrap();
     assert_eq!(caller.exec("kill -TERM $$; sleep 1").await.unwrap_err(), "[Failed with exit status: 143.]");
     if fixture.sandbox.name() == Some("namespaces") {
@@ -69,8 +73,11 @@ pub(super) async fn only_a_failure_that_the_sandbox_caused_is_blamed_on_it(fixtu
         "./script",
         "echo 'test_allocator failed: unreachable code'; exit 1",
         "echo 'Read-only file system; out of memory'; exit 1",
-        "kill -KILL $$",
     ];
+    // In a container, this is also how the memory limit ends a command.
+    if fixture.sandbox.name() != Some("docker") {
+        innocent.push("kill -KILL $$");
+    }
     if fixture.can_mask {
         innocent.push("python3 -c 'import socket; socket.create_connection((\"127.0.0.1\", 1))'");
     }
@@ -122,7 +129,7 @@ pub(super) async fn a_subagent_reaches_its_background_server_or_is_told_why_not(
     let client = "until [ -s port ]; do sleep 0.05; done; \
         python3 -c \"import socket; socket.create_connection(('127.0.0.1', $(< port)))\"";
     let result = caller.exec(client).await;
-    if fixture.sandbox.name() == Some("namespaces") {
+    if fixture.sandbox.name() != Some("bubblewrap") {
         result.unwrap();
     } else {
         assert_contains(result.unwrap_err(), &["its own loopback"]);
