@@ -34,6 +34,7 @@ mod import;
 mod input;
 mod loop_detection;
 mod mail;
+mod output_need;
 #[cfg(test)]
 mod proptests;
 mod record;
@@ -55,15 +56,13 @@ pub(crate) use self::input::{
     UnloadCause, WorkerInput,
 };
 pub(crate) use self::mail::{Announcement, Inbox, Mail, TaskConfig};
+pub(crate) use self::output_need::{OutputNeed, ReplyLengths};
 pub(crate) use self::record::{Charge, Compaction, HistoryEdit, PromptSetup, Record};
 use self::state::State;
 pub(crate) use self::transitions::CrashSuspicion;
 use crate::catalog::Catalog;
 use crate::store::{Entry, StoreError};
 use crate::{CallId, Permission, Progress, Spec, Status, Timestamp, ToolCall};
-
-/// The output tokens that a call reserves, indexed by how many unusable replies came before it.
-const OUTPUT_ALLOWANCES: [u64; 3] = [8_192, 32_768, 65_536];
 
 /// The result of folding a session's log.
 #[derive(Clone, Debug, PartialEq)]
@@ -120,10 +119,8 @@ impl Machine {
         &self.history
     }
 
-    /// The output tokens that a call reserves from a budget, which also cap its reply. The allowance grows
-    /// after a truncated or empty reply, so that a long answer can finish if the budget has room.
-    pub(crate) fn output_allowance(&self) -> u64 {
-        OUTPUT_ALLOWANCES[self.state.task.nudges.min(2) as usize]
+    pub(crate) fn output_need(&self) -> OutputNeed {
+        self.state.reply_lengths.need(self.state.task.nudges)
     }
 
     /// How many more live children `max_children` allows now.

@@ -22,7 +22,7 @@
 //! | [`send_mail`], [`prompt_store`], [`standing_approvals`] | Writes from outside a session's commits |
 //! | [`ownership`] | Which trees this process runs, and how it takes them over |
 //! | [`mailbox`], [`directory`] | A session's messages, and the sessions in memory |
-//! | [`budget`], [`events`] | Spending limits, and what subscribers see |
+//! | [`budget`], [`thinking_levels`], [`events`] | Spending limits, what models have refused, and what subscribers see |
 //! | [`services`] | Clients of the Journal, the lanes and the key pools |
 //! | [`retrying_store`], [`lifecycle`] | The store, and whether the supervisor is running |
 
@@ -42,4 +42,5 @@ mod send_mail;
 pub(crate) mod services;
 pub(crate) mod standing_approvals;
 pub(crate) mod target;
+mod thinking_levels;
 pub(crate) mod writes;

@@ -20,6 +20,7 @@ pub struct ScriptedModel {
     name: String,
     keys: Option<Keys>,
     window: Option<u64>,
+    max_output_tokens: Option<u64>,
     price: Option<Price>,
     script: Arc<Script>,
     turns: Arc<Mutex<Vec<Turn>>>,
@@ -54,7 +55,15 @@ impl ScriptedModel {
         F: Future<Output = Result<Reply, ModelError>> + Send + 'static,
     {
         let script = Arc::new(move |turn| Box::pin(script(turn)) as BoxFuture<'static, _>);
-        Self { name: "scripted".into(), keys: None, window: None, price: None, script, turns: Arc::default() }
+        Self {
+            name: "scripted".into(),
+            keys: None,
+            window: None,
+            max_output_tokens: None,
+            price: None,
+            script,
+            turns: Arc::default(),
+        }
     }
 
     /// Sets the model's name.
@@ -70,6 +79,11 @@ impl ScriptedModel {
     /// Sets its context window.
     pub fn with_window(self, tokens: u64) -> Self {
         Self { window: Some(tokens), ..self }
+    }
+
+    /// Sets the most tokens that one of its replies can have.
+    pub fn with_max_output_tokens(self, tokens: u64) -> Self {
+        Self { max_output_tokens: Some(tokens), ..self }
     }
 
     /// Sets its price.
@@ -95,6 +109,10 @@ impl Model for ScriptedModel {
 
     fn context_window(&self) -> Option<u64> {
         self.window
+    }
+
+    fn max_output_tokens(&self) -> Option<u64> {
+        self.max_output_tokens
     }
 
     fn price(&self) -> Option<Price> {

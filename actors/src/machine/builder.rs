@@ -12,7 +12,9 @@ use super::mail::{Inbox, Mail};
 use super::record::Record;
 use super::state::State;
 use crate::store::MailKind;
-use crate::{CompactionCause, Failure, FailureKind, SessionId, Spec, Status, Timestamp, Wait, WaitReason};
+use crate::{
+    CompactionCause, ErrorClass, Failure, FailureKind, SessionId, Spec, Status, Timestamp, Wait, WaitReason,
+};
 
 /// Builds one [`Decision`].
 ///
@@ -43,8 +45,8 @@ impl PendingOutcome {
         Self::Fail(Failure::new(kind, message))
     }
 
-    pub(super) fn wait(reason: WaitReason, until: Option<Timestamp>) -> Self {
-        Self::Wait(Wait { reason, until })
+    pub(super) fn wait_out(cause: ErrorClass, reason: WaitReason, until: Timestamp) -> Self {
+        Self::Wait(Wait { reason, until: Some(until), cause: Some(cause) })
     }
 }
 
@@ -82,7 +84,7 @@ impl<'a> DecisionBuilder<'a> {
     /// Whether the session has a lane slot and may start work. If not, it is queued or waits in quarantine.
     pub(super) fn take_slot(&mut self) -> bool {
         if self.env.is_quarantined && !self.env.stopping {
-            self.wait(Wait { reason: WaitReason::Quarantine, until: None });
+            self.wait(Wait::new(WaitReason::Quarantine, None));
             return false;
         }
         if !self.env.has_slot || self.env.stopping {
@@ -113,7 +115,7 @@ impl<'a> DecisionBuilder<'a> {
 
     pub(super) fn wait_for_children(&mut self) -> Flow {
         self.dismiss_questions();
-        self.wait(Wait { reason: WaitReason::Children, until: None })
+        self.wait(Wait::new(WaitReason::Children, None))
     }
 
     /// The number of children that are still working.

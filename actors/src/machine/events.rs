@@ -50,7 +50,9 @@ impl From<Record> for EventKind {
                 usage,
             },
             Record::Abandoned { .. } => Self::MessageAborted,
-            Record::ModelFailed { model, class, message, .. } => Self::ModelFailed { model, class, message },
+            Record::ModelFailed { model, class, message, usage, cost, .. } => {
+                Self::ModelFailed { model, class, message, usage, cost }
+            }
             Record::Compacting { cause } => Self::CompactionStart { cause },
             Record::Compacted(compaction) => Self::CompactionEnd {
                 result: compaction.result,

@@ -1,6 +1,6 @@
 //! Chooses what to try after a model call fails.
 //!
-//! The cheapest option comes first: a retry, another key, a lower thinking level, a compaction, and finally a
+//! The cheapest option comes first: a retry, another key, another thinking level, a compaction, and finally a
 //! fallback model.
 
 use std::collections::BTreeMap;
@@ -16,6 +16,10 @@ const FIRST_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_millis(1500);
 /// If a provider asks for a longer wait than this, a fallback model is used when there is one.
 const MAX_WAIT_WITH_FALLBACK: Duration = Duration::from_secs(60);
+/// When every model has failed and one is only overloaded, the session waits and starts over, for about an hour.
+const FIRST_OVERLOAD_WAIT: Duration = Duration::from_secs(2);
+const MAX_OVERLOAD_WAIT: Duration = Duration::from_secs(60);
+const MAX_OVERLOAD_WAITS: u32 = 64;
 /// The limit on compactions without a reply in between. Each aims to halve the history.
 const MAX_COMPACTIONS: u32 = 5;
 const MAX_COMPACTIONS_FOR_TIMEOUTS: u32 = 2;
@@ -31,6 +35,7 @@ const RESERVE_TOKENS: u64 = 20_000;
 pub(crate) struct Failover {
     tried: BTreeMap<String, ModelAttempts>,
     compactions: u32,
+    overload_waits: u32,
     /// The size of the history after the last compaction, in tokens.
     compacted_to: u64,
     /// How many levels of thinking each model has refused.
@@ -53,7 +58,7 @@ pub(crate) enum FailoverAction {
     Retry,
     /// Retry at once, because the key is now in cooldown or its token is being renewed.
     Rotate,
-    /// Retry with the next lower thinking level.
+    /// Retry with the nearest thinking level that has not been refused.
     StepDown,
     Compact,
     /// Give up on this model and try the next.
@@ -91,6 +96,7 @@ impl Failover {
         match error.class {
             _ if error.is_local && retries < MAX_RETRIES => FailoverAction::Retry,
             _ if error.is_local => FailoverAction::Stop,
+            ErrorClass::ContentFilter if error.is_for_model => FailoverAction::FallBack,
             ErrorClass::ContentFilter => FailoverAction::Stop,
             _ if failures as usize + 1 >= failure_limit(context.keys) => FailoverAction::FallBack,
             // Another key may have a higher limit.
@@ -103,6 +109,10 @@ impl Failover {
             ErrorClass::Timeout if is_large && self.compactions < MAX_COMPACTIONS_FOR_TIMEOUTS => {
                 FailoverAction::Compact
             }
+            // The quick retries have been tried, and more would only add to the load.
+            ErrorClass::Overloaded if self.overload_waits > 0 && !context.serves_others => {
+                FailoverAction::FallBack
+            }
             _ if error.is_passing && retries < retry_limit(error, context) => FailoverAction::Retry,
             _ => FailoverAction::FallBack,
         }
@@ -113,20 +123,38 @@ impl Failover {
         tried.failures += 1;
         match action {
             FailoverAction::Retry => tried.retries += 1,
-            FailoverAction::StepDown => *self.thinking_steps.entry(model.into()).or_default() += 1,
+            FailoverAction::StepDown => {
+                let steps = self.thinking_steps.entry(model.into()).or_default();
+                *steps = steps.saturating_add(1);
+            }
             FailoverAction::FallBack | FailoverAction::Stop => tried.given_up = Some((class, message.into())),
             FailoverAction::Rotate | FailoverAction::Compact => {}
         }
     }
 
-    /// Returns to the first model. This happens after a reply, a steer or the end of a task.
+    /// Returns to the first model. This happens after a steer or the end of a task.
     pub(super) fn reset(&mut self) {
+        self.replied();
         self.tried.clear();
+    }
+
+    /// Returns to the first model that has not declined the task. One that has would decline each turn, at a price.
+    pub(super) fn replied(&mut self) {
+        self.tried.retain(|_, tried| tried.was_given_up_for(ErrorClass::ContentFilter));
         self.compactions = 0;
+        self.overload_waits = 0;
+    }
+
+    /// How long to wait before starting over, if a model was given up only because it is overloaded.
+    pub(super) fn overload_wait(&self) -> Option<Duration> {
+        let is_overloaded = self.tried.values().any(|tried| tried.was_given_up_for(ErrorClass::Overloaded));
+        (is_overloaded && self.overload_waits < MAX_OVERLOAD_WAITS)
+            .then(|| exponential_backoff(FIRST_OVERLOAD_WAIT, self.overload_waits, MAX_OVERLOAD_WAIT))
     }
 
     /// Forgets transient failures after a cooldown, since a server that was down may be back by then.
     pub(super) fn after_cooldown(&mut self) {
+        self.overload_waits += u32::from(self.overload_wait().is_some());
         self.tried.retain(|_, tried| !tried.given_up.as_ref().is_some_and(|(class, _)| class.is_transient()));
         for tried in self.tried.values_mut().filter(|tried| tried.given_up.is_none()) {
             tried.failures = 0;
@@ -146,9 +174,14 @@ impl Failover {
             && self.compactions < MAX_COMPACTIONS
     }
 
-    /// The thinking level to ask of this model, allowing for the levels that it has refused.
-    pub(crate) fn thinking(&self, model: &str, wanted: Option<Thinking>) -> Option<Thinking> {
-        wanted?.lowered(self.thinking_steps.get(model).copied().unwrap_or(0))
+    /// How many thinking levels this model has refused the session.
+    pub(crate) fn thinking_refusals(&self, model: &str) -> u8 {
+        self.thinking_steps.get(model).copied().unwrap_or(0)
+    }
+
+    /// Whether this model has failed since the last reply.
+    pub(crate) fn has_failed(&self, model: &str) -> bool {
+        self.tried.contains_key(model)
     }
 
     pub(super) fn retries(&self, model: &str) -> u32 {
@@ -169,6 +202,12 @@ impl Failover {
         let advice =
             if is_too_long { " (shorten the task, or use a model with a larger window)" } else { "" };
         Some(format!("{model} failed{times} ({class}): {message}{advice}"))
+    }
+}
+
+impl ModelAttempts {
+    fn was_given_up_for(&self, class: ErrorClass) -> bool {
+        self.given_up.as_ref().is_some_and(|(cause, _)| *cause == class)
     }
 }
 

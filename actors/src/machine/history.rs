@@ -84,6 +84,9 @@ impl History {
             self.task = self.messages.len();
             self.steer = None;
         }
+        if let Record::Replied { model, native_refused: true, .. } = record {
+            self.drop_native_of(model);
+        }
         match record {
             Record::Received { text, images, .. } => {
                 self.push(Message::User { text: text.clone(), images: images.clone() })
@@ -157,6 +160,17 @@ impl History {
             };
         }
         memos
+    }
+
+    /// The new reply was signed over a history without that data, so it must never be sent again.
+    fn drop_native_of(&mut self, refusing_model: &str) {
+        for message in Arc::make_mut(&mut self.messages) {
+            if let Message::Assistant { model, native, .. } = message
+                && model == refusing_model
+            {
+                *native = None;
+            }
+        }
     }
 
     fn push(&mut self, message: Message) {

@@ -148,6 +148,7 @@ impl<'a> LogBuilder<'a> {
             text: self.clean(reply.text, MAX_REPLY_BYTES).into(),
             thinking: self.clean(reply.thinking, MAX_REPLY_BYTES),
             native: None,
+            native_refused: false,
             cut_off: false,
             call_as_text: false,
             usage,

@@ -10,7 +10,7 @@ use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::{
-    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, WaitReason,
+    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, Usage, WaitReason,
     Worktree,
 };
 
@@ -93,10 +93,24 @@ pub(crate) enum WorkerInput {
 /// The result of a model call or a compaction. `assumed` estimates the cost that the provider did not report.
 #[derive(Debug)]
 pub(crate) enum ModelOutcome {
-    Replied { model: String, reply: Reply, cost: Option<Money> },
+    Replied {
+        model: String,
+        reply: Reply,
+        cost: Option<Money>,
+    },
     Compacted(Compaction),
-    Failed { model: String, error: ModelError, remedy: FailoverAction, assumed: Spend, window: Option<u64> },
-    Aborted { assumed: Spend },
+    Failed {
+        model: String,
+        error: ModelError,
+        remedy: FailoverAction,
+        usage: Usage,
+        cost: Option<Money>,
+        assumed: Spend,
+        window: Option<u64>,
+    },
+    Aborted {
+        assumed: Spend,
+    },
     NotSent(NotSent),
 }
 

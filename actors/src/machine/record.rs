@@ -70,6 +70,9 @@ pub(crate) enum Record {
         thinking: String,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         native: Option<String>,
+        /// The provider refused the `native` data of this model's earlier replies.
+        #[serde(default, skip_serializing_if = "is_default")]
+        native_refused: bool,
         #[serde(default, skip_serializing_if = "is_default")]
         cut_off: bool,
         /// Whether the text ends with a tool call, and so is no answer.
@@ -90,6 +93,10 @@ pub(crate) enum Record {
         message: String,
         remedy: FailoverAction,
         assumed: Spend,
+        #[serde(default, skip_serializing_if = "is_default")]
+        usage: Usage,
+        #[serde(default, skip_serializing_if = "is_default")]
+        cost: Option<Money>,
     },
     Compacting {
         cause: CompactionCause,
@@ -270,7 +277,7 @@ impl PromptSetup {
     }
 }
 
-/// The cost of a model call made by a tool, a hook or an outside agent. Its JSON is part of the stored format.
+/// The cost of a model call that is not a turn of the conversation, such as a tool's. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Charge {
     pub(crate) model: String,

@@ -10,6 +10,7 @@ use super::children::Children;
 use super::failover::Failover;
 use super::loop_detection::LoopDetector;
 use super::mail::Announcement;
+use super::output_need::ReplyLengths;
 use super::record::{Compaction, Nudge, PromptSetup, Record, ReopenCause};
 use crate::types::message::estimate_message;
 use crate::types::time::millis;
@@ -47,6 +48,7 @@ pub(super) struct State {
     pub(super) last: LastMessage,
     /// The number of replies recorded so far.
     pub(super) replies: u32,
+    pub(super) reply_lengths: ReplyLengths,
     /// The size of the history, in tokens.
     pub(super) context_tokens: u64,
     /// Whether `context_tokens` comes from reported usage, and so includes the system prompt and the tools.
@@ -205,7 +207,8 @@ impl State {
                 self.unscreened_steer = None;
             }
             Record::Replied { text, calls, cut_off, call_as_text, usage, cost, .. } => {
-                self.failover.reset();
+                self.failover.replied();
+                self.reply_lengths.observe(usage.output_tokens, *cut_off);
                 self.close_request(Spend::default());
                 self.progress.bill(*usage, *cost);
                 self.reset_attempts();
@@ -217,8 +220,9 @@ impl State {
                 self.close_request(*assumed);
                 self.task.turns += u32::from(*spent_turn);
             }
-            Record::ModelFailed { model, class, message, remedy, assumed } => {
+            Record::ModelFailed { model, class, message, remedy, assumed, usage, cost } => {
                 self.close_request(*assumed);
+                self.progress.bill(*usage, *cost);
                 self.failover.failed(model, *class, message, *remedy);
             }
             Record::Compacting { cause } => self.compacting = Some(*cause),

@@ -23,6 +23,7 @@ use super::services::journal::Journal;
 use super::services::key_pools::KeyPools;
 use super::services::lanes::Lanes;
 use super::standing_approvals::StandingApprovals;
+use super::thinking_levels::ThinkingRefusals;
 use crate::catalog::Catalog;
 use crate::store::Store;
 
@@ -51,6 +52,7 @@ pub(crate) struct Runtime {
     pub(crate) journal: Arc<Journal>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) key_pools: Arc<KeyPools>,
+    pub(crate) thinking_refusals: Arc<ThinkingRefusals>,
 
     pub(crate) trees: Arc<Trees>,
     pub(crate) tracked: Arc<TrackedTrees>,
@@ -122,6 +124,7 @@ impl Runtime {
             prompts: PromptStore { catalog: catalog.clone(), store: store.clone(), journal: journal.clone() },
             approvals: StandingApprovals { store: store.clone(), journal: journal.clone() },
             key_pools: Arc::default(),
+            thinking_refusals: Arc::default(),
             observer_permits: Semaphore::new(MAX_CONCURRENT_OBSERVERS),
             catalog,
             lifecycle,

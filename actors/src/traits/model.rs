@@ -9,6 +9,7 @@ use async_trait::async_trait;
 pub use self::keys::{Key, KeyHealth, KeyRest, Keys, Token, TokenSource};
 use crate::{
     BoxError, Message, ModelError, Price, Reply, SecretString, SessionId, Settings, Thinking, ToolDefinition,
+    Usage,
 };
 
 /// A language model.
@@ -141,8 +142,13 @@ pub struct Request<'a> {
     pub tools: &'a [ToolDefinition],
     /// An upper estimate of the tokens in the system prompt, the history and the tools.
     pub input_tokens: u64,
-    /// The limit on output tokens, if a budget requires one.
+    /// The limit on output tokens, if a budget requires one. The budget holds only if the reply keeps to it.
     pub max_output_tokens: Option<u64>,
+    /// The output tokens that this reply may well need, judging by the session's earlier ones. A model that chooses a
+    /// limit of its own should allow this many if it can.
+    pub needed_output_tokens: u64,
+    /// Whether an output limit has truncated an earlier reply of the session.
+    pub was_cut_off: bool,
     /// The thinking level. `None` leaves it to the provider.
     pub thinking: Option<Thinking>,
     /// The key to use, if the model has [`Keys`].
@@ -157,6 +163,7 @@ pub(crate) enum Delta<'a> {
     Began,
     Text(&'a str),
     Thinking(&'a str),
+    Usage(Usage),
 }
 
 impl Request<'_> {
@@ -174,5 +181,10 @@ impl Request<'_> {
     /// to learn whether a key has recovered can then continue before this call ends.
     pub fn stream_began(&self) {
         (self.on_delta)(Delta::Began);
+    }
+
+    /// Passes on the provider's count for this call so far. The last one is charged if the call fails or is cancelled.
+    pub fn report_usage(&self, usage: Usage) {
+        (self.on_delta)(Delta::Usage(usage));
     }
 }

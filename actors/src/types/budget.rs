@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::{Failure, Money, Price, is_default};
 
 /// The smallest output limit for a call. Some providers refuse less, and no useful reply would fit.
-const MIN_OUTPUT_TOKENS: u64 = 16;
+pub(crate) const MIN_OUTPUT_TOKENS: u64 = 16;
 
 pub(crate) const NO_PRICE: &str = "it has no price, so max_cost could not be kept; give it one";
 
@@ -138,26 +138,35 @@ impl Budget {
     pub(crate) fn trim(
         self,
         spent: Spend,
-        mut call: CallEstimate,
+        call: CallEstimate,
         scope: BudgetScope,
     ) -> Result<CallEstimate, BudgetError> {
-        if let Some(max) = self.max_tokens {
-            let left = max.saturating_sub(spent.tokens);
-            call.output = call.output.min(left.saturating_sub(call.input));
-            if call.output < MIN_OUTPUT_TOKENS {
-                return Err(BudgetError::Tokens { scope, input: call.input, left, max });
-            }
+        let min = CallEstimate { output: MIN_OUTPUT_TOKENS, ..call }.spend();
+        if let Some(max) = self.max_tokens
+            && let left = max.saturating_sub(spent.tokens)
+            && min.tokens > left
+        {
+            return Err(BudgetError::Tokens { scope, input: call.input, left, max });
         }
-        if let Some(max) = self.max_cost {
-            let left = max - spent.cost;
-            let min = CallEstimate { output: MIN_OUTPUT_TOKENS, ..call }.spend().cost;
-            if min > left {
-                return Err(BudgetError::Cost { scope, min, left, max });
-            }
-            let for_output = left - CallEstimate { output: 0, ..call }.spend().cost;
-            call.output = call.output.min(call.price.ceiling(call.input).output.tokens_for(for_output));
+        if let Some(max) = self.max_cost
+            && min.cost > max - spent.cost
+        {
+            return Err(BudgetError::Cost { scope, min: min.cost, left: max - spent.cost, max });
         }
-        Ok(call)
+        Ok(CallEstimate { output: call.output.min(self.output_in_share(spent, call, 1)), ..call })
+    }
+
+    /// The most output that fits, beside the call's input, in one of `parts` equal parts of what `used` leaves.
+    pub(crate) fn output_in_share(self, used: Spend, call: CallEstimate, parts: u64) -> u64 {
+        let part = |whole: u64| whole / parts.max(1);
+        let input = CallEstimate { output: 0, ..call }.spend();
+        let by_tokens =
+            self.max_tokens.map(|max| part(max.saturating_sub(used.tokens)).saturating_sub(input.tokens));
+        let by_cost = self.max_cost.map(|max| {
+            let share = Money::from_billionths(part((max - used.cost).as_billionths()));
+            call.price.ceiling(call.input).output.tokens_for(share - input.cost)
+        });
+        by_tokens.into_iter().chain(by_cost).min().unwrap_or(u64::MAX)
     }
 }
 

@@ -90,9 +90,9 @@ pub enum EventKind {
     /// The model call was postponed or interrupted. Discard its deltas.
     #[non_exhaustive]
     MessageAborted,
-    /// The model call failed. Discard its deltas.
+    /// The model call failed. Discard its deltas. `usage` is what the provider had reported by then.
     #[non_exhaustive]
-    ModelFailed { model: String, class: ErrorClass, message: String },
+    ModelFailed { model: String, class: ErrorClass, message: String, usage: Usage, cost: Option<Money> },
     /// A compaction of the history began.
     #[non_exhaustive]
     CompactionStart { cause: CompactionCause },
@@ -133,7 +133,7 @@ pub enum EventKind {
         #[serde(default, skip_serializing_if = "crate::is_default")]
         out_of_agents: bool,
     },
-    /// A tool, a hook or an outside agent used a model, and the session was charged.
+    /// A tool, a hook, an outside agent or a failed attempt at a summary used a model, and the session was charged.
     #[non_exhaustive]
     Consulted { model: String, usage: Usage, cost: Option<Money> },
     /// A tool call is waiting for the user's approval. If `call` is absent, it is the session's check that

@@ -130,6 +130,9 @@ pub struct Reply {
     /// Opaque data that the provider needs back with this reply, such as signed thinking. The kernel stores
     /// it, and drops it when it edits the history or the calls.
     pub native: Option<String>,
+    /// Whether the provider refused the `native` data of this model's earlier replies, so that the request was sent
+    /// without it. The kernel then drops that data from the history.
+    pub native_refused: bool,
     /// Whether the output limit truncated the reply. If so, none of its calls runs.
     pub cut_off: bool,
     /// The usage that the provider reported. If it is zero, the kernel records its own estimate.

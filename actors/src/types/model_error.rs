@@ -16,6 +16,8 @@ pub struct ModelError {
     pub class: ErrorClass,
     /// The cause, and what a person can do about it. The kernel redacts keys from it.
     pub message: String,
+    /// The HTTP status with which the provider refused the request, if it did so before any reply began.
+    pub status: Option<u16>,
     /// How long the provider asked us to wait.
     pub retry_after: Option<Duration>,
     /// Whether the error is transient, so that the same request may succeed. The default depends on the
@@ -26,6 +28,9 @@ pub struct ModelError {
     pub is_local: bool,
     /// Whether this request alone exceeds a rate limit, so that waiting will not help.
     pub is_too_large: bool,
+    /// Whether an authentication, billing or content error concerns only this model. If so, the key stays in use for
+    /// other models, and a fallback may answer what this one declined.
+    pub is_for_model: bool,
 }
 
 impl ModelError {
@@ -34,10 +39,12 @@ impl ModelError {
         Self {
             class,
             message: message.into(),
+            status: None,
             retry_after: None,
             is_passing: class.is_transient(),
             is_local: false,
             is_too_large: false,
+            is_for_model: false,
         }
     }
 
@@ -61,9 +68,9 @@ pub enum ErrorClass {
     RateLimit,
     /// Authentication failed. The next key is tried.
     Auth,
-    /// The key has no credit. The next key is tried.
+    /// The key has no credit, or has reached a spending limit. The next key is tried.
     Billing,
-    /// The provider is too busy. The call is retried.
+    /// The provider is too busy. The call is retried, for up to an hour if no other model answers.
     Overloaded,
     /// The provider or the connection to it failed. The call is retried.
     Server,
@@ -73,9 +80,9 @@ pub enum ErrorClass {
     ModelNotFound,
     /// The request does not fit the model's window. The history is compacted.
     ContextOverflow,
-    /// The model does not support the thinking level. The next lower one is tried.
+    /// The model does not support the thinking level. The nearest other one is tried.
     ThinkingUnsupported,
-    /// The provider refused the content. The session ends.
+    /// The provider refused the content. The session ends, unless the refusal is [this model's own](ModelError::is_for_model).
     ContentFilter,
     /// The provider refused the request for another reason. The next model is tried.
     BadRequest,

@@ -9,7 +9,8 @@ use serde_json::Value;
 
 use crate::types::display_as_stored;
 use crate::{
-    Approval, Budget, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage, is_default,
+    Approval, Budget, ErrorClass, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage,
+    is_default,
 };
 
 /// Named values that are stored with a session and inherited by its children, such as its working directory.
@@ -329,9 +330,16 @@ pub struct Wait {
     pub reason: WaitReason,
     /// When the wait ends, if that is known.
     pub until: Option<Timestamp>,
+    /// The class of the provider's error that it waits out, if any.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<ErrorClass>,
 }
 
 impl Wait {
+    pub(crate) fn new(reason: WaitReason, until: Option<Timestamp>) -> Self {
+        Self { reason, until, cause: None }
+    }
+
     /// Whether the wait ends with another session's call, which only this process can observe.
     pub(crate) fn is_on_other_calls(self) -> bool {
         self.until.is_none() && matches!(self.reason, WaitReason::Cooldown | WaitReason::Budget)
@@ -347,7 +355,7 @@ pub enum WaitReason {
     Children,
     /// It waits to retry a failed model call, or to restart after a failure.
     Backoff,
-    /// It waits for a rate-limited key. If the wait has no end time, another call is probing the key.
+    /// It waits for a rate-limited key or an overloaded model. If the wait has no end time, another call is probing the key.
     Cooldown,
     /// It waits for other calls to release their budget reservations.
     Budget,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::types::display_as_stored;
 
-/// How much a model reasons before it answers. If a model refuses a level, the next lower one is tried.
+/// How much a model reasons before it answers. If a model lacks a level, the nearest that it accepts is used.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -28,10 +28,14 @@ impl Thinking {
     const LEVELS: [Self; 7] =
         [Self::Off, Self::Minimal, Self::Low, Self::Medium, Self::High, Self::XHigh, Self::Max];
 
-    /// The level this many steps lower. Below `Off` is `None`, which omits the setting for a model that must
-    /// think or does not support it.
-    pub(crate) fn lowered(self, steps: u8) -> Option<Self> {
-        Some(Self::LEVELS[(self as usize).checked_sub(steps.into())?])
+    /// The level to ask for in place of this one, once `refusals` others have been refused. The nearest comes first,
+    /// and the lower of two that are equally near. Any thinking is nearer than `Off`. `None` omits the setting.
+    pub(crate) fn substitute(self, accepted: Option<&[Self]>, refusals: u8) -> Option<Self> {
+        let mut levels = accepted.unwrap_or(&Self::LEVELS).to_vec();
+        levels.sort_by_key(|level| {
+            (*level == Self::Off && self != Self::Off, (*level as u8).abs_diff(self as u8), *level)
+        });
+        levels.get(usize::from(refusals)).copied()
     }
 }
 

@@ -146,7 +146,15 @@ impl World {
                 let error = ModelError::new(class, text);
                 self.report_model(who, |failover| {
                     let remedy = failover.action_for(&model, &error, FailureContext::default());
-                    ModelOutcome::Failed { model, error, remedy, assumed: Spend::default(), window: None }
+                    ModelOutcome::Failed {
+                        model,
+                        error,
+                        remedy,
+                        usage: Default::default(),
+                        cost: None,
+                        assumed: Spend::default(),
+                        window: None,
+                    }
                 })?;
             }
             Action::Returns(who, ok) => {

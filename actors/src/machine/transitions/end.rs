@@ -90,7 +90,7 @@ impl DecisionBuilder<'_> {
         let has_failed = !matches!(&ending, Ending::Settle { outcome, .. } if outcome.error.is_none());
         self.cancel_calls(if has_failed { "a failure" } else { "a kill" });
         if self.live_children() > 0 {
-            return self.wait(Wait { reason: WaitReason::Children, until: None });
+            return self.wait(Wait::new(WaitReason::Children, None));
         }
         self.read_mail(&[MailKind::Announcement]);
         match ending {
@@ -104,7 +104,7 @@ impl DecisionBuilder<'_> {
                 if !self.env.stopping {
                     self.decision.effects.push(Effect::CloseWorktree);
                 }
-                self.wait(Wait { reason: WaitReason::Worktree, until: None })
+                self.wait(Wait::new(WaitReason::Worktree, None))
             }
             Ending::Settle { mut outcome, is_final } => {
                 if has_failed && !self.state.task.reports.is_empty() {
@@ -123,7 +123,7 @@ impl DecisionBuilder<'_> {
         for child in self.state.children.idle.clone() {
             self.post(child, Mail::Kill(reason));
         }
-        self.record(Record::Waiting(Wait { reason: WaitReason::Children, until: None }));
+        self.record(Record::Waiting(Wait::new(WaitReason::Children, None)));
         Flow::Done
     }
 

@@ -22,8 +22,10 @@ impl DecisionBuilder<'_> {
         match action {
             FailoverAction::Rotate | FailoverAction::StepDown => None,
             FailoverAction::Retry => {
-                let delay = error.retry_after.unwrap_or_else(|| self.backoff(model));
-                Some(PendingOutcome::wait(WaitReason::Backoff, Some(self.env.now + delay)))
+                let delay = error
+                    .retry_after
+                    .unwrap_or_else(|| self.jittered(failover.backoff(model), failover.retries(model)));
+                Some(PendingOutcome::wait_out(error.class, WaitReason::Backoff, self.env.now + delay))
             }
             FailoverAction::Compact if error.class == ErrorClass::Timeout => {
                 Some(PendingOutcome::Compact(CompactionCause::Timeout, window))
@@ -35,16 +37,27 @@ impl DecisionBuilder<'_> {
             FailoverAction::FallBack => {
                 let routes = self.env.setup.routes(&self.spec);
                 let tried: Option<Vec<_>> = routes.map(|route| failover.given_up(route)).collect();
-                Some(PendingOutcome::fail(FailureKind::Provider, tried?.join("; then ")))
+                Some(self.out_of_models(tried?.join("; then "), error.retry_after))
             }
         }
     }
 
+    /// No model can be asked now, for the reasons in `message`. That ends the task, unless one is only overloaded.
+    pub(super) fn out_of_models(&self, message: String, retry_after: Option<Duration>) -> PendingOutcome {
+        match self.state.failover.overload_wait() {
+            Some(wait) => {
+                let until = self.env.now + self.jittered(wait, 0).max(retry_after.unwrap_or_default());
+                PendingOutcome::wait_out(ErrorClass::Overloaded, WaitReason::Cooldown, until)
+            }
+            None => PendingOutcome::fail(FailureKind::Provider, message),
+        }
+    }
+
     /// The jitter is derived from the session's id, which spreads out siblings and keeps the decision pure.
-    fn backoff(&self, model: &str) -> Duration {
+    fn jittered(&self, delay: Duration, retries: u32) -> Duration {
         let mut hasher = DefaultHasher::new();
-        (self.spec.id, self.state.replies, self.state.failover.retries(model)).hash(&mut hasher);
+        (self.spec.id, self.state.replies, retries).hash(&mut hasher);
         let spread = fastrand::Rng::with_seed(hasher.finish()).f64() * 2.0 - 1.0;
-        self.state.failover.backoff(model).mul_f64(1.0 + JITTER * spread)
+        delay.mul_f64(1.0 + JITTER * spread)
     }
 }

@@ -23,7 +23,7 @@ impl DecisionBuilder<'_> {
             Ok(Join::Over(summary)) => self.finish_call(call, Ok(summary)),
             Ok(Join::WaitUntil(until)) => {
                 self.dismiss_questions();
-                return self.wait(Wait { reason: WaitReason::Children, until });
+                return self.wait(Wait::new(WaitReason::Children, until));
             }
             Err(error) => self.finish_call(call, Err(error.to_string())),
         }

@@ -29,7 +29,7 @@ impl DecisionBuilder<'_> {
             }
             Some(_) => "A message came, which follows. It may be your answer.".into(),
             None if self.time_warning().is_some() => format!("No answer came in time. {USE_JUDGMENT}"),
-            None => return self.wait(Wait { reason: WaitReason::Answer, until: None }),
+            None => return self.wait(Wait::new(WaitReason::Answer, None)),
         };
         self.finish_call(call, Ok(result));
         Flow::Continue

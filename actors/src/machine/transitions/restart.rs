@@ -38,7 +38,7 @@ impl DecisionBuilder<'_> {
 
     pub(crate) fn start_over(&mut self, cause: String, not_before: Timestamp) -> Flow {
         if not_before > self.env.now {
-            return self.wait(Wait { reason: WaitReason::Backoff, until: Some(not_before) });
+            return self.wait(Wait::new(WaitReason::Backoff, Some(not_before)));
         }
         self.remove_all_mail(&[MailKind::Question]);
         self.record(Record::StartedOver { cause });

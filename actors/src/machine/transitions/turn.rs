@@ -10,7 +10,8 @@ use crate::machine::state::{LastMessage, WorktreeState};
 use crate::machine::{Compaction, Effect, ModelOutcome, NotSent, Record};
 use crate::store::MailKind;
 use crate::{
-    CallId, CompactionCause, Failure, FailureKind, Money, Reply, Settings, Spend, ToolCall, WaitReason,
+    CallId, CompactionCause, ErrorClass, Failure, FailureKind, Money, Reply, Settings, Spend, ToolCall, Wait,
+    WaitReason,
 };
 
 const MAX_NUDGES: u32 = 2;
@@ -137,13 +138,15 @@ impl DecisionBuilder<'_> {
         match outcome {
             ModelOutcome::Replied { model, reply, cost } => self.record_reply(model, reply, *cost),
             ModelOutcome::Compacted(compaction) => self.finish_compaction(compaction.clone()),
-            ModelOutcome::Failed { model, error, remedy, assumed, window } => {
+            ModelOutcome::Failed { model, error, remedy, usage, cost, assumed, window } => {
                 self.record(Record::ModelFailed {
                     model: model.clone(),
                     class: error.class,
                     message: error.message.clone(),
                     remedy: *remedy,
                     assumed: *assumed,
+                    usage: *usage,
+                    cost: *cost,
                 });
                 self.pending = self.after_failure(model, error, *remedy, *window);
             }
@@ -152,17 +155,15 @@ impl DecisionBuilder<'_> {
                 self.abandon(Spend::default(), false);
                 self.pending = match why {
                     NotSent::Cancelled => None,
-                    NotSent::HeldBack(reason) => Some(PendingOutcome::wait(*reason, None)),
+                    NotSent::HeldBack(reason) => Some(PendingOutcome::Wait(Wait::new(*reason, None))),
                     NotSent::RateLimited(until) => {
-                        Some(PendingOutcome::wait(WaitReason::Cooldown, Some(*until)))
+                        Some(PendingOutcome::wait_out(ErrorClass::RateLimit, WaitReason::Cooldown, *until))
                     }
                     NotSent::NearWindow(window) => {
                         Some(PendingOutcome::Compact(CompactionCause::Window, Some(*window)))
                     }
                     NotSent::OverBudget(error) => Some(PendingOutcome::Fail(error.into())),
-                    NotSent::NoRoute(message) => {
-                        Some(PendingOutcome::fail(FailureKind::Provider, message.clone()))
-                    }
+                    NotSent::NoRoute(message) => Some(self.out_of_models(message.clone(), None)),
                 };
             }
         }
@@ -194,6 +195,7 @@ impl DecisionBuilder<'_> {
             calls: calls.collect(),
             thinking: reply.thinking.clone(),
             native: reply.native.clone().filter(|_| !reply.cut_off),
+            native_refused: reply.native_refused,
             cut_off: reply.cut_off,
             call_as_text,
             usage: reply.usage,

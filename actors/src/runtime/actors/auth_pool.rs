@@ -21,7 +21,7 @@ use crate::runtime::services::key_pools::{
 use crate::runtime::writes::encode;
 use crate::store::Write;
 use crate::types::time::ClockReading;
-use crate::{Key, KeyHealth, KeyRest, SessionId, Timestamp};
+use crate::{ErrorClass, Key, KeyHealth, KeyRest, SessionId, Timestamp};
 
 /// A model that answered another session within this time is assumed to be up.
 const RECENT_ANSWER: Duration = Duration::from_secs(30);
@@ -119,9 +119,8 @@ impl AuthPoolActor {
                 key.health = key_health::decode(note);
                 key.last_read_note.clone_from(note);
                 // Whoever restarted the process may have fixed the account first, so a refused key gets one try.
-                if !key.was_read
-                    && let Some(refusal) = &mut key.health.refusal
-                {
+                let rests = key.health.refusal.iter_mut().chain(key.health.limits.values_mut());
+                for refusal in rests.filter(|rest| !key.was_read && rest.class != ErrorClass::RateLimit) {
                     refusal.last_resort_at = Timestamp::default();
                 }
             }
@@ -199,7 +198,7 @@ impl State {
                 }
                 model.is_probed |= lease.probes_model;
                 return Ok(KeyLease::new(pool, lease, index, model.serves_others_than(session, now)));
-            } else if let Some(refusal) = &key.health.refusal {
+            } else if let Some(refusal) = key.health.refusal_for(&name) {
                 unavailable.refusals.push(describe_refusal(&keys[index], refusal));
             } else {
                 unavailable.until = unavailable.until.into_iter().chain(ready_at).min();

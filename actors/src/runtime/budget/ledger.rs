@@ -7,17 +7,20 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::contenders::Contenders;
+use super::request::ReservationRequest;
 use crate::machine::{AgentQuota, Decision};
 use crate::runtime::retrying_store::RetryingStore;
 use crate::store::{Commit, Query, StoreError};
-use crate::types::budget::{BudgetError, BudgetScope, CallEstimate};
-use crate::{Budget, Price, SessionId, Spec, Spend};
+use crate::types::budget::{BudgetError, BudgetScope};
+use crate::{Budget, Row, SessionId, Spec, Spend, Status};
 
 pub(crate) struct Ledger {
     tree: SessionId,
     /// What the supervisor allows any tree, besides the root's own budget.
     global_limits: Budget,
     accounts: Mutex<Accounts>,
+    contenders: Mutex<Contenders>,
     freed: Notify,
     /// Blocked calls queue on this lock, so that one release wakes only one of them.
     queue: tokio::sync::Mutex<()>,
@@ -37,15 +40,8 @@ struct Account {
 struct Limit<'a> {
     budget: Budget,
     account: &'a Account,
-    is_whole_tree: bool,
-}
-
-/// The tokens that a call would use if no budget limited it.
-#[derive(Clone, Copy)]
-pub(crate) struct ReservationRequest {
-    pub(crate) input: u64,
-    pub(crate) output: u64,
-    pub(crate) price: Option<Price>,
+    /// The top session of the account's subtree.
+    top: SessionId,
 }
 
 /// What is set aside for one call. Drop it only after the call's cost has been charged.
@@ -70,25 +66,6 @@ pub(crate) struct SpawnReservation<'a> {
     count: u32,
 }
 
-impl ReservationRequest {
-    /// Cuts the output down to what this budget allows, or says why it allows no call.
-    pub(super) fn within(
-        self,
-        budget: Budget,
-        spent: Spend,
-        scope: BudgetScope,
-    ) -> Result<Self, BudgetError> {
-        if budget.max_cost.is_some() && self.price.is_none() {
-            return Err(BudgetError::NoPrice);
-        }
-        Ok(Self { output: budget.trim(spent, self.estimate(), scope)?.output, ..self })
-    }
-
-    pub(super) fn estimate(self) -> CallEstimate {
-        CallEstimate { input: self.input, output: self.output, price: self.price.unwrap_or_default() }
-    }
-}
-
 impl Ledger {
     pub(crate) fn new(tree: SessionId, global_limits: Budget, budget: Budget, spent: Spend) -> Self {
         let accounts = Accounts::from([(tree, Account { budget, spent, ..Account::default() })]);
@@ -96,6 +73,7 @@ impl Ledger {
             tree,
             global_limits,
             accounts: Mutex::new(accounts),
+            contenders: Mutex::default(),
             freed: Notify::new(),
             queue: Default::default(),
         }
@@ -116,8 +94,18 @@ impl Ledger {
         Ok(())
     }
 
+    /// Takes note of a session that an earlier owner of the tree left unfinished.
+    pub(crate) fn recover(&self, row: &Row) {
+        self.contenders.lock().update(&row.spec, row.status, row.progress.waiting);
+    }
+
     /// Applies a stored commit of this session.
     pub(crate) fn charge(&self, spec: &Spec, commit: &Commit) {
+        let mut contenders = self.contenders.lock();
+        contenders.update(spec, commit.status, commit.progress.waiting);
+        commit.children.iter().for_each(|child| contenders.update(child, Status::Queued, None));
+        drop(contenders);
+
         let mut accounts = self.accounts.lock();
         if let Some(changed) = &commit.spec
             && (changed.parent.is_none() || changed.budget != Budget::default())
@@ -140,10 +128,10 @@ impl Ledger {
     ) -> (Decision, SpawnReservation<'a>) {
         let mut accounts = self.accounts.lock();
         let started = accounts.get(&self.tree).map_or(0, |tree| tree.spent.agents);
-        let quotas = self.limits(&accounts, spec).filter_map(|Limit { budget, account, is_whole_tree }| {
+        let quotas = self.limits(&accounts, spec).filter_map(|Limit { budget, account, top }| {
             let limit = budget.max_agents?;
             let room = limit.saturating_sub(account.spent.agents);
-            Some(AgentQuota { started, room, limit, is_tree_limit: is_whole_tree })
+            Some(AgentQuota { started, room, limit, is_tree_limit: top == self.tree })
         });
         let tightest = quotas.min_by_key(|quota| quota.room);
         let decision =
@@ -153,12 +141,13 @@ impl Ledger {
         (decision, SpawnReservation { ledger: self, parent: spec, count })
     }
 
-    /// Reserves the input, and as much of the output as is left. `held` is released under the same lock, so no
-    /// other call can take what it had set aside.
+    /// Reserves the input, and the output that fits the call's share of each budget. At most `slots` sessions run at
+    /// once. `held` is released under the same lock, so no other call can take what it had set aside.
     pub(super) fn reserve(
         self: &Arc<Self>,
         spec: &Spec,
         mut request: ReservationRequest,
+        slots: u64,
         mut held: Option<Reservation>,
     ) -> Result<Reservation, Denial> {
         let mut accounts = self.accounts.lock();
@@ -177,8 +166,11 @@ impl Ledger {
             });
         }
         for limit in &limits {
-            let scope = if limit.is_whole_tree { BudgetScope::Tree } else { BudgetScope::Subtree };
+            let scope = if limit.top == self.tree { BudgetScope::Tree } else { BudgetScope::Subtree };
             request = request.within(limit.budget, limit.account.spent, scope).map_err(Denial::Exhausted)?;
+            let Account { spent, reserved, .. } = *limit.account;
+            let parts = self.contenders.lock().count(limit.top).min(slots) + request.companions;
+            request = request.share(limit.budget, spent, parts).share(limit.budget, spent + reserved, 1);
         }
         let amount = request.estimate().spend();
         if !limits
@@ -201,11 +193,12 @@ impl Ledger {
         self: &Arc<Self>,
         spec: &Spec,
         request: ReservationRequest,
+        slots: u64,
     ) -> Option<Reservation> {
         let _first_in_queue = self.queue.lock().await;
         loop {
             let freed = self.freed.notified();
-            match self.reserve(spec, request, None) {
+            match self.reserve(spec, request, slots, None) {
                 Err(Denial::Blocked) => freed.await,
                 result => return result.ok(),
             }
@@ -230,11 +223,11 @@ impl Ledger {
         let global = accounts.get(&self.tree).map(|account| Limit {
             budget: self.global_limits,
             account,
-            is_whole_tree: true,
+            top: self.tree,
         });
         let own = once(self.tree).chain(spec.subtree_accounts()).filter_map(|top| {
             let account = accounts.get(&top)?;
-            Some(Limit { budget: account.budget, account, is_whole_tree: top == self.tree })
+            Some(Limit { budget: account.budget, account, top })
         });
         global.into_iter().chain(own)
     }

@@ -5,12 +5,18 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 
-use super::ledger::{Denial, Ledger, Reservation, ReservationRequest};
+use super::ledger::{Denial, Ledger, Reservation};
+use super::request::ReservationRequest;
 use super::shared::{SharedBudgets, account_name};
 use crate::Spec;
 use crate::runtime::retrying_store::POLL_INTERVAL;
+use crate::runtime::services::lanes::Lanes;
 use crate::store::{Account, Hold, Refusal, StoreError, Write};
 use crate::types::budget::{BudgetError, BudgetScope};
+
+/// Other processes may be about to use a shared budget, and cannot be counted. So a call assumes twice as many calls
+/// as its own process is ready to make, and at least this many.
+const MIN_SHARED_PARTS: u64 = 8;
 
 /// Resolves when a blocked call is worth trying again, perhaps with a reservation for it.
 pub(crate) type RetrySignal = BoxFuture<'static, Option<Reservation>>;
@@ -30,6 +36,7 @@ pub(crate) struct SessionBudgets {
     pub(crate) spec: Arc<Spec>,
     pub(crate) ledger: Arc<Ledger>,
     pub(crate) shared: Arc<SharedBudgets>,
+    pub(crate) lanes: Arc<Lanes>,
     pub(crate) fence: u64,
 }
 
@@ -56,8 +63,11 @@ impl SessionBudgets {
                 return Err(ReserveError::Blocked(retry.boxed()));
             }
         };
-        let mut request =
-            request.within(budget, account.spent, BudgetScope::Shared).map_err(ReserveError::Exhausted)?;
+        let parts = (2 * self.lanes.wanted_slots()).max(MIN_SHARED_PARTS);
+        let mut request = request
+            .within(budget, account.spent, BudgetScope::Shared)
+            .map_err(ReserveError::Exhausted)?
+            .share(budget, account.spent + account.held, parts);
         let mut reservation = self.reserve_in_tree(request, held)?;
         request.output = *reservation.output_cap.get_or_insert(request.output);
         let amount = request.estimate().spend();
@@ -66,7 +76,7 @@ impl SessionBudgets {
         match self.shared.journal.submit(Write::Hold(hold)).await {
             Ok(Ok(_)) => Ok(reservation),
             Ok(Err(Refusal::OverBudget)) => {
-                let retry = wait_for_shared(Arc::clone(&self.shared), name.clone(), request);
+                let retry = wait_for_shared(Arc::clone(&self.shared), name.clone(), request.least());
                 Err(ReserveError::Blocked(retry.map(|()| None).boxed()))
             }
             Ok(Err(_)) => Err(ReserveError::Fenced),
@@ -79,12 +89,15 @@ impl SessionBudgets {
         request: ReservationRequest,
         held: Option<Reservation>,
     ) -> Result<Reservation, ReserveError> {
-        self.ledger.reserve(&self.spec, request, held).map_err(|denial| match denial {
+        let slots = self.lanes.slots();
+        self.ledger.reserve(&self.spec, request, slots, held).map_err(|denial| match denial {
             Denial::Exhausted(reason) => ReserveError::Exhausted(reason),
             Denial::Blocked => {
                 let ledger = Arc::clone(&self.ledger);
                 let spec = Arc::clone(&self.spec);
-                ReserveError::Blocked(async move { ledger.reserve_when_free(&spec, request).await }.boxed())
+                ReserveError::Blocked(
+                    async move { ledger.reserve_when_free(&spec, request, slots).await }.boxed(),
+                )
             }
         })
     }

@@ -1,36 +1,36 @@
 //! Carries out a compaction: plans the edit of the history, and gets a summary of what it drops.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::blocked::Blocked;
 use super::hook_context::HookContext;
-use super::model::Prompt;
+use super::model::{Prompt, charge_for};
+use super::scope::CallScope;
 use super::turn::Turn;
 use crate::machine::summary::{self, SUMMARY_PROMPT};
 use crate::machine::{
-    Compaction, CompactionPlan, Failover, FailoverAction, HistoryEdit, ModelOutcome, NotSent, plan_compaction,
+    Charge, Compaction, CompactionPlan, Failover, FailoverAction, HistoryEdit, Input, ModelOutcome, NotSent,
+    ReplyLengths, plan_compaction,
 };
 use crate::runtime::budget::ledger::Reservation;
 use crate::runtime::mailbox::ModelResult;
 use crate::store::Query;
 use crate::text::clip;
 use crate::types::message::estimate_message;
-use crate::{
-    CompactionCause, CompactionResult, ErrorClass, HookPoint, Message, Moment, Money, Spend, Timestamp, Usage,
-};
+use crate::{CompactionCause, CompactionResult, ErrorClass, HookPoint, Message, Moment, Spend, Timestamp};
 
 /// After this many calls for one summary, plain truncation is better than more delay.
 const MAX_SUMMARY_CALLS: usize = 6;
 /// The session keeps its slot during a backoff, so that must be short.
 const MAX_BACKOFF: Duration = Duration::from_secs(30);
 
-/// What the calls for a summary have taken of the budget.
+/// What the last call for a summary has taken of the budget. Earlier calls have been charged by then.
 #[derive(Default)]
 struct Spent {
-    usage: Usage,
-    cost: Option<Money>,
-    assumed: Spend,
-    reservations: Vec<Reservation>,
+    charge: Charge,
+    reservation: Option<Reservation>,
+    has_charged_earlier: bool,
 }
 
 /// Sizes for a summary, in bytes.
@@ -58,12 +58,11 @@ impl From<Blocked> for SummaryError {
 
 pub(crate) async fn compact(
     mut turn: Turn,
-    hooks: HookContext,
+    scope: Arc<CallScope>,
     cause: CompactionCause,
     window: Option<u64>,
 ) -> ModelResult {
-    let runtime = &hooks.runtime;
-    let spec = &hooks.spec;
+    let CallScope { runtime, spec, .. } = &*scope;
     let window = window.or_else(|| runtime.catalog.model(spec, &spec.model).ok()?.context_window());
     let unedited = HistoryEdit { old_bytes: usize::MAX, ..HistoryEdit::default() };
     let before = unedited.tokens(&turn.history) + turn.setup.tokens;
@@ -87,10 +86,11 @@ pub(crate) async fn compact(
             turn.held = None;
             let transcript = summary::transcript(&turn.history.messages[..edit.cut], max_input);
             let moment = Moment::BeforeCompaction { cause, transcript };
+            let hooks = HookContext::in_scope(Arc::clone(&scope));
             turn.caller.cancel.run_until_cancelled(hooks.notify(&moment)).await;
         }
         let size = SummarySize { max_input, max_output: note_bytes };
-        let summary = match summarise(&mut turn, edit.cut, size, &mut spent).await {
+        let summary = match summarise(&mut turn, &scope, edit.cut, size, &mut spent).await {
             Ok(summary) => Ok(summary),
             Err(SummaryError::Failed(reason)) => Err(reason),
             Err(SummaryError::Blocked(Blocked { reason: NotSent::RateLimited(until), .. }))
@@ -99,7 +99,7 @@ pub(crate) async fn compact(
                 Err("every key is rate-limited for longer than a summary may take".into())
             }
             // Nothing has been spent, so the whole compaction can wait.
-            Err(SummaryError::Blocked(blocked)) if spent.reservations.is_empty() => return blocked.into(),
+            Err(SummaryError::Blocked(blocked)) if !spent.has_charged_earlier => return blocked.into(),
             Err(SummaryError::Blocked(_)) => Err("its keys or its budget were taken up".into()),
         };
         let children = runtime.store.rows(Query::Children(spec.id)).await;
@@ -122,7 +122,8 @@ pub(crate) async fn compact(
         result = CompactionResult::Unchanged;
     }
     let is_edited = !matches!(result, CompactionResult::Unchanged | CompactionResult::Aborted);
-    let Spent { usage, cost, assumed, reservations } = spent;
+    let Charge { usage, cost, assumed, .. } = spent.charge;
+    let reservations = spent.reservation.into_iter().collect();
     let compaction = Compaction {
         result,
         failure,
@@ -139,6 +140,7 @@ pub(crate) async fn compact(
 /// Summarises the first `count` messages of the history.
 async fn summarise(
     turn: &mut Turn,
+    scope: &CallScope,
     count: usize,
     mut size: SummarySize,
     spent: &mut Spent,
@@ -149,8 +151,10 @@ async fn summarise(
     let mut deadline = std::pin::pin!(tokio::time::sleep(settings.timeout));
     let timed_out = || SummaryError::Failed(format!("it took over {:?}", settings.timeout));
     let mut failover = Failover::default();
+    let mut lengths = ReplyLengths::default();
     let mut failure = String::new();
     for _ in 0..MAX_SUMMARY_CALLS {
+        spent.charge_now(scope).await;
         let request = summary::summary_request(&history.messages[..count], size.max_input, size.max_output);
         let request_bytes = request.len();
         let messages = [Message::user(request)];
@@ -160,13 +164,16 @@ async fn summarise(
         let route = caller.routes.select(names, &failover, tokens).await?;
         let reservation = caller.reserve(caller.request_for(&route, tokens), held.take()).await?;
         let price = route.model.price();
+        let model = route.model.name().to_owned();
         let outcome = tokio::select! {
             outcome = caller.attempt(route, &failover, &prompt, &reservation) => outcome,
             () = &mut deadline => ModelOutcome::Aborted { assumed: Spend::assumed(tokens, 0, price) },
         };
+        spent.charge = charge_for(&model, &outcome);
+        let is_free = spent.charge.usage.total() == 0 && spent.charge.assumed == Spend::default();
+        spent.reservation = (!is_free).then_some(reservation);
         match outcome {
-            ModelOutcome::Replied { reply, cost, .. } => {
-                spent.add_reply(reply.usage, cost, reservation);
+            ModelOutcome::Replied { reply, .. } => {
                 let summary = reply.text.trim();
                 // A summary that is cut off will do only if it is too long to keep whole anyway.
                 let min_bytes = if reply.cut_off { size.max_output } else { 0 };
@@ -174,15 +181,15 @@ async fn summarise(
                     return Ok(clip(summary, size.max_output));
                 }
                 failure = "the summary was empty or cut off".into();
+                lengths.observe(reply.usage.output_tokens, reply.cut_off);
+                caller.output_need = lengths.need(1);
             }
-            ModelOutcome::Failed { model, error, remedy, assumed, .. } => {
+            ModelOutcome::Failed { model, error, remedy, .. } => {
                 failover.failed(&model, error.class, &error.message, remedy);
                 failure = format!("{model} failed ({}): {error}", error.class);
                 if remedy == FailoverAction::Compact || error.class == ErrorClass::ContextOverflow {
                     size.max_input = size.max_input.min(request_bytes) / 2;
                 }
-                spent.assumed += assumed;
-                spent.reservations.extend((assumed != Spend::default()).then_some(reservation));
                 if remedy == FailoverAction::Retry {
                     let backoff =
                         error.retry_after.unwrap_or_else(|| failover.backoff(&model)).min(MAX_BACKOFF);
@@ -192,11 +199,7 @@ async fn summarise(
                     }
                 }
             }
-            ModelOutcome::Aborted { assumed } => {
-                spent.assumed += assumed;
-                spent.reservations.push(reservation);
-                return Err(timed_out());
-            }
+            ModelOutcome::Aborted { .. } => return Err(timed_out()),
             ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => break,
         }
     }
@@ -204,11 +207,12 @@ async fn summarise(
 }
 
 impl Spent {
-    /// The total cost is known only if the cost of every reply is.
-    fn add_reply(&mut self, usage: Usage, cost: Option<Money>, reservation: Reservation) {
-        let is_first = self.usage.total() == 0;
-        self.cost = if is_first { cost } else { cost.zip(self.cost).map(|(new, earlier)| new + earlier) };
-        self.usage += usage;
-        self.reservations.push(reservation);
+    /// Charges a call that gave no summary, so that the next neither waits for its reservation nor replaces its hold
+    /// on a shared budget.
+    async fn charge_now(&mut self, scope: &CallScope) {
+        if let Some(reservation) = self.reservation.take() {
+            scope.commit(Input::Charged(std::mem::take(&mut self.charge)), Some(reservation)).await;
+            self.has_charged_earlier = true;
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! One attempt to call a model: reserve budget, send the request, and report to the key pool how it went.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -9,11 +8,13 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::blocked::Blocked;
+use super::meter::Meter;
 use super::route::{Route, RouteSelector};
 use super::scope::CallScope;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
-use crate::machine::{Failover, FailoverAction, FailureContext, ModelOutcome, NotSent};
-use crate::runtime::budget::ledger::{Reservation, ReservationRequest};
+use crate::machine::{Charge, Failover, FailoverAction, FailureContext, ModelOutcome, NotSent, OutputNeed};
+use crate::runtime::budget::ledger::Reservation;
+use crate::runtime::budget::request::ReservationRequest;
 use crate::runtime::budget::reserve::{ReserveError, SessionBudgets};
 use crate::runtime::events::deltas::DeltaPublisher;
 use crate::runtime::events::spans;
@@ -21,7 +22,9 @@ use crate::runtime::ownership::claims::Claims;
 use crate::runtime::ownership::trees::Tree;
 use crate::runtime::services::journal::Journal;
 use crate::runtime::services::key_pools::KeyReport;
+use crate::runtime::thinking_levels::ThinkingRefusals;
 use crate::traits::model::Delta;
+use crate::types::budget::MIN_OUTPUT_TOKENS;
 use crate::types::message::estimate_tokens;
 use crate::types::secrets::{REDACTED, Secrets};
 use crate::{
@@ -33,19 +36,21 @@ use crate::{
 const MAX_ERROR_BYTES: usize = 2_000;
 /// Error text is not the user's data, so even a short key is removed from it.
 const MIN_REDACTED_KEY_BYTES: usize = 4;
+/// The longest reply that is expected of a model that does not state its limit.
+const ASSUMED_MAX_OUTPUT_TOKENS: u64 = 128_000;
 
 /// Calls models on behalf of one session.
 pub(crate) struct ModelCaller {
     pub(super) spec: Arc<Spec>,
     pub(super) routes: RouteSelector,
-    /// The most output tokens to reserve for one call.
-    pub(super) output_allowance: u64,
+    pub(super) output_need: OutputNeed,
     pub(super) cancel: CancellationToken,
     budgets: SessionBudgets,
     tree: Arc<Tree>,
     claims: Arc<Claims>,
     journal: Arc<Journal>,
     secrets: Arc<Secrets>,
+    thinking_refusals: Arc<ThinkingRefusals>,
 }
 
 pub(super) struct Prompt<'a> {
@@ -75,7 +80,7 @@ impl ModelCaller {
     pub(crate) fn new(
         scope: &CallScope,
         last_key: Arc<Mutex<Option<String>>>,
-        output_allowance: u64,
+        output_need: OutputNeed,
     ) -> Self {
         let CallScope { runtime, tree, spec, setup, cancel, .. } = scope;
         Self {
@@ -87,24 +92,40 @@ impl ModelCaller {
                 setup: setup.clone(),
                 last_key,
             },
-            output_allowance,
+            output_need,
             cancel: cancel.clone(),
             budgets: SessionBudgets {
                 spec: spec.clone(),
                 ledger: tree.ledger.clone(),
                 shared: runtime.shared_budgets.clone(),
+                lanes: runtime.lanes.clone(),
                 fence: tree.fence,
             },
             tree: tree.clone(),
             claims: runtime.claims.clone(),
             journal: runtime.journal.clone(),
             secrets: runtime.catalog.secrets.clone(),
+            thinking_refusals: runtime.thinking_refusals.clone(),
         }
     }
 
     /// What to reserve for a call by this route.
     pub(super) fn request_for(&self, route: &Route, input_tokens: u64) -> ReservationRequest {
-        ReservationRequest { input: input_tokens, output: self.output_allowance, price: route.model.price() }
+        ReservationRequest {
+            input: input_tokens,
+            output: self.longest_reply(route, input_tokens),
+            needed_output: self.output_need.tokens,
+            companions: 0,
+            price: route.model.price(),
+        }
+    }
+
+    /// Some servers refuse a request whose input and output limit together exceed the context window.
+    fn longest_reply(&self, route: &Route, input_tokens: u64) -> u64 {
+        let assumed = ASSUMED_MAX_OUTPUT_TOKENS.max(self.output_need.tokens);
+        let limit = route.model.max_output_tokens().unwrap_or(assumed);
+        let room = route.model.context_window().and_then(|window| window.checked_sub(input_tokens));
+        limit.min(room.filter(|room| *room > 0).unwrap_or(limit)).max(MIN_OUTPUT_TOKENS)
     }
 
     /// `held` is what the session had reserved while it queued for a slot.
@@ -150,19 +171,35 @@ impl ModelCaller {
         if self.cancel.is_cancelled() {
             return ModelOutcome::NotSent(NotSent::Cancelled);
         }
-        let thinking = failover.thinking(&route.name, prompt.thinking);
-        let window = route.model.context_window();
-        let streamed_bytes = AtomicUsize::new(0);
-        let call = self.call(&route, prompt, thinking, reservation.output_cap, &streamed_bytes);
+        let model = Arc::clone(&route.model);
+        let own_refusals = failover.thinking_refusals(&route.name);
+        let thinking = prompt.thinking.and_then(|wanted| {
+            let refusals = own_refusals.max(self.thinking_refusals.count(model.name(), wanted));
+            wanted.substitute(model.thinking_levels(), refusals)
+        });
+        let window = model.context_window();
+        let meter = Mutex::default();
+        let call = self.call(&route, prompt, thinking, reservation.output_cap, &meter);
         let result = self.cancel.run_until_cancelled(call).await;
 
-        let streamed_bytes = streamed_bytes.into_inner();
-        let price = route.model.price();
-        let assumed = Spend::assumed(prompt.tokens, estimate_tokens(streamed_bytes), price);
+        let meter = meter.into_inner();
+        let price = model.price();
+        let (usage, cost) = (meter.usage, meter.cost(price));
+        let output_cap = reservation.output_cap.unwrap_or_else(|| self.longest_reply(&route, prompt.tokens));
+        let assumed = meter.unreported(prompt.tokens, output_cap, price);
         let CallError { error, is_stale_token } = match result {
-            None => return ModelOutcome::Aborted { assumed },
+            None => {
+                let reported = Spend::new(usage.total(), cost.unwrap_or_default(), 0);
+                return ModelOutcome::Aborted { assumed: reported + assumed };
+            }
             Some(Ok(mut reply)) => {
                 route.lease.report = KeyReport::Answered;
+                if let Some(wanted) = prompt.thinking
+                    && failover.has_failed(&route.name)
+                    && own_refusals > self.thinking_refusals.count(model.name(), wanted)
+                {
+                    self.thinking_refusals.accepted_after(model.name(), wanted, own_refusals);
+                }
                 if reply.usage.total() == 0 {
                     reply.usage.input_tokens = prompt.tokens;
                     reply.usage.output_tokens = estimate_tokens(reply.bytes());
@@ -190,8 +227,8 @@ impl ModelCaller {
             route.lease.report = KeyReport::ModelDown;
         }
         // A refused request is free, but a reply that broke off is not.
-        let assumed = if streamed_bytes > 0 { assumed } else { Spend::default() };
-        ModelOutcome::Failed { model: route.name, error, remedy, window, assumed }
+        let assumed = if meter.has_begun() { assumed } else { Spend::default() };
+        ModelOutcome::Failed { model: route.name, error, remedy, window, usage, cost, assumed }
     }
 
     async fn call(
@@ -200,7 +237,7 @@ impl ModelCaller {
         prompt: &Prompt<'_>,
         thinking: Option<Thinking>,
         output_cap: Option<u64>,
-        streamed_bytes: &AtomicUsize,
+        meter: &Mutex<Meter>,
     ) -> Result<Reply, CallError> {
         let key = route.key();
         let credential = match key {
@@ -219,22 +256,17 @@ impl ModelCaller {
             if let Some(deltas) = &deltas {
                 deltas.publish(&delta);
             }
-            let bytes = match delta {
-                Delta::Began => 1,
-                Delta::Text(text) | Delta::Thinking(text) => text.len(),
-            };
-            streamed_bytes.fetch_add(bytes, Ordering::Relaxed);
+            meter.lock().observe(&delta);
         };
-        // Some servers refuse a request whose input and output cap together exceed the context window.
-        let window = route.model.context_window();
-        let room = window.and_then(|window| window.checked_sub(prompt.tokens)).filter(|room| *room > 0);
         let request = Request {
             session: self.spec.id,
             system: prompt.system,
             messages: prompt.messages,
             tools: prompt.tools,
             input_tokens: prompt.tokens,
-            max_output_tokens: output_cap.map(|cap| cap.min(room.unwrap_or(cap))),
+            max_output_tokens: output_cap,
+            needed_output_tokens: self.output_need.tokens,
+            was_cut_off: self.output_need.was_cut_off,
             thinking,
             key: credential.as_ref().map(|credential| credential.secret()),
             key_is_token: key.is_some_and(|key| key.is_token()),
@@ -273,5 +305,16 @@ impl ModelCaller {
         }
         error.message.truncate(error.message.floor_char_boundary(MAX_ERROR_BYTES));
         error
+    }
+}
+
+/// What a call of this model costs a session that does not record it as a turn.
+pub(super) fn charge_for(model: &str, outcome: &ModelOutcome) -> Charge {
+    let free = Charge { model: model.into(), ..Charge::default() };
+    match *outcome {
+        ModelOutcome::Replied { ref reply, cost, .. } => Charge { usage: reply.usage, cost, ..free },
+        ModelOutcome::Failed { usage, cost, assumed, .. } => Charge { usage, cost, assumed, ..free },
+        ModelOutcome::Aborted { assumed } => Charge { assumed, ..free },
+        ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => free,
     }
 }

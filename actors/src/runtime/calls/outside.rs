@@ -10,7 +10,7 @@ use super::scope::CallScope;
 use super::turn::Turn;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::machine::{Charge, History, Input, ModelOutcome, NotSent};
-use crate::runtime::budget::ledger::ReservationRequest;
+use crate::runtime::budget::request::ReservationRequest;
 use crate::runtime::events::deltas::DeltaPublisher;
 use crate::runtime::mailbox::ModelResult;
 use crate::text::clip;
@@ -107,7 +107,9 @@ pub(crate) async fn run(mut turn: Turn, scope: CallScope, agent: Arc<dyn Outside
     // `max_cost`, so it gets a tiny one.
     let request = ReservationRequest {
         input: turn.input_tokens,
-        output: turn.caller.output_allowance,
+        output: turn.caller.output_need.tokens,
+        needed_output: turn.caller.output_need.tokens,
+        companions: 0,
         price: agent.reports_cost().then(|| Price::new(0.0, 1e-9)),
     };
     let reservation = match turn.caller.reserve(request, turn.held.take()).await {

@@ -30,6 +30,8 @@ pub(crate) struct CallScope {
     pub(crate) granted: Vec<Permission>,
     /// What the call wants stored with its result.
     pub(crate) extras: Mutex<ToolExtras>,
+    /// The store keeps one hold on a shared budget for each session, so under one its model calls take turns.
+    pub(crate) shared_hold: Arc<tokio::sync::Mutex<()>>,
     pub(crate) cancel: CancellationToken,
 }
 

@@ -4,15 +4,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::blocked::Blocked;
-use super::model::{ModelCaller, Prompt};
+use super::model::{ModelCaller, Prompt, charge_for};
 use super::scope::CallScope;
-use crate::machine::{Charge, Failover, FailoverAction, Input, ModelOutcome, NotSent};
+use crate::machine::{Failover, FailoverAction, Input, ModelOutcome, NotSent, OutputNeed};
+use crate::runtime::budget::request::ReservationRequest;
 use crate::{Image, Message, Model, ModelError, Reply, Timestamp};
 
 const MAX_ATTEMPTS: usize = 4;
 /// The session keeps its slot during a wait, and the calls that it waits for may need that slot.
 const MAX_WAIT: Duration = Duration::from_secs(30);
-const OUTPUT_ALLOWANCE: u64 = 8_192;
+/// The tools of one reply run together, so a call leaves room in the budget for this many of their calls.
+const COMPANIONS: u64 = 7;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum ConsultError {
@@ -38,7 +40,11 @@ pub(super) async fn consult(
     let messages = [Message::User { text: text.into(), images }];
     let tokens = messages[0].tokens();
     let prompt = Prompt::standalone("", &messages, tokens);
-    let caller = ModelCaller::new(scope, Arc::default(), OUTPUT_ALLOWANCE);
+    let caller = ModelCaller::new(scope, Arc::default(), OutputNeed::default());
+    let _turn = match scope.spec.shared_budget {
+        Some(_) => Some(scope.shared_hold.lock().await),
+        None => None,
+    };
     let mut failover = Failover::default();
     let mut held = None;
     let mut failure = ConsultError::Busy;
@@ -46,7 +52,8 @@ pub(super) async fn consult(
         let ready = async {
             let candidates = vec![(name, Arc::clone(model))];
             let route = caller.routes.select_among(candidates, Vec::new(), &failover, tokens).await?;
-            let reservation = caller.reserve(caller.request_for(&route, tokens), held.take()).await?;
+            let request = ReservationRequest { companions: COMPANIONS, ..caller.request_for(&route, tokens) };
+            let reservation = caller.reserve(request, held.take()).await?;
             Ok((route, reservation))
         };
         let (route, reservation) = match ready.await {
@@ -89,15 +96,4 @@ pub(super) async fn consult(
         }
     }
     Err(failure)
-}
-
-fn charge_for(model: &str, outcome: &ModelOutcome) -> Charge {
-    let free = Charge { model: model.into(), ..Charge::default() };
-    match outcome {
-        ModelOutcome::Replied { reply, cost, .. } => Charge { usage: reply.usage, cost: *cost, ..free },
-        ModelOutcome::Failed { assumed, .. } | ModelOutcome::Aborted { assumed } => {
-            Charge { assumed: *assumed, ..free }
-        }
-        ModelOutcome::NotSent(_) | ModelOutcome::Compacted(_) => free,
-    }
 }

@@ -38,7 +38,7 @@ impl DeltaPublisher {
 
     pub(crate) fn publish(&self, delta: &Delta<'_>) {
         let (stream, text) = match *delta {
-            Delta::Began => return,
+            Delta::Began | Delta::Usage(_) => return,
             Delta::Text(text) => (&self.text, text),
             Delta::Thinking(text) => (&self.thinking, text),
         };

@@ -54,7 +54,14 @@ impl Recovery {
         let adoption = tokio::spawn(async move {
             let _lock = recovery.adoption_lock.lock().await;
             let claims = join_all(roots.iter().map(|root| recovery.claim(root))).await;
-            for row in claims.iter().flatten().flatten() {
+            let rows = || claims.iter().flatten().flatten();
+            // The first to run must find its siblings counted, or it would take their share of a budget.
+            for row in rows() {
+                if let Some(tree) = recovery.trees.get(row.spec.tree) {
+                    tree.ledger.recover(row);
+                }
+            }
+            for row in rows() {
                 recovery.restart(row);
             }
             claims.into_iter().map(|claim| claim.map(drop)).collect()

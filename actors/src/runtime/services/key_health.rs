@@ -47,6 +47,11 @@ impl KeyHealth {
         FailureCounts { refusals: count(self.refusal.as_ref()), rate_limits: count(self.limits.get(model)) }
     }
 
+    /// The refusal that keeps the key from this model, if any. Unlike a rate limit, it is not waited out.
+    pub(crate) fn refusal_for(&self, model: &str) -> Option<&KeyRest> {
+        self.refusal.iter().chain(self.limits.get(model)).find(|rest| rest.class != ErrorClass::RateLimit)
+    }
+
     /// When the key may be probed, or `None` if it is healthy.
     pub(crate) fn ready_at(&self, model: &str, is_last_resort: bool) -> Option<Timestamp> {
         let rests = self.refusal.iter().chain(self.limits.get(model));
@@ -96,9 +101,16 @@ impl KeyHealth {
                     self.refusal = None;
                 }
             }
-            ErrorClass::Auth | ErrorClass::Billing if refusals == when_leased.refusals => {
+            ErrorClass::Auth | ErrorClass::Billing => {
                 let max = if error.class == ErrorClass::Auth { HOUR } else { 24 * HOUR };
-                self.refusal = Some(rest(refusals, exponential_backoff(10 * MINUTE, refusals, max), MINUTE));
+                let refusal = |earlier| rest(earlier, exponential_backoff(10 * MINUTE, earlier, max), MINUTE);
+                if error.is_for_model && rate_limits == when_leased.rate_limits {
+                    self.limits.insert(model.into(), refusal(rate_limits));
+                } else if !error.is_for_model && refusals == when_leased.refusals {
+                    self.refusal = Some(refusal(refusals));
+                } else {
+                    return false;
+                }
             }
             _ => return false,
         }

@@ -151,6 +151,16 @@ impl Lanes {
         })
     }
 
+    /// How many sessions can run at once.
+    pub(crate) fn slots(&self) -> u64 {
+        self.gauges.iter().fold(0, |sum, gauge| sum.saturating_add(gauge.width as u64))
+    }
+
+    /// How many sessions are running or about to.
+    pub(crate) fn wanted_slots(&self) -> u64 {
+        self.gauges.iter().map(|gauge| gauge.load().min(gauge.width) as u64).sum()
+    }
+
     /// The free capacity of the lane that has most.
     pub(crate) fn max_capacity(&self) -> usize {
         self.gauges.iter().map(|gauge| self.capacity(gauge)).max().unwrap_or(0)

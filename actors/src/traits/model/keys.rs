@@ -251,7 +251,7 @@ impl fmt::Debug for Key {
 pub struct KeyHealth {
     /// The cooldown after an authentication or billing error, which applies to every model.
     pub refusal: Option<KeyRest>,
-    /// The cooldowns after rate limits, by model, since each model has its own quota.
+    /// The cooldowns that apply to one model: after a rate limit, or a refusal of that model alone.
     pub limits: BTreeMap<String, KeyRest>,
 }
 

@@ -36,6 +36,7 @@ pub(super) struct RunningCalls {
     cancel: CancellationToken,
     /// The fingerprint of the API key that the session last used.
     last_key: Arc<Mutex<Option<String>>>,
+    shared_hold: Arc<tokio::sync::Mutex<()>>,
     pub(super) blocked: Option<BlockedCall>,
     pub(super) worker: Option<WorkerRun>,
     worker_runs: u64,
@@ -58,6 +59,7 @@ impl RunningCalls {
             session,
             count: 0,
             last_key: Arc::default(),
+            shared_hold: Arc::default(),
             blocked: None,
             worker: None,
             worker_runs: 0,
@@ -110,6 +112,7 @@ impl RunningCalls {
             memos: machine.history().memos.clone(),
             granted: machine.granted(call),
             extras: Mutex::default(),
+            shared_hold: self.shared_hold.clone(),
             cancel: self.cancel.clone(),
         };
         let hooks = |call| HookContext::in_scope(Arc::new(scope(call)));
@@ -126,9 +129,7 @@ impl RunningCalls {
             Effect::Compact { cause, window, estimate } => {
                 let scope = Arc::new(scope(None));
                 let turn = self.turn(&scope, machine, estimate);
-                self.spawn_model_call(
-                    compaction::compact(turn, HookContext::in_scope(scope), cause, window).boxed(),
-                );
+                self.spawn_model_call(compaction::compact(turn, scope, cause, window).boxed());
             }
             Effect::RunTool(call, handler) => {
                 let id = call.id;
@@ -203,7 +204,7 @@ impl RunningCalls {
 
     fn turn(&mut self, scope: &CallScope, machine: &Machine, input_tokens: u64) -> Turn {
         Turn {
-            caller: ModelCaller::new(scope, Arc::clone(&self.last_key), machine.output_allowance()),
+            caller: ModelCaller::new(scope, Arc::clone(&self.last_key), machine.output_need()),
             setup: Arc::clone(&scope.setup),
             history: machine.history().clone(),
             failover: machine.failover().clone(),
