@@ -192,7 +192,12 @@ impl KeyProbe {
             cooldowns.push(format!("{} after {}: {}", state(refusal.until), refusal.class, refusal.message));
         }
         for (model, limit) in self.health.limits.iter().filter(|(_, limit)| limit.until > now) {
-            cooldowns.push(format!("{} after a rate limit on {model}", state(limit.until)));
+            cooldowns.push(match limit.class {
+                crate::ErrorClass::RateLimit => {
+                    format!("{} after a rate limit on {model}", state(limit.until))
+                }
+                class => format!("{} after {class} on {model}: {}", state(limit.until), limit.message),
+            });
         }
         cooldowns
     }

@@ -69,7 +69,12 @@ impl Metrics {
                 self.count_call(event, model, "ok".into());
                 self.count_usage(model, *usage, *cost);
             }
-            EventKind::ModelFailed { model, class, .. } => self.count_call(event, model, class.to_string()),
+            EventKind::ModelFailed { model, class, usage, cost, .. } => {
+                self.count_call(event, model, class.to_string());
+                if usage.total() > 0 {
+                    self.count_usage(model, *usage, *cost);
+                }
+            }
             EventKind::MessageAborted { .. } => self.count_call(event, &spec.model, "aborted".into()),
             EventKind::Consulted { model, usage, cost, .. } => self.count_usage(model, *usage, *cost),
             EventKind::CompactionEnd { usage, cost, .. } => self.count_usage(&spec.model, *usage, *cost),

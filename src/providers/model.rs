@@ -8,7 +8,7 @@ use super::provider::Provider;
 use super::wire;
 use super::wire::call::{ModelCall, ModelConfig};
 use crate::{
-    ErrorClass, Key, Keys, Message, Model, ModelError, Price, Reply, Request, Thinking, async_trait,
+    Key, Keys, Model, ModelError, Price, Reply, Request, Thinking, async_trait,
 };
 
 /// One model of a [`Provider`]. Its name is `provider/id`.
@@ -25,6 +25,7 @@ impl Provider {
             found: Found::default(),
             provider: self.for_model(&id),
             id,
+            lessons: Default::default(),
         };
         HttpModel(model.described())
     }
@@ -38,6 +39,7 @@ impl HttpModel {
         options.max_output_tokens = own.max_output_tokens.or(options.max_output_tokens);
         options.temperature = own.temperature.or(options.temperature);
         options.cache_ttl = own.cache_ttl.or(options.cache_ttl);
+        options.refusal_fallback = own.refusal_fallback.or(options.refusal_fallback);
         options.price = own.price.or(options.price);
         options.base_model = own.base_model.or(options.base_model.take());
         merge(&mut options.params, own.params);
@@ -100,36 +102,24 @@ impl Model for HttpModel {
         self.0.prepare(key, input_tokens).await;
     }
 
-    /// Two things in a history can make every later request fail: signed thinking that no longer verifies, as after
-    /// a change of prompt or key, and a tool's image sent to a model without vision. The request is retried without
-    /// them. It is also retried with a lower output limit if the limit was rejected.
     async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
         let mut call = ModelCall::new(&self.0, &request);
-        loop {
-            let error = match wire::send(call).await {
-                Err(error) if let Some(cap) = call.lower_cap(&error) => {
-                    call.lowered_cap = Some(cap);
-                    continue;
+        let known = call.lessons;
+        let mut reply = loop {
+            match wire::send(call).await {
+                Ok(reply) => break reply,
+                Err(error) if let Some(adjusted) = call.adjusted_for(&error) => call = adjusted,
+                Err(error) => {
+                    call.throttle_after(&error);
+                    return Err(error);
                 }
-                Err(error) if matches!(error.class, ErrorClass::BadRequest | ErrorClass::ModelNotFound) => {
-                    error
-                }
-                result => return result.map(|reply| self.0.billed(reply)),
-            };
-            let is_about =
-                |words: &[&str]| words.iter().any(|word| error.message.to_lowercase().contains(word));
-            let has_image = |message: &Message| {
-                matches!(message, Message::Tool { .. }) && !call.images(message).is_empty()
-            };
-            if is_about(&["signature", "encrypted"])
-                && request.messages.iter().any(|message| call.native(message).is_some())
-            {
-                call.replays_native = false;
-            } else if is_about(&["image", "multimodal", "vision"]) && request.messages.iter().any(has_image) {
-                call.shows_tool_images = false;
-            } else {
-                return Err(error);
             }
+        };
+        // Only a reply proves that the changes were the right ones.
+        if call.lessons != known {
+            *self.0.lessons.lock() = call.lessons;
         }
+        reply.native_refused = !call.replays_native;
+        Ok(self.0.billed(reply))
     }
 }

@@ -20,6 +20,8 @@ pub struct ModelOptions {
     pub params: Map<String, Value>,
     /// How long Claude's prompt cache lasts. Default: five minutes.
     pub cache_ttl: Option<CacheTtl>,
+    /// Whether Anthropic may answer with another of its models when this one declines. It is off under a budget.
+    pub refusal_fallback: Option<bool>,
     /// The model's price.
     pub price: Option<Price>,
     /// The id to look the model up by, where its own is a name that you chose, as for a deployment on Azure.

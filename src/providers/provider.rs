@@ -201,8 +201,8 @@ impl Provider {
         Self { options, ..self }
     }
 
-    /// Sets how long the server may send nothing before a call times out. It may send only keep-alives for five
-    /// times as long. Default: 120 s.
+    /// Sets how long the server may send nothing before a call times out. It gets three times as long to begin its
+    /// reply, and longer still while it sends keep-alives. Default: 300 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.transport.idle_timeout = timeout;
         self

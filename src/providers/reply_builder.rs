@@ -40,6 +40,14 @@ pub(crate) enum FinishReason {
     Failed(ErrorClass, String),
 }
 
+/// What an event did for the reply.
+#[derive(Clone, Copy)]
+pub(crate) enum Activity {
+    KeepAlive,
+    EmptyContent,
+    Growth,
+}
+
 pub(crate) struct PartialReply<'a> {
     request: &'a Request<'a>,
     tags: ThinkTags,
@@ -49,6 +57,8 @@ pub(crate) struct PartialReply<'a> {
     pub(crate) finish_reason: Option<FinishReason>,
     /// The bytes received so far, including discarded ones. Growth here counts as progress.
     bytes: usize,
+    /// Whether the event being read is a piece of the reply, however empty.
+    pub(crate) is_content: bool,
 }
 
 pub(crate) struct ReplyBuilder<'a, R> {
@@ -66,21 +76,34 @@ impl<'a, R: EventParser> ReplyBuilder<'a, R> {
             reply: Reply::default(),
             finish_reason: None,
             bytes: 0,
+            is_content: false,
         };
         Self { api, parser, partial }
     }
 
-    /// Parses one event, and returns whether it made progress.
-    pub(crate) fn feed(&mut self, data: &str) -> Result<bool, ModelError> {
+    /// Parses one event. Its usage is reported even if it ends the call in failure.
+    pub(crate) fn feed(&mut self, data: &str) -> Result<Activity, ModelError> {
         let before = (self.partial.bytes, self.is_complete());
-        self.parser.read(data, &mut self.partial)?;
+        let usage = self.partial.reply.usage;
+        self.partial.is_content = false;
+        let read = self.parser.read(data, &mut self.partial);
+        if self.partial.reply.usage != usage {
+            self.partial.request.report_usage(self.partial.reply.usage);
+        }
+        read?;
         if self.partial.bytes > MAX_REPLY_BYTES || self.partial.reply.calls.len() > MAX_CALLS_PER_REPLY {
             return Err(too_large());
         }
         if before.0 == 0 && self.has_begun() {
             self.partial.request.stream_began();
         }
-        Ok(before != (self.partial.bytes, self.is_complete()))
+        Ok(if before != (self.partial.bytes, self.is_complete()) {
+            Activity::Growth
+        } else if self.partial.is_content {
+            Activity::EmptyContent
+        } else {
+            Activity::KeepAlive
+        })
     }
 
     pub(crate) fn has_begun(&self) -> bool {

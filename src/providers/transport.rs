@@ -1,9 +1,11 @@
 //! Sends HTTP requests and reads their responses, with timeouts and size limits, for any wire format.
 
 pub(super) mod classify;
+mod error_signs;
 mod framing;
 mod retry_after;
 pub(super) mod socket_pool;
+pub(super) mod timeouts;
 
 use std::error::Error;
 use std::sync::{Arc, OnceLock};
@@ -15,18 +17,18 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use reqwest::{Client, Method, RequestBuilder, Response, Url};
 use serde_json::Value;
 use sse_stream::SseByteStream;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 
 use self::framing::Framing;
-use super::reply_builder::{EventParser, ReplyBuilder, too_large};
+use self::timeouts::{Silence, Stall};
+use super::reply_builder::{Activity, EventParser, ReplyBuilder, too_large};
 use crate::http::root_cause;
 use crate::limits::MAX_REPLY_BYTES;
 use crate::{ErrorClass, ModelError, Reply};
 
-const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+/// A model may fall silent in the middle of a reply too, to think or to write a large call.
+const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_secs(300);
 pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Some providers queue a request for up to ten minutes, and send keep-alives meanwhile.
-const KEEP_ALIVE_FACTOR: u32 = 5;
 /// How long the usage and the end of the body may take once the reply is complete. A connection is reused only if
 /// its body was read to the end.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
@@ -128,7 +130,9 @@ impl Transport {
     }
 
     pub(super) async fn send(&self, request: RequestBuilder) -> Result<Response, ModelError> {
-        let response = timeout(self.idle_timeout, request.send()).await.map_err(|_| self.idle_error())?;
+        let response = timeout(self.idle_timeout, request.send())
+            .await
+            .map_err(|_| self.silent_for(self.idle_timeout))?;
         response.map_err(|error| self.send_error(error))
     }
 
@@ -160,12 +164,14 @@ impl Transport {
         request: RequestBuilder,
         mut builder: ReplyBuilder<'_, impl EventParser>,
     ) -> Result<Reply, ModelError> {
-        let response = self.send(request).await?;
+        let silence = Silence::new(self);
+        let response = silence.limit(request.send()).await?.map_err(|error| self.send_error(error))?;
         if !response.status().is_success() {
             return Err(self.response_error(response).await);
         }
         let tail = Mutex::new(Tail::default());
-        let ended = self.read_events(self.events(response, &tail), &mut builder, DRAIN_TIMEOUT).await?;
+        let events = self.events(response, &tail, &silence);
+        let ended = self.read_events(events, &mut builder, &silence, DRAIN_TIMEOUT).await?;
         // A complete reply has been paid for, so a later stream error does not discard it.
         if builder.is_complete() {
             return builder.finish();
@@ -186,11 +192,12 @@ impl Transport {
         &'a self,
         response: Response,
         tail: &'a Mutex<Tail>,
+        silence: &'a Silence<'a>,
     ) -> impl Stream<Item = Result<String, ModelError>> + Send + 'a {
         let mut framing = Framing::of(response.headers());
         // The SSE parser drops keep-alive comments, so the idle timeout is applied to the raw bytes.
         let chunks = futures_util::stream::try_unfold(response, move |mut response| async move {
-            let chunk = timeout(self.idle_timeout, response.chunk()).await.map_err(|_| self.idle_error())?;
+            let chunk = silence.limit(response.chunk()).await?;
             Ok(chunk
                 .map_err(|error| self.connection_error(&error.without_url()))?
                 .map(|chunk| (chunk, response)))
@@ -216,32 +223,32 @@ impl Transport {
         &self,
         events: impl Stream<Item = Result<String, ModelError>>,
         builder: &mut ReplyBuilder<'_, impl EventParser>,
+        silence: &Silence<'_>,
         linger: Duration,
     ) -> Result<Option<ModelError>, ModelError> {
-        let max_stall = self.idle_timeout.saturating_mul(KEEP_ALIVE_FACTOR);
-        // This is `None` while events arrive back to back and make progress, which avoids reading the clock.
-        let mut progressed_at = None;
+        let mut stall = Stall::new(self);
         let mut events = std::pin::pin!(events);
         loop {
-            let mut event = progressed_at.is_none().then(|| events.next().now_or_never()).flatten();
+            let mut event = stall.is_growing().then(|| events.next().now_or_never()).flatten();
             if event.is_none() {
-                let since = *progressed_at.get_or_insert_with(Instant::now);
-                let left =
-                    if builder.is_complete() { linger } else { max_stall }.saturating_sub(since.elapsed());
+                let left = if builder.is_complete() {
+                    linger.saturating_sub(stall.elapsed())
+                } else {
+                    stall.time_left()
+                };
                 event = if left.is_zero() { None } else { timeout(left, events.next()).await.ok() };
             }
             match event {
-                None => {
-                    let message =
-                        format!("{} sent nothing but keep-alives for {max_stall:?}", self.address());
-                    return Ok(Some(ModelError::new(ErrorClass::Timeout, message)));
-                }
+                None => return Ok(Some(stall.into_error())),
                 Some(None) => return Ok(None),
                 Some(Some(Err(error))) => return Ok(Some(error)),
-                Some(Some(Ok(data))) => {
-                    let is_progress = !matches!(data.trim(), "" | "[DONE]") && builder.feed(&data)?;
-                    progressed_at = (!is_progress).then(|| progressed_at.unwrap_or_else(Instant::now));
+                Some(Some(Ok(data))) if matches!(data.trim(), "" | "[DONE]") => {
+                    stall.observe(Activity::KeepAlive)
                 }
+                Some(Some(Ok(data))) => stall.observe(builder.feed(&data)?),
+            }
+            if builder.has_begun() {
+                silence.reply_began();
             }
         }
     }
@@ -264,12 +271,9 @@ impl Transport {
         classify::in_response(response.status().as_u16(), response.headers(), &String::from_utf8_lossy(&body))
     }
 
-    pub(super) fn idle_error(&self) -> ModelError {
-        let message = format!(
-            "{} sent nothing for {:?}; if it is only slow, raise idle_timeout",
-            self.address(),
-            self.idle_timeout
-        );
+    fn silent_for(&self, time: Duration) -> ModelError {
+        let message =
+            format!("{} sent nothing for {time:?}; if it is only slow, raise idle_timeout", self.address());
         ModelError::new(ErrorClass::Timeout, message)
     }
 

@@ -1,5 +1,6 @@
 //! The wire formats. Each has a `request` module that builds the body, and a `stream` module that parses the reply.
 
+pub(super) mod adjust;
 mod anthropic;
 mod bedrock;
 pub(super) mod call;
@@ -7,6 +8,7 @@ pub(super) mod gemini;
 mod ollama;
 mod openai_chat;
 mod openai_responses;
+mod output_cap;
 
 use self::call::ModelCall;
 use super::api::Api;

@@ -9,8 +9,9 @@ pub fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) 
     match (status, waiting, outcome) {
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
         (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
-        (_, Some(Wait { reason, until: Some(until), .. }), _) => {
-            format!("{reason}, {} left", duration(until.since(Timestamp::now())))
+        (_, Some(Wait { reason, until: Some(until), cause, .. }), _) => {
+            let cause = cause.map(|class| format!(" ({class})")).unwrap_or_default();
+            format!("{reason}, {} left{cause}", duration(until.since(Timestamp::now())))
         }
         (_, Some(Wait { reason, .. }), _) => format!("waiting for {reason}"),
         (Status::Idle, _, Some(outcome)) => format!("idle, {}", ending(outcome)),

@@ -5,6 +5,7 @@ mod api;
 mod approvals;
 mod background_loops;
 mod budget;
+mod budget_shares;
 mod checks;
 mod compaction;
 mod control;

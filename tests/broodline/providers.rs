@@ -15,6 +15,7 @@ mod ollama;
 mod openai_chat;
 mod options;
 mod quirks;
+mod refusals;
 mod replay;
 mod stage;
 mod tokens;

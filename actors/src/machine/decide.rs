@@ -102,7 +102,7 @@ impl DecisionBuilder<'_> {
         } else if self.state.progress.waiting.is_some_and(|wait| self.is_wait_active(wait)) {
             Flow::Done
         } else if self.state.progress.approval.is_some() {
-            self.wait(Wait { reason: WaitReason::Approval, until: None })
+            self.wait(Wait::new(WaitReason::Approval, None))
         } else if let Some(flow) = self.guard_mail() {
             flow
         } else if self.spec.is_worker {

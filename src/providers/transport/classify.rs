@@ -1,182 +1,16 @@
 //! Classifies a provider's error as an [`ErrorClass`].
 //!
-//! HTTP statuses are unreliable: a lack of credit arrives as 400, 403 or 429, and a context overflow as 500. So the
-//! error's text and codes are matched first, and the status is the fallback.
+//! HTTP statuses are unreliable: a lack of credit arrives as 400, 403 or 429, and a context overflow as 500. So an
+//! error's codes are matched first, then its text, and the status is the fallback.
 
 use reqwest::header::{HeaderMap, HeaderName};
 use serde_json::Value;
 
+use super::error_signs::{BAD_REQUEST_PHRASES, CODES, RULES, STATUS_CODES};
 use super::retry_after;
 use crate::{ErrorClass, ModelError};
 
 const MAX_MESSAGE_CHARS: usize = 600;
-
-/// An error class and the phrases that indicate it. Every `+`-separated part of a phrase must occur.
-type Rule = (ErrorClass, &'static [&'static str]);
-
-/// The rules are tried in order, on lower-case text with `_` and `-` replaced by spaces. Order matters because
-/// errors share words: a per-minute rate limit mentions quotas and billing, and a lack of credit mentions tokens.
-const RULES: &[Rule] = &[
-    (
-        ErrorClass::RateLimit,
-        &[
-            "per minute",
-            "per min ",
-            "perminute",
-            "per second",
-            "per hour",
-            "per day",
-            "perday",
-            "(tpm)",
-            "(rpm)",
-            "in flight+budget",
-            "in flight requests",
-            "concurrency limit",
-            "concurrent requests",
-            "throttl",
-            "allocated quota exceeded",
-        ],
-    ),
-    (
-        ErrorClass::Billing,
-        &[
-            "insufficient quota",
-            "insufficient+balance",
-            "insufficient+credit",
-            "insufficient+fund",
-            "credit balance",
-            "available credits",
-            "out of credit",
-            "more credits",
-            "no credits",
-            "can only afford",
-            "spending limit",
-            "payment required",
-            "payment method",
-            "billing+limit reached",
-            "billing not active",
-            "billing+disabled",
-            "arrear",
-            "overdue",
-            "recharge",
-            "余额不足",
-            "欠费",
-        ],
-    ),
-    (
-        ErrorClass::RateLimit,
-        &["rate limit", "ratelimit", "too many requests", "resource exhausted", "usage limit"],
-    ),
-    (
-        ErrorClass::ContextOverflow,
-        &[
-            "context length",
-            "context window",
-            "context size",
-            "context limit",
-            "prompt+too long",
-            "input+too long",
-            "prompt+exceed+token",
-            "input+token+exceed",
-            "prompt+exceed+length",
-            "input length",
-            "maximum prompt length",
-            "maximum model length",
-            "token limit+exceed",
-            "too many tokens",
-            "request too large",
-            "request payload size exceeds",
-            "reduce the length",
-            "上下文过长",
-            "上下文长度",
-        ],
-    ),
-    (
-        ErrorClass::ContentFilter,
-        &[
-            "content filter",
-            "content policy",
-            "content management policy",
-            "usage polic",
-            "policy violation",
-            "bio policy",
-            "inappropriate content",
-            "data inspection",
-            "moderation",
-            "safety system",
-            "content+flagged",
-            "prohibited content",
-            "敏感",
-        ],
-    ),
-    (
-        ErrorClass::Auth,
-        &[
-            "invalid+api key",
-            "incorrect api key",
-            "api key not valid",
-            "api key+expired",
-            "api key+revoked",
-            "missing+api key",
-            "authentication",
-            "unauthenticated",
-            "unauthorized",
-            "token+expired",
-            "organization+disabled",
-            "account+deactivated",
-            "account+suspended",
-        ],
-    ),
-    (
-        ErrorClass::ThinkingUnsupported,
-        &[
-            "thinking+not support",
-            "thinking+unsupported",
-            "reasoning+not support",
-            "reasoning+unsupported",
-            "effort+not support",
-            "effort+unsupported",
-            "reasoning effort+invalid",
-            "reasoning effort+unrecognized",
-            "thinking level+invalid",
-            "reasoning is mandatory",
-            "thinking+cannot be disabled",
-            "only works in thinking mode",
-        ],
-    ),
-    (
-        ErrorClass::ModelNotFound,
-        &[
-            "model not found",
-            "model+is not found",
-            "model+not found, try",
-            "model+does not exist",
-            "model not exist",
-            "unknown model",
-            "invalid model",
-            "no such model",
-            "not a valid model",
-            "supported+model names",
-            "model+decommissioned",
-            "not have access to+model",
-            "don't have access to+model",
-            "no access to+model",
-            "not allowed to+model",
-            "model+not allowed",
-            "model+not enabled",
-            "model+access denied",
-        ],
-    ),
-    (
-        ErrorClass::Overloaded,
-        &["overloaded", "high demand", "at capacity", "over capacity", "server is busy", "loading model"],
-    ),
-    // A server that was started without what the request needs may say so with a 500.
-    (ErrorClass::BadRequest, &["requires+flag", "requires+to be set", "image+not supported"]),
-];
-
-/// When there is no status, these phrases indicate that a retry would fail too.
-const BAD_REQUEST_PHRASES: [&str; 5] = ["invalid", "unsupported", "mismatch", "bad request", "image"];
 
 /// The parsed body of an error.
 #[derive(Default)]
@@ -185,6 +19,10 @@ struct ErrorBody {
     message: String,
     /// All of the body's strings: messages, codes, types and parameter names.
     words: String,
+    /// Its codes and types, in the form of [`CODES`].
+    codes: Vec<String>,
+    /// Whether a field gives the exceeded quota as zero.
+    has_zero_quota: bool,
     /// The status inside the body, which errors in a stream carry.
     status: Option<u16>,
     /// On a WebSocket, the headers are also inside the body.
@@ -199,12 +37,29 @@ pub(crate) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> Model
         Err(_) => ErrorBody { message: body.into(), words: body.into(), ..ErrorBody::default() },
     };
     parsed.headers.extend(headers.clone());
+    // AWS names the exception only here, and may put a colon and an address after it.
+    let exception = headers.get("x-amzn-errortype").and_then(|value| value.to_str().ok()?.split(':').next());
+    parsed.codes.extend(exception.map(as_code));
     parsed.into_error(Some(status))
 }
 
 /// Classifies an error that arrived as an event after a 200 response.
 pub(crate) fn in_stream(json: &Value) -> ModelError {
     ErrorBody::from_json(json).into_error(None)
+}
+
+/// The error for a reply that Anthropic ended with `refusal`, given its `stop_details`.
+///
+/// A category means that a classifier of this model stopped it. Harmless work can set one off, and the vendor's advice
+/// is then to ask another model.
+pub(crate) fn refusal(details: &Value) -> ModelError {
+    let category = details["category"].as_str();
+    let mut message = "the provider ended the reply with `refusal`".to_owned();
+    message.extend(category.map(|category| format!(" in the category `{category}`")));
+    message.extend(details["explanation"].as_str().map(|explanation| format!(": {explanation}")));
+    let mut error = ModelError::new(ErrorClass::ContentFilter, summarised(&message));
+    error.is_for_model = category.is_some();
+    error
 }
 
 /// Classifies an error that follows the last event as bare JSON, without SSE framing.
@@ -241,8 +96,14 @@ impl ErrorBody {
                 self.collect_fields("error", &inner)
             }
             (_, Value::String(text)) => {
-                if matches!(field, "message" | "error" | "error_description" | "detail" | "msg" | "raw")
-                    && !self.message.contains(text)
+                if matches!(field, "code" | "error_code" | "type" | "__type" | "reason") {
+                    self.codes.push(as_code(text));
+                }
+                self.has_zero_quota |= matches!(field, "quotaValue" | "quota_limit_value") && text == "0";
+                if matches!(
+                    field,
+                    "message" | "Message" | "error" | "error_description" | "detail" | "msg" | "raw"
+                ) && !self.message.contains(text)
                 {
                     self.message += if self.message.is_empty() { "" } else { ": " };
                     self.message += text;
@@ -266,7 +127,11 @@ impl ErrorBody {
         let has_phrase = |phrase: &&str| phrase.split('+').all(|word| words.contains(word));
         let by_phrase =
             RULES.iter().find(|(_, phrases)| phrases.iter().any(has_phrase)).map(|(class, _)| *class);
-        let class = match (by_phrase, http_status.or(self.status)) {
+        let has_code = |sign: &&str| self.codes.iter().any(|code| code.ends_with(*sign));
+        let by_code = CODES.iter().find(|(_, codes)| codes.iter().any(has_code)).map(|(class, _)| *class);
+        let implied = STATUS_CODES.iter().find(|(code, _)| has_code(code)).map(|(_, status)| *status);
+        let status = http_status.or(self.status).or(implied);
+        let class = by_code.unwrap_or_else(|| match (by_phrase, status) {
             // A 429 is a rate limit unless it is about billing or overload.
             (Some(class @ (ErrorClass::Billing | ErrorClass::Overloaded)), Some(429)) => class,
             (_, Some(429)) | (Some(ErrorClass::RateLimit), _) => ErrorClass::RateLimit,
@@ -279,25 +144,41 @@ impl ErrorBody {
             (None, None) if words.contains("timeout") || words.contains("timed out") => ErrorClass::Timeout,
             (None, None) if BAD_REQUEST_PHRASES.iter().any(has_phrase) => ErrorClass::BadRequest,
             (None, None) => ErrorClass::Server,
+        });
+        // No wait refills a quota of zero, though the provider may suggest one.
+        let has_no_quota =
+            class == ErrorClass::RateLimit && (self.has_zero_quota || states_zero_limit(&words));
+        // A 403 that does not speak of the key may concern one model or region.
+        let is_forbidden = status == Some(403) && by_code.or(by_phrase).is_none();
+        let (class, advice) = match class {
+            _ if has_no_quota => (ErrorClass::Billing, "; this key has no quota for this model"),
+            _ if is_forbidden => (class, "; check that the key may use this model, from this region"),
+            _ => (class, advice(class)),
         };
-        let summary = if self.message.is_empty() { &self.words } else { &self.message };
-        let summary: String = summary
-            .split_whitespace()
-            .flat_map(|word| word.chars().chain([' ']))
-            .take(MAX_MESSAGE_CHARS)
-            .collect();
-        let status = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
-        let message = format!("{} ({status}{})", summary.trim_end(), advice(class));
-        let mut error = ModelError::new(class, message.trim_start());
+        let summary = summarised(if self.message.is_empty() { &self.words } else { &self.message });
+        let place = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
+        let mut error = ModelError::new(class, format!("{summary} ({place}{advice})").trim_start());
+        error.status = http_status;
+        error.is_for_model = has_no_quota || is_forbidden;
         error.retry_after =
             retry_after::in_headers(&self.headers).or_else(|| retry_after::in_message(&words));
-        error.is_too_large = class == ErrorClass::RateLimit && exceeds_limit_alone(&words);
+        error.is_too_large = class == ErrorClass::RateLimit && excess_over_limit(&words).is_some();
         // The server could not parse the model's output, and a retry may produce valid output.
         error.is_passing |= words.contains("tool use failed");
         let should_retry = self.headers.get("x-should-retry").and_then(|it| it.to_str().ok()?.parse().ok());
         error.is_passing = should_retry.unwrap_or(error.is_passing);
         error
     }
+}
+
+fn as_code(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphanumeric).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+/// The start of the text, on one line.
+fn summarised(text: &str) -> String {
+    let chars = text.split_whitespace().flat_map(|word| word.chars().chain([' ']));
+    chars.take(MAX_MESSAGE_CHARS).collect::<String>().trim_end().into()
 }
 
 fn by_status(status: u16) -> ErrorClass {
@@ -315,19 +196,27 @@ fn by_status(status: u16) -> ErrorClass {
 fn advice(class: ErrorClass) -> &'static str {
     match class {
         ErrorClass::Auth => "; check the key",
-        ErrorClass::Billing => "; add credit, or another key",
+        ErrorClass::Billing => "; add credit, raise the limit, or add another key",
         ErrorClass::ModelNotFound => "; check the model's name and the base URL",
         _ => "",
     }
 }
 
-/// Detects a request that exceeds the rate limit on its own, as in "Limit 6000, Requested 12328".
-fn exceeds_limit_alone(words: &str) -> bool {
+fn states_zero_limit(words: &str) -> bool {
+    let is_zero = |(at, lead): (usize, &str)| {
+        let rest = &words[at + lead.len()..];
+        !rest.strip_prefix('.').unwrap_or(rest).starts_with(|c: char| c.is_ascii_digit())
+    };
+    words.match_indices(", limit: 0").chain(words.match_indices(": limit 0")).any(is_zero)
+}
+
+/// By how much a request exceeds the rate limit on its own, given lower-case text such as "limit 60, requested 75".
+pub(crate) fn excess_over_limit(words: &str) -> Option<u64> {
     let number_after = |lead: &str| {
         let digits = |(at, _): (usize, &str)| {
             words[at + lead.len()..].split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok()
         };
         words.match_indices(lead).find_map(digits)
     };
-    number_after("limit ").zip(number_after("requested ")).is_some_and(|(limit, requested)| requested > limit)
+    number_after("requested ")?.checked_sub(number_after("limit ")?).filter(|excess| *excess > 0)
 }

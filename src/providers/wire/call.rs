@@ -1,11 +1,14 @@
 //! The request-building logic that all wire formats share.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
-use reqwest::header::HeaderMap;
+use parking_lot::Mutex;
+use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::adjust::Lessons;
 use crate::providers::api::Api;
 use crate::providers::catalog::family::{Family, ThinkingSupport};
 use crate::providers::catalog::lookup::Found;
@@ -15,7 +18,7 @@ use crate::providers::options::CacheTtl;
 use crate::providers::provider::Provider;
 use crate::providers::reply_builder::{EventParser, NativeReply, ReplyBuilder};
 use crate::providers::transport::MAX_EVENT_BYTES;
-use crate::{ErrorClass, Image, Message, ModelError, Reply, Request, Thinking, ToolCall};
+use crate::{Image, Message, ModelError, Reply, Request, Thinking, ToolCall};
 
 /// The user's `params` may not replace these fields, since the conversation depends on them.
 const RESERVED_FIELDS: [&str; 7] =
@@ -30,8 +33,7 @@ const OUTPUT_CAP_POINTERS: [&str; 6] = [
     "/options/num_predict",
 ];
 
-/// Below this limit, compacting the history or switching keys works better than lowering it.
-const MIN_LOWERED_CAP: u64 = 1_024;
+const REFUSAL_FALLBACK_BETA: &str = "server-side-fallback-2026-07-01";
 
 /// Everything about a model that shapes its requests.
 #[derive(Clone, Debug)]
@@ -43,6 +45,7 @@ pub(crate) struct ModelConfig {
     pub(crate) found: Found,
     /// A copy of the provider, with the model's own options merged in.
     pub(crate) provider: Provider,
+    pub(crate) lessons: Arc<Mutex<Lessons>>,
 }
 
 impl ModelConfig {
@@ -60,31 +63,29 @@ pub(crate) struct ModelCall<'a> {
     pub(crate) shows_tool_images: bool,
     /// This is set once the provider has rejected a higher output limit.
     pub(crate) lowered_cap: Option<u64>,
+    pub(crate) lessons: Lessons,
 }
 
 impl<'a> ModelCall<'a> {
     pub(crate) fn new(model: &'a ModelConfig, request: &'a Request<'a>) -> Self {
-        Self { model, request, replays_native: true, shows_tool_images: true, lowered_cap: None }
-    }
-
-    /// Returns a lower output limit to retry with, if the error says that this one exceeds the credit or the context
-    /// window.
-    pub(crate) fn lower_cap(&self, error: &ModelError) -> Option<u64> {
-        let numbers = |text: &str| -> Vec<u64> {
-            text.split(|c: char| !c.is_ascii_digit()).filter_map(|digits| digits.parse().ok()).collect()
-        };
-        let lower = match (error.class, error.message.split_once("can only afford")) {
-            (ErrorClass::Billing, Some((_, rest))) => *numbers(rest).first()?,
-            (ErrorClass::ContextOverflow, _) => {
-                self.output_cap().filter(|cap| numbers(&error.message).contains(cap))? / 2
-            }
-            _ => return None,
-        };
-        (MIN_LOWERED_CAP..self.output_cap().unwrap_or(u64::MAX)).contains(&lower).then_some(lower)
+        let lessons = *model.lessons.lock();
+        Self { model, request, replays_native: true, shows_tool_images: true, lowered_cap: None, lessons }
     }
 
     pub(crate) fn headers(&self) -> Result<HeaderMap, ModelError> {
-        self.model.provider.headers(self.request.key, self.request.key_is_token)
+        let mut headers = self.model.provider.headers(self.request.key, self.request.key_is_token)?;
+        if self.asks_for_refusal_fallback() {
+            headers.append("anthropic-beta", HeaderValue::from_static(REFUSAL_FALLBACK_BETA));
+        }
+        Ok(headers)
+    }
+
+    /// The provider's fallback is a second call at another model's price, which no budget has reserved.
+    pub(crate) fn asks_for_refusal_fallback(&self) -> bool {
+        let provider = &self.model.provider;
+        provider.api == Api::Anthropic
+            && provider.options.refusal_fallback == Some(true)
+            && self.request.max_output_tokens.is_none()
     }
 
     pub(crate) async fn stream(
@@ -163,21 +164,6 @@ impl<'a> ModelCall<'a> {
             Api::Gemini | Api::Ollama => false,
         };
         provider.options.temperature.filter(|_| !is_refused)
-    }
-
-    /// Returns the output limit from the budget or the config, clamped to the model's maximum.
-    pub(crate) fn output_cap(&self) -> Option<u64> {
-        let configured = self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0);
-        let max = configured.or(self.model.found.facts.max_output_tokens).unwrap_or(u64::MAX);
-        let cap = self.request.max_output_tokens.or(configured).into_iter().chain(self.lowered_cap).min();
-        cap.map(|cap| self.within_window(cap.min(max)))
-    }
-
-    /// Providers reject a request whose input plus output limit exceeds the context window.
-    pub(crate) fn within_window(&self, cap: u64) -> u64 {
-        let room =
-            self.model.context_window().and_then(|window| window.checked_sub(self.request.input_tokens));
-        cap.min(room.filter(|room| *room > 0).unwrap_or(cap))
     }
 
     /// One key serves only about 15 requests a minute from the cache, so each session has its own. Azure's older

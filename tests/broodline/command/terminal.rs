@@ -45,3 +45,14 @@ async fn the_live_tree_counts_what_a_tool_spends() {
     let _run = Running::from(&mut command);
     terminal.shows(&["1 running, 36 tokens"]).await;
 }
+
+#[tokio::test]
+async fn the_live_tree_shows_why_a_root_waits() {
+    let limited = || Answer::Status(429, vec![("retry-after", "600".into())], "Ten a day, no more".into());
+    let server = ModelServer::start(move |_| limited()).await;
+    let project = Project::new(&server, "");
+    let mut command = project.command(&["run", "task"]);
+    let mut terminal = Terminal::attach(&mut command);
+    let _run = Running::from(&mut command);
+    terminal.shows(&["Ten a day, no more", "rate_limit, 9m"]).await;
+}

@@ -1,7 +1,10 @@
 //! Budgets of tokens, money and agents, for a tree, a subtree and several trees.
 
 use broodline::testing::Turn;
-use broodline::{Budget, EventKind, FailureKind, Money, Price, Reply, WaitReason};
+use broodline::{
+    Agent, Budget, ErrorClass, EventKind, FailureKind, Model, ModelError, Money, Price, Reply, Request,
+    WaitReason, async_trait,
+};
 use serde_json::json;
 
 use crate::support::assert_contains;
@@ -65,6 +68,31 @@ async fn aborted_calls_use_up_the_budget_too() {
     assert_eq!(kind(&ended(&root).await), Some(FailureKind::Budget));
     let progress = root.row().await.unwrap().progress;
     assert!(progress.usage.total() == 0 && (4_000..=5_000).contains(&progress.assumed.tokens));
+}
+
+/// Reports its prompt, and then thinks without a word.
+struct Ponderer;
+
+#[async_trait]
+impl Model for Ponderer {
+    fn name(&self) -> &str {
+        "ponderer"
+    }
+
+    async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
+        request.report_usage(Reply::default().with_usage(700, 1).usage);
+        pass(100).await;
+        Err(ModelError::new(ErrorClass::BadRequest, "no"))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_call_is_charged_what_was_reported_and_an_estimate_of_its_hidden_thinking() {
+    let rig = Rig::timed(|_| unreachable!()).shaped(|_| Agent::new(Ponderer));
+    let (_process, root) = rig.begin().await;
+    ended(&root).await;
+    let progress = root.row().await.unwrap().progress;
+    assert_eq!((progress.usage.total(), progress.assumed.tokens), (701, 5_000));
 }
 
 async fn without_a_budget_the_output_has_no_cap() {

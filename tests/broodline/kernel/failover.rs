@@ -202,14 +202,49 @@ async fn a_refused_token_is_renewed_once_however_many_sessions_wait() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_level_of_thinking_steps_down_and_stays_down() {
-    let rig = alone(&["a"], |turn| {
-        if turn.thinking > Some(Thinking::Medium) { fail(ThinkingUnsupported) } else { work(turn, 1, 0) }
-    });
-    let rig = rig.shaped(|agent| agent.thinking(Thinking::XHigh));
-    answer(&rig.begin().await.1).await;
-    let levels: Vec<_> = rig.turns("root").iter().map(|turn| turn.thinking.unwrap()).collect();
-    assert_eq!(levels, [Thinking::XHigh, Thinking::High, Thinking::Medium, Thinking::Medium]);
+async fn a_refused_level_of_thinking_gives_way_to_the_nearest_and_no_later_session_asks_for_it() {
+    use Thinking::*;
+    let cases: [(_, &[_], &[_]); 4] = [
+        (XHigh, &[Off, Low, High], &[XHigh, High]),
+        (Off, &[Low, Medium], &[Off, Minimal, Low]),
+        (Minimal, &[Off, Low], &[Minimal, Low]),
+        (Medium, &[Off, High], &[Medium, Low, High]),
+    ];
+    for (wanted, accepted, expected) in cases {
+        let rig = alone(&["a"], move |turn| match turn.thinking {
+            Some(level) if accepted.contains(&level) => work(turn, 1, 0),
+            _ => fail(ThinkingUnsupported),
+        });
+        let rig = rig.shaped(move |agent| agent.thinking(wanted));
+        let (process, root) = rig.begin().await;
+        answer(&root).await;
+        answer(&process.spawn("main", "next").await.unwrap()).await;
+        let levels = |task| rig.turns(task).iter().map(|turn| turn.thinking.unwrap()).collect::<Vec<_>>();
+        let nearest = *expected.last().unwrap();
+        assert_eq!((levels("root"), levels("next")), ([expected, &[nearest]].concat(), vec![nearest; 2]));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_overload_is_waited_out_for_an_hour_and_the_wait_names_it() {
+    for (lasts, is_survived) in [(1_200, true), (FOR_EVER, false)] {
+        let began = Instant::now();
+        let rig = with_spare(&["a"], move |turn| match turn.model.as_str() {
+            "spare" => fail(ErrorClass::BadRequest),
+            _ if began.elapsed().as_secs() < lasts => fail(Overloaded),
+            _ => work(turn, 0, 0),
+        });
+        let (_process, root) = rig.begin().await;
+        assert_eq!(ended(&root).await.is_complete(), is_survived);
+        let waited = began.elapsed().as_secs();
+        assert!(if is_survived { 1_200..1_280 } else { 2_700..4_500 }.contains(&waited), "{waited} s");
+        assert!(rig.turns("root").len() < 75, "{} requests", rig.turns("root").len());
+        for kind in kinds(&root).await {
+            if let EventKind::Waiting(wait) = kind {
+                assert_eq!(wait.cause, Some(Overloaded));
+            }
+        }
+    }
 }
 
 #[tokio::test(start_paused = true)]

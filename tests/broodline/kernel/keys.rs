@@ -44,9 +44,9 @@ async fn leave_the_wall_clock_behind() {
 #[tokio::test(start_paused = true)]
 async fn a_transient_error_is_retried_three_times_with_backoff_and_cools_no_key() {
     leave_the_wall_clock_behind().await;
-    let (rig, gaps) = with_keys(|_, _| Err(ModelError::new(ErrorClass::Overloaded, "too busy")));
+    let (rig, gaps) = with_keys(|_, _| Err(ModelError::new(ErrorClass::Server, "broken")));
     let outcome = ended(&rig.begin().await.1).await;
-    assert_contains(&outcome, &["provider", "4 times", "overloaded", "too busy"]);
+    assert_contains(&outcome, &["provider", "4 times", "server", "broken"]);
     assert_eq!(keys_used(&rig), [0; 4]);
     for (gap, base) in gaps().into_iter().zip([250, 500, 1000]) {
         assert!(

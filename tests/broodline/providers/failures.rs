@@ -34,6 +34,14 @@ async fn the_words_of_an_error_outrank_its_status() {
         (402, "You asked for too many tokens and can only afford 12", Billing),
         (429, "Insufficient account balance", Billing),
         (403, "The team reached its spending limit", Billing),
+        (400, "You have reached your specified workspace API usage limits", Billing),
+        (429, "The project has exceeded its monthly spending cap", Billing),
+        (429, "Quota exceeded for metric: requests per minute, limit: 0, model: pro", Billing),
+        (429, "Quota exceeded for metric: requests per minute, limit: 0.5, model: pro", RateLimit),
+        (429, "The usage limit has been reached; it resets in an hour", RateLimit),
+        (400, "Request payload size exceeds the limit: 20971520 bytes", ContextOverflow),
+        (400, "The provided model identifier is invalid", ModelNotFound),
+        (400, "This model cannot be invoked with on-demand throughput", ModelNotFound),
         (500, "账户余额不足", Billing),
         (401, "Who are you?", Auth),
         (400, "That is an invalid API key", Auth),
@@ -63,6 +71,59 @@ async fn the_words_of_an_error_outrank_its_status() {
         let (class, told) = first_failure(move || Answer::error(status, message), PATIENT).await;
         assert_eq!(class, expected, "{status} {message}");
         assert_contains(told, &[message, &status.to_string()]);
+    }
+}
+
+#[tokio::test]
+async fn a_specific_code_outranks_the_words_and_the_status() {
+    let cases = [
+        (
+            429,
+            json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}),
+            Billing,
+        ),
+        (429, json!({"message": "Over the rate limit", "code": "api_key_spend_limit_exceeded"}), Billing),
+        (
+            429,
+            json!({"status": "RESOURCE_EXHAUSTED", "details": [{"violations": [{"quotaValue": "0"}]}]}),
+            Billing,
+        ),
+        (403, json!({"status": "PERMISSION_DENIED", "details": [{"reason": "BILLING_DISABLED"}]}), Billing),
+        (
+            400,
+            json!({"message": "No", "innererror": {"code": "ResponsibleAIPolicyViolation"}}),
+            ContentFilter,
+        ),
+        (404, json!({"message": "No", "code": "DeploymentNotFound"}), ModelNotFound),
+        (200, json!({"message": "Try again later", "code": "cyber_policy"}), ContentFilter),
+        (200, json!({"message": "Too many tokens", "type": "throttlingException"}), RateLimit),
+        (200, json!({"message": "Invalid output", "type": "modelStreamErrorException"}), Server),
+        (200, json!({"message": "No", "type": "validationException"}), BadRequest),
+        (200, json!({"message": "Input is too long", "type": "validationException"}), ContextOverflow),
+    ];
+    for (status, error, expected) in cases {
+        let body = json!({"error": error});
+        let answer = move || match status {
+            200 => Answer::Stream(vec![event(&body)]),
+            _ => Answer::Status(status, vec![], body.to_string()),
+        };
+        assert_eq!(first_failure(answer, PATIENT).await.0, expected, "{error}");
+    }
+}
+
+#[tokio::test]
+async fn an_aws_exception_is_read_from_its_header() {
+    let cases = [
+        (400, "ServiceQuotaExceededException", RateLimit),
+        (429, "ModelNotReadyException:http://example.com/", Overloaded),
+        (424, "ModelErrorException", Server),
+        (403, "ExpiredTokenException", Auth),
+    ];
+    for (status, name, expected) in cases {
+        let body = json!({"Message": "Not now"}).to_string();
+        let answer = move || Answer::Status(status, vec![("x-amzn-errortype", name.into())], body.clone());
+        let (class, message) = first_failure(answer, PATIENT).await;
+        assert_eq!((class, message.starts_with("Not now")), (expected, true), "{name}");
     }
 }
 
@@ -132,6 +193,21 @@ async fn a_silent_stream_and_one_of_only_keep_alives_time_out() {
             first_failure(move || Answer::Stream(vec![piece.clone()]), Duration::from_millis(100)).await;
         assert_eq!(class, Timeout);
         assert_contains(message, &["sent nothing"]);
+    }
+}
+
+#[tokio::test]
+async fn the_first_token_and_hidden_thinking_get_longer_than_a_pause_in_the_reply() {
+    let thought = "data: {\"choices\": [{\"delta\": {\"reasoning_content\": \"\"}}]}\n\n";
+    let cases = [
+        (vec![delta(json!({"content": "half"})), Piece::Hang], "sent nothing for 200ms"),
+        (vec![delta(json!({"role": "assistant"})), Piece::Hang], "sent nothing for 600ms"),
+        (vec![Piece::Repeat(thought)], "empty pieces of its reply for 4s"),
+    ];
+    for (pieces, expected) in cases {
+        let (_, message) =
+            first_failure(move || Answer::Stream(pieces.clone()), Duration::from_millis(200)).await;
+        assert_contains(message, &[expected]);
     }
 }
 

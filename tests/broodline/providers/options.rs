@@ -48,7 +48,7 @@ async fn no_cap_is_sent_unless_one_is_set_or_required() {
         let mock = Mock::start(wire, |_| MockReply::text("done")).await;
         for set in [json!({}), json!({"max_output_tokens": 0})] {
             play(agent(mock.model().options(options(set)))).await.answer();
-            assert_eq!(mock.last().cap, (wire == Wire::Anthropic).then_some(32_000), "{wire:?}");
+            assert_eq!(mock.last().cap, (wire == Wire::Anthropic).then_some(64_000), "{wire:?}");
         }
     }
 }

@@ -20,7 +20,7 @@ impl Drop for EventLines {
 /// Returns a line about the event, if it is worth one. `is_verbose` adds what the drawn tree would show anyway.
 pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option<String> {
     let what = match &event.kind {
-        EventKind::ModelFailed { model, class, message, .. } if is_verbose || !is_root => {
+        EventKind::ModelFailed { model, class, message, .. } => {
             format!("{model}, {class}: {message}")
         }
         EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }

@@ -99,6 +99,7 @@ impl LiveTree {
         }
         if let EventKind::MessageEnd { usage, cost, .. }
         | EventKind::CompactionEnd { usage, cost, .. }
+        | EventKind::ModelFailed { usage, cost, .. }
         | EventKind::Consulted { usage, cost, .. } = &event.kind
         {
             self.charge(event.session, Total::new(*usage, *cost));
@@ -204,6 +205,10 @@ impl Node {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
             Some(tool) => format!("running {}", wording::escape_controls(tool)),
             None if let Some(phase) = self.phase => phase.into(),
+            // The column has room for only one of the reason and the cause, and the cause says more.
+            None if let Some(Wait { cause: Some(cause), until: Some(until), .. }) = self.waiting => {
+                format!("{cause}, {}", wording::duration(until.since(Timestamp::now())))
+            }
             None => wording::status(self.status, self.waiting, self.outcome.as_ref()),
         }
     }

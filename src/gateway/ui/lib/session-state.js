@@ -85,8 +85,9 @@ export function activityOf(tile, now) {
   if (tile.approval) return "Needs your approval";
   if (tile.question !== null) return tile.parent ? "Asking its parent" : "Needs your answer";
   if (!tile.waiting) return "Queued for a slot";
-  const { reason, until } = tile.waiting;
-  return (WAIT_LABELS[reason] ?? "Waiting") + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
+  const { reason, until, cause } = tile.waiting;
+  const label = cause === "overloaded" ? "The model is overloaded" : (WAIT_LABELS[reason] ?? "Waiting");
+  return label + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
 }
 
 /**

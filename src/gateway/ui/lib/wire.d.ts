@@ -134,9 +134,11 @@ export interface components {
             type: "message_aborted";
         } | {
             class: components["schemas"]["ErrorClass"];
+            cost?: components["schemas"]["Money"] | null;
             message: string;
             model: string;
             type: "model_failed";
+            usage: components["schemas"]["Usage"];
         } | {
             cause: components["schemas"]["CompactionCause"];
             type: "compaction_start";
@@ -487,6 +489,7 @@ export interface components {
             number: number;
         };
         Wait: {
+            cause?: components["schemas"]["ErrorClass"] | null;
             reason: components["schemas"]["WaitReason"];
             until?: components["schemas"]["Timestamp"] | null;
         };

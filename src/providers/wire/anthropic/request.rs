@@ -6,21 +6,13 @@ use crate::providers::catalog::family::ThinkingSupport;
 use crate::providers::wire::call::{ModelCall, arguments, effort, thinking_budget};
 use crate::{Image, Message, Thinking, ToolCall};
 
-/// The API requires an output limit. A larger one would only use more of the rate limit.
-const DEFAULT_MAX_TOKENS: u64 = 32_000;
-const UNKNOWN_MODEL_MAX_TOKENS: u64 = 8_192;
 const MIN_THINKING_BUDGET: u64 = 1_024;
 
 pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
     let ModelCall { model, request, .. } = call;
-    let default_cap = model
-        .found
-        .facts
-        .max_output_tokens
-        .map_or(UNKNOWN_MODEL_MAX_TOKENS, |max| max.min(DEFAULT_MAX_TOKENS));
-    let max_tokens = call.output_cap().unwrap_or_else(|| call.within_window(default_cap));
+    let max_tokens = call.output_cap();
     let mut turns = turns(call);
-    let (thinking, effort) = thinking(call, max_tokens, &turns);
+    let (thinking, effort) = thinking(call, max_tokens.unwrap_or(u64::MAX), &turns);
 
     let tool = |tool: &crate::ToolDefinition| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters});
     let mut tools: Vec<_> = request.tools.iter().map(tool).collect();
@@ -47,6 +39,7 @@ pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
         "thinking": thinking,
         "output_config": {"effort": effort},
         "temperature": call.temperature(),
+        "fallbacks": call.asks_for_refusal_fallback().then_some("default"),
     }))
 }
 
@@ -59,6 +52,7 @@ fn mark_for_cache(call: ModelCall<'_>, block: Option<&mut Value>) {
 fn thinking(call: ModelCall<'_>, max_tokens: u64, turns: &[(&str, Vec<Value>)]) -> (Value, Option<String>) {
     match call.thinking() {
         None => (Value::Null, None),
+        Some(Thinking::Off) if call.lessons.thinks_between_tools => (json!({"type": "between_tools"}), None),
         Some(Thinking::Off) => (json!({"type": "disabled"}), None),
         Some(level) if call.model.family.thinking_support == ThinkingSupport::ByLevel => {
             // Without `display`, the newer of these models send a signature and no text.

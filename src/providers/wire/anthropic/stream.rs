@@ -21,6 +21,7 @@ pub(super) struct StreamParser {
     /// Maps a block's index to its tool call's index in the reply.
     calls: HashMap<u64, usize>,
     stop_reason: String,
+    stop_details: Value,
 }
 
 impl StreamParser {
@@ -39,6 +40,13 @@ impl StreamParser {
                 json!({"type": "tool_use"})
             }
             "text" | "thinking" | "redacted_thinking" => block.clone(),
+            // Another model has taken over from one that declined, of whose output only the text still counts.
+            "fallback" => {
+                self.blocks.retain(|_, block| matches!(text(&block["type"]), "text" | "fallback"));
+                self.calls.clear();
+                reply.reply.calls.clear();
+                block.clone()
+            }
             _ => return,
         };
         reply.text(text(&block["text"]));
@@ -49,6 +57,7 @@ impl StreamParser {
     }
 
     fn extend(&mut self, index: u64, delta: &Value, reply: &mut PartialReply<'_>) {
+        reply.is_content = true;
         let field = text(&delta["type"]).trim_end_matches("_delta");
         let more = text(&delta[field]);
         match field {
@@ -80,12 +89,13 @@ impl EventParser for StreamParser {
                 usage::anthropic(&event["usage"], &mut reply.reply);
                 if let Some(reason) = event["delta"]["stop_reason"].as_str() {
                     self.stop_reason = reason.into();
+                    self.stop_details = event["delta"]["stop_details"].clone();
                 }
             }
             "message_stop" => {
                 let reason = std::mem::take(&mut self.stop_reason);
                 reply.finish_reason.get_or_insert(match reason.as_str() {
-                    "refusal" => FinishReason::Failed(ErrorClass::ContentFilter, reason),
+                    "refusal" => return Err(classify::refusal(&self.stop_details)),
                     "model_context_window_exceeded" => {
                         FinishReason::Failed(ErrorClass::ContextOverflow, reason)
                     }

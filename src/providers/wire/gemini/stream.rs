@@ -60,6 +60,7 @@ impl EventParser for StreamParser {
         }
         usage::gemini(&event["usageMetadata"], &mut reply.reply);
         let candidate = &event["candidates"][0];
+        reply.is_content = !candidate.is_null();
         for part in items(&candidate["content"]["parts"]) {
             self.take(part, reply);
         }

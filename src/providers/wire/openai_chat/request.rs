@@ -78,8 +78,9 @@ impl<'a> Body<'a> {
             "prompt_cache_key": call.cache_key(),
         });
         // A server that wants the newer name refuses the older one beside it.
-        let is_newer =
-            quirks.is_openai || model.provider.options.params.contains_key("max_completion_tokens");
+        let is_newer = quirks.is_openai
+            || call.lessons.wants_completion_tokens
+            || model.provider.options.params.contains_key("max_completion_tokens");
         settings[if is_newer { "max_completion_tokens" } else { "max_tokens" }] = call.output_cap().into();
         let must_not_reason =
             quirks.is_openai && model.family.reasons_without_tools && !call.request.tools.is_empty();

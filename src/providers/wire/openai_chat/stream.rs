@@ -108,15 +108,16 @@ impl EventParser for StreamParser {
             return Err(classify::in_stream(&parse(data)?));
         }
         let mut choice = chunk.choices.into_iter().flatten().next();
-        if let Some(error) = chunk.error.or_else(|| choice.as_mut()?.error.take()) {
-            return Err(classify::in_stream(&error));
-        }
         // The counts are running totals, so the last one wins.
         if let Some(counts) = chunk.usage.or_else(|| choice.as_mut()?.usage.take()) {
             usage::chat(&counts, &mut reply.reply);
         }
+        if let Some(error) = chunk.error.or_else(|| choice.as_mut()?.error.take()) {
+            return Err(classify::in_stream(&error));
+        }
         let Some(choice) = choice else { return Ok(()) };
         if let Some(delta) = choice.delta {
+            reply.is_content = true;
             self.take_delta(delta, reply);
         }
         if let Some(reason) = choice.finish_reason.filter(|reason| !reason.is_empty()) {

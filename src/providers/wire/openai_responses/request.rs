@@ -21,7 +21,7 @@ pub(super) fn body(call: ModelCall<'_>, input: Vec<Value>) -> Map<String, Value>
         "tools": request.tools.iter().map(tool).collect::<Vec<_>>(),
         "max_output_tokens": call.output_cap(),
         "temperature": call.temperature(),
-        "reasoning": {"effort": call.thinking().map(effort), "summary": is_thinking.then_some("auto")},
+        "reasoning": {"effort": call.thinking().map(effort), "summary": (is_thinking && !call.lessons.omits_summary).then_some("auto")},
         // With nothing stored, this is the only way for reasoning to last from one call to the next.
         "include": (model.family.thinking_support != ThinkingSupport::Never).then_some(["reasoning.encrypted_content"]),
         "prompt_cache_key": call.cache_key(),

@@ -17,6 +17,7 @@ use super::request;
 use super::stream::StreamParser;
 use crate::providers::reply_builder::ReplyBuilder;
 use crate::providers::transport::socket_pool::{Chain, SocketPool};
+use crate::providers::transport::timeouts::Silence;
 use crate::providers::transport::{CONNECT_TIMEOUT, MAX_EVENT_BYTES};
 use crate::providers::wire::call::ModelCall;
 use crate::{ErrorClass, Message, ModelError, Reply, SecretString};
@@ -88,8 +89,10 @@ async fn exchange(
     if !matches!(timeout(transport.idle_timeout, socket.send(frame)).await, Ok(Ok(()))) {
         return Exchange::Unusable;
     }
+    let silence = &Silence::new(transport);
     let events = futures_util::stream::unfold(&mut socket, |socket| async move {
-        let data = match timeout(transport.idle_timeout, socket.next())
+        let data = match silence
+            .limit(socket.next())
             .await
             .map(|frame| frame.unwrap_or(Err(SocketError::ConnectionClosed)))
         {
@@ -99,12 +102,12 @@ async fn exchange(
             Ok(Ok(Frame::Text(text))) => Ok(text.to_string()),
             Ok(Ok(_)) => Ok(String::new()),
             Ok(Err(error)) => Err(transport.connection_error(&error)),
-            Err(_) => Err(transport.idle_error()),
+            Err(error) => Err(error),
         };
         Some((data, socket))
     });
     let mut builder = ReplyBuilder::new(call.model.provider.api, call.request, StreamParser::default());
-    match transport.read_events(events.boxed(), &mut builder, Duration::ZERO).await {
+    match transport.read_events(events.boxed(), &mut builder, silence, Duration::ZERO).await {
         Err(error) => return Exchange::Finished(Err(error)),
         Ok(_) if builder.is_complete() => {}
         Ok(Some(error)) if builder.has_begun() || error.class == ErrorClass::Timeout => {

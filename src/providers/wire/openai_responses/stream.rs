@@ -114,6 +114,7 @@ impl EventParser for StreamParser {
     fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
         let event: Value = parse(data)?;
         let delta = text(&event["delta"]);
+        reply.is_content = !event["output_index"].is_null();
         match text(&event["type"]).trim_start_matches("response.") {
             "output_text.delta" | "refusal.delta" => {
                 self.has_streamed = true;
@@ -130,7 +131,10 @@ impl EventParser for StreamParser {
                 self.take(&event["item"], &arguments, reply);
             }
             "completed" | "incomplete" => self.end(&event["response"], reply),
-            "failed" => return Err(classify::in_stream(&event["response"]["error"])),
+            "failed" => {
+                self.end(&event["response"], reply);
+                return Err(classify::in_stream(&event["response"]["error"]));
+            }
             kind if kind == "error" || !event["error"].is_null() => return Err(classify::in_stream(&event)),
             _ => {}
         }

@@ -126,6 +126,7 @@ impl ChatRun {
 
     fn on_event(&mut self, event: Event) -> Option<String> {
         if let EventKind::MessageEnd { usage, .. }
+        | EventKind::ModelFailed { usage, .. }
         | EventKind::Consulted { usage, .. }
         | EventKind::CompactionEnd { usage, .. } = event.kind
         {

@@ -8,7 +8,10 @@ use super::script::{End, MockReply, MockRequest, fragments};
 pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     require!(asked.path == "/v1/messages", "no such path");
     require!(asked.headers.contains_key("anthropic-version"), "the header anthropic-version is required");
-    fields(body, "model max_tokens messages stream | system tools thinking output_config temperature top_p")?;
+    fields(
+        body,
+        "model max_tokens messages stream | system tools thinking output_config temperature top_p fallbacks",
+    )?;
     (asked.model, asked.cap) = (filled(&body["model"])?, body["max_tokens"].as_u64());
     require!(asked.cap > Some(0), "max_tokens must be positive");
     require!(body.to_string().matches("\"cache_control\":").count() <= 4, "there are over 4 cache marks");
@@ -86,7 +89,7 @@ fn picture(block: &Value) -> Result<String, String> {
 fn thinking(asked: &MockRequest, body: &Value) -> Result<(), String> {
     let (thinking, takes_budget) = (&body["thinking"], asked.model.contains("-4-5"));
     match text(&thinking["type"]) {
-        "" | "disabled" => return Ok(()),
+        "" | "disabled" | "between_tools" => return Ok(()),
         "adaptive" if !takes_budget => fields(thinking, "type | display")?,
         "enabled" if takes_budget => {
             let budget = thinking["budget_tokens"].as_u64();

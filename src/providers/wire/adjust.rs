@@ -1,0 +1,68 @@
+//! Changes a request that the provider has refused, where the refusal shows what it would accept.
+//!
+//! A refused request is free, so the changed one is sent at once, within the same attempt.
+
+use super::call::ModelCall;
+use super::output_cap::CapLimits;
+use crate::providers::api::Api;
+use crate::{ErrorClass, Message, ModelError, Thinking};
+
+/// What refusals have shown about a model. It holds for every session, so each need not be refused again.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Lessons {
+    /// On Chat Completions, the output limit must be named `max_completion_tokens`.
+    pub(crate) wants_completion_tokens: bool,
+    /// On Responses, the account may not ask for summaries of reasoning.
+    pub(crate) omits_summary: bool,
+    /// On Messages, thinking is turned off by the type `between_tools`.
+    pub(crate) thinks_between_tools: bool,
+    pub(crate) cap: CapLimits,
+}
+
+impl ModelCall<'_> {
+    /// Returns the call to try next, or `None` if no change would help. Each change applies once, or lowers a limit.
+    pub(crate) fn adjusted_for(mut self, error: &ModelError) -> Option<Self> {
+        let message = error.message.to_lowercase();
+        let is_about = |words: &[&str]| words.iter().any(|word| message.contains(word));
+        let is_invalid = matches!(
+            error.class,
+            ErrorClass::BadRequest | ErrorClass::ModelNotFound | ErrorClass::ThinkingUnsupported
+        );
+        if !is_invalid {
+            return self.with_stated_cap(error).or_else(|| self.with_modest_cap(error));
+        }
+        let Lessons { wants_completion_tokens, omits_summary, thinks_between_tools, .. } = self.lessons;
+        let has_native = |message: &Message| self.native(message).is_some();
+        let has_image =
+            |message: &Message| matches!(message, Message::Tool { .. }) && !self.images(message).is_empty();
+        let is_off = self.thinking().map(|level| level == Thinking::Off);
+        match self.model.provider.api {
+            Api::OpenAiChat
+                if !wants_completion_tokens
+                    && is_about(&["max_completion_tokens"])
+                    && is_about(&["instead", "not supported", "unsupported"]) =>
+            {
+                self.lessons.wants_completion_tokens = true
+            }
+            Api::OpenAiResponses if !omits_summary && is_off == Some(false) && is_about(&["summar"]) => {
+                self.lessons.omits_summary = true
+            }
+            Api::Anthropic
+                if !thinks_between_tools && is_off == Some(true) && is_about(&["between_tools"]) =>
+            {
+                self.lessons.thinks_between_tools = true
+            }
+            // Signed thinking stops verifying after a change of prompt, tools or key.
+            _ if is_about(&["signature", "encrypted"]) && self.request.messages.iter().any(has_native) => {
+                self.replays_native = false
+            }
+            _ if is_about(&["image", "multimodal", "vision"])
+                && self.request.messages.iter().any(has_image) =>
+            {
+                self.shows_tool_images = false
+            }
+            _ => return self.with_stated_cap(error).or_else(|| self.with_modest_cap(error)),
+        }
+        Some(self)
+    }
+}
