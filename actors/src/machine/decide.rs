@@ -23,6 +23,7 @@ impl DecisionBuilder<'_> {
             Input::Model(outcome) => self.handle_model_outcome(outcome),
             Input::Tool(call, outcome) => self.handle_tool_outcome(*call, outcome),
             Input::Charged(charge) => self.record(Record::Consulted(charge.clone())),
+            Input::Metered(tokens) => self.record(Record::Metered { output_tokens: *tokens }),
             Input::Attached(session) => self.record(Record::Attached { session: session.clone() }),
             Input::TaskGuarded(verdict) => self.handle_task_verdict(verdict),
             Input::CallGuarded(call, verdict) => self.handle_call_verdict(*call, verdict),

@@ -49,6 +49,7 @@ impl From<Record> for EventKind {
                 calls: calls.into_iter().map(Arc::unwrap_or_clone).collect(),
                 usage,
             },
+            Record::Metered { output_tokens } => Self::Metered { output_tokens },
             Record::Abandoned { .. } => Self::MessageAborted,
             Record::ModelFailed { model, class, message, usage, cost, .. } => {
                 Self::ModelFailed { model, class, message, usage, cost }

@@ -27,6 +27,8 @@ pub(crate) enum Input {
     Tool(CallId, ToolOutcome),
     /// A tool, hook or outside agent has used a model, and is still running.
     Charged(Charge),
+    /// The model call in progress has produced about this many tokens.
+    Metered(u64),
     /// An outside agent has received the history so far, in its own session with this id.
     Attached(String),
     /// The guard hooks have accepted or refused the task.

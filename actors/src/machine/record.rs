@@ -62,6 +62,10 @@ pub(crate) enum Record {
     Requested {
         estimate: u64,
     },
+    /// An estimate of the output of the call in progress, which is charged if a crash interrupts the call.
+    Metered {
+        output_tokens: u64,
+    },
     Replied {
         model: String,
         text: Arc<str>,

@@ -41,6 +41,8 @@ pub(super) struct State {
     pub(super) granted: Vec<Approval>,
     /// The estimated input tokens of the model call in progress.
     pub(super) request: Option<u64>,
+    /// The estimated output of that call, when it was last recorded.
+    pub(super) metered_output: u64,
     /// The cause of the compaction in progress.
     pub(super) compacting: Option<CompactionCause>,
     #[serde(rename = "routing")]
@@ -206,6 +208,7 @@ impl State {
                 // If there are no guard hooks, the steer has now been sent unchecked.
                 self.unscreened_steer = None;
             }
+            Record::Metered { output_tokens } => self.metered_output = *output_tokens,
             Record::Replied { text, calls, cut_off, call_as_text, usage, cost, .. } => {
                 self.failover.replied();
                 self.reply_lengths.observe(usage.output_tokens, *cut_off);
@@ -476,6 +479,7 @@ impl State {
 
     fn close_request(&mut self, assumed: Spend) {
         self.request = None;
+        self.metered_output = 0;
         self.progress.assumed += assumed;
     }
 

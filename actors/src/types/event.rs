@@ -77,6 +77,9 @@ pub enum EventKind {
     /// A piece of the model's thinking arrived.
     #[non_exhaustive]
     ThinkingDelta { text: String, offset: usize },
+    /// A long reply under a budget has produced about this many tokens so far.
+    #[non_exhaustive]
+    Metered { output_tokens: u64 },
     /// The whole reply was recorded. It has no cost if the price is unknown.
     #[non_exhaustive]
     MessageEnd {

@@ -95,6 +95,19 @@ async fn a_failed_call_is_charged_what_was_reported_and_an_estimate_of_its_hidde
     assert_eq!((progress.usage.total(), progress.assumed.tokens), (701, 5_000));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_long_thought_that_a_crash_interrupts_is_charged_too() {
+    let rig = Rig::timed(|_| unreachable!()).shaped(|_| Agent::new(Ponderer));
+    let rig = rig.limits(|limits| limits.max_tokens(1_000_000));
+    let (process, _) = rig.begin().await;
+    pass(95).await;
+    process.crash().await;
+    let process = rig.start().await;
+    pass(1).await;
+    let charged = process.session("root").await.row().await.unwrap().progress.assumed.tokens;
+    assert!((4_500..8_000).contains(&charged), "{charged}");
+}
+
 async fn without_a_budget_the_output_has_no_cap() {
     let rig = Rig::timed(|_| (0, Reply::text("done").with_usage(7, 3)));
     let (process, root) = rig.begin().await;

@@ -13,7 +13,8 @@ impl DecisionBuilder<'_> {
         if self.state.request.is_some() || self.state.compacting.is_some() {
             let model = self.env.catalog.model(&self.spec, &self.spec.model).ok();
             let input_tokens = self.state.request.unwrap_or_else(|| self.estimate());
-            self.abandon(Spend::assumed(input_tokens, 0, model.and_then(|model| model.price())), false);
+            let price = model.and_then(|model| model.price());
+            self.abandon(Spend::assumed(input_tokens, self.state.metered_output, price), false);
         }
         if self.state.status == Status::Running {
             self.record(match unload_cause {

@@ -4,20 +4,25 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use ractor::ActorRef;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 use super::blocked::Blocked;
-use super::meter::Meter;
+use super::meter::{Meter, record_growth};
 use super::route::{Route, RouteSelector};
 use super::scope::CallScope;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
-use crate::machine::{Charge, Failover, FailoverAction, FailureContext, ModelOutcome, NotSent, OutputNeed};
+use crate::machine::{
+    Charge, Failover, FailoverAction, FailureContext, Input, ModelOutcome, NotSent, OutputNeed,
+};
 use crate::runtime::budget::ledger::Reservation;
 use crate::runtime::budget::request::ReservationRequest;
 use crate::runtime::budget::reserve::{ReserveError, SessionBudgets};
 use crate::runtime::events::deltas::DeltaPublisher;
 use crate::runtime::events::spans;
+use crate::runtime::mailbox::{self, Report};
 use crate::runtime::ownership::claims::Claims;
 use crate::runtime::ownership::trees::Tree;
 use crate::runtime::services::journal::Journal;
@@ -45,6 +50,7 @@ pub(crate) struct ModelCaller {
     pub(super) routes: RouteSelector,
     pub(super) output_need: OutputNeed,
     pub(super) cancel: CancellationToken,
+    session: ActorRef<mailbox::Message>,
     budgets: SessionBudgets,
     tree: Arc<Tree>,
     claims: Arc<Claims>,
@@ -94,6 +100,7 @@ impl ModelCaller {
             },
             output_need,
             cancel: cancel.clone(),
+            session: scope.session.clone(),
             budgets: SessionBudgets {
                 spec: spec.clone(),
                 ledger: tree.ledger.clone(),
@@ -180,7 +187,17 @@ impl ModelCaller {
         let window = model.context_window();
         let meter = Mutex::default();
         let call = self.call(&route, prompt, thinking, reservation.output_cap, &meter);
-        let result = self.cancel.run_until_cancelled(call).await;
+        // Only a turn of the conversation is charged after a crash.
+        let metered_cap = reservation.output_cap.filter(|_| prompt.is_streamed);
+        let record = |tokens| {
+            Report::Interim(Box::new((Input::Metered(tokens), None)), oneshot::channel().0)
+                .send_to(&self.session);
+        };
+        let result = tokio::select! {
+            biased;
+            result = self.cancel.run_until_cancelled(call) => result,
+            never = record_growth(&meter, metered_cap.unwrap_or(0), record), if metered_cap.is_some() => match never {},
+        };
 
         let meter = meter.into_inner();
         let price = model.price();

@@ -123,6 +123,9 @@ export interface components {
             text: string;
             type: "thinking_delta";
         } | {
+            output_tokens: number;
+            type: "metered";
+        } | {
             calls: components["schemas"]["ToolCall"][];
             cost?: components["schemas"]["Money"] | null;
             model: string;
