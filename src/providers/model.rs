@@ -109,6 +109,13 @@ impl Model for HttpModel {
             match wire::send(call).await {
                 Ok(reply) => break reply,
                 Err(error) if let Some(adjusted) = call.adjusted_for(&error) => call = adjusted,
+                Err(mut error) if error.status == Some(401) && request.key.is_none() => {
+                    let name = &self.0.provider.name;
+                    error.message = format!(
+                        "`{name}` needs an API key: set `keys` in [providers.{name}]. It said: {error}"
+                    );
+                    return Err(error);
+                }
                 Err(error) => {
                     call.throttle_after(&error);
                     return Err(error);

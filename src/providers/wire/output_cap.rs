@@ -77,7 +77,8 @@ impl ModelCall<'_> {
     /// Lowers the limit to what the error says would fit the credit, the rate limit, the window or the model.
     pub(super) fn with_stated_cap(mut self, error: &ModelError) -> Option<Self> {
         let message = error.message.to_lowercase();
-        let number_after = |lead: &str| numbers(message.split_once(lead)?.1).next();
+        let number_after =
+            |lead: &str| numbers(message.split_once(lead)?.1.split_whitespace().next()?).next();
         let sent = self.output_cap();
         let limits = &mut self.lessons.cap;
         let lower = match error.class {

@@ -1,6 +1,6 @@
 //! Requests that a provider refuses and that can be changed, and replies that it declines to give.
 
-use broodline::providers::{HttpModel, ModelOptions};
+use broodline::providers::{HttpModel, ModelOptions, Provider};
 use broodline::{Budget, ErrorClass, Thinking};
 use serde_json::{Value, json};
 
@@ -230,4 +230,13 @@ async fn a_403_or_a_zero_quota_leaves_the_key_to_the_fallback() {
         assert_eq!((played.answer(), played.failures()), ("done", vec![class]));
         assert_contains(play(agent(provider.model("pro"))).await.outcome, &[message, "this model"]);
     }
+}
+
+#[tokio::test]
+async fn a_provider_that_needs_a_key_and_has_none_says_where_to_set_it() {
+    let mock = Mock::start(Wire::Chat, |_| MockAction::Refuse(401, "", "Who are you?")).await;
+    mock.need_no_key();
+    let provider = Provider::new("local", Wire::Chat.api(), &mock.url).unwrap();
+    let outcome = play(agent(provider.model("m"))).await.outcome;
+    assert_contains(outcome, &["local/m was refused (auth): `local` needs an API key", "[providers.local]"]);
 }

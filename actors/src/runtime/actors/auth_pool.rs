@@ -210,7 +210,7 @@ impl State {
 
 fn describe_refusal(key: &Key, KeyRest { class, message, .. }: &KeyRest) -> String {
     match key.name() {
-        "" => format!("with no key ({class}): {message}"),
+        "" => format!("({class}): {message}"),
         name => format!("key {name} ({class}): {message}"),
     }
 }

@@ -99,8 +99,9 @@ impl RouteSelector {
                             not_refused -= 1;
                         }
                         if is_last_resort {
-                            rejections
-                                .push(format!("{name} has no key left to try: {}", refusals.join("; ")));
+                            let has_keys = model.keys().is_some_and(|keys| !keys.as_slice().is_empty());
+                            let problem = if has_keys { "has no key left to try:" } else { "was refused" };
+                            rejections.push(format!("{name} {problem} {}", refusals.join("; ")));
                             waits.until = waits.until.into_iter().chain(until).min();
                             waits.probes.extend(probes);
                         }
