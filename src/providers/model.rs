@@ -7,9 +7,7 @@ use super::options::ModelOptions;
 use super::provider::Provider;
 use super::wire;
 use super::wire::call::{ModelCall, ModelConfig};
-use crate::{
-    Key, Keys, Model, ModelError, Price, Reply, Request, Thinking, async_trait,
-};
+use crate::{Key, Keys, Model, ModelError, Price, Reply, Request, Thinking, async_trait};
 
 /// One model of a [`Provider`]. Its name is `provider/id`.
 #[derive(Clone, Debug)]

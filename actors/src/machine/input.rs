@@ -10,8 +10,8 @@ use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::{
-    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, Usage, WaitReason,
-    Worktree,
+    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, Usage,
+    WaitReason, Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.

@@ -20,11 +20,12 @@ const MODEST_CAP: u64 = 8_192;
 const MIN_LOWERED_CAP: u64 = 1_024;
 const THROTTLE_TIME: Duration = Duration::from_secs(600);
 /// How errors name the limit.
-const CAP_NAMES: [&str; 6] = [
+const CAP_NAMES: [&str; 7] = [
     "max_tokens",
     "max_completion_tokens",
     "max_output_tokens",
     "maxoutputtokens",
+    "maxtokens",
     "max_new_tokens",
     "maximum tokens",
 ];

@@ -5,7 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broodline::testing::Turn;
-use broodline::{Budget, ErrorClass, FailureKind, ModelError, Price, Reply};
+use broodline::{
+    Arguments, BoxError, Budget, ErrorClass, FailureKind, Model, ModelError, Price, Reply, Tool, ToolContext,
+    ToolDefinition, async_trait,
+};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::time::Instant;
@@ -122,6 +125,40 @@ async fn a_second_try_at_a_summary_does_not_wait_for_the_first_ones_reservation(
     });
     let rig = wide(rig, 1, 100_000);
     assert_eq!(answer(&rig.begin().await.1).await, "done");
+}
+
+/// Asks its model twice at once.
+struct Pollster(Arc<dyn Model>);
+
+#[async_trait]
+impl Tool for Pollster {
+    fn definition(&self) -> ToolDefinition {
+        ToolDefinition::with_schema("poll", "Asks twice.", json!({"type": "object", "properties": {}}))
+    }
+
+    async fn call(&self, _: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {
+        let ask = || cx.consult(&self.0, "Well?", Vec::new());
+        let (first, second) = tokio::try_join!(ask(), ask())?;
+        Ok(first.text + &second.text)
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sessions_own_calls_run_together_except_on_its_one_hold_of_a_shared_budget() {
+    for (is_shared, seconds) in [(false, 10), (true, 20)] {
+        let rig = Rig::timed(|turn| match (turn.task(), turn.replies()) {
+            ("root", 0) => (0, Reply::call("poll", "{}")),
+            ("root", _) => (0, Reply::text(turn.last())),
+            _ => (10, Reply::text("yes")),
+        });
+        let model: Arc<dyn Model> = Arc::new(rig.model.clone());
+        let process = rig.shaped(move |agent| agent.tool(Pollster(Arc::clone(&model)))).start().await;
+        let budget = Budget::default().max_tokens(60_000);
+        process.set_shared_budget("batch", budget).await.unwrap();
+        let (start, spawn) = (Instant::now(), process.spawn("main", "root"));
+        let root = if is_shared { spawn.shared_budget("batch") } else { spawn.budget(budget) }.await.unwrap();
+        assert_eq!((answer(&root).await.as_str(), start.elapsed().as_secs()), ("yesyes", seconds));
+    }
 }
 
 /// The provider's account, in the unit of the budget.

@@ -65,6 +65,7 @@ impl EventParser for StreamParser {
     fn read(&mut self, data: &str, reply: &mut PartialReply<'_>) -> Result<(), ModelError> {
         let event: Value = parse(data)?;
         if let Some(delta) = event.get("contentBlockDelta") {
+            reply.is_content = true;
             self.extend(count(&delta["contentBlockIndex"]), &delta["delta"], reply);
         } else if let Some(start) = event.get("contentBlockStart") {
             if let Some(tool_use) = start["start"].get("toolUse") {
