@@ -16,8 +16,8 @@ pub(super) enum ProbeError {
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error(
-        "a container cannot write in {}: {cause}. The engine must see this directory at the same path, which it may not \
-        if it runs in a virtual machine or on another host, or if Broodline is itself in a container",
+        "a container cannot write in {}. The engine must see this directory at the same path, which it may not \
+        if it runs in a virtual machine or on another host, or if Broodline is itself in a container: {cause}",
         dir.display()
     )]
     NotShared { dir: PathBuf, cause: io::Error },
