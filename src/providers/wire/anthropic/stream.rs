@@ -42,7 +42,9 @@ impl StreamParser {
             "text" | "thinking" | "redacted_thinking" => block.clone(),
             // Another model has taken over from one that declined, of whose output only the text still counts.
             "fallback" => {
-                self.blocks.retain(|_, block| matches!(text(&block["type"]), "text" | "fallback"));
+                self.blocks.retain(|block| matches!(text(&block["type"]), "text" | "fallback"));
+                self.positions.clear();
+                self.call_ids.clear();
                 self.calls.clear();
                 reply.reply.calls.clear();
                 block.clone()
