@@ -171,6 +171,11 @@ impl PartialReply<'_> {
         *arguments += fragment;
     }
 
+    pub(crate) fn discard_calls(&mut self) {
+        self.reply.calls.clear();
+        self.fragments.clear();
+    }
+
     fn repair_arguments(&mut self) {
         for (call, fragments) in self.reply.calls.iter_mut().zip(&self.fragments) {
             if let Some(repaired) = arguments::repair(&call.arguments, *fragments) {

@@ -43,10 +43,10 @@ impl StreamParser {
             // Another model has taken over from one that declined, of whose output only the text still counts.
             "fallback" => {
                 self.blocks.retain(|block| matches!(text(&block["type"]), "text" | "fallback"));
+                self.calls.clear();
                 self.positions.clear();
                 self.call_ids.clear();
-                self.calls.clear();
-                reply.reply.calls.clear();
+                reply.discard_calls();
                 block.clone()
             }
             _ => return,
