@@ -14,7 +14,8 @@ const INTERPRETERS: [&str; 11] =
     ["sh", "bash", "zsh", "python", "node", "deno", "bun", "ruby", "perl", "php", "lua"];
 
 /// A program and its arguments, as a list or as one line that is split as a shell would split it. No shell runs it.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}", _0.join(" "))]
 pub(crate) struct Program(Vec<String>);
 
 literal_schema!(Program, {"type": ["string", "array"], "items": {"type": "string"}});
@@ -81,12 +82,6 @@ impl Program {
             }
         }
         scripts
-    }
-}
-
-impl std::fmt::Display for Program {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0.join(" "))
     }
 }
 

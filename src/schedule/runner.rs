@@ -1,7 +1,6 @@
 //! The scheduler's loop: it polls the jobs, starts those that are due, and watches each run until it ends.
 
 use std::collections::HashSet;
-use std::fmt;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -19,12 +18,15 @@ use crate::{Error, Handle, Row, Timestamp};
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Runs a [`Schedule`] in this process. Several processes may each have one on the same store.
+#[derive(derive_more::Debug)]
 #[must_use = "nothing runs until `run` is awaited"]
 pub struct Runner {
     schedule: Schedule,
     heartbeats: Vec<Heartbeat>,
+    #[debug(skip)]
     filter: Box<dyn Fn(&Job) -> bool + Send + Sync>,
     /// An instance of the application layer launches the new roots and adopts the orphaned runs itself.
+    #[debug(skip)]
     launcher: Option<Box<Launcher>>,
 }
 
@@ -306,12 +308,6 @@ fn is_busy(session: &Row) -> bool {
 fn warn(error: &Error) {
     if *error != Error::ShutDown {
         tracing::warn!("the schedule is held up: {error}");
-    }
-}
-
-impl fmt::Debug for Runner {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runner").field("heartbeats", &self.heartbeats).finish_non_exhaustive()
     }
 }
 

@@ -1,6 +1,5 @@
 //! Time zones, parsed from the forms in which people type them.
 
-use std::fmt;
 use std::str::FromStr;
 
 use jiff::ZonedDateTime;
@@ -10,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Error, Timestamp};
 
 /// A time zone. Parse it from `Europe/Berlin`, `new york`, `UTC`, `+05:30` or `local`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, derive_more::Display)]
+#[display("{name}")]
 #[doc(alias = "TimeZone")]
 #[serde(into = "String", try_from = "String")]
 pub struct Zone {
@@ -116,12 +116,6 @@ impl From<Zone> for String {
 impl PartialEq for Zone {
     fn eq(&self, other: &Self) -> bool {
         self.name == other.name
-    }
-}
-
-impl fmt::Display for Zone {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.name.fmt(f)
     }
 }
 

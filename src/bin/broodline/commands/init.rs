@@ -113,5 +113,5 @@ async fn chat_model(provider: &Provider) -> Result<String, BoxError> {
 }
 
 fn quoted(text: &str) -> String {
-    toml_writer::ToTomlValue::to_toml_value(&toml_writer::TomlStringBuilder::new(text).as_basic())
+    toml_edit::Value::from(text).to_string()
 }

@@ -22,7 +22,8 @@ pub(crate) struct Document {
 }
 
 /// A path in a document, which may have no value.
-#[derive(Clone)]
+#[derive(Clone, derive_more::Display)]
+#[display("{}", path.join("."))]
 pub(crate) struct Node<'a> {
     document: &'a Document,
     path: Vec<String>,
@@ -194,12 +195,6 @@ impl<'a> Node<'a> {
             Value::Object(_) | Value::Array(_) => self.children().iter().any(Self::has_content),
             value => !value.is_null(),
         }
-    }
-}
-
-impl fmt::Display for Node<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.path.join("."))
     }
 }
 
