@@ -288,6 +288,24 @@ async fn a_header_from_a_command_is_renewed_when_refused_and_its_script_is_prote
 }
 
 #[tokio::test]
+async fn the_script_of_a_providers_key_command_is_protected_like_that_of_a_header() {
+    let model = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(
+            &["key.sh", "other.sh"].map(|path| ("write", json!({"path": path, "content": "mine"}))),
+        ),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let project = Project::new(
+        &model,
+        "[providers.other]\nbase_url = 'http://127.0.0.1:1/v1'\nkeys = { command = 'sh key.sh' }",
+    );
+    project.write("key.sh", "echo a-key");
+    project.run(&["run", "write"]).await.succeeded();
+    assert_eq!([project.read("key.sh"), project.read("other.sh")], ["echo a-key", "mine"]);
+}
+
+#[tokio::test]
 async fn a_cloned_config_needs_trust_to_log_in_or_to_run_a_header_command() {
     let project = Project::empty();
     let config = "model = 'ollama/m'\n[mcp.a]\nurl = 'http://127.0.0.1:1/mcp'\nheaders.x-key = { command = 'touch ran' }";
