@@ -32,6 +32,9 @@ impl Provider {
 impl HttpModel {
     /// Overrides the provider's options with those that are set in `own`.
     pub fn options(mut self, own: ModelOptions) -> Self {
+        if let Some(base) = own.base_model.as_deref().filter(|_| self.0.provider.cloud.is_some()) {
+            self.0.provider = self.0.provider.for_model(base);
+        }
         let options = &mut self.0.provider.options;
         options.context_window = own.context_window.or(options.context_window);
         options.max_output_tokens = own.max_output_tokens.or(options.max_output_tokens);

@@ -7,6 +7,7 @@ use reqwest::Url;
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use super::api::Api;
+use super::catalog::family::Maker;
 use super::catalog::known::{KNOWN, Known, NO_QUIRKS, Quirks};
 use super::cloud::{Cloud, vertex};
 use super::environment::variable;
@@ -159,7 +160,9 @@ impl Provider {
     pub(super) fn for_model(&self, id: &str) -> Self {
         let mut own = self.clone();
         match self.cloud {
-            Some(cloud @ (Cloud::Bedrock | Cloud::Vertex)) if id.to_lowercase().contains("claude") => {
+            Some(cloud @ (Cloud::Bedrock | Cloud::Vertex))
+                if self.api != Api::Anthropic && Maker::of(id) == Some(Maker::Claude) =>
+            {
                 let mut url = self.claude_url.as_ref().unwrap_or(self.transport.base_url()).clone();
                 if cloud == Cloud::Vertex {
                     vertex::switch_to_anthropic(&mut url);
@@ -171,7 +174,10 @@ impl Provider {
                 (own.api, own.quirks) = (Api::OpenAiChat, NO_QUIRKS);
             }
             // A model in Ollama's cloud always has its whole window.
-            None if self.api == Api::Ollama && !id.ends_with("cloud") => {
+            None if self.api == Api::Ollama
+                && !id.ends_with("cloud")
+                && self.transport.base_url().host_str() != Some("ollama.com") =>
+            {
                 let of_server = variable("OLLAMA_CONTEXT_LENGTH").and_then(|tokens| tokens.parse().ok());
                 let window = of_server.filter(|tokens| *tokens > 0).unwrap_or(OLLAMA_WINDOW);
                 own.options.context_window.get_or_insert(window);

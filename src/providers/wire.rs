@@ -4,6 +4,8 @@ pub(super) mod adjust;
 mod anthropic;
 mod bedrock;
 pub(super) mod call;
+#[cfg(test)]
+mod echo;
 pub(super) mod gemini;
 mod ollama;
 mod openai_chat;

@@ -128,3 +128,19 @@ fn text_block(text: &str) -> Option<Value> {
 fn image_block(image: &Image) -> Value {
     json!({"type": "image", "source": {"type": "base64", "media_type": image.media_type(), "data": image.base64()}})
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::providers::wire::echo::echo;
+    use crate::providers::{Api, Provider};
+
+    #[tokio::test]
+    async fn only_anthropics_own_host_is_asked_to_stream_arguments_eagerly() {
+        for (url, is_eager) in [("https://api.anthropic.com", Some(true)), ("https://proxy.invalid", None)] {
+            let model = Provider::new("anthropic", Api::Anthropic, url).unwrap().model("claude-sonnet-5");
+            let body = echo(model, super::body).await;
+            let tools = body["tools"].as_array().unwrap();
+            assert!(tools.iter().all(|tool| tool["eager_input_streaming"].as_bool() == is_eager), "{url}");
+        }
+    }
+}

@@ -23,7 +23,8 @@ pub(super) fn body(call: ModelCall<'_>) -> Map<String, Value> {
 }
 
 fn is_from(call: ModelCall<'_>, makers: &[&str]) -> bool {
-    makers.iter().any(|maker| call.model.id.contains(maker))
+    let id = call.model.provider.options.base_model.as_ref().unwrap_or(&call.model.id);
+    makers.iter().any(|maker| id.contains(maker))
 }
 
 /// Converse has no field for thinking, so each maker's own is passed through.

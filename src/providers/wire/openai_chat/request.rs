@@ -220,24 +220,8 @@ impl Turn<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::providers::{Api, HttpModel, ModelOptions, Provider};
-    use crate::store::Memory;
-    use crate::{Agent, Model, ModelError, Reply, Request, Supervisor, async_trait};
-
-    /// Sends nothing, and answers with the settings that it would have sent.
-    struct Echo(HttpModel);
-
-    #[async_trait]
-    impl Model for Echo {
-        fn name(&self) -> &str {
-            "echo"
-        }
-
-        async fn call(&self, request: Request<'_>) -> Result<Reply, ModelError> {
-            let call = ModelCall::new(&self.0.0, &request);
-            Ok(Reply::text(Value::from(Body::new(call).settings).to_string()))
-        }
-    }
+    use crate::providers::wire::echo::echo;
+    use crate::providers::{Api, ModelOptions, Provider};
 
     /// These quirks depend on the host name, so a mock server cannot test them.
     #[tokio::test]
@@ -251,10 +235,7 @@ mod tests {
             "https://proxy.invalid/v1",
         ] {
             let model = Provider::new("openai", Api::OpenAiChat, url).unwrap().model("gpt-5.6");
-            let agent = Agent::new(Echo(model.options(options.clone()))).thinking(Thinking::High);
-            let supervisor = Supervisor::builder(Memory::new()).agent("main", agent).start().await.unwrap();
-            let outcome = supervisor.spawn("main", "task").await.unwrap().wait().await.unwrap();
-            let settings: Value = serde_json::from_str(&outcome.result.unwrap()).unwrap();
+            let settings = echo(model.options(options.clone()), |call| Body::new(call).settings).await;
             let names = ["prompt_cache_key", "max_completion_tokens", "max_tokens", "reasoning_effort"];
             sent.push(json!(names.map(|name| &settings[name])));
         }

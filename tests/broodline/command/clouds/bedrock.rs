@@ -319,3 +319,12 @@ async fn credentials_that_aws_calls_expired_are_fetched_again_and_no_echo_of_the
     assert!(!run.stderr.contains(SESSION));
     assert_not_stored(&project, &[SECRET, SESSION]);
 }
+
+#[tokio::test]
+async fn a_profile_whose_base_model_is_claude_is_invoked_as_claude() {
+    let (server, project) = (bedrock().await, project());
+    let model = "bedrock/arn:aws:bedrock:eu-west-1:1:application-inference-profile/a";
+    project.write("broodline.toml", format!("[models.'{model}']\nbase_model = 'anthropic.claude-sonnet-5'"));
+    assert_eq!(ask(&project, model, &with_key(&server)).await.succeeded(), "done");
+    assert!(server.last().path.ends_with("profile%2Fa/invoke-with-response-stream"));
+}
