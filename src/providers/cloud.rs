@@ -123,15 +123,16 @@ impl Cloud {
 }
 
 /// Signs the request if its key is AWS credentials.
+#[cfg_attr(not(feature = "clouds"), allow(unused_variables))]
 pub(super) async fn signed(
     request: RequestBuilder,
     key: Option<&SecretString>,
 ) -> Result<RequestBuilder, ModelError> {
-    match key {
-        #[cfg(feature = "clouds")]
-        Some(key) => sigv4::sign(request, key.expose_secret()).await,
-        _ => Ok(request),
+    #[cfg(feature = "clouds")]
+    if let Some(key) = key {
+        return sigv4::sign(request, key.expose_secret()).await;
     }
+    Ok(request)
 }
 
 /// AWS answers a wrong signature with the signed headers. A long message is cut short, and what is then left of the

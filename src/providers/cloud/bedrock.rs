@@ -25,7 +25,9 @@ pub(super) fn is_path(path: &str) -> bool {
 pub(super) fn region() -> Option<String> {
     let region = first_variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
     #[cfg(feature = "clouds")]
-    let region = region.or_else(super::credentials::aws::region_of_profile);
+    if region.is_none() {
+        return super::credentials::aws::region_of_profile();
+    }
     region
 }
 
