@@ -151,7 +151,8 @@ async fn from_config(
     shared.warnings.extend(open_files::fit(&mut lanes, clients));
     let extras =
         assemble::Extras { decorator, has_canvas: is_server, pdf_parser: app.options.pdf_parser.clone() };
-    let builder = assemble::all(with_lanes(builder, lanes), config, state_dir, extras).await?;
+    // Boxing this deep future keeps an embedder's own within the compiler's recursion limit.
+    let builder = Box::pin(assemble::all(with_lanes(builder, lanes), config, state_dir, extras)).await?;
 
     Ok(match (&shared.database, role) {
         (Some(_), Role::SharesWork) => builder.node(true),

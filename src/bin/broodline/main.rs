@@ -3,6 +3,9 @@
 //! [`args`] lists the subcommands, [`commands`] implements them, and [`ui`] is what they share of the terminal. Answers go to
 //! stdout, and everything else to stderr.
 
+// A command's future nests those of the whole library, which is deeper than the compiler's default allows.
+#![recursion_limit = "256"]
+
 mod args;
 mod commands;
 mod demo;
