@@ -83,7 +83,8 @@ impl Manager for Connector {
     type Error = ConnectError;
 
     async fn create(&self) -> Result<Connection, ConnectError> {
-        self.connect(&Arc::default()).await
+        // This future is large and deeply nested, and would otherwise be part of every read's.
+        Box::pin(self.connect(&Arc::default())).await
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<ConnectError> {
