@@ -11,6 +11,7 @@ export const TOKEN = "the-token-of-the-page-test-0123456789";
 
 const config = (modelUrl) => `
 model = "local/scripted"
+currency = "USD"
 
 [providers.local]
 api = "openai-chat"

@@ -389,6 +389,7 @@ test("a phone shows one pane at a time, and no control is off the screen", async
   assert.deepEqual(await offScreen(), []);
   const label = (cell, side) => user.row("Alpha").locator(cell).evaluate((it, side) => getComputedStyle(it, side).content, side);
   assert.deepEqual([await label(".cost", "::before"), await label(".tokens", "::after")], ['"cost "', '" tokens"']);
+  assert.match(await user.row("Alpha").locator(".cost").textContent(), /^\$\d/);
   await user.row("Alpha").tap();
   await user.seesOpen("Alpha");
   await user.press("Allow once");
