@@ -9,8 +9,7 @@ use tokio_postgres::config::{Host, SslMode};
 use super::parameters::{ParameterError, Parameters};
 use super::tls::Tls;
 
-/// This name identifies Broodline's connections, so that stalled ones can be terminated.
-pub(super) const APPLICATION_NAME: &str = "broodline";
+const DEFAULT_SCHEMA: &str = "broodline";
 pub(super) const DEFAULT_PORT: u16 = 5432;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The parameters that the driver reads as libpq does.
@@ -43,7 +42,7 @@ impl Address {
         if !matches!(parameters.get("gssencmode").as_deref(), None | Some("disable" | "prefer")) {
             return Err(parameters.invalid("gssencmode", "disable or prefer, since the store has no GSSAPI"));
         }
-        let schema = parameters.get("schema").unwrap_or(APPLICATION_NAME.into());
+        let schema = parameters.get("schema").unwrap_or(DEFAULT_SCHEMA.into());
         if schema.len() > 63 || !schema.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'_')) {
             return Err(parameters.invalid("schema", "1 to 63 lower-case letters, digits and `_`"));
         }
@@ -55,7 +54,7 @@ impl Address {
         if config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(is_socket) {
             tls.mode = SslMode::Disable;
         }
-        config.ssl_mode(tls.mode).application_name(APPLICATION_NAME);
+        config.ssl_mode(tls.mode);
         config.connect_timeout(config.get_connect_timeout().copied().unwrap_or(CONNECT_TIMEOUT));
 
         let host = host_name(config.get_hosts().first().ok_or(ParameterError::Malformed)?);

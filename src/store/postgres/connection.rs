@@ -16,6 +16,9 @@ use uuid::Uuid;
 use super::error::Error;
 use super::statement::Statement;
 
+/// This name identifies Broodline's connections, so that stalled ones can be terminated. It is not given at login,
+/// since a pooler would then leave it on the session.
+pub(super) const APPLICATION_NAME: &str = "broodline";
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
 /// The types of all the store's parameters. Each Rust type fits only one of them.
 const PARAMETER_TYPES: [Type; 12] = [
@@ -61,7 +64,8 @@ impl Connection {
         // Every statement uses an index. A plan that is made while the tables are small must do so too.
         let settings = format!(
             r#"SELECT set_config(name, value, {is_local}) FROM (
-                   VALUES ('search_path', '"{schema}"'), ('idle_in_transaction_session_timeout', '{}'),
+                   VALUES ('search_path', '"{schema}"'), ('application_name', '{APPLICATION_NAME}'),
+                          ('idle_in_transaction_session_timeout', '{}'),
                           ('default_transaction_isolation', 'read committed'), ('plan_cache_mode', 'force_generic_plan'),
                           ('jit', 'off'), ('enable_seqscan', 'off'), ('enable_hashjoin', 'off'), ('enable_mergejoin', 'off')
                    UNION ALL SELECT 'synchronous_commit', 'on' WHERE current_setting('synchronous_commit') = 'off'

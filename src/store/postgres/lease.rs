@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use tokio_util::task::AbortOnDropHandle;
 use uuid::Uuid;
 
-use super::address::APPLICATION_NAME;
+use super::connection::APPLICATION_NAME;
 use super::database::Database;
 use super::values::{number, session, text};
 use crate::store::StoreError;
