@@ -1,6 +1,7 @@
 //! `doctor --live`, on loopback and on whichever hosted providers have a key.
 
 use broodline::app::{App, LiveCheck, Options};
+use broodline::providers::Known;
 use serde_json::json;
 
 use super::model_config::{KEYED, project};
@@ -61,10 +62,16 @@ async fn each_hosted_provider_whose_key_is_set_makes_a_tool_call() {
 
 #[tokio::test]
 async fn the_check_of_the_hosted_providers_passes_on_loopback() {
-    let mock = Mock::start(Wire::Chat, uses_the_tool).await;
-    let table = |model: &str| mock.table(model.split('/').next().unwrap()) + "keys = [\"sk-mock-key\"]\n";
     let models = HOSTED.map(|(_, model)| model);
-    assert_all_work(&models, &models.map(table).concat()).await;
+    let (mut mocks, mut tables) = (Vec::new(), String::new());
+    for model in models {
+        let known = Known::find(model.split('/').next().unwrap()).unwrap();
+        let wire = Wire::ALL.into_iter().find(|wire| wire.api() == known.api).unwrap();
+        let mock = Mock::start(wire, uses_the_tool).await;
+        tables += &(mock.table(known.name) + "keys = [\"sk-mock-key\"]\n");
+        mocks.push(mock);
+    }
+    assert_all_work(&models, &tables).await;
 }
 
 #[tokio::test]
