@@ -24,5 +24,9 @@ fn refuses_own_reasoning(call: ModelCall<'_>, error: &ModelError) -> bool {
 }
 
 async fn send_once(call: ModelCall<'_>) -> Result<Reply, ModelError> {
-    call.stream("chat/completions", "", request::Body::new(call), stream::StreamParser::default()).await
+    let reply = call
+        .stream("chat/completions", "", request::Body::new(call), stream::StreamParser::default())
+        .await?;
+    super::ollama::warn_if_truncated(call, &reply);
+    Ok(reply)
 }

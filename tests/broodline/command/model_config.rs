@@ -228,3 +228,15 @@ async fn the_level_of_thinking_on_the_command_line_outranks_the_configs() {
     assert_eq!([&reply["text"], &reply["thinking"]], ["xhigh", "Hm."]);
     project.run(&["run", "--thinking", "lots", "task"]).await.failed(2, &["lots", "medium"]);
 }
+
+#[tokio::test]
+async fn a_run_says_at_once_that_ollamas_compatible_api_has_truncated_its_prompt() {
+    let mock = Mock::start(Wire::Chat, |_| MockReply::text("done")).await;
+    mock.need_no_key();
+    let project = Project::empty();
+    project.write("broodline.toml", [mock.table("ollama"), mock.table("other")].concat());
+    for (model, is_warned) in [("ollama/m", true), ("other/m", false)] {
+        let run = project.run(&["run", "--model", model, &"word ".repeat(5_000)]).await;
+        assert_eq!((run.succeeded(), run.stderr.contains("read only 100 of about")), ("done", is_warned));
+    }
+}
