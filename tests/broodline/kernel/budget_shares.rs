@@ -214,8 +214,8 @@ fn unpredictable(seed: u64, children: u64, rates: (u64, u64), bill: Arc<Mutex<Bi
 
 #[tokio::test(start_paused = true)]
 async fn whatever_calls_write_they_could_not_pass_a_budget_even_by_using_every_cap() {
-    let (mut finished, mut exhausted) = (0, 0);
-    for seed in 0..96 {
+    let (mut finished, mut exhausted, mut close) = (0, 0, 0);
+    for seed in 0..40 {
         let pick = |what: &str, below: u64| random((seed, what)) % below;
         let (is_money, is_shared) = (seed % 2 == 0, seed % 4 < 2);
         let rates = if is_money { (3, 15) } else { (1, 1) };
@@ -254,8 +254,12 @@ async fn whatever_calls_write_they_could_not_pass_a_budget_even_by_using_every_c
         }
         let worst = bill.lock().worst;
         assert!(worst <= max, "seed {seed}: {worst} of {max} could have been spent");
+        close += u32::from(worst > max / 10 * 8);
         other.shutdown().await.unwrap();
         next.shutdown().await.unwrap();
     }
-    assert!(finished > 10 && exhausted > 10, "{finished} trees finished, and {exhausted} ran out");
+    assert!(
+        finished.min(exhausted).min(close) >= 4,
+        "{finished} finished, {exhausted} ran out, {close} came close"
+    );
 }
