@@ -109,20 +109,29 @@ impl<'a> Offer<'a> {
         self.usable().filter(|position| !surplus.contains(position)).collect()
     }
 
-    fn usable(&self) -> impl DoubleEndedIterator<Item = usize> {
+    fn usable(&self) -> impl Iterator<Item = usize> {
         (0..self.tools.len()).filter(|position| self.tools[*position].form.definition().is_some())
     }
 
-    /// The tools that are over the model's limit: the last ones of MCP servers, and then the last of the others.
+    /// The tools that are over the model's limit. They are the last ones of the MCP servers that have the most, so
+    /// that one large server does not crowd out the others.
     fn surplus(&self) -> Vec<usize> {
-        let excess = self.usable().count().saturating_sub(self.max_tools);
-        if excess == 0 {
+        if self.tools.len() <= self.max_tools {
             return Vec::new();
         }
-        let mut positions: Vec<_> = self.usable().rev().collect();
-        positions.sort_by_key(|position| !self.tools[*position].original.name.contains("__"));
-        positions.truncate(excess);
-        positions
+        let mut counts = HashMap::<&str, usize>::new();
+        let mut ranked: Vec<(Option<usize>, usize)> = Vec::new();
+        for position in self.usable() {
+            let server = self.tools[position].original.name.split_once("__").map(|(server, _)| server);
+            let rank =
+                server.map(|server| *counts.entry(server).and_modify(|count| *count += 1).or_insert(0));
+            ranked.push((rank, position));
+        }
+        ranked.sort_unstable();
+        let mut surplus: Vec<_> =
+            ranked.into_iter().skip(self.max_tools).map(|(_, position)| position).collect();
+        surplus.sort_unstable();
+        surplus
     }
 
     /// Adjusts the tools if the error is about them, and returns whether another attempt may succeed.
@@ -204,7 +213,7 @@ impl<'a> Offer<'a> {
                 memory.forms.insert(entry.key, Arc::clone(&entry.form));
             }
         }
-        let surplus = surplus.iter().rev().map(|position| &self.tools[*position]);
+        let surplus = surplus.iter().map(|position| &self.tools[*position]);
         let names: Vec<_> = surplus
             .filter(|entry| memory.surplus.insert(entry.key))
             .map(|entry| &*entry.original.name)

@@ -44,6 +44,16 @@ pub(super) fn rewrite_exec(arguments: &mut Map<String, Value>) {
     }
 }
 
+/// Gives OpenClaw's other names for two actions their usual ones.
+pub(super) fn rewrite_process(arguments: &mut Map<String, Value>) {
+    let usual = match arguments.get("action").and_then(Value::as_str) {
+        Some("paste") => "write",
+        Some("clear") => "remove",
+        _ => return,
+    };
+    arguments.insert("action".into(), usual.into());
+}
+
 fn quote(word: &str) -> String {
     let is_plain =
         !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:,+@".contains(c));

@@ -10,6 +10,7 @@ use tokio::io::AsyncWriteExt;
 use super::background::{BackgroundCommand, BackgroundCommands, OutputLog};
 use super::denial_hints::with_status;
 use crate::sandbox::Output;
+use crate::tools::aliases;
 use crate::tools::workspace::COMMAND_GRACE;
 use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
 
@@ -49,11 +50,9 @@ enum Action {
     List,
     Poll,
     Log,
-    #[serde(alias = "paste")]
     Write,
     Submit,
     Kill,
-    #[serde(alias = "clear")]
     Remove,
 }
 
@@ -65,6 +64,7 @@ impl Tool for Process {
             "Reach a background command: list, poll, log, write (to its stdin) or kill.",
         )
         .alias("data", &["text", "chars"])
+        .rewrite(aliases::rewrite_process)
     }
 
     fn grace(&self) -> Duration {

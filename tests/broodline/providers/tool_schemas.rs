@@ -177,7 +177,7 @@ async fn an_error_about_something_else_costs_no_tool() {
 }
 
 #[tokio::test]
-async fn over_a_limit_on_tools_the_last_mcp_tools_are_left_out() {
+async fn over_a_limit_on_tools_the_last_of_the_largest_server_are_left_out() {
     let server = Replay::start(Api::OpenAiChat, |_, body| match names(body).len() {
         ..=128 => Ok(done(Api::OpenAiChat)),
         count => Err(format!(
@@ -186,9 +186,8 @@ async fn over_a_limit_on_tools_the_last_mcp_tools_are_left_out() {
     })
     .await;
     let equipped = || {
-        (0..200).fold(agent(server.model()), |agent, it| {
-            agent.tool(Echo(format!("notes__{it}"), object(json!({}))))
-        })
+        let names = (0..200).map(|it| format!("notes__{it}")).chain(["time__now".to_owned()]);
+        names.fold(agent(server.model()), |agent, name| agent.tool(Echo(name, object(json!({})))))
     };
     play(equipped()).await.answer();
     play(equipped()).await.answer();
