@@ -3,15 +3,18 @@
 
 mod azure;
 mod bedrock;
+mod sdks;
 mod vertex;
 
 use std::os::unix::fs::PermissionsExt;
 
-use serde_json::{Value, json};
+use axum::body::Body;
+use axum::http::Response;
+use serde_json::json;
 
 use crate::support::assert_contains;
-use crate::support::model_server::recorder::{Recorded, Recorder, json_response};
-use crate::support::model_server::strict::{Mock, MockReply, Wire};
+use crate::support::model_server::recorder::{Recorded, Recorder, json_response, respond};
+use crate::support::model_server::strict::{Mock, MockReply, Wire, stream_for};
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Finished, KEY, Project, Running, UNATTENDED};
 
@@ -51,24 +54,19 @@ fn assert_not_stored(project: &Project, secrets: &[&str]) {
     }
 }
 
-fn claude_events(asked: &Recorded) -> Vec<Value> {
-    let (block, delta, reason) = match has_read_note(asked) {
-        true => {
-            (json!({"type": "text", "text": ""}), json!({"type": "text_delta", "text": "done"}), "end_turn")
-        }
-        false => (
-            json!({"type": "tool_use", "id": "toolu_1", "name": "read", "input": {}}),
-            json!({"type": "input_json_delta", "partial_json": r#"{"path":"note.txt"}"#}),
-            "tool_use",
-        ),
+fn reply(wire: Wire, asked: &Recorded) -> String {
+    let call = MockReply::text("Reading.").and_call("read", json!({"path": "note.txt"}));
+    let say = match has_read_note(asked) {
+        true => MockReply::text("done"),
+        // OpenAI shows no thinking in Chat Completions.
+        false if wire == Wire::Chat => call,
+        false => call.thinking("It is in the note."),
     };
-    vec![
-        json!({"type": "message_start", "message": {"usage": {"input_tokens": 10}}}),
-        json!({"type": "content_block_start", "index": 0, "content_block": block}),
-        json!({"type": "content_block_delta", "index": 0, "delta": delta}),
-        json!({"type": "message_delta", "delta": {"stop_reason": reason}, "usage": {"output_tokens": 5}}),
-        json!({"type": "message_stop"}),
-    ]
+    stream_for(wire, asked, &say)
+}
+
+fn event_response(wire: Wire, asked: &Recorded) -> Response<Body> {
+    respond(200, "text/event-stream", reply(wire, asked))
 }
 
 #[tokio::test]

@@ -1,20 +1,12 @@
 //! Ollama's own API. The lines and the errors are in the form that Ollama 0.24 sends.
 
-use axum::body::Body;
-use axum::http::Response;
 use broodline::providers::{Api, ModelOptions, Provider};
 use broodline::{ErrorClass, Model, Thinking};
 use serde_json::{Value, json};
 
 use super::stage::{agent, play};
-use crate::support::model_server::recorder::{Recorder, json_response, respond};
+use crate::support::model_server::recorder::{Recorder, json_response, ollama_response, respond};
 use crate::support::rig::probe;
-
-fn lines(messages: &[Value]) -> Response<Body> {
-    let end = json!({"message": {"content": ""}, "done": true, "done_reason": "stop", "prompt_eval_count": 110, "eval_count": 30});
-    let lines = messages.iter().map(|message| json!({"message": message, "done": false})).chain([end]);
-    respond(200, "application/x-ndjson", lines.map(|line| format!("{line}\n")).collect::<String>())
-}
 
 fn provider(server: &Recorder) -> Provider {
     Provider::new("ollama", Api::Ollama, &server.url).unwrap()
@@ -22,7 +14,7 @@ fn provider(server: &Recorder) -> Provider {
 
 #[tokio::test]
 async fn each_request_asks_for_the_window_that_compaction_keeps_to_and_forbids_truncation() {
-    let server = Recorder::start(|_| lines(&[json!({"content": "done"})])).await;
+    let server = Recorder::start(|_| ollama_response(&[json!({"content": "done"})])).await;
     let mut options = ModelOptions::default();
     options.context_window = Some(65_536);
     let usual = provider(&server).model("qwen3");
@@ -45,13 +37,13 @@ async fn each_request_asks_for_the_window_that_compaction_keeps_to_and_forbids_t
 async fn a_tool_loop_sends_back_its_calls_thinking_and_images() {
     let call = |name: &str, arguments: Value| json!({"tool_calls": [{"function": {"name": name, "arguments": arguments}}]});
     let server = Recorder::start(move |asked| match asked.number {
-        0 => lines(&[
+        0 => ollama_response(&[
             json!({"thinking": "Hm"}),
             json!({"thinking": "m."}),
             call("change", probe("a", 0)),
             call("camera", json!({})),
         ]),
-        _ => lines(&[json!({"content": "do"}), json!({"content": "ne"})]),
+        _ => ollama_response(&[json!({"content": "do"}), json!({"content": "ne"})]),
     })
     .await;
     let played = play(agent(provider(&server).model("qwen3")).thinking(Thinking::XHigh)).await;

@@ -230,14 +230,23 @@ pub(crate) fn event(data: &Value) -> Piece {
     Piece::Bytes(format!("data: {data}\n\n").into())
 }
 
+/// Adds the fields that every chunk of Chat Completions has.
+fn chunk(choices: Value, usage: Value) -> Value {
+    json!({"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "big", "choices": choices, "usage": usage})
+}
+
+fn choice(delta: Value, reason: Option<&str>) -> Value {
+    chunk(json!([{"index": 0, "delta": delta, "finish_reason": reason}]), Value::Null)
+}
+
 pub(crate) fn delta(delta: Value) -> Piece {
-    event(&json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}))
+    event(&choice(delta, None))
 }
 
 pub(crate) fn finish(reason: &str) -> [Piece; 3] {
     [
-        event(&json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})),
-        event(&json!({"choices": [], "usage": {"prompt_tokens": 11, "completion_tokens": 7}})),
+        event(&choice(json!({}), Some(reason))),
+        event(&chunk(json!([]), json!({"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}))),
         Piece::Bytes("data: [DONE]\n\n".into()),
     ]
 }
@@ -248,7 +257,7 @@ pub(crate) fn call_pieces(calls: &[(&str, Value)]) -> Vec<Piece> {
         let arguments = arguments.to_string();
         let (first, rest) = arguments.split_at(arguments.floor_char_boundary(arguments.len() / 2));
         [
-            delta(json!({"tool_calls": [{"index": index, "id": "call_0", "function": {"name": name, "arguments": first}}]})),
+            delta(json!({"tool_calls": [{"index": index, "id": "call_0", "type": "function", "function": {"name": name, "arguments": first}}]})),
             delta(json!({"tool_calls": [{"index": index, "function": {"arguments": rest}}]})),
         ]
     });

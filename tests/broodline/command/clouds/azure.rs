@@ -4,30 +4,16 @@ use axum::body::Body;
 use axum::http::Response;
 use serde_json::json;
 
-use super::{ask, assert_not_stored, has_read_note, project, write_program};
+use super::{ask, assert_not_stored, event_response, project, write_program};
 use crate::support::assert_contains;
-use crate::support::model_server::recorder::{Recorded, Recorder, event_response, json_response};
+use crate::support::model_server::recorder::{Recorded, Recorder, json_response};
+use crate::support::model_server::strict::Wire;
 use crate::support::project::KEY;
 
 const RESOURCE: &str = "https%3A%2F%2Fcognitiveservices.azure.com";
 
 fn openai(asked: &Recorded) -> Response<Body> {
-    if asked.path.contains("/chat/completions") {
-        return event_response(&[
-            json!({"choices": [{"delta": {"content": "done"}, "finish_reason": "stop"}]}),
-        ]);
-    }
-    let item = match has_read_note(asked) {
-        true => {
-            json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "done"}]})
-        }
-        false => {
-            json!({"type": "function_call", "call_id": "call_1", "name": "read", "arguments": r#"{"path":"note.txt"}"#})
-        }
-    };
-    event_response(&[
-        json!({"type": "response.completed", "response": {"status": "completed", "output": [item]}}),
-    ])
+    event_response(if asked.path.contains("/chat/completions") { Wire::Chat } else { Wire::Responses }, asked)
 }
 
 /// Each token has expired by the next call.

@@ -10,9 +10,10 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{NOTE, ask, assert_not_stored, claude_events, has_read_note, project, run_with, write_program};
+use super::{NOTE, ask, assert_not_stored, has_read_note, project, reply, run_with, write_program};
 use crate::support::assert_contains;
 use crate::support::model_server::recorder::{Recorded, Recorder, json_response, respond};
+use crate::support::model_server::strict::Wire;
 use crate::support::project::KEY;
 
 const CLAUDE: &str = "bedrock/global.anthropic.claude-sonnet-4-5-20250929-v1:0";
@@ -38,33 +39,47 @@ fn frames(asked: &Recorded) -> Vec<u8> {
         let chunk = |event: Value| {
             frame("event", "chunk", json!({"bytes": BASE64_STANDARD.encode(format!("{event:#}"))}))
         };
-        return claude_events(asked).into_iter().flat_map(chunk).collect();
+        let events = reply(Wire::Anthropic, asked);
+        let events = events
+            .lines()
+            .filter_map(|line| serde_json::from_str::<Value>(line.strip_prefix("data: ")?).ok());
+        return events.filter(|event| event["type"] != "ping").flat_map(chunk).collect();
     }
     let delta =
         |index: u8, delta: Value| ("contentBlockDelta", json!({"contentBlockIndex": index, "delta": delta}));
+    let stop = |index: u8| ("contentBlockStop", json!({"contentBlockIndex": index}));
     let mut events = match has_read_note(asked) {
-        true => vec![delta(0, json!({"text": "done"})), ("messageStop", json!({"stopReason": "end_turn"}))],
+        true => vec![
+            delta(0, json!({"text": "done"})),
+            stop(0),
+            ("messageStop", json!({"stopReason": "end_turn"})),
+        ],
         false => vec![
             delta(0, json!({"reasoningContent": {"redactedContent": "YQ=="}})),
             delta(0, json!({"reasoningContent": {"redactedContent": "Yg=="}})),
+            stop(0),
             (
                 "contentBlockStart",
                 json!({"contentBlockIndex": 1, "start": {"toolUse": {"toolUseId": "t", "name": "read"}}}),
             ),
             delta(1, json!({"toolUse": {"input": r#"{"path":"#}})),
             delta(1, json!({"toolUse": {"input": r#""note.txt"}"#}})),
+            stop(1),
             ("messageStop", json!({"stopReason": "tool_use"})),
         ],
     };
-    events.push((
-        "metadata",
-        json!({"usage": {"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 5}}),
-    ));
+    let usage = json!({"inputTokens": 10, "cacheReadInputTokens": 90, "outputTokens": 5, "totalTokens": 105});
+    events.insert(0, ("messageStart", json!({"role": "assistant"})));
+    events.push(("metadata", json!({"usage": usage, "metrics": {"latencyMs": 1}})));
     events.into_iter().flat_map(|(name, payload)| frame("event", name, payload)).collect()
 }
 
+pub(super) fn answer(asked: &Recorded) -> Response<Body> {
+    stream(frames(asked))
+}
+
 async fn bedrock() -> Recorder {
-    Recorder::start(|asked| stream(frames(asked))).await
+    Recorder::start(answer).await
 }
 
 fn with_key(server: &Recorder) -> [(&str, &str); 2] {

@@ -8,22 +8,19 @@ use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use serde_json::{Value, json};
 
-use super::{ask, assert_not_stored, claude_events, has_read_note, project, run_with};
-use crate::support::model_server::recorder::{Recorded, Recorder, event_response, json_response};
+use super::{ask, assert_not_stored, event_response, project, run_with};
+use crate::support::model_server::recorder::{Recorded, Recorder, json_response};
+use crate::support::model_server::strict::Wire;
 use crate::support::project::Project;
 use crate::support::{assert_contains, skip};
 
 const GEMINI: &str = "vertex/gemini-3.8-flash";
 
 fn vertex(asked: &Recorded) -> Response<Body> {
-    if asked.path.ends_with(":streamRawPredict") {
-        return event_response(&claude_events(asked));
-    }
-    let call = json!({"functionCall": {"name": "read", "args": {"path": "note.txt"}}});
-    let part = if has_read_note(asked) { json!({"text": "done"}) } else { call };
-    event_response(&[
-        json!({"candidates": [{"content": {"role": "model", "parts": [part]}, "finishReason": "STOP"}]}),
-    ])
+    event_response(
+        if asked.path.ends_with(":streamRawPredict") { Wire::Anthropic } else { Wire::Gemini },
+        asked,
+    )
 }
 
 async fn token_service(lifetime: u32) -> Recorder {

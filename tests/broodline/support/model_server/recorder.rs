@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::body::{Body, Bytes};
 use axum::http::{HeaderMap, Response, Uri};
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::task::JoinHandle;
 
 pub(crate) struct Recorder {
@@ -78,10 +78,18 @@ pub(crate) fn json_response(status: u16, body: Value) -> Response<Body> {
     respond(status, "application/json", body.to_string())
 }
 
-pub(crate) fn event_response(events: &[Value]) -> Response<Body> {
-    respond(
-        200,
-        "text/event-stream",
-        events.iter().map(|event| format!("data: {event}\n\n")).collect::<String>(),
-    )
+/// Ollama's stream of these parts of a message.
+pub(crate) fn ollama_response(parts: &[Value]) -> Response<Body> {
+    let line = |part: &Value| {
+        let mut message = json!({"role": "assistant", "content": ""});
+        message.as_object_mut().unwrap().extend(part.as_object().unwrap().clone());
+        json!({"model": "qwen3", "created_at": "2026-01-01T00:00:00Z", "message": message, "done": false})
+    };
+    let mut end = line(&json!({}));
+    end["done"] = true.into();
+    end["done_reason"] = "stop".into();
+    end["prompt_eval_count"] = 110.into();
+    end["eval_count"] = 30.into();
+    let lines = parts.iter().map(line).chain([end]);
+    respond(200, "application/x-ndjson", lines.map(|line| format!("{line}\n")).collect::<String>())
 }

@@ -32,6 +32,7 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 pub(crate) use self::script::{End, MockAction, MockReply, MockRequest, Wire};
+use super::recorder::Recorded;
 use super::{Answer, Piece};
 use crate::support::eventually;
 
@@ -163,18 +164,29 @@ impl Shared {
     }
 
     fn stream(&self, asked: &MockRequest, say: &MockReply) -> Answer {
-        let typed = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
-        let events: Vec<String> = match self.wire.api() {
-            Api::OpenAiChat => chat::write(asked, say),
-            Api::OpenAiResponses => responses::write(asked, say).iter().map(typed).collect(),
-            Api::Anthropic => anthropic::write(asked, say).iter().map(typed).collect(),
-            _ => gemini::write(asked, say),
-        };
+        let events = write(self.wire, asked, say);
         Answer::Stream(match say.is_split {
             true => events.concat().bytes().map(|byte| Piece::Bytes(vec![byte])).collect(),
             false => events.into_iter().map(|event| Piece::Bytes(event.into())).collect(),
         })
     }
+}
+
+fn write(wire: Wire, asked: &MockRequest, say: &MockReply) -> Vec<String> {
+    let typed = |event: &Value| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap());
+    match wire.api() {
+        Api::OpenAiChat => chat::write(asked, say),
+        Api::OpenAiResponses => responses::write(asked, say).iter().map(typed).collect(),
+        Api::Anthropic => anthropic::write(asked, say).iter().map(typed).collect(),
+        _ => gemini::write(asked, say),
+    }
+}
+
+/// The same stream as a [`Mock`] sends, for a recorder that has a cloud's paths and credentials.
+pub(crate) fn stream_for(wire: Wire, asked: &Recorded, say: &MockReply) -> String {
+    let (number, body) = (asked.number, asked.body.clone());
+    let model = body["model"].as_str().unwrap_or(wire.model()).into();
+    write(wire, &MockRequest { number, body, model, ..MockRequest::default() }, say).concat()
 }
 
 fn key(wire: Wire, headers: &HeaderMap) -> Option<String> {

@@ -135,8 +135,11 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<Value> {
         blocks.push((block, deltas("input_json", "partial_json", &written)));
     }
     let usage = json!({"input_tokens": 15, "cache_read_input_tokens": 60, "cache_creation_input_tokens": 25, "output_tokens": 1});
-    let mut events =
-        vec![json!({"type": "message_start", "message": {"usage": usage}}), json!({"type": "ping"})];
+    let message = json!({
+        "id": format!("msg_{}", asked.number), "type": "message", "role": "assistant", "model": asked.model,
+        "content": [], "stop_reason": null, "stop_sequence": null, "usage": usage,
+    });
+    let mut events = vec![json!({"type": "message_start", "message": message}), json!({"type": "ping"})];
     for (index, (block, deltas)) in blocks.into_iter().enumerate() {
         events.push(json!({"type": "content_block_start", "index": index, "content_block": block}));
         events.extend(

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::checks::{Pairing, fields, filled, image, json_text, list, text, tool};
 use super::script::{End, MockReply, MockRequest, fragments};
+use crate::support::model_server::{choice, chunk};
 
 pub(super) fn read(asked: &mut MockRequest, body: &Value) -> Result<(), String> {
     require!(asked.path == "/v1/chat/completions", "no such path");
@@ -88,10 +89,7 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
         deltas.extend(fragments(&arguments.to_string()).into_iter().map(more));
     }
     let data = |chunk: Value| format!("data: {chunk}\n\n");
-    let chunk = |delta, reason: Option<&str>| {
-        data(json!({"choices": [{"index": 0, "delta": delta, "finish_reason": reason}], "usage": null}))
-    };
-    let mut events: Vec<_> = deltas.into_iter().map(|delta| chunk(delta, None)).collect();
+    let mut events: Vec<_> = deltas.into_iter().map(|delta| data(choice(delta, None))).collect();
     let reason = match say.end {
         End::Dropped => return events,
         End::Error(message) => return [events, vec![data(json!({"error": {"message": message}}))]].concat(),
@@ -102,9 +100,9 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
     };
     let usage = json!({
         "prompt_tokens": 100, "prompt_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 25},
-        "completion_tokens": 30, "completion_tokens_details": {"reasoning_tokens": 10},
+        "completion_tokens": 30, "completion_tokens_details": {"reasoning_tokens": 10}, "total_tokens": 130,
     });
-    events.extend([": waiting\n\n".into(), chunk(json!({}), Some(reason))]);
-    events.extend([data(json!({"choices": [], "usage": usage})), "data: [DONE]\n\n".into()]);
+    events.extend([": waiting\n\n".into(), data(choice(json!({}), Some(reason)))]);
+    events.extend([data(chunk(json!([]), usage)), "data: [DONE]\n\n".into()]);
     events
 }

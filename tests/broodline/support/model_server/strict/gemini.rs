@@ -118,7 +118,7 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
         End::Filtered => "SAFETY",
         End::Whole => "STOP",
     };
-    let usage = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 20, "thoughtsTokenCount": 10});
+    let usage = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 20, "thoughtsTokenCount": 10, "totalTokenCount": 130});
     events.push(data(json!({"candidates": [{"finishReason": reason}], "usageMetadata": usage})));
     events
 }

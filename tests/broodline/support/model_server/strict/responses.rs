@@ -102,7 +102,7 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<Value> {
         if list(&asked.body["include"]).contains(&json!("reasoning.encrypted_content")) {
             item["encrypted_content"] = asked.sign(&id).into();
         }
-        items.push((item, "reasoning_summary_text", say.thinking.clone()));
+        items.push(item);
     }
     if !say.text.is_empty() {
         let item = json!({
@@ -110,41 +110,85 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<Value> {
             "phase": if say.calls.is_empty() { "final_answer" } else { "commentary" },
             "content": [{"type": "output_text", "text": say.text, "annotations": []}],
         });
-        items.push((item, "output_text", say.text.clone()));
+        items.push(item);
     }
     for (index, (name, arguments)) in say.calls.iter().enumerate() {
         let item = json!({
             "type": "function_call", "id": format!("fc_{response}_{index}"), "status": "completed",
             "call_id": format!("call_{response}_{index}"), "name": name, "arguments": arguments.to_string(),
         });
-        items.push((item, "function_call_arguments", arguments.to_string()));
+        items.push(item);
     }
-    let id = format!("resp_{response}");
-    let mut events = vec![json!({"type": "response.created", "response": {"id": id, "error": null}})];
-    for (index, (item, kind, whole)) in items.iter().enumerate() {
-        let partial = json!({"type": item["type"], "id": item["id"]});
-        events.push(json!({"type": "response.output_item.added", "output_index": index, "item": partial}));
-        let delta =
-            |delta| json!({"type": format!("response.{kind}.delta"), "output_index": index, "delta": delta});
-        events.extend(fragments(whole).into_iter().map(delta));
-        events.push(json!({"type": "response.output_item.done", "output_index": index, "item": item}));
-    }
+    let mut response = json!({
+        "id": format!("resp_{response}"), "object": "response", "created_at": 1, "model": asked.model,
+        "status": "in_progress", "error": null, "output": [],
+        "parallel_tool_calls": true, "tool_choice": "auto", "tools": [],
+    });
+    let mut events = vec![json!({"type": "response.created", "response": response})];
+    events.extend(items.iter().enumerate().flat_map(|(index, item)| item_events(index, item)));
     let (status, reason, error) = match say.end {
-        End::Dropped => return events,
+        End::Dropped => return numbered(events),
         End::Whole => ("completed", None, None),
         End::CutOff => ("incomplete", Some("max_output_tokens"), None),
         End::Filtered => ("incomplete", Some("content_filter"), None),
         End::Error(message) => ("failed", None, Some(json!({"message": message}))),
     };
-    let response = json!({
-        "id": id, "status": status, "error": error,
-        "incomplete_details": reason.map(|reason| json!({"reason": reason})),
-        "output": items.into_iter().map(|(item, ..)| item).collect::<Vec<_>>(),
-        "usage": {
-            "input_tokens": 100, "input_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 25},
-            "output_tokens": 30, "output_tokens_details": {"reasoning_tokens": 10},
-        },
+    response["status"] = status.into();
+    response["error"] = error.into();
+    response["incomplete_details"] = reason.map(|reason| json!({"reason": reason})).into();
+    response["output"] = items.into();
+    response["usage"] = json!({
+        "input_tokens": 100, "input_tokens_details": {"cached_tokens": 60, "cache_write_tokens": 25},
+        "output_tokens": 30, "output_tokens_details": {"reasoning_tokens": 10}, "total_tokens": 130,
     });
     events.push(json!({"type": format!("response.{status}"), "response": response}));
+    numbered(events)
+}
+
+/// An item is announced empty. Its text or arguments follow in deltas, and then each level is repeated whole.
+fn item_events(index: usize, item: &Value) -> Vec<Value> {
+    let (field, stream, part) = match text(&item["type"]) {
+        "reasoning" => ("summary", "reasoning_summary_text", Some("reasoning_summary_part")),
+        "message" => ("content", "output_text", Some("content_part")),
+        _ => ("arguments", "function_call_arguments", None),
+    };
+    let event = |kind: String, name: &str, value: Value| {
+        let mut event = json!({"type": format!("response.{kind}"), "output_index": index, name: value});
+        if name != "item" {
+            event["item_id"] = item["id"].clone();
+        }
+        if name != "item" && part.is_some() {
+            event[format!("{field}_index")] = 0.into();
+        }
+        if kind.starts_with("output_text") {
+            event["logprobs"] = json!([]);
+        }
+        event
+    };
+    let mut announced = item.clone();
+    announced[field] = if part.is_some() { json!([]) } else { json!("") };
+    announced["status"] = "in_progress".into();
+    announced.as_object_mut().unwrap().remove("encrypted_content");
+    let (name, whole) =
+        if part.is_some() { ("text", &item[field][0]["text"]) } else { (field, &item[field]) };
+
+    let mut events = vec![event("output_item.added".into(), "item", announced)];
+    if let Some(part) = part {
+        let mut empty = item[field][0].clone();
+        empty["text"] = "".into();
+        events.push(event(format!("{part}.added"), "part", empty));
+    }
+    let delta = |delta: String| event(format!("{stream}.delta"), "delta", delta.into());
+    events.extend(fragments(text(whole)).into_iter().map(delta));
+    events.push(event(format!("{stream}.done"), name, whole.clone()));
+    events.extend(part.map(|part| event(format!("{part}.done"), "part", item[field][0].clone())));
+    events.push(event("output_item.done".into(), "item", item.clone()));
+    events
+}
+
+fn numbered(mut events: Vec<Value>) -> Vec<Value> {
+    for (number, event) in events.iter_mut().enumerate() {
+        event["sequence_number"] = number.into();
+    }
     events
 }
