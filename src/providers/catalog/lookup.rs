@@ -70,6 +70,10 @@ impl Catalog {
         if is_closed {
             // The maker's own row is the best kept.
             facts.thinking_levels = original.thinking_levels.clone().or(facts.thinking_levels);
+            if is_router(provider) {
+                facts.context_window = original.context_window.or(facts.context_window);
+                facts.max_output_tokens = original.max_output_tokens.or(facts.max_output_tokens);
+            }
         }
         // A tag, as in `deepseek-v4:8b`, names a size.
         let is_whole = !id.contains(':') && original.context_window.is_some_and(|window| window > OLD_WINDOW);

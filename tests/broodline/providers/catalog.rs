@@ -59,6 +59,7 @@ fn the_built_in_catalogue_has_limits_levels_tiers_and_cache_rates() {
         (price.cache_read, price.cache_write),
         (Some(price.input.times(0.1)), Some(price.input.times(1.25)))
     );
+    assert_eq!(provider("vercel").model("anthropic/claude-opus-4.6").context_window(), Some(1_000_000));
     assert_eq!(provider("minimax").model("MiniMax-M3").max_output_tokens(), Some(128_000));
 
     let cases: [(_, _, Option<&[Thinking]>); 7] = [
