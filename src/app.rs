@@ -26,6 +26,7 @@ mod adopt;
 mod assemble;
 mod background;
 pub mod batch;
+mod compact;
 mod database;
 mod doctor;
 mod error;
@@ -52,8 +53,9 @@ mod warning;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
-pub use self::adopt::{Adoption, wait_for_expired_leases};
+pub use self::adopt::Adoption;
 pub use self::assemble::AgentDecorator;
+pub use self::compact::{Compacted, Compaction};
 use self::database::Database;
 pub use self::doctor::{Diagnosis, Finding};
 pub use self::error::Error;
@@ -191,10 +193,11 @@ impl App {
         self.options.load_config_from(&self.config_source_for(session))
     }
 
-    /// Where [`load_config_for`](Self::load_config_for) would look. Trees with the same source can share an instance.
-    pub fn config_source_for(&self, session: &Row) -> Source {
-        let stored = Source::stored_in(&session.spec.settings).filter(|_| self.options.config.is_none());
-        stored.unwrap_or_else(|| self.options.config_source())
+    fn config_source_for(&self, session: &Row) -> Source {
+        match Source::stored_in(&session.spec.settings) {
+            Some(stored) if self.options.config.is_none() => stored,
+            _ => self.options.config_source(),
+        }
     }
 
     /// Reads the config again. It is refused if it now names another store or state directory, which takes a restart.

@@ -1,13 +1,13 @@
 //! Adopting orphans: taking over the unfinished trees that no live process runs.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::future::join_all;
 
-use super::error::Error;
-use super::instance::Instance;
+use super::{App, Error, Instance};
 use crate::store::{Postgres, StoreError};
-use crate::{Handle, Row};
+use crate::{Handle, Row, SessionId};
 
 const LEASE_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
@@ -19,7 +19,31 @@ pub struct Adoption {
     /// The roots of the trees that it now runs.
     pub resumed: Vec<Handle>,
     /// The roots of the trees that it left as they are, each with the reason.
-    pub skipped: Vec<(crate::SessionId, Error)>,
+    pub skipped: Vec<(SessionId, Error)>,
+}
+
+impl App {
+    /// The roots of all orphaned trees, or only of `tree`, in groups that one instance can [adopt](Instance::adopt).
+    /// [`start_for`](Self::start_for) starts that instance, given any root of the group.
+    ///
+    /// On a shared store it first waits until each node that holds trees has renewed its lease or lost it, so that the
+    /// trees of a node that has just died are included. `on_wait` is called once, if there is anything to wait for.
+    pub async fn orphans_by_config(
+        &self,
+        tree: Option<SessionId>,
+        on_wait: impl FnOnce(),
+    ) -> Result<Vec<Vec<Row>>, Error> {
+        if let Some(store) = self.connect().await? {
+            wait_for_expired_leases(&store, on_wait).await?;
+        }
+        let mut groups = BTreeMap::<_, Vec<Row>>::new();
+        for root in self.open_read_only().await?.orphans().await? {
+            if tree.is_none_or(|tree| tree == root.spec.id) {
+                groups.entry(self.config_source_for(&root)).or_default().push(root);
+            }
+        }
+        Ok(groups.into_values().collect())
+    }
 }
 
 impl Instance {
@@ -55,8 +79,10 @@ impl Instance {
         let mut adoption = Adoption::default();
         let mut reachable = Vec::new();
         let outages = roots.iter().map(async |root| {
-            let probe = self.shared.reachability.as_ref().filter(|_| !root.is_ending)?;
-            probe.outage(&root.spec).await
+            match &self.shared.reachability {
+                Some(probe) if !root.is_ending => probe.outage(&root.spec).await,
+                _ => None,
+            }
         });
         let outages = join_all(outages).await;
         for (root, outage) in roots.into_iter().zip(outages) {
@@ -86,11 +112,7 @@ impl Instance {
     }
 }
 
-/// Waits until each node that holds trees has renewed its lease or lost it. Until then the trees of a node that has just
-/// died do not count as orphans.
-///
-/// `on_wait` is called once, if there is anything to wait for.
-pub async fn wait_for_expired_leases(store: &Postgres, on_wait: impl FnOnce()) -> Result<(), StoreError> {
+async fn wait_for_expired_leases(store: &Postgres, on_wait: impl FnOnce()) -> Result<(), StoreError> {
     let mut unproven: Vec<_> = store.nodes().await?.into_iter().filter(|node| node.trees > 0).collect();
     if !unproven.is_empty() {
         on_wait();

@@ -54,6 +54,9 @@ pub enum Error {
     /// No server of this tree's models can be reached, so the tree was not adopted.
     #[error("{cause}. The tree {} is left as it is", tree.short())]
     ModelUnreachable { tree: SessionId, cause: String },
+    /// A subagent cannot be retried, because its root has spent its budget.
+    #[error("its tree is out of budget; first retry its root, {}, with a higher limit", tree.short())]
+    TreeOutOfBudget { tree: SessionId },
     /// There is a limit on cost, which could not be kept.
     #[error("a limit on cost needs a `price` for {model}. {advice}")]
     NoPrice { model: String, advice: String },
@@ -72,6 +75,7 @@ impl Error {
             | Self::CreateStateDir { .. }
             | Self::State(_)
             | Self::CatalogRefresh { .. }
+            | Self::TreeOutOfBudget { .. }
             | Self::ModelUnreachable { .. } => false,
             Self::Supervisor(error) => matches!(
                 error,

@@ -12,7 +12,7 @@ use super::warning::Warning;
 use crate::config::Config;
 use crate::schedule::Heartbeat;
 use crate::store::Postgres;
-use crate::{Keys, Row, Settings, Spawn, Supervisor};
+use crate::{Budget, FailureKind, Handle, Keys, Retry, Row, Settings, Spawn, Supervisor};
 
 /// A running supervisor, together with the config that it runs. Clones are cheap, and share it.
 ///
@@ -83,6 +83,22 @@ impl Instance {
             return Ok(self.spawn_served(agent, &task.into(), None));
         }
         self.spawn_with(&LaunchOptions::new(agent), task)
+    }
+
+    /// Begins to [retry](Handle::retry) a session. Add a message, a model or a budget to the result, and await it.
+    ///
+    /// It refuses a subagent whose root has spent its own budget, since only a retry of the root can raise that.
+    pub async fn retry(&self, session: &Handle) -> Result<Retry, Error> {
+        let row = session.row().await?;
+        if row.spec.parent.is_some() {
+            let Row { spec, progress, .. } = self.supervisor.row(row.spec.tree).await?;
+            let failure = progress.outcome.and_then(|outcome| outcome.error);
+            let is_spent = failure.is_some_and(|failure| failure.kind == FailureKind::Budget);
+            if is_spent && spec.budget != Budget::default() {
+                return Err(Error::TreeOutOfBudget { tree: spec.id });
+            }
+        }
+        Ok(self.supervisor.handle(row).retry())
     }
 
     /// Sends the launch's warnings to the listener.

@@ -11,7 +11,7 @@ use super::ownership::{Ownership, check_on_node};
 use super::reachability::Reachability;
 use super::{App, Error, jobs, open_files};
 use crate::config::Config;
-use crate::{Agent, Builder, Spec, state};
+use crate::{Agent, Builder, Row, Spec, state};
 
 /// Sets up an [`Instance`]. Get one from [`App::instance`], or from a [`Builder`] whose agents you have written yourself.
 #[must_use = "nothing runs until `start` is awaited"]
@@ -42,6 +42,11 @@ impl App {
     /// Reads the config, and starts a supervisor with its agents, tools, hooks and limits.
     pub async fn start(&self) -> Result<Instance, Error> {
         self.instance(self.load_config()?).start().await
+    }
+
+    /// Like [`start`](Self::start), with [the config of this stored session](Self::load_config_for).
+    pub async fn start_for(&self, session: &Row) -> Result<Instance, Error> {
+        self.instance(self.load_config_for(session)?).start().await
     }
 
     /// Begins to set up an instance that runs this config, for when [`start`](Self::start) is not enough.

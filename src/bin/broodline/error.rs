@@ -69,6 +69,7 @@ impl From<Error> for CliError {
 fn session_advice(error: &app::Error) -> &'static str {
     match error {
         app::Error::Supervisor(Error::UnknownTarget { .. }) => "; `broodline tree` lists the sessions",
+        app::Error::TreeOutOfBudget { .. } => " (--max-tokens or --max-cost)",
         _ => "",
     }
 }

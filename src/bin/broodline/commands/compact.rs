@@ -1,61 +1,34 @@
 //! `broodline compact`: shortening a session's history on request.
 
-use broodline::app::{App, find_session};
+use broodline::app::{App, Compacted, find_session};
 use broodline::report::wording;
-use broodline::{CompactionResult, EventKind, Events, Status};
+use broodline::Status;
 
 use crate::commands::control;
 use crate::error::CliError;
 use crate::signals::Interrupts;
 use crate::ui::terminal;
 
-/// An idle session is compacted by this process, since no other runs it. Any other session is left to its owner.
 pub(crate) async fn compact(app: &App, target: &str) -> Result<(), CliError> {
     let reader = app.open_read_only().await?;
-    let session = find_session(&reader, target).await?;
-    let row = session.row().await?;
-    if row.status != Status::Idle || row.spec.parent.is_some() {
-        session.compact().await?;
-        terminal::eprint("It will be compacted before its next request.");
-        control::mention_if_orphaned(app, &reader, row.spec.tree).await;
-        return Ok(());
-    }
-
+    let session = find_session(&reader, target).await?.row().await?;
+    let tree = session.spec.tree;
     let mut interrupts = Interrupts::catch()?;
-    let instance = terminal::start(app, app.load_config_for(&row)?).await?;
-    let supervisor = instance.supervisor();
-    let session = supervisor.handle(row.clone());
-    session.compact().await?;
-    let events = session.events(row.seq);
-    if let Some((_, error)) = instance.adopt(vec![row]).await.skipped.pop() {
-        return Err(error.into());
-    }
+    let Some(mut compaction) = app.compact(session).await? else {
+        terminal::eprint("It will be compacted before its next request.");
+        control::mention_if_orphaned(app, &reader, tree).await;
+        return Ok(());
+    };
+    terminal::warn(compaction.instance().warnings());
+    let explain = |wait| terminal::eprint(&wording::status(Status::Waiting, Some(wait), None));
     let compacted = tokio::select! {
-        compacted = await_compaction(events) => compacted,
+        compacted = compaction.wait(explain) => compacted.map_err(CliError::from),
         () = interrupts.next() => {
             Err(CliError::Interrupted(format!("Interrupted. `{}` finishes the compaction.", app.command_line("resume"))))
         }
     };
-    supervisor.shutdown().await?;
-    compacted
-}
-
-async fn await_compaction(mut events: Events) -> Result<(), CliError> {
-    while let Some(event) = events.next().await? {
-        match event.kind {
-            EventKind::Waiting(wait) => terminal::eprint(&wording::status(Status::Waiting, Some(wait), None)),
-            EventKind::CompactionEnd { result, tokens_before, tokens_after, failure, .. }
-                if result != CompactionResult::Aborted =>
-            {
-                let message = wording::compaction(result, tokens_before, tokens_after, failure.as_deref());
-                return if failure.is_some() {
-                    Err(CliError::Failed(message))
-                } else {
-                    Ok(terminal::print(&message)?)
-                };
-            }
-            _ => {}
-        }
-    }
-    Ok(())
+    compaction.instance().supervisor().shutdown().await?;
+    let Some(Compacted { result, tokens_before, tokens_after, failure, .. }) = compacted? else { return Ok(()) };
+    let message = wording::compaction(result, tokens_before, tokens_after, failure.as_deref());
+    if failure.is_some() { Err(CliError::Failed(message)) } else { Ok(terminal::print(&message)?) }
 }

@@ -1,48 +1,29 @@
 //! `broodline resume`: finishing the trees that no process runs.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
-use broodline::app::{App, find_session, wait_for_expired_leases};
-use broodline::{Handle, Row};
+use broodline::app::{App, find_session};
+use broodline::{Handle, Row, SessionId};
 
 use crate::error::CliError;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
 pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Result<(), CliError> {
-    if let Some(store) = app.connect().await? {
-        let explain =
-            || terminal::eprint("Waiting to see whether the owners of unfinished trees are still running.");
-        wait_for_expired_leases(&store, explain).await?;
-    }
-    let reader = app.open_read_only().await?;
-    let mut roots = reader.orphans().await?;
-    let mut why_none = String::from("No tree is unfinished, other than any that a live process runs.");
-    if let Some(hint) = app.missing_store_hint()? {
-        why_none += &format!(" {hint}");
-    }
-    if let Some(target) = target {
-        let tree = find_session(&reader, target).await?.row().await?.spec.tree;
-        roots.retain(|root| root.spec.id == tree);
-        why_none = if reader.row(tree).await?.status.is_settled() {
-            let log = app.command_line(&format!("log {}", tree.short()));
-            format!("That tree has finished; `{log}` shows it.")
-        } else {
-            "Another process is running that tree.".into()
-        };
-    }
-    if roots.is_empty() {
-        terminal::eprint(&why_none);
+    let tree = match target {
+        Some(target) => Some(find_session(&app.open_read_only().await?, target).await?.row().await?.spec.tree),
+        None => None,
+    };
+    let explain = || terminal::eprint("Waiting to see whether the owners of unfinished trees are still running.");
+    let groups = app.orphans_by_config(tree, explain).await?;
+    if groups.is_empty() {
+        terminal::eprint(why_none(app, tree).await?.trim_end());
         return Ok(());
     }
 
-    let mut by_config = BTreeMap::<_, Vec<Row>>::new();
-    for root in roots {
-        by_config.entry(app.config_source_for(&root)).or_default().push(root);
-    }
     let mut follower = Follower::new(app, json)?;
     let mut errors = Vec::new();
-    for roots in by_config.into_values() {
+    for roots in groups {
         match finish(app, roots, &mut follower, &mut errors).await {
             Err(error @ CliError::Interrupted(_)) => return Err(error),
             result => errors.extend(result.err()),
@@ -55,6 +36,17 @@ pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Resul
     last.map_or(Ok(()), Err)
 }
 
+async fn why_none(app: &App, tree: Option<SessionId>) -> Result<String, CliError> {
+    let Some(tree) = tree else {
+        return Ok(format!("Nothing to resume. {}", app.missing_store_hint()?.unwrap_or_default()));
+    };
+    Ok(if app.open_read_only().await?.row(tree).await?.status.is_settled() {
+        format!("That tree has finished; `{}` shows it.", app.command_line(&format!("log {}", tree.short())))
+    } else {
+        "Another process is running that tree.".into()
+    })
+}
+
 /// Finishes trees that share a config. One that cannot be run goes into `errors`, and does not hold up the others.
 async fn finish(
     app: &App,
@@ -62,7 +54,8 @@ async fn finish(
     follower: &mut Follower<'_>,
     errors: &mut Vec<CliError>,
 ) -> Result<(), CliError> {
-    let instance = terminal::start(app, app.load_config_for(&roots[0])?).await?;
+    let instance = app.start_for(&roots[0]).await?;
+    terminal::warn(instance.warnings());
     let supervisor = instance.supervisor();
     let mut watched = Vec::new();
     for root in &roots {

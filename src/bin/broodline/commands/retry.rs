@@ -2,7 +2,6 @@
 
 use broodline::app::{App, find_session};
 use broodline::config::ConfigDuration;
-use broodline::{Budget, FailureKind};
 use clap::Args;
 
 use crate::error::CliError;
@@ -32,22 +31,15 @@ pub(crate) struct RetryOptions {
 pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), CliError> {
     let message = options.message.map(|message| terminal::text_or_stdin(message, "message")).transpose()?;
     let reader = app.open_read_only().await?;
-    let row = find_session(&reader, &options.target).await?.row().await?;
-    let root = reader.row(row.spec.tree).await?;
-
-    let failure = root.progress.outcome.as_ref().and_then(|outcome| outcome.error.as_ref());
-    let is_spent = failure.is_some_and(|failure| failure.kind == FailureKind::Budget);
-    if is_spent && row.spec.parent.is_some() && root.spec.budget != Budget::default() {
-        let retry = app.command_line(&format!("retry {}", root.spec.id.short()));
-        return Err(CliError::Failed(format!(
-            "its tree is out of budget; first run `{retry}` with a higher --max-tokens or --max-cost"
-        )));
-    }
+    let session = find_session(&reader, &options.target).await?;
+    let root = reader.row(session.row().await?.spec.tree).await?;
 
     let mut follower = Follower::new(app, options.json)?;
-    let supervisor = terminal::start(app, app.load_config_for(&root)?).await?.supervisor().clone();
+    let instance = app.start_for(&root).await?;
+    terminal::warn(instance.warnings());
+    let supervisor = instance.supervisor();
     let watched = Watched::from_now(supervisor.handle(root)).await?;
-    let mut retry = supervisor.handle(row).retry().budget(options.budget.budget());
+    let mut retry = instance.retry(&session).await?.budget(options.budget.budget());
     if let Some(message) = message {
         retry = retry.message(message);
     }
@@ -58,5 +50,5 @@ pub(crate) async fn retry(app: &App, options: RetryOptions) -> Result<(), CliErr
         retry = retry.timeout(timeout.0);
     }
     retry.await?;
-    follower.follow(&supervisor, vec![watched]).await
+    follower.follow(supervisor, vec![watched]).await
 }

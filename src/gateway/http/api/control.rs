@@ -7,6 +7,7 @@ use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::app;
 use crate::gateway::admission::Admission;
 use crate::gateway::board::Board;
 use crate::gateway::commands::{self, Command};
@@ -120,7 +121,10 @@ pub(crate) async fn retry(
     let session = generations.session(&id).await?;
     generations.current().check_owned(&session).await?;
     let _permit = admission.admit().await?;
-    let mut retry = session.retry();
+    let mut retry = generations.current().instance.retry(&session).await.map_err(|error| match error {
+        app::Error::Supervisor(error) => ApiError::from(error),
+        refusal => ApiError::conflict(refusal.to_string()),
+    })?;
     if let Some(message) = options.message {
         retry = retry.message(message);
     }
