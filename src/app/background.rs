@@ -1,6 +1,7 @@
 //! A server's background work: it runs the jobs and the heartbeat, and adopts orphaned trees.
 
 use std::collections::HashSet;
+use std::mem::discriminant;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -35,7 +36,7 @@ impl Instance {
         if let Some(heartbeat) = &self.shared.heartbeat {
             runner = runner.heartbeat(heartbeat.clone());
         }
-        let sweeper = Sweeper { instance: self, skipped: HashSet::new(), reported: HashSet::new() };
+        let sweeper = Sweeper { instance: self, skipped: HashSet::new() };
         tokio::select! {
             stopped = runner.run(|report| self.notify(Notice::Job(&report))) => stopped,
             // A node's supervisor adopts its share by itself.
@@ -58,14 +59,13 @@ struct Sweeper<'a> {
     instance: &'a Instance,
     /// The trees that are not to be tried again until the retry interval is over.
     skipped: HashSet<SessionId>,
-    /// The messages of the errors that the listener has had already.
-    reported: HashSet<String>,
 }
 
 impl Sweeper<'_> {
     /// It returns only when the store has failed for good.
     async fn run(mut self) -> Error {
         let mut retried_at = Instant::now();
+        let mut last_failure = None;
         loop {
             if retried_at.elapsed() >= ADOPT_RETRY_INTERVAL {
                 self.skipped.clear();
@@ -73,10 +73,13 @@ impl Sweeper<'_> {
             }
             match self.sweep().await {
                 Err(failure @ Error::Store(StoreError::Failed(_))) => return failure,
-                Err(error) if self.reported.insert(error.to_string()) => {
-                    self.instance.notify(Notice::SweepFailed(&error));
+                Err(error) => {
+                    let kind = discriminant(&error);
+                    if last_failure.replace(kind) != Some(kind) {
+                        self.instance.notify(Notice::SweepFailed(&error));
+                    }
                 }
-                _ => {}
+                Ok(()) => last_failure = None,
             }
             tokio::time::sleep(SWEEP_INTERVAL).await;
         }
@@ -85,6 +88,8 @@ impl Sweeper<'_> {
     async fn sweep(&mut self) -> Result<(), Error> {
         let instance = self.instance;
         let mut roots = instance.own_orphans().await?;
+        let orphans: HashSet<_> = roots.iter().map(|root| root.spec.id).collect();
+        instance.shared.notifier.not_adopted.lock().retain(|tree, _| orphans.contains(tree));
         roots.retain(|root| !self.skipped.contains(&root.spec.id));
         if roots.is_empty() {
             return Ok(());
@@ -107,9 +112,7 @@ impl Sweeper<'_> {
 
         for (tree, error) in &adoption.skipped {
             self.skipped.insert(*tree);
-            if self.reported.insert(error.to_string()) {
-                instance.notify(Notice::NotAdopted(error));
-            }
+            instance.shared.notifier.send_not_adopted(*tree, error);
         }
         for root in adoption.resumed.iter().filter(|root| begun.contains(&root.id())) {
             repeat_requests(instance, root).await?;

@@ -1,6 +1,7 @@
 //! What an instance reports while it runs, about work that no caller is waiting for.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::mem::{Discriminant, discriminant};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -27,9 +28,9 @@ pub enum Notice<'a> {
     ApprovalAsked { session: &'a Spec, number: u32, permission: &'a Permission },
     /// A root waits for the answer to a question.
     Asked { root: &'a Spec, question: &'a str },
-    /// An orphaned tree cannot be adopted now. The same error is reported only once.
+    /// An orphaned tree cannot be adopted now. This is repeated for a tree only if the kind of error changes.
     NotAdopted(&'a Error),
-    /// Looking for orphaned trees failed, and will be tried again. The same error is reported only once.
+    /// Looking for orphaned trees failed, and will be tried again. A run of failures of one kind is reported once.
     SweepFailed(&'a crate::Error),
 }
 
@@ -41,16 +42,30 @@ pub(super) struct Notifier {
     listener: Option<Arc<Listener>>,
     /// The adopted roots whose outcomes are to be reported.
     pub(super) awaited: Arc<Mutex<HashSet<SessionId>>>,
+    /// The kind of error that was last reported for each tree that is still orphaned.
+    pub(super) not_adopted: Arc<Mutex<HashMap<SessionId, ErrorKind>>>,
 }
+
+/// An error's variant, and that of the supervisor's error inside it.
+type ErrorKind = (Discriminant<Error>, Option<Discriminant<crate::Error>>);
 
 impl Notifier {
     pub(super) fn new(listener: impl Fn(Notice<'_>) + Send + Sync + 'static) -> Self {
-        Self { listener: Some(Arc::new(listener)), awaited: Arc::default() }
+        Self { listener: Some(Arc::new(listener)), ..Self::default() }
     }
 
     pub(super) fn send(&self, notice: Notice<'_>) {
         if let Some(listener) = &self.listener {
             listener(notice);
+        }
+    }
+
+    pub(super) fn send_not_adopted(&self, tree: SessionId, error: &Error) {
+        let inner = if let Error::Supervisor(inner) = error { Some(discriminant(inner)) } else { None };
+        let kind = (discriminant(error), inner);
+        let previous = self.not_adopted.lock().insert(tree, kind);
+        if previous != Some(kind) {
+            self.send(Notice::NotAdopted(error));
         }
     }
 

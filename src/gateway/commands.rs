@@ -57,7 +57,7 @@ impl Command {
                 session.switch_model(name).await.map(|()| format!("The model is now {name}."))
             }
         }?;
-        generation.instance.adopt_tree_of(session).await?;
+        generation.instance.adopt_or_notify(session).await?;
         Ok(reply)
     }
 }

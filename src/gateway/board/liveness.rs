@@ -4,6 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -46,7 +47,7 @@ impl CallsInFlight {
 #[derive(Default)]
 pub(super) struct Liveness {
     /// Each tree that has a long call has one listener.
-    listeners: HashMap<SessionId, AbortOnDropHandle<Result<(), Error>>>,
+    listeners: HashMap<SessionId, AbortOnDropHandle<()>>,
     streaming: Arc<Mutex<HashSet<SessionId>>>,
 }
 
@@ -62,7 +63,7 @@ impl Liveness {
         for tree in unwatched {
             match local_root(generations, tree).await {
                 Some(root) => {
-                    let listener = tokio::spawn(listen(root, Arc::clone(&self.streaming)));
+                    let listener = tokio::spawn(listen(root, Arc::clone(&self.streaming)).map(log_failure));
                     self.listeners.insert(tree, AbortOnDropHandle::new(listener));
                 }
                 // The tree has moved to another process, so the end of its calls will not be seen here.
@@ -88,4 +89,11 @@ async fn listen(root: Handle, streaming: Arc<Mutex<HashSet<SessionId>>>) -> Resu
         }
     }
     Ok(())
+}
+
+fn log_failure(result: Result<(), Error>) {
+    match result {
+        Ok(()) | Err(Error::ShutDown) => {}
+        Err(error) => tracing::warn!(%error, "cannot tell whether a long model call is still streaming"),
+    }
 }

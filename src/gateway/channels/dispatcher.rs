@@ -244,7 +244,7 @@ impl Step<'_> {
         conversation.current_message = Some(message.id);
         let session = self.supervisor().handle(row);
         session.steer_with_swap(message.text, note.swap(&conversation)?).await?;
-        self.generation.instance.adopt_tree_of(&session).await.map(drop)
+        self.generation.instance.adopt_or_notify(&session).await
     }
 
     /// Prepares the spawn that gives the session these messages and writes the conversation, in one transaction.

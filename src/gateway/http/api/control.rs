@@ -107,7 +107,7 @@ pub(crate) async fn kill(
 ) -> ApiResult<Empty> {
     let session = generations.session(&id).await?;
     session.kill().await?;
-    generations.current().instance.adopt_tree_of(&session).await?;
+    generations.current().instance.adopt_or_notify(&session).await?;
     board.mark_changed(session.id());
     Ok(Json(Empty {}))
 }
@@ -152,7 +152,7 @@ pub(crate) async fn command(
 
 async fn acknowledge(generations: &Generations, session: &Handle, receipt: Receipt) -> ApiResult<Stored> {
     // The request is stored, so an error here must not make the client send it again.
-    if let Err(error) = generations.current().instance.adopt_tree_of(session).await {
+    if let Err(error) = generations.current().instance.adopt_or_notify(session).await {
         tracing::warn!(%error, "a stored request waits until its tree is adopted");
     }
     Ok(Json(Stored { receipt: receipt.id() }))
