@@ -86,7 +86,7 @@ fn check_config(config: &Config, state_dir: &Path) -> Vec<Finding> {
     findings.extend(config.channels().err().map(Finding::problem));
     findings.extend(jobs::heartbeat(config, state_dir).err().map(Finding::problem));
     for (name, _) in config.model_names().all() {
-        if let Err(cause) = config.model_names().split(name) {
+        if let Err(cause) = config.model_names().resolve(name) {
             findings.push(Finding::Problem(format!("model `{name}`: {cause}")));
         }
     }

@@ -106,7 +106,7 @@ impl Launch {
             if !name.contains('/') && config.model_names().alias_target(&name).is_none() {
                 name = format!("custom/{name}");
             }
-            let (provider, _) = config.model_names().split(&name)?;
+            let (provider, _) = config.model_names().resolve(&name)?;
             self.settings.insert(base_url_setting(&provider), base_url.into());
         }
         let providers = Providers::new(config);

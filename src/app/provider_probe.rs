@@ -127,7 +127,7 @@ async fn report(
 pub(super) fn models_of<'a>(config: &'a Config, provider: &str) -> Vec<(&'a str, String)> {
     let names = config.model_names();
     let mut models = names.all();
-    models.retain(|(name, _)| names.split(name).is_ok_and(|(its_provider, _)| its_provider == provider));
+    models.retain(|(name, _)| names.resolve(name).is_ok_and(|(its_provider, _)| its_provider == provider));
     models
 }
 

@@ -31,13 +31,13 @@ impl App {
     /// Resets or deletes a session. If another process runs its tree, this waits for that process to end it.
     pub async fn end_session(&self, session: Row, ending: EndMode) -> Result<RequestStatus, Error> {
         let supervisor = self.open_control(&session).await?;
-        let root = supervisor.find(&session.spec.tree.to_string()).await?;
+        let root = supervisor.handle(supervisor.row(session.spec.tree).await?);
         let session = supervisor.handle(session);
         let ended = match ending {
             EndMode::Reset => session.reset().await,
             EndMode::Delete => session.delete().await,
         };
-        let effect = match ended {
+        let status = match ended {
             Ok(()) => RequestStatus::Applied,
             // The tree has other work, which this supervisor has no agents for. So the tree's owner must end the session.
             Err(crate::Error::UnknownAgent { .. }) => {
@@ -49,7 +49,7 @@ impl App {
             root.wait().await?;
         }
         supervisor.shutdown().await?;
-        Ok(effect)
+        Ok(status)
     }
 }
 
@@ -59,9 +59,10 @@ async fn wait_for_owner(
     session: &Handle,
     ending: EndMode,
 ) -> Result<RequestStatus, crate::Error> {
-    if while_owned(supervisor, tree, session.wait()).await.transpose()?.is_none() {
+    let Some(ended) = while_owned(supervisor, tree, session.wait()).await else {
         return Ok(RequestStatus::Pending);
-    }
+    };
+    ended?;
     if ending == EndMode::Delete {
         match session.delete().await {
             // The tree's owner may have deleted it first.
@@ -94,11 +95,11 @@ pub async fn is_orphaned(supervisor: &Supervisor, tree: SessionId) -> bool {
     supervisor.orphans().await.is_ok_and(|orphans| orphans.iter().any(|root| root.spec.id == tree))
 }
 
-/// Awaits `effect`, or returns `None` if the tree is orphaned first.
+/// Awaits `future`, or returns `None` if the tree is orphaned first.
 pub async fn while_owned<T>(
     supervisor: &Supervisor,
     tree: SessionId,
-    effect: impl Future<Output = T>,
+    future: impl Future<Output = T>,
 ) -> Option<T> {
     let orphaned = async {
         while !is_orphaned(supervisor, tree).await {
@@ -107,7 +108,7 @@ pub async fn while_owned<T>(
     };
     tokio::select! {
         biased;
-        effect = effect => Some(effect),
+        output = future => Some(output),
         () = orphaned => None,
     }
 }

@@ -14,7 +14,7 @@ pub struct ModelNames<'a> {
 
 impl<'a> ModelNames<'a> {
     /// The provider and the id that a name stands for. A name splits at its first slash, because ids may have more.
-    pub fn split(self, name: &'a str) -> Result<(String, &'a str), ModelNameError> {
+    pub fn resolve(self, name: &'a str) -> Result<(String, &'a str), ModelNameError> {
         let mut name = name.trim();
         // An alias may name another. The bound ends a cycle.
         for _ in 0..self.config.aliases.len() {
@@ -38,7 +38,10 @@ impl<'a> ModelNames<'a> {
     pub fn provider(self, given: &str) -> String {
         let tables = &self.config.providers;
         let given = given.trim().to_lowercase();
-        let Some(known) = Known::find(&given).filter(|_| !tables.contains_key(&given)) else { return given };
+        if tables.contains_key(&given) {
+            return given;
+        }
+        let Some(known) = Known::find(&given) else { return given };
         let is_its_table = |name: &&String| Known::find(name).is_some_and(|other| other.name == known.name);
         tables.keys().find(is_its_table).map_or(known.name, String::as_str).into()
     }
@@ -46,7 +49,7 @@ impl<'a> ModelNames<'a> {
     /// Normalises a name that may be either a provider's or a model's.
     pub(super) fn provider_or_model(self, name: &'a str) -> String {
         let is_model = name.contains('/') || self.alias_target(name).is_some();
-        match self.split(name) {
+        match self.resolve(name) {
             Ok((provider, id)) if is_model => format!("{provider}/{id}"),
             _ => self.provider(name),
         }
@@ -55,7 +58,8 @@ impl<'a> ModelNames<'a> {
     /// The models to fail over to. If there are any, the default model comes last, for a session that was given another.
     pub(crate) fn fallbacks(self) -> impl Iterator<Item = &'a String> {
         let Config { fallbacks, model, .. } = self.config;
-        fallbacks.iter().chain(model.as_ref().filter(|_| !fallbacks.is_empty()))
+        let last = if fallbacks.is_empty() { None } else { model.as_ref() };
+        fallbacks.iter().chain(last)
     }
 
     /// Each model that the config names, with its role there. The role is empty for one that only has options.
@@ -89,9 +93,9 @@ impl<'a> ModelNames<'a> {
     pub(crate) fn callable(self) -> Vec<&'a str> {
         let embeddings = self.config.memory.as_ref().and_then(MemoryTable::remote_embeddings);
         let others = [self.config.images.generator.as_deref(), embeddings];
-        let others: Vec<_> = others.into_iter().filter_map(|name| self.split(name?).ok()).collect();
+        let others: Vec<_> = others.into_iter().filter_map(|name| self.resolve(name?).ok()).collect();
         let names = self.all().into_iter().map(|(name, _)| name);
-        names.filter(|name| self.split(name).is_ok_and(|model| !others.contains(&model))).collect()
+        names.filter(|name| self.resolve(name).is_ok_and(|model| !others.contains(&model))).collect()
     }
 
     /// The providers that the config names, and the known ones whose key is in the environment.
@@ -100,7 +104,7 @@ impl<'a> ModelNames<'a> {
         let mut models: Vec<_> = self.all().into_iter().map(|(name, _)| name).collect();
         models.extend(config.images.generator.as_deref());
         models.extend(config.memory.as_ref().and_then(MemoryTable::remote_embeddings));
-        let of_models = models.into_iter().filter_map(|name| Some(self.split(name).ok()?.0));
+        let of_models = models.into_iter().filter_map(|name| Some(self.resolve(name).ok()?.0));
         let with_key = KNOWN.iter().filter(|known| known.is_set_up());
         of_models
             .chain(with_key.map(|known| self.provider(known.name)))

@@ -173,7 +173,7 @@ impl Config {
         }
         if !self.is_outside(agent) {
             let model = model.map(String::from).or_else(|| self.model_of(agent));
-            self.model_names().split(&model.ok_or(SettingError::NoModel)?)?;
+            self.model_names().resolve(&model.ok_or(SettingError::NoModel)?)?;
         }
         Ok(())
     }

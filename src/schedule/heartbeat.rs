@@ -118,7 +118,7 @@ impl Heartbeat {
 
     fn read_checklist(&self, path: &Path) -> io::Result<String> {
         #[cfg(feature = "app")]
-        if let Some(rules) = self.hidden_by.as_ref().filter(|_| path.exists()) {
+        if let Some(rules) = &self.hidden_by && path.exists() {
             rules.locate_on_host(&self.folder, &[], path).map_err(io::Error::other)?;
         }
         read(path)

@@ -69,7 +69,7 @@ struct RemoteEmbedder {
 
 impl RemoteEmbedder {
     fn new(config: &Config, providers: &Providers, name: &str, threshold: f32) -> Result<Self, SettingError> {
-        let (provider, id) = config.model_names().split(name)?;
+        let (provider, id) = config.model_names().resolve(name)?;
         let name = format!("{provider}/{id}");
         Ok(Self {
             name,

@@ -46,7 +46,7 @@ impl Providers {
 
     pub(in crate::app) fn model(&self, name: &str, settings: &Settings) -> Result<HttpModel, SettingError> {
         let names = self.config.model_names();
-        let (provider_name, id) = names.split(name)?;
+        let (provider_name, id) = names.resolve(name)?;
         let provider = self.provider(&provider_name, settings)?;
         let model = provider.model(id);
         let is_same_model = |other: &str| {
@@ -60,7 +60,7 @@ impl Providers {
 
     /// The name that an alias or another spelling stands for. It needs no key.
     pub(in crate::app) fn canonical_name(&self, name: &str) -> String {
-        match (self.model(name, &Settings::new()), self.config.model_names().split(name)) {
+        match (self.model(name, &Settings::new()), self.config.model_names().resolve(name)) {
             (Ok(model), _) => model.name().to_owned(),
             (_, Ok((provider, id))) => format!("{provider}/{id}"),
             _ => name.into(),
@@ -69,10 +69,10 @@ impl Providers {
 
     pub(super) fn image_model(&self, name: &str, size: Option<&str>) -> Result<ImageModel, SettingError> {
         let names = self.config.model_names();
-        let wanted = names.split(name)?;
+        let wanted = names.resolve(name)?;
         let mut model = self.provider(&wanted.0, &Settings::new())?.image_model(wanted.1, size);
         for (other, options) in &self.config.models {
-            if names.split(other).is_ok_and(|other| other == wanted) {
+            if names.resolve(other).is_ok_and(|other| other == wanted) {
                 model = model.options(options.clone());
             }
         }

@@ -257,7 +257,7 @@ impl Runner {
         let outcome = tokio::select! {
             biased;
             outcome = tree.wait() => outcome?,
-            open = self.attend(tree), if may_ask => return Err(Error::AwaitingApproval { items: 1, first: open? }),
+            open = self.answer_requests(tree), if may_ask => return Err(Error::AwaitingApproval { items: 1, first: open? }),
         };
         self.is_out_of_budget.fetch_or(lacked_budget(&outcome), Ordering::Relaxed);
 
@@ -281,9 +281,9 @@ impl Runner {
     }
 
     /// Returns only if the tree has requests for approval that nobody here will answer.
-    async fn attend(&self, tree: &Handle) -> Result<Vec<Approval>, crate::Error> {
+    async fn answer_requests(&self, tree: &Handle) -> Result<Vec<Approval>, crate::Error> {
         if let Some(approver) = &self.batch.approver {
-            return approver.attend(&self.supervisor, tree).await;
+            return approver.answer_requests(&self.supervisor, tree).await;
         }
         match Box::pin(tree.next_approval()).await? {
             Some(request) => Ok(vec![request]),

@@ -33,7 +33,8 @@ fn placeholder<'a>(text: &'a str, item: &Value) -> Option<(&'a str, &'a str)> {
     let inside = text.strip_prefix('{')?;
     let (name, rest) = inside.split_at(inside.find(['{', '}'])?);
     let is_word = name.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
-    Some((name, rest.strip_prefix('}')?)).filter(|_| is_word || lookup(item, name).is_ok())
+    let rest = rest.strip_prefix('}')?;
+    (is_word || lookup(item, name).is_ok()).then_some((name, rest))
 }
 
 /// The names that stand in braces.

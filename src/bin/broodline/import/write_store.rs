@@ -237,7 +237,7 @@ impl<'a> StoreWriter<'a> {
 
     fn has_provider_of(&self, model: &str) -> bool {
         let is_in_use = |(provider, _)| self.config.model_names().providers_in_use().contains(&provider);
-        !self.is_users_own || self.config.model_names().split(model).is_ok_and(is_in_use)
+        !self.is_users_own || self.config.model_names().resolve(model).is_ok_and(is_in_use)
     }
 
     fn check_agent(&mut self, agent: &str) -> bool {

@@ -13,14 +13,14 @@ use crate::ui::questions;
 
 const POLL: Duration = Duration::from_millis(200);
 
-/// Answers a batch's requests with [`attend`].
+/// Answers a batch's requests with [`answer_requests`].
 pub(crate) struct AtTerminal;
 
 #[async_trait]
 impl Approver for AtTerminal {
-    async fn attend(&self, supervisor: &Supervisor, tree: &Handle) -> Result<Vec<Approval>, Error> {
+    async fn answer_requests(&self, supervisor: &Supervisor, tree: &Handle) -> Result<Vec<Approval>, Error> {
         // This future is large, and most items never need it.
-        Box::pin(attend(supervisor, std::slice::from_ref(tree))).await
+        Box::pin(answer_requests(supervisor, std::slice::from_ref(tree))).await
     }
 }
 
@@ -33,7 +33,7 @@ async fn describe(supervisor: &Supervisor, approval: &Approval) -> String {
 }
 
 /// Puts each request of these trees to the user. With no terminal, it returns the open requests once nothing else can go on.
-pub(crate) async fn attend(supervisor: &Supervisor, roots: &[Handle]) -> Result<Vec<Approval>, Error> {
+pub(crate) async fn answer_requests(supervisor: &Supervisor, roots: &[Handle]) -> Result<Vec<Approval>, Error> {
     loop {
         let mut trees: FuturesUnordered<_> = roots.iter().map(|root| attend_tree(supervisor, root)).collect();
         loop {

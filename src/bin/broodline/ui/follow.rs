@@ -98,7 +98,7 @@ impl<'a> Follower<'a> {
             .unzip();
         let shown = tokio::select! {
             (shown, ()) = join(on_output_thread(show(self.app.clone(), trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
-            open = approvals::attend(supervisor, &asking) => match open {
+            open = approvals::answer_requests(supervisor, &asking) => match open {
                 Ok(open) => Err(CliError::Interrupted(format!(
                     "{}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked.",
                     self.app.approval_hints(supervisor, &open).await
