@@ -61,7 +61,7 @@ use self::loader::Loader;
 pub use self::loader::Standalone;
 use self::state::{GatewayState, Reloader, WeakGateway};
 pub use self::token::{Token, TokenError};
-use crate::Supervisor;
+use crate::{Agent, Builder, Supervisor};
 use crate::app::{AgentDecorator, App, Notice};
 use crate::config::Config;
 pub use crate::config::QueueMode;
@@ -135,6 +135,19 @@ impl GatewayBuilder {
     pub fn channel(mut self, name: &str, channel: impl Channel, options: ChannelOptions) -> Self {
         let name = name.to_lowercase();
         self.loader.channels.push(Registration { name, channel: Arc::new(channel), options, may_poll: true });
+        self
+    }
+
+    /// Passes each of the config's agents through this function, at the start and at each reload. It may add tools, to
+    /// which the config's tool policy applies. It does not apply to a gateway [without a config](Gateway::without_config).
+    pub fn decorate_agents(mut self, decorator: impl Fn(Agent) -> Agent + Send + Sync + 'static) -> Self {
+        self.loader.decorators.push(Arc::new(decorator));
+        self
+    }
+
+    /// Changes the supervisor's builder, at the start and at each reload, to add hooks, workers or listeners.
+    pub fn configure(mut self, change: impl Fn(Builder) -> Builder + Send + Sync + 'static) -> Self {
+        self.loader.changes.push(Arc::new(change));
         self
     }
 

@@ -11,15 +11,24 @@ use super::tools::add_tools;
 use crate::app::{self, App, InstanceBuilder, Notice};
 use crate::config::{CHANNEL_NAME_RULE, Config, is_channel_name};
 use crate::report::Currency;
-use crate::{BoxError, Builder, Keys};
+use crate::{Agent, BoxError, Builder, Keys};
 
 /// Holds what the embedder and the gateway add to every generation.
 pub(crate) struct Loader {
     pub(crate) token: Token,
     pub(crate) channels: Vec<Registration>,
+    pub(crate) decorators: Vec<Change<Agent>>,
+    pub(crate) changes: Vec<Change<Builder>>,
     pub(crate) on_notice: Arc<dyn Fn(Notice<'_>) + Send + Sync>,
     pub(crate) node_label: String,
     pub(crate) gateway: WeakGateway,
+}
+
+/// A function of the embedder's, which is applied again at each reload.
+type Change<T> = Arc<dyn Fn(T) -> T + Send + Sync>;
+
+fn apply<T>(changes: &[Change<T>], value: T) -> T {
+    changes.iter().fold(value, |value, change| change(value))
 }
 
 /// A generation that has started, and the channels that go with it.
@@ -30,6 +39,8 @@ impl Loader {
         Self {
             token,
             channels: Vec::new(),
+            decorators: Vec::new(),
+            changes: Vec::new(),
             on_notice: Arc::new(|_| {}),
             node_label: format!("pid {}", std::process::id()),
             gateway: WeakGateway::default(),
@@ -86,14 +97,17 @@ impl Loader {
         let gateway = self.gateway.clone();
         let token = self.token.clone();
         let on_notice = Arc::clone(&self.on_notice);
+        let decorators = self.decorators.clone();
+        let changes = self.changes.clone();
         let connect = move |builder: Builder| {
             let builder =
                 builder.secret(token.expose()).on_event(move |spec, event| gateway.on_event(spec, event));
             if has_channels { builder.hook(ChannelPromptHook) } else { builder }
         };
         let instance = instance
-            .decorate_agents(move |agent| add_tools(agent, &tools_gateway, has_channels))
+            .decorate_agents(move |agent| apply(&decorators, add_tools(agent, &tools_gateway, has_channels)))
             .configure(connect)
+            .configure(move |builder| apply(&changes, builder))
             .serve(&self.node_label)
             .on_notice(move |notice| on_notice(notice))
             .start()

@@ -1,5 +1,6 @@
 //! The gateway as a library: mounted in an embedder's router, and with a channel of theirs.
 
+mod extending;
 mod mounting;
 mod polling_bot;
 
