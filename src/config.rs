@@ -3,6 +3,7 @@
 //! Nothing here starts anything. [`app`](crate::app) turns a [`Config`] into agents, tools and a supervisor.
 
 mod currency;
+mod duplicate;
 pub(crate) mod env;
 mod error;
 mod gateway;

@@ -29,7 +29,7 @@ pub enum Error {
     #[error("another `state` takes a restart")]
     StateDirChanged,
     #[error(
-        "no model is set; give --model PROVIDER/MODEL, or `model` in {FILE_NAME}. `broodline demo` needs none"
+        "no model is set; run `broodline init` to write a {FILE_NAME}, set `model` in it, or give --model PROVIDER/MODEL. `broodline demo` needs none"
     )]
     NoModel,
     /// A model, a base URL or a level of thinking was given for an agent that is another program.

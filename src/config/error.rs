@@ -19,6 +19,11 @@ pub enum Error {
     Invalid { path: PathBuf, line: usize, message: String },
 }
 
+/// The number of the line that has this byte, from 1.
+pub(super) fn line_at(text: &str, offset: usize) -> usize {
+    text.get(..offset).unwrap_or_default().matches('\n').count() + 1
+}
+
 /// Why a well-formed setting cannot be used here.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -6,8 +6,9 @@ use std::path::Path;
 
 use toml::de::DeTable;
 
+use super::error::line_at;
 use super::privileged::Privileged;
-use super::{Config, Error, FILE_NAME, PolicyDigest, Source, schema, validate};
+use super::{Config, Error, FILE_NAME, PolicyDigest, Source, duplicate, schema, validate};
 
 const MAX_BYTES: u64 = 1 << 20;
 
@@ -59,7 +60,7 @@ fn read(path: &Path) -> Result<Config, Error> {
     let unreadable = |cause| Error::Unreadable { path: path.into(), cause };
     let text = read_text(path).map_err(unreadable)?;
     let mut config = parse(&text).map_err(|(offset, message)| {
-        let line = text.get(..offset).unwrap_or_default().matches('\n').count() + 1;
+        let line = line_at(&text, offset);
         Error::Invalid { path: path.into(), line, message }
     })?;
     config.policy_digest = PolicyDigest::of(&text);
@@ -84,8 +85,11 @@ fn read_text(path: &Path) -> io::Result<String> {
 /// The error is the byte offset of the first mistake, and the message for it.
 fn parse(text: &str) -> Result<Config, (usize, String)> {
     let config: Config = toml::from_str(text).map_err(|error| {
-        let offset = error.span().unwrap_or_default().start;
-        schema::explain(&Config::json_schema(), text, offset).unwrap_or((offset, error.message().into()))
+        let span = error.span().unwrap_or_default();
+        let offset = span.start;
+        schema::explain(&Config::json_schema(), text, offset).unwrap_or_else(|| {
+            (offset, duplicate::explain(text, span).unwrap_or_else(|| error.message().into()))
+        })
     })?;
     validate::check(&config)
         .map_err(|mistake| (offset_of(text, &mistake.keys).unwrap_or(0), mistake.message))?;

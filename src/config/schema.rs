@@ -13,6 +13,11 @@ use toml::de::{DeTable, DeValue};
 /// These top-level keys land in the last table when someone adds them at the end of the file.
 const OFTEN_APPENDED: [&str; 8] =
     ["currency", "exchange_rate", "model", "subagent_model", "fallbacks", "state", "store", "workspace"];
+/// Parts of keys that other programs have, each with what applies here.
+const ELSEWHERE: [(&str, &str); 2] = [
+    ("concurren", "`subagent` in [lanes] sets how many subagents run at once"),
+    ("retries", "the number of retries cannot be set"),
+];
 /// The Jaro-Winkler similarity, in millionths, from which a key is suggested.
 const SIMILAR: u32 = 750_000;
 
@@ -116,6 +121,9 @@ fn suggestion(unknown: &str, valid: &[&str]) -> String {
     if unknown.ends_with("key") && valid.contains(&"keys") {
         return "; did you mean `keys`?".into();
     }
+    if let Some((_, advice)) = ELSEWHERE.iter().find(|(part, _)| unknown.contains(part)) {
+        return format!("; {advice}.");
+    }
     // The edit distance finds typos, and the similarity finds names that were cut short.
     let is_typo = |name: &str| strsim::damerau_levenshtein(&unknown, name) <= 1;
     let similarity = |name: &str| (strsim::jaro_winkler(&unknown, name) * 1e6) as u32;
@@ -125,8 +133,9 @@ fn suggestion(unknown: &str, valid: &[&str]) -> String {
     if is_typo(nearest) || similarity(nearest) >= SIMILAR {
         return format!("; did you mean `{nearest}`?");
     }
-    match valid.iter().find(|name| name.split('_').any(|word| word == unknown)) {
-        Some(longer) => format!("; did you mean `{longer}`?"),
-        None => format!("; the nearest is `{nearest}`."),
+    let has_word = |name: &str, word: &str| name.split('_').any(|part| part == word);
+    match valid.iter().find(|name| has_word(name, &unknown) || has_word(&unknown, name)) {
+        Some(related) => format!("; did you mean `{related}`?"),
+        None => ".".into(),
     }
 }

@@ -12,14 +12,22 @@ use crate::support::project::{Project, Running};
 
 #[tokio::test]
 async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
-    let cases: [(&[u8], &[&str]); 17] = [
+    let cases: [(&[u8], &[&str]); 25] = [
         (b"modle = \"a/b\"", &["line 1", "`modle`", "did you mean `model`"]),
         (b"\r\n[limits]\r\nmax_childs = 3", &["line 3", "did you mean `max_children`"]),
         (b"[providers.x]\nkey = \"sk-do-not-show\"", &["line 2", "did you mean `keys`"]),
         (b"[providers.x]\nkeys = [sk-do-not-show]", &["line 2"]),
         (b"[providers.x]\napi = \"smoke\"", &["line 2", "`smoke`", "openai-chat"]),
         (b"[limits]\nstore = \"x\"", &["line 2", "belongs above the first [table]"]),
-        (b"[gateway]\nport = 1", &["unknown key `port`; the nearest is", "The keys here are"]),
+        (b"[gateway]\nport = 1", &["unknown key `port`. The keys here are"]),
+        (b"[limits]\nmax_concurrency = 1", &["`subagent` in [lanes]"]),
+        (b"[limits]\nmax_retries = 1", &["retries cannot be set"]),
+        (b"[agents.a]\nsystem_prompt = \"x\"", &["did you mean `prompt`"]),
+        (b"[limits]\nmax_turns = 1\n\n[limits]", &["line 4: [limits] appears twice, on lines 1 and 4; merge them"]),
+        (b"[providers.x]\n[agents.x]\n[providers.\"x\"]", &["[providers.x] appears twice, on lines 1 and 3"]),
+        (b"model = \"a/b\"\nmodel = \"a/c\"", &["`model` appears twice, on lines 1 and 2; keep one"]),
+        (b"[providers.x]\nkeys = \"sk-do\"\n[providers.y]\nkeys = \"sk-do\"\nkeys = \"sk-do\"", &["`providers.y.keys` appears twice, on lines 4 and 5"]),
+        (b"[[hooks]]\nname = \"a\"\n[[hooks]]\nname = \"b\"\nname = \"c\"", &["`hooks.name` appears twice, on lines 4 and 5"]),
         (b"[limits]\ndepth = 1", &["did you mean `max_spawn_depth`"]),
         (b"limits = 3", &["line 1", "expected a table"]),
         (b"browser = true", &["line 1", "expected a table"]),
@@ -48,7 +56,7 @@ async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
 async fn a_model_that_cannot_be_used_is_refused_before_anything_is_stored() {
     let project = Project::empty();
     let cases: [(&[&str], &[&str]); 6] = [
-        (&[], &["no model is set", "--model"]),
+        (&[], &["no model is set", "broodline init", "--model"]),
         (&["--model", "gpt"], &["PROVIDER/MODEL"]),
         (&["--model", "nowhere/m"], &["`nowhere`", "--base-url", "ollama"]),
         (&["--model", "openai/m"], &["no key", "OPENAI_API_KEY"]),
