@@ -119,10 +119,7 @@ async fn check_store(app: &App, findings: &mut Vec<Finding>) -> Result<Option<Su
     let orphans = store.orphans().await?.len();
     findings.push(Finding::Ok(format!("store {location}")));
     if orphans > 0 {
-        let resume = app.command_line("resume");
-        findings.push(Finding::Note(format!(
-            "no process runs {orphans} unfinished tree(s); `{resume}` finishes them"
-        )));
+        findings.push(Finding::Note(app.resume_hint(orphans, "tree")));
     }
     Ok(Some(store))
 }

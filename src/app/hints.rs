@@ -1,12 +1,14 @@
 //! Text that tells the user which `broodline` command to run next, with the flags that find the same store again.
 
+use std::cmp::Ordering;
 use std::path::Path;
 
 use super::database::Database;
 use super::state_dir::StateDir;
 use super::{App, Error, Options};
+use crate::config::FILE_NAME;
 use crate::report::wording::{self, shell_word};
-use crate::{Approval, Permission, Spec, Supervisor};
+use crate::{Approval, Permission, Row, Spec, Supervisor};
 
 impl Options {
     /// Like [`App::command_line`], before an app has been opened.
@@ -35,6 +37,35 @@ impl App {
         }))
     }
 
+    /// Says that so many trees are orphaned, and what finishes them. `noun` is what to call one.
+    pub fn resume_hint(&self, count: usize, noun: &str) -> String {
+        let resume = self.command_line("resume");
+        match count {
+            1 => format!("1 {noun} was interrupted; `{resume}` finishes it"),
+            _ => format!("{count} {noun}s were interrupted; `{resume}` finishes them"),
+        }
+    }
+
+    /// What to raise for a root that is out of budget. Its own limits and its config's both apply, so the lower binds.
+    pub fn budget_hint(&self, root: &Row) -> String {
+        let config = self.load_config_for(root).unwrap_or_default();
+        let file = config.file().unwrap_or(Path::new(FILE_NAME)).display();
+        let own = root.spec.budget;
+        let tokens = lower_limit(config.limits.max_tokens.map(u64::from), own.max_tokens);
+        let cost = lower_limit(config.limits.max_cost, own.max_cost);
+        let name = |key: &str, flag: &str, lower| match lower {
+            Ordering::Less => format!("`[limits] {key}` in {file} (no flag can exceed it)"),
+            Ordering::Equal => format!("both {flag} and `[limits] {key}` in {file}"),
+            Ordering::Greater => flag.to_owned(),
+        };
+        let tokens = tokens.map(|lower| name("max_tokens", "--max-tokens", lower));
+        match (tokens, cost.map(|lower| name("max_cost", "--max-cost", lower))) {
+            (Some(tokens), Some(cost)) => format!("For tokens, raise {tokens}; for cost, raise {cost}"),
+            (Some(limit), None) | (None, Some(limit)) => format!("Raise {limit}"),
+            (None, None) => "Raise the limit".into(),
+        }
+    }
+
     /// What a session asks approval for, and the command that answers it.
     pub fn approval_hint(&self, session: &Spec, number: u32, permission: &Permission) -> String {
         let command = self.command_line(&format!("approve --request {number} {} once", session.id.short()));
@@ -51,6 +82,16 @@ impl App {
             }
         }
         hints.join("\n")
+    }
+}
+
+/// Compares the config's limit with the tree's own, where an absent one is the higher. It is `None` if both are absent.
+fn lower_limit<T: Ord>(config: Option<T>, own: Option<T>) -> Option<Ordering> {
+    match (config, own) {
+        (Some(config), Some(own)) => Some(config.cmp(&own)),
+        (Some(_), None) => Some(Ordering::Less),
+        (None, Some(_)) => Some(Ordering::Greater),
+        (None, None) => None,
     }
 }
 

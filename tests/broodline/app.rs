@@ -144,6 +144,39 @@ isolated_tests! {
         assert_eq!(background.await.unwrap(), Ok(()));
     }
 
+    async fn each_tree_that_cannot_be_adopted_is_reported_although_the_cause_is_the_same() {
+        leave_orphan("broodline.toml").await;
+        leave_orphan("broodline.toml").await;
+        fs::write("broodline.toml", "").unwrap();
+        let app = App::open("broodline.toml").await.unwrap();
+        let (sender, mut causes) = tokio::sync::mpsc::unbounded_channel();
+        let listener = move |notice: Notice<'_>| {
+            if let Notice::NotAdopted(error) = notice {
+                sender.send(error.to_string()).unwrap();
+            }
+        };
+        let instance = app.instance(app.load_config().unwrap()).on_notice(listener).start().await.unwrap();
+        let _background = tokio::spawn(async move { instance.run_background().await });
+        assert_eq!(causes.recv().await.unwrap(), causes.recv().await.unwrap());
+    }
+
+    async fn orphans_come_in_groups_that_one_instance_can_finish() {
+        for config in ["a.toml", "b.toml", "a.toml"] {
+            leave_orphan(config).await;
+        }
+        let server = echoing_server().await;
+        write_config("a.toml", "", &server.url);
+        let app = Options::default().open().await.unwrap();
+        let [a, b] = app.orphans_by_config(None, || {}).await.unwrap().try_into().unwrap();
+        assert_eq!((a.len(), b.len()), (2, 1));
+        assert_eq!(app.orphans_by_config(Some(b[0].spec.id), || {}).await.unwrap(), [b]);
+
+        let app = App::open("a.toml").await.unwrap();
+        let instance = app.start_for(&a[0]).await.unwrap();
+        let [first, second] = instance.adopt(a).await.resumed.try_into().unwrap();
+        assert_eq!([answer_of(&first).await, answer_of(&second).await], ["did a.toml", "did a.toml"]);
+    }
+
     async fn sessions_can_be_deleted_and_collected_without_an_instance() {
         let server = echoing_server().await;
         write_config("broodline.toml", "", &server.url);

@@ -1,6 +1,8 @@
 //! Resolves a target, as a person or a model has typed it, to one session.
 
-use crate::{Error, Row, Spec, Status};
+use std::cmp::Reverse;
+
+use crate::{Error, Row, Spec, Status, Timestamp};
 
 const MAX_EXAMPLES: usize = 5;
 
@@ -24,9 +26,20 @@ pub(crate) fn resolve(target: &str, mut rows: Vec<Row>) -> Result<Row, Error> {
         rows.retain(|row| !id.is_empty() && row.spec.id.to_string().starts_with(&id));
     }
     if rows.len() > 1 {
-        let describe = |row: &Row| format!("{} ({}, {})", row.spec.id, row.spec.agent, row.status);
+        rows.sort_by_key(|row| Reverse(row.spec.created_at));
         let examples = rows.iter().take(MAX_EXAMPLES).map(describe).collect();
         return Err(Error::AmbiguousTarget { target: target.into(), count: rows.len(), examples });
     }
     rows.pop().ok_or_else(|| Error::UnknownTarget { target: target.into() })
+}
+
+/// The age tells the runs of one label apart.
+fn describe(Row { spec, status, .. }: &Row) -> String {
+    let age = match Timestamp::now().since(spec.created_at).as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    };
+    format!("{} ({}, {status}, started {age} ago)", spec.id, spec.agent)
 }

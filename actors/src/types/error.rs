@@ -26,7 +26,7 @@ pub enum Error {
     #[non_exhaustive]
     UnknownTarget { target: String },
     /// Several sessions match the target.
-    #[error("`{target}` names {count} sessions; use an id: {}", examples.join(", "))]
+    #[error("`{target}` names {count} sessions; use an id. The newest come first: {}", examples.join(", "))]
     #[non_exhaustive]
     AmbiguousTarget { target: String, count: usize, examples: Vec<String> },
     /// The session has ended or is ending. Nothing was stored.

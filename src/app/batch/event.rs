@@ -73,6 +73,8 @@ pub struct Progress {
     pub reused: usize,
     /// What the batch has spent, in all its runs and processes.
     pub spent: Spend,
+    /// The part of `spent` that is an estimate for interrupted calls of the trees that have ended. No result's `usage` has it.
+    pub estimated: Spend,
 }
 
 /// Something that the user should be told. Its `Display` is a message for them.

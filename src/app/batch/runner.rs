@@ -1,5 +1,6 @@
 //! Running one item's tree to its end, whichever process runs it and however far it had come.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +20,7 @@ use crate::app::{App, Instance, Launch};
 use crate::config::MAP_LANE;
 use crate::report::Total;
 use crate::tools::Workspace;
-use crate::{Approval, EndReason, Failure, Handle, Outcome, Row, Spawn, Supervisor};
+use crate::{SessionId, Spend, Approval, EndReason, Failure, Handle, Outcome, Row, Spawn, Supervisor};
 
 /// How many items may wait in a shared store for a node with room. They go on after this process stops.
 const MAX_OFFERED: usize = 64;
@@ -46,6 +47,8 @@ pub(super) struct Runner {
     pub(super) launch: Launch,
     pub(super) reuse: Reuse,
     progress: Mutex<Progress>,
+    /// The estimate for each tree that had calls interrupted. Equal items share a tree, which must count once.
+    estimates: Mutex<HashMap<SessionId, Spend>>,
     permits: Arc<Semaphore>,
     is_shared: bool,
     is_out_of_budget: AtomicBool,
@@ -90,6 +93,7 @@ impl Runner {
             reuse: Reuse::open(instance, &name, files, &batch.output_files).await?,
             permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { batch.concurrency.get() })),
             progress: Mutex::new(Progress { total, ..Progress::default() }),
+            estimates: Mutex::default(),
             is_out_of_budget: AtomicBool::new(false),
             name,
             batch,
@@ -105,7 +109,8 @@ impl Runner {
 
     pub(super) async fn progress(&self) -> Progress {
         let budget = self.supervisor.shared_budget(&self.name).await.ok().flatten();
-        Progress { spent: budget.map(|(_, spent)| spent).unwrap_or_default(), ..*self.progress.lock() }
+        let estimated = self.estimates.lock().values().fold(Spend::default(), |sum, spend| sum + *spend);
+        Progress { spent: budget.map(|(_, spent)| spent).unwrap_or_default(), estimated, ..*self.progress.lock() }
     }
 
     pub(super) async fn acquire(&self) -> Permit {
@@ -265,7 +270,13 @@ impl Runner {
             Err(crate::Error::UnknownTarget { .. }) => None,
             row => Some(row?),
         };
-        let total = Total::of_all(tree.descendants().await?.iter().chain(&root));
+        let descendants = tree.descendants().await?;
+        let rows = || descendants.iter().chain(&root);
+        let total = Total::of_all(rows());
+        let estimate = rows().fold(Spend::default(), |sum, row| sum + row.progress.assumed);
+        if estimate != Spend::default() {
+            self.estimates.lock().insert(tree.id(), estimate);
+        }
         let json = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
         let (value, json) = answer::read(json.map(String::as_str), outcome.result.as_deref());
         let result = TreeResult {

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{PRICED, column, exec, join};
 use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};
+use crate::support::served::{Served, path_of};
 use crate::support::project::{Project, UNATTENDED};
 
 #[tokio::test]
@@ -22,7 +23,9 @@ async fn an_answer_goes_back_until_it_matches_the_schema_and_passes_the_check() 
     assert_contains(server.requests()[2].last(), &["The check failed", "No such file"]);
     assert_eq!(project.rows().await[0]["checked"], true);
 
-    project.run(&["run", "--check", "false", "task"]).await.failed(1, &["ended as check_failed"]);
+    let refused = project.run(&["run", "--check", "echo wrong; false", "task"]).await;
+    refused.failed(1, &["the run failed (check_failed)", "The check failed:\nwrong"]);
+    assert!(!refused.stderr.contains("check_output"), "{}", refused.stderr);
     project.run(&["run", "--schema", "missing", "task"]).await.failed(2, &["cannot use the schema missing"]);
 }
 
@@ -48,9 +51,9 @@ async fn a_run_that_is_out_of_budget_goes_on_with_more() {
     for (flag, low, high) in [("--max-tokens", "10", "100_000"), ("--max-cost", "0.01", "100")] {
         let server = ModelServer::start(|seen| Answer::text(&seen.heard("be brief").to_string())).await;
         let project = Project::new(&server, PRICED);
-        project.run(&["run", flag, low, "task"]).await.failed(1, &["ended as budget", "broodline retry"]);
+        project.run(&["run", flag, low, "task"]).await.failed(1, &["the run failed (budget)", &format!("Raise {flag}."), "broodline retry"]);
         let id = project.rows().await[0]["id"].as_str().unwrap().to_owned();
-        project.run(&["retry", &id]).await.failed(1, &["ended as budget"]);
+        project.run(&["retry", &id]).await.failed(1, &["the run failed (budget)"]);
         assert!(server.requests().is_empty());
         assert_eq!(project.run(&["retry", &id, "be brief", flag, high]).await.succeeded(), "1");
     }
@@ -82,4 +85,44 @@ async fn a_retry_that_fails_keeps_the_earlier_result() {
     project.run(&["run", "task"]).await.succeeded();
     let id = project.rows().await[0]["id"].take();
     project.run(&["retry", id.as_str().unwrap()]).await.failed(1, &["Its partial result:\ngood"]);
+}
+
+#[tokio::test]
+async fn a_run_that_is_out_of_budget_names_the_lower_of_the_flag_and_the_config() {
+    let server = ModelServer::start(|_| Answer::text("done")).await;
+    let project = Project::new(&server, "[limits]\nmax_tokens = 100\n");
+    let run = project.run(&["run", "--session", "s", "--max-tokens", "10", "task"]).await;
+    run.failed(1, &["max_tokens (10)", "Raise --max-tokens."]);
+    let retry = project.run(&["retry", "s", "--max-tokens", "1000000"]).await;
+    retry.failed(1, &["max_tokens (100)", "Raise `[limits] max_tokens` in ", "broodline.toml (no flag can"]);
+}
+
+#[tokio::test]
+async fn a_refused_spawn_is_shown_once() {
+    let server = ModelServer::start(|seen| match (seen.task(), seen.replies()) {
+        ("root", 0) => Answer::calls(&[super::spawn("a"), super::spawn("b"), super::spawn("c"), join()]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let run = Project::new(&server, "[limits]\nmax_agents = 1\n").run(&["run", "root"]).await;
+    assert_eq!(run.succeeded(), "done");
+    let refusal = "spawn refused: This tree has started max_agents (1)";
+    assert_eq!(run.stderr.matches(refusal).count(), 1, "{}", run.stderr);
+}
+
+#[tokio::test]
+async fn the_command_and_the_api_both_refuse_to_retry_a_child_of_a_spent_tree() {
+    let server = ModelServer::start(|seen| match seen.task() {
+        "root" => Answer::calls(&[super::spawn("child"), join()]),
+        // A reply this long does not fit in what the root has left.
+        _ => Answer::text(&"word ".repeat(40_000)),
+    })
+    .await;
+    let project = Project::new(&server, "");
+    project.run(&["run", "--max-tokens", "8000", "root"]).await.failed(1, &["the run failed (budget)"]);
+    let rows = project.rows().await;
+    let refusal = format!("first retry its root, {}", &rows[0]["id"].as_str().unwrap()[..8]);
+    project.run(&["retry", rows[1]["id"].as_str().unwrap()]).await.failed(1, &[&refusal, "--max-tokens"]);
+    let served = Served::start(&project).await;
+    served.post(&format!("{}/retry", path_of(&rows[1])), json!({})).await.refused(409, &[&refusal]);
 }

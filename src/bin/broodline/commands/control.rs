@@ -70,9 +70,13 @@ fn show(number: u64, delivery: Delivery) -> Result<(), CliError> {
 pub(crate) async fn kill(app: &App, target: &str) -> Result<(), CliError> {
     let supervisor = app.open_read_only().await?;
     let session = find_session(&supervisor, target).await?;
-    let tree = session.row().await?.spec.tree;
+    let spec = session.row().await?.spec;
     session.kill().await?;
-    mention_if_orphaned(app, &supervisor, tree).await;
+    if is_orphaned(&supervisor, spec.tree).await {
+        mention_pending(app, spec.tree);
+    } else {
+        terminal::eprint(&format!("Killed {} ({}).", spec.title(), spec.id.short()));
+    }
     Ok(())
 }
 

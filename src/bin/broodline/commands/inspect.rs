@@ -43,10 +43,7 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
             terminal::eprint(format!("There are no sessions here. {hint}").trim_end())
         }
         0 => {}
-        count => terminal::eprint(&format!(
-            "No process runs {count} unfinished tree(s); `{}` finishes them.",
-            app.command_line("resume")
-        )),
+        count => terminal::eprint(&format!("{}.", app.resume_hint(count, "tree"))),
     }
     Ok(())
 }

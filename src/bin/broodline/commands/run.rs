@@ -53,8 +53,7 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     let others =
         others.iter().filter(|other| earlier.as_ref().is_none_or(|own| own.spec.id != other.spec.id)).count();
     if others > 0 {
-        let resume = app.command_line("resume");
-        terminal::eprint(&format!("{others} other tree(s) here are unfinished; `{resume}` finishes them."));
+        terminal::eprint(&format!("{}.", app.resume_hint(others, "other tree")));
     }
 
     let mut spawn = launch.spawn(&supervisor, task).attended().budget(flags.budget.budget());

@@ -1,7 +1,8 @@
 //! The lines that are printed about a run as it goes.
 
 use broodline::report::wording;
-use broodline::{CompactionResult, Event, EventKind, Status};
+use broodline::{CompactionResult, Event, EventKind, Status, ToolStatus};
+use serde_json::Value;
 
 use crate::ui::terminal;
 
@@ -33,14 +34,14 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         }
         EventKind::Steered { .. } => "steered".into(),
         EventKind::CheckEnd { failure: Some(reason), .. } => {
-            format!("answer not accepted: {}", reason.lines().take(4).collect::<Vec<_>>().join(" "))
+            format!("answer not accepted: {}", without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" "))
         }
         EventKind::Restarting { cause, .. } => format!("starting over: {cause}"),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             format!("left changes on the branch {}", kept.branch)
         }
         EventKind::Ended(outcome) if !is_root && (is_verbose || !outcome.is_complete()) => {
-            outcome.to_string()
+            without_fence(&outcome.to_string())
         }
         EventKind::Spawned { child, title, .. } if is_verbose => {
             format!("spawned {} ({title})", child.short())
@@ -52,4 +53,21 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         _ => return None,
     };
     Some(format!("[{}] {what}", event.session.short()))
+}
+
+/// Returns a line about a spawn that did not happen. The model may go on without that subagent, and never say so.
+pub(crate) fn refused_spawn(event: &Event) -> Option<String> {
+    match &event.kind {
+        EventKind::ToolEnd { name, status: ToolStatus::Error, output, .. } if name == "sessions_spawn" => {
+            let refusal: Value = serde_json::from_str(output).unwrap_or_default();
+            let cause = refusal["error"].as_str().unwrap_or(output).lines().next()?;
+            Some(format!("[{}] spawn refused: {cause}", event.session.short()))
+        }
+        _ => None,
+    }
+}
+
+/// Removes the tags around a check's output, which are meant for the model.
+pub(crate) fn without_fence(text: &str) -> String {
+    text.replace("<check_output>\n", "").replace("\n</check_output>", "")
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use broodline::app::App;
 use broodline::{
-    EndReason, Error, Event, EventKind, Events, FailureKind, Handle, Outcome, SessionId, Supervisor,
+    EndReason, Error, Event, EventKind, Events, Failure, FailureKind, Handle, Outcome, SessionId, Supervisor,
 };
 use futures_util::StreamExt;
 use futures_util::future::join;
@@ -18,7 +18,7 @@ use tokio::task::{JoinSet, coop};
 use crate::error::{CliError, FAILED};
 use crate::signals::Interrupts;
 use crate::ui::approvals;
-use crate::ui::event_lines::{EventLines, describe};
+use crate::ui::event_lines::{EventLines, describe, refused_spawn, without_fence};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
 use crate::ui::terminal::{self, on_output_thread};
@@ -129,6 +129,18 @@ impl<'a> Follower<'a> {
         shown.and(answered)
     }
 
+    async fn next_step(&self, root: &Handle, failure: &Failure, retry: &str) -> String {
+        if failure.is_of_shared_budget() {
+            return "Its `map` command continues it, with a higher --max-tokens or --max-cost.".into();
+        }
+        if failure.kind == FailureKind::Budget
+            && let Ok(row) = root.row().await
+        {
+            return format!("{}. Then `{retry}` continues it.", self.app.budget_hint(&row));
+        }
+        format!("`{retry}` continues it.")
+    }
+
     async fn print_answers(&self, roots: &[Handle], outcomes: &Outcomes) -> Result<(), CliError> {
         let mut failures = Vec::new();
         for root in roots {
@@ -151,8 +163,11 @@ impl<'a> Follower<'a> {
                         terminal::eprint(&format!("Its partial result:\n{}\n", partial.trim_end()));
                     }
                     failures.push(match (outcome.error, outcome.end_reason) {
-                        (Some(error), _) if error.kind == FailureKind::Budget => format!("the run ended as budget: {}\n`{log}` shows how far it came. Raise the limit, by --max-tokens or --max-cost or in the config that set it, and `{retry}` continues it.", error.message),
-                        (Some(error), _) => format!("the run ended as {}: {}\n`{log}` shows how far it came, and `{retry}` continues it.", error.kind, error.message),
+                        (Some(error), _) => {
+                            let (kind, cause) = (error.kind, without_fence(&error.message));
+                            let next = self.next_step(root, &error, &retry).await;
+                            format!("the run failed ({kind}): {cause}\n`{log}` shows how far it came. {next}")
+                        }
                         (_, EndReason::SessionDelete) => "the run was deleted".into(),
                         (_, EndReason::SessionReset) => format!("the run was reset\n`{log}` shows how far it came."),
                         (_, reason) => format!("the run was {reason}\n`{log}` shows how far it came."),
@@ -195,6 +210,7 @@ async fn show(
     let mut open_questions = OpenQuestions::default();
     let mut live = LiveTree::default();
     let draws = terminal::can_draw() && !json;
+    let mut refusals = HashSet::new();
     let mut specs = Vec::new();
     for (root, is_fresh) in trees {
         let row = root.row().await;
@@ -229,6 +245,7 @@ async fn show(
                     } else {
                         live.apply(&event);
                         lines.0.extend(describe(&event, roots.contains_key(&event.session), !draws));
+                        lines.0.extend(refused_spawn(&event).filter(|line| refusals.insert(line.clone())));
                     }
                     match (roots.get(&event.session), event.kind) {
                         (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use broodline::Money;
+use broodline::{Money, Spend};
 use broodline::app::batch::{Monitor, Progress};
 use broodline::report::{Currency, wording};
 
@@ -48,9 +48,14 @@ fn figures(progress: &Progress, currency: Currency) -> String {
     if progress.failed > 0 {
         text += &format!(", {} failed", progress.failed);
     }
-    text += &format!(", {} tokens", wording::tokens(progress.spent.tokens));
-    if progress.spent.cost > Money::default() {
-        text += &format!(", cost {}", currency.format(progress.spent.cost));
+    text += &format!(", {}", amount(progress.spent - progress.estimated, currency));
+    if progress.estimated.tokens > 0 {
+        text += &format!(", plus an estimate for interrupted calls ({})", amount(progress.estimated, currency));
     }
     text
+}
+
+fn amount(spend: Spend, currency: Currency) -> String {
+    let tokens = format!("{} tokens", wording::tokens(spend.tokens));
+    if spend.cost > Money::default() { format!("{tokens}, cost {}", currency.format(spend.cost)) } else { tokens }
 }
