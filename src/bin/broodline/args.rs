@@ -15,7 +15,8 @@ use crate::commands::preview::PreviewOptions;
 use crate::commands::retry::RetryOptions;
 use crate::commands::run::RunOptions;
 use crate::commands::skills::SkillsCommand;
-use crate::flags::example;
+use crate::flags::{TARGET, example};
+use crate::tips;
 
 const AFTER_HELP: &str = "\
 `broodline help COMMAND` shows a command's options and an example.
@@ -36,7 +37,8 @@ const GROUPS: [(&str, &[&str]); 7] = [
 pub(crate) fn parse() -> Result<Arguments, clap::Error> {
     let command = Arguments::command();
     let template = help_template(&command);
-    Arguments::from_arg_matches(&command.help_template(template).try_get_matches()?)
+    let matches = command.help_template(template).try_get_matches();
+    Arguments::from_arg_matches(&matches.map_err(|error| tips::improve(error, &Arguments::command()))?)
 }
 
 /// Clap cannot put subcommands under several headings, so the template lists them itself.
@@ -68,13 +70,13 @@ pub(crate) struct Arguments {
 #[derive(Args)]
 pub(crate) struct GlobalArgs {
     /// The config [default: the project's broodline.toml, else the one in your config directory]
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(long, global = true, help_heading = "Global options", value_name = "FILE")]
     config: Option<PathBuf>,
     /// The directory of the store and the token [default: one for this project, in ~/.local/state/broodline]
-    #[arg(long, global = true, value_name = "DIR")]
+    #[arg(long, global = true, help_heading = "Global options", value_name = "DIR")]
     state: Option<PathBuf>,
     /// A PostgreSQL database to use as the store, as postgres://USER@HOST/DATABASE
-    #[arg(long, global = true, value_name = "URL")]
+    #[arg(long, global = true, help_heading = "Global options", value_name = "URL")]
     store: Option<String>,
 }
 
@@ -119,14 +121,14 @@ pub(crate) enum Command {
     /// Print a session's transcript
     #[command(after_help = example("log parser"))]
     Log {
-        target: String,
+        #[arg(help = TARGET)] target: String,
         /// Print its events, one JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Print a session and its descendants with all their events, one JSON object a line
     #[command(after_help = example("export parser > parser.jsonl"))]
-    Export { target: String },
+    Export { #[arg(help = TARGET)] target: String },
     /// Interrupt a session, and give it a new instruction
     #[command(after_help = example("steer parser 'Only look at error handling' --wait"))]
     Steer(MessageArgs),
@@ -141,22 +143,25 @@ pub(crate) enum Command {
     Approve(ApproveOptions),
     /// Show the delivery status of a steer, a message or an answer
     #[command(after_help = example("receipt parser 2"))]
-    Receipt { target: String, number: u64 },
+    Receipt {
+ #[arg(help = TARGET)] target: String,
+ /// The number that was printed when it was sent
+ number: u64 },
     /// End a session and its descendants
     #[command(after_help = example("kill parser"))]
-    Kill { target: String },
+    Kill { #[arg(help = TARGET)] target: String },
     /// End a session and its descendants, and free its name for a fresh one
     #[command(after_help = example("reset notes"))]
-    Reset { target: String },
+    Reset { #[arg(help = TARGET)] target: String },
     /// End a session and its descendants, and remove them from the store
     #[command(after_help = example("delete notes"))]
-    Delete { target: String },
+    Delete { #[arg(help = TARGET)] target: String },
     /// Remove old trees and conversations, and free their disk space
     #[command(after_help = example("gc --older-than 7d --dry-run"))]
     Gc(crate::commands::gc::GcOptions),
     /// Shorten the history that a session's model sees; its log is kept
     #[command(after_help = example("compact notes"))]
-    Compact { target: String },
+    Compact { #[arg(help = TARGET)] target: String },
     /// Add, list and change scheduled jobs
     #[command(subcommand)]
     Cron(crate::commands::cron::CronCommand),

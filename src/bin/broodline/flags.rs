@@ -13,6 +13,9 @@ use serde_json::Value;
 
 use crate::error::CliError;
 
+/// The help for an argument that names a session.
+pub(crate) const TARGET: &str = "A session's key, id, label or name, or the start of its id";
+
 /// This leaves room for a file's indentation, which the kernel's limit does not count.
 const MAX_SCHEMA_FILE_BYTES: u64 = 10 * MAX_SCHEMA_BYTES as u64;
 
@@ -34,7 +37,7 @@ pub(crate) struct TaskOptions {
     /// A JSON Schema that the answer must match: a file, or the JSON itself
     #[arg(long, value_name = "FILE")]
     pub(crate) schema: Option<String>,
-    /// A command that must pass before the answer is accepted; for map, {} and $ITEM are the item
+    /// A command that must pass before the answer is accepted
     #[arg(long, value_name = "COMMAND")]
     pub(crate) check: Option<String>,
     #[command(flatten)]

@@ -15,6 +15,7 @@ mod flags;
 mod import;
 mod logging;
 mod signals;
+mod tips;
 mod ui;
 
 use std::process::ExitCode;

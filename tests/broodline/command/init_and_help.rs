@@ -136,3 +136,36 @@ async fn no_color_leaves_the_live_tree_and_the_help_plain() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_usual_mistake_on_the_command_line_gets_the_tip_that_helps() {
+    let project = Project::empty();
+    for (line, tip) in [
+        ("status", "'tree'"),
+        ("ls", "'tree'"),
+        ("stop", "'kill'"),
+        ("cancel", "'kill'"),
+        ("rnu", "'run'"),
+        ("run Review the code", "in quotes"),
+        ("map {} --each a.rs b.rs", "in quotes"),
+        ("map {} --json", "use --format"),
+        ("run -v task", "BROODLINE_LOG"),
+        ("run -m a/b task", "use --model"),
+        ("run --timeout 5m task", "'--timeout'"),
+    ] {
+        let refused = project.run(&line.split(' ').collect::<Vec<_>>()).await;
+        refused.failed(2, &[tip]);
+        assert!(!refused.stderr.contains("as a value"), "{}", refused.stderr);
+    }
+}
+
+#[tokio::test]
+async fn a_commands_help_describes_its_own_arguments_before_the_global_ones() {
+    let project = Project::empty();
+    for (command, own) in [("run", "--check"), ("map", "$ITEM"), ("kill", "label"), ("steer", "label")] {
+        let help = project.run(&[command, "--help"]).await;
+        let (first, global) = help.succeeded().split_once("Global options:").unwrap();
+        assert!(first.contains(own) && !first.contains("--state") && global.contains("--state"), "{first}");
+        assert_eq!(first.contains("$ITEM"), command == "map");
+    }
+}

@@ -5,10 +5,12 @@ use broodline::{Delivery, Error, SessionId, Supervisor};
 use clap::Args;
 
 use crate::error::CliError;
+use crate::flags::TARGET;
 use crate::ui::terminal;
 
 #[derive(Args)]
 pub(crate) struct MessageArgs {
+    #[arg(help = TARGET)]
     target: String,
     /// The text, or - to read it from stdin
     message: String,

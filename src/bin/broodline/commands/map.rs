@@ -20,11 +20,14 @@ use crate::signals::Interrupts;
 use crate::ui::approvals::AtTerminal;
 use crate::ui::terminal::{self, on_output_thread};
 
+const CHECK_HELP: &str = "A command that must pass before an answer is accepted; {} and $ITEM are the item";
+
 #[derive(Args)]
+#[command(mut_arg("check", |check| check.help(CHECK_HELP)))]
 pub(crate) struct MapOptions {
     /// The task, in which {} stands for the item, and {NAME} for a field of a row
     template: String,
-    /// Take the files of the workspace that match, such as 'src/**/*.rs'
+    /// Take the files of the workspace that match, such as 'src/**/*.rs'; may be repeated
     #[arg(long, value_name = "GLOB", conflicts_with = "from")]
     each: Vec<String>,
     /// Take the lines of this file, or its rows if it is CSV, TSV, JSONL or a JSON array [default: stdin]

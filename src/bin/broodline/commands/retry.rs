@@ -5,12 +5,13 @@ use broodline::config::ConfigDuration;
 use clap::Args;
 
 use crate::error::CliError;
-use crate::flags::BudgetOptions;
+use crate::flags::{BudgetOptions, TARGET};
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
 #[derive(Args)]
 pub(crate) struct RetryOptions {
+    #[arg(help = TARGET)]
     target: String,
     /// A further instruction, or - to read it from stdin
     message: Option<String>,
