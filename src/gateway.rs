@@ -61,10 +61,10 @@ use self::loader::Loader;
 pub use self::loader::Standalone;
 use self::state::{GatewayState, Reloader, WeakGateway};
 pub use self::token::{Token, TokenError};
-use crate::{Agent, Builder, Supervisor};
 use crate::app::{AgentDecorator, App, Notice};
 use crate::config::Config;
 pub use crate::config::QueueMode;
+use crate::{Agent, Builder, Supervisor};
 
 /// A running gateway. Dropping it starts a shutdown, for which nothing waits.
 pub struct Gateway {

@@ -87,11 +87,9 @@ impl Instance {
     pub async fn adopt(&self, roots: Vec<Row>) -> Adoption {
         let mut adoption = Adoption::default();
         let mut reachable = Vec::new();
-        let outages = roots.iter().map(async |root| {
-            match &self.shared.reachability {
-                Some(probe) if !root.is_ending => probe.outage(&root.spec).await,
-                _ => None,
-            }
+        let outages = roots.iter().map(async |root| match &self.shared.reachability {
+            Some(probe) if !root.is_ending => probe.outage(&root.spec).await,
+            _ => None,
         });
         let outages = join_all(outages).await;
         for (root, outage) in roots.into_iter().zip(outages) {

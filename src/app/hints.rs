@@ -99,7 +99,9 @@ fn command_line(options: &Options, database: Option<&Database>, arguments: &str)
     let quoted = |path: &Path| shell_word(&path.to_string_lossy());
     let mut command = String::from("broodline ");
     // A tree stores its config, so the flag is needed only where the config may be what names the store.
-    if let Some(config) = &options.config && database.is_some() {
+    if let Some(config) = &options.config
+        && database.is_some()
+    {
         command += &format!("--config {} ", quoted(config));
     }
     if let Some(state) = &options.state {

@@ -19,7 +19,8 @@ pub(super) fn explain(text: &str, second: Range<usize>) -> Option<String> {
     let renamed = [text.get(..second.start)?, MARKER.0, text.get(second.end..)?].concat();
     let (document, _) = DeTable::parse_recoverable(&renamed);
     let (mut path, table) = table_with_marker(document.get_ref())?;
-    let (first, value) = table.iter().find(|(key, _)| key.get_ref() == name && key.span().start < second.start)?;
+    let (first, value) =
+        table.iter().find(|(key, _)| key.get_ref() == name && key.span().start < second.start)?;
     path.push(name);
 
     let path = path.join(".");
@@ -38,7 +39,9 @@ fn table_with_marker<'a, 'i>(table: &'a DeTable<'i>) -> Option<(Vec<&'a str>, &'
     }
     table.iter().find_map(|(key, value)| {
         let (mut path, found) = match value.get_ref() {
-            DeValue::Array(items) => items.iter().find_map(|item| table_with_marker(item.get_ref().as_table()?))?,
+            DeValue::Array(items) => {
+                items.iter().find_map(|item| table_with_marker(item.get_ref().as_table()?))?
+            }
             other => table_with_marker(other.as_table()?)?,
         };
         let name: &str = key.get_ref();

@@ -93,7 +93,9 @@ impl Metrics {
 
     fn count_call(&self, event: &Event, model: &str, result: String) {
         let model = ("model", self.label_value(model));
-        if let Some(began) = self.calls_began.lock().remove(&event.session) && result == "ok" {
+        if let Some(began) = self.calls_began.lock().remove(&event.session)
+            && result == "ok"
+        {
             self.model_seconds.0.get_or_create(&[model.clone()]).observe(event.at.since(began).as_secs_f64());
         }
         self.model_calls.get_or_create(&[model, ("outcome", result)]).inc();

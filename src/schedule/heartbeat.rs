@@ -118,7 +118,9 @@ impl Heartbeat {
 
     fn read_checklist(&self, path: &Path) -> io::Result<String> {
         #[cfg(feature = "app")]
-        if let Some(rules) = &self.hidden_by && path.exists() {
+        if let Some(rules) = &self.hidden_by
+            && path.exists()
+        {
             rules.locate_on_host(&self.folder, &[], path).map_err(io::Error::other)?;
         }
         read(path)

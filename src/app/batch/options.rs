@@ -117,5 +117,9 @@ pub trait Approver: Send + Sync {
     ///
     /// Returning gives up on the tree, with the requests that are still open. The other items go on, and the run ends
     /// with [`Error::AwaitingApproval`](super::Error::AwaitingApproval).
-    async fn answer_requests(&self, supervisor: &Supervisor, tree: &Handle) -> Result<Vec<Approval>, crate::Error>;
+    async fn answer_requests(
+        &self,
+        supervisor: &Supervisor,
+        tree: &Handle,
+    ) -> Result<Vec<Approval>, crate::Error>;
 }

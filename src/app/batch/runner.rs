@@ -20,7 +20,7 @@ use crate::app::{App, Instance, Launch};
 use crate::config::MAP_LANE;
 use crate::report::Total;
 use crate::tools::Workspace;
-use crate::{SessionId, Spend, Approval, EndReason, Failure, Handle, Outcome, Row, Spawn, Supervisor};
+use crate::{Approval, EndReason, Failure, Handle, Outcome, Row, SessionId, Spawn, Spend, Supervisor};
 
 /// How many items may wait in a shared store for a node with room. They go on after this process stops.
 const MAX_OFFERED: usize = 64;
@@ -110,7 +110,11 @@ impl Runner {
     pub(super) async fn progress(&self) -> Progress {
         let budget = self.supervisor.shared_budget(&self.name).await.ok().flatten();
         let estimated = self.estimates.lock().values().fold(Spend::default(), |sum, spend| sum + *spend);
-        Progress { spent: budget.map(|(_, spent)| spent).unwrap_or_default(), estimated, ..*self.progress.lock() }
+        Progress {
+            spent: budget.map(|(_, spent)| spent).unwrap_or_default(),
+            estimated,
+            ..*self.progress.lock()
+        }
     }
 
     pub(super) async fn acquire(&self) -> Permit {

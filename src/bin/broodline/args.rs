@@ -121,14 +121,18 @@ pub(crate) enum Command {
     /// Print a session's transcript
     #[command(after_help = example("log parser"))]
     Log {
-        #[arg(help = TARGET)] target: String,
+        #[arg(help = TARGET)]
+        target: String,
         /// Print its events, one JSON object a line
         #[arg(long)]
         json: bool,
     },
     /// Print a session and its descendants with all their events, one JSON object a line
     #[command(after_help = example("export parser > parser.jsonl"))]
-    Export { #[arg(help = TARGET)] target: String },
+    Export {
+        #[arg(help = TARGET)]
+        target: String,
+    },
     /// Interrupt a session, and give it a new instruction
     #[command(after_help = example("steer parser 'Only look at error handling' --wait"))]
     Steer(MessageArgs),
@@ -144,24 +148,38 @@ pub(crate) enum Command {
     /// Show the delivery status of a steer, a message or an answer
     #[command(after_help = example("receipt parser 2"))]
     Receipt {
- #[arg(help = TARGET)] target: String,
- /// The number that was printed when it was sent
- number: u64 },
+        #[arg(help = TARGET)]
+        target: String,
+        /// The number that was printed when it was sent
+        number: u64,
+    },
     /// End a session and its descendants
     #[command(after_help = example("kill parser"))]
-    Kill { #[arg(help = TARGET)] target: String },
+    Kill {
+        #[arg(help = TARGET)]
+        target: String,
+    },
     /// End a session and its descendants, and free its name for a fresh one
     #[command(after_help = example("reset notes"))]
-    Reset { #[arg(help = TARGET)] target: String },
+    Reset {
+        #[arg(help = TARGET)]
+        target: String,
+    },
     /// End a session and its descendants, and remove them from the store
     #[command(after_help = example("delete notes"))]
-    Delete { #[arg(help = TARGET)] target: String },
+    Delete {
+        #[arg(help = TARGET)]
+        target: String,
+    },
     /// Remove old trees and conversations, and free their disk space
     #[command(after_help = example("gc --older-than 7d --dry-run"))]
     Gc(crate::commands::gc::GcOptions),
     /// Shorten the history that a session's model sees; its log is kept
     #[command(after_help = example("compact notes"))]
-    Compact { #[arg(help = TARGET)] target: String },
+    Compact {
+        #[arg(help = TARGET)]
+        target: String,
+    },
     /// Add, list and change scheduled jobs
     #[command(subcommand)]
     Cron(crate::commands::cron::CronCommand),

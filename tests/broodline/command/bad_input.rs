@@ -23,11 +23,20 @@ async fn a_bad_config_is_named_by_its_line_and_starts_nothing() {
         (b"[limits]\nmax_concurrency = 1", &["`subagent` in [lanes]"]),
         (b"[limits]\nmax_retries = 1", &["retries cannot be set"]),
         (b"[agents.a]\nsystem_prompt = \"x\"", &["did you mean `prompt`"]),
-        (b"[limits]\nmax_turns = 1\n\n[limits]", &["line 4: [limits] appears twice, on lines 1 and 4; merge them"]),
+        (
+            b"[limits]\nmax_turns = 1\n\n[limits]",
+            &["line 4: [limits] appears twice, on lines 1 and 4; merge them"],
+        ),
         (b"[providers.x]\n[agents.x]\n[providers.\"x\"]", &["[providers.x] appears twice, on lines 1 and 3"]),
         (b"model = \"a/b\"\nmodel = \"a/c\"", &["`model` appears twice, on lines 1 and 2; keep one"]),
-        (b"[providers.x]\nkeys = \"sk-do\"\n[providers.y]\nkeys = \"sk-do\"\nkeys = \"sk-do\"", &["`providers.y.keys` appears twice, on lines 4 and 5"]),
-        (b"[[hooks]]\nname = \"a\"\n[[hooks]]\nname = \"b\"\nname = \"c\"", &["`hooks.name` appears twice, on lines 4 and 5"]),
+        (
+            b"[providers.x]\nkeys = \"sk-do\"\n[providers.y]\nkeys = \"sk-do\"\nkeys = \"sk-do\"",
+            &["`providers.y.keys` appears twice, on lines 4 and 5"],
+        ),
+        (
+            b"[[hooks]]\nname = \"a\"\n[[hooks]]\nname = \"b\"\nname = \"c\"",
+            &["`hooks.name` appears twice, on lines 4 and 5"],
+        ),
         (b"[limits]\ndepth = 1", &["did you mean `max_spawn_depth`"]),
         (b"limits = 3", &["line 1", "expected a table"]),
         (b"browser = true", &["line 1", "expected a table"]),

@@ -29,7 +29,13 @@ async fn after_sigkill_only_the_calls_in_flight_are_made_again() {
     server.asked_in_all(4).await;
     run.kill_9().await;
     gate.open();
-    let rows = project.run(&MAP).await.printed(0, &["5/5 done, 90 tokens, cost 0.0900, plus an estimate for interrupted calls (", "2 of them are from an earlier run"]);
+    let rows = project.run(&MAP).await.printed(
+        0,
+        &[
+            "5/5 done, 90 tokens, cost 0.0900, plus an estimate for interrupted calls (",
+            "2 of them are from an earlier run",
+        ],
+    );
     assert_eq!(column(&rows, "result"), json!(["1", "2", "3", "4", "5"]));
     assert_eq!(calls_by_item(&server, 5), [1, 2, 1, 2, 1]);
 }

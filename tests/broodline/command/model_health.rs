@@ -146,7 +146,10 @@ async fn resume_leaves_a_tree_alone_until_one_of_its_servers_can_be_reached() {
     project.write("broodline.toml", &down);
     project.run(&["resume"]).await.failed(1, &["cannot reach", "is left as it is"]);
     assert_eq!(log().await, before);
-    assert_contains(project.run(&["doctor"]).await.stdout, &["1 tree was interrupted; `broodline resume` finishes it"]);
+    assert_contains(
+        project.run(&["doctor"]).await.stdout,
+        &["1 tree was interrupted; `broodline resume` finishes it"],
+    );
 
     project
         .write("broodline.toml", ["fallbacks = \"spare/m\"\n", &down, &mock.table("spare"), KEYED].concat());

@@ -5,8 +5,8 @@ use serde_json::json;
 use super::{PRICED, column, exec, join};
 use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};
-use crate::support::served::{Served, path_of};
 use crate::support::project::{Project, UNATTENDED};
+use crate::support::served::{Served, path_of};
 
 #[tokio::test]
 async fn an_answer_goes_back_until_it_matches_the_schema_and_passes_the_check() {
@@ -51,7 +51,10 @@ async fn a_run_that_is_out_of_budget_goes_on_with_more() {
     for (flag, low, high) in [("--max-tokens", "10", "100_000"), ("--max-cost", "0.01", "100")] {
         let server = ModelServer::start(|seen| Answer::text(&seen.heard("be brief").to_string())).await;
         let project = Project::new(&server, PRICED);
-        project.run(&["run", flag, low, "task"]).await.failed(1, &["the run failed (budget)", &format!("Raise {flag}."), "broodline retry"]);
+        project
+            .run(&["run", flag, low, "task"])
+            .await
+            .failed(1, &["the run failed (budget)", &format!("Raise {flag}."), "broodline retry"]);
         let id = project.rows().await[0]["id"].as_str().unwrap().to_owned();
         project.run(&["retry", &id]).await.failed(1, &["the run failed (budget)"]);
         assert!(server.requests().is_empty());

@@ -1,8 +1,8 @@
 //! `broodline compact`: shortening a session's history on request.
 
+use broodline::Status;
 use broodline::app::{App, Compacted, find_session};
 use broodline::report::wording;
-use broodline::Status;
 
 use crate::commands::control;
 use crate::error::CliError;
@@ -28,7 +28,9 @@ pub(crate) async fn compact(app: &App, target: &str) -> Result<(), CliError> {
         }
     };
     compaction.instance().supervisor().shutdown().await?;
-    let Some(Compacted { result, tokens_before, tokens_after, failure, .. }) = compacted? else { return Ok(()) };
+    let Some(Compacted { result, tokens_before, tokens_after, failure, .. }) = compacted? else {
+        return Ok(());
+    };
     let message = wording::compaction(result, tokens_before, tokens_after, failure.as_deref());
     if failure.is_some() { Err(CliError::Failed(message)) } else { Ok(terminal::print(&message)?) }
 }

@@ -11,10 +11,13 @@ use crate::ui::terminal;
 
 pub(crate) async fn resume(app: &App, target: Option<&str>, json: bool) -> Result<(), CliError> {
     let tree = match target {
-        Some(target) => Some(find_session(&app.open_read_only().await?, target).await?.row().await?.spec.tree),
+        Some(target) => {
+            Some(find_session(&app.open_read_only().await?, target).await?.row().await?.spec.tree)
+        }
         None => None,
     };
-    let explain = || terminal::eprint("Waiting to see whether the owners of unfinished trees are still running.");
+    let explain =
+        || terminal::eprint("Waiting to see whether the owners of unfinished trees are still running.");
     let groups = app.orphans_by_config(tree, explain).await?;
     if groups.is_empty() {
         terminal::eprint(why_none(app, tree).await?.trim_end());

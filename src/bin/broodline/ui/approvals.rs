@@ -33,7 +33,10 @@ async fn describe(supervisor: &Supervisor, approval: &Approval) -> String {
 }
 
 /// Puts each request of these trees to the user. With no terminal, it returns the open requests once nothing else can go on.
-pub(crate) async fn answer_requests(supervisor: &Supervisor, roots: &[Handle]) -> Result<Vec<Approval>, Error> {
+pub(crate) async fn answer_requests(
+    supervisor: &Supervisor,
+    roots: &[Handle],
+) -> Result<Vec<Approval>, Error> {
     loop {
         let mut trees: FuturesUnordered<_> = roots.iter().map(|root| attend_tree(supervisor, root)).collect();
         loop {

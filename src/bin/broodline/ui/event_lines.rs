@@ -34,7 +34,10 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         }
         EventKind::Steered { .. } => "steered".into(),
         EventKind::CheckEnd { failure: Some(reason), .. } => {
-            format!("answer not accepted: {}", without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" "))
+            format!(
+                "answer not accepted: {}",
+                without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" ")
+            )
         }
         EventKind::Restarting { cause, .. } => format!("starting over: {cause}"),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {

@@ -169,7 +169,9 @@ impl<'a> Follower<'a> {
                             format!("the run failed ({kind}): {cause}\n`{log}` shows how far it came. {next}")
                         }
                         (_, EndReason::SessionDelete) => "the run was deleted".into(),
-                        (_, EndReason::SessionReset) => format!("the run was reset\n`{log}` shows how far it came."),
+                        (_, EndReason::SessionReset) => {
+                            format!("the run was reset\n`{log}` shows how far it came.")
+                        }
                         (_, reason) => format!("the run was {reason}\n`{log}` shows how far it came."),
                     });
                 }

@@ -2,9 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use broodline::{Money, Spend};
 use broodline::app::batch::{Monitor, Progress};
 use broodline::report::{Currency, wording};
+use broodline::{Money, Spend};
 
 use crate::ui::terminal;
 
@@ -50,12 +50,17 @@ fn figures(progress: &Progress, currency: Currency) -> String {
     }
     text += &format!(", {}", amount(progress.spent - progress.estimated, currency));
     if progress.estimated.tokens > 0 {
-        text += &format!(", plus an estimate for interrupted calls ({})", amount(progress.estimated, currency));
+        text +=
+            &format!(", plus an estimate for interrupted calls ({})", amount(progress.estimated, currency));
     }
     text
 }
 
 fn amount(spend: Spend, currency: Currency) -> String {
     let tokens = format!("{} tokens", wording::tokens(spend.tokens));
-    if spend.cost > Money::default() { format!("{tokens}, cost {}", currency.format(spend.cost)) } else { tokens }
+    if spend.cost > Money::default() {
+        format!("{tokens}, cost {}", currency.format(spend.cost))
+    } else {
+        tokens
+    }
 }

@@ -27,7 +27,9 @@ impl Hook for NoRefunds {
 
     async fn call(&self, moment: &Moment, _: &HookContext) -> Result<Advice, BoxError> {
         Ok(match moment {
-            Moment::BeforePromptBuild { task, .. } if task.contains("refund") => Advice::refuse("ask a person"),
+            Moment::BeforePromptBuild { task, .. } if task.contains("refund") => {
+                Advice::refuse("ask a person")
+            }
             _ => Advice::default(),
         })
     }
@@ -44,7 +46,9 @@ async fn run(site: &Site, task: &str) -> Value {
 async fn tools_and_hooks_in_rust_survive_a_reload_and_obey_its_policy() {
     let home = Home::new().await;
     let track = || {
-        FnTool::new("track", "Track an order.", |_, order: Order| async move { Ok(format!("{} has shipped", order.number)) })
+        FnTool::new("track", "Track an order.", |_, order: Order| async move {
+            Ok(format!("{} has shipped", order.number))
+        })
     };
     let builder = home.builder().await.decorate_agents(move |agent| agent.tool(track()));
     let gateway = builder.configure(|builder| builder.hook(NoRefunds)).start().await.unwrap();
