@@ -51,7 +51,7 @@ impl Providers {
         let model = provider.model(id);
         let is_same_model = |other: &str| {
             names
-                .split(other)
+                .resolve(other)
                 .is_ok_and(|(name, id)| name == provider_name && provider.model(id).id() == model.id())
         };
         let options = self.config.models.iter().find(|(other, _)| is_same_model(other));
