@@ -31,7 +31,9 @@ fn is_from(call: ModelCall<'_>, makers: &[&str]) -> bool {
 fn thinking(call: ModelCall<'_>, level: Thinking) -> Value {
     let of_three = effort(level.clamp(Thinking::Low, Thinking::High));
     if is_from(call, &["amazon.nova-2"]) && level != Thinking::Off {
-        json!({"reasoningConfig": {"type": "enabled", "maxReasoningEffort": of_three}})
+        // Nova refuses an output limit at its highest effort, and a budget holds only with the limit.
+        let highest = if call.output_cap().is_some() { Thinking::Medium } else { Thinking::High };
+        json!({"reasoningConfig": {"type": "enabled", "maxReasoningEffort": effort(level.clamp(Thinking::Low, highest))}})
     } else if is_from(call, &["openai.gpt-oss"]) {
         json!({"reasoning_effort": of_three})
     } else if is_from(call, &["openai."]) {

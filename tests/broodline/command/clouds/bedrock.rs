@@ -144,6 +144,18 @@ async fn other_models_converse_and_get_their_encrypted_thinking_back() {
 }
 
 #[tokio::test]
+async fn nova_never_gets_an_output_limit_beside_its_highest_effort() {
+    let server = bedrock().await;
+    for (budget, expected) in [(&[][..], ("high", false)), (&["--max-tokens", "500000"][..], ("medium", true))] {
+        let arguments = [&["run", "--model", NOVA, "--thinking", "high", "task"][..], budget].concat();
+        run_with(&project(), &arguments, &with_key(&server)).await.succeeded();
+        let body = server.last().body;
+        let effort = &body["additionalModelRequestFields"]["reasoningConfig"]["maxReasoningEffort"];
+        assert_eq!((effort.as_str().unwrap(), body["inferenceConfig"]["maxTokens"].is_u64()), expected);
+    }
+}
+
+#[tokio::test]
 async fn a_model_that_cannot_stream_tools_is_asked_for_a_whole_reply() {
     let server = Recorder::start(|asked| {
         if asked.path.ends_with("-stream") {
