@@ -3,7 +3,9 @@
 mod request;
 mod stream;
 
-use super::call::ModelCall;
+use serde_json::Value;
+
+use super::call::{INTERLEAVED_THINKING_BETA, ModelCall};
 use crate::providers::cloud::{Cloud, bedrock};
 use crate::{ModelError, Reply};
 
@@ -17,6 +19,11 @@ pub(crate) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
         Some(Cloud::Bedrock) => {
             body.retain(|name, _| name != "model" && name != "stream");
             body.entry("anthropic_version").or_insert(BEDROCK_VERSION.into());
+            if call.asks_for_interleaved_thinking()
+                && let Value::Array(betas) = body.entry("anthropic_beta").or_insert(Value::Array(Vec::new()))
+            {
+                betas.push(INTERLEAVED_THINKING_BETA.into());
+            }
             bedrock::path(&call.model.id, "invoke-with-response-stream")?
         }
         Some(Cloud::Vertex) => {

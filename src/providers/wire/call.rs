@@ -34,6 +34,7 @@ const OUTPUT_CAP_POINTERS: [&str; 6] = [
 ];
 
 const REFUSAL_FALLBACK_BETA: &str = "server-side-fallback-2026-07-01";
+pub(super) const INTERLEAVED_THINKING_BETA: &str = "interleaved-thinking-2025-05-14";
 
 /// Everything about a model that shapes its requests.
 #[derive(Clone, Debug)]
@@ -77,7 +78,22 @@ impl<'a> ModelCall<'a> {
         if self.asks_for_refusal_fallback() {
             headers.append("anthropic-beta", HeaderValue::from_static(REFUSAL_FALLBACK_BETA));
         }
+        // Bedrock takes its betas in the body.
+        if self.asks_for_interleaved_thinking() && self.model.provider.cloud != Some(Cloud::Bedrock) {
+            headers.append("anthropic-beta", HeaderValue::from_static(INTERLEAVED_THINKING_BETA));
+        }
         Ok(headers)
+    }
+
+    /// Without this beta, Sonnet and Opus 4 to 4.5 think only before the first call of a tool loop. Later models need
+    /// none, and the clouds refuse it for other models.
+    pub(super) fn asks_for_interleaved_thinking(&self) -> bool {
+        let ModelConfig { id, family, provider, .. } = self.model;
+        let id = provider.options.base_model.as_ref().unwrap_or(id);
+        provider.api == Api::Anthropic
+            && family.thinking_support == ThinkingSupport::ByBudget
+            && ["sonnet-4", "opus-4"].iter().any(|line| id.contains(line))
+            && self.thinking().is_some_and(|level| level != Thinking::Off)
     }
 
     /// The provider's fallback is a second call at another model's price, which no budget has reserved.
