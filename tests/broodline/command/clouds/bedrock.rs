@@ -146,7 +146,9 @@ async fn other_models_converse_and_get_their_encrypted_thinking_back() {
 #[tokio::test]
 async fn nova_never_gets_an_output_limit_beside_its_highest_effort() {
     let server = bedrock().await;
-    for (budget, expected) in [(&[][..], ("high", false)), (&["--max-tokens", "500000"][..], ("medium", true))] {
+    for (budget, expected) in
+        [(&[][..], ("high", false)), (&["--max-tokens", "500000"][..], ("medium", true))]
+    {
         let arguments = [&["run", "--model", NOVA, "--thinking", "high", "task"][..], budget].concat();
         run_with(&project(), &arguments, &with_key(&server)).await.succeeded();
         let body = server.last().body;

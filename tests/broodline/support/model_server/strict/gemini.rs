@@ -119,6 +119,11 @@ pub(super) fn write(asked: &MockRequest, say: &MockReply) -> Vec<String> {
         End::Whole => "STOP",
     };
     let usage = json!({"promptTokenCount": 100, "cachedContentTokenCount": 60, "candidatesTokenCount": 20, "thoughtsTokenCount": 10, "totalTokenCount": 130});
-    events.push(data(json!({"candidates": [{"finishReason": reason}], "usageMetadata": usage})));
+    let mut last = json!({"finishReason": reason});
+    // Google's SDK takes a chunk without content for a blocked reply.
+    if say.end != End::Filtered {
+        last["content"] = json!({"role": "model", "parts": [{"text": ""}]});
+    }
+    events.push(data(json!({"candidates": [last], "usageMetadata": usage})));
     events
 }
