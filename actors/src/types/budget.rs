@@ -130,6 +130,15 @@ impl Budget {
         }
     }
 
+    /// Lowers each limit on calls to `other`'s, where that is lower.
+    pub(crate) fn capped_by(self, other: Self) -> Self {
+        Self {
+            max_tokens: self.max_tokens.into_iter().chain(other.max_tokens).min(),
+            max_cost: self.max_cost.into_iter().chain(other.max_cost).min(),
+            ..self
+        }
+    }
+
     pub(crate) fn limits_calls(self) -> bool {
         self.max_tokens.is_some() || self.max_cost.is_some()
     }

@@ -167,7 +167,9 @@ impl Ledger {
         }
         for limit in &limits {
             let scope = if limit.top == self.tree { BudgetScope::Tree } else { BudgetScope::Subtree };
-            request = request.within(limit.budget, limit.account.spent, scope).map_err(Denial::Exhausted)?;
+            // A tree's account has two budgets, and a refusal must name the lower.
+            let lower = limit.budget.capped_by(limit.account.budget);
+            request = request.within(lower, limit.account.spent, scope).map_err(Denial::Exhausted)?;
             let Account { spent, reserved, .. } = *limit.account;
             let parts = self.contenders.lock().count(limit.top).min(slots) + request.companions;
             request = request.share(limit.budget, spent, parts).share(limit.budget, spent + reserved, 1);
