@@ -123,6 +123,8 @@ pub struct Config {
     pub(crate) check: CheckTable,
     /// Programs that are offered as tools, by name.
     pub(crate) custom_tools: BTreeMap<String, CustomToolTable>,
+    /// The names of the tools that an embedding program adds in Rust, so that the tool policy may name them.
+    pub(crate) embedded_tools: Vec<String>,
     /// The models of the image tools.
     pub(crate) images: ImagesTable,
     /// Settings for the `web_fetch` and `browser` tools.

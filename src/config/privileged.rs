@@ -12,12 +12,13 @@ use super::Source;
 use super::values::{Keyword, strings_in};
 use crate::providers::{Api, Known};
 
-const HARMLESS_AT_TOP: [&str; 20] = [
+const HARMLESS_AT_TOP: [&str; 21] = [
     "aliases",
     "check",
     "compaction",
     "cron",
     "currency",
+    "embedded_tools",
     "exchange_rate",
     "fallbacks",
     "heartbeat",

@@ -11,8 +11,17 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 /// These top-level keys land in the last table when someone adds them at the end of the file.
-const OFTEN_APPENDED: [&str; 8] =
-    ["currency", "exchange_rate", "model", "subagent_model", "fallbacks", "state", "store", "workspace"];
+const OFTEN_APPENDED: [&str; 9] = [
+    "currency",
+    "embedded_tools",
+    "exchange_rate",
+    "model",
+    "subagent_model",
+    "fallbacks",
+    "state",
+    "store",
+    "workspace",
+];
 /// Parts of keys that other programs have, each with what applies here.
 const ELSEWHERE: [(&str, &str); 2] = [
     ("concurren", "`subagent` in [lanes] sets how many subagents run at once"),

@@ -62,6 +62,10 @@ async fn tools_and_hooks_in_rust_survive_a_reload_and_obey_its_policy() {
     }
 
     home.prepend_config("tools.deny = [\"track\"]");
+    send(site.request(Method::POST, "/api/reload").body("{}"))
+        .await
+        .refused(400, &["`track` matches no tool"]);
+    home.prepend_config("embedded_tools = [\"track\"]");
     reload().await;
     run(&site, "say last").await;
     assert!(!home.model.requests_of("say last")[0].tools().contains(&"track"));
