@@ -3,6 +3,7 @@
 mod extending;
 mod mounting;
 mod polling_bot;
+mod telegram;
 
 use broodline::app::{App, Options};
 use broodline::gateway::{Gateway, GatewayBuilder, Token};
