@@ -32,6 +32,7 @@ pub use self::error::{Error, ModelNameError, SettingError};
 pub use self::gateway::{Address, ChannelSettings, GatewayLimits, QueueMode, TOKEN_VARIABLE};
 use self::gateway::{ChannelTable, GatewayTable};
 pub use self::model_names::ModelNames;
+pub(crate) use self::model_names::ModelUse;
 pub(crate) use self::policy_digest::PolicyDigest;
 use self::privileged::Privileged;
 use self::program::Program;

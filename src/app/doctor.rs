@@ -10,7 +10,7 @@ use super::assemble::{protected_paths, sandbox, tools};
 use super::provider_probe::{ProviderProbe, models_of};
 use super::{App, Error, jobs, pricing};
 use crate::config::tables::sandbox::Backend;
-use crate::config::{Config, FILE_NAME, MAIN_AGENT};
+use crate::config::{Config, FILE_NAME, MAIN_AGENT, ModelUse};
 use crate::providers::{HttpModel, Listed, ListingError};
 use crate::sandbox::Sandbox;
 use crate::store::Sqlite;
@@ -85,7 +85,7 @@ fn check_config(config: &Config, state_dir: &Path) -> Vec<Finding> {
     }
     findings.extend(config.channels().err().map(Finding::problem));
     findings.extend(jobs::heartbeat(config, state_dir).err().map(Finding::problem));
-    for (name, _) in config.model_names().all() {
+    for ModelUse { name, .. } in config.model_names().all() {
         if let Err(cause) = config.model_names().resolve(name) {
             findings.push(Finding::Problem(format!("model `{name}`: {cause}")));
         }
@@ -213,7 +213,7 @@ async fn check_provider(
             .extend(key.cooldowns().into_iter().map(|cooldown| finding(format!("{subject}: {cooldown}"))));
     }
     let named = models_of(config, name).into_iter();
-    let models = named.filter_map(|(model, _)| providers.model(model, &Settings::new()).ok());
+    let models = named.filter_map(|used| providers.model(used.name, &Settings::new()).ok());
     let models: BTreeMap<_, _> = models.map(|model| (model.id().to_owned(), model)).collect();
     let listed = probe.listed().unwrap_or_default();
     findings.extend(models.values().flat_map(|model| check_model(model, listed)).map(Finding::Note));

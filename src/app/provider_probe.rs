@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::assemble::providers::Providers;
 use super::{App, Error};
-use crate::config::Config;
+use crate::config::{Config, ModelUse};
 use crate::providers::{Listed, ListingError, Provider};
 use crate::report::wording;
 use crate::{BoxError, KeyHealth, Model, Price, Settings, Supervisor, Thinking, Timestamp};
@@ -92,10 +92,10 @@ async fn report(
             return ProviderReport { provider, error: Some(error.to_string()), ..ProviderReport::default() };
         }
     };
-    let named = models_of(config, &provider).into_iter().map(|(name, role)| (name.to_owned(), role));
+    let named = models_of(config, &provider).into_iter().map(|used| (used.name.to_owned(), used.role));
     let listed = probe.listed().unwrap_or_default();
     probe.provider.remember(listed);
-    let listed = listed.iter().map(|model| (format!("{provider}/{}", model.id), String::new()));
+    let listed = listed.iter().map(|model| (format!("{provider}/{}", model.id), None));
 
     let mut models = BTreeMap::new();
     for (name, role) in named.chain(listed) {
@@ -108,9 +108,7 @@ async fn report(
             price: model.price(),
             roles: Vec::new(),
         });
-        if !role.is_empty() {
-            report.roles.push(role);
-        }
+        report.roles.extend(role);
     }
     let first_key = probe.keys.first().filter(|_| probe.listed().is_none());
     ProviderReport {
@@ -124,10 +122,10 @@ async fn report(
 }
 
 /// The models of this provider that the config names, each with its role.
-pub(super) fn models_of<'a>(config: &'a Config, provider: &str) -> Vec<(&'a str, String)> {
+pub(super) fn models_of<'a>(config: &'a Config, provider: &str) -> Vec<ModelUse<'a>> {
     let names = config.model_names();
     let mut models = names.all();
-    models.retain(|(name, _)| names.resolve(name).is_ok_and(|(its_provider, _)| its_provider == provider));
+    models.retain(|used| names.resolve(used.name).is_ok_and(|(its_provider, _)| its_provider == provider));
     models
 }
 

@@ -12,6 +12,13 @@ pub struct ModelNames<'a> {
     pub(super) config: &'a Config,
 }
 
+/// One place where a config names a model.
+pub(crate) struct ModelUse<'a> {
+    pub(crate) name: &'a str,
+    /// What the model is used for, in words. It is `None` where the config only sets its options.
+    pub(crate) role: Option<String>,
+}
+
 impl<'a> ModelNames<'a> {
     /// The provider and the id that a name stands for. A name splits at its first slash, because ids may have more.
     pub fn resolve(self, name: &'a str) -> Result<(String, &'a str), ModelNameError> {
@@ -62,12 +69,12 @@ impl<'a> ModelNames<'a> {
         fallbacks.iter().chain(last)
     }
 
-    /// Each model that the config names, with its role there. The role is empty for one that only has options.
-    pub fn all(self) -> Vec<(&'a str, String)> {
+    /// Each model that the config names, with its role there.
+    pub(crate) fn all(self) -> Vec<ModelUse<'a>> {
         let config = self.config;
         let mut all = Vec::new();
         let mut add = |role: &str, names: &'a [String]| {
-            all.extend(names.iter().map(|name| (name.as_str(), role.to_owned())));
+            all.extend(names.iter().map(|name| ModelUse { name, role: Some(role.into()) }));
         };
         add("default", config.model.as_slice());
         add("subagents", config.subagent_model.as_slice());
@@ -83,9 +90,7 @@ impl<'a> ModelNames<'a> {
         for (alias, name) in &config.aliases {
             add(&format!("alias {alias}"), std::slice::from_ref(name));
         }
-        for name in config.models.keys() {
-            add("", std::slice::from_ref(name));
-        }
+        all.extend(config.models.keys().map(|name| ModelUse { name, role: None }));
         all
     }
 
@@ -94,14 +99,14 @@ impl<'a> ModelNames<'a> {
         let embeddings = self.config.memory.as_ref().and_then(MemoryTable::remote_embeddings);
         let others = [self.config.images.generator.as_deref(), embeddings];
         let others: Vec<_> = others.into_iter().filter_map(|name| self.resolve(name?).ok()).collect();
-        let names = self.all().into_iter().map(|(name, _)| name);
+        let names = self.all().into_iter().map(|used| used.name);
         names.filter(|name| self.resolve(name).is_ok_and(|model| !others.contains(&model))).collect()
     }
 
     /// The providers that the config names, and the known ones whose key is in the environment.
     pub fn providers_in_use(self) -> BTreeSet<String> {
         let config = self.config;
-        let mut models: Vec<_> = self.all().into_iter().map(|(name, _)| name).collect();
+        let mut models: Vec<_> = self.all().into_iter().map(|used| used.name).collect();
         models.extend(config.images.generator.as_deref());
         models.extend(config.memory.as_ref().and_then(MemoryTable::remote_embeddings));
         let of_models = models.into_iter().filter_map(|name| Some(self.resolve(name).ok()?.0));
