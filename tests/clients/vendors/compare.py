@@ -175,11 +175,11 @@ def fields(request: Request) -> dict[str, Any]:
     return {"path": unquote(path), "query": query} | dict(leaves(headers, "header")) | body
 
 
-def run_broodline(case: Case) -> list[Request]:
+def run_broodline(case: Case, *options: str) -> list[Request]:
     provider = case.model.split("/")[0]
     agent = "[agents.main]\nprompt = 'Be brief.'\ntools = ['read']\nspawns = []"
     Path("broodline.toml").write_text(f"{agent}\n[providers.{provider}]\nmax_output_tokens = {CAP}\n{case.table}")
-    command = [os.environ["BROODLINE"], "run", "--model", case.model, "--thinking", "high", "Read the note."]
+    command = [os.environ["BROODLINE"], "run", "--model", case.model, "--thinking", "high", *options, "Read the note."]
     assert subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout == "done\n"
     return RECORDER.take()
 
@@ -214,6 +214,7 @@ def main() -> None:
     os.environ.update(AWS_EC2_METADATA_DISABLED="true", NO_GCE_CHECK="true")
     login = {"type": "authorized_user", "client_id": "id", "client_secret": KEY, "refresh_token": "fake-refresh"}
     Path("google.json").write_text(json.dumps(login | {"quota_project_id": "billed", "token_uri": f"{URL}/token"}))
+    Path("image.gif").write_bytes(b"GIF89a")
     reasons = tomllib.loads(Path(__file__).with_name("differences.toml").read_text())["difference"]
     known = [(cases, place) for it in reasons if it["reason"] for cases in it["cases"] for place in it["places"]]
     unused, faults, task = set(known), list[str](), None
@@ -221,15 +222,16 @@ def main() -> None:
     read_plain_mock()
     for case in CASES:
         with patch.dict(os.environ, case.variables):
-            ours = run_broodline(case)
+            ours, with_image = run_broodline(case), run_broodline(case, "--image", "image.gif")
             task = task or task_in(ours[-1])
             answer = getattr(loops, case.api)(case.client(), loops.Task(model=case.model.split("/")[1], **task))
         assert (answer, len(ours)) == ("done", 2), case.name
         check = getattr(request_types, case.api)
         spoiled = ours[-1].raw.replace(b'"role":"user"', b'"role":7')
         assert check(json.loads(spoiled)), f"{case.name}: the check of the types must be able to fail"
-        for mine, theirs in zip(ours, RECORDER.take(), strict=True):
+        for mine in ours + with_image:
             faults += [f"{case.name}: the SDK's types do not allow {place}" for place in check(mine.body)]
+        for mine, theirs in zip(ours, RECORDER.take(), strict=True):
             for place, values in differences(mine, theirs):
                 of_case = (it for it in known if fnmatchcase(case.name, it[0]))
                 matches = {it for it in of_case if fnmatchcase(place, it[1]) or it[1] == f"{place} {values}"}

@@ -80,7 +80,8 @@ def ollama_chat(body: Any) -> list[str]:
     try:
         ollama._types.ChatRequest.model_validate(body)
         for message in body["messages"]:
-            ollama.Message.model_validate(message)
+            images = [ollama.Image(value=image) for image in message.get("images", [])]
+            ollama.Message.model_validate(message | {"images": images})
     except ValueError as error:
         return [str(error)]
     return []
