@@ -11,7 +11,7 @@ use super::error::{ApiError, Error};
 use super::generation::Generation;
 use super::loader::Loader;
 use super::state::{GatewayState, ReloadRequest, Reloaded};
-use crate::app::App;
+use crate::app::{self, App};
 use crate::config::Address;
 use crate::store::StoreError;
 
@@ -74,8 +74,15 @@ impl Lifecycle {
         let Some(app) = &self.app else { return Ok(Reloaded { warning: None }) };
         let generations = Arc::clone(&self.state.generations);
         let loaded = self.loader.reload(app, &generations.current()).await;
-        let (generation, channels) =
-            loaded.map_err(|cause| ApiError::invalid(format!("the old config still runs: {cause}")))?;
+        let (generation, channels) = loaded.map_err(|cause| {
+            let message = format!("the old config still runs: {cause}");
+            match cause.downcast_ref() {
+                Some(Error::App(app::Error::Supervisor(crate::Error::Store(_)))) => {
+                    ApiError::unavailable(message)
+                }
+                _ => ApiError::invalid(message),
+            }
+        })?;
         let has_moved = generation.instance.config().listen() != self.listen;
         let warning = has_moved.then_some("a change of `listen` needs a restart");
         if let Some(warning) = warning {

@@ -34,6 +34,8 @@ struct Outage {
     write_error: Option<String>,
     /// Counts successful requests. A read that fails while others succeed has only met a stale connection.
     successes: u64,
+    /// Counts the starts and ends of outages. An answer can arrive late, and then says nothing about the store as it is now.
+    epoch: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +51,8 @@ struct Failures {
     consecutive: u32,
     /// The value of [`Outage::successes`] at the last failure.
     successes_seen: u64,
+    /// The value of [`Outage::epoch`] at the last failure.
+    epoch_seen: u64,
 }
 
 impl Outage {
@@ -58,6 +62,7 @@ impl Outage {
 
     fn begin(&mut self, access: Access, cause: String) {
         if self.cause().is_none() {
+            self.epoch += 1;
             tracing::warn!(cause, "pausing until the store is back");
         }
         match access {
@@ -66,7 +71,11 @@ impl Outage {
         }
     }
 
-    fn record_success(&mut self, access: Access) {
+    /// A request that was sent before an outage began does not end it.
+    fn record_success(&mut self, access: Access, epoch_when_sent: u64) {
+        if epoch_when_sent != self.epoch {
+            return;
+        }
         let was_offline = self.cause().is_some();
         self.successes += 1;
         self.read_error = None;
@@ -74,17 +83,21 @@ impl Outage {
             self.write_error = None;
         }
         if was_offline && self.cause().is_none() {
+            self.epoch += 1;
             tracing::warn!("the store is back, and work goes on");
         }
     }
 
     fn record_failure(&mut self, access: Access, cause: String, failures: &mut Failures) {
         let others_succeeded = access == Access::Read && failures.successes_seen != self.successes;
-        failures.consecutive = if others_succeeded { 1 } else { failures.consecutive + 1 };
-        failures.successes_seen = self.successes;
+        let outage_has_ended = failures.epoch_seen != self.epoch && self.cause().is_none();
+        failures.consecutive =
+            if others_succeeded || outage_has_ended { 1 } else { failures.consecutive + 1 };
         if failures.consecutive >= OUTAGE_THRESHOLD {
             self.begin(access, cause);
         }
+        failures.successes_seen = self.successes;
+        failures.epoch_seen = self.epoch;
     }
 }
 
@@ -94,13 +107,14 @@ macro_rules! with_retry {
         pub(crate) async fn $name(&self, $($argument: $kind),*) -> Result<$output, StoreError> {
             let mut failures = Failures::default();
             loop {
+                let epoch = self.outage.lock().epoch;
                 match self.store.$name($(Clone::clone(&$argument)),*).await {
                     Err(StoreError::Offline(cause)) => {
                         Box::pin(self.back_off(Access::$access, cause, &mut failures)).await?
                     }
                     result => {
                         if result.is_ok() {
-                            self.outage.lock().record_success(Access::$access);
+                            self.outage.lock().record_success(Access::$access, epoch);
                         }
                         return result;
                     }
@@ -116,7 +130,7 @@ impl RetryingStore {
     }
 
     with_retry! {
-    Write write(batch: Arc<Batch>) -> Vec<WriteResult>;
+        Write write(batch: Arc<Batch>) -> Vec<WriteResult>;
         Read load(session: SessionId) -> Option<Stored>;
         Read inbox(session: SessionId, after: u64) -> Vec<Letter>;
         Read log(scope: Scope, after: u64, limit: usize) -> Vec<Entry>;
@@ -188,5 +202,40 @@ impl RetryingStore {
         self.outage.lock().record_failure(access, cause, failures);
         tokio::time::sleep(exponential_backoff(FIRST_BACKOFF, failures.total - 1, MAX_BACKOFF)).await;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn fail(outage: &mut Outage, access: Access, times: u32, failures: &mut Failures) {
+        for _ in 0..times {
+            outage.record_failure(access, "down".into(), failures);
+        }
+    }
+
+    #[test]
+    fn an_answer_from_before_an_outage_does_not_end_it() {
+        let mut outage = Outage::default();
+        let epoch_when_sent = outage.epoch;
+        fail(&mut outage, Access::Read, OUTAGE_THRESHOLD, &mut Failures::default());
+        outage.record_success(Access::Read, epoch_when_sent);
+        assert!(outage.cause().is_some());
+        outage.record_success(Access::Read, outage.epoch);
+        assert_eq!(outage.cause(), None);
+    }
+
+    #[test]
+    fn failures_during_one_outage_do_not_count_towards_the_next() {
+        let mut outage = Outage::default();
+        let mut write = Failures::default();
+        fail(&mut outage, Access::Read, OUTAGE_THRESHOLD, &mut Failures::default());
+        fail(&mut outage, Access::Write, OUTAGE_THRESHOLD - 1, &mut write);
+        outage.record_success(Access::Read, outage.epoch);
+        fail(&mut outage, Access::Write, 1, &mut write);
+        assert_eq!(outage.cause(), None);
+        fail(&mut outage, Access::Write, OUTAGE_THRESHOLD - 1, &mut write);
+        assert!(outage.cause().is_some());
     }
 }
