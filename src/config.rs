@@ -105,7 +105,7 @@ pub struct Config {
     pub(crate) models: BTreeMap<String, ModelOptions>,
     /// The code of the currency that prices, costs and `max_cost` are in, such as USD or EUR.
     #[schemars(with = "Option<String>")]
-    currency: Option<Currency>,
+    pub(crate) currency: Option<Currency>,
     /// What one US dollar is in `currency`, for the catalogue's prices and the costs that providers report.
     exchange_rate: Option<f64>,
     /// How long histories are summarised.

@@ -24,7 +24,9 @@ impl Database {
             return Ok(None);
         };
         let url = expand(url).map_err(SettingError::StoreVariable)?;
-        let passwords = Postgres::passwords(&url).map_err(|cause| SettingError::StoreUrl(cause.into()))?;
+        let wrong =
+            if url.starts_with("postgres") { SettingError::StoreUrl } else { SettingError::StorePath };
+        let passwords = Postgres::passwords(&url).map_err(|cause| wrong(cause.into()))?;
         let lease = config.cluster.lease.map_or(Postgres::DEFAULT_LEASE, |lease| lease.0);
         let password_command = config.cluster.password_command.clone().map(|line| {
             let key = Key::expiring(TokenCommand::new(line.clone(), config.source.directory()));

@@ -209,8 +209,12 @@ async fn check_provider(
         });
         let is_refused = key.health.refusal.as_ref().is_some_and(|refusal| refusal.until > Timestamp::now());
         let finding = if is_refused { Finding::Problem } else { Finding::Note };
-        findings
-            .extend(key.cooldowns().into_iter().map(|cooldown| finding(format!("{subject}: {cooldown}"))));
+        // The first cooldown is the key's refusal, which is no second problem if the server has just repeated it.
+        let is_repeated = key.health.refusal.as_ref().is_some_and(|refusal| {
+            matches!(&key.listing, Err(ListingError::Failed(error)) if error.message == refusal.message)
+        });
+        let cooldowns = key.cooldowns().into_iter().skip(usize::from(is_repeated));
+        findings.extend(cooldowns.map(|cooldown| finding(format!("{subject}: {cooldown}"))));
     }
     let named = models_of(config, name).into_iter();
     let models = named.filter_map(|used| providers.model(used.name, &Settings::new()).ok());

@@ -85,12 +85,22 @@ impl App {
 pub(super) fn no_price(config: &Config, model: &str) -> Error {
     let own = format!("[models.{model:?}]\nprice = {{ input = 3, output = 15 }}  # for a million tokens");
     let advice = match (config.exchange_rate(), config.currency().code()) {
-        (Some(_), _) => format!("Give it one in the config:\n\n{own}"),
+        (Some(_), _) => {
+            // A first price without a currency would turn the catalogue's prices off.
+            let currency = if config.currency.is_none() {
+                "currency = \"USD\"  # above the first table\n\n"
+            } else {
+                ""
+            };
+            format!(
+                "Check its name. For a cloud's deployment of a known model, set `base_model`. Or give it a price:\n\n{currency}{own}"
+            )
+        }
         (None, Some(code)) => format!(
             "To use the catalogue's prices, set `exchange_rate` to what one US dollar is in {code}. Or give it a price:\n\n{own}"
         ),
         (None, None) => format!(
-            "To use the catalogue's prices, name the currency of the config's own, as in `currency = \"USD\"`. Or give it a price:\n\n{own}"
+            "To use the catalogue's prices, say which currency the config's prices are in, such as `currency = \"USD\"`. Or give it a price:\n\n{own}"
         ),
     };
     Error::NoPrice { model: model.into(), advice }

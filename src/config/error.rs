@@ -59,8 +59,11 @@ pub enum SettingError {
     McpServer { name: String, cause: BoxError },
     #[error("the store's URL {0}")]
     StoreVariable(VariableError),
-    #[error("{0}. To move the SQLite store, set `state`")]
+    #[error(transparent)]
     StoreUrl(BoxError),
+    /// The store is named by something that is no PostgreSQL URL, such as a file's path.
+    #[error("{0}. To move the SQLite store, set `state`")]
+    StorePath(BoxError),
     /// A table has keys that do not go together, or lacks one.
     #[error("[{table}] {cause}")]
     Table { table: String, cause: BoxError },

@@ -37,7 +37,11 @@ pub(in crate::app) fn server(
     state_dir: &Path,
 ) -> Result<McpServer, SettingError> {
     let wrong = |cause: BoxError| SettingError::table(&format!("mcp.{name}"), cause);
-    let table = config.mcp.get(name).ok_or_else(|| wrong("is not in the config".into()))?;
+    let table = config.mcp.get(name).ok_or_else(|| {
+        let names: Vec<_> = config.mcp.keys().map(ToString::to_string).collect();
+        let servers = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        wrong(format!("is not in the config, whose MCP servers are: {servers}").into())
+    })?;
     let server = build(config, name, table).map_err(wrong)?;
     let file_name = format!("mcp-{}.json", name.replace(|c: char| !c.is_alphanumeric(), "_"));
     Ok(if state_dir.is_dir() { server.remember_in(state_dir.join(file_name)) } else { server })

@@ -152,7 +152,10 @@ impl Providers {
         if tables.contains_key(name) {
             return SettingError::table(&format!("providers.{name}"), "needs a base_url");
         }
-        let known = tables.keys().cloned().chain(KNOWN.iter().map(|known| known.name.into())).collect();
+        let mut known: Vec<String> =
+            tables.keys().cloned().chain(KNOWN.iter().map(|known| known.name.into())).collect();
+        known.sort();
+        known.dedup();
         SettingError::UnknownProvider { name: name.into(), known }
     }
 }

@@ -32,7 +32,10 @@ async fn models_lists_the_configs_and_the_servers_and_an_unknown_price_as_unknow
         project.run(&["models"]).await.succeeded(),
         &["key TEST_KEY: ok", "price 1.5 in, 6 out", "window unknown  price unknown  alias mine"],
     );
-    project.run(&["models", "nobody"]).await.failed(2, &["no provider is named `nobody`"]);
+    project
+        .run(&["models", "nobody"])
+        .await
+        .failed(2, &["no provider is named `nobody`", "one of: anthropic, azure,"]);
     assert!(mock.requests().is_empty() && !project.has_state());
 }
 
@@ -161,4 +164,32 @@ async fn doctor_checks_the_providers_of_pictures_and_embeddings() {
     let project = project(&["[images]\ngenerator = \"painter/g\"\n[memory]\nembeddings = \"indexer/e\"\n"]);
     let found = project.run(&["doctor"]).await;
     assert_contains(found.stdout, &["no provider is named `painter`", "no provider is named `indexer`"]);
+}
+
+#[tokio::test]
+async fn a_failed_run_gives_the_keys_latest_refusal() {
+    let is_first = std::sync::atomic::AtomicBool::new(true);
+    let mock = Mock::start(Wire::Anthropic, move |_| {
+        MockAction::Raw(if is_first.swap(false, std::sync::atomic::Ordering::SeqCst) {
+            Answer::error(401, "Revoked yesterday")
+        } else {
+            Answer::error(403, "Closed in this region")
+        })
+    })
+    .await;
+    let project = project(&["model = \"p/extra\"\n", &mock.table("p"), r#"keys = ["${TEST_KEY}"]"#]);
+    project.run(&["run", "task"]).await.failed(1, &["Revoked yesterday"]);
+    let second = project.run(&["run", "task"]).await;
+    second.failed(1, &["(auth): Closed in this region"]);
+    assert!(!second.stderr.contains("Revoked yesterday"), "{second:?}");
+}
+
+#[tokio::test]
+async fn a_refusal_that_the_server_repeats_is_one_problem() {
+    let refuse = || MockAction::Raw(Answer::error(401, "We do not know sk-revoked-0004"));
+    let mock = Mock::start(Wire::Anthropic, move |_| refuse()).await;
+    let project = project(&["model = \"p/extra\"\n", &mock.table("p"), r#"keys = ["sk-revoked-0004"]"#]);
+    project.run(&["run", "task"]).await.failed(1, &["no key left"]);
+    let doctor = project.run(&["doctor"]).await;
+    assert_eq!(doctor.stdout.matches("problem provider p").count(), 1, "{doctor:?}");
 }

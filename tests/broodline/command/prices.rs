@@ -149,3 +149,16 @@ async fn a_routers_model_that_the_catalogue_lacks_is_priced_by_the_routers_listi
         }
     }
 }
+
+#[tokio::test]
+async fn the_advice_for_a_first_price_keeps_the_catalogue_in_use() {
+    let (server, project) = (ModelServer::start(|_| Answer::text("done")).await, Project::empty());
+    configure(&project, "deepseek", &server.url, "model = \"deepseek/own\"");
+    let refused = project.run(&["run", "task", "--max-cost", "1000"]).await;
+    refused.failed(2, &["needs a `price`", "`base_model`"]);
+    let (_, advice) = refused.stderr.split_once("\n\n").unwrap();
+    configure(&project, "deepseek", &server.url, advice);
+    for model in ["deepseek/own", "deepseek/deepseek-v4-pro"] {
+        project.run(&["run", "task", "--max-cost", "1000", "--model", model]).await.succeeded();
+    }
+}

@@ -47,9 +47,10 @@ impl KeyHealth {
         FailureCounts { refusals: count(self.refusal.as_ref()), rate_limits: count(self.limits.get(model)) }
     }
 
-    /// The refusal that keeps the key from this model, if any. Unlike a rate limit, it is not waited out.
+    /// The latest refusal that keeps the key from this model, if any. Unlike a rate limit, it is not waited out.
     pub(crate) fn refusal_for(&self, model: &str) -> Option<&KeyRest> {
-        self.refusal.iter().chain(self.limits.get(model)).find(|rest| rest.class != ErrorClass::RateLimit)
+        let rests = self.refusal.iter().chain(self.limits.get(model));
+        rests.filter(|rest| rest.class != ErrorClass::RateLimit).max_by_key(|rest| rest.last_resort_at)
     }
 
     /// When the key may be probed, or `None` if it is healthy.

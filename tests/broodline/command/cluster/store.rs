@@ -107,7 +107,10 @@ async fn the_password_reaches_no_output_tool_or_transcript() {
 async fn a_store_that_cannot_be_told_is_refused_and_no_other_is_used() {
     let project = Project::empty();
     project.run(&["nodes"]).await.failed(2, &["needs a PostgreSQL store"]);
-    project.run(&["tree", "--store", "agents.db"]).await.failed(2, &["postgres://USER"]);
+    project.run(&["tree", "--store", "agents.db"]).await.failed(2, &["postgres://USER", "set `state`"]);
+    let typo = project.run(&["tree", "--store", "postgres://u@127.0.0.1/db?sslmode=requir"]).await;
+    typo.failed(2, &["`sslmode` must be"]);
+    assert!(!typo.stderr.contains("SQLite"), "{typo:?}");
     project
         .write("broodline.toml", "\u{feff}store = \"postgres://me:hush@127.0.0.1/x\"\r\nmodle = \"a/b\"\r\n");
     project.run(&["tree"]).await.failed(2, &["line 2", "modle"]);

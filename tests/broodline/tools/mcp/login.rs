@@ -238,7 +238,7 @@ async fn a_login_that_cannot_be_made_says_why() {
 
     let url = format!("url = \"{}\"", open.url);
     let cases = [
-        ("other", url.clone(), 2, "is not in the config"),
+        ("other", url.clone(), 2, "is not in the config, whose MCP servers are: sdk"),
         ("sdk", "command = \"true\"".into(), 2, "only a server with a URL"),
         ("sdk", format!("{url}\nheaders.Authorization = \"a\""), 2, "no `authorization` header"),
         ("sdk", format!("{url}\noauth.client_secret = \"a\""), 2, "without a `client_id`"),
