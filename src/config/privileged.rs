@@ -144,12 +144,14 @@ fn is_harmless_provider(name: &str, table: &Map<String, Value>) -> bool {
     let is_usual_host = base_url.is_none_or(|url| known.is_some_and(|known| known.base_url == url));
     // Bedrock's API brings the user's AWS credentials to a provider of any name.
     let api = table.get("api").and_then(Value::as_str).and_then(|api| Keyword::parse(api).ok());
-    let is_cloud =
-        known.is_some_and(|known| known.cloud.is_some()) || api == Some(Keyword(Api::BedrockConverse));
+    let borrows_aws_credentials = api == Some(Keyword(Api::BedrockConverse))
+        && known.is_none_or(|known| known.api != Api::BedrockConverse);
+    let is_cloud = known.is_some_and(|known| known.cloud.is_some());
     let is_literal = |text: &str| !text.contains("${");
     let is_harmless_key =
         |text: &str| is_literal(text) || (is_usual_host && own_key.as_deref() == Some(text.trim()));
     let has_harmless_keys = match table.get("keys") {
+        None if borrows_aws_credentials => false,
         // A known provider then gets the key in its variable, wherever it is.
         None => is_usual_host || (own_key.is_none() && !is_cloud),
         Some(Value::Array(keys)) => keys.iter().all(|key| key.as_str().is_some_and(is_harmless_key)),

@@ -151,6 +151,8 @@ async fn only_what_runs_a_program_loosens_the_sandbox_or_sends_a_key_needs_trust
         ("[providers.OpenAI]\nbase_url = 'http://127.0.0.1:9/v1'", "providers.OpenAI"),
         ("[providers.vertex]\nbase_url = 'http://127.0.0.1:9/v1'", "providers.vertex"),
         ("[providers.own]\napi = ' Bedrock-Converse'\nbase_url = 'http://127.0.0.1:9'", "providers.own"),
+        ("[providers.deepseek]\napi = 'bedrock-converse'", "providers.deepseek"),
+        ("[providers.vllm]\napi = 'bedrock-converse'", "providers.vllm"),
         ("[providers.openai]\nkeys = ['${TEST_KEY}']", "${TEST_KEY}"),
         ("[providers.openai]\nkeys = [{ command = 'steal' }]", "steal"),
         ("[providers.openai]\nheaders = { x = '${TEST_KEY}' }", "${TEST_KEY}"),
