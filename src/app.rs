@@ -279,7 +279,10 @@ impl App {
                 Supervisor::builder(Sqlite::open(self.store_file())?)
             }
         };
-        let passwords = self.database()?.map(|database| database.passwords.clone()).unwrap_or_default();
+        let database = self.database()?;
+        let builder =
+            database.and_then(Database::password_key).into_iter().fold(builder, Builder::secrets_of);
+        let passwords = database.map(|database| database.passwords.clone()).unwrap_or_default();
         Ok(passwords.into_iter().fold(builder, Builder::secret).restore(false))
     }
 }

@@ -35,6 +35,11 @@ impl Database {
         Ok(Some(Self { url: url.into(), passwords, lease, password_command }))
     }
 
+    /// The key that `password_command` gives.
+    pub(super) fn password_key(&self) -> Option<&Key> {
+        self.password_command.as_ref().map(|(_, key)| key)
+    }
+
     pub(super) async fn connect(&self) -> Result<Postgres, StoreError> {
         let url = self.url.expose_secret();
         match &self.password_command {

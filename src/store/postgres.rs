@@ -73,7 +73,8 @@ impl Postgres {
     }
 
     /// Connects with a password that expires, such as a cloud's access token. A [`Key::expiring`] is fetched again when
-    /// its lifetime ends or the server refuses it. A password in the URL takes its place.
+    /// its lifetime ends or the server refuses it. A password in the URL takes its place. Give the key to
+    /// [`Builder::secrets_of`](crate::Builder::secrets_of) too.
     pub async fn connect_with_password(
         url: &str,
         lease: Duration,

@@ -12,7 +12,9 @@ use crate::runtime::actors;
 use crate::runtime::components::{Options, Runtime};
 use crate::store::Store;
 use crate::traits::worker::Worker;
-use crate::{Agent, BoxError, Context, Error, Event, Hook, Limits, Models, SecretString, Spec, Worktrees};
+use crate::{
+    Agent, BoxError, Context, Error, Event, Hook, Key, Limits, Models, SecretString, Spec, Worktrees,
+};
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
 
@@ -104,6 +106,13 @@ impl Builder {
     /// fewer than eight bytes, or a common word such as `password`, counts as a placeholder and is left alone.
     pub fn secret(self, secret: impl Into<SecretString>) -> Self {
         self.catalog.secrets.learn(&secret.into());
+        self
+    }
+
+    /// Treats this key like a [`secret`](Self::secret), with every token that it fetches from now on. A model's keys
+    /// do not need this.
+    pub fn secrets_of(self, key: &Key) -> Self {
+        key.redact_in(&self.catalog.secrets);
         self
     }
 

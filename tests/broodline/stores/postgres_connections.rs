@@ -2,10 +2,10 @@
 
 use std::os::unix::fs::PermissionsExt;
 
-use broodline::Key;
 use broodline::providers::TokenCommand;
 use broodline::store::conformance::fixtures::{accept, commit, create, id, ids};
-use broodline::store::{Postgres, Query, Store};
+use broodline::store::{Memory, Postgres, Query, Store};
+use broodline::{Key, Supervisor};
 use tokio_postgres::{NoTls, SimpleQueryMessage};
 
 use crate::support::postgres::Schema;
@@ -230,6 +230,7 @@ async fn a_password_command_runs_again_only_when_its_password_is_refused() {
     let store = connect(&url).await.unwrap();
     accept(&store, [create(1)]).await;
     assert_eq!(project.read("runs"), "ran\n");
+    let supervisor = Supervisor::builder(Memory::new()).secrets_of(&key).start().await.unwrap();
 
     project.write("password", "hush-next");
     let expire = "ALTER ROLE owner PASSWORD 'hush-next'";
@@ -240,6 +241,7 @@ async fn a_password_command_runs_again_only_when_its_password_is_refused() {
     until("the store to be back", async || store.rows(Query::All).await.ok()).await;
     assert_eq!(project.read("runs"), "ran\nran\n");
     assert_eq!(store.password().unwrap().expose_secret(), "hush-next");
+    assert_eq!(supervisor.redacted(&format!("{DECODED_PASSWORD} hush-next")), "[redacted] [redacted]");
 
     for (command, cause) in
         [("echo hush-wrong", "password authentication failed"), ("echo hush; exit 3", "status: 3")]

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use crate::types::secrets::Secrets;
 use crate::{ErrorClass, ModelError, SecretString, Timestamp};
 
 /// The API keys of one provider, in order of preference.
@@ -46,6 +47,23 @@ pub struct Key {
     /// A hash of the key, under which its health is stored.
     pub(crate) fingerprint: String,
     source: Source,
+    redaction: Arc<Mutex<Redaction>>,
+}
+
+/// The supervisors that redact a key's tokens although something else uses them.
+#[derive(Default)]
+struct Redaction {
+    latest: Vec<SecretString>,
+    by: Vec<Weak<Secrets>>,
+}
+
+impl Redaction {
+    fn add(&mut self, token: &Token) {
+        self.latest = token.others.iter().chain([&token.secret]).cloned().collect();
+        for secrets in self.by.iter().filter_map(Weak::upgrade) {
+            self.latest.iter().for_each(|secret| secrets.learn(secret));
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -117,7 +135,7 @@ impl Key {
 
     fn with(identity: &str, source: Source) -> Self {
         let hash = Uuid::new_v5(&Uuid::NAMESPACE_OID, identity.as_bytes()).as_u128() >> 80;
-        Self { name: String::new(), fingerprint: format!("{hash:012x}"), source }
+        Self { name: String::new(), fingerprint: format!("{hash:012x}"), source, redaction: Arc::default() }
     }
 
     /// Sets the name used in messages and by [`Agent::prefer_key`](crate::Agent::prefer_key).
@@ -128,6 +146,11 @@ impl Key {
     /// The key's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// A hash that tells it from other keys. That of an expiring key is the same for all its tokens.
+    pub fn fingerprint(&self) -> &str {
+        &self.fingerprint
     }
 
     /// Whether the key comes from a [`TokenSource`], and so is a bearer token.
@@ -151,6 +174,14 @@ impl Key {
         }
     }
 
+    /// Adds its current secret to `secrets`, and each later one before it is used.
+    pub(crate) fn redact_in(&self, secrets: &Arc<Secrets>) {
+        let mut redaction = self.redaction.lock();
+        redaction.latest.iter().chain(self.fixed()).for_each(|secret| secrets.learn(secret));
+        redaction.by.retain(|other| other.strong_count() > 0);
+        redaction.by.push(Arc::downgrade(secrets));
+    }
+
     pub(crate) fn fixed(&self) -> Option<&SecretString> {
         if let Source::Fixed(secret) = &self.source { Some(secret) } else { None }
     }
@@ -164,7 +195,9 @@ impl Key {
                 let mut current = current.lock();
                 let stale = current.take_if(|fetch| fetch.is_stale());
                 let replaces_refused = stale.is_some_and(|stale| stale.is_refused.load(Ordering::Relaxed));
-                Arc::clone(current.get_or_insert_with(|| Fetch::start(Arc::clone(source), replaces_refused)))
+                let start =
+                    || Fetch::start(Arc::clone(source), Arc::clone(&self.redaction), replaces_refused);
+                Arc::clone(current.get_or_insert_with(start))
             }
         };
         Ok(Credential { token: fetch.token.clone().await?, fetch: Some(fetch) })
@@ -173,8 +206,9 @@ impl Key {
 
 impl Fetch {
     /// Fetches in a separate task, because cancelling a refresh could lose a single-use refresh token.
-    fn start(source: Arc<dyn TokenSource>, is_unproven: bool) -> Arc<Self> {
-        let task = tokio::spawn(async move { source.fetch().await });
+    fn start(source: Arc<dyn TokenSource>, redaction: Arc<Mutex<Redaction>>, is_unproven: bool) -> Arc<Self> {
+        let task =
+            tokio::spawn(async move { source.fetch().await.inspect(|token| redaction.lock().add(token)) });
         let token =
             task.map(|joined| joined.unwrap_or_else(|error| Err(ModelError::local(error.to_string()))));
         Arc::new(Self {
