@@ -27,8 +27,14 @@ pub(super) async fn tools(config: &Config, state_dir: &Path) -> Result<Vec<McpTo
 }
 
 async fn list_tools(config: &Config, name: &str, state_dir: &Path) -> Result<Vec<McpTool>, SettingError> {
-    let tools = server(config, name, state_dir)?.tools().await;
-    tools.map_err(|cause| SettingError::McpServer { name: name.into(), cause: cause.into() })
+    match server(config, name, state_dir)?.tools().await {
+        // The config is not at fault, and other work should not wait until someone is at a browser.
+        Err(cause) if cause.needs_login() => {
+            tracing::warn!("{cause} Its tools are left out.");
+            Ok(Vec::new())
+        }
+        tools => tools.map_err(|cause| SettingError::McpServer { name: name.into(), cause: cause.into() }),
+    }
 }
 
 pub(in crate::app) fn server(

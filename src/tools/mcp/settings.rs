@@ -91,7 +91,7 @@ impl Settings {
         let variables: Vec<_> = self.env.iter().map(|(name, value)| (name, value.expose_secret())).collect();
         let headers = self.headers.iter().map(|(name, header)| match header {
             Header::Fixed(value) => (name, value.expose_secret()),
-            Header::Expiring { key, .. } => (name, key.name()),
+            Header::Expiring { key, .. } => (name, key.fingerprint()),
         });
         let values = [variables, headers.collect()];
         sha1_smol::Sha1::from(format!("{:?}", (&self.address, dir, values))).hexdigest()

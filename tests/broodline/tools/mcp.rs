@@ -10,10 +10,11 @@ use std::os::fd::OwnedFd;
 use std::process::Stdio;
 use std::time::Duration;
 
+use broodline::providers::TokenCommand;
 use broodline::store::Memory;
 use broodline::testing::ScriptedModel;
 use broodline::tools::{McpServer, McpTool};
-use broodline::{Agent, Handle, Reply, Supervisor, Tool, ToolStatus};
+use broodline::{Agent, Handle, Key, Reply, Supervisor, Tool, ToolStatus};
 use serde_json::{Value, json};
 use tokio::process::Child;
 
@@ -345,6 +346,22 @@ async fn a_listing_is_asked_for_again_if_its_file_is_damaged_stale_or_would_hold
     server().tools().await.unwrap();
     assert_eq!(project.read("ledger"), "start\n".repeat(3));
     assert!(!project.path("small.json").exists());
+}
+
+#[tokio::test]
+async fn a_listing_is_asked_for_again_if_the_command_for_a_header_changes() {
+    let (project, port) = (project(), Port::new());
+    let _server = port.serve(&project);
+    project.write("token", KEY);
+    let tools = async |command: &str| {
+        let key = Key::expiring(TokenCommand::new(command, project.path("")));
+        let server = port.client().header_from("authorization", "Bearer ", key);
+        names(&server.remember_in(project.path("small.json")).tools().await.unwrap())
+    };
+    let first = tools("cat token").await;
+    listing(&project, &["new"]);
+    assert_eq!(tools("cat token").await, first);
+    assert_eq!(tools("cat ./token").await, ["small__new"]);
 }
 
 #[tokio::test]

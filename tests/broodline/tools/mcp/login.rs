@@ -103,6 +103,12 @@ impl Stage {
         assert_eq!(self.call("sdk__token", json!({})).await, "token: [redacted]");
     }
 
+    async fn assert_runs_without_the_server(&self) {
+        let run = self.project.run(&["run", "sdk__token {}"]).await;
+        assert_ne!(run.succeeded(), "token: [redacted]");
+        assert_contains(&run.stderr, &["needs a login", ADVICE, "Its tools are left out"]);
+    }
+
     fn at(&self, path: &str) -> Url {
         Url::parse(&self.server.url).unwrap().join(path).unwrap()
     }
@@ -123,7 +129,7 @@ impl Stage {
 async fn a_run_names_the_login_command_and_works_from_the_login_until_the_logout() {
     let Some(server) = SdkServer::python("oauth").await else { return };
     let stage = Stage::new(server, "").await;
-    stage.project.run(&["run", "sdk__token {}"]).await.failed(2, &["needs a login", ADVICE]);
+    stage.assert_runs_without_the_server().await;
     stage.log_in().await;
     stage.assert_works().await;
     assert_eq!(stage.tokens("count").await, json!({"renewals": 0, "live": 2}));
@@ -197,7 +203,7 @@ async fn tokens_are_private_hidden_from_tools_and_sent_only_to_their_url() {
     // The server ignores the query, so it would accept the token.
     let config = stage.project.read("broodline.toml").replace("/mcp\"", "/mcp?other\"");
     stage.project.write("broodline.toml", config);
-    stage.project.run(&["run", "sdk__token {}"]).await.failed(2, &[ADVICE]);
+    stage.assert_runs_without_the_server().await;
 }
 
 #[tokio::test]
