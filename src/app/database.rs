@@ -1,5 +1,6 @@
 //! The address of a store in PostgreSQL, from `store` and `[cluster]`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::config::env::expand;
@@ -33,6 +34,10 @@ impl Database {
             (line, key)
         });
         Ok(Some(Self { url: url.into(), passwords, lease, password_command }))
+    }
+
+    pub(super) fn secret_files(&self) -> Vec<PathBuf> {
+        Postgres::secret_files(self.url.expose_secret())
     }
 
     /// The key that `password_command` gives.

@@ -103,6 +103,13 @@ impl Postgres {
         Ok(decoded.into_iter().chain(parameters.encoded_passwords).collect())
     }
 
+    /// The password file and the client's key, if this URL or a variable names them.
+    #[cfg(feature = "app")]
+    pub(crate) fn secret_files(url: &str) -> Vec<std::path::PathBuf> {
+        let Ok(parameters) = Parameters::parse(url) else { return Vec::new() };
+        ["passfile", "sslkey"].into_iter().filter_map(|name| parameters.get(name)).map(Into::into).collect()
+    }
+
     /// The password that it uses at present, wherever that came from.
     pub fn password(&self) -> Option<SecretString> {
         let connector = self.0.database.connector();

@@ -43,6 +43,10 @@ pub(in crate::app) fn workspace(config: &Config, state_dir: &Path) -> Workspace 
     // Hiding covers only what exists. As a read-only path, a missing state home cannot be created either.
     read_only.extend(state::home().ok().filter(|home| !home.exists()));
     read_only.extend(config.scripts().chain(config.token_scripts()));
+    // A file of credentials can name a program to run, so a missing one may not be created.
+    let (credentials, missing): (Vec<_>, Vec<_>) =
+        secrets::credential_paths(config).into_iter().partition(|path| path.exists());
+    read_only.extend(missing);
 
     let mut hidden = Vec::from(Sqlite::files(state_dir.join(STORE_FILE)));
     hidden.extend(state::home().ok());
@@ -55,7 +59,7 @@ pub(in crate::app) fn workspace(config: &Config, state_dir: &Path) -> Workspace 
     let is_opened = |path: &PathBuf| sandbox::opened_paths(config).any(|opened| opened.starts_with(path));
     // `/dev/null` is the usual way to say that there is no such file.
     hidden
-        .extend(secrets::cloud_paths().filter(|path| (path.is_file() || path.is_dir()) && !is_opened(path)));
+        .extend(credentials.into_iter().filter(|path| (path.is_file() || path.is_dir()) && !is_opened(path)));
     if let Some(home) = std::env::home_dir() {
         hidden.extend(CREDENTIALS.iter().map(|name| home.join(name)).filter(|path| !is_opened(path)));
     }

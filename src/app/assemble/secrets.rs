@@ -44,9 +44,14 @@ pub(super) fn files(config: &Config) -> impl Iterator<Item = PathBuf> {
     key_entries(config).filter_map(|entry| keys::file_of(entry, &config.source))
 }
 
-/// The files and directories of cloud credentials that the environment names.
-pub(super) fn cloud_paths() -> impl Iterator<Item = PathBuf> {
-    cloud::SECRET_PATH_VARIABLES.into_iter().filter_map(|name| std::path::absolute(variable(name)?).ok())
+/// The files and directories of credentials, for a cloud or for PostgreSQL, that the environment or `store` names.
+pub(super) fn credential_paths(config: &Config) -> Vec<PathBuf> {
+    let variables = cloud::SECRET_PATH_VARIABLES.into_iter().chain(["PGPASSFILE", "PGSSLKEY"]);
+    let mut paths: Vec<_> = variables.filter_map(variable).map(PathBuf::from).collect();
+    if let Ok(Some(database)) = Database::of(config, None) {
+        paths.extend(database.secret_files());
+    }
+    paths.into_iter().filter_map(|path| std::path::absolute(path).ok()).collect()
 }
 
 fn key_entries(config: &Config) -> impl Iterator<Item = &KeyEntry> {

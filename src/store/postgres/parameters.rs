@@ -121,6 +121,10 @@ impl Parameters {
                 (name, _) => return Err(ParameterError::Unsupported(format!("`{name}`"))),
             }
         }
+        // Falling back to `prefer` would drop the checks that PGSSLMODE asks for.
+        if parameters.in_url.get("sslmode").is_some_and(String::is_empty) {
+            return Err(parameters.invalid("sslmode", "given a value"));
+        }
         match UNSUPPORTED.into_iter().find(|name| parameters.get(name).is_some()) {
             Some(name) => Err(ParameterError::Unsupported(parameters.describe(name))),
             None => Ok(parameters),

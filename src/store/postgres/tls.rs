@@ -74,7 +74,10 @@ impl Tls {
         };
         // libpq would go on unencrypted if the check failed, which defeats a root certificate that the URL names.
         let demands_check = has_system_roots || parameters.is_in_url("sslrootcert");
-        let (mode, trust) = match parameters.get("sslmode").unwrap_or("prefer".into()).to_lowercase().as_str()
+        // libpq still honours this older variable.
+        let is_required = std::env::var("PGREQUIRESSL").is_ok_and(|value| value.starts_with('1'));
+        let default = if is_required { "require" } else { "prefer" };
+        let (mode, trust) = match parameters.get("sslmode").unwrap_or(default.into()).to_lowercase().as_str()
         {
             "disable" => (SslMode::Disable, Trust::Any),
             "allow" | "prefer" if !demands_check => (SslMode::Prefer, Trust::Any),

@@ -132,6 +132,8 @@ async fn tools_see_no_cloud_secret_in_a_variable_or_a_file() {
             ("read", json!({"path": "copied.txt"})),
             ("read", json!({"path": "account.txt"})),
             ("read", json!({"path": ".azure/cache.txt"})),
+            ("read", json!({"path": "passwords.txt"})),
+            ("write", json!({"path": "profiles.txt", "content": "[default]"})),
         ]),
         _ => Answer::text("done"),
     })
@@ -140,8 +142,14 @@ async fn tools_see_no_cloud_secret_in_a_variable_or_a_file() {
     project.write("copied.txt", format!("a copy: {}", secrets.map(|(_, secret)| secret).join(" ")));
     project.write("account.txt", "in-a-hidden-file");
     project.write(".azure/cache.txt", "in-a-hidden-file");
-    let variables = [&secrets[..], &[("GOOGLE_APPLICATION_CREDENTIALS", "account.txt")]].concat();
-    run_with(&project, &["run", "task"], &variables).await.succeeded();
+    project.write("passwords.txt", "in-a-hidden-file");
+    let files = [
+        ("GOOGLE_APPLICATION_CREDENTIALS", "account.txt"),
+        ("PGPASSFILE", "passwords.txt"),
+        ("AWS_CONFIG_FILE", "profiles.txt"),
+    ];
+    run_with(&project, &["run", "task"], &[&secrets[..], &files].concat()).await.succeeded();
+    assert!(!project.path("profiles.txt").exists());
 
     let told = server.requests().pop().unwrap().body.to_string();
     assert_contains(&told, &["PATH=", "a copy:"]);

@@ -107,6 +107,10 @@ async fn a_server_is_verified_as_psql_verifies_it() {
         clients.agree(&misnamed, &[("PGSSLMODE", mode), ("PGSSLROOTCERT", roots)], expected).await;
     }
     clients.agree(&url, &[("PGSSLMODE", "disable")], Err("no encryption")).await;
+    clients.agree(&format!("{url}?sslmode="), &[("PGSSLMODE", "verify-full")], Err("sslmode")).await;
+    clients
+        .agree(&misnamed, &[("PGREQUIRESSL", "1"), ("PGSSLROOTCERT", &stranger)], Err("UnknownIssuer"))
+        .await;
     clients.agree(&url, &[("PGSSLMODE", "maybe")], Err("PGSSLMODE")).await;
     clients.agree(&format!("{url}?sslmode=require"), &[("PGSSLMODE", "disable")], Ok(())).await;
     clients.agree(&format!("{url}?sslmode=verify-ca"), &[], Err("certificate")).await;
