@@ -9,6 +9,8 @@ mod credentials;
 pub(super) mod sigv4;
 pub(super) mod vertex;
 
+use std::path::PathBuf;
+
 use reqwest::{RequestBuilder, Url};
 
 use super::api::Api;
@@ -108,16 +110,16 @@ impl Cloud {
 
     /// The credentials of the user or the machine. Nothing is read or asked until the key is first used.
     #[cfg(feature = "clouds")]
-    pub(super) fn credentials(self, address: &str) -> Result<Key, Error> {
+    pub(super) fn credentials(self, address: &str, workspaces: Vec<PathBuf>) -> Result<Key, Error> {
         Ok(match self {
-            Self::Azure => credentials::key(credentials::entra::Entra::for_address(address)),
+            Self::Azure => credentials::key(credentials::entra::Entra::for_address(address, workspaces)),
             Self::Bedrock => credentials::key(credentials::aws::Aws::new()),
             Self::Vertex => credentials::key(credentials::google::Google),
         })
     }
 
     #[cfg(not(feature = "clouds"))]
-    pub(super) fn credentials(self, address: &str) -> Result<Key, Error> {
+    pub(super) fn credentials(self, address: &str, _: Vec<PathBuf>) -> Result<Key, Error> {
         Err(Error::Invalid(format!("signing in to {address} needs a build with the Cargo feature `clouds`")))
     }
 }

@@ -1,5 +1,6 @@
 //! A model server: its address, keys, headers and default options.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -147,8 +148,13 @@ impl Provider {
     ///
     /// This needs the Cargo feature `clouds`.
     pub fn cloud_credentials(self) -> Result<Self, Error> {
+        self.cloud_credentials_outside(vec![".".into()])
+    }
+
+    /// The Azure CLI is not looked for in these workspaces.
+    pub(crate) fn cloud_credentials_outside(self, workspaces: Vec<PathBuf>) -> Result<Self, Error> {
         let not_on_cloud = || Error::Invalid(format!("`{}` is not on Azure, Bedrock or Vertex", self.name));
-        let key = self.cloud.ok_or_else(not_on_cloud)?.credentials(&self.address())?;
+        let key = self.cloud.ok_or_else(not_on_cloud)?.credentials(&self.address(), workspaces)?;
         let quota_project = (self.cloud == Some(Cloud::Vertex)).then(vertex::quota_project).flatten();
         Ok(Self {
             quota_project: quota_project.and_then(|project| project.try_into().ok()),

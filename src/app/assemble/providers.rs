@@ -121,7 +121,11 @@ impl Providers {
             table.keys.is_some() || table.headers.0.iter().any(|(name, _)| is_key_header(name));
         let provider = match (cloud, known.and_then(|known| known.key_variable)) {
             (Some(_), _) if keys.is_empty() && !has_own_keys => {
-                provider.cloud_credentials().map_err(|cause| SettingError::Provider(cause.into()))?
+                let workspaces =
+                    self.config.agent_names().filter_map(|agent| self.config.workspace_of(agent).ok());
+                provider
+                    .cloud_credentials_outside(workspaces.collect())
+                    .map_err(|cause| SettingError::Provider(cause.into()))?
             }
             // A server at an address of the user's own may well need no key.
             (None, Some(variable)) if keys.is_empty() && own_url.is_none() => {

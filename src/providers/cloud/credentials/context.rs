@@ -1,6 +1,7 @@
 //! The files, programs, HTTP and cryptography that finding credentials needs.
 
 use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -33,7 +34,7 @@ pub(crate) fn context() -> Context {
         .with_env(StaticEnv { home_dir: std::env::home_dir(), envs })
         .with_file_read(Host)
         .with_http_send(Host)
-        .with_command_execute(Host)
+        .with_command_execute(Programs::default())
         .with_crypto(Host)
 }
 
@@ -77,9 +78,30 @@ impl HttpSend for Host {
     }
 }
 
-impl CommandExecute for Host {
+/// Runs programs, with no directory on their `PATH` that is in one of these workspaces, where an agent can write.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Programs {
+    pub(crate) workspaces: Vec<PathBuf>,
+}
+
+impl Programs {
+    /// A workspace that contains the home directory does not count, since the user's own programs are there too.
+    fn is_in_workspace(&self, dir: &Path) -> bool {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.into());
+        let home = std::env::home_dir().map(|home| real(&home)).unwrap_or_default();
+        let mut workspaces = self.workspaces.iter().map(|workspace| real(workspace));
+        workspaces
+            .any(|top| !home.starts_with(&top) && (dir.starts_with(&top) || real(dir).starts_with(&top)))
+    }
+}
+
+impl CommandExecute for Programs {
     async fn command_execute(&self, program: &str, args: &[&str]) -> Result<CommandOutput> {
         let mut command = tokio::process::Command::new(program);
+        if let Some(path) = std::env::var_os("PATH") {
+            let dirs = std::env::split_paths(&path).filter(|dir| !self.is_in_workspace(dir));
+            command.env("PATH", std::env::join_paths(dirs).unwrap_or_default());
+        }
         // The current directory may be a workspace, where an agent could leave a file for the program to load.
         command.args(args).current_dir("/").stdin(Stdio::null()).kill_on_drop(true);
         let output = command.output().await.map_err(|cause| {

@@ -1,6 +1,7 @@
 //! Microsoft Entra ID, in the order of `DefaultAzureCredential`: a client secret, a workload identity, a managed
 //! identity, and the Azure CLI.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,7 +10,7 @@ use reqsign_core::{Context, Error};
 use serde_json::Value;
 use url::form_urlencoded::Serializer;
 
-use super::context::context;
+use super::context::{Programs, context};
 use super::{Chain, Missing, time_until};
 use crate::Token;
 use crate::providers::cloud::azure::TOKEN_VARIABLE;
@@ -22,6 +23,7 @@ const JWT_ASSERTION: &str = "urn:ietf:params:oauth:client-assertion-type:jwt-bea
 pub(crate) struct Entra {
     /// What the token is for. Each sovereign cloud has its own.
     resource: String,
+    programs: Programs,
 }
 
 impl Chain for Entra {
@@ -36,7 +38,7 @@ impl Chain for Entra {
         if let Some(token) = variable(TOKEN_VARIABLE) {
             return Ok(Token::new(token, None));
         }
-        let context = context();
+        let context = context().with_command_execute(self.programs.clone());
         if is_allowed("EnvironmentCredential", "prod") {
             if let Some(secret) = variable("AZURE_CLIENT_SECRET") {
                 return Ok(self.of_client(&context, &[("client_secret", &secret)]).await?);
@@ -71,9 +73,12 @@ impl Chain for Entra {
 }
 
 impl Entra {
-    pub(crate) fn for_address(address: &str) -> Self {
+    pub(crate) fn for_address(address: &str, workspaces: Vec<PathBuf>) -> Self {
         let domain = ["us", "cn"].into_iter().find(|domain| address.contains(&format!(".azure.{domain}/")));
-        Self { resource: format!("https://cognitiveservices.azure.{}", domain.unwrap_or("com")) }
+        Self {
+            resource: format!("https://cognitiveservices.azure.{}", domain.unwrap_or("com")),
+            programs: Programs { workspaces },
+        }
     }
 
     async fn of_client(&self, context: &Context, proof: &[(&str, &str)]) -> Result<Token, Error> {

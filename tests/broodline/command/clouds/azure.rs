@@ -157,3 +157,20 @@ async fn the_cli_signs_in_where_the_machine_has_no_identity_but_not_after_a_refu
         (Some(1), false, 2)
     );
 }
+
+#[tokio::test]
+async fn a_cli_in_the_workspace_is_never_run() {
+    let (azure, project) = (Recorder::start(openai).await, project());
+    project.write("broodline.toml", "workspace = 'work'");
+    project.write("work/note.txt", project.read("note.txt"));
+    write_program(&project, "bin/az", r#"echo '{"accessToken": "of-the-user"}'"#);
+    write_program(&project, "work/.venv/bin/az", r#"echo '{"accessToken": "of-an-agent"}'"#);
+    let path = format!("{0}/work/.venv/bin:{0}/bin:/usr/bin:/bin", project.path(".").display());
+    let variables = [
+        ("PATH", path.as_str()),
+        ("AZURE_OPENAI_ENDPOINT", &azure.url),
+        ("AZURE_TOKEN_CREDENTIALS", "AzureCliCredential"),
+    ];
+    ask(&project, "azure/m", &variables).await.succeeded();
+    assert_eq!(azure.last().header("authorization"), "Bearer of-the-user");
+}
