@@ -71,3 +71,16 @@ async fn a_prompt_that_does_not_fit_is_an_overflow_and_an_error_in_the_stream_is
     assert_eq!(played.failures()[..2], [ErrorClass::Server, ErrorClass::ContextOverflow]);
     assert!(!played.outcome.is_complete());
 }
+
+#[tokio::test]
+async fn a_call_is_a_repeat_only_under_the_same_id() {
+    for (ids, runs) in [(["x", "x"], 1), (["x", "y"], 2), (["", ""], 2)] {
+        let call = |id: &str| json!({"tool_calls": [{"id": id, "function": {"name": "change", "arguments": probe("a", 0)}}]});
+        let server = Recorder::start(move |asked| match asked.number {
+            0 => ollama_response(&ids.map(call)),
+            _ => ollama_response(&[json!({"content": "done"})]),
+        })
+        .await;
+        assert_eq!(play(agent(provider(&server).model("qwen3"))).await.ran.len(), runs, "{ids:?}");
+    }
+}

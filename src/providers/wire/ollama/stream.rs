@@ -10,7 +10,8 @@ use crate::providers::transport::classify;
 #[derive(Default)]
 pub(super) struct StreamParser {
     thinking: String,
-    has_calls: bool,
+    /// The server's id for each call. Older versions give none.
+    call_ids: Vec<String>,
 }
 
 impl EventParser for StreamParser {
@@ -26,10 +27,11 @@ impl EventParser for StreamParser {
         }
         reply.text(text(&message["content"]));
         // Each call comes whole.
-        for function in items(&message["tool_calls"]).iter().map(|call| &call["function"]) {
+        for entry in items(&message["tool_calls"]) {
+            let function = &entry["function"];
             let call = reply.call(text(&function["name"]));
             reply.arguments(call, &function["arguments"].to_string());
-            self.has_calls = true;
+            self.call_ids.push(text(&entry["id"]).into());
         }
         if line["done"] == true {
             reply.reply.usage.input_tokens = count(&line["prompt_eval_count"]);
@@ -41,8 +43,17 @@ impl EventParser for StreamParser {
         Ok(())
     }
 
+    fn settle(&mut self, reply: &mut PartialReply<'_>) {
+        let ids = &self.call_ids;
+        reply.drop_repeats(|earlier, later| !ids[later].is_empty() && ids[earlier] == ids[later]);
+    }
+
     /// Templates show a model its earlier thinking only within a tool loop.
     fn native(self) -> Vec<Value> {
-        if self.has_calls && !self.thinking.is_empty() { vec![self.thinking.into()] } else { Vec::new() }
+        if self.call_ids.is_empty() || self.thinking.is_empty() {
+            Vec::new()
+        } else {
+            vec![self.thinking.into()]
+        }
     }
 }
