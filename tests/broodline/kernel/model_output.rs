@@ -99,6 +99,37 @@ async fn hooks_and_the_tool_see_the_same_arguments_read_by_the_schema() {
     }
 }
 
+/// Replaces a call's arguments with some that need reading.
+struct Rewriter;
+
+#[async_trait]
+impl Hook for Rewriter {
+    fn name(&self) -> &str {
+        "rewriter"
+    }
+
+    fn points(&self) -> Vec<HookPoint> {
+        vec![HookPoint::BeforeToolCall]
+    }
+
+    async fn call(&self, _: &Moment, _: &HookContext) -> Result<Advice, BoxError> {
+        Ok(Advice::default().arguments(json!({"file_path": "b", "ratio": "2"})))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guards_arguments_are_read_by_the_schema_before_the_next_guard_and_the_tool() {
+    let model = ScriptedModel::new(|turn| {
+        let reply = if turn.replies() == 0 { Reply::call("write", json!({})) } else { Reply::text("done") };
+        std::future::ready(Ok(reply))
+    });
+    let witness = Witness::default();
+    let builder = Supervisor::builder(Memory::new()).agent("main", Agent::new(model).tool(witness.clone()));
+    let supervisor = builder.hook(Rewriter).hook(witness.clone()).start().await.unwrap();
+    supervisor.spawn("main", "task").await.unwrap().wait().await.unwrap();
+    assert_eq!(*witness.0.lock(), vec![json!({"path": "b", "ratio": 2}); 2]);
+}
+
 const CALL: &str = r#"{"name": "write", "arguments": {"path": "a"}}"#;
 
 #[tokio::test(start_paused = true)]

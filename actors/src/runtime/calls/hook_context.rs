@@ -14,7 +14,7 @@ pub struct HookContext {
     pub(crate) runtime: Arc<Runtime>,
     pub(super) spec: Arc<Spec>,
     /// This is set only if the session waits for the hook.
-    scope: Option<Arc<CallScope>>,
+    pub(super) scope: Option<Arc<CallScope>>,
 }
 
 impl HookContext {

@@ -52,7 +52,11 @@ impl HookContext {
             let arguments = arguments_as_json(changed.as_ref().unwrap_or(&call.arguments));
             let moment = Moment::BeforeToolCall { tool: call.name.clone(), arguments };
             if let Some(arguments) = self.call_hook(hook, &moment).await?.arguments {
-                changed = Some(catalog.secrets.redacted(arguments.to_string()));
+                // A guard's arguments are read as a model's are, before the next guard sees them.
+                let written =
+                    ToolCall { id: call.id, name: call.name.clone(), arguments: arguments.to_string() };
+                let read = self.scope.as_ref().map(|scope| scope.setup.normalized_arguments(&written));
+                changed = Some(catalog.secrets.redacted(read.unwrap_or(written.arguments)));
             }
         }
         // A spawn whose arguments do not parse starts nothing, and so needs no guard.
