@@ -1,5 +1,6 @@
 //! Scales down the images that a provider would refuse. The history keeps the originals.
 
+mod refused;
 mod scale;
 
 use std::borrow::Cow;
@@ -8,6 +9,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use parking_lot::Mutex;
 
+pub(crate) use self::refused::RefusedImages;
 use crate::{Image, Message};
 
 /// The cache is emptied when it would grow beyond this.

@@ -24,6 +24,7 @@ impl Provider {
             provider: self.for_model(&id),
             id,
             lessons: Default::default(),
+            refused_images: Default::default(),
         };
         HttpModel(model.described())
     }
@@ -73,11 +74,7 @@ impl Model for HttpModel {
     }
 
     fn max_output_tokens(&self) -> Option<u64> {
-        self.0.provider.options.max_output_tokens.filter(|cap| *cap > 0).or(self
-            .0
-            .found
-            .facts
-            .max_output_tokens)
+        self.0.known_cap(self.0.lessons.lock().cap)
     }
 
     fn compaction_window(&self) -> Option<u64> {
@@ -123,9 +120,15 @@ impl Model for HttpModel {
                 }
             }
         };
+        if reply.cut_off {
+            call.doubt_listed_cap();
+        }
         // Only a reply proves that the changes were the right ones.
         if call.lessons != known {
             *self.0.lessons.lock() = call.lessons;
+        }
+        if !call.shows_tool_images {
+            self.0.refused_images.add(&request);
         }
         reply.native_refused = !call.replays_native;
         Ok(self.0.billed(reply))

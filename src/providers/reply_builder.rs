@@ -90,7 +90,10 @@ impl<'a, R: EventParser> ReplyBuilder<'a, R> {
         if self.partial.reply.usage != usage {
             self.partial.request.report_usage(self.partial.reply.usage);
         }
-        read?;
+        if let Err(mut error) = read {
+            error.is_mid_reply = self.has_begun();
+            return Err(error);
+        }
         if self.partial.bytes > MAX_REPLY_BYTES || self.partial.reply.calls.len() > MAX_CALLS_PER_REPLY {
             return Err(too_large());
         }

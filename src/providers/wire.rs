@@ -30,7 +30,7 @@ pub(super) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
                 offer.accept(&mut reply);
                 return Ok(reply);
             }
-            Err(error) if offer.adjust(&error) => {}
+            Err(error) if !error.is_mid_reply && offer.adjust(&error) => {}
             Err(error) => return Err(error),
         }
     }

@@ -31,6 +31,8 @@ pub struct ModelError {
     /// Whether an authentication, billing or content error concerns only this model. If so, the key stays in use for
     /// other models, and a fallback may answer what this one declined.
     pub is_for_model: bool,
+    /// Whether part of the reply had arrived. That part is paid for, so another request needs a new reservation.
+    pub is_mid_reply: bool,
 }
 
 impl ModelError {
@@ -45,6 +47,7 @@ impl ModelError {
             is_local: false,
             is_too_large: false,
             is_for_model: false,
+            is_mid_reply: false,
         }
     }
 

@@ -112,6 +112,7 @@ pub(super) const RULES: &[Rule] = &[
             "input+token+exceed",
             "prompt+exceed+length",
             "input length",
+            "`inputs` tokens+`max new tokens` must be",
             "maximum prompt length",
             "maximum model length",
             "token limit+exceed",

@@ -22,6 +22,9 @@ pub(crate) struct Lessons {
 impl ModelCall<'_> {
     /// Returns the call to try next, or `None` if no change would help. Each change applies once, or lowers a limit.
     pub(crate) fn adjusted_for(mut self, error: &ModelError) -> Option<Self> {
+        if error.is_mid_reply {
+            return None;
+        }
         let message = error.message.to_lowercase();
         let is_about = |words: &[&str]| words.iter().any(|word| message.contains(word));
         let is_invalid = matches!(

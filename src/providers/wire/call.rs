@@ -13,6 +13,7 @@ use crate::providers::api::Api;
 use crate::providers::catalog::family::{Family, ThinkingSupport};
 use crate::providers::catalog::lookup::Found;
 use crate::providers::cloud::{self, Cloud};
+use crate::providers::images::RefusedImages;
 use crate::providers::json::{merge, prune};
 use crate::providers::options::CacheTtl;
 use crate::providers::provider::Provider;
@@ -47,6 +48,7 @@ pub(crate) struct ModelConfig {
     /// A copy of the provider, with the model's own options merged in.
     pub(crate) provider: Provider,
     pub(crate) lessons: Arc<Mutex<Lessons>>,
+    pub(crate) refused_images: Arc<RefusedImages>,
 }
 
 impl ModelConfig {
@@ -146,10 +148,11 @@ impl<'a> ModelCall<'a> {
     }
 
     pub(crate) fn images(&self, message: &'a Message) -> &'a [Image] {
-        if matches!(message, Message::Tool { .. }) && !self.shows_tool_images {
-            &[]
-        } else {
-            message.images()
+        let is_hidden =
+            |call| !self.shows_tool_images || self.model.refused_images.contains(self.request.session, call);
+        match message {
+            Message::Tool { call, images, .. } if images.is_empty() || is_hidden(*call) => &[],
+            _ => message.images(),
         }
     }
 

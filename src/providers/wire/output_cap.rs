@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::ModelCall;
+use super::call::{ModelCall, ModelConfig};
 use crate::providers::api::Api;
 use crate::providers::transport::classify::excess_over_limit;
 use crate::{ErrorClass, ModelError};
@@ -37,6 +37,18 @@ pub(crate) struct CapLimits {
     window: Option<u64>,
     /// A lower limit and its start. It is only a guess, so it lapses, and yields to a session that needs more.
     throttle: Option<(u64, Instant)>,
+    /// Whether the catalogue's limit has been set aside, so that only the server's refusal is believed.
+    doubts_listed: bool,
+}
+
+impl ModelConfig {
+    fn configured_cap(&self) -> Option<u64> {
+        self.provider.options.max_output_tokens.filter(|cap| *cap > 0)
+    }
+
+    pub(crate) fn known_cap(&self, limits: CapLimits) -> Option<u64> {
+        self.configured_cap().or(self.found.facts.max_output_tokens.filter(|_| !limits.doubts_listed))
+    }
 }
 
 impl ModelCall<'_> {
@@ -44,8 +56,8 @@ impl ModelCall<'_> {
     /// provider's default has cut a reply off.
     pub(crate) fn output_cap(&self) -> Option<u64> {
         let request = self.request;
-        let CapLimits { max_output, window, throttle } = self.lessons.cap;
-        let is_wanted = self.configured_cap().is_some()
+        let CapLimits { max_output, window, throttle, .. } = self.lessons.cap;
+        let is_wanted = self.model.configured_cap().is_some()
             || request.was_cut_off
             || self.model.provider.api == Api::Anthropic;
         let unknown = if request.was_cut_off { UNKNOWN_MODEL_RAISED_CAP } else { UNKNOWN_MODEL_CAP };
@@ -53,7 +65,7 @@ impl ModelCall<'_> {
         let cap = request.max_output_tokens.or(is_wanted.then_some(own)).or(self.lowered_cap)?;
 
         let throttled = throttle
-            .filter(|(_, since)| since.elapsed() < THROTTLE_TIME && self.configured_cap().is_none())
+            .filter(|(_, since)| since.elapsed() < THROTTLE_TIME && self.model.configured_cap().is_none())
             .map(|(cap, _)| cap.max(request.needed_output_tokens));
         // Providers reject a request whose input plus output limit exceeds the context window.
         let window = window.into_iter().chain(self.model.context_window()).min();
@@ -67,12 +79,19 @@ impl ModelCall<'_> {
         )
     }
 
-    fn configured_cap(&self) -> Option<u64> {
-        self.model.provider.options.max_output_tokens.filter(|cap| *cap > 0)
+    fn known_cap(&self) -> Option<u64> {
+        self.model.known_cap(self.lessons.cap)
     }
 
-    fn known_cap(&self) -> Option<u64> {
-        self.configured_cap().or(self.model.found.facts.max_output_tokens)
+    /// For an open model, a low figure in the catalogue is often its host's default and not its limit. So once that
+    /// figure has cut a reply off, a higher limit is tried.
+    pub(crate) fn doubt_listed_cap(&mut self) {
+        let is_low =
+            |listed: u64| listed < UNKNOWN_MODEL_CAP && self.output_cap().is_none_or(|cap| cap == listed);
+        let is_doubtful = self.model.family.maker.is_none()
+            && self.model.configured_cap().is_none()
+            && self.known_cap().is_some_and(is_low);
+        self.lessons.cap.doubts_listed |= is_doubtful;
     }
 
     /// Lowers the limit to what the error says would fit the credit, the rate limit, the window or the model.
@@ -92,7 +111,7 @@ impl ModelCall<'_> {
                 fits.min((fits / 4).max(self.request.needed_output_tokens))
             }
             ErrorClass::ContextOverflow if numbers(&message).any(|number| Some(number) == sent) => {
-                let window = number_after("context length is");
+                let window = number_after("context length is").or_else(|| number_after("must be <="));
                 limits.window = window.or(limits.window);
                 let room = window.and_then(|window| window.checked_sub(self.request.input_tokens));
                 // If the estimate of the input was too low, what it leaves has just been refused.
@@ -117,12 +136,17 @@ impl ModelCall<'_> {
             }
             _ => false,
         };
-        // A reply that has begun is paid for, and the kernel must hear of its failure.
-        if !is_suspect || error.status.is_none() || error.is_passing || self.output_cap()? <= MODEST_CAP {
+        let listed = self.model.found.facts.max_output_tokens.filter(|_| self.lessons.cap.doubts_listed);
+        let modest = listed.unwrap_or(MODEST_CAP);
+        if !is_suspect || error.status.is_none() || error.is_passing || self.output_cap()? <= modest {
             return None;
         }
-        self.lessons.cap.throttle = Some((MODEST_CAP, Instant::now()));
-        self.lowered_cap = Some(MODEST_CAP);
+        match listed {
+            // The catalogue was right after all.
+            Some(_) => self.lessons.cap.max_output = listed,
+            None => self.lessons.cap.throttle = Some((modest, Instant::now())),
+        }
+        self.lowered_cap = Some(modest);
         Some(self)
     }
 

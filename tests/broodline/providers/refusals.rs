@@ -61,6 +61,11 @@ async fn a_guessed_cap_that_is_refused_is_lowered_once_for_all_sessions() {
             "The maximum context length is 16384 tokens, and 128000 are for the completion",
             9_000..=16_383,
         ),
+        (
+            400,
+            "`inputs` tokens + `max_new_tokens` must be <= 32769. Given: 1500 `inputs` tokens and 128000 `max_new_tokens`",
+            30_000..=32_768,
+        ),
         (400, "A parameter is wrong", 8_192..=8_192),
         (413, "Too large on tokens per minute (TPM): Limit 60000, Requested 130000", 14_500..=14_500),
     ];
@@ -79,6 +84,55 @@ async fn a_guessed_cap_that_is_refused_is_lowered_once_for_all_sessions() {
         let caps = caps(&mock);
         assert!(caps.len() == 3 && caps[1..].iter().all(|cap| expected.contains(cap)), "{message}: {caps:?}");
     }
+}
+
+#[tokio::test]
+async fn an_open_models_low_limit_in_the_catalogue_holds_after_a_cut_off_only_if_the_server_insists() {
+    let cases: [(u64, &[u64]); 2] =
+        [(u64::MAX, &[4_096, 128_000, 128_000]), (4_096, &[4_096, 128_000, 4_096, 4_096])];
+    for (max, expected) in cases {
+        let mock = Mock::start(Wire::Chat, move |asked| match (asked.number, asked.results.len()) {
+            _ if asked.cap > Some(max) => MockAction::Refuse(400, "", "A parameter is wrong"),
+            (0, _) => MockReply::text("So far").ending(End::CutOff).into(),
+            (_, 0) => change("a").into(),
+            _ => done(),
+        })
+        .await;
+        let model = mock.provider("fireworks").model("accounts/fireworks/models/minimax-m2");
+        play_on_ample_budget(model).await.answer();
+        assert_eq!(caps(&mock), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_in_the_middle_of_a_reply_is_charged_and_not_sent_again_on_the_same_reservation() {
+    for message in ["max_tokens must be at most 4096", "tools[0].parameters: the schema is invalid"] {
+        let mock = Mock::start(Wire::Anthropic, move |asked| match asked.number {
+            0 => stream(&[
+                json!({"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": "So"}}),
+                json!({"type": "message_delta", "delta": {}, "usage": {"output_tokens": 900}}),
+                json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}}),
+            ]),
+            _ => done(),
+        })
+        .await;
+        let played = play_on_ample_budget(mock.model()).await;
+        assert_eq!((played.usage.output_tokens, mock.requests().len()), (900, 1), "{message}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_tool_image_is_not_sent_again_and_a_later_one_is() {
+    let mock = Mock::start(Wire::Chat, |asked| match asked.number {
+        0 | 3 => MockReply::call("camera", json!({})).into(),
+        1 => MockAction::Refuse(400, "", "The image cannot be decoded"),
+        2 => change("a").into(),
+        _ => done(),
+    })
+    .await;
+    play(agent(mock.model())).await.answer();
+    let images: Vec<_> = mock.requests().iter().map(|asked| asked.images.len()).collect();
+    assert_eq!(images, [0, 1, 0, 0, 1]);
 }
 
 #[tokio::test]
