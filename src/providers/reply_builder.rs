@@ -7,9 +7,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use self::arguments::Fragments;
-pub(crate) use self::arguments::is_object;
+pub(crate) use self::arguments::{are_equal, is_object};
 use self::think_tags::{Span, ThinkTags};
 use super::api::Api;
+use super::catalog::family::Family;
 use crate::limits::{MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES};
 use crate::{ErrorClass, ModelError, Reply, Request};
 
@@ -68,10 +69,15 @@ pub(crate) struct ReplyBuilder<'a, R> {
 }
 
 impl<'a, R: EventParser> ReplyBuilder<'a, R> {
-    pub(crate) fn new(api: Api, request: &'a Request<'a>, parser: R) -> Self {
+    pub(crate) fn new(api: Api, family: &Family, request: &'a Request<'a>, parser: R) -> Self {
+        let mut tags = ThinkTags::default();
+        // Claude, GPT and Gemini have no chat template that could put an opening tag in the prompt.
+        if family.maker.is_some() {
+            tags.note_separate_thinking();
+        }
         let partial = PartialReply {
             request,
-            tags: ThinkTags::default(),
+            tags,
             fragments: Vec::new(),
             reply: Reply::default(),
             finish_reason: None,
@@ -197,7 +203,7 @@ impl PartialReply<'_> {
                 let (original, repeat) = (&calls[*earlier], &calls[later]);
                 is_same(*earlier, later)
                     && original.name == repeat.name
-                    && arguments::are_equal(&original.arguments, &repeat.arguments)
+                    && are_equal(&original.arguments, &repeat.arguments)
             };
             if let Some(earlier) = (0..later).find(is_original) {
                 repeats.push((earlier, later));

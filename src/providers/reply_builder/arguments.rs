@@ -22,7 +22,7 @@ pub(crate) fn is_object(json: &str) -> bool {
 }
 
 /// Whether two texts are the same JSON, whatever their spacing.
-pub(super) fn are_equal(a: &str, b: &str) -> bool {
+pub(crate) fn are_equal(a: &str, b: &str) -> bool {
     let parse = |json: &str| serde_json::from_str::<Value>(if json.is_empty() { "{}" } else { json }).ok();
     a == b || parse(a).is_some_and(|a| Some(a) == parse(b))
 }

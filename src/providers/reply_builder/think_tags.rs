@@ -21,7 +21,7 @@ pub(super) struct ThinkTags {
     line: Line,
     has_text: bool,
     has_thinking: bool,
-    /// Whether the server has sent thinking apart from the text.
+    /// Whether the server sends thinking apart from the text.
     has_separate_thinking: bool,
     /// The bytes of answer so far.
     text_bytes: usize,

@@ -106,6 +106,10 @@ impl<'a> ModelCall<'a> {
             && self.request.max_output_tokens.is_none()
     }
 
+    pub(super) fn reply_builder<P: EventParser>(&self, parser: P) -> ReplyBuilder<'a, P> {
+        ReplyBuilder::new(self.model.provider.api, &self.model.family, self.request, parser)
+    }
+
     pub(crate) async fn stream(
         &self,
         path: &str,
@@ -115,7 +119,7 @@ impl<'a> ModelCall<'a> {
     ) -> Result<Reply, ModelError> {
         let post = self.model.provider.transport.post(path, query, self.headers()?, body)?;
         let post = cloud::signed(post, self.request.key).await?;
-        let builder = ReplyBuilder::new(self.model.provider.api, self.request, parser);
+        let builder = self.reply_builder(parser);
         self.model.provider.transport.stream(post, builder).await.map_err(cloud::without_signed_headers)
     }
 
@@ -132,7 +136,7 @@ impl<'a> ModelCall<'a> {
         if !response.status().is_success() {
             return Err(cloud::without_signed_headers(transport.response_error(response).await));
         }
-        let mut builder = ReplyBuilder::new(self.model.provider.api, self.request, parser);
+        let mut builder = self.reply_builder(parser);
         builder.feed(&String::from_utf8_lossy(&transport.body(&mut response, MAX_EVENT_BYTES).await))?;
         builder.finish()
     }

@@ -81,6 +81,7 @@ async fn a_responses_call_is_taken_once_from_wherever_it_is() {
     let delta = json!({"type": "response.function_call_arguments.delta", "output_index": 0, "delta": A});
     let shapes = [
         (vec![finished(call("x", A)), finished(call("x", A)), end(&[call("x", A)])], "a"),
+        (vec![finished(call("x", A)), finished(call("x", r#"{ "id": "a" }"#)), end(&[])], "a"),
         (vec![finished(call("x", A)), end(&[call("made up", A)])], "a"),
         (vec![finished(call("x", A)), end(&[call("x", A), call("y", B)])], "ab"),
         (vec![finished(call("x", A)), finished(call("y", A)), end(&[])], "aa"),
@@ -183,5 +184,14 @@ async fn a_think_tag_counts_by_where_it_stands_however_the_text_is_split() {
             });
             assert_eq!(ended, Some((answer, thought)), "{whole}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_lone_closing_tag_takes_nothing_from_a_model_that_has_no_chat_template() {
+    let text = "The parser fails on this line:\n\n</think>\n\nStrip it first.";
+    for (model, answer) in [("claude-opus-5-5", text), ("gpt-5.6", text), ("qwen3", "Strip it first.")] {
+        let server = Replay::once(Api::OpenAiChat, chat([json!({"content": text})])).await;
+        assert_eq!(play(agent(server.provider.model(model))).await.answer(), answer);
     }
 }

@@ -15,7 +15,6 @@ use tokio_tungstenite::tungstenite::{Error as SocketError, Message as Frame};
 
 use super::request;
 use super::stream::StreamParser;
-use crate::providers::reply_builder::ReplyBuilder;
 use crate::providers::transport::socket_pool::{Chain, SocketPool};
 use crate::providers::transport::timeouts::Silence;
 use crate::providers::transport::{CONNECT_TIMEOUT, MAX_EVENT_BYTES};
@@ -106,7 +105,7 @@ async fn exchange(
         };
         Some((data, socket))
     });
-    let mut builder = ReplyBuilder::new(call.model.provider.api, call.request, StreamParser::default());
+    let mut builder = call.reply_builder(StreamParser::default());
     match transport.read_events(events.boxed(), &mut builder, silence, Duration::ZERO).await {
         Err(error) => return Exchange::Finished(Err(error)),
         Ok(_) if builder.is_complete() => {}

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Value, json};
 
 use crate::providers::json::{items, text};
-use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, parse};
+use crate::providers::reply_builder::{EventParser, FinishReason, PartialReply, are_equal, parse};
 use crate::providers::transport::classify;
 use crate::providers::usage;
 use crate::{ErrorClass, ModelError};
@@ -37,8 +37,9 @@ impl StreamParser {
                 let id = &item["call_id"];
                 let mut earlier = self.call_ids.iter().zip(&reply.reply.calls);
                 if !text(id).is_empty()
-                    && earlier
-                        .any(|(known, call)| known == id && call.name == name && call.arguments == arguments)
+                    && earlier.any(|(known, call)| {
+                        known == id && call.name == name && are_equal(&call.arguments, &arguments)
+                    })
                 {
                     return;
                 }
