@@ -96,7 +96,8 @@ impl Metrics {
         if let Some(began) = self.calls_began.lock().remove(&event.session)
             && result == "ok"
         {
-            self.model_seconds.0.get_or_create(&[model.clone()]).observe(event.at.since(began).as_secs_f64());
+            let seconds = event.at.since(began).as_secs_f64();
+            self.model_seconds.0.get_or_create(std::array::from_ref(&model)).observe(seconds);
         }
         self.model_calls.get_or_create(&[model, ("outcome", result)]).inc();
     }

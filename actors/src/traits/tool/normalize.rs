@@ -142,7 +142,8 @@ fn decode(text: &str) -> Option<Value> {
         json => serde_json::from_str(json).ok()?,
     };
     let digits = || text.trim_matches(['0', '.', '-', ' ']).bytes().filter(u8::is_ascii_digit).count();
-    (!value.is_f64() || digits() <= EXACT_DIGITS as usize || value.to_string() == text).then_some(value)
+    let written_back = || value.to_string();
+    (!value.is_f64() || digits() <= EXACT_DIGITS as usize || written_back() == text).then_some(value)
 }
 
 /// Makes an integer of a number such as `2.0`, if the schema allows no fraction.
