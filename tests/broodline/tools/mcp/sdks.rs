@@ -58,15 +58,23 @@ impl SdkServer {
     }
 
     async fn node(script: &Path, arguments: &[&str], path: &str) -> Self {
-        let port = free_port();
+        // Both are bound at once, so that they differ.
+        let listeners = [(); 2].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
+        let [port, auth_port] = listeners.map(|listener| listener.local_addr().unwrap().port());
         let mut command = Command::new("node");
         command.args(["--import", LOOPBACK_ONLY]).arg(script).args(arguments);
         command.envs(
-            [("PORT", port), ("MCP_PORT", port), ("MCP_AUTH_PORT", free_port())]
+            [("PORT", port), ("MCP_PORT", port), ("MCP_AUTH_PORT", auth_port)]
                 .map(|(name, port)| (name, port.to_string())),
         );
         let process = command.stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true).spawn().unwrap();
         until("the server", async || TcpStream::connect(("127.0.0.1", port)).await.ok()).await;
+        if arguments.contains(&"--oauth") {
+            until("the authorization server", async || {
+                TcpStream::connect(("127.0.0.1", auth_port)).await.ok()
+            })
+            .await;
+        }
         Self { url: format!("http://localhost:{port}/{path}"), _process: process }
     }
 
