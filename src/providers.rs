@@ -33,7 +33,7 @@ mod wire;
 
 pub use self::api::Api;
 pub use self::catalog::known::{KNOWN, Known};
-pub use self::catalog::table::{Catalog, CatalogError, ModelFacts};
+pub use self::catalog::table::{Catalog, CatalogError, ModelFacts, TableCounts};
 pub use self::image_model::ImageModel;
 pub use self::listing::{Listed, ListingError};
 pub use self::model::HttpModel;

@@ -9,7 +9,7 @@ use reqwest::Url;
 
 use super::{App, Error};
 use crate::config::{Config, Source};
-use crate::providers::Catalog;
+use crate::providers::{Catalog, TableCounts};
 use crate::report::Currency;
 use crate::{BoxError, Spec, http, state};
 
@@ -25,7 +25,7 @@ pub fn catalog() -> Catalog {
 
 /// Reads LiteLLM's table of models from a URL or a file, by default [`Catalog::SOURCE`], and saves it for all of this
 /// user's projects. After a failure the catalogue is as it was.
-pub async fn refresh_catalog(source: Option<&str>) -> Result<Catalog, Error> {
+pub async fn refresh_catalog(source: Option<&str>) -> Result<(Catalog, TableCounts), Error> {
     let source = source.unwrap_or(Catalog::SOURCE);
     refresh(source).await.map_err(|cause| {
         // A URL's password or query may be a secret.
@@ -34,7 +34,7 @@ pub async fn refresh_catalog(source: Option<&str>) -> Result<Catalog, Error> {
     })
 }
 
-async fn refresh(source: &str) -> Result<Catalog, BoxError> {
+async fn refresh(source: &str) -> Result<(Catalog, TableCounts), BoxError> {
     let mut table = Vec::new();
     match http::web_url(source) {
         Some(url) => download(url, &mut table).await?,
@@ -44,10 +44,11 @@ async fn refresh(source: &str) -> Result<Catalog, BoxError> {
         return Err(format!("it is over the limit of {MAX_TABLE_BYTES} bytes").into());
     }
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
-    let catalog = catalog().updated(table.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&table), &today)?;
+    let (catalog, counts) =
+        catalog().updated_with_counts(table.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&table), &today)?;
     state::create_private_dir(&state::home()?)?;
     state::write_atomically(&catalog_file()?, catalog.to_text().as_bytes())?;
-    Ok(catalog)
+    Ok((catalog, counts))
 }
 
 /// It stops once the table is over the limit.

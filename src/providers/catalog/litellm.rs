@@ -43,8 +43,7 @@ const PROVIDERS: [(&str, &str); 26] = [
 const GPT_TOTAL_WINDOWS: [u64; 2] = [400_000, 1_050_000];
 
 /// Returns each chat model of a known provider, by provider and id. An entry that makes no sense is left out.
-pub(super) fn convert(table: &[u8]) -> serde_json::Result<BTreeMap<(&'static str, String), ModelFacts>> {
-    let table: BTreeMap<String, Value> = serde_json::from_slice(table)?;
+pub(super) fn convert(table: &BTreeMap<String, Value>) -> BTreeMap<(&'static str, String), ModelFacts> {
     let mut entries: Vec<_> =
         table.iter().filter_map(|(key, entry)| Some((place(key, entry)?, entry))).collect();
     entries.sort_by_key(|((rank, ..), _)| *rank);
@@ -55,7 +54,22 @@ pub(super) fn convert(table: &[u8]) -> serde_json::Result<BTreeMap<(&'static str
             models.entry((provider, id.to_owned())).or_insert(facts);
         }
     }
-    Ok(models)
+    models
+}
+
+/// Whether an entry is damaged, as opposed to being about a provider or a kind of model that is of no use here.
+pub(super) fn is_malformed(key: &str, entry: &Value) -> bool {
+    if !entry["litellm_provider"].is_string() {
+        // The table also holds aliases and rules, which have neither a provider nor a mode.
+        return !entry.is_object() || !entry["litellm_provider"].is_null() || !entry["mode"].is_null();
+    }
+    let is_bad_count =
+        |field: &str| !entry[field].is_null() && entry[field].as_f64().is_none_or(|count| count < 0.0);
+    let is_bad_rate = |field: &str| !entry[field].is_null() && per_million(&entry[field]).is_none();
+    let has_bad_number = ["max_input_tokens", "max_output_tokens"].into_iter().any(is_bad_count)
+        || ["input_cost_per_token", "output_cost_per_token"].into_iter().any(is_bad_rate);
+    let has_bad_mode = !entry["mode"].is_null() && !entry["mode"].is_string();
+    has_bad_mode || (has_bad_number && place(key, entry).is_some())
 }
 
 /// Returns an entry's rank among those of the same id, its provider and its id.

@@ -86,6 +86,17 @@ impl<'a> Row<'a> {
     }
 }
 
+/// What an update found in a table of models.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TableCounts {
+    /// The models that it took.
+    pub models: usize,
+    /// The entries that it could not read, in whole or in part. Those of unknown providers, or of models that do not
+    /// chat, are passed over and do not count.
+    pub malformed: usize,
+}
+
 impl Catalog {
     /// Where LiteLLM publishes the table that [`updated`](Self::updated) reads.
     pub const SOURCE: &str =
@@ -104,7 +115,15 @@ impl Catalog {
 
     /// Returns this catalogue with the models in a table of LiteLLM's format laid over it. `date` is YYYY-MM-DD.
     pub fn updated(&self, table: &[u8], date: &str) -> Result<Self, CatalogError> {
-        let models = litellm::convert(table).map_err(CatalogError::NotATable)?;
+        Ok(self.updated_with_counts(table, date)?.0)
+    }
+
+    /// Like [`updated`](Self::updated), and also says how much of the table was of use.
+    pub fn updated_with_counts(&self, table: &[u8], date: &str) -> Result<(Self, TableCounts), CatalogError> {
+        let table: BTreeMap<String, serde_json::Value> =
+            serde_json::from_slice(table).map_err(CatalogError::NotATable)?;
+        let models = litellm::convert(&table);
+        let malformed = table.iter().filter(|(key, entry)| litellm::is_malformed(key, entry)).count();
         if models.is_empty() {
             return Err(CatalogError::NoModels);
         }
@@ -117,7 +136,8 @@ impl Catalog {
         let lines = self.to_text().lines().chain(converted.iter().map(String::as_str));
         let lines: BTreeMap<_, _> = lines.filter_map(|line| Some((Row::parse(line)?.key(), line))).collect();
         let lines: Vec<_> = lines.into_values().collect();
-        Ok(Self { newer: Some(format!("{HEADER}{date}\n{CREDIT}\n{}\n", lines.join("\n")).into()) })
+        let newer = Some(format!("{HEADER}{date}\n{CREDIT}\n{}\n", lines.join("\n")).into());
+        Ok((Self { newer }, TableCounts { models: converted.len(), malformed }))
     }
 
     /// The day on which it was made, as YYYY-MM-DD.

@@ -162,3 +162,22 @@ async fn the_advice_for_a_first_price_keeps_the_catalogue_in_use() {
         project.run(&["run", "task", "--max-cost", "1000", "--model", model]).await.succeeded();
     }
 }
+
+#[tokio::test]
+async fn a_refresh_counts_the_models_that_it_took_and_the_entries_that_it_could_not_read() {
+    let project = Project::empty();
+    let refresh = async |table: &Value| {
+        project.write("table.json", table.to_string());
+        project.run(&["models", "--refresh", "--from", "table.json"]).await.succeeded().to_owned()
+    };
+    let mut entries: Value = serde_json::from_str(&table()).unwrap();
+    entries["of-another"] = json!({"litellm_provider": "unheard-of", "mode": "chat", "max_input_tokens": 9});
+    entries["rules"] = json!({"rules": []});
+    entries["no-chat"] = json!({"litellm_provider": "openai", "mode": "embedding", "max_input_tokens": 9});
+    assert_contains(refresh(&entries).await, &["Took 1 model. "]);
+
+    entries["no-object"] = json!(7);
+    entries["no-provider"] = json!({"mode": "chat", "max_input_tokens": 9});
+    entries["no-number"] = json!({"litellm_provider": "openai", "mode": "chat", "max_input_tokens": "many"});
+    assert_contains(refresh(&entries).await, &["Took 1 model, and could not read all or part of 3 entries"]);
+}

@@ -33,8 +33,14 @@ pub(crate) async fn models(app: &App, only: Option<&str>, as_json: bool) -> Resu
 }
 
 pub(crate) async fn refresh(from: Option<&str>) -> Result<(), CliError> {
-    let catalog = app::refresh_catalog(from).await?;
-    Ok(terminal::print(&format!("The catalogue is now of {}.", catalog.date()))?)
+    let (catalog, counts) = app::refresh_catalog(from).await?;
+    let models = if counts.models == 1 { "1 model".into() } else { format!("{} models", counts.models) };
+    let malformed = match counts.malformed {
+        0 => String::new(),
+        1 => ", and could not read all or part of 1 entry".into(),
+        count => format!(", and could not read all or part of {count} entries"),
+    };
+    Ok(terminal::print(&format!("Took {models}{malformed}. The catalogue is now of {}.", catalog.date()))?)
 }
 
 fn price_text(price: Price, currency: Currency) -> String {
