@@ -23,6 +23,11 @@ pub(super) trait Chain: Send + Sync + 'static {
     /// What to do if there are no credentials.
     const ADVICE: &str;
 
+    /// What to do if a source that is set up fails.
+    fn advice_after_failure() -> &'static str {
+        Self::ADVICE
+    }
+
     /// Tells this identity from others that the same chain finds in another environment.
     fn identity(&self) -> String;
 
@@ -80,7 +85,7 @@ impl<C: Chain> TokenSource for Source<C> {
         let message = format!("cannot get {}: {error}", C::NAME);
         Err(match error.is_retryable() {
             true => ModelError::new(ErrorClass::Server, message),
-            false => ModelError::new(ErrorClass::Auth, format!("{message}; {}", C::ADVICE)),
+            false => ModelError::new(ErrorClass::Auth, format!("{message}; {}", C::advice_after_failure())),
         })
     }
 }

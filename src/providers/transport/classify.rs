@@ -33,7 +33,9 @@ pub(crate) fn in_response(status: u16, headers: &HeaderMap, body: &str) -> Model
     let mut parsed = match serde_json::from_str(body) {
         Ok(json) => ErrorBody::from_json(&json),
         // A proxy's HTML page says nothing about the request, and its markup could match any phrase.
-        Err(_) if body.trim_start().starts_with('<') => ErrorBody::default(),
+        Err(_) if body.trim_start().starts_with('<') => {
+            ErrorBody { message: "the server answered with a web page".into(), ..ErrorBody::default() }
+        }
         Err(_) => ErrorBody { message: body.into(), words: body.into(), ..ErrorBody::default() },
     };
     parsed.headers.extend(headers.clone());
@@ -156,8 +158,9 @@ impl ErrorBody {
             _ => (class, advice(class)),
         };
         let summary = summarised(if self.message.is_empty() { &self.words } else { &self.message });
+        let summary = if summary.is_empty() { "the server gave no reason" } else { summary.as_str() };
         let place = http_status.map_or("in the stream".into(), |status| format!("HTTP {status}"));
-        let mut error = ModelError::new(class, format!("{summary} ({place}{advice})").trim_start());
+        let mut error = ModelError::new(class, format!("{summary} ({place}{advice})"));
         error.status = http_status;
         error.is_for_model = has_no_quota || is_forbidden;
         error.retry_after =

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::json;
 
 use crate::support::assert_contains;
+use crate::support::model_server::recorder::{Recorder, respond};
 use crate::support::model_server::{Answer, ModelServer, Piece, Seen, delta, finish};
 use crate::support::project::{KEY, Project};
 
@@ -146,4 +147,14 @@ async fn text_that_cannot_be_read_fails_the_call_and_is_not_left_out() {
     .await;
     Project::new(&server, "").run(&["run", "task"]).await.succeeded();
     assert_eq!(server.requests().len(), 2);
+}
+
+#[tokio::test]
+async fn an_error_whose_body_is_a_web_page_or_empty_still_has_a_cause() {
+    for (body, cause) in [("<html>Not here</html>", "answered with a web page"), ("", "gave no reason")] {
+        let (server, project) =
+            (Recorder::start(move |_| respond(404, "text/html", body)).await, Project::empty());
+        let run = project.run(&["run", "--model", "m", "--base-url", &server.url, "task"]).await;
+        run.failed(1, &[&format!("the server {cause} (HTTP 404; check the model's name and the base URL)")]);
+    }
 }

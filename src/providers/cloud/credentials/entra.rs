@@ -30,6 +30,17 @@ impl Chain for Entra {
     const NAME: &str = "Entra ID credentials";
     const ADVICE: &str = "set AZURE_OPENAI_API_KEY, run `az login`, or set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET";
 
+    fn advice_after_failure() -> &'static str {
+        let is_in_use = |name, source| variable(name).is_some() && is_allowed(source, "prod");
+        if is_in_use("AZURE_CLIENT_SECRET", "EnvironmentCredential") {
+            "check that AZURE_CLIENT_SECRET is the value of an unexpired secret of AZURE_CLIENT_ID in AZURE_TENANT_ID"
+        } else if is_in_use("AZURE_FEDERATED_TOKEN_FILE", "WorkloadIdentityCredential") {
+            "check that AZURE_CLIENT_ID in AZURE_TENANT_ID trusts the token in AZURE_FEDERATED_TOKEN_FILE"
+        } else {
+            Self::ADVICE
+        }
+    }
+
     fn identity(&self) -> String {
         format!("{:?}", [TOKEN_VARIABLE, "AZURE_TENANT_ID", "AZURE_CLIENT_ID"].map(variable))
     }

@@ -151,7 +151,8 @@ async fn the_cli_signs_in_where_the_machine_has_no_identity_but_not_after_a_refu
         ("AZURE_CLIENT_SECRET", "wrong-secret"),
     ]);
     let refused = ask(&project, "azure/m", &variables).await;
-    assert_contains(&refused.stderr, &["AADSTS7000215"]);
+    assert_contains(&refused.stderr, &["AADSTS7000215", "check that AZURE_CLIENT_SECRET is"]);
+    assert!(!refused.stderr.contains("set AZURE_"), "{}", refused.stderr);
     assert_eq!(
         (refused.code, refused.stderr.contains("wrong-secret"), azure.requests().len()),
         (Some(1), false, 2)
