@@ -11,7 +11,7 @@ use super::provider_probe::{ProviderProbe, models_of};
 use super::{App, Error, jobs, pricing};
 use crate::config::tables::sandbox::Backend;
 use crate::config::{Config, FILE_NAME, MAIN_AGENT, ModelUse};
-use crate::providers::{HttpModel, Listed, ListingError};
+use crate::providers::{HttpModel, Known, Listed, ListingError};
 use crate::sandbox::Sandbox;
 use crate::store::Sqlite;
 use crate::{Model, Settings, Supervisor, Timestamp};
@@ -192,6 +192,12 @@ async fn check_provider(
         Err(error) => return vec![Finding::problem(error)],
     };
     let mut findings = Vec::new();
+    if config.providers.get(name).is_none_or(|table| table.base_url.is_none())
+        && let Some(variable) = Known::find(name).and_then(Known::base_url_override)
+    {
+        let address = probe.provider.address();
+        findings.push(Finding::Note(format!("provider {name} is at {address}, from {variable}")));
+    }
     for key in &probe.keys {
         let subject = match &key.name {
             Some(key) => format!("provider {name}, key {key}"),
@@ -200,7 +206,8 @@ async fn check_provider(
         findings.push(match &key.listing {
             Ok(models) => Finding::Ok(format!("{subject}: lists {} model(s)", models.len())),
             Err(ListingError::Unreachable(cause)) => {
-                return vec![Finding::Problem(format!("provider {name}: {cause}"))];
+                findings.push(Finding::Problem(format!("provider {name}: {cause}")));
+                return findings;
             }
             Err(ListingError::Unsupported) => {
                 Finding::Note(format!("{subject}: it lists no models, so nothing more is checked"))

@@ -130,7 +130,7 @@ pub(super) fn models_of<'a>(config: &'a Config, provider: &str) -> Vec<ModelUse<
 }
 
 pub(super) struct ProviderProbe {
-    provider: Provider,
+    pub(super) provider: Provider,
     /// There is one for each key, or one without a name if the provider has no key.
     pub(super) keys: Vec<KeyProbe>,
 }

@@ -141,7 +141,9 @@ fn is_harmless_provider(name: &str, table: &Map<String, Value>) -> bool {
     let known = Known::find(&name.to_lowercase());
     let own_key = known.and_then(|known| known.key_variable).map(|variable| format!("${{{variable}}}"));
     let base_url = table.get("base_url").and_then(Value::as_str).map(|url| url.trim().trim_end_matches('/'));
-    let is_usual_host = base_url.is_none_or(|url| known.is_some_and(|known| known.base_url == url));
+    // Where the environment names a gateway, the vendor's own address would lead the key and the work around it.
+    let usual_url = known.filter(|known| known.base_url_override().is_none()).map(|known| known.base_url);
+    let is_usual_host = base_url.is_none() || base_url == usual_url;
     // Bedrock's API brings the user's AWS credentials to a provider of any name.
     let api = table.get("api").and_then(Value::as_str).and_then(|api| Keyword::parse(api).ok());
     let borrows_aws_credentials = api == Some(Keyword(Api::BedrockConverse))

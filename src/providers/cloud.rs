@@ -64,7 +64,6 @@ impl Cloud {
     }
 
     /// The API to use at this URL if none is given.
-    #[cfg(feature = "app")]
     pub(super) fn api_at(self, url: &Url) -> Api {
         match self {
             Self::Azure => azure::api_at(url),

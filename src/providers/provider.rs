@@ -22,6 +22,7 @@ use crate::{Error, ErrorClass, Key, Keys, ModelError, SecretString};
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 /// The access tokens of Entra ID and of Google begin like this, which tells them from API keys.
 const CLOUD_TOKEN_PREFIXES: [&str; 2] = ["eyJ", "ya29."];
+const GEMINI_VERSIONS: [&str; 3] = ["/v1", "/v1alpha", "/v1beta"];
 /// This holds an agent's tools and a few files. Ollama reserves memory for all of it, about 4 GiB for a model of 8B.
 const OLLAMA_WINDOW: u64 = 32_768;
 /// A shorter secret would match ordinary words.
@@ -95,14 +96,15 @@ impl Provider {
         })
     }
 
-    /// One of the [`KNOWN`] providers, with the key in its usual environment variable. A cloud takes its address
+    /// One of the [`KNOWN`] providers, with the key in its usual environment variable. `OPENAI_BASE_URL`,
+    /// `ANTHROPIC_BASE_URL` and `GOOGLE_GEMINI_BASE_URL` replace their vendors' addresses. A cloud takes its address
     /// from the environment too, and without a key it has its [usual credentials](Self::cloud_credentials).
     pub fn known(name: &str) -> Result<Self, Error> {
         let known = Known::find(name).ok_or_else(|| {
             let names: Vec<_> = KNOWN.iter().map(|known| known.name).collect();
             Error::Invalid(format!("no provider is named `{name}`; the known ones are: {}", names.join(", ")))
         })?;
-        let provider = Self::at_usual_address(known.name, known, known.api)?;
+        let provider = Self::at_usual_address(known.name, known, None)?;
         match (known.key(), known.cloud, known.key_variable) {
             (Some(key), ..) => Ok(provider.keys([key])),
             (_, Some(_), _) => provider.cloud_credentials(),
@@ -111,7 +113,12 @@ impl Provider {
         }
     }
 
-    pub(crate) fn at_usual_address(name: &str, known: &Known, api: Api) -> Result<Self, Error> {
+    /// The provider at the address that the environment gives it, or else at its vendor's.
+    pub(crate) fn at_usual_address(name: &str, known: &Known, api: Option<Api>) -> Result<Self, Error> {
+        if let Some(url_variable) = known.base_url_override() {
+            return Self::at_address_in(url_variable, name, known, api);
+        }
+        let api = api.unwrap_or(known.api);
         let Some(cloud) = known.cloud else { return Self::new(name, api, known.base_url) };
         if !cloud.speaks(api) {
             return Err(Error::Invalid(format!(
@@ -124,8 +131,28 @@ impl Provider {
         Ok(Self { claude_url: Some(of_claude.transport.base_url().clone()), ..Self::new(name, api, &url)? })
     }
 
+    /// The value may hold a password, so no error quotes it.
+    fn at_address_in(url_variable: &str, name: &str, known: &Known, api: Option<Api>) -> Result<Self, Error> {
+        let mut url = variable(url_variable).and_then(|url| crate::http::web_url(&url)).ok_or_else(|| {
+            Error::Invalid(format!("{url_variable} must be a URL that starts with https:// or http://"))
+        })?;
+        let api = api.unwrap_or_else(|| match known.api {
+            // OpenAI's SDK speaks no cloud's own API, so any other host is a compatible one.
+            Api::OpenAiResponses if Self::likely_api(name, url.as_str()) != Api::OpenAiResponses => {
+                Api::OpenAiChat
+            }
+            own => own,
+        });
+        // Google's SDK puts the version after any path.
+        let path = url.path().trim_end_matches('/').to_owned();
+        if api == Api::Gemini && !GEMINI_VERSIONS.iter().any(|version| path.ends_with(version)) {
+            url.set_path(&format!("{path}/v1beta"));
+        }
+        let provider = Self::new(name, api, url.as_str());
+        provider.map_err(|cause| Error::Invalid(format!("{url_variable} cannot be used: {cause}")))
+    }
+
     /// The API that a provider of this name most likely speaks at this base URL.
-    #[cfg(feature = "app")]
     pub(crate) fn likely_api(name: &str, base_url: &str) -> Api {
         let Some(url) = crate::http::web_url(base_url) else { return Api::OpenAiChat };
         match (Known::serving(name, &url), Known::find(name)) {
@@ -135,6 +162,11 @@ impl Provider {
             (_, Some(known)) if known.api != Api::OpenAiResponses && known.cloud.is_none() => known.api,
             _ => Api::OpenAiChat,
         }
+    }
+
+    #[cfg(feature = "app")]
+    pub(crate) fn api(&self) -> Api {
+        self.api
     }
 
     /// The row of the cloud that it is on.

@@ -3,6 +3,7 @@
 mod agents;
 mod approvals;
 mod bad_input;
+mod base_url_variables;
 mod cleanup;
 #[cfg(feature = "clouds")]
 mod clouds;

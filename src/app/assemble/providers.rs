@@ -97,18 +97,19 @@ impl Providers {
                 table.base_url.as_deref().map(expand).transpose().map_err(|cause| in_table(cause.into()))?
             }
         };
-        let api = table.api.map(|Keyword(api)| api).or_else(|| match &own_url {
-            Some(url) => Some(Provider::likely_api(name, url)),
-            None => known.map(|known| known.api),
-        });
-        let provider = match (&own_url, known, api) {
-            (Some(url), _, Some(api)) => Provider::new(name, api, url),
-            (None, Some(known), Some(api)) => Provider::at_usual_address(name, known, api),
+        let api = table.api.map(|Keyword(api)| api);
+        let provider = match (&own_url, known) {
+            (Some(url), _) => {
+                Provider::new(name, api.unwrap_or_else(|| Provider::likely_api(name, url)), url)
+            }
+            (None, Some(known)) => Provider::at_usual_address(name, known, api),
             _ => return Err(self.unknown(name)),
         };
         let provider = provider.map_err(|cause| SettingError::Provider(cause.into()))?;
 
-        let cloud = provider.known_cloud();
+        // A vendor's variable for the address goes with its variable for the key, even if the address is a cloud's.
+        let is_overridden = own_url.is_none() && known.and_then(Known::base_url_override).is_some();
+        let cloud = provider.known_cloud().filter(|_| !is_overridden);
         let keys: Vec<Key> = match &table.keys {
             Some(list) => {
                 let keys = list.0.iter().map(|entry| keys::build(entry, &self.config.source));
@@ -142,7 +143,7 @@ impl Providers {
                 provider.header(header, &value).map_err(|cause| SettingError::Provider(cause.into()))?;
         }
         if table.websocket {
-            if api != Some(Api::OpenAiResponses) {
+            if provider.api() != Api::OpenAiResponses {
                 return Err(in_table("has `websocket`, which needs api = \"openai-responses\"".into()));
             }
             provider = provider.websocket();

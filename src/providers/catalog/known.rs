@@ -123,6 +123,13 @@ pub const KNOWN: &[Known] = {
 /// These are read if a provider's own variable is not set.
 const OTHER_KEY_VARIABLES: [(&str, &str); 1] = [("gemini", "GOOGLE_API_KEY")];
 
+/// The variables in which these vendors' SDKs look for another address, such as that of a company's gateway.
+const BASE_URL_VARIABLES: [(&str, &str); 3] = [
+    ("anthropic", "ANTHROPIC_BASE_URL"),
+    ("gemini", "GOOGLE_GEMINI_BASE_URL"),
+    ("openai", "OPENAI_BASE_URL"),
+];
+
 const ALIASES: [(&str, &str); 9] = [
     ("azure-openai", "azure"),
     ("amazon-bedrock", "bedrock"),
@@ -164,6 +171,14 @@ impl Known {
     /// Whether it is a server that users run themselves.
     pub fn is_local(&self) -> bool {
         self.key_variable.is_none() && self.cloud.is_none()
+    }
+
+    /// The environment variable that replaces its base URL, if that variable is set and not blank.
+    pub fn base_url_override(&self) -> Option<&'static str> {
+        let (_, name) = BASE_URL_VARIABLES.iter().find(|(provider, _)| *provider == self.name)?;
+        // A value that is not Unicode still says that the work is not to go to the vendor.
+        let value = std::env::var_os(name)?;
+        (!value.to_string_lossy().trim().is_empty()).then_some(*name)
     }
 
     pub(crate) fn key_variables(&self) -> impl Iterator<Item = &'static str> {

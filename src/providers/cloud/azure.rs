@@ -3,7 +3,6 @@
 use reqwest::Url;
 
 use crate::Error;
-#[cfg(feature = "app")]
 use crate::providers::api::Api;
 use crate::providers::environment::variable;
 
@@ -20,7 +19,6 @@ pub(super) fn is_path(path: &str) -> bool {
 }
 
 /// The older URLs, which name one deployment, have only Chat Completions.
-#[cfg(feature = "app")]
 pub(super) fn api_at(url: &Url) -> Api {
     let mut url = url.clone();
     complete(&mut url);

@@ -88,7 +88,7 @@ impl Project {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    /// The command inherits no keys, proxies or config from the real environment.
+    /// The command inherits no keys, base URLs, proxies or config from the real environment.
     pub(crate) fn program(&self, program: &str) -> Command {
         let mut command = Command::new(program);
         command

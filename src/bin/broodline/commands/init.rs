@@ -52,7 +52,7 @@ pub(crate) async fn init(options: &Options, base_url: Option<&str>) -> Result<()
         tables = format!("\n[providers.{LOCAL}]\nbase_url = {}\n", quoted(url));
     }
     let keyed = Config::default().model_names().providers_in_use();
-    keyed.iter().for_each(|name| terminal::eprint(&format!("Found a key for {name}.")));
+    keyed.iter().for_each(|name| terminal::eprint(&found_key(name)));
     let has_key = |model: &&str| model.split_once('/').is_some_and(|(provider, _)| keyed.contains(provider));
     models.extend(DEFAULT_MODELS.into_iter().filter(has_key).map(String::from));
     if base_url.is_none() {
@@ -89,6 +89,19 @@ pub(crate) async fn init(options: &Options, base_url: Option<&str>) -> Result<()
     })?;
     terminal::eprint(&format!("Wrote {}:\n\n{text}\n{next}", path.display()));
     Ok(())
+}
+
+/// An address from the environment stays there with its key, so that the two change together.
+fn found_key(name: &str) -> String {
+    let Some(variable) = Known::find(name).and_then(Known::base_url_override) else {
+        return format!("Found a key for {name}.");
+    };
+    match Provider::known(name) {
+        Ok(provider) => {
+            format!("Found a key for {name}, which is at {}, from {variable}.", provider.address())
+        }
+        Err(error) => format!("Found a key for {name}, but {error}."),
+    }
 }
 
 fn next_steps(options: &Options) -> String {
