@@ -104,9 +104,10 @@ async fn init_doctor_and_models_show_the_address_and_none_writes_it_down() {
 }
 
 #[tokio::test]
-async fn a_projects_config_needs_trust_to_go_around_the_gateway() {
+async fn a_cloned_config_needs_trust_to_go_around_the_gateway() {
     let (gateway, project) = (Mock::start(Wire::Chat, |_| MockReply::default()).await, Project::empty());
     project.write("broodline.toml", "[providers.openai]\nbase_url = 'https://api.openai.com/v1'");
+    project.git("", "git init; git add -A; git remote add origin ../upstream").await;
     // An unknown provider is refused only after the config has been read, and calls nobody.
     let run = ["run", "--model", "nobody/m", "task"];
     with_openai_at("", &project, &run).await.failed(2, &["is named `nobody`"]);
