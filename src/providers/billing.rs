@@ -4,9 +4,9 @@
 use super::api::Api;
 use super::catalog::family::Maker;
 use super::catalog::lookup::is_router;
+use super::model_config::ModelConfig;
 use super::options::CacheTtl;
 use super::provider::Provider;
-use super::wire::call::ModelConfig;
 use crate::{Price, Reply};
 
 /// What Anthropic, the servers that follow its API, and OpenAI charge for a cache write, as a multiple of input.

@@ -1,5 +1,6 @@
 //! Built-in knowledge of providers and their models.
 
+pub(super) mod facts;
 pub(super) mod family;
 pub(super) mod known;
 mod litellm;

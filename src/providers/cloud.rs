@@ -1,6 +1,7 @@
 //! Azure OpenAI, Amazon Bedrock and Google Vertex: where each one is, and who the caller is there. The variables are
 //! those that the vendors' own SDKs read.
 
+mod aws_region;
 mod azure;
 pub(super) mod bedrock;
 #[cfg(feature = "clouds")]
@@ -55,7 +56,7 @@ impl Cloud {
         let (host, path) = (url.host_str().unwrap_or_default(), url.path().trim_end_matches('/'));
         match self {
             Self::Azure => azure::is_host(host) || (is_named && azure::is_path(path)),
-            Self::Bedrock => (is_named || bedrock::region_of(host).is_some()) && bedrock::is_path(path),
+            Self::Bedrock => (is_named || aws_region::region_of(host).is_some()) && bedrock::is_path(path),
             Self::Vertex if vertex::location_of(host).is_some() => {
                 vertex::is_path(path) || matches!(path, "/v1" | "/v1beta1")
             }

@@ -1,29 +1,25 @@
 //! Asks a provider which models it has.
 
+use std::time::Duration;
+
 use reqwest::header::HeaderMap;
 use reqwest::{Method, StatusCode};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use super::api::Api;
 use super::cloud::Cloud;
 use super::json::{items, per_million};
 use super::provider::{Provider, without_secrets};
+use super::sources::Listed;
 use super::transport::{CONNECT_TIMEOUT, Transport};
 use crate::limits::MAX_REPLY_BYTES;
 use crate::{Key, ModelError, Price};
 
-/// A model in a server's list of models.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-#[doc(alias = "ModelInfo")]
-pub struct Listed {
-    /// The model's id.
-    pub id: String,
-    /// The model's context window, if the server reports it.
-    pub context_window: Option<u64>,
-    /// The model's price, if the server reports it as the known routers do.
-    pub(super) price: Option<Price>,
-}
+/// A model call waits for the listing.
+const LISTING_TIMEOUT: Duration = Duration::from_secs(5);
+const LISTING_LIFETIME: Duration = Duration::from_secs(3_600);
+const LISTING_RETRY: Duration = Duration::from_secs(10);
 
 /// The error from [`Provider::list_models`].
 #[derive(Clone, Debug, thiserror::Error)]
@@ -59,6 +55,33 @@ impl Provider {
         };
         let models = listing["data"].as_array().or(listing["models"].as_array()).or(listing.as_array());
         Ok(models.ok_or(ListingError::Unsupported)?.iter().filter_map(listed).collect())
+    }
+
+    /// Gives its models what the server has listed.
+    #[cfg(feature = "app")]
+    pub(crate) fn remember(&self, listed: &[Listed]) {
+        *self.sources.listing.models.write() = listed.into();
+    }
+
+    /// A failure keeps what was listed before, and the model call that follows reports its cause.
+    pub(super) async fn refresh_listing(&self, key: Option<&Key>) {
+        let listing = &self.sources.listing;
+        let mut expires_at = listing.expires_at.lock().await;
+        if expires_at.is_some_and(|time| time > Instant::now()) {
+            return;
+        }
+        let lifetime = match tokio::time::timeout(LISTING_TIMEOUT, self.list_models(key)).await {
+            Ok(Ok(models)) => {
+                *listing.models.write() = models;
+                LISTING_LIFETIME
+            }
+            Ok(Err(ListingError::Unreachable(_))) => LISTING_RETRY,
+            Ok(Err(ListingError::Failed(error))) if error.is_passing => LISTING_RETRY,
+            Ok(Err(_)) => LISTING_LIFETIME,
+            // A server that is slow to list must not slow every few calls.
+            Err(_) => 30 * LISTING_RETRY,
+        };
+        *expires_at = Some(Instant::now() + lifetime);
     }
 }
 

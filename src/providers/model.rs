@@ -3,10 +3,11 @@
 use super::catalog::family::{Family, ThinkingSupport, normalize_id};
 use super::catalog::lookup::Found;
 use super::json::merge;
+use super::model_config::ModelConfig;
 use super::options::ModelOptions;
 use super::provider::Provider;
 use super::wire;
-use super::wire::call::{ModelCall, ModelConfig};
+use super::wire::call::ModelCall;
 use crate::{Key, Keys, Model, ModelError, Price, Reply, Request, Thinking, async_trait};
 
 /// One model of a [`Provider`]. Its name is `provider/id`.

@@ -10,6 +10,7 @@ use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 use super::api::Api;
 use super::catalog::family::Maker;
 use super::catalog::known::{KNOWN, Known, NO_QUIRKS, Quirks};
+use super::catalog::table::Catalog;
 use super::cloud::{Cloud, vertex};
 use super::environment::variable;
 use super::options::ModelOptions;
@@ -192,6 +193,12 @@ impl Provider {
             quota_project: quota_project.and_then(|project| project.try_into().ok()),
             ..self.keys([key])
         })
+    }
+
+    /// Sets the catalogue in which its models are looked up. Default: the one that is built in.
+    pub fn catalog(mut self, catalog: Catalog) -> Self {
+        self.sources.catalog = catalog;
+        self
     }
 
     /// The provider as one model needs it. A cloud serves each maker's models through another API.

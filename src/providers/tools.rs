@@ -19,7 +19,6 @@ use serde_json::Value;
 
 use self::names::Renames;
 use self::refusal::Refusal;
-use super::wire::call::ModelConfig;
 use crate::{ModelError, Reply, ToolDefinition};
 
 /// How many tools are left out in turn, to find one that a refusal does not name.
@@ -42,9 +41,17 @@ enum Form {
     LeftOut { reason: String },
 }
 
+/// The model to which tools are offered.
+#[derive(Clone, Copy)]
+pub(super) struct ModelName<'a> {
+    pub(super) id: &'a str,
+    /// This is `provider/id`.
+    pub(super) full: &'a str,
+}
+
 /// The tools of one call, as they are adjusted from one attempt to the next.
 pub(super) struct Offer<'a> {
-    model: &'a ModelConfig,
+    model: ModelName<'a>,
     memory: &'a Mutex<ToolMemory>,
     originals: &'a [ToolDefinition],
     tools: Vec<Entry<'a>>,
@@ -64,11 +71,14 @@ struct Entry<'a> {
 }
 
 impl<'a> Offer<'a> {
-    pub(super) fn new(model: &'a ModelConfig, originals: &'a [ToolDefinition]) -> Self {
-        let memory = &*model.provider.tool_memory;
+    pub(super) fn new(
+        model: ModelName<'a>,
+        memory: &'a Mutex<ToolMemory>,
+        originals: &'a [ToolDefinition],
+    ) -> Self {
         let entry = |original: &'a ToolDefinition| {
             let mut hasher = DefaultHasher::new();
-            (&model.id, &original.name, &original.description, original.parameters.get()).hash(&mut hasher);
+            (model.id, &original.name, &original.description, original.parameters.get()).hash(&mut hasher);
             let key = hasher.finish();
             let form = Arc::clone(memory.lock().forms.entry(key).or_insert_with(|| {
                 let form = Form::new(model, original, false);
@@ -78,7 +88,7 @@ impl<'a> Offer<'a> {
             Entry { original, key, form }
         };
         let tools = originals.iter().map(entry).collect();
-        let max_tools = memory.lock().max_tools.get(&model.id).copied().unwrap_or(usize::MAX);
+        let max_tools = memory.lock().max_tools.get(model.id).copied().unwrap_or(usize::MAX);
         Self {
             model,
             memory,
@@ -219,15 +229,15 @@ impl<'a> Offer<'a> {
             .map(|entry| &*entry.original.name)
             .collect();
         if !names.is_empty() {
-            let (model, max) = (&self.model.name, self.max_tools);
-            memory.max_tools.insert(self.model.id.clone(), max);
+            let (model, max) = (self.model.full, self.max_tools);
+            memory.max_tools.insert(self.model.id.into(), max);
             tracing::warn!("{model} takes only {max} tools, so these are left out: {}", names.join(", "));
         }
     }
 }
 
 impl Form {
-    fn new(model: &ModelConfig, tool: &ToolDefinition, is_plain: bool) -> Arc<Self> {
+    fn new(model: ModelName<'_>, tool: &ToolDefinition, is_plain: bool) -> Arc<Self> {
         // Gemini refuses most cycles of references, on any API.
         let keeps_references = !is_plain && !model.id.contains("gemini");
         let adapted = serde_json::from_str(tool.parameters.get())
@@ -263,9 +273,9 @@ impl Form {
         }
     }
 
-    fn warn(&self, model: &ModelConfig, tool: &ToolDefinition) {
+    fn warn(&self, model: ModelName<'_>, tool: &ToolDefinition) {
         if let Self::LeftOut { reason } = self {
-            tracing::warn!("the tool `{}` is left out for {}: {reason}", tool.name, model.name);
+            tracing::warn!("the tool `{}` is left out for {}: {reason}", tool.name, model.full);
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The wire formats. Each has a `request` module that builds the body, and a `stream` module that parses the reply.
 
-pub(super) mod adjust;
+mod adjust;
 mod anthropic;
 mod bedrock;
 pub(super) mod call;
 #[cfg(test)]
 mod echo;
 pub(super) mod gemini;
+pub(super) mod lessons;
 mod ollama;
 mod openai_chat;
 mod openai_responses;
@@ -14,13 +15,14 @@ mod output_cap;
 
 use self::call::ModelCall;
 use super::api::Api;
-use super::tools::Offer;
+use super::tools::{ModelName, Offer};
 use crate::{ModelError, Reply};
 
 /// Sends a call with its tools and images in a form that the provider accepts.
 pub(super) async fn send(call: ModelCall<'_>) -> Result<Reply, ModelError> {
     let messages = Box::pin(call.model.provider.scaled_images.fit(call.request.messages)).await;
-    let mut offer = Offer::new(call.model, call.request.tools);
+    let model = ModelName { id: &call.model.id, full: &call.model.name };
+    let mut offer = Offer::new(model, &call.model.provider.tool_memory, call.request.tools);
     loop {
         let tools = offer.definitions();
         let mut request = *call.request;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::facts::ModelFacts;
 use super::family::{Family, Maker, ThinkingSupport};
-use super::table::ModelFacts;
 use crate::providers::json::{items, per_million, text};
 use crate::{Price, Thinking, Tier, Tiers};
 

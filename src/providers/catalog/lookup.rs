@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::facts::ModelFacts;
 use super::family::Maker;
 use super::name::{plain_name, version};
-use super::table::{Catalog, ModelFacts, Row};
+use super::table::{Catalog, Row};
 
 /// The providers that make models, each with the first word of its models' names.
 const MAKERS: [(&str, &str); 11] = [

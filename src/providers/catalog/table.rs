@@ -7,11 +7,9 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::facts::ModelFacts;
 use super::litellm;
 use super::name::plain_name;
-use crate::{Price, Thinking};
 
 const BUILT_IN: &str = include_str!("models.tsv");
 const HEADER: &str = "# broodline models, format 1, of ";
@@ -25,24 +23,6 @@ const CREDIT: &str =
 #[doc(alias("Catalogue", "pricing"))]
 pub struct Catalog {
     newer: Option<Arc<str>>,
-}
-
-/// What the [`Catalog`] says about one model. Prices are in US dollars.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct ModelFacts {
-    /// The most tokens of input that fit in one call.
-    #[serde(rename = "window", skip_serializing_if = "Option::is_none")]
-    pub context_window: Option<u64>,
-    /// The most tokens in a reply.
-    #[serde(rename = "output", skip_serializing_if = "Option::is_none")]
-    pub max_output_tokens: Option<u64>,
-    /// The thinking levels that it accepts, in ascending order.
-    #[serde(rename = "thinking", skip_serializing_if = "Option::is_none")]
-    pub thinking_levels: Option<Vec<Thinking>>,
-    /// Its list price.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub price: Option<Price>,
 }
 
 /// Why a table of models cannot be read.

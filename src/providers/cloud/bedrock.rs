@@ -2,33 +2,15 @@
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use super::aws_region::{NO_REGION, region};
 use crate::providers::environment::{first_variable, url_part, variable};
 use crate::{Error, ErrorClass, ModelError};
 
 const ESCAPED_IN_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-pub(super) const NO_REGION: &str =
-    "`bedrock` needs a region: set AWS_REGION, or `region` in your AWS profile";
-
-/// The region in a host such as `bedrock-runtime.eu-west-1.amazonaws.com`, or in that of a VPC endpoint.
-pub(super) fn region_of(host: &str) -> Option<&str> {
-    let is_aws = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu", ".api.aws"];
-    let is_service = |label: &&str| matches!(*label, "bedrock-runtime" | "bedrock-runtime-fips");
-    let region = host.split('.').skip_while(|label| !is_service(label)).nth(1)?;
-    is_aws.iter().any(|suffix| host.ends_with(suffix)).then_some(region)
-}
 
 /// The compatible APIs, which Bedrock has too, are below `/v1`.
 pub(super) fn is_path(path: &str) -> bool {
     !path.ends_with("/v1") && !path.ends_with("/anthropic")
-}
-
-pub(super) fn region() -> Option<String> {
-    let region = first_variable(&["AWS_REGION", "AWS_DEFAULT_REGION"]);
-    #[cfg(feature = "clouds")]
-    if region.is_none() {
-        return super::credentials::aws::region_of_profile();
-    }
-    region
 }
 
 pub(super) fn url_in_environment(is_for_claude: bool) -> Result<String, Error> {

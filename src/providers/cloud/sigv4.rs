@@ -8,7 +8,7 @@ use reqsign_core::hash::hex_sha256;
 use reqwest::RequestBuilder;
 use reqwest::header::{CONTENT_TYPE, HOST};
 
-use super::bedrock;
+use super::aws_region;
 use super::credentials::context::{Host, context};
 use crate::{ErrorClass, ModelError};
 
@@ -20,7 +20,7 @@ type Packed = (String, String, Option<String>, Option<String>);
 
 pub(super) fn pack(credential: &Credential) -> String {
     let Credential { access_key_id, secret_access_key, session_token, .. } = credential;
-    let parts = serde_json::json!([access_key_id, secret_access_key, session_token, bedrock::region()]);
+    let parts = serde_json::json!([access_key_id, secret_access_key, session_token, aws_region::region()]);
     format!("{PACKED_PREFIX}{parts}")
 }
 
@@ -38,8 +38,8 @@ pub(super) async fn sign(request: RequestBuilder, secret: &str) -> Result<Reques
 
     let (client, request) = request.build_split();
     let mut request = request.map_err(|error| ModelError::local(error.without_url().to_string()))?;
-    let region = request.url().host_str().and_then(bedrock::region_of).or(region.as_deref());
-    let region = region.ok_or_else(|| ModelError::new(ErrorClass::Auth, bedrock::NO_REGION))?;
+    let region = request.url().host_str().and_then(aws_region::region_of).or(region.as_deref());
+    let region = region.ok_or_else(|| ModelError::new(ErrorClass::Auth, aws_region::NO_REGION))?;
     let signer =
         RequestSigner::new("bedrock", region).with_percent_encoding_mode(PercentEncodingMode::Double);
 

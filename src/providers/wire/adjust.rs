@@ -3,21 +3,9 @@
 //! A refused request is free, so the changed one is sent at once, within the same attempt.
 
 use super::call::ModelCall;
-use super::output_cap::CapLimits;
+use super::lessons::Lessons;
 use crate::providers::api::Api;
 use crate::{ErrorClass, Message, ModelError, Thinking};
-
-/// What refusals have shown about a model. It holds for every session, so each need not be refused again.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Lessons {
-    /// On Chat Completions, the output limit must be named `max_completion_tokens`.
-    pub(crate) wants_completion_tokens: bool,
-    /// On Responses, the account may not ask for summaries of reasoning.
-    pub(crate) omits_summary: bool,
-    /// On Messages, thinking is turned off by the type `between_tools`.
-    pub(crate) thinks_between_tools: bool,
-    pub(crate) cap: CapLimits,
-}
 
 impl ModelCall<'_> {
     /// Returns the call to try next, or `None` if no change would help. Each change applies once, or lowers a limit.

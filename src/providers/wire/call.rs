@@ -1,22 +1,18 @@
 //! The request-building logic that all wire formats share.
 
 use std::borrow::Cow;
-use std::sync::Arc;
 
-use parking_lot::Mutex;
 use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::adjust::Lessons;
+use super::lessons::Lessons;
 use crate::providers::api::Api;
-use crate::providers::catalog::family::{Family, ThinkingSupport};
-use crate::providers::catalog::lookup::Found;
+use crate::providers::catalog::family::ThinkingSupport;
 use crate::providers::cloud::{self, Cloud};
-use crate::providers::images::RefusedImages;
 use crate::providers::json::{merge, prune};
+use crate::providers::model_config::ModelConfig;
 use crate::providers::options::CacheTtl;
-use crate::providers::provider::Provider;
 use crate::providers::reply_builder::{EventParser, NativeReply, ReplyBuilder};
 use crate::providers::transport::MAX_EVENT_BYTES;
 use crate::{Image, Message, ModelError, Reply, Request, Thinking, ToolCall};
@@ -36,26 +32,6 @@ const OUTPUT_CAP_POINTERS: [&str; 6] = [
 
 const REFUSAL_FALLBACK_BETA: &str = "server-side-fallback-2026-07-01";
 pub(super) const INTERLEAVED_THINKING_BETA: &str = "interleaved-thinking-2025-05-14";
-
-/// Everything about a model that shapes its requests.
-#[derive(Clone, Debug)]
-pub(crate) struct ModelConfig {
-    /// The full name, `provider/id`.
-    pub(crate) name: String,
-    pub(crate) id: String,
-    pub(crate) family: Family,
-    pub(crate) found: Found,
-    /// A copy of the provider, with the model's own options merged in.
-    pub(crate) provider: Provider,
-    pub(crate) lessons: Arc<Mutex<Lessons>>,
-    pub(crate) refused_images: Arc<RefusedImages>,
-}
-
-impl ModelConfig {
-    pub(crate) fn context_window(&self) -> Option<u64> {
-        self.provider.options.context_window.or_else(|| self.known_window()).filter(|window| *window > 0)
-    }
-}
 
 /// One attempt at a request, with the adjustments that earlier rejections called for.
 #[derive(Clone, Copy)]

@@ -2,8 +2,9 @@
 
 use serde_json::{Map, Value};
 
-use super::call::{ModelCall, ModelConfig};
+use super::call::ModelCall;
 use crate::providers::HttpModel;
+use crate::providers::model_config::ModelConfig;
 use crate::store::Memory;
 use crate::{Agent, Model, ModelError, Reply, Request, Supervisor, Thinking, async_trait};
 

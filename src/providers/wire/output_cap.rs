@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::call::{ModelCall, ModelConfig};
+use super::call::ModelCall;
+use super::lessons::CapLimits;
 use crate::providers::api::Api;
+use crate::providers::model_config::ModelConfig;
 use crate::providers::transport::classify::excess_over_limit;
 use crate::{ErrorClass, ModelError};
 
@@ -29,17 +31,6 @@ const CAP_NAMES: [&str; 7] = [
     "max_new_tokens",
     "maximum tokens",
 ];
-
-/// The limits that a server's refusals have revealed.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct CapLimits {
-    max_output: Option<u64>,
-    window: Option<u64>,
-    /// A lower limit and its start. It is only a guess, so it lapses, and yields to a session that needs more.
-    throttle: Option<(u64, Instant)>,
-    /// Whether the catalogue's limit has been set aside, so that only the server's refusal is believed.
-    doubts_listed: bool,
-}
 
 impl ModelConfig {
     fn configured_cap(&self) -> Option<u64> {

@@ -1,7 +1,6 @@
 //! The AWS credential chain: variables, a profile (keys, a role, SSO or a process), web identity, a container's role,
 //! and an instance's role.
 
-use futures_util::FutureExt;
 use reqsign_aws_v4::{
     AssumeRoleWithWebIdentityCredentialProvider as WebIdentity, Credential, DefaultCredentialProvider,
     ECSCredentialProvider, EnvCredentialProvider, IMDSv2CredentialProvider, ProcessCredentialProvider,
@@ -18,10 +17,6 @@ use crate::providers::environment::variable;
 pub(crate) struct Aws {
     /// A profile's keys, role or SSO session. It is kept, since it holds the session's latest refresh token.
     profile: DefaultCredentialProvider,
-}
-
-pub(crate) fn region_of_profile() -> Option<String> {
-    Some(SharedConfig::new().load(&context()).now_or_never()?.ok()?.region()?.into())
 }
 
 impl Aws {
