@@ -53,7 +53,7 @@ test("a reply streams without its directives, and a steer cuts it short", async 
   assert.match(second.heard, /Make it a haiku/);
   await user.reads("Done");
   assert.deepEqual(await user.replies(), ["An old silent pond"]);
-  await user.seesRow("Write a poem", /Done.*1K0\.0100/);
+  await user.seesRow("Write a poem", /Done.*1K\$0\.0100/);
 
   await page.getByRole("tab", { name: "Timeline" }).click();
   await page.getByRole("img", { name: "Steered: Make it a haiku" }).waitFor();
