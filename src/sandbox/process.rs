@@ -1,6 +1,7 @@
 //! Runs one command in a backend's shell, and makes sure that all its processes end with it.
 
 pub(super) mod group;
+mod mark;
 pub(super) mod output;
 pub(super) mod piped;
 pub(super) mod shell;

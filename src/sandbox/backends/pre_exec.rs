@@ -1,4 +1,4 @@
-//! Runs code between `fork` and `exec`. This module and [`syscalls`] hold the crate's only unsafe code.
+//! Runs a backend's set-up between `fork` and `exec`, which takes unsafe code here and in [`syscalls`].
 //!
 //! A process with threads cannot enter a user namespace, and a library has no helper program to start, so the forked
 //! child does the work. Another thread may have held any lock at the fork, including the allocator's. So that code must

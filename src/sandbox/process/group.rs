@@ -7,11 +7,12 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
-use super::shell;
 use super::shell::Shell;
+use super::{mark, shell};
 
 /// The watchdog's script. For each line on stdin, it sends SIGTERM to the marked processes. When stdin closes it kills
-/// them, repeats for any that forked meanwhile, and finally kills its own group.
+/// them, and finally its own group. A sweep misses a process whose parent forks it and exits meanwhile, so the watchdog
+/// stops only after two that find nothing.
 const WATCHDOG: &str = r#"trap '' HUP INT PIPE QUIT TERM; exec 2>/dev/null; echo
 sweep() {
     marked=$(grep -ls -e "BROODLINE_CALL_$mark" -e "^Max file locks.* $mark " /proc/[0-9]*/environ /proc/[0-9]*/limits)
@@ -22,7 +23,7 @@ sweep() {
     [ -n "$marked" ]
 }
 while read -r _; do sweep -TERM || kill -TERM 0; done
-for _ in 1 2 3 4 5; do sweep -KILL || break; done
+for _ in 1 2 3 4 5; do sweep -KILL || sweep -KILL || break; done
 kill -KILL 0"#;
 
 const KILL_TIMEOUT: Duration = Duration::from_secs(3);
@@ -34,8 +35,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(3);
 /// group's id cannot be reused until the watchdog is reaped.
 ///
 /// `timeout`, `setsid` and daemons leave the group, so each process also inherits a mark that the watchdog finds
-/// through `/proc`. The mark is in the environment and, since that is easily cleared, in the limit on file locks, which
-/// Linux stores but never enforces.
+/// through `/proc`.
 pub(crate) struct ProcessGroup {
     id: Pid,
     pub(crate) mark: u64,
@@ -60,7 +60,8 @@ impl ProcessGroup {
     }
 
     pub(crate) fn spawn(&self, mut command: Command) -> io::Result<Child> {
-        self.add(command.env(format!("BROODLINE_CALL_{}", self.mark), "1")).spawn()
+        mark::apply(&mut command, self.mark);
+        self.add(&mut command).spawn()
     }
 
     /// Makes the command start in this group, without the mark.
@@ -68,9 +69,9 @@ impl ProcessGroup {
         command.process_group(self.id.as_raw_nonzero().get()).kill_on_drop(true)
     }
 
-    /// The script by which a shell marks itself. Shells use different letters for the limit on file locks.
+    /// The script by which a shell marks itself as a member.
     pub(crate) fn mark_script(&self) -> String {
-        format!("export BROODLINE_CALL_{0}=1; {{ ulimit -x {0} || ulimit -w {0}; }} 2>/dev/null", self.mark)
+        mark::script(self.mark)
     }
 
     pub(crate) async fn terminate(&mut self) {

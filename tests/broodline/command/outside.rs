@@ -176,11 +176,15 @@ async fn an_outside_agent_whose_check_fails_is_told_why_and_tries_again() {
 
 #[tokio::test]
 async fn what_an_outside_agent_leaves_running_dies_when_it_exits() {
-    let project = project(PLAIN, "exec 3>lifeline; echo >&3; setsid sleep 600 & echo done");
-    let mut lifeline = Lifeline::new(&project.path(""));
-    assert_eq!(project.run(&RUN).await.succeeded(), "done");
-    lifeline.started().await;
-    lifeline.all_gone().await;
+    let without_environment =
+        "mkfifo left; env -i setsid sh -c 'echo >left; exec sleep 600' & read _ <left; echo done";
+    for script in ["setsid sleep 600 & echo done", without_environment] {
+        let project = project(PLAIN, &format!("exec 3>lifeline; echo >&3; {script}"));
+        let mut lifeline = Lifeline::new(&project.path(""));
+        assert_eq!(project.run(&RUN).await.succeeded(), "done");
+        lifeline.started().await;
+        lifeline.all_gone().await;
+    }
 }
 
 #[tokio::test]
