@@ -65,6 +65,8 @@ pub mod store;
 pub mod text;
 #[cfg(feature = "tools")]
 pub mod tools;
+#[cfg(feature = "tools")]
+mod worktrees;
 
 pub use broodline_actors::import;
 pub use broodline_actors::{

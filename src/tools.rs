@@ -3,7 +3,6 @@
 mod aliases;
 mod commands;
 mod files;
-mod git_worktrees;
 #[cfg(feature = "mcp")]
 mod mcp;
 mod media;
@@ -24,7 +23,6 @@ pub use self::files::read::Read;
 pub(crate) use self::files::search::repeat_search;
 pub use self::files::search::{Find, Grep};
 pub use self::files::write::Write;
-pub use self::git_worktrees::GitWorktrees;
 #[cfg(feature = "mcp")]
 pub use self::mcp::{McpError, McpInstructions, McpLogin, McpLoginError, McpOAuth, McpServer, McpTool};
 pub use self::media::canvas::Canvas;
@@ -38,3 +36,4 @@ pub use self::web::fetch::WebFetch;
 #[cfg(any(feature = "browser", feature = "web"))]
 pub use self::web::ssrf::AddressRule;
 pub use self::workspace::Workspace;
+pub use crate::worktrees::GitWorktrees;

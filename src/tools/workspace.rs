@@ -242,7 +242,7 @@ impl Workspace {
         }))
     }
 
-    pub(super) fn invocation_in(&self, session: &Spec, dir: PathBuf, argv: Vec<String>) -> Invocation {
+    pub(crate) fn invocation_in(&self, session: &Spec, dir: PathBuf, argv: Vec<String>) -> Invocation {
         let network = self.sandbox.network;
         let is_trusted_root =
             session.parent.is_none() && !session.settings.contains_key(Self::UNTRUSTED_INPUT);

@@ -8,8 +8,8 @@ use std::time::Duration;
 use tokio::process::Command;
 use tokio::sync::Mutex;
 
-use super::workspace::Workspace;
 use crate::sandbox::{Output, Repository, Stream, environment};
+use crate::tools::Workspace;
 use crate::{BoxError, Settings, Spec, Worktree, Worktrees, async_trait};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
