@@ -31,7 +31,7 @@ impl DecisionBuilder<'_> {
             Input::Released => self.stop_waiting_for_others(),
             Input::Check(outcome) => self.handle_check_outcome(outcome),
             Input::WorktreeOpened(opened) => self.handle_worktree_opened(opened),
-            Input::WorktreeClosed(kept) => self.record(Record::WorktreeClosed { kept: kept.clone() }),
+            Input::WorktreeClosed(closed) => self.handle_worktree_closed(closed),
             Input::Worker(input) => self.handle_worker_input(input),
             Input::Changed => {}
         }

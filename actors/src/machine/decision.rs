@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::mail::Mail;
 use super::record::Record;
 use crate::catalog::ToolHandler;
-use crate::{CompactionCause, Error, Progress, SessionId, Spec, Status, ToolCall};
+use crate::{CompactionCause, Error, Outcome, Progress, SessionId, Spec, Status, ToolCall};
 
 /// The contents of one atomic commit, and the effects that start once it is durable.
 ///
@@ -52,7 +52,7 @@ pub(crate) enum Effect {
         text: Option<Arc<str>>,
     },
     OpenWorktree,
-    CloseWorktree,
+    CloseWorktree(Box<Outcome>),
     RunWorker {
         checkpoint: Option<Arc<str>>,
         instruction: Option<Arc<str>>,

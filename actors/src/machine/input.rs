@@ -41,7 +41,7 @@ pub(crate) enum Input {
     Released,
     Check(CheckOutcome),
     WorktreeOpened(Result<Settings, Failure>),
-    WorktreeClosed(Option<Worktree>),
+    WorktreeClosed(Result<Option<Worktree>, Failure>),
     Worker(WorkerInput),
 }
 

@@ -128,7 +128,7 @@ pub enum FailureKind {
     ChildFailed,
     /// A worker's function returned an error.
     Worker,
-    /// Its worktree could not be created.
+    /// Its worktree could not be created, or has vanished.
     Worktree,
     /// A guard hook refused its task, or failed.
     Hook,
@@ -137,7 +137,7 @@ pub enum FailureKind {
 }
 
 /// A worktree in which a session left changes.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct Worktree {
     /// The path of its directory.
@@ -147,12 +147,30 @@ pub struct Worktree {
     /// Whether the directory has changes that are not committed to the branch.
     #[serde(default, skip_serializing_if = "is_default")]
     pub has_uncommitted: bool,
+    /// The commit that the change starts from.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub base: Option<String>,
+    /// The commit that the change ends at, which the branch pointed to when the session settled.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub commit: Option<String>,
+    /// The first of the changed files, each after `A`, `M` or `D` and a space.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files: Vec<String>,
+    /// How many files changed in all.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub file_count: usize,
+    /// The first of the things that the change does not hold, each with the cause or with where it is kept.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub left_out: Vec<String>,
+    /// The first of the files that still have the markers of a conflict with a new base.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub unresolved: Vec<String>,
 }
 
 impl Worktree {
     /// Creates a value for an implementation of [`Worktrees`](crate::Worktrees) to return.
     pub fn new(folder: impl Into<String>, branch: impl Into<String>) -> Self {
-        Self { folder: folder.into(), branch: branch.into(), has_uncommitted: false }
+        Self { folder: folder.into(), branch: branch.into(), ..Self::default() }
     }
 }
 

@@ -312,7 +312,7 @@ fn completion(effect: PendingEffect, ok: bool, text: String) -> Input {
         PendingEffect::GuardMail(receipt) => {
             Input::MailGuarded(receipt, result.map(drop).map_err(GuardRefusal))
         }
-        PendingEffect::Closing => Input::WorktreeClosed(None),
+        PendingEffect::Closing => Input::WorktreeClosed(Ok(None)),
         PendingEffect::Function => Input::Worker(WorkerInput::Return(
             result.map_err(|error| Failure::new(FailureKind::Worker, error)),
         )),

@@ -236,7 +236,7 @@ impl World {
         let node = &mut self.nodes[index];
         let pending = match effect {
             Effect::Abort => return node.is_aborting = true,
-            Effect::CloseWorktree => return node.in_flight.push(PendingEffect::Closing),
+            Effect::CloseWorktree(_) => return node.in_flight.push(PendingEffect::Closing),
             Effect::OpenWorktree => PendingEffect::Opening,
             Effect::Check(_) => PendingEffect::Check,
             Effect::GuardTask => {

@@ -5,7 +5,7 @@ use crate::machine::builder::{DecisionBuilder, Flow};
 use crate::machine::state::{Ending, LastMessage, WorktreeState};
 use crate::machine::{Announcement, Effect, Mail, Record};
 use crate::store::MailKind;
-use crate::{EndReason, Failure, FailureKind, Outcome, Wait, WaitReason};
+use crate::{EndReason, Failure, FailureKind, Outcome, Wait, WaitReason, Worktree};
 
 impl DecisionBuilder<'_> {
     pub(crate) fn complete(&mut self) -> Flow {
@@ -98,11 +98,11 @@ impl DecisionBuilder<'_> {
             Ending::Settle { outcome, is_final: true } if !self.state.children.idle.is_empty() => {
                 self.close_idle_children(outcome.end_reason)
             }
-            Ending::Settle { .. }
+            Ending::Settle { outcome, .. }
                 if self.spec.worktree && !matches!(self.state.worktree, WorktreeState::Closed(_)) =>
             {
                 if !self.env.stopping {
-                    self.decision.effects.push(Effect::CloseWorktree);
+                    self.decision.effects.push(Effect::CloseWorktree(Box::new(outcome)));
                 }
                 self.wait(Wait::new(WaitReason::Worktree, None))
             }
@@ -114,6 +114,22 @@ impl DecisionBuilder<'_> {
                 self.settle(outcome, is_final)
             }
         }
+    }
+
+    /// A worktree that is lost fails the task. A session that was killed, reset or deleted keeps that reason.
+    pub(crate) fn handle_worktree_closed(&mut self, closed: &Result<Option<Worktree>, Failure>) {
+        if let Err(failure) = closed
+            && let Some(Ending::Settle { outcome, is_final }) = self.state.ending.clone()
+            && matches!(outcome.end_reason, EndReason::Complete | EndReason::Error)
+        {
+            let mut failure = failure.clone();
+            if let Some(earlier) = outcome.error {
+                failure.message += &format!(". It had already failed: {}", earlier.message);
+            }
+            let outcome = Outcome::new(EndReason::Error, Some(failure), outcome.result);
+            self.record(Record::Ending { outcome, is_final });
+        }
+        self.record(Record::WorktreeClosed { kept: closed.clone().ok().flatten() });
     }
 
     /// The store answers each kill with a reopening notice in this same commit, and those notices wake the

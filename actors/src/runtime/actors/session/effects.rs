@@ -183,10 +183,16 @@ impl RunningCalls {
                 let open = open.map_err(failure).map(Input::WorktreeOpened);
                 self.spawn_for_input(open, move |panic| Input::WorktreeOpened(Err(failure(panic))));
             }
-            Effect::CloseWorktree => {
+            Effect::CloseWorktree(outcome) => {
                 let catalog = Arc::clone(&runtime.catalog);
-                let close = async move { catalog.worktrees.as_ref()?.close(&spec).await };
-                self.spawn_for_input(close.map(Input::WorktreeClosed), |_| Input::WorktreeClosed(None));
+                let close = async move {
+                    let Some(worktrees) = catalog.worktrees.as_ref() else { return Ok(None) };
+                    let saved = worktrees.save(&spec, &outcome).await;
+                    saved.map_err(|error| catalog.secrets.redacted(error.to_string()))
+                };
+                let failure = |cause: String| Failure::new(FailureKind::Worktree, cause);
+                let close = close.map_err(failure).map(Input::WorktreeClosed);
+                self.spawn_for_input(close, move |panic| Input::WorktreeClosed(Err(failure(panic))));
             }
             Effect::RunWorker { checkpoint, instruction } => {
                 self.worker_runs += 1;
