@@ -24,8 +24,8 @@ use crate::traits::hook::Hooks;
 use crate::traits::worker::Worker;
 use crate::types::secrets::Secrets;
 use crate::{
-    Agent, Error, HookPoint, Key, Keys, Limits, Model, Models, OutsideAgent, PromptPart, Settings, Spec,
-    Visibility, Worktrees,
+    Agent, Error, HookPoint, Key, Keys, Limits, MergeTargets, Model, Models, OutsideAgent, PromptPart,
+    Settings, Spec, Visibility, Worktrees,
 };
 
 /// The lanes that always exist, with their default concurrency.
@@ -43,6 +43,7 @@ pub(crate) struct Catalog {
     pub(crate) lanes: BTreeMap<String, usize>,
     pub(crate) models: Option<Box<dyn Models>>,
     pub(crate) worktrees: Option<Box<dyn Worktrees>>,
+    pub(crate) merge_targets: Option<Arc<dyn MergeTargets>>,
     pub(crate) hooks: Hooks,
     pub(crate) secrets: Arc<Secrets>,
     /// A cache that lets similar sessions share one prompt and one list of tools.
@@ -110,6 +111,9 @@ impl Catalog {
     pub(crate) fn check(&self, spec: &Spec) -> Result<String, Error> {
         if spec.worktree && self.worktrees.is_none() {
             return Err(Error::Invalid("worktrees are not available here".into()));
+        }
+        if spec.merge.is_some() && self.merge_targets.is_none() {
+            return Err(Error::Invalid("the merge queue is not available here".into()));
         }
         if spec.is_worker && self.workers.contains_key(&spec.agent) {
             return Ok(spec.model.clone());

@@ -4,6 +4,7 @@
 //! So these traits name the context types of the layers above them, and use nothing else of those layers.
 
 pub(crate) mod hook;
+pub(crate) mod merge;
 pub(crate) mod model;
 pub(crate) mod outside;
 pub(crate) mod tool;

@@ -10,6 +10,7 @@ pub(crate) mod id;
 pub(crate) mod image;
 pub(crate) mod imported;
 pub mod limits;
+pub(crate) mod merge;
 pub(crate) mod message;
 pub(crate) mod model_error;
 pub(crate) mod outcome;

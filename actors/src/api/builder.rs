@@ -13,7 +13,8 @@ use crate::runtime::components::{Options, Runtime};
 use crate::store::Store;
 use crate::traits::worker::Worker;
 use crate::{
-    Agent, BoxError, Context, Error, Event, Hook, Key, Limits, Models, SecretString, Spec, Worktrees,
+    Agent, BoxError, Context, Error, Event, Hook, Key, Limits, MergeTargets, Models, SecretString, Spec,
+    Worktrees,
 };
 
 const DEFAULT_RESTING_SESSIONS: usize = 256;
@@ -78,6 +79,12 @@ impl Builder {
     /// Lets a spawn ask for a [worktree](crate::Spawn::worktree).
     pub fn worktrees(mut self, worktrees: impl Worktrees) -> Self {
         self.catalog.worktrees = Some(Box::new(worktrees));
+        self
+    }
+
+    /// Lets a spawn ask for its change to be [merged](crate::Spawn::merge). It also needs [`worktrees`](Self::worktrees).
+    pub fn merge_targets(mut self, targets: impl MergeTargets) -> Self {
+        self.catalog.merge_targets = Some(Arc::new(targets));
         self
     }
 

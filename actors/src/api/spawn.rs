@@ -12,8 +12,8 @@ use crate::catalog::{Attachments, NewSession, SpawnOptions};
 use crate::machine::{Mail, TaskConfig};
 use crate::store::Query;
 use crate::{
-    Budget, Context, EndReason, Error, Image, NoteSwap, OnFailure, Row, SessionId, Spec, Status, Thinking,
-    Timestamp,
+    Budget, Context, EndReason, Error, Image, MergeInto, NoteSwap, OnFailure, Row, SessionId, Spec, Status,
+    Thinking, Timestamp,
 };
 
 /// A session about to be started, by a [`Supervisor`] as a root or by a worker's [`Context`] as its child.
@@ -174,6 +174,17 @@ impl Spawn {
     /// Gives it a working directory of its own, from the builder's [`Worktrees`](crate::Worktrees).
     pub fn worktree(self) -> Self {
         self.with(|options| options.worktree = true)
+    }
+
+    /// Gives it a [worktree](Self::worktree), and lands its change in its parent's directory through the merge queue. It is
+    /// complete only once the change has landed. A root's lands in the directory that its worktree was made from.
+    pub fn merge(self) -> Self {
+        self.with(|options| options.merge = Some(MergeInto::Parent))
+    }
+
+    /// Like [`merge`](Self::merge), but lands its change on this branch.
+    pub fn merge_into(self, branch: impl Into<String>) -> Self {
+        self.with(|options| options.merge = Some(MergeInto::Branch(branch.into())))
     }
 
     /// Sets what happens when it fails.

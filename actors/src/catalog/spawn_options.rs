@@ -10,7 +10,9 @@ use crate::catalog::policy::{EXEC, ToolPolicy, covers};
 use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
 use crate::types::time::millis;
 use crate::types::validate::{check_name, check_text};
-use crate::{Budget, Error, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema};
+use crate::{
+    Budget, Error, MergeInto, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema,
+};
 
 /// The options of a spawn. Anything that is not set comes from the agent, the parent or the limits.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +33,7 @@ pub(crate) struct SpawnOptions {
     pub(crate) output_schema: Option<Value>,
     pub(crate) check: Option<String>,
     pub(crate) worktree: bool,
+    pub(crate) merge: Option<MergeInto>,
     pub(crate) on_failure: OnFailure,
     pub(crate) stays_open: bool,
     pub(crate) is_attended: bool,
@@ -125,7 +128,8 @@ impl Catalog {
             shared_budget: parent.map_or(options.shared_budget.take(), |parent| parent.shared_budget.clone()),
             output_schema: None,
             check: None,
-            worktree: options.worktree,
+            worktree: options.worktree || options.merge.is_some(),
+            merge: None,
             on_failure: options.on_failure,
             stays_open: options.stays_open,
             is_attended: false,
@@ -201,6 +205,9 @@ impl Catalog {
         {
             check_name("name or key", name)?;
         }
+        if let Some(MergeInto::Branch(name)) = &options.merge {
+            check_name("branch", name)?;
+        }
         if let Some(lane) = options.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
             let lanes: Vec<_> = self.lanes.keys().collect();
             return invalid(format!("there is no lane `{lane}`; the lanes are: {lanes:?}"));
@@ -264,6 +271,13 @@ impl Catalog {
         spec.budget = options.budget.or(spec.budget);
         spec.output_schema = options.output_schema;
         spec.check = options.check;
+        spec.merge = options.merge;
+        if spec.merge.is_some() && !spec.worktree {
+            return Err(Error::Invalid(format!(
+                "{} has no worktree, so it has no change to merge",
+                spec.key
+            )));
+        }
         spec.is_attended = options.is_attended;
         let asked = options.timeout.map(millis).or(spec.timeout_ms).filter(|ms| *ms > 0);
         let subagent_limit = spec.parent.and(self.limits.run_timeout).map(millis);

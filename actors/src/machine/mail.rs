@@ -8,7 +8,9 @@ use serde_json::Value;
 
 use crate::catalog::Attachments;
 use crate::store::{Letter, MailKind, StoreError};
-use crate::{Budget, Consent, EndReason, Image, Outcome, SessionId, Settings, Spec, Thinking, is_default};
+use crate::{
+    Budget, Consent, EndReason, Image, MergeInto, Outcome, SessionId, Settings, Spec, Thinking, is_default,
+};
 
 /// A message to a session. Its JSON is part of the stored format.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -81,12 +83,12 @@ pub(crate) struct Announcement {
 
 /// Defines [`TaskConfig`] and both of its conversions from one list, so that none can miss a field.
 macro_rules! task_config {
-    ($($field:ident: $kind:ty,)*) => {
+    ($($(#[$attribute:meta])* $field:ident: $kind:ty,)*) => {
         /// The fields of a [`Spec`] that a new task or a retry may change. Its JSON is part of the stored format.
         #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
         #[serde(default)]
         pub(crate) struct TaskConfig {
-            $(pub(crate) $field: $kind,)*
+            $($(#[$attribute])* pub(crate) $field: $kind,)*
         }
 
         impl TaskConfig {
@@ -109,6 +111,8 @@ task_config! {
     budget: Budget,
     output_schema: Option<Value>,
     check: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    merge: Option<MergeInto>,
     is_attended: bool,
     trigger: Option<String>,
     channel: Option<String>,

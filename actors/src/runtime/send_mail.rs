@@ -121,10 +121,11 @@ impl MailSender {
         self.send(&spec, Mail::Switch { model: spec.model.clone() }).await
     }
 
-    /// Applies the options, but keeps the task's output schema, its check, and whether it is attended.
+    /// Applies the options, but keeps the task's output schema, its check, where it merges, and whether it is attended.
     fn override_task(&self, spec: &mut Spec, mut options: SpawnOptions) -> Result<(), Error> {
         options.output_schema = spec.output_schema.take();
         options.check = spec.check.take();
+        options.merge = spec.merge.take();
         options.is_attended = spec.is_attended;
         self.catalog.apply_overrides(spec, &options)
     }

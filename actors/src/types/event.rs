@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    CallId, CompactionCause, CompactionResult, Consent, EndReason, ErrorClass, Image, Money, Outcome,
-    Permission, SessionId, Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait, Worktree,
+    CallId, CompactionCause, CompactionResult, Consent, EndReason, ErrorClass, Image, MergeInto, Money,
+    Outcome, Permission, ReturnCause, SessionId, Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait,
+    Worktree,
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
@@ -212,6 +213,39 @@ pub enum EventKind {
     /// The session's worktree was removed, or was kept because it has changes.
     #[non_exhaustive]
     WorktreeClosed { kept: Option<Worktree> },
+    /// The session's change joined the queue of this target.
+    #[non_exhaustive]
+    MergeQueued { target: String, files: Vec<String> },
+    /// The session's worktree has no change to merge.
+    #[non_exhaustive]
+    NothingToMerge,
+    /// The session began to run its check for the queue, on the target with this many changes merged.
+    #[non_exhaustive]
+    MergeChecking { changes: usize },
+    /// That check ended. `passed` is absent if it was interrupted or could not run.
+    #[non_exhaustive]
+    MergeChecked { passed: Option<bool> },
+    /// The target cannot take the change for now.
+    #[non_exhaustive]
+    MergeBlocked { reason: String },
+    /// The change has passed, and is being landed.
+    #[non_exhaustive]
+    Landing,
+    /// The change did not land this time, and keeps its place in the queue.
+    #[non_exhaustive]
+    LandingPostponed,
+    /// The change is part of its target.
+    #[non_exhaustive]
+    Landed { into: MergeInto, state: String, files: Vec<String> },
+    /// The change went back to the session.
+    #[non_exhaustive]
+    MergeReturned { cause: ReturnCause, reason: String },
+    /// The session's worktree was moved on to the target's current state, and `text` was added to the history.
+    #[non_exhaustive]
+    Rebased { conflicts: Vec<String>, text: String },
+    /// The change left the queue without landing.
+    #[non_exhaustive]
+    MergeWithdrawn,
     /// The session will restart once its calls have stopped and its children have ended.
     #[non_exhaustive]
     Restarting { cause: String },

@@ -5,8 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::is_default;
 use crate::types::{display_as_stored, format_1};
+use crate::{Landed, is_default};
 
 /// How a session's task ended. The runtime determines this, and never infers it from the model's words.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,11 +25,14 @@ pub struct Outcome {
     /// Its worktree, if it had one and left changes there.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: Option<Box<Worktree>>,
+    /// What the merge queue landed of its work.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub landed: Option<Box<Landed>>,
 }
 
 impl Outcome {
     pub(crate) fn new(end_reason: EndReason, error: Option<Failure>, result: Option<String>) -> Self {
-        Self { end_reason, error, result, checked: false, worktree: None }
+        Self { end_reason, error, result, checked: false, worktree: None, landed: None }
     }
 
     /// Whether the model gave a whole answer, after all its children had ended.
@@ -134,6 +137,8 @@ pub enum FailureKind {
     Hook,
     /// Its stored data is corrupt.
     Unreadable,
+    /// Its change could not be landed. Its worktree is kept.
+    Merge,
 }
 
 /// A worktree in which a session left changes.

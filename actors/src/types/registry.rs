@@ -9,8 +9,8 @@ use serde_json::Value;
 
 use crate::types::display_as_stored;
 use crate::{
-    Approval, Budget, ErrorClass, Money, OnFailure, Outcome, SessionId, Spend, Thinking, Timestamp, Usage,
-    is_default,
+    Approval, Budget, ErrorClass, MergeInto, MergeProgress, Money, OnFailure, Outcome, SessionId, Spend,
+    Thinking, Timestamp, Usage, is_default,
 };
 
 /// Named values that are stored with a session and inherited by its children, such as its working directory.
@@ -135,6 +135,9 @@ pub struct Spec {
     /// Whether it works in a [worktree](crate::Worktrees) of its own.
     #[serde(default, skip_serializing_if = "is_default")]
     pub worktree: bool,
+    /// Where the change in that worktree lands, through the merge queue.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub merge: Option<MergeInto>,
     /// Its supervision policy.
     #[serde(default, skip_serializing_if = "is_default")]
     pub on_failure: OnFailure,
@@ -266,6 +269,9 @@ pub struct Progress {
     /// Its open approval request, until the session has read the answer.
     #[serde(skip_serializing_if = "is_default")]
     pub approval: Option<Box<Approval>>,
+    /// How far its latest change has got in the merge queue.
+    #[serde(skip_serializing_if = "is_default")]
+    pub merge: Option<Box<MergeProgress>>,
     /// How its last task ended, once it has.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
@@ -367,6 +373,8 @@ pub enum WaitReason {
     Worktree,
     /// It is suspected of crashing the process, and waits while another suspect runs.
     Quarantine,
+    /// It waits for its change to pass through the merge queue.
+    Merge,
 }
 
 display_as_stored!(Status, WaitReason);
