@@ -18,6 +18,7 @@ mod retry;
 mod spawn;
 mod supervisor;
 mod validate;
+mod worker_ref;
 
 pub use self::builder::Builder;
 pub use self::events::Events;
@@ -28,6 +29,7 @@ pub use self::receipt::{Delivery, Receipt};
 pub use self::retry::Retry;
 pub use self::spawn::Spawn;
 pub use self::supervisor::Supervisor;
+pub use self::worker_ref::{TypedHandle, WorkerName, WorkerRef, WorkerSignature};
 pub use crate::runtime::calls::hook_context::HookContext;
 pub use crate::runtime::calls::outside::Assignment;
 pub use crate::runtime::calls::tool_context::ToolContext;

@@ -34,7 +34,7 @@ mod types;
 
 pub use api::{
     Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Note, Preview, Receipt, Retry,
-    Spawn, Supervisor, ToolContext,
+    Spawn, Supervisor, ToolContext, TypedHandle, WorkerName, WorkerRef, WorkerSignature,
 };
 pub use async_trait::async_trait;
 pub use catalog::agent::{Agent, Visibility};
@@ -52,7 +52,7 @@ pub use traits::worktree::Worktrees;
 pub use types::approval::{Approval, Consent, Permission};
 pub use types::budget::{Budget, Spend};
 pub use types::compaction::{CompactionCause, CompactionResult};
-pub use types::error::{BoxError, Error};
+pub use types::error::{BoxError, Error, Incompatibility};
 pub use types::event::{Event, EventKind};
 pub use types::id::{CallId, SessionId};
 pub use types::image::Image;

@@ -125,7 +125,7 @@ impl Machine {
 
     /// How many more live children `max_children` allows now.
     pub(crate) fn free_child_slots(&self, inbox: &Inbox, catalog: &Catalog) -> usize {
-        let live = self.state.children.live(inbox);
+        let live = self.state.children.counted(inbox);
         (catalog.limits.max_children as usize).saturating_sub(live)
     }
 

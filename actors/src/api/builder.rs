@@ -7,6 +7,7 @@ use serde::de::DeserializeOwned;
 
 use super::supervisor::Supervisor;
 use super::validate::validate;
+use super::worker_ref::WorkerSignature;
 use crate::catalog::{Catalog, LANES};
 use crate::runtime::actors;
 use crate::runtime::components::{Options, Runtime};
@@ -47,11 +48,12 @@ impl Builder {
         self
     }
 
-    /// Adds a worker: a kind of session whose body is this function. It is named as an agent is, and its input
-    /// and output are stored as JSON. [`Context`] says what it can do, and what it must allow for.
+    /// Adds a worker: a kind of session whose body is this function. It is named as an agent is, or by a
+    /// [`WorkerRef`](crate::WorkerRef), and its input and output are stored as JSON.
+    /// [`Context`] says what it can do, and what it must allow for.
     pub fn worker<I, O, F>(
         mut self,
-        name: impl Into<String>,
+        name: impl WorkerSignature<I, O>,
         function: impl Fn(Context, I) -> F + Send + Sync + 'static,
     ) -> Self
     where
@@ -59,7 +61,8 @@ impl Builder {
         O: Serialize,
         F: Future<Output = Result<O, BoxError>> + Send + 'static,
     {
-        self.catalog.workers.insert(name.into(), Worker::new(function));
+        let (name, options) = WorkerSignature::<I, O>::into_parts(name);
+        self.catalog.workers.insert(name, Worker { options, ..Worker::new(function) });
         self
     }
 

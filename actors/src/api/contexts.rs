@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::handle::Handle;
 use super::spawn::Spawn;
 use super::supervisor::Supervisor;
+use super::worker_ref::WorkerName;
 use crate::{Context, Error, HookContext, ToolContext};
 
 impl ToolContext {
@@ -27,7 +28,7 @@ impl HookContext {
 impl Context {
     /// Starts an agent as the worker's child. At `max_children` this waits for room.
     ///
-    /// A spawn with the same agent, task, label and model as one of an earlier run, or with the same
+    /// A spawn with the same agent, task, label and model as one of an earlier run, or with the same agent and
     /// [key](Spawn::key), returns that child and starts nothing. If that child failed before this worker last
     /// started over or was retried, it is retried too. To repeat a spawn within one run, give each a key.
     pub fn spawn(&self, agent: impl Into<String>, task: impl Into<String>) -> Spawn {
@@ -35,8 +36,13 @@ impl Context {
     }
 
     /// Starts another worker as its child, by the same rules as [`spawn`](Self::spawn).
-    pub fn spawn_worker(&self, worker: impl Into<String>, input: impl Serialize) -> Spawn {
-        Spawn::of_worker(Supervisor::borrowed(&self.runtime), Some(self.clone()), worker.into(), &input)
+    pub fn spawn_worker<I: Serialize, W: WorkerName<I>>(&self, worker: W, input: I) -> Spawn<W::Handle> {
+        Spawn::of_worker(
+            Supervisor::borrowed(&self.runtime),
+            Some(self.clone()),
+            W::into_name(worker),
+            &input,
+        )
     }
 
     /// Waits until `count` of these children are complete, and returns those in the order in which they ended, which

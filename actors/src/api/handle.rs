@@ -26,11 +26,13 @@ pub struct Handle {
     pub(super) spec: Arc<Spec>,
     /// This is set in a handle that a worker got from its own spawn, so that a wait frees the worker's slot.
     pub(super) worker: Option<Arc<WorkerDriver>>,
+    /// Whether a worker's spawn found this child, which other code may then have started.
+    pub(super) is_earlier_child: bool,
 }
 
 impl Handle {
     pub(super) fn new(supervisor: Supervisor, spec: Spec) -> Self {
-        Self { supervisor, spec: Arc::new(spec), worker: None }
+        Self { supervisor, spec: Arc::new(spec), worker: None, is_earlier_child: false }
     }
 
     pub(super) fn runtime(&self) -> &Arc<Runtime> {
@@ -58,9 +60,15 @@ impl Handle {
     }
 
     /// Waits for a complete result, and parses it as JSON: a worker's output, or an answer that has a schema.
+    /// If a worker's earlier run started this child, JSON of another shape is [`Error::Incompatible`].
     pub async fn output<T: DeserializeOwned>(&self) -> Result<T, Error> {
         serde_json::from_str(&self.text().await?).map_err(|error| {
-            Error::Invalid(format!("the result is not a {}: {error}", std::any::type_name::<T>()))
+            let message = format!("the result is not a {}: {error}", std::any::type_name::<T>());
+            if self.is_earlier_child && error.is_data() {
+                Error::incompatible(format!("{message} (from the child {})", self.id().short()))
+            } else {
+                Error::Invalid(message)
+            }
         })
     }
 
@@ -81,6 +89,7 @@ impl Handle {
     {
         let wait = wait(Self { worker: None, ..self.clone() });
         let Some(worker) = &self.worker else { return wait.await };
+        worker.claim(self.id());
         let _guard = worker.begin_wait();
         AbortOnDropHandle::new(tokio::spawn(wait))
             .await

@@ -22,7 +22,7 @@ pub struct Preview {
     pub removed: Vec<(String, String)>,
 }
 
-impl Spawn {
+impl<H> Spawn<H> {
     /// Spawns nothing, and returns what the session would be given below these agents, the root first. It needs
     /// no API key, and calls the guards that a task begins with.
     #[doc(alias = "dry_run")]

@@ -1,5 +1,6 @@
 //! Starts a session, as a root or as a worker's child.
 
+use std::marker::PhantomData;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -8,6 +9,7 @@ use serde::Serialize;
 use super::handle::Handle;
 use super::notes::validate_and_prefix;
 use super::supervisor::Supervisor;
+use super::worker_ref::WorkerName;
 use crate::catalog::{Attachments, NewSession, SpawnOptions};
 use crate::machine::{Mail, TaskConfig};
 use crate::store::Query;
@@ -20,12 +22,13 @@ use crate::{
 /// Await it for its [`Handle`].
 #[derive(Debug)]
 #[must_use = "nothing is spawned until this is awaited"]
-pub struct Spawn {
+pub struct Spawn<H = Handle> {
     pub(super) supervisor: Supervisor,
     parent: Option<Context>,
     pub(super) options: SpawnOptions,
     /// The first error in what the builder methods were given.
     pub(super) error: Option<Error>,
+    handle: PhantomData<fn() -> H>,
 }
 
 impl Supervisor {
@@ -35,12 +38,12 @@ impl Supervisor {
     }
 
     /// Starts a tree whose root is a worker.
-    pub fn spawn_worker(&self, worker: impl Into<String>, input: impl Serialize) -> Spawn {
-        Spawn::of_worker(self.clone(), None, worker.into(), &input)
+    pub fn spawn_worker<I: Serialize, W: WorkerName<I>>(&self, worker: W, input: I) -> Spawn<W::Handle> {
+        Spawn::of_worker(self.clone(), None, W::into_name(worker), &input)
     }
 }
 
-impl Spawn {
+impl<H> Spawn<H> {
     pub(super) fn of_agent(
         supervisor: Supervisor,
         parent: Option<Context>,
@@ -50,7 +53,8 @@ impl Spawn {
         let is_worker = supervisor.runtime.catalog.workers.contains_key(&agent);
         let error =
             is_worker.then(|| Error::Invalid(format!("`{agent}` is a worker; start it with `spawn_worker`")));
-        Self { supervisor, parent, options: SpawnOptions { agent, task, ..SpawnOptions::default() }, error }
+        let options = SpawnOptions { agent, task, ..SpawnOptions::default() };
+        Self { supervisor, parent, options, error, handle: PhantomData }
     }
 
     pub(super) fn of_worker(
@@ -68,7 +72,7 @@ impl Spawn {
         let error = task.as_ref().err().cloned();
         let options =
             SpawnOptions { agent: worker, task: task.unwrap_or_default(), ..SpawnOptions::default() };
-        Self { supervisor, parent, options, error }
+        Self { supervisor, parent, options, error, handle: PhantomData }
     }
 
     fn with(mut self, change: impl FnOnce(&mut SpawnOptions)) -> Self {
@@ -76,7 +80,7 @@ impl Spawn {
         self
     }
 
-    /// Makes the spawn idempotent: if this agent has a root with this key, or this worker a child, running or
+    /// Makes the spawn idempotent: if this agent has a root with this key, or this worker such a child, running or
     /// ended, that is the result and nothing new starts.
     #[doc(alias = "idempotency_key")]
     pub fn key(self, key: impl Into<String>) -> Self {
@@ -234,8 +238,8 @@ impl Spawn {
     }
 }
 
-impl IntoFuture for Spawn {
-    type Output = Result<Handle, Error>;
+impl<H: From<Handle> + 'static> IntoFuture for Spawn<H> {
+    type Output = Result<H, Error>;
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
@@ -243,9 +247,12 @@ impl IntoFuture for Spawn {
             if let Some(error) = self.error {
                 return Err(error);
             }
-            let Some(parent) = self.parent else { return start_root(self.supervisor, self.options).await };
-            let child = Handle::new(self.supervisor, parent.spawn_child(self.options).await?);
-            Ok(Handle { worker: Some(parent.driver), ..child })
+            let Some(parent) = self.parent else {
+                return start_root(self.supervisor, self.options).await.map(H::from);
+            };
+            let child = parent.spawn_child(self.options).await?;
+            let handle = Handle::new(self.supervisor, child.spec);
+            Ok(H::from(Handle { worker: Some(parent.driver), is_earlier_child: !child.is_new, ..handle }))
         })
     }
 }

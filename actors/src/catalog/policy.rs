@@ -45,7 +45,7 @@ pub(crate) struct ToolPolicy<'a> {
 impl ToolPolicy<'_> {
     /// Why the session does not have the tool, or `None` if it does.
     pub(crate) fn removal(self, tool: &str) -> Option<String> {
-        let depth = self.spec.depth;
+        let depth = self.spec.level();
         let is_in = |list: &[&str]| list.iter().any(|name| name.eq_ignore_ascii_case(tool));
         if self.agents.get(&self.spec.agent).is_some_and(|agent| agent.outside.is_some()) {
             Some("an outside agent brings its own".into())
@@ -60,7 +60,7 @@ impl ToolPolicy<'_> {
             Some(rule)
         } else if self.spec.tools.as_ref().is_some_and(|tools| !tools.iter().any(|name| name == tool)) {
             Some("its spawn's `tools` lacks it".into())
-        } else if depth > 0 && is_in(&DENIED_TO_SUBAGENTS) {
+        } else if self.spec.depth > 0 && is_in(&DENIED_TO_SUBAGENTS) {
             Some("no subagent has it".into())
         } else if depth >= self.max_spawn_depth && is_in(&DENIED_TO_LEAVES) {
             Some(format!("its depth is {depth}, and max_spawn_depth is {}", self.max_spawn_depth))

@@ -7,7 +7,7 @@ use serde_json::Value;
 
 use super::{Attachments, Catalog, NewSession};
 use crate::catalog::policy::{EXEC, ToolPolicy, covers};
-use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
+use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, MAX_TRANSPARENT_DEPTH};
 use crate::types::time::millis;
 use crate::types::validate::{check_name, check_text};
 use crate::{
@@ -78,7 +78,9 @@ impl Catalog {
         parent: Option<&Spec>,
         now: Timestamp,
     ) -> Result<Spec, Error> {
-        let is_worker = self.workers.contains_key(&options.agent);
+        let worker = self.workers.get(&options.agent).map(|worker| worker.options);
+        let is_worker = worker.is_some();
+        let is_transparent = worker.is_some_and(|worker| worker.is_transparent);
         let agent = if is_worker { None } else { Some(self.agent(&options.agent)?) };
         let mut lineage = parent.map(|parent| parent.lineage.clone()).unwrap_or_default();
         if let Some(parent) = parent.filter(|parent| !parent.is_worker) {
@@ -110,6 +112,8 @@ impl Catalog {
             tree: parent.map_or(id, |parent| parent.tree),
             parent: parent.map(|parent| parent.id),
             depth: parent.map_or(0, |parent| parent.depth + 1),
+            transparent_depth: parent
+                .map_or(0, |parent| parent.transparent_depth + u32::from(is_transparent)),
             ordinal: 0,
             created_at: now,
             task: std::mem::take(&mut options.task),
@@ -117,6 +121,8 @@ impl Catalog {
             model: model.unwrap_or_default().into(),
             label: options.label.take(),
             is_worker,
+            version: worker.map_or(0, |worker| worker.version),
+            top_agent: parent.and_then(|parent| parent.top_agent),
             lineage,
             tools: parent.and_then(|parent| parent.tools.clone()),
             thinking: other.and_then(|agent| agent.thinking).or(parent.and_then(|parent| parent.thinking)),
@@ -138,6 +144,16 @@ impl Catalog {
             round: 0,
             damage: None,
         };
+        if spec.transparent_depth > MAX_TRANSPARENT_DEPTH {
+            return Err(Error::Forbidden(format!(
+                "`{}` may be nested at most {MAX_TRANSPARENT_DEPTH} deep",
+                spec.agent
+            )));
+        }
+        let is_top_agent = parent.is_some() && !is_worker && spec.lineage.is_empty();
+        if is_top_agent && spec.level() < self.limits.max_spawn_depth {
+            spec.top_agent = Some(id);
+        }
         spec.model = options.model.clone().unwrap_or(spec.model);
         if let Some(parent) = parent {
             spec.inherit_rules_of(&parent.model);
@@ -185,7 +201,7 @@ impl Catalog {
     ) -> Result<(), Error> {
         let invalid = |message: String| Err(Error::Invalid(message));
         let max_depth = self.limits.max_spawn_depth;
-        if let Some(depth) = parent.map(|parent| parent.depth).filter(|depth| *depth >= max_depth) {
+        if let Some(depth) = parent.map(Spec::level).filter(|depth| *depth >= max_depth) {
             return Err(Error::Forbidden(format!(
                 "a session at depth {depth} cannot spawn: max_spawn_depth is {max_depth}"
             )));

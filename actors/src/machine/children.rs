@@ -23,6 +23,10 @@ pub(super) struct Children {
     pub(super) asking: BTreeMap<SessionId, Option<String>>,
     /// The children to delete when the task ends.
     pub(super) disposable: Arc<Vec<SessionId>>,
+    /// A worker's working children that its function has spawned or awaited since its last checkpoint.
+    pub(super) claimed: BTreeSet<SessionId>,
+    /// A worker's working children that a later run of its function has not come back to.
+    pub(super) unclaimed: BTreeSet<SessionId>,
 }
 
 impl Children {
@@ -36,6 +40,8 @@ impl Children {
         let child = announcement.child;
         self.pending_count = self.pending_count.saturating_sub(1);
         self.asking.remove(&child);
+        self.claimed.remove(&child);
+        self.unclaimed.remove(&child);
         if let Some(count @ 2..) = self.pending.remove(&child) {
             self.pending.insert(child, count - 1);
         } else if announcement.is_idle {
@@ -48,6 +54,31 @@ impl Children {
     /// The number of children that are still working, whose announcements are not in the inbox yet.
     pub(super) fn live(&self, inbox: &Inbox) -> usize {
         self.pending_count.saturating_sub(inbox.count(MailKind::Announcement))
+    }
+
+    pub(super) fn is_live(&self, child: SessionId, inbox: &Inbox) -> bool {
+        self.pending.get(&child).is_some_and(|count| {
+            *count as usize > inbox.announcements().filter(|announcement| announcement.child == child).count()
+        })
+    }
+
+    /// The number of live children that count against `max_children`.
+    pub(super) fn counted(&self, inbox: &Inbox) -> usize {
+        let unclaimed = self.unclaimed.iter().filter(|child| self.is_live(**child, inbox)).count();
+        self.live(inbox).saturating_sub(unclaimed)
+    }
+
+    pub(super) fn claim(&mut self, child: SessionId) {
+        if self.pending.contains_key(&child) {
+            self.unclaimed.remove(&child);
+            self.claimed.insert(child);
+        }
+    }
+
+    pub(super) fn disclaim(&mut self, child: SessionId) {
+        if self.claimed.remove(&child) {
+            self.unclaimed.insert(child);
+        }
     }
 
     /// The children whose announcements have not been read.

@@ -120,7 +120,9 @@ impl DecisionBuilder<'_> {
         let is_early = wait.until.is_some_and(|until| until > self.env.now);
         let has_other_model =
             || self.inbox.latest_config().is_some_and(|config| config.model != self.spec.model);
-        wait.is_on_other_calls() || (is_early && wait.reason != WaitReason::Children && !has_other_model())
+        wait.is_on_other_calls()
+            || wait.reason == WaitReason::Deploy
+            || (is_early && wait.reason != WaitReason::Children && !has_other_model())
     }
 
     /// Preserves the length of timeouts and backoffs when the wall clock is set back.

@@ -19,8 +19,8 @@ pub(crate) struct Decision {
     pub(crate) children: Vec<Spec>,
     pub(crate) deletes: Vec<SessionId>,
     pub(crate) effects: Vec<Effect>,
-    /// One result for each child of a [`WorkerInput::Spawn`](super::WorkerInput::Spawn), or none if the
-    /// worker is being aborted.
+    /// One result for each child of a [`WorkerInput::Spawn`](super::WorkerInput::Spawn), as far as there is room,
+    /// or none if the worker is being aborted.
     pub(crate) spawn_results: Vec<Result<(), Error>>,
     /// The session's status once the records are applied.
     pub(crate) status: Status,

@@ -1,5 +1,6 @@
 //! What the runtime passes to [`Machine::decide`](super::Machine::decide): an input and its environment.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,8 +11,8 @@ use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::{
-    CallId, Error, Failure, ModelError, Money, Permission, Reply, Settings, Spend, Timestamp, Usage,
-    WaitReason, Worktree,
+    CallId, Error, Failure, ModelError, Money, Permission, Reply, SessionId, Settings, Spend, Timestamp,
+    Usage, WaitReason, Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.
@@ -89,6 +90,12 @@ pub(crate) enum CheckOutcome {
 pub(crate) enum WorkerInput {
     Checkpoint(Arc<str>),
     Spawn(Vec<NewSession>),
+    /// The function has a use for these children, which exist.
+    Claim(Vec<SessionId>),
+    /// Its spawns have long been waiting for room, which unclaimed children may be taking up.
+    ReportUnclaimed,
+    /// It has stopped, because it cannot read what an earlier run stored.
+    Incompatible(String),
     Return(Result<String, Failure>),
 }
 
@@ -163,6 +170,10 @@ pub(crate) struct Environment<'a> {
     pub(crate) stopping: bool,
     /// The session is a worker whose function is only waiting for children.
     pub(crate) is_parked: bool,
+    /// The children that the current run of a worker's function has yet to claim.
+    pub(crate) unclaimed: &'a BTreeSet<SessionId>,
+    /// The tree's fencing token, which changes with its owner.
+    pub(crate) fence: u64,
     pub(crate) quota: AgentQuota,
 }
 

@@ -213,6 +213,19 @@ pub(crate) enum Record {
     Checkpointed {
         value: Arc<str>,
     },
+    /// The code of the tree's owner, which has this fence, cannot read what the worker has stored.
+    Incompatible {
+        cause: String,
+        fence: u64,
+    },
+    /// A run of the worker's function has not come back to a child of an earlier run.
+    Unclaimed {
+        child: SessionId,
+    },
+    /// The function has a use for a child that was unclaimed, or that is older than its checkpoint.
+    Claimed {
+        child: SessionId,
+    },
     Returned {
         output: Arc<str>,
     },

@@ -65,6 +65,8 @@ pub(super) struct State {
     pub(super) worktree_settings: Settings,
     /// A worker's last checkpoint.
     pub(super) checkpoint: Option<Arc<str>>,
+    /// The fence of the last owner whose code could not read what the worker has stored.
+    pub(super) incompatible_fence: u64,
     /// A worker's latest steer.
     pub(super) instruction: Option<Arc<str>>,
     /// The receipt of the latest steer, until the guard hooks have accepted it.
@@ -172,6 +174,9 @@ impl State {
             Record::Waiting(wait) => {
                 self.set_status(Status::Waiting, at);
                 self.progress.waiting = Some(*wait);
+                if wait.reason != WaitReason::Deploy {
+                    self.progress.incompatible = None;
+                }
                 if wait.reason == WaitReason::Cooldown {
                     self.failover.after_cooldown();
                 }
@@ -272,6 +277,9 @@ impl State {
             }
             Record::Spawned { child, is_disposable, .. } => {
                 self.children.expect(*child);
+                if self.is_worker {
+                    self.children.claim(*child);
+                }
                 self.reset_attempts();
                 if *is_disposable {
                     Arc::make_mut(&mut self.children.disposable).push(*child);
@@ -302,8 +310,16 @@ impl State {
             Record::Checkpointed { value } if self.checkpoint.as_ref() == Some(value) => {}
             Record::Checkpointed { value } => {
                 self.checkpoint = Some(Arc::clone(value));
+                self.children.claimed.clear();
                 self.reset_attempts();
             }
+            Record::Incompatible { cause, fence } => {
+                self.progress.incompatible = Some(cause.clone());
+                self.incompatible_fence = *fence;
+                self.reset_attempts();
+            }
+            Record::Unclaimed { child } => self.children.disclaim(*child),
+            Record::Claimed { child } => self.children.claim(*child),
             Record::Returned { output } => {
                 self.last = LastMessage::Answer;
                 self.task.last_text = Some(Arc::clone(output));
@@ -384,6 +400,9 @@ impl State {
         progress.queued_ms += progress.queued_at.map_or(0, |since| millis(at.since(since)));
         progress.queued_at = (status == Status::Queued).then_some(at);
         progress.waiting = None;
+        if status != Status::Waiting {
+            progress.incompatible = None;
+        }
         self.status = status;
         self.status_since = at;
     }

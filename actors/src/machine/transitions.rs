@@ -4,8 +4,10 @@
 
 mod approval;
 mod check;
+mod claims;
 mod compaction;
 mod crash_loop;
+mod deploy;
 mod end;
 mod failover;
 mod hooks;

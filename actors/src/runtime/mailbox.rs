@@ -8,9 +8,9 @@ use tokio::sync::oneshot;
 use super::budget::ledger::Reservation;
 use super::budget::reserve::RetrySignal;
 use super::services::lanes::Slot;
-use crate::PromptPart;
 use crate::catalog::SessionSetup;
 use crate::machine::{Input, Mail, ModelOutcome, PromptSetup};
+use crate::{PromptPart, SessionId};
 
 /// A mailbox allocates room for dozens of messages at a time, so large payloads are boxed.
 pub(crate) enum Message {
@@ -77,6 +77,10 @@ pub(crate) struct GuardedTask {
 pub(crate) enum WorkerRequest {
     /// The function has queued spawns.
     TakeSpawns,
+    /// The function waits for this child.
+    Claim(SessionId),
+    /// Its spawns have long been waiting for room.
+    ReportUnclaimed,
     Checkpoint(Arc<str>, oneshot::Sender<()>),
     /// The function waits for other sessions, and needs no slot.
     Park,

@@ -5,7 +5,7 @@ use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{BoxError, Context};
+use crate::{BoxError, Context, Error};
 
 type Function = dyn Fn(Context, &str) -> BoxFuture<'static, Result<String, BoxError>> + Send + Sync;
 
@@ -14,6 +14,14 @@ pub(crate) struct Worker {
     /// Checks an input, so that a bad one is refused before anything is stored.
     pub(crate) validate_input: fn(&str) -> Result<(), InvalidInput>,
     pub(crate) run: Box<Function>,
+    pub(crate) options: WorkerOptions,
+}
+
+/// What a [`WorkerRef`](crate::WorkerRef) says about a worker's code. It is public only for that type's traits.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkerOptions {
+    pub(crate) version: u32,
+    pub(crate) is_transparent: bool,
 }
 
 impl Worker {
@@ -26,13 +34,18 @@ impl Worker {
         let run = move |cx, input: &str| {
             let work = parse(input).map(|input| function(cx, input));
             async move {
-                let output = work?.await?;
+                // The input was valid when it was stored, so the code has changed since.
+                let output = work.map_err(|error| Error::incompatible(error.to_string()))?.await?;
                 crate::json::encode(&output)
                     .map_err(|error| format!("the output cannot be stored as JSON: {error}").into())
             }
             .boxed()
         };
-        Self { validate_input: |input| parse::<I>(input).map(drop), run: Box::new(run) }
+        Self {
+            validate_input: |input| parse::<I>(input).map(drop),
+            run: Box::new(run),
+            options: WorkerOptions::default(),
+        }
     }
 }
 

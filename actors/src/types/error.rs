@@ -4,6 +4,9 @@ use crate::limits::{MAX_TEXT_BYTES, MAX_UNREAD};
 use crate::store::StoreError;
 use crate::{Outcome, SessionId};
 
+/// A chain of causes may be a circle.
+const MAX_CAUSES: usize = 8;
+
 /// Any error. A string converts with `.into()`.
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -64,6 +67,10 @@ pub enum Error {
     /// An argument is invalid.
     #[error("{0}")]
     Invalid(String),
+    /// A worker's code cannot read what an earlier run stored. A function that returns this error does not fail: its
+    /// session [waits](crate::WaitReason::Deploy) for code that can.
+    #[error("{0}")]
+    Incompatible(#[source] Incompatibility),
     /// The store failed. After a failed write the supervisor stops, and acknowledges nothing more.
     #[error(transparent)]
     Store(#[from] StoreError),
@@ -75,10 +82,29 @@ pub enum Error {
     Internal(String),
 }
 
+/// The cause of an [`Error::Incompatible`]. As that error's source, it is found however the error was wrapped.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Incompatibility(String);
+
+impl Error {
+    /// Makes an [`Error::Incompatible`], for a worker's function that meets a run which it cannot continue.
+    pub fn incompatible(cause: impl Into<String>) -> Self {
+        Self::Incompatible(Incompatibility(cause.into()))
+    }
+}
+
+/// Whether the error is, or was caused by, an [`Error::Incompatible`].
+pub(crate) fn is_incompatible(error: &BoxError) -> bool {
+    std::iter::successors(error.source(), |cause| cause.source())
+        .take(MAX_CAUSES)
+        .any(|cause| cause.is::<Incompatibility>())
+}
+
 /// Formats an error followed by any of its causes that its own text does not include.
 pub(crate) fn with_causes(error: &BoxError) -> String {
     let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(8) {
+    for cause in std::iter::successors(error.source(), |cause| cause.source()).take(MAX_CAUSES) {
         let cause = cause.to_string();
         if !text.contains(&cause) {
             text = format!("{text}: {cause}");

@@ -204,6 +204,16 @@ pub enum EventKind {
     /// A worker saved this JSON as its checkpoint.
     #[non_exhaustive]
     Checkpointed { value: String },
+    /// A worker's code cannot read what an earlier run stored, so the session waits for code that can.
+    #[non_exhaustive]
+    Incompatible { cause: String },
+    /// A worker's function is running again, and has not come back to this live child. The child is killed if that is
+    /// still so when the function returns.
+    #[non_exhaustive]
+    Unclaimed { child: SessionId },
+    /// A worker's function has come back to a child that was unclaimed, or that is older than its checkpoint.
+    #[non_exhaustive]
+    Claimed { child: SessionId },
     /// A worker's function returned this JSON.
     #[non_exhaustive]
     Returned { output: String },

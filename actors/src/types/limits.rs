@@ -29,6 +29,8 @@ pub const MAX_SCHEMA_BYTES: usize = 100_000;
 pub const MAX_SCHEMA_DEPTH: usize = 100;
 /// The maximum number of subschemas in a schema, counting each reference as a copy of its target.
 pub const MAX_SCHEMA_EXPANSION: usize = 100_000;
+/// The maximum number of [transparent](crate::WorkerRef::transparent) workers between a root and any descendant.
+pub const MAX_TRANSPARENT_DEPTH: u32 = 8;
 /// The maximum number of files that a model may attach to a spawn.
 pub(crate) const MAX_ATTACHMENTS: usize = 50;
 
@@ -71,7 +73,9 @@ impl Limits {
         Self { max_children, ..self }
     }
 
-    /// Limits the total number of subagents started in one tree. Default: 200.
+    /// Stops models from spawning once this many subagents have been started in their tree. If the root is a worker,
+    /// each topmost agent has a count of its own. A worker's spawns are refused only by zero, or by a
+    /// [budget](Budget::max_agents). Default: 200.
     pub fn max_agents(self, max_agents: u32) -> Self {
         Self { max_agents, ..self }
     }

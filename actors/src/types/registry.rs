@@ -63,6 +63,9 @@ pub struct Spec {
     pub parent: Option<SessionId>,
     /// Its depth in the tree, which is 0 for a root.
     pub depth: u32,
+    /// How many [transparent](crate::WorkerRef::transparent) workers are among it and its ancestors below the root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) transparent_depth: u32,
     /// Its position in the order in which its tree's sessions were spawned, which is 0 for a root.
     pub ordinal: u32,
     /// When it was spawned.
@@ -79,6 +82,13 @@ pub struct Spec {
     /// Whether its body is a function, and not a model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_worker: bool,
+    /// The [version](crate::WorkerRef::version) that its worker had when it was spawned.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub version: u32,
+    /// The topmost agent among it and its ancestors, if that is not the root and may spawn. The supervisor's
+    /// `max_agents` applies to that agent's subtree.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) top_agent: Option<SessionId>,
     /// The agents among its ancestors, nearest last. It has only the tools that all of them have.
     #[serde(default, skip_serializing_if = "is_default")]
     pub(crate) lineage: Vec<String>,
@@ -175,6 +185,11 @@ impl Spec {
         chars.take(80).map(|c| if c.is_control() { ' ' } else { c }).collect()
     }
 
+    /// Its depth as `max_spawn_depth` counts it, without [transparent](crate::WorkerRef::transparent) workers.
+    pub fn level(&self) -> u32 {
+        self.depth.saturating_sub(self.transparent_depth)
+    }
+
     /// The name of its lane.
     pub fn lane(&self) -> &str {
         self.lane.as_deref().unwrap_or(self.usual_lane())
@@ -204,7 +219,8 @@ impl Spec {
 
     /// The non-root sessions whose budgets it is charged to, which may include itself.
     pub(crate) fn subtree_accounts(&self) -> impl Iterator<Item = SessionId> {
-        let own = (self.parent.is_some() && !is_default(&self.budget)).then_some(self.id);
+        let has_limits = !is_default(&self.budget) || self.top_agent == Some(self.id);
+        let own = (self.parent.is_some() && has_limits).then_some(self.id);
         self.budgeted_ancestors.iter().copied().chain(own)
     }
 
@@ -272,6 +288,9 @@ pub struct Progress {
     /// How far its latest change has got in the merge queue.
     #[serde(skip_serializing_if = "is_default")]
     pub merge: Option<Box<MergeProgress>>,
+    /// What a worker's code cannot read, while it waits for a [deploy](WaitReason::Deploy).
+    #[serde(skip_serializing_if = "is_default")]
+    pub incompatible: Option<String>,
     /// How its last task ended, once it has.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
@@ -373,6 +392,8 @@ pub enum WaitReason {
     Worktree,
     /// It is suspected of crashing the process, and waits while another suspect runs.
     Quarantine,
+    /// It is a worker, and waits for code that can read what it has stored. See [`Progress::incompatible`].
+    Deploy,
     /// It waits for its change to pass through the merge queue.
     Merge,
 }

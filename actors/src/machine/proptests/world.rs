@@ -193,6 +193,8 @@ impl World {
             busy: !node.in_flight.is_empty(),
             stopping: self.stopping,
             is_parked: false,
+            unclaimed: &Default::default(),
+            fence: 1,
             quota: AgentQuota { started, room: MAX_AGENTS - started, limit: MAX_AGENTS, is_tree_limit: true },
         };
         let decision = node.machine.decide(input, env);

@@ -27,6 +27,7 @@ impl DecisionBuilder<'_> {
         if self.state.progress.waiting.is_some_and(|wait| wait.reason == WaitReason::Cooldown) {
             self.record(Record::Queued);
         }
+        self.retry_after_deploy();
         // Budget reservations are held in memory, so the ones that it waited for may be gone.
         self.stop_waiting_for_others();
     }

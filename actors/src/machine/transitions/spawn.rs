@@ -45,6 +45,10 @@ impl DecisionBuilder<'_> {
         self.decision.children.len() >= self.env.quota.room as usize
     }
 
+    pub(crate) fn has_room_for_child(&self) -> bool {
+        self.state.children.counted(&self.inbox) < self.env.catalog.limits.max_children as usize
+    }
+
     pub(crate) fn add_child(
         &mut self,
         NewSession { mut spec, attachments }: NewSession,
@@ -58,7 +62,7 @@ impl DecisionBuilder<'_> {
                 quota.limit
             )));
         }
-        if self.live_children() >= limits.max_children as usize {
+        if !self.has_room_for_child() {
             return Err(too_many_children(limits));
         }
         let spawned = u32::try_from(self.decision.children.len()).unwrap_or(u32::MAX);

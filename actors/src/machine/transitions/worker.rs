@@ -45,15 +45,31 @@ impl DecisionBuilder<'_> {
 
     pub(crate) fn handle_worker_input(&mut self, input: &WorkerInput) {
         match input {
-            WorkerInput::Checkpoint(value) => self.record(Record::Checkpointed { value: value.clone() }),
+            WorkerInput::Checkpoint(value) => {
+                if self.state.checkpoint.as_ref() != Some(value) {
+                    self.report_unclaimed();
+                }
+                self.record(Record::Checkpointed { value: value.clone() });
+            }
             WorkerInput::Spawn(_) if self.must_abort() => {}
             WorkerInput::Spawn(children) => {
                 for child in children {
+                    if !self.has_room_for_child() && self.env.catalog.limits.max_children > 0 {
+                        break;
+                    }
                     let result = self.add_child(child.clone());
                     self.decision.spawn_results.push(result);
                 }
             }
+            WorkerInput::Claim(children) => self.record_claims(children),
+            WorkerInput::ReportUnclaimed => self.report_unclaimed(),
+            WorkerInput::Incompatible(_) if self.must_abort() => {}
+            WorkerInput::Incompatible(cause) => self.wait_for_deploy(cause),
             WorkerInput::Return(Ok(output)) => {
+                // A steer would run the function again, and that run may want them.
+                if !self.inbox.has(MailKind::Steer) {
+                    self.kill_unclaimed();
+                }
                 self.record(Record::Returned { output: output.as_str().into() })
             }
             WorkerInput::Return(Err(failure)) => self.pending = Some(PendingOutcome::Fail(failure.clone())),

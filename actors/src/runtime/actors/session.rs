@@ -6,6 +6,7 @@ mod commit;
 mod effects;
 mod live;
 mod restore;
+mod spawn_queue;
 mod worker_run;
 
 use std::sync::Arc;

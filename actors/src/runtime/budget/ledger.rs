@@ -128,16 +128,19 @@ impl Ledger {
     ) -> (Decision, SpawnReservation<'a>) {
         let mut accounts = self.accounts.lock();
         let started = accounts.get(&self.tree).map_or(0, |tree| tree.spent.agents);
-        let quotas = self.limits(&accounts, spec).filter_map(|Limit { budget, account, top }| {
+        let limits = self.limit_on_models(&accounts, spec).into_iter().chain(self.budgets(&accounts, spec));
+        let quotas = limits.filter_map(|Limit { budget, account, top }| {
             let limit = budget.max_agents?;
             let room = limit.saturating_sub(account.spent.agents);
             Some(AgentQuota { started, room, limit, is_tree_limit: top == self.tree })
         });
         let tightest = quotas.min_by_key(|quota| quota.room);
-        let decision =
-            decide(tightest.unwrap_or(AgentQuota { started, room: 0, limit: 0, is_tree_limit: true }));
+        let unlimited = AgentQuota { started, room: u32::MAX, limit: u32::MAX, is_tree_limit: true };
+        let decision = decide(tightest.unwrap_or(unlimited));
         let count = u32::try_from(decision.children.len()).unwrap_or(u32::MAX);
-        self.update(&mut accounts, spec.subtree_accounts(), |account| account.spent.agents += count);
+        self.update(&mut accounts, spec.subtree_accounts(), |account| {
+            account.spent.agents = account.spent.agents.saturating_add(count)
+        });
         (decision, SpawnReservation { ledger: self, parent: spec, count })
     }
 
@@ -227,11 +230,25 @@ impl Ledger {
             account,
             top: self.tree,
         });
-        let own = once(self.tree).chain(spec.subtree_accounts()).filter_map(|top| {
+        global.into_iter().chain(self.budgets(accounts, spec))
+    }
+
+    /// The budgets that were given to this session and its ancestors.
+    fn budgets<'a>(&self, accounts: &'a Accounts, spec: &Spec) -> impl Iterator<Item = Limit<'a>> {
+        once(self.tree).chain(spec.subtree_accounts()).filter_map(|top| {
             let account = accounts.get(&top)?;
             Some(Limit { budget: account.budget, account, top })
-        });
-        global.into_iter().chain(own)
+        })
+    }
+
+    /// The supervisor's `max_agents` guards against models that run away. A worker may loop for ever, so it is bound
+    /// only by zero, which turns spawning off.
+    fn limit_on_models<'a>(&self, accounts: &'a Accounts, spec: &Spec) -> Option<Limit<'a>> {
+        if spec.is_worker && self.global_limits.max_agents != Some(0) {
+            return None;
+        }
+        let top = spec.top_agent.filter(|top| accounts.contains_key(top)).unwrap_or(self.tree);
+        Some(Limit { budget: self.global_limits, account: accounts.get(&top)?, top })
     }
 }
 

@@ -8,14 +8,20 @@ use tokio_util::sync::CancellationToken;
 use self::context::Context;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::{Input, WorkerInput};
-use crate::types::error::with_causes;
+use crate::types::error::{is_incompatible, with_causes};
 use crate::{BoxError, Error, Failure, FailureKind};
 
 /// Returns the input that tells the session how the function ended.
 pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
     let Context { runtime, spec, driver, .. } = &cx;
     let work = async {
-        let worker = runtime.catalog.workers.get(&spec.agent).ok_or("there is no longer such a worker")?;
+        let worker = runtime.catalog.workers.get(&spec.agent);
+        let worker = worker.ok_or_else(|| Error::incompatible("there is no longer such a worker"))?;
+        let (began, current) = (cx.version(), worker.options.version);
+        if began > current {
+            let cause = format!("it began under version {began}, and this code is version {current}");
+            return Err(BoxError::from(Error::incompatible(cause)));
+        }
         driver.drive((worker.run)(cx.clone(), &spec.task)).await
     };
     let secrets = &runtime.catalog.secrets;
@@ -25,7 +31,11 @@ pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
         }
         Some(Ok(output)) => Ok(secrets.redacted(output)),
         Some(Err(error)) if !cancel.is_cancelled() && !runtime.lifecycle.is_stopping() => {
-            Err(to_failure(&error, secrets.redacted(with_causes(&error))))
+            let message = secrets.redacted(with_causes(&error));
+            if is_incompatible(&error) {
+                return Input::Worker(WorkerInput::Incompatible(message));
+            }
+            Err(to_failure(&error, message))
         }
         // The function was stopped, or has failed because it was being stopped.
         _ => return Input::Changed,

@@ -1,5 +1,6 @@
 //! Starts the effects of a decision, and counts them until they report. Each one is a task.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
@@ -26,7 +27,7 @@ use crate::runtime::calls::{check, compaction, outside, tool, worker};
 use crate::runtime::events::spans;
 use crate::runtime::mailbox::{Message, ModelResult, Report};
 use crate::runtime::panics::catch_panic;
-use crate::{Failure, FailureKind};
+use crate::{Failure, FailureKind, SessionId};
 
 /// The calls that one session has in flight.
 pub(super) struct RunningCalls {
@@ -39,6 +40,8 @@ pub(super) struct RunningCalls {
     shared_hold: Arc<tokio::sync::Mutex<()>>,
     pub(super) blocked: Option<BlockedCall>,
     pub(super) worker: Option<WorkerRun>,
+    /// The children that the latest run of the worker's function has yet to claim.
+    pub(super) unclaimed: BTreeSet<SessionId>,
     worker_runs: u64,
 }
 
@@ -62,6 +65,7 @@ impl RunningCalls {
             shared_hold: Arc::default(),
             blocked: None,
             worker: None,
+            unclaimed: BTreeSet::new(),
             worker_runs: 0,
         }
     }
@@ -196,6 +200,7 @@ impl RunningCalls {
             }
             Effect::RunWorker { checkpoint, instruction } => {
                 self.worker_runs += 1;
+                self.unclaimed = machine.children_to_claim();
                 let driver = Arc::new(WorkerDriver::new(self.session.clone(), self.worker_runs));
                 self.worker = Some(WorkerRun::new(Arc::clone(&driver)));
                 let span = tracing::debug_span!("worker", session = %spec.id);

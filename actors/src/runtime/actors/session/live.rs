@@ -1,5 +1,7 @@
 //! A session in memory. Each step decides, commits, applies the records, and only then starts the effects.
 
+mod children;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -10,20 +12,14 @@ use super::activation::{Activation, SessionError};
 use super::commit::{LogPosition, PreparedCommit};
 use super::effects::{BlockedCall, RunningCalls};
 use super::restore::{Restored, restore, salvage};
-use super::worker_run::SpawnWork;
 use crate::catalog::SessionSetup;
-use crate::machine::{
-    AgentQuota, Effect, Environment, Inbox, Input, Machine, Mail, Record, TaskConfig, WorkerInput,
-};
+use crate::machine::{AgentQuota, Effect, Environment, Inbox, Input, Machine, Record, WorkerInput};
 use crate::runtime::calls::observers::ObserverQueue;
-use crate::runtime::calls::worker::driver::SpawnRequest;
 use crate::runtime::mailbox::{Hint, Message, ModelResult, Report, WorkerRequest};
 use crate::runtime::services::lanes::Slot;
 use crate::store::{Ack, Refusal, StoreError};
 use crate::types::time::ClockReading;
-use crate::{Error, Spec, Status, Timestamp, Wait, WaitReason};
-
-const MAX_SPAWNS_PER_COMMIT: usize = 256;
+use crate::{Error, Status, Timestamp, Wait, WaitReason};
 
 pub(crate) struct Session {
     activation: Arc<Activation>,
@@ -236,7 +232,7 @@ impl Session {
         clock_set_back: Option<Duration>,
         quota: AgentQuota,
     ) -> Environment<'_> {
-        let Activation { runtime, session, .. } = &*self.activation;
+        let Activation { runtime, tree, session, .. } = &*self.activation;
         Environment {
             now,
             clock_set_back,
@@ -248,6 +244,8 @@ impl Session {
             busy: !self.calls.is_empty(),
             stopping: self.is_stopping,
             is_parked: self.calls.worker.as_ref().is_some_and(|worker| worker.is_parked),
+            unclaimed: &self.calls.unclaimed,
+            fence: tree.fence,
             quota,
         }
     }
@@ -341,52 +339,13 @@ impl Session {
                 let _ = reply.send(());
                 return Ok(());
             }
+            WorkerRequest::Claim(child) => return self.claim_children(vec![child]).await,
+            WorkerRequest::ReportUnclaimed => {
+                return self.step(&Input::Worker(WorkerInput::ReportUnclaimed)).await;
+            }
             WorkerRequest::Park => worker.is_parked = true,
             WorkerRequest::Resume(reply) => worker.unpark(reply),
         }
-        self.step(&Input::Changed).await
-    }
-
-    /// Carries out a worker's queued spawns, as far as `max_children` allows.
-    pub(super) async fn take_spawns(&mut self) -> Result<(), SessionError> {
-        let runtime = Arc::clone(&self.activation.runtime);
-        while !self.calls.is_cancelled()
-            && let Some(worker) = &mut self.calls.worker
-        {
-            let room = match runtime.catalog.limits.max_children {
-                // There will never be room, so one spawn goes through for the machine to refuse.
-                0 => 1,
-                _ => self.machine.free_child_slots(&self.inbox, &runtime.catalog).min(MAX_SPAWNS_PER_COMMIT),
-            };
-            match worker.next_spawns(&runtime.store, room, self.machine.progress().restarts).await? {
-                Some(SpawnWork::Create(requests)) => self.create_children(requests).await?,
-                Some(SpawnWork::Retry(retry)) => self.retry_child(retry.0, retry.1).await?,
-                None => break,
-            }
-        }
-        Ok(())
-    }
-
-    async fn create_children(&mut self, requests: Vec<SpawnRequest>) -> Result<(), SessionError> {
-        let children = requests.iter().map(|request| request.child.clone()).collect();
-        let committed = self.decide_and_commit(&Input::Worker(WorkerInput::Spawn(children))).await?;
-        self.act(committed.effects);
-        for (request, result) in requests.into_iter().zip(committed.spawn_results) {
-            let _ = request.reply.send(result.map(|()| request.child.spec));
-        }
-        Ok(())
-    }
-
-    async fn retry_child(&mut self, request: SpawnRequest, mut child: Spec) -> Result<(), SessionError> {
-        child.round = self.machine.progress().restarts;
-        let mail = Mail::Retry { text: None, config: TaskConfig::of(&child) };
-        match self.activation.runtime.mail.send_unchecked(&child, mail, None).await {
-            Ok(_) | Err(Error::Unfinished { .. }) => drop(request.reply.send(Ok(child))),
-            // The function is about to be stopped, and gets no answer.
-            Err(Error::TooLate { .. } | Error::ShutDown) => {}
-            Err(error) => drop(request.reply.send(Err(error))),
-        }
-        self.read_inbox().await?;
         self.step(&Input::Changed).await
     }
 }

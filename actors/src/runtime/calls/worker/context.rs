@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::driver::WorkerDriver;
+use super::driver::{Child, WorkerDriver};
 use crate::catalog::SpawnOptions;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::runtime::calls::hook_context::HookContext;
@@ -56,6 +56,8 @@ pub struct Context {
     pub(super) spec: Arc<Spec>,
     pub(crate) driver: Arc<WorkerDriver>,
     checkpoint: Arc<Mutex<Option<Arc<str>>>>,
+    /// The checkpoint that this run started from.
+    first_checkpoint: Option<Arc<str>>,
     instruction: Option<Arc<str>>,
     /// The latest children that this run has spawned without a key.
     unkeyed: Arc<Mutex<LruCache<SessionId, ()>>>,
@@ -70,12 +72,26 @@ impl Context {
         instruction: Option<Arc<str>>,
     ) -> Self {
         let unkeyed = Arc::new(Mutex::new(LruCache::new(MAX_REMEMBERED_SPAWNS)));
-        Self { runtime, spec, driver, checkpoint: Arc::new(Mutex::new(checkpoint)), instruction, unkeyed }
+        Self {
+            runtime,
+            spec,
+            driver,
+            first_checkpoint: checkpoint.clone(),
+            checkpoint: Arc::new(Mutex::new(checkpoint)),
+            instruction,
+            unkeyed,
+        }
     }
 
     /// The worker's own session.
     pub fn session(&self) -> &Spec {
         &self.spec
+    }
+
+    /// The [version](crate::WorkerRef::version) of the code under which this work began. It stays the same across
+    /// deploys, so that new code can finish old work in the old way.
+    pub fn version(&self) -> u32 {
+        self.spec.version
     }
 
     /// The latest steer, if there has been one.
@@ -96,11 +112,17 @@ impl Context {
         Ok(())
     }
 
-    /// The last checkpoint, if there is one.
+    /// The last checkpoint, if there is one. If an earlier run stored it and it is not a `T`, the error is
+    /// [`Error::Incompatible`].
     pub fn last_checkpoint<T: DeserializeOwned>(&self) -> Result<Option<T>, Error> {
-        let value = self.checkpoint.lock().as_deref().map(serde_json::from_str).transpose();
-        value.map_err(|error| {
-            Error::Invalid(format!("the checkpoint is not a {}: {error}", std::any::type_name::<T>()))
+        let checkpoint = self.checkpoint.lock().clone();
+        checkpoint.as_deref().map(serde_json::from_str).transpose().map_err(|error| {
+            let message = format!("the checkpoint is not a {}: {error}", std::any::type_name::<T>());
+            if checkpoint == self.first_checkpoint {
+                Error::incompatible(message)
+            } else {
+                Error::Invalid(message)
+            }
         })
     }
 
@@ -111,14 +133,15 @@ impl Context {
     }
 
     /// Starts a child, or finds the one that an earlier run started. Its id is derived from the options for that.
-    pub(crate) async fn spawn_child(&self, options: SpawnOptions) -> Result<Spec, Error> {
+    pub(crate) async fn spawn_child(&self, options: SpawnOptions) -> Result<Child, Error> {
         let id = self.spec.id.child(&match &options.name {
-            Some(key) => format!("key {key}"),
+            Some(key) => serde_json::json!([options.agent, key]).to_string(),
             None => {
                 serde_json::json!([options.agent, options.label, options.model, options.task]).to_string()
             }
         });
         let name = options.name.clone();
+        let format_1_id = name.as_ref().map(|key| self.spec.id.child(&format!("key {key}")));
         let child = self.runtime.catalog.resolve(options, id, Some(&self.spec), Timestamp::now())?;
         if self.runtime.catalog.hooks.has(HookPoint::SubagentSpawning) {
             let hooks = HookContext::detached(&self.runtime, &self.spec);
@@ -126,17 +149,17 @@ impl Context {
             Box::pin(hooks.guard_spawn(agent.clone(), task.clone(), label.clone())).await?;
         }
         let first_task = child.spec.stays_open.then(|| child.spec.task.clone());
-        let spec = self.driver.spawn(child).await?;
+        let child = self.driver.spawn(child, format_1_id).await?;
         match name {
-            None => self.refuse_repeat(&spec)?,
-            Some(name) if first_task.is_some_and(|task| task != spec.task) => {
+            None => self.refuse_repeat(&child.spec)?,
+            Some(name) if first_task.is_some_and(|task| task != child.spec.task) => {
                 return Err(Error::Invalid(format!(
                     "the session `{name}` exists; give it its next task with `send`"
                 )));
             }
             Some(_) => {}
         }
-        Ok(spec)
+        Ok(child)
     }
 
     /// Two equal spawns that were meant as two children would otherwise silently be one.

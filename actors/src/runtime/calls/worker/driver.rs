@@ -16,7 +16,7 @@ use tokio::sync::{Notify, oneshot, watch};
 
 use crate::catalog::NewSession;
 use crate::runtime::mailbox::{Message, Report, WorkerRequest};
-use crate::{Error, Spec};
+use crate::{Error, SessionId, Spec};
 
 /// Returning a slot and taking it again costs three commits, which is not worth it for a quick child.
 const PARK_DELAY: Duration = Duration::from_millis(5);
@@ -33,7 +33,16 @@ pub(crate) struct WorkerDriver {
 /// A spawn that the session has yet to carry out.
 pub(crate) struct SpawnRequest {
     pub(crate) child: NewSession,
-    pub(crate) reply: oneshot::Sender<Result<Spec, Error>>,
+    /// The id that format 1 gave this child, if that differs.
+    pub(crate) format_1_id: Option<SessionId>,
+    pub(crate) reply: oneshot::Sender<Result<Child, Error>>,
+}
+
+/// The answer to a spawn.
+#[derive(Clone)]
+pub(crate) struct Child {
+    pub(crate) spec: Spec,
+    pub(crate) is_new: bool,
 }
 
 /// While this exists, the function waits for something that only other sessions can bring about.
@@ -47,11 +56,15 @@ impl WorkerDriver {
         Self { session, run, spawns: Mutex::default(), waits: watch::Sender::new(0) }
     }
 
-    pub(super) async fn spawn(&self, child: NewSession) -> Result<Spec, Error> {
+    pub(super) async fn spawn(
+        &self,
+        child: NewSession,
+        format_1_id: Option<SessionId>,
+    ) -> Result<Child, Error> {
         let (reply, answer) = oneshot::channel();
         let is_first = {
             let mut spawns = self.spawns.lock();
-            spawns.push_back(SpawnRequest { child, reply });
+            spawns.push_back(SpawnRequest { child, format_1_id, reply });
             spawns.len() == 1
         };
         if is_first {
@@ -64,6 +77,14 @@ impl WorkerDriver {
         let (reply, answer) = oneshot::channel();
         self.send(WorkerRequest::Checkpoint(value, reply));
         answer_or_hang(answer).await;
+    }
+
+    pub(crate) fn claim(&self, child: SessionId) {
+        self.send(WorkerRequest::Claim(child));
+    }
+
+    pub(crate) fn report_unclaimed(&self) {
+        self.send(WorkerRequest::ReportUnclaimed);
     }
 
     pub(crate) fn begin_wait(&self) -> WaitGuard {
