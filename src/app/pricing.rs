@@ -11,7 +11,7 @@ use super::{App, Error};
 use crate::config::{Config, Source};
 use crate::providers::{Catalog, TableCounts};
 use crate::report::Currency;
-use crate::{BoxError, Spec, http, state};
+use crate::{BoxError, Spec, http, state, text};
 
 /// The table has about 6 MB.
 const MAX_TABLE_BYTES: usize = 64 << 20;
@@ -44,8 +44,7 @@ async fn refresh(source: &str) -> Result<(Catalog, TableCounts), BoxError> {
         return Err(format!("it is over the limit of {MAX_TABLE_BYTES} bytes").into());
     }
     let today = jiff::Timestamp::now().strftime("%Y-%m-%d").to_string();
-    let (catalog, counts) =
-        catalog().updated_with_counts(table.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&table), &today)?;
+    let (catalog, counts) = catalog().updated(&text::decode(&table).text, &today)?;
     state::create_private_dir(&state::home()?)?;
     state::write_atomically(&catalog_file()?, catalog.to_text().as_bytes())?;
     Ok((catalog, counts))

@@ -93,15 +93,11 @@ impl Catalog {
         self.newer.as_deref().unwrap_or_default()
     }
 
-    /// Returns this catalogue with the models in a table of LiteLLM's format laid over it. `date` is YYYY-MM-DD.
-    pub fn updated(&self, table: &[u8], date: &str) -> Result<Self, CatalogError> {
-        Ok(self.updated_with_counts(table, date)?.0)
-    }
-
-    /// Like [`updated`](Self::updated), and also says how much of the table was of use.
-    pub fn updated_with_counts(&self, table: &[u8], date: &str) -> Result<(Self, TableCounts), CatalogError> {
+    /// Returns this catalogue with the models in a table of LiteLLM's format laid over it, and how much of the table was
+    /// of use. `date` is YYYY-MM-DD.
+    pub fn updated(&self, table: &str, date: &str) -> Result<(Self, TableCounts), CatalogError> {
         let table: BTreeMap<String, serde_json::Value> =
-            serde_json::from_slice(table).map_err(CatalogError::NotATable)?;
+            serde_json::from_str(table).map_err(CatalogError::NotATable)?;
         let models = litellm::convert(&table);
         let malformed = table.iter().filter(|(key, entry)| litellm::is_malformed(key, entry)).count();
         if models.is_empty() {

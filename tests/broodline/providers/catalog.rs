@@ -25,7 +25,7 @@ fn entry(provider: &str, input: f64, more: Value) -> Value {
 }
 
 fn catalog(table: Value) -> Catalog {
-    Catalog::default().updated(table.to_string().as_bytes(), "9999-01-01").unwrap()
+    Catalog::default().updated(&table.to_string(), "9999-01-01").unwrap().0
 }
 
 fn input_price(model: &HttpModel) -> Option<f64> {
@@ -132,8 +132,8 @@ fn tiers_are_read_in_both_of_the_tables_forms_and_entries_that_make_no_sense_are
 #[test]
 fn a_newer_catalogue_lies_over_the_built_in_one_and_an_older_one_is_ignored() {
     let table = |id: &str| json!({id: entry("openai", 77.0, json!({}))}).to_string();
-    let first = Catalog::default().updated(table("gpt-5.2").as_bytes(), "9998-01-01").unwrap();
-    let second = Catalog::from_text(first.updated(table("new").as_bytes(), "9999-01-01").unwrap().to_text());
+    let first = Catalog::default().updated(&table("gpt-5.2"), "9998-01-01").unwrap().0;
+    let second = Catalog::from_text(first.updated(&table("new"), "9999-01-01").unwrap().0.to_text());
     let price = |catalog: &Catalog, id| input_price(&provider("openai").catalog(catalog.clone()).model(id));
     assert_eq!(
         (second.date(), price(&second, "gpt-5.2"), price(&second, "new")),
