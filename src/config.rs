@@ -197,11 +197,6 @@ impl Config {
         self.agent(agent).sandbox.or(self.sandbox.backend).map_or(Backend::Auto, |backend| backend.0)
     }
 
-    /// Whether any agent's files and commands are on another machine, reached by SSH.
-    pub(crate) fn has_remote_sandbox(&self) -> bool {
-        self.agent_names().any(|agent| self.backend_of(agent) == Backend::Ssh)
-    }
-
     /// The canonical path of the directory in which a new root of this agent works.
     pub fn workspace_of(&self, agent: &str) -> Result<PathBuf, SettingError> {
         let own = self.agent(agent).workspace.as_ref().map(|path| self.source.resolve(path));

@@ -15,13 +15,11 @@ pub use self::commands::custom::CommandTool;
 pub use self::commands::exec::{Ask, Exec};
 pub use self::commands::process::Process;
 pub use self::files::apply_patch::ApplyPatch;
-#[cfg(feature = "app")]
-pub(crate) use self::files::changes::digest_of_reader;
 pub use self::files::edit::Edit;
 pub use self::files::read::Read;
-#[cfg(feature = "app")]
-pub(crate) use self::files::search::repeat_search;
 pub use self::files::search::{Find, Grep};
+#[cfg(feature = "app")]
+pub(crate) use self::files::versions::known_state;
 pub use self::files::write::Write;
 #[cfg(feature = "mcp")]
 pub use self::mcp::{McpError, McpInstructions, McpLogin, McpLoginError, McpOAuth, McpServer, McpTool};

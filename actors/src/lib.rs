@@ -33,8 +33,9 @@ mod traits;
 mod types;
 
 pub use api::{
-    Assignment, Builder, Context, Delivery, Events, Handle, HookContext, Note, Preview, Receipt, Retry,
-    Spawn, Supervisor, ToolContext, TypedHandle, WorkerName, WorkerRef, WorkerSignature,
+    Assignment, Briefing, Builder, Context, Delivery, Events, Fingerprint, Handle, HookContext, Note,
+    Preview, Receipt, Retry, Spawn, Supervisor, ToolContext, TypedHandle, WorkerName, WorkerRef,
+    WorkerSignature,
 };
 pub use async_trait::async_trait;
 pub use catalog::agent::{Agent, Visibility};

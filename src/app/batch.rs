@@ -22,18 +22,25 @@
 //! changed, one that another process runs is awaited, and any other is run.
 
 mod answer;
+mod attempt;
+mod earlier;
 mod error;
 mod event;
+mod item_files;
 mod options;
 mod reduce;
-mod reuse;
 mod run;
 mod runner;
 mod source;
 mod template;
 
+pub(super) use self::attempt::remove_unused_attempts;
 pub use self::error::{BadRow, Error, ListError, RowError};
-pub use self::event::{Event, ItemResult, Progress, TreeResult, Warning};
+pub use self::event::{Event, ItemResult, Progress, TreeResult, Warning, WouldRun};
 pub use self::options::{Approver, Batch, ListFormat, ListOptions, Source};
-pub(super) use self::reuse::remove_unused_notes;
 pub use self::run::{Monitor, Run};
+
+/// The keys of stored trees are made with this.
+fn digest(text: &str) -> String {
+    sha1_smol::Sha1::from(text).hexdigest()
+}

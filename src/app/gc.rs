@@ -106,7 +106,8 @@ impl App {
             }
         }
         supervisor.remove_unused_notes().await?;
-        super::batch::remove_unused_notes(&supervisor).await?;
+        super::batch::remove_unused_attempts(&supervisor).await?;
+        crate::reuse::remove_unused_records(&supervisor).await?;
         remove_notes(&supervisor).await?;
         supervisor.shutdown().await?;
         Ok(report)

@@ -11,7 +11,8 @@ use super::ownership::{Ownership, check_on_node};
 use super::reachability::Reachability;
 use super::{App, Error, jobs, open_files};
 use crate::config::Config;
-use crate::{Agent, Builder, Row, Spec, state};
+use crate::store::Memory;
+use crate::{Agent, Builder, Row, Spec, Supervisor, state};
 
 /// Sets up an [`Instance`]. Get one from [`App::instance`], or from a [`Builder`] whose agents you have written yourself.
 #[must_use = "nothing runs until `start` is awaited"]
@@ -34,6 +35,8 @@ enum Role {
     Standalone,
     /// It leaves the roots for which it has no room to the cluster.
     SharesWork,
+    /// It has a store of its own, in memory.
+    InMemory,
     /// It runs until it is stopped, as the node with this label if there is a cluster.
     Server(String),
 }
@@ -99,6 +102,12 @@ impl InstanceBuilder {
         self
     }
 
+    /// Gives it an empty store in memory in place of the app's, as a dry run needs.
+    pub fn in_memory(mut self) -> Self {
+        self.role = Role::InMemory;
+        self
+    }
+
     /// Makes it a long-running server, which should go on to [run its background work](Instance::run_background).
     ///
     /// Its agents get the `canvas` tool, and its listener hears of questions and of requests for approval. If the store is
@@ -144,13 +153,18 @@ async fn from_config(
     }
     let reachability = Arc::clone(shared.reachability.insert(Arc::new(Reachability::new(config))));
     shared.ownership = Ownership::SameConfig { own: config.source.clone(), is_own: Default::default() };
-    shared.database = app.connect().await?;
-
-    let builder = app.builder_on(shared.database.clone())?;
-    let state_dir = app.create_state_dir()?;
-    if shared.database.is_none() {
-        state::reserve::keep(state_dir);
-    }
+    let state_dir = app.state_dir();
+    let builder = if matches!(role, Role::InMemory) {
+        Supervisor::builder(Memory::new())
+    } else {
+        shared.database = app.connect().await?;
+        let builder = app.builder_on(shared.database.clone())?;
+        app.create_state_dir()?;
+        if shared.database.is_none() {
+            state::reserve::keep(state_dir);
+        }
+        builder
+    };
     let mut lanes: Vec<_> = assemble::lanes(config).chain(own_lanes).collect();
     let clients = if is_server { config.gateway_limits(false).max_connections } else { 0 };
     shared.warnings.extend(open_files::fit(&mut lanes, clients));

@@ -66,6 +66,13 @@ impl Model for HttpModel {
         &self.0.name
     }
 
+    fn fingerprint(&self) -> String {
+        let provider = &self.0.provider;
+        let ModelOptions { temperature, max_output_tokens, params, .. } = &provider.options;
+        serde_json::json!([provider.transport.base_url().as_str(), temperature, max_output_tokens, params])
+            .to_string()
+    }
+
     fn keys(&self) -> Option<&Keys> {
         Some(&self.0.provider.keys)
     }

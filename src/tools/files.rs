@@ -5,4 +5,5 @@ pub(super) mod changes;
 pub(super) mod edit;
 pub(super) mod read;
 pub(super) mod search;
+pub(super) mod versions;
 pub(super) mod write;

@@ -1,5 +1,6 @@
 //! The [`Workspace`] that tools share: a directory, a sandbox, and the paths that are hidden or read-only.
 
+pub(super) mod inputs;
 mod prompt;
 
 use std::io::Read as _;
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
+use self::inputs::Content;
 use super::text::lookalikes::{self, Locate};
 use crate::sandbox::{Invocation, Network, PathPolicy, Process, Sandbox, SandboxFile, resolved_or_as_given};
 use crate::{BoxError, NotStarted, Refused, Spec, Term, ToolContext};
@@ -190,8 +192,8 @@ impl Workspace {
 
     /// Reads a whole file, unless it has more than `max` bytes.
     pub(super) async fn load(&self, cx: &ToolContext, path: String, max: u64) -> Result<Vec<u8>, BoxError> {
-        self.with_file(cx, path, move |target| {
-            let file = target.open()?;
+        self.with_input(cx, path, move |_, content, _| {
+            let Content::File(file) = content else { return Err("this is not a regular file".into()) };
             if file.metadata()?.len() > max {
                 return Err(format!("the file is over the limit of {max} bytes").into());
             }

@@ -1,6 +1,5 @@
 //! A handle on one session: reading its state, and waiting for its outcome.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +12,7 @@ use crate::runtime::calls::worker::driver::WorkerDriver;
 use crate::runtime::components::Runtime;
 use crate::runtime::ownership::remote_watch::Watch;
 use crate::store::{Query, Scope};
-use crate::{EndReason, Error, Event, HookContext, Outcome, PromptPart, Row, SessionId, Spec, Status};
+use crate::{EndReason, Error, Event, Outcome, PromptPart, Row, SessionId, Spec, Status};
 
 /// How often a waiter checks that this supervisor still owns its tree.
 const OWNERSHIP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -166,27 +165,8 @@ impl Handle {
         Ok(events)
     }
 
-    /// What its tool calls have [remembered](crate::ToolContext::remember), with the last value under each name.
-    pub async fn remembered(&self) -> Result<BTreeMap<String, String>, Error> {
-        let mut remembered = BTreeMap::new();
-        for entry in self.runtime().store.log(Scope::Session(self.id()), 0, usize::MAX).await? {
-            for record in Record::decode(&entry)? {
-                if let Record::ToolEnded { memos, .. } = record {
-                    remembered.extend(memos);
-                }
-            }
-        }
-        Ok(remembered)
-    }
-
     /// What hooks added to its prompt when its latest task began.
     pub async fn prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
         Ok(self.runtime().prompts.parts(&self.row().await?.spec).await?)
-    }
-
-    /// What hooks would add to a root's prompt if its first task began now. It calls their guards, and stores nothing.
-    pub async fn fresh_prompt_parts(&self) -> Result<Vec<PromptPart>, Error> {
-        let hooks = HookContext::detached(self.runtime(), &self.spec);
-        Ok(hooks.run_task_guards(self.spec.task.clone(), Vec::new()).await?.parts)
     }
 }

@@ -24,7 +24,7 @@ use crate::{
 #[must_use = "nothing is spawned until this is awaited"]
 pub struct Spawn<H = Handle> {
     pub(super) supervisor: Supervisor,
-    parent: Option<Context>,
+    pub(super) parent: Option<Context>,
     pub(super) options: SpawnOptions,
     /// The first error in what the builder methods were given.
     pub(super) error: Option<Error>,

@@ -40,7 +40,7 @@ pub(crate) enum ToolHandler {
 }
 
 impl SessionSetup {
-    pub(super) fn new(catalog: &Catalog, spec: &Spec, parts: &[PromptPart]) -> Self {
+    pub(crate) fn new(catalog: &Catalog, spec: &Spec, parts: &[PromptPart]) -> Self {
         let agent = catalog.agents.get(&spec.agent);
         let policy = catalog.policy(spec);
         let names = agent.iter().flat_map(|agent| agent.tool_names());

@@ -65,10 +65,20 @@ impl From<Record> for EventKind {
                 cost: compaction.cost,
             },
             Record::ToolStarted { call, name, .. } => Self::ToolStart { call, name },
-            Record::ToolEnded { call, name, status, output, images, presented, out_of_agents, .. } => {
+            Record::ToolEnded {
+                call,
+                name,
+                status,
+                output,
+                images,
+                inputs,
+                presented,
+                out_of_agents,
+                ..
+            } => {
                 let out_of_agents = out_of_agents
                     .unwrap_or_else(|| is_failed_spawn(&name, status) && format_1::is_out_of_agents(&output));
-                Self::ToolEnd { call, name, status, output, images, presented, out_of_agents }
+                Self::ToolEnd { call, name, status, output, images, inputs, presented, out_of_agents }
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
             Record::Consulted(Charge { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },

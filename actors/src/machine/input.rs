@@ -142,7 +142,8 @@ pub(crate) enum NotSent {
 #[derive(Debug)]
 pub(crate) enum ToolOutcome {
     Finished(String, ToolExtras),
-    Failed(String),
+    /// Of the extras, only the inputs are kept with an error.
+    Failed(String, ToolExtras),
     /// A person or a policy refused the call.
     Refused(String),
     /// The call was cancelled while it ran. The text is the tool's own error, if it gave one.

@@ -123,6 +123,9 @@ pub(crate) enum Record {
         images: Vec<Image>,
         #[serde(default, skip_serializing_if = "is_default")]
         memos: BTreeMap<String, String>,
+        /// The state of each thing that the call saw, by name.
+        #[serde(default, skip_serializing_if = "is_default")]
+        inputs: BTreeMap<String, String>,
         #[serde(default, skip_serializing_if = "is_default")]
         presented: Option<String>,
         /// From format 2 on, this is present for every failed spawn.
@@ -392,10 +395,10 @@ impl Record {
         name: String,
         status: ToolStatus,
         output: String,
-        ToolExtras { images, memos, presented, out_of_agents }: ToolExtras,
+        ToolExtras { images, memos, inputs, presented, out_of_agents }: ToolExtras,
     ) -> Self {
         let out_of_agents = is_failed_spawn(&name, status).then_some(out_of_agents);
-        Self::ToolEnded { call, name, status, output, images, memos, presented, out_of_agents }
+        Self::ToolEnded { call, name, status, output, images, memos, inputs, presented, out_of_agents }
     }
 
     pub(crate) fn decode(entry: &Entry) -> Result<Vec<Self>, StoreError> {

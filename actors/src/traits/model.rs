@@ -29,6 +29,12 @@ pub trait Model: Send + Sync + 'static {
     /// The name that is stored with a session, and by which `sessions_spawn` asks for this model.
     fn name(&self) -> &str;
 
+    /// Describes whatever shapes its answers besides its name, such as a temperature. An earlier result is reused only
+    /// while this stays the same. Only a digest of it is stored.
+    fn fingerprint(&self) -> String {
+        String::new()
+    }
+
     /// The model's API keys. If it has any, each request carries a healthy one.
     fn keys(&self) -> Option<&Keys> {
         None
@@ -76,6 +82,10 @@ pub trait Model: Send + Sync + 'static {
 
 #[async_trait]
 impl<M: Model + ?Sized> Model for Arc<M> {
+    fn fingerprint(&self) -> String {
+        M::fingerprint(self)
+    }
+
     fn name(&self) -> &str {
         M::name(self)
     }

@@ -21,7 +21,7 @@ pub use self::function::FnTool;
 pub(crate) use self::lease::Leases;
 pub use self::lease::{Lease, Term};
 use self::normalize::Leniency;
-use crate::{BoxError, Image, ToolContext};
+use crate::{BoxError, Image, Spec, ToolContext};
 
 /// A function that a model can call.
 ///
@@ -56,6 +56,12 @@ pub trait Tool: Send + Sync + 'static {
     /// The name of the sandbox that the tool runs in, if any. If an ancestor has this tool in a sandbox, a
     /// session gets the tool only in the same sandbox.
     fn sandbox(&self) -> Option<String> {
+        None
+    }
+
+    /// The state that an input, which a call [recorded](ToolContext::record_input), has now for this session. While every
+    /// state is as it was recorded, the session's result may be reused. `None`, the default, means that it may not.
+    async fn input_state(&self, _session: &Spec, _input: &str) -> Option<String> {
         None
     }
 
@@ -165,6 +171,7 @@ impl Arguments<'_> {
 pub(crate) struct ToolExtras {
     pub(crate) images: Vec<Image>,
     pub(crate) memos: BTreeMap<String, String>,
+    pub(crate) inputs: BTreeMap<String, String>,
     pub(crate) presented: Option<String>,
     /// Set by `sessions_spawn` when it is refused because `max_agents` has been used up.
     pub(crate) out_of_agents: bool,

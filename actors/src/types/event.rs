@@ -1,5 +1,7 @@
 //! The events that subscribers receive. Every stored record of a session is published as one of them.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -131,6 +133,9 @@ pub enum EventKind {
         output: String,
         #[serde(default, skip_serializing_if = "Vec::is_empty")]
         images: Vec<Image>,
+        /// The state of each thing that the call [saw](crate::ToolContext::record_input), by name.
+        #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+        inputs: BTreeMap<String, String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         presented: Option<String>,
         /// Whether the call was a spawn that was refused because a nonzero `max_agents` has been used up.

@@ -4,6 +4,7 @@ use std::io;
 use std::path::PathBuf;
 
 use crate::limits::{MAX_SCHEMA_BYTES, MAX_TEXT_BYTES};
+use crate::reuse::Reason;
 use crate::{Approval, Outcome, app};
 
 const BRACE_ADVICE: &str = "for a brace itself, write \\{";
@@ -70,6 +71,19 @@ impl From<crate::Error> for Error {
 impl From<tokio::task::JoinError> for Error {
     fn from(error: tokio::task::JoinError) -> Self {
         crate::Error::Internal(error.to_string()).into()
+    }
+}
+
+/// Why a tree has no result.
+pub(super) enum Stop {
+    Error(Error),
+    /// This is a dry run, and no earlier result will do.
+    WouldRun(Reason),
+}
+
+impl<E: Into<Error>> From<E> for Stop {
+    fn from(error: E) -> Self {
+        Self::Error(error.into())
     }
 }
 

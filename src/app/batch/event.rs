@@ -4,6 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::error::BadRow;
+use crate::reuse::Reason;
 use crate::{Money, Outcome, SessionId, Spend, Usage, app};
 
 /// Something that a [`Run`](super::Run) reports.
@@ -14,8 +15,22 @@ pub enum Event {
     Item(ItemResult),
     /// The reducer has answered. This is the last event, and is left out if no item completed.
     Reduced(TreeResult),
+    /// In a dry run, this takes the place of an item's result, or of the reducer's, that cannot be reused.
+    WouldRun(WouldRun),
     /// The user should be told something, although the batch goes on.
     Warning(Warning),
+}
+
+/// Something that a dry run would have had to run.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct WouldRun {
+    /// The item's place in the list, from 1. It is `None` for the reducer.
+    pub index: Option<usize>,
+    /// The item, which is null for the reducer.
+    pub item: Value,
+    /// Why no earlier result will do.
+    pub reason: Reason,
 }
 
 /// What became of one item.

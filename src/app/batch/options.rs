@@ -33,14 +33,16 @@ pub struct Batch {
     pub concurrency: NonZeroUsize,
     /// A task for one more agent, which is given all the results.
     pub reduce: Option<String>,
-    /// Whether to continue the items that failed in an earlier run.
+    /// Whether to continue the items that failed in an earlier run. The commands of the others are then not run again.
     pub retry_failed: bool,
     /// Identifies the batch, in place of its template, source, agent, model, config and workspace. A new name starts afresh.
     pub name: Option<String>,
     /// Who answers requests for approval. Without one, an item that makes a request is left waiting for a later run.
     pub approver: Option<Arc<dyn Approver>>,
-    /// The files that the caller writes results to, so that writing them does not count as a change to the workspace.
-    pub output_files: Vec<PathBuf>,
+    /// Whether to reuse nothing. A fresh run that was interrupted is still continued.
+    pub fresh: bool,
+    /// Whether to run nothing and store nothing, and [report](super::Event::WouldRun) what would run.
+    pub dry_run: bool,
 }
 
 impl Batch {
@@ -58,7 +60,8 @@ impl Batch {
             retry_failed: false,
             name: None,
             approver: None,
-            output_files: Vec::new(),
+            fresh: false,
+            dry_run: false,
         }
     }
 }

@@ -8,8 +8,8 @@ use serde_json::Value;
 use tokio::sync::mpsc;
 use tokio::task::JoinError;
 
-use super::error::{Error, RowError};
-use super::event::{Event, ItemResult, Progress, Warning};
+use super::error::{Error, RowError, Stop};
+use super::event::{Event, Progress, Warning, WouldRun};
 use super::options::Batch;
 use super::reduce::Reducer;
 use super::runner::Runner;
@@ -18,6 +18,7 @@ use super::template::{self, SeenFields};
 use crate::Supervisor;
 use crate::app::{self, App, Launch};
 use crate::config::MAP_LANE;
+use crate::reuse::Reason;
 
 /// Results are reported in the order of the list, and work runs at most this far ahead of a slow item.
 const WINDOW: usize = 1_000;
@@ -50,8 +51,8 @@ impl Batch {
         let counter = Arc::clone(&reader);
         let total = tokio::task::spawn_blocking(move || counter.count()).await??;
 
-        let instance =
-            app.instance(config).lane(MAP_LANE, self.concurrency.get()).share_work().start().await?;
+        let builder = app.instance(config).lane(MAP_LANE, self.concurrency.get());
+        let instance = if self.dry_run { builder.in_memory() } else { builder.share_work() }.start().await?;
         let (sender, warnings) = mpsc::unbounded_channel();
         for warning in launch.warnings().iter().chain(instance.warnings()) {
             let _ = sender.send(Warning::App(warning.clone()));
@@ -117,20 +118,38 @@ fn events(
         let mut reducer = runner.batch.reduce.as_deref().map(|prompt| Reducer::new(&runner, prompt));
         let mut waiting = Vec::new();
         let mut has_complete_item = false;
+        let mut has_failures = false;
+        // A dry run cannot go on reducing once a result is unknown.
+        let mut reducer_would_run = None;
         while let Some(result) = results.next().await {
-            let result = match result? {
+            let event = match result? {
                 Err(Error::AwaitingApproval { first, .. }) => {
                     waiting.push(first);
                     continue;
                 }
-                result => result?,
+                event => event?,
             };
-            has_complete_item |= result.is_complete();
-            let for_reducer = reducer.is_some().then(|| result.clone());
-            yield Event::Item(result);
+            let for_reducer = match &event {
+                Event::Item(result) => {
+                    has_complete_item |= result.is_complete();
+                    has_failures |= !result.is_complete();
+                    reducer.is_some().then(|| result.clone())
+                }
+                _ => {
+                    reducer_would_run = reducer_would_run.or(reducer.take().map(|_| Reason::ResultsMayChange));
+                    None
+                }
+            };
+            yield event;
             let for_reducer = for_reducer.filter(|_| waiting.is_empty() && runner.check_budget().is_ok());
-            if let (Some(reducer), Some(result)) = (&mut reducer, for_reducer) {
-                reducer.add_result(&result).await?;
+            let added = match (&mut reducer, for_reducer) {
+                (Some(reducer), Some(result)) => reducer.add_result(&result).await,
+                _ => Ok(()),
+            };
+            match added {
+                Ok(()) => {}
+                Err(Stop::Error(error)) => Err(error)?,
+                Err(Stop::WouldRun(reason)) => (reducer, reducer_would_run) = (None, Some(reason)),
             }
         }
         if !waiting.is_empty() {
@@ -139,14 +158,17 @@ fn events(
         runner.check_budget()?;
         let reduced = match reducer.filter(|_| has_complete_item) {
             Some(reducer) => reducer.finish().await.map(Some),
-            None => Ok(None),
+            None => reducer_would_run.map_or(Ok(None), |reason| Err(Stop::WouldRun(reason))),
         };
         // A reducer that failed has ended, as a failed item has. One that waits for approval or for budget has not.
-        if !matches!(reduced, Err(Error::OutOfBudget | Error::AwaitingApproval { .. })) {
-            runner.reuse.mark_finished().await?;
+        if !matches!(reduced, Err(Stop::Error(Error::OutOfBudget | Error::AwaitingApproval { .. }))) {
+            runner.end(has_failures || reduced.is_err()).await?;
         }
-        if let Some(result) = reduced? {
-            yield Event::Reduced(result);
+        match reduced {
+            Ok(Some(result)) => yield Event::Reduced(result),
+            Ok(None) => {}
+            Err(Stop::WouldRun(reason)) => yield Event::WouldRun(WouldRun { index: None, item: Value::Null, reason }),
+            Err(Stop::Error(error)) => Err(error)?,
         }
     }
 }
@@ -155,7 +177,7 @@ fn events(
 fn results(
     runner: Arc<Runner>,
     mut items: BoxStream<'static, Result<Item, Error>>,
-) -> BoxStream<'static, Result<Result<ItemResult, Error>, JoinError>> {
+) -> BoxStream<'static, Result<Result<Event, Error>, JoinError>> {
     let window = WINDOW.max(2 * runner.batch.concurrency.get());
     let tasks = async_stream::stream! {
         let mut seen = SeenFields::default();
@@ -164,6 +186,7 @@ fn results(
             if let Ok(Item { value, error: error @ None, .. }) = &mut item {
                 *error = seen.check(&runner.batch.template, value).err();
             }
+            runner.note_arrival();
             let permit = runner.acquire().await;
             if runner.check_budget().is_err() {
                 break;

@@ -9,16 +9,17 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::answer;
-use super::error::{BadRow, Error, RowError};
-use super::event::{ItemResult, Progress, TreeResult};
+use super::attempt::Attempt;
+use super::earlier::{Candidate, EarlierWork};
+use super::error::{BadRow, Error, RowError, Stop};
+use super::event::{Event, ItemResult, Progress, TreeResult, WouldRun};
 use super::options::Batch;
-use super::reuse::{Files, InitialStates, Reuse, digest};
 use super::source::{Item, Reader};
-use super::template;
+use super::{answer, digest, template};
 use crate::app::{App, Instance, Launch};
 use crate::config::MAP_LANE;
 use crate::report::Total;
+use crate::reuse::{Checker, Conditions, Reason};
 use crate::tools::Workspace;
 use crate::{Approval, EndReason, Failure, Handle, Outcome, Row, SessionId, Spawn, Spend, Supervisor};
 
@@ -44,8 +45,10 @@ pub(super) struct Runner {
     name: String,
     pub(super) batch: Batch,
     pub(super) supervisor: Supervisor,
+    /// The supervisor that has the batch's trees. Only in a dry run is it another.
+    store: Supervisor,
     pub(super) launch: Launch,
-    pub(super) reuse: Reuse,
+    earlier: EarlierWork,
     progress: Mutex<Progress>,
     /// The estimate for each tree that had calls interrupted. Equal items share a tree, which must count once.
     estimates: Mutex<HashMap<SessionId, Spend>>,
@@ -65,13 +68,14 @@ impl Runner {
         total: Option<usize>,
     ) -> Result<Self, Error> {
         let supervisor = instance.supervisor().clone();
+        let store = if batch.dry_run { app.open_read_only().await? } else { supervisor.clone() };
         let identity = match &batch.name {
             Some(name) => json!(name),
             None => json!([batch.template, reader.identity(), launch.agent, launch.model(), launch.settings]),
         };
         let name = format!("map-{}", &digest(&identity.to_string())[..12]);
 
-        let stored = supervisor.shared_budget(&name).await?.map(|(budget, _)| budget);
+        let stored = store.shared_budget(&name).await?.map(|(budget, _)| budget);
         let mut budget = stored.unwrap_or_default();
         budget.max_tokens = batch.budget.max_tokens.or(budget.max_tokens);
         budget.max_cost = batch.budget.max_cost.or(budget.max_cost);
@@ -79,18 +83,16 @@ impl Runner {
         if budget.max_cost.is_some() && !launch.is_priced {
             return Err(Error::NoPrice { model: launch.model().into() });
         }
-        if stored != Some(budget) {
+        if stored != Some(budget) && !batch.dry_run {
             supervisor.set_shared_budget(&name, budget).await?;
         }
 
-        let own_paths = [Some(app.state_dir()), instance.config().file(), reader.path()];
-        let files = Files {
-            skipped: own_paths.into_iter().flatten().filter_map(|path| path.canonicalize().ok()).collect(),
-            root: workspace.canonicalize().unwrap_or(workspace),
-        };
+        let conditions = Conditions::of(&launch.spawn(&supervisor, batch.template.clone()))?;
+        let attempt = Attempt::open(&store, &name, &batch).await?;
+        let checker = Checker::new(supervisor.clone(), store.clone());
         let is_shared = app.is_shared()?;
         Ok(Self {
-            reuse: Reuse::open(instance, &name, files, &batch.output_files).await?,
+            earlier: EarlierWork::new(attempt, checker, workspace, conditions, &batch),
             permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { batch.concurrency.get() })),
             progress: Mutex::new(Progress { total, ..Progress::default() }),
             estimates: Mutex::default(),
@@ -98,6 +100,7 @@ impl Runner {
             name,
             batch,
             supervisor,
+            store,
             launch,
             is_shared,
         })
@@ -108,7 +111,7 @@ impl Runner {
     }
 
     pub(super) async fn progress(&self) -> Progress {
-        let budget = self.supervisor.shared_budget(&self.name).await.ok().flatten();
+        let budget = self.store.shared_budget(&self.name).await.ok().flatten();
         let estimated = self.estimates.lock().values().fold(Spend::default(), |sum, spend| sum + *spend);
         Progress {
             spent: budget.map(|(_, spent)| spent).unwrap_or_default(),
@@ -117,20 +120,40 @@ impl Runner {
         }
     }
 
+    /// An item of a list that is read as it is written may be about a change that has just been made.
+    pub(super) fn note_arrival(&self) {
+        if self.progress.lock().total.is_none() {
+            self.earlier.checker.forget();
+        }
+    }
+
+    /// Notes that the run has got through the list.
+    pub(super) async fn end(&self, has_failures: bool) -> Result<(), Error> {
+        if !self.batch.dry_run {
+            self.earlier.attempt.end(has_failures).await?;
+        }
+        Ok(())
+    }
+
     pub(super) async fn acquire(&self) -> Permit {
         Arc::clone(&self.permits).acquire_owned().await.ok()
     }
 
-    pub(super) async fn run_item(
-        &self,
-        index: usize,
-        item: Item,
-        permit: Permit,
-    ) -> Result<ItemResult, Error> {
+    pub(super) async fn run_item(&self, index: usize, item: Item, permit: Permit) -> Result<Event, Error> {
         let result = match item.error.map_or_else(|| self.work_for(&item.value), Err) {
             Ok(mut work) => {
                 self.keep_key_of_whole_row(&mut work, &item.value).await?;
-                Ok(self.run_tree(&work, permit).await?)
+                match self.run_tree(&work, permit).await {
+                    Ok(result) => Ok(result),
+                    Err(Stop::Error(error)) => return Err(error),
+                    Err(Stop::WouldRun(reason)) => {
+                        return Ok(Event::WouldRun(WouldRun {
+                            index: Some(index),
+                            item: item.value,
+                            reason,
+                        }));
+                    }
+                }
             }
             Err(cause) => Err(BadRow { line: item.line, cause }),
         };
@@ -140,10 +163,10 @@ impl Runner {
         progress.failed += usize::from(!result.is_complete());
         progress.bad_rows += usize::from(result.result.is_err());
         progress.reused += usize::from(result.result.as_ref().is_ok_and(|tree| tree.is_reused));
-        Ok(result)
+        Ok(Event::Item(result))
     }
 
-    pub(super) async fn run_reducer(&self, task: String) -> Result<TreeResult, Error> {
+    pub(super) async fn run_reducer(&self, task: String) -> Result<TreeResult, Stop> {
         let key = self.key(&json!(task));
         let work = Work { key, task, item: Value::Null, is_reducer: true, check: None, schema: None };
         self.run_tree(&work, None).await
@@ -164,14 +187,14 @@ impl Runner {
         if work.item != *row {
             let check = self.batch.check.as_ref().and_then(|check| template::check(check, row).ok());
             let key = self.key(&json!([work.task, row, check, work.schema]));
-            if self.supervisor.named(&self.launch.agent, &key).await?.is_some() {
+            if self.store.named(&self.launch.agent, &key).await?.is_some() {
                 work.key = key;
             }
         }
         Ok(())
     }
 
-    /// `identity` is all that the batch gives a tree. What the tree then reads is for [`Reuse`] to judge.
+    /// `identity` is all that the batch gives a tree. What the tree then reads is for [`EarlierWork`] to judge.
     fn key(&self, identity: &Value) -> String {
         format!("{}-{}", self.name, digest(&identity.to_string()))
     }
@@ -193,37 +216,59 @@ impl Runner {
         if work.is_reducer { spawn.label("reduce") } else { spawn }
     }
 
+    async fn candidate<'a>(&self, work: &'a Work) -> Result<Candidate<'a>, Error> {
+        let conditions = self.earlier.conditions(&work.item).await?;
+        Ok(Candidate { key: &work.key, item: &work.item, spawn: self.spawn(work), conditions })
+    }
+
     /// Uses the tree that is stored under the key unless that is outdated, and otherwise a new one.
-    async fn run_tree(&self, work: &Work, mut permit: Permit) -> Result<TreeResult, Error> {
-        let mut stored = self.supervisor.named(&self.launch.agent, &work.key).await?;
-        if let Some(root) = &stored
-            && Box::pin(self.reuse.is_outdated(&work.key, &work.item, root)).await?
-        {
-            self.discard(root.clone()).await?;
-            stored = None;
+    async fn run_tree(&self, work: &Work, mut permit: Permit) -> Result<TreeResult, Stop> {
+        let stored = self.store.named(&self.launch.agent, &work.key).await?;
+        let mut candidate = self.candidate(work).await?;
+        let (reason, mut outdated) = match stored {
+            None => (Reason::New, None),
+            Some(root) => match Box::pin(self.earlier.objection(&candidate, &root)).await? {
+                Some(reason) => (reason, Some(root)),
+                None => match self.earlier_outcome(&root) {
+                    Some(outcome) if !self.needs_retry(&outcome) => {
+                        let tree = self.store.handle(root.clone());
+                        return Ok(self.result(work, &tree, Some(&root), outcome, true).await?);
+                    }
+                    Some(_) => (Reason::Failed, None),
+                    None => (Reason::Unfinished, None),
+                },
+            },
+        };
+        if self.batch.dry_run {
+            return Err(Stop::WouldRun(reason));
         }
+        self.earlier.attempt.begin().await?;
         loop {
-            if !stored.as_ref().is_some_and(|root| root.status.is_settled()) {
-                self.reuse.mark_unfinished().await?;
-            }
-            let initial = match stored.take() {
-                Some(_) => InitialStates::new(),
-                None => self.reuse.initial_states(&work.item).await?,
-            };
-            let tree = self.spawn(work).await?;
-            let (result, root) = self.wait_for(&tree, &mut permit, work.schema.is_some()).await?;
-            // Another process found it outdated, or the user reset it.
-            if result.outcome.end_reason == EndReason::SessionReset {
-                continue;
-            }
-            if let Some(root) = root.filter(|_| !result.is_reused)
-                && !Box::pin(self.reuse.record_end(&work.key, &work.item, &root, initial)).await?
-            {
+            if let Some(root) = outdated.take() {
                 self.discard(root).await?;
-                continue;
             }
-            return Ok(result);
+            let tree = candidate.conditions.attach_to(candidate.spawn).await?;
+            let (result, root) = Box::pin(self.wait_for(work, &tree, &mut permit)).await?;
+            candidate = self.candidate(work).await?;
+            match root {
+                // Another process found it outdated, or the user reset it.
+                _ if result.outcome.end_reason == EndReason::SessionReset => {}
+                Some(root) if !Box::pin(self.earlier.accept_end(&candidate, &root)).await? => {
+                    outdated = Some(root);
+                }
+                _ => return Ok(result),
+            }
         }
+    }
+
+    /// The tree's outcome, if it ended before this run began.
+    fn earlier_outcome(&self, root: &Row) -> Option<Outcome> {
+        let is_earlier = root.progress.ended_at.is_some_and(|at| at < self.earlier.attempt.run_started_at);
+        root.progress.outcome.clone().filter(|_| is_earlier && root.status.is_settled())
+    }
+
+    fn needs_retry(&self, outcome: &Outcome) -> bool {
+        !outcome.is_complete() && (self.batch.retry_failed || lacked_budget(outcome))
     }
 
     /// Frees the tree's key for a new one. Its log stays.
@@ -237,18 +282,14 @@ impl Runner {
     /// Returns the result, and the root unless that was deleted.
     async fn wait_for(
         &self,
+        work: &Work,
         tree: &Handle,
         permit: &mut Permit,
-        is_json: bool,
     ) -> Result<(TreeResult, Option<Row>), Error> {
-        let Row { spec, progress, seq, .. } = tree.row().await?;
-        let earlier =
-            progress.outcome.filter(|_| progress.ended_at.is_some_and(|at| at < self.reuse.started_at));
-        let is_retried = earlier.as_ref().is_some_and(|outcome| {
-            !outcome.is_complete() && (self.batch.retry_failed || lacked_budget(outcome))
-        });
+        let row = tree.row().await?;
+        let is_retried = self.earlier_outcome(&row).is_some_and(|outcome| self.needs_retry(&outcome));
+        let Row { spec, seq, .. } = row;
         if is_retried {
-            self.reuse.mark_unfinished().await?;
             match tree.retry().model(self.launch.model()).await {
                 // Another process, or the same item further up the list, was first.
                 Err(crate::Error::Unfinished { .. }) => {}
@@ -262,7 +303,7 @@ impl Runner {
         if self.is_shared || !tree.is_local() {
             *permit = None;
         }
-        let may_ask = self.launch.may_ask() || spec.created_at < self.reuse.started_at;
+        let may_ask = self.launch.may_ask() || spec.created_at < self.earlier.attempt.run_started_at;
         let outcome = tokio::select! {
             biased;
             outcome = tree.wait() => outcome?,
@@ -274,25 +315,35 @@ impl Runner {
             Err(crate::Error::UnknownTarget { .. }) => None,
             row => Some(row?),
         };
+        Ok((self.result(work, tree, root.as_ref(), outcome, false).await?, root))
+    }
+
+    async fn result(
+        &self,
+        work: &Work,
+        tree: &Handle,
+        root: Option<&Row>,
+        outcome: Outcome,
+        is_reused: bool,
+    ) -> Result<TreeResult, Error> {
         let descendants = tree.descendants().await?;
-        let rows = || descendants.iter().chain(&root);
+        let rows = || descendants.iter().chain(root);
         let total = Total::of_all(rows());
         let estimate = rows().fold(Spend::default(), |sum, row| sum + row.progress.assumed);
         if estimate != Spend::default() {
             self.estimates.lock().insert(tree.id(), estimate);
         }
-        let json = outcome.result.as_ref().filter(|_| is_json && outcome.is_complete());
+        let json = outcome.result.as_ref().filter(|_| work.schema.is_some() && outcome.is_complete());
         let (value, json) = answer::read(json.map(String::as_str), outcome.result.as_deref());
-        let result = TreeResult {
+        Ok(TreeResult {
             session: tree.id(),
             value,
             json,
             outcome,
-            is_reused: earlier.is_some() && !is_retried,
+            is_reused,
             usage: total.usage,
             cost: total.cost(),
-        };
-        Ok((result, root))
+        })
     }
 
     /// Returns only if the tree has requests for approval that nobody here will answer.

@@ -105,3 +105,14 @@ fn amount(text: &str) -> Result<Money, &'static str> {
     let amount = text.parse().ok().filter(|amount: &f64| amount.is_finite() && *amount > 0.0);
     amount.map(Money::from).ok_or("expected a number above 0, such as 2.50")
 }
+
+/// The flags of the commands that reuse the results of earlier runs.
+#[derive(Args)]
+pub(crate) struct ReuseOptions {
+    /// Reuse no result of an earlier run
+    #[arg(long)]
+    pub(crate) fresh: bool,
+    /// Say what would run, and why, without running it
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}

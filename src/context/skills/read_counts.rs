@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::Skill;
 use crate::tools::Workspace;
-use crate::{Arguments, BoxError, Error, Supervisor, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::{Arguments, BoxError, Error, Spec, Supervisor, Tool, ToolContext, ToolDefinition, async_trait};
 
 /// A `read` tool that counts each reading of a `SKILL.md`, for [`Skill::reads`].
 #[derive(Debug)]
@@ -46,6 +46,10 @@ impl<T: Tool> Tool for CountingSkills<T> {
 
     fn sandbox(&self) -> Option<String> {
         self.0.sandbox()
+    }
+
+    async fn input_state(&self, session: &Spec, input: &str) -> Option<String> {
+        self.0.input_state(session, input).await
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io;
 use std::time::Duration;
 
+use super::versions::{Version, digest};
 use crate::sandbox::SandboxFile;
 use crate::tools::text::file::{MAX_TEXT_BYTES, TextFile};
 use crate::tools::text::lookalikes;
@@ -130,9 +131,16 @@ fn would_lose_key(target: &dyn SandboxFile, content: &[u8], cx: &ToolContext) ->
             .is_ok_and(|old| new > marks(&old.text) && cx.redacted(&old.text) != old.text)
 }
 
-/// Records the file's current version, so that a later write can detect a change.
-pub(crate) fn record_as_read(target: &dyn SandboxFile, file: &File, cx: &ToolContext) -> io::Result<()> {
-    stamp(file).map(|stamp| cx.remember(cache_key(target), stamp))
+/// Records the file's current version, so that a later write can detect a change. `state` is its [`Version::state`].
+pub(crate) fn record_as_read(
+    target: &dyn SandboxFile,
+    file: &File,
+    state: &str,
+    cx: &ToolContext,
+) -> io::Result<()> {
+    let stamp = if Version::of(file)?.is_hashed() { state.into() } else { stamp(file)? };
+    cx.remember(cache_key(target), stamp);
+    Ok(())
 }
 
 fn cache_key(target: &dyn SandboxFile) -> String {
@@ -140,31 +148,13 @@ fn cache_key(target: &dyn SandboxFile) -> String {
 }
 
 /// Identifies a file's version by a digest of its content, or by its length and time if it is too large to edit.
-fn stamp(mut file: &File) -> io::Result<String> {
+fn stamp(file: &File) -> io::Result<String> {
+    let version = Version::of(file)?;
+    if version.is_hashed() {
+        return version.state(file);
+    }
     let metadata = file.metadata()?;
-    if metadata.len() > MAX_TEXT_BYTES {
-        // A copy from another host is unlinked, and its time is meaningless.
-        let is_copy = std::os::unix::fs::MetadataExt::nlink(&metadata) == 0;
-        return Ok(format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| !is_copy)));
-    }
-    let digest = digest_of_reader(file.take(MAX_TEXT_BYTES))?;
-    file.rewind()?;
-    Ok(digest)
-}
-
-pub(crate) fn digest_of_reader(reader: impl Read) -> io::Result<String> {
-    let mut hasher = sha1_smol::Sha1::new();
-    let mut content = BufReader::with_capacity(64 << 10, reader);
-    while let chunk = content.fill_buf()?
-        && !chunk.is_empty()
-    {
-        hasher.update(chunk);
-        let length = chunk.len();
-        content.consume(length);
-    }
-    Ok(hasher.hexdigest())
-}
-
-fn digest(content: &[u8]) -> String {
-    sha1_smol::Sha1::from(content).hexdigest()
+    // A copy from another host is unlinked, and its time is meaningless.
+    let is_copy = std::os::unix::fs::MetadataExt::nlink(&metadata) == 0;
+    Ok(format!("{} {:?}", metadata.len(), metadata.modified().ok().filter(|_| !is_copy)))
 }

@@ -7,10 +7,10 @@ use serde::Deserialize;
 
 use super::changes::record_as_read;
 use crate::limits::MAX_IMAGE_BYTES;
-use crate::sandbox::SandboxFile;
 use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
-use crate::{Arguments, BoxError, Image, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::tools::workspace::inputs::Content;
+use crate::{Arguments, BoxError, Image, Spec, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_LINES: usize = 2_000;
 const MAX_BYTES: usize = 50_000;
@@ -55,14 +55,12 @@ impl Tool for Read {
         let first = offset.unwrap_or(1).max(1);
         let limit = limit.filter(|limit| *limit > 0).unwrap_or(MAX_LINES).min(MAX_LINES);
         let caller = cx.clone();
-        let read = self.workspace.with_file(cx, path, move |target| {
-            let file = match target.open() {
-                Err(_) if target.is_dir() => {
-                    return Ok((page(listing(target)?.as_bytes(), first, limit)?, None));
-                }
-                file => file?,
+        let read = self.workspace.with_input(cx, path, move |target, content, state| {
+            let file = match content {
+                Content::File(file) => file,
+                Content::Listing(names) => return Ok((page(names.as_bytes(), first, limit)?, None)),
             };
-            record_as_read(target, &file, &caller)?;
+            record_as_read(target, file, state, &caller)?;
             let mut file = BufReader::new(file);
             let Some(media_type) = Image::media_type_of(file.fill_buf()?) else {
                 return Ok((page(decoded(file)?, first, limit)?, None));
@@ -77,12 +75,10 @@ impl Tool for Read {
         }
         Ok(text)
     }
-}
 
-fn listing(target: &dyn SandboxFile) -> std::io::Result<String> {
-    let mut names = target.list()?;
-    names.sort();
-    Ok(names.into_iter().map(|name| name + "\n").collect())
+    async fn input_state(&self, session: &Spec, path: &str) -> Option<String> {
+        self.workspace.state_of_path(session, path).await
+    }
 }
 
 /// Decodes the file as a stream, and fails if it is binary.

@@ -11,11 +11,12 @@ use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, Sink, SinkContex
 use parking_lot::{Mutex, MutexGuard};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::sandbox::SandboxFile;
 use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
-use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::{Arguments, BoxError, Spec, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_BYTES: usize = 50_000;
 const MAX_LINE_BYTES: usize = 500;
@@ -116,7 +117,14 @@ impl Tool for Find {
         let parameters: FindParameters = arguments.parse()?;
         let caller = Some(cx.clone());
         let path = parameters.path.clone().unwrap_or(".".into());
-        self.workspace.with_file(cx, path, move |target| find(target, parameters, caller)).await
+        let name = arguments.parse::<Value>()?.to_string();
+        self.workspace.search(cx, name, path, move |target| find(target, parameters, caller)).await
+    }
+
+    async fn input_state(&self, session: &Spec, arguments: &str) -> Option<String> {
+        let parameters: FindParameters = serde_json::from_str(arguments).ok()?;
+        let path = parameters.path.clone().unwrap_or(".".into());
+        self.workspace.repeat_search(session, path, move |target| find(target, parameters, None)).await
     }
 }
 
@@ -146,30 +154,14 @@ impl Tool for Grep {
         let parameters: GrepParameters = arguments.parse()?;
         let caller = Some(cx.clone());
         let path = parameters.path.clone().unwrap_or(".".into());
-        self.workspace.with_file(cx, path, move |target| grep(target, parameters, caller)).await
+        let name = arguments.parse::<Value>()?.to_string();
+        self.workspace.search(cx, name, path, move |target| grep(target, parameters, caller)).await
     }
-}
 
-/// Returns what a call of `find` or `grep` with these arguments would return now in this local directory, leaving out
-/// the files in `skip`. This does blocking I/O.
-#[cfg(feature = "app")]
-pub(crate) fn repeat_search(
-    tool: &str,
-    arguments: &str,
-    root: &Path,
-    skip: Vec<std::path::PathBuf>,
-) -> Result<String, BoxError> {
-    use crate::sandbox::{PathPolicy, Sandbox};
-
-    let policy =
-        PathPolicy { root: root.into(), hidden: skip, readable: vec!["/".into()], ..PathPolicy::default() };
-    let locate = |path: &Option<String>| Sandbox::none().locate(&policy, path.as_deref().unwrap_or("."));
-    if tool == "find" {
-        let parameters: FindParameters = serde_json::from_str(arguments)?;
-        find(locate(&parameters.path)?.as_ref(), parameters, None)
-    } else {
-        let parameters: GrepParameters = serde_json::from_str(arguments)?;
-        grep(locate(&parameters.path)?.as_ref(), parameters, None)
+    async fn input_state(&self, session: &Spec, arguments: &str) -> Option<String> {
+        let parameters: GrepParameters = serde_json::from_str(arguments).ok()?;
+        let path = parameters.path.clone().unwrap_or(".".into());
+        self.workspace.repeat_search(session, path, move |target| grep(target, parameters, None)).await
     }
 }
 

@@ -22,7 +22,8 @@ use self::selection::Selection;
 use crate::sandbox::run_piped;
 use crate::tools::aliases;
 use crate::tools::workspace::Workspace;
-use crate::{Arguments, BoxError, Tool, ToolContext, ToolDefinition, async_trait};
+use crate::tools::workspace::inputs::UNKNOWN_STATE;
+use crate::{Arguments, BoxError, Spec, Tool, ToolContext, ToolDefinition, async_trait};
 
 const MAX_FILE_BYTES: u64 = 64 << 20;
 const MAX_TEXT_BYTES: usize = 50_000;
@@ -113,10 +114,16 @@ impl Tool for Pdf {
             command.args(arguments).arg(&pages).env_clear();
             Ok(String::from_utf8_lossy(&run_piped(command, &bytes).await?).trim_end().into())
         };
-        let late =
-            |_| Err(format!("it could not be read within {READ_TIMEOUT:?}; ask for fewer pages").into());
+        let late = |_| {
+            cx.record_input(&path, UNKNOWN_STATE);
+            Err(format!("it could not be read within {READ_TIMEOUT:?}; ask for fewer pages").into())
+        };
         let text = tokio::time::timeout(READ_TIMEOUT, read).await.unwrap_or_else(late);
         text.map_err(|error| format!("{path}: {error}").into())
+    }
+
+    async fn input_state(&self, session: &Spec, path: &str) -> Option<String> {
+        self.workspace.state_of_path(session, path).await
     }
 }
 

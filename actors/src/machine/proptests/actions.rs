@@ -295,7 +295,10 @@ fn completion(effect: PendingEffect, ok: bool, text: String) -> Input {
     match effect {
         PendingEffect::Tool(call) => Input::Tool(
             call,
-            result.map_or_else(ToolOutcome::Failed, |text| ToolOutcome::Finished(text, Default::default())),
+            result.map_or_else(
+                |error| ToolOutcome::Failed(error, Default::default()),
+                |text| ToolOutcome::Finished(text, Default::default()),
+            ),
         ),
         PendingEffect::Check => Input::Check(result.map_or_else(CheckOutcome::Failed, CheckOutcome::Passed)),
         PendingEffect::Opening => Input::WorktreeOpened(

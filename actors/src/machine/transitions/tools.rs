@@ -109,9 +109,11 @@ impl DecisionBuilder<'_> {
                 let name = call.name.clone();
                 self.record(Record::tool_ended(id, name, ToolStatus::Ok, output.clone(), extras.clone()));
             }
-            ToolOutcome::Failed(output) | ToolOutcome::Refused(output) => {
-                self.end_call(&call, ToolStatus::Error, output.clone())
+            ToolOutcome::Failed(output, extras) => {
+                let name = call.name.clone();
+                self.record(Record::tool_ended(id, name, ToolStatus::Error, output.clone(), extras.clone()));
             }
+            ToolOutcome::Refused(output) => self.end_call(&call, ToolStatus::Error, output.clone()),
             ToolOutcome::Panicked(cause) => {
                 let output = format!("Outcome unknown: the tool crashed ({cause}). {MAY_HAVE_RUN}");
                 self.end_call(&call, ToolStatus::Unknown, output);

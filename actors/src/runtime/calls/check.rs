@@ -52,7 +52,7 @@ pub(crate) async fn run(scope: CallScope, answer: &str) -> CheckOutcome {
     match tool::run(Arc::clone(&scope), Arc::new(call), ToolHandler::Tool(exec)).await {
         ToolOutcome::NeedsApproval(permission) => CheckOutcome::NeedsApproval(permission),
         ToolOutcome::Finished(..) => CheckOutcome::Passed(answer),
-        ToolOutcome::Failed(output) | ToolOutcome::Panicked(output) => {
+        ToolOutcome::Failed(output, _) | ToolOutcome::Panicked(output) => {
             let output = fenced("check_output", &clip(&output, MAX_OUTPUT_BYTES));
             CheckOutcome::Failed(format!("The check failed:\n{output}"))
         }

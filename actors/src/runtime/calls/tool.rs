@@ -11,6 +11,7 @@ use crate::catalog::ToolHandler;
 use crate::limits::{MAX_IMAGES, MAX_RESULT_BYTES};
 use crate::machine::ToolOutcome;
 use crate::runtime::panics::catch_panic;
+use crate::traits::tool::ToolExtras;
 use crate::types::approval::NeedsApproval;
 use crate::types::error::with_causes;
 use crate::{Arguments, BoxError, NotStarted, Refused, ToolCall};
@@ -72,7 +73,8 @@ fn failed(scope: &CallScope, error: &BoxError) -> ToolOutcome {
     } else if error.is::<Refused>() {
         ToolOutcome::Refused(text)
     } else {
-        ToolOutcome::Failed(text)
+        let inputs = std::mem::take(&mut scope.extras.lock().inputs);
+        ToolOutcome::Failed(text, ToolExtras { inputs, ..ToolExtras::default() })
     }
 }
 

@@ -56,6 +56,14 @@ impl ToolContext {
         self.0.extras.lock().memos.insert(name.into(), value.into());
     }
 
+    /// Stores the name and the state of something that the call saw, such as a file and its digest, with the call's result
+    /// or error. This promises that the call changes nothing, and depends only on its arguments and the inputs that it
+    /// records. See [`Tool::input_state`](crate::Tool::input_state).
+    pub fn record_input(&self, name: impl AsRef<str>, state: impl AsRef<str>) {
+        let (name, state) = (self.redacted(name.as_ref()), self.redacted(state.as_ref()));
+        self.0.extras.lock().inputs.insert(name, state);
+    }
+
     /// What an earlier call of this session last [remembered](Self::remember) under the name.
     pub fn recall(&self, name: &str) -> Option<&str> {
         self.0.memos.get(name).map(String::as_str)

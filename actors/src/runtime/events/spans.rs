@@ -103,7 +103,7 @@ pub(crate) fn record_chat(span: &Span, outcome: &ModelOutcome) {
 
 pub(crate) fn record_tool(span: &Span, outcome: &ToolOutcome) {
     match outcome {
-        ToolOutcome::Failed(_) | ToolOutcome::Panicked(_) => mark_failed(span, "tool_error"),
+        ToolOutcome::Failed(..) | ToolOutcome::Panicked(_) => mark_failed(span, "tool_error"),
         ToolOutcome::Refused(_) => mark_failed(span, "refused"),
         _ => {}
     }

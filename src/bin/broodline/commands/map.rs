@@ -9,15 +9,18 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use broodline::app::App;
-use broodline::app::batch::{Batch, Error, Event, ListFormat, ListOptions, Run, Source};
+use broodline::app::batch::{
+    Batch, Error, Event, ItemResult, ListFormat, ListOptions, Run, Source, WouldRun,
+};
 use clap::Args;
 use futures_util::FutureExt;
 
 use self::output::{Output, OutputFormat};
 use crate::error::{CliError, USAGE};
-use crate::flags::TaskOptions;
+use crate::flags::{ReuseOptions, TaskOptions};
 use crate::signals::Interrupts;
 use crate::ui::approvals::AtTerminal;
+use crate::ui::dry_run;
 use crate::ui::terminal::{self, on_output_thread};
 
 const CHECK_HELP: &str = "A command that must pass before an answer is accepted; {} and $ITEM are the item";
@@ -49,8 +52,10 @@ pub(crate) struct MapOptions {
     #[arg(long, value_name = "PROMPT")]
     reduce: Option<String>,
     /// Continue the items that failed in an earlier run
-    #[arg(long)]
+    #[arg(long, conflicts_with = "fresh")]
     retry_failed: bool,
+    #[command(flatten)]
+    reuse: ReuseOptions,
     /// The name of the batch; a new name starts afresh [default: one made from the command]
     #[arg(long)]
     name: Option<String>,
@@ -77,6 +82,7 @@ fn separator(text: &str) -> Result<u8, &'static str> {
 
 pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> {
     let format = options.format;
+    let is_dry_run = options.reuse.dry_run;
     let batch = batch(options)?;
     let output = Output::new(format, batch.schema.as_ref());
     let mut interrupts = Interrupts::catch()?;
@@ -88,6 +94,14 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
     };
 
     let supervisor = run.supervisor().clone();
+    if is_dry_run {
+        let result = tokio::select! {
+            printed = on_output_thread(print_plan(run)) => printed,
+            () = interrupts.next() => Err(interrupted()),
+        };
+        supervisor.shutdown().await?;
+        return result;
+    }
     let monitor = run.monitor();
     let currency = app.load_config().map(|config| config.currency()).unwrap_or_default();
     let result = tokio::select! {
@@ -116,9 +130,8 @@ fn batch(options: MapOptions) -> Result<Batch, CliError> {
     batch.retry_failed = options.retry_failed;
     batch.name = options.name;
     batch.approver = Some(Arc::new(AtTerminal));
-    // These are the files that the standard streams are redirected to, on systems that say so.
-    batch.output_files =
-        (0..=2).filter_map(|fd| std::fs::read_link(format!("/proc/self/fd/{fd}")).ok()).collect();
+    batch.fresh = options.reuse.fresh;
+    batch.dry_run = options.reuse.dry_run;
     Ok(batch)
 }
 
@@ -142,6 +155,27 @@ fn source(options: &MapOptions) -> Result<Source, CliError> {
         InputFormat::Tsv => ListFormat::Tsv,
     });
     Ok(Source::List(list))
+}
+
+async fn print_plan(mut run: Run) -> Result<(), CliError> {
+    let (mut would_run, mut reused) = (0, 0);
+    while let Some(event) = run.next().await? {
+        match event {
+            Event::WouldRun(WouldRun { index, item, reason, .. }) => {
+                let title = item.as_str().map_or_else(|| item.to_string(), String::from);
+                dry_run::print_would_run(index.map_or("the reducer", |_| title.as_str()), &reason)?;
+                would_run += 1;
+            }
+            Event::Item(ItemResult { result: Err(bad_row), .. }) => {
+                terminal::eprint(&format!("warning: {bad_row}"));
+            }
+            Event::Warning(warning) if warning.is_informational() => terminal::eprint(&warning.to_string()),
+            Event::Warning(warning) => terminal::eprint(&format!("warning: {warning}")),
+            _ => reused += 1,
+        }
+    }
+    terminal::eprint(&dry_run::summary(would_run, reused));
+    Ok(())
 }
 
 async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), CliError> {
@@ -174,7 +208,9 @@ async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), 
     let progress = run.monitor().progress().await;
     let advice = match progress.failed {
         0 => return Ok(()),
-        failed if failed == progress.bad_rows => "fix the rows, and the same command runs only those",
+        failed if failed == progress.bad_rows => {
+            "fix the rows, and the same command with --retry-failed runs only those"
+        }
         _ => "the same command with --retry-failed continues those that ran",
     };
     Err(CliError::Failed(format!("{} of {} item(s) failed; {advice}", progress.failed, progress.done)))

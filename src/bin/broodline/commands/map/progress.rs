@@ -38,7 +38,7 @@ pub(super) fn summary(progress: &Progress, currency: Currency) -> String {
     let figures = figures(progress, currency);
     match progress.reused {
         0 => format!("{figures}."),
-        reused => format!("{figures}. {reused} of them are from an earlier run; a new --name starts afresh."),
+        reused => format!("{figures}. {reused} of them are from an earlier run; --fresh reuses nothing."),
     }
 }
 
