@@ -19,6 +19,7 @@ mod paths;
 mod process;
 mod quota;
 mod secrets;
+pub(crate) mod worktree;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -41,6 +42,7 @@ pub(crate) use self::process::piped::run_piped;
 pub(crate) use self::process::shell::{command_line, has_bash, quoted};
 pub(crate) use self::process::{ExitReason, Invocation, Process, Stream};
 pub use self::quota::{Network, Quota};
+use self::worktree::environment::Environment;
 use crate::BoxError;
 
 /// A sandbox backend and its settings. Clones share their temporary directories and containers.
@@ -159,13 +161,37 @@ impl Sandbox {
         self.backend.exposed(policy).await
     }
 
-    pub(crate) async fn start(&self, invocation: Invocation) -> Result<Process, StartError> {
-        let sandboxed = self.backend.open(&invocation).await.map_err(|cause| match self.name() {
+    /// Call this before [`locate`](Self::locate), since the backend decides how a worktree's dependencies are reached.
+    pub(crate) async fn choose_backend(&self, policy: &PathPolicy) {
+        if policy.worktree.is_some() {
+            self.backend.choose(&policy.root).await;
+        }
+    }
+
+    async fn environment(&self, policy: &PathPolicy) -> Result<Option<Arc<Environment>>, BoxError> {
+        if policy.worktree.is_none() || !self.is_local() {
+            return Ok(None);
+        }
+        self.choose_backend(policy).await;
+        let (policy, mounter) = (policy.clone(), self.backend.mounter());
+        Ok(tokio::task::spawn_blocking(move || Environment::prepare(&policy, mounter)).await??.map(Arc::new))
+    }
+
+    pub(crate) async fn start(&self, mut invocation: Invocation) -> Result<Process, StartError> {
+        invocation.environment =
+            self.environment(&invocation.policy).await.map_err(StartError::Environment)?;
+        let mut sandboxed = self.backend.open(&invocation).await.map_err(|cause| match self.name() {
             Some(backend) => StartError::SetUp { backend, cause },
             None => StartError::Spawn(cause),
         })?;
         if let Some(command) = invocation.argv.last().filter(|_| sandboxed.view.is_some()) {
             invocation.policy.secrets.authored.record_command(command);
+        }
+        if let Some(environment) = &invocation.environment {
+            let has_mounts = sandboxed.view.as_ref().is_some_and(|view| view.has_namespaces);
+            invocation.variables = [std::mem::take(&mut sandboxed.variables), invocation.variables].concat();
+            let check = invocation.argv.last_mut().filter(|_| invocation.is_check);
+            environment.adapt(&mut invocation.dir, &mut invocation.variables, check, has_mounts)?;
         }
         Process::start(sandboxed, invocation).await
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use crate::sandbox::Repository;
+use crate::sandbox::{Repository, worktree};
 use crate::tools::{GitWorktrees, Workspace};
 use crate::{
     Advice, BoxError, Hook, HookContext, HookPoint, Moment, PromptPart, Spec, Timestamp, async_trait,
@@ -94,10 +94,18 @@ fn describe_system() -> String {
 /// Appends to the tree's description without changing it, so that siblings share a prompt prefix.
 fn for_worktree(session: &Spec) -> Advice {
     let Some(directory) = session.settings.get(Workspace::SETTING) else { return Advice::default() };
-    let text = format!(
+    let mut text = format!(
         "Your own working directory is instead the git worktree {directory:?}, {}. Change files only there.",
         describe_checkout(Path::new(directory))
     );
+    if let Some(checkouts) = worktree::checkouts(&session.settings, Path::new(directory)) {
+        text += &format!(
+            " It is your copy of {:?}: take any path there to mean the same file in your worktree, and prefer relative paths. \
+             A sandbox may show your worktree at that path. You have the project's installed dependencies, but not its build \
+             output or other ignored files.",
+            checkouts.main()
+        );
+    }
     Advice::default().part(PromptPart::new("worktree", text))
 }
 

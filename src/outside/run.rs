@@ -8,6 +8,7 @@ use super::Outside;
 use super::process::{Output, Process};
 use super::protocol::{Protocol, Update};
 use crate::sandbox::environment::trusted_program;
+use crate::sandbox::worktree;
 use crate::tools::Workspace;
 use crate::{Assignment, BoxError, Money, Usage};
 
@@ -72,10 +73,12 @@ impl<'a> Run<'a> {
         let settings = outside.clone();
         let program = name.clone();
         let prompt = assignment.prompt().to_owned();
+        let session_settings = assignment.session().settings.clone();
         let prepare = move || -> Result<_, BoxError> {
             let call = protocol.invocation(&settings.arguments, &prompt, &message)?;
-            let mut command = command_in(dir, &program)?;
-            command.env_clear().envs(settings.environment());
+            let mut command = command_in(dir.clone(), &program)?;
+            let variables = settings.environment().into_iter().collect();
+            command.env_clear().envs(worktree::prepare_unconfined(&session_settings, &dir, variables)?);
             Ok((protocol, call, command))
         };
         let unstarted = |cause: BoxError| format!("`{name}` could not be started: {cause}");

@@ -2,6 +2,7 @@
 
 pub(super) mod auto;
 pub(super) mod bubblewrap;
+mod cover;
 pub(super) mod docker;
 mod git_home;
 pub(super) mod host;
@@ -22,6 +23,7 @@ use super::access::policy::PathPolicy;
 use super::error::PathError;
 use super::files::{SandboxFile, local};
 use super::process::{Invocation, SandboxedShell};
+use super::worktree::overlays::Mounter;
 use crate::{BoxError, async_trait};
 
 /// What [`Sandbox::probe`](super::Sandbox::probe) found.
@@ -53,6 +55,14 @@ pub(crate) trait Backend: std::fmt::Debug + Send + Sync + 'static {
     /// Starts a shell in the sandbox. The shell waits for its script.
     async fn open(&self, invocation: &Invocation) -> Result<SandboxedShell, BoxError>;
 
+    /// Makes the choice that [`mounter`](Self::mounter) depends on, if the backend is one of several.
+    async fn choose(&self, _: &Path) {}
+
+    /// How it mounts a worktree's dependencies as overlays, if it can.
+    fn mounter(&self) -> Option<Mounter> {
+        None
+    }
+
     /// Whether the workspace is a directory of this machine.
     fn is_local(&self) -> bool {
         true
@@ -65,6 +75,6 @@ pub(crate) trait Backend: std::fmt::Debug + Send + Sync + 'static {
 
     /// Checks a path that a model gave against the policy. It may block.
     fn locate(&self, policy: &PathPolicy, path: &str) -> Result<Box<dyn SandboxFile>, PathError> {
-        local::locate(policy, path)
+        local::locate(policy, path, self.mounter())
     }
 }

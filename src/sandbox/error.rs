@@ -14,6 +14,10 @@ pub(crate) enum StartError {
     Spawn(BoxError),
     #[error("A command cannot hold a NUL character.")]
     HasNul,
+    #[error("The worktree's environment could not be prepared, so nothing ran: {0}")]
+    Environment(BoxError),
+    #[error("The check names the main checkout, {}, and could pass on its code. Use relative paths.", .0.display())]
+    NamesMainCheckout(PathBuf),
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -38,6 +42,8 @@ pub(crate) enum PathError {
     HasNul,
     #[error("a directory before `..` does not exist")]
     MissingParent,
+    #[error("the worktree's environment could not be prepared: {0}")]
+    Environment(BoxError),
     #[error("the other host gave no path")]
     BadRemoteReply,
     #[error(transparent)]

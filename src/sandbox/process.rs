@@ -28,6 +28,7 @@ use super::access::view::View;
 use super::environment::{NON_INTERACTIVE, Variables};
 use super::error::StartError;
 use super::quota::Quota;
+use super::worktree::environment::Environment;
 use crate::{Lease, SessionId};
 
 /// The time from SIGTERM to SIGKILL. It is just enough to remove a lock file.
@@ -50,7 +51,11 @@ pub(crate) struct Invocation {
     /// Whether it may outlive its call, so that later commands may want to connect to it.
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(crate) is_background: bool,
+    /// Whether it is a session's check, whose text is its last argument.
+    pub(crate) is_check: bool,
     pub(crate) policy: PathPolicy,
+    /// Its worktree's environment, which the sandbox prepares as it starts the command.
+    pub(crate) environment: Option<Arc<Environment>>,
     pub(crate) quota: Quota,
     pub(crate) has_network: bool,
     pub(crate) session: SessionId,
@@ -78,6 +83,8 @@ pub(crate) struct Process {
     pub(crate) stdin: Option<ChildStdin>,
     /// What it can reach of this machine, if it is confined on this machine.
     pub(crate) view: Option<View>,
+    /// This keeps its worktree's overlays shared for as long as it runs.
+    pub(crate) environment: Option<Arc<Environment>>,
     child: Child,
     stdout: BufReader<ChildStdout>,
     stderr: ChildStderr,
@@ -131,7 +138,18 @@ impl Process {
         shell.run(&script).await?;
         let Shell { child, stdin, stdout, stderr } = shell;
         let stdin = Some(stdin);
-        Ok(Self { stdin, view, child, stdout, stderr, group, restore_guard, _keep_alive: keep_alive })
+        let environment = invocation.environment;
+        Ok(Self {
+            stdin,
+            view,
+            environment,
+            child,
+            stdout,
+            stderr,
+            group,
+            restore_guard,
+            _keep_alive: keep_alive,
+        })
     }
 
     /// Passes output to `on_output` until the command exits, times out or `stop` resolves. Every process that it

@@ -12,7 +12,9 @@ use tokio::sync::Semaphore;
 
 use self::inputs::Content;
 use super::text::lookalikes::{self, Locate};
-use crate::sandbox::{Invocation, Network, PathPolicy, Process, Sandbox, SandboxFile, resolved_or_as_given};
+use crate::sandbox::{
+    Invocation, Network, PathPolicy, Process, Sandbox, SandboxFile, resolved_or_as_given, worktree,
+};
 use crate::{BoxError, NotStarted, Refused, Spec, Term, ToolContext};
 
 /// The limit on concurrent file operations, so that many agents or a slow disk leave blocking threads for the store.
@@ -153,6 +155,7 @@ impl Workspace {
         if let Some(dirs) = session.settings.get(Self::READABLE) {
             policy.readable.extend(dirs.lines().map(PathBuf::from));
         }
+        worktree::enter(&mut policy, &session.settings);
         policy
     }
 
@@ -164,6 +167,7 @@ impl Workspace {
     ) -> Result<T, BoxError> {
         let policy = self.policy(cx.session());
         let sandbox = Arc::clone(&self.sandbox);
+        sandbox.choose_backend(&policy).await;
         let thread = tokio::select! {
             biased;
             thread = Arc::clone(&self.threads).acquire_owned() => thread?,
@@ -216,7 +220,8 @@ impl Workspace {
         });
         let invocation = self.invocation_in(cx.session(), dir.await?, argv);
         let quota = if cx.is_check() { self.sandbox.check_quota } else { invocation.quota };
-        Ok(Invocation { quota, lease: self.sandbox.name().map(|_| cx.lease(Term::Task)), ..invocation })
+        let lease = self.sandbox.name().map(|_| cx.lease(Term::Task));
+        Ok(Invocation { quota, lease, is_check: cx.is_check(), ..invocation })
     }
 
     /// Starts the command, unless the call is cancelled first.
@@ -254,7 +259,9 @@ impl Workspace {
             variables: Vec::new(),
             merges_output: false,
             is_background: false,
+            is_check: false,
             policy: self.policy(session),
+            environment: None,
             quota: self.sandbox.quota,
             has_network: network == Network::All || (network == Network::Root && is_trusted_root),
             session: session.id,

@@ -5,12 +5,13 @@ use std::ops::Bound;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use super::checkouts::{Checkouts, moved};
 use super::policy::PathPolicy;
 use super::toolchains::Toolchains;
 use super::virtualenv;
 use crate::BoxError;
 use crate::sandbox::git::repository::Repository;
-use crate::sandbox::paths::is_real;
+use crate::sandbox::paths::{is_real, resolved_or_as_given};
 use crate::sandbox::secrets::Mask;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,6 +33,7 @@ pub(crate) struct MountPlan {
     /// The writable directories above a hidden or read-only path. Each becomes a mount point, so that a command cannot
     /// rename it and put another in its place.
     pub(crate) pinned: BTreeSet<PathBuf>,
+    pub(crate) worktree: Option<Checkouts>,
     secrets: BTreeMap<PathBuf, Mask>,
 }
 
@@ -41,8 +43,13 @@ impl MountPlan {
         let root = policy.real_root()?;
         let repository = Repository::of(&root);
         let secrets = BTreeMap::clone(&policy.secrets.find(policy.scan_scope(&root)));
-        let mut plan = Self { root: root.clone(), secrets, ..Self::default() };
-        let common = repository.iter().map(|repository| &repository.common);
+        let mut plan =
+            Self { root: root.clone(), worktree: policy.worktree.clone(), secrets, ..Self::default() };
+        let is_hidden =
+            |path: &Path| policy.hidden.iter().chain(plan.secrets.keys()).any(|it| path.starts_with(it));
+        let borrowed: Vec<_> =
+            repository.iter().flat_map(|it| &it.borrowed).filter(|it| !is_hidden(it)).collect();
+        let common = repository.iter().map(|repository| &repository.common).chain(borrowed);
         for path in [&root].into_iter().chain(common).chain(&policy.writable).filter(|path| is_real(path)) {
             plan.paths.insert(path.clone(), Access::Write);
         }
@@ -53,13 +60,26 @@ impl MountPlan {
         }
         // `PATH` entries in the workspace are skipped, since an agent could link them to any directory.
         let tools = toolchains.iter().flat_map(|found| &found.dirs);
-        let tools = tools.filter(|(_, source)| !source.starts_with(&root)).map(|(dir, _)| dir);
+        let is_of_origin = |path: &Path| {
+            policy.worktree.as_ref().is_some_and(|it| it.origin_of(&resolved_or_as_given(path)).is_some())
+        };
+        let tools = tools.filter(|(_, source)| !source.starts_with(&root) && !is_of_origin(source));
+        tools.for_each(|(dir, _)| plan.show(dir));
+        // A check in a worktree must not get at an origin's code, even in a system directory such as `/opt`.
+        for origin in policy.worktree.iter().flat_map(|it| &it.origins) {
+            if plan.access(origin) == Access::Read {
+                plan.narrow(origin.clone(), Access::Hidden);
+            }
+        }
         let checkouts = repository.iter().flat_map(|repository| &repository.checkouts);
         let readable = policy.readable.iter().filter(|path| is_real(path));
-        tools.chain(checkouts).chain(readable).for_each(|path| plan.show(path));
+        checkouts.filter(|path| !is_of_origin(path)).chain(readable).for_each(|path| plan.show(path));
         if toolchains.is_some() {
-            for path in virtualenv::base_python_paths(&root, &policy.hidden) {
-                plan.show(&path);
+            let of_origins = policy.worktree.iter().flat_map(|worktree| {
+                worktree.origins.iter().filter_map(|origin| moved(&root, &worktree.own, origin))
+            });
+            for dir in of_origins.chain([root.clone()]) {
+                virtualenv::base_python_paths(&dir, &policy.hidden).iter().for_each(|path| plan.show(path));
             }
         }
 

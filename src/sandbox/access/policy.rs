@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checkouts::{Checkouts, is_vacant};
 use crate::sandbox::error::PathError;
 use crate::sandbox::paths::{is_locked, is_within, resolve};
 use crate::sandbox::secrets::names::STATE_DIR;
@@ -57,6 +58,8 @@ pub(crate) struct PathPolicy {
     pub(crate) shows_tracked: bool,
     pub(crate) read_only: Vec<PathBuf>,
     pub(crate) read_only_names: Vec<String>,
+    /// This is set if the root is in a worktree, which then takes the place of the checkouts that it was made from.
+    pub(crate) worktree: Option<Checkouts>,
 }
 
 impl PathPolicy {
@@ -74,6 +77,28 @@ impl PathPolicy {
         self.opened.extend(readable.iter().chain(writable).cloned());
         let secrets = readable.iter().filter(|path| has_secret_name(path) && path.is_file());
         self.read_only.extend(secrets.filter(|path| !writable.contains(path)).cloned());
+    }
+
+    /// Makes this the policy of a worktree. A path that is granted in an origin becomes the worktree's counterpart, if
+    /// there is one. `provided` lists the worktree's dependencies.
+    pub(crate) fn enter(&mut self, mut checkouts: Checkouts, provided: impl Fn() -> Vec<PathBuf>) {
+        let mut counterparts = Vec::new();
+        for path in self.readable.iter_mut().chain(&mut self.writable) {
+            let own = checkouts.own_path(path);
+            if own == *path || path.iter().any(|part| part == ".git") {
+                continue;
+            }
+            let is_provided = || provided().iter().any(|it| own.starts_with(checkouts.own.join(it)));
+            // The config runs its scripts by their paths, and no agent may change them.
+            if self.read_only.contains(path) || (is_vacant(&own) && !is_provided()) {
+                checkouts.shared.push(path.clone());
+            } else {
+                counterparts.extend(self.opened.contains(path).then(|| own.clone()));
+                *path = own;
+            }
+        }
+        self.opened.extend(counterparts);
+        self.worktree = Some(checkouts);
     }
 
     /// The workspace with its links resolved.

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::checkouts::{Checkouts, moved};
 use super::mount_plan::{Access, MountPlan};
 use crate::sandbox::paths::{read_small_file, resolve};
 
@@ -41,12 +42,26 @@ pub(crate) enum Obstacle {
     ReadOnly,
     /// The directory cannot be moved or removed, since it contains a guarded file.
     Pinned,
+    /// The path is in a checkout that the worktree was made from, and no mount covers it.
+    InOrigin,
+    /// Only the main checkout has the path, and the worktree does not.
+    NotInWorktree,
+    /// The directory is the top of a worktree's overlay, so it cannot be moved or removed.
+    Overlay,
 }
 
 impl View {
     /// Returns the resolved path and the rule that would cause this error for it, if there is one. `path` is absolute.
     pub(crate) fn obstacle(&self, path: &Path, error: FileError) -> Option<(PathBuf, Obstacle)> {
-        let path = resolve(path).ok()?;
+        let mut path = resolve(path).ok()?;
+        if let Some(worktree) = &self.plan.worktree {
+            if self.has_namespaces && worktree.can_cover() {
+                path = worktree.own_path(&path);
+            }
+            if let Some(obstacle) = self.obstacle_in(worktree, &path, error) {
+                return Some((path, obstacle));
+            }
+        }
         if error == FileError::InterpreterNotFound {
             let is_visible = self.plan.access(&path) != Access::Hidden;
             let interpreter = interpreter_of(&path).filter(|_| is_visible)?;
@@ -63,6 +78,20 @@ impl View {
             Access::Hidden => self.blocks(&path, error).then_some(Obstacle::OutOfReach),
         };
         Some((path, obstacle?))
+    }
+
+    fn obstacle_in(&self, worktree: &Checkouts, path: &Path, error: FileError) -> Option<Obstacle> {
+        if worktree.origin_of(path).is_some() {
+            return (self.plan.access(path) == Access::Hidden && path.exists()).then_some(Obstacle::InOrigin);
+        }
+        let in_main = moved(path, &worktree.own, worktree.main()).filter(|path| path.exists())?;
+        match error {
+            FileError::NotFound if !path.exists() => Some(Obstacle::NotInWorktree),
+            FileError::Busy if in_main.is_dir() && path.read_dir().ok()?.next().is_none() => {
+                Some(Obstacle::Overlay)
+            }
+            _ => None,
+        }
     }
 
     fn refuses_change(&self, path: &Path, error: FileError) -> bool {

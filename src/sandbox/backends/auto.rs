@@ -10,6 +10,7 @@ use super::host::Host;
 use super::{Backend, Probe, bubblewrap};
 use crate::sandbox::access::policy::PathPolicy;
 use crate::sandbox::process::{Invocation, SandboxedShell};
+use crate::sandbox::worktree::overlays::Mounter;
 use crate::{BoxError, async_trait};
 
 /// Picks a backend. Trying namespaces costs a process, and most runs have no command, so where Landlock guarantees some
@@ -69,6 +70,14 @@ impl Backend for Auto {
 
     async fn exposed(&self, policy: &PathPolicy) -> Result<Option<PathBuf>, BoxError> {
         self.chosen(&policy.root).await.exposed(policy).await
+    }
+
+    async fn choose(&self, workspace: &Path) {
+        self.chosen(workspace).await;
+    }
+
+    fn mounter(&self) -> Option<Mounter> {
+        self.chosen.get()?.mounter()
     }
 
     async fn open(&self, invocation: &Invocation) -> Result<SandboxedShell, BoxError> {

@@ -44,9 +44,9 @@ impl Backend for Bubblewrap {
         let prepared = self.0.prepare(invocation, true).await?;
         let mut bwrap = Command::new(environment::trusted_program("bwrap", &prepared.plan.root)?);
         bwrap.env_clear().args(ISOLATION).args(invocation.has_network.then_some("--share-net"));
-        for mount in
-            mounts::list(&prepared.plan, &prepared.temp_dir(), &prepared.placeholder(), Pins::Visible)
-        {
+        let with_mounts = move || prepared.mounts(Pins::Visible).map(|mounts| (prepared, mounts));
+        let (prepared, mounts) = tokio::task::spawn_blocking(with_mounts).await??;
+        for mount in mounts {
             add(&mut bwrap, &mount);
         }
         bwrap.args(["--chdir", "/"]).args(BOOTSTRAP);

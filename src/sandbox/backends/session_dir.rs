@@ -9,7 +9,9 @@ use std::sync::{Arc, LazyLock};
 
 use tempfile::TempDir;
 
+use super::cover;
 use super::git_home::GitHome;
+use super::mounts::{self, Mount, Pins};
 use super::weak_cache::WeakCache;
 use crate::sandbox::access::mount_plan::{Access, MountPlan};
 use crate::sandbox::access::policy::PathPolicy;
@@ -21,6 +23,7 @@ use crate::sandbox::process::group::ProcessGroup;
 use crate::sandbox::process::shell::Shell;
 use crate::sandbox::process::{Invocation, SandboxedShell};
 use crate::sandbox::secrets::names::PLACEHOLDER;
+use crate::sandbox::worktree::environment::Environment;
 use crate::{BoxError, Lease};
 
 /// The part of a session's directory that its commands write to. It holds `home`, which stands in for the user's.
@@ -46,6 +49,7 @@ pub(super) struct PreparedRun {
     pub(super) plan: MountPlan,
     /// Commands see only the parts of it that are mounted.
     pub(super) dir: PathBuf,
+    environment: Option<Arc<Environment>>,
     can_mask: bool,
     restore_guard: Arc<RestoreGuard>,
     pub(super) keep_alive: Arc<dyn Any + Send + Sync>,
@@ -75,12 +79,16 @@ impl SessionDirs {
         let (dir, keep_alive) = self.dirs.get(owner, lease, make).await?;
         let policy = invocation.policy.clone();
         let protected_files = Arc::clone(&self.protected_files);
+        let environment = invocation.environment.clone();
         let make_plan = move || {
             let mut plan = MountPlan::of(&policy, toolchains.map(LazyLock::force))?;
             plan.paths.insert(dir.path.join(READ_ONLY_DIR), Access::Read);
+            if let Some(layout) = environment.as_ref().map(|it| &it.layout) {
+                plan.paths.extend([(layout.readable(), Access::Read), (layout.writable(), Access::Write)]);
+            }
             dir.git.write_excludes(&plan, &policy.secrets.authored.paths())?;
             let restore_guard = protected_files.take(&plan, can_mask);
-            Ok(PreparedRun { plan, dir: dir.path.clone(), can_mask, restore_guard, keep_alive })
+            Ok(PreparedRun { plan, dir: dir.path.clone(), environment, can_mask, restore_guard, keep_alive })
         };
         tokio::task::spawn_blocking(make_plan).await?
     }
@@ -91,9 +99,13 @@ impl PreparedRun {
         self.dir.join(TEMP_DIR)
     }
 
-    /// The file that is mounted in place of a secret.
-    pub(super) fn placeholder(&self) -> PathBuf {
-        self.dir.join(PLACEHOLDER_FILE)
+    /// The command's mounts, in order. This does blocking I/O.
+    pub(super) fn mounts(&self, pins: Pins) -> std::io::Result<Vec<Mount>> {
+        let mounts = mounts::list(&self.plan, &self.temp_dir(), &self.dir.join(PLACEHOLDER_FILE), pins);
+        match &self.environment {
+            Some(environment) => cover::apply(mounts, environment),
+            None => Ok(mounts),
+        }
     }
 
     /// Completes the shell that the backend started. `seen_as` is the temporary directory's path inside the sandbox.

@@ -101,7 +101,13 @@ impl Backend for Ssh {
             return file::locate(self.client.clone(), policy, path);
         };
         let root = PathBuf::from("/dev/null");
-        let policy = PathPolicy { root, readable: vec![dir.clone()], writable: Vec::new(), ..policy.clone() };
-        local::locate(&policy, path)
+        let policy = PathPolicy {
+            root,
+            readable: vec![dir.clone()],
+            writable: Vec::new(),
+            worktree: None,
+            ..policy.clone()
+        };
+        local::locate(&policy, path, None)
     }
 }

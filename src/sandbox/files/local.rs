@@ -4,15 +4,19 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read, Write as _};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use cap_std::fs::Dir;
 use rustix::fs::{Mode, OFlags};
 
 use super::SandboxFile;
+use crate::sandbox::access::checkouts::{Checkouts, moved};
 use crate::sandbox::access::policy::PathPolicy;
 use crate::sandbox::error::PathError;
 use crate::sandbox::git::repository::Repository;
 use crate::sandbox::paths::{is_within, resolve};
+use crate::sandbox::worktree::environment::Environment;
+use crate::sandbox::worktree::overlays::{Mounter, Overlays};
 
 struct LocalFile {
     /// The granted directory. Opening through it cannot escape, even if a link changes after the check.
@@ -23,14 +27,23 @@ struct LocalFile {
     root: PathBuf,
     is_in_writable_dir: bool,
     policy: PathPolicy,
+    /// These are set if `dir` is the top of one of them.
+    overlays: Option<Arc<Overlays>>,
 }
 
-pub(crate) fn locate(policy: &PathPolicy, path: &str) -> Result<Box<dyn SandboxFile>, PathError> {
+/// `mounter` mounts a worktree's dependencies, if the path leads into one.
+pub(crate) fn locate(
+    policy: &PathPolicy,
+    path: &str,
+    mounter: Option<Mounter>,
+) -> Result<Box<dyn SandboxFile>, PathError> {
     let root = policy.real_root()?;
-    let absolute = match path.strip_prefix("~/").zip(std::env::home_dir()) {
-        Some((rest, home)) => resolve(&home.join(rest))?,
-        None if is_plain(&root, path) => root.join(path).components().collect(),
-        None => resolve(&root.join(path))?,
+    let in_home = path.strip_prefix("~/").zip(std::env::home_dir()).map(|(rest, home)| home.join(rest));
+    let given = in_home.clone().unwrap_or_else(|| root.join(path));
+    let (absolute, overlays) = match &policy.worktree {
+        Some(checkouts) => resolve_in_worktree(policy, checkouts, &given, mounter)?,
+        None if in_home.is_none() && is_plain(&root, path) => (given.components().collect(), None),
+        None => (resolve(&given)?, None),
     };
     let writable = [&root].into_iter().chain(&policy.writable).map(|top| (top, true));
     let (top, is_in_writable_dir) = writable
@@ -45,10 +58,40 @@ pub(crate) fn locate(policy: &PathPolicy, path: &str) -> Result<Box<dyn SandboxF
     {
         return Err(PathError::Secret);
     }
-    let top = top.parent().filter(|_| *top != root && !top.is_dir()).unwrap_or(top).to_owned();
+    let (top, dir) = match overlays.as_ref().and_then(|overlays| overlays.holding(&absolute)) {
+        Some((place, dir)) => (place.to_owned(), dir.try_clone()?),
+        None => {
+            let top = top.parent().filter(|_| *top != root && !top.is_dir()).unwrap_or(top);
+            (top.to_owned(), Dir::open_ambient_dir(top, cap_std::ambient_authority())?)
+        }
+    };
     let relative = Path::new(".").join(absolute.strip_prefix(&top).map_err(io::Error::other)?);
-    let dir = Dir::open_ambient_dir(&top, cap_std::ambient_authority())?;
-    Ok(Box::new(LocalFile { dir, top, relative, absolute, root, is_in_writable_dir, policy: policy.clone() }))
+    let policy = policy.clone();
+    Ok(Box::new(LocalFile { dir, top, relative, absolute, root, is_in_writable_dir, policy, overlays }))
+}
+
+/// Resolves a path as the worktree's commands do. The overlays are returned too, if it is in one.
+fn resolve_in_worktree(
+    policy: &PathPolicy,
+    checkouts: &Checkouts,
+    given: &Path,
+    mounter: Option<Mounter>,
+) -> Result<(PathBuf, Option<Arc<Overlays>>), PathError> {
+    let mut reached = checkouts.resolve(given, Path::to_path_buf);
+    // A `..` may follow a directory that is in a dependency.
+    if reached.as_ref().ok().is_none_or(|path| Environment::may_provide(checkouts, path)) {
+        let environment = Environment::prepare(policy, mounter).map_err(PathError::Environment)?;
+        if let Some(overlays) = environment.and_then(|it| it.overlays) {
+            let path = checkouts.resolve(given, |path| overlays.reach(path))?;
+            if overlays.holding(&path).is_some() {
+                return Ok((path, Some(overlays)));
+            }
+            reached = Ok(path);
+        } else {
+            reached = checkouts.resolve(given, Path::to_path_buf);
+        }
+    }
+    Ok((resolve(&reached?)?, None))
 }
 
 /// Whether this path exists below `root` and goes through no link, so that there is nothing to resolve.
@@ -186,9 +229,11 @@ impl SandboxFile for LocalFile {
         let hidden = self.policy.hidden.iter().chain(secrets.keys());
         let hidden: Vec<_> = hidden.filter(|hidden| is_within(hidden, &self.absolute)).cloned().collect();
         let is_in_repository = self.root.ancestors().any(|dir| dir.join(".git").exists());
-        let walk = ignore::WalkBuilder::new(&self.absolute)
+        let start =
+            self.overlays.as_ref().map_or_else(|| self.absolute.clone(), |it| it.reach(&self.absolute));
+        let walk = ignore::WalkBuilder::new(&start)
             .hidden(false)
-            .parents(is_in_repository || self.absolute != self.root)
+            .parents(self.overlays.is_none() && (is_in_repository || self.absolute != self.root))
             .require_git(is_in_repository)
             .sort_by_file_name(Ord::cmp)
             .filter_entry(move |entry| {
@@ -196,9 +241,8 @@ impl SandboxFile for LocalFile {
             })
             .build();
         let files = walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file()));
-        Ok(Box::new(
-            files.map(|entry| entry.path().strip_prefix(&self.root).unwrap_or(entry.path()).to_owned()),
-        ))
+        let paths = files.filter_map(move |entry| moved(entry.path(), &start, &self.absolute));
+        Ok(Box::new(paths.map(|path| path.strip_prefix(&self.root).unwrap_or(&path).to_owned())))
     }
 
     fn read_files(

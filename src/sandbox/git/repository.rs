@@ -8,6 +8,7 @@ use crate::sandbox::paths::read_small_file;
 
 /// The files through which git would run a program the next time that the user runs it outside the sandbox.
 const EXECUTABLE_CONFIG: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
+const STORES: [&str; 2] = ["objects", "lfs"];
 
 pub(crate) struct Repository {
     /// The checkout that holds the workspace, and for a worktree the main one too.
@@ -17,6 +18,8 @@ pub(crate) struct Repository {
     /// The git directory of this checkout. For a worktree it is inside `common`.
     pub(crate) own: PathBuf,
     pub(crate) executable_config: Vec<PathBuf>,
+    /// The object stores outside `common` that the repositories in a worktree share with those in the main checkout.
+    pub(crate) borrowed: Vec<PathBuf>,
 }
 
 impl Repository {
@@ -37,7 +40,8 @@ impl Repository {
         executable_config.extend(found.is_file().then_some(dot_git));
         let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
         let checkouts = [top].into_iter().chain(main).map(Into::into).collect();
-        Some(Self { checkouts, common, own, executable_config })
+        let borrowed = main.filter(|_| own != common).map(|main| borrowed(&own, main)).unwrap_or_default();
+        Some(Self { checkouts, common, own, executable_config, borrowed })
     }
 
     /// The branch that is checked out. A repository that keeps its refs in a reftable has a placeholder here.
@@ -50,10 +54,36 @@ impl Repository {
 
 /// Returns the own and common git directories of a submodule, or of a worktree that its repository points back to.
 fn linked(top: &Path) -> Option<(PathBuf, PathBuf)> {
-    let own = top.join(read_small_file(&top.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()?;
-    if top.ancestors().skip(1).any(|above| own.starts_with(above.join(".git/modules"))) {
+    let own = pointed_to(top)?;
+    let holds_own = |git_dir: &Path| own.starts_with(git_dir.join("modules"));
+    if top.ancestors().skip(1).any(|above| {
+        holds_own(&above.join(".git"))
+            || worktree_dirs(above).is_some_and(|(own, common)| holds_own(&own) || holds_own(&common))
+    }) {
         return Some((own.clone(), own));
     }
+    worktree_dirs(top)
+}
+
+/// The directory that a checkout's `.git` file names. Nothing about it is verified.
+pub(crate) fn pointed_to(top: &Path) -> Option<PathBuf> {
+    top.join(read_small_file(&top.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()
+}
+
+/// A command can change the links, so each must lead to a store in the git directory of a repository in `main`.
+fn borrowed(own: &Path, main: &Path) -> Vec<PathBuf> {
+    let modules = own.join("modules").read_dir().into_iter().flatten().flatten();
+    let stores = modules.flat_map(|module| STORES.map(|name| module.path().join(name)));
+    let is_store = |dir: &PathBuf| {
+        dir.starts_with(main)
+            && !dir.starts_with(main.join(".git"))
+            && STORES.iter().any(|name| dir.ends_with(Path::new(".git").join(name)))
+    };
+    stores.filter_map(|link| link.canonicalize().ok()).filter(is_store).collect()
+}
+
+fn worktree_dirs(top: &Path) -> Option<(PathBuf, PathBuf)> {
+    let own = pointed_to(top)?;
     let points_back =
         own.join(read_small_file(&own.join("gitdir"))?).canonicalize().ok()? == top.join(".git");
     let common = own.parent().filter(|parent| parent.ends_with("worktrees"))?.parent()?.to_owned();

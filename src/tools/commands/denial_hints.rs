@@ -68,6 +68,8 @@ pub(super) struct DenialHints {
     /// Whether another command of the session was running in the background, perhaps as a server.
     pub(super) has_background_command: bool,
     remedies: Remedies,
+    /// What the command's worktree lacks of its environment.
+    gaps: Vec<String>,
 }
 
 /// How to raise each limit. Each is a sentence without its full stop.
@@ -102,12 +104,14 @@ impl DenialHints {
             is_in_container: sandbox.is_local() && !sandbox.uses_host_programs(),
             has_background_command: false,
             remedies,
+            gaps: Vec::new(),
         }
     }
 
     /// Adds what the command can reach, which is known once it has started.
     pub(super) fn for_process(self, process: &Process) -> Self {
-        Self { view: process.view.clone(), ..self }
+        let gaps = process.environment.iter().flat_map(|it| it.gaps.clone()).collect();
+        Self { view: process.view.clone(), gaps, ..self }
     }
 
     pub(super) fn outcome(&self, output: String, exit_reason: ExitReason) -> Result<String, BoxError> {
@@ -118,8 +122,10 @@ impl DenialHints {
     }
 
     pub(super) fn report(&self, output: &str, exit_reason: ExitReason) -> String {
-        let hint = self.hint(output, exit_reason).map(|hint| format!(" {hint}."));
-        with_status(output, format!("{exit_reason}.{}", hint.unwrap_or_default()))
+        let gaps = self.gaps.iter().filter(|_| !exit_reason.is_success()).cloned();
+        let hints: String =
+            self.hint(output, exit_reason).into_iter().chain(gaps).map(|it| format!(" {it}.")).collect();
+        with_status(output, format!("{exit_reason}.{hints}"))
     }
 
     fn hint(&self, output: &str, exit_reason: ExitReason) -> Option<String> {
@@ -164,6 +170,11 @@ impl DenialHints {
                 format!("The sandbox keeps {path} read-only; the user can open it by `[sandbox] write`")
             }
             Obstacle::Pinned => format!("The sandbox keeps {path} in place, since it holds a guarded file"),
+            Obstacle::InOrigin => format!("{path} is in another checkout; use your worktree's own file"),
+            Obstacle::NotInWorktree => format!(
+                "Only the main checkout has {path}. If git ignores it, build it here, or the user can name it in `.worktreeinclude`"
+            ),
+            Obstacle::Overlay => format!("In a worktree {path} can be emptied, but not removed"),
         })
     }
 

@@ -9,13 +9,13 @@ use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::engine::User;
-use crate::sandbox::backends::mounts::{self, Mount, Pins};
+use crate::sandbox::backends::mounts::{Mount, Pins};
 use crate::sandbox::backends::session_dir::PreparedRun;
 
 /// Creates the stand-ins too, so it blocks.
 pub(super) fn options(prepared: &PreparedRun, user: User) -> io::Result<Vec<String>> {
     let mut volumes = Volumes { dir: &prepared.dir, all: Vec::new() };
-    for mount in mounts::list(&prepared.plan, &prepared.temp_dir(), &prepared.placeholder(), Pins::Visible) {
+    for mount in prepared.mounts(Pins::Visible)? {
         match mount {
             Mount::Bind { source, target, is_writable } => volumes.add(source, target, is_writable)?,
             // A device could be opened here, since an engine has no `nodev` for a bind mount.

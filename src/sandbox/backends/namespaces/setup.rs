@@ -31,6 +31,7 @@ use rustix::thread::{
 
 use crate::sandbox::backends::mounts::Mount;
 use crate::sandbox::backends::pre_exec::syscalls;
+use crate::sandbox::worktree::overlays::{Layers, Overlays};
 
 /// While the mounts are made, the root is a tmpfs that contains both the host's root and the command's.
 const OLD_ROOT: &str = "/old";
@@ -69,9 +70,13 @@ pub(super) enum NetworkMode {
 pub(super) struct SharedLoopback {
     pub(super) user: File,
     pub(super) network: File,
+    /// The overlays in whose user namespace it was made.
+    pub(super) _overlays: Option<Arc<Overlays>>,
 }
 
 enum Step {
+    JoinOverlays(Arc<Overlays>),
+    Overlay { lower: CString, dir: CString },
     Join(Arc<SharedLoopback>),
     Unshare(UnshareFlags),
     MapIds { users: String, groups: String },
@@ -113,6 +118,20 @@ impl Setup {
             Step::map_ids(),
             Step::StartLoopback,
         ])
+    }
+
+    /// Mounts these overlays in namespaces of their own, and changes nothing else.
+    pub(super) fn for_overlays(overlays: &[Layers]) -> io::Result<Self> {
+        let mut steps = vec![Step::Unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNS), Step::map_ids()];
+        for Layers { lower, dir } in overlays {
+            steps.push(Step::Overlay { lower: c_path(lower)?, dir: c_path(dir)? });
+        }
+        Ok(Self(steps))
+    }
+
+    /// Starts from the namespaces that hold these overlays, if there are any.
+    pub(super) fn within(self, overlays: Option<Arc<Overlays>>) -> Self {
+        Self(overlays.map(Step::JoinOverlays).into_iter().chain(self.0).collect())
     }
 
     pub(super) fn new(mounts: &[Mount], network: NetworkMode) -> io::Result<Self> {
@@ -241,6 +260,11 @@ impl Step {
 
     fn run(&self) -> Result<()> {
         match self {
+            Self::JoinOverlays(overlays) => {
+                move_into_link_name_space(overlays.mounted.user.as_fd(), None)?;
+                move_into_link_name_space(overlays.mounted.mounts.as_fd(), None)
+            }
+            Self::Overlay { lower, dir } => overlay(lower, dir),
             Self::Join(loopback) => {
                 move_into_link_name_space(loopback.user.as_fd(), None)?;
                 move_into_link_name_space(loopback.network.as_fd(), None)
@@ -272,6 +296,8 @@ impl Step {
 
     fn purpose(&self) -> String {
         match self {
+            Self::JoinOverlays(_) => "join the namespace of its worktree's overlays".into(),
+            Self::Overlay { lower, .. } => format!("mount an overlay of {}", lower.to_string_lossy()),
             Self::Join(_) => "join its session's network namespace".into(),
             Self::Unshare(_) => "make a user namespace".into(),
             Self::MapIds { .. } => "map the user into a user namespace".into(),
@@ -384,6 +410,14 @@ fn bind(source: &CStr, target: &Target, attributes: MountAttrFlags) -> Result<()
     let tree = copy_tree(source, attributes)?;
     let is_dir = FileType::from_raw_mode(fstat(&tree)?.st_mode) == FileType::Directory;
     attach(&tree, &target.open(if is_dir { Make::Dir } else { Make::File })?)
+}
+
+/// The lower directory is first mounted beside the other layers. So no link leads to it, and the options need no escapes.
+fn overlay(lower: &CStr, dir: &CStr) -> Result<()> {
+    chdir(dir)?;
+    attach(&copy_tree(lower, READ_ONLY)?, &open(c"lower", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?)?;
+    let options = c"lowerdir=lower,upperdir=upper,workdir=work,userxattr,index=off";
+    mount(c"overlay", c"merged", c"overlay", MountFlags::NOSUID | MountFlags::NODEV, Some(options))
 }
 
 /// Ignores a source that was removed after the plan was made.

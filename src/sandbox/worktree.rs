@@ -1,0 +1,89 @@
+//! Gives a git worktree the environment of the checkout that it was made from, and none of that checkout's code.
+//!
+//! A worktree has only the files that git knows. Its [`dependencies`] come from its origin: as [`overlays`] where the
+//! backend can mount them, and otherwise as [`copy`]s. [`python`], [`node`] and [`cargo`] take out of them whatever was
+//! built from the origin's sources. Nothing is done before the first command needs it.
+
+mod cargo;
+mod check;
+mod copy;
+mod dependencies;
+pub(super) mod environment;
+pub(super) mod git_pointers;
+mod layout;
+mod node;
+pub(super) mod overlays;
+mod python;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+use self::dependencies::Manifest;
+use self::environment::Environment;
+use self::layout::Layout;
+use super::access::checkouts::Checkouts;
+use super::access::policy::PathPolicy;
+use super::environment::Variables;
+use super::paths::resolved_or_as_given;
+use crate::{BoxError, Settings};
+
+/// The name of the setting that holds the top of a session's worktree, and then those of its origins, one per line.
+pub(crate) const SETTING: &str = "broodline.worktree.checkouts";
+
+/// The [setting](SETTING) for the worktree at `top`, which was made from the checkout at `origin`.
+pub(crate) fn setting(inherited: &Settings, top: &Path, origin: &Path) -> (String, String) {
+    let (top, origin) = (top.to_string_lossy(), origin.to_string_lossy());
+    let earlier = inherited.get(SETTING).into_iter().flat_map(|value| value.lines());
+    let beyond_origin = earlier.skip_while(|line| *line != origin).skip(1);
+    let lines: Vec<&str> = [&*top, &*origin].into_iter().chain(beyond_origin).collect();
+    (SETTING.into(), lines.join("\n"))
+}
+
+/// The checkouts of a session whose workspace, `root`, is in a worktree.
+pub(crate) fn checkouts(settings: &Settings, root: &Path) -> Option<Checkouts> {
+    let mut tops = settings.get(SETTING)?.lines().map(PathBuf::from);
+    let checkouts = Checkouts { own: tops.next()?, origins: tops.collect(), shared: Vec::new() };
+    (root.starts_with(&checkouts.own) || resolved_or_as_given(root).starts_with(&checkouts.own))
+        .then_some(checkouts)
+}
+
+/// Makes the policy that of a worktree, if these settings put its root in one.
+pub(crate) fn enter(policy: &mut PathPolicy, settings: &Settings) {
+    if let Some(checkouts) = checkouts(settings, &policy.root) {
+        let top = checkouts.own.clone();
+        policy.enter(checkouts, || provided(&top));
+    }
+}
+
+/// The paths in the worktree at `top` that hold its environment, relative to it. They are nobody's work. This does
+/// blocking I/O.
+pub(crate) fn provided(top: &Path) -> Vec<PathBuf> {
+    let dependencies = Manifest::read(&Layout::of(top)).into_iter().flat_map(|it| it.dependencies);
+    dependencies.filter_map(|dependency| dependency.path).collect()
+}
+
+/// Deletes what is kept beside the worktree at `top`. This does blocking I/O.
+pub(crate) fn remove(top: &Path) {
+    let slot = overlays::slot(top);
+    let mut mounted = slot.lock();
+    *mounted = std::sync::Weak::new();
+    if let Err(error) = layout::remove_tree(Layout::of(top).dir()) {
+        tracing::warn!(worktree = %top.display(), %error, "a worktree's environment could not be removed");
+    }
+}
+
+/// Readies the worktree, if `dir` is in one, for a program that runs there without a sandbox. Returns its variables. This does
+/// blocking I/O.
+pub(crate) fn prepare_unconfined(
+    settings: &Settings,
+    dir: &Path,
+    mut variables: Variables,
+) -> Result<Variables, BoxError> {
+    let mut policy = PathPolicy::around(dir.into());
+    enter(&mut policy, settings);
+    if let Some(environment) = Environment::prepare(&policy, None)? {
+        environment.gaps.iter().for_each(|gap| tracing::warn!("{gap}"));
+        variables::redirect(&environment, &mut variables, false);
+    }
+    Ok(variables)
+}

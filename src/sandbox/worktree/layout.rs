@@ -1,0 +1,77 @@
+//! The directory beside a worktree that holds its environment. Agents can write only to the parts that say so.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+pub(crate) struct Layout(PathBuf);
+
+impl Layout {
+    pub(super) fn of(worktree: &Path) -> Self {
+        Self(worktree.with_added_extension("env"))
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        &self.0
+    }
+
+    pub(super) fn manifest(&self) -> PathBuf {
+        self.0.join("dependencies.json")
+    }
+
+    /// Holds the layers of the dependency from this source, or its copy while that is being made.
+    pub(super) fn layer(&self, source: &Path) -> PathBuf {
+        self.0.join("layers").join(digest(source.as_os_str().as_encoded_bytes()))
+    }
+
+    /// Commands can read this directory.
+    pub(crate) fn readable(&self) -> PathBuf {
+        self.0.join("readable")
+    }
+
+    /// Commands can write to this one, in place of directories outside the repository.
+    pub(crate) fn writable(&self) -> PathBuf {
+        self.0.join("writable")
+    }
+
+    /// Where commands find the main checkout's git directories while the worktree covers them.
+    pub(crate) fn uncovered(&self) -> PathBuf {
+        self.0.join("main")
+    }
+
+    /// Stores a file for commands to read, in a directory of its own. It is never replaced, since it may be mounted.
+    pub(super) fn publish(&self, name: &str, content: &[u8]) -> io::Result<PathBuf> {
+        let dir = self.readable().join(digest(content));
+        let file = dir.join(name);
+        if !file.exists() {
+            fs::create_dir_all(&dir)?;
+            let draft = dir.join(uuid::Uuid::new_v4().to_string());
+            fs::write(&draft, content)?;
+            fs::rename(draft, &file)?;
+        }
+        Ok(file)
+    }
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("{:.16}", sha1_smol::Sha1::from(bytes).digest().to_string())
+}
+
+/// Removes a directory, if it exists, even if it holds locked ones, as an overlay's does.
+pub(super) fn remove_tree(top: &Path) -> io::Result<()> {
+    match fs::remove_dir_all(top) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            let mut pending = vec![top.to_owned()];
+            while let Some(dir) = pending.pop() {
+                fs::set_permissions(&dir, fs::Permissions::from_mode(0o700))?;
+                let entries = fs::read_dir(dir)?.flatten();
+                pending.extend(
+                    entries.filter(|it| it.file_type().is_ok_and(|it| it.is_dir())).map(|it| it.path()),
+                );
+            }
+            fs::remove_dir_all(top)
+        }
+        removed => removed,
+    }
+}

@@ -1,0 +1,41 @@
+//! What a `node_modules` directory holds of the project itself. A workspace's packages are links, and need nothing.
+
+use std::io;
+use std::path::Path;
+
+use cap_std::fs::Dir;
+use serde_json::Value;
+
+use super::copy;
+use crate::sandbox::paths::open_regular_file;
+
+/// Bundlers and test runners keep compiled sources here.
+const CACHES: [&str; 4] = [".cache", ".vite", ".vitest", ".tmp"];
+const DEPENDENCY_TABLES: [&str; 3] = ["dependencies", "devDependencies", "optionalDependencies"];
+const MAX_MANIFEST_BYTES: u64 = 4 << 20;
+
+/// Removes the caches, and links each `file:` dependency that was installed as a copy to its directory in the worktree.
+/// `package` is the worktree's directory that holds `modules`.
+pub(super) fn remove_project(modules: &Dir, package: &Path, worktree: &Path) -> io::Result<()> {
+    CACHES.iter().try_for_each(|cache| copy::remove(modules, cache))?;
+    let manifest = read_manifest(package).unwrap_or_default();
+    for (name, version) in DEPENDENCY_TABLES.iter().filter_map(|table| manifest[*table].as_object()).flatten()
+    {
+        let Some(path) = version.as_str().and_then(|version| version.strip_prefix("file:")) else { continue };
+        let is_own =
+            package.join(path).canonicalize().is_ok_and(|dir| dir.is_dir() && dir.starts_with(worktree));
+        let is_copy = modules.symlink_metadata(name).is_ok()
+            && modules.read_link_contents(name).ok().is_none_or(|to| to.iter().any(|part| part == ".pnpm"));
+        if is_own && is_copy {
+            copy::remove(modules, name)?;
+            modules.symlink_contents(Path::new(&"../".repeat(name.split('/').count())).join(path), name)?;
+        }
+    }
+    Ok(())
+}
+
+fn read_manifest(package: &Path) -> Option<Value> {
+    let file = open_regular_file(&package.join("package.json"))?;
+    let text = io::read_to_string(io::Read::take(file, MAX_MANIFEST_BYTES)).ok()?;
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).ok()
+}

@@ -1,0 +1,109 @@
+//! What a Python virtual environment holds of the project itself.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use cap_std::fs::Dir;
+use serde_json::Value;
+
+use super::copy::{self, names_in};
+use crate::sandbox::access::checkouts::Checkouts;
+use crate::sandbox::environment;
+
+/// Python runs this as it starts, if it is on `PYTHONPATH`. It reads the checkouts from [`CHECKOUTS_VARIABLE`].
+pub(super) const START_UP_HOOK: (&str, &str) = ("sitecustomize.py", include_str!("sitecustomize.py"));
+pub(super) const CHECKOUTS_VARIABLE: &str = "BROODLINE_CHECKOUTS";
+
+pub(super) fn is_environment(dir: &Path) -> bool {
+    dir.join("pyvenv.cfg").is_file() || dir.join("conda-meta").is_dir()
+}
+
+pub(super) fn is_interpreter(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().starts_with(it)))
+}
+
+/// The active virtual environment, if it lies outside the checkouts and the project is installed in it.
+pub(super) fn active_outside(checkouts: &Checkouts) -> Option<PathBuf> {
+    let on_path = environment::path_dirs().into_iter().filter_map(|bin| Some(bin.parent()?.to_owned()));
+    let mut candidates = std::env::var_os("VIRTUAL_ENV").map(PathBuf::from).into_iter().chain(on_path);
+    let active = candidates.find(|dir| dir.join("pyvenv.cfg").is_file())?.canonicalize().ok()?;
+    if checkouts.origin_of(&active).is_some() || active.starts_with(&checkouts.own) {
+        return None;
+    }
+    let top = copy::open_below(&active, Path::new("")).ok()?;
+    let names_origin = |text: String| checkouts.replace_in(&text, |_, _, _| true) != text;
+    let has_project = site_dirs(&top).iter().any(|site| {
+        names_in(&top, site).iter().any(|name| {
+            let is_path_list = name.ends_with(".pth") || name.ends_with(".egg-link");
+            (is_path_list && top.read_to_string(site.join(name)).is_ok_and(&names_origin))
+                || local_install(&top, &site.join(name), checkouts).is_some()
+        })
+    });
+    has_project.then_some(active)
+}
+
+/// Removes the code that was installed from a checkout as a copy. An editable install has none but compiled modules.
+pub(super) fn remove_project(top: &Dir, checkouts: &Checkouts) -> io::Result<()> {
+    for site in site_dirs(top) {
+        for info in names_in(top, &site).iter().map(|name| site.join(name)) {
+            let Some(install) = local_install(top, &info, checkouts) else { continue };
+            for line in top.read_to_string(info.join("RECORD")).unwrap_or_default().lines() {
+                // Each line ends with the file's hash and size.
+                let file = line.rsplitn(3, ',').last().unwrap_or_default().trim_matches('"');
+                // A script outside `site-packages` only imports the code.
+                let is_code = match install {
+                    Install::Editable => file.ends_with(".so"),
+                    Install::Copied => !file.is_empty(),
+                };
+                if is_code && !file.starts_with("..") {
+                    copy::remove(top, site.join(file))?;
+                    // An empty directory could be imported, and would take the place of a later editable install.
+                    for dir in Path::new(file).ancestors().skip(1).filter(|dir| *dir != Path::new("")) {
+                        if install == Install::Copied {
+                            copy::remove(top, site.join(dir).join("__pycache__"))?;
+                        }
+                        let _ = top.remove_dir(site.join(dir));
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Install {
+    Editable,
+    Copied,
+}
+
+/// How the package with this `.dist-info` directory was installed, if that was from a checkout.
+fn local_install(top: &Dir, info: &Path, checkouts: &Checkouts) -> Option<Install> {
+    info.extension().filter(|it| *it == "dist-info")?;
+    let record: Value = serde_json::from_str(&top.read_to_string(info.join("direct_url.json")).ok()?).ok()?;
+    let escaped = record["url"].as_str()?.strip_prefix("file://")?;
+    let source = PathBuf::from(&*percent_encoding::percent_decode_str(escaped).decode_utf8_lossy());
+    let source = checkouts.own_path(&source);
+    // An archive that the worktree has too is a third party's. The project's own is in an ignored directory.
+    if !source.starts_with(&checkouts.own) || source.is_file() {
+        return None;
+    }
+    Some(if record["dir_info"]["editable"] == true { Install::Editable } else { Install::Copied })
+}
+
+fn site_dirs(top: &Dir) -> Vec<PathBuf> {
+    names_in(top, "lib").iter().map(|version| Path::new("lib").join(version).join("site-packages")).collect()
+}
+
+/// A script's first line cannot name an interpreter whose path has a space, so then a shell starts it.
+pub(super) fn with_usable_first_line(script: String, environment: &Path) -> String {
+    let (first, rest) = script.split_once('\n').unwrap_or((script.as_str(), ""));
+    let environment = environment.to_string_lossy();
+    match first.strip_prefix("#!").filter(|line| line.starts_with(&*environment) && environment.contains(' '))
+    {
+        // Python reads the shell's lines as a string.
+        Some(interpreter) => format!("#!/bin/sh\n'''exec' \"{interpreter}\" \"$0\" \"$@\"\n' '''\n{rest}"),
+        None => script.clone(),
+    }
+}
