@@ -33,7 +33,7 @@ mod traits;
 mod types;
 
 pub use api::{
-    Assignment, Briefing, Builder, Context, Delivery, Events, Fingerprint, Handle, HookContext, Note,
+    Assignment, Briefing, Builder, Context, Delivery, Events, Fingerprint, Handle, HookContext, Merge, Note,
     Preview, Receipt, Retry, Spawn, Supervisor, ToolContext, TypedHandle, WorkerName, WorkerRef,
     WorkerSignature,
 };

@@ -34,6 +34,7 @@ mod import;
 mod input;
 mod loop_detection;
 mod mail;
+mod merge;
 mod output_need;
 #[cfg(test)]
 mod proptests;
@@ -56,6 +57,7 @@ pub(crate) use self::input::{
     UnloadCause, WorkerInput,
 };
 pub(crate) use self::mail::{Announcement, Inbox, Mail, TaskConfig};
+pub(crate) use self::merge::{MergeEffect, MergeInput, QueueRequest};
 pub(crate) use self::output_need::{OutputNeed, ReplyLengths};
 pub(crate) use self::record::{Charge, Compaction, HistoryEdit, PromptSetup, Record};
 use self::state::State;

@@ -5,6 +5,7 @@
 //! ├── Journal     group commit
 //! ├── Lane*       limits concurrency by granting slots
 //! ├── AuthPool*   leases API keys, and tracks their health
+//! ├── MergeQueue* checks and lands changes: one for each target that has some
 //! ├── Session*    one for each session in memory
 //! └── background loops: mail polling, orphan sweep, remote trees, lease
 //! ```
@@ -23,7 +24,7 @@
 //! | [`ownership`] | Which trees this process runs, and how it takes them over |
 //! | [`mailbox`], [`directory`] | A session's messages, and the sessions in memory |
 //! | [`budget`], [`thinking_levels`], [`events`] | Spending limits, what models have refused, and what subscribers see |
-//! | [`services`] | Clients of the Journal, the lanes and the key pools |
+//! | [`services`] | Clients of the Journal, the lanes, the key pools and the merge queues |
 //! | [`retrying_store`], [`lifecycle`] | The store, and whether the supervisor is running |
 
 pub(crate) mod actors;

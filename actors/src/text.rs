@@ -18,3 +18,17 @@ pub(crate) fn clip(text: &str, bytes: usize) -> String {
 pub(crate) fn fenced(tag: &str, text: &str) -> String {
     format!("<{tag}>\n{}\n</{tag}>", text.replace(&format!("</{tag}"), &format!("<\\/{tag}")))
 }
+
+/// Lists the first of some paths on one line. A control character in one is escaped, so that it cannot start another line.
+pub(crate) fn listed(paths: &[String]) -> String {
+    const MAX_LISTED: usize = 100;
+    let escaped = |path: &String| match path.contains(char::is_control) {
+        true => format!("{path:?}"),
+        false => path.clone(),
+    };
+    let list = paths.iter().take(MAX_LISTED).map(escaped).collect::<Vec<_>>().join(", ");
+    match paths.len().saturating_sub(MAX_LISTED) {
+        0 => list,
+        more => format!("{list} and {more} more"),
+    }
+}

@@ -133,6 +133,8 @@ pub(crate) struct SpawnArguments {
     pub(crate) check: Option<String>,
     /// Give it a git worktree and branch of its own
     pub(crate) worktree: Option<bool>,
+    /// Like worktree, and its changes are then merged into your directory
+    pub(crate) merge: Option<bool>,
     pub(crate) on_failure: Option<FailurePolicy>,
     #[schemars(skip)]
     pub(crate) sandbox: Option<SandboxMode>,

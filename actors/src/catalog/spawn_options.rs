@@ -47,6 +47,21 @@ pub(crate) struct SpawnOptions {
     pub(crate) attachments: Attachments,
 }
 
+impl SpawnOptions {
+    pub(crate) fn validate_merge_and_check(&self) -> Result<(), Error> {
+        if let Some(MergeInto::Branch(name)) = &self.merge {
+            check_name("branch", name)?;
+        }
+        match &self.check {
+            Some(check) if check.len() > MAX_SCHEMA_BYTES => {
+                Err(Error::Invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes")))
+            }
+            Some(check) => check_text("check", check),
+            None => Ok(()),
+        }
+    }
+}
+
 impl Catalog {
     /// Validates the options, and builds the new session from them.
     pub(crate) fn resolve(
@@ -221,9 +236,6 @@ impl Catalog {
         {
             check_name("name or key", name)?;
         }
-        if let Some(MergeInto::Branch(name)) = &options.merge {
-            check_name("branch", name)?;
-        }
         if let Some(lane) = options.lane.as_ref().filter(|lane| !self.lanes.contains_key(*lane)) {
             let lanes: Vec<_> = self.lanes.keys().collect();
             return invalid(format!("there is no lane `{lane}`; the lanes are: {lanes:?}"));
@@ -255,12 +267,7 @@ impl Catalog {
         if let Some(output_schema) = &options.output_schema {
             schema::validate_schema(output_schema)?;
         }
-        if let Some(check) = &options.check {
-            if check.len() > MAX_SCHEMA_BYTES {
-                return invalid(format!("a check may have at most {MAX_SCHEMA_BYTES} bytes"));
-            }
-            check_text("check", check)?;
-        }
+        options.validate_merge_and_check()?;
         if let Some(worker) = self.workers.get(&options.agent) {
             (worker.validate_input)(&options.task).map_err(|error| Error::Invalid(error.to_string()))?;
             if options.stays_open || options.attachments != Attachments::default() {

@@ -155,6 +155,7 @@ fn spawn_definition(catalog: &Catalog, spec: &Spec, has_exec: bool) -> ToolDefin
             "agentId" => has_choice,
             "check" => has_exec,
             "worktree" => catalog.worktrees.is_some(),
+            "merge" => catalog.worktrees.is_some() && catalog.merge_targets.is_some(),
             "outputSchema" => cfg!(feature = "schema"),
             _ => true,
         });

@@ -9,6 +9,7 @@ use super::decision::Decision;
 use super::history::History;
 use super::input::Environment;
 use super::mail::{Inbox, Mail};
+use super::merge::MergeRecord;
 use super::record::Record;
 use super::state::State;
 use crate::store::MailKind;
@@ -124,6 +125,9 @@ impl<'a> DecisionBuilder<'a> {
     }
 
     pub(super) fn record(&mut self, record: Record) {
+        if self.state.withdraws_change(&record) {
+            self.record(Record::Merge(MergeRecord::Withdrawn));
+        }
         if record.changes_spec() {
             record.apply_to(self.spec.to_mut());
         }

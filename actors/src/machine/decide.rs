@@ -32,6 +32,7 @@ impl DecisionBuilder<'_> {
             Input::Check(outcome) => self.handle_check_outcome(outcome),
             Input::WorktreeOpened(opened) => self.handle_worktree_opened(opened),
             Input::WorktreeClosed(closed) => self.handle_worktree_closed(closed),
+            Input::Merge(input) => self.handle_merge_input(input),
             Input::Worker(input) => self.handle_worker_input(input),
             Input::Changed => {}
         }
@@ -43,13 +44,15 @@ impl DecisionBuilder<'_> {
         Decision { status: self.state.status, progress: self.state.progress.clone(), spec, ..self.decision }
     }
 
-    /// Applies the rule with the highest priority. Control mail, the deadline and failures elsewhere in the
-    /// tree come first, because they apply even while calls are in flight.
+    /// Applies the rule with the highest priority. Nothing interrupts a landing. Control mail, the deadline and
+    /// failures elsewhere in the tree come next, because they apply even while calls are in flight.
     fn step(&mut self) -> Flow {
         if self.state.status.is_settled() {
             self.wake()
         } else if let Some(flow) = self
-            .handle_reopened_child()
+            .await_landing()
+            .or_else(|| self.handle_reopened_child())
+            .or_else(|| self.merge_on_request())
             .or_else(|| self.retry())
             .or_else(|| self.switch_model())
             .or_else(|| self.kill())
@@ -80,7 +83,7 @@ impl DecisionBuilder<'_> {
         self.record_if_stable();
         if self.must_abort() {
             self.decision.effects.push(Effect::Abort);
-        } else if self.spec.is_worker {
+        } else if self.spec.is_worker && !self.state.waits_for_merge() {
             self.manage_worker_slot();
         }
         Flow::Done

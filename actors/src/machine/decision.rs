@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::mail::Mail;
+use super::merge::MergeEffect;
 use super::record::Record;
 use crate::catalog::ToolHandler;
 use crate::{CompactionCause, Error, Outcome, Progress, SessionId, Spec, Status, ToolCall};
@@ -53,6 +54,7 @@ pub(crate) enum Effect {
     },
     OpenWorktree,
     CloseWorktree(Box<Outcome>),
+    Merge(MergeEffect),
     RunWorker {
         checkpoint: Option<Arc<str>>,
         instruction: Option<Arc<str>>,

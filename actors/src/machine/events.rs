@@ -116,6 +116,7 @@ impl From<Record> for EventKind {
             Record::Returned { output } => Self::Returned { output: output.to_string() },
             Record::WorktreeOpened { settings } => Self::WorktreeOpened { settings },
             Record::WorktreeClosed { kept } => Self::WorktreeClosed { kept },
+            Record::Merge(record) => record.into(),
             Record::Restarting { cause, .. } => Self::Restarting { cause },
             Record::StartedOver { .. } => Self::StartedOver,
             Record::RestartedAll { child } => Self::RestartedAll { child },

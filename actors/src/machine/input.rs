@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::failover::FailoverAction;
 use super::mail::Inbox;
+use super::merge::MergeInput;
 use super::record::{Charge, Compaction, PromptSetup};
 use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
@@ -43,6 +44,7 @@ pub(crate) enum Input {
     Check(CheckOutcome),
     WorktreeOpened(Result<Settings, Failure>),
     WorktreeClosed(Result<Option<Worktree>, Failure>),
+    Merge(MergeInput),
     Worker(WorkerInput),
 }
 

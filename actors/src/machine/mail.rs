@@ -53,6 +53,11 @@ pub(crate) enum Mail {
         #[serde(rename = "setup")]
         config: Box<TaskConfig>,
     },
+    /// Reopens a settled session only to merge its work, under this check if one is given.
+    Merge {
+        into: MergeInto,
+        check: Option<String>,
+    },
     Restart {
         cause: String,
     },
@@ -137,7 +142,7 @@ impl Mail {
             Self::Attachments(_) => MailKind::Attachments,
             Self::Announcement(_) => MailKind::Announcement,
             Self::Question { .. } => MailKind::Question,
-            Self::Retry { .. } => MailKind::Retry,
+            Self::Retry { .. } | Self::Merge { .. } => MailKind::Retry,
             Self::Restart { .. } => MailKind::Restart,
             Self::Escalation { .. } => MailKind::Escalation,
             Self::Reopened(_) => MailKind::Reopened,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failover::FailoverAction;
 use super::mail::{Announcement, TaskConfig};
+use super::merge::MergeRecord;
 use crate::catalog::Fork;
 use crate::catalog::builtin::Builtin;
 use crate::store::{Entry, StoreError};
@@ -238,6 +239,7 @@ pub(crate) enum Record {
     WorktreeClosed {
         kept: Option<Worktree>,
     },
+    Merge(MergeRecord),
     Restarting {
         cause: String,
         not_before: Timestamp,
@@ -408,6 +410,7 @@ impl Record {
 
     pub(super) fn changes_spec(&self) -> bool {
         matches!(self, Self::Reconfigured(_) | Self::WorktreeOpened { .. } | Self::Briefed(_))
+            || matches!(self, Self::Merge(record) if record.settings().is_some())
     }
 
     pub(super) fn apply_to(&self, spec: &mut Spec) {
@@ -415,6 +418,7 @@ impl Record {
             Self::Reconfigured(config) => config.apply_to(spec),
             Self::Briefed(setup) => setup.apply_to(spec),
             Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
+            Self::Merge(record) => spec.settings.extend(record.settings().cloned().unwrap_or_default()),
             _ => {}
         }
     }
@@ -436,7 +440,8 @@ impl Record {
         match self {
             Self::Steered { .. } | Self::Restarting { .. } | Self::Ending { .. } => Some(Term::Work),
             // A call that was still being cancelled may have taken a lease since the last revocation.
-            Self::StartedOver { .. } | Self::Waiting(Wait { reason: WaitReason::Worktree, .. }) => {
+            Self::StartedOver { .. }
+            | Self::Waiting(Wait { reason: WaitReason::Worktree | WaitReason::Merge, .. }) => {
                 Some(Term::Work)
             }
             Self::Idled(_) | Self::Ended(_) => Some(Term::Task),

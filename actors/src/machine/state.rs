@@ -10,6 +10,7 @@ use super::children::Children;
 use super::failover::Failover;
 use super::loop_detection::LoopDetector;
 use super::mail::Announcement;
+use super::merge::Merging;
 use super::output_need::ReplyLengths;
 use super::record::{Compaction, Nudge, PromptSetup, Record, ReopenCause};
 use crate::types::message::estimate_message;
@@ -63,6 +64,7 @@ pub(super) struct State {
     pub(super) restarts: VecDeque<Timestamp>,
     pub(super) worktree: WorktreeState,
     pub(super) worktree_settings: Settings,
+    pub(super) merging: Merging,
     /// A worker's last checkpoint.
     pub(super) checkpoint: Option<Arc<str>>,
     /// The fence of the last owner whose code could not read what the worker has stored.
@@ -75,7 +77,7 @@ pub(super) struct State {
     pub(super) screened_mail: u64,
     /// Whether the session last settled as ended rather than idle.
     pub(super) has_ended: bool,
-    is_worker: bool,
+    pub(super) is_worker: bool,
 }
 
 /// What happens once the session's calls have stopped and its children have ended.
@@ -163,6 +165,7 @@ impl State {
 
     pub(super) fn apply(&mut self, record: &Record, at: Timestamp) {
         self.progress.changed_at = Some(at);
+        self.track_merging(record, at);
         match record {
             Record::Queued => self.set_status(Status::Queued, at),
             Record::Running => self.set_status(Status::Running, at),
@@ -330,6 +333,7 @@ impl State {
                 self.worktree_settings = settings.clone();
             }
             Record::WorktreeClosed { kept } => self.worktree = WorktreeState::Closed(kept.clone()),
+            Record::Merge(record) => self.apply_merge(record, at),
             Record::Restarting { cause, not_before, earlier } => {
                 self.clear_approvals();
                 self.ending = Some(Ending::StartOver { cause: cause.clone(), not_before: *not_before });
@@ -451,7 +455,7 @@ impl State {
         }
     }
 
-    fn clear_approvals(&mut self) {
+    pub(super) fn clear_approvals(&mut self) {
         self.progress.approval = None;
         self.granted.clear();
     }
@@ -473,7 +477,7 @@ impl State {
     }
 
     /// Counts input that is new information, which ends any suspected loop.
-    fn count_new_input(&mut self, bytes: usize, images: usize) {
+    pub(super) fn count_new_input(&mut self, bytes: usize, images: usize) {
         self.count_input(bytes, images);
         self.task.loop_detector.reset();
     }

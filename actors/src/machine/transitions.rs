@@ -13,6 +13,7 @@ mod failover;
 mod hooks;
 mod inbox;
 mod join;
+mod merge;
 mod questions;
 mod recovery;
 mod reopen;

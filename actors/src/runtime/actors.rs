@@ -4,6 +4,7 @@ mod auth_pool;
 mod background;
 mod journal;
 mod lane;
+mod merge_queue;
 mod restart_limit;
 mod session;
 pub(crate) mod supervisor;

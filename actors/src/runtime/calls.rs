@@ -9,6 +9,7 @@ pub(crate) mod check;
 pub(crate) mod compaction;
 pub(crate) mod hook_context;
 mod hooks;
+pub(crate) mod merge;
 mod meter;
 pub(crate) mod model;
 pub(crate) mod observers;

@@ -22,6 +22,7 @@ use super::send_mail::MailSender;
 use super::services::journal::Journal;
 use super::services::key_pools::KeyPools;
 use super::services::lanes::Lanes;
+use super::services::merge_queues::MergeQueues;
 use super::standing_approvals::StandingApprovals;
 use super::thinking_levels::ThinkingRefusals;
 use crate::catalog::Catalog;
@@ -52,6 +53,7 @@ pub(crate) struct Runtime {
     pub(crate) journal: Arc<Journal>,
     pub(crate) lanes: Arc<Lanes>,
     pub(crate) key_pools: Arc<KeyPools>,
+    pub(crate) merge_queues: Arc<MergeQueues>,
     pub(crate) thinking_refusals: Arc<ThinkingRefusals>,
 
     pub(crate) trees: Arc<Trees>,
@@ -81,6 +83,7 @@ impl Runtime {
         let events = Arc::new(EventBus::new(options.listeners));
         let journal = Arc::new(Journal::new(lifecycle.clone()));
         let lanes = Arc::new(Lanes::new(&catalog.lanes, lifecycle.clone()));
+        let merge_queues = Arc::new(MergeQueues::default());
         let calls = TaskTracker::new();
 
         let trees = Arc::new(Trees::new(&catalog.limits, &lifecycle, events.clone(), calls.clone()));
@@ -106,6 +109,7 @@ impl Runtime {
             tracked: tracked.clone(),
             claims: claims.clone(),
             router: router.clone(),
+            merge_queues: merge_queues.clone(),
             filter: options.takeover_filter,
             adoption_lock: Default::default(),
         });
@@ -132,6 +136,7 @@ impl Runtime {
             events,
             journal,
             lanes,
+            merge_queues,
             trees,
             tracked,
             sweep_signal,

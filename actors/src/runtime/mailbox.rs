@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 use super::budget::ledger::Reservation;
 use super::budget::reserve::RetrySignal;
 use super::services::lanes::Slot;
+use super::services::merge_queues;
 use crate::catalog::SessionSetup;
 use crate::machine::{Input, Mail, ModelOutcome, PromptSetup};
 use crate::{PromptPart, SessionId};
@@ -30,6 +31,7 @@ pub(crate) enum Hint {
     Mail(u64, Arc<Mail>),
     CheckInbox,
     Slot(Slot),
+    Merge(Box<merge_queues::Request>),
 }
 
 /// A message from a task that this activation started.

@@ -14,7 +14,7 @@ use crate::catalog::{Catalog, SpawnOptions};
 use crate::machine::{Mail, TaskConfig};
 use crate::store::{Ack, NoteSwap, Query, Write};
 use crate::types::validate::{check_text, too_many_children};
-use crate::{EndReason, Error, Row, SessionId, Spec, Status};
+use crate::{EndReason, Error, MergeInto, Row, SessionId, Spec, Status};
 
 pub(crate) struct MailSender {
     pub(super) catalog: Arc<Catalog>,
@@ -52,7 +52,7 @@ impl MailSender {
                 return Err(Error::Invalid(message));
             }
             Mail::Message { .. } | Mail::Steer { .. } if to.stays_open => self.check_can_reopen(to).await?,
-            Mail::Retry { .. } => self.check_can_reopen(to).await?,
+            Mail::Retry { .. } | Mail::Merge { .. } => self.check_can_reopen(to).await?,
             _ => {}
         }
         self.send_unchecked(to, mail, swap).await
@@ -110,6 +110,34 @@ impl MailSender {
         }
         self.override_task(&mut spec, options)?;
         self.send(&spec, Mail::Retry { text, config: TaskConfig::of(&spec) }).await
+    }
+
+    /// Reopens a settled session to merge the work that it kept.
+    pub(crate) async fn merge(
+        self: &Arc<Self>,
+        Row { mut spec, status, progress, .. }: Row,
+        into: MergeInto,
+        check: Option<String>,
+    ) -> Result<u64, Error> {
+        let key = spec.key.clone();
+        match progress.outcome.filter(|_| status.is_settled()) {
+            None => return Err(Error::Unfinished { key }),
+            Some(outcome) if outcome.end_reason == EndReason::SessionReset => {
+                return Err(Error::Invalid(format!("{key} was reset, and cannot be continued")));
+            }
+            Some(outcome) if outcome.worktree.is_none() => {
+                return Err(Error::Invalid(format!(
+                    "{key} has kept no worktree, so it has no change to merge"
+                )));
+            }
+            Some(_) => {}
+        }
+        let check = check.or(spec.check.take());
+        let mut options = SpawnOptions { merge: Some(into.clone()), check, ..SpawnOptions::default() };
+        options.validate_merge_and_check()?;
+        self.catalog.apply_overrides(&mut spec, &options)?;
+        let check = options.check.take().map(|check| self.catalog.secrets.redacted(check));
+        self.send(&spec, Mail::Merge { into, check }).await
     }
 
     pub(crate) async fn switch_model(self: &Arc<Self>, mut spec: Spec, model: String) -> Result<u64, Error> {

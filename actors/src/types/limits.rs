@@ -25,6 +25,10 @@ pub const MAX_PAGE_BYTES: usize = 8 << 20;
 pub const MAX_IMAGES: usize = 20;
 /// The maximum size of a schema as JSON, and of a check command.
 pub const MAX_SCHEMA_BYTES: usize = 100_000;
+/// How many times the merge queue returns a change to its session. The next conflict or failure ends the session.
+pub const MAX_MERGE_RETURNS: u32 = 3;
+/// How many errors of a [merge target](crate::MergeTargets) in one call, or for one change alone, end a session.
+pub const MAX_TARGET_ERRORS: u32 = 3;
 /// The maximum nesting of arrays and objects in a schema.
 pub const MAX_SCHEMA_DEPTH: usize = 100;
 /// The maximum number of subschemas in a schema, counting each reference as a copy of its target.

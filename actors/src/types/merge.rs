@@ -150,4 +150,17 @@ pub struct Landed {
     pub more_files: usize,
 }
 
+impl Landed {
+    /// Adds the paths of the same task's earlier landing.
+    pub(crate) fn after(mut self, earlier: Option<Self>) -> Self {
+        let Some(Self { files, more_files, .. }) = earlier else { return self };
+        self.files.extend(files);
+        self.files.sort_unstable();
+        self.files.dedup();
+        self.more_files += more_files + self.files.len().saturating_sub(MAX_LISTED_FILES);
+        self.files.truncate(MAX_LISTED_FILES);
+        self
+    }
+}
+
 display_as_stored!(MergeStage, ReturnCause);

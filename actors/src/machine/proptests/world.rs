@@ -240,6 +240,7 @@ impl World {
             Effect::Abort => return node.is_aborting = true,
             Effect::CloseWorktree(_) => return node.in_flight.push(PendingEffect::Closing),
             Effect::OpenWorktree => PendingEffect::Opening,
+            Effect::Merge(_) => unreachable!("no session of this world merges"),
             Effect::Check(_) => PendingEffect::Check,
             Effect::GuardTask => {
                 node.judged = node.machine.history.unsent_input().unwrap_or_default();

@@ -14,7 +14,7 @@ impl DecisionBuilder<'_> {
         self.read_mail(&[MailKind::Announcement]);
         let has_checks = self.spec.output_schema.is_some() || self.spec.check.is_some();
         if !has_checks || self.state.last == LastMessage::Accepted {
-            return self.complete();
+            return self.merge_or_complete();
         }
         if self.take_slot() {
             self.record(Record::Checking);

@@ -107,7 +107,9 @@ impl DecisionBuilder<'_> {
                 self.wait(Wait::new(WaitReason::Worktree, None))
             }
             Ending::Settle { mut outcome, is_final } => {
-                if has_failed && !self.state.task.reports.is_empty() {
+                // An answer whose change did not land is whole.
+                let is_partial = outcome.error.as_ref().is_some_and(|error| error.kind != FailureKind::Merge);
+                if is_partial && !self.state.task.reports.is_empty() {
                     let partial = outcome.result.unwrap_or_default() + &self.state.task.reports;
                     outcome.result = Some(partial.trim_start().into());
                 }
@@ -153,6 +155,7 @@ impl DecisionBuilder<'_> {
         if let WorktreeState::Closed(kept) = &self.state.worktree {
             outcome.worktree = kept.clone().map(Box::new);
         }
+        self.finish_merging(&mut outcome);
         self.announce(&outcome, is_final);
         self.decision.deletes.extend(self.state.children.disposable.iter());
         if outcome.end_reason == EndReason::SessionDelete {
@@ -165,7 +168,7 @@ impl DecisionBuilder<'_> {
     fn announce(&mut self, outcome: &Outcome, is_final: bool) {
         let Some(parent) = self.spec.parent else { return };
 
-        let had_no_task = self.state.progress.outcome.is_some();
+        let had_no_task = self.state.progress.outcome.is_some() || self.state.merging.request.is_some();
         // The session continues with its next task at once, so the store never sees it settled and would send
         // no notice.
         if !self.inbox.is_empty() {

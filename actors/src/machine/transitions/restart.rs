@@ -17,8 +17,9 @@ impl DecisionBuilder<'_> {
         let counts =
             |at: &&Timestamp| policy.within_ms.is_none_or(|ms| now.since(**at) < Duration::from_millis(ms));
         let earlier = u32::try_from(self.state.restarts.iter().take_while(counts).count()).ok()?;
-        let is_futile =
-            outcome.error.as_ref()?.kind == FailureKind::Budget || self.state.progress.outcome.is_some();
+        let is_futile = matches!(outcome.error.as_ref()?.kind, FailureKind::Budget | FailureKind::Merge)
+            || self.state.merging.request.is_some()
+            || self.state.progress.outcome.is_some();
         if is_futile || earlier >= policy.max {
             return None;
         }

@@ -12,7 +12,7 @@ use crate::machine::builder::DecisionBuilder;
 use crate::machine::{Mail, Record};
 use crate::traits::tool::ToolExtras;
 use crate::types::validate::too_many_children;
-use crate::{Arguments, BoxError, Budget, Error, Message, Money, ToolCall, ToolStatus};
+use crate::{Arguments, BoxError, Budget, Error, MergeInto, Message, Money, ToolCall, ToolStatus};
 
 /// The limit on a forked history, which the child pays for on every turn.
 const MAX_FORK_TOKENS: u64 = 100_000;
@@ -110,6 +110,7 @@ impl DecisionBuilder<'_> {
             output_schema: arguments.output_schema.and_then(|schema| schema.into_value()),
             check: non_empty(arguments.check),
             worktree: arguments.worktree == Some(true),
+            merge: (arguments.merge == Some(true)).then_some(MergeInto::Parent),
             on_failure: arguments.on_failure.map(Into::into).unwrap_or_default(),
             needs_sandbox: arguments.sandbox == Some(SandboxMode::Require),
             stays_open,

@@ -100,7 +100,7 @@ impl DecisionBuilder<'_> {
             self.decision.effects.push(Effect::OpenWorktree);
             return false;
         }
-        if !self.guard_task() {
+        if self.begin_rebase() || !self.guard_task() {
             return false;
         }
         self.deliver_task();

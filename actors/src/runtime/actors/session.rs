@@ -93,6 +93,7 @@ impl SessionActor {
             (State::NotLoaded | State::Live(_), _) => {}
         }
         if let State::Live(session) = state {
+            session.serve_merge_queue().await?;
             if session.runs_worker() {
                 Box::pin(session.take_spawns()).await?;
             }

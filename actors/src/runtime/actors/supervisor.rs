@@ -12,6 +12,7 @@ use super::auth_pool::AuthPoolActor;
 use super::background::start_loops;
 use super::journal::JournalActor;
 use super::lane::LaneActor;
+use super::merge_queue::MergeQueueActor;
 use super::restart_limit::RestartLimit;
 use super::session::SessionActor;
 use super::session::activation::{Activation, SessionError};
@@ -102,11 +103,31 @@ async fn start_services(runtime: &Runtime, supervisor: &ActorRef<Message>) -> Re
         Some(ActorRuntime::spawn_linked_instant(None, pool, (), parent.clone()).ok()?.0)
     }));
 
+    connect_merge_queues(runtime, supervisor);
+
     // The Journal comes last, because the first write may ask for a slot.
     runtime.journal.connect(journal);
     // This goes through the mailbox, so that slots of the old lanes are discarded before any tree is back.
     let _ = supervisor.cast(Message::StartLoops);
     Ok(())
+}
+
+fn connect_merge_queues(runtime: &Runtime, supervisor: &ActorRef<Message>) {
+    let Some(targets) = runtime.catalog.merge_targets.clone() else { return };
+    let parent = supervisor.get_cell();
+    let template = MergeQueueActor {
+        target: String::new(),
+        targets,
+        catalog: runtime.catalog.clone(),
+        lifecycle: runtime.lifecycle.clone(),
+        router: runtime.router.clone(),
+        queues: runtime.merge_queues.clone(),
+        calls: runtime.calls.clone(),
+    };
+    runtime.merge_queues.connect(Box::new(move |target| {
+        let queue = MergeQueueActor { target: target.into(), ..template.clone() };
+        Some(ActorRuntime::spawn_linked_instant(None, queue, (), parent.clone()).ok()?.0)
+    }));
 }
 
 #[cfg_attr(feature = "ractor-async-trait", ractor::async_trait)]
@@ -232,7 +253,10 @@ impl SupervisorActor {
 
     /// Actors from before the last restart do not count.
     fn is_service(&self, actor: ActorId) -> bool {
-        self.0.journal.is_actor(actor) || self.0.lanes.has_actor(actor) || self.0.key_pools.has_actor(actor)
+        self.0.journal.is_actor(actor)
+            || self.0.lanes.has_actor(actor)
+            || self.0.key_pools.has_actor(actor)
+            || self.0.merge_queues.has_actor(actor)
     }
 
     /// Starts over as a new process would: the trees are released, and the sweep takes them back.
@@ -247,7 +271,7 @@ impl SupervisorActor {
         if !state.service_restarts.try_restart() {
             return runtime.lifecycle.halt(Error::Internal(cause));
         }
-        tracing::warn!(cause, "restarting the journal, lanes and key pools");
+        tracing::warn!(cause, "restarting the journal, lanes, key pools and merge queues");
         self.tear_down(myself, state).await;
         match start_services(runtime, myself).await {
             Ok(()) => runtime.sweep_signal.wake(),
@@ -266,6 +290,7 @@ impl SupervisorActor {
         for session in sessions {
             let _ = session.wait(None).await;
         }
+        runtime.merge_queues.stop().await;
         runtime.journal.drain().await;
         self.tear_down(myself, state).await;
         runtime.lifecycle.finish_shutdown();
@@ -280,6 +305,7 @@ impl SupervisorActor {
         runtime.journal.disconnect();
         runtime.lanes.disconnect();
         runtime.key_pools.disconnect();
+        runtime.merge_queues.disconnect();
         let children = myself.get_children();
         for child in &children {
             child.kill();

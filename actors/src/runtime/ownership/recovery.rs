@@ -16,6 +16,7 @@ use crate::runtime::lifecycle::Lifecycle;
 use crate::runtime::mailbox::Hint;
 use crate::runtime::retrying_store::{POLL_INTERVAL, RetryingStore};
 use crate::runtime::services::lanes::Lanes;
+use crate::runtime::services::merge_queues::{MergeQueues, Place};
 use crate::store::{Query, StoreError};
 use crate::{Error, Row, SessionId, Spec, Timestamp};
 
@@ -31,6 +32,7 @@ pub(crate) struct Recovery {
     pub(crate) lifecycle: Arc<Lifecycle>,
     pub(crate) store: Arc<RetryingStore>,
     pub(crate) lanes: Arc<Lanes>,
+    pub(crate) merge_queues: Arc<MergeQueues>,
     pub(crate) trees: Arc<Trees>,
     pub(crate) tracked: Arc<TrackedTrees>,
     pub(crate) claims: Arc<Claims>,
@@ -61,6 +63,7 @@ impl Recovery {
                     tree.ledger.recover(row);
                 }
             }
+            recovery.merge_queues.restore(rows().filter_map(|row| recovery.place_in_merge_queue(row)));
             for row in rows() {
                 recovery.restart(row);
             }
@@ -191,6 +194,11 @@ impl Recovery {
             row.is_ending || !is_below_doomed
         });
         Ok(rows)
+    }
+
+    fn place_in_merge_queue(&self, row: &Row) -> Option<Arc<Place>> {
+        row.progress.merge.as_ref()?;
+        Place::of(&Arc::new(row.spec.clone()), &row.progress, &self.trees.get(row.spec.tree)?.lost)
     }
 
     /// A session that never started stays out of memory until it has a slot.

@@ -7,6 +7,7 @@ use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, TryFutureExt};
 use parking_lot::Mutex;
 use ractor::ActorRef;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
@@ -14,7 +15,7 @@ use tracing::Instrument;
 use super::activation::Activation;
 use super::worker_run::WorkerRun;
 use crate::catalog::SessionSetup;
-use crate::machine::{CheckOutcome, Effect, GuardRefusal, Input, Machine, ToolOutcome};
+use crate::machine::{CheckOutcome, Effect, GuardRefusal, Input, Machine, MergeEffect, ToolOutcome};
 use crate::runtime::budget::ledger::Reservation;
 use crate::runtime::budget::reserve::RetrySignal;
 use crate::runtime::calls::hook_context::HookContext;
@@ -23,10 +24,11 @@ use crate::runtime::calls::scope::CallScope;
 use crate::runtime::calls::turn::Turn;
 use crate::runtime::calls::worker::context::Context;
 use crate::runtime::calls::worker::driver::WorkerDriver;
-use crate::runtime::calls::{check, compaction, outside, tool, worker};
+use crate::runtime::calls::{check, compaction, merge, outside, tool, worker};
 use crate::runtime::events::spans;
 use crate::runtime::mailbox::{Message, ModelResult, Report};
 use crate::runtime::panics::catch_panic;
+use crate::runtime::services::merge_queues::Reply;
 use crate::{Failure, FailureKind, SessionId};
 
 /// The calls that one session has in flight.
@@ -39,6 +41,8 @@ pub(super) struct RunningCalls {
     last_key: Arc<Mutex<Option<String>>>,
     shared_hold: Arc<tokio::sync::Mutex<()>>,
     pub(super) blocked: Option<BlockedCall>,
+    /// The reply to the merge queue's request for a check or a landing.
+    pub(super) queue_reply: Option<oneshot::Sender<Reply>>,
     pub(super) worker: Option<WorkerRun>,
     /// The children that the latest run of the worker's function has yet to claim.
     pub(super) unclaimed: BTreeSet<SessionId>,
@@ -64,6 +68,7 @@ impl RunningCalls {
             last_key: Arc::default(),
             shared_hold: Arc::default(),
             blocked: None,
+            queue_reply: None,
             worker: None,
             unclaimed: BTreeSet::new(),
             worker_runs: 0,
@@ -197,6 +202,12 @@ impl RunningCalls {
                 let failure = |cause: String| Failure::new(FailureKind::Worktree, cause);
                 let close = close.map_err(failure).map(Input::WorktreeClosed);
                 self.spawn_for_input(close, move |panic| Input::WorktreeClosed(Err(failure(panic))));
+            }
+            Effect::Merge(effect) => {
+                let scope = scope(None);
+                let queue = self.queue_reply.take_if(|_| matches!(effect, MergeEffect::Land(_)));
+                let call = merge::run(effect, scope, queue).boxed();
+                self.spawn(call.map(Input::Merge).map(Report::finished), Report::Panicked);
             }
             Effect::RunWorker { checkpoint, instruction } => {
                 self.worker_runs += 1;

@@ -1,6 +1,7 @@
 //! A session in memory. Each step decides, commits, applies the records, and only then starts the effects.
 
 mod children;
+mod merging;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -17,6 +18,7 @@ use crate::machine::{AgentQuota, Effect, Environment, Inbox, Input, Machine, Rec
 use crate::runtime::calls::observers::ObserverQueue;
 use crate::runtime::mailbox::{Hint, Message, ModelResult, Report, WorkerRequest};
 use crate::runtime::services::lanes::Slot;
+use crate::runtime::services::merge_queues;
 use crate::store::{Ack, Refusal, StoreError};
 use crate::types::time::ClockReading;
 use crate::{Error, Status, Timestamp, Wait, WaitReason};
@@ -29,6 +31,7 @@ pub(crate) struct Session {
     position: LogPosition,
     slot: Option<Slot>,
     has_requested_slot: bool,
+    merge_request: Option<Box<merge_queues::Request>>,
     calls: RunningCalls,
     observers: ObserverQueue,
     timer: Option<Timestamp>,
@@ -76,6 +79,7 @@ impl Session {
             position,
             slot: None,
             has_requested_slot: false,
+            merge_request: None,
             observers: ObserverQueue::default(),
             timer: None,
             clock: ClockReading::now(),
@@ -109,6 +113,7 @@ impl Session {
             Hint::Mail(id, mail) if id == self.inbox.seen + 1 => self.inbox.push(id, mail),
             Hint::Mail(..) | Hint::CheckInbox => self.read_inbox().await?,
             Hint::Slot(slot) => self.take_slot(slot),
+            Hint::Merge(request) => self.merge_request = Some(request),
         }
         Ok(())
     }
@@ -147,7 +152,9 @@ impl Session {
             Report::Finished(input) => {
                 self.calls.mark_one_finished();
                 self.calls.worker = None;
-                self.step(&input).await
+                self.step(&input).await?;
+                self.report_merged_check(&input);
+                Ok(())
             }
             Report::Interim(interim, done) => {
                 self.step(&interim.0).await?;
@@ -302,6 +309,7 @@ impl Session {
 
     /// Starts the effects, and keeps or returns the slot and the reservation as the new state requires.
     fn act(&mut self, effects: Vec<Effect>) {
+        self.update_merge_queue();
         self.calls.start_all(effects, &self.machine, &self.setup);
 
         let Activation { runtime, session: id, .. } = &*self.activation;
