@@ -1,6 +1,8 @@
 //! The methods by which tools, hooks and workers call back into the API. The contexts belong to the runtime, which
 //! does not depend on the API, so these methods are defined here.
 
+use std::sync::Arc;
+
 use futures_util::TryStreamExt;
 use futures_util::stream::FuturesUnordered;
 use serde::Serialize;
@@ -9,12 +11,29 @@ use super::handle::Handle;
 use super::spawn::Spawn;
 use super::supervisor::Supervisor;
 use super::worker_ref::WorkerName;
-use crate::{Context, Error, HookContext, ToolContext};
+use crate::{Context, Error, HookContext, Spec, Timestamp, ToolContext};
 
 impl ToolContext {
     /// The supervisor. A call that waits for another session keeps its own session's slot meanwhile.
     pub fn supervisor(&self) -> Supervisor {
         Supervisor::borrowed(&self.0.runtime)
+    }
+
+    /// Makes a spawn of the [supervisor](Self::supervisor) a child of this session, as `sessions_spawn` would. The child is
+    /// stored with the call's result, unless that is an error, and a limit may still refuse it then. A call can start one
+    /// child, and its tool should say that it [spawns](crate::Tool::spawns).
+    pub async fn start_child<H>(&self, spawn: Spawn<H>) -> Result<Spec, Error> {
+        let Spawn { mut options, error, .. } = spawn;
+        error.map_or(Ok(()), Err)?;
+        let (parent, catalog) = (self.session(), &self.0.runtime.catalog);
+        options.is_attended = self.0.setup.can_answer();
+        let id = parent.id.child(&self.call().to_string());
+        let child = catalog.resolve(options, id, Some(parent), Timestamp::now())?;
+        let spec = child.spec.clone();
+        let hooks = HookContext::in_scope(Arc::clone(&self.0));
+        Box::pin(hooks.guard_spawn(spec.agent.clone(), spec.task.clone(), spec.label.clone())).await?;
+        self.0.extras.lock().child = Some(Box::new(child));
+        Ok(spec)
     }
 }
 
@@ -26,6 +45,11 @@ impl HookContext {
 }
 
 impl Context {
+    /// The supervisor. A wait on one of its handles keeps the worker's slot meanwhile.
+    pub fn supervisor(&self) -> Supervisor {
+        Supervisor::borrowed(&self.runtime)
+    }
+
     /// Starts an agent as the worker's child. At `max_children` this waits for room.
     ///
     /// A spawn with the same agent, task, label and model as one of an earlier run, or with the same agent and

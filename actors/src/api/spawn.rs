@@ -106,6 +106,17 @@ impl<H> Spawn<H> {
         self.with(|options| options.label = Some(label.into()))
     }
 
+    /// Shows it under this heading, with the siblings that have the same one.
+    pub fn phase(self, title: impl Into<String>) -> Self {
+        self.with(|options| options.phase = Some(title.into()))
+    }
+
+    /// Makes a root worker act for this agent. Its children then get no more than that agent's children would, and their
+    /// checks are run by that agent's `exec`.
+    pub fn on_behalf_of(self, agent: impl Into<String>) -> Self {
+        self.with(|options| options.on_behalf_of = Some(agent.into()))
+    }
+
     /// Uses this model instead of the agent's own.
     pub fn model(self, name: impl Into<String>) -> Self {
         self.with(|options| options.model = Some(name.into()))
@@ -140,6 +151,12 @@ impl<H> Spawn<H> {
     /// Restricts it and its descendants to these tools, named as in a [rule](crate::ToolRule). An empty list leaves none.
     pub fn tools(self, patterns: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.with(|options| options.tools = Some(patterns.into_iter().map(Into::into).collect()))
+    }
+
+    /// Takes from it and its descendants the tools that this rule's lists remove. Unlike those of [`tools`](Self::tools), an
+    /// entry may match nothing.
+    pub fn rule(self, rule: crate::ToolRule) -> Self {
+        self.with(|options| options.rule = Some(rule))
     }
 
     /// Runs it in this [lane](crate::Builder::lane).

@@ -71,6 +71,7 @@ impl Default for CompactionSettings {
 pub(crate) struct RegisteredTool {
     pub(crate) definition: ToolDefinition,
     pub(crate) replay_safe: bool,
+    pub(crate) spawns: bool,
     pub(crate) grace: Duration,
     pub(crate) sandbox: Option<String>,
     pub(crate) tool: Box<dyn Tool>,
@@ -186,11 +187,17 @@ impl Agent {
         self.tools.push(Arc::new(RegisteredTool {
             definition: tool.definition(),
             replay_safe: tool.replay_safe(),
+            spawns: tool.spawns(),
             grace: tool.grace(),
             sandbox: tool.sandbox(),
             tool: Box::new(tool),
         }));
         self
+    }
+
+    /// Adds a tool, unless it has one of that name.
+    pub fn tool_if_absent(self, tool: impl Tool) -> Self {
+        if self.own_tool(&tool.definition().name).is_some() { self } else { self.tool(tool) }
     }
 
     /// Adds a tool rule. A rule can only remove tools.

@@ -9,7 +9,7 @@ use crate::types::validate::check_name;
 use crate::{Error, Image, Message, Spec, is_default};
 
 /// A resolved and validated spawn.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NewSession {
     pub(crate) spec: Spec,
     pub(crate) attachments: Attachments,

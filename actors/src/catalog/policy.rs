@@ -46,6 +46,8 @@ impl ToolPolicy<'_> {
     /// Why the session does not have the tool, or `None` if it does.
     pub(crate) fn removal(self, tool: &str) -> Option<String> {
         let depth = self.spec.level();
+        let own = self.agents.get(&self.spec.agent).and_then(|agent| agent.own_tool(tool));
+        let spawns = own.is_some_and(|tool| tool.spawns);
         let is_in = |list: &[&str]| list.iter().any(|name| name.eq_ignore_ascii_case(tool));
         if self.agents.get(&self.spec.agent).is_some_and(|agent| agent.outside.is_some()) {
             Some("an outside agent brings its own".into())
@@ -60,10 +62,12 @@ impl ToolPolicy<'_> {
             Some(rule)
         } else if self.spec.tools.as_ref().is_some_and(|tools| !tools.iter().any(|name| name == tool)) {
             Some("its spawn's `tools` lacks it".into())
-        } else if self.spec.depth > 0 && is_in(&DENIED_TO_SUBAGENTS) {
+        } else if self.spec.depth > 0 && (spawns || is_in(&DENIED_TO_SUBAGENTS)) {
             Some("no subagent has it".into())
         } else if depth >= self.max_spawn_depth && is_in(&DENIED_TO_LEAVES) {
             Some(format!("its depth is {depth}, and max_spawn_depth is {}", self.max_spawn_depth))
+        } else if spawns {
+            self.removal(Builtin::Spawn.name()).map(|_| "it spawns, and so needs sessions_spawn".into())
         } else if tool == "process" {
             self.removal(EXEC).map(|_| "it is of no use without exec".into())
         } else {

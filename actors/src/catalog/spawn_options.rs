@@ -11,7 +11,8 @@ use crate::limits::{MAX_IMAGES, MAX_SCHEMA_BYTES, MAX_TEXT_BYTES, MAX_TRANSPAREN
 use crate::types::time::millis;
 use crate::types::validate::{check_name, check_text};
 use crate::{
-    Budget, Error, MergeInto, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, schema,
+    Budget, Error, MergeInto, NoteSwap, OnFailure, SessionId, Settings, Spec, Thinking, Timestamp, ToolRule,
+    schema,
 };
 
 /// The options of a spawn. Anything that is not set comes from the agent, the parent or the limits.
@@ -22,6 +23,9 @@ pub(crate) struct SpawnOptions {
     /// The last part of a root's key.
     pub(crate) name: Option<String>,
     pub(crate) label: Option<String>,
+    pub(crate) phase: Option<String>,
+    pub(crate) on_behalf_of: Option<String>,
+    pub(crate) rule: Option<ToolRule>,
     pub(crate) model: Option<String>,
     pub(crate) thinking: Option<Thinking>,
     pub(crate) settings: Settings,
@@ -96,14 +100,19 @@ impl Catalog {
         let worker = self.workers.get(&options.agent).map(|worker| worker.options);
         let is_worker = worker.is_some();
         let is_transparent = worker.is_some_and(|worker| worker.is_transparent);
-        let agent = if is_worker { None } else { Some(self.agent(&options.agent)?) };
+        let agent = match &options.on_behalf_of {
+            Some(name) => Some(self.agent(name)?),
+            None if is_worker => None,
+            None => Some(self.agent(&options.agent)?),
+        };
         let mut lineage = parent.map(|parent| parent.lineage.clone()).unwrap_or_default();
         if let Some(parent) = parent.filter(|parent| !parent.is_worker) {
             lineage.retain(|ancestor| *ancestor != parent.agent);
             lineage.push(parent.agent.clone());
         }
+        lineage.extend(options.on_behalf_of.clone());
         // A child of the same agent inherits from its parent, whose model may have been overridden.
-        let other = agent.filter(|_| parent.is_none_or(|parent| parent.agent != options.agent));
+        let other = agent.filter(|_| parent.is_none_or(|parent| self.spawner(parent) != options.agent));
         let for_children =
             || lineage.iter().rev().find_map(|name| self.agents.get(name)?.subagent_model.as_deref());
         let model = other
@@ -135,6 +144,7 @@ impl Catalog {
             agent: options.agent.clone(),
             model: model.unwrap_or_default().into(),
             label: options.label.take(),
+            phase: options.phase.take(),
             is_worker,
             version: worker.map_or(0, |worker| worker.version),
             top_agent: parent.and_then(|parent| parent.top_agent),
@@ -165,7 +175,9 @@ impl Catalog {
                 spec.agent
             )));
         }
-        let is_top_agent = parent.is_some() && !is_worker && spec.lineage.is_empty();
+        let is_below_workers =
+            |parent: &Spec| parent.is_worker && (parent.depth == 0 || parent.lineage.is_empty());
+        let is_top_agent = !is_worker && parent.is_some_and(is_below_workers);
         if is_top_agent && spec.level() < self.limits.max_spawn_depth {
             spec.top_agent = Some(id);
         }
@@ -177,7 +189,19 @@ impl Catalog {
         if let Some(patterns) = &options.tools {
             spec.tools = Some(self.narrow(&spec, patterns)?);
         }
+        if let Some(rule) = &options.rule {
+            let mut tools = self.narrow(&spec, &["*".into()]).unwrap_or_default();
+            tools.retain(|tool| rule.removal(tool).is_none());
+            spec.tools = Some(tools);
+        }
         Ok(spec)
+    }
+
+    /// The agent whose children this session's children are. A transparent worker stands for the one that it acts for.
+    fn spawner<'a>(&self, parent: &'a Spec) -> &'a str {
+        let is_transparent =
+            self.workers.get(&parent.agent).is_some_and(|worker| worker.options.is_transparent);
+        parent.acts_for().filter(|_| is_transparent).unwrap_or(&parent.agent)
     }
 
     /// Refuses a later task that asks for fewer tools or for a sandbox, because a session keeps those that it
@@ -187,7 +211,12 @@ impl Catalog {
             let is_named = |name: &String| patterns.iter().any(|pattern| covers(pattern, name));
             spec.tools.as_ref().is_some_and(|tools| tools.iter().all(is_named))
         };
-        if (options.needs_sandbox && !spec.needs_sandbox) || !options.tools.as_ref().is_none_or(is_within) {
+        let is_unaffected = |rule: &ToolRule| {
+            spec.tools.as_ref().is_some_and(|tools| tools.iter().all(|tool| rule.removal(tool).is_none()))
+        };
+        let keeps_tools =
+            options.tools.as_ref().is_none_or(is_within) && options.rule.as_ref().is_none_or(is_unaffected);
+        if (options.needs_sandbox && !spec.needs_sandbox) || !keeps_tools {
             let key = &spec.key;
             return Err(Error::Forbidden(format!(
                 "{key} exists, and its tools and sandbox cannot be changed"
@@ -231,6 +260,13 @@ impl Catalog {
         if let Some(label) = &options.label {
             check_name("label", label)?;
         }
+        if let Some(phase) = &options.phase {
+            check_name("phase", phase)?;
+        }
+        if options.on_behalf_of.is_some() && (parent.is_some() || !self.workers.contains_key(&options.agent))
+        {
+            return invalid("only a worker that is a root can be given an agent to act for".into());
+        }
         for name in
             [&options.name, &options.shared_budget, &options.channel, &options.trigger].into_iter().flatten()
         {
@@ -254,7 +290,7 @@ impl Catalog {
                 )));
             }
             let Attachments { images, fork, .. } = &options.attachments;
-            if options.tools.is_some() || !images.is_empty() || fork.is_some() {
+            if options.tools.is_some() || options.rule.is_some() || !images.is_empty() || fork.is_some() {
                 return invalid(format!(
                     "`{agent}` is an outside agent, which takes no `tools`, images or fork"
                 ));
@@ -276,7 +312,12 @@ impl Catalog {
                 ));
             }
         }
-        let texts = options.settings.values_mut().chain(&mut options.label).chain(&mut options.check);
+        let texts = options
+            .settings
+            .values_mut()
+            .chain(&mut options.label)
+            .chain(&mut options.phase)
+            .chain(&mut options.check);
         for text in texts.chain([&mut options.task, &mut options.attachments.text]) {
             self.secrets.redact(text);
         }

@@ -88,9 +88,9 @@ impl From<Record> for EventKind {
             Record::ApprovalAnswered { number, consent, receipt, too_late } => {
                 Self::ApprovalAnswered { number, consent, receipt, too_late }
             }
-            Record::Spawned { child, title, .. } | Record::Imported { child, title } => {
-                Self::Spawned { child, title }
-            }
+            Record::Spawned { child, title, phase, .. } => Self::Spawned { child, title, phase },
+            Record::Imported { child, title } => Self::Spawned { child, title, phase: None },
+            Record::Logged { text } => Self::Logged { text },
             Record::Steered { text, receipt } => Self::Steered { text, receipt },
             Record::Superseded { text, receipt, too_late } => Self::Superseded { text, receipt, too_late },
             Record::Cleared { text, receipt, too_late, refusal } => {

@@ -91,6 +91,7 @@ pub(crate) enum CheckOutcome {
 #[derive(Debug)]
 pub(crate) enum WorkerInput {
     Checkpoint(Arc<str>),
+    Log(String),
     Spawn(Vec<NewSession>),
     /// The function has a use for these children, which exist.
     Claim(Vec<SessionId>),

@@ -146,6 +146,8 @@ pub(crate) enum Record {
         child: SessionId,
         title: String,
         #[serde(default, skip_serializing_if = "is_default")]
+        phase: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
         is_disposable: bool,
     },
     /// An imported child, which had already ended and sends no announcement.
@@ -213,6 +215,9 @@ pub(crate) enum Record {
     },
     Rejected {
         reason: String,
+    },
+    Logged {
+        text: String,
     },
     Checkpointed {
         value: Arc<str>,
@@ -397,7 +402,7 @@ impl Record {
         name: String,
         status: ToolStatus,
         output: String,
-        ToolExtras { images, memos, inputs, presented, out_of_agents }: ToolExtras,
+        ToolExtras { images, memos, inputs, presented, out_of_agents, child: _ }: ToolExtras,
     ) -> Self {
         let out_of_agents = is_failed_spawn(&name, status).then_some(out_of_agents);
         Self::ToolEnded { call, name, status, output, images, memos, inputs, presented, out_of_agents }

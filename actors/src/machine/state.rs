@@ -309,6 +309,7 @@ impl State {
                 self.count_new_input(reason.len(), 0);
                 self.task.rejections += 1;
             }
+            Record::Logged { .. } => {}
             // An unchanged checkpoint is not progress. Otherwise a worker could save it and panic for ever.
             Record::Checkpointed { value } if self.checkpoint.as_ref() == Some(value) => {}
             Record::Checkpointed { value } => {

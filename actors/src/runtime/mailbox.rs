@@ -77,6 +77,7 @@ pub(crate) struct GuardedTask {
 }
 
 pub(crate) enum WorkerRequest {
+    Log(String, oneshot::Sender<()>),
     /// The function has queued spawns.
     TakeSpawns,
     /// The function waits for this child.

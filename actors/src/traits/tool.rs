@@ -48,6 +48,11 @@ pub trait Tool: Send + Sync + 'static {
         false
     }
 
+    /// Whether a call [starts a child](ToolContext::start_child). Only a root that has `sessions_spawn` gets such a tool.
+    fn spawns(&self) -> bool {
+        false
+    }
+
     /// How long a cancelled call may take to finish or clean up. The steer, kill or shutdown waits for it.
     fn grace(&self) -> Duration {
         Duration::ZERO
@@ -175,6 +180,8 @@ pub(crate) struct ToolExtras {
     pub(crate) presented: Option<String>,
     /// Set by `sessions_spawn` when it is refused because `max_agents` has been used up.
     pub(crate) out_of_agents: bool,
+    /// The child that is to be stored with the result.
+    pub(crate) child: Option<Box<crate::catalog::NewSession>>,
 }
 
 /// The error to return from a cancelled call that had not yet done anything. After a shutdown the call then

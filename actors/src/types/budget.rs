@@ -90,12 +90,13 @@ fn describe_need(input_tokens: u64) -> String {
 
 impl From<&BudgetError> for Failure {
     fn from(error: &BudgetError) -> Self {
-        let is_shared = matches!(
-            error,
-            BudgetError::Tokens { scope: BudgetScope::Shared, .. }
-                | BudgetError::Cost { scope: BudgetScope::Shared, .. }
-        );
-        Self::out_of_budget(error.to_string(), is_shared)
+        let scope = match error {
+            BudgetError::Tokens { scope, .. } | BudgetError::Cost { scope, .. } => Some(*scope),
+            BudgetError::NoPrice | BudgetError::Unreadable(_) => None,
+        };
+        let mut failure = Self::out_of_budget(error.to_string(), scope == Some(BudgetScope::Shared));
+        failure.subtree_budget = scope == Some(BudgetScope::Subtree);
+        failure
     }
 }
 

@@ -159,7 +159,12 @@ pub enum EventKind {
     ApprovalAnswered { number: u32, consent: Consent, receipt: u64, too_late: bool },
     /// The session spawned `child`. The title is the child's label, or the start of its task.
     #[non_exhaustive]
-    Spawned { child: SessionId, title: String },
+    Spawned {
+        child: SessionId,
+        title: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        phase: Option<String>,
+    },
     /// A steer took effect.
     #[non_exhaustive]
     Steered { text: String, receipt: u64 },
@@ -206,6 +211,9 @@ pub enum EventKind {
     /// The validation ended. `failure` gives the reason if the answer did not pass.
     #[non_exhaustive]
     CheckEnd { failure: Option<String> },
+    /// A worker logged these lines.
+    #[non_exhaustive]
+    Logged { text: String },
     /// A worker saved this JSON as its checkpoint.
     #[non_exhaustive]
     Checkpointed { value: String },

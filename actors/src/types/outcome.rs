@@ -88,15 +88,28 @@ pub struct Failure {
     /// For a budget failure, whether the budget is one that several trees share. Older failures lack this.
     #[serde(default, skip_serializing_if = "is_default")]
     shared_budget: Option<bool>,
+    /// For a budget failure, whether the budget is that of a session below the root.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) subtree_budget: bool,
 }
 
 impl Failure {
     pub(crate) fn new(kind: FailureKind, message: String) -> Self {
-        Self { kind, message, shared_budget: (kind == FailureKind::Budget).then_some(false) }
+        Self {
+            kind,
+            message,
+            shared_budget: (kind == FailureKind::Budget).then_some(false),
+            subtree_budget: false,
+        }
     }
 
     pub(crate) fn out_of_budget(message: String, is_shared: bool) -> Self {
-        Self { kind: FailureKind::Budget, message, shared_budget: Some(is_shared) }
+        Self { kind: FailureKind::Budget, message, shared_budget: Some(is_shared), subtree_budget: false }
+    }
+
+    /// Whether the budget of a session below the root ran out, so that the rest of the tree can go on.
+    pub fn is_of_subtree_budget(&self) -> bool {
+        self.subtree_budget
     }
 
     /// Whether a [shared budget](crate::Spawn::shared_budget) ran out, rather than a budget of the session's own tree.

@@ -79,6 +79,9 @@ pub struct Spec {
     /// A short name for display, which need not be unique.
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
+    /// The heading under which it is shown among its siblings.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub phase: Option<String>,
     /// Whether its body is a function, and not a model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_worker: bool,
@@ -188,6 +191,11 @@ impl Spec {
     /// Its depth as `max_spawn_depth` counts it, without [transparent](crate::WorkerRef::transparent) workers.
     pub fn level(&self) -> u32 {
         self.depth.saturating_sub(self.transparent_depth)
+    }
+
+    /// For a worker, the nearest agent above it, or the one [on whose behalf](crate::Spawn::on_behalf_of) it was started.
+    pub fn acts_for(&self) -> Option<&str> {
+        self.lineage.last().map(String::as_str).filter(|_| self.is_worker)
     }
 
     /// The name of its lane.

@@ -19,6 +19,7 @@ const GROUPS: [(&str, &[&str]); 12] = [
             "sessions_spawn",
             "sessions_yield",
             "subagents",
+            "workflow",
             "session_status",
             "ask",
         ],

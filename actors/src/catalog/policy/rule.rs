@@ -127,7 +127,7 @@ impl ToolRule {
     }
 
     /// Which of its lists removes the tool, if one does.
-    pub(super) fn removal(&self, tool: &str) -> Option<String> {
+    pub(crate) fn removal(&self, tool: &str) -> Option<String> {
         let entry = |list: &[String]| list.iter().find(|entry| covers(entry, tool)).cloned();
         let list = if let Some(entry) = entry(&self.deny) {
             format!("deny has `{entry}`")

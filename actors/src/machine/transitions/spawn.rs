@@ -71,6 +71,7 @@ impl DecisionBuilder<'_> {
         self.record(Record::Spawned {
             child: spec.id,
             title: spec.title(),
+            phase: spec.phase.clone(),
             is_disposable: spec.is_disposable,
         });
         if attachments != Attachments::default() {

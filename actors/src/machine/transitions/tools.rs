@@ -105,7 +105,16 @@ impl DecisionBuilder<'_> {
     pub(crate) fn handle_tool_outcome(&mut self, id: CallId, outcome: &ToolOutcome) {
         let Some(OpenCall { call, stage, .. }) = self.state.calls.get(&id).cloned() else { return };
         match outcome {
+            // A child that was stored now would miss the kill of its siblings.
+            ToolOutcome::Finished(_, ToolExtras { child: Some(_), .. }) if self.must_abort() => {
+                self.record(Record::ToolPostponed { call: id })
+            }
             ToolOutcome::Finished(output, extras) => {
+                if let Some(child) = &extras.child
+                    && let Err(error) = self.add_child(child.as_ref().clone())
+                {
+                    return self.end_call(&call, ToolStatus::Error, error.to_string());
+                }
                 let name = call.name.clone();
                 self.record(Record::tool_ended(id, name, ToolStatus::Ok, output.clone(), extras.clone()));
             }

@@ -51,6 +51,7 @@ impl DecisionBuilder<'_> {
                 }
                 self.record(Record::Checkpointed { value: value.clone() });
             }
+            WorkerInput::Log(text) => self.record(Record::Logged { text: text.clone() }),
             WorkerInput::Spawn(_) if self.must_abort() => {}
             WorkerInput::Spawn(children) => {
                 for child in children {

@@ -94,6 +94,12 @@ impl Ledger {
         Ok(())
     }
 
+    /// Each limit on this session's calls, with what has been spent under it.
+    pub(crate) fn balances(&self, spec: &Spec) -> Vec<(Budget, Spend)> {
+        let accounts = self.accounts.lock();
+        self.limits(&accounts, spec).map(|limit| (limit.budget, limit.account.spent)).collect()
+    }
+
     /// Takes note of a session that an earlier owner of the tree left unfinished.
     pub(crate) fn recover(&self, row: &Row) {
         self.contenders.lock().update(&row.spec, row.status, row.progress.waiting);

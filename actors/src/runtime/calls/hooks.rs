@@ -69,7 +69,7 @@ impl HookContext {
         Ok(changed)
     }
 
-    pub(super) async fn guard_spawn(
+    pub(crate) async fn guard_spawn(
         &self,
         agent: String,
         task: String,

@@ -347,6 +347,11 @@ impl Session {
                 let _ = reply.send(());
                 return Ok(());
             }
+            WorkerRequest::Log(text, reply) => {
+                self.step(&Input::Worker(WorkerInput::Log(text))).await?;
+                let _ = reply.send(());
+                return Ok(());
+            }
             WorkerRequest::Claim(child) => return self.claim_children(vec![child]).await,
             WorkerRequest::ReportUnclaimed => {
                 return self.step(&Input::Worker(WorkerInput::ReportUnclaimed)).await;

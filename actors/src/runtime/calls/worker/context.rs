@@ -126,6 +126,40 @@ impl Context {
         })
     }
 
+    /// Stores text for people to read, as an event. A function that runs again logs it again.
+    pub async fn log(&self, text: impl Into<String>) -> Result<(), Error> {
+        let text = self.runtime.catalog.secrets.redacted(text.into());
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(Error::TooLarge { what: "text to log" });
+        }
+        self.driver.log(text).await;
+        Ok(())
+    }
+
+    /// The supervisor's limits on its tree, and the budgets of its ancestors and itself, each with what has been spent.
+    pub fn budgets(&self) -> Vec<(crate::Budget, crate::Spend)> {
+        self.runtime
+            .trees
+            .get(self.spec.tree)
+            .map(|tree| tree.ledger.balances(&self.spec))
+            .unwrap_or_default()
+    }
+
+    /// Whether a child could be given the model with this name.
+    pub fn has_model(&self, name: &str) -> bool {
+        self.runtime.catalog.model(&self.spec, name).is_ok()
+    }
+
+    /// Refuses an agent that the one it [acts for](Spec::acts_for) may not spawn. [`spawn`](Self::spawn) does not check
+    /// that, so call this for a name that a model chose. A root may always spawn the agent that it acts for.
+    pub fn may_spawn(&self, agent: &str) -> Result<(), Error> {
+        let catalog = &self.runtime.catalog;
+        match self.spec.acts_for() {
+            Some(own) if own != agent || self.spec.parent.is_some() => catalog.may_spawn(own, agent),
+            _ => catalog.agent(agent).map(drop),
+        }
+    }
+
     /// Kills those of its children that have not ended, with their descendants.
     #[doc(alias = "kill_all")]
     pub async fn kill_children(&self) -> Result<(), Error> {

@@ -79,6 +79,12 @@ impl WorkerDriver {
         answer_or_hang(answer).await;
     }
 
+    pub(super) async fn log(&self, text: String) {
+        let (reply, answer) = oneshot::channel();
+        self.send(WorkerRequest::Log(text, reply));
+        answer_or_hang(answer).await;
+    }
+
     pub(crate) fn claim(&self, child: SessionId) {
         self.send(WorkerRequest::Claim(child));
     }
