@@ -33,9 +33,9 @@ mod traits;
 mod types;
 
 pub use api::{
-    Assignment, Briefing, Builder, Context, Delivery, Events, Fingerprint, Handle, HookContext, Merge, Note,
-    Preview, Receipt, Retry, Spawn, Supervisor, ToolContext, TypedHandle, WorkerName, WorkerRef,
-    WorkerSignature,
+    Assignment, Awaitable, Briefing, Builder, Context, Delivery, Events, Fingerprint, Handle, HookContext,
+    Merge, Note, Preview, Receipt, Retry, Signal, Sleep, Spawn, Supervisor, Timeout, ToolContext,
+    TypedHandle, WorkerName, WorkerRef, WorkerSignature,
 };
 pub use async_trait::async_trait;
 pub use catalog::agent::{Agent, Visibility};
@@ -61,6 +61,7 @@ pub use types::limits::{self, Limits};
 pub use types::merge::{Change, Landed, MergeInto, MergeProgress, MergeStage, ReturnCause};
 pub use types::message::{Message, Reply, ToolCall, ToolStatus, Usage};
 pub use types::model_error::{ErrorClass, ModelError};
+pub use types::operation::OperationKind;
 pub use types::outcome::{EndReason, Failure, FailureKind, Outcome, Worktree};
 pub use types::price::{Money, Price, Tier, Tiers};
 pub use types::registry::{Progress, Row, Settings, Spec, Status, Wait, WaitReason};

@@ -35,6 +35,7 @@ mod input;
 mod loop_detection;
 mod mail;
 mod merge;
+mod operations;
 mod output_need;
 #[cfg(test)]
 mod proptests;
@@ -53,17 +54,21 @@ pub(crate) use self::failover::{Failover, FailoverAction, FailureContext};
 pub(crate) use self::history::History;
 pub(crate) use self::import::{ImportedCommit, LogBuilder};
 pub(crate) use self::input::{
-    AgentQuota, CheckOutcome, Environment, GuardRefusal, Input, ModelOutcome, NotSent, ToolOutcome,
-    UnloadCause, WorkerInput,
+    AgentQuota, Awaited, CheckOutcome, Environment, GuardRefusal, Input, ModelOutcome, NotSent,
+    OperationChange, RunningFunction, ToolOutcome, UnloadCause, WorkerInput,
 };
-pub(crate) use self::mail::{Announcement, Inbox, Mail, TaskConfig};
+pub(crate) use self::mail::{Announcement, Inbox, Mail, SignalMail, TaskConfig};
 pub(crate) use self::merge::{MergeEffect, MergeInput, QueueRequest};
+pub(crate) use self::operations::{
+    Forgotten, Operation, OperationEnd, OperationOutcome, Operations, TakenSignal,
+};
 pub(crate) use self::output_need::{OutputNeed, ReplyLengths};
 pub(crate) use self::record::{Charge, Compaction, HistoryEdit, PromptSetup, Record};
 use self::state::State;
 pub(crate) use self::transitions::CrashSuspicion;
 use crate::catalog::Catalog;
 use crate::store::{Entry, StoreError};
+use crate::types::operation::OperationId;
 use crate::{CallId, Permission, Progress, Spec, Status, Timestamp, ToolCall};
 
 /// The result of folding a session's log.
@@ -72,11 +77,17 @@ pub(crate) struct Machine {
     spec: Arc<Spec>,
     state: State,
     history: History,
+    operations: Operations,
 }
 
 impl Machine {
     pub(crate) fn new(spec: Spec) -> Self {
-        Self { state: State::new(&spec), spec: Arc::new(spec), history: History::default() }
+        Self {
+            state: State::new(&spec),
+            spec: Arc::new(spec),
+            history: History::default(),
+            operations: Operations::default(),
+        }
     }
 
     pub(crate) fn decide(&self, input: &Input, env: Environment<'_>) -> Decision {
@@ -90,6 +101,7 @@ impl Machine {
         if !self.spec.is_worker {
             self.history.apply(record);
         }
+        self.operations.apply(record, self.spec.is_worker);
         self.state.apply(record, at);
     }
 
@@ -119,6 +131,24 @@ impl Machine {
 
     pub(crate) fn history(&self) -> &History {
         &self.history
+    }
+
+    pub(crate) fn operations(&self) -> &Operations {
+        &self.operations
+    }
+
+    pub(crate) fn checkpoint(&self) -> Option<&Arc<str>> {
+        self.state.checkpoint.as_ref()
+    }
+
+    /// The operations of a worker's open question and of its open request for approval.
+    pub(crate) fn open_prompts(&self) -> impl Iterator<Item = &OperationId> {
+        self.state.asking.iter().chain(&self.state.approving)
+    }
+
+    /// The receipt of the last signal whose arrival has been recorded.
+    pub(crate) fn last_signal(&self) -> u64 {
+        self.state.last_signal
     }
 
     pub(crate) fn output_need(&self) -> OutputNeed {

@@ -13,6 +13,7 @@ pub mod limits;
 pub(crate) mod merge;
 pub(crate) mod message;
 pub(crate) mod model_error;
+pub(crate) mod operation;
 pub(crate) mod outcome;
 pub(crate) mod price;
 pub(crate) mod registry;

@@ -34,9 +34,10 @@ impl Handle {
 
     /// Answers its [question](Self::question).
     pub async fn answer(&self, answer: impl Into<String>) -> Result<Receipt, Error> {
-        if self.question().await?.is_none() {
+        let question = self.question().await?;
+        if question.is_none() {
             return Err(Error::Invalid(format!("{} is not waiting for an answer", self.spec.key)));
         }
-        self.post(Mail::Answer { text: answer.into() }).await
+        self.post(Mail::Answer { text: answer.into(), question }).await
     }
 }

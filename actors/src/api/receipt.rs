@@ -6,30 +6,33 @@ use super::handle::Handle;
 use crate::machine::Mail;
 use crate::runtime::retrying_store::POLL_INTERVAL;
 use crate::types::display_as_stored;
-use crate::{Error, EventKind};
+use crate::{Error, EventKind, Status};
 
-/// Proof that a steer, a message or an answer is stored, and the way to learn what became of it.
+/// Proof that a steer, a message, an answer or a signal is stored, and the way to learn what became of it.
 #[derive(Clone, Debug)]
 pub struct Receipt {
     handle: Handle,
     id: u64,
 }
 
-/// What has become of a steer, a message or an answer.
+/// What has become of a steer, a message, an answer or a signal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Delivery {
     /// It waits in the inbox.
     Stored,
-    /// It is in the session's history.
+    /// It is in the session's history, or the signal has been received.
     Applied,
     /// A later steer took its place.
     Superseded,
     /// The session ended, or its question was settled, before it was read.
     TooLate,
-    /// A [guard](crate::Hook) refused the message or the answer, and the task goes on without it.
+    /// A [guard](crate::Hook) refused the message or the answer, and the task goes on without it. Or the
+    /// signal was of the wrong type, and has been dropped from a full inbox.
     Refused,
+    /// The signal repeats the [key](crate::Signal::key) of an earlier one, and was dropped.
+    Repeat,
 }
 
 display_as_stored!(Delivery);
@@ -53,15 +56,21 @@ impl Receipt {
 
     /// What has become of the mail so far.
     pub async fn delivery(&self) -> Result<Delivery, Error> {
+        // The row is read first, so that mail which is still there afterwards was not read before the end.
+        let row = self.handle.row().await.ok();
         let waiting = self.handle.runtime().store.inbox(self.handle.id(), self.id.saturating_sub(1)).await?;
         if waiting.first().is_some_and(|letter| letter.id == self.id) {
-            return Ok(Delivery::Stored);
+            let has_ended = row.is_some_and(|row| row.status == Status::Ended);
+            return Ok(if has_ended { Delivery::TooLate } else { Delivery::Stored });
         }
         let mut deliveries =
             self.handle.log().await?.into_iter().rev().filter_map(|event| match event.kind {
                 EventKind::Received { receipt: Some(receipt), .. }
                 | EventKind::Steered { receipt, .. }
+                | EventKind::SignalReceived { receipt, .. }
                 | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
+                EventKind::Signalled { receipt, is_repeat: true, .. } => Some((receipt, Delivery::Repeat)),
+                EventKind::SignalDropped { receipt, .. } => Some((receipt, Delivery::Refused)),
                 EventKind::ApprovalAnswered { receipt, too_late, .. } => {
                     Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
                 }

@@ -50,7 +50,8 @@ fn validate_agent(catalog: &Catalog, name: &str, agent: &Agent) -> Result<(), Er
             )));
         }
     }
-    let mut taken: HashSet<_> = Builtin::iter().map(Builtin::name).collect();
+    let mut taken: HashSet<_> =
+        Builtin::iter().filter(|builtin| !builtin.can_be_replaced()).map(Builtin::name).collect();
     for tool in agent.tools.iter().map(|tool| tool.definition.name.as_str()) {
         if !is_identifier(tool) {
             return Err(Error::Invalid(format!(

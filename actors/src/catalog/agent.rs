@@ -170,6 +170,7 @@ impl Agent {
     /// The names of its own tools, followed by those of the built-in ones.
     pub(crate) fn tool_names(&self) -> impl Iterator<Item = &str> {
         let builtins = Builtin::iter().map(|builtin| -> &str { builtin.name() });
+        let builtins = builtins.filter(move |name| self.own_tool(name).is_none());
         self.tools.iter().map(|tool| tool.definition.name.as_str()).chain(builtins)
     }
 

@@ -22,6 +22,7 @@ pub(crate) enum Builtin {
     Yield,
     Subagents,
     Ask,
+    Wait,
     AgentsList,
     SessionStatus,
     SessionsList,
@@ -32,6 +33,11 @@ pub(crate) enum Builtin {
 impl Builtin {
     pub(crate) fn name(self) -> &'static str {
         self.into()
+    }
+
+    /// Whether an agent's own tool may have this name, and then takes its place.
+    pub(crate) fn can_be_replaced(self) -> bool {
+        self == Self::Wait
     }
 
     pub(crate) fn only_reads(self) -> bool {
@@ -62,6 +68,7 @@ impl Builtin {
                 name,
                 "Ask whoever gave you the task, and wait. Only for what you cannot find out or decide.",
             ),
+Self::Wait => ToolDefinition::of::<WaitArguments>(name, "Wait, at no cost, for a time or for a signal from outside."),
             Self::AgentsList => ToolDefinition::with_schema(
                 name,
                 "List the agents that you may spawn.",
@@ -289,6 +296,16 @@ pub(crate) enum Action {
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct AskArguments {
     pub(crate) question: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct WaitArguments {
+    pub(crate) seconds: Option<f64>,
+    /// RFC 3339
+    pub(crate) until: Option<String>,
+    /// Of the signal
+    pub(crate) topic: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -49,7 +49,9 @@ impl SessionSetup {
         let is_offered = |tool: &str| agent.is_some() && policy.removal(tool).is_none();
         let own =
             agent.iter().flat_map(|agent| &agent.tools).filter(|tool| is_offered(&tool.definition.name));
-        let builtins = Builtin::iter().filter(|builtin| is_offered(builtin.name()));
+        let is_replaced = |name: &str| agent.is_some_and(|agent| agent.own_tool(name).is_some());
+        let builtins =
+            Builtin::iter().filter(|builtin| is_offered(builtin.name()) && !is_replaced(builtin.name()));
         let define = |builtin: Builtin| match builtin {
             Builtin::Spawn => spawn_definition(catalog, spec, is_offered(EXEC)),
             _ => builtin.definition(),

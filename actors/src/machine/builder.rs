@@ -10,6 +10,7 @@ use super::history::History;
 use super::input::Environment;
 use super::mail::{Inbox, Mail};
 use super::merge::MergeRecord;
+use super::operations::Operations;
 use super::record::Record;
 use super::state::State;
 use crate::store::MailKind;
@@ -28,6 +29,8 @@ pub(super) struct DecisionBuilder<'a> {
     pub(super) inbox: Cow<'a, Inbox>,
     /// The history as it was before this decision. New records are not applied to it.
     pub(super) history: &'a History,
+    /// These too are as they were before it.
+    pub(super) operations: &'a Operations,
     pub(super) env: Environment<'a>,
     pub(super) decision: Decision,
     /// The next step that the input calls for, unless a kill, the deadline or a steer outranks it.
@@ -64,6 +67,7 @@ impl<'a> DecisionBuilder<'a> {
             spec: Cow::Borrowed(&machine.spec),
             state: Cow::Borrowed(&machine.state),
             history: &machine.history,
+            operations: &machine.operations,
             inbox: Cow::Borrowed(env.inbox),
             env,
             decision: Decision::default(),

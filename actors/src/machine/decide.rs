@@ -50,7 +50,9 @@ impl DecisionBuilder<'_> {
         if self.state.status.is_settled() {
             self.wake()
         } else if let Some(flow) = self
-            .await_landing()
+            .note_signals()
+            .or_else(|| self.make_room_for_signals())
+            .or_else(|| self.await_landing())
             .or_else(|| self.handle_reopened_child())
             .or_else(|| self.merge_on_request())
             .or_else(|| self.retry())
@@ -61,6 +63,7 @@ impl DecisionBuilder<'_> {
             .or_else(|| self.handle_escalation())
             .or_else(|| self.discard_stale_answer())
             .or_else(|| self.handle_consent())
+            .or_else(|| self.answer_worker())
         {
             flow
         } else if self.env.busy {
@@ -105,7 +108,7 @@ impl DecisionBuilder<'_> {
             }
         } else if self.state.progress.waiting.is_some_and(|wait| self.is_wait_active(wait)) {
             Flow::Done
-        } else if self.state.progress.approval.is_some() {
+        } else if self.state.progress.approval.is_some() && self.state.approving.is_none() {
             self.wait(Wait::new(WaitReason::Approval, None))
         } else if let Some(flow) = self.guard_mail() {
             flow
@@ -125,7 +128,7 @@ impl DecisionBuilder<'_> {
             || self.inbox.latest_config().is_some_and(|config| config.model != self.spec.model);
         wait.is_on_other_calls()
             || wait.reason == WaitReason::Deploy
-            || (is_early && wait.reason != WaitReason::Children && !has_other_model())
+            || (is_early && !wait.reason.ends_early() && !has_other_model())
     }
 
     /// Preserves the length of timeouts and backoffs when the wall clock is set back.
@@ -137,7 +140,7 @@ impl DecisionBuilder<'_> {
         // If the session was not in memory, the only evidence is a last record dated in the future.
         let ahead = self.state.progress.changed_at.unwrap_or_default().since(self.env.now);
         let set_back = self.env.clock_set_back.unwrap_or_default().max(ahead);
-        if set_back >= CLOCK_TOLERANCE && self.state.has_timers() {
+        if set_back >= CLOCK_TOLERANCE && (self.state.has_timers() || self.operations.has_timers()) {
             self.record(Record::ClockSetBack { by_ms: millis(set_back) });
         }
     }

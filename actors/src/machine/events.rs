@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::mail::Announcement;
+use super::operations::OperationOutcome;
 use super::record::{Charge, PromptSetup, Record, is_failed_spawn};
 use crate::types::format_1;
 use crate::{Approval, Event, EventKind, SessionId, Timestamp};
@@ -82,7 +83,7 @@ impl From<Record> for EventKind {
             }
             Record::ToolPostponed { call } => Self::ToolPostponed { call },
             Record::Consulted(Charge { model, usage, cost, .. }) => Self::Consulted { model, usage, cost },
-            Record::ApprovalAsked(Approval { number, call, permission, .. }) => {
+            Record::ApprovalAsked { approval: Approval { number, call, permission, .. }, .. } => {
                 Self::ApprovalAsked { number, call, permission }
             }
             Record::ApprovalAnswered { number, consent, receipt, too_late } => {
@@ -102,7 +103,7 @@ impl From<Record> for EventKind {
             }
             Record::Recalled { child } => Self::Recalled { child },
             Record::Dismissed => Self::Dismissed,
-            Record::Asked { question } => Self::Asked { question },
+            Record::Asked { question, .. } => Self::Asked { question },
             Record::Answered { text, receipt } => Self::Answered { text, receipt },
             Record::QuestionHeard { child, question, .. } => Self::QuestionHeard { child, question },
             Record::AnswerSent { child, text } => Self::AnswerSent { child, text },
@@ -113,6 +114,33 @@ impl From<Record> for EventKind {
             Record::Incompatible { cause, .. } => Self::Incompatible { cause },
             Record::Unclaimed { child } => Self::Unclaimed { child },
             Record::Claimed { child } => Self::Claimed { child },
+            Record::OperationStarted { operation, until } => {
+                Self::OperationStarted { kind: operation.kind, name: operation.name.to_string(), until }
+            }
+            Record::OperationEnded { operation, outcome } => {
+                let (value, error) = match outcome {
+                    OperationOutcome::Done => (None, None),
+                    OperationOutcome::Value(json) => (Some(json.to_string()), None),
+                    OperationOutcome::Failed(message) => (None, Some(message.to_string())),
+                };
+                Self::OperationEnded { kind: operation.kind, name: operation.name.to_string(), value, error }
+            }
+            Record::Withdrawn { operation } => Self::Withdrawn { kind: operation.kind },
+            Record::Forgotten(what) => Self::Forgotten { count: what.operations.len() + what.signals.len() },
+            Record::Listening { topics } => Self::Listening { topics },
+            Record::Signalled { receipt, topic, key, is_repeat } => {
+                Self::Signalled { receipt, topic: topic.to_string(), key, is_repeat }
+            }
+            Record::SignalReceived { receipt, topic, value, .. } => {
+                Self::SignalReceived { receipt, topic: topic.to_string(), value: value.to_string() }
+            }
+            Record::SignalReturned { receipt } => Self::SignalReturned { receipt },
+            Record::SignalRejected { receipt, topic, reason } => {
+                Self::SignalRejected { receipt, topic: topic.to_string(), reason }
+            }
+            Record::SignalDropped { receipt, topic, value } => {
+                Self::SignalDropped { receipt, topic: topic.to_string(), value: value.to_string() }
+            }
             Record::Returned { output } => Self::Returned { output: output.to_string() },
             Record::WorktreeOpened { settings } => Self::WorktreeOpened { settings },
             Record::WorktreeClosed { kept } => Self::WorktreeClosed { kept },

@@ -7,13 +7,15 @@ use std::time::Duration;
 use super::failover::FailoverAction;
 use super::mail::Inbox;
 use super::merge::MergeInput;
+use super::operations::{Forgotten, OperationOutcome};
 use super::record::{Charge, Compaction, PromptSetup};
 use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
+use crate::types::operation::OperationId;
 use crate::{
     CallId, Error, Failure, ModelError, Money, Permission, Reply, SessionId, Settings, Spend, Timestamp,
-    Usage, WaitReason, Worktree,
+    Usage, Wait, WaitReason, Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.
@@ -90,7 +92,8 @@ pub(crate) enum CheckOutcome {
 /// A request or a result from a worker's function.
 #[derive(Debug)]
 pub(crate) enum WorkerInput {
-    Checkpoint(Arc<str>),
+    Checkpoint(Arc<str>, Forgotten),
+    Operations(Vec<OperationChange>),
     Log(String),
     Spawn(Vec<NewSession>),
     /// The function has a use for these children, which exist.
@@ -100,6 +103,44 @@ pub(crate) enum WorkerInput {
     /// It has stopped, because it cannot read what an earlier run stored.
     Incompatible(String),
     Return(Result<String, Failure>),
+}
+
+/// Something that a worker's waits and steps need to have recorded.
+#[derive(Clone, Debug)]
+pub(crate) enum OperationChange {
+    /// A timer has the time at which it is due.
+    Start(OperationId, Option<Timestamp>),
+    End(OperationId, OperationOutcome),
+    TakeSignal {
+        receipt: u64,
+        topic: Arc<str>,
+        value: Arc<str>,
+        holder: Option<Arc<str>>,
+    },
+    ReturnSignal(u64),
+    RejectSignal {
+        receipt: u64,
+        topic: Arc<str>,
+        reason: String,
+    },
+    Ask(OperationId, String),
+    AskApproval(OperationId, Permission),
+    Withdraw(OperationId),
+}
+
+/// A worker's function that has started and has not yet stopped.
+#[derive(Clone, Copy)]
+pub(crate) struct RunningFunction<'a> {
+    pub(crate) awaited: &'a Awaited,
+    /// Guard hooks are running beside it.
+    pub(crate) is_guarding: bool,
+}
+
+/// What a worker's function waits for, apart from other sessions.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Awaited {
+    pub(crate) wait: Option<Wait>,
+    pub(crate) topics: Vec<Arc<str>>,
 }
 
 /// The result of a model call or a compaction. `assumed` estimates the cost that the provider did not report.
@@ -172,8 +213,9 @@ pub(crate) struct Environment<'a> {
     pub(crate) busy: bool,
     /// The supervisor is shutting down.
     pub(crate) stopping: bool,
-    /// The session is a worker whose function is only waiting for children.
+    /// The session is a worker whose function is only waiting.
     pub(crate) is_parked: bool,
+    pub(crate) function: Option<RunningFunction<'a>>,
     /// The children that the current run of a worker's function has yet to claim.
     pub(crate) unclaimed: &'a BTreeSet<SessionId>,
     /// The tree's fencing token, which changes with its owner.

@@ -9,7 +9,8 @@ use serde_json::Value;
 use crate::catalog::Attachments;
 use crate::store::{Letter, MailKind, StoreError};
 use crate::{
-    Budget, Consent, EndReason, Image, MergeInto, Outcome, SessionId, Settings, Spec, Thinking, is_default,
+    Budget, Consent, EndReason, Image, MergeInto, Outcome, SessionId, Settings, Spec, Thinking, Timestamp,
+    is_default,
 };
 
 /// A message to a session. Its JSON is part of the stored format.
@@ -25,7 +26,11 @@ pub(crate) enum Mail {
     },
     Answer {
         text: String,
+        /// The question that the sender saw. A worker may have gone on to another.
+        #[serde(default, skip_serializing_if = "is_default")]
+        question: Option<String>,
     },
+    Signal(SignalMail),
     Steer {
         text: String,
     },
@@ -70,6 +75,16 @@ pub(crate) enum Mail {
     /// This child has been reopened, and will send one more announcement. Stores also write this: see
     /// [`Post::notice`](crate::store::Post::notice).
     Reopened(SessionId),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SignalMail {
+    pub(crate) topic: Arc<str>,
+    /// The text is JSON.
+    pub(crate) value: Arc<str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) key: Option<String>,
+    pub(crate) sent_at: Timestamp,
 }
 
 /// A child's report to its parent that it has finished a task.
@@ -135,6 +150,7 @@ impl Mail {
         match self {
             Self::Message { .. } | Self::Answer { .. } => MailKind::Message,
             Self::Steer { .. } | Self::Stop => MailKind::Steer,
+            Self::Signal(_) => MailKind::Signal,
             Self::Switch { .. } => MailKind::Switch,
             Self::Consent { .. } => MailKind::Consent,
             Self::Kill(_) => MailKind::Kill,
@@ -153,6 +169,10 @@ impl Mail {
     /// so its parent must never refuse it.
     pub(crate) fn kind_as_sent(&self) -> MailKind {
         if matches!(self, Self::Reopened(_)) { MailKind::Closing } else { self.kind() }
+    }
+
+    fn as_signal(&self) -> Option<&SignalMail> {
+        if let Self::Signal(signal) = self { Some(signal) } else { None }
     }
 
     fn is_quiet(&self) -> bool {
@@ -208,8 +228,18 @@ impl Inbox {
             || self.by_kind[MailKind::Consent as usize].values().any(is_for_it)
     }
 
+    /// Whether it holds nothing but signals, which a session may keep while it is settled.
     pub(super) fn is_empty(&self) -> bool {
-        self.by_kind.iter().all(BTreeMap::is_empty)
+        self.by_kind.iter().map(BTreeMap::len).sum::<usize>() == self.count(MailKind::Signal)
+    }
+
+    /// The unread signals with their receipts, in order.
+    pub(crate) fn signals(&self) -> impl Iterator<Item = (u64, &SignalMail)> {
+        self.by_kind[MailKind::Signal as usize].iter().filter_map(|(id, mail)| Some((*id, mail.as_signal()?)))
+    }
+
+    pub(crate) fn signal(&self, receipt: u64) -> Option<&SignalMail> {
+        self.by_kind[MailKind::Signal as usize].get(&receipt)?.as_signal()
     }
 
     /// Whether a child has sent an announcement or a question that needs a turn of the model.

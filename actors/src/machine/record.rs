@@ -8,10 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::failover::FailoverAction;
 use super::mail::{Announcement, TaskConfig};
 use super::merge::MergeRecord;
+use super::operations::{Forgotten, OperationOutcome};
 use crate::catalog::Fork;
 use crate::catalog::builtin::Builtin;
 use crate::store::{Entry, StoreError};
 use crate::traits::tool::ToolExtras;
+use crate::types::operation::OperationId;
 use crate::{
     Approval, CallId, CompactionCause, CompactionResult, Consent, ErrorClass, Image, Money, Outcome,
     SessionId, Settings, Spec, Spend, Term, Timestamp, ToolCall, ToolStatus, Usage, Wait, WaitReason,
@@ -135,7 +137,13 @@ pub(crate) enum Record {
     },
     /// A tool, a hook or an outside agent used a model.
     Consulted(Charge),
-    ApprovalAsked(Approval),
+    ApprovalAsked {
+        #[serde(flatten)]
+        approval: Approval,
+        /// The worker's operation that asks.
+        #[serde(default, skip_serializing_if = "is_default")]
+        operation: Option<OperationId>,
+    },
     ApprovalAnswered {
         number: u32,
         consent: Consent,
@@ -193,6 +201,9 @@ pub(crate) enum Record {
     Dismissed,
     Asked {
         question: String,
+        /// The worker's operation that asks.
+        #[serde(default, skip_serializing_if = "is_default")]
+        operation: Option<OperationId>,
     },
     Answered {
         text: String,
@@ -234,6 +245,55 @@ pub(crate) enum Record {
     /// The function has a use for a child that was unclaimed, or that is older than its checkpoint.
     Claimed {
         child: SessionId,
+    },
+    OperationStarted {
+        operation: OperationId,
+        #[serde(default, skip_serializing_if = "is_default")]
+        until: Option<Timestamp>,
+    },
+    OperationEnded {
+        operation: OperationId,
+        outcome: OperationOutcome,
+    },
+    /// A worker's open question or request for approval was closed without an answer.
+    Withdrawn {
+        operation: OperationId,
+    },
+    Forgotten(Forgotten),
+    /// The wait in progress would end with a signal on one of these topics.
+    Listening {
+        topics: Vec<String>,
+    },
+    /// A signal has reached the inbox, and stays there unless it is a repeat.
+    Signalled {
+        receipt: u64,
+        topic: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        key: Option<String>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        is_repeat: bool,
+    },
+    SignalReceived {
+        receipt: u64,
+        topic: Arc<str>,
+        value: Arc<str>,
+        /// The key of the receive, if it has one.
+        #[serde(default, skip_serializing_if = "is_default")]
+        holder: Option<Arc<str>>,
+    },
+    /// The signal no longer belongs to the key that received it.
+    SignalReturned {
+        receipt: u64,
+    },
+    SignalRejected {
+        receipt: u64,
+        topic: Arc<str>,
+        reason: String,
+    },
+    SignalDropped {
+        receipt: u64,
+        topic: Arc<str>,
+        value: Arc<str>,
     },
     Returned {
         output: Arc<str>,

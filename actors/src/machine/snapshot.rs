@@ -9,20 +9,20 @@ use std::sync::Arc;
 use super::Machine;
 use crate::Spec;
 
-/// Raise this when `State`, `History` or what `apply` does to them changes.
-const LAYOUT: u32 = 9;
+/// Raise this when `State`, `History`, `Operations` or what `apply` does to them changes.
+const LAYOUT: u32 = 10;
 const MIN_RECORDS: u64 = 256;
 
 impl Machine {
     /// Whether a snapshot is due after this many new records. The interval grows with the history, so that
     /// the total bytes written stay linear in the session's length.
     pub(crate) fn wants_snapshot(&self, records_since: u64) -> bool {
-        records_since >= MIN_RECORDS.max(u64::from(self.state.replies))
+        records_since >= MIN_RECORDS.max(u64::from(self.state.replies)).max(self.operations.size() as u64 / 2)
     }
 
     pub(crate) fn snapshot(&self) -> Option<Vec<u8>> {
         // The state is encoded as JSON because it has optional fields that bincode cannot read back.
-        let state = serde_json::to_string(&self.state).ok()?;
+        let state = serde_json::to_string(&(&self.state, &self.operations)).ok()?;
         let mut bytes =
             bincode::serde::encode_to_vec((state, &self.history), bincode::config::standard()).ok()?;
         bytes.extend(checksum(&bytes));
@@ -33,7 +33,8 @@ impl Machine {
         let (body, _) = bytes.split_last_chunk().filter(|(body, check)| checksum(body) == **check)?;
         let ((state, history), _): ((String, _), _) =
             bincode::serde::decode_from_slice(body, bincode::config::standard()).ok()?;
-        Some(Self { spec: Arc::new(spec.clone()), state: serde_json::from_str(&state).ok()?, history })
+        let (state, operations) = serde_json::from_str(&state).ok()?;
+        Some(Self { spec: Arc::new(spec.clone()), state, history, operations })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The state that decisions are based on, and how each record changes it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,6 +14,7 @@ use super::merge::Merging;
 use super::output_need::ReplyLengths;
 use super::record::{Compaction, Nudge, PromptSetup, Record, ReopenCause};
 use crate::types::message::estimate_message;
+use crate::types::operation::OperationId;
 use crate::types::time::millis;
 use crate::{
     Approval, CallId, CompactionCause, CompactionResult, Consent, Image, Outcome, Progress, Settings, Spec,
@@ -69,6 +70,14 @@ pub(super) struct State {
     pub(super) checkpoint: Option<Arc<str>>,
     /// The fence of the last owner whose code could not read what the worker has stored.
     pub(super) incompatible_fence: u64,
+    /// The worker's operation whose question is open.
+    pub(super) asking: Option<OperationId>,
+    /// The worker's operation whose request for approval is open.
+    pub(super) approving: Option<OperationId>,
+    /// The receipt of the last signal whose arrival has been recorded.
+    pub(super) last_signal: u64,
+    /// The receipts of the signals that are kept although a receive could not read them.
+    pub(super) rejected_signals: Arc<BTreeSet<u64>>,
     /// A worker's latest steer.
     pub(super) instruction: Option<Arc<str>>,
     /// The receipt of the latest steer, until the guard hooks have accepted it.
@@ -270,13 +279,16 @@ impl State {
                 self.progress.bill(charge.usage, charge.cost);
                 self.progress.assumed += charge.assumed;
             }
-            Record::ApprovalAsked(approval) => {
+            Record::ApprovalAsked { approval, operation } => {
+                self.approving.clone_from(operation);
                 self.approvals = approval.number;
                 self.progress.approval = Some(Box::new(approval.clone()));
             }
             Record::ApprovalAnswered { consent, too_late: false, .. } => {
                 let asked = self.progress.approval.take().filter(|_| *consent != Consent::Deny);
-                self.granted.extend(asked.map(|approval| *approval));
+                if self.approving.take().is_none() {
+                    self.granted.extend(asked.map(|approval| *approval));
+                }
             }
             Record::Spawned { child, is_disposable, .. } => {
                 self.children.expect(*child);
@@ -290,7 +302,27 @@ impl State {
             }
             Record::Recalled { child } => self.children.expect(*child),
             Record::Dismissed => self.task.has_dismissed = true,
-            Record::Asked { question } => self.progress.question = Some(question.clone()),
+            Record::Asked { question, operation } => {
+                self.progress.question = Some(question.clone());
+                self.asking.clone_from(operation);
+            }
+            Record::OperationEnded { operation, .. } => {
+                self.close_prompt(operation);
+                self.reset_attempts();
+            }
+            Record::Withdrawn { operation } => self.close_prompt(operation),
+            Record::Listening { topics } => self.progress.topics.clone_from(topics),
+            Record::Signalled { receipt, .. } => self.last_signal = *receipt,
+            Record::SignalReceived { receipt, .. } => {
+                self.forget_rejections(&[*receipt]);
+                self.reset_attempts();
+            }
+            Record::SignalRejected { receipt, .. } => {
+                Arc::make_mut(&mut self.rejected_signals).insert(*receipt);
+                self.progress.rejected_signals = self.rejected_signals.len();
+            }
+            Record::SignalDropped { receipt, .. } => self.forget_rejections(&[*receipt]),
+            Record::Forgotten(forgotten) => self.forget_rejections(&forgotten.signals),
             Record::QuestionHeard { .. } if self.is_worker => {}
             Record::QuestionHeard { child, label, question } => {
                 self.children.asking.insert(*child, label.clone());
@@ -325,6 +357,7 @@ impl State {
             Record::Unclaimed { child } => self.children.disclaim(*child),
             Record::Claimed { child } => self.children.claim(*child),
             Record::Returned { output } => {
+                self.clear_approvals();
                 self.last = LastMessage::Answer;
                 self.task.last_text = Some(Arc::clone(output));
                 self.reset_attempts();
@@ -386,6 +419,8 @@ impl State {
             | Record::Answered { .. }
             | Record::ApprovalAnswered { .. }
             | Record::Attached { .. }
+            | Record::OperationStarted { .. }
+            | Record::SignalReturned { .. }
             | Record::Checking
             | Record::Imported { .. }
             | Record::RestartedAll { .. }
@@ -405,6 +440,7 @@ impl State {
         progress.queued_ms += progress.queued_at.map_or(0, |since| millis(at.since(since)));
         progress.queued_at = (status == Status::Queued).then_some(at);
         progress.waiting = None;
+        progress.topics.clear();
         if status != Status::Waiting {
             progress.incompatible = None;
         }
@@ -456,9 +492,32 @@ impl State {
         }
     }
 
+    /// A worker's question goes too. An agent's ends with its tool call.
     pub(super) fn clear_approvals(&mut self) {
         self.progress.approval = None;
         self.granted.clear();
+        self.approving = None;
+        if self.asking.take().is_some() {
+            self.progress.question = None;
+        }
+    }
+
+    fn close_prompt(&mut self, operation: &OperationId) {
+        if self.asking.take_if(|asking| *asking == *operation).is_some() {
+            self.progress.question = None;
+        }
+        if self.approving.take_if(|approving| *approving == *operation).is_some() {
+            self.progress.approval = None;
+        }
+    }
+
+    fn forget_rejections(&mut self, receipts: &[u64]) {
+        for receipt in receipts {
+            if self.rejected_signals.contains(receipt) {
+                Arc::make_mut(&mut self.rejected_signals).remove(receipt);
+            }
+        }
+        self.progress.rejected_signals = self.rejected_signals.len();
     }
 
     fn set_stage(&mut self, call: CallId, stage: Stage) {

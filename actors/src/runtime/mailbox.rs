@@ -84,8 +84,11 @@ pub(crate) enum WorkerRequest {
     Claim(SessionId),
     /// Its spawns have long been waiting for room.
     ReportUnclaimed,
-    Checkpoint(Arc<str>, oneshot::Sender<()>),
-    /// The function waits for other sessions, and needs no slot.
+    /// The function has queued waits or steps.
+    TakeOperations,
+    /// The number is that of the function's last request before it.
+    Checkpoint(Arc<str>, u64, oneshot::Sender<()>),
+    /// The function only waits, and needs no slot.
     Park,
     /// The function has been woken. The reply comes once the session has a slot again.
     Resume(oneshot::Sender<()>),

@@ -6,5 +6,6 @@ pub(crate) mod quarantine;
 pub(crate) mod recovery;
 pub(crate) mod remote_watch;
 pub(crate) mod router;
+pub(crate) mod timers;
 pub(crate) mod tracking;
 pub(crate) mod trees;

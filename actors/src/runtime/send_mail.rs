@@ -39,7 +39,7 @@ impl MailSender {
         swap: Option<NoteSwap>,
     ) -> Result<u64, Error> {
         if let Mail::Message { text, .. }
-        | Mail::Answer { text }
+        | Mail::Answer { text, .. }
         | Mail::Steer { text }
         | Mail::Retry { text: Some(text), .. } = &mut mail
         {

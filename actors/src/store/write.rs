@@ -149,6 +149,8 @@ pub enum MailKind {
     Question,
     /// The user's decision on a call that waits for approval.
     Consent,
+    /// A value that waits until the session asks for its topic.
+    Signal,
     /// A command to continue after the end.
     Retry,
     /// A command to start over.
@@ -166,7 +168,7 @@ display_as_stored!(MailKind);
 impl MailKind {
     /// Whether an inbox holds at most [`MAX_UNREAD`](crate::limits::MAX_UNREAD) of this kind.
     pub fn is_limited(self) -> bool {
-        matches!(self, Self::Message | Self::Steer | Self::Compact | Self::Switch)
+        matches!(self, Self::Message | Self::Steer | Self::Compact | Self::Switch | Self::Signal)
     }
 }
 

@@ -44,7 +44,7 @@ pub enum Error {
     #[error("the {what} is over the limit of {MAX_TEXT_BYTES} bytes; put it in a file for the agent to read")]
     #[non_exhaustive]
     TooLarge { what: &'static str },
-    /// The session already has [`MAX_UNREAD`] unread messages or steers. This is the inbox's backpressure.
+    /// The session already has [`MAX_UNREAD`] unread messages, steers or signals. This is the inbox's backpressure.
     #[error(
         "the inbox of {key} is at its limit of {MAX_UNREAD} unread; send this again once it has read some"
     )]
@@ -64,6 +64,16 @@ pub enum Error {
     #[error("session {} ended as {outcome}", session.short())]
     #[non_exhaustive]
     Incomplete { session: SessionId, outcome: Box<Outcome> },
+    /// The work of a [step](crate::Context::step) returned an error.
+    #[error("the step `{name}` failed: {message}")]
+    #[non_exhaustive]
+    StepFailed { name: String, message: String },
+    /// A step that must run only [once](crate::Context::once) was interrupted, and may or may not have done its work.
+    #[error(
+        "the step `{name}` was interrupted, and its outcome is unknown; its idempotency key is {idempotency_key}"
+    )]
+    #[non_exhaustive]
+    OutcomeUnknown { name: String, idempotency_key: String },
     /// An argument is invalid.
     #[error("{0}")]
     Invalid(String),

@@ -7,8 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     CallId, CompactionCause, CompactionResult, Consent, EndReason, ErrorClass, Image, MergeInto, Money,
-    Outcome, Permission, ReturnCause, SessionId, Settings, Timestamp, ToolCall, ToolStatus, Usage, Wait,
-    Worktree,
+    OperationKind, Outcome, Permission, ReturnCause, SessionId, Settings, Timestamp, ToolCall, ToolStatus,
+    Usage, Wait, Worktree,
 };
 
 /// Something that happened in a session. As JSON it is one flat object with a `type`.
@@ -145,8 +145,8 @@ pub enum EventKind {
     /// A tool, a hook, an outside agent or a failed attempt at a summary used a model, and the session was charged.
     #[non_exhaustive]
     Consulted { model: String, usage: Usage, cost: Option<Money> },
-    /// A tool call is waiting for the user's approval. If `call` is absent, it is the session's check that
-    /// waits.
+    /// A tool call is waiting for the user's approval. If `call` is absent, it is the session's check or a
+    /// worker's function that waits.
     #[non_exhaustive]
     ApprovalAsked {
         number: u32,
@@ -227,6 +227,36 @@ pub enum EventKind {
     /// A worker's function has come back to a child that was unclaimed, or that is older than its checkpoint.
     #[non_exhaustive]
     Claimed { child: SessionId },
+    /// A worker began a wait, or a step that runs only once. `name` is its key, or else says what it waits for.
+    #[non_exhaustive]
+    OperationStarted { kind: OperationKind, name: String, until: Option<Timestamp> },
+    /// A worker's wait or step ended, possibly with this JSON or this error.
+    #[non_exhaustive]
+    OperationEnded { kind: OperationKind, name: String, value: Option<String>, error: Option<String> },
+    /// A worker no longer waits for the answer to its question or to its request for approval.
+    #[non_exhaustive]
+    Withdrawn { kind: OperationKind },
+    /// A checkpoint made this many of a worker's waits and signals obsolete.
+    #[non_exhaustive]
+    Forgotten { count: usize },
+    /// The session waits for a signal on these topics.
+    #[non_exhaustive]
+    Listening { topics: Vec<String> },
+    /// A signal has come. It is kept until it is received, unless it repeats the key of an earlier one.
+    #[non_exhaustive]
+    Signalled { receipt: u64, topic: String, key: Option<String>, is_repeat: bool },
+    /// The session took a signal, whose value is this JSON.
+    #[non_exhaustive]
+    SignalReceived { receipt: u64, topic: String, value: String },
+    /// A receive was dropped before it had read this signal, which goes to the next one.
+    #[non_exhaustive]
+    SignalReturned { receipt: u64 },
+    /// A receive passed over a signal that is not of its type. The signal is kept.
+    #[non_exhaustive]
+    SignalRejected { receipt: u64, topic: String, reason: String },
+    /// A rejected signal, whose value is this JSON, was removed from a full inbox.
+    #[non_exhaustive]
+    SignalDropped { receipt: u64, topic: String, value: String },
     /// A worker's function returned this JSON.
     #[non_exhaustive]
     Returned { output: String },

@@ -4,13 +4,19 @@ use std::time::Duration;
 
 use crate::{Budget, Money};
 
-/// The maximum size of a task, a message, a steer, or a worker's output or checkpoint.
+/// The maximum size of a task, a message, a steer, or a worker's output, checkpoint or step result.
 pub const MAX_TEXT_BYTES: usize = 4 << 20;
 /// The maximum length of a label or a session's name.
 pub const MAX_NAME_CHARS: usize = 200;
-/// The maximum number of unread messages in one inbox, and separately of steers. Kills and announcements are
-/// always accepted.
+/// The maximum number of unread messages in one inbox, and separately of steers and of signals. Kills and
+/// announcements are always accepted.
 pub const MAX_UNREAD: usize = 1_000;
+/// The maximum size of a signal's value, as JSON.
+pub const MAX_SIGNAL_BYTES: usize = 1 << 20;
+/// How many of its latest signals' keys a session remembers, in order to drop repeats.
+pub const MAX_SIGNAL_KEYS: usize = 10_000;
+/// The maximum number of steps, waits and marks that a worker keeps for a later run of its function.
+pub const MAX_OPERATIONS: usize = 1_000_000;
 /// The maximum size of the text and tool arguments in one reply.
 pub const MAX_REPLY_BYTES: usize = 8 << 20;
 /// The maximum number of tool calls in one reply.

@@ -287,6 +287,13 @@ pub struct Progress {
     /// When its latest record was written.
     #[serde(skip_serializing_if = "is_default")]
     pub changed_at: Option<Timestamp>,
+    /// The first few topics on which it waits for a [signal](crate::Handle::signal), while its status is
+    /// [`Status::Waiting`].
+    #[serde(skip_serializing_if = "is_default")]
+    pub topics: Vec<String>,
+    /// How many of its signals are kept unread because they are not of the type that it expects.
+    #[serde(skip_serializing_if = "is_default")]
+    pub rejected_signals: usize,
     /// Its open question to its parent or its user.
     #[serde(skip_serializing_if = "is_default")]
     pub question: Option<String>,
@@ -396,6 +403,10 @@ pub enum WaitReason {
     Answer,
     /// It waits for the user to approve or deny a call.
     Approval,
+    /// It waits for a time.
+    Sleep,
+    /// It waits for a signal. See [`Progress::topics`].
+    Signal,
     /// It waits for its worktree to be cleaned up before it ends.
     Worktree,
     /// It is suspected of crashing the process, and waits while another suspect runs.

@@ -22,6 +22,7 @@ const GROUPS: [(&str, &[&str]); 12] = [
             "workflow",
             "session_status",
             "ask",
+            "wait",
         ],
     ),
     ("group:ui", &["browser", "canvas"]),

@@ -241,9 +241,11 @@ impl World {
             Command::Retry => Mail::Retry { text: None, config: TaskConfig::of(spec) },
             _ if spec.is_worker => return None,
             Command::Message => Mail::message(&text),
-            Command::Answer => {
-                state.progress.question.as_ref().map(|_| Mail::Answer { text: text.clone() })?
-            }
+            Command::Answer => state
+                .progress
+                .question
+                .as_ref()
+                .map(|_| Mail::Answer { text: text.clone(), question: None })?,
             Command::Compact => Mail::Compact,
         };
         let has_words = matches!(mail, Mail::Message { .. } | Mail::Steer { .. } | Mail::Answer { .. });

@@ -193,6 +193,7 @@ impl World {
             busy: !node.in_flight.is_empty(),
             stopping: self.stopping,
             is_parked: false,
+            function: None,
             unclaimed: &Default::default(),
             fence: 1,
             quota: AgentQuota { started, room: MAX_AGENTS - started, limit: MAX_AGENTS, is_tree_limit: true },

@@ -12,7 +12,7 @@ impl DecisionBuilder<'_> {
         if self.state.progress.approval.is_none() && !self.must_abort() {
             let number = self.state.approvals + 1;
             let approval = Approval { session: self.spec.id, number, call, permission: permission.clone() };
-            self.record(Record::ApprovalAsked(approval));
+            self.record(Record::ApprovalAsked { approval, operation: None });
         }
     }
 
@@ -24,7 +24,12 @@ impl DecisionBuilder<'_> {
         let asked = self.state.progress.approval.as_deref().filter(|asked| asked.number == number);
         let too_late = asked.is_none();
         let call = asked.and_then(|asked| asked.call);
+        let operation = self.state.approving.clone().filter(|_| !too_late);
         self.consume(receipt, Record::ApprovalAnswered { number, consent, receipt, too_late });
+        if let Some(operation) = operation {
+            self.end_operation(operation, &(consent != Consent::Deny).into());
+            return Some(Flow::Continue);
+        }
         if too_late || consent != Consent::Deny {
             return Some(Flow::Continue);
         }

@@ -83,7 +83,7 @@ impl DecisionBuilder<'_> {
         let (receipt, mail) = self.inbox.first_after(MailKind::Message, self.state.screened_mail)?;
         let text = match &**mail {
             Mail::Message { text, .. } if self.state.task.prompt_setup.is_some() => text,
-            Mail::Answer { text } => text,
+            Mail::Answer { text, .. } => text,
             _ => return None,
         };
         Some(Effect::GuardMail { receipt, text: Some(text.as_str().into()) })
@@ -98,7 +98,7 @@ impl DecisionBuilder<'_> {
         // A stop or the session's end may have discarded the mail in the meantime.
         let mail = self.inbox.first_after(MailKind::Message, receipt - 1).filter(|(id, _)| *id == receipt);
         let Some(mail) = mail.map(|(_, mail)| Arc::clone(mail)) else { return };
-        let (Mail::Message { text, .. } | Mail::Answer { text }) = &*mail else { return };
+        let (Mail::Message { text, .. } | Mail::Answer { text, .. }) = &*mail else { return };
         let refusal = Some(refusal.to_string());
         self.consume(receipt, Record::Cleared { text: text.clone(), receipt, too_late: false, refusal });
         if matches!(*mail, Mail::Answer { .. }) {

@@ -136,7 +136,7 @@ impl DecisionBuilder<'_> {
     /// Removes a message or a steer that the model will never see. Its text is kept in the log.
     pub(crate) fn discard(&mut self, receipt: u64, mail: &Mail, too_late: bool) {
         let record = match Mail::clone(mail) {
-            Mail::Message { text, .. } | Mail::Answer { text } => {
+            Mail::Message { text, .. } | Mail::Answer { text, .. } => {
                 Record::Cleared { text, receipt, too_late, refusal: None }
             }
             Mail::Steer { text } => Record::Superseded { text, receipt, too_late },

@@ -23,7 +23,7 @@ impl DecisionBuilder<'_> {
             }
         }
         let result = match self.inbox.first(MailKind::Message).map(|(id, mail)| (id, Mail::clone(&mail))) {
-            Some((receipt, Mail::Answer { text })) => {
+            Some((receipt, Mail::Answer { text, .. })) => {
                 self.consume(receipt, Record::Answered { text: text.clone(), receipt });
                 text
             }
@@ -48,7 +48,7 @@ impl DecisionBuilder<'_> {
             let label = self.spec.label.clone();
             self.post(parent, Mail::Question { child: self.spec.id, label, question: question.clone() });
         }
-        self.record(Record::Asked { question });
+        self.record(Record::Asked { question, operation: None });
         Ok(())
     }
 
@@ -92,7 +92,7 @@ impl DecisionBuilder<'_> {
     }
 
     fn send_answer(&mut self, child: SessionId, text: String) {
-        self.post(child, Mail::Answer { text: text.clone() });
+        self.post(child, Mail::Answer { text: text.clone(), question: None });
         self.record(Record::AnswerSent { child, text });
     }
 }

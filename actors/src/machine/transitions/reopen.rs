@@ -12,7 +12,7 @@ use crate::{EndReason, Outcome};
 
 impl DecisionBuilder<'_> {
     pub(crate) fn wake(&mut self) -> Flow {
-        if self.inbox.is_empty() {
+        if self.inbox.is_empty() && !self.has_new_signals() {
             return Flow::Done;
         }
         self.record(Record::Queued);

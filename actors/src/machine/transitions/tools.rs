@@ -27,6 +27,7 @@ impl DecisionBuilder<'_> {
             Some(next) if self.needs_guards(next) => self.guard_calls(next, &others),
             Some(next) if is(next, Builtin::Yield) => self.run_yield(next),
             Some(next) if is(next, Builtin::Ask) => self.run_ask(next),
+            Some(next) if is(next, Builtin::Wait) => self.run_wait(next),
             _ => self.start_calls(others),
         }
     }
@@ -61,7 +62,7 @@ impl DecisionBuilder<'_> {
                 Some(ToolHandler::Tool(tool)) => {
                     (Some(ToolHandler::Tool(Arc::clone(tool))), tool.replay_safe)
                 }
-                Some(ToolHandler::Builtin(Builtin::Ask)) => break,
+                Some(ToolHandler::Builtin(Builtin::Ask | Builtin::Wait)) => break,
                 Some(ToolHandler::Builtin(Builtin::Subagents)) if as_answer(&call).is_some() => (None, true),
                 Some(ToolHandler::Builtin(Builtin::Spawn | Builtin::Yield)) | None => (None, true),
                 Some(ToolHandler::Builtin(builtin)) => {
@@ -146,7 +147,10 @@ impl DecisionBuilder<'_> {
     /// Gives every open call a result, because providers refuse a history with unanswered calls.
     pub(crate) fn cancel_calls(&mut self, cause: &str) {
         for OpenCall { call, stage, .. } in self.state.calls.clone().into_values() {
-            let is_wait = matches!(self.env.setup.builtin(&call.name), Some(Builtin::Yield | Builtin::Ask));
+            let is_wait = matches!(
+                self.env.setup.builtin(&call.name),
+                Some(Builtin::Yield | Builtin::Ask | Builtin::Wait)
+            );
             let (status, output) = match stage {
                 Stage::Pending => {
                     (ToolStatus::NotStarted, format!("Not started: {cause} cancelled this call."))

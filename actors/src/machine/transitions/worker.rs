@@ -1,6 +1,7 @@
 //! Runs a worker, which is a session whose body is a function. After a crash, a steer or a restart, the
 //! function runs again from its last checkpoint.
 
+use crate::is_default;
 use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
 use crate::machine::state::LastMessage;
 use crate::machine::{Effect, Record, WorkerInput};
@@ -29,10 +30,11 @@ impl DecisionBuilder<'_> {
         }
     }
 
-    /// Manages the lane slot of a running function, which gives it up while it only waits for children.
+    /// Manages the lane slot of a running function, which gives it up while it only waits.
     pub(crate) fn manage_worker_slot(&mut self) {
+        self.guard_answer();
         if self.env.is_parked {
-            self.wait_for_children();
+            self.park();
         } else {
             self.take_slot();
         }
@@ -45,11 +47,15 @@ impl DecisionBuilder<'_> {
 
     pub(crate) fn handle_worker_input(&mut self, input: &WorkerInput) {
         match input {
-            WorkerInput::Checkpoint(value) => {
+            WorkerInput::Operations(changes) => self.record_operations(changes),
+            WorkerInput::Checkpoint(value, forgotten) => {
                 if self.state.checkpoint.as_ref() != Some(value) {
                     self.report_unclaimed();
                 }
                 self.record(Record::Checkpointed { value: value.clone() });
+                if !is_default(forgotten) {
+                    self.record(Record::Forgotten(forgotten.clone()));
+                }
             }
             WorkerInput::Log(text) => self.record(Record::Logged { text: text.clone() }),
             WorkerInput::Spawn(_) if self.must_abort() => {}

@@ -20,6 +20,7 @@ pub(super) fn start_loops(runtime: &Runtime) -> Vec<AbortOnDropHandle<()>> {
     let mail = (router.clone(), store.clone());
     let lease = (claims.clone(), store.clone(), calls.clone());
     vec![
+        supervise(runtime, "timer", router.clone(), |router| router.timer_loop()),
         supervise(runtime, "mail poll", mail, |(router, store)| router.mail_poll_loop(store)),
         if claims.is_node {
             supervise(runtime, "claim", takeover, |(recovery, signal)| claim_loop(recovery, signal))

@@ -5,6 +5,7 @@ pub(super) mod activation;
 mod commit;
 mod effects;
 mod live;
+mod operations;
 mod restore;
 mod spawn_queue;
 mod worker_run;
@@ -95,6 +96,7 @@ impl SessionActor {
         if let State::Live(session) = state {
             session.serve_merge_queue().await?;
             if session.runs_worker() {
+                Box::pin(session.take_operations()).await?;
                 Box::pin(session.take_spawns()).await?;
             }
             if session.is_done() {

@@ -1,4 +1,4 @@
-//! The built-in tools that act on other sessions. Spawning, yielding and asking are transitions of the machine instead.
+//! The built-in tools that act on other sessions. Spawning, asking and the waits are transitions of the machine instead.
 
 mod session_tools;
 mod subagents;
@@ -23,6 +23,8 @@ pub(super) async fn call(
         Builtin::SessionsList => sessions.list(arguments.parse()?).await,
         Builtin::SessionsHistory => sessions.history(arguments.parse()?).await,
         Builtin::SessionsSend => sessions.send(arguments.parse()?).await,
-        Builtin::Spawn | Builtin::Yield | Builtin::Ask => Err("The session itself runs this tool.".into()),
+        Builtin::Spawn | Builtin::Yield | Builtin::Ask | Builtin::Wait => {
+            Err("The session itself runs this tool.".into())
+        }
     }
 }

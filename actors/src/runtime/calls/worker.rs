@@ -2,6 +2,9 @@
 
 pub(crate) mod context;
 pub(crate) mod driver;
+pub(crate) mod exchange;
+mod steps;
+pub(crate) mod waits;
 
 use tokio_util::sync::CancellationToken;
 

@@ -55,6 +55,11 @@ impl Router {
         }
     }
 
+    /// Wakes the sessions whose timers are due.
+    pub(crate) async fn timer_loop(self: Arc<Self>) {
+        self.trees.timers.run(|tree, session| self.deliver(tree, session, Hint::Wake)).await;
+    }
+
     /// Wakes the sessions for which other processes have stored mail.
     pub(crate) async fn mail_poll_loop(self: Arc<Self>, store: Arc<RetryingStore>) {
         loop {

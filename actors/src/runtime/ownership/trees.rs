@@ -6,8 +6,9 @@ use std::sync::Arc;
 use dashmap::DashMap;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
-use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+use tokio_util::task::TaskTracker;
 
+use super::timers::{Timer, Timers};
 use crate::runtime::budget::ledger::Ledger;
 use crate::runtime::events::bus::{EventBus, TreeEvents};
 use crate::runtime::events::spans::Spans;
@@ -27,26 +28,22 @@ pub(crate) struct Tree {
     pub(crate) leases: Leases,
     pub(crate) spans: Spans,
     /// Timers are kept here, so that a deadline fires for a session that has been evicted.
-    timers: Mutex<HashMap<SessionId, AbortOnDropHandle<()>>>,
+    timers: Mutex<HashMap<SessionId, Timer>>,
+    all_timers: Arc<Timers>,
 }
 
 impl Tree {
-    /// Replaces the session's timer.
-    pub(crate) fn set_timer(&self, session: SessionId, at: Timestamp, fire: impl FnOnce() + Send + 'static) {
-        let timer = tokio::spawn(async move {
-            at.reached().await;
-            fire();
-        });
-        self.timers.lock().insert(session, AbortOnDropHandle::new(timer));
-    }
-
-    pub(crate) fn clear_timer(&self, session: SessionId) {
-        self.timers.lock().remove(&session);
+    /// Replaces the session's timer, or with `None` clears it.
+    pub(crate) fn set_timer(&self, session: SessionId, at: Option<Timestamp>) {
+        let mut timers = self.timers.lock();
+        timers.remove(&session);
+        timers.extend(at.map(|at| (session, self.all_timers.set(at, self.id, session))));
     }
 }
 
 pub(crate) struct Trees {
     owned: DashMap<SessionId, Arc<Tree>>,
+    pub(crate) timers: Arc<Timers>,
     /// The limits on every tree, besides its root's own budget.
     limits: Budget,
     halted: CancellationToken,
@@ -62,7 +59,14 @@ impl Trees {
         calls: TaskTracker,
     ) -> Self {
         let limits = limits.budget.max_agents(limits.max_agents);
-        Self { owned: DashMap::new(), limits, halted: lifecycle.halt_token(), events, calls }
+        Self {
+            owned: DashMap::new(),
+            timers: Arc::default(),
+            limits,
+            halted: lifecycle.halt_token(),
+            events,
+            calls,
+        }
     }
 
     pub(crate) fn get(&self, id: SessionId) -> Option<Arc<Tree>> {
@@ -105,6 +109,7 @@ impl Trees {
             lost,
             spans: Spans::default(),
             timers: Mutex::default(),
+            all_timers: Arc::clone(&self.timers),
         };
         if let Some(stale) = self.owned.insert(id, Arc::new(tree)) {
             stale.lost.cancel();

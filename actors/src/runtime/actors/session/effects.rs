@@ -15,7 +15,9 @@ use tracing::Instrument;
 use super::activation::Activation;
 use super::worker_run::WorkerRun;
 use crate::catalog::SessionSetup;
-use crate::machine::{CheckOutcome, Effect, GuardRefusal, Input, Machine, MergeEffect, ToolOutcome};
+use crate::machine::{
+    CheckOutcome, Effect, GuardRefusal, Input, Machine, MergeEffect, RunningFunction, ToolOutcome,
+};
 use crate::runtime::budget::ledger::Reservation;
 use crate::runtime::budget::reserve::RetrySignal;
 use crate::runtime::calls::hook_context::HookContext;
@@ -77,6 +79,17 @@ impl RunningCalls {
 
     pub(super) fn is_empty(&self) -> bool {
         self.count == 0
+    }
+
+    /// Whether no work would be lost if the calls were cancelled.
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_empty()
+            || self.worker.as_ref().is_some_and(|run| run.is_parked && run.operations.only_waits())
+    }
+
+    pub(super) fn function(&self) -> Option<RunningFunction<'_>> {
+        let awaited = self.worker.as_ref()?.operations.awaited();
+        Some(RunningFunction { awaited, is_guarding: self.count > 1 })
     }
 
     pub(super) fn is_cancelled(&self) -> bool {
@@ -213,7 +226,7 @@ impl RunningCalls {
                 self.worker_runs += 1;
                 self.unclaimed = machine.children_to_claim();
                 let driver = Arc::new(WorkerDriver::new(self.session.clone(), self.worker_runs));
-                self.worker = Some(WorkerRun::new(Arc::clone(&driver)));
+                self.worker = Some(WorkerRun::new(Arc::clone(&driver), machine));
                 let span = tracing::debug_span!("worker", session = %spec.id);
                 let run = worker::run(
                     Context::new(runtime, spec, driver, checkpoint, instruction),

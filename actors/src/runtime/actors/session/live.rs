@@ -2,6 +2,7 @@
 
 mod children;
 mod merging;
+mod operations;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -35,6 +36,8 @@ pub(crate) struct Session {
     calls: RunningCalls,
     observers: ObserverQueue,
     timer: Option<Timestamp>,
+    /// When the last decision could change without any input.
+    next_decision: Option<Timestamp>,
     /// The clock as it was at the last decision.
     clock: ClockReading,
     /// Whether the last decision knew that the supervisor is stopping.
@@ -82,6 +85,7 @@ impl Session {
             merge_request: None,
             observers: ObserverQueue::default(),
             timer: None,
+            next_decision: None,
             clock: ClockReading::now(),
             is_stopping: false,
         });
@@ -151,7 +155,10 @@ impl Session {
             Report::Panicked(cause) => Err(SessionError::Panicked(cause)),
             Report::Finished(input) => {
                 self.calls.mark_one_finished();
-                self.calls.worker = None;
+                // The guards of an answer run beside the function that asked for it.
+                if !matches!(*input, Input::MailGuarded(..)) {
+                    self.calls.worker = None;
+                }
                 self.step(&input).await?;
                 self.report_merged_check(&input);
                 Ok(())
@@ -191,7 +198,7 @@ impl Session {
             let clock = ClockReading::now();
             let now = Timestamp::now();
             self.is_stopping =
-                runtime.lifecycle.is_stopping() || (runtime.lifecycle.is_draining() && self.calls.is_empty());
+                runtime.lifecycle.is_stopping() || (runtime.lifecycle.is_draining() && self.calls.is_idle());
             // The decision is large, so this block drops it before the commit is awaited.
             let (committed, spawns, prepared) = {
                 let (mut decision, spawns) = tree.ledger.decide(&spec, |quota| {
@@ -219,7 +226,8 @@ impl Session {
                 Ok(()) => {
                     spawns.confirm();
                     self.clock = clock;
-                    self.set_timer(self.machine.next_timer(now));
+                    self.next_decision = self.machine.next_timer(now);
+                    self.set_timer();
                     return Ok(committed);
                 }
                 Err(Refusal::Unread) => self.read_inbox().await?,
@@ -251,6 +259,7 @@ impl Session {
             busy: !self.calls.is_empty(),
             stopping: self.is_stopping,
             is_parked: self.calls.worker.as_ref().is_some_and(|worker| worker.is_parked),
+            function: self.calls.function(),
             unclaimed: &self.calls.unclaimed,
             fence: tree.fence,
             quota,
@@ -289,22 +298,15 @@ impl Session {
         Ok(Ok(()))
     }
 
-    fn set_timer(&mut self, at: Option<Timestamp>) {
+    fn set_timer(&mut self) {
+        let next_wait = self.calls.worker.as_ref().and_then(|worker| worker.operations.next_timer());
+        let at = self.next_decision.into_iter().chain(next_wait).min();
         // An earlier activation may have left a timer, so a session that settles always clears it.
         if self.timer == at && !self.machine.status().is_settled() {
             return;
         }
         self.timer = at;
-        let Activation { runtime, tree, session, .. } = &*self.activation;
-        let Some(at) = at else { return tree.clear_timer(*session) };
-        // The router holds the tree, which holds the timer.
-        let router = Arc::downgrade(&runtime.router);
-        let (tree_id, session) = (tree.id, *session);
-        tree.set_timer(session, at, move || {
-            if let Some(router) = router.upgrade() {
-                router.deliver(tree_id, session, Hint::Wake);
-            }
-        });
+        self.activation.tree.set_timer(self.activation.session, at);
     }
 
     /// Starts the effects, and keeps or returns the slot and the reservation as the new state requires.
@@ -340,10 +342,10 @@ impl Session {
             return Ok(());
         };
         match request {
-            // The actor takes spawns after every message.
-            WorkerRequest::TakeSpawns => return Ok(()),
-            WorkerRequest::Checkpoint(value, reply) => {
-                self.step(&Input::Worker(WorkerInput::Checkpoint(value))).await?;
+            // The actor takes these after every message.
+            WorkerRequest::TakeSpawns | WorkerRequest::TakeOperations => return Ok(()),
+            WorkerRequest::Checkpoint(value, as_of, reply) => {
+                self.checkpoint(value, as_of).await?;
                 let _ = reply.send(());
                 return Ok(());
             }

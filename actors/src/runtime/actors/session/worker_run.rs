@@ -1,10 +1,12 @@
-//! The session's side of one run of a worker's function: whether it is parked, and which of its spawns are next.
+//! The session's side of one run of a worker's function: whether it is parked, its open calls, and its spawns.
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use super::operations::RunOperations;
 use super::spawn_queue::SpawnQueue;
+use crate::machine::Machine;
 use crate::runtime::calls::worker::driver::WorkerDriver;
 
 pub(super) struct WorkerRun {
@@ -13,11 +15,19 @@ pub(super) struct WorkerRun {
     /// The function waits on this until the session has a slot again.
     resume: Option<oneshot::Sender<()>>,
     pub(super) spawns: SpawnQueue,
+    pub(super) operations: Box<RunOperations>,
 }
 
 impl WorkerRun {
-    pub(super) fn new(driver: Arc<WorkerDriver>) -> Self {
-        Self { spawns: SpawnQueue::new(Arc::clone(&driver)), driver, is_parked: false, resume: None }
+    pub(super) fn new(driver: Arc<WorkerDriver>, machine: &Machine) -> Self {
+        let operations = Box::new(RunOperations::new(machine));
+        Self {
+            operations,
+            spawns: SpawnQueue::new(Arc::clone(&driver)),
+            driver,
+            is_parked: false,
+            resume: None,
+        }
     }
 
     pub(super) fn unpark(&mut self, resume: oneshot::Sender<()>) {

@@ -20,8 +20,8 @@ const MAX_REMEMBERED_SPAWNS: usize = 1_000;
 /// What a [worker](crate::Builder::worker)'s function knows of its session, and can ask of it.
 ///
 /// The function runs again from its start after a crash, a panic, a shutdown, a steer, a restart or a retry.
-/// It resumes from its last [checkpoint](Self::checkpoint), and its [spawns](Self::spawn) find the
-/// children that it already has. Whatever else it did since the checkpoint, it does again.
+/// It resumes from its last [checkpoint](Self::checkpoint), and its [spawns](Self::spawn), [steps](Self::step) and
+/// [waits](Self::sleep) find what earlier runs have recorded. Whatever else it did since the checkpoint, it does again.
 ///
 /// To stop it, its future is dropped, so it must not block its thread, and nothing that it started may
 /// outlive it. An error ends the session as [`FailureKind::Worker`](crate::FailureKind::Worker), or as
@@ -100,6 +100,9 @@ impl Context {
     }
 
     /// Stores the function's progress. Once this returns, the value survives a crash.
+    ///
+    /// A later run resumes from here, so the finished waits that have no key are forgotten, with the signals that they
+    /// received. Steps, children and waits with a key are still found.
     pub async fn checkpoint(&self, value: &impl Serialize) -> Result<(), Error> {
         let json = crate::json::encode(value)
             .map_err(|error| Error::Invalid(format!("the checkpoint cannot be stored as JSON: {error}")))?;

@@ -1,11 +1,11 @@
 //! Polls one run of a worker's function, and carries its requests to its session.
 //!
 //! The function is polled only while the session holds a slot. Once it has been idle for a moment while it waits for
-//! a child, the slot is returned. When anything wakes the function, a slot is taken again first. So however it joins
-//! or races its waits, it never keeps its children from running.
+//! a child, a time or mail, the slot is returned. When anything wakes the function, a slot is taken again first. So
+//! however it joins or races its waits, it never keeps its children from running.
 
 use std::collections::VecDeque;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Duration;
@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use ractor::ActorRef;
 use tokio::sync::{Notify, oneshot, watch};
 
+use super::exchange::{Answer, Call, Exchange, Reply, Ticket};
 use crate::catalog::NewSession;
 use crate::runtime::mailbox::{Message, Report, WorkerRequest};
 use crate::{Error, SessionId, Spec};
@@ -28,6 +29,8 @@ pub(crate) struct WorkerDriver {
     pub(crate) spawns: Mutex<VecDeque<SpawnRequest>>,
     /// Counts the [`WaitGuard`]s.
     waits: watch::Sender<usize>,
+    pub(crate) exchange: Exchange,
+    signal: Arc<WakeSignal>,
 }
 
 /// A spawn that the session has yet to carry out.
@@ -45,15 +48,32 @@ pub(crate) struct Child {
     pub(crate) is_new: bool,
 }
 
-/// While this exists, the function waits for something that only other sessions can bring about.
+/// While this exists, the function waits for something that it cannot bring about itself.
 pub(crate) struct WaitGuard(watch::Sender<usize>);
+
+/// A call that the function has made. Dropping it tells the session whether its answer was read.
+pub(super) struct OpenCall {
+    driver: Arc<WorkerDriver>,
+    ticket: Ticket,
+    answer: oneshot::Receiver<Answer>,
+    /// Whether the session keeps something for it, such as a signal or a step's name.
+    is_tracked: bool,
+    was_read: bool,
+}
 
 #[derive(Default)]
 struct WakeSignal(Notify);
 
 impl WorkerDriver {
     pub(crate) fn new(session: ActorRef<Message>, run: u64) -> Self {
-        Self { session, run, spawns: Mutex::default(), waits: watch::Sender::new(0) }
+        Self {
+            session,
+            run,
+            spawns: Mutex::default(),
+            waits: watch::Sender::new(0),
+            exchange: Exchange::default(),
+            signal: Arc::default(),
+        }
     }
 
     pub(super) async fn spawn(
@@ -75,8 +95,31 @@ impl WorkerDriver {
 
     pub(super) async fn checkpoint(&self, value: Arc<str>) {
         let (reply, answer) = oneshot::channel();
-        self.send(WorkerRequest::Checkpoint(value, reply));
+        // The session must first learn which waits the function has done with.
+        let as_of = self.exchange.last_ticket();
+        if as_of > 0 {
+            self.exchange.flush();
+            self.send(WorkerRequest::TakeOperations);
+        }
+        self.send(WorkerRequest::Checkpoint(value, as_of, reply));
         answer_or_hang(answer).await;
+    }
+
+    /// The call is sent once the poll in progress has ended.
+    pub(super) fn call(self: &Arc<Self>, call: Call) -> OpenCall {
+        let is_tracked = matches!(call, Call::Wait(_) | Call::Step { .. });
+        let (ticket, answer) = self.exchange.begin(call);
+        // The caller may be another task.
+        self.signal.0.notify_one();
+        OpenCall { driver: Arc::clone(self), ticket, answer, is_tracked, was_read: false }
+    }
+
+    /// `calls` is how many calls the session has dealt with, whether or not they have their replies yet.
+    pub(crate) fn reply(&self, calls: usize, replies: Vec<Reply>) {
+        if calls > 0 || !replies.is_empty() {
+            self.exchange.reply(calls, replies);
+            self.signal.0.notify_one();
+        }
     }
 
     pub(super) async fn log(&self, text: String) {
@@ -102,16 +145,28 @@ impl WorkerDriver {
         Report::Worker(self.run, request).send_to(&self.session);
     }
 
+    fn poll_once<F: Future>(&self, function: Pin<&mut F>, waker: &Waker) -> Poll<F::Output> {
+        let poll = function.poll(&mut Context::from_waker(waker));
+        if self.exchange.flush() {
+            self.send(WorkerRequest::TakeOperations);
+        }
+        poll
+    }
+
     pub(super) async fn drive<T>(&self, function: impl Future<Output = T>) -> T {
         let mut function = pin!(function);
-        let signal = Arc::new(WakeSignal::default());
-        let waker = Waker::from(Arc::clone(&signal));
+        let signal = &self.signal;
+        let waker = Waker::from(Arc::clone(signal));
         let mut waits = self.waits.subscribe();
         loop {
-            if let Poll::Ready(output) = function.as_mut().poll(&mut Context::from_waker(&waker)) {
+            self.exchange.hand_over();
+            if let Poll::Ready(output) = self.poll_once(function.as_mut(), &waker) {
                 return output;
             }
             tokio::task::coop::consume_budget().await;
+            if self.exchange.can_hand_over() {
+                continue;
+            }
             let idle = async {
                 while waits.wait_for(|count| *count > 0).await.is_ok() {
                     tokio::time::sleep(PARK_DELAY).await;
@@ -123,7 +178,7 @@ impl WorkerDriver {
             tokio::select! {
                 biased;
                 () = signal.0.notified() => continue,
-                () = idle => self.send(WorkerRequest::Park),
+                () = idle, if !self.exchange.has_calls_in_flight() => self.send(WorkerRequest::Park),
             }
             signal.0.notified().await;
             let (reply, answer) = oneshot::channel();
@@ -134,10 +189,29 @@ impl WorkerDriver {
 }
 
 /// A session that does not answer is stopping the function, which must not mistake that for an error of its own.
-async fn answer_or_hang<T>(answer: oneshot::Receiver<T>) -> T {
+async fn answer_or_hang<T>(answer: impl Future<Output = Result<T, oneshot::error::RecvError>>) -> T {
     match answer.await {
         Ok(answer) => answer,
         Err(_) => std::future::pending().await,
+    }
+}
+
+impl OpenCall {
+    pub(super) async fn answer(&mut self) -> Answer {
+        answer_or_hang(&mut self.answer).await
+    }
+
+    pub(super) fn mark_read(&mut self) {
+        self.was_read = true;
+    }
+}
+
+impl Drop for OpenCall {
+    fn drop(&mut self) {
+        if self.is_tracked {
+            self.driver.exchange.end(self.ticket, self.was_read);
+            self.driver.signal.0.notify_one();
+        }
     }
 }
 

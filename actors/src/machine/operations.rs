@@ -1,0 +1,216 @@
+//! What a worker's operations have recorded, for a later run of its function to find.
+//!
+//! This is to a worker what the history is to an agent. It grows with the work, so it is not part of the state
+//! that a decision copies.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::record::Record;
+use crate::limits::MAX_SIGNAL_KEYS;
+use crate::types::operation::OperationId;
+use crate::{OperationKind, Timestamp, is_default};
+
+/// Its JSON is part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Operations {
+    #[serde(serialize_with = "to_pairs", deserialize_with = "from_pairs")]
+    entries: HashMap<OperationId, Operation>,
+    /// The signals that have left the inbox, by receipt. Each stays until a checkpoint says that it was consumed.
+    signals: BTreeMap<u64, TakenSignal>,
+    signal_keys: SignalKeys,
+    /// How many outcomes and signals have been recorded. It gives each its order.
+    count: u64,
+    /// How many times everything has been forgotten.
+    generation: u64,
+    /// How many times the timers have been moved back.
+    clock_corrections: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Operation {
+    /// When a timer is due.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) until: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub(crate) end: Option<OperationEnd>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OperationEnd {
+    pub(crate) order: u64,
+    pub(crate) outcome: OperationOutcome,
+}
+
+/// How an operation ended. Its JSON is part of the stored format.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum OperationOutcome {
+    Done,
+    /// The text is JSON.
+    Value(Arc<str>),
+    Failed(Arc<str>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TakenSignal {
+    pub(crate) topic: Arc<str>,
+    pub(crate) value: Arc<str>,
+    /// The key of the receive that it belongs to, if that has one.
+    pub(crate) holder: Option<Arc<str>>,
+    pub(crate) order: u64,
+}
+
+/// What a checkpoint has made obsolete. Its JSON is part of the stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Forgotten {
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) operations: Vec<OperationId>,
+    /// The receipts of the signals that have been consumed.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) signals: Vec<u64>,
+}
+
+/// The keys of the latest signals, each with its position among all that have come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct SignalKeys {
+    positions: HashMap<String, usize>,
+    count: usize,
+}
+
+impl SignalKeys {
+    /// A topic is one line, so this is unambiguous.
+    fn scoped(topic: &str, key: &str) -> String {
+        format!("{topic}\n{key}")
+    }
+
+    /// Old keys are dropped in bulk, so that each costs constant time.
+    fn insert(&mut self, topic: &str, key: &str) {
+        self.positions.insert(Self::scoped(topic, key), self.count);
+        self.count += 1;
+        if self.positions.len() > MAX_SIGNAL_KEYS + MAX_SIGNAL_KEYS / 10 {
+            let oldest = self.count - MAX_SIGNAL_KEYS;
+            self.positions.retain(|_, position| *position >= oldest);
+        }
+    }
+}
+
+impl Operations {
+    pub(crate) fn get(&self, id: &OperationId) -> Option<&Operation> {
+        self.entries.get(id)
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = &OperationId> {
+        self.entries.keys()
+    }
+
+    pub(crate) fn signals(&self) -> &BTreeMap<u64, TakenSignal> {
+        &self.signals
+    }
+
+    /// How many operations and signals are kept.
+    pub(crate) fn len(&self) -> usize {
+        self.entries.len() + self.signals.len()
+    }
+
+    /// How many items a snapshot of this holds.
+    pub(super) fn size(&self) -> usize {
+        self.len() + self.signal_keys.positions.len()
+    }
+
+    pub(crate) fn last_order(&self) -> u64 {
+        self.count
+    }
+
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation
+    }
+
+    pub(crate) fn clock_corrections(&self) -> u64 {
+        self.clock_corrections
+    }
+
+    pub(super) fn has_timers(&self) -> bool {
+        self.entries.values().any(|timer| timer.until.is_some() && timer.end.is_none())
+    }
+
+    pub(super) fn has_signal_key(&self, topic: &str, key: &str) -> bool {
+        self.signal_keys.positions.contains_key(&SignalKeys::scoped(topic, key))
+    }
+
+    /// The keys of the marks, in the order in which they were recorded.
+    pub(crate) fn marks(&self) -> Vec<String> {
+        let marks = self.entries.iter().filter(|(id, _)| id.kind == OperationKind::Mark);
+        let mut marks: Vec<_> =
+            marks.filter_map(|(id, mark)| Some((mark.end.as_ref()?.order, id.name.to_string()))).collect();
+        marks.sort_unstable();
+        marks.into_iter().map(|(_, key)| key).collect()
+    }
+
+    /// An agent keeps only the keys of its signals, since their values are in its history.
+    pub(super) fn apply(&mut self, record: &Record, is_worker: bool) {
+        match record {
+            Record::Signalled { topic, key: Some(key), is_repeat: false, .. } => {
+                self.signal_keys.insert(topic, key)
+            }
+            _ if !is_worker => {}
+            Record::OperationStarted { operation, until } => {
+                self.entries.entry(operation.clone()).or_insert(Operation { until: *until, end: None });
+            }
+            Record::OperationEnded { operation, outcome } => {
+                self.count += 1;
+                let end = OperationEnd { order: self.count, outcome: outcome.clone() };
+                self.entries.entry(operation.clone()).or_default().end.get_or_insert(end);
+            }
+            Record::SignalReceived { receipt, topic, value, holder } => {
+                self.count += 1;
+                let (topic, value, holder) = (topic.clone(), value.clone(), holder.clone());
+                self.signals.insert(*receipt, TakenSignal { topic, value, holder, order: self.count });
+            }
+            Record::SignalReturned { receipt } => {
+                if let Some(signal) = self.signals.get_mut(receipt) {
+                    signal.holder = None;
+                }
+            }
+            Record::Forgotten(Forgotten { operations, signals }) => {
+                for id in operations {
+                    self.entries.remove(id);
+                }
+                for receipt in signals {
+                    self.signals.remove(receipt);
+                }
+            }
+            Record::ClockSetBack { by_ms } => self.set_back(Duration::from_millis(*by_ms)),
+            _ => {}
+        }
+    }
+
+    /// Forgets all but the signals that no receive has consumed, and the keys of those that have come.
+    pub(super) fn begin_round(&mut self) {
+        self.entries = HashMap::new();
+        self.signals.retain(|_, signal| signal.holder.is_none());
+        self.generation += 1;
+    }
+
+    /// A sleep until a given time still ends at that time.
+    fn set_back(&mut self, span: Duration) {
+        self.clock_corrections += 1;
+        for (_, timer) in self.entries.iter_mut().filter(|(id, _)| id.kind != OperationKind::SleepUntil) {
+            timer.until = timer.until.map(|until| until.earlier_by(span));
+        }
+    }
+}
+
+/// JSON has only strings for keys.
+fn to_pairs<S: Serializer>(map: &HashMap<OperationId, Operation>, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(map)
+}
+
+fn from_pairs<'de, D: Deserializer<'de>>(source: D) -> Result<HashMap<OperationId, Operation>, D::Error> {
+    Ok(Vec::<(OperationId, Operation)>::deserialize(source)?.into_iter().collect())
+}
