@@ -48,6 +48,7 @@ use self::tables::providers::ProviderTable;
 use self::tables::sandbox::{Backend, CheckTable, SandboxTable};
 use self::tables::schedule::{CronTable, HeartbeatTable};
 use self::tables::tools::{BrowserTable, ExecTable, ImagesTable, WebTable};
+use self::tables::worktree::WorktreeTable;
 pub use self::trust::{Origin, Untrusted};
 #[cfg(feature = "gateway")]
 pub(crate) use self::validate::{CHANNEL_NAME_RULE, is_channel_name};
@@ -122,6 +123,8 @@ pub struct Config {
     pub(crate) sandbox: SandboxTable,
     /// The limits of a check command.
     pub(crate) check: CheckTable,
+    /// How a new worktree is readied.
+    pub(crate) worktree: WorktreeTable,
     /// Programs that are offered as tools, by name.
     pub(crate) custom_tools: BTreeMap<String, CustomToolTable>,
     /// The names of the tools that an embedding program adds in Rust, so that the tool policy may name them.

@@ -20,7 +20,7 @@ mod workspaces;
 
 pub(crate) use self::discovery::{Discovery, Inherited, discover, follow_move};
 pub(crate) use self::layout::{
-    Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file,
+    Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, key_file, worktrees_dir,
     write_atomically,
 };
 pub(crate) use self::record::{Record, all_records};

@@ -1,52 +1,93 @@
-//! Gives subagents their own git worktrees and branches.
+//! Gives sessions their own git worktrees and branches.
+//!
+//! The modules form three layers, and each uses only those before it:
+//!
+//! - Git: `git` runs it, and `checkout`, `tree`, `snapshot` and `three_way` work on commits.
+//! - One worktree: `folder` and its `record`, with the steps `create`, `commit`, `publish`, `rebase` and `remove`.
+//! - Sessions: this file, which picks the steps that a session needs.
 
-use std::ffi::OsStr;
+mod checkout;
+mod commit;
+mod create;
+mod error;
+mod folder;
+mod git;
+mod git_dir;
+mod harm;
+mod include;
+mod leftovers;
+mod message;
+mod protected;
+mod publish;
+mod rebase;
+mod record;
+mod remove;
+mod setup;
+mod snapshot;
+mod three_way;
+mod tree;
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::process::Stdio;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use tokio::process::Command;
-use tokio::sync::Mutex;
-
-use crate::sandbox::{Output, Repository, Stream, environment};
+use self::checkout::Checkout;
+use self::commit::Work;
+use self::create::Plan;
+use self::error::Error;
+#[cfg(feature = "app")]
+pub(crate) use self::folder::repair;
+use self::folder::{Folder, git_dir_for, keeping_ref};
+use self::git::Git;
+use self::message::{branch, commit_message};
+use self::record::{Range, Record, Stage};
+use self::setup::Setup;
+use crate::sandbox::{self, Repository, resolved_or_as_given};
 use crate::tools::Workspace;
-use crate::{BoxError, Settings, Spec, Worktree, Worktrees, async_trait};
+use crate::{BoxError, Outcome, Settings, Spec, Worktree, Worktrees, async_trait};
 
-const TIMEOUT: Duration = Duration::from_secs(300);
-/// An agent has written to the worktree, so these options stop git from running hooks or other configured programs.
-const OPTIONS: [&str; 7] = [
-    "protocol.allow=never",
-    "maintenance.auto=false",
-    "core.hooksPath=/dev/null",
-    "core.fsmonitor=false",
-    "commit.gpgSign=false",
-    "user.name=Broodline",
-    "user.email=broodline@localhost",
-];
-const CHECK_OUT: [&str; 4] = ["reset", "--hard", "--quiet", "--no-recurse-submodules"];
-
-/// Descendants inherit these settings, so this one names the session whose worktree the other two describe.
+/// Descendants inherit these settings, so this one names the session whose worktree the others describe.
 const OWNER: &str = "broodline.worktree.owner";
 const ORIGIN: &str = "broodline.worktree.origin";
+/// Only the worktrees of the first release, which have no record, have this.
 const BASE: &str = "broodline.worktree.base";
 
-/// Gives a session a git worktree and a branch, from the last commit of the repository that its
-/// [workspace](Workspace::SETTING) is in.
+/// Gives a session a git worktree and a branch. It starts from the files that the session's
+/// [workspace](Workspace::SETTING) has now, committed or not.
 ///
-/// When the session settles, its changes are committed to the branch and the worktree stays. One with no change,
-/// no commit and no ignored file is removed with its branch.
+/// When the session settles, its changes are committed to the branch and the worktree stays. One that holds no work is
+/// removed.
 #[derive(Debug)]
 pub struct GitWorktrees {
     workspace: Workspace,
     home: PathBuf,
-    /// Serialises git commands, which fail when they contend for one of git's lock files.
-    git_lock: Mutex<()>,
+    setup: Setup,
 }
 
 impl GitWorktrees {
-    /// Creates worktrees in the directory `home`. Use [`Workspace::read_only`] to keep agents from writing there.
+    /// Creates worktrees in the directory `home`, which should lie outside the repository. Use
+    /// [`Workspace::read_only`] to keep agents from writing there.
     pub fn new(workspace: Workspace, home: impl Into<PathBuf>) -> Self {
-        Self { workspace, home: home.into(), git_lock: Mutex::default() }
+        Self { workspace, home: home.into(), setup: Setup::default() }
+    }
+
+    /// Runs this shell command in each new worktree, in the sandbox. If it fails, so does the session.
+    pub fn setup(mut self, command: impl Into<String>) -> Self {
+        self.setup.command = Some(command.into());
+        self
+    }
+
+    /// Sets how long that command may take. Default: as long as a check.
+    pub fn setup_timeout(mut self, timeout: Duration) -> Self {
+        self.setup.timeout = Some(timeout);
+        self
+    }
+
+    /// Lets that command inherit these environment variables too.
+    pub fn pass_env(mut self, names: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.setup.variables.extend(names.into_iter().map(Into::into));
+        self
     }
 
     /// Whether the session works in a worktree, its own or an ancestor's.
@@ -55,192 +96,343 @@ impl GitWorktrees {
         session.settings.contains_key(OWNER)
     }
 
-    fn dir(&self, session: &Spec) -> std::io::Result<PathBuf> {
-        std::path::absolute(self.home.join(session.id.to_string()))
+    fn git(&self, session: &Spec) -> Git<'_> {
+        Git::new(&self.workspace, session)
     }
 
+    /// The top of the session's worktree. One that it already has stays where it is, although `home` has changed.
+    fn dir(&self, session: &Spec) -> PathBuf {
+        let name = session.id.to_string();
+        let workspace = own_setting(session, Workspace::SETTING).map(Path::new);
+        let top = workspace.and_then(|dir| dir.ancestors().filter(|above| above.ends_with(&name)).last());
+        let top = top.filter(|top| top.exists() || Record::file(top).exists());
+        resolved_or_as_given(&top.map_or_else(|| self.home.join(&name), PathBuf::from))
+    }
+
+    /// The workspace that the session would have without its worktree.
     fn origin(&self, session: &Spec) -> PathBuf {
         own_setting(session, ORIGIN).map_or_else(|| self.workspace.root(session), PathBuf::from)
     }
 
-    /// Runs a git command that reads or writes a checkout's files. Such a command runs the repository's filters, which
-    /// an agent may have configured, so it runs in the sandbox.
-    async fn git_in_sandbox(
+    async fn checkout_at(&self, dir: &Path) -> Result<Checkout, Error> {
+        if !self.workspace.sandbox.is_local() {
+            return Err(Error::Remote);
+        }
+        let checkout = Checkout::find(dir).await?;
+        if self.workspace.sandbox.name().is_some() && Repository::of(&checkout.workspace).is_none() {
+            let cause = "the sandbox does not show a git directory that is kept apart from its files".into();
+            return Err(Error::NoRepository { dir: dir.into(), cause });
+        }
+        Ok(checkout)
+    }
+
+    /// The session's worktree, if it has one. Whatever a crash interrupted there is finished or undone first.
+    async fn folder(&self, session: &Spec) -> Result<Option<Folder>, Error> {
+        let top = self.dir(session);
+        let origin = self.checkout_at(&self.origin(session)).await;
+        let (record, origin) = match Record::read(&top)? {
+            Some(record) => (record, origin.ok()),
+            None if !top.exists() => return Ok(None),
+            None if own_setting(session, OWNER).is_some() => {
+                let origin = origin?;
+                let base = own_setting(session, BASE).map(String::as_str);
+                (Folder::adopt(&top, &origin, base).await?, Some(origin))
+            }
+            // The first release crashed while making it, before the session had it.
+            None => {
+                remove::remove_files(&top, &git_dir_for(&top, &origin?)).await?;
+                return Ok(None);
+            }
+        };
+        let mut folder = Folder { top, branch: Some(branch(session)), origin, record };
+        if folder.record.stage != Stage::Ready {
+            return folder.discard().await.map(|()| None);
+        }
+        if folder.is_present() {
+            folder.finish_move(&self.git(session)).await?;
+        }
+        Ok(Some(folder))
+    }
+
+    async fn present_folder(&self, session: &Spec) -> Result<Folder, Error> {
+        match self.folder(session).await? {
+            Some(folder) if folder.is_present() => Ok(folder),
+            _ => Err(Error::Vanished { dir: self.dir(session), branch: None }),
+        }
+    }
+
+    async fn open_folder(&self, session: &Spec) -> Result<Settings, Error> {
+        let mut origin = self.origin(session);
+        let mut published = None;
+        if let Some(mut folder) = self.folder(session).await? {
+            // Its parent's worktree may be gone.
+            if folder.origin.is_none() {
+                origin = folder.record.main.join(&folder.record.prefix);
+            }
+            if folder.is_present() {
+                resume(&mut folder).await?;
+                return self.settings(session, &folder);
+            }
+            self.salvage(session, &mut folder).await?;
+            published = folder.record.parts[0].published.clone();
+            folder.discard().await?;
+        }
+        let origin = self.checkout_at(&origin).await?;
+        let kept = kept_branch(session, &origin, published).await?;
+        let (git, top) = (self.git(session), self.dir(session));
+        self.create_home()?;
+        let plan = Plan::new(&git, &top, &origin, kept.as_ref().map(|range| range.base.as_str())).await?;
+        let mut folder = Folder::begin(&top, Some(branch(session)), &origin, &plan)?;
+        folder.fill(&git, &plan).await?;
+        if let Some(range) = &kept {
+            folder.restore(&git, &range.tip).await?;
+        }
+        let settings = self.set_up(session, &folder).await?;
+        if self.setup.command.is_some() && kept.is_none() {
+            // What the setup changed, such as a lock file, is not the session's work.
+            folder.commit(&git, "Set up the worktree").await?;
+            folder.advance(false);
+        }
+        folder.record.parts[0].published = kept;
+        (folder.record.stage, folder.record.started) = (Stage::Ready, SystemTime::now());
+        folder.write_record()?;
+        Ok(settings)
+    }
+
+    fn create_home(&self) -> Result<(), Error> {
+        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.home);
+        created.map_err(Error::io("create", &self.home))
+    }
+
+    /// Runs the setup command, and returns the settings that point to the folder.
+    async fn set_up(&self, session: &Spec, folder: &Folder) -> Result<Settings, Error> {
+        let settings = self.settings(session, folder)?;
+        let mut inside = session.clone();
+        inside.settings.extend(settings.clone());
+        self.setup.run(&self.workspace, &inside, &folder.workspace()).await?;
+        Ok(settings)
+    }
+
+    fn settings(&self, session: &Spec, folder: &Folder) -> Result<Settings, Error> {
+        let text =
+            |path: PathBuf| path.into_os_string().into_string().map_err(|it| Error::NotUtf8(it.into()));
+        let origin = folder.origin.as_ref().map_or(&folder.record.main, |origin| &origin.top);
+        let mut settings = Settings::from([
+            sandbox::worktree::setting(&session.settings, &folder.top, origin),
+            (Workspace::SETTING.into(), text(folder.workspace())?),
+        ]);
+        if folder.branch.is_some() {
+            settings.insert(OWNER.into(), session.id.to_string());
+            settings.insert(ORIGIN.into(), text(resolved_or_as_given(&self.origin(session)))?);
+        }
+        Ok(settings)
+    }
+
+    /// Commits the session's work to its branch, and leaves the worktree as it is. Returns `None` if there is no work.
+    async fn commit(&self, session: &Spec, report: Option<&str>) -> Result<Option<Worktree>, Error> {
+        let mut folder = self.present_folder(session).await?;
+        let work = folder.commit(&self.git(session), &commit_message(session, report)).await?;
+        let asides = folder.asides(&work).await?;
+        if asides.is_empty() && !holds_work(&work) {
+            return Ok(None);
+        }
+        folder.publish(&work, asides).await.map(Some)
+    }
+
+    /// Records that what was last committed has landed, so that only later work keeps the worktree.
+    async fn advance(&self, session: &Spec) -> Result<(), Error> {
+        let Some(mut folder) = self.folder(session).await? else { return Ok(()) };
+        folder.advance(true);
+        folder.write_record()
+    }
+
+    /// Puts the session's change on this commit, and returns the files in which that left conflicts.
+    async fn move_onto(&self, session: &Spec, base: &str) -> Result<Vec<PathBuf>, Error> {
+        let mut folder = self.present_folder(session).await?;
+        folder.move_onto(&self.git(session), base, &commit_message(session, None)).await
+    }
+
+    /// Makes or reuses the checkout of this name, with the files of this commit of `origin`'s repository. Returns the
+    /// settings that point a session there. It serves one caller at a time.
+    async fn scratch(
         &self,
         session: &Spec,
-        dir: &Path,
-        arguments: &[&str],
-    ) -> Result<String, BoxError> {
-        let options = OPTIONS.iter().flat_map(|option| ["-c", option]);
-        let argv =
-            ["git"].into_iter().chain(options).chain(arguments.iter().copied()).map(String::from).collect();
-        let mut invocation = self.workspace.invocation_in(session, dir.canonicalize()?, argv);
-        invocation.policy.root = invocation.dir.clone();
-        invocation.quota = self.workspace.sandbox.check_quota;
-        invocation.policy.shows_tracked = true;
-        // A checkout writes tracked configs, which would otherwise be undone as a command's changes.
-        if arguments == CHECK_OUT {
-            invocation.policy.read_only_names.clear();
+        name: &str,
+        origin: &Path,
+        commit: &str,
+    ) -> Result<Settings, Error> {
+        self.create_home()?;
+        let (git, top) = (self.git(session), resolved_or_as_given(&self.home.join(name)));
+        let origin = self.checkout_at(origin).await?;
+        let plan = Plan::new(&git, &top, &origin, Some(commit)).await?;
+        let earlier = self.scratch_folder(name)?;
+        let is_reusable = earlier.as_ref().is_some_and(|earlier| plan.fits(earlier));
+        if let Some(earlier) = earlier.filter(|_| !is_reusable) {
+            earlier.discard().await?;
         }
-        let mut stdout = Output::default();
-        let mut stderr = Output::default();
-        let take = |stream, bytes: &[u8]| {
-            drop(if stream == Stream::Out { &mut stdout } else { &mut stderr }.push(bytes))
+        let mut folder = Folder::begin(&top, None, &origin, &plan)?;
+        if is_reusable {
+            folder.refill(&git, &plan).await?;
+        } else {
+            folder.fill(&git, &plan).await?;
+        }
+        folder.record.stage = Stage::Ready;
+        folder.write_record()?;
+        self.set_up(session, &folder).await
+    }
+
+    async fn remove_scratch(&self, name: &str) -> Result<(), Error> {
+        match self.scratch_folder(name)? {
+            Some(folder) => folder.discard().await,
+            None => Ok(()),
+        }
+    }
+
+    fn scratch_folder(&self, name: &str) -> Result<Option<Folder>, Error> {
+        let top = resolved_or_as_given(&self.home.join(name));
+        Ok(Record::read(&top)?.map(|record| Folder { top, branch: None, origin: None, record }))
+    }
+
+    /// A failure to commit leaves the worktree as it is, so only lost work is an error.
+    async fn close_folder(&self, session: &Spec, report: Option<&str>) -> Result<Option<Worktree>, Error> {
+        let error = match self.commit_or_remove(session, report).await {
+            Err(error) if !matches!(error, Error::Vanished { .. }) => error,
+            closed => return closed,
         };
-        let process = self.workspace.sandbox.start(invocation).await?;
-        match process.finish(TIMEOUT, std::future::pending(), take).await? {
-            exit_reason if exit_reason.is_success() => Ok(stdout.into_text()),
-            exit_reason => Err(format!("{} [{exit_reason}]", stderr.into_text().trim()).into()),
+        let dir = self.dir(session);
+        tracing::warn!(dir = %dir.display(), %error, "leaving a worktree as it is");
+        let is_ready = Record::read(&dir).ok().flatten().is_none_or(|record| record.stage == Stage::Ready);
+        if own_setting(session, OWNER).is_none() || !is_ready {
+            return Ok(None);
         }
+        if !dir.exists() {
+            return Err(Error::Vanished { dir, branch: None });
+        }
+        let mut kept = Worktree::new(dir.to_string_lossy(), branch(session));
+        kept.has_uncommitted = true;
+        kept.left_out = vec![format!("all that was not committed: {error}")];
+        Ok(Some(kept))
     }
 
-    /// Removes the worktree and its branch, and is safe to repeat. The directory is renamed first, since a half-deleted
-    /// one would look like changes.
-    async fn remove(&self, session: &Spec, dir: &Path) -> Result<(), BoxError> {
-        let origin = self.origin(session);
-        let trash = dir.with_extension("gone");
-        if dir.exists() {
-            std::fs::rename(dir, &trash)?;
+    async fn commit_or_remove(
+        &self,
+        session: &Spec,
+        report: Option<&str>,
+    ) -> Result<Option<Worktree>, Error> {
+        let Some(mut folder) = self.folder(session).await? else {
+            return self.ensure_removed(session).await.map(|()| None);
+        };
+        if !folder.is_present() {
+            let branch = self.salvage(session, &mut folder).await?;
+            return match folder.record.saved {
+                // The user has removed it since the session last settled.
+                Some(saved) => Ok(branch.map(|_| saved)),
+                None => Err(Error::Vanished { dir: folder.top, branch }),
+            };
         }
-        let _ = tokio::task::spawn_blocking(|| std::fs::remove_dir_all(trash)).await;
-        // The second `--force` removes a worktree that git locked while creating it.
-        let forget = ["worktree", "remove", "--force", "--force"].map(OsStr::new);
-        let _ = git(&origin, forget.into_iter().chain([dir.as_os_str()])).await;
-        let _ = git(&origin, ["branch", "-D", &branch(session)]).await;
-        Ok(())
+        let work = folder.commit(&self.git(session), &commit_message(session, report)).await?;
+        let asides = folder.asides(&work).await?;
+        let mut ignored = folder.ignored_work(&work);
+        if asides.is_empty() && !holds_work(&work) && (ignored.is_empty() || folder.record.has_landed) {
+            ignored.retain(|path| !leftovers::is_build_output(path));
+            folder.set_aside(&ignored)?;
+            return folder.remove().await.map(|()| None);
+        }
+        folder.record.saved = Some(folder.publish(&work, asides).await?);
+        folder.write_record()?;
+        Ok(folder.record.saved)
     }
 
-    /// Commits the session's changes. Returns its branch, or `None` if the worktree holds no work.
-    async fn save(&self, session: &Spec, dir: &Path, base: &str) -> Result<Option<String>, BoxError> {
-        // If its `.git` were missing, git would use the enclosing repository.
-        if Path::new(&git(dir, ["rev-parse", "--show-toplevel"]).await?) != dir.canonicalize()? {
-            return Err("it is no longer a worktree".into());
-        }
-        let changes = self.git_in_sandbox(session, dir, &["status", "--porcelain", "--untracked-files=all"]);
-        if !changes.await?.is_empty() {
-            self.git_in_sandbox(session, dir, &["add", "--all"]).await?;
-            self.git_in_sandbox(session, dir, &["commit", "--quiet", "--message", &session.title()]).await?;
-        }
-        let mut branch = branch(session);
-        let head = git(dir, ["rev-parse", "HEAD"]).await?;
-        let tip = git(dir, ["rev-parse", &branch]).await.ok();
-        // The session may have switched to another branch, or detached its head.
-        if tip.as_ref() != Some(&head) && head != base {
-            if tip.is_some() && git(dir, ["merge-base", "--is-ancestor", &branch, &head]).await.is_err() {
-                branch += &format!("-{}", &head[..8]);
+    /// Publishes the commits of a worktree whose files are gone. Returns its branch, if it has one.
+    async fn salvage(&self, session: &Spec, folder: &mut Folder) -> Result<Option<String>, Error> {
+        let is_moving = folder.record.parts.iter().any(|part| part.moving_to.is_some());
+        if folder.record.parts[0].git_dir.is_dir() && folder.record.saved.is_none() && !is_moving {
+            let work = folder.commit(&self.git(session), &commit_message(session, None)).await?;
+            let asides = folder.asides(&work).await?;
+            if !asides.is_empty() || holds_work(&work) {
+                folder.publish(&work, asides).await?;
             }
-            git(dir, ["branch", "--force", &branch, &head]).await?;
         }
-        let rest = self
-            .git_in_sandbox(session, dir, &["status", "--porcelain", "--ignored", "--untracked-files=normal"])
-            .await?;
-        Ok((head != base || tip.is_some_and(|tip| tip != base) || !rest.is_empty()).then_some(branch))
+        let tip = folder.checkout(0).users().resolve(&format!("refs/heads/{}", branch(session))).await?;
+        Ok(tip.map(|_| branch(session)))
+    }
+
+    /// Fails if a session that has neither a worktree nor a record has lost them. A removal deletes the refs too.
+    async fn ensure_removed(&self, session: &Spec) -> Result<(), Error> {
+        if own_setting(session, OWNER).is_none() {
+            return Ok(());
+        }
+        let Ok(origin) = self.checkout_at(&self.origin(session)).await else { return Ok(()) };
+        let (users, dir) = (origin.users(), self.dir(session));
+        let branch =
+            users.resolve(&format!("refs/heads/{}", branch(session))).await?.map(|_| branch(session));
+        let has_no_record = own_setting(session, BASE).is_some();
+        if (has_no_record && branch.is_some()) || users.resolve(&keeping_ref(&dir)).await?.is_some() {
+            return Err(Error::Vanished { dir, branch });
+        }
+        Ok(())
     }
 }
 
 #[async_trait]
 impl Worktrees for GitWorktrees {
     async fn open(&self, session: &Spec) -> Result<Settings, BoxError> {
-        let _lock = self.git_lock.lock().await;
-        let origin = std::path::absolute(self.origin(session))?;
-        let dir = self.dir(session)?;
-        let branch = branch(session);
-        if !self.workspace.sandbox.is_local() {
-            return Err("a workspace on another host can have no worktrees".into());
-        }
-        let head =
-            if self.workspace.sandbox.name().is_some() && Repository::of(&origin.canonicalize()?).is_none() {
-                Err("it has no `.git` of its own".into())
-            } else {
-                git(&origin, ["rev-parse", "--verify", "HEAD"]).await
-            };
-        let head = head.map_err(|cause| {
-            let origin = origin.display();
-            format!("a worktree needs a git repository with a commit, and {origin} is in none ({cause})")
-        })?;
-        // The session never received this worktree, so anything there was left by a crash.
-        if own_setting(session, BASE).is_none() {
-            self.remove(session, &dir).await?;
-        }
-        let mut base = own_setting(session, BASE).cloned().unwrap_or(head.clone());
-        if !dir.exists() {
-            let has_branch =
-                git(&origin, ["rev-parse", "--verify", &format!("refs/heads/{branch}")]).await.is_ok();
-            if !has_branch {
-                git(&origin, ["branch", &branch, &head]).await?;
-                base = head;
-            }
-            let add = ["worktree", "add", "--force", "--quiet", "--no-checkout"].map(OsStr::new);
-            git(&origin, add.into_iter().chain([dir.as_os_str(), branch.as_ref()])).await?;
-        }
-        // Without an index it was never checked out, and an empty directory would look as if every file were deleted.
-        let index = git(&dir, ["rev-parse", "--path-format=absolute", "--git-path", "index"]).await?;
-        if !Path::new(&index).exists() {
-            self.git_in_sandbox(session, &dir, &CHECK_OUT).await?;
-        }
-        let workspace = dir.join(git(&origin, ["rev-parse", "--show-prefix"]).await?);
-        std::fs::create_dir_all(&workspace)?;
-        let text =
-            |path: &Path| path.to_str().map(String::from).ok_or("the path of the worktree is not UTF-8");
-        let settings = [
-            (Workspace::SETTING, text(&workspace)?),
-            (OWNER, session.id.to_string()),
-            (ORIGIN, text(&origin)?),
-            (BASE, base),
-        ];
-        Ok(settings.map(|(name, value)| (name.to_owned(), value)).into())
+        Ok(self.open_folder(session).await?)
     }
 
     async fn close(&self, session: &Spec) -> Option<Worktree> {
-        let _lock = self.git_lock.lock().await;
-        let dir = self.dir(session).ok()?;
-        let closed = async {
-            let work = match own_setting(session, BASE) {
-                Some(base) if dir.exists() => self.save(session, &dir, base).await?,
-                Some(base) => {
-                    let tip = git(&self.origin(session), ["rev-parse", &branch(session)]).await;
-                    tip.is_ok_and(|tip| tip != *base).then(|| branch(session))
-                }
-                None => None,
-            };
-            if work.is_none() {
-                self.remove(session, &dir).await?;
-            }
-            Ok::<_, BoxError>(work)
+        self.close_folder(session, None).await.ok().flatten()
+    }
+
+    async fn save(&self, session: &Spec, outcome: &Outcome) -> Result<Option<Worktree>, BoxError> {
+        let report = if outcome.is_complete() {
+            outcome.result.clone()
+        } else {
+            Some(format!("This work is unfinished. Its session ended with: {outcome}"))
         };
-        match closed.await {
-            Ok(work) => work.map(|branch| Worktree::new(dir.to_string_lossy(), branch)),
-            Err(error) => {
-                tracing::warn!(dir = %dir.display(), %error, "leaving a worktree as it is");
-                let mut kept = Worktree::new(dir.to_string_lossy(), branch(session));
-                kept.has_uncommitted = true;
-                Some(kept)
-            }
+        Ok(self.close_folder(session, report.as_deref()).await?)
+    }
+}
+
+/// Readies a worktree for its session's next task.
+async fn resume(folder: &mut Folder) -> Result<(), Error> {
+    let own = folder.branch_ref().unwrap_or_default();
+    for part in 0..folder.record.parts.len() {
+        let checkout = folder.checkout(part);
+        git_dir::remove_locks(&checkout);
+        if checkout.has_own_refs() {
+            let source = folder.parents_refs(part).await.unwrap_or_else(|| checkout.users());
+            git_dir::refresh_refs(&checkout, &source, &own, &mut folder.record.parts[part].branches).await?;
         }
     }
+    folder.record.saved = None;
+    folder.write_record()
+}
+
+/// The change on the session's branch, if that has outlived its folder.
+async fn kept_branch(
+    session: &Spec,
+    origin: &Checkout,
+    published: Option<Range>,
+) -> Result<Option<Range>, Error> {
+    if own_setting(session, OWNER).is_none() {
+        return Ok(None);
+    }
+    let Some(tip) = origin.users().resolve(&format!("refs/heads/{}", branch(session))).await? else {
+        return Ok(None);
+    };
+    let near = published.map(|range| range.base).or_else(|| own_setting(session, BASE).cloned());
+    let base = match near.or(origin.head().await?) {
+        Some(near) => origin.merge_base(&near, &tip).await?,
+        None => None,
+    };
+    Ok(Some(Range { base: base.unwrap_or_else(|| tip.clone()), tip }))
+}
+
+fn holds_work(work: &BTreeMap<usize, Work>) -> bool {
+    work.values().any(|done| done.tip != done.start || !done.left_out.is_empty())
 }
 
 fn own_setting<'a>(session: &'a Spec, name: &str) -> Option<&'a String> {
     session.settings.get(name).filter(|_| session.settings.get(OWNER) == Some(&session.id.to_string()))
-}
-
-fn branch(session: &Spec) -> String {
-    let parts = session.label.iter().flat_map(|label| label.split(|c: char| !c.is_ascii_alphanumeric()));
-    let slug: String =
-        parts.filter(|word| !word.is_empty()).flat_map(|word| word.chars().chain(['-'])).take(40).collect();
-    format!("broodline/{}{}", slug.to_lowercase(), session.id.short())
-}
-
-async fn git(dir: &Path, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String, BoxError> {
-    let mut command = Command::new(environment::trusted_program("git", dir)?);
-    command.current_dir(dir).args(OPTIONS.iter().flat_map(|option| ["-c", option])).args(arguments);
-    // The environment is cleared of API keys, and of a `GIT_DIR` that points elsewhere.
-    command.env_clear().envs(environment::values_of(environment::FOR_GIT));
-    command.env("GIT_NO_LAZY_FETCH", "1").stdin(Stdio::null()).kill_on_drop(true);
-    let output = tokio::time::timeout(TIMEOUT, command.output()).await.map_err(|_| "git timed out")?;
-    let output = output.map_err(|error| format!("git cannot be run: {error}"))?;
-    if !output.status.success() {
-        return Err(String::from_utf8_lossy(&output.stderr).trim().into());
-    }
-    Ok(String::from_utf8_lossy(&output.stdout).trim_end_matches('\n').into())
 }

@@ -88,7 +88,7 @@ pub(super) async fn all(
         builder = memory::add_hooks(builder, config, notes);
     }
     builder = add_hooks(builder, config).hook(environment);
-    let worktrees = toolbox.worktrees(&state_dir.join(state::WORKTREES_DIR));
+    let worktrees = toolbox.worktrees(&state::worktrees_dir(state_dir));
     Ok(builder.worktrees(worktrees).models(providers).limits(limits(config)))
 }
 

@@ -94,7 +94,7 @@ fn collect(tables: &[&str], table: &Value, source: &Source, found: &mut Vec<Priv
         match key[..] {
             [
                 "agents" | "browser" | "cluster" | "custom_tools" | "exec" | "gateway" | "mcp" | "providers"
-                | "sandbox" | "skills" | "web",
+                | "sandbox" | "skills" | "web" | "worktree",
             ]
             | ["agents", _] => collect(&key, value, source, found),
             _ => found.push(Privileged { key: key.join("."), value: value.clone() }),
@@ -120,6 +120,7 @@ fn is_harmless(key: &[&str], value: &Value, source: &Source) -> bool {
         ["sandbox", name] => matches!(name, "cpus" | "hide" | "memory" | "timeout"),
         ["exec", "ask"] => is_one_of(&["always", "on-miss", "unsandboxed"]),
         ["exec", name] => matches!(name, "memory" | "timeout"),
+        ["worktree", name] => name == "timeout",
         ["browser", name] => name == "enabled",
         ["cluster", name] => name == "lease",
         ["gateway", name] => {

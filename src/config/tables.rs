@@ -12,3 +12,4 @@ pub(crate) mod providers;
 pub(crate) mod sandbox;
 pub(crate) mod schedule;
 pub(crate) mod tools;
+pub(crate) mod worktree;

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
+use crate::sandbox::{Repository, resolved_or_as_given};
 use crate::store::StoreError;
 
 pub(crate) const STORE_FILE: &str = "store.db";
@@ -62,6 +63,17 @@ pub(crate) fn home() -> Result<PathBuf, Error> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
     let base = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(base.ok_or(Error::NoHome)?.join("broodline"))
+}
+
+/// Where new worktrees are made. A state directory inside a checkout does not hold them, since the user's own test runner
+/// and editor would find them there.
+pub(crate) fn worktrees_dir(state_dir: &Path) -> PathBuf {
+    let is_in_checkout = |dir: &Path| {
+        let dir = resolved_or_as_given(dir);
+        dir.ancestors().find(|above| above.exists()).and_then(Repository::of).is_some()
+    };
+    let outside = home().ok().filter(|home| is_in_checkout(state_dir) && !is_in_checkout(home));
+    outside.unwrap_or_else(|| state_dir.into()).join(WORKTREES_DIR)
 }
 
 pub(super) fn projects_dir() -> Result<PathBuf, Error> {

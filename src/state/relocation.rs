@@ -13,8 +13,8 @@ use super::layout::{
     Error, LOCAL_DIR, Project, STORE_FILE, WORKTREES_DIR, create_private_dir, home, projects_dir,
 };
 use super::record::Record;
-use crate::git;
 use crate::store::{Sqlite, StoreError};
+use crate::{git, worktrees};
 
 /// Makes `source` the project's state directory. Returns `false` if it has one by now, as when another process was first.
 pub(crate) fn move_into(source: &Path, project: &Project) -> Result<bool, Error> {
@@ -51,20 +51,25 @@ pub(crate) fn finish_move(project: &Project) -> Result<(), Error> {
     let source = record.moved_from.clone().unwrap_or_default();
     remove_original(&source, &record).map_err(Error::io("remove", &source))?;
 
-    for worktree in fs::read_dir(project.state_dir.join(WORKTREES_DIR)).into_iter().flatten().flatten() {
-        if let Err(error) = git::repair_worktree(&worktree.path(), &project.root) {
-            tracing::warn!(worktree = %worktree.path().display(), %error, "a worktree has lost its repository");
+    // State that was set aside still names the directory that it was used in, and not `source`.
+    let old = Project::at(Path::new(&record.path))?;
+    let moves = [
+        (&*source, &*project.state_dir),
+        (&*old.state_dir, &*project.state_dir),
+        (&*old.root, &*project.root),
+    ];
+    let entries = fs::read_dir(project.state_dir.join(WORKTREES_DIR)).into_iter().flatten().flatten();
+    for worktree in entries.map(|entry| entry.path()).filter(|dir| dir.join(".git").exists()) {
+        let repaired = match worktrees::repair(&worktree, &moves) {
+            Ok(false) => git::repair_worktree(&worktree, &project.root),
+            repaired => repaired.map(drop).map_err(io::Error::other),
+        };
+        if let Err(error) = repaired {
+            tracing::warn!(worktree = %worktree.display(), %error, "a worktree has lost its repository");
         }
     }
     let store = project.state_dir.join(STORE_FILE);
     if store.exists() {
-        // State that was set aside still names the directory that it was used in, and not `source`.
-        let old = Project::at(Path::new(&record.path))?;
-        let moves = [
-            (&*source, &*project.state_dir),
-            (&*old.state_dir, &*project.state_dir),
-            (&*old.root, &*project.root),
-        ];
         Sqlite::relocate(store, &moves)?;
     }
     let done = Record { was_local: record.was_local, ..Record::new(&project.root) }.write(&project.state_dir);

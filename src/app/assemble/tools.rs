@@ -68,7 +68,11 @@ impl<'a> Toolbox<'a> {
     pub(super) fn worktrees(&self, dir: &Path) -> GitWorktrees {
         let mut agents = [MAIN_AGENT].into_iter().chain(self.config.agent_names());
         let sandboxed = agents.find(|agent| self.config.backend_of(agent) != Backend::None);
+        let table = &self.config.worktree;
         GitWorktrees::new(self.workspace(sandboxed.unwrap_or(MAIN_AGENT)), dir)
+            .set_if_some(table.setup.clone(), GitWorktrees::setup)
+            .set_if_some(table.timeout.map(ConfigDuration::or_unlimited), GitWorktrees::setup_timeout)
+            .pass_env(&self.config.exec.pass_env)
     }
 
     pub(super) fn add_tools(

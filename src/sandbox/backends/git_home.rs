@@ -28,10 +28,11 @@ impl GitHome {
         for (key, value) in
             settings(workspace).unwrap_or_default().lines().filter_map(|line| line.split_once(' '))
         {
-            match key.split_once('.') {
+            match key.rsplit_once('.') {
                 Some((_, "excludesfile")) => {
                     excludes = users_home.join(value.strip_prefix("~/").unwrap_or(value))
                 }
+                Some(("filter.lfs", name)) => config += &setting("filter \"lfs\"", name, value),
                 Some((section, name)) => config += &setting(section, name, value),
                 None => {}
             }
@@ -79,7 +80,7 @@ fn literal_pattern(path: &Path) -> Vec<u8> {
 
 /// Reads the user's settings. Git runs in the workspace, since an `includeIf` may depend on the directory.
 fn settings(workspace: &Path) -> Option<String> {
-    let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile))$";
+    let wanted = r"^(user\.(name|email)|init\.defaultbranch|core\.(autocrlf|excludesfile)|filter\.lfs\.(clean|smudge|process|required))$";
     let mut git = std::process::Command::new(environment::trusted_program("git", workspace).ok()?);
     git.args(["config", "--global", "--includes", "--get-regexp", wanted]).current_dir(workspace);
     String::from_utf8(git.output().ok()?.stdout).ok()

@@ -1,0 +1,15 @@
+//! `[worktree]`: how a new worktree is readied.
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::config::values::ConfigDuration;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct WorktreeTable {
+    /// A shell command to run in each new worktree, in the sandbox.
+    pub(crate) setup: Option<String>,
+    /// The longest that it may run.
+    pub(crate) timeout: Option<ConfigDuration>,
+}

@@ -1,0 +1,180 @@
+//! A worktree's git directory, which has refs of its own and the objects of the user's repository.
+//!
+//! The worktrees that `git worktree add` makes share one stash and all branches, so one agent could pop another's stash
+//! or move the user's branch. This directory is in the same place and is listed, removed and pruned like theirs, but it
+//! has no `commondir`. It reaches what it does share through relative links, which survive a move of the project.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+
+use super::checkout::Checkout;
+use super::error::Error;
+
+/// The branches of worktrees start with this.
+pub(super) const BRANCH_PREFIX: &str = "refs/heads/broodline/";
+const COPIED_REFS: [&str; 3] = ["refs/heads", "refs/tags", "refs/remotes"];
+const LINKED: [&str; 7] =
+    ["objects", "lfs", "hooks", "shallow", "git-crypt", "info/exclude", "info/attributes"];
+const COPIED_SETTINGS: &str = r"^(extensions\.(objectformat|refstorage)|core\.sparsecheckout(cone)?)$";
+/// The files in which git keeps an operation that has stopped halfway.
+const OPERATIONS: [&str; 7] = [
+    "rebase-merge",
+    "rebase-apply",
+    "sequencer",
+    "MERGE_HEAD",
+    "MERGE_MSG",
+    "CHERRY_PICK_HEAD",
+    "REVERT_HEAD",
+];
+
+/// Makes the git directory of `checkout`, with the refs and the sparse patterns of `source`. Returns the user's branches.
+pub(super) async fn create(
+    checkout: &Checkout,
+    source: &Checkout,
+) -> Result<BTreeMap<String, String>, Error> {
+    let settings =
+        source.git(["config", "--get-regexp", COPIED_SETTINGS]).answer().await?.unwrap_or_default();
+    let settings: BTreeMap<_, _> = settings.lines().filter_map(|line| line.split_once(' ')).collect();
+    let mut refs = source.refs(&COPIED_REFS).await?;
+    let has_reftable = settings.get("extensions.refstorage") == Some(&"reftable");
+    let dir = &checkout.git_dir;
+    let write = || -> io::Result<()> {
+        fs::create_dir_all(dir)?;
+        // Git prunes a directory that has neither this nor a link to its worktree.
+        fs::write(dir.join("locked"), "initializing\n")?;
+        fs::create_dir(dir.join("refs"))?;
+        fs::create_dir(dir.join("info"))?;
+        for name in LINKED {
+            let (link, target) = (dir.join(name), checkout.common_dir.join(name));
+            if target.exists() {
+                symlink(relative(link.parent().unwrap_or(dir), &target), link)?;
+            }
+        }
+        if let Ok(mut patterns) = super::tree::open_plain(&source.git_dir.join("info/sparse-checkout")) {
+            io::copy(&mut patterns, &mut fs::File::create_new(dir.join("info/sparse-checkout"))?)?;
+        }
+        fs::write(dir.join("config"), config(&relative(dir, &checkout.common_dir), &settings))?;
+        if has_reftable {
+            fs::create_dir(dir.join("reftable"))?;
+            fs::write(dir.join("HEAD"), "ref: refs/heads/.invalid\n")
+        } else {
+            let packed: String = refs.iter().map(|(name, id)| format!("{id} {name}\n")).collect();
+            fs::write(dir.join("packed-refs"), packed)?;
+            fs::write(dir.join("HEAD"), format!("ref: {BRANCH_PREFIX}unborn\n"))
+        }
+    };
+    write().map_err(Error::io("create", dir))?;
+    if has_reftable {
+        set_refs(checkout, &refs).await?;
+    }
+    link(checkout).and_then(|()| fs::remove_file(dir.join("locked"))).map_err(Error::io("create", dir))?;
+    refs.retain(|name, _| is_users_branch(name));
+    Ok(refs)
+}
+
+/// Points the checkout and its git directory at each other.
+pub(super) fn link(checkout: &Checkout) -> io::Result<()> {
+    let dot_git = checkout.top.join(".git");
+    let replace = |file: &Path, prefix: &str, path: &Path| {
+        let mut draft = tempfile::NamedTempFile::new_in(file.with_file_name(""))?;
+        io::Write::write_all(&mut draft, &[prefix.as_bytes(), path.as_os_str().as_bytes(), b"\n"].concat())?;
+        draft.persist(file).map(drop).map_err(io::Error::from)
+    };
+    fs::create_dir_all(&checkout.top)?;
+    replace(&dot_git, "gitdir: ", &checkout.git_dir)?;
+    if checkout.top == checkout.root {
+        replace(&checkout.git_dir.join("gitdir"), "", &dot_git)
+    } else {
+        Ok(())
+    }
+}
+
+/// Brings a worktree's refs up to date with `source`, except for `own` and the branches that its session has moved.
+pub(super) async fn refresh_refs(
+    checkout: &Checkout,
+    source: &Checkout,
+    own: &str,
+    given: &mut BTreeMap<String, String>,
+) -> Result<(), Error> {
+    let current = checkout.refs(&COPIED_REFS).await?;
+    let checked_out = checkout.git(["symbolic-ref", "--quiet", "HEAD"]).answer().await?;
+    let mut refs = source.refs(&COPIED_REFS).await?;
+    refs.retain(|name, id| {
+        let is_untouched = !is_users_branch(name) || current.get(name) == given.get(name);
+        is_untouched && current.get(name) != Some(&*id) && name != own && Some(name) != checked_out.as_ref()
+    });
+    set_refs(checkout, &refs).await?;
+    given.extend(refs.into_iter().filter(|(name, _)| is_users_branch(name)));
+    Ok(())
+}
+
+async fn set_refs(checkout: &Checkout, refs: &BTreeMap<String, String>) -> Result<(), Error> {
+    let updates: String = refs.iter().map(|(name, id)| format!("update {name} {id}\n")).collect();
+    if !updates.is_empty() {
+        checkout.git(["update-ref", "--no-deref", "--stdin"]).input(updates).bytes().await?;
+    }
+    Ok(())
+}
+
+pub(super) fn is_users_branch(name: &str) -> bool {
+    name.starts_with("refs/heads/") && !name.starts_with(BRANCH_PREFIX)
+}
+
+/// Removes the locks of a git that was killed. No command of the session may be running.
+pub(super) fn remove_locks(checkout: &Checkout) {
+    let mut dirs = vec![(checkout.git_dir.clone(), false)];
+    while let Some((dir, holds_refs)) = dirs.pop() {
+        for entry in fs::read_dir(dir).into_iter().flatten().flatten() {
+            let name = entry.file_name();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                dirs.extend(
+                    (holds_refs || name == "refs" || name == "reftable").then(|| (entry.path(), true)),
+                );
+            } else if name.as_bytes().ends_with(b".lock") {
+                let _ = fs::remove_file(entry.path());
+            }
+        }
+    }
+}
+
+/// Forgets a merge, rebase or the like that has stopped halfway, and leaves the files as they are.
+pub(super) fn quit_operations(checkout: &Checkout) {
+    for path in OPERATIONS.map(|name| checkout.git_dir.join(name)) {
+        let _ = fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path));
+    }
+}
+
+fn config(to_common: &Path, settings: &BTreeMap<&str, &str>) -> String {
+    let quoted = |name: &str| {
+        let path = to_common.join(name).to_string_lossy().into_owned();
+        format!("\"{}\"", path.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n"))
+    };
+    // Libraries that do not know an extension refuse a repository of version 1.
+    let version = u8::from(settings.keys().any(|key| key.starts_with("extensions.")));
+    let mut config = format!(
+        "[include]\npath = {}\n[lfs]\nstorage = {}\n[core]\nrepositoryformatversion = {version}\nbare = false\n\
+         logAllRefUpdates = true\nsparseCheckout = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n",
+        quoted("config"),
+        quoted("lfs"),
+    );
+    // Git here cannot see all that needs the shared objects, so it must never delete one.
+    config += "[extensions]\npreciousObjects = true\n";
+    for (key, value) in
+        settings.iter().filter(|(_, value)| value.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    {
+        let (section, name) = key.split_once('.').unwrap_or_default();
+        config += &format!("[{section}]\n{name} = {value}\n");
+    }
+    config
+}
+
+/// The way from the directory `from` to `to`.
+fn relative(from: &Path, to: &Path) -> PathBuf {
+    let shared = from.iter().zip(to).take_while(|(one, other)| one == other).count();
+    from.iter().skip(shared).map(|_| OsStr::new("..")).chain(to.iter().skip(shared)).collect()
+}
