@@ -25,7 +25,7 @@
 //! | [`mailbox`], [`directory`] | A session's messages, and the sessions in memory |
 //! | [`budget`], [`thinking_levels`], [`events`] | Spending limits, what models have refused, and what subscribers see |
 //! | [`services`] | Clients of the Journal, the lanes, the key pools and the merge queues |
-//! | [`retrying_store`], [`lifecycle`] | The store, and whether the supervisor is running |
+//! | [`retrying_store`], [`pacer`], [`lifecycle`] | The store, how often it is polled, and whether the supervisor is running |
 
 pub(crate) mod actors;
 pub(crate) mod budget;
@@ -36,6 +36,7 @@ pub(crate) mod events;
 mod lifecycle;
 mod mailbox;
 pub(crate) mod ownership;
+mod pacer;
 mod panics;
 mod prompt_store;
 pub(crate) mod retrying_store;

@@ -1,7 +1,6 @@
 //! A handle on one session: reading its state, and waiting for its outcome.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tokio_util::task::AbortOnDropHandle;
@@ -11,11 +10,9 @@ use crate::machine::Record;
 use crate::runtime::calls::worker::driver::WorkerDriver;
 use crate::runtime::components::Runtime;
 use crate::runtime::ownership::remote_watch::Watch;
+use crate::runtime::retrying_store::POLL_INTERVAL;
 use crate::store::{Query, Scope};
 use crate::{EndReason, Error, Event, Outcome, PromptPart, Row, SessionId, Spec, Status};
-
-/// How often a waiter checks that this supervisor still owns its tree.
-const OWNERSHIP_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A session, whichever process runs it. Dropping a handle stops nothing.
 #[derive(Clone, derive_more::Debug)]
@@ -125,13 +122,13 @@ impl Handle {
 
     /// Resolves when another process may have changed the tree, which publishes no events here.
     pub(super) async fn changed_elsewhere(&self, watch: &mut Watch) {
-        if !self.is_local() {
+        let Some(lost) = self.runtime().trees.get(self.spec.tree).map(|tree| tree.lost.clone()) else {
             return self.runtime().remote_trees.changed(self.spec.tree, watch).await;
-        }
+        };
         *watch = Watch::default();
-        while self.is_local() {
-            tokio::time::sleep(OWNERSHIP_CHECK_INTERVAL).await;
-        }
+        lost.cancelled().await;
+        // A tree that has settled or halted here is lost too, and the waiter should hear of that first.
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 
     /// The session's children, in the order of spawning.

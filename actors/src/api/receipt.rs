@@ -92,10 +92,12 @@ impl Receipt {
 
     async fn poll_until_read(self) -> Result<Delivery, Error> {
         let lifecycle = &self.handle.runtime().lifecycle;
+        let pacer = &self.handle.runtime().store.pacer;
+        let start = tokio::time::Instant::now();
         loop {
             match self.delivery().await? {
                 Delivery::Stored => tokio::select! {
-                    () = tokio::time::sleep(POLL_INTERVAL) => {}
+                    () = pacer.pause_within(start.elapsed(), POLL_INTERVAL) => {}
                     () = lifecycle.stopped() => return Err(lifecycle.stop_error()),
                 },
                 delivery => return Ok(delivery),

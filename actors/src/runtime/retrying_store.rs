@@ -6,6 +6,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::lifecycle::Lifecycle;
+use super::pacer::Pacer;
 use crate::machine::Inbox;
 use crate::store::{
     Account, Batch, Claimable, Entry, Letter, Query, Scope, Store, StoreError, Stored, WriteResult,
@@ -25,6 +26,7 @@ pub(crate) struct RetryingStore {
     store: Box<dyn Store>,
     lifecycle: Arc<Lifecycle>,
     outage: Mutex<Outage>,
+    pub(crate) pacer: Arc<Pacer>,
 }
 
 /// A store that is full or read-only still answers reads, so only a write can end an outage of writes.
@@ -126,7 +128,7 @@ macro_rules! with_retry {
 
 impl RetryingStore {
     pub(super) fn new(store: Box<dyn Store>, lifecycle: Arc<Lifecycle>) -> Self {
-        Self { store, lifecycle, outage: Mutex::default() }
+        Self { store, lifecycle, outage: Mutex::default(), pacer: Pacer::new() }
     }
 
     with_retry! {
@@ -162,7 +164,10 @@ impl RetryingStore {
     }
 
     pub(super) async fn release(&self) -> Result<(), StoreError> {
-        self.store.release().await
+        let result = self.store.release().await;
+        self.pacer.reset();
+        self.pacer.reset_others();
+        result
     }
 
     pub(super) fn has_lapsed(&self) -> bool {

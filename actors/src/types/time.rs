@@ -17,6 +17,8 @@ pub struct Timestamp(u64);
 /// The monotonic clock stops while the machine is suspended, so a long wait rechecks the wall clock this
 /// often.
 const MAX_SLEEP: Duration = Duration::from_secs(60);
+/// A paused clock is never suspended, but Tokio's timers have a limited range.
+const MAX_SIMULATED_SLEEP: Duration = Duration::from_secs(30 * 24 * 3_600);
 /// A smaller clock correction, or a smaller skew between nodes, is ignored.
 pub(crate) const CLOCK_TOLERANCE: Duration = Duration::from_secs(1);
 
@@ -65,7 +67,12 @@ impl Timestamp {
             && !left.is_zero()
             && start.set_back_since().is_none()
         {
-            tokio::time::sleep(left.min(MAX_SLEEP)).await;
+            tokio::time::sleep(if is_simulated() {
+                left.min(MAX_SIMULATED_SLEEP)
+            } else {
+                left.min(MAX_SLEEP)
+            })
+            .await;
         }
     }
 }
@@ -102,6 +109,12 @@ impl Add<Duration> for Timestamp {
     fn add(self, span: Duration) -> Self {
         Self(self.0.saturating_add(millis(span)))
     }
+}
+
+/// Whether a test has paused Tokio's clock, and let it run ahead of real time.
+pub(crate) fn is_simulated() -> bool {
+    // Tokio's clock is read first, so it is ahead only if a test has advanced it.
+    tokio::time::Instant::now().into_std() > Instant::now()
 }
 
 pub(crate) fn millis(span: Duration) -> u64 {

@@ -33,6 +33,8 @@ pub(crate) struct Faults {
     pub(crate) mail_poll_panics: usize,
     /// Holds each session once its commit is acknowledged. It needs the multi-thread runtime.
     pub(crate) after_commit: Option<Gate>,
+    /// The number of polls for mail, for a lapsed lease and for rows.
+    pub(crate) polls: usize,
     pub(crate) writes: usize,
     pub(crate) batches: usize,
     /// The total size of the records, mail and snapshots in commits.
@@ -111,10 +113,12 @@ impl Store for Faulty {
     }
 
     async fn rows(&self, query: Query) -> Result<Vec<Row>, StoreError> {
+        self.faults.lock().polls += 1;
         delayed(self.inner.rows(query)).await
     }
 
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
+        self.faults.lock().polls += 1;
         let remaining = self.faults.lock().mail_poll_panics;
         if remaining > 0 {
             self.faults.lock().mail_poll_panics = remaining - 1;
@@ -141,6 +145,7 @@ impl Store for Faulty {
 
     /// A session asks this right after each commit, so a delay here lets others act on the commit before it does.
     fn has_lapsed(&self) -> bool {
+        self.faults.lock().polls += 1;
         let gate = self.faults.lock().after_commit.clone();
         if let Some(gate) = gate {
             tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(gate.opened()));

@@ -111,7 +111,9 @@ impl JournalActor {
             return;
         }
         let batch = Arc::new(Batch::new(writes));
-        let results = match self.write(&batch).await {
+        let results = self.write(&batch).await;
+        self.store.pacer.reset_others();
+        let results = match results {
             Ok(results) => results,
             Err(error) => return self.lifecycle.halt(error.into()),
         };

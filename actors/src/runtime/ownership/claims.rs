@@ -86,7 +86,7 @@ impl Claims {
     /// no other node takes come back through the usual sweep.
     pub(crate) async fn lease_loop(self: Arc<Self>, store: Arc<RetryingStore>, calls: TaskTracker) {
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            store.pacer.pause(POLL_INTERVAL).await;
             if !store.has_lapsed() {
                 continue;
             }

@@ -41,7 +41,7 @@ pub(crate) async fn claim_loop(recovery: Arc<Recovery>, signal: Arc<SweepSignal>
             Ok(false) => {}
             Err(error) => node.recovery.store.report_read_failure(error),
         }
-        node.signal.wait(CLAIM_INTERVAL).await;
+        node.signal.wait(node.recovery.store.pacer.pause(CLAIM_INTERVAL)).await;
     }
 }
 

@@ -124,7 +124,7 @@ impl Recovery {
 
     pub(crate) async fn sweep_loop(self: Arc<Self>, signal: Arc<SweepSignal>) {
         loop {
-            signal.wait(SWEEP_INTERVAL).await;
+            signal.wait(self.store.pacer.pause(SWEEP_INTERVAL)).await;
             if let Err(error) = self.sweep().await {
                 self.store.report_read_failure(error);
             }

@@ -40,6 +40,7 @@ impl RemoteTreeWatcher {
         let last_seq = watch.0.insert(self.last_seqs.lock().entry(tree).or_default().subscribe());
         last_seq.mark_changed();
         self.has_waiter.notify_one();
+        self.store.pacer.reset();
         tokio::time::sleep(POLL_INTERVAL).await;
         last_seq.mark_unchanged();
     }
@@ -56,7 +57,7 @@ impl RemoteTreeWatcher {
                 Err(error) => self.store.report_read_failure(error),
             }
             let count = u32::try_from(trees.len()).unwrap_or(u32::MAX);
-            tokio::time::sleep(POLL_INTERVAL + INTERVAL_PER_TREE.saturating_mul(count)).await;
+            self.store.pacer.pause(POLL_INTERVAL + INTERVAL_PER_TREE.saturating_mul(count)).await;
         }
     }
 

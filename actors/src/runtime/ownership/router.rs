@@ -63,7 +63,7 @@ impl Router {
     /// Wakes the sessions for which other processes have stored mail.
     pub(crate) async fn mail_poll_loop(self: Arc<Self>, store: Arc<RetryingStore>) {
         loop {
-            tokio::time::sleep(POLL_INTERVAL).await;
+            store.pacer.pause(POLL_INTERVAL).await;
             if self.trees.is_empty() {
                 continue;
             }

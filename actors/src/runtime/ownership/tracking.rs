@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
 use dashmap::DashSet;
 use tokio::sync::Notify;
@@ -66,7 +65,12 @@ impl SweepSignal {
         self.has_backlog.store(has_backlog, Ordering::Relaxed);
     }
 
-    pub(super) async fn wait(&self, interval: Duration) {
-        let _ = tokio::time::timeout(interval, self.wake.notified()).await;
+    /// Waits for a wake-up, or until the pause is over.
+    pub(super) async fn wait(&self, pause: impl Future<Output = ()>) {
+        tokio::select! {
+            biased;
+            () = self.wake.notified() => {}
+            () = pause => {}
+        }
     }
 }
