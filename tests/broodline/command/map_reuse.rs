@@ -1,15 +1,14 @@
 //! Which items `map` reuses when it is run again.
 
-use std::fs;
-
 use serde_json::{Value, json};
 
 use super::column;
+use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer, Seen};
 use crate::support::project::{Project, UNATTENDED};
 
 /// A task's first line is a tool and its arguments. The answer is what the call gave.
-fn call_tool_in_task(seen: &Seen) -> Answer {
+pub(super) fn call_tool_in_task(seen: &Seen) -> Answer {
     let (tool, arguments) = seen.task().lines().next().unwrap().split_once(' ').unwrap();
     match (seen.replies(), tool) {
         (_, "say") | (1.., _) => Answer::text(&format!("saw {}", seen.last())),
@@ -30,6 +29,12 @@ async fn rows(project: &Project, arguments: &[&str]) -> Vec<Value> {
 async fn rerun_rows(project: &Project, arguments: &[&str]) -> Vec<usize> {
     let rows = rows(project, arguments).await;
     (1..).zip(rows).filter(|(_, row)| row["reused"] == false).map(|(place, _)| place).collect()
+}
+
+/// The lines that a dry run prints.
+async fn plan(project: &Project, arguments: &[&str]) -> Vec<String> {
+    let run = project.run(&[&["map", "--dry-run"], arguments].concat()).await;
+    run.succeeded().lines().map(String::from).collect()
 }
 
 fn with_files(server: &ModelServer) -> Project {
@@ -70,13 +75,12 @@ async fn an_item_is_redone_when_anything_that_its_tree_looked_at_changes() {
         r#"grep {"pattern": "needle", "path": "notes"}"#,
         r#"find {"pattern": "*.rs"}"#,
         r#"delegate read {"path": "b.md"}"#,
-        r#"write {"path": "out/written", "content": "made"}"#,
         r#"pdf {"path": "c.md"}"#,
     ];
     project.write("list", tasks.join("\n"));
     let map = ["{}", "--from", "list"];
     assert_eq!(rerun_rows(&project, &map).await.len(), tasks.len());
-    let changes: [(&str, &str, &[usize]); 10] = [
+    let changes: [(&str, &str, &[usize]); 9] = [
         ("unrelated", "", &[]),
         ("notes/one.txt", "needle\nstraw\n", &[]),
         ("a.md", "new", &[1]),
@@ -85,8 +89,7 @@ async fn an_item_is_redone_when_anything_that_its_tree_looked_at_changes() {
         ("notes/two.txt", "a needle", &[4]),
         ("src/new.rs", "", &[5]),
         ("b.md", "new", &[6]),
-        ("out/written", "spoilt", &[7]),
-        ("c.md", "new", &[8]),
+        ("c.md", "new", &[7]),
     ];
     for (name, content, expected) in changes {
         project.write(name, content);
@@ -96,116 +99,123 @@ async fn an_item_is_redone_when_anything_that_its_tree_looked_at_changes() {
 }
 
 #[tokio::test]
-async fn an_item_that_ran_commands_depends_on_the_whole_workspace_as_the_batch_left_it() {
+async fn an_item_that_ran_a_command_or_wrote_runs_again_once_its_batch_has_finished() {
     let server = ModelServer::start(call_tool_in_task).await;
     let project = with_files(&server);
-    project.write(".gitignore", "ignored*\n");
-    project.write("ignored-input", "");
-    project.write("helper", "one");
-    project.write("litter.sh", "echo $$ >> litter");
-    fs::create_dir(project.path("out")).unwrap();
-    let task = r#"exec {"command": "echo more >> {}; cat ignored-input; sh litter.sh"}"#;
-    let map = [task, "--each", "*.md", "--check", "cp {} out/{}.txt"];
-    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3]);
-    let changes: [(&str, &str, &[usize]); 9] = [
-        ("helper", "one", &[]),
-        ("__pycache__/helper.pyc", "", &[]),
-        ("ignored-other", "", &[1, 2, 3]),
-        ("b.md", "new", &[1, 2, 3]),
-        ("out/c.md.txt", "spoilt", &[1, 2, 3]),
-        ("d.md", "added", &[1, 2, 3, 4]),
-        ("ignored-input", "new", &[1, 2, 3, 4]),
-        ("helper", "two", &[1, 2, 3, 4]),
-        ("helper", "two", &[]),
+    let tasks = [
+        r#"exec {"command": "cat a.md"}"#,
+        r#"write {"path": "made", "content": "made"}"#,
+        r#"delegate exec {"command": "true"}"#,
+        "session_status {}",
+        "say nothing",
     ];
-    for (name, content, expected) in changes {
-        project.write(name, content);
-        assert_eq!(rerun_rows(&project, &map).await, expected, "{name}");
-    }
-    project.write("saved", project.run(&[&["map"], &map[..]].concat()).await.succeeded());
-    assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
-    fs::remove_file(project.path("helper")).unwrap();
+    project.write("list", tasks.join("\n"));
+    let map = ["{}", "--from", "list"];
+    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3, 4, 5]);
     assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3, 4]);
+    let checked = ["say {}", "--each", "a.md", "--check", "true"];
+    assert_eq!(rerun_rows(&project, &checked).await, [1]);
+    assert_eq!(plan(&project, &checked).await, ["a.md: its check is a command"]);
 }
 
 #[tokio::test]
-async fn a_command_in_a_subdirectory_is_run_again_when_the_rest_of_the_repository_changes() {
-    let server = ModelServer::start(call_tool_in_task).await;
-    let project = Project::new(&server, UNATTENDED);
-    project.write("broodline.toml", format!("workspace = \"repo/src\"\n{}", project.read("broodline.toml")));
-    project.write("repo/src/show.sh", "cat ../version");
-    project.write("repo/version", "one");
-    project.write("list", r#"exec {"command": "sh show.sh"}"#);
-    project.git("repo", "git init -q").await;
-    let map = ["{}", "--from", "list", "--input-format", "lines"];
-    assert_eq!(rerun_rows(&project, &map).await, [1]);
-    assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
-    project.write("repo/version", "two");
-    assert_eq!(rerun_rows(&project, &map).await, [1]);
-}
-
-#[tokio::test]
-async fn a_command_is_run_again_when_any_file_that_it_read_without_naming_it_changes() {
-    let server = ModelServer::start(call_tool_in_task).await;
+async fn continuing_a_batch_repeats_a_command_only_if_the_items_own_file_has_changed_since() {
+    let (server, gate) = ModelServer::gated(|seen| seen.task().contains("c.md"), call_tool_in_task).await;
     let project = with_files(&server);
-    project.write(".gitignore", "local.cfg\n");
-    project.write("local.cfg", "one");
-    project.write("show.sh", "cat b.md local.cfg made");
-    let write = r#"write {"path": "made", "content": "made"}"#;
-    project.write("list", [write, "say b", r#"exec {"command": "sh show.sh"}"#].join("\n"));
-    let map = ["{}", "--from", "list", "--jobs", "1"];
-    assert_eq!(rows(&project, &map).await[2]["result"], "saw fineonemade");
-    for (name, expected) in [("b.md", "saw newonemade"), ("local.cfg", "saw newnewmade")] {
-        assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
-        project.write(name, "new");
-        let rows = rows(&project, &map).await;
-        assert_eq!(column(&rows, "reused"), json!([true, true, false]), "{name}");
-        assert_eq!(rows[2]["result"], expected);
-    }
-    project.write("made", "edited");
-    assert_eq!(rerun_rows(&project, &map).await, [1, 3]);
-}
-
-#[tokio::test]
-async fn an_edit_while_a_command_runs_is_not_taken_for_its_output() {
-    for (script, expected) in [("cat {}", ["saw new", "saw fine"]), ("sh show.sh", ["saw new", "saw new"])] {
-        let server = ModelServer::start(call_tool_in_task).await;
-        let project = with_files(&server);
-        project.write("show.sh", "cat a.md");
-        let command = format!("{script}; touch {{}}.began; until test -e go; do sleep 0.05; done");
-        let task = format!("exec {}", json!({"command": command}));
-        let map = [&task, "--each", "[ab].md"];
-        let run = project.start(&[&["map"], &map[..]].concat());
-        let both_began = async {
-            while !(project.path("a.md.began").exists() && project.path("b.md.began").exists()) {
-                tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-            }
-            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
-        };
-        crate::support::eventually("both commands", both_began).await;
-        project.write("a.md", "new");
-        project.write("go", "");
-        assert_eq!(column(&run.finish().await.printed(0, &[]), "result"), json!(["saw fine", "saw fine"]));
-        assert_eq!(column(&rows(&project, &map).await, "result"), json!(expected));
-        assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
-    }
-}
-
-#[tokio::test]
-async fn a_change_during_an_interruption_is_left_to_the_run_after_the_one_that_finishes() {
-    let (server, gate) = ModelServer::gated(|seen| seen.task().contains("b.md"), call_tool_in_task).await;
-    let project = with_files(&server);
-    project.write("helper", "old");
-    project.write("show.sh", "cat helper; touch $1.out");
-    let map = [r#"exec {"command": "sh show.sh {}"}"#, "--each", "[ab].md", "--jobs", "1"];
+    let map = [r#"exec {"command": "echo ran >> {}"}"#, "--each", "*.md", "--jobs", "1"];
     let run = project.start(&[&["map"], &map[..]].concat());
-    server.asked_in_all(3).await;
+    server.asked_in_all(5).await;
     run.kill_9().await;
     gate.open();
-    project.write("helper", "new");
-    assert_eq!(column(&rows(&project, &map).await, "result"), json!(["saw old", "saw new"]));
-    assert_eq!(column(&rows(&project, &map).await, "result"), json!(["saw new", "saw new"]));
+    project.write("b.md", "new");
+    assert_eq!(plan(&project, &map).await, ["b.md: b.md changed", "c.md: it has not finished"]);
+    assert_eq!(rerun_rows(&project, &map).await, [2, 3]);
+    assert_eq!(
+        ["a.md", "b.md", "c.md"].map(|name| project.read(name)),
+        ["fineran\n", "newran\n", "fineran\n"]
+    );
+    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3]);
+}
+
+#[tokio::test]
+async fn retry_failed_repeats_no_command_of_a_run_that_had_failures_even_on_another_model() {
+    let server = ModelServer::start(call_tool_in_task).await;
+    let project = with_files(&server);
+    let map = ["say {}", "--each", "[ab].md", "--name", "ours", "--check", "test {} = a.md -o -e mended"];
+    project.run(&[&["map"], &map[..]].concat()).await.printed(1, &["1 of 2"]);
+    project.write("mended", "");
+    let retry = [&map[..], &["--retry-failed", "--model", "local/other"]].concat();
+    assert_eq!(rerun_rows(&project, &retry).await, [2]);
+    assert_eq!(rerun_rows(&project, &retry).await, [1, 2]);
+}
+
+#[tokio::test]
+async fn a_fresh_run_reuses_nothing_but_goes_on_after_a_kill() {
+    let is_held = |seen: &Seen| seen.last() == "held";
+    let (server, gate) = ModelServer::gated(is_held, call_tool_in_task).await;
+    let project = with_files(&server);
+    let map = [READ, "--each", "*.md", "--jobs", "1"];
+    let fresh = [&map[..], &["--fresh"]].concat();
+    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3]);
+    assert_eq!(rerun_rows(&project, &fresh).await, [1, 2, 3]);
+    project.write("b.md", "held");
+    let run = project.start(&[&["map"], &fresh[..]].concat());
+    server.asked_in_all(16).await;
+    run.kill_9().await;
+    gate.open();
+    assert_eq!(rerun_rows(&project, &fresh).await, [2, 3]);
+    assert_eq!(server.requests().len(), 19);
     assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
+}
+
+#[tokio::test]
+async fn a_dry_run_says_what_would_run_and_why_and_changes_nothing() {
+    let server = ModelServer::start(call_tool_in_task).await;
+    let project = with_files(&server);
+    project.write("list", [r#"read {"path":"a.md"}"#, r#"find {"pattern":"*.rs"}"#, "say it"].join("\n"));
+    let map = ["{}", "--from", "list", "--reduce", "say all", "--name", "ours"];
+    assert_eq!(plan(&project, &map).await.len(), 4);
+    assert!(!project.has_state());
+    rows(&project, &map).await;
+    let sessions = project.rows().await;
+    let unchanged = project.run(&[&["map", "--dry-run"], &map[..]].concat()).await;
+    assert_eq!(unchanged.succeeded(), "");
+    assert_contains(unchanged.stderr, &["0 would run, and 4 would be reused"]);
+
+    project.write("a.md", "new");
+    project.write("new.rs", "");
+    let expected = [
+        r#"read {"path":"a.md"}: a.md changed"#,
+        r#"find {"pattern":"*.rs"}: the result of find {"pattern":"*.rs"} changed"#,
+        "the reducer: it is given results that may change",
+    ];
+    assert_eq!(plan(&project, &map).await, expected);
+    let config = project.read("broodline.toml");
+    let changes = [
+        ("[models.\"local/big\"]\ntemperature = 0.5", "its model's options or thinking level changed"),
+        ("[agents.main]\nmodel = \"local/other\"", "its model changed from local/big to local/other"),
+        ("[tools]\ndeny = [\"edit\"]", "its tools changed"),
+    ];
+    for (table, reason) in changes {
+        project.write("broodline.toml", format!("{config}{table}\n"));
+        assert_eq!(plan(&project, &map).await[2], format!("say it: {reason}"));
+    }
+    assert_eq!((server.requests().len(), project.rows().await), (6, sessions));
+}
+
+#[tokio::test]
+async fn an_item_that_was_steered_runs_again() {
+    let brain = |seen: &Seen| Answer::text(seen.last());
+    let (server, gate) = ModelServer::gated(|seen| seen.last() == "a.md", brain).await;
+    let project = with_files(&server);
+    let map = ["{}", "--each", "a.md"];
+    let run = project.start(&[&["map"], &map[..]].concat());
+    server.asked_in_all(1).await;
+    project.run(&["steer", project.rows().await[0]["id"].as_str().unwrap(), "otherwise"]).await.succeeded();
+    run.finish().await.succeeded();
+    gate.open();
+    assert_eq!(plan(&project, &map).await, ["a.md: it was steered or sent a message"]);
+    assert_eq!(rows(&project, &map).await[0]["result"], "a.md");
 }
 
 #[tokio::test]
@@ -213,7 +223,7 @@ async fn a_column_that_the_template_does_not_use_redoes_nothing() {
     let server = ModelServer::start(call_tool_in_task).await;
     let project = with_files(&server);
     project.write("list.csv", "id,note\n1,a\n2,b\n");
-    let map = ["say {id}", "--from", "list.csv", "--check", "test -n {id}"];
+    let map = ["say {id}", "--from", "list.csv"];
     assert_eq!(rerun_rows(&project, &map).await, [1, 2]);
     project.write("list.csv", "id,note,more\n1,edited,x\n3,b,y\n");
     let rows = rows(&project, &map).await;
@@ -258,7 +268,7 @@ async fn the_reducer_is_redone_when_a_result_or_a_file_that_it_read_changes() {
 }
 
 #[tokio::test]
-async fn finishing_a_killed_batch_redoes_only_the_items_whose_own_file_changed() {
+async fn finishing_a_killed_batch_redoes_only_the_items_whose_inputs_changed() {
     let brain = |seen: &Seen| match seen.replies() {
         0 => Answer::calls(&[("read", json!({"path": "shared"})), ("read", json!({"path": seen.task()}))]),
         _ => Answer::text(seen.last()),
@@ -271,14 +281,16 @@ async fn finishing_a_killed_batch_redoes_only_the_items_whose_own_file_changed()
     server.asked_in_all(6).await;
     run.kill_9().await;
     gate.open();
-    for name in ["shared", "b.md", "c.md"] {
+    for name in ["b.md", "c.md"] {
         project.write(name, "new");
     }
     let finished = rows(&project, &map).await;
     assert_eq!(column(&finished, "result"), json!(["fine", "new", "new"]));
     assert_eq!(column(&finished, "reused"), json!([true, false, false]));
     assert_eq!(server.requests().len(), 10);
-    assert_eq!(rerun_rows(&project, &map).await, [1]);
+    assert_eq!(rerun_rows(&project, &map).await, [0; 0]);
+    project.write("shared", "new");
+    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3]);
 }
 
 #[tokio::test]
