@@ -26,10 +26,12 @@ mod adopt;
 mod assemble;
 mod background;
 pub mod batch;
+mod changes;
 mod compact;
 mod database;
 mod doctor;
 mod error;
+mod fingerprint;
 mod gc;
 mod hints;
 mod instance;
@@ -55,10 +57,12 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::adopt::Adoption;
 pub use self::assemble::AgentDecorator;
+pub use self::changes::{Isolation, MergeOptions, diff};
 pub use self::compact::{Compacted, Compaction};
 use self::database::Database;
 pub use self::doctor::{Diagnosis, Finding};
 pub use self::error::Error;
+pub use self::fingerprint::Fingerprint;
 pub use self::gc::{GcOptions, GcReport};
 pub use self::instance::Instance;
 pub use self::instance_builder::InstanceBuilder;
@@ -76,9 +80,10 @@ pub use self::state_dir::{ProjectState, projects};
 pub use self::warning::Warning;
 use crate::config::{Config, Source};
 use crate::context::Skills;
-use crate::state::{STORE_FILE, WORKTREES_DIR};
+use crate::state::{STORE_FILE, worktrees_dir};
 use crate::store::{Memory, Postgres, Sqlite};
-use crate::tools::{GitWorktrees, Workspace};
+use crate::tools::{GitMergeTargets, GitWorktrees, Workspace};
+pub use crate::worktrees::DiffFormat;
 use crate::{Builder, Row, Supervisor};
 
 /// A config, a state directory and a store, found as the `broodline` command finds them. Clones are cheap.
@@ -239,9 +244,13 @@ impl App {
         let config = self.load_config_for(session).unwrap_or_default();
         let builder = self.store_builder(&config, IfMissing::UseMemory).await?;
         // Without worktrees it would refuse to end an idle session that has one.
-        let worktrees = GitWorktrees::new(Workspace::new("."), self.state_dir().join(WORKTREES_DIR));
+        let worktrees = GitWorktrees::new(Workspace::new("."), worktrees_dir(self.state_dir()));
         let builder = assemble::add_hooks(builder, &config).limits(assemble::limits(&config));
-        Ok(builder.worktrees(worktrees).start().await?)
+        Ok(builder
+            .merge_targets(GitMergeTargets::new(worktrees.clone()))
+            .worktrees(worktrees)
+            .start()
+            .await?)
     }
 
     /// A builder on the store for a program that writes to it directly, as an importer does. It has no agents, adopts no

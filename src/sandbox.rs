@@ -35,7 +35,7 @@ use self::backends::{landlock, namespaces};
 pub(crate) use self::error::{PathError, StartError};
 pub(crate) use self::files::SandboxFile;
 pub(crate) use self::git::repository::Repository;
-pub(crate) use self::paths::resolved_or_as_given;
+pub(crate) use self::paths::{read_small_file, resolved_or_as_given};
 pub(crate) use self::process::group::ProcessGroup;
 pub(crate) use self::process::output::Output;
 pub(crate) use self::process::piped::run_piped;

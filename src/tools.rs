@@ -34,4 +34,4 @@ pub use self::web::fetch::WebFetch;
 #[cfg(any(feature = "browser", feature = "web"))]
 pub use self::web::ssrf::AddressRule;
 pub use self::workspace::Workspace;
-pub use crate::worktrees::GitWorktrees;
+pub use crate::worktrees::{GitMergeTargets, GitWorktrees};

@@ -4,7 +4,7 @@
 //!
 //! - Git: `git` runs it, and `checkout`, `tree`, `snapshot` and `three_way` work on commits.
 //! - One worktree: `folder` and its `record`, with the steps `create`, `commit`, `publish`, `rebase` and `remove`.
-//! - Sessions: this file, which picks the steps that a session needs.
+//! - Sessions: this file, which picks the steps that a session needs, and `merge`, which lands their changes.
 
 mod checkout;
 mod commit;
@@ -16,7 +16,10 @@ mod git_dir;
 mod harm;
 mod include;
 mod leftovers;
+mod merge;
 mod message;
+#[cfg(feature = "app")]
+mod patch;
 mod protected;
 mod publish;
 mod rebase;
@@ -30,6 +33,7 @@ mod tree;
 use std::collections::BTreeMap;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use self::checkout::Checkout;
@@ -40,7 +44,15 @@ use self::error::Error;
 pub(crate) use self::folder::repair;
 use self::folder::{Folder, git_dir_for, keeping_ref};
 use self::git::Git;
+use self::merge::Admitted;
+pub use self::merge::GitMergeTargets;
+#[cfg(feature = "app")]
+pub(crate) use self::merge::{check_branch, sessions_on};
 use self::message::{branch, commit_message};
+#[cfg(feature = "app")]
+pub use self::patch::DiffFormat;
+#[cfg(feature = "app")]
+pub(crate) use self::patch::{patch, range_of};
 use self::record::{Range, Record, Stage};
 use self::setup::Setup;
 use crate::sandbox::{self, Repository, resolved_or_as_given};
@@ -58,18 +70,19 @@ const BASE: &str = "broodline.worktree.base";
 ///
 /// When the session settles, its changes are committed to the branch and the worktree stays. One that holds no work is
 /// removed.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GitWorktrees {
     workspace: Workspace,
     home: PathBuf,
     setup: Setup,
+    admitted: Arc<Admitted>,
 }
 
 impl GitWorktrees {
     /// Creates worktrees in the directory `home`, which should lie outside the repository. Use
     /// [`Workspace::read_only`] to keep agents from writing there.
     pub fn new(workspace: Workspace, home: impl Into<PathBuf>) -> Self {
-        Self { workspace, home: home.into(), setup: Setup::default() }
+        Self { workspace, home: home.into(), setup: Setup::default(), admitted: Arc::default() }
     }
 
     /// Runs this shell command in each new worktree, in the sandbox. If it fails, so does the session.
@@ -377,6 +390,7 @@ impl GitWorktrees {
 #[async_trait]
 impl Worktrees for GitWorktrees {
     async fn open(&self, session: &Spec) -> Result<Settings, BoxError> {
+        self.admitted.admit(self, session).await?;
         Ok(self.open_folder(session).await?)
     }
 
@@ -390,7 +404,11 @@ impl Worktrees for GitWorktrees {
         } else {
             Some(format!("This work is unfinished. Its session ended with: {outcome}"))
         };
-        Ok(self.close_folder(session, report.as_deref()).await?)
+        let kept = self.close_folder(session, report.as_deref()).await?;
+        if kept.is_none() || outcome.landed.is_some() {
+            merge::forget(&self.home, session.id)?;
+        }
+        Ok(kept)
     }
 }
 
@@ -431,6 +449,18 @@ async fn kept_branch(
 
 fn holds_work(work: &BTreeMap<usize, Work>) -> bool {
     work.values().any(|done| done.tip != done.start || !done.left_out.is_empty())
+}
+
+/// The workspace that a stored session would have without its worktree.
+#[cfg(feature = "app")]
+pub(crate) fn origin_of(session: &Spec) -> Option<PathBuf> {
+    own_setting(session, ORIGIN).or_else(|| session.settings.get(Workspace::SETTING)).map(PathBuf::from)
+}
+
+/// Checks that this directory is in a repository.
+#[cfg(feature = "app")]
+pub(crate) async fn check_repository(dir: &Path) -> Result<(), Error> {
+    Checkout::find(dir).await.map(drop)
 }
 
 fn own_setting<'a>(session: &'a Spec, name: &str) -> Option<&'a String> {

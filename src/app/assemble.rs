@@ -20,7 +20,7 @@ use super::paths;
 use crate::config::{Config, ConfigDuration, MAIN_AGENT, SettingError};
 use crate::context::EnvironmentPrompt;
 use crate::hooks::CommandHook;
-use crate::tools::{Canvas, McpInstructions};
+use crate::tools::{Canvas, GitMergeTargets, McpInstructions};
 use crate::{Agent, Builder, Limits, state};
 
 /// A function that changes each of a config's agents, usually by adding tools.
@@ -89,6 +89,7 @@ pub(super) async fn all(
     }
     builder = add_hooks(builder, config).hook(environment);
     let worktrees = toolbox.worktrees(&state::worktrees_dir(state_dir));
+    builder = builder.merge_targets(GitMergeTargets::new(worktrees.clone()));
     Ok(builder.worktrees(worktrees).models(providers).limits(limits(config)))
 }
 

@@ -62,6 +62,16 @@ pub enum Error {
     NoPrice { model: String, advice: String },
     #[error("cannot refresh the catalogue from {from}: {cause}. It is left as it was")]
     CatalogRefresh { from: String, cause: BoxError },
+    /// The workspace can have no worktree, or its branch can take no change.
+    #[error(transparent)]
+    UnusableTarget(BoxError),
+    #[error("{} did not work in a worktree, so it has no change of its own", session.short())]
+    NoWorktree { session: SessionId },
+    #[error("{} is still working, and its change is saved when it answers", session.short())]
+    ChangeUnsaved { session: SessionId },
+    /// Git could not read a change.
+    #[error(transparent)]
+    Git(BoxError),
     /// The supervisor or its store refused or failed.
     #[error(transparent)]
     Supervisor(#[from] crate::Error),
@@ -74,6 +84,9 @@ impl Error {
             Self::NoState { .. }
             | Self::CreateStateDir { .. }
             | Self::State(_)
+            | Self::NoWorktree { .. }
+            | Self::ChangeUnsaved { .. }
+            | Self::Git(_)
             | Self::CatalogRefresh { .. }
             | Self::TreeOutOfBudget { .. }
             | Self::ModelUnreachable { .. } => false,

@@ -8,6 +8,7 @@ use super::error::ApiError;
 use super::generation::Generations;
 use super::idempotency::TaskKeys;
 use super::notes::find_row;
+use crate::app::Isolation;
 use crate::{Error, Handle, Row, SessionId, Spawn, Supervisor};
 
 pub(crate) struct Runs {
@@ -24,6 +25,8 @@ pub(crate) struct NewTask<'a> {
     pub(crate) session: Option<&'a str>,
     /// An exclusive task needs an answer of its own, and so may not join a task in progress.
     pub(crate) is_exclusive: bool,
+    /// It is only checked here. `configure` gives it to the spawn.
+    pub(crate) isolation: &'a Isolation,
 }
 
 pub(crate) struct Submitted {
@@ -39,7 +42,7 @@ impl Runs {
         new: NewTask<'_>,
         configure: impl Fn(Spawn) -> Spawn,
     ) -> Result<Submitted, ApiError> {
-        let NewTask { agent, task, key, session, is_exclusive } = new;
+        let NewTask { agent, task, key, session, is_exclusive, isolation } = new;
         loop {
             let generation = self.generations.current();
             let supervisor = generation.supervisor();
@@ -68,6 +71,9 @@ impl Runs {
             if is_exclusive && existing.as_ref().is_some_and(|row| !row.status.is_settled()) {
                 return Err(ApiError::conflict("the session is busy with another request"));
             }
+
+            let validated = isolation.validate_for(generation.instance.config(), agent).await;
+            validated.map_err(|error| ApiError::invalid(error.to_string()))?;
 
             let spawn = configure(generation.instance.spawn_served(agent, task, existing.as_ref()));
             let mut spawn = match (session, key) {

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Server, access};
-use crate::app::LaunchOptions;
+use crate::app::{Isolation, LaunchOptions};
 use crate::config::MAIN_AGENT;
 use crate::report::Total;
 use crate::{Approval, BoxError, Error, EventKind, Handle, Listing, Money, ToolDefinition};
@@ -36,6 +36,11 @@ struct SpawnParameters {
     max_tokens: Option<NonZeroU64>,
     max_cost: Option<Money>,
     timeout_seconds: Option<u64>,
+    /// Work in a git worktree, on a branch of its own
+    #[serde(default)]
+    worktree: bool,
+    /// Work in a worktree, and land the change on this branch
+    merge: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -146,6 +151,9 @@ impl Server {
 
         let mut spawn =
             self.instance.spawn_with(&options, given.task)?.channel(access::CHANNEL).budget(budget);
+        let isolation = Isolation::new(given.worktree, given.merge);
+        isolation.validate_for(self.instance.config(), &agent).await?;
+        spawn = isolation.apply(spawn);
         if let Some(key) = given.key {
             access::check_key(self.instance.supervisor(), &agent, &key).await?;
             spawn = spawn.key(key);
@@ -262,6 +270,8 @@ impl Server {
             "end_reason": outcome.map(|outcome| outcome.end_reason),
             "error": outcome.and_then(|outcome| outcome.error.as_ref()),
             "result": outcome.filter(|_| has_result).and_then(|outcome| outcome.result.as_ref()),
+            "branch": outcome.and_then(|outcome| outcome.worktree.as_ref()).map(|kept| &kept.branch),
+            "landed": outcome.and_then(|outcome| outcome.landed.as_ref()),
             "for_the_user": Some(advice).filter(|advice| !advice.is_empty()),
             "tokens": total.usage.total(),
             "cost": total.cost().filter(|cost| *cost != Money::default()),

@@ -5,8 +5,8 @@ use serde::Serialize;
 
 use super::totals::{Tokens, Total};
 use crate::{
-    Approval, Budget, EndReason, Error, Failure, Handle, Money, Row, SessionId, Status, Supervisor, Thinking,
-    Timestamp, Wait, Worktree,
+    Approval, Budget, EndReason, Error, Failure, Handle, Landed, MergeProgress, Money, Row, SessionId,
+    Status, Supervisor, Thinking, Timestamp, Wait, Worktree,
 };
 
 /// A session, as `tree --json` prints it. Times are in milliseconds since 1970.
@@ -30,6 +30,10 @@ pub struct SessionRow {
     result: Option<String>,
     checked: bool,
     worktree: Option<Box<Worktree>>,
+    /// What the merge queue landed of its work.
+    landed: Option<Box<Landed>>,
+    /// How far its latest change has got in the merge queue.
+    merge: Option<Box<MergeProgress>>,
     question: Option<String>,
     approval: Option<Box<Approval>>,
     trigger: Option<String>,
@@ -104,6 +108,8 @@ impl SessionRow {
             result: outcome.and_then(|outcome| outcome.result.clone()),
             checked: outcome.is_some_and(|outcome| outcome.checked),
             worktree: outcome.and_then(|outcome| outcome.worktree.clone()),
+            landed: outcome.and_then(|outcome| outcome.landed.clone()),
+            merge: progress.merge,
             question: progress.question,
             approval: progress.approval,
             trigger: spec.trigger,

@@ -8,6 +8,7 @@ use crate::{CompactionResult, Money, Outcome, Permission, Spec, Status, Timestam
 pub fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) -> String {
     match (status, waiting, outcome) {
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
+        (_, Some(Wait { reason: WaitReason::Merge, .. }), _) => "in the merge queue".into(),
         (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
         (_, Some(Wait { reason, until: Some(until), cause, .. }), _) => {
             let cause = cause.map(|class| format!(" ({class})")).unwrap_or_default();

@@ -8,7 +8,7 @@ use crate::sandbox::{Network, Output, command_line, environment};
 use crate::tools::Workspace;
 use crate::{BoxError, Spec};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Setup {
     pub(super) command: Option<String>,
     pub(super) timeout: Option<Duration>,

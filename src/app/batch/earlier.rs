@@ -1,16 +1,18 @@
 //! Deciding whether the tree that is stored under an item's key stands, or must give way to a new one.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokio::sync::Semaphore;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::attempt::Attempt;
 use super::error::Error;
 use super::item_files;
+use crate::app::{self, Isolation};
 use crate::reuse::{Checker, Conditions, Reason, Record, Request};
-use crate::{Row, Spawn};
+use crate::{Row, Spawn, worktrees};
 
 /// How many items have their files looked at together.
 const MAX_INSPECTIONS: usize = 16;
@@ -34,6 +36,9 @@ pub(super) struct EarlierWork {
     takes_any_model: bool,
     is_dry_run: bool,
     inspections: Semaphore,
+    isolation: Isolation,
+    /// The ids of the sessions whose changes are on the batch's branch.
+    landed: OnceCell<HashSet<String>>,
 }
 
 impl EarlierWork {
@@ -52,6 +57,8 @@ impl EarlierWork {
             takes_any_model: batch.retry_failed,
             is_dry_run: batch.dry_run,
             inspections: Semaphore::new(MAX_INSPECTIONS),
+            isolation: batch.isolation.clone(),
+            landed: OnceCell::new(),
         }
     }
 
@@ -74,14 +81,28 @@ impl EarlierWork {
         if self.attempt.rules_out(root) {
             return Ok(Some(Reason::Fresh));
         }
+        if self.has_merged(root).await? {
+            return Ok(None);
+        }
         self.change(candidate, root).await
+    }
+
+    /// Whether running the item anew could land its change twice. Its files may have changed, but the merge queue allows
+    /// for that.
+    async fn has_merged(&self, root: &Row) -> Result<bool, Error> {
+        let Isolation::Merge(branch) = &self.isolation else { return Ok(false) };
+        if root.spec.merge.is_some() && self.attempt.includes(root) {
+            return Ok(true);
+        }
+        let landed = self.landed.get_or_try_init(|| worktrees::sessions_on(&self.workspace, branch)).await;
+        Ok(landed.map_err(|cause| app::Error::Git(cause.into()))?.contains(&root.spec.id.to_string()))
     }
 
     /// Records what a tree that has just ended depends on. Returns `false` if it must run again at once, because it was
     /// taken over after an interruption during which its inputs changed.
     pub(super) async fn accept_end(&self, candidate: &Candidate<'_>, root: &Row) -> Result<bool, Error> {
         self.checker.forget();
-        if root.spec.created_at >= self.attempt.run_started_at {
+        if root.spec.created_at >= self.attempt.run_started_at || root.spec.merge.is_some() {
             return self.record(candidate, root).await.map(|_| true);
         }
         Ok(self.change(candidate, root).await?.is_none())

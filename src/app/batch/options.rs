@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use crate::app::LaunchOptions;
+use crate::app::{Isolation, LaunchOptions};
 use crate::config::MAIN_AGENT;
 use crate::{Approval, Budget, Handle, Supervisor, async_trait};
 
@@ -27,6 +27,8 @@ pub struct Batch {
     pub schema: Option<Value>,
     /// A command that must pass before an item's answer is accepted. It takes the same placeholders as the template.
     pub check: Option<String>,
+    /// Whether each item works in a worktree, and where its change lands. The reducer never has one.
+    pub isolation: Isolation,
     /// The limits on the whole batch, across runs and processes. A limit that is unset keeps its stored value.
     pub budget: Budget,
     /// How many items this process works on at once. The default is 8, and the maximum 10,000.
@@ -54,6 +56,7 @@ impl Batch {
             launch: LaunchOptions::new(MAIN_AGENT),
             schema: None,
             check: None,
+            isolation: Isolation::None,
             budget: Budget::default(),
             concurrency: DEFAULT_CONCURRENCY,
             reduce: None,

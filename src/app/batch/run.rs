@@ -46,6 +46,7 @@ impl Batch {
         let config = app.load_config()?;
         let launch = Launch::new(&config, &self.launch, None)?;
         launch.check_price(&config, self.budget)?;
+        self.isolation.validate_for(&config, &launch.agent).await?;
         let workspace = config.workspace_of(&launch.agent).map_err(app::Error::from)?;
         let reader = Arc::new(Reader::new(&self, workspace.clone())?);
         let counter = Arc::clone(&reader);

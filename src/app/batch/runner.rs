@@ -16,7 +16,7 @@ use super::event::{Event, ItemResult, Progress, TreeResult, WouldRun};
 use super::options::Batch;
 use super::source::{Item, Reader};
 use super::{answer, digest, template};
-use crate::app::{App, Instance, Launch};
+use crate::app::{App, Instance, Isolation, Launch};
 use crate::config::MAP_LANE;
 use crate::report::Total;
 use crate::reuse::{Checker, Conditions, Reason};
@@ -91,9 +91,12 @@ impl Runner {
         let attempt = Attempt::open(&store, &name, &batch).await?;
         let checker = Checker::new(supervisor.clone(), store.clone());
         let is_shared = app.is_shared()?;
+        // An item in the merge queue leaves its slot in the lane, so as many more can be at work.
+        let per_slot = if matches!(batch.isolation, Isolation::Merge(_)) { 2 } else { 1 };
+        let started = batch.concurrency.get() * per_slot;
         Ok(Self {
             earlier: EarlierWork::new(attempt, checker, workspace, conditions, &batch),
-            permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { batch.concurrency.get() })),
+            permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { started })),
             progress: Mutex::new(Progress { total, ..Progress::default() }),
             estimates: Mutex::default(),
             is_out_of_budget: AtomicBool::new(false),
@@ -196,7 +199,11 @@ impl Runner {
 
     /// `identity` is all that the batch gives a tree. What the tree then reads is for [`EarlierWork`] to judge.
     fn key(&self, identity: &Value) -> String {
-        format!("{}-{}", self.name, digest(&identity.to_string()))
+        let identity = match &self.batch.isolation {
+            Isolation::None => identity.to_string(),
+            isolation => json!([identity, isolation]).to_string(),
+        };
+        format!("{}-{}", self.name, digest(&identity))
     }
 
     fn spawn(&self, work: &Work) -> Spawn {
@@ -213,7 +220,7 @@ impl Runner {
         if let Some(check) = &work.check {
             spawn = spawn.check(check);
         }
-        if work.is_reducer { spawn.label("reduce") } else { spawn }
+        if work.is_reducer { spawn.label("reduce") } else { self.batch.isolation.apply(spawn) }
     }
 
     async fn candidate<'a>(&self, work: &'a Work) -> Result<Candidate<'a>, Error> {

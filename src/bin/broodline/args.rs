@@ -8,6 +8,7 @@ use broodline::config::Address;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::approve::ApproveOptions;
+use crate::commands::changes::{DiffOptions, MergeArgs};
 use crate::commands::control::MessageArgs;
 use crate::commands::map::MapOptions;
 use crate::commands::mcp::McpOptions;
@@ -26,8 +27,8 @@ Exit status: 0 complete; 1 failed or refused; 2 bad usage or config; 130 interru
 /// The headings of `--help`. A test checks that every visible command is under one.
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Get started", &["demo", "init", "doctor", "import"]),
-    ("Run agents", &["run", "map", "retry", "resume"]),
-    ("Inspect sessions", &["tree", "log", "export", "receipt"]),
+    ("Run agents", &["run", "map", "retry", "resume", "merge"]),
+    ("Inspect sessions", &["tree", "log", "diff", "export", "receipt"]),
     ("Control sessions", &["steer", "send", "answer", "approve", "compact", "kill", "reset", "delete"]),
     ("Serve and schedule", &["serve", "mcp", "cron", "token", "nodes"]),
     ("Configure", &["config", "trust", "models", "tools", "prompt", "skills", "completions"]),
@@ -111,7 +112,13 @@ pub(crate) enum Command {
         #[arg(long)]
         json: bool,
     },
-    /// List every session
+    /// Land finished sessions' changes, through the merge queue
+    #[command(after_help = example("merge parser lexer --into refactor --check 'cargo test'"))]
+    Merge(MergeArgs),
+    /// Print the change that a session made in its worktree
+    #[command(after_help = example("diff parser --stat"))]
+    Diff(DiffOptions),
+    /// List every session, and the merge queue
     #[command(after_help = example("tree --json"))]
     Tree {
         /// Print a JSON array
@@ -286,6 +293,7 @@ impl Command {
             Self::Run(_)
                 | Self::Map(_)
                 | Self::Retry(_)
+                | Self::Merge(_)
                 | Self::Resume { .. }
                 | Self::Compact { .. }
                 | Self::Cron(_)

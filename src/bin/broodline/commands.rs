@@ -1,6 +1,7 @@
 //! The subcommands. Each module has the options of its commands, and the code that prints their results.
 
 pub(crate) mod approve;
+pub(crate) mod changes;
 pub(crate) mod cluster;
 pub(crate) mod compact;
 pub(crate) mod completions;

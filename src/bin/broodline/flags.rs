@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::num::NonZeroU64;
 
-use broodline::app::LaunchOptions;
+use broodline::app::{Isolation, LaunchOptions};
 use broodline::config::MAIN_AGENT;
 use broodline::limits::MAX_SCHEMA_BYTES;
 use broodline::{BoxError, Budget, Money, Thinking};
@@ -70,6 +70,23 @@ impl TaskOptions {
         };
         let name = if is_inline { "given" } else { given };
         read().map(Some).map_err(|cause| CliError::Usage(format!("cannot use the schema {name}: {cause}")))
+    }
+}
+
+/// The flags that give a root a worktree.
+#[derive(Args)]
+pub(crate) struct WorktreeOptions {
+    /// Work in a git worktree, and leave the change on a branch of its own
+    #[arg(long)]
+    worktree: bool,
+    /// Work in a git worktree, and land the checked change on this branch, made from HEAD if need be
+    #[arg(long, value_name = "BRANCH")]
+    merge: Option<String>,
+}
+
+impl WorktreeOptions {
+    pub(crate) fn isolation(&self) -> Isolation {
+        Isolation::new(self.worktree, self.merge.clone())
     }
 }
 

@@ -29,8 +29,8 @@ use clap::error::{ContextKind, ContextValue};
 use self::args::{Arguments, Command};
 use self::commands::control::MessageKind;
 use self::commands::{
-    approve, cluster, compact, completions, config, control, cron, doctor, gc, init, inspect, map, mcp,
-    models, preview, resume, retry, run, serve, skills, state, trust,
+    approve, changes, cluster, compact, completions, config, control, cron, doctor, gc, init, inspect, map,
+    mcp, models, preview, resume, retry, run, serve, skills, state, trust,
 };
 use self::error::CliError;
 use self::ui::terminal;
@@ -101,6 +101,8 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Log { target, json } => inspect::log(&app().await?, &target, json).await,
         Command::Export { target } => inspect::export(&app().await?, &target).await,
         Command::Map(options) => map::map(&app().await?, options).await,
+        Command::Diff(options) => changes::diff(&app().await?, options).await,
+        Command::Merge(args) => changes::merge(&app().await?, args).await,
         Command::Retry(options) => retry::retry(&app().await?, options).await,
         Command::Steer(args) => control::send(&app().await?, MessageKind::Steer, args).await,
         Command::Send(args) => control::send(&app().await?, MessageKind::Send, args).await,

@@ -1,6 +1,7 @@
 //! What the commands show on the terminal, and the questions that they ask there.
 
 pub(crate) mod approvals;
+pub(crate) mod changes;
 pub(crate) mod dry_run;
 pub(crate) mod event_lines;
 pub(crate) mod follow;

@@ -8,18 +8,19 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use broodline::app::App;
 use broodline::app::batch::{
     Batch, Error, Event, ItemResult, ListFormat, ListOptions, Run, Source, WouldRun,
 };
+use broodline::app::{App, Isolation};
 use clap::Args;
 use futures_util::FutureExt;
 
 use self::output::{Output, OutputFormat};
 use crate::error::{CliError, USAGE};
-use crate::flags::{ReuseOptions, TaskOptions};
+use crate::flags::{ReuseOptions, TaskOptions, WorktreeOptions};
 use crate::signals::Interrupts;
 use crate::ui::approvals::AtTerminal;
+use crate::ui::changes::ChangeReport;
 use crate::ui::dry_run;
 use crate::ui::terminal::{self, on_output_thread};
 
@@ -61,6 +62,8 @@ pub(crate) struct MapOptions {
     name: Option<String>,
     #[command(flatten)]
     task_options: TaskOptions,
+    #[command(flatten)]
+    worktree: WorktreeOptions,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -84,7 +87,7 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
     let format = options.format;
     let is_dry_run = options.reuse.dry_run;
     let batch = batch(options)?;
-    let output = Output::new(format, batch.schema.as_ref());
+    let output = Output::new(format, batch.schema.as_ref(), batch.isolation != Isolation::None);
     let mut interrupts = Interrupts::catch()?;
     let interrupted =
         || CliError::Interrupted("Interrupted. Nothing is lost: the same command goes on from here.".into());
@@ -125,6 +128,7 @@ fn batch(options: MapOptions) -> Result<Batch, CliError> {
     batch.schema = options.task_options.read_schema()?;
     batch.budget = options.task_options.budget.budget();
     batch.check = options.task_options.check;
+    batch.isolation = options.worktree.isolation();
     batch.concurrency = options.jobs;
     batch.reduce = options.reduce;
     batch.retry_failed = options.retry_failed;
@@ -179,11 +183,17 @@ async fn print_plan(mut run: Run) -> Result<(), CliError> {
 }
 
 async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), CliError> {
+    let mut changes = ChangeReport::default();
     loop {
         match run.next().await {
             Ok(Some(Event::Item(item))) => {
                 if let Err(bad_row) = &item.result {
                     terminal::eprint(&format!("warning: {bad_row}"));
+                }
+                if let Ok(tree) = &item.result {
+                    let title =
+                        item.item.as_str().map_or_else(|| format!("item {}", item.index), String::from);
+                    changes.add(tree.session, &title, &tree.outcome);
                 }
                 output.print_item(&item, run.columns())?;
             }
@@ -205,6 +215,7 @@ async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), 
         }
     }
     output.flush()?;
+    changes.print(&app);
     let progress = run.monitor().progress().await;
     let advice = match progress.failed {
         0 => return Ok(()),

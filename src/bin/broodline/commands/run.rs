@@ -4,14 +4,15 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use broodline::app::{App, Launch};
+use broodline::app::{App, Fingerprint, Isolation, Launch};
 use broodline::limits::MAX_IMAGE_BYTES;
 use broodline::report::wording::shell_word;
 use broodline::{BoxError, EndReason, Error, Image, Row, Spawn, Status};
 use clap::Args;
+use serde_json::json;
 
 use crate::error::CliError;
-use crate::flags::TaskOptions;
+use crate::flags::{TaskOptions, WorktreeOptions};
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
@@ -19,6 +20,8 @@ use crate::ui::terminal;
 pub(crate) struct RunOptions {
     #[command(flatten)]
     task_options: TaskOptions,
+    #[command(flatten)]
+    worktree: WorktreeOptions,
     /// A PNG, JPEG, GIF or WebP file to show with the task; may be repeated
     #[arg(long, value_name = "FILE")]
     image: Vec<PathBuf>,
@@ -46,9 +49,28 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     launch.check_price(&config, flags.budget.budget())?;
     terminal::warn(launch.warnings());
     let schema = flags.read_schema()?;
+    let isolation = options.worktree.isolation();
+    isolation.validate_for(&config, &flags.agent).await?;
+    // Otherwise the same command after a crash would make its change a second time.
+    let fingerprint = (isolation != Isolation::None).then(|| {
+        let request =
+            json!([task, images, schema, flags.check, flags.budget.budget(), options.session, isolation]);
+        Fingerprint::new(&launch, &request)
+    });
 
     let mut follower = Follower::new(app, options.json)?;
-    let supervisor = terminal::start(app, config).await?.supervisor().clone();
+    let instance = terminal::start(app, config).await?;
+    let supervisor = instance.supervisor().clone();
+    if let Some(fingerprint) = &fingerprint
+        && let Some(root) = fingerprint.find_orphan(&supervisor).await?
+    {
+        terminal::eprint(&format!("Going on with {}, which the same command started.", root.spec.id.short()));
+        let watched = Watched::from_now(supervisor.handle(root.clone())).await?;
+        if let Some((_, error)) = instance.adopt(vec![root]).await.skipped.pop() {
+            return Err(error.into());
+        }
+        return follower.follow(&supervisor, vec![watched]).await;
+    }
     let others = supervisor.orphans().await?;
     let others =
         others.iter().filter(|other| earlier.as_ref().is_none_or(|own| own.spec.id != other.spec.id)).count();
@@ -56,7 +78,10 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
         terminal::eprint(&format!("{}.", app.resume_hint(others, "other tree")));
     }
 
-    let mut spawn = launch.spawn(&supervisor, task).attended().budget(flags.budget.budget());
+    let mut spawn = isolation.apply(launch.spawn(&supervisor, task)).attended().budget(flags.budget.budget());
+    if let Some(fingerprint) = fingerprint {
+        spawn = fingerprint.attach_to(spawn);
+    }
     if let Some(schema) = schema {
         spawn = spawn.schema(schema);
     }

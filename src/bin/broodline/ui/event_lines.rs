@@ -4,6 +4,7 @@ use broodline::report::wording;
 use broodline::{CompactionResult, Event, EventKind, Status, ToolStatus};
 use serde_json::Value;
 
+use crate::ui::changes::place;
 use crate::ui::terminal;
 
 /// Lines that are printed together when this is dropped.
@@ -43,6 +44,19 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             format!("left changes on the branch {}", kept.branch)
         }
+        EventKind::MergeQueued { .. } if is_verbose => "joined the merge queue".into(),
+        EventKind::MergeChecking { changes, .. } if is_verbose => {
+            format!("checking the target with {changes} change(s) merged")
+        }
+        EventKind::MergeBlocked { reason, .. } => format!("waits to merge: {reason}"),
+        EventKind::MergeReturned { reason, .. } => {
+            format!(
+                "change returned: {}",
+                without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" ")
+            )
+        }
+        EventKind::Landed { into, .. } => format!("landed {}", place(into)),
+        EventKind::NothingToMerge { .. } => "has no change to merge".into(),
         EventKind::Ended(outcome) if !is_root && (is_verbose || !outcome.is_complete()) => {
             without_fence(&outcome.to_string())
         }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use broodline::app::App;
 use broodline::{
     EndReason, Error, Event, EventKind, Events, Failure, FailureKind, Handle, Outcome, SessionId, Supervisor,
+    Timestamp,
 };
 use futures_util::StreamExt;
 use futures_util::future::join;
@@ -18,6 +19,7 @@ use tokio::task::{JoinSet, coop};
 use crate::error::{CliError, FAILED};
 use crate::signals::Interrupts;
 use crate::ui::approvals;
+use crate::ui::changes::ChangeReport;
 use crate::ui::event_lines::{EventLines, describe, refused_spawn, without_fence};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::questions;
@@ -28,6 +30,8 @@ const EVENTS_AT_ONCE: usize = 256;
 
 /// The outcome of each root that has settled, according to its events.
 type Outcomes = Arc<Mutex<HashMap<SessionId, Outcome>>>;
+/// The outcome of each session that has landed a change or kept one, by when it settled.
+type Changes = Arc<Mutex<HashMap<SessionId, (Timestamp, Outcome)>>>;
 
 /// A tree, and its events from some point on.
 pub(crate) struct Watched {
@@ -56,13 +60,19 @@ impl Watched {
 pub(crate) struct Follower<'a> {
     app: &'a App,
     json: bool,
+    prints_answers: bool,
     interrupts: Interrupts,
 }
 
 impl<'a> Follower<'a> {
     /// Create this before anything starts, so that no Ctrl-C finds work that it cannot stop cleanly.
     pub(crate) fn new(app: &'a App, json: bool) -> Result<Self, CliError> {
-        Ok(Self { app, json, interrupts: Interrupts::catch()? })
+        Ok(Self { app, json, prints_answers: true, interrupts: Interrupts::catch()? })
+    }
+
+    /// Leaves it to the caller to say how the trees ended.
+    pub(crate) fn without_answers(self) -> Self {
+        Self { prints_answers: false, ..self }
     }
 
     /// Follows the trees, and shuts the supervisor down however that ends.
@@ -88,7 +98,7 @@ impl<'a> Follower<'a> {
                 "Interrupted. Nothing is lost: `{resume}` goes on from here.{nodes}"
             ))
         };
-        let outcomes = Outcomes::default();
+        let (outcomes, changes) = (Outcomes::default(), Changes::default());
         let (sender, events) = mpsc::channel(1);
         let (trees, streams): (Vec<_>, Vec<_>) = trees
             .into_iter()
@@ -97,7 +107,7 @@ impl<'a> Follower<'a> {
             })
             .unzip();
         let shown = tokio::select! {
-            (shown, ()) = join(on_output_thread(show(self.app.clone(), trees, events, self.json, Arc::clone(&outcomes))), gather(streams, sender)) => shown,
+            (shown, ()) = join(on_output_thread(show(self.app.clone(), trees, events, self.json, Arc::clone(&outcomes), Arc::clone(&changes))), gather(streams, sender)) => shown,
             open = approvals::answer_requests(supervisor, &asking) => match open {
                 Ok(open) => Err(CliError::Interrupted(format!(
                     "{}\nThere is no terminal to ask at. Answer, and `{resume}` goes on from here. `[exec] ask` and `allow` set what is asked.",
@@ -124,9 +134,24 @@ impl<'a> Follower<'a> {
             }
             other => other,
         });
+        if !self.prints_answers {
+            return shown;
+        }
         // Those that finished before an interruption will not be resumed, so this is their only chance.
         let answered = self.print_answers(&roots, &outcomes).await;
+        self.print_changes(supervisor, &changes).await;
         shown.and(answered)
+    }
+
+    async fn print_changes(&self, supervisor: &Supervisor, changes: &Changes) {
+        let mut changes: Vec<_> = changes.lock().drain().collect();
+        changes.sort_by_key(|(_, (at, _))| *at);
+        let mut report = ChangeReport::default();
+        for (session, (_, outcome)) in changes {
+            let title = supervisor.row(session).await.map(|row| row.spec.title());
+            report.add(session, &title.unwrap_or_default(), &outcome);
+        }
+        report.print(self.app);
     }
 
     async fn next_step(&self, root: &Handle, failure: &Failure, retry: &str) -> String {
@@ -207,6 +232,7 @@ async fn show(
     mut events: mpsc::Receiver<Vec<Result<Event, Error>>>,
     json: bool,
     outcomes: Outcomes,
+    changes: Changes,
 ) -> Result<(), CliError> {
     let mut roots = HashMap::new();
     let mut open_questions = OpenQuestions::default();
@@ -248,6 +274,13 @@ async fn show(
                         live.apply(&event);
                         lines.0.extend(describe(&event, roots.contains_key(&event.session), !draws));
                         lines.0.extend(refused_spawn(&event).filter(|line| refusals.insert(line.clone())));
+                    }
+                    if let EventKind::Idle(outcome) | EventKind::Ended(outcome) = &event.kind
+                        && (outcome.landed.is_some() || outcome.worktree.is_some())
+                    {
+                        let mut outcome = outcome.clone();
+                        outcome.result = None;
+                        changes.lock().insert(event.session, (event.at, outcome));
                     }
                     match (roots.get(&event.session), event.kind) {
                         (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),

@@ -180,6 +180,8 @@ impl Node {
             }
             EventKind::CompactionStart { .. } => self.phase = Some("compacting"),
             EventKind::CheckStart { .. } => self.phase = Some("checking"),
+            EventKind::MergeChecking { .. } => self.phase = Some("checking the merge"),
+            EventKind::MergeChecked { .. } => self.phase = None,
             EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart { .. } => {
                 self.phase = None
             }

@@ -61,6 +61,11 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             passage(&format!("changes on {}", kept.branch), &kept.folder)
         }
+        EventKind::MergeQueued { files, .. } => passage("joined the merge queue", &files.join("\n")),
+        EventKind::MergeBlocked { reason, .. } => passage("waits to merge", reason),
+        EventKind::Rebased { text, .. } => passage("change returned", text),
+        EventKind::MergeWithdrawn { .. } => passage("left the merge queue", ""),
+        EventKind::Landed { into, state, .. } => passage(&format!("landed in {into}"), state),
         EventKind::Restarting { cause, .. } => passage("starting over", cause),
         EventKind::Recovered { panic, .. } => passage("recovered", panic.as_deref().unwrap_or_default()),
         EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),

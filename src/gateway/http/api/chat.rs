@@ -19,6 +19,7 @@ use self::retries::Attempt;
 pub(crate) use self::retries::Retries;
 use self::run::{ChatRun, Completion};
 use crate::Spawn;
+use crate::app::Isolation;
 use crate::gateway::error::{ApiError, excerpt};
 use crate::gateway::generation::Generations;
 use crate::gateway::http::extract::{JsonBody, PathParam};
@@ -95,7 +96,8 @@ pub(crate) async fn complete(
         }
         spawn
     };
-    let new_task = NewTask { agent: &agent, task: &task, key, session, is_exclusive: true };
+    let new_task =
+        NewTask { agent: &agent, task: &task, key, session, is_exclusive: true, isolation: &Isolation::None };
     let submitted = runs.submit(new_task, configure).await;
     if let (Some(attempt), Err(error)) = (attempt, &submitted) {
         retries.record_error(attempt, error);

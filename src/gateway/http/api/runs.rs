@@ -10,6 +10,7 @@ use axum::http::HeaderMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::app::Isolation;
 use crate::config::MAIN_AGENT;
 use crate::gateway::channels::{Channels, WebhookMessage};
 use crate::gateway::http::extract::{Empty, JsonBody, PathParam, RawBody};
@@ -35,14 +36,22 @@ pub(crate) struct NewRun {
     max_tokens: Option<NonZeroU64>,
     /// Limits the cost of the whole tree.
     max_cost: Option<Money>,
+    /// Gives it a git worktree, and leaves its change on a branch of its own.
+    worktree: Option<bool>,
+    /// Gives it a git worktree, and lands its change on this branch, which is made from `HEAD` if need be.
+    merge: Option<String>,
 }
 
 impl NewRun {
+    fn isolation(&self) -> Isolation {
+        Isolation::new(self.worktree.unwrap_or_default(), self.merge.clone())
+    }
+
     fn configure(&self, spawn: Spawn) -> Spawn {
         let mut budget = Budget::default();
         budget.max_tokens = self.max_tokens.map(u64::from);
         budget.max_cost = self.max_cost;
-        let mut spawn = spawn.channel("api").attended().budget(budget);
+        let mut spawn = self.isolation().apply(spawn).channel("api").attended().budget(budget);
         if let Some(model) = &self.model {
             spawn = spawn.model(model);
         }
@@ -64,6 +73,7 @@ pub(crate) async fn create(
         key: run.key.as_deref(),
         session: run.session.as_deref(),
         is_exclusive: false,
+        isolation: &run.isolation(),
     };
     let submitted = runs.submit(task, |spawn| run.configure(spawn)).await?;
     Ok(Json(SessionRow::read(&submitted.root).await?))

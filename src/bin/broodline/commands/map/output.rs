@@ -29,18 +29,22 @@ pub(super) enum OutputFormat {
 const CSV_DETAILS: [&str; 8] =
     ["end_reason", "error", "checked", "reused", "input_tokens", "output_tokens", "cost", "session"];
 
+/// The last columns of a batch whose items have worktrees.
+const CSV_CHANGE: [&str; 2] = ["landed", "branch"];
+
 pub(super) struct Output {
     format: OutputFormat,
     /// The header of the list, if that is a table.
     item_columns: Vec<String>,
     /// The properties that the schema gives a result.
     result_columns: Vec<String>,
+    has_worktrees: bool,
     has_header: bool,
     page: Vec<Vec<String>>,
 }
 
 impl Output {
-    pub(super) fn new(format: OutputFormat, schema: Option<&Value>) -> Self {
+    pub(super) fn new(format: OutputFormat, schema: Option<&Value>, has_worktrees: bool) -> Self {
         let mut result_columns = Vec::new();
         if let Some(schema) = schema
             && let Some(properties) = schema["properties"].as_object()
@@ -51,7 +55,14 @@ impl Output {
             result_columns
                 .sort_by_key(|name| required.iter().position(|it| it == name).unwrap_or(usize::MAX));
         }
-        Self { format, item_columns: Vec::new(), result_columns, has_header: false, page: Vec::new() }
+        Self {
+            format,
+            item_columns: Vec::new(),
+            result_columns,
+            has_worktrees,
+            has_header: false,
+            page: Vec::new(),
+        }
     }
 
     pub(super) fn print_item(&mut self, item: &ItemResult, columns: &[String]) -> io::Result<()> {
@@ -107,8 +118,11 @@ impl Output {
     }
 
     fn header(&self) -> Vec<String> {
-        let is_fixed =
-            |name: &str| ["index", "item", "result", "status"].contains(&name) || CSV_DETAILS.contains(&name);
+        let is_fixed = |name: &str| {
+            ["index", "item", "result", "status"].contains(&name)
+                || CSV_DETAILS.contains(&name)
+                || (self.has_worktrees && CSV_CHANGE.contains(&name))
+        };
         let mut header = vec!["index".to_owned()];
         if self.format == OutputFormat::Table {
             header.extend(["status".into(), "reused".into()]);
@@ -126,6 +140,7 @@ impl Output {
         header.push("result".into());
         if self.format == OutputFormat::Csv {
             header.extend(CSV_DETAILS.map(String::from));
+            header.extend(CSV_CHANGE.into_iter().filter(|_| self.has_worktrees).map(String::from));
         }
         header
     }
@@ -167,6 +182,9 @@ impl Output {
             &row["session"],
         ];
         cells.extend(details.map(cell));
+        if self.has_worktrees {
+            cells.extend([&row["landed"]["state"], &row["worktree"]["branch"]].map(cell));
+        }
         cells
     }
 }
@@ -179,7 +197,7 @@ impl Drop for Output {
 }
 
 fn tree_row(tree: &TreeResult) -> Value {
-    json!({
+    let mut row = json!({
         "session": tree.session,
         "end_reason": tree.outcome.end_reason,
         "error": tree.outcome.error,
@@ -187,7 +205,14 @@ fn tree_row(tree: &TreeResult) -> Value {
         "reused": tree.is_reused,
         "usage": {"input_tokens": tree.usage.input_tokens, "output_tokens": tree.usage.output_tokens},
         "cost": tree.cost,
-    })
+    });
+    if let Some(landed) = &tree.outcome.landed {
+        row["landed"] = json!(landed);
+    }
+    if let Some(worktree) = &tree.outcome.worktree {
+        row["worktree"] = json!(worktree);
+    }
+    row
 }
 
 fn bad_row(error: &BadRow) -> Value {

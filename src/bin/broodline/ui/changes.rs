@@ -1,0 +1,121 @@
+//! What became of the changes that sessions made in worktrees, and where the others stand in the merge queue.
+
+use std::collections::BTreeMap;
+
+use broodline::app::App;
+use broodline::report::wording::shell_word;
+use broodline::{MergeInto, MergeStage, Outcome, Row, SessionId, Worktree};
+
+use crate::ui::terminal;
+
+/// `tree --json` has the rest.
+const MAX_LISTED: usize = 20;
+
+/// The closing lines of a command whose sessions had worktrees.
+#[derive(Default)]
+pub(crate) struct ChangeReport {
+    /// How many changes landed in each place.
+    landed: BTreeMap<String, usize>,
+    kept: Vec<Kept>,
+}
+
+struct Kept {
+    session: SessionId,
+    title: String,
+    has_landed: bool,
+    worktree: Worktree,
+}
+
+impl ChangeReport {
+    pub(crate) fn add(&mut self, session: SessionId, title: &str, outcome: &Outcome) {
+        if let Some(landed) = &outcome.landed {
+            *self.landed.entry(place(&landed.into)).or_default() += 1;
+        }
+        if let Some(worktree) = &outcome.worktree {
+            let (title, has_landed) = (one_line(title), outcome.landed.is_some());
+            self.kept.push(Kept { session, title, has_landed, worktree: Worktree::clone(worktree) });
+        }
+    }
+
+    pub(crate) fn print(&self, app: &App) {
+        for (place, count) in &self.landed {
+            terminal::eprint(&format!("{count} change(s) landed {place}."));
+        }
+        let (rests, unmerged): (Vec<_>, Vec<_>) = self.kept.iter().partition(|kept| kept.has_landed);
+        if let [first, ..] = unmerged[..] {
+            terminal::eprint(&format!("{} change(s) are not merged:", unmerged.len()));
+            print_each(&unmerged, |worktree| match worktree.file_count {
+                0 => format!("on the branch {}", worktree.branch),
+                count => format!("{count} file(s) on the branch {}", worktree.branch),
+            });
+            let [diff, merge] =
+                ["diff", "merge"].map(|verb| app.command_line(&format!("{verb} {}", first.session.short())));
+            terminal::eprint(&format!("`{diff}` shows a change, and `{merge}` lands it."));
+        }
+        if !rests.is_empty() {
+            terminal::eprint(&format!("{} of those that landed left work behind:", rests.len()));
+            print_each(&rests, |worktree| format!("in {}", shell_word(&worktree.folder)));
+        }
+    }
+}
+
+fn print_each(list: &[&Kept], describe: impl Fn(&Worktree) -> String) {
+    for Kept { session, title, worktree, .. } in list.iter().take(MAX_LISTED) {
+        terminal::eprint(&format!("  {} {title}: {}", session.short(), describe(worktree)));
+        for left_out in worktree.left_out.iter().take(MAX_LISTED) {
+            terminal::eprint(&format!("    left out: {left_out}"));
+        }
+    }
+    if list.len() > MAX_LISTED {
+        terminal::eprint(&format!("  and {} more", list.len() - MAX_LISTED));
+    }
+}
+
+/// Where a change lands, with its preposition.
+pub(crate) fn place(into: &MergeInto) -> String {
+    match into {
+        MergeInto::Branch(name) => format!("on the branch {name}"),
+        _ => "in the working files".into(),
+    }
+}
+
+/// Each merge queue that has changes, in its order. A change that is being mended keeps its place.
+pub(crate) fn queue_lines(rows: &[Row]) -> Vec<String> {
+    let mut queues = BTreeMap::<_, Vec<_>>::new();
+    for row in rows.iter().filter(|row| !row.status.is_settled()) {
+        if let Some(merge) = &row.progress.merge
+            && (merge.stage.is_in_queue() || merge.stage == MergeStage::Returned)
+        {
+            queues.entry(&merge.change.target).or_default().push((&row.spec, merge));
+        }
+    }
+    let mut lines = Vec::new();
+    for (target, mut changes) in queues {
+        changes.sort_by_key(|(spec, merge)| (merge.ticket, spec.id));
+        let name = match changes.first().and_then(|(spec, _)| spec.merge.as_ref()) {
+            Some(into @ MergeInto::Branch(_)) => into.to_string(),
+            _ => target.clone(),
+        };
+        lines.push(format!("\nMerge queue for {}:", one_line(&name)));
+        for (index, (spec, merge)) in changes.into_iter().enumerate() {
+            let files = merge.change.files.len() + merge.change.more_files;
+            let stage = match &merge.blocked {
+                Some(reason) => format!("blocked: {}", one_line(reason)),
+                None => merge.stage.to_string(),
+            };
+            let tries =
+                if merge.returns > 0 { format!(", try {}", merge.returns + 1) } else { String::new() };
+            let title = one_line(&spec.title());
+            lines.push(format!(
+                "{:>4}. {} {title}: {files} file(s){tries}, {stage}",
+                index + 1,
+                spec.id.short()
+            ));
+        }
+    }
+    lines
+}
+
+fn one_line(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

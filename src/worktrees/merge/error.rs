@@ -1,0 +1,37 @@
+//! Why a target cannot be used.
+
+use std::io;
+use std::path::PathBuf;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Error {
+    #[error("`{0}` is not a valid name for a branch")]
+    BadBranchName(String),
+    #[error("the branch {branch} is {usage}, and is never moved under a checkout")]
+    BranchInUse { branch: String, usage: String },
+    #[error("git can have no branch {branch} beside {other}")]
+    BranchNameTaken { branch: String, other: String },
+    #[error("the branch {branch} is another name for {real}")]
+    SymbolicBranch { branch: String, real: String },
+    #[error("the branch {branch} cannot be updated: {cause}")]
+    BranchNotUpdated { branch: String, cause: String },
+    #[error("merging needs git {major}.{minor} or later, and this is {found}")]
+    OldGit { found: String, major: u32, minor: u32 },
+    #[error("{} has no commit yet to make the branch from", .0.display())]
+    NoCommit(PathBuf),
+    #[error("the directory that the worktree was made from, {}, is gone", .0.display())]
+    DirectoryGone(PathBuf),
+    #[error("the session has no target to merge into")]
+    NoTarget,
+    #[error(transparent)]
+    Git(#[from] crate::worktrees::error::Error),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// Runs file operations on a blocking thread.
+pub(super) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(tokio::task::spawn_blocking(work).await.map_err(io::Error::other)??)
+}
