@@ -51,6 +51,7 @@ mod reachability;
 mod sessions;
 mod state_dir;
 mod warning;
+mod workflow;
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -78,6 +79,7 @@ pub use self::sessions::{EndMode, RequestStatus, find_session, is_orphaned, whil
 use self::state_dir::StateDir;
 pub use self::state_dir::{ProjectState, projects};
 pub use self::warning::Warning;
+pub use self::workflow::WorkflowRun;
 use crate::config::{Config, Source};
 use crate::context::Skills;
 use crate::state::{STORE_FILE, worktrees_dir};

@@ -15,6 +15,7 @@
 //! | `memory` | `context::memory`, search over notes |
 //! | `schedule` | `schedule`, for cron jobs and the heartbeat |
 //! | `schema` | Checking answers against a JSON Schema |
+//! | `workflow` | `workflow`, for scripts in JavaScript, and `reuse` |
 //! | `app` | `app`, which runs what a `broodline.toml` describes, and all of the above |
 //! | `gateway` | `gateway`, the HTTP API with its dashboard and chat channels |
 //! | `mcp-server` | `mcp_server`, which offers agents to an MCP client |
@@ -48,7 +49,7 @@ mod http;
 pub mod mcp_server;
 #[cfg(feature = "tools")]
 pub mod outside;
-#[cfg(feature = "app")]
+#[cfg(feature = "workflow")]
 mod project;
 #[cfg(feature = "providers")]
 pub mod providers;
@@ -67,6 +68,8 @@ pub mod store;
 pub mod text;
 #[cfg(feature = "tools")]
 pub mod tools;
+#[cfg(feature = "workflow")]
+pub mod workflow;
 #[cfg(feature = "tools")]
 mod worktrees;
 

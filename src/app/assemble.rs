@@ -11,6 +11,7 @@ pub(super) mod providers;
 pub(super) mod sandbox;
 pub(super) mod secrets;
 pub(super) mod tools;
+pub(super) mod workflows;
 
 use std::path::{Path, PathBuf};
 
@@ -62,6 +63,7 @@ pub(super) async fn all(
 
     let max_children = config.limits.max_children.unwrap_or(Limits::DEFAULT_MAX_CHILDREN);
     let mut environment = EnvironmentPrompt::default().max_children(max_children);
+    let workflows = workflows::workflows(config, state_dir)?;
     for (name, own_prompt) in config.agent_prompts() {
         let mut agent = agents::without_tools(config, name, &own_prompt, &providers);
         if let Some(decorate) = &extras.decorator {
@@ -70,7 +72,8 @@ pub(super) async fn all(
         if extras.has_canvas {
             agent = agent.tool(Canvas::new(toolbox.workspace(name)));
         }
-        builder = builder.agent(name, toolbox.add_tools(name, agent, &providers)?);
+        builder =
+            builder.agent(name, toolbox.add_tools(name, agent, &providers)?.tool_if_absent(workflows.tool()));
         environment = environment.agent(name, toolbox.workspace(name));
         // A service may have no state home, and then nothing reads the register either.
         if let Ok(workspace) = config.workspace_of(name)
@@ -79,6 +82,8 @@ pub(super) async fn all(
             tracing::debug!(%error, "a workspace is not registered");
         }
     }
+
+    builder = workflows.register(builder);
 
     // Hooks run in the order in which they are added.
     builder =

@@ -12,6 +12,7 @@ use super::warning::Warning;
 use crate::config::Config;
 use crate::schedule::Heartbeat;
 use crate::store::Postgres;
+use crate::workflow::Library;
 use crate::{Budget, FailureKind, Handle, Keys, Retry, Row, Settings, Spawn, Supervisor};
 
 /// A running supervisor, together with the config that it runs. Clones are cheap, and share it.
@@ -32,6 +33,9 @@ pub(super) struct Shared {
     pub(super) database: Option<Postgres>,
     /// A server has a launch for each agent. Other instances make one for each task.
     pub(super) launches: Option<BTreeMap<String, Launch>>,
+    /// The saved workflows, which a server's clients can name.
+    #[cfg_attr(not(feature = "gateway"), allow(dead_code))]
+    pub(super) library: Library,
     pub(super) heartbeat: Option<Heartbeat>,
     pub(super) warnings: Vec<Warning>,
     pub(super) notifier: Notifier,

@@ -146,6 +146,7 @@ async fn from_config(
     let config = &shared.config;
     let is_server = matches!(role, Role::Server(_));
     if is_server {
+        shared.library = app.workflows(config)?;
         shared.heartbeat = jobs::heartbeat(config, app.state_dir())?;
         let launch_of = |agent: &str| Launch::served(config, agent).map(|launch| (agent.to_owned(), launch));
         shared.launches = Some(config.agent_names().map(launch_of).collect::<Result<_, _>>()?);

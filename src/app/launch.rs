@@ -11,6 +11,7 @@ use super::warning::Warning;
 use crate::config::{Config, PolicyDigest, SettingError};
 use crate::schedule::Job;
 use crate::tools::Workspace;
+use crate::workflow::{self, Input};
 use crate::{Budget, Model, OutsideAgent, Row, Settings, Spawn, Supervisor, Thinking};
 
 /// What a caller may choose for a root, in place of what the config says.
@@ -145,7 +146,15 @@ impl Launch {
 
     /// Begins to spawn a root with this task. Add a key, a budget or a schema to the result, and await it.
     pub fn spawn(&self, supervisor: &Supervisor, task: impl Into<String>) -> Spawn {
-        let mut spawn = supervisor.spawn(&self.agent, task);
+        self.configure(supervisor.spawn(&self.agent, task))
+    }
+
+    /// Begins to spawn a root that runs a script for the agent.
+    pub fn spawn_workflow(&self, supervisor: &Supervisor, input: &Input) -> Spawn {
+        self.configure(workflow::spawn(supervisor, &self.agent, input))
+    }
+
+    fn configure(&self, mut spawn: Spawn) -> Spawn {
         if let Some(digest) = &self.policy_digest {
             spawn = spawn.setting(PolicyDigest::SETTING, digest);
         }

@@ -3,7 +3,7 @@
 
 mod bundled;
 mod eligibility;
-mod frontmatter;
+pub(super) mod frontmatter;
 #[cfg(feature = "install")]
 pub(super) mod install;
 mod manifest;

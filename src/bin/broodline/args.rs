@@ -16,6 +16,7 @@ use crate::commands::preview::PreviewOptions;
 use crate::commands::retry::RetryOptions;
 use crate::commands::run::RunOptions;
 use crate::commands::skills::SkillsCommand;
+use crate::commands::workflow::WorkflowOptions;
 use crate::flags::{TARGET, example};
 use crate::tips;
 
@@ -27,7 +28,7 @@ Exit status: 0 complete; 1 failed or refused; 2 bad usage or config; 130 interru
 /// The headings of `--help`. A test checks that every visible command is under one.
 const GROUPS: [(&str, &[&str]); 7] = [
     ("Get started", &["demo", "init", "doctor", "import"]),
-    ("Run agents", &["run", "map", "retry", "resume", "merge"]),
+    ("Run agents", &["run", "map", "workflow", "retry", "resume", "merge"]),
     ("Inspect sessions", &["tree", "log", "diff", "export", "receipt"]),
     ("Control sessions", &["steer", "send", "answer", "approve", "compact", "kill", "reset", "delete"]),
     ("Serve and schedule", &["serve", "mcp", "cron", "token", "nodes"]),
@@ -100,6 +101,9 @@ pub(crate) enum Command {
     /// Run one agent for each item of a list, and print a row for each
     #[command(after_help = example("map 'Review {}' --each 'src/**/*.rs' --reduce 'List the worst faults'"))]
     Map(MapOptions),
+    /// Run a script that starts agents, and print what it returns
+    #[command(after_help = example(r#"workflow review.js --args '{"base": "main"}' --max-cost 5"#))]
+    Workflow(WorkflowOptions),
     /// Continue a session that has ended, keeping its history
     #[command(after_help = example("retry parser 'Finish the last module' --timeout 10m"))]
     Retry(RetryOptions),

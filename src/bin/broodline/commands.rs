@@ -25,3 +25,4 @@ pub(crate) mod serve;
 pub(crate) mod skills;
 pub(crate) mod state;
 pub(crate) mod trust;
+pub(crate) mod workflow;

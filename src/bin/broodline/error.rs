@@ -5,7 +5,7 @@ use std::io;
 use broodline::app::batch::{self, ListError};
 use broodline::config::{self, SettingError};
 use broodline::store::StoreError;
-use broodline::{Error, app, gateway};
+use broodline::{Error, app, gateway, workflow};
 
 /// A run did not complete, or a request was refused.
 pub(crate) const FAILED: u8 = 1;
@@ -31,6 +31,8 @@ pub(crate) enum CliError {
     #[error("{0}{advice}", advice = batch_advice(.0))]
     Batch(#[from] batch::Error),
     #[error(transparent)]
+    Workflow(#[from] workflow::Error),
+    #[error(transparent)]
     Gateway(#[from] gateway::Error),
     #[error(transparent)]
     Config(#[from] config::Error),
@@ -45,7 +47,8 @@ pub(crate) enum CliError {
 impl CliError {
     pub(crate) fn exit_code(&self) -> u8 {
         match self {
-            Self::Usage(_) | Self::Config(_) | Self::Setting(_) => USAGE,
+            Self::Workflow(workflow::Error::Engine(_)) => FAILED,
+            Self::Usage(_) | Self::Workflow(_) | Self::Config(_) | Self::Setting(_) => USAGE,
             Self::App(error) if error.is_misconfiguration() => USAGE,
             Self::Batch(error) if error.is_misconfiguration() => USAGE,
             Self::Interrupted(_) | Self::Asked(..) => INTERRUPTED,

@@ -19,9 +19,9 @@ pub(crate) const TARGET: &str = "A session's key, id, label or name, or the star
 /// This leaves room for a file's indentation, which the kernel's limit does not count.
 const MAX_SCHEMA_FILE_BYTES: u64 = 10 * MAX_SCHEMA_BYTES as u64;
 
-/// The flags of both `run` and `map`.
+/// The flags that choose a root's agent and its model.
 #[derive(Args, Default)]
-pub(crate) struct TaskOptions {
+pub(crate) struct AgentOptions {
     /// One of the config's agents
     #[arg(long, value_name = "NAME", default_value = MAIN_AGENT, value_parser = |name: &str| Ok::<_, String>(name.to_lowercase()))]
     pub(crate) agent: String,
@@ -34,6 +34,23 @@ pub(crate) struct TaskOptions {
     /// The reasoning effort: off, minimal, low, medium, high, xhigh or max
     #[arg(long, value_name = "LEVEL")]
     pub(crate) thinking: Option<Thinking>,
+}
+
+impl AgentOptions {
+    pub(crate) fn launch_options(&self) -> LaunchOptions {
+        let mut options = LaunchOptions::new(&self.agent);
+        options.model = self.model.clone();
+        options.base_url = self.base_url.clone();
+        options.thinking = self.thinking;
+        options
+    }
+}
+
+/// The flags of both `run` and `map`.
+#[derive(Args, Default)]
+pub(crate) struct TaskOptions {
+    #[command(flatten)]
+    pub(crate) agent_options: AgentOptions,
     /// A JSON Schema that the answer must match: a file, or the JSON itself
     #[arg(long, value_name = "FILE")]
     pub(crate) schema: Option<String>,
@@ -45,14 +62,6 @@ pub(crate) struct TaskOptions {
 }
 
 impl TaskOptions {
-    pub(crate) fn launch_options(&self) -> LaunchOptions {
-        let mut options = LaunchOptions::new(&self.agent);
-        options.model = self.model.clone();
-        options.base_url = self.base_url.clone();
-        options.thinking = self.thinking;
-        options
-    }
-
     /// Reads `--schema`, which is either a file or the JSON itself.
     pub(crate) fn read_schema(&self) -> Result<Option<Value>, CliError> {
         let Some(given) = self.schema.as_deref() else { return Ok(None) };

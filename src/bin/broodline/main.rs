@@ -103,6 +103,7 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Map(options) => map::map(&app().await?, options).await,
         Command::Diff(options) => changes::diff(&app().await?, options).await,
         Command::Merge(args) => changes::merge(&app().await?, args).await,
+        Command::Workflow(options) => commands::workflow::workflow(&app().await?, options).await,
         Command::Retry(options) => retry::retry(&app().await?, options).await,
         Command::Steer(args) => control::send(&app().await?, MessageKind::Steer, args).await,
         Command::Send(args) => control::send(&app().await?, MessageKind::Send, args).await,

@@ -14,14 +14,14 @@ const MAX_JSON5_BRACKETS: usize = 200;
 const MAX_LINES_ABOVE: usize = 30;
 
 #[derive(Default)]
-pub(super) struct Frontmatter<'a> {
+pub(crate) struct Frontmatter<'a> {
     block: &'a str,
     parsed: Option<Map<String, Value>>,
 }
 
 impl<'a> Frontmatter<'a> {
     /// Splits a file into its frontmatter, which may be empty, and its body.
-    pub(super) fn split(text: &'a str) -> Result<(Self, &'a str), BoxError> {
+    pub(crate) fn split(text: &'a str) -> Result<(Self, &'a str), BoxError> {
         let is_fence = |line: &str| line.starts_with("---") && line.trim_end().bytes().all(|it| it == b'-');
         let Some((_, rest)) = text.trim_start().split_once('\n').filter(|(first, _)| is_fence(first)) else {
             // Ignoring misplaced frontmatter would drop the restrictions in it.
@@ -42,7 +42,7 @@ impl<'a> Frontmatter<'a> {
         Ok((Self { block, parsed: yaml(block).ok() }, rest.split_once('\n').map_or("", |(_, body)| body)))
     }
 
-    pub(super) fn text(&self, key: &str) -> Option<String> {
+    pub(crate) fn text(&self, key: &str) -> Option<String> {
         match self.value(key) {
             Ok(Value::Null) => None,
             Ok(Value::String(text)) => Some(text),
@@ -58,7 +58,7 @@ impl<'a> Frontmatter<'a> {
     }
 
     /// Parses a field that is written in YAML, in JSON5, or as a string that holds JSON5.
-    pub(super) fn structure(&self, key: &str) -> Result<Value, BoxError> {
+    pub(crate) fn structure(&self, key: &str) -> Result<Value, BoxError> {
         if let Some(value) = self.raw(key).and_then(|raw| json5(&raw).ok()).filter(Value::is_object) {
             return Ok(value);
         }
@@ -69,7 +69,7 @@ impl<'a> Frontmatter<'a> {
     }
 
     /// Returns the raw text after `key:`, up to the next field.
-    pub(super) fn raw(&self, key: &str) -> Option<String> {
+    pub(crate) fn raw(&self, key: &str) -> Option<String> {
         let mut lines = self.block.lines().filter(|line| !line.starts_with('#'));
         let (_, first) =
             lines.find_map(|line| field(line).filter(|(name, _)| name.eq_ignore_ascii_case(key)))?;

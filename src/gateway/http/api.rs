@@ -6,3 +6,4 @@ pub(super) mod events;
 pub(super) mod runs;
 pub(super) mod sessions;
 pub(super) mod status;
+pub(super) mod workflows;

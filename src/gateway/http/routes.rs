@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::{Extension, Json, Router, routing};
 
-use super::api::{chat, control, events, runs, sessions, status};
+use super::api::{chat, control, events, runs, sessions, status, workflows};
 use super::middleware::{finish_response, require_store, require_token};
 use super::openapi::{self, Api};
 use crate::gateway::error::ApiError;
@@ -57,6 +57,7 @@ fn public_routes() -> ApiRouter<GatewayState> {
 fn store_routes() -> ApiRouter<GatewayState> {
     routes! {
         post "/api/runs" => runs::create, "Start a run, or continue a named session";
+        post "/api/workflows" => workflows::create, "Start a workflow";
         get "/api/sessions" => sessions::list, "List roots or a session's children, newest first";
         get "/api/sessions/{id}" => sessions::show, "Get a session";
         get "/api/sessions/{id}/transcript" => sessions::transcript, "List a session's stored events";

@@ -124,7 +124,7 @@ pub(crate) async fn map(app: &App, options: MapOptions) -> Result<(), CliError> 
 
 fn batch(options: MapOptions) -> Result<Batch, CliError> {
     let mut batch = Batch::new(&options.template, source(&options)?);
-    batch.launch = options.task_options.launch_options();
+    batch.launch = options.task_options.agent_options.launch_options();
     batch.schema = options.task_options.read_schema()?;
     batch.budget = options.task_options.budget.budget();
     batch.check = options.task_options.check;

@@ -40,17 +40,17 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     let task = terminal::text_or_stdin(options.task, "task")?;
     let images = options.image.iter().map(|path| read_image(path)).collect::<Result<Vec<_>, _>>()?;
     let earlier = match &options.session {
-        Some(name) => earlier_session(app, &flags.agent, name).await?,
+        Some(name) => earlier_session(app, &flags.agent_options.agent, name).await?,
         None => None,
     };
     let config =
         earlier.as_ref().map_or_else(|| app.load_config(), |session| app.load_config_for(session))?;
-    let launch = Launch::new(&config, &flags.launch_options(), earlier.as_ref())?;
+    let launch = Launch::new(&config, &flags.agent_options.launch_options(), earlier.as_ref())?;
     launch.check_price(&config, flags.budget.budget())?;
     terminal::warn(launch.warnings());
     let schema = flags.read_schema()?;
     let isolation = options.worktree.isolation();
-    isolation.validate_for(&config, &flags.agent).await?;
+    isolation.validate_for(&config, &flags.agent_options.agent).await?;
     // Otherwise the same command after a crash would make its change a second time.
     let fingerprint = (isolation != Isolation::None).then(|| {
         let request =

@@ -33,6 +33,8 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         EventKind::ApprovalAsked { permission, .. } if is_verbose => {
             format!("waits for approval to {}; `broodline approve` shows it", permission.action)
         }
+        // The lines are a script's, so each is marked, and none can pass for ours.
+        EventKind::Logged { text, .. } => text.replace('\n', &format!("\n[{}] ", event.session.short())),
         EventKind::Steered { .. } => "steered".into(),
         EventKind::CheckEnd { failure: Some(reason), .. } => {
             format!(

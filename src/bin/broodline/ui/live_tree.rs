@@ -1,6 +1,6 @@
 //! Trees of sessions as lines of text, kept current from their events.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ pub(crate) struct LiveTree {
 #[derive(Default)]
 struct Node {
     title: String,
+    /// The heading under which it is shown among its siblings.
+    phase: Option<String>,
     /// The last event that its row already reflected when it was added.
     seq: u64,
     depth: usize,
@@ -34,7 +36,7 @@ struct Node {
     tools: BTreeMap<CallId, String>,
     parent: Option<SessionId>,
     /// What it is doing, if that is neither a model call nor a tool call.
-    phase: Option<&'static str>,
+    activity: Option<&'static str>,
     own: Total,
     with_descendants: Total,
     lane: Option<String>,
@@ -47,7 +49,7 @@ struct Node {
 impl LiveTree {
     /// Adds a stored session. A parent must be added before its children.
     pub(crate) fn add(&mut self, row: &Row) {
-        let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title());
+        let node = self.insert(row.spec.id, row.spec.parent, &row.spec.title(), row.spec.phase.as_deref());
         let progress = &row.progress;
         node.seq = row.seq;
         node.enter(row.status, progress.waiting, Timestamp::now());
@@ -70,17 +72,24 @@ impl LiveTree {
 
     /// Adds a root whose events are all still to come.
     pub(crate) fn add_root(&mut self, spec: &Spec) {
-        self.insert(spec.id, None, &spec.title());
+        self.insert(spec.id, None, &spec.title(), None);
     }
 
-    fn insert(&mut self, id: SessionId, parent: Option<SessionId>, title: &str) -> &mut Node {
+    fn insert(
+        &mut self,
+        id: SessionId,
+        parent: Option<SessionId>,
+        title: &str,
+        phase: Option<&str>,
+    ) -> &mut Node {
         let (siblings, depth) = match parent.and_then(|parent| self.nodes.get_mut(&parent)) {
-            Some(parent) => (&mut parent.children, parent.depth + 1),
+            Some(parent) => (&mut parent.children, parent.depth + 1 + usize::from(phase.is_some())),
             None => (&mut self.roots, 0),
         };
         siblings.push(id);
         self.nodes.entry(id).or_insert(Box::new(Node {
             title: wording::escape_controls(title),
+            phase: phase.map(wording::escape_controls),
             depth,
             parent,
             ..Node::default()
@@ -92,10 +101,10 @@ impl LiveTree {
         if self.nodes.get(&event.session).is_none_or(|node| event.seq <= Some(node.seq)) {
             return;
         }
-        if let EventKind::Spawned { child, title, .. } = &event.kind
+        if let EventKind::Spawned { child, title, phase, .. } = &event.kind
             && !self.nodes.contains_key(child)
         {
-            self.insert(*child, Some(event.session), title).queued_since = Some(event.at);
+            self.insert(*child, Some(event.session), title, phase.as_deref()).queued_since = Some(event.at);
         }
         if let EventKind::MessageEnd { usage, cost, .. }
         | EventKind::CompactionEnd { usage, cost, .. }
@@ -111,7 +120,7 @@ impl LiveTree {
 
     /// Returns a line of plain text for every session.
     pub(crate) fn all_lines(&self) -> impl Iterator<Item = String> {
-        self.in_order().into_iter().map(|(id, node)| node.line(id, &Style::new(), self.currency))
+        self.with_headings(self.in_order(), |_| Style::new()).into_iter()
     }
 
     /// Returns at most `height` lines, the last of them a summary. If not all sessions fit, running ones are kept first.
@@ -119,7 +128,13 @@ impl LiveTree {
         let mut shown: Vec<_> = self.in_order().into_iter().enumerate().collect();
         let all = shown.len();
         shown.sort_by_key(|(_, (_, node))| (node.depth > 0, node.rank()));
-        shown.truncate(height - 1);
+        let mut headings = HashSet::new();
+        let fits = |(index, (_, (_, node))): &(usize, &(usize, (SessionId, &Node)))| {
+            headings.extend(node.phase.clone().map(|phase| (node.parent, phase)));
+            index + 1 + headings.len() < height
+        };
+        let fitting = shown.iter().enumerate().take_while(fits).count();
+        shown.truncate(fitting);
         shown.sort_by_key(|(place, _)| *place);
 
         let count = |status: Status| self.nodes.values().filter(|node| node.status == status).count();
@@ -136,11 +151,36 @@ impl LiveTree {
             .chain(hidden)
             .collect();
         let summary = Style::new().for_stderr().dim().apply_to(summary.join(", ")).to_string();
-        shown
-            .into_iter()
-            .map(|(_, (id, node))| node.line(id, &node.style(), self.currency))
-            .chain([summary])
-            .collect()
+        let mut lines = self.with_headings(shown.into_iter().map(|(_, node)| node).collect(), Node::style);
+        lines.push(summary);
+        lines
+    }
+
+    /// A line for each of these sessions, and one above the first of each phase.
+    fn with_headings(&self, nodes: Vec<(SessionId, &Node)>, style: impl Fn(&Node) -> Style) -> Vec<String> {
+        let mut begun = HashSet::new();
+        let mut lines = Vec::new();
+        for (id, node) in nodes {
+            if let Some(phase) = node.phase.as_ref().filter(|phase| begun.insert((node.parent, *phase))) {
+                let indent = id.short().len() + 1 + 2 * node.depth.saturating_sub(1).min(NAME_WIDTH);
+                lines.push(format!("{:indent$}{phase}:", ""));
+            }
+            lines.push(node.line(id, &style(node), self.currency));
+        }
+        lines
+    }
+
+    /// The children without a phase, and then those of each phase, in the order in which the phases began.
+    fn by_phase<'a>(&'a self, children: &'a [SessionId]) -> Vec<&'a SessionId> {
+        let mut places = HashMap::from([(None, 0)]);
+        let mut placed = Vec::new();
+        for child in children {
+            let next = places.len();
+            let phase = self.nodes.get(child).and_then(|node| node.phase.as_ref());
+            placed.push((*places.entry(phase).or_insert(next), child));
+        }
+        placed.sort_by_key(|(place, _)| *place);
+        placed.into_iter().map(|(_, child)| child).collect()
     }
 
     fn in_order(&self) -> Vec<(SessionId, &Node)> {
@@ -148,7 +188,7 @@ impl LiveTree {
         let mut ordered = Vec::new();
         while let Some((id, node)) = next.pop().and_then(|id| self.nodes.get_key_value(id)) {
             ordered.push((*id, &**node));
-            next.extend(node.children.iter().rev());
+            next.extend(self.by_phase(&node.children).into_iter().rev());
         }
         ordered
     }
@@ -178,12 +218,12 @@ impl Node {
                 self.outcome = Some(without_result(outcome));
                 self.ended_at = Some(event.at);
             }
-            EventKind::CompactionStart { .. } => self.phase = Some("compacting"),
-            EventKind::CheckStart { .. } => self.phase = Some("checking"),
-            EventKind::MergeChecking { .. } => self.phase = Some("checking the merge"),
-            EventKind::MergeChecked { .. } => self.phase = None,
+            EventKind::CompactionStart { .. } => self.activity = Some("compacting"),
+            EventKind::CheckStart { .. } => self.activity = Some("checking"),
+            EventKind::MergeChecking { .. } => self.activity = Some("checking the merge"),
+            EventKind::MergeChecked { .. } => self.activity = None,
             EventKind::CompactionEnd { .. } | EventKind::CheckEnd { .. } | EventKind::MessageStart { .. } => {
-                self.phase = None
+                self.activity = None
             }
             EventKind::ToolStart { call, name, .. } => {
                 drop(self.tools.insert(*call, name.replace(char::is_control, " ")))
@@ -200,13 +240,13 @@ impl Node {
         self.queued_since = (status == Status::Queued).then_some(at);
         self.status = status;
         self.waiting = waiting;
-        self.phase = None;
+        self.activity = None;
     }
 
     fn status_text(&self) -> String {
         match self.tools.values().next().filter(|_| self.status == Status::Running) {
             Some(tool) => format!("running {}", wording::escape_controls(tool)),
-            None if let Some(phase) = self.phase => phase.into(),
+            None if let Some(phase) = self.activity => phase.into(),
             // The column has room for only one of the reason and the cause, and the cause says more.
             None if let Some(Wait { cause: Some(cause), until: Some(until), .. }) = self.waiting => {
                 format!("{cause}, {}", wording::duration(until.since(Timestamp::now())))

@@ -56,6 +56,7 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
         }
         EventKind::CheckEnd { failure: Some(reason), .. } => passage("check failed", reason),
         EventKind::CheckEnd { .. } => passage("check passed", ""),
+        EventKind::Logged { text, .. } => passage("log", text),
         EventKind::Checkpointed { value, .. } => passage("checkpoint", value),
         EventKind::Returned { output, .. } => passage("output", output),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {

@@ -1,0 +1,17 @@
+//! The worker that runs scripts, and where it finds saved ones.
+
+use std::path::Path;
+
+use super::{SetIfSome, protected_paths};
+use crate::config::{Config, SettingError};
+use crate::workflow::{Library, Workflows};
+
+pub(in crate::app) fn library(config: &Config, state_dir: &Path) -> Result<Library, SettingError> {
+    let rules = protected_paths::with_hidden(config, protected_paths::workspace(config, state_dir))?;
+    Ok(Library::new(rules).set_if_some(std::env::home_dir(), Library::home))
+}
+
+pub(in crate::app) fn workflows(config: &Config, state_dir: &Path) -> Result<Workflows, SettingError> {
+    Ok(Workflows::new(library(config, state_dir)?)
+        .set_if_some(config.limits.max_agents, Workflows::max_agents))
+}

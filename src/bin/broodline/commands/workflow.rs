@@ -1,0 +1,97 @@
+//! `broodline workflow`: running a script to its end, and listing the saved ones.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use broodline::app::{App, Launch, WorkflowRun};
+use broodline::config::Config;
+use broodline::workflow::{self, DECLARATIONS, Input, Script};
+use clap::Args;
+
+use crate::error::CliError;
+use crate::flags::{AgentOptions, BudgetOptions};
+use crate::ui::follow::{Follower, Watched};
+use crate::ui::terminal;
+
+#[derive(Args)]
+pub(crate) struct WorkflowOptions {
+    /// A script, the name of a saved one, or - for stdin [default: list the saved ones]
+    #[arg(value_name = "FILE|NAME")]
+    script: Option<String>,
+    /// The script's `args`, or - to read them from stdin
+    #[arg(long, value_name = "JSON", requires = "script", allow_hyphen_values = true)]
+    args: Option<String>,
+    #[command(flatten)]
+    agent_options: AgentOptions,
+    #[command(flatten)]
+    budget: BudgetOptions,
+    /// Print events, one JSON object a line, instead of the result
+    #[arg(long, requires = "script")]
+    json: bool,
+    /// Print the TypeScript declarations for scripts
+    #[arg(long, conflicts_with = "script")]
+    types: bool,
+}
+
+pub(crate) async fn workflow(app: &App, options: WorkflowOptions) -> Result<(), CliError> {
+    if options.types {
+        return Ok(terminal::print(DECLARATIONS.trim_end())?);
+    }
+    let config = app.load_config()?;
+    let workspace = config.workspace_of(&options.agent_options.agent)?;
+    let Some(given) = &options.script else { return list(app, &config, &workspace).await };
+    let script = match given.as_str() {
+        "-" => Script::read("stdin", io::stdin())?,
+        file if is_file(file) => Script::read(file, open(file)?)?,
+        name => app.workflows(&config)?.find(&workspace, name).await?,
+    };
+    let args = options.args.map(|args| terminal::text_or_stdin(args, "JSON")).transpose()?;
+    let input = Input::new(script, args.as_deref()).await?;
+
+    let budget = options.budget.budget();
+    let launch = Launch::new(&config, &options.agent_options.launch_options(), None)?;
+    launch.check_price(&config, budget)?;
+    terminal::warn(launch.warnings());
+
+    let mut follower = Follower::new(app, options.json)?;
+    let instance = terminal::start(app, config).await?;
+    let WorkflowRun { root, earlier, .. } = instance.run_workflow(&launch, &input, budget).await?;
+    let others =
+        instance.supervisor().orphans().await?.iter().filter(|other| other.spec.id != root.id()).count();
+    if others > 0 {
+        terminal::eprint(&format!("{}.", app.resume_hint(others, "other tree")));
+    }
+    if let Some(earlier) = &earlier {
+        let kept = if earlier.spec.budget == budget { "" } else { ", under the budget that it began with" };
+        terminal::eprint(&format!("Going on with the unfinished run {}{kept}.", root.id().short()));
+    }
+    let watched = Watched::new(root, earlier.map_or(0, |row| row.seq)).asking(launch.may_ask());
+    follower.follow(instance.supervisor(), vec![watched]).await
+}
+
+fn is_file(given: &str) -> bool {
+    given.contains('/') || given.ends_with(".js") || given.ends_with(".mjs") || Path::new(given).is_file()
+}
+
+fn open(file: &str) -> Result<File, workflow::Error> {
+    File::open(file)
+        .map_err(|cause| workflow::Error::Unreadable { file: file.into(), cause: cause.to_string() })
+}
+
+async fn list(app: &App, config: &Config, workspace: &Path) -> Result<(), CliError> {
+    let saved = app.workflows(config)?.list(workspace).await?;
+    if saved.is_empty() {
+        terminal::eprint("There are no workflows in .agents/workflows or .claude/workflows.");
+    }
+    for saved in saved {
+        match saved.content {
+            Ok((_, meta)) => {
+                let description = meta.description.lines().next().unwrap_or_default();
+                terminal::print(format!("{:24} {description}", meta.name).trim_end())?;
+            }
+            Err(error) => terminal::eprint(&format!("warning: {error}")),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,110 @@
+//! The route that starts a workflow.
+
+use std::num::NonZeroU64;
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::app::Instance;
+use crate::config::MAIN_AGENT;
+use crate::gateway::error::ApiError;
+use crate::gateway::http::extract::JsonBody;
+use crate::gateway::http::response::ApiResult;
+use crate::gateway::runs::Runs;
+use crate::report::SessionRow;
+use crate::workflow::{self, Input, Script, WORKER};
+use crate::{Budget, Error, Money, Spawn};
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct NewWorkflow {
+    /// The script's text. Give either this or `name`.
+    script: Option<String>,
+    /// The name of a saved workflow.
+    name: Option<String>,
+    /// The script's `args`.
+    #[schemars(with = "Option<Value>")]
+    args: Option<Box<RawValue>>,
+    /// An idempotency key. A known key returns its run, and starts nothing.
+    key: Option<String>,
+    /// The agent whose policy binds the script, and that it runs by default. The default is `main`.
+    agent: Option<String>,
+    /// Overrides the agent's model, as `provider/model`.
+    model: Option<String>,
+    /// Reuses no result of an earlier run.
+    #[serde(default)]
+    fresh: bool,
+    /// Limits the tokens of the whole tree.
+    max_tokens: Option<NonZeroU64>,
+    /// Limits the cost of the whole tree.
+    max_cost: Option<Money>,
+}
+
+impl NewWorkflow {
+    async fn spawn(&self, instance: &Instance) -> Result<Spawn, ApiError> {
+        let agent = self.agent.as_deref().unwrap_or(MAIN_AGENT).trim().to_lowercase();
+        let (launch, library) = instance.served_workflows(&agent);
+        let script = match (&self.script, &self.name) {
+            (Some(source), None) => Script::new("workflow.js", source),
+            (None, Some(name)) => {
+                let workspace = instance.config().workspace_of(&agent);
+                library.find(&workspace.map_err(|error| ApiError::invalid(error.to_string()))?, name).await?
+            }
+            _ => return Err(ApiError::invalid("give either `script` or `name`")),
+        };
+        let mut input = Input::new(script, self.args.as_deref().map(RawValue::get)).await?;
+        input.fresh = self.fresh;
+
+        let mut budget = Budget::default();
+        budget.max_tokens = self.max_tokens.map(u64::from);
+        budget.max_cost = self.max_cost;
+        let spawn = match launch {
+            Some(launch) => launch.spawn_workflow(instance.supervisor(), &input),
+            None => workflow::spawn(instance.supervisor(), &agent, &input),
+        };
+        let mut spawn = spawn.channel("api").attended().budget(budget);
+        if let Some(model) = &self.model {
+            spawn = spawn.model(model);
+        }
+        if let Some(key) = &self.key {
+            spawn = spawn.key(key);
+        }
+        Ok(spawn)
+    }
+}
+
+pub(crate) async fn create(
+    State(runs): State<Arc<Runs>>,
+    JsonBody(new): JsonBody<NewWorkflow>,
+) -> ApiResult<SessionRow> {
+    loop {
+        let generation = runs.generations.current();
+        if let Some(key) = &new.key
+            && let Some(row) = generation.supervisor().named(WORKER, key).await?
+        {
+            return Ok(Json(SessionRow::with_total(generation.supervisor(), row).await?));
+        }
+        let _permit = runs.admission.admit().await?;
+        let root = match new.spawn(&generation.instance).await?.await {
+            Err(Error::ShutDown) if generation.is_replaced() => continue,
+            root => root?,
+        };
+        runs.board.mark_changed(root.id());
+        return Ok(Json(SessionRow::read(&root).await?));
+    }
+}
+
+impl From<workflow::Error> for ApiError {
+    fn from(error: workflow::Error) -> Self {
+        match error {
+            workflow::Error::Unknown { .. } => Self::not_found(error.to_string()),
+            workflow::Error::Engine(_) => Self::unavailable(error.to_string()),
+            _ => Self::invalid(error.to_string()),
+        }
+    }
+}

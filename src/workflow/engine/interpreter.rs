@@ -1,0 +1,247 @@
+//! The script's thread: QuickJS, its limits, and the messages from `runtime.js`.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, Sender};
+use std::time::Duration;
+
+use rquickjs::context::{EvalOptions, intrinsic};
+use rquickjs::{Context, Ctx, Exception, Function, Runtime, Value};
+use rustix::time::{ClockId, clock_gettime};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::{Call, Reply, Settlement, Turn, source};
+use crate::workflow::Error;
+use crate::workflow::limits::{MAX_LOG_BYTES, MAX_MEMORY_BYTES, MAX_STACK_BYTES};
+
+const RUNTIME: &str = include_str!("runtime.js");
+const RUNTIME_FILE: &str = "<runtime>";
+const MAX_MESSAGE_BYTES: usize = 10_000;
+/// A few built-in functions turn an interrupt into a rejection, so a loop around one can outlast any number of them.
+const MAX_IGNORED_INTERRUPTS: u32 = 100;
+
+/// `performance` and `WeakRef` are left out, because they would differ between two runs.
+type Intrinsics = (
+    intrinsic::Date,
+    intrinsic::Eval,
+    intrinsic::RegExpCompiler,
+    intrinsic::RegExp,
+    intrinsic::Json,
+    intrinsic::Proxy,
+    intrinsic::MapSet,
+    intrinsic::TypedArrays,
+    intrinsic::Promise,
+);
+
+pub(super) struct Setup {
+    pub(super) file: String,
+    pub(super) code: String,
+    pub(super) args: Option<String>,
+    pub(super) max_cpu: Duration,
+    pub(super) is_dropped: Arc<AtomicBool>,
+    pub(super) turns: Sender<Turn>,
+}
+
+/// What `runtime.js` sends.
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Message {
+    Call(Call),
+    Log(String),
+    /// One task of `parallel` or `pipeline` threw, and gives `null`.
+    Dropped(Thrown),
+    Returned(Box<RawValue>),
+    Threw(Thrown),
+}
+
+#[derive(Deserialize)]
+struct Thrown {
+    message: String,
+    stack: String,
+}
+
+pub(super) struct Interpreter {
+    setup: Setup,
+    turn: RefCell<Turn>,
+    logged_bytes: Cell<usize>,
+    /// The thread's processor time at which the script is interrupted.
+    deadline: Cell<Duration>,
+    interrupts: Cell<u32>,
+}
+
+impl Interpreter {
+    /// Answers each list of results with a turn, until the script ends or its engine is dropped.
+    pub(super) fn serve(setup: Setup, inbox: &Receiver<Vec<Settlement>>) {
+        let interpreter = Rc::new(Self {
+            deadline: Cell::new(cpu_time().saturating_add(setup.max_cpu)),
+            setup,
+            turn: RefCell::default(),
+            logged_bytes: Cell::new(0),
+            interrupts: Cell::new(0),
+        });
+        if let Err(error) = interpreter.run(inbox) {
+            interpreter.end(Err(io::Error::other(error.to_string()).into()));
+            interpreter.finish_turn();
+        }
+    }
+
+    fn run(self: &Rc<Self>, inbox: &Receiver<Vec<Settlement>>) -> rquickjs::Result<()> {
+        let runtime = Runtime::new()?;
+        runtime.set_memory_limit(MAX_MEMORY_BYTES);
+        runtime.set_max_stack_size(MAX_STACK_BYTES);
+        let this = Rc::clone(self);
+        runtime.set_interrupt_handler(Some(Box::new(move || this.must_interrupt())));
+        Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
+            let settle = self.load_runtime(&ctx)?;
+            while let Ok(settlements) = inbox.recv() {
+                for settlement in settlements {
+                    self.settle(&ctx, &settle, settlement);
+                    let turn = &mut *self.turn.borrow_mut();
+                    turn.taken += 1;
+                    if turn.end.is_some() || !turn.calls.is_empty() {
+                        break;
+                    }
+                }
+                self.finish_turn();
+            }
+            Ok(())
+        })
+    }
+
+    /// Returns the function that settles a call.
+    fn load_runtime<'js>(self: &Rc<Self>, ctx: &Ctx<'js>) -> rquickjs::Result<Function<'js>> {
+        let this = Rc::clone(self);
+        let send = Function::new(ctx.clone(), move |message: String| this.receive(&message))?;
+        let this = Rc::clone(self);
+        let main = Function::new(ctx.clone(), move |ctx: Ctx<'js>| {
+            evaluate(&ctx, &this.setup.file, &this.setup.code)
+        })?;
+        let nested = Function::new(ctx.clone(), |ctx: Ctx<'js>, file: String, source: String| {
+            evaluate(&ctx, &file, &source::as_function(&source))
+        })?;
+        evaluate(ctx, RUNTIME_FILE, RUNTIME)?.call((send, main, nested, self.setup.args.clone()))
+    }
+
+    fn settle<'js>(&self, ctx: &Ctx<'js>, settle: &Function<'js>, settlement: Settlement) {
+        let Settlement { call, reply, meter } = settlement;
+        self.deadline.set(cpu_time().saturating_add(self.setup.max_cpu));
+        let (is_refused, text) = match &reply {
+            Reply::Value(json) => (false, &**json),
+            Reply::Failed => (false, "null"),
+            Reply::Refused(message) => (true, &**message),
+        };
+        let total = meter.total.map(|total| total as f64);
+        let thrown = match settle.call::<_, ()>((call, is_refused, text, total, meter.spent as f64)) {
+            Ok(()) => ctx.drain_jobs().err().map(|job| job.into_value(ctx).ok()),
+            Err(_) => Some(Some(ctx.catch())),
+        };
+        let was_interrupted = self.interrupts.get() > 0;
+        if thrown.is_none() && !was_interrupted {
+            return;
+        }
+        let exception = thrown.flatten().and_then(Value::into_object).and_then(Exception::from_object);
+        let stack = exception.as_ref().and_then(Exception::stack).unwrap_or_default();
+        let message = match exception.and_then(|exception| exception.message()) {
+            _ if was_interrupted => self.too_long(),
+            Some(message) => message,
+            // The engine throws `null` when it has no room for an error.
+            None => "out of memory".into(),
+        };
+        self.turn.borrow_mut().end = Some(Err(self.locate(Thrown { message, stack })));
+    }
+
+    fn must_interrupt(&self) -> bool {
+        if !self.setup.is_dropped.load(Ordering::Relaxed) && cpu_time() < self.deadline.get() {
+            return false;
+        }
+        self.interrupts.set(self.interrupts.get() + 1);
+        if self.interrupts.get() > MAX_IGNORED_INTERRUPTS {
+            self.end(Err(self.locate(Thrown { message: self.too_long(), stack: String::new() })));
+            self.finish_turn();
+            // The thread cannot be unwound through C, but it can be kept off the processor.
+            loop {
+                std::thread::park();
+            }
+        }
+        true
+    }
+
+    fn too_long(&self) -> String {
+        format!("it computed for over {:?} without waiting for an agent or anything else", self.setup.max_cpu)
+    }
+
+    fn receive(&self, message: &str) {
+        match serde_json::from_str(message) {
+            Ok(Message::Call(call)) => self.turn.borrow_mut().calls.push(call),
+            Ok(Message::Log(line)) => self.log(line),
+            Ok(Message::Dropped(thrown)) => self.log(format!("a task gave null: {}", self.locate(thrown))),
+            Ok(Message::Returned(output)) => self.end(Ok(output)),
+            Ok(Message::Threw(thrown)) => self.end(Err(self.locate(thrown))),
+            Err(cause) => {
+                let message = format!("it has changed a built-in function that its calls need: {cause}");
+                self.end(Err(self.locate(Thrown { message, stack: String::new() })));
+            }
+        }
+    }
+
+    fn log(&self, line: String) {
+        let line = shortened(line);
+        let before = self.logged_bytes.get();
+        self.logged_bytes.set(before.saturating_add(line.len() + 1));
+        let lines = &mut self.turn.borrow_mut().lines;
+        if self.logged_bytes.get() <= MAX_LOG_BYTES {
+            lines.push(line);
+        } else if before <= MAX_LOG_BYTES {
+            lines.push(format!("the script has logged {MAX_LOG_BYTES} bytes, and later lines are dropped"));
+        }
+    }
+
+    fn end(&self, end: Result<Box<RawValue>, Error>) {
+        self.turn.borrow_mut().end.get_or_insert(end);
+    }
+
+    fn finish_turn(&self) {
+        let _ = self.setup.turns.send(self.turn.take());
+    }
+
+    /// Places an error at the innermost frame that is in a script.
+    fn locate(&self, Thrown { message, stack }: Thrown) -> Error {
+        let place = stack.lines().find_map(place_of).unwrap_or_else(|| self.setup.file.clone());
+        Error::Script { place: shortened(place), message: shortened(message) }
+    }
+}
+
+/// Reads `FILE:LINE` from a frame, which is `at NAME (FILE:LINE:COLUMN)` or `at FILE:LINE:COLUMN`.
+fn place_of(frame: &str) -> Option<String> {
+    let frame = frame.trim().strip_prefix("at ")?;
+    let position = match frame.strip_suffix(')') {
+        Some(frame) => frame.split_once(" (")?.1,
+        None => frame,
+    };
+    let (place, _column) = position.rsplit_once(':')?;
+    // The engine's own sources, such as the text given to `JSON.parse`, have names in angle brackets too.
+    (!place.starts_with('<')).then(|| place.into())
+}
+
+fn shortened(mut text: String) -> String {
+    if text.len() > MAX_MESSAGE_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
+        text.push('…');
+        text.shrink_to_fit();
+    }
+    text
+}
+
+fn evaluate<'js>(ctx: &Ctx<'js>, file: &str, code: &str) -> rquickjs::Result<Function<'js>> {
+    let mut options = EvalOptions::default();
+    options.filename = Some(file.into());
+    ctx.eval_with_options(code, options)
+}
+
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
+}

@@ -1,0 +1,242 @@
+// The functions that a script can call. The engine evaluates this file to a function, and calls that once.
+
+/**
+ * @typedef {(own: object) => () => Promise<unknown>} Compiled
+ * @typedef {{ resolve(value: any): void, reject(error: Error): void, error: Error, message: string }} Pending
+ */
+
+(
+  /**
+   * @param {(message: string) => void} sendText Passes a message to the host, as JSON.
+   * @param {() => Compiled} compileMain
+   * @param {(file: string, source: string) => Compiled} compileNested
+   * @param {string | undefined} argsJson
+   */
+  (sendText, compileMain, compileNested, argsJson) => {
+    const { parse, stringify } = JSON;
+    /** @type {ErrorConstructor} What the engine throws when it runs out of memory. */
+    const EngineError = Reflect.get(globalThis, "InternalError");
+    /** @type {Map<number, Pending>} */
+    const pending = new Map();
+    let lastCall = 0;
+    let spent = 0;
+    /** @type {number | null} */
+    let total = null;
+
+    /**
+     * Cutting a string can leave half of a surrogate pair, which UTF-8 cannot hold.
+     * @param {unknown} value
+     */
+    function encode(value) {
+      const json = stringify(value) ?? "null";
+      if (!json.includes("\\ud")) return json;
+      return json.replace(/\\(?:\\|ud[89a-f][0-9a-f]{2})/g, (match) => (match.length === 2 ? match : "\ufffd"));
+    }
+
+    /**
+     * @param {object} request
+     * @param {{ label?: string, phase?: string }} [display]
+     * @returns {Promise<any>}
+     */
+    function call(request, display) {
+      const id = lastCall + 1;
+      const message = encode({ call: { id, request, ...display } });
+      // The error is made now, so that a refusal names the line of the call.
+      const error = new Error();
+      // Keeping the message makes the host's copy of it count against the script's memory.
+      const promise = new Promise((resolve, reject) => pending.set(id, { resolve, reject, error, message }));
+      lastCall = id;
+      sendText(message);
+      return promise;
+    }
+
+    /** @param {unknown} value */
+    function show(value) {
+      if (typeof value !== "object" || value === null || value instanceof Error) return String(value);
+      try {
+        return stringify(value);
+      } catch {
+        return Object.prototype.toString.call(value);
+      }
+    }
+
+    /** @param {unknown} thrown */
+    function describe(thrown) {
+      if (thrown === null) return { message: "out of memory, or it threw null", stack: "" };
+      if (!(thrown instanceof Error)) return { message: `it threw ${show(thrown)}`, stack: "" };
+      const isPlain = thrown.name === "Error" || thrown instanceof EngineError;
+      return { message: String(isPlain ? thrown.message : thrown), stack: String(thrown.stack) };
+    }
+
+    /** @param {unknown} thrown */
+    function fail(thrown) {
+      sendText(encode({ threw: describe(thrown) }));
+    }
+
+    /** @param {unknown[]} parts */
+    function log(...parts) {
+      sendText(encode({ log: parts.map(show).join(" ") }));
+    }
+
+    /**
+     * A lack of memory ends the run, because a `null` for it would pass for a failed agent.
+     * @param {() => unknown} task
+     */
+    async function orNull(task) {
+      try {
+        return await task();
+      } catch (thrown) {
+        if (thrown === null || thrown instanceof EngineError) fail(thrown);
+        else sendText(encode({ dropped: describe(thrown) }));
+        return null;
+      }
+    }
+
+    /** @param {Array<() => unknown>} tasks */
+    async function parallel(tasks) {
+      if (!Array.isArray(tasks) || tasks.some((task) => typeof task !== "function")) {
+        throw new TypeError("parallel() takes an array of functions, such as [() => agent(…)]");
+      }
+      return Promise.all(tasks.map((task) => orNull(task)));
+    }
+
+    /**
+     * @param {unknown[]} items
+     * @param {Array<(previous: unknown, item: unknown, index: number) => unknown>} stages
+     */
+    async function pipeline(items, ...stages) {
+      if (!Array.isArray(items) || stages.some((stage) => typeof stage !== "function")) {
+        throw new TypeError("pipeline() takes an array, and then a function for each stage");
+      }
+      /** @type {(item: unknown, index: number) => Promise<unknown>} */
+      const pass = async (item, index) => {
+        let value = item;
+        for (const stage of stages) {
+          if (value === null) break;
+          value = await stage(value, item, index);
+        }
+        return value;
+      };
+      return Promise.all(items.map((item, index) => orNull(() => pass(item, index))));
+    }
+
+    /** @param {unknown} ms */
+    async function sleep(ms) {
+      await call({ sleep: ms ?? null });
+    }
+
+    /** @type {(topic: string, options?: { timeout?: unknown }) => Promise<unknown>} */
+    const receive = (topic, options) => call({ receive: { topic, timeout: options?.timeout } });
+
+    /** @type {(question: string, options?: { timeout?: unknown }) => Promise<unknown>} */
+    const ask = (question, options) => call({ ask: { question, timeout: options?.timeout } });
+
+    /** @type {Set<number>} */
+    const timers = new Set();
+    let lastTimer = 0;
+
+    /** @type {(callback: (...values: unknown[]) => void, ms?: number, ...values: unknown[]) => number} */
+    const setTimeout = (callback, ms, ...values) => {
+      const timer = ++lastTimer;
+      timers.add(timer);
+      sleep(Math.max(Number(ms) || 0, 0))
+        .then(() => timers.delete(timer) && callback(...values))
+        .catch(fail);
+      return timer;
+    };
+
+    /**
+     * What a script does not share with one that is nested in it.
+     * @param {unknown} args
+     * @param {string} [nestedName]
+     */
+    function scopeOf(args, nestedName) {
+      /** @type {string | undefined} */
+      let current;
+      const text = (/** @type {unknown} */ value) => (value === undefined || value === null ? undefined : show(value));
+      return {
+        args,
+        /** @param {unknown} title */
+        phase(title) {
+          current = text(title);
+        },
+        /**
+         * @param {string} prompt
+         * @param {{ label?: unknown, phase?: unknown }} [options]
+         */
+        async agent(prompt, options) {
+          if (typeof prompt !== "string" || typeof (options ?? {}) !== "object") {
+            throw new TypeError("agent() takes a string, and then an object of options");
+          }
+          const { label, phase, ...rest } = options ?? {};
+          const titles = [nestedName, text(phase) ?? current].filter(Boolean);
+          return call({ agent: { prompt, options: rest } }, { label: text(label), phase: titles.join(": ") });
+        },
+        /**
+         * @param {string | { scriptPath: string }} reference
+         * @param {unknown} [nestedArgs]
+         */
+        async workflow(reference, nestedArgs) {
+          if (nestedName !== undefined) throw new Error("a nested workflow cannot call workflow()");
+          const { name, script } = await call({ workflow: reference ?? null });
+          return compileNested(script.file, script.source)(scopeOf(nestedArgs, name))();
+        },
+      };
+    }
+
+    async function main() {
+      const scope = scopeOf(argsJson === undefined ? undefined : parse(argsJson));
+      Object.assign(globalThis, scope);
+      const output = await compileMain()(scope)();
+      sendText(`{"returned":${encode(output)}}`);
+    }
+
+    /** @param {string} what */
+    function refuse(what) {
+      throw new Error(`${what} would differ when the script is resumed; pass the value in args`);
+    }
+
+    Object.assign(Math, { random: () => refuse("Math.random()") });
+    Object.assign(Date, { now: () => refuse("Date.now()") });
+    const DateWithoutClock = new Proxy(Date, {
+      apply: () => refuse("Date()"),
+      construct(target, values, newTarget) {
+        if (values.length === 0) refuse("new Date()");
+        return Reflect.construct(target, values, newTarget);
+      },
+    });
+    Date.prototype.constructor = DateWithoutClock;
+
+    Object.assign(globalThis, {
+      parallel,
+      pipeline,
+      log,
+      sleep,
+      receive,
+      ask,
+      setTimeout,
+      clearTimeout: (/** @type {number} */ timer) => void timers.delete(timer),
+      console: { log, info: log, warn: log, error: log, debug: log },
+      Date: DateWithoutClock,
+      budget: Object.freeze({
+        get total() {
+          return total;
+        },
+        spent: () => spent,
+        remaining: () => (total === null ? Infinity : Math.max(total - spent, 0)),
+      }),
+    });
+
+    pending.set(0, { resolve: () => main().catch(fail), reject: fail, error: new Error(), message: "" });
+
+    /** @type {(id: number, isRefused: boolean, text: string, total: number | undefined, spent: number) => void} */
+    return (id, isRefused, text, totalNow, spentNow) => {
+      total = totalNow ?? null;
+      spent = spentNow;
+      const call = pending.get(id);
+      pending.delete(id);
+      if (isRefused) call?.reject(Object.assign(call.error, { message: text }));
+      else call?.resolve(parse(text));
+    };
+  }
+);

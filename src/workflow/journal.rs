@@ -1,0 +1,123 @@
+//! The results that a script has seen, in order, stored as steps of its worker.
+//!
+//! The script gets a result before it is stored. That is safe because nothing that the script then asks for is started
+//! until the journal has been flushed.
+
+use std::collections::HashMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::engine::{Meter, Reply};
+use super::limits::MAX_RESULT_BYTES;
+use crate::{BoxError, Context, Error};
+
+/// A batch is closed at this size, so that one more result still fits a step.
+const BATCH_BYTES: usize = 512 << 10;
+/// An entry needs less than this besides its reply.
+const ENTRY_BYTES: usize = 160;
+
+/// Its JSON is part of the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Entry {
+    /// The call's key.
+    pub(super) call: String,
+    pub(super) reply: Reply,
+    #[serde(flatten)]
+    pub(super) meter: Meter,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_reused: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Batch {
+    /// How many times the run had been retried.
+    round: u32,
+    entries: Vec<Entry>,
+}
+
+pub(super) struct Journal {
+    cx: Context,
+    round: u32,
+    batches: u64,
+    len: u64,
+    /// The stored entries whose calls the script has yet to make again, each with its position.
+    stored: HashMap<String, (u64, Entry)>,
+    unflushed: Vec<Entry>,
+}
+
+impl Journal {
+    /// Failures from before a retry are left out, so that those calls are made again.
+    pub(super) async fn load(cx: &Context) -> Result<Self, Error> {
+        let round = cx.supervisor().row(cx.session().id).await?.progress.restarts;
+        let mut journal =
+            Self { cx: cx.clone(), round, batches: 0, len: 0, stored: HashMap::new(), unflushed: Vec::new() };
+        while let Some(batch) = journal.read_batch().await? {
+            journal.batches += 1;
+            for entry in batch.entries {
+                if batch.round == round || matches!(entry.reply, Reply::Value(_)) {
+                    journal.stored.insert(entry.call.clone(), (journal.len, entry));
+                }
+                journal.len += 1;
+            }
+        }
+        Ok(journal)
+    }
+
+    fn next_step(&self) -> String {
+        format!("results {}", self.batches + 1)
+    }
+
+    /// A step that fails is not recorded, so this finds a stored batch without making one.
+    async fn read_batch(&self) -> Result<Option<Batch>, Error> {
+        let absent = |_| async { Err::<Batch, BoxError>("it is not stored".into()) };
+        match self.cx.step(self.next_step(), absent).await {
+            Err(Error::StepFailed { .. }) => Ok(None),
+            batch => batch.map(Some),
+        }
+    }
+
+    /// The stored result of this call, with its position.
+    pub(super) fn take(&mut self, call: &str) -> Option<(u64, Entry)> {
+        self.stored.remove(call)
+    }
+
+    /// Returns the entry's position.
+    pub(super) fn push(&mut self, entry: Entry) -> u64 {
+        self.unflushed.push(entry);
+        self.len += 1;
+        self.len - 1
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<(), Error> {
+        let mut rest = std::mem::take(&mut self.unflushed).into_iter().peekable();
+        while rest.peek().is_some() {
+            let (mut entries, mut bytes) = (Vec::new(), 0);
+            while let Some(entry) = rest.next_if(|_| bytes < BATCH_BYTES) {
+                bytes += ENTRY_BYTES + stored_size(&entry.reply);
+                entries.push(entry);
+            }
+            let batch = Batch { round: self.round, entries };
+            self.cx.step(self.next_step(), |_| async { Ok::<_, BoxError>(batch) }).await?;
+            self.batches += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Replaces a reply that could not be stored with a refusal.
+pub(super) fn within_limit(reply: Reply) -> Reply {
+    if stored_size(&reply) <= MAX_RESULT_BYTES {
+        return reply;
+    }
+    Reply::Refused(format!("the result is over the limit of {MAX_RESULT_BYTES} bytes").into())
+}
+
+fn stored_size(reply: &Reply) -> usize {
+    let (Reply::Value(text) | Reply::Refused(text)) = reply else { return 0 };
+    let escaping = |byte| match byte {
+        b'"' | b'\\' => 1,
+        ..b' ' => 5,
+        _ => 0,
+    };
+    text.len() + text.bytes().map(escaping).sum::<usize>()
+}

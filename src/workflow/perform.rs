@@ -1,0 +1,100 @@
+//! Carries out one call of a script, as a child or a wait of its worker.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::engine::Reply;
+use super::request::{Reference, Span};
+use super::{AgentCall, Library};
+use crate::{BoxError, Context, Error, Failure, FailureKind, Handle, Spawn};
+
+/// How a call that was carried out has ended.
+pub(super) enum Performed {
+    Answered(Box<(AgentCall, Value, Handle)>),
+    Replied(Reply),
+}
+
+/// An error ends the whole run.
+type Ended = Result<Performed, Error>;
+
+pub(super) async fn agent(call: AgentCall, spawn: Spawn) -> Ended {
+    let session = match spawn.await {
+        Ok(session) => session,
+        Err(error) => return refusal(error),
+    };
+    match session.text().await {
+        Ok(text) if call.options.schema.is_none() => {
+            Ok(Performed::Answered(Box::new((call, text.into(), session))))
+        }
+        Ok(json) => Ok(match serde_json::from_str(&json) {
+            Ok(value) => Performed::Answered(Box::new((call, value, session))),
+            Err(cause) => Performed::Replied(refused(format_args!("the answer is not JSON: {cause}"))),
+        }),
+        Err(Error::Incomplete { outcome, .. }) if !outcome.error.as_ref().is_some_and(ends_the_run) => {
+            Ok(Performed::Replied(Reply::Failed))
+        }
+        Err(error) => Err(error),
+    }
+}
+
+/// Once the run's own budget is spent every agent would give `null`, and a part of the work would pass for the whole.
+fn ends_the_run(failure: &Failure) -> bool {
+    failure.kind == FailureKind::Budget && !failure.is_of_subtree_budget()
+}
+
+pub(super) async fn sleep(cx: Context, key: String, Span(span): Span) -> Ended {
+    reply(cx.sleep(span).key(key).await)
+}
+
+pub(super) async fn receive(cx: Context, key: String, topic: String, timeout: Option<Span>) -> Ended {
+    let signal = cx.receive::<Value>(topic).key(key);
+    match timeout {
+        Some(Span(timeout)) => reply(signal.timeout(timeout).await),
+        None => reply(signal.await),
+    }
+}
+
+pub(super) async fn ask(cx: Context, key: String, question: String, timeout: Option<Span>) -> Ended {
+    let answer = cx.ask(question).key(key);
+    match timeout {
+        Some(Span(timeout)) => reply(answer.timeout(timeout).await),
+        None => reply(answer.await),
+    }
+}
+
+/// The nested script is the call's result, so a resumed run has the text that it began with.
+pub(super) async fn load(cx: Context, library: Library, reference: Reference) -> Ended {
+    let (library, workspace) = library.of(cx.session());
+    let load = async {
+        let script = match reference {
+            Reference::Name(name) => library.find(&workspace, &name).await?,
+            Reference::File { script_path } => library.open(&workspace, &script_path).await?,
+        };
+        Ok::<_, BoxError>(json!({"name": script.meta().await?.name, "script": script}))
+    };
+    Ok(Performed::Replied(load.await.map_or_else(refused, |loaded| value(&loaded))))
+}
+
+fn reply(result: Result<impl Serialize, Error>) -> Ended {
+    result.map_or_else(refusal, |result| Ok(Performed::Replied(value(&result))))
+}
+
+/// What the script got wrong is thrown in it, and it may catch that. A failure of the supervisor is not.
+fn refusal(error: Error) -> Ended {
+    match error {
+        Error::Invalid(_)
+        | Error::Forbidden(_)
+        | Error::TooLarge { .. }
+        | Error::UnknownAgent { .. }
+        | Error::UnusableModel { .. } => Ok(Performed::Replied(refused(error))),
+        _ => Err(error),
+    }
+}
+
+pub(super) fn value(value: &impl Serialize) -> Reply {
+    serde_json::to_string(value).map_or_else(refused, |json| Reply::Value(json.into()))
+}
+
+pub(super) fn refused(cause: impl std::fmt::Display) -> Reply {
+    Reply::Refused(cause.to_string().into())
+}

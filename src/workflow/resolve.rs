@@ -1,0 +1,132 @@
+//! Resolves the options of `agent()` into those of a spawn, within what the script's agent may do.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::PathBuf;
+
+use super::agent_type::{AgentType, is_claude_model, is_partial, tool_patterns};
+use super::request::{Isolation, WrittenOptions};
+use super::script::one_line;
+use super::{AgentOptions, Library};
+use crate::{BoxError, Context};
+
+/// Claude Code has these options to tune its own scheduling, and they change no result.
+const TUNING_OPTIONS: [&str; 2] = ["stallMs", "sharedHeadLength"];
+const MAX_NOTES: usize = 100;
+
+pub(super) struct Resolver {
+    cx: Context,
+    library: Library,
+    workspace: PathBuf,
+    /// These are read when one is first needed.
+    agent_types: Option<BTreeMap<String, Result<AgentType, String>>>,
+    is_usable: HashMap<String, bool>,
+    noted: HashSet<String>,
+    /// Lines for the log, about options that do not have the effect that they have in Claude Code.
+    pub(super) notes: Vec<String>,
+}
+
+impl Resolver {
+    pub(super) fn new(cx: &Context, library: &Library) -> Self {
+        let (library, workspace) = library.of(cx.session());
+        Self {
+            cx: cx.clone(),
+            library,
+            workspace,
+            agent_types: None,
+            is_usable: HashMap::new(),
+            noted: HashSet::new(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// Returns the instructions that go before the prompt, and the options.
+    pub(super) async fn resolve(
+        &mut self,
+        written: WrittenOptions,
+    ) -> Result<(String, AgentOptions), BoxError> {
+        for name in written.unknown.keys().filter(|name| !TUNING_OPTIONS.contains(&name.as_str())) {
+            self.note(format!("agent() has no option `{}`, so it is ignored", one_line(name)));
+        }
+        let mut agent = written.agent.map(|name| name.trim().to_lowercase());
+        let kind = match written.agent_type {
+            Some(name) if agent.is_none() && self.cx.may_spawn(&name.to_lowercase()).is_ok() => {
+                agent = Some(name.to_lowercase());
+                AgentType::default()
+            }
+            Some(name) => self.agent_type(&name).await?,
+            None => AgentType::default(),
+        };
+        if let Some(name) = agent.as_deref().or(self.cx.session().acts_for()) {
+            self.cx.may_spawn(name)?;
+        }
+        let mut denied = [kind.disallowed_tools, written.disallowed_tools.unwrap_or_default()].concat();
+        if written.bash_command_clamp.is_some() {
+            self.note("commands cannot be limited by `bashCommandClamp`, so its agents run none".into());
+            denied.push("Bash".into());
+        }
+        let merge = written.merge == Some(true);
+        let is_isolated = written.isolation.map(|isolation| isolation == Isolation::Worktree);
+        let options = AgentOptions {
+            agent,
+            model: written.model.or(kind.model).and_then(|name| self.model(&name)),
+            thinking: written.effort.or(kind.effort),
+            schema: written.schema,
+            check: written.check,
+            tools: written.tools.or(kind.tools).map(|entries| self.allowed(&entries)),
+            denied_tools: denied.iter().flat_map(|entry| tool_patterns(entry)).collect(),
+            worktree: merge || written.worktree.or(is_isolated).unwrap_or(kind.has_worktree),
+            merge,
+            budget: written.budget.map(Into::into).unwrap_or_default(),
+            timeout: written.timeout.map(|span| span.0),
+        };
+        Ok((kind.instructions, options))
+    }
+
+    async fn agent_type(&mut self, name: &str) -> Result<AgentType, BoxError> {
+        let types = match &mut self.agent_types {
+            Some(types) => types,
+            unread => unread.insert(self.library.agent_types(&self.workspace).await?),
+        };
+        // A plugin's types are written as `PLUGIN:NAME`.
+        let bare = name.rsplit(':').next().unwrap_or(name);
+        match types.get(name).or_else(|| types.get(bare)) {
+            Some(found) => Ok(found.clone()?),
+            None => AgentType::built_in(name).ok_or_else(|| {
+                format!(
+                    "the agentType `{name}` is neither in .claude/agents nor an agent that may be spawned"
+                )
+                .into()
+            }),
+        }
+    }
+
+    /// A script that names one of Claude's models still runs for someone who has another.
+    fn model(&mut self, name: &str) -> Option<String> {
+        let name = name.trim().trim_end_matches("[1m]");
+        if matches!(name, "" | "inherit" | "default") {
+            return None;
+        }
+        if !is_claude_model(name)
+            || *self.is_usable.entry(name.into()).or_insert_with(|| self.cx.has_model(name))
+        {
+            return Some(name.into());
+        }
+        self.note(format!("the model `{}` is not set up, so its agents use the default one", one_line(name)));
+        None
+    }
+
+    /// A tool is given whole or not at all, and giving it whole would allow more than was asked for.
+    fn allowed(&mut self, entries: &[String]) -> Vec<String> {
+        let (partial, whole): (Vec<_>, Vec<_>) = entries.iter().partition(|entry| is_partial(entry));
+        for entry in partial {
+            self.note(format!("a tool cannot be allowed in part, so `{}` allows nothing", one_line(entry)));
+        }
+        whole.into_iter().flat_map(|entry| tool_patterns(entry)).collect()
+    }
+
+    fn note(&mut self, line: String) {
+        if self.noted.len() < MAX_NOTES && self.noted.insert(line.clone()) {
+            self.notes.push(line);
+        }
+    }
+}

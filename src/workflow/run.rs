@@ -1,0 +1,428 @@
+//! One run of a script: the loop that carries out its calls, and gives it their results.
+//!
+//! The script gets the results that are at hand before anything starts: first those in the journal, in their stored order, and
+//! then the reused ones. So a resumed script repeats exactly what it did, and starts only the calls that were unfinished.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::stream::{self, FuturesUnordered};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::engine::{Call, CallId, Engine, Meter, Reply, START, Settlement, Turn};
+use super::journal::{Entry, Journal, within_limit};
+use super::limits::{DEFAULT_MAX_AGENTS, DEFAULT_MAX_AGENTS_FOR_MODEL, MAX_WAITS};
+use super::perform::{self, Performed, refused};
+use super::request::{Request, WrittenOptions};
+use super::resolve::Resolver;
+use super::script::one_line;
+use super::{AgentCall, Error, Input, Library, Results, Reused, Settled};
+use crate::{BoxError, Context, Handle, Spawn};
+
+const MAX_RESULTS_PER_TURN: usize = 64;
+const MAX_CONCURRENT_LOOKUPS: usize = 64;
+/// A script that acts for no agent spawns this one, unless a call names another.
+const DEFAULT_AGENT: &str = "main";
+const START_KEY: &str = "start";
+
+/// What every run of one supervisor is given.
+#[derive(Clone)]
+pub(super) struct Setup {
+    pub(super) library: Library,
+    pub(super) max_cpu: Duration,
+    pub(super) max_agents: Option<u32>,
+}
+
+/// How far a script came when nothing was started for it.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Rehearsal {
+    /// What it returned, if it reached its end.
+    pub output: Option<Value>,
+    /// The signals and answers that it would wait for, in words.
+    pub waits: Vec<String>,
+}
+
+/// A result that the script has yet to see.
+struct Ready {
+    id: CallId,
+    key: String,
+    reply: Reply,
+    origin: Origin,
+}
+
+enum Origin {
+    Journal {
+        meter: Meter,
+        is_reused: bool,
+    },
+    /// It has a session unless it is reused.
+    Agent(Box<(AgentCall, Value, Option<Handle>)>),
+    Other,
+}
+
+/// The order in which the script gets the results that are at hand.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Stored(u64),
+    Reused(u64, CallId),
+    New(u64),
+}
+
+type Work = BoxFuture<'static, (CallId, String, Result<Performed, crate::Error>)>;
+
+#[derive(Default)]
+struct Counts {
+    agents: u32,
+    waits: u32,
+    reused: u32,
+    failed: u32,
+    /// Numbers the new results as they arrive.
+    arrived: u64,
+}
+
+pub(super) struct Run<'a> {
+    cx: &'a Context,
+    setup: &'a Setup,
+    file: &'a str,
+    results: Option<&'a dyn Results>,
+    /// This is set if no agent, signal or question may be started.
+    rehearsal: Option<Rehearsal>,
+    engine: Engine,
+    journal: Journal,
+    resolver: Resolver,
+    /// How many calls there have been with each digest.
+    occurrences: HashMap<String, u32>,
+    ready: BTreeMap<Rank, Ready>,
+    unstarted: Vec<Work>,
+    started: FuturesUnordered<Work>,
+    unlogged: Vec<String>,
+    unkept: Vec<Settled>,
+    counts: Counts,
+}
+
+impl<'a> Run<'a> {
+    pub(super) async fn new(
+        cx: &'a Context,
+        setup: &'a Setup,
+        input: &'a Input,
+        results: Option<&'a dyn Results>,
+    ) -> Result<Self, BoxError> {
+        let Input { script, args, .. } = input;
+        let mut run = Self {
+            cx,
+            setup,
+            file: &script.file,
+            results,
+            rehearsal: None,
+            engine: Engine::new(&script.file, &script.source, args.as_deref(), setup.max_cpu)?,
+            journal: Journal::load(cx).await?,
+            resolver: Resolver::new(cx, &setup.library),
+            occurrences: HashMap::new(),
+            ready: BTreeMap::new(),
+            unstarted: Vec::new(),
+            started: FuturesUnordered::new(),
+            unlogged: Vec::new(),
+            unkept: Vec::new(),
+            counts: Counts::default(),
+        };
+        if !run.replay(START, START_KEY) {
+            run.arrive(START, START_KEY.into(), Performed::Replied(perform::value(&())));
+        }
+        Ok(run)
+    }
+
+    /// Runs the script to its end, and kills the agents that it has left running.
+    pub(super) async fn finish(mut self) -> Result<Box<RawValue>, BoxError> {
+        let end = self.drive().await?.unwrap_or_else(|| {
+            Err(self.fault("it waits for a promise that nothing is left to settle".into()))
+        });
+        // This withdraws the spawns that wait for room.
+        self.started.clear();
+        let Counts { agents, reused, failed, .. } = self.counts;
+        if agents > 0 {
+            let plural = if agents == 1 { "" } else { "s" };
+            self.unlogged.push(format!("{agents} agent{plural}: {reused} reused, {failed} failed"));
+        }
+        self.flush().await?;
+        self.cx.kill_children().await?;
+        Ok(end?)
+    }
+
+    pub(super) async fn rehearse(mut self) -> Result<Rehearsal, BoxError> {
+        self.rehearsal = Some(Rehearsal::default());
+        let output = self.drive().await?.transpose()?;
+        let output = output.map(|json| serde_json::from_str(json.get())).transpose()?;
+        Ok(Rehearsal { output, ..self.rehearsal.unwrap_or_default() })
+    }
+
+    /// Returns how the script ended, or `None` once nothing more can happen.
+    async fn drive(&mut self) -> Result<Option<Result<Box<RawValue>, Error>>, BoxError> {
+        loop {
+            while !self.ready.is_empty() {
+                let turn = self.next_turn().await?;
+                if turn.end.is_some() {
+                    return Ok(turn.end);
+                }
+                self.accept(turn.calls).await?;
+            }
+            self.flush().await?;
+            self.started.extend(self.unstarted.drain(..));
+            let Some(first) = self.started.next().await else { return Ok(None) };
+            let mut next = Some(first);
+            while let Some((id, key, performed)) = next {
+                self.arrive(id, key, performed?);
+                next = self.started.next().now_or_never().flatten();
+            }
+            self.results.iter().for_each(|results| results.forget());
+        }
+    }
+
+    /// Gives the script the first results that are ready, and journals those that it took.
+    async fn next_turn(&mut self) -> Result<Turn, Error> {
+        let is_replay = matches!(self.ready.keys().next(), Some(Rank::Stored(_)));
+        let now = self.meter();
+        let settlements = self.next_settlements(is_replay, now);
+        let mut turn = self.engine.settle(settlements).await?;
+        for _ in 0..turn.taken {
+            if let Some((_, ready)) = self.ready.pop_first() {
+                self.record(ready, now);
+            }
+        }
+        if !is_replay {
+            self.unlogged.append(&mut turn.lines);
+        }
+        Ok(turn)
+    }
+
+    /// A turn is either all replay or all new, because only a new one is logged.
+    fn next_settlements(&self, is_replay: bool, now: Meter) -> Vec<Settlement> {
+        let next = self.ready.iter().take_while(|(rank, _)| matches!(rank, Rank::Stored(_)) == is_replay);
+        let settlements = next.take(MAX_RESULTS_PER_TURN).map(|(_, ready)| Settlement {
+            call: ready.id,
+            reply: ready.reply.clone(),
+            meter: if let Origin::Journal { meter, .. } = ready.origin { meter } else { now },
+        });
+        settlements.collect()
+    }
+
+    fn record(&mut self, Ready { key, reply, origin, .. }: Ready, meter: Meter) {
+        let is_reused = match &origin {
+            Origin::Journal { is_reused, .. } => *is_reused,
+            Origin::Agent(agent) => agent.2.is_none(),
+            Origin::Other => false,
+        };
+        self.counts.reused += u32::from(is_reused);
+        self.counts.failed += u32::from(matches!(reply, Reply::Failed));
+        if matches!(origin, Origin::Journal { .. }) {
+            return;
+        }
+        let order = self.journal.push(Entry { call: key, reply, meter, is_reused });
+        if let (Origin::Agent(agent), Some(_)) = (origin, self.results) {
+            let (call, value, session) = *agent;
+            self.unkept.push(Settled { call, value, order, session });
+        }
+    }
+
+    /// The limit on tokens that has the least left.
+    fn meter(&self) -> Meter {
+        let meters = self.cx.budgets().into_iter();
+        meters
+            .map(|(budget, spent)| Meter { total: budget.max_tokens, spent: spent.tokens })
+            .min_by_key(|meter| meter.total.map_or(u64::MAX, |total| total.saturating_sub(meter.spent)))
+            .unwrap_or_default()
+    }
+
+    /// Finds the result of each call, or prepares the work that will give it.
+    async fn accept(&mut self, calls: Vec<Call>) -> Result<(), BoxError> {
+        let mut agents = Vec::new();
+        for Call { id, request, label, phase } in calls {
+            let key = self.key_of(&request);
+            let request = Request::parse(&request);
+            self.count(&request)?;
+            if self.replay(id, &key) {
+                continue;
+            }
+            match request {
+                Ok(Request::Agent { prompt, options }) => {
+                    match self.agent_call(&key, prompt, *options, label, phase).await {
+                        Ok(call) => agents.push((id, key, call)),
+                        Err(cause) => self.arrive(id, key, Performed::Replied(refused(cause))),
+                    }
+                }
+                Ok(request) => self.prepare_wait(id, key, request),
+                Err(cause) => self.arrive(id, key, Performed::Replied(refused(cause))),
+            }
+        }
+        self.unlogged.append(&mut self.resolver.notes);
+        let found = look_up(self.cx, self.results, &agents).await?;
+        for ((id, key, call), found) in agents.into_iter().zip(found) {
+            match found {
+                Some(Reused { value, order }) => {
+                    let reply = within_limit(perform::value(&value));
+                    let origin = Origin::Agent(Box::new((call, value, None)));
+                    self.ready.insert(Rank::Reused(order, id), Ready { id, key, reply, origin });
+                }
+                None if self.rehearsal.is_some() => {}
+                None => {
+                    let mut spawn = spawn_of(self.cx, &key, &call);
+                    if let Some(results) = self.results {
+                        spawn = results.prepare(&call, spawn);
+                    }
+                    self.prepare(id, key, perform::agent(call, spawn));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A script may ask the same thing several times on purpose, so the key counts the equal calls before it.
+    fn key_of(&mut self, request: &RawValue) -> String {
+        let digest = digest(request.get().as_bytes());
+        let count = self.occurrences.entry(digest.clone()).or_default();
+        *count += 1;
+        format!("{digest} {}", *count - 1)
+    }
+
+    /// A limit ends the run, because a script that loops could catch an error for ever.
+    fn count(&mut self, request: &Result<Request, String>) -> Result<(), Error> {
+        let is_models = self.cx.session().parent.is_some();
+        let default = if is_models { DEFAULT_MAX_AGENTS_FOR_MODEL } else { DEFAULT_MAX_AGENTS };
+        let (count, limit, what) = match request {
+            Ok(Request::Agent { .. }) => {
+                (&mut self.counts.agents, self.setup.max_agents.unwrap_or(default), "agents (max_agents)")
+            }
+            _ => (&mut self.counts.waits, MAX_WAITS, "waits"),
+        };
+        *count += 1;
+        if *count > limit {
+            Err(self.fault(format!("it asked for more than {limit} {what}")))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Takes the call's result from the journal, if that has it.
+    fn replay(&mut self, id: CallId, key: &str) -> bool {
+        let Some((position, Entry { call, reply, meter, is_reused })) = self.journal.take(key) else {
+            return false;
+        };
+        let origin = Origin::Journal { meter, is_reused };
+        self.ready.insert(Rank::Stored(position), Ready { id, key: call, reply, origin });
+        true
+    }
+
+    async fn agent_call(
+        &mut self,
+        key: &str,
+        mut prompt: String,
+        options: WrittenOptions,
+        label: Option<String>,
+        phase: Option<String>,
+    ) -> Result<AgentCall, BoxError> {
+        let (instructions, options) = self.resolver.resolve(options).await?;
+        let title = |text: Option<&str>| text.map(one_line).filter(|text| !text.trim().is_empty());
+        let mut label = title(label.as_deref());
+        if !instructions.is_empty() {
+            label = label.or_else(|| title(Some(&prompt)));
+            prompt = format!("{instructions}\n\n## Your task\n\n{prompt}");
+        }
+        let (written, occurrence) = key.split_once(' ').unwrap_or_default();
+        let resolved = digest(&serde_json::to_vec(&(written, &instructions, &options))?);
+        let key = format!("{resolved} {occurrence}");
+        Ok(AgentCall { prompt, options, label, phase: title(phase.as_deref()), key })
+    }
+
+    fn prepare_wait(&mut self, id: CallId, key: String, request: Request) {
+        let (cx, name) = (self.cx.clone(), key.clone());
+        match (request, &mut self.rehearsal) {
+            (Request::Workflow(reference), _) => {
+                self.prepare(id, key, perform::load(cx, self.setup.library.clone(), reference));
+            }
+            (Request::Sleep(_), Some(_)) => self.arrive(id, key, Performed::Replied(perform::value(&()))),
+            (Request::Receive { topic, .. }, Some(rehearsal)) => {
+                rehearsal.waits.push(format!("the signal `{}`", one_line(&topic)));
+            }
+            (Request::Ask { question, .. }, Some(rehearsal)) => {
+                rehearsal.waits.push(format!("an answer to: {}", one_line(&question)));
+            }
+            (Request::Sleep(span), None) => self.prepare(id, key, perform::sleep(cx, name, span)),
+            (Request::Receive { topic, timeout }, None) => {
+                self.prepare(id, key, perform::receive(cx, name, topic, timeout));
+            }
+            (Request::Ask { question, timeout }, None) => {
+                self.prepare(id, key, perform::ask(cx, name, question, timeout));
+            }
+            (Request::Agent { .. }, _) => {}
+        }
+    }
+
+    fn prepare(
+        &mut self,
+        id: CallId,
+        key: String,
+        work: impl Future<Output = Result<Performed, crate::Error>> + Send + 'static,
+    ) {
+        self.unstarted.push(work.map(move |performed| (id, key, performed)).boxed());
+    }
+
+    fn arrive(&mut self, id: CallId, key: String, performed: Performed) {
+        let (reply, origin) = match performed {
+            Performed::Replied(reply) => (reply, Origin::Other),
+            Performed::Answered(answered) => {
+                let (call, value, session) = *answered;
+                (perform::value(&value), Origin::Agent(Box::new((call, value, Some(session)))))
+            }
+        };
+        self.counts.arrived += 1;
+        self.ready
+            .insert(Rank::New(self.counts.arrived), Ready { id, key, reply: within_limit(reply), origin });
+    }
+
+    /// The journal comes last, because whatever it holds is not logged or kept again.
+    async fn flush(&mut self) -> Result<(), BoxError> {
+        let (lines, settled) = (std::mem::take(&mut self.unlogged), std::mem::take(&mut self.unkept));
+        if self.rehearsal.is_some() {
+            return Ok(());
+        }
+        if !lines.is_empty() {
+            self.cx.log(lines.join("\n")).await?;
+        }
+        if let Some(results) = self.results.filter(|_| !settled.is_empty()) {
+            results.keep(&settled).await?;
+        }
+        Ok(self.journal.flush().await?)
+    }
+
+    fn fault(&self, message: String) -> Error {
+        Error::Script { place: self.file.into(), message }
+    }
+}
+
+async fn look_up(
+    cx: &Context,
+    results: Option<&dyn Results>,
+    calls: &[(CallId, String, AgentCall)],
+) -> Result<Vec<Option<Reused>>, BoxError> {
+    let Some(results) = results else { return Ok(vec![None; calls.len()]) };
+    let lookups = (0..calls.len()).map(|index| {
+        let (_, key, call) = &calls[index];
+        results.find(call, spawn_of(cx, key, call))
+    });
+    stream::iter(lookups).buffered(MAX_CONCURRENT_LOOKUPS).try_collect().await
+}
+
+fn spawn_of(cx: &Context, key: &str, call: &AgentCall) -> Spawn {
+    let agent = call.options.agent.as_deref().or(cx.session().acts_for()).unwrap_or(DEFAULT_AGENT);
+    call.apply(cx.spawn(agent, &call.prompt).key(key))
+}
+
+/// Half of a SHA-256, in hex.
+pub(crate) fn digest(bytes: &[u8]) -> String {
+    let bits = Sha256::digest(bytes).iter().take(16).fold(0, |bits, byte| bits << 8 | u128::from(*byte));
+    format!("{bits:032x}")
+}
