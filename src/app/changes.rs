@@ -100,7 +100,7 @@ impl MergeOptions {
             return Err(Error::NoWorktree { session: id });
         }
         if !session.status.is_settled() && session.spec.merge.as_ref() != Some(&self.target_of(session)) {
-            return Err(crate::Error::Unfinished { key: session.spec.key.clone() }.into());
+            return Err(Error::ChangeUnsaved { session: id });
         }
         let outcome = session.progress.outcome.as_ref().filter(|_| session.status.is_settled());
         match self.target_of(session) {

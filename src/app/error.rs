@@ -67,7 +67,7 @@ pub enum Error {
     UnusableTarget(BoxError),
     #[error("{} did not work in a worktree, so it has no change of its own", session.short())]
     NoWorktree { session: SessionId },
-    #[error("{} is still working, and its change is saved when it answers", session.short())]
+    #[error("{} has not finished, so its change is not ready", session.short())]
     ChangeUnsaved { session: SessionId },
     /// Git could not read a change.
     #[error(transparent)]
