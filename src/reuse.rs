@@ -9,16 +9,20 @@
 //! A *record* sums these up in one note, so that a later run need not read any log. It can always be taken again, so a
 //! crash before it is stored loses nothing. The result itself stays in its session, and is deleted with that.
 
+mod calls;
 mod checker;
 mod conditions;
+mod dry_run;
 mod reason;
 mod record;
 mod trace;
 
 use sha2::{Digest, Sha256};
 
+pub use self::calls::ByInputs;
 pub(crate) use self::checker::{Checker, Request};
 pub(crate) use self::conditions::Conditions;
+pub use self::dry_run::DryRun;
 pub use self::reason::Reason;
 pub(crate) use self::record::Record;
 pub use self::record::remove_unused_records;

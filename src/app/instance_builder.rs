@@ -102,8 +102,12 @@ impl InstanceBuilder {
         self
     }
 
-    /// Gives it an empty store in memory in place of the app's, as a dry run needs.
+    /// Sets it up for a dry run: it has an empty store in memory in place of the app's, and only guards among the config's hooks.
     pub fn in_memory(mut self) -> Self {
+        self.shared.config.hooks.retain_mut(|hook| {
+            hook.on.retain(|point| point.is_guard());
+            !hook.on.is_empty()
+        });
         self.role = Role::InMemory;
         self
     }

@@ -1,11 +1,13 @@
 //! Starting a workflow as a root, or going on with the run that a crash interrupted.
 
 use serde_json::json;
+use tokio::sync::mpsc;
 
 use super::{App, Error, Instance, Launch, assemble};
 use crate::config::Config;
+use crate::reuse::DryRun;
 use crate::workflow::{self, Input, Library, WORKER};
-use crate::{Budget, Handle, Row};
+use crate::{Budget, Context, Handle, Row, WorkerRef};
 
 /// A run of a workflow that an instance has started or found.
 #[derive(Debug)]
@@ -22,6 +24,35 @@ impl App {
     pub fn workflows(&self, config: &Config) -> Result<Library, Error> {
         Ok(assemble::workflows::library(config, self.state_dir())?)
     }
+
+    /// Finds out what [a run](Instance::run_workflow) would do. It calls no model, and stores nothing.
+    pub async fn dry_run_workflow(
+        &self,
+        config: Config,
+        launch: &Launch,
+        input: &Input,
+    ) -> Result<DryRun, Error> {
+        let workflows = assemble::workflows::workflows(&config, self.state_dir())?;
+        let history = self.open_read_only().await?;
+        let earlier = history.named(WORKER, &run_key(launch, input)).await?;
+        let continued = earlier.filter(|root| !root.status.is_settled()).map(|root| root.spec.id);
+        // The report may be larger than a worker's output can be.
+        let (sender, mut reports) = mpsc::unbounded_channel();
+        let rehearse = move |cx: Context, input: Input| {
+            let (workflows, history, sender) = (workflows.clone(), history.clone(), sender.clone());
+            async move {
+                let _ = sender.send(DryRun::of(&workflows, &cx, &input, history, continued).await?);
+                Ok::<_, crate::BoxError>(())
+            }
+        };
+        let worker = WorkerRef::<Input, ()>::new(WORKER).transparent();
+        let builder =
+            self.instance(config).in_memory().configure(move |builder| builder.worker(worker, rehearse));
+        let instance = builder.start().await?;
+        launch.spawn_workflow(instance.supervisor(), input).attended().await?.text().await?;
+        instance.supervisor().shutdown().await?;
+        Ok(reports.try_recv().unwrap_or_default())
+    }
 }
 
 impl Instance {
@@ -32,15 +63,7 @@ impl Instance {
         input: &Input,
         budget: Budget,
     ) -> Result<WorkflowRun, Error> {
-        let identity = json!([
-            input.script.source,
-            input.args,
-            input.fresh,
-            launch.agent,
-            launch.model(),
-            launch.settings
-        ]);
-        let key = workflow::digest(identity.to_string().as_bytes());
+        let key = run_key(launch, input);
         let earlier = match self.supervisor.named(WORKER, &key).await? {
             Some(ended) if ended.status.is_settled() => {
                 // This only frees its key. Its outcome and its log stay.
@@ -59,4 +82,10 @@ impl Instance {
         let launch = self.shared.launches.as_ref().and_then(|launches| launches.get(agent));
         (launch, self.shared.library.clone())
     }
+}
+
+fn run_key(launch: &Launch, input: &Input) -> String {
+    let identity =
+        json!([input.script.source, input.args, input.fresh, launch.agent, launch.model(), launch.settings]);
+    workflow::digest(identity.to_string().as_bytes())
 }

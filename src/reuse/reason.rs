@@ -18,6 +18,8 @@ pub enum Reason {
     Failed,
     #[error("its session has been deleted or continued")]
     SessionChanged,
+    #[error("it cannot be started as it is written")]
+    Refused,
     #[error("it is given results that may change")]
     ResultsMayChange,
 

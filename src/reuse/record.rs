@@ -48,6 +48,12 @@ impl Record {
         Ok(store.read_note::<Self>(format!("{NOTE_PREFIX}{name}")).await?.value().ok().flatten())
     }
 
+    /// The records whose names begin with `prefix`.
+    pub(super) async fn load_all(store: &Supervisor, prefix: &str) -> Result<Vec<Self>, Error> {
+        let notes = store.read_notes::<Self>(&format!("{NOTE_PREFIX}{prefix}")).await?;
+        Ok(notes.iter().filter_map(|note| note.value().ok().flatten()).collect())
+    }
+
     /// Stores it in place of the record of that name, unless another process does so at the same moment.
     pub(crate) async fn store(&mut self, store: &Supervisor, name: &str) -> Result<(), Error> {
         let mut note = store.read_note::<Self>(format!("{NOTE_PREFIX}{name}")).await?;

@@ -42,6 +42,7 @@ mod sandboxed;
 mod state;
 mod terminal;
 mod trust;
+mod workflow_reuse;
 
 use serde_json::{Value, json};
 

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use super::{SetIfSome, protected_paths};
 use crate::config::{Config, SettingError};
+use crate::reuse::ByInputs;
 use crate::workflow::{Library, Workflows};
 
 pub(in crate::app) fn library(config: &Config, state_dir: &Path) -> Result<Library, SettingError> {
@@ -13,5 +14,6 @@ pub(in crate::app) fn library(config: &Config, state_dir: &Path) -> Result<Libra
 
 pub(in crate::app) fn workflows(config: &Config, state_dir: &Path) -> Result<Workflows, SettingError> {
     Ok(Workflows::new(library(config, state_dir)?)
+        .reuse(ByInputs)
         .set_if_some(config.limits.max_agents, Workflows::max_agents))
 }

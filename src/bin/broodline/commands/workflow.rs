@@ -6,11 +6,13 @@ use std::path::Path;
 
 use broodline::app::{App, Launch, WorkflowRun};
 use broodline::config::Config;
+use broodline::reuse::DryRun;
 use broodline::workflow::{self, DECLARATIONS, Input, Script};
 use clap::Args;
 
 use crate::error::CliError;
-use crate::flags::{AgentOptions, BudgetOptions};
+use crate::flags::{AgentOptions, BudgetOptions, ReuseOptions};
+use crate::ui::dry_run;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
 
@@ -26,8 +28,10 @@ pub(crate) struct WorkflowOptions {
     agent_options: AgentOptions,
     #[command(flatten)]
     budget: BudgetOptions,
+    #[command(flatten)]
+    reuse: ReuseOptions,
     /// Print events, one JSON object a line, instead of the result
-    #[arg(long, requires = "script")]
+    #[arg(long, requires = "script", conflicts_with = "dry_run")]
     json: bool,
     /// Print the TypeScript declarations for scripts
     #[arg(long, conflicts_with = "script")]
@@ -47,12 +51,16 @@ pub(crate) async fn workflow(app: &App, options: WorkflowOptions) -> Result<(), 
         name => app.workflows(&config)?.find(&workspace, name).await?,
     };
     let args = options.args.map(|args| terminal::text_or_stdin(args, "JSON")).transpose()?;
-    let input = Input::new(script, args.as_deref()).await?;
+    let mut input = Input::new(script, args.as_deref()).await?;
+    input.fresh = options.reuse.fresh;
 
     let budget = options.budget.budget();
     let launch = Launch::new(&config, &options.agent_options.launch_options(), None)?;
     launch.check_price(&config, budget)?;
     terminal::warn(launch.warnings());
+    if options.reuse.dry_run {
+        return Ok(print_plan(&Box::pin(app.dry_run_workflow(config, &launch, &input)).await?)?);
+    }
 
     let mut follower = Follower::new(app, options.json)?;
     let instance = terminal::start(app, config).await?;
@@ -68,6 +76,21 @@ pub(crate) async fn workflow(app: &App, options: WorkflowOptions) -> Result<(), 
     }
     let watched = Watched::new(root, earlier.map_or(0, |row| row.seq)).asking(launch.may_ask());
     follower.follow(instance.supervisor(), vec![watched]).await
+}
+
+fn print_plan(plan: &DryRun) -> io::Result<()> {
+    if let Some(run) = plan.continued {
+        terminal::eprint(&format!("The unfinished run {} would go on.", run.short()));
+    }
+    for (title, reason) in &plan.would_run {
+        dry_run::print_would_run(title, reason)?;
+    }
+    for wait in &plan.waits {
+        terminal::eprint(&format!("It would wait for {wait}."));
+    }
+    let unknown = if plan.has_ended { "" } else { " What the script does after that is not known yet." };
+    terminal::eprint(&format!("{}{unknown}", dry_run::summary(plan.would_run.len(), plan.reused)));
+    Ok(())
 }
 
 fn is_file(given: &str) -> bool {
