@@ -22,6 +22,7 @@ mod joins;
 mod json_limits;
 mod keys;
 mod lanes;
+mod merge_queue;
 mod mid_task_guards;
 mod model_output;
 mod named_agents;

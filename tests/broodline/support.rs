@@ -13,6 +13,7 @@ pub(crate) mod postgres;
 pub(crate) mod project;
 #[cfg(feature = "cli")]
 pub(crate) mod pty;
+pub(crate) mod repository;
 pub(crate) mod rig;
 #[cfg(feature = "cli")]
 pub(crate) mod served;

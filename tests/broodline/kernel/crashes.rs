@@ -1,5 +1,6 @@
 //! Scenarios that have every kind of record between them, crashed at each of their commits in three ways.
 
+mod merging;
 mod orchestration;
 
 use std::collections::HashSet;
