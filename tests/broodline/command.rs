@@ -43,6 +43,7 @@ mod state;
 mod terminal;
 mod trust;
 mod workflow_reuse;
+mod worktree_environment;
 
 use serde_json::{Value, json};
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use broodline::store::Memory;
 use broodline::testing::ScriptedModel;
-use broodline::tools::{ApplyPatch, Edit, Exec, Find, Grep, Read, Workspace, Write};
-use broodline::{Agent, EventKind, Events, Handle, Outcome, Reply, Supervisor, ToolStatus};
+use broodline::tools::{ApplyPatch, Edit, Exec, Find, GitWorktrees, Grep, Read, Workspace, Write};
+use broodline::{Agent, Builder, EventKind, Events, Handle, Limits, Outcome, Reply, Supervisor, ToolStatus};
 use serde_json::{Value, json};
 use tokio::sync::{Mutex, mpsc};
 
@@ -33,15 +33,23 @@ impl Caller {
         Self::new(|agent| equipped(agent, workspace)).await
     }
 
+    pub(crate) async fn with_worktrees(workspace: &Workspace, worktrees: GitWorktrees) -> Self {
+        let builder = Supervisor::builder(Memory::new()).limits(Limits::default().max_spawn_depth(2));
+        Self::start(builder.worktrees(worktrees), |agent| equipped(agent, workspace)).await
+    }
+
     pub(crate) async fn new(equip: impl FnOnce(Agent) -> Agent) -> Self {
+        Self::start(Supervisor::builder(Memory::new()), equip).await
+    }
+
+    async fn start(builder: Builder, equip: impl FnOnce(Agent) -> Agent) -> Self {
         let (replies, given) = mpsc::unbounded_channel();
         let given = Arc::new(Mutex::new(given));
         let model = ScriptedModel::new(move |_| {
             let given = Arc::clone(&given);
             async move { Ok(given.lock().await.recv().await.unwrap_or(Reply::text("done"))) }
         });
-        let supervisor =
-            Supervisor::builder(Memory::new()).agent("main", equip(Agent::new(model))).start().await.unwrap();
+        let supervisor = builder.agent("main", equip(Agent::new(model))).start().await.unwrap();
         let root = supervisor.spawn("main", "task").await.unwrap();
         Self { events: root.events(0), supervisor, root, replies }
     }
@@ -71,6 +79,13 @@ impl Caller {
     /// The calls that follow are a subagent's.
     pub(crate) async fn descend(&mut self) {
         self.reply(Reply::call("sessions_spawn", json!({"task": "child"})).and_call("sessions_yield", "{}"));
+        self.result().await.unwrap();
+    }
+
+    /// The calls that follow are those of a subagent in a worktree.
+    pub(crate) async fn descend_into_worktree(&mut self) {
+        let spawn = json!({"task": "child", "worktree": true});
+        self.reply(Reply::call("sessions_spawn", spawn).and_call("sessions_yield", "{}"));
         self.result().await.unwrap();
     }
 

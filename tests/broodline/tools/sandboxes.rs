@@ -5,6 +5,7 @@ mod docker;
 mod git;
 mod ordinary_work;
 mod secrets;
+mod worktree_environment;
 
 use std::fs;
 use std::os::unix::fs::symlink;
@@ -19,6 +20,7 @@ use self::docker::*;
 use self::git::*;
 use self::ordinary_work::*;
 use self::secrets::*;
+use self::worktree_environment::*;
 use crate::support::caller::Caller;
 use crate::support::lifeline::{Lifeline, STUBBORN};
 use crate::support::project::Project;
@@ -54,10 +56,22 @@ macro_rules! suite {
             a_subagent_has_no_network, other_agents_configs_are_read_only_whether_or_not_they_exist,
             a_command_cannot_open_a_folder_by_rewriting_dot_git, a_workspace_in_a_guarded_directory_is_guarded,
             git_leaves_untracked_guarded_files_alone, a_checkout_that_cannot_update_a_guarded_file_says_so,
-            only_the_programs_in_an_editors_directory_are_guarded);
+            only_the_programs_in_an_editors_directory_are_guarded, no_path_leads_a_command_to_the_main_checkouts_code);
+        suite!(worktrees $backend);
+    };
+    (worktrees $backend:ident) => {
+        suite!($backend: file_tools_reach_the_worktree_by_every_path_that_a_command_prints,
+            commands_that_overlap_share_one_environment, a_nested_worktree_starts_from_what_its_parent_installed,
+            a_worktree_that_only_used_its_environment_leaves_nothing, git_works_in_a_worktree_and_the_repositories_in_it);
+    };
+    (toolchains_in_worktrees $backend:ident) => {
+        suite!($backend: an_editable_install_imports_the_worktrees_code, a_copy_of_the_project_in_its_virtual_environment_is_left_out,
+            a_node_workspace_links_to_the_worktrees_packages_and_has_no_stale_build,
+            cargo_reuses_dependencies_and_never_what_the_main_checkout_built);
     };
     (on_this_machine $backend:ident) => {
         suite!(confining $backend);
+        suite!(toolchains_in_worktrees $backend);
         suite!($backend: the_usual_toolchains_work_inside, a_call_gets_more_memory_up_to_the_cap,
             only_a_failure_that_the_sandbox_caused_is_blamed_on_it, a_virtual_environment_opens_its_base_python_and_nothing_else);
     };
@@ -98,6 +112,11 @@ mod on_docker {
         a_containers_temporary_files_take_no_memory_and_outlast_it);
 }
 
+mod on_none {
+    suite!(worktrees none);
+    suite!(toolchains_in_worktrees none);
+}
+
 mod on_ssh {
     suite!(ssh);
 }
@@ -107,6 +126,7 @@ impl Fixture {
         let (project, mut sshd) = (Project::empty(), None);
         project.write("work/ledger", "");
         let sandbox = match (backend, std::env::var("BROODLINE_TEST_DOCKER_IMAGE")) {
+            ("none", _) => Sandbox::none(),
             ("bubblewrap", _) => Sandbox::bubblewrap(),
             #[cfg(target_os = "linux")]
             ("namespaces", _) => Sandbox::namespaces(),

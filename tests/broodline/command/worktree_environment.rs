@@ -1,0 +1,124 @@
+//! No check passes on the main checkout's code, whatever leads there and whoever did the work.
+
+use serde_json::json;
+
+use crate::support::model_server::{Answer, ModelServer};
+use crate::support::project::{Finished, Project, Running};
+
+const BACKENDS: [&str; 3] = ["auto", "landlock", "none"];
+const GOOD: &str = "def add(a, b): return b + a\n";
+const BROKEN: &str = "this is not Python\n";
+
+const PROJECT: &str = r#"mkdir -p work/src; mv broodline.toml work; cd work; git init -q -b main
+printf '.venv\nbroodline.toml\n' > .gitignore; echo 'def add(a, b): return a + b' > src/mylib.py
+echo 'import mylib; assert mylib.add(1, 2) == 3' > test.py; git add -A; git commit -qm one"#;
+/// The two ways in which installers make a project editable.
+const BY_PATH: &str = r#"echo "$PWD/src" > "$site/mylib.pth""#;
+const BY_FINDER: &str = r#"echo 'import finder' > "$site/mylib.pth"; cat > "$site/finder.py" <<END
+import importlib.util, sys
+class Finder:
+    def find_spec(name, path=None, target=None):
+        return importlib.util.spec_from_file_location(name, "$PWD/src/mylib.py") if name == "mylib" else None
+sys.meta_path.append(Finder)
+END"#;
+
+struct Trial {
+    project: Project,
+    /// The active virtual environment, relative to the repository.
+    active: &'static str,
+    _server: ModelServer,
+}
+
+impl Trial {
+    /// The model changes the library, and breaks it if its task says so.
+    async fn new(config: &str, virtualenv: &'static str, install: &str) -> Self {
+        let server = ModelServer::start(|seen| match seen.replies() {
+            0 => {
+                let content = if seen.task().contains("break") { BROKEN } else { GOOD };
+                Answer::calls(&[("write", json!({"path": "src/mylib.py", "content": content}))])
+            }
+            _ => Answer::text("done"),
+        })
+        .await;
+        let project = Project::new(&server, &format!("[exec]\nask = 'never'\n{config}"));
+        let script = format!(
+            "{PROJECT}\n/usr/bin/python3 -m venv --without-pip {virtualenv}; site=$(echo {virtualenv}/lib/*/site-packages)\n{install}"
+        );
+        project.git("", &script).await;
+        Self { project, active: virtualenv, _server: server }
+    }
+
+    async fn on(backend: &str, virtualenv: &'static str, install: &str) -> Self {
+        Self::new(&format!("[sandbox]\nbackend = '{backend}'\n"), virtualenv, install).await
+    }
+
+    async fn run(&self, arguments: &[&str]) -> Finished {
+        let active = self.project.path("work").join(self.active);
+        let active = active.canonicalize().unwrap_or(active);
+        let mut command = self.project.command(arguments);
+        command.env("PATH", format!("{}/bin:/usr/bin:/bin", active.display())).env("VIRTUAL_ENV", active);
+        Running::from(command.current_dir(self.project.path("work"))).finish().await
+    }
+
+    /// The good change must land, which takes a check in the queue's own checkout too.
+    async fn assert_judges_the_worktree(&self, check: &str) {
+        let broken = self.run(&["run", "--worktree", "--check", check, "break it"]).await;
+        assert!(broken.code != Some(0) && broken.stderr.contains("check"), "{broken:?}");
+        self.run(&["run", "--merge", "landed", "--check", check, "change it"]).await.succeeded();
+        assert_eq!(self.project.git("work", "git show landed:src/mylib.py; git status --short").await, GOOD);
+    }
+}
+
+#[tokio::test]
+async fn an_active_virtual_environment_in_the_repository_tests_the_worktree() {
+    for backend in BACKENDS {
+        Trial::on(backend, ".venv", BY_PATH).await.assert_judges_the_worktree("python test.py").await;
+    }
+}
+
+#[tokio::test]
+async fn an_active_virtual_environment_outside_the_repository_tests_the_worktree() {
+    for backend in BACKENDS {
+        let trial = Trial::on(backend, "../outside", BY_PATH).await;
+        trial.assert_judges_the_worktree("python -E test.py && touch $VIRTUAL_ENV/changed").await;
+        assert!(!trial.project.path("outside/changed").exists());
+    }
+}
+
+#[tokio::test]
+async fn an_environment_that_only_the_check_knows_of_tests_the_worktree() {
+    for install in [BY_PATH, BY_FINDER] {
+        let trial = Trial { active: "../absent", ..Trial::on("none", "../outside", install).await };
+        trial.assert_judges_the_worktree("~/outside/bin/python test.py").await;
+    }
+}
+
+#[tokio::test]
+async fn a_check_that_names_the_main_checkout_tests_the_worktree() {
+    for backend in BACKENDS {
+        let trial = Trial::on(backend, ".venv", "").await;
+        let check =
+            format!("cd {}/src && /usr/bin/python3 -I mylib.py", trial.project.path("work").display());
+        trial.assert_judges_the_worktree(&check).await;
+    }
+}
+
+#[tokio::test]
+async fn what_the_setup_installs_is_there_for_the_check_and_not_for_the_user() {
+    let setup = "[worktree]\nsetup = 'echo \"$PWD/src\" > $(echo .venv/lib/*/site-packages)/mylib.pth'\n";
+    let trial = Trial::new(setup, ".venv", "").await;
+    trial.assert_judges_the_worktree("python test.py").await;
+    assert_eq!(trial.project.git("work", "ls .venv/lib/*/site-packages").await, "");
+}
+
+#[tokio::test]
+async fn an_outside_agent_runs_the_worktrees_code_in_its_own_copy_of_the_environment() {
+    let script = "cat >/dev/null; echo 'NAME = 7' >> src/mylib.py; touch $VIRTUAL_ENV/changed; python -Ec 'import mylib; print(mylib.NAME)'";
+    let config = format!("[agents.coder.outside]\ncommand = {}\n", json!(["/bin/sh", "-c", script]));
+    let trial = Trial::new(&config, ".venv", BY_PATH).await;
+    let check = "python -c 'from mylib import NAME'";
+    let ran = trial.run(&["run", "--agent", "coder", "--merge", "landed", "--check", check, "task"]).await;
+    assert!(ran.succeeded().starts_with('7'), "{ran:?}");
+    assert_eq!(trial.project.git("work", "git diff --name-only main landed").await, "src/mylib.py\n");
+    assert!(!trial.project.path("work/.venv/changed").exists());
+}
