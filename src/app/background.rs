@@ -127,9 +127,9 @@ async fn repeat_requests(instance: &Instance, root: &Handle) -> Result<(), Error
         let session = &instance.supervisor.row(session).await?.spec;
         instance.notify(Notice::ApprovalAsked { session, number, permission: &permission });
     }
-    if let Some(question) = root.question().await? {
-        let root = &root.row().await?.spec;
-        instance.notify(Notice::Asked { root, question: &question });
+    for (session, question) in root.questions_in_tree().await? {
+        let session = &session.row().await?.spec;
+        instance.notify(Notice::Asked { session, question: &question });
     }
     Ok(())
 }

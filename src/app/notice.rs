@@ -26,8 +26,8 @@ pub enum Notice<'a> {
     Finished { root: &'a Spec, outcome: &'a Outcome },
     /// A session waits for approval of the request with this number.
     ApprovalAsked { session: &'a Spec, number: u32, permission: &'a Permission },
-    /// A root waits for the answer to a question.
-    Asked { root: &'a Spec, question: &'a str },
+    /// A session waits for the user's answer to a question.
+    Asked { session: &'a Spec, question: &'a str },
     /// An orphaned tree cannot be adopted now. This is repeated for a tree only if the kind of error changes.
     NotAdopted(&'a Error),
     /// Looking for orphaned trees failed, and will be tried again. A run of failures of one kind is reported once.
@@ -74,8 +74,8 @@ impl Notifier {
             EventKind::ApprovalAsked { number, permission, .. } => {
                 self.send(Notice::ApprovalAsked { session, number: *number, permission });
             }
-            EventKind::Asked { question, .. } if session.parent.is_none() => {
-                self.send(Notice::Asked { root: session, question });
+            EventKind::Asked { question, .. } if session.asks_user() => {
+                self.send(Notice::Asked { session, question });
             }
             EventKind::Idle(outcome) | EventKind::Ended(outcome)
                 if self.awaited.lock().remove(&session.id) =>

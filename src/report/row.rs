@@ -24,6 +24,10 @@ pub struct SessionRow {
     thinking: Option<Thinking>,
     status: Status,
     waiting: Option<Wait>,
+    /// The first few topics on which it waits for a signal.
+    topics: Vec<String>,
+    /// How many of its signals are kept unread because they are of the wrong type.
+    rejected_signals: usize,
     /// The first of its calls that are under way.
     tool: Option<String>,
     end_reason: Option<EndReason>,
@@ -104,6 +108,8 @@ impl SessionRow {
             thinking: spec.thinking,
             status,
             waiting: progress.waiting,
+            topics: progress.topics,
+            rejected_signals: progress.rejected_signals,
             tool: progress.tool.filter(|_| status == Status::Running),
             end_reason: outcome.filter(|_| status == Status::Ended).map(|outcome| outcome.end_reason),
             error: outcome.and_then(|outcome| outcome.error.clone()),

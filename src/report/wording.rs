@@ -10,6 +10,9 @@ pub fn status(status: Status, waiting: Option<Wait>, outcome: Option<&Outcome>) 
         (_, Some(Wait { reason: WaitReason::Children, .. }), _) => "waiting for children".into(),
         (_, Some(Wait { reason: WaitReason::Merge, .. }), _) => "in the merge queue".into(),
         (_, Some(Wait { reason: WaitReason::Quarantine, .. }), _) => "in crash quarantine".into(),
+        (_, Some(Wait { reason: WaitReason::Sleep, until: Some(until), .. }), _) => {
+            format!("asleep, {} left", duration(until.since(Timestamp::now())))
+        }
         (_, Some(Wait { reason, until: Some(until), cause, .. }), _) => {
             let cause = cause.map(|class| format!(" ({class})")).unwrap_or_default();
             format!("{reason}, {} left{cause}", duration(until.since(Timestamp::now())))
@@ -39,12 +42,13 @@ pub fn compaction(result: CompactionResult, before: u64, after: u64, failure: Op
     }
 }
 
-/// A duration such as `1.5s`, `2m05s` or `1h30m`.
+/// A duration such as `1.5s`, `2m05s`, `1h30m` or `7d00h`.
 pub fn duration(duration: Duration) -> String {
     match duration.as_secs() {
         ..60 => format!("{:.1}s", duration.as_secs_f64()),
         seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds @ ..360_000 => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+        seconds => format!("{}d{:02}h", seconds / 86_400, seconds / 3600 % 24),
     }
 }
 

@@ -39,6 +39,7 @@ mod real_model;
 mod run;
 mod run_options;
 mod sandboxed;
+mod signals;
 mod state;
 mod terminal;
 mod trust;

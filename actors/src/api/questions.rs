@@ -3,7 +3,7 @@
 use super::handle::Handle;
 use super::receipt::Receipt;
 use crate::machine::Mail;
-use crate::store::MailKind;
+use crate::store::{MailKind, Query};
 use crate::{Error, EventKind};
 
 impl Handle {
@@ -13,6 +13,19 @@ impl Handle {
         let is_settled =
             [MailKind::Message, MailKind::Steer, MailKind::Kill].into_iter().any(|kind| inbox.has(kind));
         Ok(self.row().await?.progress.question.filter(|_| !is_settled))
+    }
+
+    /// The sessions of its tree that have an open [question](Self::question) [for the user](crate::Spec::asks_user),
+    /// each with that question.
+    pub async fn questions_in_tree(&self) -> Result<Vec<(Self, String)>, Error> {
+        let mut open = Vec::new();
+        for row in self.runtime().store.rows(Query::Unsettled(self.spec.tree)).await? {
+            if row.progress.question.is_some() && row.spec.asks_user() {
+                let session = self.supervisor.handle(row);
+                open.extend(session.question().await?.map(|question| (session, question)));
+            }
+        }
+        Ok(open)
     }
 
     /// Waits until it has an open [question](Self::question), or returns `None` once it has ended or is idle.

@@ -198,6 +198,11 @@ impl Spec {
         self.lineage.last().map(String::as_str).filter(|_| self.is_worker)
     }
 
+    /// Whether its questions are for the user, rather than for its parent.
+    pub fn asks_user(&self) -> bool {
+        self.parent.is_none() || !self.is_attended
+    }
+
     /// The name of its lane.
     pub fn lane(&self) -> &str {
         self.lane.as_deref().unwrap_or(self.usual_lane())

@@ -9,7 +9,7 @@ use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::commands::approve::ApproveOptions;
 use crate::commands::changes::{DiffOptions, MergeArgs};
-use crate::commands::control::MessageArgs;
+use crate::commands::control::{MessageArgs, SignalArgs};
 use crate::commands::map::MapOptions;
 use crate::commands::mcp::McpOptions;
 use crate::commands::preview::PreviewOptions;
@@ -30,7 +30,10 @@ const GROUPS: [(&str, &[&str]); 7] = [
     ("Get started", &["demo", "init", "doctor", "import"]),
     ("Run agents", &["run", "map", "workflow", "retry", "resume", "merge"]),
     ("Inspect sessions", &["tree", "log", "diff", "export", "receipt"]),
-    ("Control sessions", &["steer", "send", "answer", "approve", "compact", "kill", "reset", "delete"]),
+    (
+        "Control sessions",
+        &["steer", "send", "signal", "answer", "approve", "compact", "kill", "reset", "delete"],
+    ),
     ("Serve and schedule", &["serve", "mcp", "cron", "token", "nodes"]),
     ("Configure", &["config", "trust", "models", "tools", "prompt", "skills", "completions"]),
     ("Manage storage", &["gc", "state", "store"]),
@@ -150,13 +153,16 @@ pub(crate) enum Command {
     /// Add a message to a session's next request
     #[command(after_help = example("send parser 'The tests are in tests/parse.rs'"))]
     Send(MessageArgs),
+    /// Send a value to a session that waits, or will wait, for its topic
+    #[command(after_help = example("signal order-7 paid '{\"cents\": 2500}' --key payment-41"))]
+    Signal(SignalArgs),
     /// Answer a session's question
     #[command(after_help = example("answer planner 'Use the second design'"))]
     Answer(MessageArgs),
     /// Allow or deny a call that waits for approval; with no target, list them
     #[command(after_help = example("approve builder always"))]
     Approve(ApproveOptions),
-    /// Show the delivery status of a steer, a message or an answer
+    /// Show the delivery status of a steer, a message, a signal or an answer
     #[command(after_help = example("receipt parser 2"))]
     Receipt {
         #[arg(help = TARGET)]

@@ -107,6 +107,7 @@ async fn dispatch(Arguments { global, command }: Arguments) -> Result<(), CliErr
         Command::Retry(options) => retry::retry(&app().await?, options).await,
         Command::Steer(args) => control::send(&app().await?, MessageKind::Steer, args).await,
         Command::Send(args) => control::send(&app().await?, MessageKind::Send, args).await,
+        Command::Signal(args) => control::signal(&app().await?, args).await,
         Command::Answer(args) => control::send(&app().await?, MessageKind::Answer, args).await,
         Command::Approve(options) => approve::approve(&app().await?, options).await,
         Command::Tools(options) => preview::tools(&app().await?, options).await,

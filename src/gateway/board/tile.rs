@@ -27,11 +27,15 @@ pub(crate) struct Tile {
     status: Status,
     ending: bool,
     waiting: Option<Wait>,
+    /// The first few topics on which it waits for a signal.
+    topics: Vec<String>,
     tool: Option<String>,
     /// Why its last task ended.
     end_reason: Option<EndReason>,
     error: Option<Failure>,
     question: Option<String>,
+    /// Whether its questions are for the user, rather than for its parent.
+    asks_user: bool,
     approval: Option<Box<Approval>>,
     usage: Tokens,
     cost: Option<Money>,
@@ -71,10 +75,12 @@ impl Tile {
             status: row.status,
             ending: row.is_ending,
             waiting: progress.waiting,
+            topics: progress.topics.clone(),
             tool: progress.tool.clone().filter(|_| row.status == Status::Running),
             end_reason: outcome.map(|outcome| outcome.end_reason),
             error: outcome.and_then(|outcome| outcome.error.clone()),
             question: progress.question.clone(),
+            asks_user: spec.asks_user(),
             approval: progress.approval.clone(),
             usage: Total::of(row).tokens(),
             cost: progress.cost(),

@@ -64,6 +64,7 @@ fn store_routes() -> ApiRouter<GatewayState> {
         get "/api/sessions/{id}/events" => events::session, "Stream the events of a session and its descendants";
         post "/api/sessions/{id}/steer" => control::steer, "Abort a session's calls, and give it a new instruction";
         post "/api/sessions/{id}/send" => control::send, "Add a message to a session's next model call";
+        post "/api/sessions/{id}/signal" => control::signal, "Send a value to a session that waits, or will wait, for its topic";
         post "/api/sessions/{id}/answer" => control::answer, "Answer a session's question";
         post "/api/sessions/{id}/approve" => control::approve, "Allow or deny a call that waits for approval";
         post "/api/sessions/{id}/kill" => control::kill, "Kill a session and its descendants";

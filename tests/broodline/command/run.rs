@@ -41,6 +41,7 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
             "sessions_yield",
             "subagents",
             "ask",
+            "wait",
             "agents_list",
             "session_status",
             "sessions_list",

@@ -67,7 +67,10 @@ async fn aborted_calls_use_up_the_budget_too() {
     }
     assert_eq!(kind(&ended(&root).await), Some(FailureKind::Budget));
     let progress = root.row().await.unwrap().progress;
-    assert!(progress.usage.total() == 0 && (4_000..=5_000).contains(&progress.assumed.tokens));
+    let (assumed, calls) = (progress.assumed.tokens, rig.turns("root").len() as u64);
+    assert_eq!(progress.usage.total(), 0);
+    // Less is left than one more call would need, with a history that has grown by a steer.
+    assert!(assumed <= 5_000 && 5_000 - assumed < assumed / calls + 100, "{assumed} in {calls} calls");
 }
 
 /// Reports its prompt, and then thinks without a word.

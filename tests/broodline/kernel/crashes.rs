@@ -2,6 +2,7 @@
 
 mod merging;
 mod orchestration;
+mod waits;
 
 use std::collections::HashSet;
 

@@ -61,7 +61,10 @@ async fn a_child_never_has_a_tool_that_an_ancestor_lacks() {
     let mut inherited = rig.last_turn("root").tools;
     inherited.retain(|tool| !NO_SUBAGENT_HAS.contains(&tool.as_str()));
     assert_eq!(rig.last_turn("middle").tools, inherited);
-    assert_eq!((rig.last_turn("leaf").tools, rig.ledger()), (vec!["look".into(), "ask".into()], vec![]));
+    assert_eq!(
+        (rig.last_turn("leaf").tools, rig.ledger()),
+        (vec!["look".into(), "ask".into(), "wait".into()], vec![])
+    );
 }
 
 async fn a_recorded_call_is_checked_against_the_policy_of_the_moment_that_it_runs() {

@@ -7,8 +7,9 @@ use std::time::Duration;
 use broodline::store::{Memory, Sqlite, Store};
 use broodline::testing::{ScriptedModel, Turn};
 use broodline::{
-    Agent, Arguments, BoxError, Builder, EventKind, FailureKind, Handle, Limits, ModelError, Outcome, Reply,
-    Status, Supervisor, Tool, ToolContext, ToolDefinition, ToolStatus, async_trait,
+    Agent, Arguments, BoxError, Builder, Context, EventKind, FailureKind, Handle, Limits, ModelError,
+    Outcome, Reply, Status, Supervisor, Tool, ToolContext, ToolDefinition, ToolStatus, WaitReason,
+    async_trait,
 };
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -79,6 +80,28 @@ impl Rig {
 
     pub(crate) fn tuned(self, tune: impl Fn(Builder) -> Builder + Send + Sync + 'static) -> Self {
         Self { tune: Box::new(tune), ..self }
+    }
+
+    /// A rig for the worker `w`, whose function also gets a probe to write in the ledger.
+    pub(crate) fn of_worker<O: serde::Serialize + 'static, F>(
+        function: impl Fn(Context, Probe) -> F + Clone + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<O, BoxError>> + Send + 'static,
+    {
+        let rig = Self::timed(|_| (0, Reply::text("done")));
+        let probe = rig.probe("w", false);
+        rig.tuned(move |builder| {
+            let (function, probe) = (function.clone(), probe.clone());
+            builder.lane("main", 1).worker("w", move |cx, (): ()| function(cx, probe.clone()))
+        })
+    }
+
+    /// Starts a supervisor, and the root `w` unless it exists.
+    pub(crate) async fn begin_worker(&self) -> (Process, Handle) {
+        let process = self.start().await;
+        let root = process.spawn_worker("w", ()).key("job").await.unwrap();
+        (process, root)
     }
 
     /// Changes the agent `main`.
@@ -233,6 +256,10 @@ pub(crate) async fn answer(session: &Handle) -> String {
     let outcome = ended(session).await;
     assert!(outcome.is_complete(), "{outcome}");
     outcome.result.unwrap()
+}
+
+pub(crate) async fn wait_reason(session: &Handle) -> Option<WaitReason> {
+    session.row().await.unwrap().progress.waiting.map(|wait| wait.reason)
 }
 
 pub(crate) fn kind(outcome: &Outcome) -> Option<FailureKind> {

@@ -1,8 +1,10 @@
-//! `steer`, `send`, `answer`, `kill`, `reset` and `delete`, which store a request. Whoever runs the tree acts on it.
+//! `steer`, `send`, `signal`, `answer`, `kill`, `reset` and `delete`, which store a request. Whoever runs the tree acts
+//! on it.
 
 use broodline::app::{App, EndMode, RequestStatus, find_session, is_orphaned, while_owned};
-use broodline::{Delivery, Error, SessionId, Supervisor};
+use broodline::{Delivery, Error, Receipt, SessionId, Supervisor};
 use clap::Args;
+use serde_json::value::RawValue;
 
 use crate::error::CliError;
 use crate::flags::TARGET;
@@ -15,6 +17,23 @@ pub(crate) struct MessageArgs {
     /// The text, or - to read it from stdin
     message: String,
     /// Wait until it has been applied, and fail if it never is
+    #[arg(long)]
+    wait: bool,
+}
+
+#[derive(Args)]
+pub(crate) struct SignalArgs {
+    #[arg(help = TARGET)]
+    target: String,
+    /// The name under which the session waits for it
+    topic: String,
+    /// The value, or - to read it from stdin
+    #[arg(value_name = "JSON", default_value = "null", allow_negative_numbers = true)]
+    value: String,
+    /// Drop it if a signal with this topic and key has been sent before
+    #[arg(long)]
+    key: Option<String>,
+    /// Wait until it has been received, and fail if it never is
     #[arg(long)]
     wait: bool,
 }
@@ -39,21 +58,46 @@ pub(crate) async fn send(app: &App, kind: MessageKind, args: MessageArgs) -> Res
         }
         MessageKind::Answer => session.answer(text).await?,
     };
-    let delivery = if args.wait {
-        let delivery = while_owned(&supervisor, tree, receipt.wait()).await.transpose()?;
+    report_delivery(app, &supervisor, tree, &receipt, args.wait).await
+}
+
+pub(crate) async fn signal(app: &App, args: SignalArgs) -> Result<(), CliError> {
+    // The text is passed on as it is, so that a long number keeps its digits.
+    let value = RawValue::from_string(terminal::text_or_stdin(args.value, "value")?).map_err(|error| {
+        CliError::Usage(format!("the value is not JSON: {error}. Text needs its own quotes, as in '\"yes\"'"))
+    })?;
+    let row = find_session(&app.open_read_only().await?, &args.target).await?.row().await?;
+    let supervisor = app.open_control(&row).await?;
+    let tree = row.spec.tree;
+    let mut signal = supervisor.handle(row).signal(args.topic, value);
+    if let Some(key) = args.key {
+        signal = signal.key(key);
+    }
+    report_delivery(app, &supervisor, tree, &signal.await?, args.wait).await
+}
+
+async fn report_delivery(
+    app: &App,
+    supervisor: &Supervisor,
+    tree: SessionId,
+    receipt: &Receipt,
+    waits: bool,
+) -> Result<(), CliError> {
+    let delivery = if waits {
+        let delivery = while_owned(supervisor, tree, receipt.wait()).await.transpose()?;
         if delivery.is_none() {
             mention_pending(app, tree);
         }
         delivery
     } else {
-        mention_if_orphaned(app, &supervisor, tree).await;
+        mention_if_orphaned(app, supervisor, tree).await;
         None
     };
     let delivery = delivery.unwrap_or(Delivery::Stored);
     show(receipt.id(), delivery)?;
     match delivery {
-        Delivery::Applied => Ok(()),
-        _ if args.wait => Err(CliError::Failed("it has not been applied".into())),
+        Delivery::Applied | Delivery::Repeat => Ok(()),
+        _ if waits => Err(CliError::Failed("it has not been applied".into())),
         _ => Ok(()),
     }
 }

@@ -30,7 +30,7 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
     rows.iter().for_each(|row| tree.add(row));
     tree.all_lines().try_for_each(|line| terminal::print(&line))?;
     queue_lines(&rows).iter().try_for_each(|line| terminal::print(line))?;
-    for row in rows.iter().filter(|row| row.spec.parent.is_none()) {
+    for row in rows.iter().filter(|row| row.spec.asks_user()) {
         if let Some(question) = &row.progress.question {
             let answer = app.command_line(&format!("answer {} ANSWER", row.spec.id.short()));
             terminal::eprint(&passage(&format!("`{answer}` answers this"), question));

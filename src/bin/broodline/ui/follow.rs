@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use broodline::app::App;
 use broodline::{
-    EndReason, Error, Event, EventKind, Events, Failure, FailureKind, Handle, Outcome, SessionId, Supervisor,
-    Timestamp,
+    EndReason, Error, Event, EventKind, Events, Failure, FailureKind, Handle, OperationKind, Outcome,
+    SessionId, Supervisor, Timestamp,
 };
 use futures_util::StreamExt;
 use futures_util::future::join;
@@ -285,7 +285,13 @@ async fn show(
                     match (roots.get(&event.session), event.kind) {
                         (Some(_), EventKind::Idle(outcome) | EventKind::Ended(outcome)) => drop(outcomes.lock().insert(event.session, outcome)),
                         (Some(root), EventKind::Asked { .. }) => open_questions.put(root).await?,
-                        (Some(_), EventKind::ToolEnd { .. }) => drop(open_questions.open.remove(&event.session)),
+                        // An event does not name its tree.
+                        (None, EventKind::Asked { .. }) => {
+                            for root in roots.values() {
+                                open_questions.put(root).await?;
+                            }
+                        }
+                        (_, kind) if closes_question(&kind) => drop(open_questions.open.remove(&event.session)),
                         _ => {}
                     }
                 }
@@ -298,7 +304,20 @@ async fn show(
     open_questions.unanswerable.map_or(Ok(()), Err)
 }
 
-/// The roots' open questions. Dropping a root's task withdraws its question, as when another terminal has answered.
+fn closes_question(event: &EventKind) -> bool {
+    matches!(
+        event,
+        EventKind::ToolEnd { .. }
+            | EventKind::Answered { .. }
+            | EventKind::Withdrawn { kind: OperationKind::Ask, .. }
+            | EventKind::Steered { .. }
+            | EventKind::Restarting { .. }
+            | EventKind::Returned { .. }
+            | EventKind::Ending { .. }
+    )
+}
+
+/// The open questions for the user. Dropping a session's task withdraws its question, as when another terminal has answered.
 #[derive(Default)]
 struct OpenQuestions {
     open: HashMap<SessionId, JoinSet<()>>,
@@ -309,16 +328,13 @@ struct OpenQuestions {
 
 impl OpenQuestions {
     async fn put(&mut self, root: &Handle) -> Result<(), Error> {
-        match root.question().await? {
-            Some(_) if self.open.contains_key(&root.id()) => {}
-            Some(question) if questions::can_ask() => {
-                self.open.entry(root.id()).or_default().spawn(questions::relay(root.clone(), question));
-            }
-            Some(question) => {
+        for (session, question) in root.questions_in_tree().await? {
+            if !questions::can_ask() {
                 self.stuck.insert(root.id());
-                self.unanswerable.get_or_insert(CliError::Asked(root.id(), question));
+                self.unanswerable.get_or_insert(CliError::Asked(session.id(), question));
+            } else if !self.open.contains_key(&session.id()) {
+                self.open.entry(session.id()).or_default().spawn(questions::relay(session, question));
             }
-            None => {}
         }
         Ok(())
     }

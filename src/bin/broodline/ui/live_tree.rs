@@ -32,6 +32,8 @@ struct Node {
     children: Vec<SessionId>,
     status: Status,
     waiting: Option<Wait>,
+    topics: Vec<String>,
+    rejected_signals: usize,
     outcome: Option<Outcome>,
     tools: BTreeMap<CallId, String>,
     parent: Option<SessionId>,
@@ -53,6 +55,8 @@ impl LiveTree {
         let progress = &row.progress;
         node.seq = row.seq;
         node.enter(row.status, progress.waiting, Timestamp::now());
+        node.topics.clone_from(&progress.topics);
+        node.rejected_signals = progress.rejected_signals;
         node.lane = Some(row.spec.lane().into());
         node.queued_before = row.time_queued();
         node.started_at = progress.started_at;
@@ -205,6 +209,7 @@ impl Node {
                 self.started_at.get_or_insert(event.at);
             }
             EventKind::Waiting(wait) => self.enter(Status::Waiting, Some(*wait), event.at),
+            EventKind::Listening { topics, .. } => self.topics.clone_from(topics),
             EventKind::Reopened { .. } => {
                 self.enter(Status::Queued, None, event.at);
                 self.outcome = None;
@@ -240,6 +245,7 @@ impl Node {
         self.queued_since = (status == Status::Queued).then_some(at);
         self.status = status;
         self.waiting = waiting;
+        self.topics.clear();
         self.activity = None;
     }
 
@@ -306,6 +312,12 @@ impl Node {
                 wording::tokens(all.usage.total()),
                 all.cost_text(currency)
             );
+        }
+        if !self.topics.is_empty() {
+            let _ = write!(line, "; on {}", wording::escape_controls(&self.topics.join(", ")));
+        }
+        if self.rejected_signals > 0 {
+            let _ = write!(line, "; {} of its signals had the wrong type", self.rejected_signals);
         }
         if queued >= NOTABLE_WAIT {
             let lane = self.lane.as_ref().map(|lane| format!(" in {}", wording::escape_controls(lane)));

@@ -36,11 +36,11 @@ pub(crate) fn ask_before_start(question: &str) -> io::Result<String> {
     Ok(line)
 }
 
-/// Puts a root's question to the user, and sends it the answer.
-pub(crate) async fn relay(root: Handle, question: String) {
+/// Puts a session's question to the user, and sends it the answer.
+pub(crate) async fn relay(session: Handle, question: String) {
     let typed = ask(format!("The agent asks:\n    {}\n> ", question.replace('\n', "\n    "))).await;
     let answer = typed.filter(|line| !line.trim().is_empty());
-    if let Err(error) = root.answer(answer.as_deref().unwrap_or("The user gave no answer.")).await {
+    if let Err(error) = session.answer(answer.as_deref().unwrap_or("The user gave no answer.")).await {
         terminal::eprint(&format!("The answer was not accepted: {error}"));
     }
 }

@@ -1,7 +1,7 @@
 //! Formatting a session's events as the transcript that `log` prints.
 
 use broodline::report::wording;
-use broodline::{Event, EventKind};
+use broodline::{Event, EventKind, OperationKind};
 
 pub(crate) fn transcribe(event: &Event) -> Option<String> {
     Some(match &event.kind {
@@ -58,6 +58,34 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
         EventKind::CheckEnd { .. } => passage("check passed", ""),
         EventKind::Logged { text, .. } => passage("log", text),
         EventKind::Checkpointed { value, .. } => passage("checkpoint", value),
+        EventKind::OperationStarted {
+            kind: OperationKind::Sleep | OperationKind::SleepUntil,
+            until: Some(until),
+            ..
+        } => passage(&format!("sleeps for {}", wording::duration(until.since(event.at))), ""),
+        EventKind::OperationStarted { kind: OperationKind::Step, name, .. } => {
+            passage(&format!("step {name}, started"), "")
+        }
+        EventKind::OperationEnded { kind: OperationKind::Step, name, error: Some(error), .. } => {
+            passage(&format!("step {name}, failed"), error)
+        }
+        EventKind::OperationEnded { kind: OperationKind::Step, name, value: Some(value), .. } => {
+            passage(&format!("step {name}"), value)
+        }
+        EventKind::OperationEnded { kind: OperationKind::Ask, value: Some(value), .. } => {
+            passage("answer", value)
+        }
+        EventKind::OperationEnded { kind: OperationKind::Timeout, .. } => passage("wait timed out", ""),
+        EventKind::Asked { question, .. } => passage("asks", question),
+        EventKind::Withdrawn { kind, .. } => passage(&format!("{kind}, withdrawn"), ""),
+        EventKind::Signalled { topic, is_repeat: true, .. } => {
+            passage(&format!("signal {topic}, a repeat"), "")
+        }
+        EventKind::SignalReceived { topic, value, .. } => passage(&format!("signal {topic}"), value),
+        EventKind::SignalRejected { topic, reason, .. } => {
+            passage(&format!("signal {topic}, of the wrong type"), reason)
+        }
+        EventKind::SignalDropped { topic, value, .. } => passage(&format!("signal {topic}, dropped"), value),
         EventKind::Returned { output, .. } => passage("output", output),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             passage(&format!("changes on {}", kept.branch), &kept.folder)

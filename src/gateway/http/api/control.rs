@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::State;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::app;
 use crate::gateway::admission::Admission;
@@ -22,6 +23,19 @@ use crate::{Consent, Handle, Receipt};
 #[schemars(rename = "Words")]
 pub(crate) struct MessageBody {
     message: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(rename = "Signal")]
+pub(crate) struct SignalBody {
+    topic: String,
+    /// Any JSON. The default is null.
+    #[serde(default)]
+    #[schemars(with = "Option<serde_json::Value>")]
+    value: Option<Box<RawValue>>,
+    /// A later signal with the same topic and key is dropped.
+    key: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -72,6 +86,19 @@ pub(crate) async fn send(
     let is_new_work = session.row().await?.status.is_settled();
     let _permit = if is_new_work { Some(admission.admit().await?) } else { None };
     acknowledge(&generations, &session, session.send(body.message).await?).await
+}
+
+pub(crate) async fn signal(
+    State(generations): State<Arc<Generations>>,
+    PathParam(id): PathParam,
+    JsonBody(SignalBody { topic, value, key }): JsonBody<SignalBody>,
+) -> ApiResult<Stored> {
+    let session = generations.session(&id).await?;
+    let mut signal = session.signal(topic, value);
+    if let Some(key) = key {
+        signal = signal.key(key);
+    }
+    acknowledge(&generations, &session, signal.await?).await
 }
 
 pub(crate) async fn answer(

@@ -28,6 +28,8 @@ export const WAIT_LABELS = {
   budget: "Waiting for budget",
   answer: "Waiting for an answer",
   approval: "Waiting for approval",
+  sleep: "Sleeping",
+  signal: "Waiting for a signal",
   worktree: "Tidying its worktree",
   quarantine: "In crash quarantine",
 };
@@ -64,8 +66,7 @@ export function stateOf(tile, now) {
     if (tile.status === "idle") return "idle";
     return tile.end_reason === "complete" ? "done" : "killed";
   }
-  // A child's question is for its parent.
-  if (!tile.ending && (tile.approval || (tile.question !== null && !tile.parent))) return "needed";
+  if (!tile.ending && (tile.approval || (tile.question !== null && tile.asks_user))) return "needed";
   if (tile.status === "running") return quietFor(tile, now) > STALL_AFTER ? "stalled" : "running";
   return tile.status === "queued" ? "queued" : "waiting";
 }
@@ -83,11 +84,12 @@ export function activityOf(tile, now) {
   }
   if (tile.ending) return "Ending";
   if (tile.approval) return "Needs your approval";
-  if (tile.question !== null) return tile.parent ? "Asking its parent" : "Needs your answer";
+  if (tile.question !== null) return tile.asks_user ? "Needs your answer" : "Asking its parent";
   if (!tile.waiting) return "Queued for a slot";
   const { reason, until, cause } = tile.waiting;
   const label = cause === "overloaded" ? "The model is overloaded" : (WAIT_LABELS[reason] ?? "Waiting");
-  return label + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
+  const topics = tile.topics.length > 0 ? ` on ${tile.topics.join(", ")}` : "";
+  return label + topics + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
 }
 
 /**

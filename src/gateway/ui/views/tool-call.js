@@ -8,10 +8,10 @@ import { hrefOf } from "../lib/route.js";
 import { canvas } from "./canvas.js";
 
 /** The first of these arguments that a call has is shown as its summary. */
-const SUMMARY_ARGUMENTS = ["label", "command", "title", "pattern", "path", "url", "query", "question", "task", "action"];
+const SUMMARY_ARGUMENTS = ["label", "command", "title", "pattern", "path", "url", "query", "question", "topic", "task", "action"];
 const MAX_PROGRESS_LENGTH = 20_000;
 /** These refuse bad arguments as they start. A later error only tells the model that its wait was cut short. */
-const WAITING_TOOLS = ["sessions_yield", "ask"];
+const WAITING_TOOLS = ["sessions_yield", "ask", "wait"];
 
 /** @param {Image[]} [images] */
 export function imageGallery(images = []) {

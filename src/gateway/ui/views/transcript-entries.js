@@ -84,6 +84,17 @@ export function entryFor(event, titleOf) {
       return event.arguments ? foldedEntry("Arguments changed by a hook", event.arguments) : null;
     case "checkpointed":
       return foldedEntry("Checkpoint", event.value);
+    case "operation_ended":
+      if (event.kind !== "step") return null;
+      return foldedEntry(`Step ${event.name}${event.error === null ? "" : " failed"}`, event.error ?? event.value ?? "");
+    case "signal_received":
+      return foldedEntry(`Signal on ${event.topic}`, event.value);
+    case "signal_rejected":
+      return statusLine("warning", `A signal on ${event.topic} is of the wrong type: ${event.reason}`);
+    case "signal_dropped":
+      return foldedEntry(`Signal on ${event.topic} dropped`, event.value);
+    case "withdrawn":
+      return statusLine("plain", "No longer waits for that answer");
     case "returned":
       return foldedEntry("Returned", event.output);
     case "forked":

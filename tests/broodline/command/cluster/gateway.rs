@@ -169,3 +169,17 @@ async fn a_node_leaves_a_tree_whose_model_it_cannot_reach() {
     let [healthy] = nodes(&project).await;
     assert_eq!(healthy.settled(&session).await["end_reason"], "complete");
 }
+
+#[tokio::test]
+async fn a_signal_that_is_posted_to_any_node_reaches_the_one_that_runs_the_tree() {
+    let Some(schema) = Schema::new() else { return };
+    let (server, _) = scripted_server().await;
+    let project = project(&server, &schema.url(), ENDLESS_LEASE);
+    let nodes = nodes::<2>(&project).await;
+    for (starter, sender) in [(0, 1), (1, 0)] {
+        let root = nodes[starter].task(r#"call wait {"topic": "ci"}"#).await;
+        nodes[starter].event(&root, "listening").await;
+        nodes[sender].post(&format!("{root}/signal"), json!({"topic": "ci", "value": "green"})).await.ok();
+        assert!(nodes[sender].settled(&root).await["result"].as_str().unwrap().ends_with(r#""green""#));
+    }
+}

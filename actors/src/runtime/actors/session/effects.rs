@@ -81,12 +81,6 @@ impl RunningCalls {
         self.count == 0
     }
 
-    /// Whether no work would be lost if the calls were cancelled.
-    pub(super) fn is_idle(&self) -> bool {
-        self.is_empty()
-            || self.worker.as_ref().is_some_and(|run| run.is_parked && run.operations.only_waits())
-    }
-
     pub(super) fn function(&self) -> Option<RunningFunction<'_>> {
         let awaited = self.worker.as_ref()?.operations.awaited();
         Some(RunningFunction { awaited, is_guarding: self.count > 1 })

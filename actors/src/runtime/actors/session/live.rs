@@ -198,7 +198,7 @@ impl Session {
             let clock = ClockReading::now();
             let now = Timestamp::now();
             self.is_stopping =
-                runtime.lifecycle.is_stopping() || (runtime.lifecycle.is_draining() && self.calls.is_idle());
+                runtime.lifecycle.is_stopping() || (runtime.lifecycle.is_draining() && self.calls.is_empty());
             // The decision is large, so this block drops it before the commit is awaited.
             let (committed, spawns, prepared) = {
                 let (mut decision, spawns) = tree.ledger.decide(&spec, |quota| {

@@ -79,11 +79,6 @@ impl RunOperations {
         self.timers.first_key_value().map(|((until, _), _)| *until)
     }
 
-    /// Whether the function waits for something stored, and would lose no step if it were stopped.
-    pub(super) fn only_waits(&self) -> bool {
-        self.awaited.wait.is_some() && self.steps.is_empty()
-    }
-
     /// Takes the requests in order, and then ends every wait that can be ended.
     pub(super) fn advance(
         &mut self,

@@ -27,8 +27,7 @@ pub(crate) struct WorkerDriver {
     /// The number of this run, by which the session ignores requests from an earlier one.
     pub(crate) run: u64,
     pub(crate) spawns: Mutex<VecDeque<SpawnRequest>>,
-    /// Counts the [`WaitGuard`]s.
-    waits: watch::Sender<usize>,
+    activity: watch::Sender<Activity>,
     pub(crate) exchange: Exchange,
     signal: Arc<WakeSignal>,
 }
@@ -48,8 +47,26 @@ pub(crate) struct Child {
     pub(crate) is_new: bool,
 }
 
-/// While this exists, the function waits for something that it cannot bring about itself.
-pub(crate) struct WaitGuard(watch::Sender<usize>);
+/// Counts what the function is in the middle of.
+#[derive(Default)]
+struct Activity {
+    /// Its waits for other sessions, which may need its slot, and the waits inside its steps.
+    waits: usize,
+    /// Its other waits for a time or for mail.
+    waits_beside_steps: usize,
+    steps: usize,
+}
+
+/// While this exists, it adds one to a count of the [`Activity`].
+pub(crate) struct WaitGuard {
+    activity: watch::Sender<Activity>,
+    count: fn(&mut Activity) -> &mut usize,
+}
+
+tokio::task_local! {
+    /// This is set while the work of a step is polled.
+    static IN_STEP: ();
+}
 
 /// A call that the function has made. Dropping it tells the session whether its answer was read.
 pub(super) struct OpenCall {
@@ -70,7 +87,7 @@ impl WorkerDriver {
             session,
             run,
             spawns: Mutex::default(),
-            waits: watch::Sender::new(0),
+            activity: watch::Sender::default(),
             exchange: Exchange::default(),
             signal: Arc::default(),
         }
@@ -137,8 +154,26 @@ impl WorkerDriver {
     }
 
     pub(crate) fn begin_wait(&self) -> WaitGuard {
-        self.waits.send_modify(|count| *count += 1);
-        WaitGuard(self.waits.clone())
+        self.count(|activity| &mut activity.waits)
+    }
+
+    pub(super) fn begin_stored_wait(&self) -> WaitGuard {
+        if IN_STEP.try_with(|()| ()).is_ok() {
+            self.begin_wait()
+        } else {
+            self.count(|activity| &mut activity.waits_beside_steps)
+        }
+    }
+
+    /// A step is work, so it keeps the slot and a drain lets it finish, even while the function waits for mail too.
+    pub(super) async fn run_step<T>(&self, work: impl Future<Output = T>) -> T {
+        let _guard = self.count(|activity| &mut activity.steps);
+        IN_STEP.scope((), work).await
+    }
+
+    fn count(&self, count: fn(&mut Activity) -> &mut usize) -> WaitGuard {
+        self.activity.send_modify(|activity| *count(activity) += 1);
+        WaitGuard { activity: self.activity.clone(), count }
     }
 
     fn send(&self, request: WorkerRequest) {
@@ -157,7 +192,7 @@ impl WorkerDriver {
         let mut function = pin!(function);
         let signal = &self.signal;
         let waker = Waker::from(Arc::clone(signal));
-        let mut waits = self.waits.subscribe();
+        let mut activity = self.activity.subscribe();
         loop {
             self.exchange.hand_over();
             if let Poll::Ready(output) = self.poll_once(function.as_mut(), &waker) {
@@ -168,9 +203,9 @@ impl WorkerDriver {
                 continue;
             }
             let idle = async {
-                while waits.wait_for(|count| *count > 0).await.is_ok() {
+                while activity.wait_for(Activity::only_waits).await.is_ok() {
                     tokio::time::sleep(PARK_DELAY).await;
-                    if *waits.borrow() > 0 {
+                    if activity.borrow().only_waits() {
                         break;
                     }
                 }
@@ -196,6 +231,12 @@ async fn answer_or_hang<T>(answer: impl Future<Output = Result<T, oneshot::error
     }
 }
 
+impl Activity {
+    fn only_waits(&self) -> bool {
+        self.waits > 0 || (self.waits_beside_steps > 0 && self.steps == 0)
+    }
+}
+
 impl OpenCall {
     pub(super) async fn answer(&mut self) -> Answer {
         answer_or_hang(&mut self.answer).await
@@ -217,7 +258,7 @@ impl Drop for OpenCall {
 
 impl Drop for WaitGuard {
     fn drop(&mut self) {
-        self.0.send_modify(|count| *count -= 1);
+        self.activity.send_modify(|activity| *(self.count)(activity) -= 1);
     }
 }
 

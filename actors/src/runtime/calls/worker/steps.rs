@@ -109,7 +109,7 @@ impl Context {
         let mut call = self.driver.call(Call::Step { name: Arc::clone(&id), is_once });
         let answer = match call.answer().await {
             Answer::Run(idempotency_key) => {
-                let outcome = match work(idempotency_key).await {
+                let outcome = match self.driver.run_step(work(idempotency_key)).await {
                     Err(error) if !is_once && is_incompatible(&error) => {
                         return Err(Error::incompatible(with_causes(&error)));
                     }

@@ -139,7 +139,7 @@ impl<T: DeserializeOwned> Awaitable<T> {
     async fn outcome(self) -> Result<Option<T>, Error> {
         let Self { cx, call, .. } = self;
         check_call(&call)?;
-        let _guard = cx.driver.begin_wait();
+        let _guard = cx.driver.begin_stored_wait();
         let mut call = cx.driver.call(Call::Wait(call));
         let answer = call.answer().await;
         call.mark_read();

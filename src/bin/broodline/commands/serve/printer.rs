@@ -55,8 +55,8 @@ pub(super) fn describe(app: &App, notice: Notice<'_>) -> Option<Entry> {
         Notice::ApprovalAsked { session, number, permission } => {
             app.approval_hint(session, number, permission)
         }
-        Notice::Asked { root, question } => {
-            let answer = app.command_line(&format!("answer {} ANSWER", root.id.short()));
+        Notice::Asked { session, question } => {
+            let answer = app.command_line(&format!("answer {} ANSWER", session.id.short()));
             format!("An agent asks:\n    {}\n`{answer}` answers.", question.replace('\n', "\n    "))
         }
         Notice::NotAdopted(error @ Error::ModelUnreachable { .. }) => format!("warning: {error}"),
