@@ -139,6 +139,7 @@ async fn only_what_runs_a_program_loosens_the_sandbox_or_sends_a_key_needs_trust
         ("[sandbox]\nread = ['.env']", "sandbox.read"),
         ("[sandbox]\nwrite = '~'", "sandbox.write"),
         ("[exec]\nallow = ['sh']", "exec.allow"),
+        ("[worktree]\nsetup = 'make'", "worktree.setup"),
         ("[exec]\npass_env = ['TEST_KEY']", "exec.pass_env"),
         ("[web]\nallow = ['127.0.0.1']", "web.allow"),
         ("[browser]\nprogram = './browser'", "browser.program"),

@@ -1,5 +1,11 @@
 //! Children in git worktrees of their own.
 
+mod crashes;
+mod fixture;
+mod repositories;
+mod start;
+mod work;
+
 use serde_json::{Value, json};
 
 use crate::support::assert_contains;
