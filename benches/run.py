@@ -19,6 +19,7 @@ from pathlib import Path
 import cluster
 import compare
 import gateway
+import merge_queue
 import plot
 from compare import CACHE, ENV, Setup, peer_command
 from peers import PEERS
@@ -231,9 +232,16 @@ def database(_: int) -> Iterator[Row]:
     yield ratio(what, 1e3 * ours["cpu_s"], 1e3 * dbos["cpu_s"], "ms", None)
 
 
+def merges(_: int) -> Iterator[Row]:
+    run = asyncio.run(merge_queue.measure(PROGRAM, 1_000))
+    figures = f"{run['kills']:.0f} kills, {run['landings']:.0f} landings, {run['seconds']:.0f} s"
+    yield Row("Merge queue, 1,000 agents: changes lost or doubled, and unchecked states", figures, run["faults"], 0)
+    yield ratio("Merge queue, 1,000 agents: the queue's checks for each change", run["checks"], 1_000, "", 0.5)
+
+
 OF_THE_ENGINE = fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
-    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database)
+    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database, merges)
 }
 
 

@@ -14,6 +14,7 @@ import json
 import re
 import time
 from asyncio import StreamReader, StreamWriter
+from collections.abc import Callable
 from typing import Any
 
 Json = dict[str, Any]
@@ -84,15 +85,20 @@ def error_body(message: str, code: str | None = None) -> str:
 
 
 class ScriptedModel:
-    def __init__(self, latency: float) -> None:
+    def __init__(self, latency: float, play: Callable[[Request, float, Stats], Reply] | None = None) -> None:
         self.latency = latency
+        self.play = play or fanout
         self.stats: Stats = collections.defaultdict(int)
         self._ids = itertools.count(1)
         self._open = 0
 
-    async def serve(self, port: int) -> None:
+    async def start(self, port: int) -> tuple[asyncio.Server, str]:
         server = await asyncio.start_server(self._connection, "127.0.0.1", port, backlog=4096)
-        print(f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1", flush=True)
+        return server, f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
+
+    async def serve(self, port: int) -> None:
+        server, url = await self.start(port)
+        print(url, flush=True)
         await server.serve_forever()
 
     async def _connection(self, reader: StreamReader, writer: StreamWriter) -> None:
@@ -123,7 +129,7 @@ class ScriptedModel:
         try:
             if fault := history_fault(request.messages):
                 self.stats["malformed_histories"] += 1
-            reply = Reply() if fault else fanout(request, self.latency, self.stats)
+            reply = Reply() if fault else self.play(request, self.latency, self.stats)
             if reply.delay and await self._hangs_up(reader, reply.delay):
                 return False
         finally:
