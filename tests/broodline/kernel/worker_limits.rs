@@ -13,7 +13,7 @@ const WIDE: WorkerRef<u64, u64> = WorkerRef::new("wide");
 fn wide() -> Rig {
     Rig::timed(|_| (0, Reply::text("ok"))).tuned(|builder| {
         builder.worker(SQUARE, async |_, n| Ok(n * n)).worker(WIDE, async |cx: Context, count| {
-            let square = async |n| cx.spawn_worker(SQUARE, n).await?.output().await;
+            let square = async |n: u64| cx.spawn_worker(SQUARE, n).await?.output().await;
             Ok(try_join_all((0..count).map(square)).await?.into_iter().sum())
         })
     })
