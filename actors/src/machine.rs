@@ -19,6 +19,7 @@
 //! To wait until a time, use [`Record::Waiting`] with a new reason, since that already has a timer. Any other stored
 //! time must be added to [`Machine::next_timer`], `State::has_timers` and `State::set_back`.
 
+mod baseline;
 mod builder;
 mod call_as_text;
 mod children;
@@ -54,7 +55,7 @@ pub(crate) use self::failover::{Failover, FailoverAction, FailureContext};
 pub(crate) use self::history::History;
 pub(crate) use self::import::{ImportedCommit, LogBuilder};
 pub(crate) use self::input::{
-    AgentQuota, Awaited, CheckOutcome, Environment, GuardRefusal, Input, ModelOutcome, NotSent,
+    AgentQuota, Awaited, CheckOutcome, Continuation, Environment, GuardRefusal, Input, ModelOutcome, NotSent,
     OperationChange, RunningFunction, ToolOutcome, UnloadCause, WorkerInput,
 };
 pub(crate) use self::mail::{Announcement, Inbox, Mail, SignalMail, TaskConfig};

@@ -31,6 +31,8 @@ pub enum Delivery {
     /// A [guard](crate::Hook) refused the message or the answer, and the task goes on without it. Or the
     /// signal was of the wrong type, and has been dropped from a full inbox.
     Refused,
+    /// It has left the inbox of a worker, whose record of it has been [pruned](crate::Context::continue_as_new) since.
+    Pruned,
     /// The signal repeats the [key](crate::Signal::key) of an earlier one, and was dropped.
     Repeat,
 }
@@ -63,25 +65,33 @@ impl Receipt {
             let has_ended = row.is_some_and(|row| row.status == Status::Ended);
             return Ok(if has_ended { Delivery::TooLate } else { Delivery::Stored });
         }
-        let mut deliveries =
-            self.handle.log().await?.into_iter().rev().filter_map(|event| match event.kind {
-                EventKind::Received { receipt: Some(receipt), .. }
-                | EventKind::Steered { receipt, .. }
-                | EventKind::SignalReceived { receipt, .. }
-                | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
-                EventKind::Signalled { receipt, is_repeat: true, .. } => Some((receipt, Delivery::Repeat)),
-                EventKind::SignalDropped { receipt, .. } => Some((receipt, Delivery::Refused)),
-                EventKind::ApprovalAnswered { receipt, too_late, .. } => {
-                    Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
-                }
-                EventKind::Cleared { receipt, refusal: Some(_), .. } => Some((receipt, Delivery::Refused)),
-                EventKind::Superseded { receipt, too_late, .. }
-                | EventKind::Cleared { receipt, too_late, .. } => {
-                    Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))
-                }
-                _ => None,
-            });
+        let log = self.handle.log().await?;
+        let is_pruned = log.iter().any(|event| matches!(event.kind, EventKind::Pruned { .. }));
+        let mut deliveries = log.into_iter().rev().filter_map(|event| match event.kind {
+            EventKind::Received { receipt: Some(receipt), .. }
+            | EventKind::Steered { receipt, .. }
+            | EventKind::SignalReceived { receipt, .. }
+            | EventKind::Answered { receipt, .. } => Some((receipt, Delivery::Applied)),
+            EventKind::Signalled { receipt, is_repeat: true, .. } => Some((receipt, Delivery::Repeat)),
+            EventKind::SignalDropped { receipt, .. } => Some((receipt, Delivery::Refused)),
+            EventKind::ApprovalAnswered { receipt, too_late, .. } => {
+                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Applied }))
+            }
+            EventKind::Cleared { receipt, refusal: Some(_), .. } => Some((receipt, Delivery::Refused)),
+            EventKind::Superseded { receipt, too_late, .. }
+            | EventKind::Cleared { receipt, too_late, .. } => {
+                Some((receipt, if too_late { Delivery::TooLate } else { Delivery::Superseded }))
+            }
+            _ => None,
+        });
         let delivery = deliveries.find(|(receipt, _)| *receipt == self.id).map(|(_, delivery)| delivery);
+        if delivery.is_none()
+            && is_pruned
+            && let Some(stored) = self.handle.runtime().store.load(self.handle.id()).await?
+            && (1..=stored.last_mail).contains(&self.id)
+        {
+            return Ok(Delivery::Pruned);
+        }
         delivery.ok_or_else(|| Error::Invalid(format!("{} has no receipt {}", self.handle.spec.key, self.id)))
     }
 

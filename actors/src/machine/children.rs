@@ -9,8 +9,9 @@ use super::mail::{Announcement, Inbox};
 use crate::SessionId;
 use crate::store::MailKind;
 
-/// A child is forgotten once it has ended and its announcement has been read.
+/// A child is forgotten once it has ended and its announcement has been read. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Children {
     /// The announcements expected from each child. There are several if it was reopened before one was read.
     #[serde(rename = "owing")]

@@ -6,7 +6,7 @@ use super::mail::Mail;
 use super::merge::MergeEffect;
 use super::record::Record;
 use crate::catalog::ToolHandler;
-use crate::{CompactionCause, Error, Outcome, Progress, SessionId, Spec, Status, ToolCall};
+use crate::{CompactionCause, Error, Outcome, Progress, SessionId, Spec, Spend, Status, ToolCall};
 
 /// The contents of one atomic commit, and the effects that start once it is durable.
 ///
@@ -19,6 +19,10 @@ pub(crate) struct Decision {
     pub(crate) mail: Vec<(SessionId, Arc<Mail>)>,
     pub(crate) children: Vec<Spec>,
     pub(crate) deletes: Vec<SessionId>,
+    /// The session's log is deleted up to this number.
+    pub(crate) trims_log: Option<u64>,
+    /// What the session's progress has taken over from deleted descendants, and the budgets have counted before.
+    pub(crate) already_charged: Spend,
     pub(crate) effects: Vec<Effect>,
     /// One result for each child of a [`WorkerInput::Spawn`](super::WorkerInput::Spawn), as far as there is room,
     /// or none if the worker is being aborted.

@@ -111,6 +111,8 @@ impl From<Record> for EventKind {
             Record::Accepted { .. } => Self::CheckEnd { failure: None },
             Record::Rejected { reason } => Self::CheckEnd { failure: Some(reason) },
             Record::Checkpointed { value } => Self::Checkpointed { value: value.to_string() },
+            Record::Continued { checkpoint, .. } => Self::Continued { value: checkpoint.to_string() },
+            Record::Pruned { sessions, .. } => Self::Pruned { sessions },
             Record::Incompatible { cause, .. } => Self::Incompatible { cause },
             Record::Unclaimed { child } => Self::Unclaimed { child },
             Record::Claimed { child } => Self::Claimed { child },

@@ -14,7 +14,7 @@ use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::types::operation::OperationId;
 use crate::{
-    CallId, Error, Failure, ModelError, Money, Permission, Reply, SessionId, Settings, Spend, Timestamp,
+    CallId, Error, Failure, ModelError, Money, Permission, Reply, Row, SessionId, Settings, Spend, Timestamp,
     Usage, Wait, WaitReason, Worktree,
 };
 
@@ -100,6 +100,13 @@ pub(crate) enum WorkerInput {
     Claim(Vec<SessionId>),
     /// Its spawns have long been waiting for room, which unclaimed children may be taking up.
     ReportUnclaimed,
+    /// It has stopped, in order to start again in a new generation.
+    Continue(Continuation),
+    /// What its earlier generations left is due to be deleted. `after` is the number of the session's last record.
+    Prune {
+        after: u64,
+        descendants: Vec<Row>,
+    },
     /// It has stopped, because it cannot read what an earlier run stored.
     Incompatible(String),
     Return(Result<String, Failure>),
@@ -141,6 +148,16 @@ pub(crate) struct RunningFunction<'a> {
 pub(crate) struct Awaited {
     pub(crate) wait: Option<Wait>,
     pub(crate) topics: Vec<Arc<str>>,
+}
+
+/// How a worker's function ends a generation.
+#[derive(Debug)]
+pub(crate) struct Continuation {
+    pub(crate) checkpoint: Arc<str>,
+    /// The version of the code that wrote the checkpoint.
+    pub(crate) version: u32,
+    /// The signals that the function has consumed.
+    pub(crate) forgotten: Forgotten,
 }
 
 /// The result of a model call or a compaction. `assumed` estimates the cost that the provider did not report.

@@ -106,8 +106,10 @@ pub(crate) enum MergeEffect {
     Rebase(Change),
 }
 
-/// What a task knows of its merging, besides [`Progress::merge`](crate::Progress::merge).
+/// What a task knows of its merging, besides [`Progress::merge`](crate::Progress::merge). Its JSON is part of the
+/// stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub(super) struct Merging {
     /// Whether the work behind the latest answer has landed, or there was none.
     pub(super) is_done: bool,

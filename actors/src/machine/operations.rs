@@ -185,13 +185,15 @@ impl Operations {
                     self.signals.remove(receipt);
                 }
             }
+            Record::Continued { .. } => self.begin_generation(),
+            Record::Pruned { baseline, .. } => self.clone_from(&baseline.operations),
             Record::ClockSetBack { by_ms } => self.set_back(Duration::from_millis(*by_ms)),
             _ => {}
         }
     }
 
     /// Forgets all but the signals that no receive has consumed, and the keys of those that have come.
-    pub(super) fn begin_round(&mut self) {
+    fn begin_generation(&mut self) {
         self.entries = HashMap::new();
         self.signals.retain(|_, signal| signal.holder.is_none());
         self.generation += 1;

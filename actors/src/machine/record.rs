@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::baseline::Baseline;
 use super::failover::FailoverAction;
 use super::mail::{Announcement, TaskConfig};
 use super::merge::MergeRecord;
@@ -232,6 +233,17 @@ pub(crate) enum Record {
     },
     Checkpointed {
         value: Arc<str>,
+    },
+    /// The worker's function starts a new generation from this checkpoint. `version` is set if its code has another.
+    Continued {
+        checkpoint: Arc<str>,
+        #[serde(default, skip_serializing_if = "is_default")]
+        version: Option<u32>,
+    },
+    /// This many of the worker's descendants were deleted. A replay can start from this record.
+    Pruned {
+        sessions: usize,
+        baseline: Arc<Baseline>,
     },
     /// The code of the tree's owner, which has this fence, cannot read what the worker has stored.
     Incompatible {
@@ -475,6 +487,7 @@ impl Record {
 
     pub(super) fn changes_spec(&self) -> bool {
         matches!(self, Self::Reconfigured(_) | Self::WorktreeOpened { .. } | Self::Briefed(_))
+            || matches!(self, Self::Continued { version: Some(_), .. })
             || matches!(self, Self::Merge(record) if record.settings().is_some())
     }
 
@@ -482,6 +495,7 @@ impl Record {
         match self {
             Self::Reconfigured(config) => config.apply_to(spec),
             Self::Briefed(setup) => setup.apply_to(spec),
+            Self::Continued { version: Some(version), .. } => spec.version = *version,
             Self::WorktreeOpened { settings } => spec.settings.extend(settings.clone()),
             Self::Merge(record) => spec.settings.extend(record.settings().cloned().unwrap_or_default()),
             _ => {}

@@ -59,7 +59,7 @@ pub(super) struct State {
     #[serde(rename = "context_is_whole")]
     pub(super) context_includes_prompt: bool,
     /// An upper bound on the tokens of history that a restart would keep.
-    kept_tokens: u64,
+    pub(super) kept_tokens: u64,
     pub(super) task: Task,
     /// The times of the restarts that count against its policy, latest first.
     pub(super) restarts: VecDeque<Timestamp>,
@@ -68,6 +68,8 @@ pub(super) struct State {
     pub(super) merging: Merging,
     /// A worker's last checkpoint.
     pub(super) checkpoint: Option<Arc<str>>,
+    /// The number of the record before a worker's last baseline. Its log can be deleted up to there.
+    pub(super) baseline_after: u64,
     /// The fence of the last owner whose code could not read what the worker has stored.
     pub(super) incompatible_fence: u64,
     /// The worker's operation whose question is open.
@@ -349,6 +351,12 @@ impl State {
                 self.children.claimed.clear();
                 self.reset_attempts();
             }
+            Record::Continued { checkpoint, .. } => {
+                self.checkpoint = Some(Arc::clone(checkpoint));
+                self.children.claimed.clear();
+                self.reset_attempts();
+            }
+            Record::Pruned { baseline, .. } => *self = baseline.state(at),
             Record::Incompatible { cause, fence } => {
                 self.progress.incompatible = Some(cause.clone());
                 self.incompatible_fence = *fence;

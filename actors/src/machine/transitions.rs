@@ -10,6 +10,7 @@ mod crash_loop;
 mod deploy;
 mod end;
 mod failover;
+mod generations;
 mod hooks;
 mod inbox;
 mod join;

@@ -41,6 +41,8 @@ pub(crate) enum Report {
     Panicked(String),
     /// The guards at the start of a task have let it through.
     TaskGuarded(Box<GuardedTask>),
+    /// A worker's function has stopped, in order to start again in a new generation.
+    Continued(Box<NextGeneration>),
     /// Any other call has finished.
     Finished(Box<Input>),
     /// A call that is still running has something to store. The sender is dropped once that is done.
@@ -74,6 +76,14 @@ pub(crate) struct GuardedTask {
     pub(crate) prompt: PromptSetup,
     pub(crate) parts: Vec<PromptPart>,
     pub(crate) setup: Arc<SessionSetup>,
+}
+
+/// What a worker's function passes on to its next generation.
+pub(crate) struct NextGeneration {
+    pub(crate) checkpoint: Arc<str>,
+    pub(crate) version: u32,
+    /// The function's last request before it made the checkpoint.
+    pub(crate) as_of: u64,
 }
 
 pub(crate) enum WorkerRequest {

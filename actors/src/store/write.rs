@@ -207,6 +207,8 @@ pub struct Commit {
     pub releases_hold: bool,
     /// Sessions to remove as by [`Write::Delete`], after all else. It may name itself.
     pub deletes: Vec<SessionId>,
+    /// If set, the session's own log entries numbered up to this one are removed. The later ones stand for them.
+    pub trims_log: Option<u64>,
     /// Whether it accepts only mail about its children from now on.
     pub closes: bool,
     /// Its new spec, if that changed. The id, key and label never do.

@@ -21,7 +21,7 @@ pub struct Event {
     /// The session in which it happened.
     pub session: SessionId,
     /// Its sequence number among the stored events of its tree, from 1. There are gaps only where sessions
-    /// were deleted. Deltas and tool updates have no number, because they are not stored, and a slow
+    /// were deleted or pruned. Deltas and tool updates have no number, because they are not stored, and a slow
     /// subscriber misses them.
     pub seq: Option<u64>,
     /// When it happened.
@@ -217,6 +217,12 @@ pub enum EventKind {
     /// A worker saved this JSON as its checkpoint.
     #[non_exhaustive]
     Checkpointed { value: String },
+    /// A worker's function started a new generation, with this JSON as its checkpoint.
+    #[non_exhaustive]
+    Continued { value: String },
+    /// A worker's oldest events were deleted, with this many of its ended descendants.
+    #[non_exhaustive]
+    Pruned { sessions: usize },
     /// A worker's code cannot read what an earlier run stored, so the session waits for code that can.
     #[non_exhaustive]
     Incompatible { cause: String },

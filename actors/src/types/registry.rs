@@ -85,7 +85,7 @@ pub struct Spec {
     /// Whether its body is a function, and not a model.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_worker: bool,
-    /// The [version](crate::WorkerRef::version) that its worker had when it was spawned.
+    /// The [version](crate::WorkerRef::version) that its worker had when it was spawned, or last continued as new.
     #[serde(default, skip_serializing_if = "is_default")]
     pub version: u32,
     /// The topmost agent among it and its ancestors, if that is not the root and may spawn. The supervisor's
@@ -314,7 +314,8 @@ pub struct Progress {
     /// How its last task ended, once it has.
     #[serde(skip_serializing_if = "is_default")]
     pub outcome: Option<Outcome>,
-    /// The token usage of its own calls, without its children's.
+    /// The token usage of its own calls, without its children's. That of [pruned](Self::pruned) descendants counts as
+    /// its own, as does their cost, so a sum over a tree's rows stays right.
     #[serde(skip_serializing_if = "is_default")]
     pub usage: Usage,
     /// The cost of the calls whose price is known.
@@ -326,6 +327,9 @@ pub struct Progress {
     /// The estimated spending of interrupted calls, for which the provider reported no usage.
     #[serde(skip_serializing_if = "is_default")]
     pub assumed: Spend,
+    /// How many of a worker's descendants have been deleted since it [continued as new](crate::Context::continue_as_new).
+    #[serde(skip_serializing_if = "is_default")]
+    pub pruned: u64,
     /// How many consecutive times a panic or the death of its process has interrupted it.
     #[serde(skip_serializing_if = "is_default")]
     pub attempts: u32,
@@ -358,6 +362,15 @@ impl Progress {
     /// What its own calls have been charged to its budgets.
     pub(crate) fn charged(&self) -> Spend {
         Spend::new(self.usage.total(), self.cost, 0) + self.assumed
+    }
+
+    /// Counts what a descendant that is being pruned has used as its own.
+    pub(crate) fn take_over(&mut self, descendant: &Self) {
+        self.usage += descendant.usage;
+        self.cost += descendant.cost;
+        self.is_unpriced |= descendant.is_unpriced;
+        self.assumed += descendant.assumed;
+        self.pruned += 1 + descendant.pruned;
     }
 
     pub(crate) fn bill(&mut self, usage: Usage, cost: Option<Money>) {

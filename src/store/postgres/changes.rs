@@ -29,6 +29,8 @@ const UPSERT_TREES: &str = "INSERT INTO trees (root, owner, fence, seq, unfinish
 const DEQUEUE_TREES: &str = "UPDATE trees SET queue = '' WHERE root = ANY ($1)";
 const INSERT_LOG: &str =
     "INSERT INTO log SELECT * FROM unnest($1::uuid[], $2::int8[], $3::uuid[], $4::int8[], $5::text[])";
+const TRIM_LOGS: &str = "DELETE FROM log USING unnest($1::uuid[], $2::int8[]) AS old (session, seq)
+    WHERE log.session = old.session AND log.seq <= old.seq";
 const INSERT_MAIL: &str =
     "INSERT INTO mail SELECT * FROM unnest($1::uuid[], $2::int8[], $3::text[], $4::text[], $5::uuid[])";
 const NOTIFY_NODES: &str = "SELECT pg_notify(node::text, '') FROM unnest($1::uuid[]) AS node";
@@ -66,8 +68,20 @@ pub(super) fn statements<'a>(
     node: Option<Uuid>,
     owners: &HashMap<SessionId, Uuid>,
 ) -> Result<Vec<Statement<'a>>, Error> {
-    let Changes { created, sessions, trees, log, mail, consumed, charges, holds, snapshots, notes, deleted } =
-        changes;
+    let Changes {
+        created,
+        sessions,
+        trees,
+        log,
+        trimmed,
+        mail,
+        consumed,
+        charges,
+        holds,
+        snapshots,
+        notes,
+        deleted,
+    } = changes;
     let roots = created.iter().filter(|spec| spec.parent.is_none());
     let lanes: HashMap<_, _> = roots.map(|root| (root.id, root.lane())).collect();
     let killed_roots =
@@ -112,6 +126,10 @@ pub(super) fn statements<'a>(
             .column(|entry| uuid(entry.commit.session))
             .column(|entry| signed(entry.commit.at.as_millis()))
             .column(|entry| entry.commit.records.as_str())
+            .build(),
+        Bulk::new(TRIM_LOGS, trimmed)
+            .column(|(session, _)| uuid(*session))
+            .column(|(_, last)| signed(*last))
             .build(),
         Bulk::new(INSERT_MAIL, mail)
             .column(|mail| uuid(mail.post.to))

@@ -24,6 +24,7 @@ impl ChangeWriter<'_> {
             sessions,
             trees,
             log,
+            trimmed,
             mail,
             consumed,
             charges,
@@ -45,6 +46,9 @@ impl ChangeWriter<'_> {
             let values =
                 params![self.no(commit.session)?, self.no(tree)?, seq, commit.at.as_millis(), commit.records];
             self.run("INSERT INTO log VALUES (?, ?, ?, ?, ?)", values)?;
+        }
+        for (session, last) in trimmed {
+            self.run("DELETE FROM log WHERE session = ? AND seq <= ?", (self.no(session)?, signed(last)))?;
         }
         for mail in &mail {
             self.insert_mail(mail)?;

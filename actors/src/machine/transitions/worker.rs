@@ -68,6 +68,8 @@ impl DecisionBuilder<'_> {
                     self.decision.spawn_results.push(result);
                 }
             }
+            WorkerInput::Continue(continuation) => self.continue_as_new(continuation),
+            WorkerInput::Prune { after, descendants } => self.prune(*after, descendants),
             WorkerInput::Claim(children) => self.record_claims(children),
             WorkerInput::ReportUnclaimed => self.report_unclaimed(),
             WorkerInput::Incompatible(_) if self.must_abort() => {}

@@ -3,6 +3,7 @@
 pub(crate) mod context;
 pub(crate) mod driver;
 pub(crate) mod exchange;
+mod generations;
 mod steps;
 pub(crate) mod waits;
 
@@ -11,12 +12,24 @@ use tokio_util::sync::CancellationToken;
 use self::context::Context;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::{Input, WorkerInput};
+use crate::runtime::mailbox::Report;
 use crate::types::error::{is_incompatible, with_causes};
 use crate::{BoxError, Error, Failure, FailureKind};
 
-/// Returns the input that tells the session how the function ended.
-pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Input {
-    let Context { runtime, spec, driver, .. } = &cx;
+/// Returns the report that tells the session how the function ended.
+pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Report {
+    let report = tokio::select! {
+        biased;
+        next = cx.next_generation.requested() => Report::Continued(Box::new(next)),
+        input = run_to_end(&cx, cancel) => return Report::finished(input),
+    };
+    // The function has been dropped by now, and with it the calls that it had open.
+    cx.driver.exchange.flush();
+    report
+}
+
+async fn run_to_end(cx: &Context, cancel: CancellationToken) -> Input {
+    let Context { runtime, spec, driver, .. } = cx;
     let work = async {
         let worker = runtime.catalog.workers.get(&spec.agent);
         let worker = worker.ok_or_else(|| Error::incompatible("there is no longer such a worker"))?;

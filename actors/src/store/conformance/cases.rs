@@ -209,6 +209,29 @@ pub async fn a_snapshot_stands_for_the_log_before_it_until_the_session_ends(open
     assert_eq!(loaded().await, (None, vec![2, 4, 6, 8]));
 }
 
+pub async fn a_commit_trims_only_its_own_sessions_log_and_numbers_go_on(opener: &dyn Opener) {
+    let store = opener.open().await;
+    let seqs = async |scope| {
+        store.log(scope, 0, usize::MAX).await.unwrap().iter().map(|entry| entry.seq).collect::<Vec<_>>()
+    };
+    let spawn = commit(1, 0, |commit| commit.children = vec![spec(2, 1, Some(1))]);
+    let snapshot = commit(1, 2, |commit| commit.snapshot = Some(vec![1]));
+    accept(&*store, [create(1), spawn, commit(2, 0, |_| {}), snapshot]).await;
+
+    let stale = commit(1, 2, |commit| commit.trims_log = Some(6));
+    assert_eq!(refusals(&*store, [stale]).await, [Some(Refusal::Conflict)]);
+    assert_eq!(seqs(Scope::Session(id(1))).await, [2, 6]);
+
+    // The entry numbered 8 is written and removed in one batch.
+    let trim = commit(1, 10, |commit| commit.trims_log = Some(8));
+    accept(&*store, [commit(1, 6, |_| {}), commit(1, 8, |_| {}), trim]).await;
+    assert_eq!(seqs(Scope::Session(id(1))).await, [10, 12]);
+    assert_eq!(seqs(Scope::Tree(id(1))).await, [4, 10, 12]);
+    let stored = store.load(id(1)).await.unwrap().unwrap();
+    assert_eq!(stored.tail.iter().map(|entry| entry.seq).collect::<Vec<_>>(), [10, 12]);
+    assert_eq!((stored.row.seq, store.last_seq(id(1)).await.unwrap()), (12, 12));
+}
+
 pub async fn each_query_gives_its_rows_in_order_of_creation(opener: &dyn Opener) {
     let store = opener.open().await;
     let writes = [

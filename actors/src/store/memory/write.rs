@@ -1,5 +1,6 @@
 //! Writes to the in-memory store: load a working set, apply the rules, and store the changes.
 
+use std::collections::{BTreeSet, HashSet};
 use std::sync::{Arc, Weak};
 
 use super::tables::{Client, Session, Tables};
@@ -58,6 +59,7 @@ impl Tables {
             sessions,
             trees,
             log,
+            trimmed,
             mail,
             consumed,
             charges,
@@ -83,6 +85,9 @@ impl Tables {
         }
         for entry in log {
             self.append(entry);
+        }
+        for (id, last) in trimmed {
+            self.trim(id, last);
         }
         for mail in mail {
             self.deliver(mail);
@@ -112,9 +117,7 @@ impl Tables {
                 None => self.notes.remove(name),
             };
         }
-        for id in deleted {
-            self.delete(id);
-        }
+        self.delete(deleted.into_iter().collect());
     }
 
     fn update_session(&mut self, id: SessionId, change: SessionChange<'_>) {
@@ -153,20 +156,35 @@ impl Tables {
         }
     }
 
-    fn delete(&mut self, top: SessionId) {
-        let Some(root) = self.sessions.get(&top).map(|session| session.spec.tree) else { return };
-        let ids: Vec<_> = self.descendants(top).map(|session| session.spec.id).chain([top]).collect();
+    fn trim(&mut self, id: SessionId, last: u64) {
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.log.retain(|entry| entry.seq > last);
+        if let Some(tree) = self.trees.get_mut(&session.spec.tree) {
+            tree.log.retain(|entry| entry.session != id || entry.seq > last);
+        }
+    }
+
+    /// Removes these sessions and their descendants, in one pass over each tree. Its members are listed parents first.
+    fn delete(&mut self, mut ids: HashSet<SessionId>) {
+        let roots: BTreeSet<_> = ids.iter().filter_map(|id| Some(self.sessions.get(id)?.spec.tree)).collect();
+        for root in roots {
+            let Some(tree) = self.trees.get_mut(&root) else { continue };
+            for id in &tree.members {
+                let parent = self.sessions.get(id).and_then(|session| session.spec.parent);
+                if parent.is_some_and(|parent| ids.contains(&parent)) {
+                    ids.insert(*id);
+                }
+            }
+            tree.members.retain(|id| !ids.contains(id));
+            tree.log.retain(|entry| !ids.contains(&entry.session));
+        }
         for id in ids {
             if let Some(session) = self.sessions.remove(&id) {
                 self.keys.remove(&session.spec.key);
             }
             self.accounts.remove(&id.to_string());
             self.holds.remove(&id);
-        }
-        self.trees.remove(&top);
-        if let Some(tree) = self.trees.get_mut(&root) {
-            tree.members.retain(|id| self.sessions.contains_key(id));
-            tree.log.retain(|entry| self.sessions.contains_key(&entry.session));
+            self.trees.remove(&id);
         }
     }
 }

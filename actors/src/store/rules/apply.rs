@@ -121,6 +121,10 @@ impl<'a> Transaction<'a> {
         }
         self.set_tree(session.tree, tree);
         self.changes.log.push(NewEntry { tree: session.tree, seq, commit });
+        if let Some(last) = commit.trims_log {
+            let trimmed = self.changes.trimmed.entry(id).or_default();
+            *trimmed = last.max(*trimmed);
+        }
         self.consume(commit);
         self.charge(commit, session.tree);
         if commit.status == Status::Ended {

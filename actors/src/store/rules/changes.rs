@@ -21,6 +21,8 @@ pub struct Changes<'a> {
     pub trees: BTreeMap<SessionId, TreeChange>,
     /// Entries to append to the log, in order.
     pub log: Vec<NewEntry<'a>>,
+    /// For each of these sessions, the number up to which its own log entries are to be removed.
+    pub trimmed: BTreeMap<SessionId, u64>,
     /// Mail to add to inboxes.
     pub mail: Vec<NewMail<'a>>,
     /// Mail to remove, as `(session, id)`. Some of it may not exist.

@@ -45,7 +45,8 @@ impl PreparedCommit {
         let spec = Arc::clone(machine.spec());
         let records: Arc<[Record]> = decision.records.into();
         let agents = u32::try_from(decision.children.len()).unwrap_or(u32::MAX);
-        let charge = Spend { agents, ..decision.progress.charged() - machine.progress().charged() };
+        let spent = decision.progress.charged() - machine.progress().charged() - decision.already_charged;
+        let charge = Spend { agents, ..spent };
         let mut accounts = Vec::new();
         if charge != Spend::default() {
             accounts.extend(spec.subtree_accounts().map(|top| top.to_string()));
@@ -70,6 +71,7 @@ impl PreparedCommit {
             accounts,
             releases_hold: spec.shared_budget.is_some() && records.iter().any(Record::closes_call),
             deletes: decision.deletes,
+            trims_log: decision.trims_log,
             closes: decision.closes,
             spec: decision.spec,
             snapshot: if wants_snapshot { machine.snapshot() } else { None },

@@ -222,11 +222,12 @@ impl RunningCalls {
                 let driver = Arc::new(WorkerDriver::new(self.session.clone(), self.worker_runs));
                 self.worker = Some(WorkerRun::new(Arc::clone(&driver), machine));
                 let span = tracing::debug_span!("worker", session = %spec.id);
+                let generation = machine.operations().generation();
                 let run = worker::run(
-                    Context::new(runtime, spec, driver, checkpoint, instruction),
+                    Context::new(runtime, spec, driver, checkpoint, instruction, generation),
                     self.cancel.clone(),
                 );
-                self.spawn(run.boxed().instrument(span).map(Report::finished), Report::Panicked);
+                self.spawn(run.boxed().instrument(span), Report::Panicked);
             }
         }
     }

@@ -1,6 +1,7 @@
 //! A session in memory. Each step decides, commits, applies the records, and only then starts the effects.
 
 mod children;
+mod generations;
 mod merging;
 mod operations;
 
@@ -163,6 +164,7 @@ impl Session {
                 self.report_merged_check(&input);
                 Ok(())
             }
+            Report::Continued(next) => Box::pin(self.continue_as_new(*next)).await,
             Report::Interim(interim, done) => {
                 self.step(&interim.0).await?;
                 drop(interim);

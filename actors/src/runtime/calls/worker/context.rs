@@ -8,10 +8,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::driver::{Child, WorkerDriver};
+use super::generations::GenerationRequest;
 use crate::catalog::SpawnOptions;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::runtime::calls::hook_context::HookContext;
 use crate::runtime::components::Runtime;
+use crate::runtime::mailbox::NextGeneration;
 use crate::{Error, HookPoint, SessionId, Spec, Timestamp};
 
 /// This many are enough to catch a loop that repeats a spawn, in memory that does not grow with the tree.
@@ -59,6 +61,9 @@ pub struct Context {
     /// The checkpoint that this run started from.
     first_checkpoint: Option<Arc<str>>,
     instruction: Option<Arc<str>>,
+    /// How many times the function has continued as new.
+    generation: u64,
+    pub(super) next_generation: Arc<GenerationRequest>,
     /// The latest children that this run has spawned without a key.
     unkeyed: Arc<Mutex<LruCache<SessionId, ()>>>,
 }
@@ -70,6 +75,7 @@ impl Context {
         driver: Arc<WorkerDriver>,
         checkpoint: Option<Arc<str>>,
         instruction: Option<Arc<str>>,
+        generation: u64,
     ) -> Self {
         let unkeyed = Arc::new(Mutex::new(LruCache::new(MAX_REMEMBERED_SPAWNS)));
         Self {
@@ -79,6 +85,8 @@ impl Context {
             first_checkpoint: checkpoint.clone(),
             checkpoint: Arc::new(Mutex::new(checkpoint)),
             instruction,
+            generation,
+            next_generation: Arc::default(),
             unkeyed,
         }
     }
@@ -88,8 +96,9 @@ impl Context {
         &self.spec
     }
 
-    /// The [version](crate::WorkerRef::version) of the code under which this work began. It stays the same across
-    /// deploys, so that new code can finish old work in the old way.
+    /// The [version](crate::WorkerRef::version) of the code under which this work began, or last
+    /// [continued as new](Self::continue_as_new). It stays the same across deploys, so that
+    /// new code can finish old work in the old way.
     pub fn version(&self) -> u32 {
         self.spec.version
     }
@@ -104,15 +113,45 @@ impl Context {
     /// A later run resumes from here, so the finished waits that have no key are forgotten, with the signals that they
     /// received. Steps, children and waits with a key are still found.
     pub async fn checkpoint(&self, value: &impl Serialize) -> Result<(), Error> {
+        let json = self.encode_checkpoint(value)?;
+        self.driver.checkpoint(Arc::clone(&json)).await;
+        *self.checkpoint.lock() = Some(json);
+        Ok(())
+    }
+
+    /// Stores a checkpoint, forgets everything else, and runs the function again from its start. It returns only with
+    /// an error. A worker that calls this in each turn of its loop can run for ever, in bounded memory and storage.
+    ///
+    /// The new *generation* finds no step, wait or child of the earlier ones, so the same names and keys start new
+    /// work. Only [named sessions](crate::Spawn::session) are found again. Unread signals are kept, and live children
+    /// go on. Old events and ended children are deleted in time, and what those spent still counts.
+    ///
+    /// ```
+    /// use broodline_actors::{BoxError, Context};
+    ///
+    /// async fn account(cx: Context, opening: i64) -> Result<(), BoxError> {
+    ///     let balance = cx.last_checkpoint()?.unwrap_or(opening);
+    ///     let amount: i64 = cx.receive("deposit").await?;
+    ///     Ok(cx.continue_as_new(&(balance + amount)).await?)
+    /// }
+    /// ```
+    #[doc(alias = "loop", alias = "forever")]
+    pub async fn continue_as_new(&self, state: &impl Serialize) -> Result<(), Error> {
+        let checkpoint = self.encode_checkpoint(state)?;
+        let worker = self.runtime.catalog.workers.get(&self.spec.agent);
+        let version = worker.map_or(self.spec.version, |worker| worker.options.version);
+        let as_of = self.driver.exchange.last_ticket();
+        self.next_generation.request(NextGeneration { checkpoint, version, as_of });
+        std::future::pending().await
+    }
+
+    fn encode_checkpoint(&self, value: &impl Serialize) -> Result<Arc<str>, Error> {
         let json = crate::json::encode(value)
             .map_err(|error| Error::Invalid(format!("the checkpoint cannot be stored as JSON: {error}")))?;
         if json.len() > MAX_TEXT_BYTES {
             return Err(Error::TooLarge { what: "checkpoint" });
         }
-        let json: Arc<str> = self.runtime.catalog.secrets.redacted(json).into();
-        self.driver.checkpoint(Arc::clone(&json)).await;
-        *self.checkpoint.lock() = Some(json);
-        Ok(())
+        Ok(self.runtime.catalog.secrets.redacted(json).into())
     }
 
     /// The last checkpoint, if there is one. If an earlier run stored it and it is not a `T`, the error is
@@ -171,14 +210,21 @@ impl Context {
 
     /// Starts a child, or finds the one that an earlier run started. Its id is derived from the options for that.
     pub(crate) async fn spawn_child(&self, options: SpawnOptions) -> Result<Child, Error> {
-        let id = self.spec.id.child(&match &options.name {
+        let is_of_generation = self.generation > 0 && !options.stays_open;
+        let scope = if is_of_generation {
+            self.spec.id.child(&format!("generation {}", self.generation))
+        } else {
+            self.spec.id
+        };
+        let id = scope.child(&match &options.name {
             Some(key) => serde_json::json!([options.agent, key]).to_string(),
             None => {
                 serde_json::json!([options.agent, options.label, options.model, options.task]).to_string()
             }
         });
         let name = options.name.clone();
-        let format_1_id = name.as_ref().map(|key| self.spec.id.child(&format!("key {key}")));
+        let format_1_id =
+            name.as_ref().filter(|_| !is_of_generation).map(|key| self.spec.id.child(&format!("key {key}")));
         let child = self.runtime.catalog.resolve(options, id, Some(&self.spec), Timestamp::now())?;
         if self.runtime.catalog.hooks.has(HookPoint::SubagentSpawning) {
             let hooks = HookContext::detached(&self.runtime, &self.spec);
