@@ -134,15 +134,15 @@ async fn a_timeout_stands_still_in_the_queue_and_goes_on_after_a_return() {
 async fn a_check_that_waits_for_approval_in_the_queue_holds_nobody_up() {
     let repository = Repository::default();
     let process = repository.rig().start().await;
-    let approve = async || {
-        let approval = process.next_approval().await.unwrap().unwrap();
+    let approve = async |session: &Handle| {
+        let approval = session.next_approval().await.unwrap().unwrap();
         process.answer_approval(&approval, Consent::Once).await.unwrap();
         approval.permission.detail
     };
     let asking = unchecked(&process, "a one").check("ask").await.unwrap();
-    assert_eq!(approve().await, asking.id().to_string());
+    assert_eq!(approve(&asking).await, asking.id().to_string());
     all_land(&[change(&process, "b two takes:1").await.unwrap()]).await;
-    assert_eq!(approve().await, "check home");
+    assert_eq!(approve(&asking).await, "check home");
     all_land(&[asking]).await;
 }
 
