@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use broodline::limits::{MAX_SIGNAL_BYTES, MAX_UNREAD};
 use broodline::{Context, Delivery, Error, EventKind, Handle, WaitReason};
-use futures_util::future::join_all;
+use futures_util::future::{join_all, select_all};
 use serde_json::{Value, json};
 
 use crate::support::assert_contains;
@@ -114,6 +114,27 @@ async fn a_receive_that_loses_a_select_loses_no_signal() {
     let all: Vec<u32> = (0..10).collect();
     assert_eq!(answer(&root).await, json!([all, all]).to_string());
     assert!(kinds(&root).await.iter().any(|kind| matches!(kind, EventKind::SignalReturned { .. })));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_receive_that_is_open_when_its_generation_ends_loses_no_signal() {
+    let rig = Rig::of_worker(|cx: Context, _| async move {
+        let mut numbers: Vec<u32> = cx.last_checkpoint()?.unwrap_or_default();
+        if numbers.is_empty() {
+            cx.receive::<u32>("go").await?;
+        } else if numbers.len() == 4 {
+            return Ok(numbers);
+        }
+        let receives = ["a", "b"].map(|key| cx.receive::<u32>("n").key(key).into_future());
+        let (first, _, _still_open) = select_all(receives).await;
+        numbers.push(first?);
+        cx.continue_as_new(&numbers).await?;
+        unreachable!()
+    });
+    let (_process, root) = rig.begin_worker().await;
+    send(&root, "n", 1..=4).await;
+    send(&root, "go", [0]).await;
+    assert_eq!(answer(&root).await, "[1,2,3,4]");
 }
 
 #[tokio::test(start_paused = true)]

@@ -93,6 +93,11 @@ impl RunOperations {
             match request {
                 Request::Begin(ticket, call) => self.begin(ticket, call, plan),
                 Request::End { ticket, was_read, at } => self.end(ticket, was_read, at, plan),
+                Request::EndAll => {
+                    for ticket in self.waits.keys().copied().collect::<Vec<_>>() {
+                        self.end(ticket, false, Ticket::MAX, plan);
+                    }
+                }
             }
         }
         for (ticket, end) in self.prompts.answered(plan) {

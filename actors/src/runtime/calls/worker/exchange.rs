@@ -26,6 +26,8 @@ pub(crate) enum Request {
         was_read: bool,
         at: Ticket,
     },
+    /// The run is over, so every open wait counts as dropped, even one in a task that has yet to stop.
+    EndAll,
 }
 
 /// What a function asks for.
@@ -130,6 +132,11 @@ impl Exchange {
         queues.in_flight += count_calls(&queues.staged);
         queues.sent.append(&mut queues.staged);
         has_requests
+    }
+
+    pub(crate) fn end_all(&self) {
+        self.0.lock().staged.push(Request::EndAll);
+        self.flush();
     }
 
     pub(super) fn has_calls_in_flight(&self) -> bool {

@@ -10,6 +10,9 @@ impl Session {
     /// Starts the function again in a new generation, and prunes what the earlier ones have left if that is due.
     pub(super) async fn continue_as_new(&mut self, next: NextGeneration) -> Result<(), SessionError> {
         // The function has been dropped, and its unfinished receives give back their signals.
+        if let Some(worker) = &self.calls.worker {
+            worker.driver.exchange.end_all();
+        }
         self.take_operations().await?;
         let forgotten = self.calls.worker.take().map_or_else(Forgotten::default, |mut worker| {
             // The entries of its waits go with the generation.
