@@ -21,7 +21,9 @@ import compare
 import gateway
 import merge_queue
 import plot
+import steps
 from compare import CACHE, ENV, Setup, peer_command
+from database import fresh as fresh_database
 from peers import PEERS
 
 PROJECT = Path(__file__).resolve().parent.parent
@@ -177,6 +179,11 @@ def idle(_: int) -> Iterator[Row]:
     yield Row("10,000 waiting sessions: per cent of a core", "", embedded("idle")["core_percent"], 1)
 
 
+def sleepers(_: int) -> Iterator[Row]:
+    run = embedded("sleepers 100000")
+    yield Row("100,000 sleeping workers: per cent of a core", f"{run['peak_mib']:,.0f} MiB", run["core_percent"], 1)
+
+
 def start(runs: int) -> Iterator[Row]:
     figures = compare.compare({"broodline": RUN, "rig": peer_command("rig")}, Setup("JOB r 1;"), 5 * runs)
     versions = [compare.execute(f"exec {BINARY} --version", 60, stdout=subprocess.DEVNULL)[1] for _ in range(5 * runs)]
@@ -232,6 +239,21 @@ def database(_: int) -> Iterator[Row]:
     yield ratio(what, 1e3 * ours["cpu_s"], 1e3 * dbos["cpu_s"], "ms", None)
 
 
+def recorded_steps(runs: int) -> Iterator[Row]:
+    def ours(store: str) -> float:
+        return embedded(f"steps {shlex.quote(store)} {steps.WORKERS} {steps.STEPS}")["steps_per_s"]
+
+    rounds = []
+    for _ in range(runs):
+        with fresh_database() as server:
+            on_postgres = ours(server.url)
+        rounds.append((ours("sqlite"), on_postgres, steps.dbos_on_postgres()))
+    on_sqlite, on_postgres, dbos = map(statistics.median, zip(*rounds, strict=True))
+    for store, rate in (("SQLite", on_sqlite), ("PostgreSQL", on_postgres)):
+        what = f"Steps a second with {steps.WORKERS} workers: DBOS on PostgreSQL, against Broodline on {store}"
+        yield Row(what, f"{dbos:,.0f} / {rate:,.0f}", dbos / rate, 0.1)
+
+
 def merges(_: int) -> Iterator[Row]:
     run = asyncio.run(merge_queue.measure(PROGRAM, 1_000))
     figures = f"{run['kills']:.0f} kills, {run['landings']:.0f} landings, {run['seconds']:.0f} s"
@@ -239,9 +261,9 @@ def merges(_: int) -> Iterator[Row]:
     yield ratio("Merge queue, 1,000 agents: the queue's checks for each change", run["checks"], 1_000, "", 0.5)
 
 
-OF_THE_ENGINE = fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, start, memory
+OF_THE_ENGINE = fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, sleepers, start, memory
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
-    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database, merges)
+    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database, recorded_steps, merges)
 }
 
 

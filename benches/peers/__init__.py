@@ -35,9 +35,9 @@ def python_peer(home: Path, script: str, pins: list[str]) -> Command:
     return [python, SOURCES / script]
 
 
-def dbos_peer(home: Path) -> Command:
-    """Not among PEERS: it is compared on what it costs a database."""
-    return python_peer(home, "dbos_peer.py", DBOS)
+def dbos_peer(home: Path, script: str = "dbos_peer.py") -> Command:
+    """Not among PEERS: it is compared on what it costs a database, and on its steps a second."""
+    return python_peer(home, script, DBOS)
 
 
 def pi_peer(home: Path) -> Command:

@@ -6,7 +6,9 @@ mod idle;
 mod memory;
 mod model;
 mod restart;
+mod sleepers;
 mod steer;
+mod steps;
 mod turns;
 mod workers;
 
@@ -30,7 +32,9 @@ async fn main() -> Result<(), BoxError> {
         ["leave-unfinished", ended] => restart::leave_unfinished(ended.parse()?).await?,
         ["memory", chunks] => memory::measure(chunks.parse()?).await?,
         ["memory-first", mode, query] => memory::first_search(mode, query).await?,
+        ["sleepers", count] => sleepers::measure(count.parse()?).await?,
         ["steer", binary] => steer::measure(binary).await?,
+        ["steps", store, workers, steps] => steps::measure(store, workers.parse()?, steps.parse()?).await?,
         ["turns", count] => turns::measure(count.parse()?).await?,
         ["workers", count] => workers::measure(count.parse()?).await?,
         _ => return Err("benches/run.py runs this program".into()),

@@ -18,14 +18,11 @@ use crate::{BoxError, Error, Failure, FailureKind};
 
 /// Returns the report that tells the session how the function ended.
 pub(crate) async fn run(cx: Context, cancel: CancellationToken) -> Report {
-    let report = tokio::select! {
+    tokio::select! {
         biased;
         next = cx.next_generation.requested() => Report::Continued(Box::new(next)),
-        input = run_to_end(&cx, cancel) => return Report::finished(input),
-    };
-    // The function has been dropped by now, and with it the calls that it had open.
-    cx.driver.exchange.flush();
-    report
+        input = run_to_end(&cx, cancel) => Report::finished(input),
+    }
 }
 
 async fn run_to_end(cx: &Context, cancel: CancellationToken) -> Input {
