@@ -56,7 +56,7 @@ async fn no_secret_of_the_parents_or_the_childs_enters_the_repository() {
 #[tokio::test]
 async fn a_nested_child_starts_from_its_parents_worktree_which_can_merge_its_branch() {
     let script = format!("{FIRST}; echo user > draft");
-    let Some(fixture) = Fixture::sandboxed(&script, "[limits]\nmax_depth = 2").await else { return };
+    let Some(fixture) = Fixture::sandboxed(&script, "[limits]\nmax_spawn_depth = 2").await else { return };
     let merge = "git merge -q $(git branch --no-merged | grep broodline/)";
     let child = fixture.child(json!(["echo middle > middle", ["cat draft middle > inner"], merge])).await;
     assert_eq!(child.files(), &json!(["A inner", "A middle"]), "{}", child.heard);
