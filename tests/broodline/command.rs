@@ -43,6 +43,7 @@ mod signals;
 mod state;
 mod terminal;
 mod trust;
+mod workflow;
 mod workflow_reuse;
 mod worktree_environment;
 

@@ -25,3 +25,5 @@ mod stores;
 mod support;
 #[cfg(feature = "cli")]
 mod tools;
+#[cfg(feature = "cli")]
+mod workflow;

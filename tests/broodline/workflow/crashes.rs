@@ -1,0 +1,112 @@
+//! A script whose path depends on the order of its results, crashed at each of its commits in three ways.
+
+use std::collections::BTreeSet;
+
+use broodline::Error;
+use serde_json::json;
+
+use super::*;
+use crate::support::faulty_store::{Fault, Faults};
+
+/// A crash changes which agent is first, so the order in which it saw them is in every later prompt.
+const SOURCE: &str = "const seen = []
+    log('began')
+    await pipeline(['3 a', '2 b', '2 b'], (task) => agent(task), (answer) => agent(`after ${seen.push(answer)} ${answer}`))
+    const winner = await Promise.race([agent('tool'), agent('1000 never'), sleep('1h')])
+    await sleep(1000)
+    return {seen, last: await agent(`last ${seen.join('')} ${winner} ${await receive('go')}`)}";
+
+async fn reply(turn: Turn) -> Result<Reply, ModelError> {
+    match (turn.task(), turn.replies()) {
+        ("root", 0) => Ok(Reply::call("workflow", json!({"script": SOURCE})).and_join()),
+        ("tool", 0) => Ok(Reply::call("change", probe("effect", 1))),
+        _ => echo(turn).await,
+    }
+}
+
+/// Returns the script's session. What was not acknowledged is done again after a restart.
+async fn run_to_end(process: &Process) -> Result<Handle, Error> {
+    let root = process.spawn("main", "root").key("job").await?;
+    pass(1).await;
+    let run = process.handle(root.children().await?.pop().ok_or(Error::ShutDown)?);
+    match run.signal("go", "gone").key("once").await {
+        Ok(_) | Err(Error::TooLate { .. }) => {}
+        Err(error) => return Err(error),
+    }
+    tokio::time::timeout(std::time::Duration::from_secs(600), root.wait())
+        .await
+        .expect("the tree stalled")?;
+    Ok(run)
+}
+
+/// Returns the number of writes of the first process.
+async fn run(open: Opener, planned: Option<(usize, Fault)>) -> usize {
+    let mut rig =
+        Rig::new(reply).shaped(|agent| agent.tool(Workflows::default().tool())).tuned(with_workflows);
+    rig.open = open;
+    let mut process = rig.try_start(Faults { planned, ..Faults::default() }).await.unwrap();
+    let survived = run_to_end(&process).await.is_ok() && !process.faults.lock().is_dead;
+    let writes = process.faults.lock().writes;
+    let (mut paid_for, mut requests_before) = (BTreeSet::new(), 0);
+    if !survived {
+        process.crash().await;
+        requests_before = rig.model.turns().len();
+        let reader = rig.passive_supervisor().await;
+        for row in reader.sessions().await.unwrap() {
+            let log = kinds(&reader.handle(row.clone())).await;
+            let replies = log.iter().filter(|kind| matches!(kind, EventKind::MessageEnd { .. })).count();
+            paid_for.extend((0..replies).map(|reply| (row.spec.id, reply)));
+        }
+        process = rig.start().await;
+    }
+    let run = run_to_end(&process).await.unwrap();
+    check(&rig, &process, &run).await;
+    for turn in &rig.model.turns()[requests_before..] {
+        assert!(!paid_for.contains(&(turn.session, turn.replies())), "{} was asked again", turn.task());
+    }
+    process.shutdown().await.unwrap();
+    writes
+}
+
+/// The agents must be exactly those of one order, which is the one that the script returns.
+async fn check(rig: &Rig, process: &Process, run: &Handle) {
+    let output = returned(run).await;
+    let seen: Vec<String> = serde_json::from_value(output["seen"].clone()).unwrap();
+    let last = format!("last {} tool gone", seen.concat());
+    assert_eq!(output["last"], last);
+    let mut expected = ["3 a", "2 b", "2 b", "tool", "1000 never", &last].map(String::from).to_vec();
+    expected.extend(seen.iter().zip(1..).map(|(answer, place)| format!("after {place} {answer}")));
+    let mut tasks: Vec<_> = run.children().await.unwrap().into_iter().map(|row| row.spec.task).collect();
+    expected.sort();
+    tasks.sort();
+    assert_eq!((tasks, process.sessions().await.unwrap().len()), (expected, 11));
+    assert!(rig.ledger().iter().filter(|line| *line == "start effect").count() <= 1);
+    assert_eq!(logged(run).await[0], "began");
+}
+
+async fn crash_everywhere(open: impl Fn() -> Opener, faults: &[Fault]) {
+    let writes = run(open(), None).await;
+    assert!(writes > 40, "the scenario has only {writes} writes");
+    for write in 0..writes {
+        for fault in faults {
+            println!("{fault:?} at write {write}");
+            run(open(), Some((write, *fault))).await;
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_memory() {
+    crash_everywhere(in_memory, &[Fault::FailBefore, Fault::DieAfter, Fault::LoseAcknowledgement]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_sqlite() {
+    crash_everywhere(on_disk, &[Fault::DieAfter]).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_postgres() {
+    let Some(open) = crate::support::postgres::opener() else { return };
+    crash_everywhere(open, &[Fault::DieAfter]).await;
+}

@@ -1,0 +1,116 @@
+//! What a script cannot reach, and how much it may take.
+
+use std::time::Duration;
+
+use broodline::workflow::limits::{MAX_LOG_BYTES, MAX_SCRIPT_BYTES};
+use broodline::{Budget, EndReason, FailureKind};
+use serde_json::json;
+
+use super::*;
+use crate::support::{assert_contains, eventually};
+
+#[tokio::test(start_paused = true)]
+async fn a_script_reaches_nothing_but_its_functions() {
+    let process = rig().start().await;
+    let source = "const names = ['require', 'process', 'fetch', 'std', 'os', 'performance', 'WeakRef', 'crypto', 'print']
+        return [names.filter((name) => name in globalThis), await import('os').then(() => 'loaded', () => 'refused')]";
+    assert_eq!(output(&process, source).await, json!([[], "refused"]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_that_computes_for_ever_is_stopped_whatever_it_catches() {
+    let workflows = Workflows::default().max_cpu(Duration::from_millis(50));
+    let process = rig().tuned(move |builder| workflows.clone().register(builder)).start().await;
+    for source in [
+        "for (;;) try { for (;;); } catch {}",
+        "for (;;) await null",
+        "await parallel([() => { for (;;); }])",
+        "/(a+)+b/.test('a'.repeat(99))",
+        "for (;;) new Promise(() => { for (;;); })",
+    ] {
+        assert_contains(failure(&process, source).await, &["test.js", "computed for over 50ms"]);
+    }
+    assert!(failure(&process, "let n = 0\nwhile (n >= 0) n = Math.abs(n)").await.starts_with("test.js:2: "));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_script_that_outgrows_its_memory_or_its_stack_fails_alone() {
+    let process = rig().start().await;
+    let hoard = "const all = []; for (;;) all.push(new ArrayBuffer(1 << 24))";
+    assert_contains(failure(&process, hoard).await, &["out of memory"]);
+    assert_contains(
+        failure(&process, &format!("await parallel([() => {{ {hoard} }}])")).await,
+        &["out of memory"],
+    );
+    assert_contains(failure(&process, "const f = () => f() + 1; f()").await, &["test.js:1", "stack"]);
+    assert_contains(failure(&process, "JSON.parse('['.repeat(1e6))").await, &["test.js:1", "stack"]);
+    assert_eq!(output(&process, "const f = (n) => n && f(n - 1) + 1; return f(200)").await, 200);
+
+    let large = Script::new("test.js", &" ".repeat(MAX_SCRIPT_BYTES + 1));
+    assert_contains(Input::new(large, None).await.unwrap_err(), &["at most 1048576 bytes"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_promise_that_can_never_settle_is_an_error() {
+    let process = rig().start().await;
+    let message = failure(&process, "await agent('a'); await new Promise(() => {})").await;
+    assert_eq!(message, "test.js: it waits for a promise that nothing is left to settle");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_log_is_cut_at_its_limit() {
+    let process = rig().start().await;
+    let run = start(&process, "const line = 'x'.repeat(9000); for (let n = 0; n < 300; n++) log(line)").await;
+    answer(&run).await;
+    let mut lines = logged(&run).await;
+    assert_contains(lines.pop().unwrap(), &["later lines are dropped"]);
+    assert_eq!(lines.len(), MAX_LOG_BYTES / 9001);
+}
+
+#[tokio::test]
+async fn a_busy_script_holds_up_nothing_and_a_kill_stops_it() {
+    let workflows = Workflows::default().max_cpu(Duration::from_secs(3600));
+    let process = rig().tuned(move |builder| workflows.clone().register(builder)).start().await;
+    let busy = start(&process, "for (;;);").await;
+    assert_eq!(eventually("the other script", output(&process, "return agent('a')")).await, "a");
+    busy.kill().await.unwrap();
+    assert_eq!(eventually("the kill", ended(&busy)).await.end_reason, EndReason::Killed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_thousand_agents_wait_for_room_under_the_default_limits() {
+    let process = rig().start().await;
+    let source = "const all = await pipeline([...Array(1000).keys()], (n) => agent(`1 ${n}`))
+        return all.reduce((sum, n) => sum + Number(n), 0)";
+    let began = tokio::time::Instant::now();
+    assert_eq!(output(&process, source).await, 499_500);
+    assert_eq!(began.elapsed().as_secs() / 10, 20, "five agents run at a time");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_cannot_catch_its_way_past_max_agents() {
+    let workflows = Workflows::default().max_agents(3);
+    let rig = rig().tuned(move |builder| workflows.clone().register(builder));
+    let message = failure(&rig.start().await, "for (;;) await agent('a').catch(() => {})").await;
+    assert_eq!(
+        (message.as_str(), rig.turns("a").len()),
+        ("test.js: it asked for more than 3 agents (max_agents)", 3)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_agents_own_budget_gives_null_and_the_runs_ends_it_until_a_retry() {
+    let rig = rig();
+    let process = rig.start().await;
+    let unlimited = "return [await agent('a', {budget: 1}), await agent('a'), budget.total, budget.spent(), `${budget.remaining()}`]";
+    assert_eq!(output(&process, unlimited).await, json!([null, "a", null, 1000, "Infinity"]));
+
+    let source = "const left = []
+        for (let n = 0; n < 9; n++) left.push(await agent(`n${n}`, {tools: []}) && budget.remaining())
+        return left";
+    let run = script(&process, source).await.budget(Budget::default().max_tokens(3_000)).await.unwrap();
+    assert_eq!(kind(&ended(&run).await), Some(FailureKind::Budget));
+    run.retry().budget(Budget::default().max_tokens(20_000)).await.unwrap();
+    assert_eq!(returned(&run).await, json!([2000, 1000, 0, 16000, 15000, 14000, 13000, 12000, 11000]));
+    assert!((0..9).all(|n| rig.turns(&format!("n{n}")).len() == 1));
+}
