@@ -102,6 +102,10 @@ struct EmbeddingReference;
 struct EmbeddingGuide;
 
 #[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/workers.md")]
+struct WorkersReference;
+
+#[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/hooks.md")]
 struct HooksReference;
 
