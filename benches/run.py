@@ -21,6 +21,7 @@ import compare
 import gateway
 import merge_queue
 import plot
+import reuse
 import steps
 from compare import CACHE, ENV, Setup, peer_command
 from database import fresh as fresh_database
@@ -169,6 +170,15 @@ def restart(runs: int) -> Iterator[Row]:
     yield ratio("First request after a restart: 100,000 ended sessions against none", after, without, "ms", 2)
 
 
+def rerun(runs: int) -> Iterator[Row]:
+    measured = [reuse.measure(PROGRAM) for _ in range(runs)]
+    first, again = (statistics.median(one[place].cpu_s for one in measured) for place in (0, 1))
+    yield ratio("A workflow of 10,000 agents, run again: CPU against the first run", again, first, "s", 0.1)
+    yield Row("The same: model calls", "", max(one[1].requests for one in measured), 0)
+    # The file's reader makes two calls, and each of the two agents above it makes one.
+    yield Row("The same after one file has changed: model calls", "", max(one[2].requests for one in measured), 4)
+
+
 def steer(_: int) -> Iterator[Row]:
     times = embedded(f"steer {BINARY}")
     yield ratio("Steer in process: p99 against a bare commit", times["inside_p99_ms"], times["commit_ms"], "ms", 20)
@@ -263,7 +273,7 @@ def merges(_: int) -> Iterator[Row]:
 
 OF_THE_ENGINE = fan_out, floor, growth, in_flight, workers, turns, restart, steer, idle, sleepers, start, memory
 MEASURES: dict[str, Callable[[int], Iterator[Row]]] = {
-    measure.__name__: measure for measure in (*OF_THE_ENGINE, serve, nodes, database, recorded_steps, merges)
+    measure.__name__: measure for measure in (*OF_THE_ENGINE, rerun, serve, nodes, database, recorded_steps, merges)
 }
 
 

@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import collections
 import dataclasses
+import hashlib
 import itertools
 import json
 import re
@@ -22,6 +23,7 @@ Stats = collections.defaultdict[str, float]
 
 JOB = re.compile(r"JOB (r[\d.]*)((?: \d+)*);")
 DATA = "the quick brown fox\n" * 50  # the contents of data.txt in the agents' workspace
+REVIEW = re.compile(r"REVIEW (\S+);")
 FILLER = " word" * 50
 
 
@@ -213,6 +215,14 @@ def job_of(request: Request) -> tuple[str | None, list[int]]:
     return (found[1], [int(width) for width in found[2].split()]) if found else (None, [])
 
 
+def review(request: Request) -> Reply:
+    """The reuse workload. 'REVIEW path;' reads that file, and every answer depends on all that its agent heard."""
+    heard = request.heard()
+    if (task := REVIEW.match(heard)) and not request.called("read"):
+        return Reply(calls=[("read", {"path": task[1]})])
+    return Reply(hashlib.sha256(heard.encode()).hexdigest()[:16] + FILLER)
+
+
 def fanout(request: Request, latency: float, stats: Stats) -> Reply:
     """The fan-out workload. The task 'JOB r 10 5;' spawns 10 children, which each spawn 5 leaves.
 
@@ -222,6 +232,8 @@ def fanout(request: Request, latency: float, stats: Stats) -> Reply:
     {until} is offered, it asks in the same reply to be woken once, when all have ended.
     """
     name, widths = job_of(request)
+    if name is None and request.heard().startswith(("REVIEW ", "SUM ")):
+        return review(request)
     if name is None:
         stats["unrecognised"] += 1
         return Reply("ok")

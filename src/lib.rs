@@ -106,6 +106,10 @@ struct EmbeddingGuide;
 struct WorkersReference;
 
 #[cfg(all(doctest, feature = "cli"))]
+#[doc = include_str!("../docs/reuse.md")]
+struct ReuseReference;
+
+#[cfg(all(doctest, feature = "cli"))]
 #[doc = include_str!("../docs/hooks.md")]
 struct HooksReference;
 
