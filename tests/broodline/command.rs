@@ -26,6 +26,7 @@ mod map_resume;
 mod map_reuse;
 mod map_tables;
 mod mcp_server;
+mod merging;
 mod model_config;
 mod model_health;
 mod network_tools;

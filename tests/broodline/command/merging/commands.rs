@@ -1,0 +1,98 @@
+//! `--worktree`, `diff` and `merge`, for outside agents too.
+
+use super::Repository;
+use crate::support::assert_contains;
+use crate::support::project::UNATTENDED;
+
+#[tokio::test]
+async fn a_change_stays_on_its_branch_until_it_is_merged_and_diff_shows_it_before_and_after() {
+    let repository = Repository::new("").await;
+    repository.sh("sed -i 1s/1/mine/ list").await;
+    let task = "echo end >>list; printf '\\0\\377' >binary";
+    let expected = repository.files_after(task).await;
+    let run = repository.run(&["run", "--worktree", task]).await;
+    run.succeeded();
+    let id = repository.rows().await[0]["id"].as_str().unwrap()[..8].to_owned();
+    assert_contains(
+        &run.stderr,
+        &["1 change(s) are not merged", "2 file(s) on the branch broodline/", &format!("merge {id}")],
+    );
+    assert_contains(
+        repository.run(&["diff", "--stat", &id]).await.succeeded(),
+        &["list", "2 files changed, 1 insertion(+)"],
+    );
+    let patch = repository.run(&["diff", &id]).await.stdout;
+    std::fs::write(repository.aside("patch"), &patch).unwrap();
+    repository.sh(&format!("rm -r {}", repository.aside("copy"))).await;
+    assert_eq!(repository.files_after(&format!("git apply {}", repository.aside("patch"))).await, expected);
+
+    let calls = repository.server.requests().len();
+    for _ in 0..2 {
+        assert_eq!(repository.run(&["merge", &id]).await.succeeded(), "");
+        assert_eq!((repository.files().await, repository.server.requests().len()), (expected.clone(), calls));
+    }
+    assert_eq!(repository.run(&["diff", &id]).await.stdout, patch);
+    repository.assert_cleaned_up().await;
+}
+
+#[tokio::test]
+async fn merge_lands_finished_children_in_the_order_given_and_hands_a_conflict_back() {
+    let repository = Repository::new("").await;
+    repository.run(&["run", "keep: touch a ;; echo b >>list ;; echo c >>list ;; true"]).await.succeeded();
+    repository.run(&["merge", "child0", "--into", "main"]).await.failed(2, &["main is checked out"]);
+    let root = repository.rows().await[0]["id"].as_str().unwrap().to_owned();
+    for command in ["merge", "diff"] {
+        repository.run(&[command, &root]).await.failed(1, &["did not work in a worktree"]);
+    }
+    let merged = repository.run(&["merge", "child2", "child0", "child1", "child3", "--into", "work"]).await;
+    merged.succeeded();
+    assert_contains(
+        &merged.stderr,
+        &["change returned", "has no change to merge", "3 change(s) landed on the branch work"],
+    );
+    assert_eq!(
+        repository.sh("git log --reverse --format=%s main..work | cut -c-6 | xargs").await,
+        "child2 child0 child1"
+    );
+    assert_eq!(repository.sh("git show work:list | tail -2 | xargs").await, "c b");
+    repository.assert_cleaned_up().await;
+}
+
+#[tokio::test]
+async fn merge_fails_and_keeps_the_branch_if_the_check_never_passes() {
+    let repository = Repository::new("").await;
+    repository.run(&["run", "keep: touch bad"]).await.succeeded();
+    let merged = repository.run(&["merge", "child0", "--check", "test ! -e bad"]).await;
+    merged.failed(1, &["did not land", "on the branch broodline/child0-"]);
+    assert!(!repository.path("bad").exists());
+}
+
+#[tokio::test]
+async fn the_same_merge_command_goes_on_after_a_kill() {
+    let repository = Repository::new("").await;
+    repository.run(&["run", "keep: touch a ;; touch b"]).await.succeeded();
+    repository.step_in("*'broodline: land'*", 1, r#"/usr/bin/git "$@"; crash"#).await;
+    let command = ["merge", "child0", "child1", "--into", "work"];
+    assert_eq!(repository.run(&command).await.code, None);
+    repository.run(&command).await.succeeded();
+    assert_eq!(repository.sh("git log --reverse --format= --name-only main..work | xargs").await, "a b");
+    repository.assert_cleaned_up().await;
+}
+
+#[tokio::test]
+async fn outside_agents_land_their_changes_and_mend_their_conflicts() {
+    let config = format!("{UNATTENDED}[agents.coder.outside]\ncommand = \"sh coder.sh\"\n");
+    let coder = r#"heard=$(cat)
+        case $heard in
+        *'Conflicts are marked'*) sed -i '/^[<=>]/d' list ;;
+        *) echo "$heard" | grep -o 'line-[ab]' | head -1 >>list ;;
+        esac
+        echo done"#;
+    let repository = Repository::with_config(&config, &format!("cat >coder.sh <<'END'\n{coder}\nEND")).await;
+    repository
+        .map(&["line-a", "line-b"], &["--agent", "coder", "--check", "grep line list"])
+        .await
+        .succeeded();
+    assert_eq!(repository.sh("git show work:list | tail -n +11 | sort | xargs").await, "line-a line-b");
+    repository.assert_cleaned_up().await;
+}
