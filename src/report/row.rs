@@ -39,6 +39,10 @@ pub struct SessionRow {
     landed: Option<Box<Landed>>,
     /// How far its latest change has got in the merge queue.
     merge: Option<Box<MergeProgress>>,
+    /// What a worker's code cannot read, while it waits for a deploy.
+    incompatible: Option<String>,
+    /// How many of its descendants have been pruned. What they used counts as its own.
+    pruned: u64,
     question: Option<String>,
     approval: Option<Box<Approval>>,
     trigger: Option<String>,
@@ -118,6 +122,8 @@ impl SessionRow {
             worktree: outcome.and_then(|outcome| outcome.worktree.clone()),
             landed: outcome.and_then(|outcome| outcome.landed.clone()),
             merge: progress.merge,
+            incompatible: progress.incompatible,
+            pruned: progress.pruned,
             question: progress.question,
             approval: progress.approval,
             trigger: spec.trigger,

@@ -14,6 +14,7 @@ mod control;
 mod crash_recovery;
 mod cron;
 mod demo;
+mod deploys;
 mod full_disk;
 mod gateway;
 #[cfg(feature = "import-openclaw")]

@@ -1,7 +1,9 @@
 //! Scenarios that have every kind of record between them, crashed at each of their commits in three ways.
 
+mod deploys;
 mod merging;
 mod orchestration;
+mod tickets;
 mod waits;
 
 use std::collections::HashSet;

@@ -185,3 +185,57 @@ async fn a_child_that_is_claimed_late_lives_on() {
     let is_claim = |kind: &EventKind| matches!(kind, EventKind::Unclaimed { .. } | EventKind::Claimed { .. });
     assert_eq!(count(&process.session("job").await, is_claim).await, 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_workers_own_approval_outlives_code_that_cannot_read_its_step() {
+    async fn approve<T: DeserializeOwned + serde::Serialize + Default>(
+        cx: Context,
+        _: u32,
+    ) -> Result<bool, BoxError> {
+        cx.step("quote", |_| async { Ok(T::default()) }).await?;
+        Ok(cx.ask_approval("pay", "the quote").await?)
+    }
+    let old = |builder: Builder| builder.worker("job", approve::<u32>);
+    let now = deploy(first(old).await, |builder| builder.worker("job", approve::<String>)).await;
+    assert_contains(cause(&now.1).await, &["the step `quote` is not a"]);
+    let approvals = now.1.session("job").await.approvals().await.unwrap();
+    now.1.answer_approval(&approvals[0], broodline::Consent::Once).await.unwrap();
+    let (_rig, process) = deploy(now, old).await;
+    assert_eq!(answer(&process.session("job").await).await, "true");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_format_1_keyed_without_its_agent_is_found_by_that_agent_alone() {
+    use broodline::Spec;
+    use broodline::store::Write;
+    use broodline::store::conformance::fixtures::{accept, commit, id};
+
+    // This is the id that format 1 derives from the parent's and the key `first`.
+    let child = "784e9d80-6b02-5471-a4ec-a8d0f324a010";
+    let spec = |own: &str, parent: Option<_>, agent: &str| -> Spec {
+        let spec = serde_json::json!({
+            "id": own, "key": format!("agent:{agent}:{own}"), "tree": id(1), "parent": parent, "label": agent,
+            "depth": u32::from(parent.is_some()), "ordinal": 0, "created_at": 5, "task": "1", "agent": agent,
+            "model": "", "is_worker": true,
+        });
+        serde_json::from_value(spec).unwrap()
+    };
+    let rig = asking().tuned(|builder| {
+        builder.worker("echo", async |_, n: u32| Ok(n)).worker("job", async |cx: Context, _: u32| {
+            let other = cx.spawn("main", "new").key("first").await?.text().await?;
+            Ok((other, cx.spawn_worker("echo", 2).key("first").await?.output::<u32>().await?))
+        })
+    });
+    let spawned = commit(1, 0, |commit| {
+        commit.records =
+            format!(r#"[{{"received":{{"text":"1"}}}},{{"spawned":{{"child":"{child}","title":"echo"}}}}]"#);
+        commit.children = vec![spec(child, Some(id(1)), "echo")];
+        commit.status = Status::Queued;
+    });
+    let root = spec(&id(1).to_string(), None, "job");
+    accept(&*(rig.open)(), [Write::Create(Box::new(root), Vec::new()), spawned]).await;
+
+    let root = rig.start().await.session("job").await;
+    assert_eq!(answer(&root).await, r#"["new",1]"#);
+    assert_eq!(root.children().await.unwrap().len(), 2);
+}

@@ -35,7 +35,7 @@ fn three_days_take_a_few_thousand_wake_ups_and_store_calls_at_most() {
         let polls = builder.build().unwrap().block_on(async {
             let rig = patient(open);
             let (process, watcher) = (rig.start().await, rig.passive_supervisor().await);
-            let root = process.spawn_worker("parent", ()).key("job").await.unwrap();
+            let root = process.spawn_worker("parent", ()).label("job").await.unwrap();
             let watched = watcher.find("job").await.unwrap();
             let (here, there) = tokio::join!(root.output(), watched.output());
             assert_eq!((here, there), (Ok(FailureKind::Timeout), Ok(FailureKind::Timeout)));

@@ -36,6 +36,12 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
             terminal::eprint(&passage(&format!("`{answer}` answers this"), question));
         }
     }
+    for row in &rows {
+        if let Some(cause) = &row.progress.incompatible {
+            let heading = format!("{} waits for code that can continue it", row.spec.id.short());
+            terminal::eprint(&passage(&heading, cause));
+        }
+    }
     if rows.iter().any(|row| row.progress.approval.is_some()) {
         terminal::eprint(&format!("`{}` shows what waits for approval.", app.command_line("approve")));
     }

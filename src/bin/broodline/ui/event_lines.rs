@@ -42,6 +42,8 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
                 without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" ")
             )
         }
+        EventKind::Incompatible { cause, .. } => format!("waits for a deploy: {cause}"),
+        EventKind::Unclaimed { child, .. } => format!("has not come back to its child {}", child.short()),
         EventKind::Restarting { cause, .. } => format!("starting over: {cause}"),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             format!("left changes on the branch {}", kept.branch)

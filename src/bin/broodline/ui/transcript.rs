@@ -86,6 +86,12 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
             passage(&format!("signal {topic}, of the wrong type"), reason)
         }
         EventKind::SignalDropped { topic, value, .. } => passage(&format!("signal {topic}, dropped"), value),
+        EventKind::Continued { value, .. } => passage("continued as new", value),
+        EventKind::Pruned { sessions, .. } => {
+            passage(&format!("pruned its oldest events and {sessions} session(s)"), "")
+        }
+        EventKind::Incompatible { cause, .. } => passage("waits for a deploy", cause),
+        EventKind::Unclaimed { child, .. } => passage(&format!("child {} is unclaimed", child.short()), ""),
         EventKind::Returned { output, .. } => passage("output", output),
         EventKind::WorktreeClosed { kept: Some(kept), .. } => {
             passage(&format!("changes on {}", kept.branch), &kept.folder)

@@ -32,6 +32,7 @@ export const WAIT_LABELS = {
   signal: "Waiting for a signal",
   worktree: "Tidying its worktree",
   quarantine: "In crash quarantine",
+  deploy: "Waiting for a deploy",
 };
 
 /** @type {Record<string, string>} */

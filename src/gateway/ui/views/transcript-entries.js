@@ -84,6 +84,12 @@ export function entryFor(event, titleOf) {
       return event.arguments ? foldedEntry("Arguments changed by a hook", event.arguments) : null;
     case "checkpointed":
       return foldedEntry("Checkpoint", event.value);
+    case "continued":
+      return foldedEntry("Continued as new", event.value);
+    case "incompatible":
+      return statusLine("warning", `Waits for a deploy: ${event.cause}`);
+    case "unclaimed":
+      return statusLine("warning", "Has not come back to ", childLink(event));
     case "operation_ended":
       if (event.kind !== "step") return null;
       return foldedEntry(`Step ${event.name}${event.error === null ? "" : " failed"}`, event.error ?? event.value ?? "");
