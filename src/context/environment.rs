@@ -95,7 +95,8 @@ fn describe_system() -> String {
 fn for_worktree(session: &Spec) -> Advice {
     let Some(directory) = session.settings.get(Workspace::SETTING) else { return Advice::default() };
     let mut text = format!(
-        "Your own working directory is instead the git worktree {directory:?}, {}. Change files only there.",
+        "Your own working directory is {}the git worktree {directory:?}, {}. Change files only there.",
+        if session.parent.is_some() { "instead " } else { "" },
         describe_checkout(Path::new(directory))
     );
     if let Some(checkouts) = worktree::checkouts(&session.settings, Path::new(directory)) {
@@ -121,7 +122,7 @@ impl Hook for EnvironmentPrompt {
 
     /// Skipping this hook saves most children a step before their first request.
     fn applies_to(&self, point: HookPoint, session: &Spec) -> bool {
-        point == HookPoint::BeforeSnapshot || (session.parent.is_some() && GitWorktrees::is_in_one(session))
+        point == HookPoint::BeforeSnapshot || GitWorktrees::is_in_one(session)
     }
 
     async fn call(&self, moment: &Moment, cx: &HookContext) -> Result<Advice, BoxError> {

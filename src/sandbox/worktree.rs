@@ -18,7 +18,7 @@ mod variables;
 
 use std::path::{Path, PathBuf};
 
-use self::dependencies::Manifest;
+use self::dependencies::{Kind, Manifest};
 use self::environment::Environment;
 use self::layout::Layout;
 use super::access::checkouts::Checkouts;
@@ -60,6 +60,12 @@ pub(crate) fn enter(policy: &mut PathPolicy, settings: &Settings) {
 pub(crate) fn provided(top: &Path) -> Vec<PathBuf> {
     let dependencies = Manifest::read(&Layout::of(top)).into_iter().flat_map(|it| it.dependencies);
     dependencies.filter_map(|dependency| dependency.path).collect()
+}
+
+/// Whether this ignored directory of a checkout is one that its worktrees are given. A plain copy of it could hold the
+/// checkout's own code. This does blocking I/O.
+pub(crate) fn is_dependency(path: &Path) -> bool {
+    dependencies::kind_of(path).is_some_and(|kind| kind != Kind::Metadata)
 }
 
 /// Deletes what is kept beside the worktree at `top`. This does blocking I/O.

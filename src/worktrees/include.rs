@@ -14,6 +14,7 @@ use super::error::Error;
 use super::git::Git;
 use super::protected::Secrets;
 use super::tree::open_plain;
+use crate::sandbox::worktree;
 
 const FILE_NAME: &str = ".worktreeinclude";
 const MAX_BYTES: u64 = 1 << 20;
@@ -36,7 +37,12 @@ pub(super) async fn copy(
     let (from, to, ignored) = (source.top.clone(), target.top.clone(), ignored.to_vec());
     let mut hidden = git.policy_at(&source.workspace).hidden;
     hidden.retain(|path| !from.starts_with(path));
-    let copy = move || patterns.copy(&from, ignored, &hidden, &to);
+    let copy = move || {
+        // The worktree gets these anyway, without what was built from the source's code.
+        hidden
+            .extend(ignored.iter().map(|path| from.join(path)).filter(|path| worktree::is_dependency(path)));
+        patterns.copy(&from, ignored, &hidden, &to)
+    };
     let copied =
         tokio::task::spawn_blocking(copy).await?.map_err(Error::io("copy the files named in", &file))?;
 
@@ -106,7 +112,7 @@ impl Patterns {
         while let Some(path) = pending.pop() {
             let Ok(metadata) = source.symlink_metadata(&path) else { continue };
             let is_named = self.compiled.matched_path_or_any_parents(&path, metadata.is_dir()).is_ignore();
-            if hidden.contains(&from.join(&path)) {
+            if hidden.iter().any(|top| from.join(&path).starts_with(top)) {
                 continue;
             } else if metadata.is_dir() && (is_named || self.leads_into(&path)) {
                 for entry in source.read_dir(&path)? {

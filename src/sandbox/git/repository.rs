@@ -8,7 +8,8 @@ use crate::sandbox::paths::read_small_file;
 
 /// The files through which git would run a program the next time that the user runs it outside the sandbox.
 const EXECUTABLE_CONFIG: [&str; 4] = ["config", "config.worktree", "commondir", "hooks"];
-const STORES: [&str; 2] = ["objects", "lfs"];
+/// The parts of a [borrowed](Repository::borrowed) git directory that a commit writes to.
+pub(crate) const STORES: [&str; 2] = ["objects", "lfs"];
 
 pub(crate) struct Repository {
     /// The checkout that holds the workspace, and for a worktree the main one too.
@@ -18,7 +19,7 @@ pub(crate) struct Repository {
     /// The git directory of this checkout. For a worktree it is inside `common`.
     pub(crate) own: PathBuf,
     pub(crate) executable_config: Vec<PathBuf>,
-    /// The object stores outside `common` that the repositories in a worktree share with those in the main checkout.
+    /// The git directories of the repositories nested in the main checkout, whose objects those in a worktree share.
     pub(crate) borrowed: Vec<PathBuf>,
 }
 
@@ -70,16 +71,13 @@ pub(crate) fn pointed_to(top: &Path) -> Option<PathBuf> {
     top.join(read_small_file(&top.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()
 }
 
-/// A command can change the links, so each must lead to a store in the git directory of a repository in `main`.
+/// A command can change the links, so each must lead into the git directory of a repository in `main`.
 fn borrowed(own: &Path, main: &Path) -> Vec<PathBuf> {
     let modules = own.join("modules").read_dir().into_iter().flatten().flatten();
-    let stores = modules.flat_map(|module| STORES.map(|name| module.path().join(name)));
-    let is_store = |dir: &PathBuf| {
-        dir.starts_with(main)
-            && !dir.starts_with(main.join(".git"))
-            && STORES.iter().any(|name| dir.ends_with(Path::new(".git").join(name)))
-    };
-    stores.filter_map(|link| link.canonicalize().ok()).filter(is_store).collect()
+    let stores = modules.filter_map(|module| module.path().join("objects").canonicalize().ok());
+    let is_nested = |dir: &PathBuf| dir.starts_with(main) && !dir.starts_with(main.join(".git"));
+    let stores = stores.filter(|store| store.ends_with(".git/objects")).filter(is_nested);
+    stores.filter_map(|store| Some(store.parent()?.to_owned())).collect()
 }
 
 fn worktree_dirs(top: &Path) -> Option<(PathBuf, PathBuf)> {

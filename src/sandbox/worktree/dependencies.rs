@@ -79,8 +79,10 @@ impl Manifest {
         };
         let was_provided = |path: &Path| stored.iter().any(|it| it.path.as_deref() == Some(path));
         let mut dependencies: Vec<Dependency> = Vec::new();
-        for origin in &checkouts.origins {
-            for path in ignored(origin) {
+        for origin in checkouts.origins.iter().filter(|origin| origin.exists()) {
+            let unlisted =
+                || io::Error::other(format!("git could not list what {} ignores", origin.display()));
+            for path in ignored(origin).ok_or_else(unlisted)? {
                 let source = origin.join(&path);
                 let Some(kind) = kind_of(&source) else { continue };
                 let overlaps = |other: &PathBuf| path.starts_with(other) || other.starts_with(&path);
@@ -104,29 +106,29 @@ impl Manifest {
 }
 
 /// What git ignores in a checkout and its submodules. A directory comes before what is in it.
-fn ignored(checkout: &Path) -> Vec<PathBuf> {
-    let list = |arguments: &[&str]| -> Vec<String> {
-        let printed = query::git(checkout, arguments.iter().map(OsStr::new)).unwrap_or_default();
+fn ignored(checkout: &Path) -> Option<Vec<PathBuf>> {
+    let list = |arguments: &[&str]| -> Option<Vec<String>> {
+        let printed = query::git(checkout, arguments.iter().map(OsStr::new))?;
         let entries = printed.split(|byte| *byte == 0).filter_map(|entry| std::str::from_utf8(entry).ok());
-        entries.filter(|entry| !entry.is_empty()).map(String::from).collect()
+        Some(entries.filter(|entry| !entry.is_empty()).map(String::from).collect())
     };
-    let listed = list(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"]);
+    let listed = list(&["ls-files", "-z", "--others", "--ignored", "--exclude-standard", "--directory"])?;
     let mut paths: Vec<PathBuf> = listed.iter().map(|entry| entry.trim_end_matches('/').into()).collect();
     if checkout.join(".gitmodules").is_file() {
-        for entry in list(&["ls-files", "-z", "--stage"]).iter().filter(|entry| entry.starts_with("160000 "))
+        for entry in list(&["ls-files", "-z", "--stage"])?.iter().filter(|entry| entry.starts_with("160000 "))
         {
             let Some((_, submodule)) = entry.split_once('\t') else { continue };
             let top = checkout.join(submodule);
             if !top.is_symlink() && top.join(".git").exists() {
-                paths.extend(ignored(&top).into_iter().map(|path| Path::new(submodule).join(path)));
+                paths.extend(ignored(&top).into_iter().flatten().map(|path| Path::new(submodule).join(path)));
             }
         }
     }
     paths.sort();
-    paths
+    Some(paths)
 }
 
-fn kind_of(path: &Path) -> Option<Kind> {
+pub(super) fn kind_of(path: &Path) -> Option<Kind> {
     let is_named = |names: &[&str]| names.iter().any(|name| path.ends_with(name));
     let found = path.symlink_metadata().ok()?;
     if found.is_symlink() {

@@ -45,10 +45,14 @@ impl Environment {
         let (name, hook) = python::START_UP_HOOK;
         let python_hook =
             layout.publish(name, hook.as_bytes())?.parent().map(PathBuf::from).unwrap_or_default();
-        let dependencies = Manifest::of(&checkouts, &layout)?.dependencies;
+        let (dependencies, gaps) = match Manifest::of(&checkouts, &layout) {
+            Ok(manifest) => (manifest.dependencies, Vec::new()),
+            Err(cause) => {
+                (Vec::new(), vec![format!("This worktree has none of the project's dependencies: {cause}")])
+            }
+        };
         let overlays = mounter.and_then(|_| in_use.upgrade());
-        let mut environment =
-            Self { checkouts, layout, overlays, gaps: Vec::new(), outside_copy: None, python_hook };
+        let mut environment = Self { checkouts, layout, overlays, gaps, outside_copy: None, python_hook };
 
         let mut missing: Vec<_> = dependencies.iter().filter(|it| environment.lacks(it)).collect();
         let hidden =

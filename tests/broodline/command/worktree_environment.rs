@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
+use crate::support::assert_contains;
 use crate::support::model_server::{Answer, ModelServer};
 use crate::support::project::{Finished, Project, Running};
 
 const BACKENDS: [&str; 3] = ["auto", "landlock", "none"];
-const GOOD: &str = "def add(a, b): return b + a\n";
+const GOOD: &str = "def add(a, b): return b + a";
 const BROKEN: &str = "this is not Python\n";
 
 const PROJECT: &str = r#"mkdir -p work/src; mv broodline.toml work; cd work; git init -q -b main
@@ -26,7 +27,7 @@ struct Trial {
     project: Project,
     /// The active virtual environment, relative to the repository.
     active: &'static str,
-    _server: ModelServer,
+    server: ModelServer,
 }
 
 impl Trial {
@@ -45,7 +46,7 @@ impl Trial {
             "{PROJECT}\n/usr/bin/python3 -m venv --without-pip {virtualenv}; site=$(echo {virtualenv}/lib/*/site-packages)\n{install}"
         );
         project.git("", &script).await;
-        Self { project, active: virtualenv, _server: server }
+        Self { project, active: virtualenv, server }
     }
 
     async fn on(backend: &str, virtualenv: &'static str, install: &str) -> Self {
@@ -64,6 +65,8 @@ impl Trial {
     async fn assert_judges_the_worktree(&self, check: &str) {
         let broken = self.run(&["run", "--worktree", "--check", check, "break it"]).await;
         assert!(broken.code != Some(0) && broken.stderr.contains("check"), "{broken:?}");
+        let told = self.server.requests()[0].messages()[0].to_string();
+        assert_contains(told, &["the git worktree", "It is your copy of"]);
         self.run(&["run", "--merge", "landed", "--check", check, "change it"]).await.succeeded();
         assert_eq!(self.project.git("work", "git show landed:src/mylib.py; git status --short").await, GOOD);
     }
@@ -113,12 +116,12 @@ async fn what_the_setup_installs_is_there_for_the_check_and_not_for_the_user() {
 
 #[tokio::test]
 async fn an_outside_agent_runs_the_worktrees_code_in_its_own_copy_of_the_environment() {
-    let script = "cat >/dev/null; echo 'NAME = 7' >> src/mylib.py; touch $VIRTUAL_ENV/changed; python -Ec 'import mylib; print(mylib.NAME)'";
+    let script = "grep -q 'It is your copy of' || exit; echo 'NAME = 7' >> $(ls src/*.py); touch $VIRTUAL_ENV/changed; python -Ec 'import mylib; print(mylib.NAME)'";
     let config = format!("[agents.coder.outside]\ncommand = {}\n", json!(["/bin/sh", "-c", script]));
     let trial = Trial::new(&config, ".venv", BY_PATH).await;
     let check = "python -c 'from mylib import NAME'";
     let ran = trial.run(&["run", "--agent", "coder", "--merge", "landed", "--check", check, "task"]).await;
     assert!(ran.succeeded().starts_with('7'), "{ran:?}");
-    assert_eq!(trial.project.git("work", "git diff --name-only main landed").await, "src/mylib.py\n");
+    assert_eq!(trial.project.git("work", "git diff --name-only main landed").await, "src/mylib.py");
     assert!(!trial.project.path("work/.venv/changed").exists());
 }

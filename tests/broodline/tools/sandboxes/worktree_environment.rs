@@ -69,7 +69,7 @@ pub(super) async fn a_copy_of_the_project_in_its_virtual_environment_is_left_out
     );
     let mut caller = fixture.in_worktree(&[("src/mylib/__init__.py", "NAME = 'main'")], &script).await;
     assert_contains(caller.exec(".venv/bin/show").await.unwrap_err(), &["No module named 'mylib'"]);
-    assert_eq!(as_user(&fixture.project, ".venv/bin/show").await, "third main\n");
+    assert_eq!(as_user(&fixture.project, ".venv/bin/show").await, "third main");
 }
 
 pub(super) async fn a_node_workspace_links_to_the_worktrees_packages_and_has_no_stale_build(
@@ -113,7 +113,7 @@ pub(super) async fn cargo_reuses_dependencies_and_never_what_the_main_checkout_b
     let mut as_main = Caller::in_workspace(&broodline::tools::Workspace::new(fixture.main())).await;
     as_main.exec("cargo build --offline").await.unwrap();
     fixture.sandbox = fixture.sandbox.clone().read(crates);
-    let mut caller = fixture.in_worktree(&[], "").await;
+    let mut caller = fixture.in_worktree(&[(".worktreeinclude", "target\n")], "").await;
 
     write(&mut caller, "src/main.rs", &program("own")).await;
     caller.exec("test ! -e target/debug/app").await.unwrap();
@@ -175,12 +175,12 @@ pub(super) async fn git_works_in_a_worktree_and_the_repositories_in_it(mut fixtu
     let main = if fixture.can_mask { fixture.main() } else { ".".into() };
     let command = format!(
         "cd {main}; for file in lib/b inner/c ./a; do echo 2 > $file; (cd ${{file%/*}}; {COMMIT} -a; git show HEAD:${{file#*/}}); done
-        git stash -q -u; git status --short -- a lib node_modules; cat node_modules/x"
+        git stash -q -u 2>/dev/null; git status --short -- a lib node_modules; cat node_modules/x"
     );
     assert_eq!(caller.exec(&command).await.unwrap(), "2\n2\n2\nx\n");
     assert_eq!(
         as_user(&fixture.project, "cat a lib/b inner/c; git log --oneline | wc -l").await,
-        "1\n1\n1\n2\n"
+        "1\n1\n1\n2"
     );
 }
 
@@ -205,7 +205,7 @@ pub(super) async fn a_nested_worktree_starts_from_what_its_parent_installed(mut 
     assert_eq!(caller.exec("cat b").await.unwrap(), "grandchild");
     assert_eq!(
         as_user(&fixture.project, "ls node_modules; ls ../trees/*/b | wc -l").await,
-        "kept\nremoved\nreplaced\n1\n"
+        "kept\nremoved\nreplaced\n1"
     );
 }
 
@@ -217,5 +217,5 @@ pub(super) async fn a_worktree_that_only_used_its_environment_leaves_nothing(mut
         .unwrap();
     caller.reply(broodline::Reply::text("done"));
     caller.finish().await;
-    assert_eq!(as_user(&fixture.project, "ls -A ../trees; cat node_modules/a").await, "1\n");
+    assert_eq!(as_user(&fixture.project, "ls -A ../trees; cat node_modules/a").await, "1");
 }
