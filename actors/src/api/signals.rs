@@ -7,6 +7,7 @@ use super::handle::Handle;
 use super::receipt::Receipt;
 use crate::limits::MAX_SIGNAL_BYTES;
 use crate::machine::{Mail, SignalMail};
+use crate::types::operation::stored_name;
 use crate::types::validate::check_name;
 use crate::{Error, Timestamp};
 
@@ -46,13 +47,14 @@ impl Signal {
     async fn send(self) -> Result<Receipt, Error> {
         let Self { to, topic, json, key } = self;
         check_name("topic", &topic)?;
-        key.iter().try_for_each(|key| check_name("key", key))?;
+        let secrets = &to.runtime().catalog.secrets;
+        let key = key.map(|key| stored_name("key", &key, secrets)).transpose()?;
         let json = json?;
         if json.len() > MAX_SIGNAL_BYTES {
             return Err(Error::Invalid(format!("the signal is over the limit of {MAX_SIGNAL_BYTES} bytes")));
         }
-        let value = to.runtime().catalog.secrets.redacted(json).into();
-        to.post(Mail::Signal(SignalMail { topic: topic.into(), value, key, sent_at: Timestamp::now() })).await
+        let (topic, value) = (secrets.redacted(topic).into(), secrets.redacted(json).into());
+        to.post(Mail::Signal(SignalMail { topic, value, key, sent_at: Timestamp::now() })).await
     }
 }
 

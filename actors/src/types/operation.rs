@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
-use crate::is_default;
+use crate::limits::MAX_NAME_CHARS;
 use crate::types::display_as_stored;
+use crate::types::secrets::Secrets;
+use crate::types::validate::{check_name, check_text};
+use crate::{Error, is_default};
 
 /// The kinds of operation that a [worker](crate::Context) records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
@@ -48,4 +52,20 @@ impl OperationId {
     pub(crate) fn keyed(kind: OperationKind, name: Arc<str>) -> Self {
         Self { kind, name, number: None }
     }
+}
+
+pub(crate) fn digest(text: &str) -> String {
+    Uuid::new_v5(&Uuid::nil(), text.as_bytes()).simple().to_string()
+}
+
+/// The form in which a key or a step's name is stored. One that is long, has several lines or holds a secret, as a URL
+/// may, is stored as its start and its digest.
+pub(crate) fn stored_name(what: &'static str, name: &str, secrets: &Secrets) -> Result<String, Error> {
+    check_text(what, name)?;
+    let shown = secrets.redacted(name);
+    if shown == name && check_name(what, name).is_ok() {
+        return Ok(shown);
+    }
+    let start: String = shown.chars().filter(|c| !c.is_control()).take(MAX_NAME_CHARS / 2).collect();
+    Ok(format!("{start} {}", digest(name)))
 }

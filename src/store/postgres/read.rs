@@ -13,7 +13,12 @@ use crate::{Row, SessionId, Timestamp};
 
 const SELECT_ROWS: &str =
     "SELECT id, tree, parent, key, label, spec, status, progress, seq, closed FROM sessions";
-const IS_ORPHAN: &str = "unfinished AND NOT EXISTS (SELECT FROM live_nodes WHERE name = owner)";
+/// This reads no tree of a live owner, however many are waiting. A node's row is kept for as long as it owns a tree.
+const IS_ORPHAN: &str = "id = ANY (ARRAY(
+    SELECT root FROM trees WHERE unfinished AND owner IS NULL
+    UNION ALL SELECT root FROM nodes, LATERAL (SELECT root FROM trees WHERE owner = name AND unfinished OFFSET 0) AS left_over
+    WHERE expires_at <= statement_timestamp()
+))";
 
 impl Database {
     pub(super) async fn load(&self, id: SessionId) -> Result<Option<Stored>, StoreError> {
@@ -96,7 +101,7 @@ impl Database {
                 select(below, &[&uuid(id)]).await
             }
             Query::Unsettled(tree) => select("tree = $1 AND NOT settled", &[&uuid(tree)]).await,
-            Query::Orphans => select(&format!("id IN (SELECT root FROM trees WHERE {IS_ORPHAN})"), &[]).await,
+            Query::Orphans => select(IS_ORPHAN, &[]).await,
             Query::Page { of, before, limit } => self.page(of, before, limit, owner).await,
         }
     }

@@ -236,7 +236,7 @@ async fn a_signal_past_a_limit_is_refused_and_says_which() {
     let (_process, root) = collector().begin_worker().await;
     let refusals = [
         (root.signal(" ", 1).await, "topic"),
-        (root.signal("n", 1).key("a\nb").await, "key"),
+        (root.signal("n", 1).key("").await, "key"),
         (root.signal("n", f64::NAN).await, "JSON"),
         (root.signal("n", "x".repeat(MAX_SIGNAL_BYTES)).await, "limit"),
     ];

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use broodline::{BoxError, Context, Error, Status, WaitReason};
+use broodline::{BoxError, Context, Error, Reply, Status, WaitReason};
 use futures_util::future::try_join_all;
 
 use crate::support::assert_contains;
@@ -118,8 +118,30 @@ async fn a_name_that_is_used_twice_or_a_result_that_cannot_be_stored_is_an_error
     let (_process, root) = rig.begin_worker().await;
     assert_contains(
         answer(&root).await,
-        &["called twice", "name must be", "stored as JSON", "over the limit"],
+        &["called twice", "name is empty", "stored as JSON", "over the limit"],
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_names_stay_distinct_and_no_secret_is_stored_with_a_step_a_wait_or_a_signal() {
+    const KEY: &str = "sk-0123456789abcdef";
+    let fetch = async |cx: Context, (): ()| {
+        for page in 0..2 {
+            let url = format!("https://example.com/?key={KEY}&q={}&page={page}", "x".repeat(500));
+            cx.step(url, |_| async { Ok(KEY.to_owned()) }).await?;
+        }
+        cx.mark(KEY).await?;
+        cx.ask(KEY).key(KEY).timeout(Duration::ZERO).await?;
+        cx.receive::<String>(KEY).key(KEY).await?;
+        Ok(cx.once("charge", |_| async { Err::<(), BoxError>(KEY.into()) }).await.is_err())
+    };
+    let rig =
+        Rig::timed(|_| (0, Reply::default())).tuned(move |builder| builder.secret(KEY).worker("w", fetch));
+    let (_process, root) = rig.begin_worker().await;
+    root.signal(KEY, KEY).key(KEY).await.unwrap();
+    assert_eq!(answer(&root).await, "true");
+    let log = format!("{:?}", kinds(&root).await);
+    assert!(log.contains("example.com") && !log.contains(KEY), "{log}");
 }
 
 #[tokio::test(start_paused = true)]

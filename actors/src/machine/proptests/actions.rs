@@ -48,6 +48,8 @@ pub(super) enum Command {
     Steer,
     Answer,
     Compact,
+    /// The number is its key.
+    Signal(u8),
     Retry,
     Kill(EndReason),
 }
@@ -59,6 +61,7 @@ const CALLS: &[(&str, &str)] = &[
     ("change", "{broken"),
     ("unknown", "{}"),
     ("ask", r#"{"question": "q"}"#),
+    ("wait", r#"{"topic": "s", "seconds": 2}"#),
     ("subagents", r#"{"action": "answer", "message": "a"}"#),
     ("sessions_spawn", r#"{"task": "t"}"#),
     ("sessions_spawn", r#"{"task": "t", "runTimeoutSeconds": 5, "context": "fork"}"#),
@@ -92,6 +95,7 @@ pub(super) fn action() -> impl Strategy<Value = Action> {
         6 => Just(Command::Steer),
         3 => Just(Command::Answer),
         3 => Just(Command::Compact),
+        5 => (0..3u8).prop_map(Command::Signal),
         8 => Just(Command::Retry),
         2 => Just(Command::Kill(EndReason::Killed)),
         1 => Just(Command::Kill(EndReason::SessionReset)),
@@ -238,6 +242,12 @@ impl World {
             Command::Kill(reason) => Mail::Kill(reason),
             _ if !self.has_room_to_wake(index) => return None,
             Command::Steer => Mail::Steer { text: text.clone() },
+            Command::Signal(key) => Mail::Signal(SignalMail {
+                topic: "s".into(),
+                value: key.to_string().into(),
+                key: Some(key.to_string()),
+                sent_at: self.now,
+            }),
             Command::Retry => Mail::Retry { text: None, config: TaskConfig::of(spec) },
             _ if spec.is_worker => return None,
             Command::Message => Mail::message(&text),

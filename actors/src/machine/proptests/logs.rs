@@ -13,6 +13,7 @@ pub(super) fn check(world: &World, node: &Node) {
     let mut announced = Vec::new();
     let mut logged = Vec::new();
     let mut open = HashSet::new();
+    let mut signals = HashSet::new();
     for record in records(node) {
         match record {
             Record::Announced { announcement, .. } => {
@@ -26,6 +27,9 @@ pub(super) fn check(world: &World, node: &Node) {
                 if text.starts_with("text ") =>
             {
                 logged.push(text)
+            }
+            Record::SignalReceived { value, .. } => {
+                assert!(signals.insert(value), "a signal or its repeat came twice")
             }
             Record::Replied { calls, .. } => open.extend(calls.iter().map(|call| call.id)),
             Record::ToolEnded { call, .. } => assert!(open.remove(&call), "a call has two results"),

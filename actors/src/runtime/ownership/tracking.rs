@@ -1,9 +1,11 @@
 //! Which unowned trees this supervisor should take over, and when to look for them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use dashmap::DashSet;
+use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::trees::Trees;
@@ -14,17 +16,20 @@ pub(crate) struct TrackedTrees {
     /// Every tree in the store counts as tracked, and `ids` stays empty.
     pub(crate) tracks_all: bool,
     ids: DashSet<SessionId>,
+    /// Those that may be unowned, so that a sweep costs nothing for the trees that this supervisor runs.
+    to_check: Mutex<HashSet<SessionId>>,
     trees: Arc<Trees>,
 }
 
 impl TrackedTrees {
     pub(crate) fn new(tracks_all: bool, trees: Arc<Trees>) -> Self {
-        Self { tracks_all, ids: DashSet::new(), trees }
+        Self { tracks_all, ids: DashSet::new(), to_check: Mutex::default(), trees }
     }
 
     pub(super) fn track(&self, tree: SessionId) {
         if !self.tracks_all {
             self.ids.insert(tree);
+            self.to_check.lock().insert(tree);
         }
     }
 
@@ -38,7 +43,14 @@ impl TrackedTrees {
 
     /// The tracked trees that this supervisor does not own, or `None` if it tracks all.
     pub(super) fn unowned(&self) -> Option<Vec<SessionId>> {
-        (!self.tracks_all).then(|| self.ids.iter().map(|id| *id).filter(|id| !self.trees.owns(*id)).collect())
+        let disowned = self.trees.take_disowned();
+        if self.tracks_all {
+            return None;
+        }
+        let mut to_check = self.to_check.lock();
+        to_check.extend(disowned);
+        to_check.retain(|id| self.ids.contains(id) && !self.trees.owns(*id));
+        Some(to_check.iter().copied().collect())
     }
 }
 

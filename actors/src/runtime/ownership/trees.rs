@@ -43,6 +43,8 @@ impl Tree {
 
 pub(crate) struct Trees {
     owned: DashMap<SessionId, Arc<Tree>>,
+    /// The trees that have left `owned` since the last sweep.
+    disowned: Mutex<Vec<SessionId>>,
     pub(crate) timers: Arc<Timers>,
     /// The limits on every tree, besides its root's own budget.
     limits: Budget,
@@ -61,6 +63,7 @@ impl Trees {
         let limits = limits.budget.max_agents(limits.max_agents);
         Self {
             owned: DashMap::new(),
+            disowned: Mutex::default(),
             timers: Arc::default(),
             limits,
             halted: lifecycle.halt_token(),
@@ -119,13 +122,22 @@ impl Trees {
     /// Cancels the tree's work. Returns `false` if it is already gone, or has been claimed again since.
     pub(super) fn remove(&self, tree: &Tree) -> bool {
         tree.lost.cancel();
-        self.owned.remove_if(&tree.id, |_, current| current.fence == tree.fence).is_some()
+        let was_owned = self.owned.remove_if(&tree.id, |_, current| current.fence == tree.fence).is_some();
+        self.disowned.lock().push(tree.id);
+        was_owned
+    }
+
+    pub(super) fn take_disowned(&self) -> Vec<SessionId> {
+        std::mem::take(&mut self.disowned.lock())
     }
 
     pub(crate) fn clear(&self) {
-        for tree in &self.owned {
+        let mut ids = Vec::new();
+        self.owned.retain(|id, tree| {
             tree.lost.cancel();
-        }
-        self.owned.clear();
+            ids.push(*id);
+            false
+        });
+        self.disowned.lock().extend(ids);
     }
 }

@@ -101,11 +101,12 @@ async fn ask(supervisor: &Supervisor, root: &Handle, approval: &Approval) -> Res
     }
 }
 
-/// Whether every session waits for a person, or for one that does.
+/// Whether every session waits for a person or a signal, or for one that does.
 async fn are_stalled(roots: &[Handle]) -> Result<bool, Error> {
     let is_stalled = |row: &Row| match row.progress.waiting.filter(|_| row.status == Status::Waiting) {
         Some(wait) => {
             matches!(wait.reason, WaitReason::Approval | WaitReason::Answer | WaitReason::Children)
+                || (wait.reason == WaitReason::Signal && wait.until.is_none())
         }
         None => row.status.is_settled(),
     };

@@ -67,6 +67,12 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
         EventKind::Spawned { child, title, .. } if is_verbose => {
             format!("spawned {} ({title})", child.short())
         }
+        EventKind::Listening { topics, .. } if is_verbose && !topics.is_empty() => {
+            format!("waits for a signal on {}", topics.join(", "))
+        }
+        EventKind::SignalRejected { topic, reason, .. } => {
+            format!("a signal on {topic} is of the wrong type: {reason}")
+        }
         EventKind::Recovered { .. } if is_verbose => "recovered".into(),
         EventKind::Waiting(wait) if is_verbose && wait.until.is_some() => {
             wording::status(Status::Waiting, Some(*wait), None)

@@ -54,6 +54,8 @@ async fn run_to_end(process: &Process) -> Result<Handle, Error> {
     ];
     let unless_late = |sent| if matches!(sent, Err(Error::TooLate { .. })) { Ok(()) } else { sent };
     for (topic, value) in signals {
+        // The worker comes to rest before the last.
+        pass(u64::from(value == 3)).await;
         unless_late(root.signal(topic, &value).key(value.to_string()).await.map(drop))?;
     }
     for _ in 0..60 {

@@ -19,7 +19,7 @@ use self::receivers::{Match, Receivers};
 use crate::limits::MAX_OPERATIONS;
 use crate::machine::{Awaited, Forgotten, Inbox, Machine, OperationChange, OperationOutcome};
 use crate::runtime::calls::worker::exchange::{Answer, Call, Reply, Request, Ticket, WaitCall, WaitTarget};
-use crate::types::operation::OperationId;
+use crate::types::operation::{OperationId, digest};
 use crate::types::time::millis;
 use crate::{Error, OperationKind, Timestamp, Wait, WaitReason};
 
@@ -318,7 +318,6 @@ impl RunOperations {
 
 /// The kind of a wait, and the name by which it is found if it has no key.
 fn identify(target: &WaitTarget) -> (OperationKind, String) {
-    let digest = |text: &str| uuid::Uuid::new_v5(&uuid::Uuid::nil(), text.as_bytes()).simple().to_string();
     match target {
         WaitTarget::Sleep(span) => (OperationKind::Sleep, format!("{} ms", millis(*span))),
         WaitTarget::SleepUntil(time) => (OperationKind::SleepUntil, time.as_millis().to_string()),

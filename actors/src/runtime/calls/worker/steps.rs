@@ -12,6 +12,7 @@ use super::waits::read_value;
 use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::OperationOutcome;
 use crate::types::error::{is_incompatible, with_causes};
+use crate::types::operation::stored_name;
 use crate::types::validate::check_name;
 use crate::{BoxError, Error};
 
@@ -77,7 +78,7 @@ impl Context {
     /// Marks are stored in the order of the calls, and the future resolves once this one is. A key that has been
     /// marked keeps its place.
     pub fn mark(&self, key: impl Into<String>) -> BoxFuture<'static, Result<(), Error>> {
-        let key = key.into();
+        let key = self.runtime.catalog.secrets.redacted(key);
         let call = check_name("key", &key).map(|()| self.driver.call(Call::Mark(key.into())));
         Box::pin(async move {
             let mut call = call?;
@@ -103,8 +104,7 @@ impl Context {
         T: Serialize + DeserializeOwned,
         F: Future<Output = Result<T, BoxError>>,
     {
-        check_name("step's name", &name)?;
-        let id: Arc<str> = name.as_str().into();
+        let id: Arc<str> = stored_name("step's name", &name, &self.runtime.catalog.secrets)?.into();
         // The name stays taken while this call is open, and for good once its value is read.
         let mut call = self.driver.call(Call::Step { name: Arc::clone(&id), is_once });
         let answer = match call.answer().await {

@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use super::context::Context;
 use super::exchange::{Answer, Call, SignalType, WaitCall, WaitTarget};
 use crate::machine::OperationOutcome;
+use crate::types::operation::stored_name;
 use crate::types::validate::{check_name, check_text};
 use crate::{Error, Permission, Timestamp};
 
@@ -77,7 +78,8 @@ impl Context {
     #[doc(alias = "recv", alias = "wait_for_event")]
     pub fn receive<T: DeserializeOwned + 'static>(&self, topic: impl Into<String>) -> Awaitable<T> {
         let check = |json: &str| serde_json::from_str::<T>(json).map(drop).map_err(|error| error.to_string());
-        self.awaitable(WaitTarget::Signal(topic.into().into(), SignalType { id: TypeId::of::<T>(), check }))
+        let topic = self.runtime.catalog.secrets.redacted(topic);
+        self.awaitable(WaitTarget::Signal(topic.into(), SignalType { id: TypeId::of::<T>(), check }))
     }
 
     /// Asks a question, and waits without a slot until someone [answers](crate::Handle::answer) it.
@@ -137,8 +139,11 @@ impl<T> Timeout<T> {
 
 impl<T: DeserializeOwned> Awaitable<T> {
     async fn outcome(self) -> Result<Option<T>, Error> {
-        let Self { cx, call, .. } = self;
-        check_call(&call)?;
+        let Self { cx, mut call, .. } = self;
+        check_target(&call.target)?;
+        if let Some(key) = &mut call.key {
+            *key = stored_name("key", key, &cx.runtime.catalog.secrets)?.into();
+        }
         let _guard = cx.driver.begin_stored_wait();
         let mut call = cx.driver.call(Call::Wait(call));
         let answer = call.answer().await;
@@ -154,8 +159,7 @@ impl<T: DeserializeOwned> Awaitable<T> {
     }
 }
 
-fn check_call(WaitCall { target, key, .. }: &WaitCall) -> Result<(), Error> {
-    key.iter().try_for_each(|key| check_name("key", key))?;
+fn check_target(target: &WaitTarget) -> Result<(), Error> {
     match target {
         WaitTarget::Sleep(_) | WaitTarget::SleepUntil(_) => Ok(()),
         WaitTarget::Signal(topic, _) => check_name("topic", topic),
