@@ -52,6 +52,8 @@ pub(crate) struct Disk {
     pub(crate) blocked: BTreeSet<String>,
     /// Stacking a change with this name is an error.
     pub(crate) poison: Option<String>,
+    /// Checks take no time, and the queue hardly waits for company.
+    is_quick: bool,
     pub(crate) is_locked: bool,
     pub(crate) landing_gate: Option<Gate>,
     /// The faults of the process, which takes no step once it is dead.
@@ -77,6 +79,10 @@ struct Command {
 }
 
 impl Repository {
+    pub(crate) fn quick() -> Self {
+        Self(Arc::new(Mutex::new(Disk { is_quick: true, ..Disk::default() })))
+    }
+
     pub(crate) fn disk(&self) -> MutexGuard<'_, Disk> {
         self.0.lock()
     }
@@ -125,7 +131,8 @@ impl Repository {
             disk.checks.extend(is_for_queue.then(|| command.clone()));
             (disk.directory(folder(cx.session())).clone(), is_flaky)
         })?;
-        pass(if is_for_queue { CHECK_SECONDS } else { 0 }).await;
+        let is_slow = is_for_queue && !self.disk().is_quick;
+        pass(if is_slow { CHECK_SECONDS } else { 0 }).await;
         let passes = match command.split_once(' ') {
             Some(("has", path)) => files.contains_key(path),
             _ => is_sound(&files),
@@ -351,6 +358,10 @@ impl MergeTargets for Repository {
 
     async fn rest(&self, target: &str) {
         let _ = self.step(|disk| disk.directories.remove(&format!("check {target}")));
+    }
+
+    fn gathering_time(&self) -> Duration {
+        Duration::from_millis(if self.disk().is_quick { 20 } else { 5_000 })
     }
 
     fn patience(&self) -> Duration {

@@ -14,7 +14,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use self::plan::{Action, Plan};
+use self::plan::{Action, Plan, SWEEP_INTERVAL};
 use self::trial::Probe;
 use crate::catalog::Catalog;
 use crate::machine::QueueRequest;
@@ -25,13 +25,12 @@ use crate::runtime::ownership::router::Router;
 use crate::runtime::services::merge_queues::{Destination, MergeQueues, Message, Place, Reply, Request};
 use crate::{BoxError, Landing, MergeTargets, Stacked, Timestamp};
 
-/// No message says that a tree was lost or that the last writer gave up, so a waiting queue looks again this often.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
-
 #[derive(Clone)]
 pub(super) struct MergeQueueActor {
     pub(super) target: String,
     pub(super) targets: Arc<dyn MergeTargets>,
+    pub(super) gathering_time: Duration,
+    pub(super) patience: Duration,
     pub(super) catalog: Arc<Catalog>,
     pub(super) lifecycle: Arc<Lifecycle>,
     pub(super) router: Arc<Router>,
@@ -56,7 +55,7 @@ impl Actor for MergeQueueActor {
     type Arguments = ();
 
     async fn pre_start(&self, _: ActorRef<Message>, (): ()) -> Result<State, ActorProcessingErr> {
-        let plan = Plan::new(self.targets.gathering_time(), self.targets.patience(), Instant::now());
+        let plan = Plan::new(self.gathering_time, self.patience, Instant::now());
         Ok(State { plan, destination: None, updates_read: 0, is_stepping: false, timer: None })
     }
 
@@ -107,8 +106,9 @@ impl State {
         self.plan.enter(place, waited, Instant::now());
     }
 
+    /// It never sleeps past the next sweep, which also lets it notice that the last writer has given up.
     fn wake_at(&mut self, myself: &ActorRef<Message>, at: Option<Instant>) {
-        let latest = Instant::now() + LONGEST_WAIT;
+        let latest = Instant::now() + SWEEP_INTERVAL;
         let myself = myself.clone();
         self.timer = Some(AbortOnDropHandle::new(tokio::spawn(async move {
             tokio::time::sleep_until(at.map_or(latest, |at| at.min(latest))).await;

@@ -117,6 +117,8 @@ fn connect_merge_queues(runtime: &Runtime, supervisor: &ActorRef<Message>) {
     let parent = supervisor.get_cell();
     let template = MergeQueueActor {
         target: String::new(),
+        gathering_time: targets.gathering_time(),
+        patience: targets.patience(),
         targets,
         catalog: runtime.catalog.clone(),
         lifecycle: runtime.lifecycle.clone(),

@@ -175,9 +175,7 @@ impl MergeQueues {
 
     /// Whether more changes are on their way to this destination.
     pub(crate) fn has_writers(&self, destination: &Destination) -> bool {
-        let mut registry = self.0.lock();
-        registry.writers.retain(|_, (_, lost)| !lost.is_cancelled());
-        registry.writers.values().any(|(other, _)| other == destination)
+        self.0.lock().writers.values().any(|(other, lost)| other == destination && !lost.is_cancelled())
     }
 
     /// Unlists an empty queue, unless it has been sent more updates than it has read.
@@ -188,6 +186,7 @@ impl MergeQueues {
         }
         registry.queues.remove(target);
         registry.targets.retain(|_, other| other != target);
+        registry.writers.retain(|_, (_, lost)| !lost.is_cancelled());
         true
     }
 

@@ -23,8 +23,8 @@ async fn script(turn: Turn) -> Result<Reply, ModelError> {
     let merged = || json!({"merge": true, "check": "test"});
     Ok(match (name(&turn), turn.replies()) {
         ("root", 0) => spawn_with("a one", merged())
-            .and_spawn("b one takes:1", merged())
-            .and_spawn("c two breaks:a takes:2", merged())
+            .and_spawn("b one", merged())
+            .and_spawn("c two breaks:a", merged())
             .and_spawn("lead", json!({"worktree": true}))
             .and_join(),
         ("lead", 0) => spawn_with("d three", json!({"merge": true})).and_join(),
@@ -48,7 +48,7 @@ async fn run_to_end(process: &Process) -> Result<(), Error> {
 
 /// Returns the numbers of writes and of steps of the first process, and the kinds of event that were stored.
 async fn run(open: Opener, death: Death, resting_sessions: usize) -> (usize, usize, BTreeSet<String>) {
-    let repository = Repository::default();
+    let repository = Repository::quick();
     let mut rig =
         repository.equip(Rig::new(script), move |builder| builder.resting_sessions(resting_sessions));
     rig.open = open;

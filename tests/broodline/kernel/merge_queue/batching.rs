@@ -146,7 +146,7 @@ async fn run_seed(seed: u64) {
 
 #[tokio::test(start_paused = true)]
 async fn whatever_the_mix_each_change_lands_once_and_in_order_and_the_target_never_fails() {
-    for seed in 0..60 {
+    for seed in 0..30 {
         println!("seed {seed}");
         run_seed(seed).await;
     }

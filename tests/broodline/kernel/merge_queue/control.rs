@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use broodline::{Consent, EndReason, FailureKind, Status, WaitReason};
+use broodline::{Consent, EndReason, EventKind, FailureKind, Status, WaitReason};
 
 use super::*;
 use crate::support::Gate;
+use crate::support::faulty_store::Fault;
 use crate::support::repository::*;
 
 #[tokio::test(start_paused = true)]
@@ -158,3 +159,44 @@ async fn two_supervisors_that_share_a_target_overwrite_nothing() {
     all_land(&sessions).await;
     assert_eq!(repository.disk().listing(HOME), ["one: a b", "two: c"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_queue_is_rebuilt_when_the_services_restart_during_a_check() {
+    let repository = Repository::default();
+    let process = repository.rig().start().await;
+    let sessions = start_all(&process, ["a one", "b two"]).await;
+    reach(&sessions[1], MergeStage::Checking).await;
+    process.faults.lock().planned = Some((0, Fault::Panic));
+    all_land(&sessions).await;
+    assert_eq!(repository.disk().landed, ["a", "b"]);
+}
+
+async fn a_kill_that_races_a_landing_wins_or_is_told_what_landed() {
+    let repository = Repository::quick();
+    let process = &repository.rig().start().await;
+    let race = |number: usize| async move {
+        let session = change(process, &format!("n{number} {number}")).await.unwrap();
+        let mut events = session.events(0).stored_only();
+        while let Some(event) = events.next().await.unwrap() {
+            match (number % 4, event.kind) {
+                (0, EventKind::MergeQueued { .. })
+                | (1, EventKind::MergeChecking { .. })
+                | (2, EventKind::MergeChecked { .. })
+                | (3, EventKind::Landing { .. }) => drop(session.kill().await),
+                _ => {}
+            }
+        }
+        let outcome = ended(&session).await;
+        assert_ne!(outcome.landed.is_some(), outcome.worktree.is_some(), "{outcome:?}");
+        outcome.landed.map(|_| format!("n{number}"))
+    };
+    let mut reported: Vec<_> =
+        futures_util::future::join_all((0..24).map(race)).await.into_iter().flatten().collect();
+    let mut disk = repository.disk();
+    reported.sort();
+    disk.landed.sort();
+    assert_eq!(disk.landed, reported);
+    assert_eq!(disk.listing(HOME).len(), reported.len());
+}
+
+on_both_runtimes!(a_kill_that_races_a_landing_wins_or_is_told_what_landed);

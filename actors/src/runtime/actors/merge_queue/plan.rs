@@ -28,6 +28,8 @@ const FIRST_RETRY: Duration = Duration::from_secs(1);
 const MAX_RETRY: Duration = Duration::from_secs(15);
 /// After this many returns, later changes to the same files wait for a change's repair, so that it cannot starve.
 const RETURNS_TO_RESERVE: u32 = 2;
+/// No message says that a tree was lost, so the queue looks for such changes this often.
+pub(super) const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 /// An embedder's longer wait is cut to this, which an instant can hold.
 const FOR_EVER: Duration = Duration::from_secs(100 * 365 * 24 * 3_600);
 
@@ -61,6 +63,9 @@ pub(super) struct Plan {
     /// The changes by ticket.
     entries: BTreeMap<(u64, SessionId), Entry>,
     tickets: HashMap<SessionId, u64>,
+    /// The sessions that have committed to a landing, and have yet to record its result.
+    landing: HashSet<SessionId>,
+    next_sweep: Instant,
     /// What sessions have yet to be told.
     outbox: VecDeque<(Arc<Place>, QueueRequest)>,
     trial: Option<Trial>,
@@ -86,6 +91,8 @@ impl Plan {
         Self {
             entries: BTreeMap::new(),
             tickets: HashMap::new(),
+            landing: HashSet::new(),
+            next_sweep: now,
             outbox: VecDeque::new(),
             trial: None,
             earlier: Trial::default(),
@@ -104,24 +111,29 @@ impl Plan {
     /// Adds or updates a change, which has been in this stage for `waited`, perhaps under an earlier process.
     pub(super) fn enter(&mut self, place: Arc<Place>, waited: Duration, now: Instant) {
         let session = place.session.id;
+        let is_landing = place.merge.stage == MergeStage::Landing;
         if let Some(entry) = self.entry(session).filter(|entry| entry.place.is_same_try(&place)) {
             entry.place = place;
-            return;
+        } else {
+            self.remove(session);
+            self.last_arrival = now;
+            let ticket = place.merge.ticket;
+            let since = now.checked_sub(waited).unwrap_or(now);
+            let entry = Entry { place, since, conflict: None, blocked_since: None, errors: 0 };
+            self.tickets.insert(session, ticket);
+            self.entries.insert((ticket, session), entry);
         }
-        self.remove(session);
-        self.last_arrival = now;
-        let ticket = place.merge.ticket;
-        let since = now.checked_sub(waited).unwrap_or(now);
-        self.tickets.insert(session, ticket);
-        self.entries.insert(
-            (ticket, session),
-            Entry { place, since, conflict: None, blocked_since: None, errors: 0 },
-        );
+        if is_landing {
+            self.landing.insert(session);
+        } else {
+            self.landing.remove(&session);
+        }
     }
 
     pub(super) fn remove(&mut self, session: SessionId) {
         let Some(ticket) = self.tickets.remove(&session) else { return };
         self.entries.remove(&(ticket, session));
+        self.landing.remove(&session);
         if self.trial.as_mut().is_some_and(|trial| !trial.withdraw(session)) {
             self.abandon_trial();
         }
@@ -134,10 +146,7 @@ impl Plan {
 
     /// `has_writers` says whether more changes are on their way.
     pub(super) fn next(&mut self, now: Instant, has_writers: bool) -> Action {
-        let lost = self.entries.values().filter(|entry| entry.place.lost.is_cancelled());
-        for session in lost.map(|entry| entry.place.session.id).collect::<Vec<_>>() {
-            self.remove(session);
-        }
+        self.remove_lost(now);
         loop {
             if let Some((change, request)) = self.outbox.pop_front() {
                 return Action::Tell(change, request);
@@ -155,13 +164,24 @@ impl Plan {
         }
     }
 
+    fn remove_lost(&mut self, now: Instant) {
+        if now < self.next_sweep {
+            return;
+        }
+        self.next_sweep = now + SWEEP_INTERVAL;
+        let lost = self.entries.values().filter(|entry| entry.place.lost.is_cancelled());
+        for session in lost.map(|entry| entry.place.session.id).collect::<Vec<_>>() {
+            self.remove(session);
+        }
+    }
+
     fn next_batch(&mut self, now: Instant, has_writers: bool) -> Action {
         if self.entries.is_empty() {
             self.blocked_since = None;
             return Action::Rest;
         }
         // Until its session knows, such a change can neither be stacked again nor be overtaken.
-        if self.entries.values().any(|entry| entry.place.merge.stage == MergeStage::Landing) {
+        if !self.landing.is_empty() {
             return Action::Wait(None);
         }
         if now < self.paused_until {
