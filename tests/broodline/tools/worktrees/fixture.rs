@@ -28,7 +28,7 @@ pub(super) struct Child {
 }
 
 fn step(seen: &Seen) -> Value {
-    serde_json::from_str::<Value>(seen.task()).unwrap()[seen.replies()].take()
+    serde_json::from_str::<Value>(seen.task()).unwrap()[seen.replies()].clone()
 }
 
 fn answer(seen: &Seen) -> Answer {
