@@ -1,4 +1,4 @@
-//! Parallel code changes, each in a git worktree of its own. Only those that pass their check are merged.
+//! Parallel code changes, each in a git worktree of its own. The merge queue lands those that pass their check on a branch.
 //!
 //! It works in a temporary repository, and the model is scripted, so this needs git but no key.
 
@@ -7,30 +7,33 @@ use std::process::Command;
 
 use broodline::store::Memory;
 use broodline::testing::{ScriptedModel, Turn};
-use broodline::tools::{Exec, GitWorktrees, Workspace, Write};
+use broodline::tools::{Exec, GitMergeTargets, GitWorktrees, Workspace, Write};
 use broodline::{Agent, BoxError, Context, Reply, Supervisor};
 use serde_json::json;
 
 /// Each script to write, and what it must print when it is given 5.
 const SCRIPTS: [(&str, u32); 3] = [("double.sh", 10), ("square.sh", 25), ("factorial.sh", 120)];
 
-/// Gives the branches that passed.
-async fn write_scripts(cx: Context, (): ()) -> Result<Vec<String>, BoxError> {
+async fn write_scripts(cx: Context, (): ()) -> Result<(), BoxError> {
     let mut coders = Vec::new();
     for (script, expected) in SCRIPTS {
         let check = format!(r#"test "$(sh {script} 5)" = {expected}"#);
-        coders.push(cx.spawn("coder", script).label(script).worktree().check(check).await?);
+        coders.push((
+            script,
+            cx.spawn("coder", script).label(script).check(check).merge_into("scripts").await?,
+        ));
     }
-    let mut branches = Vec::new();
-    for coder in coders {
+    for (script, coder) in coders {
         let outcome = coder.wait().await?;
-        // A failed session's changes stay on its branch too.
+        if let Some(landed) = outcome.landed {
+            println!("{script}: landed on {}", landed.into);
+        }
+        // A failed session's change stays on a branch of its own.
         if let Some(worktree) = outcome.worktree {
-            println!("{}: {}", worktree.branch, if outcome.checked { "passed" } else { "failed" });
-            branches.extend(outcome.checked.then_some(worktree.branch));
+            println!("{script}: failed, and is kept on {}", worktree.branch);
         }
     }
-    Ok(branches)
+    Ok(())
 }
 
 /// It gets one right at once, one after its check has failed, and one never, and always claims success.
@@ -61,7 +64,7 @@ fn git(repository: &Path, arguments: &str) -> Result<String, BoxError> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    let (folder, worktrees) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    let (folder, home) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let repository = folder.path();
     git(repository, "init")?;
     git(repository, "commit --allow-empty --message=Start")?;
@@ -71,19 +74,18 @@ async fn main() -> Result<(), BoxError> {
         .prompt("Write the shell script of this name.")
         .tool(Write::new(Workspace::new(repository)))
         .tool(Exec::new(Workspace::new(repository)));
+    let worktrees = GitWorktrees::new(Workspace::new(repository), home.path());
     let supervisor = Supervisor::builder(Memory::new())
-        .worktrees(GitWorktrees::new(Workspace::new(repository), worktrees.path()))
+        .merge_targets(GitMergeTargets::new(worktrees.clone()))
+        .worktrees(worktrees)
         .agent("coder", coder)
         .worker("write-scripts", write_scripts)
         .start()
         .await?;
 
-    let branches: Vec<String> = supervisor.spawn_worker("write-scripts", ()).await?.output().await?;
-    for branch in branches {
-        git(repository, &format!("merge --no-edit {branch}"))?;
-    }
-    let files = git(repository, "ls-files")?;
-    print!("merged:\n{files}");
+    let () = supervisor.spawn_worker("write-scripts", ()).await?.output().await?;
+    let files = git(repository, "ls-tree --name-only scripts")?;
+    print!("The branch has:\n{files}");
     assert_eq!(files, "double.sh\nsquare.sh\n");
     Ok(supervisor.shutdown().await?)
 }

@@ -10,6 +10,7 @@ use super::ledger::{ChangeId, Ledger};
 use super::lock::Lock;
 use crate::worktrees::checkout::Checkout;
 use crate::worktrees::git::{fields, path_of};
+use crate::worktrees::message::commit_message;
 use crate::{Candidate, Landing};
 
 /// The file in the git directory that is locked while a branch moves. Its note says which, and where to.
@@ -91,11 +92,27 @@ impl Branch {
         }
     }
 
-    /// Describes a change as its own last commit does, and names its session.
+    /// Describes a change as its own commits do, and names its session.
     pub(super) async fn message_of(&self, candidate: &Candidate) -> Result<String, Error> {
-        let commit = self.checkout.shared(["cat-file", "commit", &candidate.change.revision]).bytes().await?;
-        let commit = String::from_utf8_lossy(&commit);
-        let message = commit.split_once("\n\n").map_or("", |(_, message)| message).trim_end();
+        let range = format!("{}..{}", candidate.change.base, candidate.change.revision);
+        let list = [
+            "rev-list",
+            "--reverse",
+            "--max-count=50",
+            "--no-commit-header",
+            "--format=%B%x00",
+            &range,
+            "--",
+        ];
+        let listed = self.checkout.shared(list).text().await?;
+        let messages: Vec<_> =
+            listed.split('\0').map(str::trim).filter(|message| !message.is_empty()).collect();
+        let message = match messages[..] {
+            [only] => only.to_owned(),
+            _ => messages
+                .iter()
+                .fold(commit_message(&candidate.session, None), |all, next| format!("{all}\n\n* {next}")),
+        };
         Ok(format!("{message}\n\n{TRAILER}{}", candidate.session.id))
     }
 

@@ -90,7 +90,7 @@ pub(crate) async fn merge(app: &App, args: MergeArgs) -> Result<(), CliError> {
     report(app, &reader, &sessions).await
 }
 
-/// Returns the trees of these sessions, from just before their changes joined the queue.
+/// Returns these sessions or their trees, from just before their changes joined the queue.
 async fn queue(
     instance: &Instance,
     sessions: &[Row],
@@ -101,8 +101,11 @@ async fn queue(
     for session in sessions {
         let root = supervisor.handle(supervisor.row(session.spec.tree).await?);
         let seq = root.last_seq().await?;
-        trees.entry(root.id()).or_insert((root, seq));
-        instance.merge(&supervisor.handle(session.clone()), options).await?;
+        let session = supervisor.handle(session.clone());
+        instance.merge(&session, options).await?;
+        // Another process may be running the tree, and may go on long after the change has landed.
+        let followed = if root.is_local() { root } else { session };
+        trees.entry(followed.id()).or_insert((followed, seq));
     }
     Ok(trees.into_values().map(|(root, seq)| Watched::new(root, seq)).collect())
 }

@@ -48,9 +48,19 @@ async fn a_conflict_is_mended_a_change_that_always_breaks_the_check_is_kept_and_
         panic!("{rows:?}")
     };
     let branch = failed["worktree"]["branch"].as_str().unwrap();
-    assert_eq!(failed["error"]["kind"], "merge");
+    assert_eq!(failed["end_reason"], "error");
     assert_contains(&run.stderr, &[branch]);
     assert_eq!(repository.sh(&format!("git ls-tree {branch} | grep -c x$")).await, "2");
+}
+
+#[tokio::test]
+async fn an_agents_own_commits_land_as_one_that_has_all_their_messages() {
+    let repository = Repository::new("git config user.name Me; git config user.email me@localhost").await;
+    let task = "for n in a b; do touch $n; git add $n; git commit -m \"Add $n\"; done";
+    repository.run(&["run", "--merge", "work", task]).await.succeeded();
+    assert_eq!(repository.sh("git rev-list --count main..work").await, "1");
+    let id = repository.rows().await[0]["id"].as_str().unwrap().to_owned();
+    assert_contains(repository.sh("git log -1 --format=%B work").await, &["* Add a\n\n* Add b", &id]);
 }
 
 #[tokio::test]

@@ -1,8 +1,11 @@
 //! `--worktree`, `diff` and `merge`, for outside agents too.
 
+use serde_json::json;
+
 use super::Repository;
 use crate::support::assert_contains;
 use crate::support::project::UNATTENDED;
+use crate::support::served::Served;
 
 #[tokio::test]
 async fn a_change_stays_on_its_branch_until_it_is_merged_and_diff_shows_it_before_and_after() {
@@ -77,6 +80,17 @@ async fn the_same_merge_command_goes_on_after_a_kill() {
     repository.run(&command).await.succeeded();
     assert_eq!(repository.sh("git log --reverse --format= --name-only main..work | xargs").await, "a b");
     repository.assert_cleaned_up().await;
+}
+
+#[tokio::test]
+async fn the_gateway_lands_a_run_on_a_branch_and_refuses_one_that_is_checked_out() {
+    let repository = Repository::new("").await;
+    let gateway = Served::start(&repository.project).await;
+    let on = |branch: &str| json!({"task": "touch new", "merge": branch});
+    gateway.post("/api/runs", on("main")).await.refused(400, &["main is checked out"]);
+    let row = gateway.settled(&gateway.run(on("work")).await).await;
+    let state = repository.sh("git rev-parse work").await;
+    assert_eq!(row["landed"], json!({"into": {"branch": "work"}, "state": state, "files": ["new"]}));
 }
 
 #[tokio::test]

@@ -25,7 +25,10 @@ async fn land_on_branch(pattern: &str, nth: usize, action: &str, meanwhile: &str
     let is_killed = repository.run(&command).await.code.is_none();
     if is_killed {
         repository.sh(meanwhile).await;
-        repository.run(&command).await.succeeded();
+        // Once the run has ended, the same command would be a new one.
+        if repository.rows().await.iter().all(|row| row["status"] != "ended") {
+            repository.run(&command).await.succeeded();
+        }
     }
     let rows = repository.rows().await;
     assert!(rows.len() == 1 && !rows[0]["landed"].is_null(), "{pattern} {nth} {action}: {rows:?}");
@@ -39,7 +42,7 @@ async fn land_on_branch(pattern: &str, nth: usize, action: &str, meanwhile: &str
 }
 
 async fn assert_landed_once(repository: &Repository) {
-    let log = repository.sh("git log --format= --name-status main..work | xargs").await;
+    let log = repository.sh("git log --format= --no-renames --name-status main..work | xargs").await;
     assert_eq!(log, "M list A new D old A ahead");
 }
 
