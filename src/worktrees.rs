@@ -6,6 +6,7 @@
 //! - One worktree: `folder` and its `record`, with the steps `create`, `commit`, `publish`, `rebase` and `remove`.
 //! - Sessions: this file, which picks the steps that a session needs, and `merge`, which lands their changes.
 
+mod backup;
 mod checkout;
 mod commit;
 mod create;

@@ -97,6 +97,7 @@ impl Folder {
             self.set_branch(aside.part, &aside_name(&name, &aside.commit), &aside.commit).await?;
         }
         self.write_record()?;
+        self.back_up_nested(work).await?;
         Ok(self.describe(work, &asides, branch))
     }
 

@@ -36,6 +36,9 @@ impl Folder {
             }
             if self.record.stage == Stage::Removing {
                 self.delete_branch(part).await?;
+                if part == 0 && self.record.parts.len() > 1 {
+                    users.delete_ref(&self.backup_ref()).await?;
+                }
             }
             users.delete_ref(&keeping_ref(&self.top)).await?;
         }

@@ -89,6 +89,11 @@ async fn an_untracked_repository_is_there_and_gets_a_branch_of_its_own() {
     let shown =
         fixture.shell(&format!("git diff --name-only main {branch}; git -C inner show {branch}:two")).await;
     assert_eq!(shown, "one\n2");
+    let copy = format!(
+        "rm -rf inner; git show refs/broodline/nested/{}:inner/two",
+        child.row["id"].as_str().unwrap()
+    );
+    assert_eq!(fixture.shell(&copy).await, "2");
 }
 
 #[tokio::test]
