@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{column, exec};
 use crate::support::model_server::{Answer, ModelServer, Seen};
-use crate::support::project::{Project, Running};
+use crate::support::project::{Project, Running, UNATTENDED};
 use crate::support::{assert_contains, eventually};
 
 struct Client {
@@ -80,6 +80,22 @@ async fn subagents_are_spawned_steered_killed_listed_and_waited_for() {
     }
     client.service.cancel().await.unwrap();
     client.process.finish().await.succeeded();
+}
+
+#[tokio::test]
+async fn a_subagents_change_lands_on_the_branch_that_the_client_names() {
+    let server = ModelServer::start(|seen| match seen.replies() {
+        0 => Answer::calls(&[("write", json!({"path": "new", "content": "text"}))]),
+        _ => Answer::text("done"),
+    })
+    .await;
+    let project = Project::new(&server, UNATTENDED);
+    project.git("", "git init -qb main; git commit -qm Start --allow-empty").await;
+    let client = Client::start(&project, &[]).await;
+    assert_eq!(client.attempt("spawn", json!({"task": "a", "merge": "main"})).await.is_error, Some(true));
+    let id = client.call("spawn", json!({"task": "a", "merge": "work"})).await["id"].take();
+    assert_eq!(client.wait(json!({"ids": [id]})).await[0]["landed"]["files"], json!(["new"]));
+    assert_eq!(project.git("", "git show work:new").await, "text");
 }
 
 #[tokio::test]

@@ -23,8 +23,9 @@ const START: &str = "git init -qb main; printf 'broodline.toml\\n*.log\\n' >.git
 /// A task is a shell script, which must be safe to repeat. One that starts with `merge: ` or `keep: ` has a child with a
 /// worktree for each part between ` ;; `. A conflict is resolved by keeping both sides.
 fn script(seen: &Seen) -> Answer {
+    let task = seen.task().lines().next().unwrap_or_default();
     for (prefix, option) in [("merge: ", "merge"), ("keep: ", "worktree")] {
-        if let Some(tasks) = seen.task().strip_prefix(prefix) {
+        if let Some(tasks) = task.strip_prefix(prefix) {
             let spawn = |(number, task): (usize, &str)| {
                 ("sessions_spawn", json!({"task": task, "label": format!("child{number}"), option: true}))
             };
@@ -37,7 +38,7 @@ fn script(seen: &Seen) -> Answer {
     } else if seen.heard("Conflicts are marked") > 0 {
         Answer::calls(&[exec("sed -i '/^[<=>]/d' list && echo it ran")])
     } else {
-        Answer::calls(&[exec(&format!("( {} ) >/dev/null 2>&1; echo it ran", seen.task()))])
+        Answer::calls(&[exec(&format!("( {task} ) >/dev/null 2>&1; echo it ran"))])
     }
 }
 

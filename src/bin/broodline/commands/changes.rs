@@ -116,7 +116,7 @@ async fn report(app: &App, reader: &Supervisor, sessions: &[Row]) -> Result<(), 
     for session in sessions {
         let Row { spec, progress, .. } = reader.row(session.spec.id).await?;
         let Some(outcome) = progress.outcome else { continue };
-        report.add(spec.id, &spec.title(), &outcome);
+        report.add(reader, &spec, &outcome).await;
         match &outcome.worktree {
             _ if outcome.landed.is_some() => {}
             Some(kept) if kept.file_count > 0 || outcome.error.is_some() => {

@@ -193,7 +193,7 @@ async fn print_events(app: App, mut run: Run, mut output: Output) -> Result<(), 
                 if let Ok(tree) = &item.result {
                     let title =
                         item.item.as_str().map_or_else(|| format!("item {}", item.index), String::from);
-                    changes.add(tree.session, &title, &tree.outcome);
+                    changes.add_root(tree.session, &title, &tree.outcome);
                 }
                 output.print_item(&item, run.columns())?;
             }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use broodline::app::App;
 use broodline::report::wording::shell_word;
-use broodline::{MergeInto, MergeStage, Outcome, Row, SessionId, Worktree};
+use broodline::{MergeInto, MergeStage, Outcome, Row, SessionId, Spec, Supervisor, Worktree};
 
 use crate::ui::terminal;
 
@@ -27,9 +27,24 @@ struct Kept {
 }
 
 impl ChangeReport {
-    pub(crate) fn add(&mut self, session: SessionId, title: &str, outcome: &Outcome) {
+    pub(crate) fn add_root(&mut self, session: SessionId, title: &str, outcome: &Outcome) {
+        self.insert(session, title, outcome, "in the workspace");
+    }
+
+    pub(crate) async fn add(&mut self, supervisor: &Supervisor, session: &Spec, outcome: &Outcome) {
+        let is_nested = is_below_worktree(supervisor, session).await;
+        let directory = if is_nested { "in a parent's worktree" } else { "in the workspace" };
+        self.insert(session.id, &session.title(), outcome, directory);
+    }
+
+    /// `directory` is where the session's parent works.
+    fn insert(&mut self, session: SessionId, title: &str, outcome: &Outcome, directory: &str) {
         if let Some(landed) = &outcome.landed {
-            *self.landed.entry(place(&landed.into)).or_default() += 1;
+            let place = match &landed.into {
+                into @ MergeInto::Branch(_) => format!("on {into}"),
+                _ => directory.into(),
+            };
+            *self.landed.entry(place).or_default() += 1;
         }
         if let Some(worktree) = &outcome.worktree {
             let (title, has_landed) = (one_line(title), outcome.landed.is_some());
@@ -71,12 +86,17 @@ fn print_each(list: &[&Kept], describe: impl Fn(&Worktree) -> String) {
     }
 }
 
-/// Where a change lands, with its preposition.
-pub(crate) fn place(into: &MergeInto) -> String {
-    match into {
-        MergeInto::Branch(name) => format!("on the branch {name}"),
-        _ => "in the working files".into(),
+async fn is_below_worktree(supervisor: &Supervisor, session: &Spec) -> bool {
+    let mut next = session.parent;
+    while let Some(id) = next
+        && let Ok(ancestor) = supervisor.row(id).await
+    {
+        if ancestor.spec.worktree {
+            return true;
+        }
+        next = ancestor.spec.parent;
     }
+    false
 }
 
 /// Each merge queue that has changes, in its order. A change that is being mended keeps its place.

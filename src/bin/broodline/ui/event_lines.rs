@@ -1,10 +1,9 @@
 //! The lines that are printed about a run as it goes.
 
 use broodline::report::wording;
-use broodline::{CompactionResult, Event, EventKind, Status, ToolStatus};
+use broodline::{CompactionResult, Event, EventKind, MergeInto, Status, ToolStatus};
 use serde_json::Value;
 
-use crate::ui::changes::place;
 use crate::ui::terminal;
 
 /// Lines that are printed together when this is dropped.
@@ -59,7 +58,9 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
                 without_fence(reason).lines().take(4).collect::<Vec<_>>().join(" ")
             )
         }
-        EventKind::Landed { into, .. } => format!("landed {}", place(into)),
+        EventKind::Landed { into: into @ MergeInto::Branch(_), .. } => format!("landed on {into}"),
+        EventKind::Landed { .. } if is_root => "landed in the workspace".into(),
+        EventKind::Landed { into, .. } => format!("landed in {into}"),
         EventKind::NothingToMerge { .. } => "has no change to merge".into(),
         EventKind::Ended(outcome) if !is_root && (is_verbose || !outcome.is_complete()) => {
             without_fence(&outcome.to_string())

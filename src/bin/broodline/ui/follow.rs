@@ -148,8 +148,9 @@ impl<'a> Follower<'a> {
         changes.sort_by_key(|(_, (at, _))| *at);
         let mut report = ChangeReport::default();
         for (session, (_, outcome)) in changes {
-            let title = supervisor.row(session).await.map(|row| row.spec.title());
-            report.add(session, &title.unwrap_or_default(), &outcome);
+            if let Ok(row) = supervisor.row(session).await {
+                report.add(supervisor, &row.spec, &outcome).await;
+            }
         }
         report.print(self.app);
     }

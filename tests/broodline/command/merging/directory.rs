@@ -12,7 +12,7 @@ async fn children_edit_the_parents_files_and_leave_its_index_and_history_alone()
     let expected = repository.files_after(&tasks.join("; ")).await;
     let run = repository.run(&["run", &format!("merge: {}", tasks.join(" ;; "))]).await;
     run.succeeded();
-    assert_contains(&run.stderr, &["3 change(s) landed in the working files."]);
+    assert_contains(&run.stderr, &["3 change(s) landed in the workspace."]);
     assert_eq!((repository.files().await, repository.history().await), (expected, history));
     assert_eq!(repository.sh("stat -c %a private").await, "600");
     repository.assert_cleaned_up().await;
