@@ -2,12 +2,13 @@
 //!
 //! The modules form three layers, and each uses only those before it:
 //!
-//! - Git: `git` runs it, and `checkout`, `tree`, `snapshot` and `three_way` work on commits.
+//! - Git: `command` and `git` run it, and `checkout`, `tree`, `snapshot` and `three_way` work on commits.
 //! - One worktree: `folder` and its `record`, with the steps `create`, `commit`, `publish`, `rebase` and `remove`.
 //! - Sessions: this file, which picks the steps that a session needs, and `merge`, which lands their changes.
 
 mod backup;
 mod checkout;
+mod command;
 mod commit;
 mod create;
 mod error;

@@ -5,8 +5,8 @@ use std::ffi::OsStr;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::command::{Command, host_program, path_of};
 use super::error::Error;
-use super::git::{self, Command};
 use super::record::Record;
 use crate::sandbox::Repository;
 
@@ -156,11 +156,10 @@ impl Checkout {
 
 /// Asks git for the layouts that the sandbox does not accept, such as a separate git directory.
 async fn discover(dir: &Path) -> Result<[PathBuf; 3], crate::BoxError> {
-    let mut command = git::host_program(dir)?;
+    let mut command = host_program(dir)?;
     command.current_dir(dir);
     command.args(["rev-parse", "--path-format=absolute", "--show-toplevel", "--git-dir", "--git-common-dir"]);
     let output = command.output().await?;
-    let paths: Vec<_> =
-        output.stdout.trim_ascii_end().split(|byte| *byte == b'\n').map(git::path_of).collect();
+    let paths: Vec<_> = output.stdout.trim_ascii_end().split(|byte| *byte == b'\n').map(path_of).collect();
     paths.try_into().map_err(|_| String::from_utf8_lossy(&output.stderr).trim().into())
 }

@@ -5,9 +5,10 @@ use std::io::Read as _;
 use std::path::{Path, PathBuf};
 
 use super::checkout::Checkout;
+use super::command::fields;
 use super::error::Error;
 use super::folder::Folder;
-use super::git::{Git, fields};
+use super::git::Git;
 use super::harm::{self, Harm, Paths};
 use super::snapshot::Files;
 use super::tree::{Difference, Edit, Entry, TempIndex, open_plain};

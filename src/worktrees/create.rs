@@ -5,9 +5,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::checkout::Checkout;
+use super::command::{fields, path_of};
 use super::error::Error;
 use super::folder::{Folder, git_dir_for};
-use super::git::{Git, fields, path_of};
+use super::git::Git;
 use super::harm::Paths;
 use super::record::{Part, Record, Stage};
 use super::remove::remove_tree;

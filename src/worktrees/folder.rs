@@ -1,11 +1,13 @@
 //! One worktree on the disk. The modules beside this one add the steps of its life.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use super::checkout::Checkout;
 use super::error::Error;
 use super::git_dir;
-use super::record::{Part, Record, Stage};
+use super::record::{Part, Record, Stage, main_checkout};
 
 pub(super) struct Folder {
     pub(super) top: PathBuf,
@@ -80,6 +82,34 @@ impl Folder {
     /// Keeps the user's `git gc` from deleting this commit, which only the worktree's own refs lead to.
     pub(super) async fn keep_alive(&self, part: usize, commit: &str) -> Result<(), Error> {
         self.checkout(part).users().set_ref(&keeping_ref(&self.top), commit).await
+    }
+}
+
+impl Record {
+    pub(super) fn new(stage: Stage, origin: &Checkout, parts: Vec<Part>) -> Self {
+        Self {
+            stage,
+            main: main_checkout(&origin.top).unwrap_or_else(|| origin.top.clone()),
+            prefix: origin.workspace.iter().skip(origin.top.iter().count()).collect(),
+            parts,
+            started: SystemTime::UNIX_EPOCH,
+            conflicts: BTreeSet::new(),
+            has_landed: false,
+            saved: None,
+        }
+    }
+}
+
+impl Part {
+    /// `workspace` is the session's directory in the worktree at `root`.
+    pub(super) fn checkout(&self, root: &Path, workspace: &Path) -> Checkout {
+        Checkout {
+            top: self.top(root),
+            git_dir: self.git_dir.clone(),
+            common_dir: self.common_dir.clone(),
+            workspace: workspace.into(),
+            root: root.into(),
+        }
     }
 }
 

@@ -9,8 +9,9 @@ use std::ops::Bound;
 use std::path::{Component, Path, PathBuf};
 
 use super::checkout::Checkout;
+use super::command::path_of;
 use super::error::Error;
-use super::git::{Git, path_of};
+use super::git::Git;
 use super::leftovers::is_cache;
 use super::protected::Protected;
 use super::tree::Difference;

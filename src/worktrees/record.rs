@@ -11,7 +11,6 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-use super::checkout::Checkout;
 use super::error::Error;
 use crate::Worktree;
 
@@ -71,19 +70,6 @@ pub(super) struct Range {
 }
 
 impl Record {
-    pub(super) fn new(stage: Stage, origin: &Checkout, parts: Vec<Part>) -> Self {
-        Self {
-            stage,
-            main: main_checkout(&origin.top).unwrap_or_else(|| origin.top.clone()),
-            prefix: origin.workspace.iter().skip(origin.top.iter().count()).collect(),
-            parts,
-            started: SystemTime::UNIX_EPOCH,
-            conflicts: BTreeSet::new(),
-            has_landed: false,
-            saved: None,
-        }
-    }
-
     pub(super) fn file(top: &Path) -> PathBuf {
         top.with_added_extension("json")
     }
@@ -134,17 +120,6 @@ impl Part {
         let has_link = top.join(".git").symlink_metadata().is_ok_and(|it| it.is_file());
         let has_files = || fs::read_dir(&top).is_ok_and(|mut entries| entries.next().is_some());
         top.canonicalize().is_ok_and(|real| real == top) && (has_link || (self.is_outermost() && has_files()))
-    }
-
-    /// `workspace` is the session's directory in the worktree at `root`.
-    pub(super) fn checkout(&self, root: &Path, workspace: &Path) -> Checkout {
-        Checkout {
-            top: self.top(root),
-            git_dir: self.git_dir.clone(),
-            common_dir: self.common_dir.clone(),
-            workspace: workspace.into(),
-            root: root.into(),
-        }
     }
 }
 

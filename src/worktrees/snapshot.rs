@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use futures_util::future::BoxFuture;
 
 use super::checkout::Checkout;
+use super::command::{Command, fields, path_of};
 use super::error::Error;
-use super::git::{Command, Git, fields, path_of};
+use super::git::Git;
 use super::protected::{Protected, Secrets};
 use super::tree::{Edit, Entry, TempIndex};
 

@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use futures_util::future::BoxFuture;
 
 use super::checkout::Checkout;
+use super::command::{fields, path_of};
 use super::error::Error;
-use super::git::{Git, fields, path_of};
+use super::git::Git;
 use super::tree::{Edit, Entry};
 
 /// These end the lines that open and close a conflict.

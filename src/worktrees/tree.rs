@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use rustix::fs::{Mode, OFlags};
 
 use super::checkout::Checkout;
+use super::command::{fields, path_of};
 use super::error::Error;
-use super::git::{fields, path_of};
 
 const LINK: u32 = 0o120_000;
 const GITLINK: u32 = 0o160_000;

@@ -9,7 +9,7 @@ use super::error::{Error, blocking};
 use super::ledger::{ChangeId, Ledger};
 use super::lock::Lock;
 use crate::worktrees::checkout::Checkout;
-use crate::worktrees::git::{fields, path_of};
+use crate::worktrees::command::{fields, path_of};
 use crate::worktrees::message::commit_message;
 use crate::{Candidate, Landing};
 

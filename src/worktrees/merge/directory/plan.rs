@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::Directory;
 use super::journal::{Replacement, Staging};
 use crate::worktrees::checkout::Checkout;
+use crate::worktrees::command::{fields, path_of};
 use crate::worktrees::error::Error;
-use crate::worktrees::git::{fields, path_of};
 use crate::worktrees::protected::Protected;
 use crate::worktrees::tree::{Difference, Entry, TempIndex};
 
