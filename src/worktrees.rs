@@ -4,10 +4,11 @@
 //!
 //! - Git: `command` and `git` run it, and `checkout`, `tree`, `snapshot` and `three_way` work on commits.
 //! - One worktree: `folder` and its `record`, with the steps `create`, `commit`, `publish`, `rebase` and `remove`.
-//! - Sessions: this file, which picks the steps that a session needs, and `merge`, which lands their changes.
+//! - Sessions: this file, `open`, `close` and `scratch` pick the steps that a session needs, and `merge` lands their changes.
 
 mod backup;
 mod checkout;
+mod close;
 mod command;
 mod commit;
 mod create;
@@ -20,6 +21,7 @@ mod include;
 mod leftovers;
 mod merge;
 mod message;
+mod open;
 #[cfg(feature = "app")]
 mod patch;
 mod protected;
@@ -27,24 +29,21 @@ mod publish;
 mod rebase;
 mod record;
 mod remove;
+mod scratch;
 mod setup;
 mod snapshot;
 mod three_way;
 mod tree;
 
-use std::collections::BTreeMap;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use self::checkout::Checkout;
-use self::commit::Work;
-use self::create::Plan;
 use self::error::Error;
 #[cfg(feature = "app")]
 pub(crate) use self::folder::repair;
-use self::folder::{Folder, git_dir_for, keeping_ref};
+use self::folder::{Folder, git_dir_for};
 use self::git::Git;
 use self::merge::Admitted;
 pub use self::merge::GitMergeTargets;
@@ -55,9 +54,9 @@ use self::message::{branch, commit_message};
 pub use self::patch::DiffFormat;
 #[cfg(feature = "app")]
 pub(crate) use self::patch::{patch, range_of};
-use self::record::{Range, Record, Stage};
+use self::record::{Record, Stage};
 use self::setup::Setup;
-use crate::sandbox::{self, Repository, resolved_or_as_given};
+use crate::sandbox::{Repository, resolved_or_as_given};
 use crate::tools::Workspace;
 use crate::{BoxError, Outcome, Settings, Spec, Worktree, Worktrees, async_trait};
 
@@ -176,84 +175,6 @@ impl GitWorktrees {
         }
     }
 
-    async fn open_folder(&self, session: &Spec) -> Result<Settings, Error> {
-        let mut origin = self.origin(session);
-        let mut published = None;
-        if let Some(mut folder) = self.folder(session).await? {
-            // Its parent's worktree may be gone.
-            if folder.origin.is_none() {
-                origin = folder.record.main.join(&folder.record.prefix);
-            }
-            if folder.is_present() {
-                resume(&mut folder).await?;
-                return self.settings(session, &folder);
-            }
-            self.salvage(session, &mut folder).await?;
-            published = folder.record.parts[0].published.clone();
-            folder.discard().await?;
-        }
-        let origin = self.checkout_at(&origin).await?;
-        let kept = kept_branch(session, &origin, published).await?;
-        let (git, top) = (self.git(session), self.dir(session));
-        self.create_home()?;
-        let plan = Plan::new(&git, &top, &origin, kept.as_ref().map(|range| range.base.as_str())).await?;
-        let mut folder = Folder::begin(&top, Some(branch(session)), &origin, &plan)?;
-        folder.fill(&git, &plan).await?;
-        if let Some(range) = &kept {
-            folder.restore(&git, &range.tip).await?;
-        }
-        let settings = self.set_up(session, &folder).await?;
-        if self.setup.command.is_some() && kept.is_none() {
-            // What the setup changed, such as a lock file, is not the session's work.
-            folder.commit(&git, "Set up the worktree").await?;
-            folder.advance(false);
-        }
-        folder.record.parts[0].published = kept;
-        (folder.record.stage, folder.record.started) = (Stage::Ready, SystemTime::now());
-        folder.write_record()?;
-        Ok(settings)
-    }
-
-    fn create_home(&self) -> Result<(), Error> {
-        let created = std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.home);
-        created.map_err(Error::io("create", &self.home))
-    }
-
-    /// Runs the setup command, and returns the settings that point to the folder.
-    async fn set_up(&self, session: &Spec, folder: &Folder) -> Result<Settings, Error> {
-        let settings = self.settings(session, folder)?;
-        let mut inside = session.clone();
-        inside.settings.extend(settings.clone());
-        self.setup.run(&self.workspace, &inside, &folder.workspace()).await?;
-        Ok(settings)
-    }
-
-    fn settings(&self, session: &Spec, folder: &Folder) -> Result<Settings, Error> {
-        let text =
-            |path: PathBuf| path.into_os_string().into_string().map_err(|it| Error::NotUtf8(it.into()));
-        let origin = folder.origin.as_ref().map_or(&folder.record.main, |origin| &origin.top);
-        let mut settings = Settings::from([
-            sandbox::worktree::setting(&session.settings, &folder.top, origin),
-            (Workspace::SETTING.into(), text(folder.workspace())?),
-        ]);
-        if folder.branch.is_some() {
-            settings.insert(OWNER.into(), session.id.to_string());
-            settings.insert(ORIGIN.into(), text(resolved_or_as_given(&self.origin(session)))?);
-        }
-        Ok(settings)
-    }
-
-    /// Commits the session's work to its branch, and leaves the worktree as it is. Returns `None` if there is no work.
-    async fn commit(&self, session: &Spec, report: Option<&str>) -> Result<Option<Worktree>, Error> {
-        let mut folder = self.present_folder(session).await?;
-        let work = folder.commit(&self.git(session), &commit_message(session, report)).await?;
-        let asides = folder.asides(&work).await?;
-        if asides.is_empty() && !holds_work(&work) {
-            return Ok(None);
-        }
-        folder.publish(&work, asides).await.map(Some)
-    }
-
     /// Records that what was last committed has landed, so that only later work keeps the worktree.
     async fn advance(&self, session: &Spec) -> Result<(), Error> {
         let Some(mut folder) = self.folder(session).await? else { return Ok(()) };
@@ -265,127 +186,6 @@ impl GitWorktrees {
     async fn move_onto(&self, session: &Spec, base: &str) -> Result<Vec<PathBuf>, Error> {
         let mut folder = self.present_folder(session).await?;
         folder.move_onto(&self.git(session), base, &commit_message(session, None)).await
-    }
-
-    /// Makes or reuses the checkout of this name, with the files of this commit of `origin`'s repository. Returns the
-    /// settings that point a session there. It serves one caller at a time.
-    async fn scratch(
-        &self,
-        session: &Spec,
-        name: &str,
-        origin: &Path,
-        commit: &str,
-    ) -> Result<Settings, Error> {
-        self.create_home()?;
-        let (git, top) = (self.git(session), resolved_or_as_given(&self.home.join(name)));
-        let origin = self.checkout_at(origin).await?;
-        let plan = Plan::new(&git, &top, &origin, Some(commit)).await?;
-        let earlier = self.scratch_folder(name)?;
-        let is_reusable = earlier.as_ref().is_some_and(|earlier| plan.fits(earlier));
-        if let Some(earlier) = earlier.filter(|_| !is_reusable) {
-            earlier.discard().await?;
-        }
-        let mut folder = Folder::begin(&top, None, &origin, &plan)?;
-        if is_reusable {
-            folder.refill(&git, &plan).await?;
-        } else {
-            folder.fill(&git, &plan).await?;
-        }
-        folder.record.stage = Stage::Ready;
-        folder.write_record()?;
-        self.set_up(session, &folder).await
-    }
-
-    async fn remove_scratch(&self, name: &str) -> Result<(), Error> {
-        match self.scratch_folder(name)? {
-            Some(folder) => folder.discard().await,
-            None => Ok(()),
-        }
-    }
-
-    fn scratch_folder(&self, name: &str) -> Result<Option<Folder>, Error> {
-        let top = resolved_or_as_given(&self.home.join(name));
-        Ok(Record::read(&top)?.map(|record| Folder { top, branch: None, origin: None, record }))
-    }
-
-    /// A failure to commit leaves the worktree as it is, so only lost work is an error.
-    async fn close_folder(&self, session: &Spec, report: Option<&str>) -> Result<Option<Worktree>, Error> {
-        let error = match self.commit_or_remove(session, report).await {
-            Err(error) if !matches!(error, Error::Vanished { .. }) => error,
-            closed => return closed,
-        };
-        let dir = self.dir(session);
-        tracing::warn!(dir = %dir.display(), %error, "leaving a worktree as it is");
-        let is_ready = Record::read(&dir).ok().flatten().is_none_or(|record| record.stage == Stage::Ready);
-        if own_setting(session, OWNER).is_none() || !is_ready {
-            return Ok(None);
-        }
-        if !dir.exists() {
-            return Err(Error::Vanished { dir, branch: None });
-        }
-        let mut kept = Worktree::new(dir.to_string_lossy(), branch(session));
-        kept.has_uncommitted = true;
-        kept.left_out = vec![format!("all that was not committed: {error}")];
-        Ok(Some(kept))
-    }
-
-    async fn commit_or_remove(
-        &self,
-        session: &Spec,
-        report: Option<&str>,
-    ) -> Result<Option<Worktree>, Error> {
-        let Some(mut folder) = self.folder(session).await? else {
-            return self.ensure_removed(session).await.map(|()| None);
-        };
-        if !folder.is_present() {
-            let branch = self.salvage(session, &mut folder).await?;
-            return match folder.record.saved {
-                // The user has removed it since the session last settled.
-                Some(saved) => Ok(branch.map(|_| saved)),
-                None => Err(Error::Vanished { dir: folder.top, branch }),
-            };
-        }
-        let work = folder.commit(&self.git(session), &commit_message(session, report)).await?;
-        let asides = folder.asides(&work).await?;
-        let mut ignored = folder.ignored_work(&work);
-        if asides.is_empty() && !holds_work(&work) && (ignored.is_empty() || folder.record.has_landed) {
-            ignored.retain(|path| !leftovers::is_build_output(path));
-            folder.set_aside(&ignored)?;
-            return folder.remove().await.map(|()| None);
-        }
-        folder.record.saved = Some(folder.publish(&work, asides).await?);
-        folder.write_record()?;
-        Ok(folder.record.saved)
-    }
-
-    /// Publishes the commits of a worktree whose files are gone. Returns its branch, if it has one.
-    async fn salvage(&self, session: &Spec, folder: &mut Folder) -> Result<Option<String>, Error> {
-        let is_moving = folder.record.parts.iter().any(|part| part.moving_to.is_some());
-        if folder.record.parts[0].git_dir.is_dir() && folder.record.saved.is_none() && !is_moving {
-            let work = folder.commit(&self.git(session), &commit_message(session, None)).await?;
-            let asides = folder.asides(&work).await?;
-            if !asides.is_empty() || holds_work(&work) {
-                folder.publish(&work, asides).await?;
-            }
-        }
-        let tip = folder.checkout(0).users().resolve(&format!("refs/heads/{}", branch(session))).await?;
-        Ok(tip.map(|_| branch(session)))
-    }
-
-    /// Fails if a session that has neither a worktree nor a record has lost them. A removal deletes the refs too.
-    async fn ensure_removed(&self, session: &Spec) -> Result<(), Error> {
-        if own_setting(session, OWNER).is_none() {
-            return Ok(());
-        }
-        let Ok(origin) = self.checkout_at(&self.origin(session)).await else { return Ok(()) };
-        let (users, dir) = (origin.users(), self.dir(session));
-        let branch =
-            users.resolve(&format!("refs/heads/{}", branch(session))).await?.map(|_| branch(session));
-        let has_no_record = own_setting(session, BASE).is_some();
-        if (has_no_record && branch.is_some()) || users.resolve(&keeping_ref(&dir)).await?.is_some() {
-            return Err(Error::Vanished { dir, branch });
-        }
-        Ok(())
     }
 }
 
@@ -412,45 +212,6 @@ impl Worktrees for GitWorktrees {
         }
         Ok(kept)
     }
-}
-
-/// Readies a worktree for its session's next task.
-async fn resume(folder: &mut Folder) -> Result<(), Error> {
-    let own = folder.branch_ref().unwrap_or_default();
-    for part in 0..folder.record.parts.len() {
-        let checkout = folder.checkout(part);
-        git_dir::remove_locks(&checkout);
-        if checkout.has_own_refs() {
-            let source = folder.parents_refs(part).await.unwrap_or_else(|| checkout.users());
-            git_dir::refresh_refs(&checkout, &source, &own, &mut folder.record.parts[part].branches).await?;
-        }
-    }
-    folder.record.saved = None;
-    folder.write_record()
-}
-
-/// The change on the session's branch, if that has outlived its folder.
-async fn kept_branch(
-    session: &Spec,
-    origin: &Checkout,
-    published: Option<Range>,
-) -> Result<Option<Range>, Error> {
-    if own_setting(session, OWNER).is_none() {
-        return Ok(None);
-    }
-    let Some(tip) = origin.users().resolve(&format!("refs/heads/{}", branch(session))).await? else {
-        return Ok(None);
-    };
-    let near = published.map(|range| range.base).or_else(|| own_setting(session, BASE).cloned());
-    let base = match near.or(origin.head().await?) {
-        Some(near) => origin.merge_base(&near, &tip).await?,
-        None => None,
-    };
-    Ok(Some(Range { base: base.unwrap_or_else(|| tip.clone()), tip }))
-}
-
-fn holds_work(work: &BTreeMap<usize, Work>) -> bool {
-    work.values().any(|done| done.tip != done.start || !done.left_out.is_empty())
 }
 
 /// The workspace that a stored session would have without its worktree.
