@@ -24,8 +24,9 @@ use super::limits::{DEFAULT_MAX_CPU, MAX_STACK_BYTES};
 pub(super) const START: CallId = 0;
 /// The engine checks its stack only between frames, so the thread has more than the script may use.
 const THREAD_STACK_BYTES: usize = 2 * MAX_STACK_BYTES;
-/// A turn is given up after this many times its limit on the processor, which leaves room for a busy machine.
-const PATIENCE: u32 = 12;
+/// Some built-in functions cannot be interrupted. So a turn is also given up after this many times its limit on the
+/// processor, which leaves room for a busy machine.
+const PATIENCE: u32 = 6;
 
 /// The position of a call among those that the script has made.
 pub(super) type CallId = u32;

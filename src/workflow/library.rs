@@ -1,6 +1,6 @@
 //! Finds saved workflows and agent types, in the project and in the user's home.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -63,8 +63,16 @@ impl Library {
         (Self { rules: self.rules.clone(), home }, self.rules.root(session))
     }
 
-    /// Every workflow that is saved for this workspace.
+    /// Every workflow that is saved for this workspace, without those that a nearer one of the same name hides.
     pub async fn list(&self, workspace: &Path) -> Result<Vec<Saved>, Error> {
+        let (mut all, mut names) = (self.all(workspace).await?, HashSet::new());
+        all.retain(|saved| {
+            saved.content.as_ref().ok().is_none_or(|(_, meta)| names.insert(meta.name.clone()))
+        });
+        Ok(all)
+    }
+
+    async fn all(&self, workspace: &Path) -> Result<Vec<Saved>, Error> {
         let read_all = |library: &Self, workspace: &Path| {
             let files = library.files(workspace, &WORKFLOW_DIRS, &SCRIPT_EXTENSIONS).into_iter();
             files.map(|file| (library.read_script(workspace, &file), file.path)).collect::<Vec<_>>()
@@ -83,7 +91,7 @@ impl Library {
     /// The workflow with this name, which is its file's or the one in its `meta`.
     pub async fn find(&self, workspace: &Path, name: &str) -> Result<Script, Error> {
         let mut known = Vec::new();
-        for Saved { path, content } in self.list(workspace).await? {
+        for Saved { path, content } in self.all(workspace).await? {
             let is_file = path.file_stem().is_some_and(|stem| stem == name);
             match content {
                 Ok((script, meta)) if is_file || meta.name == name => return Ok(script),

@@ -188,7 +188,11 @@
       const scope = scopeOf(argsJson === undefined ? undefined : parse(argsJson));
       Object.assign(globalThis, scope);
       const output = await compileMain()(scope)();
-      sendText(`{"returned":${encode(output)}}`);
+      try {
+        sendText(`{"returned":${encode(output)}}`);
+      } catch (thrown) {
+        throw new Error(`what it returns cannot be written as JSON: ${describe(thrown).message}`);
+      }
     }
 
     /** @param {string} what */

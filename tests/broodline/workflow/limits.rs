@@ -30,7 +30,12 @@ async fn a_script_that_computes_for_ever_is_stopped_whatever_it_catches() {
     ] {
         assert_contains(failure(&process, source).await, &["test.js", "computed for over 50ms"]);
     }
-    assert!(failure(&process, "let n = 0\nwhile (n >= 0) n = Math.abs(n)").await.starts_with("test.js:2: "));
+    for _ in 0..6 {
+        assert_contains(
+            failure(&process, "let n = 0\nwhile (n >= 0) n = Math.abs(n)").await,
+            &["test.js:2: "],
+        );
+    }
 }
 
 #[tokio::test(start_paused = true)]
