@@ -4,15 +4,16 @@
 //! result changes nothing, so a stretch of reused results is as if it had all happened at one moment.
 
 use std::collections::HashMap;
-use std::hash::Hash;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
+use super::conditions::relevant_settings;
 use super::trace::Input;
 use super::{Conditions, Reason, Record, digest};
-use crate::{Briefing, Error, PromptPart, Row, Spawn, Spec, Supervisor};
+use crate::{Briefing, Error, PromptPart, Row, Settings, Spawn, Spec, Supervisor};
 
 /// These parts give the date, the git branch and the limits, which change without changing the task.
 const VOLATILE_PARTS: [&str; 3] = ["commands", "environment", "subagent limit"];
@@ -34,8 +35,8 @@ pub(crate) struct Checker {
     supervisor: Supervisor,
     /// The supervisor that has the earlier runs. Only in a dry run is it another.
     history: Supervisor,
-    /// By agent, tool and name.
-    states: Observations<[String; 3], Option<String>>,
+    /// Whether each input is unchanged, for sessions whose settings have this hash. A hook may give each its own.
+    states: Observations<(u64, Input), Option<bool>>,
     /// By the kind of request and the version of the earlier prompt.
     briefings: Observations<(String, Option<String>), Result<Arc<Comparison>, Error>>,
 }
@@ -44,6 +45,7 @@ pub(crate) struct Checker {
 struct Comparison {
     model: String,
     context: Option<String>,
+    settings: Settings,
     change: Option<Reason>,
     depends_on_task: bool,
 }
@@ -97,10 +99,12 @@ impl Checker {
 
     async fn input_change(&self, session: &Spec, input: &Input) -> Option<Reason> {
         let Input { agent, tool, name, state } = input;
-        let cell = self.states.cell([agent.clone(), tool.clone(), name.clone()]);
-        match cell.get_or_init(|| self.supervisor.input_state(session, agent, tool, name)).await {
-            Some(now) if now == state => None,
-            Some(_) => Some(Reason::InputChanged { tool: tool.clone(), input: name.clone() }),
+        let mut settings = DefaultHasher::new();
+        relevant_settings(&session.settings).for_each(|setting| setting.hash(&mut settings));
+        let cell = self.states.cell((settings.finish(), input.clone()));
+        match cell.get_or_init(|| self.supervisor.is_unchanged(session, agent, tool, name, state)).await {
+            Some(true) => None,
+            Some(false) => Some(Reason::InputChanged { tool: tool.clone(), input: name.clone() }),
             None => Some(Reason::Called { tool: tool.clone() }),
         }
     }
@@ -121,10 +125,11 @@ impl Checker {
         if comparison.depends_on_task && !is_own {
             comparison = Box::pin(self.compare(row, request.spawn)).await?;
         }
-        let Comparison { model, context, change, .. } = &*comparison;
+        let Comparison { model, context, settings, change, .. } = &*comparison;
+        let has_settings = settings.iter().all(|(name, value)| row.spec.settings.get(name) == Some(value));
         Ok(if change.is_some() {
             change.clone()
-        } else if *context != record.trace.context {
+        } else if *context != record.trace.context || !has_settings {
             Some(Reason::HooksChanged)
         } else if *model != row.spec.model && !request.takes_any_model {
             Some(Reason::ModelChanged { from: row.spec.model.clone(), to: model.clone() })
@@ -135,8 +140,9 @@ impl Checker {
 
     async fn compare(&self, row: &Row, spawn: &Spawn) -> Result<Arc<Comparison>, Error> {
         let comparison = match spawn.briefing().await {
-            Ok(Briefing { model, parts, context, depends_on_task, .. }) => Comparison {
+            Ok(Briefing { model, parts, context, settings, depends_on_task, .. }) => Comparison {
                 model,
+                settings,
                 context: (!context.is_empty()).then(|| digest(&context.join("\n\n"))),
                 change: changed_part(self.history.handle(row.clone()).prompt_parts().await?, parts),
                 depends_on_task,
@@ -145,6 +151,7 @@ impl Checker {
             Err(Error::Forbidden(_)) => Comparison {
                 model: String::new(),
                 context: None,
+                settings: Settings::new(),
                 change: Some(Reason::HooksChanged),
                 depends_on_task: true,
             },

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::{Reason, digest};
-use crate::{Error, Spawn, Spec, Thinking};
+use crate::{Error, Settings, Spawn, Spec, Thinking};
 
 /// The setting in which a session carries its conditions, so that they are stored with its spawn.
 const SETTING: &str = "broodline.conditions";
@@ -34,8 +34,8 @@ pub(crate) struct Conditions {
 
 impl Conditions {
     pub(crate) fn of(spawn: &Spawn) -> Result<Self, Error> {
-        let mut setup = spawn.fingerprint()?;
-        setup.settings.retain(|name, _| !name.starts_with(OWN_SETTINGS));
+        let setup = spawn.fingerprint()?;
+        let settings: Vec<_> = relevant_settings(&setup.settings).collect();
         Ok(Self {
             model: setup.model,
             model_options: setup.model_options,
@@ -43,7 +43,7 @@ impl Conditions {
             prompt: setup.prompt,
             tools: setup.tools,
             subagents: setup.subagents,
-            settings: digest(&json!(setup.settings).to_string()),
+            settings: digest(&json!(settings).to_string()),
             options: BTreeMap::new(),
             files: BTreeMap::new(),
         })
@@ -80,6 +80,11 @@ impl Conditions {
         (self.model_options != now.model_options || self.thinking != now.thinking)
             .then_some(Reason::ModelOptionsChanged)
     }
+}
+
+/// The settings that tools and models may read.
+pub(super) fn relevant_settings(settings: &Settings) -> impl Iterator<Item = (&String, &String)> {
+    settings.iter().filter(|(name, _)| !name.starts_with(OWN_SETTINGS))
 }
 
 pub(super) fn changed_file(had: &BTreeMap<String, String>, now: &BTreeMap<String, String>) -> Option<Reason> {

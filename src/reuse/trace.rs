@@ -13,7 +13,7 @@ use crate::{CallId, Error, Event, EventKind, Outcome, Row, SessionId, Supervisor
 const DELEGATING_TOOLS: [&str; 4] = ["agents_list", "sessions_spawn", "sessions_yield", "subagents"];
 
 /// Something that a tool call saw. Its JSON is stored.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(super) struct Input {
     pub(super) agent: String,
     pub(super) tool: String,

@@ -79,6 +79,11 @@ impl Secrets {
         Ok(Self { patterns, ..Self::default() })
     }
 
+    /// The user's patterns.
+    pub(crate) fn patterns(&self) -> &[String] {
+        &self.patterns.lines
+    }
+
     /// These secrets, with the patterns also starting from this directory.
     pub(crate) fn anchored_at(&self, anchor: PathBuf) -> Self {
         let mut patterns = self.patterns.clone();

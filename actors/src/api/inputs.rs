@@ -43,6 +43,8 @@ pub struct Briefing {
     pub parts: Vec<PromptPart>,
     /// The messages that would follow its task.
     pub context: Vec<String>,
+    /// The settings that hooks would set.
+    pub settings: Settings,
     /// Whether any hook is asked about this session's own task, and not only about its tree.
     pub depends_on_task: bool,
 }
@@ -75,6 +77,7 @@ impl Spawn {
                 model: spec.model.clone(),
                 parts,
                 context: Vec::new(),
+                settings: Settings::new(),
                 depends_on_task: false,
             });
         }
@@ -84,6 +87,7 @@ impl Spawn {
             model: guarded.prompt.model.unwrap_or_else(|| spec.model.clone()),
             parts: guarded.parts,
             context: guarded.prompt.context,
+            settings: guarded.prompt.settings,
             depends_on_task: points.iter().any(|point| *point != HookPoint::BeforeSnapshot),
         })
     }
@@ -99,11 +103,18 @@ impl Spawn {
 }
 
 impl Supervisor {
-    /// The state that an [input](crate::ToolContext::record_input) of this agent's tool has now, for a session with the
-    /// settings of `session`. It is `None` if there is no such tool, or if the tool cannot tell.
-    pub async fn input_state(&self, session: &Spec, agent: &str, tool: &str, input: &str) -> Option<String> {
+    /// Asks this agent's tool whether an input [is unchanged](crate::Tool::is_unchanged). It is `None` if there is no such
+    /// tool, or if the tool cannot tell.
+    pub async fn is_unchanged(
+        &self,
+        session: &Spec,
+        agent: &str,
+        tool: &str,
+        input: &str,
+        state: &str,
+    ) -> Option<bool> {
         let registered = self.runtime.catalog.agents.get(agent)?.own_tool(tool)?;
-        registered.tool.input_state(session, input).await
+        registered.tool.is_unchanged(session, input, state).await
     }
 }
 

@@ -64,9 +64,9 @@ pub trait Tool: Send + Sync + 'static {
         None
     }
 
-    /// The state that an input, which a call [recorded](ToolContext::record_input), has now for this session. While every
-    /// state is as it was recorded, the session's result may be reused. `None`, the default, means that it may not.
-    async fn input_state(&self, _session: &Spec, _input: &str) -> Option<String> {
+    /// Whether an input is as a call [recorded](ToolContext::record_input) it, for a session with these settings. While all
+    /// of its inputs are, a session's result may be reused. `None`, the default, means that the tool cannot tell.
+    async fn is_unchanged(&self, _session: &Spec, _input: &str, _state: &str) -> Option<bool> {
         None
     }
 

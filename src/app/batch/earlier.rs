@@ -11,8 +11,9 @@ use super::attempt::Attempt;
 use super::error::Error;
 use super::item_files;
 use crate::app::{self, Isolation};
+use crate::config::Config;
 use crate::reuse::{Checker, Conditions, Reason, Record, Request};
-use crate::{Row, Spawn, worktrees};
+use crate::{HookPoint, Row, Spawn, worktrees};
 
 /// How many items have their files looked at together.
 const MAX_INSPECTIONS: usize = 16;
@@ -35,6 +36,8 @@ pub(super) struct EarlierWork {
     /// A retry may give the failed items a stronger model, and must not redo the others for that.
     takes_any_model: bool,
     is_dry_run: bool,
+    /// Whether the user's hooks may give each item's tree another prompt.
+    has_own_snapshots: bool,
     inspections: Semaphore,
     isolation: Isolation,
     /// The ids of the sessions whose changes are on the batch's branch.
@@ -48,6 +51,7 @@ impl EarlierWork {
         workspace: PathBuf,
         conditions: Conditions,
         batch: &super::Batch,
+        config: &Config,
     ) -> Self {
         Self {
             attempt,
@@ -56,6 +60,7 @@ impl EarlierWork {
             conditions,
             takes_any_model: batch.retry_failed,
             is_dry_run: batch.dry_run,
+            has_own_snapshots: config.hooks.iter().any(|hook| hook.on.contains(&HookPoint::BeforeSnapshot)),
             inspections: Semaphore::new(MAX_INSPECTIONS),
             isolation: batch.isolation.clone(),
             landed: OnceCell::new(),
@@ -124,7 +129,8 @@ impl EarlierWork {
             }
         }
         let takes_any_model = self.takes_any_model;
-        let request = Request { spawn: &candidate.spawn, conditions: now, kind: "item", takes_any_model };
+        let kind = if self.has_own_snapshots { candidate.key } else { "item" };
+        let request = Request { spawn: &candidate.spawn, conditions: now, kind, takes_any_model };
         Ok(self.checker.check(&record, root, request).await?)
     }
 

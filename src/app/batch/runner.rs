@@ -95,7 +95,7 @@ impl Runner {
         let per_slot = if matches!(batch.isolation, Isolation::Merge(_)) { 2 } else { 1 };
         let started = batch.concurrency.get() * per_slot;
         Ok(Self {
-            earlier: EarlierWork::new(attempt, checker, workspace, conditions, &batch),
+            earlier: EarlierWork::new(attempt, checker, workspace, conditions, &batch, instance.config()),
             permits: Arc::new(Semaphore::new(if is_shared { MAX_OFFERED } else { started })),
             progress: Mutex::new(Progress { total, ..Progress::default() }),
             estimates: Mutex::default(),

@@ -48,8 +48,8 @@ impl<T: Tool> Tool for CountingSkills<T> {
         self.0.sandbox()
     }
 
-    async fn input_state(&self, session: &Spec, input: &str) -> Option<String> {
-        self.0.input_state(session, input).await
+    async fn is_unchanged(&self, session: &Spec, input: &str, state: &str) -> Option<bool> {
+        self.0.is_unchanged(session, input, state).await
     }
 
     async fn call(&self, arguments: Arguments<'_>, cx: &ToolContext) -> Result<String, BoxError> {

@@ -8,7 +8,7 @@ use crate::sandbox::git::repository::Repository;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Patterns {
-    lines: Vec<String>,
+    pub(super) lines: Vec<String>,
     compiled: Option<Gitignore>,
     /// A directory that they start from besides the workspace, such as that of the config.
     pub(super) anchor: Option<PathBuf>,

@@ -76,8 +76,8 @@ impl Tool for Read {
         Ok(text)
     }
 
-    async fn input_state(&self, session: &Spec, path: &str) -> Option<String> {
-        self.workspace.state_of_path(session, path).await
+    async fn is_unchanged(&self, session: &Spec, path: &str, state: &str) -> Option<bool> {
+        self.workspace.path_is_unchanged(session, path, state).await
     }
 }
 

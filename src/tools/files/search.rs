@@ -121,10 +121,12 @@ impl Tool for Find {
         self.workspace.search(cx, name, path, move |target| find(target, parameters, caller)).await
     }
 
-    async fn input_state(&self, session: &Spec, arguments: &str) -> Option<String> {
+    async fn is_unchanged(&self, session: &Spec, arguments: &str, state: &str) -> Option<bool> {
         let parameters: FindParameters = serde_json::from_str(arguments).ok()?;
         let path = parameters.path.clone().unwrap_or(".".into());
-        self.workspace.repeat_search(session, path, move |target| find(target, parameters, None)).await
+        self.workspace
+            .search_is_unchanged(session, path, state, move |target| find(target, parameters, None))
+            .await
     }
 }
 
@@ -158,10 +160,12 @@ impl Tool for Grep {
         self.workspace.search(cx, name, path, move |target| grep(target, parameters, caller)).await
     }
 
-    async fn input_state(&self, session: &Spec, arguments: &str) -> Option<String> {
+    async fn is_unchanged(&self, session: &Spec, arguments: &str, state: &str) -> Option<bool> {
         let parameters: GrepParameters = serde_json::from_str(arguments).ok()?;
         let path = parameters.path.clone().unwrap_or(".".into());
-        self.workspace.repeat_search(session, path, move |target| grep(target, parameters, None)).await
+        self.workspace
+            .search_is_unchanged(session, path, state, move |target| grep(target, parameters, None))
+            .await
     }
 }
 

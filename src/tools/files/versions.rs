@@ -1,7 +1,7 @@
 //! Tells one version of a file from another. Everything here blocks.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::sync::LazyLock;
@@ -31,15 +31,18 @@ pub(in crate::tools) struct Version {
 
 impl Version {
     pub(in crate::tools) fn of(file: &File) -> io::Result<Self> {
-        let metadata = file.metadata()?;
-        Ok(Self {
+        Ok(Self::from_metadata(&file.metadata()?))
+    }
+
+    pub(in crate::tools) fn from_metadata(metadata: &Metadata) -> Self {
+        Self {
             inode: (metadata.dev(), metadata.ino()),
             length: metadata.len(),
             modified: (metadata.mtime(), metadata.mtime_nsec()),
             changed: (metadata.ctime(), metadata.ctime_nsec()),
             // A copy from another host is unlinked.
             is_copy: metadata.nlink() == 0,
-        })
+        }
     }
 
     /// A digest of the file's content, or its length and times if it is too large to edit. The file is left at its start.
@@ -65,7 +68,7 @@ impl Version {
     }
 
     /// Whether any later write will give the file another version.
-    fn is_settled(self) -> bool {
+    pub(in crate::tools) fn is_settled(self) -> bool {
         let (seconds, nanoseconds) = self.changed;
         let tick = if nanoseconds == 0 { COARSE_TICK } else { FINE_TICK };
         let changed = Duration::new(seconds.try_into().unwrap_or(0), nanoseconds.try_into().unwrap_or(0));

@@ -122,8 +122,8 @@ impl Tool for Pdf {
         text.map_err(|error| format!("{path}: {error}").into())
     }
 
-    async fn input_state(&self, session: &Spec, path: &str) -> Option<String> {
-        self.workspace.state_of_path(session, path).await
+    async fn is_unchanged(&self, session: &Spec, path: &str, state: &str) -> Option<bool> {
+        self.workspace.path_is_unchanged(session, path, state).await
     }
 }
 

@@ -1,9 +1,16 @@
 //! Records what a file tool saw as an [input](ToolContext::record_input) of its call, and looks at it again later.
 //!
-//! Both go through the same checks of the path, so a file that has become hidden counts as changed.
+//! Both go through the same checks of the path, so a file that has become hidden counts as changed. Those checks cost more
+//! than reading most files, so a file's state ends with a *mark* of its metadata and of the rules. While the mark is the
+//! same, the file is not read again.
 
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 use std::sync::Arc;
+
+use rustix::fs::OFlags;
 
 use super::Workspace;
 use crate::sandbox::SandboxFile;
@@ -13,6 +20,7 @@ use crate::{BoxError, Spec, ToolContext};
 
 /// No later state equals this one.
 pub(in crate::tools) const UNKNOWN_STATE: &str = "unknown";
+const BEFORE_MARK: char = '@';
 
 /// What is at a path.
 pub(in crate::tools) enum Content {
@@ -23,7 +31,7 @@ pub(in crate::tools) enum Content {
 
 impl Workspace {
     /// Opens the path and runs `work` on a blocking thread, and records what was there, even if that was nothing. `work`
-    /// is given the state that is recorded.
+    /// is given the state of its content.
     pub(in crate::tools) async fn with_input<T: Send + 'static>(
         &self,
         cx: &ToolContext,
@@ -31,11 +39,13 @@ impl Workspace {
         work: impl FnOnce(&dyn SandboxFile, &Content, &str) -> Result<T, BoxError> + Send + 'static,
     ) -> Result<T, BoxError> {
         let caller = cx.clone();
+        let rules = self.hash_of_rules();
         self.run_blocking(cx, move |locate| {
             let (target, content) =
                 open(locate, &path).inspect_err(|error| caller.record_input(&path, state_of_error(error)))?;
             let read = || {
                 let version = content.version()?;
+                let mark = version.filter(|version| version.is_settled()).map(|version| mark(rules, version));
                 let state = match &content {
                     Content::File(file) => Version::of(file)?.state(file)?,
                     Content::Listing(names) => state_of_listing(names),
@@ -43,7 +53,11 @@ impl Workspace {
                 let result = work(target.as_ref(), &content, &state);
                 // If the file was written in place meanwhile, the digest may not be that of what the model is shown.
                 let is_steady = content.version()? == version;
-                caller.record_input(&path, if is_steady { state.as_str() } else { UNKNOWN_STATE });
+                match mark {
+                    _ if !is_steady => caller.record_input(&path, UNKNOWN_STATE),
+                    Some(mark) => caller.record_input(&path, format!("{state}{BEFORE_MARK}{mark}")),
+                    None => caller.record_input(&path, state),
+                }
                 result
             };
             read().map_err(|error| explain_path(locate, &path, error))
@@ -51,15 +65,40 @@ impl Workspace {
         .await
     }
 
-    /// The state that [`with_input`](Self::with_input) would record now.
-    pub(in crate::tools) async fn state_of_path(&self, session: &Spec, path: &str) -> Option<String> {
+    /// Whether the path is in the state that [`with_input`](Self::with_input) recorded.
+    pub(in crate::tools) async fn path_is_unchanged(
+        &self,
+        session: &Spec,
+        path: &str,
+        state: &str,
+    ) -> Option<bool> {
+        let (state, had_mark) = state.split_once(BEFORE_MARK).unwrap_or((state, ""));
+        if !had_mark.is_empty() && self.sandbox.is_local() {
+            let (file, rules, had_mark) =
+                (self.root(session).join(path), self.hash_of_rules(), had_mark.to_owned());
+            let _thread = self.threads.acquire().await.ok()?;
+            if tokio::task::spawn_blocking(move || has_mark(&file, rules, &had_mark)).await.ok()? {
+                return Some(true);
+            }
+        }
         let path = path.to_owned();
-        self.observe(session, move |locate| match open(locate, &path) {
+        let now = self.observe(session, move |locate| match open(locate, &path) {
             Ok((_, Content::File(file))) => known_state(&file).ok(),
             Ok((_, Content::Listing(names))) => Some(state_of_listing(&names)),
             Err(error) => Some(state_of_error(&error)),
-        })
-        .await
+        });
+        Some(now.await? == state)
+    }
+
+    /// Another build may hash differently, which only costs a reading of each file.
+    fn hash_of_rules(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for paths in [&self.policy.hidden, &self.sandbox.readable, &self.sandbox.writable] {
+            paths.len().hash(&mut hasher);
+            paths.iter().for_each(|path| path.as_os_str().hash(&mut hasher));
+        }
+        self.policy.secrets.patterns().hash(&mut hasher);
+        hasher.finish()
     }
 
     /// Runs a search from this path, and records its result as the state of the input `name`. So the call depends on
@@ -76,18 +115,19 @@ impl Workspace {
         result
     }
 
-    /// The state that [`search`](Self::search) would record now.
-    pub(in crate::tools) async fn repeat_search(
+    /// Whether a search gives the result that [`search`](Self::search) recorded.
+    pub(in crate::tools) async fn search_is_unchanged(
         &self,
         session: &Spec,
         path: String,
+        state: &str,
         search: impl FnOnce(&dyn SandboxFile) -> Result<String, BoxError> + Send + 'static,
-    ) -> Option<String> {
-        self.observe(session, move |locate| {
+    ) -> Option<bool> {
+        let now = self.observe(session, move |locate| {
             let result = locate(&path).and_then(|target| search(target.as_ref()));
             Some(state_of_search(&result.map_err(|error| explain_path(locate, &path, error))))
-        })
-        .await
+        });
+        Some(now.await? == state)
     }
 
     async fn observe(
@@ -97,6 +137,7 @@ impl Workspace {
     ) -> Option<String> {
         let policy = self.policy(session);
         let sandbox = Arc::clone(&self.sandbox);
+        sandbox.choose_backend(&policy).await;
         let _thread = self.threads.acquire().await.ok()?;
         tokio::task::spawn_blocking(move || look(&|path| Ok(sandbox.locate(&policy, path)?))).await.ok()?
     }
@@ -124,6 +165,21 @@ fn open(locate: Locate<'_>, path: &str) -> Result<(Box<dyn SandboxFile>, Content
         Ok((target, content))
     });
     opened.map_err(|error| explain_path(locate, path, error))
+}
+
+fn mark(rules: u64, version: Version) -> String {
+    let mut hasher = DefaultHasher::new();
+    (rules, version).hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+/// The path has not been checked, so it is opened only if it leads to the very file that was read. A network file system
+/// refreshes its cached metadata only then.
+fn has_mark(path: &Path, rules: u64, expected: &str) -> bool {
+    let is_marked = |version| mark(rules, version) == expected;
+    let open = || File::options().read(true).custom_flags(OFlags::NONBLOCK.bits().cast_signed()).open(path);
+    path.metadata().is_ok_and(|metadata| is_marked(Version::from_metadata(&metadata)))
+        && open().and_then(|file| Version::of(&file)).is_ok_and(is_marked)
 }
 
 fn state_of_listing(names: &str) -> String {

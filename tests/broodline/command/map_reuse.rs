@@ -204,6 +204,44 @@ async fn a_dry_run_says_what_would_run_and_why_and_changes_nothing() {
 }
 
 #[tokio::test]
+async fn a_change_that_keeps_a_files_size_and_time_is_seen_and_so_are_a_new_link_and_a_new_rule() {
+    let server = ModelServer::start(call_tool_in_task).await;
+    let project = with_files(&server);
+    project.write("other", "else");
+    std::os::unix::fs::symlink("b.md", project.path("link")).unwrap();
+    let tasks = ["a.md", "link", "c.md"].map(|path| READ.replace("{}", path));
+    project.write("list", tasks.join("\n"));
+    let map = ["{}", "--from", "list"];
+    assert_eq!(rerun_rows(&project, &map).await, [1, 2, 3]);
+
+    let modified = project.path("a.md").metadata().unwrap().modified().unwrap();
+    project.write("a.md", "FINE");
+    std::fs::File::open(project.path("a.md")).unwrap().set_modified(modified).unwrap();
+    std::fs::remove_file(project.path("link")).unwrap();
+    std::os::unix::fs::symlink("other", project.path("link")).unwrap();
+    assert_eq!(column(&rows(&project, &map).await, "result"), json!(["saw FINE", "saw else", "saw fine"]));
+    project.write("broodline.toml", project.read("broodline.toml") + "hide = [\"c.md\"]\n");
+    assert_eq!(rerun_rows(&project, &map).await, [3]);
+}
+
+#[tokio::test]
+async fn what_a_hook_adds_to_one_task_is_an_input_of_that_task_alone() {
+    let server = ModelServer::start(call_tool_in_task).await;
+    for (point, field) in [("before_prompt_build", "context"), ("before_snapshot", "prompt")] {
+        let project = with_files(&server);
+        project.write("hook.sh", "if grep -q b.md; then cat advice; fi");
+        project.write("advice", "");
+        let hook = format!("[[hooks]]\non = \"{point}\"\ncommand = \"sh hook.sh\"\n");
+        project.write("broodline.toml", project.read("broodline.toml") + &hook);
+        let map = ["say {}", "--each", "[ab].md", "--jobs", "1"];
+        assert_eq!(rerun_rows(&project, &map).await, [1, 2]);
+        project.write("advice", json!({field: "Be brief."}).to_string());
+        assert_eq!(rerun_rows(&project, &map).await, [2], "{point}");
+        assert_eq!(rerun_rows(&project, &map).await, [0; 0], "{point}");
+    }
+}
+
+#[tokio::test]
 async fn an_item_that_was_steered_runs_again() {
     let brain = |seen: &Seen| Answer::text(seen.last());
     let (server, gate) = ModelServer::gated(|seen| seen.last() == "a.md", brain).await;

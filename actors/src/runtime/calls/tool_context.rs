@@ -58,7 +58,7 @@ impl ToolContext {
 
     /// Stores the name and the state of something that the call saw, such as a file and its digest, with the call's result
     /// or error. This promises that the call changes nothing, and depends only on its arguments and the inputs that it
-    /// records. See [`Tool::input_state`](crate::Tool::input_state).
+    /// records. See [`Tool::is_unchanged`](crate::Tool::is_unchanged).
     pub fn record_input(&self, name: impl AsRef<str>, state: impl AsRef<str>) {
         let (name, state) = (self.redacted(name.as_ref()), self.redacted(state.as_ref()));
         self.0.extras.lock().inputs.insert(name, state);
