@@ -98,7 +98,7 @@ pub(crate) enum WorkerInput {
     Spawn(Vec<NewSession>),
     /// The function has a use for these children, which exist.
     Claim(Vec<SessionId>),
-    /// Its spawns have long been waiting for room, which unclaimed children may be taking up.
+    /// It has had time to claim the children of earlier runs.
     ReportUnclaimed,
     /// It has stopped, in order to start again in a new generation.
     Continue(Continuation),

@@ -92,7 +92,7 @@ pub(crate) enum WorkerRequest {
     TakeSpawns,
     /// The function waits for this child.
     Claim(SessionId),
-    /// Its spawns have long been waiting for room.
+    /// It has had time to claim the children of earlier runs.
     ReportUnclaimed,
     /// The function has queued waits or steps.
     TakeOperations,

@@ -239,3 +239,21 @@ async fn a_child_that_format_1_keyed_without_its_agent_is_found_by_that_agent_al
     assert_eq!(answer(&root).await, r#"["new",1]"#);
     assert_eq!(root.children().await.unwrap().len(), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_unclaimed_child_is_reported_while_its_parent_still_waits_and_a_claimed_one_is_not() {
+    let asks = |task: &'static str| {
+        move |builder: Builder| {
+            builder.worker("job", move |cx: Context, _: u32| async move {
+                Ok(cx.spawn("main", task).attended().await?.text().await?)
+            })
+        }
+    };
+    let mut now = first(asks("ask")).await;
+    for (task, reports) in [("ask", 0), ("ask politely", 1)] {
+        now = deploy(now, asks(task)).await;
+        pass(10).await;
+        let root = now.1.session("job").await;
+        assert_eq!(count(&root, |kind| matches!(kind, EventKind::Unclaimed { .. })).await, reports);
+    }
+}

@@ -64,7 +64,7 @@ async fn run(open: Opener, mut planned: Option<(usize, Fault)>) -> (usize, BTree
         rig = rig.tuned(move |builder| {
             let seen = Arc::clone(&seen);
             builder
-                .on_event(move |_, event| drop(seen.lock().insert(json!(event)["type"].to_string())))
+                .on_event(move |_, event| seen.lock().extend([json!(event)["type"].to_string()]))
                 .worker(WorkerRef::new("actor").version(code), move |cx, (): ()| actor(cx, code))
                 .worker("idle", async |cx: Context, (): ()| Ok(cx.receive::<()>("end").await?))
         });

@@ -360,7 +360,12 @@ impl Session {
             WorkerRequest::ReportUnclaimed => {
                 return self.step(&Input::Worker(WorkerInput::ReportUnclaimed)).await;
             }
-            WorkerRequest::Park => worker.is_parked = true,
+            WorkerRequest::Park => {
+                worker.is_parked = true;
+                if !self.calls.unclaimed.is_empty() {
+                    worker.spawns.begin_claim_period();
+                }
+            }
             WorkerRequest::Resume(reply) => worker.unpark(reply),
         }
         self.step(&Input::Changed).await

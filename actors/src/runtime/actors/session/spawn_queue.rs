@@ -16,7 +16,7 @@ use crate::store::{Query, StoreError};
 use crate::{EndReason, Error, Row, SessionId};
 
 const MAX_SPAWNS_PER_COMMIT: usize = 256;
-/// Once spawns have waited this long, the children that the run has not claimed stop taking up room.
+/// A run that has begun to wait has caught up with the earlier ones. This much later, what it has not claimed is reported.
 const CLAIM_PERIOD: Duration = Duration::from_secs(5);
 
 pub(super) struct SpawnQueue {
@@ -117,17 +117,23 @@ impl SpawnQueue {
     pub(super) fn pause(&mut self, has_unclaimed: bool) {
         if self.waiting.is_empty() {
             self.backlog = None;
-            self.claim_timer = None;
         } else if self.backlog.is_none() {
             self.backlog = Some(self.driver.begin_wait());
-            self.claim_timer = has_unclaimed.then(|| {
-                let driver = Arc::clone(&self.driver);
-                AbortOnDropHandle::new(tokio::spawn(async move {
-                    tokio::time::sleep(CLAIM_PERIOD).await;
-                    driver.report_unclaimed();
-                }))
-            });
+            if has_unclaimed {
+                self.begin_claim_period();
+            }
         }
+    }
+
+    /// Has the unclaimed children reported soon, once in a run.
+    pub(super) fn begin_claim_period(&mut self) {
+        self.claim_timer.get_or_insert_with(|| {
+            let driver = Arc::clone(&self.driver);
+            AbortOnDropHandle::new(tokio::spawn(async move {
+                tokio::time::sleep(CLAIM_PERIOD).await;
+                driver.report_unclaimed();
+            }))
+        });
     }
 }
 
