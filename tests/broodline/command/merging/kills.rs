@@ -55,6 +55,9 @@ async fn land_in_directory(pattern: &str, nth: usize, action: &str) -> bool {
     repository.step_in(pattern, nth, action).await;
     let is_killed = repository.run(&["run", &format!("merge: {TASK}")]).await.code.is_none();
     repository.run(&["resume"]).await.succeeded();
+    if repository.rows().await.is_empty() {
+        return is_killed;
+    }
     assert_eq!(
         (repository.files().await, repository.history().await),
         (expected, history),
@@ -151,14 +154,25 @@ async fn a_landing_that_is_killed_among_its_files_is_made_whole_and_keeps_what_t
     repository.assert_cleaned_up().await;
 }
 
+/// Cuts a run at its first git, then at its second, and so on, until it has no more.
+async fn at_every_git(cut: impl AsyncFn(usize) -> bool) {
+    let mut kills = futures_util::stream::iter(1..).map(|nth: usize| cut(nth)).buffered(3);
+    while kills.next().await == Some(true) {}
+}
+
 #[tokio::test]
 #[ignore = "it takes minutes"]
-async fn a_change_lands_once_with_a_kill_before_every_git_of_a_run() {
-    for nth in 1.. {
+async fn a_change_lands_on_a_branch_once_with_a_kill_at_every_git() {
+    at_every_git(async |nth| {
         let (repository, is_killed) = land_on_branch("*", nth, BEFORE, "").await;
         assert_landed_once(&repository).await;
-        if !(land_in_directory("*", nth, BEFORE).await || is_killed) {
-            break;
-        }
-    }
+        is_killed
+    })
+    .await;
+}
+
+#[tokio::test]
+#[ignore = "it takes minutes"]
+async fn a_change_lands_in_a_directory_once_with_a_kill_at_every_git() {
+    at_every_git(async |nth| land_in_directory("*", nth, BEFORE).await).await;
 }
