@@ -99,13 +99,8 @@ fn for_worktree(session: &Spec) -> Advice {
         if session.parent.is_some() { "instead " } else { "" },
         describe_checkout(Path::new(directory))
     );
-    if let Some(checkouts) = worktree::checkouts(&session.settings, Path::new(directory)) {
-        text += &format!(
-            " It is your copy of {:?}: take any path there to mean the same file in your worktree, and prefer relative paths. \
-             A sandbox may show your worktree at that path. You have the project's installed dependencies, but not its build \
-             output or other ignored files.",
-            checkouts.main()
-        );
+    if let Some(description) = worktree::describe(&session.settings, Path::new(directory)) {
+        text += &format!(" {description} Commands may show the worktree at the original's path.");
     }
     Advice::default().part(PromptPart::new("worktree", text))
 }

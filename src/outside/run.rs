@@ -1,6 +1,6 @@
 //! Runs a program once, from its start to its answer.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use tokio::process::Command;
 
@@ -10,7 +10,7 @@ use super::protocol::{Protocol, Update};
 use crate::sandbox::environment::trusted_program;
 use crate::sandbox::worktree;
 use crate::tools::Workspace;
-use crate::{Assignment, BoxError, Money, Usage};
+use crate::{Assignment, BoxError, Money, Settings, Usage};
 
 const MAX_ANSWER_BYTES: usize = 8 << 20;
 const MAX_ID_BYTES: usize = 512;
@@ -72,8 +72,8 @@ impl<'a> Run<'a> {
         let mut protocol = outside.protocol(resumed);
         let settings = outside.clone();
         let program = name.clone();
-        let prompt = assignment.prompt().to_owned();
         let session_settings = assignment.session().settings.clone();
+        let prompt = with_worktree(assignment.prompt(), &session_settings, &dir);
         let prepare = move || -> Result<_, BoxError> {
             let call = protocol.invocation(&settings.arguments, &prompt, &message)?;
             let mut command = command_in(dir.clone(), &program)?;
@@ -188,6 +188,14 @@ impl<'a> Run<'a> {
             stderr_tail => format!("`{name}` {error}\nIts stderr: {stderr_tail}").into(),
         }
     }
+}
+
+/// No sandbox keeps the program from the main checkout, whose paths its task may name.
+fn with_worktree(prompt: &str, settings: &Settings, dir: &Path) -> String {
+    let Some(description) = worktree::describe(settings, dir) else { return prompt.into() };
+    let text =
+        format!("{prompt}\n\nYou work in the git worktree {dir:?}. Change files only there. {description}");
+    text.trim_start().into()
 }
 
 /// Resolves the program, and sets its working directory. It may block.

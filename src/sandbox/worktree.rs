@@ -40,11 +40,20 @@ pub(crate) fn setting(inherited: &Settings, top: &Path, origin: &Path) -> (Strin
 }
 
 /// The checkouts of a session whose workspace, `root`, is in a worktree.
-pub(crate) fn checkouts(settings: &Settings, root: &Path) -> Option<Checkouts> {
+fn checkouts(settings: &Settings, root: &Path) -> Option<Checkouts> {
     let mut tops = settings.get(SETTING)?.lines().map(PathBuf::from);
     let checkouts = Checkouts { own: tops.next()?, origins: tops.collect(), shared: Vec::new() };
     (root.starts_with(&checkouts.own) || resolved_or_as_given(root).starts_with(&checkouts.own))
         .then_some(checkouts)
+}
+
+/// Tells a session whose workspace, `root`, is in a worktree what that has, and how to name its files.
+pub(crate) fn describe(settings: &Settings, root: &Path) -> Option<String> {
+    Some(format!(
+        "It is your copy of {:?}: take any path there to mean the same file in your worktree, and prefer relative paths. \
+         You have the project's installed dependencies, but not its build output or other ignored files.",
+        checkouts(settings, root)?.main()
+    ))
 }
 
 /// Makes the policy that of a worktree, if these settings put its root in one.

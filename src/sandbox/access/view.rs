@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::checkouts::{Checkouts, moved};
+use super::checkouts::{Checkouts, is_vacant, moved};
 use super::mount_plan::{Access, MountPlan};
 use crate::sandbox::paths::{read_small_file, resolve};
 
@@ -59,7 +59,7 @@ impl View {
                 path = worktree.own_path(&path);
             }
             if let Some(obstacle) = self.obstacle_in(worktree, &path, error) {
-                return Some((path, obstacle));
+                return Some((path.strip_prefix(&self.plan.root).unwrap_or(&path).into(), obstacle));
             }
         }
         if error == FileError::InterpreterNotFound {
@@ -85,11 +85,11 @@ impl View {
             return (self.plan.access(path) == Access::Hidden && path.exists()).then_some(Obstacle::InOrigin);
         }
         let in_main = moved(path, &worktree.own, worktree.main()).filter(|path| path.exists())?;
+        // Outside the sandbox, an overlay is an empty directory.
+        let nearest = path.ancestors().find(|above| above.exists())?;
         match error {
-            FileError::NotFound if !path.exists() => Some(Obstacle::NotInWorktree),
-            FileError::Busy if in_main.is_dir() && path.read_dir().ok()?.next().is_none() => {
-                Some(Obstacle::Overlay)
-            }
+            FileError::NotFound if nearest != path && !is_vacant(nearest) => Some(Obstacle::NotInWorktree),
+            FileError::Busy if in_main.is_dir() && is_vacant(path) => Some(Obstacle::Overlay),
             _ => None,
         }
     }

@@ -165,6 +165,20 @@ pub(super) async fn no_path_leads_a_command_to_the_main_checkouts_code(mut fixtu
     }
 }
 
+pub(super) async fn a_path_that_the_user_opened_is_the_worktrees_own_unless_it_has_none(
+    mut fixture: Fixture,
+) {
+    write_all(&fixture.project, &[("dist/data", "shared\n")]);
+    let main = fixture.main();
+    fixture.sandbox = fixture.sandbox.read(format!("{main}/dist")).write(format!("{main}/src"));
+    let mut caller = fixture.in_worktree(&[("src/a", "main\n")], "").await;
+    let command =
+        format!("{{ echo own > {main}/src/a; }} 2>/dev/null || echo own > src/a; cat src/a {main}/dist/data");
+    assert_eq!(caller.exec(&command).await.unwrap(), "own\nshared\n");
+    assert_eq!(caller.call("read", json!({"path": format!("{main}/dist/data")})).await.unwrap(), "shared\n");
+    assert_eq!(fixture.project.read("work/src/a"), "main\n");
+}
+
 pub(super) async fn git_works_in_a_worktree_and_the_repositories_in_it(mut fixture: Fixture) {
     let script = format!(
         "mkdir node_modules; echo x > node_modules/x; git init -q ../lib; (cd ../lib; echo 1 > b; git add b; {COMMIT})
