@@ -30,12 +30,15 @@ impl DecisionBuilder<'_> {
                 self.record(Record::Rejected { reason: reason.clone() });
                 let times = self.state.task.rejections;
                 let is_refused = matches!(outcome, CheckOutcome::Refused(_));
+                // It had passed before its change was returned, so it is the merge that has failed.
+                let is_returned = self.state.merging.returns > 0 && !is_refused;
+                let kind = if is_returned { FailureKind::Merge } else { FailureKind::CheckFailed };
                 // A worker's function would only return the same output again.
                 if is_refused || self.spec.is_worker {
-                    self.pending = Some(PendingOutcome::fail(FailureKind::CheckFailed, reason.clone()));
+                    self.pending = Some(PendingOutcome::fail(kind, reason.clone()));
                 } else if times >= MAX_REJECTIONS {
                     let message = format!("its answer was turned down {times} times. {reason}");
-                    self.pending = Some(PendingOutcome::fail(FailureKind::CheckFailed, message));
+                    self.pending = Some(PendingOutcome::fail(kind, message));
                 }
             }
             CheckOutcome::NeedsApproval(permission) => self.ask_approval(None, permission),

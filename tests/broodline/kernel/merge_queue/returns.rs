@@ -67,6 +67,18 @@ async fn after_its_last_try_a_change_ends_as_merge_with_its_worktree_kept_and_th
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_returned_change_that_then_fails_its_own_check_ends_as_merge_too() {
+    let repository = Repository::default();
+    let process = repository.rig().start().await;
+    let [first, returned, broken] =
+        start_all(&process, ["a one", "b two breaks:a stubborn", "c three breaks:c"]).await;
+    all_land(&[first]).await;
+    assert_eq!(kind(&ended(&returned).await), Some(FailureKind::Merge));
+    assert_eq!(kind(&ended(&broken).await), Some(FailureKind::CheckFailed));
+    assert_eq!(repository.disk().listing(HOME), ["one: a"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn changes_that_all_conflict_in_one_file_all_land_in_order_after_one_return_each() {
     let repository = Repository::default();
     let process = repository.rig().start().await;
