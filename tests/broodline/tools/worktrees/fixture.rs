@@ -4,6 +4,7 @@
 //! model answers with the last thing that it heard.
 
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 use crate::support::model_server::{Answer, ModelServer, Seen};
 use crate::support::project::{Finished, Project, Running};
@@ -12,6 +13,8 @@ use crate::support::{Gate, skip};
 /// The model holds back this command until the gate opens.
 pub(super) const PAUSE: &str = ": pause";
 pub(super) const FIRST: &str = "git init -qb main; seq 9 > a; echo b > b; git add a b; git commit -qm First";
+
+static HAS_NAMESPACES: OnceCell<bool> = OnceCell::const_new();
 
 pub(super) struct Fixture {
     pub(super) project: Project,
@@ -28,7 +31,8 @@ pub(super) struct Child {
 }
 
 fn step(seen: &Seen) -> Value {
-    serde_json::from_str::<Value>(seen.task()).unwrap()[seen.replies()].clone()
+    let steps = seen.task().lines().next().unwrap();
+    serde_json::from_str::<Value>(steps).unwrap()[seen.replies()].clone()
 }
 
 fn answer(seen: &Seen) -> Answer {
@@ -49,7 +53,8 @@ impl Fixture {
 
     pub(super) async fn sandboxed(script: &str, config: &str) -> Option<Self> {
         let fixture = Self::with(script, "namespaces", config).await;
-        let works = fixture.run(&["doctor"]).await.stdout.contains("ok      sandbox");
+        let probe = async { fixture.run(&["doctor"]).await.stdout.contains("ok      sandbox") };
+        let works = *HAS_NAMESPACES.get_or_init(|| probe).await;
         if !works {
             skip("namespaces do not work here");
         }

@@ -43,11 +43,11 @@ async fn no_secret_of_the_parents_or_the_childs_enters_the_repository() {
     let config = "hide = [\"*.tfvars\"]\nread = [\"~/app/.env\"]";
     let unconfined = Fixture::with(&script, "none", config).await;
     for fixture in [unconfined].into_iter().chain(Fixture::sandboxed(&script, config).await) {
-        let child = fixture.child(json!(["echo TOKEN=hunter3 > .env.local; echo 1 > one"])).await;
+        let child = fixture.child(json!(["echo TOKEN=hunter$((3)) > .env.local; echo 1 > one"])).await;
         assert_eq!(child.files(), &json!(["A one"]));
         assert_contains(&child.heard, &["left out: .env.local"]);
         assert_eq!(
-            fixture.shell("git cat-file --batch-all-objects --batch | grep -ac hunter || true").await,
+            fixture.shell("git cat-file --batch-all-objects --batch | grep -ac 'hunter[23]' || true").await,
             "0"
         );
     }

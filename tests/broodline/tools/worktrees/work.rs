@@ -13,8 +13,7 @@ async fn a_child_shares_no_stash_and_moves_no_branch_of_the_users() {
     let before = fixture.shell(users).await;
     let first =
         fixture.child(json!(["git stash pop; git stash clear; echo stashed > b; git stash -q"])).await;
-    let work =
-        "git checkout -q main; git commit -qm Own --allow-empty; git branch -qD other; git gc -q --prune=now";
+    let work = "git checkout -q main; git commit -qm Own --allow-empty; git update-ref -d refs/heads/other; git gc -q --prune=now";
     assert_eq!(fixture.child(json!([format!("{work}; git stash list; cat b")])).await.saw(), "b");
     assert_eq!(fixture.shell(users).await, before);
 
