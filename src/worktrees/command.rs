@@ -19,8 +19,7 @@ use crate::BoxError;
 use crate::sandbox::{ExitReason, Invocation, Sandbox, Stream, environment};
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const OPTIONS: [&str; 14] = [
-    "protocol.allow=never",
+const OPTIONS: [&str; 13] = [
     "maintenance.auto=false",
     "gc.auto=0",
     "core.hooksPath=/dev/null",
@@ -40,7 +39,9 @@ const OPTIONS: [&str; 14] = [
 /// A temporary index is one whole file, and leaves nothing behind in the git directory.
 const TEMP_INDEX_OPTIONS: [&str; 3] =
     ["core.splitIndex=false", "index.sparse=false", "core.untrackedCache=false"];
-const VARIABLES: [(&str, &str); 4] = [
+const VARIABLES: [(&str, &str); 5] = [
+    // Unlike `protocol.allow`, this overrides what the config says of a single protocol.
+    ("GIT_ALLOW_PROTOCOL", "none"),
     ("GIT_LITERAL_PATHSPECS", "1"),
     ("GIT_NO_LAZY_FETCH", "1"),
     ("GIT_NO_REPLACE_OBJECTS", "1"),

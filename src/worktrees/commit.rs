@@ -28,6 +28,7 @@ pub(super) struct Work {
     pub(super) left_out: BTreeMap<PathBuf, Harm>,
     /// The ignored files that the session wrote, but for caches.
     pub(super) ignored: Vec<PathBuf>,
+    unmerged: Vec<PathBuf>,
 }
 
 impl Folder {
@@ -49,6 +50,9 @@ impl Folder {
             if done.tip != *known.tip.as_ref().unwrap_or(&known.base) {
                 self.keep_alive(part, &done.tip).await?;
             }
+            let unmerged: Vec<_> =
+                done.unmerged.iter().map(|path| known.path.join(path).display().to_string()).collect();
+            self.record.unmerged.extend(unmerged);
             self.record.parts[part].tip = Some(done.tip.clone());
             work.insert(part, done);
         }
@@ -127,7 +131,7 @@ impl Folder {
         harms.extend(self.unreached(git, part, &files).await?);
         files.index.install()?;
         let (left_out, ignored) = self.written_by_session(part, harms, files.ignored).await?;
-        Ok(Work { start, tip, change, reverted, left_out, ignored })
+        Ok(Work { start, tip, change, reverted, left_out, ignored, unmerged: files.unmerged })
     }
 
     /// The parts directly in this one, by their paths in it.
@@ -230,7 +234,14 @@ async fn files_of(checkout: &Checkout, commit: &str) -> Result<Files, Error> {
     let index = TempIndex::empty(checkout)?;
     checkout.git(["read-tree", commit]).index(index.path()).bytes().await?;
     let gitlinks = index.gitlinks().await?;
-    Ok(Files { index, gitlinks, repositories: Vec::new(), ignored: Vec::new(), withheld: Vec::new() })
+    Ok(Files {
+        index,
+        gitlinks,
+        repositories: Vec::new(),
+        ignored: Vec::new(),
+        withheld: Vec::new(),
+        unmerged: Vec::new(),
+    })
 }
 
 /// The commit that the session had begun to merge.

@@ -94,6 +94,7 @@ impl Record {
             parts,
             started: SystemTime::UNIX_EPOCH,
             conflicts: BTreeSet::new(),
+            unmerged: BTreeSet::new(),
             has_landed: false,
             saved: None,
         }

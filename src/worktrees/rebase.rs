@@ -60,18 +60,21 @@ impl Folder {
         if has_moved { self.write_record() } else { Ok(()) }
     }
 
-    /// The files that still have a marker from such a move. Its labels tell it from text that only looks like one.
+    /// The files that still have the markers of a conflict. After a move, the labels tell them from text that only looks
+    /// like one.
     pub(super) fn unresolved(&self) -> Vec<String> {
-        let is_marker = |line: Vec<u8>| {
-            let line = String::from_utf8_lossy(&line);
-            (line.starts_with("<<<<") || line.starts_with(">>>>"))
-                && SIDES.iter().any(|side| line.contains(side))
-        };
-        let is_marked = |path: &&String| {
+        let has_marker = |path: &str, labels: &[&str]| {
+            let is_marker = |line: Vec<u8>| {
+                let line = String::from_utf8_lossy(&line);
+                (line.starts_with("<<<<<<<") || line.starts_with(">>>>>>>"))
+                    && labels.iter().any(|label| line.contains(*label))
+            };
             open_plain(&self.top.join(path)).is_ok_and(|file| {
                 BufReader::new(file.take(MAX_MARKED_BYTES)).split(b'\n').map_while(Result::ok).any(is_marker)
             })
         };
-        self.record.conflicts.iter().filter(is_marked).cloned().collect()
+        let moved = self.record.conflicts.iter().filter(|path| has_marker(path, &SIDES));
+        let stopped = self.record.unmerged.iter().filter(|path| has_marker(path, &[" "]));
+        BTreeSet::from_iter(moved.chain(stopped).cloned()).into_iter().collect()
     }
 }

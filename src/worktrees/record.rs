@@ -27,6 +27,9 @@ pub(super) struct Record {
     pub(super) started: SystemTime,
     /// The files that got conflict markers from a move onto a new base.
     pub(super) conflicts: BTreeSet<String>,
+    /// The files in which the session left a merge or a rebase of its own unfinished.
+    #[serde(default)]
+    pub(super) unmerged: BTreeSet<String>,
     pub(super) has_landed: bool,
     /// What the session was told when it settled, until it is continued.
     pub(super) saved: Option<Worktree>,

@@ -41,12 +41,15 @@ pub(super) struct Files {
     pub(super) ignored: Vec<PathBuf>,
     /// The secrets and guarded files whose changes the index does not have.
     pub(super) withheld: Vec<PathBuf>,
+    /// The files in which a merge or a rebase has stopped at a conflict.
+    pub(super) unmerged: Vec<PathBuf>,
 }
 
 /// How a path differs from the index.
 #[derive(Clone, Copy, PartialEq)]
 enum Status {
     Modified,
+    Unmerged,
     Deleted,
     Untracked,
     Repository,
@@ -111,7 +114,9 @@ impl Git<'_> {
         }
         let mut removals: Vec<Edit> = Vec::new();
         let mut written = Vec::new();
+        let mut unmerged = Vec::new();
         for (status, path) in changes {
+            unmerged.extend((status == Status::Unmerged).then(|| path.clone()));
             if status == Status::Deleted {
                 removals.push((path, None));
             } else {
@@ -125,7 +130,7 @@ impl Git<'_> {
             add.index(index.path()).input(written).bytes().await?;
         }
         let gitlinks = index.gitlinks().await?;
-        Ok(Files { index, gitlinks, repositories, ignored, withheld })
+        Ok(Files { index, gitlinks, repositories, ignored, withheld, unmerged })
     }
 
     /// The ignored files and directories, relative to the top.
@@ -189,7 +194,7 @@ fn parse_status(output: &[u8], top: &Path) -> Vec<(Status, PathBuf)> {
             b'?' if name.ends_with(b"/") => Status::Repository,
             b'?' => Status::Untracked,
             _ if is_unmerged && on_disk().is_err() => Status::Deleted,
-            _ if is_unmerged => Status::Modified,
+            _ if is_unmerged => Status::Unmerged,
             b' ' => return None,
             b'D' => Status::Deleted,
             b'M' if on_disk().is_ok_and(|it| it.is_dir()) => return None,

@@ -180,7 +180,7 @@ pub struct Worktree {
     /// The first of the things that the change does not hold, each with the cause or with where it is kept.
     #[serde(default, skip_serializing_if = "is_default")]
     pub left_out: Vec<String>,
-    /// The first of the files that still have the markers of a conflict with a new base.
+    /// The first of the files that still have the markers of a conflict.
     #[serde(default, skip_serializing_if = "is_default")]
     pub unresolved: Vec<String>,
 }

@@ -37,6 +37,7 @@ async fn commits_that_the_child_left_behind_are_on_branches() {
         let subjects = fixture.shell(&format!("git log --format=%s --branches='{}*'", child.branch())).await;
         assert_contains(subjects, &["one\n", "two\n"]);
         assert_contains(&child.heard, &["kept on the branch"]);
+        assert_eq!(child.heard.contains("still has conflict markers: b"), command.contains("rebase"));
     }
 }
 
