@@ -36,7 +36,7 @@ pub(super) struct EarlierWork {
     /// A retry may give the failed items a stronger model, and must not redo the others for that.
     takes_any_model: bool,
     is_dry_run: bool,
-    /// Whether the user's hooks may give each item's tree another prompt.
+    /// Whether the user's hooks or recalled notes may give each item's tree another prompt.
     has_own_snapshots: bool,
     inspections: Semaphore,
     isolation: Isolation,
@@ -60,7 +60,8 @@ impl EarlierWork {
             conditions,
             takes_any_model: batch.retry_failed,
             is_dry_run: batch.dry_run,
-            has_own_snapshots: config.hooks.iter().any(|hook| hook.on.contains(&HookPoint::BeforeSnapshot)),
+            has_own_snapshots: config.hooks.iter().any(|hook| hook.on.contains(&HookPoint::BeforeSnapshot))
+                || config.memory.as_ref().is_some_and(|memory| memory.recall),
             inspections: Semaphore::new(MAX_INSPECTIONS),
             isolation: batch.isolation.clone(),
             landed: OnceCell::new(),
