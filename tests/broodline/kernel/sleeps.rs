@@ -24,8 +24,8 @@ async fn a_sleep_holds_no_slot_and_ends_at_its_first_time_whatever_the_restarts(
         }
         Ok(())
     });
-    let start = Instant::now();
     let (mut process, mut root) = rig.begin_worker().await;
+    let start = Instant::now();
     for _ in 0..7 {
         pass(7).await;
         assert_eq!(wait_reason(&root).await, Some(WaitReason::Sleep));
@@ -47,8 +47,8 @@ async fn a_checkpoint_that_a_rerun_repeats_does_not_restart_the_sleep_after_it()
         }
         Ok(())
     });
-    let start = Instant::now();
     let (process, _) = rig.begin_worker().await;
+    let start = Instant::now();
     pass(30).await;
     process.crash().await;
     answer(&rig.begin_worker().await.1).await;
@@ -70,8 +70,8 @@ async fn a_sleep_that_is_open_at_a_checkpoint_keeps_its_time() {
         }
         Ok(ticks)
     });
-    let start = Instant::now();
     let (process, _) = rig.begin_worker().await;
+    let start = Instant::now();
     pass(25).await;
     process.crash().await;
     assert_eq!(answer(&rig.begin_worker().await.1).await, "3");
@@ -92,8 +92,8 @@ async fn keyed_sleeps_are_found_in_any_order_and_with_any_duration() {
         .await?;
         Ok(())
     });
-    let start = Instant::now();
     let (_process, root) = rig.begin_worker().await;
+    let start = Instant::now();
     pass(5).await;
     root.steer("again").await.unwrap();
     answer(&root).await;

@@ -17,6 +17,7 @@ fn waiting(arguments: Value) -> Rig {
 
 #[tokio::test(start_paused = true)]
 async fn an_agent_waits_across_a_crash_with_no_slot_and_no_model_call() {
+    outrun_real_time().await;
     let rig = waiting(json!({"seconds": 30}));
     let start = Instant::now();
     let (process, root) = rig.begin().await;

@@ -99,6 +99,7 @@ impl Rig {
 
     /// Starts a supervisor, and the root `w` unless it exists.
     pub(crate) async fn begin_worker(&self) -> (Process, Handle) {
+        outrun_real_time().await;
         let process = self.start().await;
         let root = process.spawn_worker("w", ()).key("job").await.unwrap();
         (process, root)
@@ -242,6 +243,17 @@ pub(crate) async fn pass(seconds: u64) {
         Some(_) if seconds >= FOR_EVER => std::future::pending().await,
         Some(simulation) => simulation.pass(seconds).await,
         None => tokio::time::sleep(Duration::from_secs(seconds)).await,
+    }
+}
+
+/// Moves a paused clock far ahead. Stored times follow whichever clock is later, so until then a slow machine would
+/// lengthen a stored sleep.
+pub(crate) async fn outrun_real_time() {
+    const LEAD: Duration = Duration::from_secs(3_600);
+    if Simulation::current().is_none()
+        && tokio::time::Instant::now().into_std() < std::time::Instant::now() + LEAD
+    {
+        tokio::time::advance(2 * LEAD).await;
     }
 }
 

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 use crate::support::faulty_store::{Fault, Faults};
 use crate::support::rig::*;
 
-const MOMENT: Duration = Duration::from_secs(2);
+/// Long enough for the worker to give up its slot, and short enough that the store is seldom polled.
+const MOMENT: Duration = Duration::from_millis(30);
 
 /// Its result is the same whenever it is interrupted.
 async fn order(cx: Context, probe: Probe) -> Result<Value, BoxError> {
@@ -55,10 +56,12 @@ async fn run_to_end(process: &Process) -> Result<Handle, Error> {
     let unless_late = |sent| if matches!(sent, Err(Error::TooLate { .. })) { Ok(()) } else { sent };
     for (topic, value) in signals {
         // The worker comes to rest before the last.
-        pass(u64::from(value == 3)).await;
+        if value == 3 {
+            tokio::time::sleep(MOMENT).await;
+        }
         unless_late(root.signal(topic, &value).key(value.to_string()).await.map(drop))?;
     }
-    for _ in 0..60 {
+    for _ in 0..1_000 {
         if process.faults.lock().is_dead {
             return Err(Error::ShutDown);
         } else if root.row().await?.status.is_settled() {
@@ -70,22 +73,26 @@ async fn run_to_end(process: &Process) -> Result<Handle, Error> {
         } else if let Ok(agent) = process.find("agent").await {
             unless_late(agent.signal("ci", "green").key("run").await.map(drop))?;
         }
-        pass(1).await;
+        tokio::time::sleep(MOMENT).await;
     }
     panic!("the tree stalled: {:?}", root.row().await?.progress);
 }
 
 /// Returns the number of writes of the first process, and the kinds of event that were stored.
 async fn run(open: Opener, planned: Option<(usize, Fault)>) -> (usize, BTreeSet<String>) {
+    outrun_real_time().await;
     let mut rig = Rig::of_worker(order);
     rig.model = Rig::timed(|turn| match turn.replies() {
-        0 => (0, Reply::call("wait", json!({"seconds": 1})).and_call("wait", json!({"topic": "ci"}))),
+        0 => (0, Reply::call("wait", json!({"seconds": 0.03})).and_call("wait", json!({"topic": "ci"}))),
         _ => (0, Reply::text(turn.last())),
     })
     .model;
     rig.open = open;
     let mut process = rig.try_start(Faults { planned, ..Faults::default() }).await.unwrap();
-    let survived = run_to_end(&process).await.is_ok() && !process.faults.lock().is_dead;
+    let has_ended = run_to_end(&process).await.is_ok();
+    // This run may have had fewer writes than the first, and its fault must not hit the checks.
+    process.faults.lock().planned = None;
+    let survived = has_ended && !process.faults.lock().is_dead;
     let writes = process.faults.lock().writes;
     if !survived {
         assert!(matches!(planned, Some((_, Fault::FailBefore | Fault::DieAfter))), "{planned:?} stopped it");
