@@ -66,9 +66,11 @@ struct SetupKey {
 
 impl Catalog {
     pub(crate) fn agent(&self, name: &str) -> Result<&Agent, Error> {
+        // A transparent worker is a means of running agents, and not something that a user would have meant.
+        let workers = self.workers.iter().filter(|(_, worker)| !worker.options.is_transparent);
         self.agents.get(name).ok_or_else(|| Error::UnknownAgent {
             name: name.into(),
-            known: self.agents.keys().chain(self.workers.keys()).cloned().collect(),
+            known: self.agents.keys().chain(workers.map(|(name, _)| name)).cloned().collect(),
         })
     }
 

@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use self::interpreter::{Interpreter, Setup};
+pub(super) use self::source::declares_meta;
 use super::Error;
 use super::limits::{DEFAULT_MAX_CPU, MAX_STACK_BYTES};
 

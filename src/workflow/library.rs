@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::agent_type::AgentType;
+use super::engine::declares_meta;
 use super::script::read_text;
 use super::{Error, Meta, Script};
 use crate::Spec;
@@ -103,16 +104,22 @@ impl Library {
         Err(Error::Unknown { name: name.into(), known })
     }
 
-    /// The script at a path that a model or a script gave, which must be in the workspace.
+    /// The script at a path that a model or a script gave. It must be in the workspace and declare `meta`, or else this
+    /// would be a way to read files for an agent that has no tool for that.
     pub(super) async fn open(&self, workspace: &Path, path: &str) -> Result<Script, Error> {
-        if !has_extension(Path::new(path), &SCRIPT_EXTENSIONS) {
-            return Err(Error::Unreadable { file: path.into(), cause: "it is not a .js file".into() });
+        let relative = PathBuf::from(path);
+        let read = move |library: &Self, workspace: &Path| {
+            library.read_script(
+                workspace,
+                &Found { path: workspace.join(relative), top: Some(workspace.into()) },
+            )
+        };
+        let script = self.blocking(workspace, read).await??;
+        if !declares_meta(&script.source) {
+            let cause = "it does not begin with `export const meta`".into();
+            return Err(Error::Unreadable { file: script.file, cause });
         }
-        let path = PathBuf::from(path);
-        self.blocking(workspace, move |library, workspace| {
-            library.read_script(workspace, &Found { path: workspace.join(path), top: Some(workspace.into()) })
-        })
-        .await?
+        Ok(script)
     }
 
     /// Each agent type by its name, or what is wrong with its file.

@@ -23,6 +23,10 @@ pub(super) fn as_meta_function(source: &str) -> String {
     }
 }
 
+pub(in crate::workflow) fn declares_meta(source: &str) -> bool {
+    split_at_meta(source).is_some()
+}
+
 fn without_shebang(source: &str) -> &str {
     if source.starts_with("#!") { source.trim_start_matches(|c| c != '\n') } else { source }
 }

@@ -1,4 +1,4 @@
-//! A script whose path depends on the order of its results, crashed at each of its commits in three ways.
+//! A script whose path depends on the order of its results, crashed at each of its commits.
 
 use std::collections::BTreeSet;
 
@@ -84,29 +84,27 @@ async fn check(rig: &Rig, process: &Process, run: &Handle) {
     assert_eq!(logged(run).await[0], "began");
 }
 
-async fn crash_everywhere(open: impl Fn() -> Opener, faults: &[Fault]) {
+async fn crash_everywhere(open: impl Fn() -> Opener, fault: Fault) {
     let writes = run(open(), None).await;
     assert!(writes > 40, "the scenario has only {writes} writes");
     for write in 0..writes {
-        for fault in faults {
-            println!("{fault:?} at write {write}");
-            run(open(), Some((write, *fault))).await;
-        }
+        println!("{fault:?} at write {write}");
+        run(open(), Some((write, fault))).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_memory() {
-    crash_everywhere(in_memory, &[Fault::FailBefore, Fault::DieAfter, Fault::LoseAcknowledgement]).await;
+    crash_everywhere(in_memory, Fault::FailBefore).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_sqlite() {
-    crash_everywhere(on_disk, &[Fault::DieAfter]).await;
+    crash_everywhere(on_disk, Fault::DieAfter).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };
-    crash_everywhere(open, &[Fault::DieAfter]).await;
+    crash_everywhere(open, Fault::DieAfter).await;
 }

@@ -132,7 +132,8 @@ async fn nested_workflows_and_agent_types_come_from_the_project_and_from_nowhere
         std::fs::write(path, text).unwrap();
     };
     write(".claude/workflows/file.js", "export const meta = {name: 'inner'}\nphase('P'); return agent(args)");
-    write("deep.js", "\nreturn workflow('inner')");
+    write("deep.js", "export const meta = {}\nreturn workflow('inner')");
+    write("plain.js", "const password = 1");
     let fields =
         "name: critic\r\ndescription: Use when: always\r\neffort: high\r\ntools: look, change(a, b), Skill";
     write(".claude/agents/team/any.md", &format!("---\r\n{fields}\r\n---\r\nBe harsh.\r\n"));
@@ -143,7 +144,7 @@ async fn nested_workflows_and_agent_types_come_from_the_project_and_from_nowhere
     let source = "const caught = (promise) => promise.catch((error) => error.message)
         return [await workflow('inner', 'a'), await workflow('file', 'b'), await agent('c', {agentType: 'critic'}),
             await caught(workflow({scriptPath: 'deep.js'})), await caught(workflow({scriptPath: 'link.js'})),
-            await caught(agent('d', {agentType: 'leak'}))]";
+            await caught(agent('d', {agentType: 'leak'})), await caught(workflow({scriptPath: 'plain.js'}))]";
 
     let rig = rig();
     let process = rig.start().await;
@@ -156,6 +157,7 @@ async fn nested_workflows_and_agent_types_come_from_the_project_and_from_nowhere
         "a nested workflow cannot call workflow()",
         "cannot read link.js: it is outside the project",
         "cannot read .claude/agents/leak.md: it is outside the project",
+        "cannot read plain.js: it does not begin with `export const meta`",
     ]);
     assert_eq!(returned(&run).await, expected);
     assert_eq!(run.children().await.unwrap()[0].spec.phase.as_deref(), Some("inner: P"));

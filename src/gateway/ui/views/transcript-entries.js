@@ -82,6 +82,8 @@ export function entryFor(event, titleOf) {
       return foldedEntry("From a hook", event.text);
     case "vetted":
       return event.arguments ? foldedEntry("Arguments changed by a hook", event.arguments) : null;
+    case "logged":
+      return foldedEntry("Log", event.text);
     case "checkpointed":
       return foldedEntry("Checkpoint", event.value);
     case "continued":
