@@ -170,8 +170,12 @@ impl Interpreter {
         true
     }
 
+    /// QuickJS places an interrupt at a loop's head on the statement before the loop.
     fn too_long(&self) -> String {
-        format!("it computed for over {:?} without waiting for an agent or anything else", self.setup.max_cpu)
+        format!(
+            "it computed for over {:?} without waiting, here or in the loop that follows",
+            self.setup.max_cpu
+        )
     }
 
     fn receive(&self, message: &str) {

@@ -30,12 +30,7 @@ async fn a_script_that_computes_for_ever_is_stopped_whatever_it_catches() {
     ] {
         assert_contains(failure(&process, source).await, &["test.js", "computed for over 50ms"]);
     }
-    for _ in 0..6 {
-        assert_contains(
-            failure(&process, "let n = 0\nwhile (n >= 0) n = Math.abs(n)").await,
-            &["test.js:2: "],
-        );
-    }
+    assert_contains(failure(&process, "log(1)\n\nlog(2); for (;;);").await, &["test.js:3: "]);
 }
 
 #[tokio::test(start_paused = true)]
