@@ -25,6 +25,14 @@ export interface components {
             write_tokens: number;
         };
         CallId: string;
+        Change: {
+            base: string;
+            files?: string[];
+            more_files?: number;
+            revision: string;
+            subdirectory?: string;
+            target: string;
+        };
         ChatMessage: {
             content?: components["schemas"]["Content"] | null;
             role: string;
@@ -168,6 +176,9 @@ export interface components {
         } | {
             call: components["schemas"]["CallId"];
             images?: components["schemas"]["Image"][];
+            inputs?: {
+                [key: string]: string;
+            };
             name: string;
             out_of_agents?: boolean;
             output: string;
@@ -193,6 +204,7 @@ export interface components {
             type: "approval_answered";
         } | {
             child: components["schemas"]["SessionId"];
+            phase?: string | null;
             title: string;
             type: "spawned";
         } | {
@@ -244,7 +256,69 @@ export interface components {
             failure?: string | null;
             type: "check_end";
         } | {
+            text: string;
+            type: "logged";
+        } | {
             type: "checkpointed";
+            value: string;
+        } | {
+            type: "continued";
+            value: string;
+        } | {
+            sessions: number;
+            type: "pruned";
+        } | {
+            cause: string;
+            type: "incompatible";
+        } | {
+            child: components["schemas"]["SessionId"];
+            type: "unclaimed";
+        } | {
+            child: components["schemas"]["SessionId"];
+            type: "claimed";
+        } | {
+            kind: components["schemas"]["OperationKind"];
+            name: string;
+            type: "operation_started";
+            until?: components["schemas"]["Timestamp"] | null;
+        } | {
+            error?: string | null;
+            kind: components["schemas"]["OperationKind"];
+            name: string;
+            type: "operation_ended";
+            value?: string | null;
+        } | {
+            kind: components["schemas"]["OperationKind"];
+            type: "withdrawn";
+        } | {
+            count: number;
+            type: "forgotten";
+        } | {
+            topics: string[];
+            type: "listening";
+        } | {
+            is_repeat: boolean;
+            key?: string | null;
+            receipt: number;
+            topic: string;
+            type: "signalled";
+        } | {
+            receipt: number;
+            topic: string;
+            type: "signal_received";
+            value: string;
+        } | {
+            receipt: number;
+            type: "signal_returned";
+        } | {
+            reason: string;
+            receipt: number;
+            topic: string;
+            type: "signal_rejected";
+        } | {
+            receipt: number;
+            topic: string;
+            type: "signal_dropped";
             value: string;
         } | {
             output: string;
@@ -257,6 +331,40 @@ export interface components {
         } | {
             kept?: components["schemas"]["Worktree"] | null;
             type: "worktree_closed";
+        } | {
+            files: string[];
+            target: string;
+            type: "merge_queued";
+        } | {
+            type: "nothing_to_merge";
+        } | {
+            changes: number;
+            type: "merge_checking";
+        } | {
+            passed?: boolean | null;
+            type: "merge_checked";
+        } | {
+            reason: string;
+            type: "merge_blocked";
+        } | {
+            type: "landing";
+        } | {
+            type: "landing_postponed";
+        } | {
+            files: string[];
+            into: components["schemas"]["MergeInto"];
+            state: string;
+            type: "landed";
+        } | {
+            cause: components["schemas"]["ReturnCause"];
+            reason: string;
+            type: "merge_returned";
+        } | {
+            conflicts: string[];
+            text: string;
+            type: "rebased";
+        } | {
+            type: "merge_withdrawn";
         } | {
             cause: string;
             type: "restarting";
@@ -296,8 +404,9 @@ export interface components {
             kind: components["schemas"]["FailureKind"];
             message: string;
             shared_budget?: boolean | null;
+            subtree_budget?: boolean;
         };
-        FailureKind: "timeout" | "budget" | "turn_limit" | "loop" | "no_answer" | "provider" | "crash_loop" | "check_failed" | "child_failed" | "worker" | "worktree" | "hook" | "unreadable";
+        FailureKind: "timeout" | "budget" | "turn_limit" | "loop" | "no_answer" | "provider" | "crash_loop" | "check_failed" | "child_failed" | "worker" | "worktree" | "hook" | "unreadable" | "merge";
         Fault: {
             message: string;
             type: string;
@@ -317,12 +426,30 @@ export interface components {
             provider: string;
             rests: components["schemas"]["Rest"][];
         };
+        Landed: {
+            files?: string[];
+            into: components["schemas"]["MergeInto"];
+            more_files?: number;
+            state: string;
+        };
         LaneLoad: {
             name: string;
             queued: number;
             running: number;
             width: number;
         };
+        MergeInto: "parent" | {
+            branch: string;
+        };
+        MergeProgress: {
+            blocked?: string | null;
+            change: components["schemas"]["Change"];
+            returns?: number;
+            since: components["schemas"]["Timestamp"];
+            stage: components["schemas"]["MergeStage"];
+            ticket: number;
+        };
+        MergeStage: "queued" | "checking" | "landing" | "returned" | "withdrawn" | "landed";
         ModelEntry: {
             created: number;
             id: string;
@@ -343,14 +470,29 @@ export interface components {
             label?: string | null;
             max_cost?: components["schemas"]["Money"] | null;
             max_tokens?: number | null;
+            merge?: string | null;
             model?: string | null;
             session?: string | null;
             task: string;
+            worktree?: boolean | null;
         };
+        NewWorkflow: {
+            agent?: string | null;
+            args?: unknown;
+            fresh: boolean;
+            key?: string | null;
+            max_cost?: components["schemas"]["Money"] | null;
+            max_tokens?: number | null;
+            model?: string | null;
+            name?: string | null;
+            script?: string | null;
+        };
+        OperationKind: "sleep" | "sleep_until" | "timeout" | "receive" | "ask" | "approval" | "step" | "mark";
         Outcome: {
             checked?: boolean;
             end_reason: components["schemas"]["EndReason"];
             error?: components["schemas"]["Failure"] | null;
+            landed?: components["schemas"]["Landed"] | null;
             result?: string | null;
             worktree?: components["schemas"]["Worktree"] | null;
         };
@@ -383,6 +525,7 @@ export interface components {
             message?: string | null;
             model?: string | null;
         };
+        ReturnCause: "conflict" | "check_failed" | "target_failing" | "unresolved";
         RolledUp: {
             cost?: components["schemas"]["Money"] | null;
             usage: components["schemas"]["Tokens"];
@@ -405,13 +548,19 @@ export interface components {
             ended_at?: components["schemas"]["Timestamp"] | null;
             error?: components["schemas"]["Failure"] | null;
             id: components["schemas"]["SessionId"];
+            incompatible?: string | null;
             key: string;
             label?: string | null;
+            landed?: components["schemas"]["Landed"] | null;
             lane: string;
+            merge?: components["schemas"]["MergeProgress"] | null;
             model: string;
             parent?: components["schemas"]["SessionId"] | null;
+            phase?: string | null;
+            pruned: number;
             question?: string | null;
             queued_ms: number;
+            rejected_signals: number;
             restarts: number;
             result?: string | null;
             seq: number;
@@ -420,11 +569,17 @@ export interface components {
             task: string;
             thinking?: components["schemas"]["Thinking"] | null;
             tool?: string | null;
+            topics: string[];
             total: components["schemas"]["RolledUp"];
             trigger?: string | null;
             usage: components["schemas"]["Tokens"];
             waiting?: components["schemas"]["Wait"] | null;
             worktree?: components["schemas"]["Worktree"] | null;
+        };
+        Signal: {
+            key?: string | null;
+            topic: string;
+            value: unknown;
         };
         Status: "queued" | "running" | "waiting" | "idle" | "ended";
         Stored: {
@@ -437,6 +592,7 @@ export interface components {
         Tile: {
             agent: string;
             approval?: components["schemas"]["Approval"] | null;
+            asks_user: boolean;
             changed_at?: components["schemas"]["Timestamp"] | null;
             channel?: string | null;
             cost?: components["schemas"]["Money"] | null;
@@ -461,6 +617,7 @@ export interface components {
             stays_open: boolean;
             title: string;
             tool?: string | null;
+            topics: string[];
             tree: components["schemas"]["SessionId"];
             usage: components["schemas"]["Tokens"];
             waiting?: components["schemas"]["Wait"] | null;
@@ -496,14 +653,20 @@ export interface components {
             reason: components["schemas"]["WaitReason"];
             until?: components["schemas"]["Timestamp"] | null;
         };
-        WaitReason: "children" | "backoff" | "cooldown" | "budget" | "answer" | "approval" | "worktree" | "quarantine";
+        WaitReason: "children" | "backoff" | "cooldown" | "budget" | "answer" | "approval" | "sleep" | "signal" | "worktree" | "quarantine" | "deploy" | "merge";
         Words: {
             message: string;
         };
         Worktree: {
+            base?: string | null;
             branch: string;
+            commit?: string | null;
+            file_count?: number;
+            files?: string[];
             folder: string;
             has_uncommitted?: boolean;
+            left_out?: string[];
+            unresolved?: string[];
         };
     };
     responses: never;
