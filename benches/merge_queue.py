@@ -59,7 +59,7 @@ def cast(count: int, rng: random.Random) -> list[Agent]:
 
 
 def play(request: Request, latency: float, _: Stats) -> Reply:
-    """Runs one command that is safe to repeat, until it has seen that succeed. It mends whatever it has been told of."""
+    """Runs one command that is safe to repeat, until it has seen that succeed. It mends what it has been told of."""
     last = request.messages[-1]
     if last["role"] == "tool" and "edited" in text_of(last):
         return Reply("Done.", delay=latency)
@@ -126,7 +126,7 @@ def faults(scratch: Path, repository: Path, agents: list[Agent]) -> Iterator[str
 
 
 async def run_until_done(command: list[str], repository: Path, lifetime: float, rng: random.Random) -> int:
-    """Repeats the command, and returns how often it was killed. Half of the kills spare the gits that it has started."""
+    """Repeats the command, and returns how often it was killed. Half of the kills spare the gits that it started."""
     kills = 0
     while True:
         with tempfile.TemporaryFile("w+") as errors:

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measure the time and the disk that a worktree costs, beside plain `git worktree add`.
 
-A root spawns one child in a worktree, in the default sandbox, and the child writes one file. "Open" is the time from the
-spawn to the child's first model call, and "commit" that from its answer to its parent's next call. Git's side is
+A root spawns one child in a worktree, in the default sandbox, and the child writes one file. "Open" is the time from
+the spawn to the child's first model call, and "commit" that from its answer to its parent's next call. Git's side is
 `git worktree add -b`, and `git add -A` with `git commit`. The sides take turns, and each figure is a median.
 """
 
