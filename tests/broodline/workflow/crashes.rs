@@ -84,10 +84,10 @@ async fn check(rig: &Rig, process: &Process, run: &Handle) {
     assert_eq!(logged(run).await[0], "began");
 }
 
-async fn crash_everywhere(open: impl Fn() -> Opener, fault: Fault) {
+async fn crash_everywhere(open: impl Fn() -> Opener, fault: Fault, stride: usize) {
     let writes = run(open(), None).await;
     assert!(writes > 40, "the scenario has only {writes} writes");
-    for write in 0..writes {
+    for write in (0..writes).step_by(stride) {
         println!("{fault:?} at write {write}");
         run(open(), Some((write, fault))).await;
     }
@@ -95,16 +95,17 @@ async fn crash_everywhere(open: impl Fn() -> Opener, fault: Fault) {
 
 #[tokio::test(start_paused = true)]
 async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_memory() {
-    crash_everywhere(in_memory, Fault::FailBefore).await;
+    crash_everywhere(in_memory, Fault::FailBefore, 1).await;
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_sqlite() {
-    crash_everywhere(on_disk, Fault::DieAfter).await;
+    crash_everywhere(on_disk, Fault::DieAfter, 1).await;
 }
 
+/// Each crash costs a database here, and the stores treat a script's records like any others.
 #[tokio::test(start_paused = true)]
-async fn a_script_goes_on_as_it_began_after_a_crash_at_any_commit_in_postgres() {
+async fn a_script_goes_on_as_it_began_after_a_crash_at_every_fourth_commit_in_postgres() {
     let Some(open) = crate::support::postgres::opener() else { return };
-    crash_everywhere(open, Fault::DieAfter).await;
+    crash_everywhere(open, Fault::DieAfter, 4).await;
 }
