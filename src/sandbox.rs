@@ -189,6 +189,9 @@ impl Sandbox {
         }
         if let Some(environment) = &invocation.environment {
             let has_mounts = sandboxed.view.as_ref().is_some_and(|view| view.has_namespaces);
+            if sandboxed.view.is_some() && !invocation.has_network {
+                sandboxed.variables.extend(environment.offline_variables());
+            }
             invocation.variables = [std::mem::take(&mut sandboxed.variables), invocation.variables].concat();
             let check = invocation.argv.last_mut().filter(|_| invocation.is_check);
             environment.adapt(&mut invocation.dir, &mut invocation.variables, check, has_mounts)?;

@@ -30,6 +30,7 @@ pub(crate) struct Environment {
     pub(super) outside_copy: Option<(PathBuf, PathBuf)>,
     /// The directory that holds Python's start-up hook.
     pub(super) python_hook: PathBuf,
+    has_virtualenv: bool,
 }
 
 impl Environment {
@@ -51,8 +52,10 @@ impl Environment {
                 (Vec::new(), vec![format!("This worktree has none of the project's dependencies: {cause}")])
             }
         };
+        let has_virtualenv = dependencies.iter().any(|it| it.kind == Kind::Virtualenv);
         let overlays = mounter.and_then(|_| in_use.upgrade());
-        let mut environment = Self { checkouts, layout, overlays, gaps, outside_copy: None, python_hook };
+        let mut environment =
+            Self { checkouts, layout, overlays, gaps, outside_copy: None, python_hook, has_virtualenv };
 
         let mut missing: Vec<_> = dependencies.iter().filter(|it| environment.lacks(it)).collect();
         let hidden =
@@ -117,6 +120,12 @@ impl Environment {
             *command = check::redirect(command, &self.checkouts)?;
         }
         Ok(())
+    }
+
+    /// The variables for a command that has no network. `uv run` would build the project again, since its files are newer
+    /// than its install, and fail to fetch the tools for that.
+    pub(crate) fn offline_variables(&self) -> Variables {
+        self.has_virtualenv.then(|| ("UV_NO_SYNC".into(), "1".into())).into_iter().collect()
     }
 
     /// A dependency that the worktree has a directory of its own for is left alone.

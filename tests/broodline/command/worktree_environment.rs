@@ -11,7 +11,7 @@ const GOOD: &str = "def add(a, b): return b + a";
 const BROKEN: &str = "this is not Python\n";
 
 const PROJECT: &str = r#"mkdir -p work/src; mv broodline.toml work; cd work; git init -q -b main
-printf '.venv\nbroodline.toml\n' > .gitignore; echo 'def add(a, b): return a + b' > src/mylib.py
+printf '.venv\n__pycache__\nbroodline.toml\n' > .gitignore; echo 'def add(a, b): return a + b' > src/mylib.py
 echo 'import mylib; assert mylib.add(1, 2) == 3' > test.py; git add -A; git commit -qm one"#;
 /// The two ways in which installers make a project editable.
 const BY_PATH: &str = r#"echo "$PWD/src" > "$site/mylib.pth""#;

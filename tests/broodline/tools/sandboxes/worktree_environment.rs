@@ -50,6 +50,8 @@ pub(super) async fn an_editable_install_imports_the_worktrees_code(mut fixture: 
     }
     let deleted = caller.exec("rm src/gone.py; .venv/bin/python -c 'import gone'").await;
     assert_contains(deleted.unwrap_err(), &["No module named 'gone'"]);
+    let is_offline = fixture.sandbox.name().is_some();
+    assert_eq!(caller.exec("test \"$UV_NO_SYNC\" = 1").await.is_ok(), is_offline);
 
     let install =
         "echo 'NAME = \"newer\"' > $(echo .venv/lib/*/site-packages/third.py); rm .venv/bin/activate";
