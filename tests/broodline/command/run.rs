@@ -37,6 +37,7 @@ async fn a_run_prints_the_answer_and_tree_and_log_show_how_it_came() {
             "process",
             "web_fetch",
             "pdf",
+            "workflow",
             "sessions_spawn",
             "sessions_yield",
             "subagents",
