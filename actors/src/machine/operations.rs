@@ -143,15 +143,6 @@ impl Operations {
         self.signal_keys.positions.contains_key(&SignalKeys::scoped(topic, key))
     }
 
-    /// The keys of the marks, in the order in which they were recorded.
-    pub(crate) fn marks(&self) -> Vec<String> {
-        let marks = self.entries.iter().filter(|(id, _)| id.kind == OperationKind::Mark);
-        let mut marks: Vec<_> =
-            marks.filter_map(|(id, mark)| Some((mark.end.as_ref()?.order, id.name.to_string()))).collect();
-        marks.sort_unstable();
-        marks.into_iter().map(|(_, key)| key).collect()
-    }
-
     /// An agent keeps only the keys of its signals, since their values are in its history.
     pub(super) fn apply(&mut self, record: &Record, is_worker: bool) {
         match record {

@@ -15,7 +15,7 @@ pub const MAX_UNREAD: usize = 1_000;
 pub const MAX_SIGNAL_BYTES: usize = 1 << 20;
 /// How many of its latest signals' keys a session remembers, in order to drop repeats.
 pub const MAX_SIGNAL_KEYS: usize = 10_000;
-/// The maximum number of steps, waits and marks that a worker keeps for a later run of its function.
+/// The maximum number of steps and waits that a worker keeps for a later run of its function.
 pub const MAX_OPERATIONS: usize = 1_000_000;
 /// The maximum size of the text and tool arguments in one reply.
 pub const MAX_REPLY_BYTES: usize = 8 << 20;

@@ -31,8 +31,6 @@ pub enum OperationKind {
     Approval,
     /// A [step](crate::Context::step), or one that runs only [once](crate::Context::once).
     Step,
-    /// A [mark](crate::Context::mark).
-    Mark,
 }
 
 display_as_stored!(OperationKind);

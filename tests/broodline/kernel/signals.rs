@@ -29,7 +29,7 @@ fn collector() -> Rig {
         let mut numbers: Vec<u32> = cx.last_checkpoint()?.unwrap_or_default();
         while let number @ 1.. = cx.receive::<u32>("n").await? {
             numbers.push(number);
-            if numbers.len() % 3 == 0 {
+            if numbers.len().is_multiple_of(3) {
                 cx.checkpoint(&numbers).await?;
             }
         }

@@ -1,4 +1,4 @@
-//! A worker's recorded steps, and its marks.
+//! A worker's recorded steps.
 
 use std::collections::HashSet;
 use std::time::Duration;
@@ -13,7 +13,6 @@ on_both_runtimes!(
     an_interrupted_step_runs_again_under_the_same_key_and_a_finished_one_does_not,
     an_interrupted_once_never_runs_again_and_a_step_of_its_name_can_settle_it,
     a_failed_step_may_be_tried_again_and_a_failed_once_may_not,
-    marks_keep_the_order_of_their_first_calls,
 );
 
 async fn an_interrupted_step_runs_again_under_the_same_key_and_a_finished_one_does_not() {
@@ -87,22 +86,6 @@ async fn a_failed_step_may_be_tried_again_and_a_failed_once_may_not() {
     assert_eq!(rig.ledger(), ["timed out", "declined", "timed out"]);
 }
 
-async fn marks_keep_the_order_of_their_first_calls() {
-    let rig = Rig::of_worker(|cx: Context, _| async move {
-        let keys = if cx.instruction().is_none() { ["c", "a", "c"] } else { ["b", "a", "c"] };
-        let marks = keys.map(|key| cx.mark(key));
-        try_join_all(marks.into_iter().rev()).await?;
-        if cx.instruction().is_none() {
-            pass(FOR_EVER).await;
-        }
-        Ok(cx.marks().await?)
-    });
-    let (_process, root) = rig.begin_worker().await;
-    pass(1).await;
-    root.steer("again").await.unwrap();
-    assert_eq!(answer(&root).await, r#"["c","a","b"]"#);
-}
-
 #[tokio::test(start_paused = true)]
 async fn a_name_that_is_used_twice_or_a_result_that_cannot_be_stored_is_an_error() {
     let rig = Rig::of_worker(|cx: Context, _| async move {
@@ -130,7 +113,6 @@ async fn long_names_stay_distinct_and_no_secret_is_stored_with_a_step_a_wait_or_
             let url = format!("https://example.com/?key={KEY}&q={}&page={page}", "x".repeat(500));
             cx.step(url, |_| async { Ok(KEY.to_owned()) }).await?;
         }
-        cx.mark(KEY).await?;
         cx.ask(KEY).key(KEY).timeout(Duration::ZERO).await?;
         cx.receive::<String>(KEY).key(KEY).await?;
         Ok(cx.once("charge", |_| async { Err::<(), BoxError>(KEY.into()) }).await.is_err())

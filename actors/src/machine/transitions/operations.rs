@@ -16,7 +16,7 @@ impl DecisionBuilder<'_> {
     /// A function that is being stopped starts and takes nothing more, but the work that it has done is recorded.
     pub(crate) fn record_operations(&mut self, changes: &[OperationChange]) {
         let must_abort = self.must_abort();
-        let is_work_done = |change: &OperationChange| matches!(change, OperationChange::End(id, _) if matches!(id.kind, OperationKind::Step | OperationKind::Mark));
+        let is_work_done = |change: &OperationChange| matches!(change, OperationChange::End(id, _) if id.kind == OperationKind::Step);
         for change in changes.iter().filter(|change| !must_abort || is_work_done(change)) {
             self.record_operation(change.clone());
         }

@@ -57,7 +57,8 @@ impl Timers {
                 },
                 None => self.has_new_earliest.notified().await,
             }
-            let was_set_back = std::mem::replace(&mut clock, ClockReading::now()).set_back_since().is_some();
+            let was_set_back = clock.set_back_since().is_some();
+            clock = ClockReading::now();
             let now = if was_set_back { Timestamp::from_millis(u64::MAX) } else { Timestamp::now() };
             for (tree, session) in self.take_due(now) {
                 wake(tree, session);

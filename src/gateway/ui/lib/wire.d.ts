@@ -487,7 +487,7 @@ export interface components {
             name?: string | null;
             script?: string | null;
         };
-        OperationKind: "sleep" | "sleep_until" | "timeout" | "receive" | "ask" | "approval" | "step" | "mark";
+        OperationKind: "sleep" | "sleep_until" | "timeout" | "receive" | "ask" | "approval" | "step";
         Outcome: {
             checked?: boolean;
             end_reason: components["schemas"]["EndReason"];

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use broodline::{BoxError, Context, EndReason, Error, Handle, Reply, WaitReason, WorkerRef};
 use futures_util::future::try_join_all;
@@ -39,7 +40,7 @@ async fn actor(cx: Context, code: u32) -> Result<u32, BoxError> {
     let generation = generation.max(1);
     cx.spawn("main", "work").await?.text().await?;
     // These share a commit, and are enough records to make a pruning due.
-    try_join_all((0..260).map(|n| cx.mark(n.to_string()))).await?;
+    try_join_all((0..130).map(|_| cx.sleep(Duration::ZERO).into_future())).await?;
     if generation < GENERATIONS {
         cx.continue_as_new(&(generation + 1)).await?;
     }

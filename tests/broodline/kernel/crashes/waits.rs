@@ -1,4 +1,4 @@
-//! Sleeps, signals, steps, marks, a worker's questions and approvals, and an agent's `wait`.
+//! Sleeps, signals, steps, a worker's questions and approvals, and an agent's `wait`.
 
 use std::collections::BTreeSet;
 use std::future::ready;
@@ -27,7 +27,6 @@ async fn order(cx: Context, probe: Probe) -> Result<Value, BoxError> {
     };
     let second: u32 = cx.receive("right").await?;
     let quote = cx.step("quote", |key| ready(Ok(probe.note(format!("quote {key}")).len()))).await?;
-    cx.mark("quoted").await?;
     cx.sleep(MOMENT).await?;
     let ignored = cx.ask("Anyone?").timeout(MOMENT).await?;
     let name = cx.ask("Name?").await?;
@@ -38,7 +37,7 @@ async fn order(cx: Context, probe: Probe) -> Result<Value, BoxError> {
     }
     let agent = cx.spawn("main", "agent").label("agent").await?.text().await?;
     let is_told = agent.ends_with("\"green\"");
-    Ok(json!([items, first, second, quote, cx.marks().await?, ignored, name, is_approved, is_told]))
+    Ok(json!([items, first, second, quote, ignored, name, is_approved, is_told]))
 }
 
 /// What the user does. After a restart, they send every signal again under its key.
@@ -100,7 +99,7 @@ async fn run(open: Opener, planned: Option<(usize, Fault)>) -> (usize, BTreeSet<
         process = rig.start().await;
     }
     let root = run_to_end(&process).await.unwrap();
-    assert_eq!(answer(&root).await, r#"[[1,2,3],8,9,42,["quoted"],null,"Ada",true,true]"#);
+    assert_eq!(answer(&root).await, r#"[[1,2,3],8,9,42,null,"Ada",true,true]"#);
 
     let types: Vec<_> = kinds(&root).await.iter().map(|kind| json!(kind)["type"].clone()).collect();
     let events = |name: &str| types.iter().filter(|kind| **kind == name).count();

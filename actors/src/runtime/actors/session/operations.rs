@@ -128,7 +128,6 @@ impl RunOperations {
                 plan.end(OperationId::keyed(OperationKind::Step, name), outcome.clone());
                 plan.reply(ticket, Answer::Ended(outcome), None);
             }
-            Call::ListMarks => plan.reply(ticket, Answer::Marks(plan.marks()), None),
             _ if plan.kept() > MAX_OPERATIONS => {
                 let message = format!(
                     "this worker keeps more than {MAX_OPERATIONS} steps and waits; call `continue_as_new` sooner"
@@ -143,13 +142,6 @@ impl RunOperations {
             }
             Call::Wait(call) => self.begin_wait(ticket, call, plan),
             Call::Step { name, is_once } => self.begin_step(ticket, name, is_once, plan),
-            Call::Mark(key) => {
-                let id = OperationId::keyed(OperationKind::Mark, key);
-                if plan.find(&id).is_none() {
-                    plan.end(id, OperationOutcome::Done);
-                }
-                plan.reply(ticket, Answer::Ended(OperationOutcome::Done), None);
-            }
         }
     }
 

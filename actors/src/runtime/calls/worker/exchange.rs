@@ -39,8 +39,6 @@ pub(crate) enum Call {
     },
     /// Stores the outcome of a step that has run.
     EndStep(Arc<str>, OperationOutcome),
-    Mark(Arc<str>),
-    ListMarks,
 }
 
 #[derive(Debug)]
@@ -73,7 +71,6 @@ pub(crate) enum Answer {
     Run(String),
     /// The step with this idempotency key began earlier, and has no outcome.
     Unknown(String),
-    Marks(Vec<String>),
     Refused(Error),
 }
 

@@ -1,8 +1,7 @@
-//! The recorded steps of a worker's function, and its marks.
+//! The recorded steps of a worker's function.
 
 use std::sync::Arc;
 
-use futures_util::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +12,6 @@ use crate::limits::MAX_TEXT_BYTES;
 use crate::machine::OperationOutcome;
 use crate::types::error::{is_incompatible, with_causes};
 use crate::types::operation::stored_name;
-use crate::types::validate::check_name;
 use crate::{BoxError, Error};
 
 impl Context {
@@ -71,27 +69,6 @@ impl Context {
         F: Future<Output = Result<T, BoxError>>,
     {
         self.run_step(name.into(), true, work).await
-    }
-
-    /// Records that something has happened, for a later run to read from [`marks`](Self::marks).
-    ///
-    /// Marks are stored in the order of the calls, and the future resolves once this one is. A key that has been
-    /// marked keeps its place.
-    pub fn mark(&self, key: impl Into<String>) -> BoxFuture<'static, Result<(), Error>> {
-        let key = self.runtime.catalog.secrets.redacted(key);
-        let call = check_name("key", &key).map(|()| self.driver.call(Call::Mark(key.into())));
-        Box::pin(async move {
-            let mut call = call?;
-            read_value(call.answer().await, "mark")
-        })
-    }
-
-    /// The keys that have been [marked](Self::mark), in order.
-    pub async fn marks(&self) -> Result<Vec<String>, Error> {
-        match self.driver.call(Call::ListMarks).answer().await {
-            Answer::Marks(keys) => Ok(keys),
-            other => read_value(other, "list of marks"),
-        }
     }
 
     async fn run_step<T, F>(

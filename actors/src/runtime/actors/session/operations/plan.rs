@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
+use crate::Timestamp;
 use crate::machine::{Inbox, Machine, Operation, OperationChange, OperationEnd, OperationOutcome};
 use crate::runtime::calls::worker::exchange::{Answer, Reply, Ticket};
 use crate::types::operation::OperationId;
-use crate::{OperationKind, Timestamp};
 
 /// The order of an outcome that is not yet stored, which comes after all that are.
 pub(super) const UNSTORED: u64 = u64::MAX - 1;
@@ -64,14 +64,6 @@ impl<'a> Plan<'a> {
     pub(super) fn reply(&mut self, ticket: Ticket, answer: Answer, order: Option<u64>) {
         let recorded = order.filter(|order| *order <= self.recorded_earlier);
         self.replies.push(Reply { ticket, answer, recorded });
-    }
-
-    pub(super) fn marks(&self) -> Vec<String> {
-        let new = self.changes.iter().filter_map(|change| match change {
-            OperationChange::End(id, _) if id.kind == OperationKind::Mark => Some(id.name.to_string()),
-            _ => None,
-        });
-        self.machine.operations().marks().into_iter().chain(new).collect()
     }
 
     /// How this is derived is part of the stored format, since a step may be repeated by a later version.
