@@ -28,6 +28,8 @@ mod protected;
 mod publish;
 mod rebase;
 mod record;
+#[cfg(feature = "app")]
+mod remains;
 mod remove;
 mod scratch;
 mod setup;
@@ -55,6 +57,8 @@ pub use self::patch::DiffFormat;
 #[cfg(feature = "app")]
 pub(crate) use self::patch::{patch, range_of};
 use self::record::{Record, Stage};
+#[cfg(feature = "app")]
+pub(crate) use self::remains::Remains;
 use self::setup::Setup;
 use crate::sandbox::{Repository, resolved_or_as_given};
 use crate::tools::Workspace;

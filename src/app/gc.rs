@@ -8,8 +8,9 @@ use futures_util::{StreamExt, TryStreamExt};
 use super::sessions::{EndMode, RequestStatus};
 use super::{App, Error};
 use crate::schedule::{Schedule, Target};
-use crate::state::reserve;
+use crate::state::{reserve, worktrees_dir};
 use crate::store::{Sqlite, StoreError};
+use crate::worktrees::Remains;
 use crate::{Row, SessionId, Spec, Status, Supervisor, Timestamp};
 
 /// Deletions that run at the same time share a commit.
@@ -52,7 +53,7 @@ impl App {
         Ok(old_roots(&self.open_read_only().await?, options).await?)
     }
 
-    /// Removes old trees and the notes that only they needed, and then shrinks the store.
+    /// Removes old trees, the notes that only they needed and the remains of their worktrees, and then shrinks the store.
     ///
     /// `remove_notes` runs once the trees are gone, to remove what the caller keeps about them.
     pub async fn gc(
@@ -86,6 +87,7 @@ impl App {
         let supervisor = self.open_read_only().await?;
         let (ended, idle): (Vec<_>, Vec<_>) =
             old_roots(&supervisor, options).await?.into_iter().partition(|root| root.status == Status::Ended);
+        let remains = self.worktree_remains(&supervisor, options).await?;
         let mut report = GcReport { removed: ended.len(), ..GcReport::default() };
         futures_util::stream::iter(ended)
             .map(|root| Ok(supervisor.handle(root)))
@@ -105,6 +107,13 @@ impl App {
                 Err(error) => return Err(error.into()),
             }
         }
+        for remains in remains {
+            if !is_stored(&supervisor, remains.session).await?
+                && let Err(error) = remains.remove().await
+            {
+                tracing::warn!(%error, "leaving the remains of a worktree as they are");
+            }
+        }
         supervisor.remove_unused_notes().await?;
         super::batch::remove_unused_attempts(&supervisor).await?;
         crate::reuse::remove_unused_records(&supervisor).await?;
@@ -113,9 +122,33 @@ impl App {
         Ok(report)
     }
 
+    /// A directory of worktrees that lies outside the state directory also has those of other stores.
+    async fn worktree_remains(
+        &self,
+        supervisor: &Supervisor,
+        options: GcOptions,
+    ) -> Result<Vec<Remains>, crate::Error> {
+        let home = worktrees_dir(self.state_dir());
+        let is_shared = home.parent() != Some(self.state_dir());
+        let mut own = Vec::new();
+        for remains in Remains::list(&home, options.older_than) {
+            if !is_shared || is_stored(supervisor, remains.session).await? {
+                own.push(remains);
+            }
+        }
+        Ok(own)
+    }
+
     fn store_size(&self) -> u64 {
         let [database, wal, ..] = Sqlite::files(self.store_file());
         [database, wal].iter().filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+}
+
+async fn is_stored(supervisor: &Supervisor, session: SessionId) -> Result<bool, crate::Error> {
+    match supervisor.row(session).await {
+        Err(crate::Error::UnknownTarget { .. }) => Ok(false),
+        row => row.map(|_| true),
     }
 }
 

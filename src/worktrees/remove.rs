@@ -11,7 +11,7 @@ use super::record::{Record, Stage};
 use crate::sandbox;
 
 /// The directory, beside the worktrees, for the ignored files of those that have landed.
-const KEPT_DIR: &str = "kept";
+pub(super) const KEPT_DIR: &str = "kept";
 
 impl Folder {
     /// Removes it with its branch. It must hold no work.
