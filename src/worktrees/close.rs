@@ -77,6 +77,7 @@ impl GitWorktrees {
         }
         folder.record.saved = Some(folder.publish(&work, asides).await?);
         folder.write_record()?;
+        folder.leave_users_branch(&work[&0].tip).await?;
         Ok(folder.record.saved)
     }
 

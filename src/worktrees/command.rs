@@ -19,10 +19,13 @@ use crate::BoxError;
 use crate::sandbox::{ExitReason, Invocation, Sandbox, Stream, environment};
 
 const TIMEOUT: Duration = Duration::from_secs(30 * 60);
-const OPTIONS: [&str; 13] = [
+const OPTIONS: [&str; 15] = [
     "maintenance.auto=false",
     "gc.auto=0",
     "core.hooksPath=/dev/null",
+    // Newer versions of git also take hooks from the config.
+    "hook.post-index-change.enabled=false",
+    "hook.reference-transaction.enabled=false",
     "core.fsmonitor=false",
     "core.filesRefLockTimeout=1000",
     // These refuse the names that some file systems take for `.git`.

@@ -83,7 +83,7 @@ impl Folder {
     ) -> Result<Work, Error> {
         let checkout = self.checkout(part);
         let base = &self.record.parts[part].base;
-        git_dir::remove_locks(&checkout);
+        git_dir::reclaim(&checkout)?;
         let head = checkout.head().await?;
         let shared = match &head {
             Some(head) => checkout.merge_base(base, head).await?,
@@ -95,6 +95,7 @@ impl Folder {
         let start = shared.unwrap_or_else(|| base.clone());
         let files = if self.record.parts[part].is_present(&self.top) {
             parents.extend(merge_head(&checkout));
+            git.watch_all_files(&checkout).await?;
             git.read_files(&checkout).await?
         } else {
             files_of(&checkout, head.as_ref().unwrap_or(base)).await?

@@ -124,7 +124,7 @@ impl Folder {
         spared.extend(plan.parts.iter().skip(1).map(|part| part.path.clone()));
         for (part, planned) in plan.parts.iter().enumerate() {
             let checkout = self.checkout(part);
-            git_dir::remove_locks(&checkout);
+            git_dir::reclaim(&checkout)?;
             self.keep_alive(part, &planned.base).await?;
             self.set_head(part, &planned.base).await?;
             self.write_files(git, part, &planned.base).await?;

@@ -79,6 +79,17 @@ impl Folder {
         }
     }
 
+    /// Puts `HEAD`, which is at this commit, back on the worktree's own branch if it is on the copy of one of the user's.
+    /// Their git goes by the name, and would refuse to check theirs out.
+    pub(super) async fn leave_users_branch(&self, commit: &str) -> Result<(), Error> {
+        let current = self.checkout(0).git(["rev-parse", "--symbolic-full-name", "HEAD"]).text().await?;
+        if self.record.parts[0].branches.contains_key(&current) {
+            self.set_head(0, commit).await
+        } else {
+            Ok(())
+        }
+    }
+
     /// Keeps the user's `git gc` from deleting this commit, which only the worktree's own refs lead to.
     pub(super) async fn keep_alive(&self, part: usize, commit: &str) -> Result<(), Error> {
         self.checkout(part).users().set_ref(&keeping_ref(&self.top), commit).await

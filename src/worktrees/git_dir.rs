@@ -18,6 +18,7 @@ use super::error::Error;
 /// The branches of worktrees start with this.
 pub(super) const BRANCH_PREFIX: &str = "refs/heads/broodline/";
 const COPIED_REFS: [&str; 3] = ["refs/heads", "refs/tags", "refs/remotes"];
+const REF_STORES: [&str; 4] = ["refs", "logs", "packed-refs", "reftable"];
 const LINKED: [&str; 7] =
     ["objects", "lfs", "hooks", "shallow", "git-crypt", "info/exclude", "info/attributes"];
 const COPIED_SETTINGS: &str = r"^(extensions\.(objectformat|refstorage)|core\.sparsecheckout(cone)?)$";
@@ -49,6 +50,8 @@ pub(super) async fn create(
         fs::write(dir.join("locked"), "initializing\n")?;
         fs::create_dir(dir.join("refs"))?;
         fs::create_dir(dir.join("info"))?;
+        // The sandbox would not let LFS make its store in the user's git directory.
+        fs::create_dir_all(checkout.common_dir.join("lfs"))?;
         for name in LINKED {
             let (link, target) = (dir.join(name), checkout.common_dir.join(name));
             if target.exists() {
@@ -125,8 +128,41 @@ pub(super) fn is_users_branch(name: &str) -> bool {
     name.starts_with("refs/heads/") && !name.starts_with(BRANCH_PREFIX)
 }
 
-/// Removes the locks of a git that was killed. No command of the session may be running.
-pub(super) fn remove_locks(checkout: &Checkout) {
+/// Readies it for git on the host. No command of the session may be running.
+pub(super) fn reclaim(checkout: &Checkout) -> Result<(), Error> {
+    remove_detours(checkout)?;
+    remove_locks(checkout);
+    Ok(())
+}
+
+/// Git follows links when it writes a ref or its log, so an agent's link could have it write to any file of the user's.
+pub(super) fn remove_detours(checkout: &Checkout) -> Result<(), Error> {
+    let dir = &checkout.git_dir;
+    let remove = || -> io::Result<()> {
+        // The sandbox guards these only for the outermost repository.
+        if checkout.top != checkout.root {
+            if dir.ancestors().take(2).any(Path::is_symlink) {
+                return Err(io::Error::other("it has been replaced with a link"));
+            }
+            if dir.join("commondir").symlink_metadata().is_ok() {
+                fs::remove_file(dir.join("commondir"))?;
+            }
+        }
+        let mut pending = Vec::from(REF_STORES.map(|name| dir.join(name)));
+        while let Some(path) = pending.pop() {
+            if path.is_symlink() {
+                fs::remove_file(path)?;
+            } else if path.is_dir() {
+                pending.extend(fs::read_dir(path)?.flatten().map(|entry| entry.path()));
+            }
+        }
+        Ok(())
+    };
+    remove().map_err(Error::io("use", dir))
+}
+
+/// Removes the locks of a git that was killed.
+fn remove_locks(checkout: &Checkout) {
     let mut dirs = vec![(checkout.git_dir.clone(), false)];
     while let Some((dir, holds_refs)) = dirs.pop() {
         for entry in fs::read_dir(dir).into_iter().flatten().flatten() {

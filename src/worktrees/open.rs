@@ -89,7 +89,7 @@ async fn resume(folder: &mut Folder) -> Result<(), Error> {
     let own = folder.branch_ref().unwrap_or_default();
     for part in 0..folder.record.parts.len() {
         let checkout = folder.checkout(part);
-        git_dir::remove_locks(&checkout);
+        git_dir::reclaim(&checkout)?;
         if checkout.has_own_refs() {
             let source = folder.parents_refs(part).await.unwrap_or_else(|| checkout.users());
             git_dir::refresh_refs(&checkout, &source, &own, &mut folder.record.parts[part].branches).await?;

@@ -11,7 +11,7 @@ use super::checkout::Checkout;
 use super::commit::Work;
 use super::error::Error;
 use super::folder::Folder;
-use super::git_dir::is_users_branch;
+use super::git_dir::{self, is_users_branch};
 use super::harm::Paths;
 use super::record::Range;
 use super::tree::{Edit, Entry};
@@ -111,7 +111,8 @@ impl Folder {
     }
 
     pub(super) async fn parents_refs(&self, part: usize) -> Option<Checkout> {
-        self.counterpart(part, self.origin.as_ref()?).await.filter(Checkout::has_own_refs)
+        let parents = self.counterpart(part, self.origin.as_ref()?).await.filter(Checkout::has_own_refs)?;
+        git_dir::remove_detours(&parents).ok().map(|()| parents)
     }
 
     /// The part's change, without the parent's uncommitted files. Those that the session changed too stay in its base.

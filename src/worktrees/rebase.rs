@@ -51,7 +51,7 @@ impl Folder {
         for part in 0..self.record.parts.len() {
             let Some(tree) = self.record.parts[part].moving_to.take() else { continue };
             let base = &self.record.parts[part].base;
-            git_dir::remove_locks(&self.checkout(part));
+            git_dir::reclaim(&self.checkout(part))?;
             self.write_files(git, part, &tree).await?;
             self.set_head(part, base).await?;
             self.keep_alive(part, base).await?;

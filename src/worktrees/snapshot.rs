@@ -133,6 +133,28 @@ impl Git<'_> {
         Ok(Files { index, gitlinks, repositories, ignored, withheld, unmerged })
     }
 
+    /// Clears the marks in a worktree's index for which git would overlook an edit.
+    pub(super) async fn watch_all_files(&self, checkout: &Checkout) -> Result<(), Error> {
+        let listed = checkout.git(["ls-files", "-v", "-z"]).bytes().await?;
+        let (mut assumed, mut skipped) = (Vec::<u8>::new(), Vec::<u8>::new());
+        for ([tag, _], name) in fields(&listed).filter_map(|field| field.split_first_chunk::<2>()) {
+            if tag.is_ascii_lowercase() {
+                assumed.extend([name, b"\0".as_slice()].concat());
+            }
+            // A sparse checkout marks the files that it lacks.
+            if tag.eq_ignore_ascii_case(&b'S') && checkout.top.join(path_of(name)).symlink_metadata().is_ok()
+            {
+                skipped.extend([name, b"\0".as_slice()].concat());
+            }
+        }
+        for (option, paths) in [("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)] {
+            if !paths.is_empty() {
+                self.run(checkout, ["update-index", option, "-z", "--stdin"]).input(paths).bytes().await?;
+            }
+        }
+        Ok(())
+    }
+
     /// The ignored files and directories, relative to the top.
     pub(super) async fn ignored(&self, checkout: &Checkout) -> Result<Vec<PathBuf>, Error> {
         let listed = parse_status(&self.status(checkout).bytes().await?, &checkout.top);

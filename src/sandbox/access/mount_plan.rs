@@ -47,11 +47,12 @@ impl MountPlan {
             Self { root: root.clone(), worktree: policy.worktree.clone(), secrets, ..Self::default() };
         let is_hidden =
             |path: &Path| policy.hidden.iter().chain(plan.secrets.keys()).any(|it| path.starts_with(it));
-        let borrowed: Vec<_> =
-            repository.iter().flat_map(|it| &it.borrowed).filter(|it| !is_hidden(it)).collect();
+        let mut borrowed: Vec<_> = repository.iter().flat_map(|it| &it.borrowed).collect();
+        borrowed.retain(|dir| repository.iter().any(|it| dir.starts_with(&it.common)) || !is_hidden(dir));
         let stores: Vec<_> = borrowed.iter().flat_map(|dir| STORES.map(|name| dir.join(name))).collect();
         plan.paths.extend(borrowed.into_iter().map(|dir| (dir.clone(), Access::Read)));
-        let common = repository.iter().map(|repository| &repository.common).chain(&stores);
+        let common = repository.iter().filter(|it| !it.borrowed.contains(&it.common)).map(|it| &it.common);
+        let common = common.chain(&stores);
         for path in [&root].into_iter().chain(common).chain(&policy.writable).filter(|path| is_real(path)) {
             plan.paths.insert(path.clone(), Access::Write);
         }

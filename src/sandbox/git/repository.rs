@@ -19,7 +19,8 @@ pub(crate) struct Repository {
     /// The git directory of this checkout. For a worktree it is inside `common`.
     pub(crate) own: PathBuf,
     pub(crate) executable_config: Vec<PathBuf>,
-    /// The git directories of the repositories nested in the main checkout, whose objects those in a worktree share.
+    /// The user's git directories of which a worktree with its own refs shares only the [`STORES`]: `common`, and those of
+    /// the repositories nested in the main checkout.
     pub(crate) borrowed: Vec<PathBuf>,
 }
 
@@ -41,7 +42,9 @@ impl Repository {
         executable_config.extend(found.is_file().then_some(dot_git));
         let main = common.parent().filter(|main| common.ends_with(".git") && !home.starts_with(main));
         let checkouts = [top].into_iter().chain(main).map(Into::into).collect();
-        let borrowed = main.filter(|_| own != common).map(|main| borrowed(&own, main)).unwrap_or_default();
+        // `git worktree add` writes no config there. Unlike a missing `commondir`, a command cannot change that one exists.
+        let has_own_refs = own != common && own.join("config").is_file();
+        let borrowed = if has_own_refs { borrowed(&own, &common, main) } else { Vec::new() };
         Some(Self { checkouts, common, own, executable_config, borrowed })
     }
 
@@ -71,13 +74,19 @@ pub(crate) fn pointed_to(top: &Path) -> Option<PathBuf> {
     top.join(read_small_file(&top.join(".git"))?.strip_prefix("gitdir: ")?).canonicalize().ok()
 }
 
-/// A command can change the links, so each must lead into the git directory of a repository in `main`.
-fn borrowed(own: &Path, main: &Path) -> Vec<PathBuf> {
+/// A command can change the links, so each must lead into the git directory of a repository in `common` or `main`.
+fn borrowed(own: &Path, common: &Path, main: Option<&Path>) -> Vec<PathBuf> {
     let modules = own.join("modules").read_dir().into_iter().flatten().flatten();
     let stores = modules.filter_map(|module| module.path().join("objects").canonicalize().ok());
-    let is_nested = |dir: &PathBuf| dir.starts_with(main) && !dir.starts_with(main.join(".git"));
-    let stores = stores.filter(|store| store.ends_with(".git/objects")).filter(is_nested);
-    stores.filter_map(|store| Some(store.parent()?.to_owned())).collect()
+    let dirs =
+        stores.filter(|store| store.ends_with("objects")).filter_map(|it| Some(it.parent()?.to_owned()));
+    let is_nested = |dir: &PathBuf| {
+        let in_main = main.and_then(|main| dir.strip_prefix(main).ok());
+        (dir.starts_with(common) || in_main.is_some_and(|path| path.iter().any(|part| part == ".git")))
+            && !dir.starts_with(own)
+            && dir.join("HEAD").is_file()
+    };
+    dirs.filter(is_nested).chain([common.to_owned()]).collect()
 }
 
 fn worktree_dirs(top: &Path) -> Option<(PathBuf, PathBuf)> {

@@ -13,6 +13,10 @@ use crate::support::{Gate, skip};
 /// The model holds back this command until the gate opens.
 pub(super) const PAUSE: &str = ": pause";
 pub(super) const FIRST: &str = "git init -qb main; seq 9 > a; echo b > b; git add a b; git commit -qm First";
+/// `vendor` is a submodule, and has the submodule `deep`.
+pub(super) const SUBMODULES: &str = "for name in deep lib; do git init -q ../$name; echo $name > ../$name/$name.txt; done
+    (cd ../deep; git add .; git commit -qm Deep; cd ../lib; git submodule -q add ../deep; git add .; git commit -qm Lib)
+    git submodule -q add ../lib vendor; git submodule -q update --init --recursive; git commit -qm Vendor";
 
 static HAS_NAMESPACES: OnceCell<bool> = OnceCell::const_new();
 

@@ -2,13 +2,8 @@
 
 use serde_json::json;
 
-use super::fixture::{FIRST, Fixture};
+use super::fixture::{FIRST, Fixture, SUBMODULES};
 use crate::support::{assert_contains, skip};
-
-/// `vendor` is a submodule, and has the submodule `deep`.
-const SUBMODULES: &str = "for name in deep lib; do git init -q ../$name; echo $name > ../$name/$name.txt; done
-    (cd ../deep; git add .; git commit -qm Deep; cd ../lib; git submodule -q add ../deep; git add .; git commit -qm Lib)
-    git submodule -q add ../lib vendor; git submodule -q update --init --recursive; git commit -qm Vendor";
 
 #[tokio::test]
 async fn submodules_are_there_and_work_in_them_reaches_the_users() {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::fixture::{FIRST, Fixture, PAUSE};
+use super::fixture::{FIRST, Fixture, PAUSE, SUBMODULES};
 use crate::support::assert_contains;
 
 #[tokio::test]
@@ -19,6 +19,54 @@ async fn a_child_shares_no_stash_and_moves_no_branch_of_the_users() {
 
     let kept = first.heard.split("a stash: kept on the branch ").nth(1).unwrap().lines().next().unwrap();
     assert_eq!(fixture.shell(&format!("git show {kept}:b")).await, "stashed");
+}
+
+#[tokio::test]
+async fn nothing_that_a_child_does_in_a_git_directory_reaches_the_users_files() {
+    let script = format!("{FIRST}; {SUBMODULES}; echo mine > ../notes");
+    let Some(fixture) = Fixture::sandboxed(&script, "").await else { return };
+    let users =
+        "git rev-parse main; git branch -l stray; git status -s; cat ../notes .git/modules/vendor/config
+        git -C vendor rev-parse HEAD; git -C vendor status -s";
+    let before = fixture.shell(users).await;
+    let notes = fixture.project.path("notes");
+    let command = format!(
+        "own=$(git rev-parse --absolute-git-dir); users=$own/../..
+        git --git-dir=$users branch stray; git --git-dir=$users read-tree --empty; git config -f $users/modules/vendor/config a.b c
+        for dir in $own $own/modules/*; do ln -sf {} $dir/logs/HEAD; done; echo 1 | tee one vendor/one",
+        notes.display()
+    );
+    let child = fixture.child(json!([command])).await;
+    assert_eq!(child.files(), &json!(["A one", "M vendor", "A vendor/one"]), "{}", child.heard);
+    assert_eq!(fixture.shell(users).await, before);
+}
+
+#[tokio::test]
+async fn edits_that_git_was_told_to_overlook_are_committed_and_the_users_branch_is_left_free() {
+    let fixture = Fixture::new(&format!("{FIRST}; git checkout -qb feature")).await;
+    let command =
+        "git checkout -q main; git update-index --assume-unchanged a; git update-index --skip-worktree b
+        echo edited | tee a b";
+    assert_eq!(fixture.child(json!([command])).await.files(), &json!(["M a", "M b"]));
+    assert_eq!(fixture.shell("git checkout -q main; cat b").await, "b");
+}
+
+#[tokio::test]
+async fn gc_takes_the_remains_of_a_worktree_with_its_session_and_leaves_its_branch() {
+    let fixture = Fixture::new(&format!("{FIRST}; echo '*.log' > .gitignore")).await;
+    let removed = fixture.child(json!(["echo 1 > one"])).await;
+    let task = json!(["echo 2 | tee two run.log"]).to_string();
+    fixture.run(&["run", "--merge", "landed", &task]).await.succeeded();
+    fixture.shell(&format!("rm -r {}", removed.worktree("folder"))).await;
+    let left = format!(
+        "git for-each-ref refs/broodline | wc -l; ls .git/worktrees | wc -l; cd {}; ls | grep -c json || true; cat kept/*/* || true",
+        fixture.project.state("worktrees").display()
+    );
+    fixture.run(&["gc"]).await.succeeded();
+    assert_eq!(fixture.shell(&left).await, "1\n1\n1\n2");
+    fixture.run(&["gc", "--older-than", "0"]).await.succeeded();
+    assert_eq!(fixture.shell(&left).await, "0\n0\n0");
+    assert_eq!(fixture.shell(&format!("git show {}:one", removed.branch())).await, "1");
 }
 
 #[tokio::test]
