@@ -245,10 +245,10 @@ async fn a_map_that_nodes_help_with_redoes_only_the_items_whose_files_changed() 
     assert_eq!(column(&rows, "result"), json!(["fine", "fine", "new", "fine"]));
     assert_eq!((column(&rows, "reused"), server.requests().len()), (json!([true, true, false, true]), 10));
 
-    // A check is a command, which may read any file.
+    // A check is a command, so its item runs again whatever has changed.
     let map = [&map[..], &["--check", "cp {} {}.out"]].concat();
     project.run(&map).await.printed(0, &["4/4 done"]);
-    assert_eq!(column(&project.run(&map).await.printed(0, &[]), "reused"), json!([true, true, true, true]));
+    assert_eq!(column(&project.run(&map).await.printed(0, &[]), "reused"), json!(vec![false; 4]));
     project.write("c.md", "newer");
     let rows = project.run(&map).await.printed(0, &[]);
     assert_eq!(column(&rows, "result"), json!(["fine", "fine", "newer", "fine"]));
