@@ -5,6 +5,14 @@ import importlib.util
 import os
 import sys
 
+# The project's Python may be old, so annotations are strings, and these are not imported at run time.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import ModuleType
+
+    from _typeshed.importlib import MetaPathFinderProtocol
+
 OWN, *ORIGINS = os.environ.get("BROODLINE_CHECKOUTS", "").split("\n")
 KEPT = [OWN, os.path.realpath(sys.prefix), os.path.realpath(sys.base_prefix)]
 
@@ -25,11 +33,11 @@ def own_path(path: str) -> str:
 class WorktreeFinder:
     """Corrects what an editable install's own finder returns."""
 
-    def __init__(self, finders: "list[importlib.abc.MetaPathFinder]") -> None:
+    def __init__(self, finders: "list[MetaPathFinderProtocol]") -> None:
         self.finders = finders
 
     def find_spec(
-        self, name: str, path: "list[str] | None" = None, target: None = None
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
     ) -> "importlib.machinery.ModuleSpec | None":
         for finder in self.finders:
             spec = finder.find_spec(name, path, target)
