@@ -257,3 +257,33 @@ async fn an_unclaimed_child_is_reported_while_its_parent_still_waits_and_a_claim
         assert_eq!(count(&root, |kind| matches!(kind, EventKind::Unclaimed { .. })).await, reports);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_no_later_run_can_come_back_to_is_not_left_behind() {
+    async fn dispatcher(cx: Context, _: u32) -> Result<(), BoxError> {
+        let start = |task: String| cx.spawn("main", task.clone()).label(task).attended().into_future();
+        while let Some(task) = cx.receive::<Option<String>>("task").await? {
+            start(task).await?;
+            // The value never changes, but each checkpoint forgets the signal that led to the spawn.
+            cx.checkpoint(&()).await?;
+        }
+        cx.step("start", |_| async { Ok(start("ask 3".into()).await.map(drop)?) }).await?;
+        Ok(cx.receive::<()>("end").await?)
+    }
+    let (rig, process) = first(|builder| builder.worker("job", dispatcher)).await;
+    for task in [Some("ask 1"), Some("ask 2"), None] {
+        process.session("job").await.signal("task", task).await.unwrap();
+    }
+    pass(1).await;
+    process.crash().await;
+    let process = rig.start().await;
+    let root = process.session("job").await;
+    root.signal("end", ()).await.unwrap();
+    pass(10).await;
+    assert_eq!(count(&root, |kind| matches!(kind, EventKind::Unclaimed { .. })).await, 0);
+    for task in ["ask 1", "ask 2", "ask 3"] {
+        process.session(task).await.answer("yes").await.unwrap();
+        assert_eq!(answer(&process.session(task).await).await, "yes");
+    }
+    answer(&root).await;
+}

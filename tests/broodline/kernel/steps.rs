@@ -206,3 +206,33 @@ async fn tasks_that_the_function_spawns_can_wait_and_take_steps() {
     }
     assert_eq!(answer(&root).await, "42");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_signal_or_a_sleep_inside_a_recorded_step_is_not_given_to_a_later_wait() {
+    const MINUTE: Duration = Duration::from_secs(60);
+    let rig = Rig::of_worker(|cx: Context, probe: Probe| async move {
+        let first = cx.step("outer", |_| async {
+            let inner = cx.step("inner", |_| async {
+                cx.sleep(MINUTE).await?;
+                Err::<(), BoxError>("it is not recorded".into())
+            });
+            assert!(inner.await.is_err());
+            Ok(cx.receive::<u32>("n").await?)
+        });
+        let numbers = [first.await?, cx.receive("n").await?];
+        cx.sleep(MINUTE).await?;
+        probe.note("slept".into());
+        Ok(numbers)
+    });
+    let (process, root) = rig.begin_worker().await;
+    root.signal("n", 1).await.unwrap();
+    pass(70).await;
+    process.crash().await;
+    let (_process, root) = rig.begin_worker().await;
+    pass(1).await;
+    assert_eq!(wait_reason(&root).await, Some(WaitReason::Signal));
+    root.signal("n", 2).await.unwrap();
+    pass(50).await;
+    assert!(rig.ledger().is_empty());
+    assert_eq!(answer(&root).await, "[1,2]");
+}

@@ -113,3 +113,24 @@ async fn a_key_names_one_child_for_each_agent() {
     let root = rig.start().await.spawn_worker("both", ()).await.unwrap();
     assert_eq!(root.output().await, Ok::<_, Error>(("agent".to_owned(), 9, 9)));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_loop_with_plain_checkpoints_passes_the_default_limit_on_agents_also_across_a_crash() {
+    let rig = Rig::timed(|_| (1, Reply::text("ok"))).tuned(|builder| {
+        builder.worker("loop", async |cx: Context, (): ()| {
+            for n in cx.last_checkpoint()?.unwrap_or(0_u32)..210 {
+                cx.spawn("main", n.to_string()).await?.text().await?;
+                cx.checkpoint(&(n + 1)).await?;
+            }
+            Ok(())
+        })
+    });
+    let process = rig.start().await;
+    process.spawn_worker("loop", ()).key("job").await.unwrap();
+    pass(150).await;
+    process.crash().await;
+    let process = rig.start().await;
+    let root = process.session("job").await;
+    answer(&root).await;
+    assert_eq!(root.children().await.unwrap().len(), 210);
+}

@@ -47,10 +47,10 @@ async fn actor(cx: Context, code: u32) -> Result<u32, BoxError> {
     Ok(generation)
 }
 
-/// Runs one version of the code until nothing more happens.
+/// Runs one version of the code until nothing more happens. Its last timer is the five seconds that it has for claims.
 async fn settle(process: &Process) -> Result<Handle, Error> {
     let root = process.spawn_worker("actor", ()).key("job").await?;
-    pass(30).await;
+    pass(7).await;
     if process.faults.lock().is_dead { Err(Error::ShutDown) } else { Ok(root) }
 }
 
@@ -82,10 +82,11 @@ async fn run(open: Opener, mut planned: Option<(usize, Fault)>) -> (usize, BTree
                 process.crash().await;
             }
             planned = None;
-            process = Ok(rig.start().await);
+            let next = rig.start().await;
+            root = Some(settle(&next).await.unwrap());
+            process = Ok(next);
         }
-        let process = process.unwrap();
-        let root = settle(&process).await.unwrap();
+        let (process, root) = (process.unwrap(), root.unwrap());
         let progress = root.row().await.unwrap().progress;
         match code {
             1 => assert_eq!(progress.waiting.map(|wait| wait.reason), Some(WaitReason::Children)),

@@ -17,7 +17,10 @@ async fn book(process: &Process, world: &World) -> Result<Booking, Error> {
     let ticket = process.spawn_worker(TICKET, order).key("order").await?;
     let ordered_at = ticket.row().await?.spec.created_at;
     let outside = async {
-        tokio::time::sleep((ordered_at + 3 * DAY).since(Timestamp::now())).await;
+        // The clock jumps while the service rests. A sleep would let it poll the store hundreds of times in each run.
+        pass(1).await;
+        tokio::time::advance((ordered_at + 3 * DAY).since(Timestamp::now())).await;
+        pass(1).await;
         for approval in ticket.approvals().await? {
             process.answer_approval(&approval, Consent::Once).await?;
         }

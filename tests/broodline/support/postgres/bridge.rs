@@ -8,6 +8,7 @@ use broodline::store::{
     Account, Ack, Batch, Claimable, Entry, Letter, Postgres, Query, Refusal, Scope, Store, StoreError, Stored,
 };
 use broodline::{Row, SessionId, async_trait};
+use futures_util::FutureExt;
 use tokio::runtime::{Builder, Runtime};
 
 use super::Schema;
@@ -104,8 +105,18 @@ impl Store for Bridged {
         self.ask(async move |store| store.claimable(&wish).await).await
     }
 
+    /// Most polls for mail need no query, and are far too many to hand each to another thread.
     async fn mailed(&self) -> Result<Vec<(SessionId, SessionId)>, StoreError> {
-        self.ask(async move |store| store.mailed().await).await
+        let store = self.0.clone();
+        let mut call = Box::pin(async move { store.mailed().await });
+        let at_once = {
+            let _context = REAL_TIME.enter();
+            call.as_mut().now_or_never()
+        };
+        match at_once {
+            Some(found) => found,
+            None => self.ask(move |_| call).await,
+        }
     }
 
     async fn account(&self, name: &str) -> Result<Account, StoreError> {
