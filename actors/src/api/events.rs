@@ -17,7 +17,8 @@ const PAGE_SIZE: usize = 64;
 /// The events of a session and its descendants, from [`Handle::events`].
 ///
 /// Stored events come exactly once and in order, however slowly they are read: a reader that falls
-/// behind catches up from the log, and misses only deltas and updates. No agent ever waits for it.
+/// behind catches up from the log, and misses only deltas and updates. No agent ever waits for it, so a
+/// slow reader also misses what a worker has [pruned](crate::Context::continue_as_new) meanwhile.
 #[derive(derive_more::Debug)]
 #[debug("Events({:?}, {:?})", self.handle.id(), self.cursor)]
 pub struct Events {

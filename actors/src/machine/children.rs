@@ -82,6 +82,11 @@ impl Children {
         }
     }
 
+    /// The number of children that are working or idle.
+    pub(super) fn size(&self) -> usize {
+        self.pending.len() + self.idle.len()
+    }
+
     /// The children whose announcements have not been read.
     pub(super) fn pending(&self) -> Vec<SessionId> {
         self.pending.keys().copied().collect()

@@ -128,7 +128,9 @@ impl From<Record> for EventKind {
                 Self::OperationEnded { kind: operation.kind, name: operation.name.to_string(), value, error }
             }
             Record::Withdrawn { operation } => Self::Withdrawn { kind: operation.kind },
-            Record::Forgotten(what) => Self::Forgotten { count: what.operations.len() + what.signals.len() },
+            Record::Forgotten(what) => {
+                Self::Forgotten { count: what.operations.len() + what.signals.len() + what.children.len() }
+            }
             Record::Listening { topics } => Self::Listening { topics },
             Record::Signalled { receipt, topic, key, is_repeat } => {
                 Self::Signalled { receipt, topic: topic.to_string(), key, is_repeat }

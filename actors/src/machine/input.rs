@@ -133,6 +133,8 @@ pub(crate) enum OperationChange {
     Ask(OperationId, String),
     AskApproval(OperationId, Permission),
     Withdraw(OperationId),
+    /// What a step's work did, which goes with that step's outcome.
+    Forget(Forgotten),
 }
 
 /// A worker's function that has started and has not yet stopped.

@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use super::record::Record;
 use crate::limits::MAX_SIGNAL_KEYS;
 use crate::types::operation::OperationId;
-use crate::{OperationKind, Timestamp, is_default};
+use crate::{OperationKind, SessionId, Timestamp, is_default};
 
 /// Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,7 +20,7 @@ use crate::{OperationKind, Timestamp, is_default};
 pub(crate) struct Operations {
     #[serde(serialize_with = "to_pairs", deserialize_with = "from_pairs")]
     entries: HashMap<OperationId, Operation>,
-    /// The signals that have left the inbox, by receipt. Each stays until a checkpoint says that it was consumed.
+    /// The signals that have left the inbox, by receipt. Each stays until a checkpoint or a step has consumed it.
     signals: BTreeMap<u64, TakenSignal>,
     signal_keys: SignalKeys,
     /// How many outcomes and signals have been recorded. It gives each its order.
@@ -65,7 +65,7 @@ pub(crate) struct TakenSignal {
     pub(crate) order: u64,
 }
 
-/// What a checkpoint has made obsolete. Its JSON is part of the stored format.
+/// What a checkpoint, or the outcome of a step, has made obsolete. Its JSON is part of the stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Forgotten {
@@ -74,6 +74,9 @@ pub(crate) struct Forgotten {
     /// The receipts of the signals that have been consumed.
     #[serde(skip_serializing_if = "is_default")]
     pub(crate) signals: Vec<u64>,
+    /// The children that a later run need not claim.
+    #[serde(skip_serializing_if = "is_default")]
+    pub(crate) children: Vec<SessionId>,
 }
 
 /// The keys of the latest signals, each with its position among all that have come.
@@ -168,7 +171,7 @@ impl Operations {
                     signal.holder = None;
                 }
             }
-            Record::Forgotten(Forgotten { operations, signals }) => {
+            Record::Forgotten(Forgotten { operations, signals, .. }) => {
                 for id in operations {
                     self.entries.remove(id);
                 }

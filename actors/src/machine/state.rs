@@ -324,7 +324,12 @@ impl State {
                 self.progress.rejected_signals = self.rejected_signals.len();
             }
             Record::SignalDropped { receipt, .. } => self.forget_rejections(&[*receipt]),
-            Record::Forgotten(forgotten) => self.forget_rejections(&forgotten.signals),
+            Record::Forgotten(forgotten) => {
+                self.forget_rejections(&forgotten.signals);
+                for child in &forgotten.children {
+                    self.children.claimed.remove(child);
+                }
+            }
             Record::QuestionHeard { .. } if self.is_worker => {}
             Record::QuestionHeard { child, label, question } => {
                 self.children.asking.insert(*child, label.clone());

@@ -242,7 +242,7 @@ pub enum EventKind {
     /// A worker no longer waits for the answer to its question or to its request for approval.
     #[non_exhaustive]
     Withdrawn { kind: OperationKind },
-    /// A checkpoint made this many of a worker's waits and signals obsolete.
+    /// A checkpoint or a step made this many of a worker's waits, signals and claims on children obsolete.
     #[non_exhaustive]
     Forgotten { count: usize },
     /// The session waits for a signal on these topics.

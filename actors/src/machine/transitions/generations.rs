@@ -18,10 +18,10 @@ const MIN_EVENTS_KEPT: u64 = 256;
 
 impl Machine {
     /// Whether it is time to prune, when the session's last record has this number. A baseline holds the keys of recent
-    /// signals, so the interval grows with those, and the bytes written stay linear in the work.
+    /// signals and the children that stay, so the interval grows with those, and the cost stays linear in the work.
     pub(crate) fn wants_pruning(&self, seq: u64) -> bool {
-        seq.saturating_sub(self.state.baseline_after)
-            >= MIN_EVENTS_KEPT.max(self.operations.size() as u64 / 2)
+        let size = self.operations.size() + self.state.children.size();
+        seq.saturating_sub(self.state.baseline_after) >= MIN_EVENTS_KEPT.max(size as u64 / 2)
     }
 }
 

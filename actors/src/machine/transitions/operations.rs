@@ -16,7 +16,10 @@ impl DecisionBuilder<'_> {
     /// A function that is being stopped starts and takes nothing more, but the work that it has done is recorded.
     pub(crate) fn record_operations(&mut self, changes: &[OperationChange]) {
         let must_abort = self.must_abort();
-        let is_work_done = |change: &OperationChange| matches!(change, OperationChange::End(id, _) if id.kind == OperationKind::Step);
+        let is_work_done = |change: &OperationChange| match change {
+            OperationChange::End(id, _) => id.kind == OperationKind::Step,
+            change => matches!(change, OperationChange::Forget(_)),
+        };
         for change in changes.iter().filter(|change| !must_abort || is_work_done(change)) {
             self.record_operation(change.clone());
         }
@@ -56,6 +59,7 @@ impl DecisionBuilder<'_> {
                 self.record(Record::ApprovalAsked { approval, operation: Some(operation) });
             }
             OperationChange::Withdraw(operation) => self.record(Record::Withdrawn { operation }),
+            OperationChange::Forget(forgotten) => self.record(Record::Forgotten(forgotten)),
         }
     }
 

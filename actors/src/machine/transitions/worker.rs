@@ -49,12 +49,17 @@ impl DecisionBuilder<'_> {
         match input {
             WorkerInput::Operations(changes) => self.record_operations(changes),
             WorkerInput::Checkpoint(value, forgotten) => {
-                if self.state.checkpoint.as_ref() != Some(value) {
+                let mut forgotten = forgotten.clone();
+                if self.state.checkpoint.as_ref() == Some(value) {
+                    // This may be a replay, which has yet to reach the other children.
+                    let passed = self.state.children.claimed.difference(self.env.unclaimed);
+                    forgotten.children.extend(passed.copied());
+                } else {
                     self.report_unclaimed();
                 }
                 self.record(Record::Checkpointed { value: value.clone() });
-                if !is_default(forgotten) {
-                    self.record(Record::Forgotten(forgotten.clone()));
+                if !is_default(&forgotten) {
+                    self.record(Record::Forgotten(forgotten));
                 }
             }
             WorkerInput::Log(text) => self.record(Record::Logged { text: text.clone() }),

@@ -21,7 +21,7 @@ use crate::machine::{Awaited, Forgotten, Inbox, Machine, OperationChange, Operat
 use crate::runtime::calls::worker::exchange::{Answer, Call, Reply, Request, Ticket, WaitCall, WaitTarget};
 use crate::types::operation::{OperationId, digest};
 use crate::types::time::millis;
-use crate::{Error, OperationKind, Timestamp, Wait, WaitReason};
+use crate::{Error, OperationKind, SessionId, Timestamp, Wait, WaitReason, is_default};
 
 pub(super) struct RunOperations {
     claims: Claims,
@@ -34,6 +34,8 @@ pub(super) struct RunOperations {
     steps: HashMap<Ticket, Arc<str>>,
     /// The names of the steps that are open, or whose value has been read.
     taken_names: HashSet<Arc<str>>,
+    /// What has happened inside each step that has no outcome yet.
+    contents: HashMap<Arc<str>, StepContents>,
     clock_corrections: u64,
     /// The order of the last outcome that an earlier run recorded.
     recorded_earlier: u64,
@@ -46,6 +48,15 @@ struct OpenWait {
     timer: Option<(Timestamp, OperationId)>,
     /// The question or the request for approval.
     prompt: Option<OperationId>,
+}
+
+/// A later run skips a step that has an outcome. So these are forgotten with it, or that run would give their signals
+/// and answers to other waits, and kill their children as unclaimed.
+#[derive(Default)]
+struct StepContents {
+    /// The requests that ended its waits.
+    waits: Vec<Ticket>,
+    children: Vec<SessionId>,
 }
 
 /// Something that ends a wait.
@@ -65,6 +76,7 @@ impl RunOperations {
             waits: HashMap::new(),
             steps: HashMap::new(),
             taken_names: HashSet::new(),
+            contents: HashMap::new(),
             clock_corrections: operations.clock_corrections(),
             recorded_earlier: operations.last_order(),
             awaited: Awaited::default(),
@@ -92,7 +104,19 @@ impl RunOperations {
         for request in requests {
             match request {
                 Request::Begin(ticket, call) => self.begin(ticket, call, plan),
-                Request::End { ticket, was_read, at } => self.end(ticket, was_read, at, plan),
+                Request::End { ticket, was_read, at, steps } => {
+                    if self.waits.contains_key(&ticket) {
+                        for step in steps {
+                            self.contents.entry(step).or_default().waits.push(at);
+                        }
+                    }
+                    self.end(ticket, was_read, at, plan);
+                }
+                Request::Spawn(child, steps) => {
+                    for step in steps {
+                        self.contents.entry(step).or_default().children.push(child);
+                    }
+                }
                 Request::EndAll => {
                     for ticket in self.waits.keys().copied().collect::<Vec<_>>() {
                         self.end(ticket, false, Ticket::MAX, plan);
@@ -113,18 +137,31 @@ impl RunOperations {
     /// What a checkpoint makes obsolete: the unkeyed waits that the function had done with at the request `as_of`. If
     /// the checkpoint is a new one, so are those that only earlier runs have made.
     pub(super) fn forget(&mut self, as_of: Ticket, is_new: bool, machine: &Machine) -> Forgotten {
-        let mut operations = self.claims.take_finished(as_of);
+        let mut operations = self.claims.take_finished(..=as_of);
         if is_new {
             let shown: Vec<_> = machine.open_prompts().cloned().collect();
             operations.extend(self.claims.take_unclaimed(&shown));
             self.prompts.abandon_unclaimed(shown);
         }
-        Forgotten { operations, signals: self.receivers.take_consumed(as_of) }
+        Forgotten { operations, signals: self.receivers.take_consumed(..=as_of), children: Vec::new() }
+    }
+
+    fn forget_contents(&mut self, step: &str, plan: &mut Plan<'_>) {
+        let Some(StepContents { waits, children }) = self.contents.remove(step) else { return };
+        let mut forgotten = Forgotten { children, ..Forgotten::default() };
+        for at in waits {
+            forgotten.operations.extend(self.claims.take_finished(at..=at));
+            forgotten.signals.extend(self.receivers.take_consumed(at..=at));
+        }
+        if !is_default(&forgotten) {
+            plan.changes.push(OperationChange::Forget(forgotten));
+        }
     }
 
     fn begin(&mut self, ticket: Ticket, call: Call, plan: &mut Plan<'_>) {
         match call {
             Call::EndStep(name, outcome) => {
+                self.forget_contents(&name, plan);
                 plan.end(OperationId::keyed(OperationKind::Step, name), outcome.clone());
                 plan.reply(ticket, Answer::Ended(outcome), None);
             }

@@ -64,8 +64,12 @@ pub(crate) struct WaitGuard {
 }
 
 tokio::task_local! {
-    /// This is set while the work of a step is polled.
-    static IN_STEP: ();
+    /// The names of the steps whose work is being polled.
+    static STEPS: Vec<Arc<str>>;
+}
+
+fn enclosing_steps() -> Vec<Arc<str>> {
+    STEPS.try_with(Vec::clone).unwrap_or_default()
 }
 
 /// A call that the function has made. Dropping it tells the session whether its answer was read.
@@ -98,6 +102,7 @@ impl WorkerDriver {
         child: NewSession,
         format_1_id: Option<SessionId>,
     ) -> Result<Child, Error> {
+        self.exchange.note_spawn(child.spec.id, enclosing_steps());
         let (reply, answer) = oneshot::channel();
         let is_first = {
             let mut spawns = self.spawns.lock();
@@ -158,7 +163,7 @@ impl WorkerDriver {
     }
 
     pub(super) fn begin_stored_wait(&self) -> WaitGuard {
-        if IN_STEP.try_with(|()| ()).is_ok() {
+        if STEPS.try_with(|_| ()).is_ok() {
             self.begin_wait()
         } else {
             self.count(|activity| &mut activity.waits_beside_steps)
@@ -166,9 +171,11 @@ impl WorkerDriver {
     }
 
     /// A step is work, so it keeps the slot and a drain lets it finish, even while the function waits for mail too.
-    pub(super) async fn run_step<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(super) async fn run_step<T>(&self, name: Arc<str>, work: impl Future<Output = T>) -> T {
         let _guard = self.count(|activity| &mut activity.steps);
-        IN_STEP.scope((), work).await
+        let mut steps = enclosing_steps();
+        steps.push(name);
+        STEPS.scope(steps, work).await
     }
 
     fn count(&self, count: fn(&mut Activity) -> &mut usize) -> WaitGuard {
@@ -250,7 +257,7 @@ impl OpenCall {
 impl Drop for OpenCall {
     fn drop(&mut self) {
         if self.is_tracked {
-            self.driver.exchange.end(self.ticket, self.was_read);
+            self.driver.exchange.end(self.ticket, self.was_read, enclosing_steps());
             self.driver.signal.0.notify_one();
         }
     }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use crate::machine::OperationOutcome;
-use crate::{Error, Permission, Timestamp};
+use crate::{Error, Permission, SessionId, Timestamp};
 
 /// Numbers the requests of one run, in order.
 pub(crate) type Ticket = u64;
@@ -25,7 +25,11 @@ pub(crate) enum Request {
         ticket: Ticket,
         was_read: bool,
         at: Ticket,
+        /// The steps in whose work that happened.
+        steps: Vec<Arc<str>>,
     },
+    /// The work of these steps has asked for this child.
+    Spawn(SessionId, Vec<Arc<str>>),
     /// The run is over, so every open wait counts as dropped, even one in a task that has yet to stop.
     EndAll,
 }
@@ -111,11 +115,17 @@ impl Exchange {
         (ticket, answer)
     }
 
-    pub(super) fn end(&self, ticket: Ticket, was_read: bool) {
+    pub(super) fn end(&self, ticket: Ticket, was_read: bool, steps: Vec<Arc<str>>) {
         let mut queues = self.0.lock();
         let at = queues.next_ticket();
         queues.callers.remove(&ticket);
-        queues.staged.push(Request::End { ticket, was_read, at });
+        queues.staged.push(Request::End { ticket, was_read, at, steps });
+    }
+
+    pub(super) fn note_spawn(&self, child: SessionId, steps: Vec<Arc<str>>) {
+        if !steps.is_empty() {
+            self.0.lock().staged.push(Request::Spawn(child, steps));
+        }
     }
 
     pub(super) fn last_ticket(&self) -> Ticket {

@@ -22,7 +22,7 @@ impl Context {
     /// a repeat.
     ///
     /// A step is found by its name alone, after a checkpoint too. So each needs a name of its own, as in
-    /// `format!("fetch {url}")`.
+    /// `format!("fetch {url}")`. The result stands for the waits and spawns inside `work` too.
     ///
     /// ```
     /// use broodline_actors::{Context, Supervisor, store::Memory};
@@ -86,7 +86,7 @@ impl Context {
         let mut call = self.driver.call(Call::Step { name: Arc::clone(&id), is_once });
         let answer = match call.answer().await {
             Answer::Run(idempotency_key) => {
-                let outcome = match self.driver.run_step(work(idempotency_key)).await {
+                let outcome = match self.driver.run_step(Arc::clone(&id), work(idempotency_key)).await {
                     Err(error) if !is_once && is_incompatible(&error) => {
                         return Err(Error::incompatible(with_causes(&error)));
                     }

@@ -1,7 +1,8 @@
 //! Gives each wait without a key its identity: the first recorded one of the same content that this run has not used,
 //! or else a new one.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use crate::OperationKind;
@@ -13,14 +14,14 @@ pub(super) struct Claims {
     /// The numbers of the recorded waits that no call has, by kind and content.
     unclaimed: HashMap<(OperationKind, Arc<str>), BTreeSet<u64>>,
     last_number: u64,
-    /// The waits that the function has done with, each with the request that said so.
-    finished: VecDeque<(Ticket, OperationId)>,
+    /// The waits that the function has done with, by the request that said so.
+    finished: BTreeMap<Ticket, Vec<OperationId>>,
 }
 
 impl Claims {
     pub(super) fn new(operations: &Operations) -> Self {
         let last_number = operations.ids().filter_map(|id| id.number).max().unwrap_or_default();
-        let mut claims = Self { unclaimed: HashMap::new(), last_number, finished: VecDeque::new() };
+        let mut claims = Self { unclaimed: HashMap::new(), last_number, finished: BTreeMap::new() };
         for id in operations.ids() {
             claims.release(id.clone());
         }
@@ -49,13 +50,13 @@ impl Claims {
 
     pub(super) fn finish(&mut self, id: OperationId, at: Ticket) {
         if id.number.is_some() {
-            self.finished.push_back((at, id));
+            self.finished.entry(at).or_default().push(id);
         }
     }
 
-    pub(super) fn take_finished(&mut self, as_of: Ticket) -> Vec<OperationId> {
-        let count = self.finished.partition_point(|(at, _)| *at <= as_of);
-        self.finished.drain(..count).map(|(_, id)| id).collect()
+    pub(super) fn take_finished(&mut self, requests: impl RangeBounds<Ticket>) -> Vec<OperationId> {
+        let found: Vec<_> = self.finished.range(requests).map(|(at, _)| *at).collect();
+        found.iter().filter_map(|at| self.finished.remove(at)).flatten().collect()
     }
 
     pub(super) fn take_unclaimed(&mut self, except: &[OperationId]) -> Vec<OperationId> {

@@ -1,10 +1,12 @@
 //! Matches a function's receives with signals.
 //!
 //! A signal moves from the inbox to the log when a receive first wants it. It counts as consumed only once the function
-//! has read it, and is forgotten at the checkpoint after that. Until then, a dropped receive or a new run frees it.
+//! has read it, and is forgotten at the next checkpoint, or with the step that read it. Until then, a dropped receive or
+//! a new run frees it.
 
 use std::any::TypeId;
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::ops::RangeBounds;
 use std::sync::Arc;
 
 use super::plan::{Plan, UNSTORED};
@@ -35,8 +37,8 @@ pub(super) struct Receivers {
     by_key: HashMap<Arc<str>, u64>,
     /// The signals with a key that the function has read.
     kept: HashSet<u64>,
-    /// The signals without a key that it has read, each with the request that said so.
-    consumed: VecDeque<(Ticket, u64)>,
+    /// The signals without a key that it has read, by the request that said so.
+    consumed: BTreeMap<Ticket, u64>,
     misfits: Misfits,
 }
 
@@ -182,7 +184,7 @@ impl Receivers {
             self.open_keys.remove(key);
         }
         match signal {
-            Some(receipt) if was_read && key.is_none() => self.consumed.push_back((at, receipt)),
+            Some(receipt) if was_read && key.is_none() => self.consumed.extend([(at, receipt)]),
             Some(receipt) if was_read => self.kept.extend([receipt]),
             Some(receipt) if !self.kept.contains(&receipt) => self.set_free(receipt, plan),
             _ => {}
@@ -199,10 +201,10 @@ impl Receivers {
         self.freed_topics.push(Arc::clone(&signal.topic));
     }
 
-    /// The signals without a key that the function had read at the request `as_of`.
-    pub(super) fn take_consumed(&mut self, as_of: Ticket) -> Vec<u64> {
-        let count = self.consumed.partition_point(|(at, _)| *at <= as_of);
-        let receipts: Vec<_> = self.consumed.drain(..count).map(|(_, receipt)| receipt).collect();
+    /// The signals without a key that the function has read at these requests.
+    pub(super) fn take_consumed(&mut self, requests: impl RangeBounds<Ticket>) -> Vec<u64> {
+        let found: Vec<_> = self.consumed.range(requests).map(|(at, _)| *at).collect();
+        let receipts: Vec<_> = found.iter().filter_map(|at| self.consumed.remove(at)).collect();
         for receipt in &receipts {
             self.taken.remove(receipt);
         }
