@@ -55,6 +55,14 @@ async fn ticket(cx: Context, order: Order, world: Arc<World>) -> Result<Booking,
     Ok(Booking::Booked { charge, reference: cx.receive("settled").await? })
 }
 
+/// Handles the bank's webhook. A repeat is dropped by its key, or comes after the order has ended.
+async fn webhook(service: &Supervisor, order: &str, event: &str, reference: &str) -> Result<(), Error> {
+    match service.find(order).await?.signal("settled", reference).key(event).await {
+        Ok(_) | Err(Error::TooLate { .. }) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
 pub(crate) fn add_service(builder: Builder, world: &Arc<World>) -> Builder {
     let world = Arc::clone(world);
     builder.worker(TICKET, move |cx, order| ticket(cx, order, Arc::clone(&world)))
@@ -111,8 +119,9 @@ pub(crate) async fn main() -> Result<(), BoxError> {
     service.answer_approval(&approval, Consent::Once).await?;
 
     world.charges.subscribe().wait_for(|charges| !charges.is_empty()).await?;
-    let webhook = || ticket.signal("settled", "ref-5521").key("event-1").into_future();
-    tokio::try_join!(webhook(), webhook())?;
+    for _ in 0..2 {
+        webhook(&service, "order-17", "event-1", "ref-5521").await?;
+    }
     println!("{:?}", ticket.output().await?);
     Ok(service.shutdown().await?)
 }
