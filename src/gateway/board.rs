@@ -182,6 +182,8 @@ impl Board {
             if is_duplicate || is_reported_by_events || previous.get(&id) == Some(&current) {
                 continue;
             }
+            // The listed row may be older than the last event, up to which the next sweep takes all as sent.
+            let Some(root) = find_row(supervisor, id).await? else { continue };
             let sent_until =
                 previous.get(&id).filter(|(_, status)| !status.is_settled()).map_or(0, |(seq, _)| *seq);
             let has_changed = |row: &&Row| row.seq > sent_until || !row.status.is_settled();
