@@ -69,6 +69,14 @@ export class Gateway {
     });
   }
 
+  /** Calls a route of the API that the dashboard has no control for. */
+  async post(route, body) {
+    const headers = { authorization: `Bearer ${TOKEN}` };
+    const response = await fetch(`${this.url}api/${route}`, { method: "POST", headers, body: JSON.stringify(body) });
+    if (!response.ok) throw new Error(await response.text());
+    return response.json();
+  }
+
   async kill() {
     if (this.#process?.pid && this.#process.kill("SIGKILL")) await once(this.#process, "exit");
   }

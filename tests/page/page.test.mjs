@@ -1,6 +1,7 @@
 // Tests of the dashboard, in a browser, against the real server and a scripted model.
 
 import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { join } from "node:path";
 import { test } from "node:test";
@@ -107,6 +108,39 @@ test("a subagent's approval and a root's question come to the user", async (t) =
   assert.match((await model.reply("Plan", "Teal it is.")).heard, /Teal/);
   await user.reads("Teal it is.");
   await user.requests.waitFor({ state: "hidden" });
+});
+
+test("a change shows why it cannot land yet, and then where it landed", async (t) => {
+  const { page, user, model, gateway } = await visit(t);
+  const env = { PATH: process.env.PATH, HOME: gateway.folder };
+  const git = (command) => execSync(`git -c user.name=A -c user.email=a@b ${command}`, { cwd: gateway.workspace, env });
+  git("init -q -b main");
+  git("commit -q --allow-empty -m start");
+  await gateway.post("runs", { task: "Add notes", merge: "work" });
+  await user.row("Add notes").click();
+  await model.reply("Add notes", "", ["write", { path: "notes.txt", content: "Hello" }]);
+  const last = await model.next("Add notes");
+  git("switch -q work");
+  last.finish("Added.");
+  await user.seesRow("Add notes", "Cannot land yet: the branch work is checked out");
+  await user.reads("Joined the merge queue");
+  git("switch -q main");
+  await user.reads("Landed on the branch work");
+  await user.seesRow("Add notes", "Done");
+  await page.getByRole("tab", { name: "Details" }).click();
+  await page.getByRole("definition").getByText("on the branch work").waitFor();
+});
+
+test("a script's sleep and its wait for a signal are in words", async (t) => {
+  const { user, gateway } = await visit(t);
+  const script = `export const meta = { name: "order" }; await sleep(20); return await receive("paid");`;
+  const { id } = await gateway.post("workflows", { script });
+  await user.row("order").click();
+  await user.seesRow("order", "Waiting for a signal on paid");
+  await gateway.post(`sessions/${id}/signal`, { topic: "paid", value: 25 });
+  for (const text of ["Sleeps for", "Woke up", "Waits for a signal on paid", "A signal on paid arrived"]) {
+    await user.reads(text);
+  }
 });
 
 test("a session that was killed or has failed can be retried", async (t) => {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use crate::gateway::peer::Peer;
 use crate::report::{Tokens, Total};
-use crate::{Approval, EndReason, Failure, Money, Row, SessionId, Status, Timestamp, Wait};
+use crate::{Approval, EndReason, Failure, MergeStage, Money, Row, SessionId, Status, Timestamp, Wait};
 
 /// A session without its task and its result. The usage and the cost leave out its descendants'.
 #[derive(Serialize, JsonSchema)]
@@ -19,6 +19,8 @@ pub(crate) struct Tile {
     title: String,
     agent: String,
     model: String,
+    /// Whether it runs a function or a script, and no model of its own.
+    is_worker: bool,
     channel: Option<String>,
     /// The person or group to whom a channel sends its answers.
     recipient: Option<String>,
@@ -29,6 +31,10 @@ pub(crate) struct Tile {
     waiting: Option<Wait>,
     /// The first few topics on which it waits for a signal.
     topics: Vec<String>,
+    /// Where its latest change stands in the merge queue.
+    merge_stage: Option<MergeStage>,
+    /// Why the target cannot take that change for now.
+    merge_blocked: Option<String>,
     tool: Option<String>,
     /// Why its last task ended.
     end_reason: Option<EndReason>,
@@ -69,6 +75,7 @@ impl Tile {
             title: spec.title(),
             agent: spec.agent.clone(),
             model: spec.model.clone(),
+            is_worker: spec.is_worker,
             channel: spec.channel.clone(),
             recipient: peer.map(|peer| format!("{} on {}", peer.id, peer.channel)),
             stays_open: spec.stays_open,
@@ -76,6 +83,8 @@ impl Tile {
             ending: row.is_ending,
             waiting: progress.waiting,
             topics: progress.topics.clone(),
+            merge_stage: progress.merge.as_ref().map(|merge| merge.stage),
+            merge_blocked: progress.merge.as_ref().and_then(|merge| merge.blocked.clone()),
             tool: progress.tool.clone().filter(|_| row.status == Status::Running),
             end_reason: outcome.map(|outcome| outcome.end_reason),
             error: outcome.and_then(|outcome| outcome.error.clone()),

@@ -1,6 +1,6 @@
 // Derives the state and the activity that the dashboard shows for a session.
 
-/** @import { Tile } from "./types.js" */
+/** @import { Failure, Landed, Tile, WaitReason } from "./types.js" */
 import { excerpt, formatDuration, humanize } from "./format.js";
 
 /** @typedef {keyof typeof STATE_NAMES} State */
@@ -20,7 +20,7 @@ export const STATE_NAMES = {
 /** A session that runs for this long with no stored step, and no piece of a reply, has stalled. */
 const STALL_AFTER = 120_000;
 
-/** @type {Record<string, string>} */
+/** @type {Record<WaitReason, string>} */
 export const WAIT_LABELS = {
   children: "Waiting for subagents",
   backoff: "Backing off",
@@ -33,7 +33,14 @@ export const WAIT_LABELS = {
   worktree: "Tidying its worktree",
   quarantine: "In crash quarantine",
   deploy: "Waiting for a deploy",
+  merge: "In the merge queue",
 };
+
+/** The stages that say more than the wait does. @type {Record<string, string>} */
+const MERGE_LABELS = { checking: "Checking the merged result", landing: "Landing its change" };
+
+/** The kinds of failure whose names are no description. @type {Partial<Record<Failure["kind"], string>>} */
+const FAILURE_LABELS = { merge: "could not merge", worktree: "worktree failed", worker: "its code failed" };
 
 /** @type {Record<string, string>} */
 export const END_LABELS = {
@@ -43,6 +50,13 @@ export const END_LABELS = {
   "session-reset": "Reset",
   "session-delete": "Deleted",
 };
+
+/** @param {Failure} failure */
+export const failureLabel = ({ kind }) => FAILURE_LABELS[kind] ?? humanize(kind);
+
+/** Says where a change landed. @param {Landed} landed */
+export const landingPlace = ({ into, state }) =>
+  into === "parent" ? "in the working files" : `on the branch ${into.branch}, at ${state.slice(0, 8)}`;
 
 /** @param {Tile} tile */
 export const isSettled = (tile) => tile.status === "idle" || tile.status === "ended";
@@ -75,21 +89,28 @@ export function stateOf(tile, now) {
 /** @param {Tile} tile @param {number} now */
 export function activityOf(tile, now) {
   if (isSettled(tile)) {
-    if (tile.error) return `${humanize(tile.error.kind)}: ${excerpt(tile.error.message)}`;
+    if (tile.error) return `${failureLabel(tile.error)}: ${excerpt(tile.error.message)}`;
     return tile.status === "idle" ? "Idle" : (END_LABELS[tile.end_reason ?? ""] ?? "Ended");
   }
   if (tile.status === "running") {
-    const step = tile.ending ? "Ending" : tile.tool ? `Running ${tile.tool}` : "Calling the model";
+    const [own, where] = tile.is_worker ? ["Running its code", "its code"] : ["Calling the model", "a model call"];
+    const step = tile.ending ? "Ending" : tile.tool ? `Running ${tile.tool}` : own;
     const quiet = quietFor(tile, now);
-    return quiet > STALL_AFTER ? `Stalled ${formatDuration(quiet)} in ${tile.tool ?? "a model call"}` : step;
+    return quiet > STALL_AFTER ? `Stalled ${formatDuration(quiet)} in ${tile.tool ?? where}` : step;
   }
   if (tile.ending) return "Ending";
   if (tile.approval) return "Needs your approval";
   if (tile.question !== null) return tile.asks_user ? "Needs your answer" : "Asking its parent";
   if (!tile.waiting) return "Queued for a slot";
   const { reason, until, cause } = tile.waiting;
+  if (reason === "merge") {
+    if (tile.merge_blocked) return `Cannot land yet: ${excerpt(tile.merge_blocked)}`;
+    return MERGE_LABELS[tile.merge_stage ?? ""] ?? WAIT_LABELS.merge;
+  }
   const label = cause === "overloaded" ? "The model is overloaded" : (WAIT_LABELS[reason] ?? "Waiting");
-  const topics = tile.topics.length > 0 ? ` on ${tile.topics.join(", ")}` : "";
+  // A worker can wait for a signal beside something else.
+  const about = reason === "signal" ? " on" : ", and listening for";
+  const topics = tile.topics.length > 0 ? `${about} ${tile.topics.join(", ")}` : "";
   return label + topics + (until && until > now ? `, ${formatDuration(until - now)} left` : "");
 }
 

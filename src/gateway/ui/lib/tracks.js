@@ -37,6 +37,10 @@ class Track {
         return this.#begin(at, "model", "Compaction");
       case "check_start":
         return this.#begin(at, "tool", "Check");
+      case "merge_checking":
+        return this.#begin(at, "tool", "Check of the merged result");
+      case "merge_checked":
+        return this.#begin(at, "waiting", WAIT_LABELS.merge);
       case "tool_start":
         this.#calls.set(event.call, event.name);
         return this.#resume(at);

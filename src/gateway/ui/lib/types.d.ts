@@ -14,10 +14,13 @@ export type Tile = Required<Schemas["Tile"]> & {
 
 export type Approval = Schemas["Approval"];
 export type Call = Schemas["ToolCall"];
+export type Failure = Schemas["Failure"];
 export type Image = Schemas["Image"];
 export type Key = Schemas["KeyEntry"];
+export type Landed = Schemas["Landed"];
 export type Lane = Schemas["LaneLoad"];
 export type SessionEvent = Schemas["Event"];
+export type WaitReason = Schemas["WaitReason"];
 
 /** The events that have one of these types. */
 export type EventOf<Type extends SessionEvent["type"]> = Extract<SessionEvent, { type: Type }>;

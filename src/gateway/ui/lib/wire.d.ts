@@ -604,7 +604,10 @@ export interface components {
             ending: boolean;
             error?: components["schemas"]["Failure"] | null;
             id: components["schemas"]["SessionId"];
+            is_worker: boolean;
             key: string;
+            merge_blocked?: string | null;
+            merge_stage?: components["schemas"]["MergeStage"] | null;
             model: string;
             ordinal: number;
             parent?: components["schemas"]["SessionId"] | null;

@@ -13,7 +13,7 @@ import {
   formatPreciseDuration,
   plural,
 } from "../lib/format.js";
-import { isSettled } from "../lib/session-state.js";
+import { isSettled, landingPlace } from "../lib/session-state.js";
 import { renderReply } from "./reply.js";
 
 /** Lists all that is known about one session, with its whole task and result. */
@@ -86,6 +86,8 @@ function detailsOf({ tile, total, ownTotal }, row) {
     ["Ended", tile.ended_at !== null && formatDateTime(tile.ended_at)],
     ["Error", tile.error?.message],
     ["Worktree", row?.worktree && `${row.worktree.branch} in ${row.worktree.folder}`],
+    ["Landed", row?.landed && landingPlace(row.landed)],
+    ["Needs a deploy", row?.incompatible],
     ["Id", tile.id],
     ["Key", tile.key],
   ];

@@ -4,15 +4,31 @@
 /** @import { EventOf, Image, SessionEvent } from "../lib/types.js" */
 import { isNoReply, withoutDirectives } from "../lib/directives.js";
 import { el, fold } from "../lib/dom.js";
-import { excerpt, formatCompact, formatDateTime, formatTime, humanize, plural } from "../lib/format.js";
+import {
+  excerpt,
+  formatCompact,
+  formatDateTime,
+  formatPreciseDuration,
+  formatTime,
+  humanize,
+  plural,
+} from "../lib/format.js";
 import { icon } from "../lib/icons.js";
 import { hrefOf } from "../lib/route.js";
-import { END_LABELS } from "../lib/session-state.js";
+import { END_LABELS, failureLabel, landingPlace } from "../lib/session-state.js";
 import { renderReply } from "./reply.js";
 import { imageGallery } from "./tool-call.js";
 
 /** @type {Record<string, string>} */
 const CONSENTS = { once: "Allowed once", always: "Always allowed", deny: "Denied" };
+
+/** @type {Record<EventOf<"merge_returned">["cause"], string>} */
+const RETURN_CAUSES = {
+  conflict: "a conflict",
+  check_failed: "the merged result fails its check",
+  target_failing: "the check fails without it too",
+  unresolved: "conflict markers are left",
+};
 
 /** @param {string} label @param {SessionEvent & {images?: Image[]}} event @param {string} text */
 function message(label, { type, at, images }, text) {
@@ -37,7 +53,7 @@ function announcement({ outcome: { end_reason, error, result } }, child) {
   const gist = error?.message ?? (isNoReply(result ?? "") ? "No reply" : withoutDirectives(result ?? ""));
   const summary = [el("span", "mark", icon(state)), el("b", {}, child.textContent), el("span", "gist", excerpt(gist))];
   const report = fold("report", summary, () => {
-    const failure = error && el("p", "problem", `${humanize(error.kind)}: ${error.message}`);
+    const failure = error && el("p", "problem", `${failureLabel(error)}: ${error.message}`);
     const answer = el("div", "prose", renderReply(result ?? ""));
     return el("div", "body", failure, answer, statusLine("plain", "Reported by ", child));
   });
@@ -48,10 +64,34 @@ function announcement({ outcome: { end_reason, error, result } }, child) {
 /** @param {EventOf<"idle" | "ended">} event */
 function ending({ end_reason, error, at }) {
   const state = stateAfter(end_reason);
-  const name = (END_LABELS[end_reason] ?? "Ended") + (error ? `: ${humanize(error.kind)}` : "");
+  const name = (END_LABELS[end_reason] ?? "Ended") + (error ? `: ${failureLabel(error)}` : "");
   const time = el("time", { title: formatDateTime(at) }, formatTime(at));
   const heading = el("header", {}, el("span", "mark", icon(state)), name, time);
   return el("div", { class: "ending", "data-state": state }, heading, error && el("p", {}, error.message));
+}
+
+/** A wait for a signal, an answer or an approval has events of its own. @param {EventOf<"operation_started">} event */
+function operationStart({ kind, name, until, at }) {
+  if (kind === "step") return statusLine("plain", `Step ${name} started`);
+  if ((kind !== "sleep" && kind !== "sleep_until") || until == null) return null;
+  return statusLine("plain", `Sleeps for ${formatPreciseDuration(until - at)}, until ${formatDateTime(until)}`);
+}
+
+/** @param {EventOf<"operation_ended">} event */
+function operationEnd({ kind, name, value, error }) {
+  switch (kind) {
+    case "step":
+      return foldedEntry(`Step ${name}${error === null ? "" : " failed"}`, error ?? value ?? "");
+    case "sleep":
+    case "sleep_until":
+      return statusLine("plain", "Woke up");
+    case "timeout":
+      return statusLine("plain", "A wait timed out");
+    case "ask":
+      return value == null ? null : foldedEntry("Answer", value);
+    default:
+      return null;
+  }
 }
 
 /**
@@ -92,9 +132,18 @@ export function entryFor(event, titleOf) {
       return statusLine("warning", `Waits for a deploy: ${event.cause}`);
     case "unclaimed":
       return statusLine("warning", "Has not come back to ", childLink(event));
+    case "claimed":
+      return statusLine("plain", "Came back to ", childLink(event));
+    case "pruned":
+      return statusLine("plain", `Its oldest events and ${plural(event.sessions, "ended subagent")} were deleted`);
+    case "operation_started":
+      return operationStart(event);
     case "operation_ended":
-      if (event.kind !== "step") return null;
-      return foldedEntry(`Step ${event.name}${event.error === null ? "" : " failed"}`, event.error ?? event.value ?? "");
+      return operationEnd(event);
+    case "listening":
+      return event.topics.length > 0 ? statusLine("plain", `Waits for a signal on ${event.topics.join(", ")}`) : null;
+    case "signalled":
+      return statusLine("plain", `A signal on ${event.topic} ${event.is_repeat ? "was dropped as a repeat" : "arrived"}`);
     case "signal_received":
       return foldedEntry(`Signal on ${event.topic}`, event.value);
     case "signal_rejected":
@@ -135,6 +184,30 @@ export function entryFor(event, titleOf) {
       return event.failure ? foldedEntry("Check failed", event.failure) : statusLine("plain", "Check passed");
     case "worktree_closed":
       return event.kept && statusLine("plain", "Its changes are on the branch ", el("code", {}, event.kept.branch));
+    case "worktree_opened":
+      return statusLine("plain", "Works in a worktree of its own");
+    case "nothing_to_merge":
+      return statusLine("plain", "No change to merge");
+    case "merge_queued":
+      return foldedEntry("Joined the merge queue", event.files.join("\n"));
+    case "merge_checking":
+      if (event.changes === 0) return statusLine("plain", "Checking the target without the change");
+      return statusLine("plain", `Checking the target with ${plural(event.changes, "change")} merged`);
+    case "merge_checked":
+      if (event.passed) return statusLine("plain", "That check passed");
+      return statusLine("warning", event.passed === false ? "That check failed" : "That check did not finish");
+    case "merge_blocked":
+      return statusLine("warning", `Cannot land yet: ${event.reason}`);
+    case "landing_postponed":
+      return statusLine("plain", "Did not land this time, and keeps its place in the queue");
+    case "landed":
+      return foldedEntry(`Landed ${landingPlace(event)}`, event.files.join("\n"));
+    case "merge_returned":
+      return foldedEntry(`Change returned: ${RETURN_CAUSES[event.cause]}`, event.reason);
+    case "rebased":
+      return foldedEntry("Moved to the target's latest files", event.text);
+    case "merge_withdrawn":
+      return statusLine("plain", "Left the merge queue");
     case "restarting":
       return statusLine("warning", `Starting over: ${event.cause}`);
     case "restarted_all":
