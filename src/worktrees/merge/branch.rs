@@ -48,6 +48,9 @@ impl Branch {
         {
             return Err(Error::SymbolicBranch { branch: name.into(), real });
         }
+        if let Some(other) = self.namesake().await? {
+            return Err(Error::AmbiguousBranchName { branch: name.into(), other });
+        }
         // A name cannot be both a branch and a directory of branches.
         let first_part = format!("refs/heads/{}", name.split('/').next().unwrap_or_default());
         let is_below =
@@ -58,6 +61,19 @@ impl Branch {
             Some(other) => Err(Error::BranchNameTaken { branch: name.into(), other }),
             None => Ok(()),
         }
+    }
+
+    /// The tag or the remote's branch that this name means to git, as `origin/main` does, unless the branch exists.
+    async fn namesake(&self) -> Result<Option<String>, Error> {
+        let (own, name) = (self.reference(), &self.name);
+        let others = [
+            format!("refs/tags/{name}"),
+            format!("refs/remotes/{name}"),
+            format!("refs/remotes/{name}/HEAD"),
+        ];
+        let names: Vec<&str> = others.iter().chain([&own]).map(String::as_str).collect();
+        let existing = self.checkout.users().refs(&names).await?;
+        Ok(others.into_iter().find(|other| existing.contains_key(other) && !existing.contains_key(&own)))
     }
 
     pub(super) async fn check_unused(&self) -> Result<(), Error> {

@@ -7,10 +7,15 @@ use std::path::PathBuf;
 pub(crate) enum Error {
     #[error("`{0}` is not a valid name for a branch")]
     BadBranchName(String),
-    #[error("the branch {branch} is {usage}, and is never moved under a checkout")]
+    #[error(
+        "the branch {branch} is {usage}, and is never moved under a checkout; switch away from it, or land on another \
+         branch and merge that with git"
+    )]
     BranchInUse { branch: String, usage: String },
     #[error("git can have no branch {branch} beside {other}")]
     BranchNameTaken { branch: String, other: String },
+    #[error("{branch} means {other}, and a new branch of that name would be ambiguous; choose another name")]
+    AmbiguousBranchName { branch: String, other: String },
     #[error("the branch {branch} is another name for {real}")]
     SymbolicBranch { branch: String, real: String },
     #[error("the branch {branch} cannot be updated: {cause}")]

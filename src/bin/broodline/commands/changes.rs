@@ -114,6 +114,11 @@ async fn report(app: &App, reader: &Supervisor, sessions: &[Row]) -> Result<(), 
     let mut report = ChangeReport::default();
     let mut failures = Vec::new();
     for session in sessions {
+        let before = session.progress.outcome.as_ref().filter(|_| session.status.is_settled());
+        if before.is_some_and(|outcome| outcome.landed.is_some() && outcome.worktree.is_none()) {
+            terminal::eprint(&format!("{} had already landed.", session.spec.id.short()));
+            continue;
+        }
         let Row { spec, progress, .. } = reader.row(session.spec.id).await?;
         let Some(outcome) = progress.outcome else { continue };
         report.add(reader, &spec, &outcome).await;

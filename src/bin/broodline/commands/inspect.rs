@@ -9,7 +9,7 @@ use serde::Serializer;
 use serde_json::json;
 
 use crate::error::CliError;
-use crate::ui::changes::queue_lines;
+use crate::ui::changes::{print_left_on_branches, queue_lines};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::terminal;
 use crate::ui::transcript::{passage, transcribe};
@@ -30,6 +30,7 @@ pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
     rows.iter().for_each(|row| tree.add(row));
     tree.all_lines().try_for_each(|line| terminal::print(&line))?;
     queue_lines(&rows).iter().try_for_each(|line| terminal::print(line))?;
+    print_left_on_branches(app, &rows);
     for row in rows.iter().filter(|row| row.spec.asks_user()) {
         if let Some(question) = &row.progress.question {
             let answer = app.command_line(&format!("answer {} ANSWER", row.spec.id.short()));

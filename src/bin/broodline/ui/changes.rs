@@ -57,21 +57,38 @@ impl ChangeReport {
             terminal::eprint(&format!("{count} change(s) landed {place}."));
         }
         let (rests, unmerged): (Vec<_>, Vec<_>) = self.kept.iter().partition(|kept| kept.has_landed);
-        if let [first, ..] = unmerged[..] {
-            terminal::eprint(&format!("{} change(s) are not merged:", unmerged.len()));
-            print_each(&unmerged, |worktree| match worktree.file_count {
-                0 => format!("on the branch {}", worktree.branch),
-                count => format!("{count} file(s) on the branch {}", worktree.branch),
-            });
-            let [diff, merge] =
-                ["diff", "merge"].map(|verb| app.command_line(&format!("{verb} {}", first.session.short())));
-            terminal::eprint(&format!("`{diff}` shows a change, and `{merge}` lands it."));
-        }
+        print_unmerged(app, "change(s) are not merged", &unmerged);
         if !rests.is_empty() {
             terminal::eprint(&format!("{} of those that landed left work behind:", rests.len()));
             print_each(&rests, |worktree| format!("in {}", shell_word(&worktree.folder)));
         }
     }
+}
+
+/// Lists the changes that settled sessions left on their branches, newest first. The user may since have merged one with git.
+pub(crate) fn print_left_on_branches(app: &App, rows: &[Row]) {
+    let mut report = ChangeReport::default();
+    for row in rows.iter().rev().filter(|row| row.status.is_settled()) {
+        if let Some(outcome) = &row.progress.outcome
+            && outcome.landed.is_none()
+        {
+            report.add_root(row.spec.id, &row.spec.title(), outcome);
+        }
+    }
+    print_unmerged(app, "session(s) left a change on a branch", &report.kept.iter().collect::<Vec<_>>());
+}
+
+/// `heading` follows their number.
+fn print_unmerged(app: &App, heading: &str, unmerged: &[&Kept]) {
+    let [first, ..] = unmerged else { return };
+    terminal::eprint(&format!("{} {heading}:", unmerged.len()));
+    print_each(unmerged, |worktree| match worktree.file_count {
+        0 => format!("on the branch {}", worktree.branch),
+        count => format!("{count} file(s) on the branch {}", worktree.branch),
+    });
+    let [diff, merge] =
+        ["diff", "merge"].map(|verb| app.command_line(&format!("{verb} {}", first.session.short())));
+    terminal::eprint(&format!("`{diff}` shows a change, and `{merge}` lands it."));
 }
 
 fn print_each(list: &[&Kept], describe: impl Fn(&Worktree) -> String) {

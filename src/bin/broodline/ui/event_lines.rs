@@ -48,6 +48,9 @@ pub(crate) fn describe(event: &Event, is_root: bool, is_verbose: bool) -> Option
             format!("left changes on the branch {}", kept.branch)
         }
         EventKind::MergeQueued { .. } if is_verbose => "joined the merge queue".into(),
+        EventKind::MergeChecking { changes: 0, .. } if is_verbose => {
+            "checking whether the target fails without the change too".into()
+        }
         EventKind::MergeChecking { changes, .. } if is_verbose => {
             format!("checking the target with {changes} change(s) merged")
         }

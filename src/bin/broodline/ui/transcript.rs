@@ -1,7 +1,7 @@
 //! Formatting a session's events as the transcript that `log` prints.
 
 use broodline::report::wording;
-use broodline::{Event, EventKind, OperationKind};
+use broodline::{Event, EventKind, MergeInto, OperationKind};
 
 pub(crate) fn transcribe(event: &Event) -> Option<String> {
     Some(match &event.kind {
@@ -100,7 +100,11 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
         EventKind::MergeBlocked { reason, .. } => passage("waits to merge", reason),
         EventKind::Rebased { text, .. } => passage("change returned", text),
         EventKind::MergeWithdrawn { .. } => passage("left the merge queue", ""),
-        EventKind::Landed { into, state, .. } => passage(&format!("landed in {into}"), state),
+        EventKind::NothingToMerge { .. } => passage("no change to merge", ""),
+        EventKind::Landed { into: into @ MergeInto::Branch(_), state, .. } => {
+            passage(&format!("landed on {into}"), state)
+        }
+        EventKind::Landed { files, .. } => passage("landed in the working files", &files.join("\n")),
         EventKind::Restarting { cause, .. } => passage("starting over", cause),
         EventKind::Recovered { panic, .. } => passage("recovered", panic.as_deref().unwrap_or_default()),
         EventKind::Idle(outcome) => passage(&format!("idle, {outcome}"), ""),

@@ -86,7 +86,10 @@ async fn a_branch_that_cannot_take_changes_is_refused_before_any_model_is_called
         for dir in {linked} {rebasing} {bisecting}; do git worktree add -q $dir; done
         GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git -C {rebasing} rebase -qi HEAD~
         git -C {bisecting} bisect start HEAD HEAD~3
-        git symbolic-ref refs/heads/alias refs/heads/main"
+        git symbolic-ref refs/heads/alias refs/heads/main
+        git tag v1
+        git update-ref refs/remotes/origin/main HEAD
+        git symbolic-ref refs/remotes/origin/HEAD refs/remotes/origin/main"
     );
     repository.sh(&setup).await;
     for (branch, cause) in [
@@ -96,6 +99,9 @@ async fn a_branch_that_cannot_take_changes_is_refused_before_any_model_is_called
         ("bisecting", format!("is being bisected in {bisecting}").as_str()),
         ("alias", "another name for refs/heads/main"),
         ("main/below", "no branch main/below beside refs/heads/main"),
+        ("v1", "v1 means refs/tags/v1"),
+        ("origin/main", "origin/main means refs/remotes/origin/main"),
+        ("origin", "origin means refs/remotes/origin/HEAD"),
         ("a..b", "not a valid name"),
         ("HEAD", "not a valid name"),
     ] {

@@ -30,11 +30,18 @@ async fn a_change_stays_on_its_branch_until_it_is_merged_and_diff_shows_it_befor
     assert_eq!(repository.files_after(&format!("git apply {}", repository.aside("patch"))).await, expected);
 
     let calls = repository.server.requests().len();
-    for _ in 0..2 {
-        assert_eq!(repository.run(&["merge", &id]).await.succeeded(), "");
+    assert_contains(
+        repository.run(&["tree"]).await.stderr,
+        &["1 session(s) left a change on a branch", &format!("2 file(s) on the branch broodline/{id}")],
+    );
+    for closing in ["1 change(s) landed in the workspace", "had already landed"] {
+        let merged = repository.run(&["merge", &id]).await;
+        assert_eq!(merged.succeeded(), "");
+        assert_contains(&merged.stderr, &[closing]);
         assert_eq!((repository.files().await, repository.server.requests().len()), (expected.clone(), calls));
     }
     assert_eq!(repository.run(&["diff", &id]).await.stdout, patch);
+    assert!(!repository.run(&["tree"]).await.stderr.contains("left a change"));
     repository.assert_cleaned_up().await;
 }
 
