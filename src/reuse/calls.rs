@@ -33,6 +33,8 @@ impl Reuse for ByInputs {
 /// The earlier results that one run of a script may use.
 pub(super) struct Calls {
     run: SessionId,
+    /// The agent that the script acts for.
+    agent: String,
     /// For a dry run, the unfinished run that a real one would go on with. Its results stand.
     pub(super) continued: Option<SessionId>,
     is_fresh: bool,
@@ -47,6 +49,7 @@ impl Calls {
     pub(super) fn new(cx: &Context, history: Supervisor, input: &Input) -> Self {
         Self {
             run: cx.session().id,
+            agent: cx.session().acts_for().unwrap_or_default().into(),
             continued: None,
             is_fresh: input.fresh,
             checker: Checker::new(cx.supervisor(), history),
@@ -94,7 +97,7 @@ impl Calls {
         // The script learns of a spawn that is refused when that is made.
         let Ok((kind, conditions)) = self.conditions(call, spawn) else { return Ok(Err(Reason::Refused)) };
         let store = self.checker.history();
-        let Some(record) = Record::load(store, &record_name(call, &conditions)).await? else {
+        let Some(record) = Record::load(store, &self.record_name(call, &conditions)).await? else {
             return Ok(Err(Reason::New));
         };
         let row = match store.row(record.session).await {
@@ -134,11 +137,21 @@ impl Calls {
             Err(Error::UnknownTarget { .. }) => return Ok(()),
             row => row?,
         };
+        // A resumed run finds the agent that it had started, even if that call's agent type has been edited since.
+        if row.spec.task != settled.call.prompt {
+            return Ok(());
+        }
         let Some(conditions) = Conditions::attached_to(&row.spec) else { return Ok(()) };
         let store = self.checker.history();
         let mut record = Record::take(store, &row, &conditions).await?;
         record.order = self.last_reused_order.load(Ordering::Relaxed).saturating_add(settled.order);
-        record.store(store, &record_name(&settled.call, &conditions)).await
+        record.store(store, &self.record_name(&settled.call, &conditions)).await
+    }
+
+    /// The model is in the name, so that a trial with another does not displace these results. So is the agent, because
+    /// the same tools of another may look at other files.
+    fn record_name(&self, call: &AgentCall, conditions: &Conditions) -> String {
+        format!("{}{} {} {}", prompt_prefix(call, conditions), call.key, self.agent, conditions.model)
     }
 }
 
@@ -168,9 +181,4 @@ impl Results for Calls {
 /// What the names of all records of this prompt in this workspace begin with.
 pub(super) fn prompt_prefix(call: &AgentCall, conditions: &Conditions) -> String {
     format!("call {} {} ", conditions.settings, digest(&call.prompt))
-}
-
-/// The model is in the name, so that a trial with another does not displace these results.
-fn record_name(call: &AgentCall, conditions: &Conditions) -> String {
-    format!("{}{} {}", prompt_prefix(call, conditions), call.key, conditions.model)
 }

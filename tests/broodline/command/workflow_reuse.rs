@@ -168,6 +168,30 @@ async fn a_rerun_that_is_killed_goes_on_with_what_it_had_reused_and_the_next_run
 }
 
 #[tokio::test]
+async fn an_answer_to_old_instructions_is_not_kept_for_an_agent_type_that_was_edited_during_a_crash() {
+    let (server, gate) = ModelServer::gated(|_| true, call_tool_in_task).await;
+    let project = with_script(&server, "return agent('Go.', {agentType: 'critic'})");
+    project.write(".claude/agents/critic.md", "---\nname: critic\n---\nsay old");
+    let first = project.start(&RUN);
+    server.asked_in_all(1).await;
+    first.kill_9().await;
+    gate.open();
+    project.write(".claude/agents/critic.md", "---\nname: critic\n---\nsay new");
+    assert_contains(run(&project, &server, &[]).await.0, &["say old"]);
+    assert_contains(run(&project, &server, &[]).await.0, &["say new"]);
+}
+
+#[tokio::test]
+async fn one_agents_result_is_not_reused_for_another_with_the_same_prompt_and_tools() {
+    let server = ModelServer::start(call_tool_in_task).await;
+    let project = with_script(&server, "return agent('say one')");
+    project.write("broodline.toml", project.read("broodline.toml") + "[agents.here]\n[agents.there]\n");
+    for (agent, started) in [("here", 1), ("there", 1), ("here", 0)] {
+        assert_eq!(run(&project, &server, &["--agent", agent]).await.1.len(), started, "{agent}");
+    }
+}
+
+#[tokio::test]
 async fn results_come_in_the_order_of_the_last_run_so_that_later_prompts_stay_the_same() {
     let server = ModelServer::start(call_tool_in_task).await;
     let script = r#"
