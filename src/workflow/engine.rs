@@ -4,6 +4,7 @@
 //! results in the same order always lead to the same calls.
 
 mod interpreter;
+mod place;
 mod source;
 
 use std::io;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use self::interpreter::{Interpreter, Setup};
+use self::place::Locator;
 pub(super) use self::source::declares_meta;
 use super::Error;
 use super::limits::{DEFAULT_MAX_CPU, MAX_STACK_BYTES};
@@ -25,9 +27,22 @@ use super::limits::{DEFAULT_MAX_CPU, MAX_STACK_BYTES};
 pub(super) const START: CallId = 0;
 /// The engine checks its stack only between frames, so the thread has more than the script may use.
 const THREAD_STACK_BYTES: usize = 2 * MAX_STACK_BYTES;
-/// Some built-in functions cannot be interrupted. So a turn is also given up after this many times its limit on the
-/// processor, which leaves room for a busy machine.
+/// A turn may by default take this many times its limit on the processor, which leaves room for a busy machine.
 const PATIENCE: u32 = 6;
+
+/// How long a script may take before it next waits.
+#[derive(Clone, Copy)]
+pub(super) struct TimeLimits {
+    pub(super) max_cpu: Duration,
+    /// Some built-in functions cannot be interrupted, so a turn is also given up after this much real time.
+    pub(super) max_stall: Option<Duration>,
+}
+
+impl Default for TimeLimits {
+    fn default() -> Self {
+        Self { max_cpu: DEFAULT_MAX_CPU, max_stall: None }
+    }
+}
 
 /// The position of a call among those that the script has made.
 pub(super) type CallId = u32;
@@ -81,7 +96,7 @@ pub(super) struct Turn {
 
 /// A running script. Dropping it stops the script and ends its thread.
 pub(super) struct Engine {
-    file: String,
+    locator: Arc<Locator>,
     patience: Duration,
     settlements: Sender<Vec<Settlement>>,
     turns: Arc<Mutex<Receiver<Turn>>>,
@@ -96,17 +111,19 @@ impl Engine {
         file: &str,
         source: &str,
         args: Option<&str>,
-        max_cpu: Duration,
+        limits: TimeLimits,
     ) -> Result<Self, Error> {
-        Self::with_code(file, source::as_function(source), args, max_cpu)
+        Self::with_code(file, source::as_function(source), args, limits)
     }
 
-    fn with_code(file: &str, code: String, args: Option<&str>, max_cpu: Duration) -> Result<Self, Error> {
+    fn with_code(file: &str, code: String, args: Option<&str>, limits: TimeLimits) -> Result<Self, Error> {
+        let TimeLimits { max_cpu, max_stall } = limits;
+        let locator = Arc::new(Locator::new(file));
         let (settlements, inbox) = mpsc::channel();
         let (release, turns) = mpsc::channel();
         let is_dropped = Arc::new(AtomicBool::new(false));
         let setup = Setup {
-            file: file.into(),
+            locator: Arc::clone(&locator),
             code,
             args: args.map(Into::into),
             max_cpu,
@@ -116,8 +133,8 @@ impl Engine {
         let thread = std::thread::Builder::new().name("workflow".into()).stack_size(THREAD_STACK_BYTES);
         thread.spawn(move || Interpreter::serve(setup, &inbox))?;
         let turns = Arc::new(Mutex::new(turns));
-        let patience = max_cpu.max(DEFAULT_MAX_CPU).saturating_mul(PATIENCE);
-        Ok(Self { file: file.into(), patience, settlements, turns, release, is_dropped })
+        let patience = max_stall.unwrap_or(max_cpu.max(DEFAULT_MAX_CPU).saturating_mul(PATIENCE));
+        Ok(Self { locator, patience, settlements, turns, release, is_dropped })
     }
 
     /// Gives the script these results one by one. It takes no more once it has made a call, since that call's result may
@@ -129,12 +146,16 @@ impl Engine {
         // Tokio's paused clock stands still for a blocking task, but would run ahead of a thread that it does not know.
         let turn = tokio::task::spawn_blocking(move || turns.lock().recv_timeout(patience));
         turn.await.map_err(io::Error::other)?.map_err(|error| match error {
-            RecvTimeoutError::Timeout => Error::Script {
-                place: self.file.clone(),
-                message: format!("it did not come to wait for anything in {patience:?}"),
-            },
+            RecvTimeoutError::Timeout => {
+                self.fault(format!("it did not come to wait for anything in {patience:?}"))
+            }
             RecvTimeoutError::Disconnected => io::Error::other(error).into(),
         })
+    }
+
+    /// An error of the script that it did not throw.
+    pub(super) fn fault(&self, message: String) -> Error {
+        self.locator.locate(message, "")
     }
 }
 
@@ -147,7 +168,7 @@ impl Drop for Engine {
 
 /// Returns the script's `meta` as JSON, which is `null` if it has none. Nothing after it runs.
 pub(super) async fn evaluate_meta(file: &str, source: &str) -> Result<String, Error> {
-    let mut engine = Engine::with_code(file, source::as_meta_function(source), None, DEFAULT_MAX_CPU)?;
+    let mut engine = Engine::with_code(file, source::as_meta_function(source), None, TimeLimits::default())?;
     let start = Settlement { call: START, reply: Reply::Value("null".into()), meter: Meter::default() };
     match engine.settle(vec![start]).await?.end {
         Some(end) => Ok(end?.get().into()),

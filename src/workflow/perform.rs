@@ -1,12 +1,18 @@
 //! Carries out one call of a script, as a child or a wait of its worker.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio::sync::Semaphore;
 
 use super::engine::Reply;
 use super::request::{Reference, Span};
 use super::{AgentCall, Library};
 use crate::{BoxError, Context, Error, Failure, FailureKind, Handle, Spawn};
+
+/// A refusal is stored, and may quote an argument of any size.
+const MAX_REFUSAL_CHARS: usize = 2_000;
 
 /// How a call that was carried out has ended.
 pub(super) enum Performed {
@@ -17,8 +23,11 @@ pub(super) enum Performed {
 /// An error ends the whole run.
 type Ended = Result<Performed, Error>;
 
-pub(super) async fn agent(call: AgentCall, spawn: Spawn) -> Ended {
-    let session = match spawn.await {
+pub(super) async fn agent(call: AgentCall, spawn: Spawn, turns: Arc<Semaphore>) -> Ended {
+    let turn = turns.acquire().await;
+    let spawned = spawn.await;
+    drop(turn);
+    let session = match spawned {
         Ok(session) => session,
         Err(error) => return refusal(error),
     };
@@ -63,7 +72,13 @@ pub(super) async fn ask(cx: Context, key: String, question: String, timeout: Opt
 }
 
 /// The nested script is the call's result, so a resumed run has the text that it began with.
-pub(super) async fn load(cx: Context, library: Library, reference: Reference) -> Ended {
+pub(super) async fn load(
+    cx: Context,
+    library: Library,
+    reference: Reference,
+    turns: Arc<Semaphore>,
+) -> Ended {
+    let _turn = turns.acquire().await;
     let (library, workspace) = library.of(cx.session());
     let load = async {
         let script = match reference {
@@ -96,5 +111,5 @@ pub(super) fn value(value: &impl Serialize) -> Reply {
 }
 
 pub(super) fn refused(cause: impl std::fmt::Display) -> Reply {
-    Reply::Refused(cause.to_string().into())
+    Reply::Refused(cause.to_string().chars().take(MAX_REFUSAL_CHARS).collect::<String>().into())
 }

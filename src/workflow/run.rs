@@ -4,7 +4,7 @@
 //! then the reused ones. So a resumed script repeats exactly what it did, and starts only the calls that were unfinished.
 
 use std::collections::{BTreeMap, HashMap};
-use std::time::Duration;
+use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, FuturesUnordered};
@@ -12,8 +12,9 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use serde_json::Value;
 use serde_json::value::RawValue;
 use sha2::{Digest, Sha256};
+use tokio::sync::Semaphore;
 
-use super::engine::{Call, CallId, Engine, Meter, Reply, START, Settlement, Turn};
+use super::engine::{Call, CallId, Engine, Meter, Reply, START, Settlement, TimeLimits, Turn};
 use super::journal::{Entry, Journal, within_limit};
 use super::limits::{DEFAULT_MAX_AGENTS, DEFAULT_MAX_AGENTS_FOR_MODEL, MAX_WAITS};
 use super::perform::{self, Performed, refused};
@@ -25,6 +26,8 @@ use crate::{BoxError, Context, Handle, Spawn};
 
 const MAX_RESULTS_PER_TURN: usize = 64;
 const MAX_CONCURRENT_LOOKUPS: usize = 64;
+/// The guards of a spawn may each start a process, and they run before it waits for room.
+const MAX_PENDING_SPAWNS: usize = 32;
 /// A script that acts for no agent spawns this one, unless a call names another.
 const DEFAULT_AGENT: &str = "main";
 const START_KEY: &str = "start";
@@ -33,7 +36,7 @@ const START_KEY: &str = "start";
 #[derive(Clone)]
 pub(super) struct Setup {
     pub(super) library: Library,
-    pub(super) max_cpu: Duration,
+    pub(super) time_limits: TimeLimits,
     pub(super) max_agents: Option<u32>,
 }
 
@@ -88,7 +91,6 @@ struct Counts {
 pub(super) struct Run<'a> {
     cx: &'a Context,
     setup: &'a Setup,
-    file: &'a str,
     results: Option<&'a dyn Results>,
     /// This is set if no agent, signal or question may be started.
     rehearsal: Option<Rehearsal>,
@@ -100,6 +102,9 @@ pub(super) struct Run<'a> {
     ready: BTreeMap<Rank, Ready>,
     unstarted: Vec<Work>,
     started: FuturesUnordered<Work>,
+    spawning: Arc<Semaphore>,
+    /// Finding a workflow starts an engine for each that is saved, so only one is looked for at a time.
+    loading: Arc<Semaphore>,
     unlogged: Vec<String>,
     unkept: Vec<Settled>,
     counts: Counts,
@@ -116,16 +121,17 @@ impl<'a> Run<'a> {
         let mut run = Self {
             cx,
             setup,
-            file: &script.file,
             results,
             rehearsal: None,
-            engine: Engine::new(&script.file, &script.source, args.as_deref(), setup.max_cpu)?,
+            engine: Engine::new(&script.file, &script.source, args.as_deref(), setup.time_limits)?,
             journal: Journal::load(cx).await?,
             resolver: Resolver::new(cx, &setup.library),
             occurrences: HashMap::new(),
             ready: BTreeMap::new(),
             unstarted: Vec::new(),
             started: FuturesUnordered::new(),
+            spawning: Arc::new(Semaphore::new(MAX_PENDING_SPAWNS)),
+            loading: Arc::new(Semaphore::new(1)),
             unlogged: Vec::new(),
             unkept: Vec::new(),
             counts: Counts::default(),
@@ -139,7 +145,7 @@ impl<'a> Run<'a> {
     /// Runs the script to its end, and kills the agents that it has left running.
     pub(super) async fn finish(mut self) -> Result<Box<RawValue>, BoxError> {
         let end = self.drive().await?.unwrap_or_else(|| {
-            Err(self.fault("it waits for a promise that nothing is left to settle".into()))
+            Err(self.engine.fault("it waits for a promise that nothing is left to settle".into()))
         });
         // This withdraws the spawns that wait for room.
         self.started.clear();
@@ -273,7 +279,8 @@ impl<'a> Run<'a> {
                     if let Some(results) = self.results {
                         spawn = results.prepare(&call, spawn);
                     }
-                    self.prepare(id, key, perform::agent(call, spawn));
+                    let work = perform::agent(call, spawn, Arc::clone(&self.spawning));
+                    self.prepare(id, key, work);
                 }
             }
         }
@@ -300,7 +307,7 @@ impl<'a> Run<'a> {
         };
         *count += 1;
         if *count > limit {
-            Err(self.fault(format!("it asked for more than {limit} {what}")))
+            Err(self.engine.fault(format!("it asked for more than {limit} {what}")))
         } else {
             Ok(())
         }
@@ -341,7 +348,9 @@ impl<'a> Run<'a> {
         let (cx, name) = (self.cx.clone(), key.clone());
         match (request, &mut self.rehearsal) {
             (Request::Workflow(reference), _) => {
-                self.prepare(id, key, perform::load(cx, self.setup.library.clone(), reference));
+                let work =
+                    perform::load(cx, self.setup.library.clone(), reference, Arc::clone(&self.loading));
+                self.prepare(id, key, work);
             }
             (Request::Sleep(_), Some(_)) => self.arrive(id, key, Performed::Replied(perform::value(&()))),
             (Request::Receive { topic, .. }, Some(rehearsal)) => {
@@ -396,10 +405,6 @@ impl<'a> Run<'a> {
             results.keep(&settled).await?;
         }
         Ok(self.journal.flush().await?)
-    }
-
-    fn fault(&self, message: String) -> Error {
-        Error::Script { place: self.file.into(), message }
     }
 }
 

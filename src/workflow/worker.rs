@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::value::RawValue;
 
-use super::limits::DEFAULT_MAX_CPU;
+use super::engine::TimeLimits;
 use super::run::{Run, Setup};
 use super::{Input, Library, Rehearsal, Results, Reuse, WORKER, WorkflowTool};
 use crate::{BoxError, Builder, Context, WorkerRef};
@@ -28,12 +28,19 @@ impl Default for Workflows {
 impl Workflows {
     /// Scripts find nested workflows and agent types in this library.
     pub fn new(library: Library) -> Self {
-        Self { setup: Setup { library, max_cpu: DEFAULT_MAX_CPU, max_agents: None }, reuse: None }
+        Self { setup: Setup { library, time_limits: TimeLimits::default(), max_agents: None }, reuse: None }
     }
 
     /// Limits the processor time that a script takes between one result and the next.
     pub fn max_cpu(mut self, max_cpu: Duration) -> Self {
-        self.setup.max_cpu = max_cpu;
+        self.setup.time_limits.max_cpu = max_cpu;
+        self
+    }
+
+    /// Limits the real time until a script next waits, which ends a run whose script cannot be interrupted. The default
+    /// is a minute, or six times [`max_cpu`](Self::max_cpu) if that is more.
+    pub fn max_stall(mut self, max_stall: Duration) -> Self {
+        self.setup.time_limits.max_stall = Some(max_stall);
         self
     }
 

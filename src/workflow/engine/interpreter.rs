@@ -9,18 +9,18 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::time::Duration;
 
 use rquickjs::context::{EvalOptions, intrinsic};
-use rquickjs::{Context, Ctx, Exception, Function, Runtime, Value};
+use rquickjs::{CatchResultExt, Context, Ctx, Exception, Function, Runtime, Value};
 use rustix::time::{ClockId, clock_gettime};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::place::{Locator, shortened};
 use super::{Call, Reply, Settlement, Turn, source};
 use crate::workflow::Error;
 use crate::workflow::limits::{MAX_LOG_BYTES, MAX_MEMORY_BYTES, MAX_STACK_BYTES};
 
 const RUNTIME: &str = include_str!("runtime.js");
 const RUNTIME_FILE: &str = "<runtime>";
-const MAX_MESSAGE_BYTES: usize = 10_000;
 /// A few built-in functions turn an interrupt into a rejection, so a loop around one can outlast any number of them.
 const MAX_IGNORED_INTERRUPTS: u32 = 100;
 
@@ -38,7 +38,7 @@ type Intrinsics = (
 );
 
 pub(super) struct Setup {
-    pub(super) file: String,
+    pub(super) locator: Arc<Locator>,
     pub(super) code: String,
     pub(super) args: Option<String>,
     pub(super) max_cpu: Duration,
@@ -98,11 +98,13 @@ impl Interpreter {
         Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
             let settle = self.load_runtime(&ctx)?;
             while let Ok(settlements) = inbox.recv() {
+                // Many slow results in one turn must not look like a script that has stalled.
+                let long_enough = cpu_time().saturating_add(self.setup.max_cpu);
                 for settlement in settlements {
                     self.settle(&ctx, &settle, settlement);
                     let turn = &mut *self.turn.borrow_mut();
                     turn.taken += 1;
-                    if turn.end.is_some() || !turn.calls.is_empty() {
+                    if turn.end.is_some() || !turn.calls.is_empty() || cpu_time() > long_enough {
                         break;
                     }
                 }
@@ -112,16 +114,16 @@ impl Interpreter {
         })
     }
 
-    /// Returns the function that settles a call.
+    /// Returns the function that settles a call, and gives that call's stack.
     fn load_runtime<'js>(self: &Rc<Self>, ctx: &Ctx<'js>) -> rquickjs::Result<Function<'js>> {
         let this = Rc::clone(self);
         let send = Function::new(ctx.clone(), move |message: String| this.receive(&message))?;
         let this = Rc::clone(self);
         let main = Function::new(ctx.clone(), move |ctx: Ctx<'js>| {
-            evaluate(&ctx, &this.setup.file, &this.setup.code)
+            compile(&ctx, this.setup.locator.file(), this.setup.code.clone())
         })?;
         let nested = Function::new(ctx.clone(), |ctx: Ctx<'js>, file: String, source: String| {
-            evaluate(&ctx, &file, &source::as_function(&source))
+            compile(&ctx, &file, source::as_function(&source))
         })?;
         evaluate(ctx, RUNTIME_FILE, RUNTIME)?.call((send, main, nested, self.setup.args.clone()))
     }
@@ -135,8 +137,12 @@ impl Interpreter {
             Reply::Refused(message) => (true, &**message),
         };
         let total = meter.total.map(|total| total as f64);
-        let thrown = match settle.call::<_, ()>((call, is_refused, text, total, meter.spent as f64)) {
-            Ok(()) => ctx.drain_jobs().err().map(|job| job.into_value(ctx).ok()),
+        let arguments = (call, is_refused, text, total, meter.spent as f64);
+        let thrown = match settle.call::<_, rquickjs::String<'js>>(arguments) {
+            Ok(stack) => {
+                self.setup.locator.resume_at(&stack.to_string().unwrap_or_default());
+                ctx.drain_jobs().err().map(|job| job.into_value(ctx).ok())
+            }
             Err(_) => Some(Some(ctx.catch())),
         };
         let was_interrupted = self.interrupts.get() > 0;
@@ -212,32 +218,14 @@ impl Interpreter {
         let _ = self.setup.turns.send(self.turn.take());
     }
 
-    /// Places an error at the innermost frame that is in a script.
     fn locate(&self, Thrown { message, stack }: Thrown) -> Error {
-        let place = stack.lines().find_map(place_of).unwrap_or_else(|| self.setup.file.clone());
-        Error::Script { place: shortened(place), message: shortened(message) }
+        self.setup.locator.locate(message, &stack)
     }
 }
 
-/// Reads `FILE:LINE` from a frame, which is `at NAME (FILE:LINE:COLUMN)` or `at FILE:LINE:COLUMN`.
-fn place_of(frame: &str) -> Option<String> {
-    let frame = frame.trim().strip_prefix("at ")?;
-    let position = match frame.strip_suffix(')') {
-        Some(frame) => frame.split_once(" (")?.1,
-        None => frame,
-    };
-    let (place, _column) = position.rsplit_once(':')?;
-    // The engine's own sources, such as the text given to `JSON.parse`, have names in angle brackets too.
-    (!place.starts_with('<')).then(|| place.into())
-}
-
-fn shortened(mut text: String) -> String {
-    if text.len() > MAX_MESSAGE_BYTES {
-        text.truncate(text.floor_char_boundary(MAX_MESSAGE_BYTES));
-        text.push('…');
-        text.shrink_to_fit();
-    }
-    text
+fn compile<'js>(ctx: &Ctx<'js>, file: &str, code: String) -> rquickjs::Result<Function<'js>> {
+    let parses = |code: &str| evaluate(ctx, file, code).catch(ctx).is_ok();
+    evaluate(ctx, file, &source::with_traced_throws(code, parses))
 }
 
 fn evaluate<'js>(ctx: &Ctx<'js>, file: &str, code: &str) -> rquickjs::Result<Function<'js>> {

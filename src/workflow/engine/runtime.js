@@ -18,6 +18,11 @@
     const EngineError = Reflect.get(globalThis, "InternalError");
     /** @type {Map<number, Pending>} */
     const pending = new Map();
+    /** @type {Map<unknown, string>} The stacks of the last values that were thrown and are not errors. */
+    const origins = new Map();
+    const MAX_ORIGINS = 1000;
+    /** @type {Map<string, Promise<{ name: string, body: Compiled }>>} */
+    const loading = new Map();
     let lastCall = 0;
     let spent = 0;
     /** @type {number | null} */
@@ -60,10 +65,20 @@
       }
     }
 
+    // The host turns `throw value` into `throw __thrown = value`.
+    Object.defineProperty(globalThis, "__thrown", {
+      /** @param {unknown} thrown */
+      set(thrown) {
+        if (origins.size >= MAX_ORIGINS) origins.clear();
+        if (!(thrown instanceof Error)) origins.set(thrown, String(new Error().stack));
+      },
+    });
+
     /** @param {unknown} thrown */
     function describe(thrown) {
-      if (thrown === null) return { message: "out of memory, or it threw null", stack: "" };
-      if (!(thrown instanceof Error)) return { message: `it threw ${show(thrown)}`, stack: "" };
+      const stack = origins.get(thrown) ?? "";
+      if (thrown === null) return { message: "out of memory, or it threw null", stack };
+      if (!(thrown instanceof Error)) return { message: `it threw ${show(thrown)}`, stack };
       const isPlain = thrown.name === "Error" || thrown instanceof EngineError;
       return { message: String(isPlain ? thrown.message : thrown), stack: String(thrown.stack) };
     }
@@ -146,6 +161,21 @@
     };
 
     /**
+     * Calls that are made together share one reading. A later one reads again, since an agent may have changed the file.
+     * @param {unknown} reference
+     */
+    function load(reference) {
+      const key = encode(reference);
+      const loaded =
+        loading.get(key) ??
+        call({ workflow: reference ?? null })
+          .finally(() => loading.delete(key))
+          .then(({ name, script }) => ({ name, body: compileNested(script.file, script.source) }));
+      loading.set(key, loaded);
+      return loaded;
+    }
+
+    /**
      * What a script does not share with one that is nested in it.
      * @param {unknown} args
      * @param {string} [nestedName]
@@ -178,8 +208,8 @@
          */
         async workflow(reference, nestedArgs) {
           if (nestedName !== undefined) throw new Error("a nested workflow cannot call workflow()");
-          const { name, script } = await call({ workflow: reference ?? null });
-          return compileNested(script.file, script.source)(scopeOf(nestedArgs, name))();
+          const { name, body } = await load(reference);
+          return body(scopeOf(nestedArgs, name))();
         },
       };
     }
@@ -233,7 +263,7 @@
 
     pending.set(0, { resolve: () => main().catch(fail), reject: fail, error: new Error(), message: "" });
 
-    /** @type {(id: number, isRefused: boolean, text: string, total: number | undefined, spent: number) => void} */
+    /** @type {(id: number, isRefused: boolean, text: string, total: number | undefined, spent: number) => string} */
     return (id, isRefused, text, totalNow, spentNow) => {
       total = totalNow ?? null;
       spent = spentNow;
@@ -241,6 +271,7 @@
       pending.delete(id);
       if (isRefused) call?.reject(Object.assign(call.error, { message: text }));
       else call?.resolve(parse(text));
+      return String(call?.error.stack);
     };
   }
 );

@@ -5,6 +5,10 @@
 /// The inner function lets a script declare a `sleep` or an `args` of its own.
 const OPENING: &str = "(({agent, phase, args, workflow}) => async function () {";
 const CLOSING: &str = "\n})";
+/// `runtime.js` notes the line at which this is assigned to.
+const TRACE: &str = "__thrown =";
+/// Each `throw` that is traced costs parsing the script again, so only the first ones of a long script are.
+const MAX_PARSED_BYTES: usize = 1 << 20;
 
 /// A function that takes what differs between a script and one nested in it, and returns the script's body.
 pub(super) fn as_function(source: &str) -> String {
@@ -21,6 +25,28 @@ pub(super) fn as_meta_function(source: &str) -> String {
         Some((before, value)) => format!("{OPENING}{} return 0,{value}{CLOSING}", without_shebang(before)),
         None => format!("{OPENING}return null;{}{CLOSING}", without_shebang(source)),
     }
+}
+
+/// Gives a line to what is thrown without being an `Error`, which has no stack of its own.
+///
+/// The word may also be in a prompt, which must not change. It is a keyword only if a stray `@` after it does not parse.
+pub(super) fn with_traced_throws(mut code: String, parses: impl Fn(&str) -> bool) -> String {
+    let ends = code.match_indices("throw").map(|(start, word)| start + word.len());
+    let ends = ends.filter(|end| may_be_other_than_error(&code[*end..]));
+    let ends: Vec<_> = ends.take(MAX_PARSED_BYTES / code.len().max(1)).collect();
+    for end in ends.into_iter().rev() {
+        let (before, after) = code.split_at(end);
+        let traced = format!("{before} {TRACE}{after}");
+        if !parses(&format!("{before} @{after}")) && parses(&traced) {
+            code = traced;
+        }
+    }
+    code
+}
+
+fn may_be_other_than_error(after_throw: &str) -> bool {
+    after_throw.starts_with([' ', '\t', '\'', '"', '`', '(', '[', '{'])
+        && !after_throw.starts_with(" new Error(")
 }
 
 pub(in crate::workflow) fn declares_meta(source: &str) -> bool {

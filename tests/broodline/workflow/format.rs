@@ -55,7 +55,7 @@ async fn a_pipeline_has_no_barrier_and_drops_an_item_that_throws_or_fails() {
     let run = start(&process, source).await;
     let expected = json!([["slow 0", "quick 1", null, null], ["quick 1", "slow 0"], [1, null, "three"]]);
     assert_eq!(returned(&run).await, expected);
-    let lines = ["a task gave null: test.js:3: no", "a task gave null: test.js: it threw 2"];
+    let lines = ["a task gave null: test.js:3: no", "a task gave null: test.js:5: it threw 2"];
     assert_eq!(logged(&run).await[..2], lines);
 }
 
@@ -64,6 +64,9 @@ async fn an_error_names_its_line() {
     let process = rig().start().await;
     for (line, cause) in [
         ("missing()", "ReferenceError: missing is not defined"),
+        ("throw 'text'", "it threw text"),
+        ("await (async () => { throw{code: 7} })()", r#"it threw {"code":7}"#),
+        ("await sleep(1); await Promise.reject(7)", "after this call returned, it threw 7"),
         ("JSON.parse('{')", "SyntaxError"),
         ("await agent(' ')", "the task is empty"),
         ("await agent(['a'])", "takes a string"),
@@ -88,6 +91,17 @@ async fn an_error_names_its_line() {
     }
     let error = Input::new(Script::new("test.js", "log(1)\nconst a: string = 1"), None).await.unwrap_err();
     assert!(error.to_string().starts_with("test.js:2: SyntaxError"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_word_throw_stays_as_it_is_wherever_it_is_no_statement() {
+    let source = "const throws = (n) => n, ball = { throw(n) { return n } } // throw 0
+        throws(0)
+        try { throw 'caught' } catch (value) {
+            return [value, 'throw 1', `throw ${2}`, /throw 3/.source, ball.throw (4)]
+        }";
+    let expected = json!(["caught", "throw 1", "throw 2", "throw 3", 4]);
+    assert_eq!(output(&rig().start().await, source).await, expected);
 }
 
 #[tokio::test(start_paused = true)]
@@ -164,4 +178,22 @@ async fn nested_workflows_and_agent_types_come_from_the_project_and_from_nowhere
     let critic = rig.last_turn("Be harsh.");
     assert_eq!((critic.tools, critic.thinking), (vec!["look".to_owned()], Some(Thinking::High)));
     assert_contains(logged(&run).await.concat(), &["`change(a, b)` allows nothing"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_nested_call_has_its_own_args_and_a_later_one_sees_an_edit() {
+    let project = tempfile::tempdir().unwrap();
+    let save = |body: &str| {
+        std::fs::write(project.path().join("inner.js"), format!("export const meta = {{}}\n{body}")).unwrap();
+    };
+    save("return args");
+    let source = "const inner = (n) => workflow({scriptPath: 'inner.js'}, n)
+        return [await pipeline([1, 2, 3], inner), await receive('edited') && await inner(4)]";
+    let process = rig().start().await;
+    let run = script(&process, source).await.setting(Workspace::SETTING, project.path().to_str().unwrap());
+    let run = run.await.unwrap();
+    pass(1).await;
+    save("return -args");
+    run.signal("edited", true).await.unwrap();
+    assert_eq!(returned(&run).await, json!([[1, 2, 3], -4]));
 }

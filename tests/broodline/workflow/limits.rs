@@ -1,9 +1,13 @@
 //! What a script cannot reach, and how much it may take.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use broodline::workflow::limits::{MAX_LOG_BYTES, MAX_SCRIPT_BYTES};
-use broodline::{Budget, EndReason, FailureKind};
+use broodline::{
+    Advice, BoxError, Budget, EndReason, FailureKind, Hook, HookContext, HookPoint, Moment, async_trait,
+};
 use serde_json::json;
 
 use super::*;
@@ -34,6 +38,14 @@ async fn a_script_that_computes_for_ever_is_stopped_whatever_it_catches() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_script_that_no_interrupt_stops_is_given_up() {
+    let workflows =
+        Workflows::default().max_cpu(Duration::from_secs(3600)).max_stall(Duration::from_millis(50));
+    let process = rig().tuned(move |builder| workflows.clone().register(builder)).start().await;
+    assert_eq!(failure(&process, "for (;;);").await, "test.js: it did not come to wait for anything in 50ms");
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_script_that_outgrows_its_memory_or_its_stack_fails_alone() {
     let process = rig().start().await;
     let hoard = "const all = []; for (;;) all.push(new ArrayBuffer(1 << 24))";
@@ -53,8 +65,11 @@ async fn a_script_that_outgrows_its_memory_or_its_stack_fails_alone() {
 #[tokio::test(start_paused = true)]
 async fn a_promise_that_can_never_settle_is_an_error() {
     let process = rig().start().await;
-    let message = failure(&process, "await agent('a'); await new Promise(() => {})").await;
-    assert_eq!(message, "test.js: it waits for a promise that nothing is left to settle");
+    let message = failure(&process, "\nawait agent('a')\nawait new Promise(() => {})").await;
+    assert_eq!(
+        message,
+        "test.js:2: after this call returned, it waits for a promise that nothing is left to settle"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -87,6 +102,46 @@ async fn a_thousand_agents_wait_for_room_under_the_default_limits() {
     assert_eq!(began.elapsed().as_secs() / 10, 20, "five agents run at a time");
 }
 
+/// A guard that takes five seconds, and counts its calls.
+struct SlowGuard(Arc<AtomicUsize>);
+
+#[async_trait]
+impl Hook for SlowGuard {
+    fn name(&self) -> &str {
+        "slow"
+    }
+
+    fn points(&self) -> Vec<HookPoint> {
+        vec![HookPoint::SubagentSpawning]
+    }
+
+    async fn call(&self, _: &Moment, _: &HookContext) -> Result<Advice, BoxError> {
+        self.0.fetch_add(1, Ordering::SeqCst);
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        Ok(Advice::default())
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wide_script_does_not_run_the_guards_of_all_its_spawns_at_once() {
+    let calls = Arc::new(AtomicUsize::new(0));
+    let counted = Arc::clone(&calls);
+    let rig = rig().tuned(move |builder| with_workflows(builder).hook(SlowGuard(Arc::clone(&counted))));
+    let process = rig.start().await;
+    let source =
+        "return (await pipeline([...Array(40).keys()], (n) => agent(`n${n}`))).filter(Boolean).length";
+    let run = start(&process, source).await;
+    pass(1).await;
+    assert_eq!(calls.load(Ordering::SeqCst), 32);
+    assert_eq!(returned(&run).await, 40);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_quotes_only_the_start_of_a_long_argument() {
+    let source = "return agent('a', {agent: 'x'.repeat(9000)}).catch((error) => error.message.length)";
+    assert_eq!(output(&rig().start().await, source).await, 2000);
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_loop_cannot_catch_its_way_past_max_agents() {
     let workflows = Workflows::default().max_agents(3);
@@ -94,7 +149,7 @@ async fn a_loop_cannot_catch_its_way_past_max_agents() {
     let message = failure(&rig.start().await, "for (;;) await agent('a').catch(() => {})").await;
     assert_eq!(
         (message.as_str(), rig.turns("a").len()),
-        ("test.js: it asked for more than 3 agents (max_agents)", 3)
+        ("test.js:1: after this call returned, it asked for more than 3 agents (max_agents)", 3)
     );
 }
 
