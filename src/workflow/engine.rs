@@ -168,9 +168,16 @@ impl Drop for Engine {
 
 /// Returns the script's `meta` as JSON, which is `null` if it has none. Nothing after it runs.
 pub(super) async fn evaluate_meta(file: &str, source: &str) -> Result<String, Error> {
-    let mut engine = Engine::with_code(file, source::as_meta_function(source), None, TimeLimits::default())?;
+    let code = source::as_meta_function(source);
+    let closing_line = format!("{file}:{}", code.lines().count());
+    let mut engine = Engine::with_code(file, code, None, TimeLimits::default())?;
     let start = Settlement { call: START, reply: Reply::Value("null".into()), meter: Meter::default() };
     match engine.settle(vec![start]).await?.end {
+        // That line is not the script's, so its number and its brackets would mean nothing to the author.
+        Some(Err(Error::Script { place, .. })) if place == closing_line => Err(Error::Script {
+            place: format!("{file}:{}", source.lines().count()),
+            message: "SyntaxError: it ends too early, or its brackets do not match".into(),
+        }),
         Some(end) => Ok(end?.get().into()),
         None => Err(Error::Script { place: file.into(), message: "`meta` must be a literal".into() }),
     }

@@ -53,7 +53,8 @@ pub struct Input {
 impl Script {
     /// A script with this text, which may begin with a byte order mark.
     pub fn new(file: impl Into<String>, source: &str) -> Self {
-        Self { file: one_line(&file.into()), source: text::decode(source).text.replace("\r\n", "\n") }
+        let source = text::decode(source).text.replace("\r\n", "\n").replace('\r', "\n");
+        Self { file: one_line(&file.into()), source }
     }
 
     /// Reads a script. This may block.

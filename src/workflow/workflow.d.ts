@@ -80,7 +80,8 @@ declare function workflow(script: string | { scriptPath: string }, args?: unknow
 declare function sleep(duration: Duration): Promise<void>;
 
 /** Gives the next signal on this topic, or null after the timeout. */
-declare function receive<T = any>(topic: string, options?: { timeout?: Duration }): Promise<T>;
+declare function receive<T = any>(topic: string): Promise<T>;
+declare function receive<T = any>(topic: string, options: { timeout?: Duration }): Promise<T | null>;
 
 /** Asks whoever started the run. It gives null after the timeout. */
 declare function ask(question: string): Promise<string>;

@@ -3,6 +3,7 @@
 mod crashes;
 mod format;
 mod limits;
+mod mistakes;
 mod policy;
 mod waiting;
 

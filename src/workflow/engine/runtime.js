@@ -2,7 +2,7 @@
 
 /**
  * @typedef {(own: object) => () => Promise<unknown>} Compiled
- * @typedef {{ resolve(value: any): void, reject(error: Error): void, error: Error, message: string }} Pending
+ * @typedef {{ resolve(value: any): void, reject(error: Error): void, error: Error, message: string, kind: string }} Pending
  */
 
 (
@@ -16,6 +16,7 @@
     const { parse, stringify } = JSON;
     /** @type {ErrorConstructor} What the engine throws when it runs out of memory. */
     const EngineError = Reflect.get(globalThis, "InternalError");
+    const NODE_NAMES = /^(?:require|module|exports|process|fetch|fs|__dirname) |^could not load module/;
     /** @type {Map<number, Pending>} */
     const pending = new Map();
     /** @type {Map<unknown, string>} The stacks of the last values that were thrown and are not errors. */
@@ -24,6 +25,7 @@
     /** @type {Map<string, Promise<{ name: string, body: Compiled }>>} */
     const loading = new Map();
     let lastCall = 0;
+    let hasSeenResult = false;
     let spent = 0;
     /** @type {number | null} */
     let total = null;
@@ -48,8 +50,9 @@
       const message = encode({ call: { id, request, ...display } });
       // The error is made now, so that a refusal names the line of the call.
       const error = new Error();
+      const [kind] = Object.keys(request);
       // Keeping the message makes the host's copy of it count against the script's memory.
-      const promise = new Promise((resolve, reject) => pending.set(id, { resolve, reject, error, message }));
+      const promise = new Promise((resolve, reject) => pending.set(id, { resolve, reject, error, message, kind }));
       lastCall = id;
       sendText(message);
       return promise;
@@ -80,7 +83,9 @@
       if (thrown === null) return { message: "out of memory, or it threw null", stack };
       if (!(thrown instanceof Error)) return { message: `it threw ${show(thrown)}`, stack };
       const isPlain = thrown.name === "Error" || thrown instanceof EngineError;
-      return { message: String(isPlain ? thrown.message : thrown), stack: String(thrown.stack) };
+      const isForNode = thrown instanceof ReferenceError && NODE_NAMES.test(thrown.message);
+      const hint = isForNode ? ". A workflow has no modules, files or network: ask an agent, or pass args" : "";
+      return { message: `${isPlain ? thrown.message : thrown}${hint}`, stack: String(thrown.stack) };
     }
 
     /** @param {unknown} thrown */
@@ -140,11 +145,23 @@
       await call({ sleep: ms ?? null });
     }
 
+    /**
+     * A timeout that is given in another way would be ignored, and the script would wait for ever.
+     * @param {string} name
+     * @param {{ timeout?: unknown }} [options]
+     */
+    function timeoutOf(name, options) {
+      if (typeof (options ?? {}) !== "object" || Object.keys(options ?? {}).some((key) => key !== "timeout")) {
+        throw new TypeError(`${name}() has one option, as in ${name}("…", {timeout: "10m"})`);
+      }
+      return options?.timeout;
+    }
+
     /** @type {(topic: string, options?: { timeout?: unknown }) => Promise<unknown>} */
-    const receive = (topic, options) => call({ receive: { topic, timeout: options?.timeout } });
+    const receive = (topic, options) => call({ receive: { topic, timeout: timeoutOf("receive", options) } });
 
     /** @type {(question: string, options?: { timeout?: unknown }) => Promise<unknown>} */
-    const ask = (question, options) => call({ ask: { question, timeout: options?.timeout } });
+    const ask = (question, options) => call({ ask: { question, timeout: timeoutOf("ask", options) } });
 
     /** @type {Set<number>} */
     const timers = new Set();
@@ -214,10 +231,33 @@
       };
     }
 
+    function compile() {
+      try {
+        return compileMain();
+      } catch (thrown) {
+        if (thrown instanceof SyntaxError) {
+          thrown.message += ". A workflow is plain JavaScript, with no types, no imports, and no export but a leading `meta`";
+        }
+        throw thrown;
+      }
+    }
+
+    /** The losers of a race are left behind on purpose. But a script that never waits has started nothing at all. */
+    function reportUnawaited() {
+      const calls = [...pending.values()].filter(({ kind }) => kind !== "sleep");
+      if (calls.length > 0 && !hasSeenResult) {
+        const [{ error, kind }] = calls;
+        throw Object.assign(error, { message: `the script ended before this ${kind}() began: an \`await\` is missing` });
+      }
+      const agents = calls.filter(({ kind }) => kind === "agent").length;
+      if (agents > 0) log(`the script did not await ${agents} of its agents, and they are stopped`);
+    }
+
     async function main() {
       const scope = scopeOf(argsJson === undefined ? undefined : parse(argsJson));
       Object.assign(globalThis, scope);
-      const output = await compileMain()(scope)();
+      const output = await compile()(scope)();
+      reportUnawaited();
       try {
         sendText(`{"returned":${encode(output)}}`);
       } catch (thrown) {
@@ -228,6 +268,15 @@
     /** @param {string} what */
     function refuse(what) {
       throw new Error(`${what} would differ when the script is resumed; pass the value in args`);
+    }
+
+    // A promise would otherwise pass for a result, as "[object Promise]" in a prompt or as {} in JSON.
+    for (const conversion of [Symbol.toPrimitive, "toJSON"]) {
+      Object.defineProperty(Promise.prototype, conversion, {
+        value() {
+          throw new TypeError("a promise is used in place of its value: an `await` is missing");
+        },
+      });
     }
 
     Object.assign(Math, { random: () => refuse("Math.random()") });
@@ -261,12 +310,13 @@
       }),
     });
 
-    pending.set(0, { resolve: () => main().catch(fail), reject: fail, error: new Error(), message: "" });
+    pending.set(0, { resolve: () => main().catch(fail), reject: fail, error: new Error(), message: "", kind: "" });
 
     /** @type {(id: number, isRefused: boolean, text: string, total: number | undefined, spent: number) => string} */
     return (id, isRefused, text, totalNow, spentNow) => {
       total = totalNow ?? null;
       spent = spentNow;
+      hasSeenResult = id !== 0;
       const call = pending.get(id);
       pending.delete(id);
       if (isRefused) call?.reject(Object.assign(call.error, { message: text }));

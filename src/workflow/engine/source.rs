@@ -65,7 +65,7 @@ fn split_at_meta(source: &str) -> Option<(&str, &str)> {
     }
     let before = &source[..source.len() - rest.len()];
     for word in ["export", "const", "meta", "="] {
-        rest = rest.trim_start_matches([' ', '\t']).strip_prefix(word)?;
+        rest = rest.trim_start_matches(|c: char| c.is_whitespace() && c != '\n').strip_prefix(word)?;
     }
     Some((before, rest))
 }
