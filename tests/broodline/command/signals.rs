@@ -35,6 +35,9 @@ async fn a_signal_from_another_process_survives_kill_9_and_keeps_its_digits() {
 
     let run = project.start(&["run", "--session", "job", TASK]);
     listening(&project).await;
+    let mistyped = project.run(&["signal", "job", "piad"]).await;
+    assert_contains(mistyped.succeeded(), &["stored"]);
+    assert_contains(&mistyped.stderr, &["waits for a signal on paid"]);
     let sent =
         project.run_with_stdin(&["signal", "job", "paid", "-", "--wait"], b"\xef\xbb\xbf[-1]\r\n").await;
     assert_contains(sent.succeeded(), &["applied"]);

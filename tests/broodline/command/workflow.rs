@@ -59,7 +59,11 @@ async fn a_mistake_is_refused_before_anything_is_stored_and_a_throw_fails_the_ru
     project.run(&["workflow", "gret"]).await.failed(2, &["the workflows are: greet"]);
     project.run(&["workflow", "greet", "--args", "{a: 1}"]).await.failed(2, &["not JSON"]);
     assert!(!project.has_state());
-    project.run(&["workflow", "throws.js"]).await.failed(1, &["throws.js:2: stop"]);
+    let thrown = project.run(&["workflow", "throws.js", "--args", "[7]"]).await;
+    thrown.failed(1, &["throws.js:2: stop", "Correct the script"]);
+    let log = project.run(&["log", "throws"]).await;
+    assert_contains(log.succeeded(), &["[script throws.js]\n  await agent('a')\n", "[args]\n  [7]", "  a!"]);
+    assert!(!log.succeeded().contains("[step"));
     assert_eq!(printed(&project.run_with_stdin(&["workflow", "-"], b"log(1)").await), Value::Null);
 }
 

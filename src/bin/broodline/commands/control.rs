@@ -2,6 +2,7 @@
 //! on it.
 
 use broodline::app::{App, EndMode, RequestStatus, find_session, is_orphaned, while_owned};
+use broodline::report::wording;
 use broodline::{Delivery, Error, Receipt, SessionId, Supervisor};
 use clap::Args;
 use serde_json::value::RawValue;
@@ -69,11 +70,21 @@ pub(crate) async fn signal(app: &App, args: SignalArgs) -> Result<(), CliError> 
     let row = find_session(&app.open_read_only().await?, &args.target).await?.row().await?;
     let supervisor = app.open_control(&row).await?;
     let tree = row.spec.tree;
-    let mut signal = supervisor.handle(row).signal(args.topic, value);
+    let awaited = row.progress.topics.clone();
+    let mut signal = supervisor.handle(row).signal(args.topic.clone(), value);
     if let Some(key) = args.key {
         signal = signal.key(key);
     }
-    report_delivery(app, &supervisor, tree, &signal.await?, args.wait).await
+    let receipt = signal.await?;
+    // This is no error, since a signal may come early. But a mistyped topic would otherwise go unnoticed.
+    if !awaited.is_empty() && !awaited.contains(&args.topic) {
+        let awaited = wording::escape_controls(&awaited.join(", "));
+        terminal::eprint(&format!(
+            "`{}` waits for a signal on {awaited}. This one is kept until it asks for {}.",
+            args.target, args.topic
+        ));
+    }
+    report_delivery(app, &supervisor, tree, &receipt, args.wait).await
 }
 
 async fn report_delivery(

@@ -2,9 +2,9 @@
 
 use std::io::{self, BufWriter, Write};
 
-use broodline::EventKind;
 use broodline::app::{App, find_session};
 use broodline::report::{SessionRow, Total};
+use broodline::{EventKind, workflow};
 use serde::Serializer;
 use serde_json::json;
 
@@ -12,7 +12,7 @@ use crate::error::CliError;
 use crate::ui::changes::{print_left_on_branches, queue_lines};
 use crate::ui::live_tree::LiveTree;
 use crate::ui::terminal;
-use crate::ui::transcript::{passage, transcribe};
+use crate::ui::transcript::{passage, transcribe, transcribe_workflow};
 
 pub(crate) async fn tree(app: &App, as_json: bool) -> Result<(), CliError> {
     let supervisor = app.open_read_only().await?;
@@ -78,8 +78,10 @@ pub(crate) async fn log(app: &App, target: &str, as_json: bool) -> Result<(), Cl
     if as_json {
         return Ok(events.iter().try_for_each(terminal::print_json)?);
     }
+    let spec = session.row().await?.spec;
     if !events.iter().any(|event| matches!(event.kind, EventKind::Received { .. })) {
-        terminal::print(&passage("task, not begun", &session.row().await?.spec.task))?;
+        terminal::print(&passage("task, not begun", &spec.task))?;
     }
+    let transcribe = if spec.agent == workflow::WORKER { transcribe_workflow } else { transcribe };
     Ok(events.iter().filter_map(transcribe).try_for_each(|passage| terminal::print(&passage))?)
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use broodline::app::App;
+use broodline::workflow;
 use broodline::{
     EndReason, Error, Event, EventKind, Events, Failure, FailureKind, Handle, OperationKind, Outcome,
     SessionId, Supervisor, Timestamp,
@@ -163,6 +164,14 @@ impl<'a> Follower<'a> {
             && let Ok(row) = root.row().await
         {
             return format!("{}. Then `{retry}` continues it.", self.app.budget_hint(&row));
+        }
+        // A run keeps the text of its script, so a retry would only meet the same mistake.
+        if failure.kind == FailureKind::Worker
+            && root.row().await.is_ok_and(|row| row.spec.agent == workflow::WORKER)
+        {
+            return format!(
+                "Correct the script or its args and run it again. If a failed agent was the cause, `{retry}` continues it."
+            );
         }
         format!("`{retry}` continues it.")
     }

@@ -1,6 +1,7 @@
 //! Formatting a session's events as the transcript that `log` prints.
 
 use broodline::report::wording;
+use broodline::workflow::Input;
 use broodline::{Event, EventKind, MergeInto, OperationKind};
 
 pub(crate) fn transcribe(event: &Event) -> Option<String> {
@@ -111,6 +112,22 @@ pub(crate) fn transcribe(event: &Event) -> Option<String> {
         EventKind::Ended(outcome) => passage(&format!("ended, {outcome}"), ""),
         _ => return None,
     })
+}
+
+/// The same for a workflow. Its steps are left out, because they only repeat the results that it has seen.
+pub(crate) fn transcribe_workflow(event: &Event) -> Option<String> {
+    match &event.kind {
+        EventKind::Received { text, .. } => match serde_json::from_str::<Input>(text) {
+            Ok(Input { script, args, .. }) => {
+                let args = args.map(|args| format!("\n{}", passage("args", &args))).unwrap_or_default();
+                Some(passage(&format!("script {}", script.file), &script.source) + &args)
+            }
+            Err(_) => transcribe(event),
+        },
+        EventKind::OperationStarted { kind: OperationKind::Step, .. }
+        | EventKind::OperationEnded { kind: OperationKind::Step, .. } => None,
+        _ => transcribe(event),
+    }
 }
 
 /// The body is indented and the heading is one line, so that no text can pass for a heading.
