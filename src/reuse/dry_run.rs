@@ -19,6 +19,8 @@ pub struct DryRun {
     pub reused: usize,
     /// The signals and answers that the script would wait for, in words.
     pub waits: Vec<String>,
+    /// The lines that the script logged. They tell of a task that threw, and of an option that was ignored.
+    pub log: Vec<String>,
     /// Whether the script reached its end on the reused results alone.
     pub has_ended: bool,
     /// The unfinished run that would go on, in place of a new one.
@@ -40,6 +42,7 @@ impl DryRun {
         let rehearsal = workflows.rehearse(cx, input, &observer).await?;
         Ok(Self {
             waits: rehearsal.waits,
+            log: rehearsal.log,
             has_ended: rehearsal.output.is_some(),
             continued,
             ..observer.found.into_inner()

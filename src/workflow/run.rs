@@ -48,6 +48,8 @@ pub struct Rehearsal {
     pub output: Option<Value>,
     /// The signals and answers that it would wait for, in words.
     pub waits: Vec<String>,
+    /// The lines that it logged.
+    pub log: Vec<String>,
 }
 
 /// A result that the script has yet to see.
@@ -163,6 +165,7 @@ impl<'a> Run<'a> {
         self.rehearsal = Some(Rehearsal::default());
         let output = self.drive().await?.transpose()?;
         let output = output.map(|json| serde_json::from_str(json.get())).transpose()?;
+        self.flush().await?;
         Ok(Rehearsal { output, ..self.rehearsal.unwrap_or_default() })
     }
 
@@ -395,7 +398,8 @@ impl<'a> Run<'a> {
     /// The journal comes last, because whatever it holds is not logged or kept again.
     async fn flush(&mut self) -> Result<(), BoxError> {
         let (lines, settled) = (std::mem::take(&mut self.unlogged), std::mem::take(&mut self.unkept));
-        if self.rehearsal.is_some() {
+        if let Some(rehearsal) = &mut self.rehearsal {
+            rehearsal.log.extend(lines);
             return Ok(());
         }
         if !lines.is_empty() {

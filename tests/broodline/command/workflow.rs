@@ -59,6 +59,11 @@ async fn a_mistake_is_refused_before_anything_is_stored_and_a_throw_fails_the_ru
     project.run(&["workflow", "gret"]).await.failed(2, &["the workflows are: greet"]);
     project.run(&["workflow", "greet", "--args", "{a: 1}"]).await.failed(2, &["not JSON"]);
     assert!(!project.has_state());
+    project.write("typo.js", "return pipeline([1], (item) => agnet(item))");
+    assert_contains(
+        project.run(&["workflow", "typo.js", "--dry-run"]).await.stderr,
+        &["agnet is not defined"],
+    );
     let thrown = project.run(&["workflow", "throws.js", "--args", "[7]"]).await;
     thrown.failed(1, &["throws.js:2: stop", "Correct the script"]);
     let log = project.run(&["log", "throws"]).await;

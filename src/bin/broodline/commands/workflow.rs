@@ -15,6 +15,7 @@ use crate::flags::{AgentOptions, BudgetOptions, ReuseOptions};
 use crate::ui::dry_run;
 use crate::ui::follow::{Follower, Watched};
 use crate::ui::terminal;
+use crate::ui::transcript::passage;
 
 #[derive(Args)]
 pub(crate) struct WorkflowOptions {
@@ -82,6 +83,7 @@ fn print_plan(plan: &DryRun) -> io::Result<()> {
     if let Some(run) = plan.continued {
         terminal::eprint(&format!("The unfinished run {} would go on.", run.short()));
     }
+    plan.log.iter().for_each(|line| terminal::eprint(&passage("log", line)));
     for (title, reason) in &plan.would_run {
         dry_run::print_would_run(title, reason)?;
     }
