@@ -63,7 +63,7 @@ fn git(repository: &Path, arguments: &str) -> Result<String, BoxError> {
 }
 
 #[tokio::main(flavor = "current_thread")]
-async fn main() -> Result<(), BoxError> {
+pub(crate) async fn main() -> Result<(), BoxError> {
     let (folder, home) = (tempfile::tempdir()?, tempfile::tempdir()?);
     let repository = folder.path();
     git(repository, "init")?;

@@ -58,7 +58,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use self::adopt::Adoption;
 pub use self::assemble::AgentDecorator;
-pub use self::changes::{Isolation, MergeOptions, diff};
+pub use self::changes::{Isolation, MergeOptions};
 pub use self::compact::{Compacted, Compaction};
 use self::database::Database;
 pub use self::doctor::{Diagnosis, Finding};

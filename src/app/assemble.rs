@@ -94,7 +94,9 @@ pub(super) async fn all(
     }
     builder = add_hooks(builder, config).hook(environment);
     let worktrees = toolbox.worktrees(&state::worktrees_dir(state_dir));
-    builder = builder.merge_targets(GitMergeTargets::new(worktrees.clone()));
+    let targets = GitMergeTargets::new(worktrees.clone());
+    targets.remove_unused_checkouts().await;
+    builder = builder.merge_targets(targets);
     Ok(builder.worktrees(worktrees).models(providers).limits(limits(config)))
 }
 

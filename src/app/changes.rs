@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Error, Instance};
+use super::assemble::tools::worktrees_alone;
+use super::{App, Error, Instance};
 use crate::config::Config;
 use crate::worktrees::{self, DiffFormat};
 use crate::{Handle, MergeInto, Row, Spawn, Supervisor};
@@ -67,28 +68,41 @@ impl Isolation {
     }
 }
 
-/// The change of a session that has kept a worktree, is in the merge queue, or has landed. It is empty if there is none.
-pub async fn diff(supervisor: &Supervisor, session: &Row, format: DiffFormat) -> Result<Vec<u8>, Error> {
-    let id = session.spec.id;
-    if !session.spec.worktree {
-        return Err(Error::NoWorktree { session: id });
-    }
-    let workspace = nearest_workspace(supervisor, session).await?;
-    let outcome = session.progress.outcome.as_ref().filter(|_| session.status.is_settled());
-    let kept = outcome.and_then(|outcome| outcome.worktree.as_deref());
-    let queued =
-        session.progress.merge.as_ref().map(|it| (it.change.base.clone(), it.change.revision.clone()));
-    let range = match kept {
-        Some(kept) if kept.commit.is_none() => {
-            worktrees::range_of(&workspace, &kept.branch).await.map_err(git)?
+impl App {
+    /// The change of a session with a worktree. If the session is still working, this is its change so far.
+    ///
+    /// It is empty if there is none.
+    pub async fn diff(
+        &self,
+        supervisor: &Supervisor,
+        session: &Row,
+        format: DiffFormat,
+    ) -> Result<Vec<u8>, Error> {
+        if !session.spec.worktree {
+            return Err(Error::NoWorktree { session: session.spec.id });
         }
-        Some(kept) if kept.base != kept.commit => kept.base.clone().zip(kept.commit.clone()),
-        _ if outcome.is_some_and(|outcome| outcome.landed.is_none()) => None,
-        _ => Some(queued.ok_or(Error::ChangeUnsaved { session: id })?),
-    };
-    match range {
-        Some((base, commit)) => worktrees::patch(&workspace, &base, &commit, format).await.map_err(git),
-        None => Ok(Vec::new()),
+        let workspace = nearest_workspace(supervisor, session).await?;
+        let outcome = session.progress.outcome.as_ref().filter(|_| session.status.is_settled());
+        let kept = outcome.and_then(|outcome| outcome.worktree.as_deref());
+        let merge = session.progress.merge.as_deref();
+        let saved = merge.map(|merge| (merge.change.base.clone(), merge.change.revision.clone()));
+        let is_in_queue = merge.is_some_and(|merge| merge.stage.is_in_queue());
+        let range = match kept {
+            Some(kept) if kept.commit.is_none() => {
+                worktrees::range_of(&workspace, &kept.branch).await.map_err(git)?
+            }
+            Some(kept) if kept.base != kept.commit => kept.base.clone().zip(kept.commit.clone()),
+            _ if outcome.is_some_and(|outcome| outcome.landed.is_none()) => None,
+            _ if outcome.is_some() || is_in_queue => saved,
+            _ => {
+                let worktrees = worktrees_alone(&self.load_config_for(session)?, self.state_dir())?;
+                worktrees.range_so_far(&session.spec).await.map_err(git)?.or(saved)
+            }
+        };
+        match range {
+            Some((base, commit)) => worktrees::patch(&workspace, &base, &commit, format).await.map_err(git),
+            None => Ok(Vec::new()),
+        }
     }
 }
 

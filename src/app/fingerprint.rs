@@ -1,20 +1,39 @@
 //! Recognising the root that an interrupted command had started, so that the same command can go on with it.
+//!
+//! A setting marks the root. A tree can end before its command has said so, so a note says that the report is still due.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Error, Launch};
-use crate::{Row, Spawn, Supervisor};
+use super::{App, Error, Launch};
+use crate::tools::Workspace;
+use crate::{Note, Row, SessionId, Spawn, Supervisor};
 
 const SETTING: &str = "broodline.fingerprint";
+const NOTE_PREFIX: &str = "broodline.unreported ";
 
 /// Stands for all that a command gives its root. Two roots with the same one would make the same change twice.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fingerprint(String);
 
+/// A task whose outcome no command has reported. Its JSON is stored.
+#[derive(Serialize, Deserialize)]
+struct Unreported {
+    root: SessionId,
+    fingerprint: String,
+    /// The root's last event before this task.
+    after: u64,
+}
+
 impl Fingerprint {
-    /// `request` is the task, with every option that the launch does not have.
-    pub fn new(launch: &Launch, request: &Value) -> Self {
-        let identity = json!([launch.agent, launch.model(), launch.settings, request]);
+    /// `request` is the task, with every option that the launch does not have. `session` is the root's name, if it has one.
+    pub fn new(launch: &Launch, session: Option<&str>, request: &Value) -> Self {
+        let mut settings = launch.settings.clone();
+        if session.is_some() {
+            // Only the launch that creates a named session has this.
+            settings.remove(Workspace::SETTING);
+        }
+        let identity = json!([launch.agent, launch.model(), settings, session, request]);
         Self(sha1_smol::Sha1::from(identity.to_string()).hexdigest())
     }
 
@@ -31,4 +50,70 @@ impl Fingerprint {
             .into_iter()
             .find(|root| root.spec.settings.get(SETTING) == Some(&self.0)))
     }
+
+    /// Notes that the root's task, whose events follow `after`, has yet to be [reported](App::mark_reported).
+    pub async fn mark_unreported(
+        &self,
+        supervisor: &Supervisor,
+        root: SessionId,
+        after: u64,
+    ) -> Result<(), Error> {
+        let unreported = |_: &Note<Unreported>| Ok(Unreported { root, fingerprint: self.0.clone(), after });
+        supervisor.update_note(&note_name(root), unreported).await?;
+        Ok(())
+    }
+
+    /// A root that has completed or landed its change, and that nobody was told of.
+    pub async fn find_unreported(&self, supervisor: &Supervisor) -> Result<Option<Row>, Error> {
+        for note in supervisor.read_notes::<Unreported>(NOTE_PREFIX).await? {
+            let Some(task) = note.value().ok().flatten().filter(|task| task.fingerprint == self.0) else {
+                continue;
+            };
+            let Some(root) = find_root(supervisor, &task).await? else { continue };
+            let outcome = root.progress.outcome.as_ref();
+            let is_done = outcome.is_some_and(|outcome| outcome.is_complete() || outcome.landed.is_some());
+            if is_done && root.status.is_settled() && root.seq > task.after {
+                return Ok(Some(root));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl App {
+    /// Records that the user has been told this root's outcome, so that the command which started it starts anew.
+    pub async fn mark_reported(&self, root: &Row) -> Result<(), Error> {
+        if !root.spec.settings.contains_key(SETTING) {
+            return Ok(());
+        }
+        let supervisor = self.open_read_only().await?;
+        let note = supervisor.read_note::<Unreported>(note_name(root.spec.id)).await?;
+        if note.exists() {
+            supervisor.remove_note(&note).await?;
+        }
+        Ok(supervisor.shutdown().await?)
+    }
+}
+
+/// Removes the notes of roots that are gone.
+pub(super) async fn remove_unused_notes(supervisor: &Supervisor) -> Result<(), Error> {
+    for note in supervisor.read_notes::<Unreported>(NOTE_PREFIX).await? {
+        if let Ok(Some(task)) = note.value()
+            && find_root(supervisor, &task).await?.is_none()
+        {
+            supervisor.remove_note(&note).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn find_root(supervisor: &Supervisor, task: &Unreported) -> Result<Option<Row>, Error> {
+    match supervisor.row(task.root).await {
+        Err(crate::Error::UnknownTarget { .. }) => Ok(None),
+        row => Ok(Some(row?)),
+    }
+}
+
+fn note_name(root: SessionId) -> String {
+    format!("{NOTE_PREFIX}{root}")
 }

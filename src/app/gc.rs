@@ -116,6 +116,7 @@ impl App {
         }
         supervisor.remove_unused_notes().await?;
         super::batch::remove_unused_attempts(&supervisor).await?;
+        super::fingerprint::remove_unused_notes(&supervisor).await?;
         crate::reuse::remove_unused_records(&supervisor).await?;
         remove_notes(&supervisor).await?;
         supervisor.shutdown().await?;

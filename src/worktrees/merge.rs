@@ -45,6 +45,13 @@ impl GitMergeTargets {
         Self { worktrees, scratches: Scratches::default(), watches: Mutex::default() }
     }
 
+    /// Removes the checkouts for checks that no process is using. A crash after a queue's last landing leaves one.
+    pub async fn remove_unused_checkouts(&self) {
+        if let Err(error) = scratch::remove_unused(&self.worktrees, &self.ledger()).await {
+            tracing::warn!(%error, "leaving the merge queue's checkout as it is");
+        }
+    }
+
     fn ledger(&self) -> Ledger {
         Ledger::in_home(&self.worktrees.home)
     }
@@ -87,7 +94,10 @@ impl MergeTargets for GitMergeTargets {
         };
         if !work.unresolved.is_empty() {
             let paths = work.unresolved.join(", ");
-            return Ok(Submitted::Unresolved(format!("There are still conflict markers in {paths}.")));
+            return Ok(Submitted::Unresolved(format!(
+                "There are still conflicts in {paths}. Remove their markers. A file with `~` in its name is one side's \
+                 version of a file that could not be merged: put what is needed of it in its place, and remove it."
+            )));
         }
         let Some((base, revision)) = work.base.zip(work.commit) else { return Ok(Submitted::Nothing) };
         let target = Target::of(&self.worktrees, session).await?;
@@ -177,12 +187,18 @@ impl MergeTargets for GitMergeTargets {
 
     async fn rebase(&self, change: &Candidate) -> Result<Rebased, BoxError> {
         // The queue may be landing meanwhile, so its watch is left alone.
-        let head = match Target::of(&self.worktrees, &change.session).await? {
+        let target = Target::of(&self.worktrees, &change.session).await?;
+        let head = match &target {
             Target::Branch(branch) => branch.head().await?,
             Target::Directory(directory) => directory.head(&self.ledger(), &mut Watch::default()).await?,
         };
         let conflicts = self.worktrees.move_onto(&change.session, &head).await?;
-        Ok(Rebased::new(Settings::new(), conflicts.iter().map(|path| path.display().to_string()).collect()))
+        let mut rebased =
+            Rebased::new(Settings::new(), conflicts.iter().map(|path| path.display().to_string()).collect());
+        if let Target::Branch(branch) = &target {
+            rebased.note = branch.note_on_uncommitted(&change.change.base, &conflicts).await?;
+        }
+        Ok(rebased)
     }
 
     async fn rest(&self, target: &str) {

@@ -197,7 +197,7 @@ impl Folder {
         worktree.file_count = files.len();
         worktree.files = listed(files);
         worktree.left_out = listed(left_out);
-        worktree.unresolved = listed(self.unresolved());
+        worktree.unresolved = listed(self.unresolved(work));
         worktree
     }
 

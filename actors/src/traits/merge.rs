@@ -132,11 +132,13 @@ pub struct Rebased {
     pub settings: Settings,
     /// The paths in which conflicts are marked.
     pub conflicts: Vec<String>,
+    /// What else the session must know to resolve them.
+    pub note: Option<String>,
 }
 
 impl Rebased {
     /// Creates a value for an implementation to return.
     pub fn new(settings: Settings, conflicts: Vec<String>) -> Self {
-        Self { settings, conflicts }
+        Self { settings, conflicts, note: None }
     }
 }

@@ -40,15 +40,7 @@ impl<'a> Toolbox<'a> {
         pdf_parser: Option<PathBuf>,
     ) -> Result<Self, SettingError> {
         let unsandboxed = protected_paths::workspace(config, state_dir);
-        let mut workspaces = BTreeMap::new();
-        for (backend, sandbox) in sandbox::all(config)? {
-            let workspace = unsandboxed
-                .clone()
-                .set_if_some(config.exec.timeout.map(ConfigDuration::or_unlimited), Workspace::max_timeout)
-                .set_if_some(config.exec.memory.map(|size| size.0), Workspace::max_memory);
-            let sandbox = config.scripts().fold(sandbox, Sandbox::read);
-            workspaces.insert(backend, protected_paths::with_hidden(config, workspace)?.sandbox(sandbox));
-        }
+        let workspaces = workspaces(config, &unsandboxed)?;
         let mut addresses = AddressRule::default();
         for entry in &config.web.allow {
             addresses = addresses.allow(entry).map_err(|cause| SettingError::key("web", "allow", cause))?;
@@ -64,15 +56,8 @@ impl<'a> Toolbox<'a> {
         self.workspaces[&self.config.backend_of(agent)].clone()
     }
 
-    /// Git runs in the main agent's sandbox or, if that has none, in the first other agent's that has one.
     pub(super) fn worktrees(&self, dir: &Path) -> GitWorktrees {
-        let mut agents = [MAIN_AGENT].into_iter().chain(self.config.agent_names());
-        let sandboxed = agents.find(|agent| self.config.backend_of(agent) != Backend::None);
-        let table = &self.config.worktree;
-        GitWorktrees::new(self.workspace(sandboxed.unwrap_or(MAIN_AGENT)), dir)
-            .set_if_some(table.setup.clone(), GitWorktrees::setup)
-            .set_if_some(table.timeout.map(ConfigDuration::or_unlimited), GitWorktrees::setup_timeout)
-            .pass_env(&self.config.exec.pass_env)
+        worktrees(self.config, &self.workspaces, dir)
     }
 
     pub(super) fn add_tools(
@@ -125,6 +110,42 @@ impl<'a> Toolbox<'a> {
         }
         Ok(agent)
     }
+}
+
+fn workspaces(
+    config: &Config,
+    unsandboxed: &Workspace,
+) -> Result<BTreeMap<Backend, Workspace>, SettingError> {
+    let mut workspaces = BTreeMap::new();
+    for (backend, sandbox) in sandbox::all(config)? {
+        let workspace = unsandboxed
+            .clone()
+            .set_if_some(config.exec.timeout.map(ConfigDuration::or_unlimited), Workspace::max_timeout)
+            .set_if_some(config.exec.memory.map(|size| size.0), Workspace::max_memory);
+        let sandbox = config.scripts().fold(sandbox, Sandbox::read);
+        workspaces.insert(backend, protected_paths::with_hidden(config, workspace)?.sandbox(sandbox));
+    }
+    Ok(workspaces)
+}
+
+/// Git runs in the main agent's sandbox or, if that has none, in the first other agent's that has one.
+fn worktrees(config: &Config, workspaces: &BTreeMap<Backend, Workspace>, dir: &Path) -> GitWorktrees {
+    let mut agents = [MAIN_AGENT].into_iter().chain(config.agent_names());
+    let sandboxed = agents.find(|agent| config.backend_of(agent) != Backend::None);
+    let table = &config.worktree;
+    GitWorktrees::new(workspaces[&config.backend_of(sandboxed.unwrap_or(MAIN_AGENT))].clone(), dir)
+        .set_if_some(table.setup.clone(), GitWorktrees::setup)
+        .set_if_some(table.timeout.map(ConfigDuration::or_unlimited), GitWorktrees::setup_timeout)
+        .pass_env(&config.exec.pass_env)
+}
+
+/// The config's worktrees, without starting any of its tools.
+pub(in crate::app) fn worktrees_alone(
+    config: &Config,
+    state_dir: &Path,
+) -> Result<GitWorktrees, SettingError> {
+    let workspaces = workspaces(config, &protected_paths::workspace(config, state_dir))?;
+    Ok(worktrees(config, &workspaces, &crate::state::worktrees_dir(state_dir)))
 }
 
 fn exec(config: &Config, workspace: Workspace) -> Exec {

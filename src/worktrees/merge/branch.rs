@@ -4,6 +4,8 @@ mod checkouts;
 mod ref_locks;
 
 use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
 
 use super::error::{Error, blocking};
 use super::ledger::{ChangeId, Ledger};
@@ -130,6 +132,33 @@ impl Branch {
                 .fold(commit_message(&candidate.session, None), |all, next| format!("{all}\n\n* {next}")),
         };
         Ok(format!("{message}\n\n{TRAILER}{}", candidate.session.id))
+    }
+
+    /// Tells an agent which lines on its side of these conflicts are the user's uncommitted work, if any may be.
+    pub(super) async fn note_on_uncommitted(
+        &self,
+        base: &str,
+        conflicts: &[PathBuf],
+    ) -> Result<Option<String>, Error> {
+        let committed = match self.checkout.committed_part_of(base).await? {
+            Some(commit) => commit,
+            None => self.checkout.empty_tree().await?,
+        };
+        let mut edits = self.checkout.diff(&committed, base).await?;
+        edits.retain(|edit| conflicts.contains(&edit.path));
+        if edits.is_empty() {
+            return Ok(None);
+        }
+        let diff =
+            ["diff-tree", "-r", "--unified=0", "--no-ext-diff", "--no-textconv", &committed, base, "--"];
+        let mut arguments = Vec::from(diff.map(OsString::from));
+        arguments.extend(edits.into_iter().map(|edit| edit.path.into_os_string()));
+        let patch = self.checkout.shared(arguments).bytes().await?;
+        Ok(Some(format!(
+            "You started from edits that the user has not committed, and those must stay off the branch. Your side of a \
+             conflict may include them. Leave them out, and keep only what you changed yourself. They are:\n{}",
+            String::from_utf8_lossy(&patch)
+        )))
     }
 
     /// The ids of the sessions whose changes are in the branch's history, even if that has been rebased.

@@ -51,6 +51,10 @@ impl Ledger {
         std::path::absolute(self.0.join(name))
     }
 
+    pub(super) fn has(&self, name: &str) -> bool {
+        self.0.join(name).exists()
+    }
+
     pub(super) fn receipt(&self, change: ChangeId) -> io::Result<Receipt> {
         let stored = self.read::<Receipt>(&receipt_name(change.session))?;
         let stored = stored.filter(|receipt| receipt.change == change);

@@ -50,17 +50,18 @@ impl Scratches {
         target: &str,
     ) -> Result<(), Error> {
         drop(self.0.lock().remove(target));
-        for slot in 0.. {
-            let file = ledger.file(&lock_name(slot))?;
-            if !file.exists() {
-                break;
-            }
-            if let Some(lock) = Lock::try_take(&file)? {
-                empty(worktrees, &lock).await?;
-            }
-        }
-        Ok(())
+        remove_unused(worktrees, ledger).await
     }
+}
+
+pub(super) async fn remove_unused(worktrees: &GitWorktrees, ledger: &Ledger) -> Result<(), Error> {
+    let names: Vec<_> = (0..).map(lock_name).take_while(|name| ledger.has(name)).collect();
+    for name in names {
+        if let Some(lock) = Lock::try_take(&ledger.file(&name)?)? {
+            empty(worktrees, &lock).await?;
+        }
+    }
+    Ok(())
 }
 
 fn lock_name(slot: usize) -> String {

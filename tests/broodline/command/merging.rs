@@ -3,6 +3,8 @@
 mod branch;
 mod commands;
 mod directory;
+#[path = "../../../examples/worktrees.rs"]
+mod example;
 mod kills;
 
 use std::fs;
@@ -21,7 +23,8 @@ use crate::support::project::{Finished, Project, Running, UNATTENDED};
 const START: &str = "git init -qb main; printf 'broodline.toml\\n*.log\\n' >.gitignore; seq 10 >list";
 
 /// A task is a shell script, which must be safe to repeat. One that starts with `merge: ` or `keep: ` has a child with a
-/// worktree for each part between ` ;; `. A conflict is resolved by keeping both sides.
+/// worktree for each part between ` ;; `. A conflict is resolved by the project's script `mend`, or else by keeping both
+/// sides.
 fn script(seen: &Seen) -> Answer {
     let task = seen.task().lines().next().unwrap_or_default();
     for (prefix, option) in [("merge: ", "merge"), ("keep: ", "worktree")] {
@@ -36,7 +39,7 @@ fn script(seen: &Seen) -> Answer {
     if seen.last().starts_with("it ran") {
         Answer::text("Done.")
     } else if seen.heard("Conflicts are marked") > 0 {
-        Answer::calls(&[exec("sed -i '/^[<=>]/d' list && echo it ran")])
+        Answer::calls(&[exec("{ sh mend || sed -i '/^[<=>]/d' list; } 2>/dev/null && echo it ran")])
     } else {
         Answer::calls(&[exec(&format!("( {task} ) >/dev/null 2>&1; echo it ran"))])
     }
@@ -176,4 +179,9 @@ impl Repository {
         ))
         .await;
     }
+}
+
+#[test]
+fn the_example_lands_its_scripts() {
+    example::main().unwrap();
 }

@@ -172,7 +172,7 @@ impl DecisionBuilder<'_> {
         self.record_merge(MergeRecord::Landed { landed, settings: settings.clone() });
     }
 
-    fn record_rebased(&mut self, Rebased { settings, conflicts }: &Rebased) {
+    fn record_rebased(&mut self, Rebased { settings, conflicts, note }: &Rebased) {
         let mut text = self.state.merging.unrebased.clone().unwrap_or_default();
         text += "\nYour worktree now has the target's latest files, with your change on top of them.";
         if !conflicts.is_empty() {
@@ -181,6 +181,7 @@ impl DecisionBuilder<'_> {
                 listed(conflicts)
             );
         }
+        text.extend(note.iter().map(|note| format!("\n{note}")));
         self.record_merge(MergeRecord::Rebased {
             conflicts: conflicts.clone(),
             text,

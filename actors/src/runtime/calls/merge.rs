@@ -14,7 +14,7 @@ use crate::runtime::panics::catch_panic;
 use crate::runtime::services::merge_queues::Reply;
 use crate::text::clip;
 use crate::types::error::with_causes;
-use crate::{BoxError, Candidate, MergeTargets, Settings, Spec, Submitted};
+use crate::{BoxError, Candidate, MergeTargets, Rebased, Settings, Spec, Submitted};
 
 /// The pause after a target's error, which grows with each.
 pub(crate) const ERROR_PAUSE: Duration = Duration::from_millis(200);
@@ -45,7 +45,11 @@ pub(crate) async fn run(
         MergeEffect::Land(change) => MergeInput::Landed(land(catalog, &candidate(change), queue).await),
         MergeEffect::Rebase(change) => {
             let change = candidate(change);
-            MergeInput::Rebased(with_retries(catalog, |targets| targets.rebase(&change)).await)
+            let mut rebased = with_retries(catalog, |targets| targets.rebase(&change)).await;
+            if let Ok(Rebased { note: Some(note), .. }) = &mut rebased {
+                *note = storable(catalog, note);
+            }
+            MergeInput::Rebased(rebased)
         }
     }
 }

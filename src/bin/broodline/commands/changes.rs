@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, IsTerminal, Write};
 
-use broodline::app::{self, App, DiffFormat, Instance, MergeOptions, find_session};
+use broodline::app::{App, DiffFormat, Instance, MergeOptions, find_session};
 use broodline::{Row, Supervisor};
 use clap::Args;
 
@@ -48,7 +48,7 @@ pub(crate) async fn diff(app: &App, options: DiffOptions) -> Result<(), CliError
         (false, true) => DiffFormat::Text,
         (false, false) => DiffFormat::Binary,
     };
-    let patch = app::diff(&supervisor, &session, format).await?;
+    let patch = app.diff(&supervisor, &session, format).await?;
     if patch.is_empty() {
         terminal::eprint("It has no change.");
     } else if is_terminal {

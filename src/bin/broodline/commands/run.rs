@@ -51,11 +51,16 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     let schema = flags.read_schema()?;
     let isolation = options.worktree.isolation();
     isolation.validate_for(&config, &flags.agent_options.agent).await?;
+    if isolation != Isolation::None && earlier.as_ref().is_some_and(|session| !session.spec.worktree) {
+        return Err(CliError::Usage(
+            "this session began without a worktree, and would edit your own files; choose another name"
+                .into(),
+        ));
+    }
     // Otherwise the same command after a crash would make its change a second time.
     let fingerprint = (isolation != Isolation::None).then(|| {
-        let request =
-            json!([task, images, schema, flags.check, flags.budget.budget(), options.session, isolation]);
-        Fingerprint::new(&launch, &request)
+        let request = json!([task, images, schema, flags.check, flags.budget.budget(), isolation]);
+        Fingerprint::new(&launch, options.session.as_deref(), &request)
     });
 
     let mut follower = Follower::new(app, options.json)?;
@@ -65,11 +70,22 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
         && let Some(root) = fingerprint.find_orphan(&supervisor).await?
     {
         terminal::eprint(&format!("Going on with {}, which the same command started.", root.spec.id.short()));
+        fingerprint.mark_unreported(&supervisor, root.spec.id, root.seq).await?;
         let watched = Watched::from_now(supervisor.handle(root.clone())).await?;
         if let Some((_, error)) = instance.adopt(vec![root]).await.skipped.pop() {
             return Err(error.into());
         }
         return follower.follow(&supervisor, vec![watched]).await;
+    }
+    if let Some(fingerprint) = &fingerprint
+        && let Some(root) = fingerprint.find_unreported(&supervisor).await?
+    {
+        terminal::eprint(&format!(
+            "The same command was interrupted, and its run {} has finished. Repeat it for a new run.",
+            root.spec.id.short()
+        ));
+        let last_event = root.seq.saturating_sub(1);
+        return follower.follow(&supervisor, vec![Watched::new(supervisor.handle(root), last_event)]).await;
     }
     let others = supervisor.orphans().await?;
     let others =
@@ -79,7 +95,7 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
     }
 
     let mut spawn = isolation.apply(launch.spawn(&supervisor, task)).attended().budget(flags.budget.budget());
-    if let Some(fingerprint) = fingerprint {
+    if let Some(fingerprint) = &fingerprint {
         spawn = fingerprint.attach_to(spawn);
     }
     if let Some(schema) = schema {
@@ -92,7 +108,11 @@ pub(crate) async fn run(app: &App, options: RunOptions) -> Result<(), CliError> 
         spawn = spawn.session(name);
     }
     let root = images.into_iter().fold(spawn, Spawn::image).await?;
-    let watched = Watched::new(root, earlier.map_or(0, |row| row.seq)).asking(launch.may_ask());
+    let (id, seq) = (root.id(), earlier.map_or(0, |row| row.seq));
+    let watched = Watched::new(root, seq).asking(launch.may_ask());
+    if let Some(fingerprint) = &fingerprint {
+        fingerprint.mark_unreported(&supervisor, id, seq).await?;
+    }
     follower.follow(&supervisor, vec![watched]).await
 }
 

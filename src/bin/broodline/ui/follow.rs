@@ -141,7 +141,18 @@ impl<'a> Follower<'a> {
         // Those that finished before an interruption will not be resumed, so this is their only chance.
         let answered = self.print_answers(&roots, &outcomes).await;
         self.print_changes(supervisor, &changes).await;
-        shown.and(answered)
+        shown.and(answered).and(self.mark_reported(&roots).await)
+    }
+
+    async fn mark_reported(&self, roots: &[Handle]) -> Result<(), CliError> {
+        for root in roots {
+            if let Ok(row) = root.row().await
+                && row.status.is_settled()
+            {
+                self.app.mark_reported(&row).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn print_changes(&self, supervisor: &Supervisor, changes: &Changes) {

@@ -24,6 +24,16 @@ async fn a_change_lands_without_the_users_uncommitted_work_which_stays_as_it_was
 }
 
 #[tokio::test]
+async fn an_agent_whose_change_adjoins_uncommitted_lines_is_told_to_leave_those_out() {
+    let repository = Repository::new("echo \"sed -i '/^[<=>]/d; /draft/d' list\" >mend").await;
+    repository.sh("echo draft >>list").await;
+    repository.run(&["run", "--merge", "work", "echo own >>list"]).await.succeeded();
+    let last = repository.server.requests().pop().unwrap();
+    assert_eq!(["must stay off the branch", "+draft", "+own"].map(|text| last.heard(text)), [1, 1, 0]);
+    assert_eq!(repository.sh("git show work:list | tail -n +11").await, "own");
+}
+
+#[tokio::test]
 async fn renames_modes_links_binary_files_and_odd_names_land() {
     let repository = Repository::new(BEFORE_ODD_CHANGE).await;
     repository.sh("git switch -qc work; sed -i 1s/1/ahead/ list; git commit -qam Ahead").await;
@@ -48,9 +58,39 @@ async fn a_conflict_is_mended_a_change_that_always_breaks_the_check_is_kept_and_
         panic!("{rows:?}")
     };
     let branch = failed["worktree"]["branch"].as_str().unwrap();
-    assert_eq!(failed["end_reason"], "error");
+    assert_eq!(failed["error"]["kind"], "merge", "{failed}");
     assert_contains(&run.stderr, &[branch]);
     assert_eq!(repository.sh(&format!("git ls-tree {branch} | grep -c x$")).await, "2");
+}
+
+#[tokio::test]
+async fn markers_that_were_moved_and_conflicts_that_have_none_hold_a_change_back() {
+    // At first the agent only renames the file with markers.
+    let mend = "if [ -e list ]; then mv list moved; else \
+        sed -i \"/^[<=>]/d\" moved; mv logo~your-change logo; mv place~* kept; fi";
+    let repository = Repository::new(&format!("printf '\\0old' >logo; echo '{mend}' >mend")).await;
+    let ahead = "echo ahead >>list; printf '\\0ahead' >logo; echo ahead >place";
+    repository
+        .sh(&format!("git switch -qc work; {ahead}; git add -A; git commit -qm Ahead; git switch -q main"))
+        .await;
+    let task = "echo own >>list; printf '\\0own' >logo; mkdir place; touch place/own";
+    repository.run(&["run", "--merge", "work", task]).await.succeeded();
+    let last = repository.server.requests().pop().unwrap();
+    assert_eq!(last.heard("still conflicts in logo~your-change, moved, place~"), 1);
+    assert_eq!(
+        repository.sh("git ls-tree -r --name-only work | xargs").await,
+        ".gitignore kept logo mend moved place/own"
+    );
+    let ends = "{ git show work:moved | tail -n +11; git show work:kept work:logo; } | tr -d '\\0' | xargs";
+    assert_eq!(repository.sh(ends).await, "ahead own ahead own");
+}
+
+#[tokio::test]
+async fn a_session_that_began_without_a_worktree_is_not_continued_as_if_it_had_one() {
+    let repository = Repository::new("").await;
+    repository.run(&["run", "--session", "plain", "true"]).await.succeeded();
+    let run = repository.run(&["run", "--session", "plain", "--worktree", "true"]).await;
+    run.failed(2, &["began without a worktree"]);
 }
 
 #[tokio::test]

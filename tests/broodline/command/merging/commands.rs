@@ -3,9 +3,9 @@
 use serde_json::json;
 
 use super::Repository;
-use crate::support::assert_contains;
 use crate::support::project::UNATTENDED;
 use crate::support::served::Served;
+use crate::support::{assert_contains, until};
 
 #[tokio::test]
 async fn a_change_stays_on_its_branch_until_it_is_merged_and_diff_shows_it_before_and_after() {
@@ -43,6 +43,24 @@ async fn a_change_stays_on_its_branch_until_it_is_merged_and_diff_shows_it_befor
     assert_eq!(repository.run(&["diff", &id]).await.stdout, patch);
     assert!(!repository.run(&["tree"]).await.stderr.contains("left a change"));
     repository.assert_cleaned_up().await;
+}
+
+#[tokio::test]
+async fn diff_shows_the_change_so_far_of_a_session_that_is_working_and_leaves_its_index_alone() {
+    let repository = Repository::new("").await;
+    repository.sh("echo draft >draft").await;
+    let [written, seen, status] = ["written", "seen", "status"].map(|name| repository.aside(name));
+    let task = format!(
+        "echo end >>list; echo new >new; touch {written}; until [ -e {seen} ]; do sleep 0.05; done; git status -s >{status}"
+    );
+    let run = repository.start(&["run", "--worktree", "--session", "busy", &task]);
+    until("the edits", async || repository.path(&written).exists().then_some(())).await;
+    let diff = repository.run(&["diff", "busy"]).await;
+    repository.write(&seen, "");
+    run.finish().await.succeeded();
+    assert_contains(diff.succeeded(), &["+end", "+new"]);
+    assert_eq!(repository.read(&status), " M list\n?? new\n");
+    assert_eq!(diff.stdout, repository.run(&["diff", "busy"]).await.stdout);
 }
 
 #[tokio::test]

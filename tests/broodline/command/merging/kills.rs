@@ -14,21 +14,29 @@ async fn in_parallel<T>(cases: impl IntoIterator<Item = T>, run: impl AsyncFn(T)
     futures_util::stream::iter(cases).for_each_concurrent(4, |case| run(case)).await;
 }
 
-/// Returns whether the kill came. `meanwhile` is what the user does before the same command is run again.
-async fn land_on_branch(pattern: &str, nth: usize, action: &str, meanwhile: &str) -> (Repository, bool) {
+/// Its branch `work` has one more commit, of what `edit` does.
+async fn with_branch(edit: &str) -> Repository {
     let repository = Repository::new("touch old").await;
     repository
-        .sh("git switch -qc work; touch ahead; git add ahead; git commit -qm Ahead; git switch -q main")
+        .sh(&format!("git switch -qc work; {edit}; git add -A; git commit -qm Ahead; git switch -q main"))
         .await;
+    repository
+}
+
+/// Returns whether the kill came. `meanwhile` is what the user does before the same command is run again.
+async fn land_on_branch(pattern: &str, nth: usize, action: &str, meanwhile: &str) -> (Repository, bool) {
+    let repository = with_branch("touch ahead").await;
+    let is_killed = land_on(&repository, pattern, nth, action, meanwhile).await;
+    (repository, is_killed)
+}
+
+async fn land_on(repository: &Repository, pattern: &str, nth: usize, action: &str, meanwhile: &str) -> bool {
     repository.step_in(pattern, nth, action).await;
     let command = ["run", "--merge", "work", "--check", "grep end list", TASK];
     let is_killed = repository.run(&command).await.code.is_none();
     if is_killed {
         repository.sh(meanwhile).await;
-        // Once the run has ended, the same command would be a new one.
-        if repository.rows().await.iter().all(|row| row["status"] != "ended") {
-            repository.run(&command).await.succeeded();
-        }
+        assert_eq!(repository.run(&command).await.succeeded(), "Done.", "{pattern} {nth}");
     }
     let rows = repository.rows().await;
     assert!(rows.len() == 1 && !rows[0]["landed"].is_null(), "{pattern} {nth} {action}: {rows:?}");
@@ -38,7 +46,7 @@ async fn land_on_branch(pattern: &str, nth: usize, action: &str, meanwhile: &str
         "{pattern} {nth}"
     );
     repository.assert_cleaned_up().await;
-    (repository, is_killed)
+    is_killed
 }
 
 async fn assert_landed_once(repository: &Repository) {
@@ -79,7 +87,8 @@ async fn a_change_lands_on_a_branch_once_wherever_git_is_cut() {
         (MOVE, BEFORE),
         (MOVE, with_empty_lock.as_str()),
         (MOVE, with_written_lock.as_str()),
-        (MOVE, AFTER),
+        // The check's checkout is being removed.
+        ("*rev-parse*worktrees/check-*", BEFORE),
     ];
     in_parallel(cuts, async |(pattern, action)| {
         let (repository, is_killed) = land_on_branch(pattern, 1, action, "").await;
@@ -87,6 +96,47 @@ async fn a_change_lands_on_a_branch_once_wherever_git_is_cut() {
         assert_landed_once(&repository).await;
     })
     .await;
+}
+
+#[tokio::test]
+async fn a_change_that_is_returned_lands_once_with_a_kill_after_each_git_that_writes_refs_or_files() {
+    // The tests of worktrees cut these, which make the worktree and commit its work.
+    const BEFORE_QUEUE: usize = 6;
+    let kills = at_every_git(async |nth| {
+        let repository = with_branch("echo ahead >>list").await;
+        let is_killed = land_on(&repository, "*update-ref*|*read-tree*", BEFORE_QUEUE + nth, AFTER, "").await;
+        let landed = "git rev-list --count main..work; git show work:list | tail -n +11";
+        assert_eq!(repository.sh(landed).await, "2\nahead\nend", "{nth}");
+        is_killed
+    });
+    assert!(kills.await >= 8);
+}
+
+#[tokio::test]
+async fn a_run_that_ended_unreported_is_reported_by_the_same_command_and_only_then_run_anew() {
+    let repository = Repository::new("").await;
+    repository.step_in(MOVE, 1, AFTER).await;
+    let command = ["run", "--merge", "work", "mktemp new-XXXXXX"];
+    assert_eq!(repository.run(&command).await.code, None);
+    // This ends the tree, and does not print its answer.
+    let id = repository.rows().await[0]["id"].as_str().unwrap().to_owned();
+    repository.run(&["merge", &id]).await.succeeded();
+    for commits in ["1", "2"] {
+        let run = repository.run(&command).await;
+        assert_eq!(run.succeeded(), "Done.");
+        assert!(run.stderr.contains("1 change(s) landed on the branch work."), "{run:?}");
+        assert_eq!(repository.sh("git rev-list --count main..work").await, commits);
+    }
+}
+
+#[tokio::test]
+async fn the_command_that_started_a_named_session_goes_on_with_it_after_a_kill() {
+    let repository = Repository::new("").await;
+    repository.step_in(MOVE, 1, BEFORE).await;
+    let command = ["run", "--session", "named", "--merge", "work", "mktemp new-XXXXXX"];
+    assert_eq!(repository.run(&command).await.code, None);
+    repository.run(&command).await.succeeded();
+    assert_eq!(repository.sh("git diff --name-only main work | wc -l").await, "1");
 }
 
 #[tokio::test]
@@ -102,10 +152,7 @@ async fn a_change_that_had_landed_does_not_land_again_whatever_the_user_did_to_t
 #[tokio::test]
 async fn a_git_that_outlives_its_process_and_moves_the_branch_late_lands_the_change_only_once() {
     // The first move is put off until the next process has found that it has not happened, and is about to make its own.
-    let repository = Repository::new("touch old").await;
-    repository
-        .sh("git switch -qc work; touch ahead; git add ahead; git commit -qm Ahead; git switch -q main")
-        .await;
+    let repository = with_branch("touch ahead").await;
     let late = repository.aside("late");
     repository.step_in(MOVE, 1, &format!(r#"eval echo \${{$(($# - 1))}} >{late}; crash"#)).await;
     let command = ["run", "--merge", "work", TASK];
@@ -154,10 +201,10 @@ async fn a_landing_that_is_killed_among_its_files_is_made_whole_and_keeps_what_t
     repository.assert_cleaned_up().await;
 }
 
-/// Cuts a run at its first git, then at its second, and so on, until it has no more.
-async fn at_every_git(cut: impl AsyncFn(usize) -> bool) {
-    let mut kills = futures_util::stream::iter(1..).map(|nth: usize| cut(nth)).buffered(3);
-    while kills.next().await == Some(true) {}
+/// Cuts a run at its first git, then at its second, and so on, until it has no more. Returns how many it cut.
+async fn at_every_git(cut: impl AsyncFn(usize) -> bool) -> usize {
+    let kills = futures_util::stream::iter(1..).map(|nth: usize| cut(nth)).buffered(3);
+    kills.take_while(|is_killed| std::future::ready(*is_killed)).count().await
 }
 
 #[tokio::test]
