@@ -54,6 +54,8 @@ enum Message {
     Log(String),
     /// One task of `parallel` or `pipeline` threw, and gives `null`.
     Dropped(Thrown),
+    /// A promise was rejected, and the script ended without awaiting it.
+    Uncaught(Thrown),
     Returned(Box<RawValue>),
     Threw(Thrown),
 }
@@ -95,6 +97,7 @@ impl Interpreter {
         runtime.set_max_stack_size(MAX_STACK_BYTES);
         let this = Rc::clone(self);
         runtime.set_interrupt_handler(Some(Box::new(move || this.must_interrupt())));
+        runtime.set_host_promise_rejection_tracker(Some(Box::new(track_rejection)));
         Context::custom::<Intrinsics>(&runtime)?.with(|ctx| {
             let settle = self.load_runtime(&ctx)?;
             while let Ok(settlements) = inbox.recv() {
@@ -189,6 +192,9 @@ impl Interpreter {
             Ok(Message::Call(call)) => self.turn.borrow_mut().calls.push(call),
             Ok(Message::Log(line)) => self.log(line),
             Ok(Message::Dropped(thrown)) => self.log(format!("a task gave null: {}", self.locate(thrown))),
+            Ok(Message::Uncaught(thrown)) => {
+                self.log(format!("nothing caught this: {}", self.locate(thrown)))
+            }
             Ok(Message::Returned(output)) => self.end(Ok(output)),
             Ok(Message::Threw(thrown)) => self.end(Err(self.locate(thrown))),
             Err(cause) => {
@@ -221,6 +227,13 @@ impl Interpreter {
     fn locate(&self, Thrown { message, stack }: Thrown) -> Error {
         self.setup.locator.locate(message, &stack)
     }
+}
+
+/// Tells `runtime.js` of a rejection that nothing handles, and again if something then does.
+fn track_rejection<'js>(ctx: Ctx<'js>, promise: Value<'js>, reason: Value<'js>, is_handled: bool) {
+    let track = ctx.globals().get::<_, Function<'js>>("__rejected");
+    // This fails only at one of the script's limits, which the script then meets itself.
+    let _ = track.and_then(|track| track.call::<_, ()>((promise, reason, is_handled))).catch(&ctx);
 }
 
 fn compile<'js>(ctx: &Ctx<'js>, file: &str, code: String) -> rquickjs::Result<Function<'js>> {

@@ -24,6 +24,8 @@
     const MAX_ORIGINS = 1000;
     /** @type {Map<string, Promise<{ name: string, body: Compiled }>>} */
     const loading = new Map();
+    /** @type {Map<unknown, unknown>} The rejected promises that nothing has handled so far, with their reasons. */
+    const uncaught = new Map();
     let lastCall = 0;
     let hasSeenResult = false;
     let spent = 0;
@@ -74,6 +76,14 @@
       set(thrown) {
         if (origins.size >= MAX_ORIGINS) origins.clear();
         if (!(thrown instanceof Error)) origins.set(thrown, String(new Error().stack));
+      },
+    });
+
+    Object.defineProperty(globalThis, "__rejected", {
+      /** @type {(promise: unknown, reason: unknown, isHandled: boolean) => void} */
+      value(promise, reason, isHandled) {
+        if (isHandled) uncaught.delete(promise);
+        else uncaught.set(promise, reason);
       },
     });
 
@@ -244,6 +254,10 @@
 
     /** The losers of a race are left behind on purpose. But a script that never waits has started nothing at all. */
     function reportUnawaited() {
+      for (const thrown of uncaught.values()) {
+        if (!hasSeenResult) throw thrown;
+        sendText(encode({ uncaught: describe(thrown) }));
+      }
       const calls = [...pending.values()].filter(({ kind }) => kind !== "sleep");
       if (calls.length > 0 && !hasSeenResult) {
         const [{ error, kind }] = calls;

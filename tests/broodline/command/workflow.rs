@@ -48,7 +48,8 @@ async fn a_saved_workflow_is_listed_and_run_and_its_agents_are_shown_under_their
 
 #[tokio::test]
 async fn a_mistake_is_refused_before_anything_is_stored_and_a_throw_fails_the_run() {
-    let project = Project::new(&echoing().await, "");
+    let server = echoing().await;
+    let project = Project::new(&server, "");
     project.write(".agents/workflows/greet.js", GREET);
     project.write("syntax.js", "\n\nlet let = 1");
     project.write("binary.js", b"\xff\x00");

@@ -35,6 +35,20 @@ async fn agents_that_are_left_behind_later_are_logged() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_error_in_a_promise_that_is_never_awaited_is_not_lost() {
+    let process = rig().start().await;
+    let message = failure(&process, "async function main() {\nawait agnet('a') }\nmain()").await;
+    assert_contains(message, &["test.js:2: ", "agnet is not defined"]);
+
+    let source = "const late = Promise.reject(new Error('handled later'));
+        [await agent('a')].forEach(async () => { throw new Error('lost') })
+        return late.catch(() => 1)";
+    let run = start(&process, source).await;
+    assert_eq!(returned(&run).await, 1);
+    assert_eq!(logged(&run).await, ["nothing caught this: test.js:2: lost", "1 agent: 0 reused, 0 failed"]);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_misplaced_timeout_or_a_name_from_node_is_explained() {
     let process = rig().start().await;
     for (line, cause) in [
