@@ -38,6 +38,7 @@ mod mail;
 mod merge;
 mod operations;
 mod output_need;
+mod prompt_setup;
 #[cfg(test)]
 mod proptests;
 mod record;
@@ -55,16 +56,17 @@ pub(crate) use self::failover::{Failover, FailoverAction, FailureContext};
 pub(crate) use self::history::History;
 pub(crate) use self::import::{ImportedCommit, LogBuilder};
 pub(crate) use self::input::{
-    AgentQuota, Awaited, CheckOutcome, Continuation, Environment, GuardRefusal, Input, ModelOutcome, NotSent,
-    OperationChange, RunningFunction, ToolOutcome, UnloadCause, WorkerInput,
+    AgentQuota, Awaited, CheckOutcome, Continuation, Environment, GuardRefusal, Input, MergeInput,
+    ModelOutcome, NotSent, OperationChange, RunningFunction, ToolOutcome, UnloadCause, WorkerInput,
 };
 pub(crate) use self::mail::{Announcement, Inbox, Mail, SignalMail, TaskConfig};
-pub(crate) use self::merge::{MergeEffect, MergeInput, QueueRequest};
+pub(crate) use self::merge::{MergeEffect, QueueRequest};
 pub(crate) use self::operations::{
     Forgotten, Operation, OperationEnd, OperationOutcome, Operations, TakenSignal,
 };
 pub(crate) use self::output_need::{OutputNeed, ReplyLengths};
-pub(crate) use self::record::{Charge, Compaction, HistoryEdit, PromptSetup, Record};
+pub(crate) use self::prompt_setup::PromptSetup;
+pub(crate) use self::record::{Charge, Compaction, HistoryEdit, Record};
 use self::state::State;
 pub(crate) use self::transitions::CrashSuspicion;
 use crate::catalog::Catalog;

@@ -98,7 +98,7 @@ pub(crate) fn prepare_unconfined(
     enter(&mut policy, settings);
     if let Some(environment) = Environment::prepare(&policy, None)? {
         environment.gaps.iter().for_each(|gap| tracing::warn!("{gap}"));
-        variables::redirect(&environment, &mut variables, false);
+        environment.redirect_variables(&mut variables, false);
     }
     Ok(variables)
 }

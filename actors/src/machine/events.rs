@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::mail::Announcement;
 use super::operations::OperationOutcome;
-use super::record::{Charge, PromptSetup, Record, is_failed_spawn};
+use super::prompt_setup::PromptSetup;
+use super::record::{Charge, Record, is_failed_spawn};
 use crate::types::format_1;
 use crate::{Approval, Event, EventKind, SessionId, Timestamp};
 

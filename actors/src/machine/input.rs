@@ -6,16 +6,17 @@ use std::time::Duration;
 
 use super::failover::FailoverAction;
 use super::mail::Inbox;
-use super::merge::MergeInput;
+use super::merge::QueueRequest;
 use super::operations::{Forgotten, OperationOutcome};
-use super::record::{Charge, Compaction, PromptSetup};
+use super::prompt_setup::PromptSetup;
+use super::record::{Charge, Compaction};
 use crate::catalog::{Catalog, NewSession, SessionSetup};
 use crate::traits::tool::ToolExtras;
 use crate::types::budget::BudgetError;
 use crate::types::operation::OperationId;
 use crate::{
-    CallId, Error, Failure, ModelError, Money, Permission, Reply, Row, SessionId, Settings, Spend, Timestamp,
-    Usage, Wait, WaitReason, Worktree,
+    CallId, Error, Failure, ModelError, Money, Permission, Rebased, Reply, Row, SessionId, Settings, Spend,
+    Submitted, Timestamp, Usage, Wait, WaitReason, Worktree,
 };
 
 /// Something that has just happened. After handling it, the machine advances as far as it can.
@@ -87,6 +88,19 @@ pub(crate) enum CheckOutcome {
     Refused(String),
     NeedsApproval(Permission),
     Aborted,
+}
+
+/// A request from the queue, or the result of a [`MergeEffect`](super::MergeEffect). Each error is the text of a target's failure.
+#[derive(Debug)]
+pub(crate) enum MergeInput {
+    /// The number is a new ticket.
+    Submitted(Result<Submitted, String>, u64),
+    /// The request is about the change with this revision.
+    Asked(String, QueueRequest),
+    Checked(CheckOutcome),
+    /// The target's state and the session's new settings, or `None` if the change did not land.
+    Landed(Result<Option<(String, Settings)>, String>),
+    Rebased(Result<Rebased, String>),
 }
 
 /// A request or a result from a worker's function.

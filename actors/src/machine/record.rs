@@ -10,6 +10,7 @@ use super::failover::FailoverAction;
 use super::mail::{Announcement, TaskConfig};
 use super::merge::MergeRecord;
 use super::operations::{Forgotten, OperationOutcome};
+use super::prompt_setup::PromptSetup;
 use crate::catalog::Fork;
 use crate::catalog::builtin::Builtin;
 use crate::store::{Entry, StoreError};
@@ -349,31 +350,6 @@ pub(crate) enum Record {
     Idled(Outcome),
     Reopened(ReopenCause),
     Ended(Outcome),
-}
-
-/// What the guard hooks set at the start of a task. Its JSON is part of the stored format.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct PromptSetup {
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) version: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) model: Option<String>,
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) settings: Settings,
-    /// Text to add to the history after the task.
-    #[serde(skip_serializing_if = "is_default")]
-    pub(crate) context: Vec<String>,
-}
-
-impl PromptSetup {
-    pub(crate) fn apply_to(&self, spec: &mut Spec) {
-        spec.briefing.clone_from(&self.version);
-        if let Some(model) = &self.model {
-            spec.switch_model(model.clone());
-        }
-        spec.settings.extend(self.settings.clone());
-    }
 }
 
 /// The cost of a model call that is not a turn of the conversation, such as a tool's. Its JSON is part of the stored format.

@@ -1,5 +1,8 @@
 //! The state that decisions are based on, and how each record changes it.
 
+mod baseline;
+mod merge;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +15,8 @@ use super::loop_detection::LoopDetector;
 use super::mail::Announcement;
 use super::merge::Merging;
 use super::output_need::ReplyLengths;
-use super::record::{Compaction, Nudge, PromptSetup, Record, ReopenCause};
+use super::prompt_setup::PromptSetup;
+use super::record::{Compaction, Nudge, Record, ReopenCause};
 use crate::types::message::estimate_message;
 use crate::types::operation::OperationId;
 use crate::types::time::millis;

@@ -9,7 +9,6 @@ use std::path::{Component, Path, PathBuf};
 use cap_std::fs::{Dir, FileType};
 use rustix::fs::{Mode, OFlags};
 
-use super::python;
 use crate::sandbox::access::checkouts::Checkouts;
 
 const MAX_BYTES: u64 = 8 << 30;
@@ -149,7 +148,7 @@ impl Transfer<'_> {
         let text = io::read_to_string(source.open(path).ok()?.take(MAX_SCRIPT_BYTES)).ok()?;
         let itself = Checkouts { own: to.into(), origins: vec![from.into()], shared: Vec::new() };
         let relocated = checkouts.replace_in(&itself.replace_in(&text, |_, _, _| true), |_, _, _| true);
-        (relocated != text && !text.contains('\0')).then(|| python::with_usable_first_line(relocated, to))
+        (relocated != text && !text.contains('\0')).then(|| with_usable_first_line(relocated, to))
     }
 
     fn link_target(self, link: &Path, target: PathBuf) -> PathBuf {
@@ -167,8 +166,24 @@ impl Transfer<'_> {
             return target;
         }
         // A base interpreter may be an ignored directory of the checkout, which the worktree lacks.
-        let is_interpreter =
-            link.parent().is_some_and(|dir| dir.ends_with("bin")) && python::is_interpreter(link);
+        let is_interpreter = link.parent().is_some_and(|dir| dir.ends_with("bin")) && is_python(link);
         if is_interpreter { reached } else { checkouts.own_path(&reached) }
+    }
+}
+
+fn is_python(path: &Path) -> bool {
+    path.file_name()
+        .is_some_and(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().starts_with(it)))
+}
+
+/// A script's first line cannot name an interpreter whose path has a space, so then a shell starts it.
+fn with_usable_first_line(script: String, environment: &Path) -> String {
+    let (first, rest) = script.split_once('\n').unwrap_or((script.as_str(), ""));
+    let environment = environment.to_string_lossy();
+    match first.strip_prefix("#!").filter(|line| line.starts_with(&*environment) && environment.contains(' '))
+    {
+        // Python reads the shell's lines as a string.
+        Some(interpreter) => format!("#!/bin/sh\n'''exec' \"{interpreter}\" \"$0\" \"$@\"\n' '''\n{rest}"),
+        None => script.clone(),
     }
 }

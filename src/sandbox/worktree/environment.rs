@@ -10,7 +10,7 @@ use super::copy::{self, Transfer};
 use super::dependencies::{Dependency, Kind, Manifest};
 use super::layout::{Layout, remove_tree};
 use super::overlays::{self, Layers, MERGED, Mounter, Overlays, Slot, UPPER};
-use super::{cargo, check, node, python, variables};
+use super::{cargo, check, node, python};
 use crate::BoxError;
 use crate::sandbox::access::checkouts::{Checkouts, is_vacant, moved};
 use crate::sandbox::access::policy::PathPolicy;
@@ -109,7 +109,7 @@ impl Environment {
         has_mounts: bool,
     ) -> Result<(), StartError> {
         let is_covering = has_mounts && self.checkouts.can_cover();
-        variables::redirect(self, variables, is_covering);
+        self.redirect_variables(variables, is_covering);
         // What is in an overlay was installed for the main checkout's path, and some tools would install it again at another.
         if self.overlays.is_some()
             && let Some(shown) = moved(dir, &self.checkouts.own, self.checkouts.main())

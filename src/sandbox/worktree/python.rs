@@ -18,11 +18,6 @@ pub(super) fn is_environment(dir: &Path) -> bool {
     dir.join("pyvenv.cfg").is_file() || dir.join("conda-meta").is_dir()
 }
 
-pub(super) fn is_interpreter(path: &Path) -> bool {
-    path.file_name()
-        .is_some_and(|name| ["python", "pypy"].iter().any(|it| name.to_string_lossy().starts_with(it)))
-}
-
 /// The active virtual environment, if it lies outside the checkouts and the project is installed in it.
 pub(super) fn active_outside(checkouts: &Checkouts) -> Option<PathBuf> {
     let on_path = environment::path_dirs().into_iter().filter_map(|bin| Some(bin.parent()?.to_owned()));
@@ -94,16 +89,4 @@ fn local_install(top: &Dir, info: &Path, checkouts: &Checkouts) -> Option<Instal
 
 fn site_dirs(top: &Dir) -> Vec<PathBuf> {
     names_in(top, "lib").iter().map(|version| Path::new("lib").join(version).join("site-packages")).collect()
-}
-
-/// A script's first line cannot name an interpreter whose path has a space, so then a shell starts it.
-pub(super) fn with_usable_first_line(script: String, environment: &Path) -> String {
-    let (first, rest) = script.split_once('\n').unwrap_or((script.as_str(), ""));
-    let environment = environment.to_string_lossy();
-    match first.strip_prefix("#!").filter(|line| line.starts_with(&*environment) && environment.contains(' '))
-    {
-        // Python reads the shell's lines as a string.
-        Some(interpreter) => format!("#!/bin/sh\n'''exec' \"{interpreter}\" \"$0\" \"$@\"\n' '''\n{rest}"),
-        None => script.clone(),
-    }
 }

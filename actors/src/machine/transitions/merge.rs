@@ -2,9 +2,9 @@
 
 use crate::limits::MAX_MERGE_RETURNS;
 use crate::machine::builder::{DecisionBuilder, Flow, PendingOutcome};
-use crate::machine::merge::{MergeEffect, MergeInput, MergeRecord, QueueRequest};
+use crate::machine::merge::{MergeEffect, MergeRecord, QueueRequest};
 use crate::machine::state::WorktreeState;
-use crate::machine::{CheckOutcome, Effect, Mail, Record, TaskConfig};
+use crate::machine::{CheckOutcome, Effect, Mail, MergeInput, Record, TaskConfig};
 use crate::store::MailKind;
 use crate::text::listed;
 use crate::{
