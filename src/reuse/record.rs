@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use serde::{Deserialize, Serialize};
 
+#[cfg(feature = "app")]
 use super::conditions::changed_file;
 use super::trace::Trace;
 use super::{Conditions, Reason};
@@ -78,6 +79,7 @@ impl Record {
     }
 
     /// For a session with an [obstacle](Self::obstacle), which of its task's files is no longer as it left it.
+    #[cfg(feature = "app")]
     pub(crate) fn change_since_end(&self, now: &Conditions) -> Option<Reason> {
         changed_file(&self.files_at_end, &now.files)
     }
